@@ -1,0 +1,33 @@
+"""A caller's mistakes, which raise at the call."""
+
+
+class SupervisorClosedError(RuntimeError):
+    """The supervisor was shut down, or its block has ended."""
+
+
+class ChildFinishedError(RuntimeError):
+    """The child has settled or is being stopped, so it takes no more messages."""
+
+
+def require_count(name: str, value: object, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{name} must be an int, not {value!r}")
+    if value < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {value}")
+    return value
+
+
+def require_seconds(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{name} must be a number of seconds, not {value!r}")
+    if not value >= 0:
+        raise ValueError(f"{name} must be 0 seconds or more, not {value}")
+    return value
+
+
+def require_text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+    if not value or value.isspace():
+        raise ValueError(f"{name} is empty")
+    return value

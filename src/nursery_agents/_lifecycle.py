@@ -1,0 +1,92 @@
+"""The states of a child, and the one table of moves between them."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Final
+
+import attrs
+
+
+class State(StrEnum):
+    """Where a child is in its life."""
+
+    QUEUED = "queued"
+    STARTING = "starting"
+    RUNNING = "running"
+    SETTLING = "settling"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    TIMED_OUT = "timed_out"
+
+    @property
+    def is_terminal(self) -> bool:
+        """Whether the child has its result."""
+        return not MOVES[self]
+
+
+MOVES: Final[Mapping[State, frozenset[State]]] = {
+    State.QUEUED: frozenset({State.STARTING, State.FAILED, State.CANCELLED}),
+    State.STARTING: frozenset({State.RUNNING, State.FAILED, State.CANCELLED, State.TIMED_OUT}),
+    State.RUNNING: frozenset({State.SETTLING, State.FAILED, State.CANCELLED, State.TIMED_OUT}),
+    # The agent's verdict is in, so neither a cancellation nor a deadline can replace it.
+    State.SETTLING: frozenset({State.COMPLETED, State.FAILED}),
+    State.COMPLETED: frozenset(),
+    State.FAILED: frozenset(),
+    State.CANCELLED: frozenset(),
+    State.TIMED_OUT: frozenset(),
+}
+
+
+class StopReason(StrEnum):
+    """Why a child ended. Each reason belongs to one terminal state."""
+
+    FINISHED = "finished"
+    HANDLED = "handled"
+    CANCELLED = "cancelled"
+    START_TIMEOUT = "start_timeout"
+    IDLE_TIMEOUT = "idle_timeout"
+    RUN_TIMEOUT = "run_timeout"
+    SPAWN_ERROR = "spawn_error"
+    PROMPT_REJECTED = "prompt_rejected"
+    PROTOCOL_ERROR = "protocol_error"
+    MODEL_ERROR = "model_error"
+    EMPTY_ANSWER = "empty_answer"
+    TOKEN_LIMIT = "token_limit"
+    ABORTED = "aborted"
+    EXTENSION_ERROR = "extension_error"
+    NONZERO_EXIT = "nonzero_exit"
+    EARLY_EXIT = "early_exit"
+    RUNNER_ERROR = "runner_error"
+
+    @property
+    def state(self) -> State:
+        """The state in which a child ends for this reason."""
+        return _ENDINGS.get(self, State.FAILED)
+
+
+_ENDINGS: Final = {
+    StopReason.FINISHED: State.COMPLETED,
+    StopReason.HANDLED: State.COMPLETED,
+    StopReason.CANCELLED: State.CANCELLED,
+    StopReason.START_TIMEOUT: State.TIMED_OUT,
+    StopReason.IDLE_TIMEOUT: State.TIMED_OUT,
+    StopReason.RUN_TIMEOUT: State.TIMED_OUT,
+}
+
+
+@attrs.frozen
+class Transition:
+    """A child entered `state` at `at`, in seconds since the epoch."""
+
+    state: State
+    at: float
+
+
+def advance(history: tuple[Transition, ...], state: State, at: float) -> tuple[Transition, ...]:
+    """Return `history` with one more move, which must be in the table."""
+    last = history[-1]
+    if state not in MOVES[last.state]:
+        raise RuntimeError(f"a child cannot go from {last.state} to {state}")
+    # The wall clock can be set back, and no duration should come out negative.
+    return (*history, Transition(state, max(at, last.at)))

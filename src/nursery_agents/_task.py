@@ -1,0 +1,195 @@
+"""What a child is asked to do."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Final, Generic, Self
+
+import attrs
+from typing_extensions import TypeVar
+
+from ._errors import require_seconds, require_text
+
+AnswerT = TypeVar("AnswerT", covariant=True, default=str)
+
+_THINKING_LEVELS: Final = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+# Pi reads commas, stars and a leading sign as syntax, which would widen an allowlist.
+_TOOL_NAME: Final = re.compile(r"[^\s,*+\-\0][^\s,*\0]*")
+
+
+@attrs.frozen(kw_only=True)
+class Timeouts:
+    """Limits in seconds. None inherits the supervisor's, and `math.inf` is no limit.
+
+    Time in the queue counts towards none of them.
+
+    Attributes:
+        start: From the spawn until the prompt is accepted. Default: 120.
+        idle: Between two signs of progress, not counting an announced retry delay. Default: 600.
+        run: From the spawn until the agent settles. Default: 7200.
+        tool: Takes the place of `idle` while a tool runs. By default `idle` applies then too.
+    """
+
+    start: float | None = None
+    idle: float | None = None
+    run: float | None = None
+    tool: float | None = None
+
+    def __attrs_post_init__(self) -> None:
+        for name, seconds in _chosen(self).items():
+            if require_seconds(f"the {name} timeout", seconds) == 0:
+                raise ValueError(f"the {name} timeout must be above 0; infinity is no limit")
+
+
+def _chosen(timeouts: Timeouts) -> dict[str, float]:
+    return attrs.asdict(timeouts, filter=lambda _, seconds: seconds is not None)
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    """The timeouts in force for one child."""
+
+    start: float = 120.0  # Pi waits 30 s for a held credentials lock.
+    idle: float = 600.0  # Pi gives up on a silent stream after 300 s, and retries.
+    run: float = 7200.0
+    tool: float | None = None
+
+    def overridden_by(self, timeouts: Timeouts | None) -> Self:
+        if timeouts is None:
+            return self
+        if not isinstance(timeouts, Timeouts):
+            raise TypeError(f"timeouts must be like Timeouts(run=900), not {timeouts!r}")
+        return attrs.evolve(self, **_chosen(timeouts))
+
+
+def environment_overlay(env: Mapping[str, str | None] | None) -> Mapping[str, str | None]:
+    """A checked copy of `env`. No error shows a value, which may be a secret."""
+    if env is None:
+        return {}
+    if not isinstance(env, Mapping):
+        raise TypeError(f"env must be a mapping, not {type(env).__name__}")
+    for name, value in env.items():
+        if not isinstance(name, str) or not name or "=" in name or "\0" in name:
+            raise ValueError("a name in env must be a non-empty str without '=' or NUL")
+        if value is not None and not isinstance(value, str):
+            raise TypeError(f"env[{name!r}] must be a str, or None to unset it")
+        if value is not None and "\0" in value:
+            raise ValueError(f"env[{name!r}] contains NUL")
+    return dict(env)
+
+
+def _directory(cwd: str | os.PathLike[str] | None) -> Path | None:
+    return None if cwd is None else Path(cwd)
+
+
+def _tool_names(tools: Iterable[str] | None) -> tuple[str, ...] | None:
+    if tools is None:
+        return None
+    if isinstance(tools, str):
+        raise TypeError(f"tools must be a list of names, such as {tools.split(',')!r}")
+    names = tuple(tools)
+    for name in names:
+        if not _TOOL_NAME.fullmatch(require_text("a tool's name", name)):
+            raise ValueError(f"{name!r} is not a tool's name; list each tool exactly")
+    return names
+
+
+def _plain_json(metadata: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if metadata is None:
+        return {}
+    if not isinstance(metadata, Mapping):
+        raise TypeError(f"metadata must be a mapping, not {type(metadata).__name__}")
+    try:
+        return dict(json.loads(json.dumps(dict(metadata), allow_nan=False)))
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"metadata must be JSON data: {error}") from None
+
+
+@attrs.frozen
+class Task(Generic[AnswerT]):
+    """A prompt and the setting in which to run it.
+
+    Attributes:
+        cwd: The agent's working folder. Default: the current one at `spawn`.
+        env: Laid over this process's environment. None as a value unsets the name.
+        model: Pi's name for a model, best as `provider/id`. Default: the user's own.
+        thinking: off, minimal, low, medium, high, xhigh or max.
+        tools: An exact allowlist; `[]` is no tools. Default: Pi's own selection.
+        system_prompt: Appended to Pi's system prompt.
+        key: The caller's name for the task. It comes back in `result.task`.
+        metadata: The caller's JSON data. It comes back in `result.task`.
+        allow_commands: Let a leading `/` run a Pi command, skill or prompt template.
+    """
+
+    prompt: str
+    cwd: Path | None = attrs.field(default=None, converter=_directory, kw_only=True)
+    env: Mapping[str, str | None] = attrs.field(
+        default=None,
+        converter=environment_overlay,
+        repr=lambda env: repr(dict.fromkeys(env, ...)),
+        hash=False,
+        kw_only=True,
+    )
+    model: str | None = attrs.field(default=None, kw_only=True)
+    thinking: str | None = attrs.field(default=None, kw_only=True)
+    tools: tuple[str, ...] | None = attrs.field(default=None, converter=_tool_names, kw_only=True)
+    system_prompt: str | None = attrs.field(default=None, kw_only=True)
+    timeouts: Timeouts | None = attrs.field(default=None, kw_only=True)
+    key: str | None = attrs.field(default=None, kw_only=True)
+    metadata: Mapping[str, Any] = attrs.field(
+        default=None, converter=_plain_json, hash=False, kw_only=True
+    )
+    allow_commands: bool = attrs.field(default=False, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        require_text("the prompt", self.prompt)
+        if self.model is not None:
+            require_text("model", self.model)
+        for name, kind in (("system_prompt", str), ("key", str), ("timeouts", Timeouts)):
+            if not isinstance(value := getattr(self, name), kind | None):
+                raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+        if self.thinking is not None and self.thinking not in _THINKING_LEVELS:
+            # Pi would only warn, and run at another level.
+            raise ValueError(
+                f"thinking must be one of {', '.join(_THINKING_LEVELS)}, not {self.thinking!r}"
+            )
+
+
+@attrs.frozen(kw_only=True)
+class TaskRecord:
+    """A task as plain data that is safe to store: it has no environment values.
+
+    `cwd` is absolute. `timeouts` are those that were in force, with None for no limit.
+    """
+
+    prompt: str
+    cwd: str
+    env_names: tuple[str, ...]
+    model: str | None
+    thinking: str | None
+    tools: tuple[str, ...] | None
+    system_prompt: str | None
+    timeouts: dict[str, float | None]
+    key: str | None
+    metadata: dict[str, Any]
+    allow_commands: bool
+
+
+def record_task(task: Task[object], cwd: Path, limits: Limits) -> TaskRecord:
+    in_force = {**attrs.asdict(limits), "tool": limits.tool or limits.idle}
+    return TaskRecord(
+        prompt=task.prompt,
+        cwd=str(cwd),
+        env_names=tuple(task.env),
+        model=task.model,
+        thinking=task.thinking,
+        tools=task.tools,
+        system_prompt=task.system_prompt,
+        timeouts={name: None if math.isinf(s) else s for name, s in in_force.items()},
+        key=task.key,
+        metadata=dict(task.metadata),
+        allow_commands=task.allow_commands,
+    )
