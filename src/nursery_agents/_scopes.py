@@ -1,0 +1,105 @@
+"""Nurseries, context managers and threads as this library needs them."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import wraps
+from types import TracebackType
+from typing import Generic, ParamSpec, TypeVar
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class _NeedsAsyncWith(Generic[_T]):
+    """Named for the errors that Python raises when it is awaited or iterated."""
+
+    def __init__(self, manager: AbstractAsyncContextManager[_T]) -> None:
+        self._manager = manager
+
+    @enable_ki_protection
+    async def __aenter__(self) -> _T:
+        return await self._manager.__aenter__()
+
+    @enable_ki_protection
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool | None:
+        return await self._manager.__aexit__(kind, error, traceback)
+
+
+def protected_context(
+    generator: Callable[_P, AsyncIterator[_T]],
+) -> Callable[_P, AbstractAsyncContextManager[_T]]:
+    """`asynccontextmanager`, except that Ctrl-C cannot strike inside entry or exit.
+
+    Protecting the generator alone would leave contextlib's own frames open, and an interrupt
+    there skips the teardown.
+    """
+    make_manager = asynccontextmanager(generator)
+
+    @wraps(generator)
+    def open_context(*args: _P.args, **kwargs: _P.kwargs) -> AbstractAsyncContextManager[_T]:
+        return _NeedsAsyncWith(make_manager(*args, **kwargs))
+
+    return open_context
+
+
+@protected_context
+async def open_transparent_nursery() -> AsyncIterator[trio.Nursery]:
+    """A nursery from which a lone exception comes out as itself, not in a group."""
+    bodys_group = None
+    try:
+        async with trio.open_nursery() as nursery:
+            try:
+                yield nursery
+            except ExceptionGroup as group:
+                bodys_group = group  # The nursery's cancel scope passes on only a copy.
+                raise
+    except BaseExceptionGroup as group:
+        # As in a `finally` block, an error takes the place of a cancellation, and the scope
+        # that is still cancelled raises again at its next checkpoint.
+        errors = [e for e in group.exceptions if not isinstance(e, trio.Cancelled)]
+        if len(errors) > 1 and not all(isinstance(e, KeyboardInterrupt) for e in errors):
+            raise
+        lone = bodys_group or (errors or group.exceptions)[0]
+    else:
+        return
+    context = lone.__context__
+    try:
+        raise lone
+    finally:
+        lone.__context__ = context
+        del lone, context, errors, bodys_group  # Each is a reference cycle through this frame.
+
+
+def once_per_run(make: Callable[[], _T]) -> Callable[[], _T]:
+    """Like `functools.cache`, except that each `trio.run` makes a value of its own."""
+    variable = trio.lowlevel.RunVar[_T](make.__name__)
+
+    def get() -> _T:
+        try:
+            return variable.get()
+        except LookupError:
+            variable.set(make())
+            return variable.get()
+
+    return get
+
+
+def require_trio(name: str) -> None:
+    """Refuse before any state has changed; trio's own error would come halfway through."""
+    if not trio.lowlevel.in_trio_run():
+        raise RuntimeError(
+            f"{name} must be called inside trio.run(), or from a thread through trio.from_thread"
+        )
+
+
+async def in_thread(function: Callable[[], _T]) -> _T:
+    """Run blocking work without queueing behind the host application's threads."""
+    return await trio.to_thread.run_sync(function, limiter=trio.CapacityLimiter(1))
