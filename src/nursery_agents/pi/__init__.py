@@ -1,0 +1,1 @@
+"""All that is Pi: its protocol, arguments and install. Private."""

@@ -1,0 +1,84 @@
+"""Error messages that name a likely cause and its cure."""
+
+import difflib
+import re
+import signal
+from typing import Final
+
+from .framing import EXCERPT_BYTES
+
+# Every supported version has these. Any other name has to be looked up inside Pi.
+CORE_TOOLS: Final = ("read", "bash", "edit", "write", "grep", "find", "ls")
+HOW_TO_LOG_IN: Final = (
+    "Set your provider's key in the environment (such as ANTHROPIC_API_KEY or OPENAI_API_KEY), "
+    "or run `nursery-agents pi` and type /login."
+)
+_STDERR_LINES: Final = 5
+_ERROR_LINE: Final = re.compile(r"\w*Error\b")
+
+
+def _excerpt(text: str) -> str:
+    return repr(text[:EXCERPT_BYTES]) + ("..." if len(text) > EXCERPT_BYTES else "")
+
+
+def stray_line(text: str) -> str:
+    return (
+        f"Pi's stdout has a line that is not a JSON event: {_excerpt(text)}. Most likely an "
+        "extension, a program that it started or a wrapper script writes to stdout. "
+        "To tolerate that, set allow_stray_lines (--allow-stray-lines)."
+    )
+
+
+def oversized_line(head: bytes, limit: int) -> str:
+    return (
+        f"Pi's stdout has a line of over {limit:,} bytes: {head.decode(errors='replace')!r}... "
+        "Most likely a message, image or tool result is huge. To allow it, raise max_line_bytes."
+    )
+
+
+def misshapen_record(text: str, error: TypeError) -> str:
+    return (
+        f"Pi sent an event in which {error}: {_excerpt(text)}. "
+        "Most likely this version of Pi is not supported; see `nursery-agents doctor`."
+    )
+
+
+def rejected_prompt(error: str) -> str:
+    if not error.startswith(("No API key", "No model")):
+        return f"Pi refused the prompt: {error}"
+    return (
+        f"Pi refused the prompt: {error.splitlines()[0]} {HOW_TO_LOG_IN} "
+        "If you are logged in, another Pi may have been holding auth.json.lock: try again."
+    )
+
+
+def unknown_tools(names: list[str]) -> str:
+    def describe(name: str) -> str:
+        near = difflib.get_close_matches(name.lower(), CORE_TOOLS, n=1)
+        return f"{name!r} (did you mean {near[0]!r}?)" if near else repr(name)
+
+    return (
+        f"unknown tool {', '.join(map(describe, names))}: Pi has {', '.join(CORE_TOOLS)}, "
+        "and what its extensions register"
+    )
+
+
+def early_exit(
+    code: int | None, stderr: str, *, accepted: bool, saw_dialog: bool, in_mid_line: bool
+) -> str:
+    if code is not None and code < 0:
+        message = f"Pi was ended by signal {-code} ({signal.strsignal(-code)})"
+    else:
+        message = f"Pi exited with code {code}"
+    message += " before it settled" if accepted else " before it accepted the prompt"
+    if in_mid_line:
+        message += ", in the middle of a line"
+    # Node follows the line that matters with a stack trace.
+    lines = [line for line in stderr.splitlines() if line.strip()]
+    if telling := ([line for line in lines if _ERROR_LINE.match(line)] or lines)[-_STDERR_LINES:]:
+        message += ": " + "\n".join(line[: 2 * EXCERPT_BYTES] for line in telling)
+    if not accepted and saw_dialog and code == 0:
+        message += "\nAn extension opened a dialog during start-up, when Pi cannot take an answer."
+    elif not accepted and "SyntaxError" in stderr:
+        message += "\nNode may be too old for this Pi; see `nursery-agents doctor`."
+    return message

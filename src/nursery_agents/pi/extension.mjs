@@ -1,0 +1,33 @@
+// Loaded into a child whose task needs what Pi's flags cannot do.
+import { readFileSync } from "node:fs";
+
+const FLAG = "nursery-agents-task";
+
+export default function (pi) {
+  // A flag, unlike a variable, is not inherited by a Pi that the agent starts.
+  pi.registerFlag(FLAG, { type: "string", description: "Set by nursery-agents" });
+  let brief;
+  const task = () => (brief ??= JSON.parse(readFileSync(pi.getFlag(FLAG), "utf8")));
+
+  // Pi ignores unknown names in --tools. By now every extension has registered its own.
+  pi.on("input", (_event, ctx) => {
+    const known = new Set(pi.getAllTools().map((tool) => tool.name));
+    const unknown = task().tools.filter((name) => !known.has(name));
+    if (unknown.length === 0) return { action: "continue" };
+    ctx.ui.notify(`nursery-agents:unknown-tools:${unknown.join(",")}`, "error");
+    return { action: "handled" };
+  });
+
+  // --append-system-prompt would take the place of the user's APPEND_SYSTEM.md.
+  pi.on("before_agent_start", (event) => {
+    const text = task().systemPrompt;
+    if (!text) return undefined;
+    const before = event.systemPrompt;
+    const options = event.systemPromptOptions;
+    // Newer versions render the prompt from these options, and later extensions may edit them.
+    if (options?.sections) {
+      options.appendSystemPrompt = [options.appendSystemPrompt, text].filter(Boolean).join("\n\n");
+    }
+    return event.systemPrompt === before ? { systemPrompt: `${before}\n\n${text}` } : undefined;
+  });
+}

@@ -1,0 +1,50 @@
+"""Bytes to lines, split on LF alone. No byte is scanned twice."""
+
+from typing import Final
+
+import attrs
+
+DEFAULT_MAX_LINE_BYTES: Final = 25 * 1024 * 1024
+EXCERPT_BYTES: Final = 200
+
+
+@attrs.frozen
+class Oversized:
+    """A line passed the limit. This is its start; the rest is dropped as it comes."""
+
+    head: bytes
+
+
+class LineSplitter:
+    def __init__(self, max_line_bytes: int) -> None:
+        self._limit = max_line_bytes
+        self._pending = bytearray()
+        self._skipping = False
+
+    @property
+    def in_mid_line(self) -> bool:
+        return bool(self._pending) or self._skipping
+
+    def feed(self, data: bytes) -> list[bytes | Oversized]:
+        lines: list[bytes | Oversized] = []
+        *line_ends, rest = data.split(b"\n")
+        for piece in line_ends:
+            if not self.in_mid_line and len(piece) <= self._limit:
+                lines.append(piece)
+                continue
+            self._extend(piece, lines)
+            if not self._skipping:
+                lines.append(bytes(self._pending))
+            self._pending.clear()
+            self._skipping = False
+        self._extend(rest, lines)
+        return lines
+
+    def _extend(self, piece: bytes, lines: list[bytes | Oversized]) -> None:
+        if self._skipping:
+            return
+        self._pending += piece
+        if len(self._pending) > self._limit:
+            lines.append(Oversized(bytes(self._pending[: min(EXCERPT_BYTES, self._limit)])))
+            self._pending.clear()
+            self._skipping = True

@@ -1,0 +1,71 @@
+"""Finding Pi."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final
+
+import attrs
+import platformdirs
+
+PINNED_VERSION: Final = "1.10.0"
+COMMAND_VARIABLE: Final = "NURSERY_AGENTS_PI"
+_HOW_TO_INSTALL: Final = "Run `nursery-agents install-pi`"
+
+
+class CannotStartError(Exception):
+    """Pi cannot be started, for the reason in the message."""
+
+
+@attrs.frozen
+class FoundPi:
+    command: tuple[str, ...]
+    source: str
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("nursery-agents")
+
+
+def managed_folder(version: str) -> Path:
+    return cache_folder() / f"pi-{version}"
+
+
+def managed_command(version: str = PINNED_VERSION) -> tuple[str, ...] | None:
+    """The command of a whole managed install, if there is one.
+
+    It names Node itself, so the agent's own commands keep the user's PATH and Node.
+    """
+    folder = managed_folder(version)
+    command = (folder / "node", folder / "node_modules" / ".bin" / "pi")
+    return tuple(map(str, command)) if all(path.exists() for path in command) else None
+
+
+def find_pi(command: Sequence[str] | None = None) -> FoundPi:
+    """Look in `command`, the variable, PATH and the managed install, in that order."""
+    if command is not None:
+        return _resolve(command, "command=")
+    if text := os.environ.get(COMMAND_VARIABLE, "").strip():
+        try:
+            words = [text] if os.path.isfile(text) else shlex.split(text)
+        except ValueError as error:
+            raise CannotStartError(f"{COMMAND_VARIABLE} is not a command: {error}") from None
+        return _resolve(words, COMMAND_VARIABLE)
+    if shutil.which("pi"):
+        return _resolve(["pi"], "PATH")
+    if managed := managed_command():
+        return FoundPi(managed, "the managed install")
+    raise CannotStartError(f"Pi is not installed. {_HOW_TO_INSTALL}, or set {COMMAND_VARIABLE}.")
+
+
+def _resolve(command: Sequence[str], source: str) -> FoundPi:
+    # Here and now: the child has another working folder, and perhaps another PATH.
+    program = shutil.which(os.path.expanduser(command[0]))
+    if program is None:
+        raise CannotStartError(
+            f"no such command, or not executable: {command[0]!r} (from {source}). "
+            f"Correct it, or drop it and {_HOW_TO_INSTALL.lower()}."
+        )
+    return FoundPi((os.path.abspath(program), *command[1:]), source)

@@ -1,0 +1,242 @@
+"""The client's side of `pi --mode rpc`, without I/O: bytes in, bytes and reports out."""
+
+import itertools
+import json
+import re
+from collections.abc import Callable
+from typing import Final
+
+import attrs
+
+from .. import events
+from .._lifecycle import StopReason
+from .._reports import Accepted, Failed, Report, Settled
+from .._sizes import PREVIEW_CHARS
+from . import explain
+from .framing import LineSplitter, Oversized
+from .translate import Record, field, translate, verdict
+
+_DIALOGS: Final = ("select", "confirm", "input", "editor")
+_AGENT_END: Final = re.compile(rb'\s*\{\s*"type"\s*:\s*"agent_end"')
+_RECORD_START: Final = re.compile(r'\{"(?:type|id)":')
+_UNKNOWN_TOOLS: Final = "nursery-agents:unknown-tools:"  # From extension.mjs.
+_ECHO_OVERHEAD_BYTES: Final = 200  # Pi sends a message back inside an event.
+
+
+@attrs.define
+class Receipt:
+    """What became of a steering or follow-up message."""
+
+    id: str
+    answered: bool = False
+    in_time: bool = False
+    error: str | None = None
+
+
+class RpcClient:
+    """One conversation. Only commands that leave the user's settings alone are ever sent.
+
+    Attributes:
+        busy: A prompt or a run is under way.
+        accepted: Pi has taken the prompt.
+    """
+
+    def __init__(
+        self,
+        child_id: str,
+        send: Callable[[bytes], None],
+        report: Callable[[Report], None],
+        *,
+        max_line_bytes: int,
+        allow_stray_lines: bool = False,
+        allow_commands: bool = False,
+    ) -> None:
+        self.busy = self.accepted = self._saw_dialog = False
+        self._lines = LineSplitter(max_line_bytes)
+        self._child_id = child_id
+        self._send = send
+        self._report = report
+        self._max_line_bytes = max_line_bytes
+        self._allow_stray_lines = allow_stray_lines
+        self._allow_commands = allow_commands
+        self._ids = map(str, itertools.count(1))
+        self._run_started = self._asked_state = self._aborting = False
+        self._last_answer: events.MessageEnded | None = None
+        self._command_error: str | None = None
+        self._receipt: Receipt | None = None
+        self._undelivered = 0
+
+    def prompt(self, text: str) -> None:
+        try:
+            self._send_text("prompt", text)
+        except ValueError as error:
+            self._report(Failed(StopReason.PROMPT_REJECTED, str(error)))
+        else:
+            self.busy = True
+
+    def queue(self, command: str, text: str) -> Receipt:
+        """Send "steer" or "follow_up". Only the latest receipt is filled in."""
+        self._receipt = Receipt(self._send_text(command, text))
+        return self._receipt
+
+    def abort(self) -> None:
+        self._aborting = True
+        if self.accepted:  # Any earlier, it would succeed and be lost.
+            self._command("clear_queue")  # Older versions refuse this, which does no harm.
+            self._command("abort")
+
+    def receive(self, data: bytes) -> None:
+        for line in self._lines.feed(data):
+            for report in self._read(line):
+                self._report(report)
+        # An extension may have taken the prompt, and may or may not have begun a run.
+        if self.busy and self.accepted and not self._run_started and not self._asked_state:
+            self._asked_state = True
+            self._command("get_state")
+
+    def explain_exit(self, code: int | None, stderr: str) -> str:
+        """Why Pi is gone, in case it had not settled."""
+        return explain.early_exit(
+            code,
+            stderr,
+            accepted=self.accepted,
+            saw_dialog=self._saw_dialog,
+            in_mid_line=self._lines.in_mid_line,
+        )
+
+    def _send_text(self, command: str, text: str) -> str:
+        if text.startswith("/") and not self._allow_commands:
+            text = " " + text  # Pi looks for commands in the first column only.
+        command_id = next(self._ids)
+        line = _encode({"id": command_id, "type": command, "message": text})
+        if len(line) + _ECHO_OVERHEAD_BYTES > self._max_line_bytes:
+            raise ValueError(
+                f"the text takes {len(line):,} bytes, too many for Pi to repeat "
+                f"within max_line_bytes ({self._max_line_bytes:,})"
+            )
+        self._send(line)
+        return command_id
+
+    def _command(self, command: str) -> None:
+        self._send(_encode({"id": next(self._ids), "type": command}))
+
+    def _read(self, line: bytes | Oversized) -> list[Report]:
+        if isinstance(line, Oversized):
+            if _AGENT_END.match(line.head):  # It only repeats the run's messages.
+                return [events.Activity(child_id=self._child_id, name="agent_end")]
+            error = explain.oversized_line(line.head, self._max_line_bytes)
+            return [Failed(StopReason.PROTOCOL_ERROR, error)]
+        text = line.decode(errors="replace")
+        if (record := _decode(text)) is not None:
+            return self._handle(record, text)
+        if not text.strip():
+            return []
+        if not self._allow_stray_lines:
+            return [Failed(StopReason.PROTOCOL_ERROR, explain.stray_line(text))]
+        # Noise that lacks a newline of its own arrives in front of Pi's next record.
+        if (start := _RECORD_START.search(text)) and (record := _decode(text[start.start() :])):
+            return [self._diagnostic(text[: start.start()]), *self._handle(record, text)]
+        return [self._diagnostic(text)]
+
+    def _handle(self, record: Record, text: str) -> list[Report]:
+        try:
+            match record["type"]:
+                case "response":
+                    return self._on_response(record)
+                case "extension_ui_request":
+                    return self._on_ui_request(record)
+                case "agent_settled":
+                    aborted = record.get("aborted") is True
+                    return self._settle(verdict(self._last_answer, aborted=aborted))
+                case _:
+                    return self._on_event(record)
+        except TypeError as error:
+            return [Failed(StopReason.PROTOCOL_ERROR, explain.misshapen_record(text, error))]
+
+    def _on_event(self, record: Record) -> list[Report]:
+        reports: list[Report] = []
+        match record["type"]:
+            case "agent_start":
+                self.busy = self._run_started = True
+                if self._aborting and self.accepted:
+                    self.abort()  # Older versions go on to a queued message after an abort.
+                reports += self._accept()
+            case "queue_update":
+                queues: list[list[str]] = [field(record, q, []) for q in ("steering", "followUp")]
+                self._undelivered = sum(map(len, queues))
+            case "extension_error" if record.get("event") == "command":
+                self._command_error = f"{record.get('extensionPath')}: {record.get('error')}"
+        if (event := translate(self._child_id, record)) is not None:
+            if isinstance(event, events.MessageEnded) and event.role == "assistant":
+                self._last_answer = event
+            reports.append(event)
+        return reports
+
+    def _on_response(self, record: Record) -> list[Report]:
+        error = None if record.get("success") else field(record, "error", "no reason given")
+        match record.get("command"):
+            case "prompt" if error is None:
+                return self._accept()
+            case "prompt" if error is not None:
+                self.busy = False
+                return [Failed(StopReason.PROMPT_REJECTED, explain.rejected_prompt(error))]
+            case "get_state" if self.busy and not self._run_started and error is None:
+                state: Record = field(record, "data", {})
+                if not state.get("isStreaming"):
+                    failure = self._command_error
+                    reason = StopReason.EXTENSION_ERROR if failure else StopReason.HANDLED
+                    return self._settle(Settled(reason, failure))
+            case "steer" | "follow_up" if self._receipt and self._receipt.id == record.get("id"):
+                # An idle Pi takes a message too, and never acts on it.
+                self._receipt.in_time = self.busy
+                self._receipt.answered, self._receipt.error = True, error
+            case "parse":
+                return [Failed(StopReason.PROTOCOL_ERROR, f"Pi could not read its input: {error}")]
+        return []
+
+    def _on_ui_request(self, record: Record) -> list[Report]:
+        method = record.get("method")
+        if method in _DIALOGS:
+            self._saw_dialog = True
+            reply = {"type": "extension_ui_response", "id": record.get("id"), "cancelled": True}
+            self._send(_encode(reply))
+            return [self._diagnostic(f"cancelled an extension's dialog: {record.get('title')}")]
+        if method != "notify":
+            return []
+        message = str(record.get("message"))
+        if message.startswith(_UNKNOWN_TOOLS):
+            names = message.removeprefix(_UNKNOWN_TOOLS).split(",")
+            return [Failed(StopReason.SPAWN_ERROR, explain.unknown_tools(names))]
+        return [self._diagnostic(message)]
+
+    def _accept(self) -> list[Report]:
+        if self.accepted:
+            return []
+        self.accepted = True
+        if self._aborting:
+            self.abort()
+        return [Accepted()]
+
+    def _settle(self, settled: Settled) -> list[Report]:
+        self.busy = False
+        if self._undelivered and not self._aborting:
+            lost = f"the agent settled with {self._undelivered} queued message(s) unread"
+            return [self._diagnostic(lost), settled]
+        return [settled]
+
+    def _diagnostic(self, text: str) -> events.Diagnostic:
+        return events.Diagnostic(child_id=self._child_id, text=text[:PREVIEW_CHARS])
+
+
+def _encode(command: Record) -> bytes:
+    # backslashreplace writes a lone surrogate as the very escape that JSON has for it.
+    text = json.dumps(command, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace") + b"\n"
+
+
+def _decode(text: str) -> Record | None:
+    try:
+        record = json.loads(text)  # Faster decoders reject lone surrogates, which Pi sends.
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) and isinstance(record.get("type"), str) else None

@@ -1,0 +1,141 @@
+"""Pi's session events as neutral ones, and its last message as a verdict.
+
+A field of the wrong shape raises `TypeError`. Fields that are not needed are not looked at.
+"""
+
+from typing import Any, Final, TypeVar
+
+from .. import events
+from .._lifecycle import StopReason
+from .._reports import Settled
+from .._sizes import PREVIEW_CHARS
+from .._usage import Usage
+
+Record = dict[str, Any]
+_T = TypeVar("_T")
+
+# An extension can send these from a timer, which would hide a hung agent from its idle timeout.
+_NO_PROGRESS: Final = frozenset({"entry_appended", "session_info_changed", "queue_update"})
+
+
+def field(record: Record, name: str, default: _T) -> _T:
+    """`record[name]`, which must have the type of `default` unless it is missing or null."""
+    value = record.get(name)
+    if value is None:
+        return default
+    if not isinstance(value, type(default)):
+        raise TypeError(f"{name!r} is not a {type(default).__name__}")
+    return value
+
+
+def translate(child_id: str, record: Record) -> events.Event | None:
+    kind = record["type"]
+    match kind:
+        case "message_update":
+            update: Record = field(record, "assistantMessageEvent", {})
+            kind = field(update, "type", "message_update")
+            if kind == "text_delta":
+                return events.TextDelta(child_id=child_id, text=field(update, "delta", ""))
+            if kind == "thinking_delta":
+                return events.ThinkingDelta(child_id=child_id, text=field(update, "delta", ""))
+        case "message_end":
+            return _message_ended(child_id, field(record, "message", {}))
+        case "tool_execution_start":
+            return events.ToolStarted(
+                child_id=child_id,
+                call_id=field(record, "toolCallId", ""),
+                name=field(record, "toolName", ""),
+                arguments=record.get("args"),
+            )
+        case "tool_execution_update":
+            return events.ToolUpdated(
+                child_id=child_id,
+                call_id=field(record, "toolCallId", ""),
+                preview=_text(record.get("partialResult"))[-PREVIEW_CHARS:],
+            )
+        case "tool_execution_end":
+            return events.ToolEnded(
+                child_id=child_id,
+                call_id=field(record, "toolCallId", ""),
+                preview=_text(record.get("result"))[-PREVIEW_CHARS:],
+                is_error=bool(record.get("isError")),
+            )
+        case "auto_retry_start" | "summarization_retry_scheduled":
+            return events.Retrying(
+                child_id=child_id,
+                attempt=int(_number(record, "attempt")),
+                delay=_number(record, "delayMs") / 1000,
+                error=field(record, "errorMessage", ""),
+            )
+        case "compaction_end" if record.get("result"):
+            return events.Compacted(child_id=child_id, usage=_usage(field(record, "result", {})))
+        case "extension_error":
+            text = f"extension {record.get('extensionPath')} failed: {record.get('error')}"
+            return events.Diagnostic(child_id=child_id, text=text)
+    return None if kind in _NO_PROGRESS else events.Activity(child_id=child_id, name=kind)
+
+
+def verdict(last_answer: events.MessageEnded | None, *, aborted: bool) -> Settled:
+    """Judge a settled run. Pi reports success, and exits 0, whatever the provider said."""
+    message = last_answer.message if last_answer else {}
+    stop = message.get("stopReason")
+    if aborted or stop == "aborted":
+        return Settled(StopReason.ABORTED, "the run was aborted from inside Pi")
+    if stop == "error":
+        error = message.get("errorMessage") or "the provider gave no reason"
+        return Settled(StopReason.MODEL_ERROR, str(error))
+    if stop == "length":
+        return Settled(StopReason.TOKEN_LIMIT, "the answer was cut off at the token limit")
+    # A tool may end the run itself, and then no text is owed.
+    if stop == "toolUse" or (last_answer and last_answer.text.strip()):
+        return Settled(StopReason.FINISHED)
+    return Settled(StopReason.EMPTY_ANSWER, "the model's last message has no text")
+
+
+def _message_ended(child_id: str, message: Record) -> events.MessageEnded | None:
+    role = field(message, "role", "")
+    if role == "system":  # Only newer versions send it, and it is the same for every child.
+        return None
+    from_model = role == "assistant"
+    # An abort during a tool call adds an empty answer, for which no model was asked.
+    placeholder = message.get("stopReason") == "aborted" and not message.get("content")
+    names = [field(message, "provider", ""), field(message, "model", "")] if from_model else []
+    return events.MessageEnded(
+        child_id=child_id,
+        role=role,
+        text=_text(message),
+        message=message,
+        usage=_usage(message, turns=int(from_model and not placeholder)),
+        model="/".join(filter(None, names)) or None,
+    )
+
+
+def _text(holder: object) -> str:
+    # Extensions fill these in, and Pi passes on whatever shape they chose.
+    content = holder.get("content") if isinstance(holder, dict) else holder
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else ""
+    blocks = (b for b in content if isinstance(b, dict) and b.get("type") == "text")
+    return "".join(block["text"] for block in blocks if isinstance(block.get("text"), str))
+
+
+def _number(record: Record, name: str) -> float:
+    value = record.get(name) or 0
+    if not isinstance(value, int | float) or not 0 <= value < 2**53:
+        raise TypeError(f"{name!r} is not an amount")
+    return float(value)
+
+
+def _usage(holder: Record, turns: int = 0) -> Usage:
+    usage: Record = field(holder, "usage", {})
+    cost: Record = field(usage, "cost", {})
+    total = cost.get("total")
+    return Usage(
+        input_tokens=int(_number(usage, "input")),
+        output_tokens=int(_number(usage, "output")),
+        cache_read_tokens=int(_number(usage, "cacheRead")),
+        cache_write_tokens=int(_number(usage, "cacheWrite")),
+        # A catalogue may mark a varying price with a negative one.
+        cost=0.0 if isinstance(total, int | float) and total < 0 else _number(cost, "total"),
+        turns=turns,
+    )
