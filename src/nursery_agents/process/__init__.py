@@ -1,0 +1,1 @@
+"""All that is the operating system: spawn, signal, reap. Private."""

@@ -1,0 +1,20 @@
+"""What runs a child: the `ChildRunner` contract and its implementations."""
+
+from .._reports import Accepted, Exited, Failed, Report, Settled, Spawned
+from ._contract import Agent, ChildRunner, Launch
+from ._ladder import Graces
+from ._subprocess import SubprocessRunner
+
+__all__ = [
+    "Accepted",
+    "Agent",
+    "ChildRunner",
+    "Exited",
+    "Failed",
+    "Graces",
+    "Launch",
+    "Report",
+    "Settled",
+    "Spawned",
+    "SubprocessRunner",
+]

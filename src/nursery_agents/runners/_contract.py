@@ -1,0 +1,70 @@
+"""The one extension point."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+
+import attrs
+import trio
+
+from .._reports import Report
+from .._task import Task
+
+
+@attrs.frozen
+class Launch:
+    """One child, as a runner gets it.
+
+    Attributes:
+        task: Its `cwd` is absolute.
+        report: Takes each event and report as it happens, during teardown too. It never waits.
+    """
+
+    child_id: str
+    task: Task[object]
+    report: Callable[[Report], None]
+
+
+class Agent(ABC):
+    """An open child. Its failures are reported through `Launch.report`, never raised."""
+
+    @abstractmethod
+    async def start(self) -> None:
+        """Bring the agent into being, or report `Failed`. This may be cancelled."""
+
+    @abstractmethod
+    def prompt(self, text: str) -> None:
+        """Begin a run. Report `Accepted`, events, and then `Settled`, `Failed` or `Exited`."""
+
+    @abstractmethod
+    async def steer(self, text: str) -> bool:
+        """Queue `text` for the next model call. Return False if the run ended first."""
+
+    @abstractmethod
+    async def follow_up(self, text: str) -> bool:
+        """Queue `text` for when the agent would stop. Return False if the run ended first."""
+
+    @abstractmethod
+    async def abort(self) -> None:
+        """Drop queued messages, stop the run if there is one, and wait until it has stopped."""
+
+    async def catch_up(self, late: float) -> None:
+        """Report what is pending. Called `late` seconds after a deadline, before it counts.
+
+        A late call means that the event loop was blocked, and with it this agent's pipes. The
+        default gives the runner's tasks that time back, up to a second.
+        """
+        await trio.sleep(min(late, 1.0))
+
+
+class ChildRunner(ABC):
+    """Opens children for a supervisor. `name` becomes `Result.runtime`."""
+
+    name: str
+
+    @abstractmethod
+    def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
+        """Entry waits for capacity, while the child is still queued, and starts nothing.
+
+        Exit is the only teardown. It must be shielded and bounded, and leave nothing running.
+        """
