@@ -1,0 +1,35 @@
+"""Run coding agents as supervised children in a trio nursery."""
+
+from . import events, runners
+from ._child import Child
+from ._errors import ChildFinishedError, SupervisorClosedError
+from ._lifecycle import State, StopReason, Transition
+from ._progress import ToolCall
+from ._result import ChildError, Result
+from ._streams import EventStream
+from ._supervisor import Supervisor, open_supervisor
+from ._task import Task, TaskRecord, Timeouts
+from ._usage import Usage
+from .runners import ChildRunner
+
+__all__ = [
+    "Child",
+    "ChildError",
+    "ChildFinishedError",
+    "ChildRunner",
+    "EventStream",
+    "Result",
+    "State",
+    "StopReason",
+    "Supervisor",
+    "SupervisorClosedError",
+    "Task",
+    "TaskRecord",
+    "Timeouts",
+    "ToolCall",
+    "Transition",
+    "Usage",
+    "events",
+    "open_supervisor",
+    "runners",
+]

@@ -1,0 +1,157 @@
+"""The caller's handle on a child."""
+
+import math
+from collections.abc import Mapping
+from typing import Generic, Self, cast
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from ._errors import ChildFinishedError, require_text
+from ._lifecycle import State, Transition
+from ._progress import ToolCall
+from ._record import ChildRecord
+from ._result import Result
+from ._scopes import require_trio
+from ._streams import DEFAULT_BUFFER_BYTES, EventStream
+from ._task import AnswerT, Task
+from ._usage import Usage
+
+
+class Child(Generic[AnswerT]):
+    """A child of a supervisor, as `Supervisor.spawn` returns it.
+
+    `async with child:` ties it to a block: leaving cancels it and waits for its teardown.
+    Everything here stays readable after the child, or its supervisor, has ended.
+    """
+
+    def __init__(self, record: ChildRecord) -> None:
+        self._record = record
+
+    def __repr__(self) -> str:
+        return f"<Child {self.id} {self.state}>"
+
+    @property
+    def id(self) -> str:
+        return self._record.id
+
+    @property
+    def task(self) -> Task[AnswerT]:
+        return cast("Task[AnswerT]", self._record.task)
+
+    @property
+    def state(self) -> State:
+        return self._record.state
+
+    @property
+    def transitions(self) -> tuple[Transition, ...]:
+        return self._record.transitions
+
+    @property
+    def pid(self) -> int | None:
+        """The process that it has or had. None before the spawn."""
+        return self._record.pid
+
+    @property
+    def result(self) -> Result[AnswerT] | None:
+        """None until the child has ended and been torn down."""
+        return self._record.result
+
+    @property
+    def usage(self) -> Usage:
+        return self._record.transcript.usage
+
+    @property
+    def status(self) -> str:
+        """A few words on what it is doing, or its stop reason once it has ended."""
+        record = self._record
+        if record.result is not None:
+            return record.result.stop_reason.value
+        if record.cause is not None and record.state is not State.SETTLING:
+            return "stopping"
+        return record.progress.status if record.state is State.RUNNING else record.state.value
+
+    @property
+    def preview(self) -> str:
+        """The last 2,000 characters of the latest text that the model wrote."""
+        return self._record.progress.preview
+
+    @property
+    def tool_calls(self) -> Mapping[str, ToolCall]:
+        """A snapshot of its latest 256 tool calls by id, oldest first."""
+        return dict(self._record.progress.tool_calls)
+
+    @property
+    def last_event_type(self) -> str:
+        return self._record.last_event.type
+
+    @property
+    def last_event_at(self) -> float:
+        """In seconds since the epoch."""
+        return self._record.last_event.at
+
+    @enable_ki_protection
+    def events(self, *, buffer_bytes: int = DEFAULT_BUFFER_BYTES) -> EventStream:
+        """Subscribe from now on, after a replay of the state changes so far.
+
+        The stream ends with the terminal state, by when `result` is set.
+        """
+        return self._record.events.subscribe(buffer_bytes, self._record.history())
+
+    @enable_ki_protection
+    def cancel(self, initiator: str = "user") -> None:
+        """Stop the child, unless it is already ending. `wait()` waits for the teardown."""
+        require_text("initiator", initiator)
+        if self.result is None:
+            require_trio("cancel()")
+            self._record.cancel(initiator)
+
+    async def wait(self) -> Result[AnswerT]:
+        """Wait for the result. Cancelling this only stops the waiting."""
+        await self._record.finished.wait()
+        assert self._record.result is not None
+        return self._record.result
+
+    async def steer(self, text: str) -> None:
+        """Give the agent `text` before its next model call. Waits until the child runs.
+
+        If this is cancelled, the agent may or may not get the text.
+
+        Raises:
+            ChildFinishedError: The child settled or was stopped first.
+        """
+        await self._send(text, follow_up=False)
+
+    async def follow_up(self, text: str) -> None:
+        """Like `steer`, but the agent gets `text` only when it would otherwise stop."""
+        await self._send(text, follow_up=True)
+
+    @enable_ki_protection
+    async def _send(self, text: str, *, follow_up: bool) -> None:
+        require_text("the message", text)
+        await self._record.past_start.wait()
+        agent = self._record.agent
+        if self._record.cause is None and agent is not None:
+            send = agent.follow_up if follow_up else agent.steer
+            if await send(text):
+                return
+        raise ChildFinishedError(f"child {self.id} takes no more messages ({self.status})")
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    @enable_ki_protection
+    async def __aexit__(self, *exc_info: object) -> None:
+        await stop_and_wait([self._record])
+
+
+async def stop_and_wait(records: list[ChildRecord]) -> None:
+    """End children whose caller is leaving. The wait is shielded; the ladder bounds it."""
+    if trio.current_effective_deadline() == -math.inf:
+        # The same cancellation may have reached the children, and then it is their first cause.
+        await trio.lowlevel.cancel_shielded_checkpoint()
+    for record in records:
+        record.cancel("caller")
+    with trio.CancelScope(shield=True):
+        for record in records:
+            await record.finished.wait()

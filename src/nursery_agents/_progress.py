@@ -1,0 +1,92 @@
+"""What a live child shows of itself."""
+
+from typing import Final, Literal
+
+import attrs
+
+from . import events
+from ._sizes import PREVIEW_CHARS
+
+_KEPT_TOOL_CALLS: Final = 256
+_SUMMARY_CHARS: Final = 80
+
+
+@attrs.frozen(kw_only=True)
+class ToolCall:
+    """One tool call. `summary` is a short line such as "bash: make test"."""
+
+    id: str
+    name: str
+    summary: str
+    state: Literal["running", "done", "error"] = "running"
+    preview: str = ""
+
+
+class Progress:
+    """A view of a child's events that takes bounded memory."""
+
+    def __init__(self) -> None:
+        self.preview = ""
+        self.tool_calls: dict[str, ToolCall] = {}
+        self._running: dict[str, ToolCall] = {}
+        self._doing = "waiting for the model"
+        self._in_message = False
+
+    @property
+    def running_tool(self) -> ToolCall | None:
+        """The latest call that has not ended."""
+        return next(reversed(self._running.values())) if self._running else None
+
+    @property
+    def status(self) -> str:
+        return tool.summary if (tool := self.running_tool) else self._doing
+
+    def observe(self, event: events.Event) -> None:
+        match event:
+            case events.TextDelta():
+                so_far = self.preview if self._in_message else ""
+                self.preview = (so_far + event.text)[-PREVIEW_CHARS:]
+                self._in_message = True
+                self._doing = "writing"
+            case events.ThinkingDelta():
+                self._doing = "thinking"
+            case events.MessageEnded(role="assistant"):
+                self.preview = event.text[-PREVIEW_CHARS:] or self.preview
+                self._in_message = False
+                self._doing = "waiting for the model"
+            case events.Retrying():
+                self._doing = f"retry {event.attempt} after {event.delay:g} s"
+            case events.ToolStarted():
+                self._start_call(event)
+            case events.ToolUpdated():
+                self._update_call(event, "running")
+            case events.ToolEnded():
+                self._update_call(event, "error" if event.is_error else "done")
+                self._running.pop(event.call_id, None)
+
+    def _start_call(self, event: events.ToolStarted) -> None:
+        call = ToolCall(id=event.call_id, name=event.name, summary=_summarise(event))
+        self._running[call.id] = self.tool_calls[call.id] = call
+        if len(self.tool_calls) > _KEPT_TOOL_CALLS:
+            ended = (call_id for call_id in self.tool_calls if call_id not in self._running)
+            oldest = next(ended, next(iter(self.tool_calls)))
+            del self.tool_calls[oldest]
+            self._running.pop(oldest, None)
+
+    def _update_call(
+        self,
+        event: events.ToolUpdated | events.ToolEnded,
+        state: Literal["running", "done", "error"],
+    ) -> None:
+        if event.call_id in self._running:
+            self.tool_calls[event.call_id] = attrs.evolve(
+                self.tool_calls[event.call_id], state=state, preview=event.preview[-PREVIEW_CHARS:]
+            )
+
+
+def _summarise(event: events.ToolStarted) -> str:
+    arguments = event.arguments if isinstance(event.arguments, dict) else {}
+    telling_first = (*map(arguments.get, ("command", "pattern", "path")), *arguments.values())
+    subject = next((value for value in telling_first if isinstance(value, str)), "")
+    line = " ".join(f"{event.name}: {subject[:PREVIEW_CHARS]}".split()).removesuffix(":")
+    return line if len(line) <= _SUMMARY_CHARS else line[: _SUMMARY_CHARS - 1] + "…"
