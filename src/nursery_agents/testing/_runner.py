@@ -1,0 +1,232 @@
+"""A runner that acts out a script on trio's clock, with no process and no socket."""
+
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Final
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from .._errors import require_seconds
+from .._lifecycle import StopReason
+from .._scopes import open_transparent_nursery, protected_context
+from ..events import MessageEnded
+from ..pi.translate import translate, verdict
+from ..runners import Accepted, Agent, ChildRunner, Exited, Failed, Launch
+from ._script import (
+    DOLLARS_PER_MILLION,
+    MODEL,
+    Call,
+    HttpError,
+    Reply,
+    Request,
+    Script,
+    calls_by_id,
+    play,
+)
+
+_RETRY_DELAYS: Final = (2, 4, 8)  # Pi's defaults.
+_DEFAULT_TOOLS: Final = ("read", "bash", "edit", "write")
+# Even an instant reply takes some rounds of the scheduler, so that early steering is in time.
+_CHECKPOINTS_PER_REPLY: Final = 16
+
+
+class ScriptedRunner(ChildRunner):
+    """Children that behave as Pi does with a scripted model, except that no tool really runs.
+
+    A task that the script does not cover raises `UnscriptedTaskError` from the supervisor.
+
+    Args:
+        start_delay: Seconds until a prompt is accepted.
+        stop_delay: Seconds that teardown takes.
+    """
+
+    name = "scripted"
+
+    def __init__(
+        self, script: Script | None = None, *, start_delay: float = 0, stop_delay: float = 0
+    ) -> None:
+        self._script = {} if script is None else script
+        self._start_delay = require_seconds("start_delay", start_delay)
+        self._stop_delay = require_seconds("stop_delay", stop_delay)
+
+    def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
+        return self._open(launch)
+
+    @protected_context
+    async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
+        async with open_transparent_nursery() as nursery:
+            agent = _ScriptedAgent(launch, self._script, self._start_delay, nursery)
+            try:
+                yield agent
+            finally:
+                with trio.CancelScope(shield=True):
+                    await agent.abort()
+                    await trio.sleep(self._stop_delay)
+                launch.report(Exited(0))
+
+
+class _ScriptedAgent(Agent):
+    """It makes Pi's own events, so that they are translated and judged by the same code."""
+
+    def __init__(
+        self, launch: Launch, script: Script, start_delay: float, nursery: trio.Nursery
+    ) -> None:
+        self._launch = launch
+        self._script = script
+        self._start_delay = start_delay
+        self._nursery = nursery
+        self._run_scope = trio.CancelScope(shield=True)
+        self._stopped: trio.Event | None = None
+        self._steering: deque[str] = deque()
+        self._follow_ups: deque[str] = deque()
+        self._user_messages: list[str] = []
+        self._tool_results: list[str] = []
+        self._last_answer: MessageEnded | None = None
+
+    async def start(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+    def prompt(self, text: str) -> None:
+        self._stopped = trio.Event()
+        self._nursery.start_soon(self._run, text, self._stopped)
+
+    async def steer(self, text: str) -> bool:
+        return await self._queue(self._steering, text)
+
+    async def follow_up(self, text: str) -> bool:
+        return await self._queue(self._follow_ups, text)
+
+    async def _queue(self, queue: deque[str], text: str) -> bool:
+        await trio.lowlevel.checkpoint()
+        queue.append(text)
+        return self._stopped is not None and not self._stopped.is_set()
+
+    async def abort(self) -> None:
+        self._run_scope.cancel()
+        await trio.lowlevel.checkpoint()
+        if self._stopped is not None:
+            await self._stopped.wait()
+
+    async def catch_up(self, late: float) -> None:
+        # No pipe was blocked, and a test that jumps the clock expects its timeout at once.
+        await trio.lowlevel.checkpoint()
+
+    @enable_ki_protection
+    async def _run(self, prompt: str, stopped: trio.Event) -> None:
+        try:
+            with self._run_scope:
+                await trio.sleep(self._start_delay)
+                self._launch.report(Accepted())
+                await self._converse(prompt)
+            aborted = self._run_scope.cancelled_caught
+            self._launch.report(verdict(self._last_answer, aborted=aborted))
+        except Exception as error:
+            self._launch.report(Failed(StopReason.RUNNER_ERROR, f"the script raised {error!r}"))
+            raise
+        finally:
+            stopped.set()
+
+    async def _converse(self, prompt: str) -> None:
+        self._hear(prompt)
+        turn = 0
+        while reply := await self._ask_with_retries(turn):
+            async with trio.open_nursery() as tools:
+                for call_id, call in calls_by_id(reply, turn).items():
+                    tools.start_soon(self._act_out, call, call_id)
+            self._tool_results += [call.output for call in reply.calls]
+            if self._steering:
+                self._hear(self._steering.popleft())
+            elif not reply.calls:
+                if not self._follow_ups:
+                    return
+                self._hear(self._follow_ups.popleft())
+            turn += 1
+
+    async def _ask_with_retries(self, turn: int) -> Reply | None:
+        for attempt, delay in enumerate((*_RETRY_DELAYS, None)):
+            reply = play(self._script, self._request(turn, attempt))
+            if isinstance(reply, HttpError):
+                error, text = f"{reply.status}: {reply.message}", ""
+                delay = delay if reply.status == 429 or reply.status >= 500 else None
+            else:
+                error, text = "terminated", await self._stream(reply)
+                if reply.end != "cut":
+                    self._answer(reply, text, turn)
+                    return reply
+            self._say([_text_block(text)], stopReason="error", errorMessage=error)
+            if delay is None:
+                break
+            self._emit(
+                "auto_retry_start", attempt=attempt + 1, delayMs=delay * 1000, errorMessage=error
+            )
+            await trio.sleep(delay)
+        return None
+
+    def _request(self, turn: int, attempt: int) -> Request:
+        task = self._launch.task
+        return Request(
+            prompt=self._user_messages[0],
+            turn=turn,
+            attempt=attempt,
+            user_messages=tuple(self._user_messages),
+            tool_results=tuple(self._tool_results),
+            tools=_DEFAULT_TOOLS if task.tools is None else task.tools,
+            system_prompt=task.system_prompt or "",
+        )
+
+    async def _stream(self, reply: Reply) -> str:
+        for _ in range(_CHECKPOINTS_PER_REPLY):
+            await trio.lowlevel.checkpoint()
+        for piece in reply.pieces:
+            await trio.sleep(reply.delay)
+            if piece:
+                delta = {"type": "text_delta", "delta": piece}
+                self._emit("message_update", assistantMessageEvent=delta)
+        if reply.end == "hang":
+            await trio.sleep_forever()
+        return "".join(reply.pieces)
+
+    @enable_ki_protection
+    async def _act_out(self, call: Call, call_id: str) -> None:
+        arguments = dict(call.arguments)
+        self._emit("tool_execution_start", toolCallId=call_id, toolName=call.name, args=arguments)
+        await trio.sleep(call.seconds)
+        result = {"content": [_text_block(call.output)], "isError": call.is_error}
+        self._emit("tool_execution_end", toolCallId=call_id, result=result, isError=call.is_error)
+        names = {"role": "toolResult", "toolCallId": call_id, "toolName": call.name}
+        self._emit("message_end", message={**names, **result})
+
+    def _hear(self, text: str) -> None:
+        self._user_messages.append(text)
+        self._emit("message_end", message={"role": "user", "content": [_text_block(text)]})
+
+    def _answer(self, reply: Reply, text: str, turn: int) -> None:
+        calls = [
+            {"type": "toolCall", "id": call_id, "name": call.name, "arguments": {**call.arguments}}
+            for call_id, call in calls_by_id(reply, turn).items()
+        ]
+        tokens = {"input": reply.input_tokens, "output": reply.output_tokens}
+        cost = sum(count * DOLLARS_PER_MILLION[kind] / 1e6 for kind, count in tokens.items())
+        self._say(
+            [_text_block(text), *calls] if text else calls,
+            stopReason="toolUse" if calls and reply.end == "stop" else reply.end,
+            usage={**tokens, "cost": {"total": cost}},
+        )
+
+    def _say(self, content: list[dict[str, Any]], **fields: object) -> None:
+        provider, model = MODEL.split("/")
+        author = {"role": "assistant", "provider": provider, "model": model}
+        self._emit("message_end", message={**author, "content": content, **fields})
+
+    def _emit(self, kind: str, **fields: object) -> None:
+        event = translate(self._launch.child_id, {"type": kind, **fields})
+        assert event is not None
+        if isinstance(event, MessageEnded) and event.role == "assistant":
+            self._last_answer = event
+        self._launch.report(event)
+
+
+def _text_block(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text}

@@ -1,0 +1,130 @@
+"""What a scripted model says, as a function of what it is asked."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final, Literal, TypeAlias
+
+import attrs
+from trio.lowlevel import disable_ki_protection
+
+MODEL: Final = "scripted/scripted-1"
+DOLLARS_PER_MILLION: Final = {"input": 1.0, "output": 5.0}
+
+
+class UnscriptedTaskError(AssertionError):
+    """The script has no reply to a request."""
+
+
+@attrs.frozen
+class Call:
+    """A tool call. Real Pi runs the tool; `ScriptedRunner` acts out the other fields."""
+
+    name: str
+    arguments: Mapping[str, Any] = attrs.field(factory=dict)
+    seconds: float = attrs.field(default=0.0, kw_only=True)
+    output: str = attrs.field(default="", kw_only=True)
+    is_error: bool = attrs.field(default=False, kw_only=True)
+
+
+@attrs.frozen
+class Reply:
+    """One message from the model.
+
+    Attributes:
+        text: A list is streamed piece by piece.
+        calls: Tools to run, after which the model is asked again.
+        delay: Seconds before each piece of the text.
+        end: "length" stops at the token limit, "hang" falls silent for good, and "cut" drops
+            the connection.
+    """
+
+    text: str | Sequence[str] = ""
+    calls: Sequence[Call] = attrs.field(default=(), kw_only=True)
+    delay: float = attrs.field(default=0.0, kw_only=True)
+    end: Literal["stop", "length", "hang", "cut"] = attrs.field(
+        default="stop",
+        kw_only=True,
+        validator=attrs.validators.in_(("stop", "length", "hang", "cut")),
+    )
+    input_tokens: int = attrs.field(default=100, kw_only=True)
+    output_tokens: int = attrs.field(default=20, kw_only=True)
+
+    @property
+    def pieces(self) -> Sequence[str]:
+        return [self.text] if isinstance(self.text, str) else self.text
+
+
+@attrs.frozen
+class HttpError:
+    """A provider's refusal. Pi retries 429 and 5xx."""
+
+    status: int
+    message: str = "scripted error"
+
+
+@attrs.frozen(kw_only=True)
+class Request:
+    """What the model is asked.
+
+    Attributes:
+        prompt: The task's prompt.
+        turn: How many replies this conversation has had.
+        attempt: How many requests for this prompt and turn have just failed.
+        user_messages: The prompt, then steering and follow-ups.
+        tool_results: The output of each tool call so far.
+        tools: The names of the tools on offer.
+    """
+
+    prompt: str
+    turn: int
+    attempt: int
+    user_messages: tuple[str, ...]
+    tool_results: tuple[str, ...]
+    tools: tuple[str, ...]
+    system_prompt: str
+
+
+Step: TypeAlias = str | Call | Reply | HttpError
+Steps: TypeAlias = Step | Sequence[Step]
+Script: TypeAlias = Mapping[str, Steps] | Callable[[Request], Steps | None]
+
+
+def calls_by_id(reply: Reply, turn: int) -> dict[str, Call]:
+    return {f"call_{turn}_{index}": call for index, call in enumerate(reply.calls)}
+
+
+def is_failure(step: Step) -> bool:
+    return isinstance(step, HttpError) or (isinstance(step, Reply) and step.end == "cut")
+
+
+@disable_ki_protection  # The script is the user's code.
+def play(script: Script, request: Request) -> Reply | HttpError:
+    steps = script(request) if callable(script) else script.get(request.prompt)
+    if inspect.iscoroutine(steps):
+        steps.close()
+        raise TypeError("a script must be a plain function, not an async one")
+    if isinstance(steps, Step):
+        # A function answers this very request. In a mapping, a lone step is the first turn.
+        step = steps if callable(script) or request.turn == 0 else None
+    else:
+        step = _step_for(request, steps or ())
+    if step is None:
+        raise UnscriptedTaskError(
+            f"the script has no reply to {request.prompt[:200]!r} at turn {request.turn}"
+        )
+    if isinstance(step, str):
+        return Reply(step)
+    return Reply(calls=[step]) if isinstance(step, Call) else step
+
+
+def _step_for(request: Request, steps: Sequence[Step]) -> Step | None:
+    """Failures are no turn of their own: each is one attempt at the reply that follows it."""
+    turn = 0
+    attempts: list[Step] = []
+    for step in steps:
+        if not isinstance(step, Step):
+            raise TypeError(f"a step must be a str, Call, Reply or HttpError, not {step!r}")
+        if turn == request.turn:
+            attempts.append(step)
+        turn += not is_failure(step)
+    return attempts[min(request.attempt, len(attempts) - 1)] if attempts else None
