@@ -1,0 +1,103 @@
+"""`nursery-agents doctor`"""
+
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+from ..pi import node
+from ..pi.explain import HOW_TO_LOG_IN
+from ..pi.locate import COMMAND_VARIABLE, CannotStartError, FoundPi, find_pi
+from .terminal import FAILED, OK, printable
+
+_TESTED_VERSIONS: Final = ("0.82.1", "1.10.0")
+_LISTED_MODELS: Final = 12
+_PATIENCE: Final = 60
+_USE_MANAGED_PI: Final = (
+    f"Run `nursery-agents install-pi`, which fetches Node too. If another Pi comes first, "
+    f"set {COMMAND_VARIABLE} to the command that it prints."
+)
+
+
+class _Finding(NamedTuple):
+    subject: str
+    text: str
+    cure: str | None = None
+
+
+def doctor() -> int:
+    """Check Pi, Node and the usable models, and say how to mend what is missing."""
+    healthy = True
+    for subject, text, cure in _examine():
+        print(printable(f"{'FIX' if cure else 'ok':4}{subject:8}{text}"), flush=True)
+        if cure:
+            print(f"{'':12}{cure}")
+            healthy = False
+    return OK if healthy else FAILED
+
+
+def _examine() -> Iterator[_Finding]:
+    try:
+        pi = find_pi()
+    except CannotStartError as error:
+        yield _Finding("Pi", "not found", str(error))
+        yield _examine_node("node", pi_runs=False)
+        return
+    program = pi.command[0]
+    runtime = program if os.path.basename(program) == "node" else "node"
+    where = f"from {pi.source}: {shlex.join(pi.command)}"
+    try:
+        version = _ask(pi, "--version")
+    except CannotStartError as error:
+        yield _Finding("Pi", f"does not run ({error}), {where}", _USE_MANAGED_PI)
+        yield _examine_node(runtime, pi_runs=False)
+        return
+    untested = "" if version in _TESTED_VERSIONS else f" (tested: {', '.join(_TESTED_VERSIONS)})"
+    yield _Finding("Pi", f"{version}{untested}, {where}")
+    yield _examine_node(runtime, pi_runs=True)
+    yield _examine_models(pi)
+
+
+def _examine_node(runtime: str, *, pi_runs: bool) -> _Finding:
+    path = shutil.which(runtime)
+    version = node.version_of(path) if path else None
+    text = f"{'.'.join(map(str, version))}: {path}" if version else "not found"
+    if (version or ()) >= node.MINIMUM:
+        return _Finding("Node", text)
+    if pi_runs:  # A wrapper or a compiled Pi brings its own.
+        return _Finding("Node", f"{text} (older than Pi asks for, yet this Pi runs)")
+    cure = f"Pi needs {node.MINIMUM_TEXT} or newer; `nursery-agents install-pi` fetches one."
+    return _Finding("Node", text, cure)
+
+
+def _examine_models(pi: FoundPi) -> _Finding:
+    try:
+        rows = [line.split() for line in _ask(pi, "--list-models").splitlines()]
+    except CannotStartError as error:
+        return _Finding("Models", str(error), "Run `nursery-agents pi --list-models` to see why.")
+    header = next((i for i, row in enumerate(rows) if row[:2] == ["provider", "model"]), len(rows))
+    models = ["/".join(row[:2]) for row in rows[header + 1 :] if row]
+    if not models:
+        return _Finding("Models", "none has credentials", HOW_TO_LOG_IN)
+    more = ", ... (`nursery-agents pi --list-models`)" if len(models) > _LISTED_MODELS else ""
+    return _Finding("Models", f"{len(models)} usable: {', '.join(models[:_LISTED_MODELS])}{more}")
+
+
+def _ask(pi: FoundPi, flag: str) -> str:
+    try:
+        done = subprocess.run(
+            [*pi.command, flag],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env={**os.environ, "PI_OFFLINE": "1"},
+            errors="replace",
+            timeout=_PATIENCE,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise CannotStartError(str(error)) from None
+    if done.returncode:
+        raise CannotStartError(f"`pi {flag}` exited with code {done.returncode}")
+    return done.stdout.strip()
