@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+OLDEST_PI := 0.82.1
+OXLINT := oxlint@1
+
+.PHONY: demo test lint check-typing check-install
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(PIP) install 'pip>=25.1'
+	$(PIP) install --editable '.[node]'
+	touch $@
+
+.venv/group-%: .venv/ready
+	$(PIP) install --group $*
+	touch $@
+
+# The variable makes sure of the pinned Pi, whatever `pi` on PATH may be.
+demo: .venv/ready
+	@pi=$$($(BIN)/nursery-agents install-pi) && NURSERY_AGENTS_PI=$$pi $(BIN)/nursery-agents demo
+
+test: .venv/group-test
+	$(BIN)/nursery-agents install-pi
+	$(BIN)/nursery-agents install-pi --pi-version $(OLDEST_PI)
+	$(BIN)/python -m pytest --numprocesses 3 $(ARGS)
+
+lint: .venv/group-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	.ci/with-node npx --yes $(OXLINT) --deny-warnings src
+
+# Users who still have trio-typing's stubs must get correct types from us.
+check-typing: .venv/group-lint
+	$(BIN)/mypy --strict tests/typing/api.py
+	$(PYTHON) -m venv --without-pip .venv/trio-typing
+	$(PIP) --python .venv/trio-typing install --group trio-typing .
+	.venv/trio-typing/bin/mypy --strict --cache-dir .venv/trio-typing/cache tests/typing/api.py
+
+check-install: .venv/ready
+	.ci/check-install

@@ -1,0 +1,38 @@
+import os
+import tempfile
+
+import hypothesis
+import psutil
+import pytest
+
+from tests.support import NEW, OLD, real_pi
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(params=[NEW, OLD])
+def pi(request):
+    return real_pi(request.param)
+
+
+@pytest.fixture
+def new_pi():
+    return real_pi(NEW)
+
+
+@pytest.fixture(autouse=True)
+def temp_root(tmp_path_factory, tmp_path, monkeypatch):
+    """Keep each test from the user's Pi and keys, and fail it if it leaks a process or folder."""
+    root = tmp_path_factory.mktemp("t")
+    monkeypatch.setattr(tempfile, "tempdir", str(root))
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_TOKEN")) or name.startswith(("PI_", "AWS_", "NURSERY_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("TMPDIR", str(root))
+    monkeypatch.setenv("PI_CODING_AGENT_DIR", str(tmp_path / "no-agent-dir"))
+    monkeypatch.setenv("NODE_COMPILE_CACHE", str(tmp_path_factory.getbasetemp() / "node-cache"))
+    monkeypatch.chdir(tmp_path)
+    yield root
+    assert psutil.Process().children() == []
+    assert list(root.glob("nursery-agents-*")) == []

@@ -1,0 +1,105 @@
+"""The installer's own logic, with a stand-in npm. `make check-install` uses the real one."""
+
+import os
+import shlex
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from nursery_agents.pi import install
+from nursery_agents.pi.locate import find_pi, managed_command, managed_folder
+from tests.support import CLI, cli, write_program
+
+NPM = """
+while [ "$1" != --prefix ]; do shift; done
+echo run >> npm-runs
+mkdir -p "$2/node_modules/.bin" && touch "$2/node_modules/.bin/pi" "$2/from-$$"
+if [ -p gate ]; then echo waiting; read line < gate; fi
+exit ${NPM_EXIT:-0}
+"""
+
+
+@pytest.fixture(autouse=True)
+def machine(tmp_path, monkeypatch):
+    write_program(tmp_path / "bin/node", "echo v22.19.0")
+    write_program(tmp_path / "bin/npm", NPM)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:/usr/bin:/bin")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def start_install():
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    return subprocess.Popen([*CLI, "install-pi"], text=True, **pipes)
+
+
+def read_until(process, words):
+    assert any(words in line for line in process.stderr)
+
+
+def open_gate():
+    with open("gate", "w") as gate:
+        os.unlink("gate")
+        gate.write("\n")
+
+
+async def test_it_installs_once_and_prints_the_command():
+    for _ in range(2):
+        code, out, _ = await cli("install-pi")
+        assert (code, tuple(shlex.split(out))) == (0, managed_command())
+    assert Path("npm-runs").read_text() == "run\n"
+
+
+def test_two_at_once_install_once():
+    os.mkfifo("gate")
+    with start_install() as first:
+        read_until(first, "waiting")
+        with start_install() as second:
+            read_until(second, "Waiting for another")
+            open_gate()
+            read_until(second, "already installed")
+    assert (first.returncode, second.returncode) == (0, 0)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_install_is_never_used_and_is_redone(number):
+    os.mkfifo("gate")
+    with start_install() as first:
+        read_until(first, "waiting")
+        first.send_signal(number)
+        first.wait()
+        assert managed_command() is None
+        if number != signal.SIGKILL:
+            os.unlink("gate")
+        with start_install() as second:
+            if number == signal.SIGKILL:  # Its npm lives on, and still holds the lock.
+                read_until(second, "Waiting for another")
+                open_gate()
+            read_until(second, "Installed")
+    assert len(list(managed_folder("1.10.0").glob("from-*"))) == 1
+
+
+async def test_a_failing_npm_leaves_no_install():
+    code, _, err = await cli("install-pi", env={"NPM_EXIT": "9"})
+    assert (code, managed_command()) == (1, None)
+    assert "exit code 9" in err
+    assert (await cli("install-pi", "--pi-version", "../x"))[0] == 2
+
+
+def test_an_old_node_without_the_extra_says_what_to_install(tmp_path, monkeypatch):
+    write_program(tmp_path / "bin/node", "echo v22.18.9")
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(install.InstallError, match="py-rattler"):
+        install.install_pi("1.10.0", print)
+
+
+def test_the_order_in_which_pi_is_found(tmp_path, monkeypatch):
+    managed = install.install_pi("1.10.0", print)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    assert find_pi().command == managed
+    on_path = write_program(tmp_path / "bin/pi", "")
+    assert find_pi().command == (str(on_path),)
+    monkeypatch.setenv("NURSERY_AGENTS_PI", "bin/node 'my pi.js'")
+    assert find_pi().command == (str(tmp_path / "bin/node"), "my pi.js")
+    assert find_pi(["npm"]).command == (str(tmp_path / "bin/npm"),)

@@ -1,0 +1,121 @@
+"""What every runner must do. A new runner joins `open_runner`."""
+
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+import trio
+
+from nursery_agents import ChildFinishedError, Task, Timeouts, Usage, events, open_supervisor
+from nursery_agents.runners import Launch, Settled
+from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
+from tests.support import HANG, NEW, OLD, PATIENT, collect, real_pi, run_one, states, until
+
+PAUSE = Call("bash", {"command": "sleep 1"}, seconds=1)
+
+
+@pytest.fixture(params=["scripted", NEW, OLD])
+def open_runner(request):
+    @asynccontextmanager
+    async def open_runner(script):
+        if request.param == "scripted":
+            yield ScriptedRunner(script)
+        else:
+            async with open_scripted_model(script) as model:
+                yield model.runner(real_pi(request.param).command, graces=PATIENT)
+
+    return open_runner
+
+
+async def test_an_answer_after_a_tool_error(open_runner):
+    call = Call("bash", {"command": "echo no; exit 3"}, output="no", is_error=True)
+    script = {"task": [Reply("Trying.", calls=[call]), Reply(["It ", "failed."])]}
+    async with open_runner(script) as runner, open_supervisor(runner=runner) as supervisor:
+        child = supervisor.spawn("task")
+        seen = await collect(child.events())
+    result = child.result
+    assert states(result) == ["queued", "starting", "running", "settling", "completed"]
+    assert (result.output, result.error, result.exit_code) == ("It failed.", None, 0)
+    assert (result.model, result.runtime) == ("scripted/scripted-1", runner.name)
+    assert result.usage == Usage(
+        input_tokens=200, output_tokens=40, cost=pytest.approx(0.0004), turns=2
+    )
+    assert [m["role"] for m in result.messages] == ["user", "assistant", "toolResult", "assistant"]
+    assert [e.text for e in seen if e.type == "text_delta"] == ["Trying.", "It ", "failed."]
+    [tool] = child.tool_calls.values()
+    assert (tool.summary, tool.state) == ("bash: echo no; exit 3", "error")
+    assert tool.preview.startswith("no")
+
+
+async def test_each_bad_ending_has_its_own_reason(open_runner):
+    script = {
+        "refused": [
+            Reply("An earlier text.", calls=[Call("bash", {"command": ":"})]),
+            HttpError(401, "bad key"),
+        ],
+        "empty": "",
+        "long": Reply("so f", end="length"),
+    }
+    async with open_runner(script) as runner, open_supervisor(runner=runner) as supervisor:
+        refused, empty, long = map(supervisor.spawn, script)
+    assert [(c.state, c.result.stop_reason, c.result.output) for c in (refused, empty, long)] == [
+        ("failed", "model_error", ""),
+        ("failed", "empty_answer", ""),
+        ("failed", "token_limit", "so f"),
+    ]
+    assert "bad key" in refused.result.error
+    assert refused.result.exit_code == 0
+
+
+async def test_cancelling_keeps_partial_output_and_usage(open_runner):
+    script = {"task": [Call("bash", {"command": ":"}), HANG]}
+    async with open_runner(script) as runner, open_supervisor(runner=runner) as supervisor:
+        child = supervisor.spawn("task")
+        await until(child, events.TextDelta)
+        child.cancel("me")
+    result = child.result
+    assert (result.state, result.exit_code, result.cancelled_by) == ("cancelled", 130, "me")
+    assert (result.output, result.usage.input_tokens) == ("partial", 100)
+
+
+async def test_a_silent_model_is_idle(open_runner):
+    async with open_runner({"task": HANG}) as runner:
+        result = await run_one(runner, Task("task", timeouts=Timeouts(idle=1)))
+    assert result.stop_reason == "idle_timeout"
+
+
+async def test_steering_and_follow_ups_reach_the_model_in_order(open_runner):
+    def script(request):
+        return "|".join(request.user_messages) if request.turn else PAUSE
+
+    async with open_runner(script) as runner, open_supervisor(runner=runner) as supervisor:
+        child = supervisor.spawn("task")
+        await child.follow_up("afterwards")
+        await child.steer("meanwhile")
+        assert (await child.wait()).output == "task|meanwhile|afterwards"
+        with pytest.raises(ChildFinishedError):
+            await child.steer("too late")
+
+
+async def test_queued_messages_do_not_keep_a_cancelled_child_going(open_runner):
+    async with open_runner(lambda _: HANG) as runner, open_supervisor(runner=runner) as supervisor:
+        child = supervisor.spawn("task")
+        await until(child, events.TextDelta)
+        for text in ["one", "two"]:
+            await child.follow_up(text)
+        await child.steer("three")
+        child.cancel()
+    assert child.state == "cancelled"
+
+
+async def test_an_abort_right_after_the_prompt_is_not_lost(open_runner):
+    reports = []
+    async with open_runner({"task": HANG}) as runner:
+        async with runner.open(Launch("c", Task("task", cwd=Path.cwd()), reports.append)) as agent:
+            await agent.start()
+            agent.prompt("task")
+            await trio.lowlevel.checkpoint()
+            await agent.abort()
+            [settled] = [report for report in reports if isinstance(report, Settled)]
+            assert await agent.steer("too late") is False
+    assert settled.stop_reason == "aborted"

@@ -1,0 +1,138 @@
+"""Each rung of the ladder, and each way in which a parent comes to climb it."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import attrs
+import pytest
+import trio
+
+from nursery_agents import events, open_supervisor
+from tests.support import PATIENT, alive, fake, fake_command, until
+
+WORKING = "accept(); say('step one', 'toolUse'); delta('step t'); "
+STUBBORN = "ignore_sigterm(); " + WORKING + "serve(abort=False, eof=False)"
+POLITE = ["prompt", "clear_queue", "abort", "EOF"]
+
+
+def short(*rungs):
+    return attrs.evolve(PATIENT, **dict.fromkeys(rungs, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("source", "graces", "heard"),
+    [
+        (WORKING + "serve()", short(), POLITE),
+        (WORKING + "serve(abort=False)", short("abort"), POLITE),
+        (WORKING + "serve(abort=False, eof=False)", short("abort", "exit"), [*POLITE, "SIGTERM"]),
+        (STUBBORN, short("abort", "exit", "terminate"), [*POLITE, "SIGTERM"]),
+        (
+            WORKING + "os.kill(os.getpid(), signal.SIGSTOP)",
+            short("abort", "exit", "terminate"),
+            ["prompt"],
+        ),
+        ("delta('step t'); hang()", short(), ["SIGTERM"]),
+    ],
+    ids=["abort", "eof", "sigterm", "sigkill", "stopped", "still-booting"],
+)
+async def test_rungs(source, graces, heard):
+    async with open_supervisor(runner=fake(source, graces=graces)) as supervisor:
+        child = supervisor.spawn("task")
+        await until(child, events.TextDelta)
+        child.cancel()
+    result = child.result
+    assert result.stderr.split() == heard
+    assert (result.state, result.exit_code, result.cancelled_by) == ("cancelled", 130, "user")
+    assert result.output == "step t"
+    assert not alive(child.pid)
+
+
+async def test_usage_reported_during_the_ladder_is_kept():
+    async with open_supervisor(runner=fake(WORKING + "serve()")) as supervisor:
+        child = supervisor.spawn("task")
+        await until(child, events.TextDelta)
+        child.cancel()
+    assert child.result.usage.cost == supervisor.usage.cost == 1.0
+
+
+async def test_pipes_are_served_through_an_outer_cancellation():
+    source = WORKING + "read(); delta('x' * 3_000_000); serve()"
+    with trio.CancelScope() as scope:
+        async with open_supervisor(runner=fake(source)) as supervisor:
+            child = supervisor.spawn("task")
+            await until(child, events.TextDelta)
+            scope.cancel()
+    assert scope.cancelled_caught
+    assert (child.result.cancelled_by, child.result.stderr.split()) == ("parent", POLITE)
+
+
+async def test_an_exception_in_the_parent_climbs_the_whole_ladder():
+    runner = fake(STUBBORN, graces=short("abort", "exit", "terminate"))
+    with pytest.raises(KeyError):  # noqa: PT012
+        async with open_supervisor(runner=runner) as supervisor:
+            child = supervisor.spawn("task")
+            await until(child, events.TextDelta)
+            raise KeyError
+    assert (child.result.cancelled_by, alive(child.pid)) == ("parent", False)
+
+
+async def test_teardown_does_not_need_the_hosts_threads():
+    async with open_supervisor(runner=fake(WORKING + "serve()")) as supervisor:
+        child = supervisor.spawn("task")
+        await until(child, events.TextDelta)
+        trio.to_thread.current_default_thread_limiter().total_tokens = 1
+        async with trio.to_thread.current_default_thread_limiter():
+            child.cancel()
+            assert (await child.wait()).state == "cancelled"
+
+
+PARENT = """
+import sys, trio
+from nursery_agents import open_supervisor
+from nursery_agents.runners import Graces, SubprocessRunner
+
+async def main():
+    runner = SubprocessRunner(sys.argv[2:], graces=Graces(abort=0.5, exit=0.5, terminate=0.5))
+    async with open_supervisor(runner=runner) as supervisor:
+        children.extend(supervisor.spawn("task") for _ in range(3))
+        for stream in [child.events() for child in children]:
+            async for event in stream:
+                if event.type == "text_delta":
+                    break
+        print(*(child.pid for child in children), flush=True)
+        if sys.argv[1] == "waiting":
+            await children[0].wait()
+        while sys.argv[1] == "computing":
+            pass
+
+children = []
+try:
+    trio.run(main)
+except KeyboardInterrupt:
+    print(*(child.result.state for child in children))
+"""
+
+
+@pytest.mark.parametrize(
+    ("where", "presses"), [("waiting", 1), ("computing", 1), ("leaving", 1), ("waiting", 3)]
+)
+def test_ctrl_c(where, presses, tmp_path):
+    os.mkfifo("aborted")
+    # The second and third presses come when a child has heard its abort: in mid-ladder.
+    source = (
+        "ignore_sigterm(); pipe = os.open('aborted', os.O_RDWR); "
+        f"{WORKING} read(); os.write(pipe, b'.'); serve(abort=False, eof=False)"
+    )
+    argv = [sys.executable, "-c", PARENT, where, *fake_command(source)]
+    with (
+        subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as parent,
+        open("aborted", "r+b", buffering=0) as aborted,
+    ):
+        pids = [int(pid) for pid in parent.stdout.readline().split()]
+        for _ in range(presses):
+            parent.send_signal(signal.SIGINT)
+            aborted.read(1)
+        assert parent.stdout.read().split() == ["cancelled"] * 3
+    assert [alive(pid) for pid in pids] == [False] * 3

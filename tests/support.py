@@ -1,0 +1,122 @@
+import os
+import shlex
+import sys
+import textwrap
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import attrs
+import psutil
+import trio
+
+from nursery_agents import events, open_supervisor
+from nursery_agents.pi.locate import managed_command
+from nursery_agents.runners import Graces, SubprocessRunner
+from nursery_agents.testing import Reply, open_scripted_model
+
+FAKE_PI = Path(__file__).with_name("fake_pi.py")
+NEW, OLD = "1.10.0", "0.82.1"
+HANG = Reply("partial", end="hang")
+ANSWER = "accept(); say('done'); settle(); serve()"
+# A test that ends within its time limit under these did not sit out any rung.
+PATIENT = Graces(abort=1000, exit=1000, terminate=1000)
+
+
+def fake_command(source):
+    return [sys.executable, "-S", str(FAKE_PI), textwrap.dedent(source)]
+
+
+def fake(source, **options):
+    return SubprocessRunner(fake_command(source), **{"graces": PATIENT, **options})
+
+
+async def run_one(runner, task="task"):
+    async with open_supervisor(runner=runner) as supervisor:
+        return await supervisor.run(task)
+
+
+async def until(child, kind, check=lambda event: True):
+    """Wait for an event. Call it before the child can have sent that event."""
+    async with child.events() as stream:
+        async for event in stream:
+            if isinstance(event, kind) and check(event):
+                return event
+    raise AssertionError(f"no such event; the result is {child.result}")
+
+
+async def until_state(child, state):
+    await until(child, events.StateChanged, lambda event: event.state == state)
+
+
+async def collect(stream):
+    async with stream:
+        return [event async for event in stream]
+
+
+def states(result):
+    return [transition.state for transition in result.transitions]
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@attrs.frozen
+class RealPi:
+    version: str
+    command: tuple[str, ...]
+
+    @asynccontextmanager
+    async def open(self, script, *, extension=None, settings=None, **options):
+        """Yield a supervisor of real Pi children, and their scripted model."""
+        settings = {"retry": {"baseDelayMs": 10}, **(settings or {})}
+        async with open_scripted_model(script, settings=settings) as model:
+            if extension:
+                folder = model.agent_dir / "extensions"
+                folder.mkdir()
+                (folder / "test.js").write_text(
+                    f'import fs from "node:fs";\nexport default function (pi) {{\n{extension}\n}}\n'
+                )
+            runner = model.runner(self.command, **{"graces": PATIENT, **options})
+            async with open_supervisor(runner=runner) as supervisor:
+                yield supervisor, model
+
+    async def run(self, script, task="task", **options):
+        async with self.open(script, **options) as (supervisor, model):
+            return await supervisor.run(task), model.requests
+
+
+def real_pi(version):
+    command = managed_command(version)
+    assert command, f"Pi {version} is not installed; `make test` installs it"
+    return RealPi(version, command)
+
+
+CLI = [sys.executable, "-m", "nursery_agents"]
+
+
+async def cli(*arguments, env=None, stdin=b""):
+    """Run the command line to its end. Return its exit code, stdout and stderr."""
+    done = await trio.run_process(
+        [*CLI, *arguments],
+        env={**os.environ, **(env or {})},
+        stdin=stdin,
+        capture_stdout=True,
+        capture_stderr=True,
+        check=False,
+    )
+    return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+def using(command):
+    return {"NURSERY_AGENTS_PI": shlex.join(command)}
+
+
+def write_program(path, shell):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{shell}\n")
+    path.chmod(0o755)
+    return path

@@ -1,0 +1,61 @@
+"""Runs the examples in the README and docs/, on real Pi with a scripted model."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import trio
+
+import nursery_agents
+from nursery_agents import StopReason, events, runners, testing
+from nursery_agents.testing import Reply, open_scripted_model
+from tests.support import using
+
+ROOT = Path(__file__).parent.parent
+PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+EXAMPLES = [
+    pytest.param(language, code, id=f"{page.name}-{number}")
+    for page, text in PAGES.items()
+    for number, (language, code) in enumerate(re.findall(r"```(python|sh)\n(.*?)```", text, re.S))
+]
+
+
+@pytest.mark.parametrize(("language", "code"), EXAMPLES)
+async def test_example(language, code, new_pi, tmp_path):
+    if code.startswith("make "):  # These would run this suite again, so CI must run them.
+        targets = re.findall(r"^make (\S+)", code, re.M)
+        assert set(targets) <= set((ROOT / ".ci/run").read_text().split())
+        return
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/app.py").write_text("print('hello')\n")
+    (tmp_path / "example.py").write_text(code)
+    if language == "sh":
+        argv = ["bash", "-eo", "pipefail", "-c", code]
+    elif "def test_" in code:
+        argv = [sys.executable, "-m", "pytest", "-o", "trio_mode=true", "example.py"]
+    else:
+        argv = [sys.executable, "-W", "error", "example.py"]
+    async with open_scripted_model(lambda request: Reply("ok", delay=1)) as model:
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        env = {**os.environ, **model.env, **using(new_pi.command), "PATH": path}
+        done = await trio.run_process(argv, env=env, capture_stdout=True, check=False)
+    assert done.returncode == 0, done.stdout.decode()
+    assert done.stdout
+
+
+def test_every_public_name_is_documented():
+    text = "".join(PAGES.values())
+    names = [name for m in (nursery_agents, events, runners, testing) for name in m.__all__]
+    assert [name for name in [*names, *StopReason] if not re.search(rf"\b{name}\b", text)] == []
+
+
+def test_links_lead_somewhere():
+    links = [
+        page.parent / target
+        for page, text in PAGES.items()
+        for target in re.findall(r"\]\((?!http)([^)#]+)", text)
+    ]
+    assert links
+    assert [link for link in links if not link.exists()] == []

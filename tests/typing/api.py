@@ -1,0 +1,40 @@
+"""Checked by mypy, with and without trio-typing. Never run."""
+
+import math
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import assert_type
+
+from nursery_agents import Child, Result, State, Supervisor, Task, Timeouts, events, open_supervisor
+from nursery_agents.runners import Graces, SubprocessRunner
+from nursery_agents.testing import Call, Reply, ScriptedRunner, open_scripted_model
+
+
+async def use(typed: Task[int], lazy: AsyncIterator[str]) -> None:
+    runner = SubprocessRunner(command=["pi"], graces=Graces(abort=1))
+    task = Task("a", cwd="x", env={"A": None}, tools=["read"], timeouts=Timeouts(run=math.inf))
+    assert_type(task, Task[str])
+    assert_type(task.cwd, Path | None)
+    Task("a", tools=3)  # type: ignore[arg-type]
+
+    async with open_supervisor(max_concurrency=8, runner=runner) as supervisor:
+        assert_type(supervisor, Supervisor)
+        assert_type(await supervisor.run("a"), Result[str])
+        assert_type((await supervisor.run(typed)).check().value, int)
+        supervisor.spawn(3)  # type: ignore[arg-type]
+
+        async with supervisor.spawn(task) as child, child.events() as stream:
+            assert_type(child, Child[str])
+            assert_type(child.state, State)
+            assert_type(child.result, Result[str] | None)
+            async for event in stream:
+                if event.type == "text_delta":
+                    assert_type(event, events.TextDelta)
+
+        async with supervisor.map([typed], limit=4) as numbers, supervisor.map(lazy) as texts:
+            assert_type(await anext(numbers), Result[int])
+            assert_type(await anext(texts), Result[str])
+
+    ScriptedRunner(lambda request: Reply(request.prompt))
+    async with open_scripted_model({"a": [Call("bash"), "done"]}) as model:
+        assert_type(model.runner(), SubprocessRunner)
