@@ -93,6 +93,10 @@ import sys, trio
 from nursery_agents import open_supervisor
 from nursery_agents.runners import Graces, SubprocessRunner
 
+def compute():  # Not inline: there, CPython 3.13 can skip the block's exit (cpython#130279).
+    while True:
+        pass
+
 async def main():
     runner = SubprocessRunner(sys.argv[2:], graces=Graces(abort=0.5, exit=0.5, terminate=0.5))
     async with open_supervisor(runner=runner) as supervisor:
@@ -104,8 +108,8 @@ async def main():
         print(*(child.pid for child in children), flush=True)
         if sys.argv[1] == "waiting":
             await children[0].wait()
-        while sys.argv[1] == "computing":
-            pass
+        if sys.argv[1] == "computing":
+            compute()
 
 children = []
 try:
@@ -131,8 +135,9 @@ def test_ctrl_c(where, presses, tmp_path):
         open("aborted", "r+b", buffering=0) as aborted,
     ):
         pids = [int(pid) for pid in parent.stdout.readline().split()]
-        for _ in range(presses):
-            parent.send_signal(signal.SIGINT)
+        parent.send_signal(signal.SIGINT)
+        for _ in range(presses - 1):
             aborted.read(1)
+            parent.send_signal(signal.SIGINT)
         assert parent.stdout.read().split() == ["cancelled"] * 3
     assert [alive(pid) for pid in pids] == [False] * 3
