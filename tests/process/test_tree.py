@@ -2,6 +2,7 @@ import errno
 import os
 import signal
 import subprocess
+import sys
 from unittest.mock import Mock
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from nursery_agents import events, open_supervisor
 from nursery_agents.process import table
 from nursery_agents.runners import Graces
-from tests.support import ANSWER, alive, fake, run_one, until, until_state
+from tests.support import ANSWER, alive, fake, fake_command, run_one, until, until_state
 
 FORK = """
 accept()
@@ -87,3 +88,25 @@ async def test_a_failed_search_is_reported(monkeypatch):
         remark = await until(child, events.Diagnostic)
     assert "processes may be left" in remark.text
     assert (child.state, alive(child.pid)) == ("completed", False)
+
+
+WITHOUT_PIDFDS = """
+import os, sys
+vars(os).pop("pidfd_open", None)  # Before trio and psutil look for it.
+import trio
+from nursery_agents import open_supervisor
+from nursery_agents.runners import Graces, SubprocessRunner
+
+async def main():
+    runner = SubprocessRunner(sys.argv[1:], graces=Graces(terminate=0.3))
+    async with open_supervisor(runner=runner) as supervisor:
+        print((await supervisor.run("task")).output)
+
+trio.run(main)
+"""
+
+
+def test_a_python_built_without_pidfds_climbs_the_whole_ladder():
+    child = fake_command(FORK.format(setup="ignore_sigterm()", then="os._exit(1)"))
+    descendant = int(subprocess.check_output([sys.executable, "-c", WITHOUT_PIDFDS, *child]))
+    assert not alive(descendant)

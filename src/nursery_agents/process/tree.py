@@ -112,7 +112,7 @@ def pid_is_alive(pid: int) -> bool:
 
 async def _wait_for_exit(process: psutil.Process) -> None:
     """Wait for a process that is not our child."""
-    if sys.platform == "linux":
+    if sys.platform == "linux" and hasattr(os, "pidfd_open"):  # Conda's Python has none.
         try:
             pidfd = os.pidfd_open(process.pid)
         except OSError:
