@@ -23,11 +23,13 @@ if os.fork() == 0:
 delta(os.read(ready, 20).decode())
 {then}
 """
+# Not `ignore_sigterm()`: its note would meet a closed pipe, and the process would die of that.
+DEAF = "signal.signal(signal.SIGTERM, signal.SIG_IGN)"
 
 
 @pytest.mark.parametrize(
     "setup",
-    ["pass", "ignore_sigterm()", "os.setpgid(0, 0)", "os.setsid()", "os.fork() and os._exit(0)"],
+    ["pass", DEAF, "os.setpgid(0, 0)", "os.setsid()", "os.fork() and os._exit(0)"],
 )
 @pytest.mark.parametrize("ending", ["cancelled", "completed"])
 async def test_descendants_end_with_the_child_and_bystanders_do_not(setup, ending):
@@ -107,6 +109,6 @@ trio.run(main)
 
 
 def test_a_python_built_without_pidfds_climbs_the_whole_ladder():
-    child = fake_command(FORK.format(setup="ignore_sigterm()", then="os._exit(1)"))
+    child = fake_command(FORK.format(setup=DEAF, then="os._exit(1)"))
     descendant = int(subprocess.check_output([sys.executable, "-c", WITHOUT_PIDFDS, *child]))
     assert not alive(descendant)
