@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Final
 
 from . import node
-from .locate import cache_folder, managed_command, managed_folder
+from .locate import cache_folder, managed_command, managed_folder, managed_paths
 
 _PACKAGE: Final = "@earendil-works/pi-coding-agent"
 
@@ -52,7 +52,7 @@ class _Installer:
     def install(self, version: str) -> None:
         runtime = node.usable_on_path() or self._own_node()
         folder = managed_folder(version)
-        mark = folder / "node"
+        mark, script = managed_paths(version)
         mark.unlink(missing_ok=True)
         _make_empty(folder)
         self._say(f"Installing Pi {version} with npm in {folder}...")
@@ -63,7 +63,7 @@ class _Installer:
         }
         npm = ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund"]
         self._run("npm", [*npm, "--prefix", folder, f"{_PACKAGE}@{version}"], env)
-        self._run("the new Pi", [runtime, folder / "node_modules/.bin/pi", "--version"], env)
+        self._run("the new Pi", [runtime, script, "--version"], env)
         mark.symlink_to(runtime.resolve())
         self._say(f"Installed Pi {version}.")
 

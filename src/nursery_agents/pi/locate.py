@@ -33,13 +33,18 @@ def managed_folder(version: str) -> Path:
     return cache_folder() / f"pi-{version}"
 
 
+def managed_paths(version: str) -> tuple[Path, Path]:
+    """The link to Node, which the installer makes last, and Pi's script."""
+    folder = managed_folder(version)
+    return folder / "node", folder / "node_modules" / ".bin" / "pi"
+
+
 def managed_command(version: str = PINNED_VERSION) -> tuple[str, ...] | None:
     """The command of a whole managed install, if there is one.
 
     It names Node itself, so the agent's own commands keep the user's PATH and Node.
     """
-    folder = managed_folder(version)
-    command = (folder / "node", folder / "node_modules" / ".bin" / "pi")
+    command = managed_paths(version)
     return tuple(map(str, command)) if all(path.exists() for path in command) else None
 
 
