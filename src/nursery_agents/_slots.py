@@ -54,13 +54,10 @@ class Ticket:
         await self._admitted.wait()
         self._slots._woke(self)
 
-    def release(self) -> None:
-        if not self._released:
-            self._released = True
-            self._slots._leave(self)
-
     def __enter__(self) -> "Ticket":
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self.release()
+        if not self._released:
+            self._released = True
+            self._slots._leave(self)
