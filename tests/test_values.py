@@ -8,6 +8,7 @@ from typing import get_args
 
 import cattrs
 import pytest
+import trio
 from cattrs.preconf.json import make_converter
 
 from nursery_agents import (
@@ -92,6 +93,13 @@ async def test_a_result_round_trips_through_strict_json_without_secrets():
     assert result.task.env_names == ("KEY", "GONE")
     assert result.task.timeouts == {"start": 120, "idle": 600, "run": None, "tool": 600}
     assert result.task.cwd == str(Path.cwd())
+
+
+def test_a_result_that_was_saved_without_leftovers_still_loads():
+    result = trio.run(run_one, ScriptedRunner({"task": "ok"}))
+    saved = cattrs.unstructure(result)
+    del saved["leftovers"], saved["survivors"]
+    assert cattrs.structure(saved, Result) == result
 
 
 def test_every_event_round_trips_through_json():

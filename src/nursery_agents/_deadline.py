@@ -33,3 +33,8 @@ class Deadline:
                 if self._scope.deadline == deadline:
                     break
         return not event.is_set()
+
+
+async def give_time_back(late: float) -> None:
+    """Let other tasks make up for a blocked event loop, for up to a second."""
+    await trio.sleep(min(late, 1.0))

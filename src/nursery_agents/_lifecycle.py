@@ -57,6 +57,7 @@ class StopReason(StrEnum):
     EXTENSION_ERROR = "extension_error"
     NONZERO_EXIT = "nonzero_exit"
     EARLY_EXIT = "early_exit"
+    KEEPER_LOST = "keeper_lost"
     RUNNER_ERROR = "runner_error"
 
     @property

@@ -15,7 +15,7 @@ from . import events
 from ._deadline import Deadline
 from ._lifecycle import State, StopReason, Transition, advance
 from ._progress import Progress
-from ._reports import Accepted, Exited, Failed, Report, Settled, Spawned
+from ._reports import Accepted, Exited, Failed, Reaped, Report, Settled, Spawned
 from ._result import Result
 from ._streams import Broadcast
 from ._task import Limits, Task, record_task
@@ -57,6 +57,7 @@ class ChildRecord:
         self.finished = trio.Event()
         self.on_finish: list[Callable[[ChildRecord], None]] = []
         self._exit = Exited(None)
+        self._reaped = Reaped(0)
         self._retry_at = float("-inf")
         self._published: Counter[str] = Counter()
         self._announce_state()
@@ -116,6 +117,8 @@ class ChildRecord:
                 self._exit = report
                 reason = StopReason.NONZERO_EXIT if report.exit_code else StopReason.EARLY_EXIT
                 self.decide(Cause(reason, report.explanation))
+            case Reaped():
+                self._reaped = report
             case _:
                 self._observe(report)
 
@@ -141,6 +144,8 @@ class ChildRecord:
             stderr=self._exit.stderr,
             transitions=self.transitions,
             cancelled_by=cause.cancelled_by,
+            leftovers=self._reaped.leftovers,
+            survivors=self._reaped.survivors,
         )
         self.agent = None
         self._announce_state()

@@ -45,4 +45,12 @@ class Exited:
     explanation: str = "the agent exited before it settled"
 
 
-Report: TypeAlias = Event | Spawned | Accepted | Settled | Failed | Exited
+@attrs.frozen
+class Reaped:
+    """Teardown is over. These become the result's fields of the same names."""
+
+    leftovers: int
+    survivors: tuple[int, ...] = ()
+
+
+Report: TypeAlias = Event | Spawned | Accepted | Settled | Failed | Exited | Reaped

@@ -23,9 +23,11 @@ class Result(Generic[AnswerT]):
         session: The stored session. An independent child has none.
         runtime: The name of the runner.
         exit_code: 130 if cancelled, 124 if timed out, else the process's own (negative for
-            a signal), or None if no process ran.
+            a signal), or None if no process ran or its keeper was lost.
         stderr: The end of the process's stderr.
         cancelled_by: The initiator, if the state is `cancelled`.
+        leftovers: How many processes, besides the agent's own, teardown had to signal.
+        survivors: The pids of those that outlasted SIGKILL.
     """
 
     id: str
@@ -45,6 +47,8 @@ class Result(Generic[AnswerT]):
     stderr: str = attrs.field(repr=False)
     transitions: tuple[Transition, ...] = attrs.field(repr=False)
     cancelled_by: str | None
+    leftovers: int = 0
+    survivors: tuple[int, ...] = ()
 
     def check(self) -> Self:
         """Return this result if the child completed, and raise `ChildError` if not."""

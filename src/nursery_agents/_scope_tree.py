@@ -7,13 +7,16 @@ from trio.lowlevel import enable_ki_protection
 from ._deadline import Deadline
 from ._lifecycle import State, StopReason
 from ._record import Cause, ChildRecord
+from ._services import Services
 from ._slots import Ticket
 from .runners import Agent, ChildRunner, Launch
 
 
 @enable_ki_protection  # Ctrl-C would go through the ladder's shield; the parent takes it instead.
-async def supervise(child: ChildRecord, slot: Ticket, runner: ChildRunner) -> None:
-    launch = Launch(child.id, attrs.evolve(child.task, cwd=child.cwd), child.report)
+async def supervise(
+    child: ChildRecord, slot: Ticket, runner: ChildRunner, services: Services
+) -> None:
+    launch = Launch(child.id, attrs.evolve(child.task, cwd=child.cwd), child.report, services)
     try:
         with child.scope, slot:
             await slot.wait()

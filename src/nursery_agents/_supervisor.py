@@ -15,6 +15,7 @@ from ._record import ChildRecord
 from ._result import Result
 from ._scope_tree import supervise
 from ._scopes import open_transparent_nursery, protected_context, require_trio
+from ._services import Services, open_services
 from ._slots import Slots
 from ._streams import DEFAULT_BUFFER_BYTES, Broadcast, EventStream
 from ._task import AnswerT, Limits, Task, Timeouts
@@ -26,9 +27,15 @@ class Supervisor:
     """Starts children and owns them. Get one from `open_supervisor`."""
 
     def __init__(
-        self, nursery: trio.Nursery, runner: ChildRunner, max_concurrency: int, limits: Limits
+        self,
+        nursery: trio.Nursery,
+        services: Services,
+        runner: ChildRunner,
+        max_concurrency: int,
+        limits: Limits,
     ) -> None:
         self._nursery = nursery
+        self._services = services
         self._runner = runner
         self._max_concurrency = max_concurrency
         self._limits = limits
@@ -129,8 +136,9 @@ class Supervisor:
         elif not isinstance(task, Task):
             raise TypeError(f"a task must be a Task or a str, not {type(task).__name__}")
         record = ChildRecord(task, self._limits, self._runner.name, self._events)
+        slot = self._slots.join()
         self._nursery.start_soon(
-            supervise, record, self._slots.join(), self._runner, name=f"child {record.id}"
+            supervise, record, slot, self._runner, self._services, name=f"child {record.id}"
         )
         self._live[record.id] = Child(record)
         record.on_finish.append(self._forget)
@@ -169,8 +177,8 @@ async def open_supervisor(
         raise TypeError(f"runner must be a ChildRunner instance, not {runner!r}")
     supervisor = None
     try:
-        async with open_transparent_nursery() as children:
-            supervisor = Supervisor(children, runner, max_concurrency, limits)
+        async with open_services() as services, open_transparent_nursery() as children:
+            supervisor = Supervisor(children, services, runner, max_concurrency, limits)
             try:
                 yield supervisor
             finally:

@@ -57,6 +57,7 @@ async def test_doctor(pi):
     assert code == 1
     assert f"ok  Pi      {pi.version}" in out
     assert "ok  Node" in out
+    assert "ok  Keepers end every descendant of a child, also when your program is killed\n" in out
     assert "/login" in out
     async with open_scripted_model({}) as model:
         code, out, _ = await cli("doctor", env={**model.env, **using(pi.command)})

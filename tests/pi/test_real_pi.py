@@ -1,6 +1,7 @@
 """The ways in which real Pi can surprise a client, on each supported version."""
 
 import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -289,6 +290,16 @@ async def test_a_daemon_ends_whether_pi_finishes_or_is_killed(pi, tmp_path, endi
     command = f"nohup setsid sleep 150 >/dev/null 2>&1 & echo $! > pid; {ending}"
     result, _ = await pi.run({"task": [bash(command), "ok"]})
     assert (result.state, alive(int((tmp_path / "pid").read_text()))) == (state, False)
+    assert result.leftovers == 1 or ending  # A killed Pi may leave its shell too.
+
+
+async def test_a_pi_that_the_agent_starts_gets_neither_its_task_nor_its_pipes(pi):
+    inner = f"{shlex.join(pi.command)} --no-session --print inner"
+    script = {"task": [bash(inner), "outer answer"], "inner": "inner answer"}
+    result, requests = await pi.run(script, Task("task", system_prompt="OUTER RULES"))
+    briefed = [(request.prompt, "OUTER RULES" in request.system_prompt) for request in requests]
+    assert briefed == [("task", True), ("inner", False), ("task", True)]
+    assert (requests[-1].tool_results[0].strip(), result.output) == ("inner answer", "outer answer")
 
 
 async def test_a_tool_that_ignores_abort_and_a_shutdown_that_hangs(pi):

@@ -5,11 +5,17 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
+from ..process.support import require_posix
 from . import demo, doctor, install_pi, pi, run
-from .terminal import CANCELLED, USAGE, UsageError, complain
+from .terminal import CANCELLED, FAILED, USAGE, UsageError, complain
 
 
 def main() -> None:
+    try:
+        require_posix()
+    except RuntimeError as error:
+        complain(str(error))
+        sys.exit(FAILED)
     # What follows `pi` is Pi's, `--help` and `--` included, so it is never parsed.
     if sys.argv[1:2] == ["pi"]:
         sys.exit(pi.pi(*sys.argv[2:]))

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Final, NamedTuple
 
+import psutil
 import trio
 from rich.console import Console
 from rich.table import Table
@@ -14,7 +15,6 @@ from rich.text import Text
 
 from .. import Child, State, StopReason, Task, Timeouts, events, open_supervisor
 from ..pi.locate import CannotStartError, find_pi
-from ..process.tree import pid_is_alive
 from ..testing import Call, Reply, Request, open_scripted_model
 from .terminal import CANCELLED, FAILED, OK, Interrupts, complain, live_view, printable
 
@@ -115,7 +115,7 @@ def demo() -> int:
 
     results = [child.result for child in board.children if child.result]
     pids = [*board.pids, *(child.pid for child in board.children if child.pid)]
-    alive = sum(map(pid_is_alive, pids))
+    alive = sum(map(_is_alive, pids))
     console.print(f"\n{len(results)} results. Of {len(pids)} processes seen, {alive} alive.")
     if interrupts.received:
         return CANCELLED
@@ -146,6 +146,13 @@ async def _fan_out(board: _Board, interrupts: Interrupts) -> None:
                     board.redraw()
                     if not supervisor.children:
                         break
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
 
 
 def _plant_files(parent: str) -> Path:

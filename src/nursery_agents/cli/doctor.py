@@ -7,9 +7,12 @@ import subprocess
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
+import trio
+
 from ..pi import node
 from ..pi.explain import HOW_TO_LOG_IN
 from ..pi.locate import COMMAND_VARIABLE, CannotStartError, FoundPi, find_pi
+from ..process.lifeline import probe
 from .terminal import FAILED, OK, printable
 
 _TESTED_VERSIONS: Final = ("0.82.1", "1.10.0")
@@ -28,7 +31,7 @@ class _Finding(NamedTuple):
 
 
 def doctor() -> int:
-    """Check Pi, Node and the usable models, and say how to mend what is missing."""
+    """Check containment, Pi, Node and the usable models, and say how to mend what is missing."""
     healthy = True
     for subject, text, cure in _examine():
         print(printable(f"{'FIX' if cure else 'ok':4}{subject:8}{text}"), flush=True)
@@ -39,6 +42,7 @@ def doctor() -> int:
 
 
 def _examine() -> Iterator[_Finding]:
+    yield _examine_keepers()
     try:
         pi = find_pi()
     except CannotStartError as error:
@@ -58,6 +62,23 @@ def _examine() -> Iterator[_Finding]:
     yield _Finding("Pi", f"{version}{untested}, {where}")
     yield _examine_node(runtime, pi_runs=True)
     yield _examine_models(pi)
+
+
+def _examine_keepers() -> _Finding:
+    try:
+        reach = trio.run(probe)
+    except OSError as error:
+        cure = "A keeper needs a writable TMPDIR, and must be able to run this Python."
+        return _Finding("Keepers", f"do not start: {error}", cure)
+    text = (
+        "end every descendant of a child"
+        if reach.adopts_orphans
+        else "end what they can trace to a child (a daemon that clears its environment escapes)"
+    )
+    text += ", also when your program is killed"
+    if not reach.watches_owner:
+        text += ", once its forks have exited too"
+    return _Finding("Keepers", text)
 
 
 def _examine_node(runtime: str, *, pi_runs: bool) -> _Finding:

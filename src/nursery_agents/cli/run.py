@@ -176,6 +176,10 @@ def _print_ending(result: Result, *, quiet: bool) -> None:
     for line in result.stderr.splitlines():
         if line.startswith("Warning: "):  # Such as a model id that Pi does not know.
             say(f"pi: {line.removesuffix(' See:')}")
+    if result.survivors:
+        complain(f"these processes outlasted SIGKILL: {' '.join(map(str, result.survivors))}")
+    elif result.leftovers and not quiet:
+        say(f"ended {result.leftovers} process(es) that the agent left running")
     if result.error is not None:
         complain(f"{result.state} ({result.stop_reason}): {result.error}")
     if not quiet and (result.usage.turns or result.error is None):

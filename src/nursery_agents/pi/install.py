@@ -1,6 +1,5 @@
 """Installing Pi in the user's cache. Only the command line does this, when asked."""
 
-import fcntl
 import importlib.util
 import os
 import re
@@ -13,6 +12,9 @@ from typing import Final
 
 from . import node
 from .locate import cache_folder, managed_command, managed_folder, managed_paths
+
+if sys.platform != "win32":
+    import fcntl
 
 _PACKAGE: Final = "@earendil-works/pi-coding-agent"
 

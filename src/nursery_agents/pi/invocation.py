@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -39,24 +38,24 @@ class Invocation:
     env: dict[str, str] = attrs.field(repr=False)
 
 
-def make_scratch(options: PiOptions) -> tempfile.TemporaryDirectory[str]:
-    """A private TMPDIR for one child, since Pi leaves the logs of long commands in its own."""
-    scratch = tempfile.TemporaryDirectory(
-        prefix="nursery-agents-", dir=options.env.get("TMPDIR"), ignore_cleanup_errors=True
-    )
+def _share_caches(scratch: str, root: str) -> None:
     for name in _CACHES:
-        shared = Path(scratch.name).with_name(name).absolute()
+        shared = Path(root, name)
         with suppress(OSError):
             shared.mkdir(exist_ok=True)
             if shared.stat().st_uid == os.getuid():  # Code is loaded from it.
-                Path(scratch.name, name).symlink_to(shared)
-    return scratch
+                Path(scratch, name).symlink_to(shared)
 
 
-def prepare(task: Task[object], options: PiOptions, scratch: str) -> Invocation:
+def prepare(task: Task[object], options: PiOptions, scratch: str, temp_root: str) -> Invocation:
+    """`scratch` becomes the child's TMPDIR, since Pi leaves the logs of long commands in its own.
+
+    Its caches stay in `temp_root`, where a plain Pi would have them.
+    """
     assert task.cwd is not None
     if not task.cwd.is_dir():
         raise CannotStartError(f"no such working folder: {task.cwd}")
+    _share_caches(scratch, temp_root)
     layers = {**os.environ, "PI_OFFLINE": "1", **options.env, "TMPDIR": scratch, **task.env}
     env = {name: value for name, value in layers.items() if value is not None}
 

@@ -1,1 +1,1 @@
-"""All that is the operating system: spawn, signal, reap. Private."""
+"""All that is the operating system: spawn, contain, signal, reap. Private."""

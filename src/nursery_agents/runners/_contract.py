@@ -5,9 +5,10 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
 import attrs
-import trio
 
+from .._deadline import give_time_back
 from .._reports import Report
+from .._services import Services
 from .._task import Task
 
 
@@ -23,6 +24,7 @@ class Launch:
     child_id: str
     task: Task[object]
     report: Callable[[Report], None]
+    _services: Services | None = attrs.field(default=None, repr=False, eq=False)
 
 
 class Agent(ABC):
@@ -54,7 +56,7 @@ class Agent(ABC):
         A late call means that the event loop was blocked, and with it this agent's pipes. The
         default gives the runner's tasks that time back, up to a second.
         """
-        await trio.sleep(min(late, 1.0))
+        await give_time_back(late)
 
 
 class ChildRunner(ABC):

@@ -6,7 +6,8 @@ import attrs
 import trio
 
 from .._errors import require_seconds
-from ..process.piped import PipedProcess
+from ..process.lifeline import Lifeline
+from ..process.pipes import Pipes
 
 
 @attrs.frozen(kw_only=True)
@@ -16,7 +17,8 @@ class Graces:
     Attributes:
         abort: For the run to stop after `abort`.
         exit: For Pi to exit after its stdin closes. This is also the drain after settlement.
-        terminate: For the processes to end after SIGTERM.
+        terminate: For the processes to end after SIGTERM. If the supervisor or the keeper has
+            died, they get at most 2 seconds of it.
         kill: For the processes to end after SIGKILL.
     """
 
@@ -31,21 +33,21 @@ class Graces:
 
 
 async def climb_ladder(
-    process: PipedProcess, abort: Callable[[], Awaitable[None]] | None, graces: Graces
+    keeper: Lifeline, pipes: Pipes, abort: Callable[[], Awaitable[None]] | None, graces: Graces
 ) -> None:
-    """End `process` and what it started.
+    """End a child and all that it started.
 
     `abort` is None for a Pi that has not accepted its prompt. Given time, that one would finish
     booting, find the prompt in its pipe and call the model, so it gets the signals at once.
     """
     with trio.CancelScope(shield=True):
         if abort is not None:
-            await process.tree.survey()  # First, since these two rungs may orphan descendants.
             with trio.move_on_after(graces.abort):
+                await keeper.survey()  # First, since these two rungs may orphan descendants.
                 await abort()
-            await process.close_stdin()
+            pipes.close_stdin()
             with trio.move_on_after(graces.exit):
-                await process.exited.wait()
-        if not await process.tree.terminate(graces.terminate):
-            await process.tree.kill(graces.kill)
-        await process.close()
+                await keeper.wait_for_exit()
+        with trio.move_on_after(graces.terminate):
+            await keeper.terminate()
+        await keeper.close()  # SIGKILL, for which the keeper counts `graces.kill`.

@@ -1,30 +1,47 @@
 """Where Pi's protocol meets a real process."""
 
-from tempfile import TemporaryDirectory
+from functools import partial
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._lifecycle import StopReason
-from .._reports import Accepted, Exited, Failed, Report, Settled, Spawned
+from .._reports import Accepted, Exited, Failed, Reaped, Report, Settled, Spawned
 from .._scopes import in_thread
 from ..events import Diagnostic
-from ..pi.invocation import Invocation, PiOptions, make_scratch, prepare
+from ..pi.invocation import PiOptions, prepare
 from ..pi.locate import CannotStartError
 from ..pi.rpc import RpcClient
-from ..process.piped import PipedProcess
+from ..process.lifeline import Lifeline
+from ..process.pipes import Pipes
+from ..process.wardens import Wardens
 from ._contract import Agent, Launch
 from ._ladder import Graces, climb_ladder
 
 
 class RpcAgent(Agent):
-    def __init__(self, launch: Launch, options: PiOptions, nursery: trio.Nursery) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        options: PiOptions,
+        graces: Graces,
+        wardens: Wardens,
+        nursery: trio.Nursery,
+    ) -> None:
         self.booted = trio.Event()
         self._launch = launch
         self._options = options
+        self._graces = graces
+        self._wardens = wardens
         self._nursery = nursery
-        self._scratch: TemporaryDirectory[str] | None = None
-        self._process: PipedProcess | None = None
+        self._keeper = Lifeline(
+            wardens,
+            nursery,
+            terminate_grace=graces.terminate,
+            kill_grace=graces.kill,
+            on_lost=self._report_lost_keeper,
+        )
+        self._pipes: Pipes | None = None
         self._rpc = RpcClient(
             launch.child_id,
             self._send,
@@ -35,21 +52,22 @@ class RpcAgent(Agent):
         )
         self._changes = trio.lowlevel.ParkingLot()
         self._one_message_at_a_time = trio.StrictFIFOLock()
-        self._gone = False
+        self._serving = self._gone = False
 
     async def start(self) -> None:
         try:
-            call = await in_thread(self._prepare)
-            self._process = await PipedProcess.spawn(call.argv, cwd=call.cwd, env=call.env)
+            self._pipes = Pipes()
+            root = await self._wardens.swept_root(self._options.env.get("TMPDIR"))
+            tmp = await self._keeper.open(root, self._pipes.far_ends)
+            self._pipes.close_far_ends()
+            call = await in_thread(partial(prepare, self._launch.task, self._options, tmp, root))
+            pid = await self._keeper.spawn(call.argv, call.cwd, call.env)
         except (CannotStartError, OSError, ValueError) as error:
             self._report(Failed(StopReason.SPAWN_ERROR, f"could not start Pi: {error}"))
             return
-        self._nursery.start_soon(self._serve, self._process)
-        self._report(Spawned(self._process.pid))
-
-    def _prepare(self) -> Invocation:
-        self._scratch = make_scratch(self._options)
-        return prepare(self._launch.task, self._options, self._scratch.name)
+        self._serving = True
+        self._nursery.start_soon(self._serve, self._pipes)
+        self._report(Spawned(pid))
 
     def prompt(self, text: str) -> None:
         self._rpc.prompt(text)
@@ -82,26 +100,30 @@ class RpcAgent(Agent):
     def _busy(self) -> bool:
         return self._rpc.busy and not self._gone
 
-    async def tear_down(self, graces: Graces) -> None:
-        with trio.CancelScope(shield=True):
-            if self._process is not None:
-                abort = self.abort if self._rpc.accepted else None
-                await climb_ladder(self._process, abort, graces)
-                if text := self._process.tree.shortfall:
-                    self._report(Diagnostic(child_id=self._launch.child_id, text=text))
-            self.booted.set()
-            if self._scratch is not None:
-                await in_thread(self._scratch.cleanup)
+    async def tear_down(self) -> None:
+        if self._pipes is not None:
+            abort = self.abort if self._rpc.accepted else None
+            await climb_ladder(self._keeper, self._pipes, abort, self._graces)
+            if not self._serving:
+                self._pipes.close()
+        self.booted.set()
+        if (end := self._keeper.end) is not None:
+            self._report(Reaped(end.leftovers, end.survivors))
+            if end.survivors:
+                self._remark(f"these processes outlasted SIGKILL: {list(end.survivors)}")
+        elif self._keeper.unaccounted:
+            self._remark("processes may be left, as no keeper lived to end them")
 
     @enable_ki_protection
-    async def _serve(self, process: PipedProcess) -> None:
+    async def _serve(self, pipes: Pipes) -> None:
         try:
-            code = await process.serve(self._receive)
+            await pipes.serve(self._receive, self._keeper.wait_for_exit)
         finally:
+            pipes.close()
             self._gone = True
             self._changes.unpark_all()
-        explanation = self._rpc.explain_exit(code, process.stderr)
-        self._report(Exited(code, process.stderr, explanation))
+        code = self._keeper.exit_code
+        self._report(Exited(code, pipes.stderr, self._rpc.explain_exit(code, pipes.stderr)))
 
     def _receive(self, data: bytes) -> None:
         self._rpc.receive(data)
@@ -109,11 +131,17 @@ class RpcAgent(Agent):
             self._changes.unpark_all()
 
     def _send(self, line: bytes) -> None:
-        assert self._process is not None
+        assert self._pipes is not None
         try:
-            self._process.send(line)
+            self._pipes.send(line)
         except trio.WouldBlock:
             self._report(Failed(StopReason.PROTOCOL_ERROR, "Pi has stopped reading its stdin"))
+
+    def _report_lost_keeper(self, how: str) -> None:
+        self._report(Failed(StopReason.KEEPER_LOST, f"the process that kept this child {how}"))
+
+    def _remark(self, text: str) -> None:
+        self._report(Diagnostic(child_id=self._launch.child_id, text=text))
 
     def _report(self, report: Report) -> None:
         if isinstance(report, Accepted | Settled | Failed | Exited):

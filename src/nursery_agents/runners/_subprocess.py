@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Final
 
 import trio
 
 from .._errors import require_count
 from .._scopes import once_per_run, open_transparent_nursery, protected_context
+from .._services import open_services
 from .._slots import Slots, Ticket
 from .._task import environment_overlay
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..pi.invocation import PiOptions
+from ..process.support import require_posix
+from ..process.wardens import Wardens
 from ._contract import Agent, ChildRunner, Launch
 from ._ladder import Graces
 from ._rpc_agent import RpcAgent
@@ -24,7 +27,7 @@ Words = Sequence[str | os.PathLike[str]]
 
 
 class SubprocessRunner(ChildRunner):
-    """Runs each child as `pi --mode rpc`, in a process group of its own.
+    """Runs each child as `pi --mode rpc`, under a keeper that ends all that it starts.
 
     Args:
         command: How to run Pi. Default: `NURSERY_AGENTS_PI`, then `pi` on PATH, then the Pi
@@ -35,6 +38,9 @@ class SubprocessRunner(ChildRunner):
         max_line_bytes: A longer line from Pi is a `protocol_error`.
         allow_stray_lines: Make lines that are not events into diagnostics, not errors.
         max_boots: How many may boot at once. Default: one per core.
+
+    Raises:
+        RuntimeError: On Windows, where it needs WSL.
     """
 
     name = "subprocess-rpc"
@@ -50,6 +56,7 @@ class SubprocessRunner(ChildRunner):
         allow_stray_lines: bool = False,
         max_boots: int | None = None,
     ) -> None:
+        require_posix()
         self._options = PiOptions(
             command=None if command is None else _words("command", command),
             args=_words("args", args),
@@ -71,13 +78,17 @@ class SubprocessRunner(ChildRunner):
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
         with (self._boots or _boots_per_core()).join() as boot:
             await boot.wait()
-            async with open_transparent_nursery() as nursery:
-                agent = RpcAgent(launch, self._options, nursery)
+            # A launch that came from no supervisor has no siblings to share a warden with.
+            shared = open_services() if launch._services is None else nullcontext(launch._services)
+            async with shared as services, open_transparent_nursery() as nursery:
+                agent = RpcAgent(
+                    launch, self._options, self._graces, services.get(Wardens), nursery
+                )
                 nursery.start_soon(_release_when_booted, boot, agent.booted)
                 try:
                     yield agent
                 finally:
-                    await agent.tear_down(self._graces)
+                    await agent.tear_down()
 
 
 @trio.lowlevel.enable_ki_protection

@@ -16,6 +16,8 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._scopes import in_thread, open_transparent_nursery, protected_context
+from ..process.keepers.folders import Folder, sweep
+from ..process.support import require_posix
 from ..runners import SubprocessRunner
 from . import _openai
 from ._script import DOLLARS_PER_MILLION, MODEL, HttpError, Request, Script, is_failure, play
@@ -139,6 +141,11 @@ async def _cancel_on_hang_up(stream: trio.abc.Stream, scope: trio.CancelScope) -
     scope.cancel()
 
 
+def _make_folder() -> Folder:
+    sweep(root := tempfile.gettempdir())
+    return Folder.make(root)
+
+
 @protected_context
 async def open_scripted_model(
     script: Script, *, settings: Mapping[str, Any] | None = None
@@ -150,14 +157,12 @@ async def open_scripted_model(
     Args:
         settings: More entries for the `settings.json` that Pi will read.
     """
-    make_folder = partial(
-        tempfile.TemporaryDirectory, prefix="nursery-agents-model-", ignore_cleanup_errors=True
-    )
-    folder = await in_thread(make_folder)
+    require_posix()
+    folder = await in_thread(_make_folder)
     try:
         [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
         async with listener, open_transparent_nursery() as nursery:
-            model = ScriptedModel(script, Path(folder.name), listener.socket.getsockname()[1])
+            model = ScriptedModel(script, Path(folder.tmp), listener.socket.getsockname()[1])
             await in_thread(partial(model._configure_pi, settings or {}))
             serve = partial(trio.serve_listeners, handler_nursery=nursery)
             await nursery.start(serve, model._serve, [listener])
@@ -167,4 +172,4 @@ async def open_scripted_model(
                 nursery.cancel_scope.cancel()
     finally:
         with trio.CancelScope(shield=True):
-            await in_thread(folder.cleanup)
+            await in_thread(folder.remove)

@@ -1,0 +1,106 @@
+"""The system calls that Python lacks, or lacks in some builds."""
+
+import ctypes
+import errno
+import os
+import select
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Final
+
+# Conda's Pythons have no pidfd functions, and glibc has them only since 2.36.
+_PIDFD_SEND_SIGNAL: Final = 424
+_PIDFD_OPEN: Final = 434
+_PR_SET_NAME: Final = 15
+_PR_SET_CHILD_SUBREAPER: Final = 36
+_LONGEST_WAIT: Final = 86_400.0  # `select` refuses infinity.
+
+if sys.platform == "linux":
+    _libc: Final = ctypes.CDLL(None, use_errno=True)
+    _prctl: Final = _libc.prctl
+    _syscall: Final = _libc.syscall
+
+
+def _call(function: Callable[..., int], *arguments: int) -> int:
+    if (result := function(*map(ctypes.c_long, arguments))) < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return result
+
+
+def become_subreaper() -> bool:
+    """Have orphans among our descendants become our children. Return whether that worked."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return _call(_prctl, _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+    return False
+
+
+def set_name(name: bytes) -> None:
+    """Show under this name in `top`, and stay out of the way of `killall python`."""
+    if sys.platform == "linux":
+        _prctl(_PR_SET_NAME, name, None, None, None)
+
+
+def watch_exit(pid: int) -> int | None:
+    """A descriptor that is readable once the process has exited, if the system has one.
+
+    Raises:
+        ProcessLookupError: If it is gone already.
+    """
+    try:
+        if sys.platform == "linux":
+            return _call(_syscall, _PIDFD_OPEN, pid, 0)
+        if hasattr(select, "kqueue"):
+            queue = select.kqueue()  # Closed when it is dropped.
+            watch = select.kevent(pid, select.KQ_FILTER_PROC, fflags=select.KQ_NOTE_EXIT)
+            queue.control([watch], 0)
+            return os.dup(queue.fileno())
+    except OSError as error:
+        if error.errno == errno.ESRCH:
+            raise
+    return None
+
+
+def send_signal(pid: int, number: int, is_still_ours: Callable[[], bool]) -> None:
+    """Signal the process, but never one that has taken its pid.
+
+    A pidfd names one process for good, so a check that is made after opening it holds. Without
+    pidfds, the pid would have to be reused between the check and the next system call.
+    """
+    with suppress(ProcessLookupError, PermissionError):
+        if sys.platform == "linux" and (pidfd := watch_exit(pid)) is not None:
+            try:
+                if is_still_ours():
+                    _call(_syscall, _PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)
+            finally:
+                os.close(pidfd)
+        elif is_still_ours():
+            os.kill(pid, number)
+
+
+class Waker:
+    """Makes SIGCHLD, once it has a handler, an event to wait for. A fork needs a new one."""
+
+    def __init__(self) -> None:
+        self._signals, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+
+    def wait(self, fds: Iterable[int | None], deadline: float) -> list[int]:
+        """Wait for news of a child, the deadline or one of `fds`. Return the readable ones."""
+        timeout = min(max(deadline - time.monotonic(), 0), _LONGEST_WAIT)
+        watched = [self._signals, *(fd for fd in fds if fd is not None)]
+        readable = select.select(watched, [], [], timeout)[0]
+        if self._signals in readable:
+            os.read(self._signals, 4096)
+        return readable
+
+
+def reap(options: int = 0) -> Iterator[tuple[int, int]]:
+    """The pid and status of each child that has one to collect."""
+    with suppress(ChildProcessError):
+        while (found := os.waitpid(-1, os.WNOHANG | options))[0]:
+            yield found

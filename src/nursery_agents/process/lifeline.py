@@ -1,0 +1,217 @@
+"""The supervisor's hold on one child's keeper."""
+
+import os
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+import attrs
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from .._deadline import Deadline, give_time_back
+from .._scopes import open_transparent_nursery
+from .keepers import messages
+from .keepers.folders import Folder
+from .keepers.tree import ABANDONED_GRACE
+from .wardens import PATIENCE, Wardens
+
+
+@attrs.frozen
+class Reach:
+    """What the system lets a keeper do."""
+
+    adopts_orphans: bool
+    watches_owner: bool
+
+
+@attrs.frozen
+class End:
+    leftovers: int
+    survivors: tuple[int, ...]
+
+
+class Lifeline:
+    """Orders go down it and news comes up. If it closes, the keeper ends the tree by itself.
+
+    Call `open`, then `spawn`, and whatever came of those, `close`.
+
+    Attributes:
+        pid, exit_code: The leader's: the process that `spawn` started.
+        end: None until the tree has ended, and for good if no keeper lived to say so.
+    """
+
+    def __init__(
+        self,
+        wardens: Wardens,
+        nursery: trio.Nursery,
+        *,
+        terminate_grace: float,
+        kill_grace: float,
+        on_lost: Callable[[str], None],
+    ) -> None:
+        self.reach: Reach | None = None
+        self.exit_code: int | None = None
+        self.end: End | None = None
+        self._wardens = wardens
+        self._nursery = nursery
+        self._graces = (float(terminate_grace), float(kill_grace))
+        self._on_lost = on_lost
+        self._socket: trio.socket.SocketType | None = None  # None again once it has closed.
+        self._folder: Folder | None = None
+        self._leader: tuple[int, int] | None = None
+        self._refusal = "its keeper was lost"
+        self._refused = self._surveyed = self._lost = self._taken_over = False
+        self._news = trio.lowlevel.ParkingLot()
+        self._listening = trio.CancelScope(shield=True)
+        self._closed: trio.Event | None = None  # None until there is a keeper.
+
+    async def open(self, root: str, stdio: Sequence[int]) -> str:
+        """Get a keeper, and return the temporary folder that it will remove. Raises `OSError`."""
+        order = messages.encode(messages.KEEP, *self._graces, root)
+        self._socket = await self._wardens.hire(order, stdio)
+        self._closed = trio.Event()
+        self._nursery.start_soon(self._listen, self._closed)
+        await self._until(lambda: self._folder is not None)
+        if self._folder is None:
+            raise OSError(self._refusal)
+        return self._folder.tmp
+
+    async def spawn(self, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> int:
+        """Start the leader, and return its pid. Raises `OSError`."""
+        raw_env = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+        order = (messages.SPAWN, list(map(os.fsencode, argv)), os.fsencode(cwd), raw_env)
+        unsent = memoryview(messages.encode(*order))
+        try:
+            with suppress(OSError, trio.ClosedResourceError):  # The listener will learn why.
+                while unsent and self._socket is not None and not self._lost:
+                    unsent = unsent[await self._socket.send(unsent) :]
+        finally:
+            if unsent:  # No order can follow half of one.
+                self._cut(socket.SHUT_WR)
+        await self._until(lambda: self._leader is not None or self._refused)
+        if self._leader is None:
+            raise OSError(self._refusal)
+        return self._leader[0]
+
+    async def survey(self) -> None:
+        """Have a keeper that gets no orphans note the descendants, before their parents die."""
+        if self.reach is not None and not self.reach.adopts_orphans:
+            self._order(messages.SURVEY)
+            await self._until(lambda: self._surveyed)
+
+    async def wait_for_exit(self) -> None:
+        """Wait until the leader has exited, or never will be known to."""
+        await self._until(lambda: self.exit_code is not None or self.end is not None)
+
+    async def terminate(self) -> None:
+        """Have SIGTERM sent once to each process, and wait until all have ended."""
+        self._order(messages.TERMINATE)
+        await self._until(lambda: self.end is not None)
+
+    async def close(self) -> None:
+        """Have SIGKILL sent to what is left, and wait, within bounds, for the keeper's exit."""
+        if self._closed is None:
+            return
+        self._order(messages.KILL)
+        deadline = Deadline()
+        deadline.move_to(trio.current_time() + ABANDONED_GRACE + self._graces[1] + PATIENCE)
+        await deadline.passes_before(self._closed, give_time_back)
+        self._listening.cancel()
+        await self._closed.wait()
+
+    @property
+    def unaccounted(self) -> bool:
+        """After `close`: whether there may be a tree of which no keeper has told the end."""
+        return self._folder is not None and self.end is None
+
+    async def _until(self, is_done: Callable[[], bool]) -> None:
+        await trio.lowlevel.checkpoint()
+        while not is_done() and self._closed is not None and not self._closed.is_set():
+            await self._news.park()
+
+    def _order(self, word: str) -> None:
+        if self._socket is not None and self.end is None:
+            try:
+                os.write(self._socket.fileno(), messages.encode(word))
+            except OSError:
+                self._cut(socket.SHUT_WR)
+
+    def _cut(self, how: int) -> None:
+        """Leave the keeper to go on alone. Closing would not do, if the host has forked."""
+        if self._socket is not None:
+            with suppress(OSError):
+                self._socket.shutdown(how)
+
+    @enable_ki_protection
+    async def _listen(self, closed: trio.Event) -> None:
+        try:
+            with self._listening:
+                await self._read_to_the_end()
+                if self.unaccounted:
+                    self._lose("was killed")
+                    with suppress(OSError):
+                        await self._have_it_taken_over()
+        finally:
+            closed.set()
+            self._news.unpark_all()
+
+    async def _have_it_taken_over(self) -> None:
+        """The tree went to neither keeper nor warden, so a new keeper traces what it can."""
+        assert self._folder is not None
+        self._taken_over = True
+        order = messages.encode(messages.TAKE_OVER, *self._graces, self._folder.path, self._leader)
+        self._socket = await self._wardens.hire(order, ())
+        await self._read_to_the_end()
+
+    async def _read_to_the_end(self) -> None:
+        line, decoder = self._socket, messages.Decoder()
+        assert line is not None
+        try:
+            with suppress(ConnectionError):
+                while data := await line.recv(4096):
+                    decoder.feed(data)
+                    for message in decoder:
+                        self._note(message)
+                    self._news.unpark_all()
+        finally:
+            self._cut(socket.SHUT_RDWR)
+            self._socket = None
+            line.close()
+
+    def _note(self, message: messages.Message) -> None:
+        match message:
+            case (messages.READY, path, adopts_orphans, watches_owner):
+                self._folder, self.reach = Folder(path), Reach(adopts_orphans, watches_owner)
+            case (messages.SPAWNED, pid, birth):
+                self._leader = (pid, birth)
+            case (messages.REFUSED, reason):
+                self._refused, self._refusal = True, reason
+            case (messages.SURVEYED,):
+                self._surveyed = True
+            case (messages.EXITED, code):
+                self.exit_code = code
+            case (messages.LOST, how):
+                self._lose(how)
+            case (messages.ENDED, leftovers, survivors) if self.end is None:
+                # The warden cannot tell the leader from the rest.
+                if self._lost and not self._taken_over and self.exit_code is None:
+                    leftovers = max(leftovers - 1, 0)
+                self.end = End(leftovers, tuple(survivors))
+
+    def _lose(self, how: str) -> None:
+        if not self._lost:
+            self._lost = True
+            self._on_lost(how)
+
+
+async def probe() -> Reach:
+    """Start a keeper, to learn what it can do on this system. Raises `OSError`."""
+    async with Wardens() as wardens, open_transparent_nursery() as nursery:
+        keeper = Lifeline(wardens, nursery, terminate_grace=0, kill_grace=0, on_lost=lambda _: None)
+        try:
+            await keeper.open(await wardens.swept_root(None), ())
+        finally:
+            await keeper.close()
+    assert keeper.reach is not None
+    return keeper.reach

@@ -1,0 +1,93 @@
+"""A process's three pipes, always served."""
+
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from typing import Final
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+STDERR_TAIL_BYTES: Final = 64 * 1024
+_MAX_UNWRITTEN_LINES: Final = 4096
+_LARGEST_PIPE_BYTES: Final = 1024 * 1024
+
+
+class Pipes:
+    """Whoever makes these must `close` them.
+
+    Attributes:
+        far_ends: The process's stdin, stdout and stderr.
+    """
+
+    def __init__(self) -> None:
+        fds: list[int] = []
+        with ExitStack() as unless_whole:
+            for _ in range(3):
+                for fd in os.pipe():
+                    unless_whole.callback(os.close, fd)
+                    fds.append(fd)
+            unless_whole.pop_all()
+        self.far_ends = [fds[0], fds[3], fds[5]]
+        self._stdin, self._stdout, self._stderr = (
+            trio.lowlevel.FdStream(fd) for fd in (fds[1], fds[2], fds[4])
+        )
+        self._stderr_tail = b""
+        self._outbox, self._unwritten = trio.open_memory_channel[bytes](_MAX_UNWRITTEN_LINES)
+
+    @property
+    def stderr(self) -> str:
+        return self._stderr_tail.decode(errors="replace")
+
+    def send(self, line: bytes) -> None:
+        """Queue a whole line for stdin. Raises `trio.WouldBlock` if too many are unwritten."""
+        with suppress(trio.BrokenResourceError):  # Stdin is closed, and the exit will tell why.
+            self._outbox.send_nowait(line)
+
+    async def serve(
+        self, on_stdout: Callable[[bytes], None], wait_for_exit: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Move data until the process has exited."""
+        readers = ((self._stdout, on_stdout), (self._stderr, self._keep_stderr))
+        # An outer cancellation must not stop the readers: the process would block on a full
+        # pipe, and neither take a command nor exit.
+        with trio.CancelScope(shield=True):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._write)
+                for stream, consume in readers:
+                    nursery.start_soon(_read, stream, consume)
+                await wait_for_exit()
+                nursery.cancel_scope.cancel()
+        # All that it wrote is in the pipes by now. EOF may never come: a descendant can hold
+        # them open.
+        for stream, consume in readers:
+            with suppress(BlockingIOError):
+                consume(os.read(stream.fileno(), _LARGEST_PIPE_BYTES))
+
+    def close_far_ends(self) -> None:
+        while self.far_ends:
+            os.close(self.far_ends.pop())
+
+    def close_stdin(self) -> None:
+        self._stdin.close()
+
+    def close(self) -> None:
+        self.close_far_ends()
+        for stream in (self._stdin, self._stdout, self._stderr):
+            stream.close()
+
+    @enable_ki_protection
+    async def _write(self) -> None:
+        # The only writer: a caller cancelled in mid-write would leave half a line.
+        with self._unwritten, suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            async for line in self._unwritten:
+                await self._stdin.send_all(line)
+
+    def _keep_stderr(self, data: bytes) -> None:
+        self._stderr_tail = (self._stderr_tail + data)[-STDERR_TAIL_BYTES:]
+
+
+@enable_ki_protection
+async def _read(stream: trio.abc.ReceiveStream, consume: Callable[[bytes], None]) -> None:
+    async for data in stream:
+        consume(bytes(data))

@@ -1,0 +1,170 @@
+"""A supervisor's warden: started on first use, and replaced when it is dead or out of date."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from array import array
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Final, Self
+
+import trio
+
+from .._scopes import in_thread
+from .keepers import folders
+
+if sys.platform != "win32":
+    import resource
+
+# Seconds for the library's own processes to do what takes them milliseconds.
+PATIENCE: Final = 30.0
+
+_MODE = "adopt"  # Anything else is the way of systems without subreapers.
+_BOOTSTRAP: Final = "import sys; sys.path += sys.argv[3:]; from keepers.warden import main; main()"
+
+
+class Wardens(trio.abc.AsyncResource):
+    def __init__(self) -> None:
+        self._current: _Warden | None = None
+        self._started: list[_Warden] = []
+        self._one_at_a_time = trio.StrictFIFOLock()
+        self._roots: dict[str | None, str] = {}
+
+    async def swept_root(self, folder: str | None) -> str:
+        """The full path of the place for temporary folders, cleared of what dead runs left."""
+        if folder not in self._roots:
+            self._roots[folder] = await in_thread(lambda: _sweep(folder))
+        return self._roots[folder]
+
+    async def hire(self, order: bytes, stdio: Sequence[int]) -> trio.socket.SocketType:
+        """Ask for a keeper, and return its lifeline. If this is cancelled, there is none."""
+        async with self._one_at_a_time:
+            heritage = _heritage()
+            if self._current is not None and self._current.heritage == heritage:
+                with suppress(_WardenLostError):
+                    return await self._current.hire(order, stdio)
+            if self._current is not None:
+                self._current.retire()
+                self._current = None
+                self._started = [warden for warden in self._started if not warden.reap()]
+            self._current = await _Warden.start(heritage)
+            self._started.append(self._current)
+            return await self._current.hire(order, stdio)
+
+    async def aclose(self) -> None:
+        with trio.move_on_after(PATIENCE, shield=True):
+            for warden in self._started:
+                warden.dismiss()
+            for warden in self._started:
+                await warden.process.wait()
+
+
+class _WardenLostError(OSError):
+    pass
+
+
+class _Warden:
+    def __init__(
+        self, process: trio.Process, requests: trio.socket.SocketType, heritage: object
+    ) -> None:
+        self.process = process
+        self.heritage = heritage
+        self._requests = requests
+        assert isinstance(process.stderr, trio.lowlevel.FdStream)
+        self._stderr = process.stderr
+
+    @classmethod
+    async def start(cls, heritage: object) -> Self:
+        if getattr(sys, "frozen", False) or not sys.executable:
+            raise OSError("keepers need a Python interpreter, and sys.executable is not one")
+        argv = await in_thread(_command)
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            # In a session of its own, which signals to the host's group or terminal do not reach.
+            process = await trio.lowlevel.open_process(
+                argv,
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                cwd="/",
+                start_new_session=True,
+            )
+            return cls(process, trio.socket.socket(fileno=ours.detach()), heritage)
+
+    async def hire(self, order: bytes, stdio: Sequence[int]) -> trio.socket.SocketType:
+        ours, theirs = trio.socket.socketpair()
+        with ExitStack() as unless_hired, theirs:
+            unless_hired.enter_context(ours)
+            await ours.send(order)
+            fds = array("i", [theirs.fileno(), *stdio])
+            with trio.move_on_after(PATIENCE, shield=True), suppress(ConnectionError):
+                await self._requests.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fds)])
+                if await self._requests.recv(1):
+                    unless_hired.pop_all()
+                    return ours
+        self.heritage = None  # So that it is never asked again.
+        raise _WardenLostError(
+            f"the warden ({sys.executable}) did not answer: {self._last_words()}"
+        )
+
+    def retire(self) -> None:
+        """Let it exit after the last of its keepers."""
+        with suppress(OSError):
+            self._requests.shutdown(socket.SHUT_WR)  # Closing is not enough if the host has forked.
+        self._requests.close()
+        self._stderr.close()
+
+    def reap(self) -> bool:
+        return self.process.poll() is not None
+
+    def dismiss(self) -> None:
+        """Call this when all lifelines have closed, so that it has nothing left to do.
+
+        It would wait for a keeper that stayed with an unkillable process, and we must not.
+        """
+        self.retire()
+        with suppress(PermissionError):  # The host has changed its user since.
+            self.process.kill()
+
+    def _last_words(self) -> str:
+        with suppress(BlockingIOError):
+            text = os.read(self._stderr.fileno(), 64 * 1024).decode(errors="replace")
+            return text.strip().rpartition("\n")[2] or "it has exited"
+        return "it has stopped"
+
+
+def _command() -> list[str]:
+    psutil = find_spec("psutil")
+    assert psutil is not None
+    assert psutil.origin is not None
+    paths = [str(Path(__file__).parent), str(Path(psutil.origin).parent.parent)]
+    return [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, str(os.getpid()), _MODE, *paths]
+
+
+def _sweep(folder: str | None) -> str:
+    root = os.path.abspath(folder or tempfile.gettempdir())
+    folders.sweep(root)
+    return root
+
+
+def _heritage() -> object:
+    """What a child gets from the warden, and so from the host as it was when that started."""
+    limits = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
+    return (
+        [number for number in signal.valid_signals() if signal.getsignal(number) == signal.SIG_IGN],
+        [resource.getrlimit(limit) for limit in limits],
+        (os.getuid(), os.geteuid(), os.getgid(), os.getegid(), os.getgroups()),
+        _umask(),
+    )
+
+
+def _umask() -> bytes | None:
+    """`os.umask` cannot read it without changing it, for other threads too."""
+    with suppress(OSError), open("/proc/self/status", "rb") as status:  # In memory: no wait.
+        return next((line for line in status if line.startswith(b"Umask:")), None)
+    return None
