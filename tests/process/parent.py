@@ -1,0 +1,81 @@
+"""The host application of the kill matrix: `parent.py JSON`. It prints lines of JSON.
+
+First come the pids that the test needs. If it lives to leave the block, the results follow, and
+it waits for its stdin to close, so that the test sees the processes as they were at that moment.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import cattrs
+import psutil
+import trio
+
+from nursery_agents import Timeouts, open_supervisor
+from nursery_agents.process import lifeline, wardens
+from nursery_agents.runners import Graces, SubprocessRunner
+
+
+def tell(**facts):
+    print(json.dumps(facts), flush=True)
+
+
+def block_all_signals():
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+
+
+async def until_ready(stream):
+    async with stream:
+        async for event in stream:
+            if "ready" in getattr(event, "text", getattr(event, "preview", "")):
+                return
+
+
+def die_on_the_sigterm_rung():
+    terminate = lifeline.Lifeline.terminate
+
+    async def terminate_and_die(self):
+        with trio.move_on_after(0.05):
+            await terminate(self)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    lifeline.Lifeline.terminate = terminate_and_die
+
+
+async def main(command, ending, mode, graces, idle, count, env):
+    wardens._MODE = mode
+    descriptors = psutil.Process().num_fds()
+    runner = SubprocessRunner(command, graces=Graces(**graces), env=env)
+    timeouts = Timeouts(idle=idle if ending == "timeout" else 100, tool=100)
+    with suppress(KeyboardInterrupt):
+        async with open_supervisor(runner=runner, timeouts=timeouts) as supervisor:
+            children = [supervisor.spawn("task") for _ in range(count)]
+            streams = [child.events() for child in children]
+            async with trio.open_nursery() as nursery:
+                for stream in streams:
+                    nursery.start_soon(until_ready, stream)
+            [warden] = set(psutil.Process().children()) - {psutil.Process(BYSTANDER.pid)}
+            tell(bystander=BYSTANDER.pid, warden=warden.pid, leader=children[0].pid)
+            if ending == "mid-ladder":
+                die_on_the_sigterm_rung()
+            if ending in {"cancel", "mid-ladder"}:
+                children[0].cancel()
+    tell(
+        leaked_descriptors=psutil.Process().num_fds() - descriptors,
+        results=[cattrs.unstructure(child.result) for child in children],
+    )
+
+
+for number in (signal.SIGHUP, signal.SIGTERM):  # Even if the tests run under nohup.
+    signal.signal(number, signal.SIG_DFL)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+# Any signal that reaches it stays pending, where the test can see it.
+BYSTANDER = subprocess.Popen(
+    ["sleep", "150"], stdout=subprocess.DEVNULL, process_group=0, preexec_fn=block_all_signals
+)
+trio.run(lambda: main(**json.loads(sys.argv[1])))
+sys.stdin.read()

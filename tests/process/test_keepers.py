@@ -1,0 +1,271 @@
+"""What the kill matrix does not reach: hostile trees, odd systems, and trouble with the keepers."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+import trio
+
+from nursery_agents import Task, events, open_supervisor
+from nursery_agents.cli import doctor
+from nursery_agents.process import lifeline, wardens
+from nursery_agents.process.keepers.adopted import AdoptedTree
+from nursery_agents.runners import Graces
+from tests.support import ANSWER, alive, fake, run_one, until, until_state
+
+pytestmark = pytest.mark.usefixtures("orphanage")
+
+FORK = """
+accept()
+ready, tell = os.pipe()
+if os.fork() == 0:
+    {setup}
+    signal.alarm(150)
+    os.write(tell, str(os.getpid()).encode())
+    hang()
+delta(os.read(ready, 20).decode())
+{then}
+"""
+FINISH = "say('ok'); settle(); serve()"
+# Not `ignore_sigterm()`: its note would meet a closed pipe, and the process would die of that.
+DEAF = "signal.signal(signal.SIGTERM, signal.SIG_IGN)"
+DAEMON = "os.setsid(); os.fork() and os._exit(0)"
+QUICK = Graces(abort=0.1, exit=0.1, terminate=0.2)
+
+
+@pytest.fixture(params=["adopt", "trace"])
+def mode(request, monkeypatch):
+    monkeypatch.setattr(wardens, "_MODE", request.param)
+
+
+@pytest.fixture
+def patch_keepers(monkeypatch):
+    def patch(code):
+        imports = "import os; from keepers import adopted, keeper, system"
+        bootstrap = wardens._BOOTSTRAP.replace("; main()", f"; {imports}\n{code}\nmain()")
+        monkeypatch.setattr(wardens, "_BOOTSTRAP", bootstrap)
+
+    return patch
+
+
+async def with_descendant(supervisor):
+    child = supervisor.spawn("task")
+    return child, int((await until(child, events.TextDelta)).text)
+
+
+def keeper_of(child):
+    return psutil.Process(child.pid).parent()
+
+
+@pytest.mark.usefixtures("mode")
+async def test_a_daemon_ends_with_its_own_child_and_not_with_a_sibling():
+    runner = fake(FORK.format(setup=DAEMON, then="os.wait(); emit('orphaned'); serve()"))
+    async with open_supervisor(runner=runner) as supervisor:
+        async with supervisor.spawn("task") as sibling:
+            await until(sibling, events.Activity, lambda event: event.name == "orphaned")
+            async with supervisor.spawn("task") as child:
+                await until(child, events.Activity, lambda event: event.name == "orphaned")
+            assert (alive(int(child.preview)), alive(int(sibling.preview))) == (False, True)
+    assert not alive(int(sibling.preview))
+
+
+@pytest.mark.usefixtures("mode")
+async def test_a_daemon_that_starts_during_the_ladder_ends():
+    source = FORK.replace("accept()", "accept(); read()").format(setup=DAEMON, then="os.wait()")
+    async with open_supervisor(runner=fake(source)) as supervisor:
+        async with supervisor.spawn("task") as child:
+            await until_state(child, "running")
+    assert not alive(int(child.result.output))
+
+
+@pytest.mark.usefixtures("mode")
+@pytest.mark.parametrize(
+    ("setup", "then"),
+    [("os.setpgid(0, 0)", "os._exit(1)"), ("os.setsid()", FINISH)],
+    ids=["in-a-dead-leaders-session", "seen-before-its-parent-died"],
+)
+async def test_a_descendant_is_found_without_the_childs_tmpdir(setup, then, temp_root):
+    task = Task("task", env={"TMPDIR": str(temp_root)})
+    async with open_supervisor(runner=fake(FORK.format(setup=setup, then=then))) as supervisor:
+        child = supervisor.spawn(task)
+        descendant = int((await until(child, events.TextDelta)).text)
+    assert (child.result.leftovers, alive(descendant)) == (1, False)
+
+
+async def test_a_process_that_keeps_changing_its_pid_is_caught():
+    hop = f"{DEAF}; os.write(tell, b'0'); [os.fork() and os._exit(0) for _ in range(50_000)]"
+    result = await run_one(fake(FORK.format(setup=hop, then=FINISH), graces=QUICK))
+    assert (result.leftovers > 0, result.survivors, psutil.Process().children()) == (True, (), [])
+
+
+async def test_a_process_whose_first_thread_has_exited_is_no_zombie():
+    source = """
+    import ctypes, threading
+    libc = ctypes.CDLL(None)
+    libc.pthread_self.restype = ctypes.c_void_p
+    def outlive(first):
+        libc.pthread_join(ctypes.c_void_p(first), None); emit('x'); hang()
+    if os.fork() == 0:
+        threading.Thread(target=outlive, args=[libc.pthread_self()]).start()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        libc.pthread_exit(None)
+    accept(); serve()
+    """
+    async with open_supervisor(runner=fake(source)) as supervisor:
+        async with supervisor.spawn("task") as child:
+            await until(child, events.Activity, lambda event: event.name == "x")
+    assert (child.result.leftovers, psutil.Process().children()) == (1, [])
+
+
+@pytest.mark.usefixtures("mode")
+async def test_what_a_process_starts_in_order_to_shut_down_gets_no_sigterm(tmp_path):
+    # The descendant dies while the helper runs, which makes the keeper look again.
+    source = FORK.format(
+        setup="os.setsid(); os.fork() and os._exit(0); ignore_sigterm()",
+        then="""
+def shut_down(*_):
+    os.system(f"kill -KILL {descendant}; sleep 0.5; touch saved"); os._exit(0)
+signal.signal(signal.SIGTERM, shut_down); os.wait(); say('ok'); settle(); hang()""",
+    ).replace("delta(os.read(ready, 20).decode())", "descendant = int(os.read(ready, 20))")
+    await run_one(fake(source, graces=Graces(exit=0, terminate=1000)))
+    assert (tmp_path / "saved").exists()
+
+
+def test_a_process_that_has_taken_a_members_pid_gets_no_signal():
+    tree = AdoptedTree()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
+        real = tree.identify(stranger.pid)
+        tree.signal(real._replace(birth=real.birth - 1), signal.SIGKILL)
+        tree.signal(real, signal.SIGTERM)
+    assert stranger.returncode == -signal.SIGTERM
+
+
+@pytest.mark.parametrize(
+    "lack",
+    [
+        "system._PIDFD_OPEN = system._PIDFD_SEND_SIGNAL = 9999",
+        "adopted._read_children = None; os.path.exists = lambda path: False",
+        "system._PR_SET_CHILD_SUBREAPER = 9999",
+    ],
+    ids=["pidfds", "proc-children", "subreapers"],
+)
+async def test_a_kernel_that_lacks(lack, patch_keepers):
+    patch_keepers(lack)
+    runner = fake(FORK.format(setup=f"{DAEMON}; {DEAF}", then=FINISH), graces=QUICK)
+    async with open_supervisor(runner=runner) as supervisor:
+        child, descendant = await with_descendant(supervisor)
+    assert (child.result.leftovers, child.result.survivors, alive(descendant)) == (1, (), False)
+
+
+def test_doctor_says_what_a_lesser_system_guarantees(patch_keepers):
+    patch_keepers("system._PIDFD_OPEN = system._PR_SET_CHILD_SUBREAPER = 9999")
+    finding = doctor._examine_keepers()
+    assert "clears its environment escapes" in finding.text
+    assert "once its forks have exited" in finding.text
+
+
+async def test_a_process_that_outlasts_sigkill_is_in_the_result(patch_keepers, temp_root):
+    patch_keepers("system.send_signal = lambda *_: None")
+    runner = fake(FORK.format(setup="pass", then=FINISH), graces=Graces(terminate=0, kill=0.2))
+    async with open_supervisor(runner=runner) as supervisor:
+        child, descendant = await with_descendant(supervisor)
+        remark = await until(child, events.Diagnostic)
+    assert (child.state, child.result.survivors) == ("completed", (descendant,))
+    assert str(descendant) in remark.text
+    assert list(temp_root.glob("nursery-agents-*")) == []
+    keeper = psutil.Process(descendant).parent()
+    assert keeper.name() == "nursery-keeper"
+    os.kill(descendant, signal.SIGKILL)
+    assert await trio.to_thread.run_sync(keeper.wait) == 0
+
+
+@pytest.mark.usefixtures("mode")
+async def test_a_killed_keeper_takes_only_its_own_child_with_it():
+    runner = fake(FORK.format(setup=f"{DAEMON}; {DEAF}", then="serve()"), graces=QUICK)
+    async with open_supervisor(runner=runner) as supervisor:
+        sibling, siblings_descendant = await with_descendant(supervisor)
+        for _ in range(2):
+            child, descendant = await with_descendant(supervisor)
+            keeper_of(child).kill()
+            result = await child.wait()
+            assert (result.state, result.stop_reason) == ("failed", "keeper_lost")
+            assert (result.leftovers, alive(descendant), alive(child.pid)) == (1, False, False)
+            assert "signal 9" in result.error
+        assert (sibling.state, alive(siblings_descendant)) == ("running", True)
+        sibling.cancel()
+
+
+async def test_a_keeper_that_raises_is_survived(patch_keepers):
+    patch_keepers("keeper.Keeper._begin_ending = None")
+    async with open_supervisor(runner=fake(FORK.format(setup=DAEMON, then=FINISH))) as supervisor:
+        child, descendant = await with_descendant(supervisor)
+    assert (child.state, child.result.leftovers, alive(descendant)) == ("completed", 1, False)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGSTOP])
+async def test_a_keeper_outlives(number):
+    source = f"accept(); os.kill(os.getppid(), {number}); {FINISH}"
+    result = await run_one(fake(source))
+    assert (result.state, result.exit_code) == ("completed", 0)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+async def test_a_warden_is_replaced_and_its_children_go_on(number, monkeypatch):
+    runner = fake(FORK.format(setup=DAEMON, then="serve()"))
+    async with open_supervisor(runner=runner) as supervisor:
+        first, descendant = await with_descendant(supervisor)
+        keeper_of(first).parent().send_signal(number)
+        monkeypatch.setattr(wardens, "PATIENCE", 3)
+        monkeypatch.setattr(lifeline, "PATIENCE", 0)
+        second, _ = await with_descendant(supervisor)
+        assert (first.state, alive(descendant)) == ("running", True)
+        supervisor.shutdown()
+    assert [child.result.leftovers for child in (first, second)] == [1, 1]
+
+
+async def test_a_tree_that_no_keeper_could_end_is_reported(patch_keepers, temp_root):
+    runner = fake("accept(); hang()", graces=QUICK)
+    async with open_supervisor(runner=runner) as supervisor:
+        child = supervisor.spawn("task")
+        await until_state(child, "running")
+        patch_keepers("raise SystemExit")
+        for process in reversed(psutil.Process(child.pid).parents()[:2]):
+            process.kill()
+        remark = await until(child, events.Diagnostic)
+    assert (child.result.stop_reason, "may be left" in remark.text) == ("keeper_lost", True)
+    wardens.folders.sweep(str(temp_root))
+
+
+async def test_a_warden_that_cannot_start_is_a_spawn_error_with_its_words(patch_keepers):
+    patch_keepers("import no_such_module")
+    result = await run_one(fake(ANSWER))
+    assert (result.stop_reason, "no_such_module" in result.error) == ("spawn_error", True)
+
+
+async def test_a_missing_temporary_folder_is_a_spawn_error():
+    result = await run_one(fake(ANSWER, env={"TMPDIR": "nowhere"}))
+    assert (result.stop_reason, "nowhere" in result.error) == ("spawn_error", True)
+
+
+@pytest.mark.parametrize("spare", range(0, 18, 2))
+async def test_running_out_of_descriptors_at_any_point_leaks_nothing(spare):
+    runner, limits = fake(ANSWER), resource.getrlimit(resource.RLIMIT_NOFILE)
+    await run_one(runner)  # For the imports.
+    before = set(os.listdir("/proc/self/fd"))
+    free = [fd for fd in range(500) if str(fd) not in before]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (free[spare], limits[1]))
+    try:
+        result = await run_one(runner)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert result.state == "completed" or "Too many open files" in result.error
+    assert (set(os.listdir("/proc/self/fd")), psutil.Process().children()) == (before, [])
+
+
+async def test_a_frozen_application_is_not_started_as_its_own_warden(monkeypatch):
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    assert "sys.executable" in (await run_one(fake(ANSWER))).error

@@ -1,0 +1,186 @@
+"""Every kind of child under every ending, as real processes.
+
+The test process adopts all orphans, so nothing can escape unseen, not even by dying late.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import trio
+
+from nursery_agents.testing import Call, Reply, open_scripted_model
+from tests.support import NEW, OLD, alive, real_pi, write_program
+
+pytestmark = pytest.mark.usefixtures("orphanage")
+
+HERE = Path(__file__).parent
+# How many processes each kind has at the least, and how many of them completion has to end.
+KINDS = {
+    "plain": (1, 0),
+    "ignores-sigterm": (1, 0),
+    "hung-shutdown": (1, 0),
+    "forking-wrapper": (2, 1),
+    "hung-descendant": (2, 1),
+    "setsid": (2, 1),
+    "cleared-daemon": (3, 1),
+    "stopped": (2, 1),
+    "keeps-forking": (2, None),
+    "holds-stdout": (2, 1),
+}
+# Who gets which signal, and the stop reason if the parent lives to have one.
+ENDINGS = {
+    "completion": ((), None, "finished"),
+    "cancel": ((), None, "cancelled"),
+    "timeout": ((), None, "idle_timeout"),
+    "sigint": (["parent"], signal.SIGINT, "cancelled"),
+    "sigterm": (["parent"], signal.SIGTERM, None),
+    "sighup": (["parent"], signal.SIGHUP, None),
+    "sigkill": (["parent"], signal.SIGKILL, None),
+    "sigkill-group": (["group"], signal.SIGKILL, None),
+    "mid-ladder": ((), signal.SIGKILL, None),
+    "keeper": (["keeper"], signal.SIGKILL, "keeper_lost"),
+    "pi": (["leader"], signal.SIGKILL, "nonzero_exit"),
+    "keeper-and-parent": (["keeper", "parent"], signal.SIGKILL, None),
+    "keeper-and-warden": (["warden", "keeper"], signal.SIGKILL, "keeper_lost"),
+}
+QUICK = {"abort": 0.1, "exit": 0.1, "terminate": 0.2}
+
+
+def logged(name):
+    return [int(pid) for pid in Path(name).read_text().split()] if Path(name).exists() else []
+
+
+def pending_signals(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return sum(int(line.split()[1], 16) for line in lines if line.startswith(("SigPnd", "ShdPnd")))
+
+
+def play(command, ending, *, mode="adopt", graces=QUICK, idle=0.2, count=1, env=None):
+    """Run a parent to its ending. Return its results, and the processes that are left."""
+    victims, number, stop_reason = ENDINGS[ending]
+    if ending == "mid-ladder":
+        graces = {**graces, "terminate": 1000}  # The keeper must cut this short.
+    plan = {"command": command, "ending": ending, "mode": mode, "graces": graces, "idle": idle}
+    argv = [sys.executable, HERE / "parent.py", json.dumps({**plan, "count": count, "env": env})]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(argv, stdin=pipe, stdout=pipe, start_new_session=True) as parent:
+        pids = {**json.loads(parent.stdout.readline()), "parent": parent.pid}
+        pids["keeper"] = logged("keeper")[0]
+        for victim in victims:
+            if victim == "group":
+                os.killpg(parent.pid, number)
+            else:
+                assert psutil.Process(pids[victim]) in psutil.Process().children(recursive=True)
+                os.kill(pids[victim], number)
+        results = []
+        if stop_reason is None:
+            assert parent.wait() == -number
+        else:
+            facts = json.loads(parent.stdout.readline())
+            assert facts["leaked_descriptors"] == 0
+            results = facts["results"]
+            assert {result["stop_reason"] for result in results} == {stop_reason}
+        if stop_reason is None or "warden" in victims:  # These are the last to go.
+            for role in ("warden", "keeper"):
+                with suppress(ChildProcessError):
+                    os.waitpid(pids[role], 0)
+        left = {process.pid for process in psutil.Process().children(recursive=True)}
+        assert (alive(pids["bystander"]), pending_signals(pids["bystander"])) == (True, 0)
+    return results, left - {parent.pid, pids["bystander"]}
+
+
+def stand_in(kind, ending):
+    return [sys.executable, "-S", str(HERE / "stand_in.py"), kind, ending]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_on_linux(kind, ending, temp_root):
+    results, left = play(stand_in(kind, ending), ending)
+    if ending == "keeper-and-warden":  # Then there is no subreaper of ours left.
+        check_what_a_trace_leaves(kind, left)
+    else:
+        assert left == set()
+    check_the_rest(kind, ending, results, temp_root)
+
+
+@pytest.mark.parametrize("ending", [name for name in ENDINGS if "-and-" not in name])
+@pytest.mark.parametrize("kind", KINDS)
+def test_as_on_other_systems(kind, ending, temp_root):
+    results, left = play(stand_in(kind, ending), ending, mode="trace")
+    check_what_a_trace_leaves(kind, left)
+    check_the_rest(kind, ending, [] if kind == "cleared-daemon" else results, temp_root)
+
+
+def check_what_a_trace_leaves(kind, left):
+    """Zombies here are orphans that init would have reaped. The daemon is a documented hole."""
+    assert list(filter(alive, left)) == (logged("born")[-1:] if kind == "cleared-daemon" else [])
+
+
+def check_the_rest(kind, ending, results, temp_root):
+    fewest, leftovers = KINDS[kind]
+    assert len(logged("born")) >= fewest
+    assert set(Counter(logged("terminated")).values()) <= {1}
+    assert list(temp_root.glob("nursery-agents-*")) == []
+    for result in results:
+        assert result["survivors"] == []
+        if ending == "completion":
+            assert result["leftovers"] == leftovers or (leftovers is None and result["leftovers"])
+
+
+HUNG_SHUTDOWN = """export default function (pi) {
+  pi.on("session_shutdown", () => new Promise(() => setInterval(() => {}, 1000)));
+}"""
+# Each returns once the process that it leaves behind ignores SIGTERM.
+DEAF = "sh -c 'trap \"\" TERM; echo $$ >> born; echo; exec sleep 150 >/dev/null' 2>/dev/null"
+DETACHERS = {
+    "setsid": f"read < <(setsid {DEAF})",
+    "cleared-daemon": f"(env -i setsid {DEAF} &) | read",
+    "forking-wrapper": f"read < <(setsid {DEAF})",
+}
+
+
+async def play_with_pi(version, kind, ending, **options):
+    def bash(command):
+        return Call("bash", {"command": command})
+
+    last = {"completion": "ready", "timeout": Reply("ready", end="hang")}.get(ending)
+    script = {"task": [bash(DETACHERS[kind]), last or bash("echo ready; sleep 150")]}
+    run_pi = 'exec "$@"'
+    if kind == "forking-wrapper":
+        Path("hung.js").write_text(HUNG_SHUTDOWN)
+        run_pi = '"$@" --extension hung.js; exit $?'
+    wrapper = write_program(Path("pi").absolute(), f"echo $PPID >> keeper; {run_pi}")
+    async with open_scripted_model(script) as model:
+        command, env = [str(wrapper), *real_pi(version).command], dict(model.env)
+        results, left = await trio.to_thread.run_sync(
+            lambda: play(command, ending, env=env, idle=5, **options)
+        )
+        assert left == set()
+        assert len(logged("born")) == options.get("count", 1)
+        assert list(Path(env["TMPDIR"]).glob("nursery-agents-*")) == []
+    return results
+
+
+@pytest.mark.parametrize(
+    ("version", "kind", "ending"),
+    [
+        *((NEW, kind, ending) for kind in DETACHERS for ending in list(ENDINGS)[:-1]),
+        *((OLD, "forking-wrapper", ending) for ending in ["cancel", "sigkill", "keeper", "pi"]),
+    ],
+)
+async def test_with_real_pi(version, kind, ending):
+    for result in await play_with_pi(version, kind, ending):
+        assert (result["leftovers"] >= 1, result["survivors"]) == (True, [])
+
+
+async def test_eight_real_agents_end_with_a_killed_parent():
+    assert await play_with_pi(NEW, "setsid", "sigkill", count=8, graces={}) == []
