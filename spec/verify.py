@@ -1,0 +1,126 @@
+"""Checks the model with Spin: `python spec/verify.py [CONFIGURATION...]`."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from citations import MODEL, ROOT, read_steps
+
+PROPERTIES = re.findall(r"^ltl (\w+)", MODEL.read_text(), re.M)
+# Spin numbers them from the last, starting at 1.
+ROLES = re.search(r"^mtype = { (.*) }", MODEL.read_text(), re.M)[1].split(", ")
+
+
+class Counterexample(NamedTuple):
+    steps: list[tuple[int, str]]  # Each one's line in the model, and its actor.
+    alive: list[str]
+
+    @classmethod
+    def parse(cls, trail):
+        living = int(re.search(r"\bliving = (\d+)", trail)[1])
+        return cls(
+            [(int(line), actor) for line, actor in re.findall(r"STEP (\d+) (\w+)", trail)],
+            [role for index, role in enumerate(ROLES) if living & 1 << len(ROLES) - index],
+        )
+
+
+class Outcome(NamedTuple):
+    states: int
+    counterexamples: dict[str, Counterexample]  # By property.
+    unreached: set[int]
+
+
+def definition(name, value):
+    if isinstance(value, list):
+        return f"#define {name} ({' | '.join(['0', *(f'the({role})' for role in value)])})\n"
+    return f"#define {name} {int(value)}\n"
+
+
+def explore(parameters):
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(*argv):
+            done = subprocess.run(argv, cwd=folder, capture_output=True, text=True, check=False)
+            if done.returncode:
+                raise RuntimeError(f"{' '.join(argv)} failed:\n{done.stdout}{done.stderr}")
+            return done.stdout
+
+        with open(os.path.join(folder, "run.pml"), "w") as file:
+            file.writelines(definition(*item) for item in parameters.items())
+            file.write(f'#include "{MODEL.name}"\n')
+        shutil.copy(MODEL, folder)
+        run("spin", "-a", "run.pml")
+        # Breadth first gives the shortest counterexample, but only depth first finds a cycle.
+        run("cc", "-O1", "-w", "-DNOREDUCE", "-DBFS", "-o", "by-breadth", "pan.c")
+        run("cc", "-O1", "-w", "-DNOREDUCE", "-o", "by-depth", "pan.c")
+
+        states, counterexamples, unreached = 0, {}, set()
+        for name in PROPERTIES:
+            search = ["./by-depth", "-a"] if name == "ComesToRest" else ["./by-breadth"]
+            report = run(*search, "-w20", "-N", name)
+            errors = int(re.search(r"errors: (\d+)", report)[1])
+            if "too small" in report or ("Search not completed" in report and not errors):
+                raise RuntimeError(f"the search for {name} was cut short:\n{report}")
+            if errors:
+                counterexamples[name] = Counterexample.parse(run("spin", "-t", "run.pml"))
+            if name == "ComesToRest":  # The one search that no counterexample is meant to end.
+                unreached = {int(n) for n in re.findall(r':(\d+), state \d+, "printf', report)}
+            else:
+                states = max(states, int(re.search(r"(\d+) states, stored", report)[1]))
+        return Outcome(states, counterexamples, unreached)
+
+
+def judge(name, configuration, outcome, steps):
+    """Print the outcome, and yield the ways in which it is not the expected one."""
+    expected, violated = configuration.get("violates", []), list(outcome.counterexamples)
+    verdict = f"violates {', '.join(violated)}" if violated else "holds"
+    print(f"{name}: {verdict} ({outcome.states:,} states)")
+    if configuration.get("holds", False) == bool(expected):
+        yield f"{name} must say either that it holds or what it violates"
+    if set(violated) != set(expected):
+        yield f"{name} {verdict}, but should {f'violate {expected}' if expected else 'hold'}"
+    if violated:
+        first = min(violated, key=lambda property: property in expected)  # A surprise, if any.
+        print(f"  Counterexample to {first}:")
+        trail, alive = outcome.counterexamples[first]
+        story = [f"{actor} {steps[line].text}" for line, actor in trail]
+        for number, (line, _) in enumerate(trail):
+            print(f"  {number + 1:3}. {story[number]}  [{steps[line].citation}]")
+        print(f"  Alive: {', '.join(alive) or 'none'}\n")
+        if not any(configuration.get("shows", "") in sentence for sentence in story):
+            yield f"{name} is violated for another reason than {configuration['shows']!r}"
+    manual = (ROOT / "docs/containment.md").read_text()
+    if configuration.get("known_hole") and f"`{name}`" not in manual:
+        yield f"{name} is a known hole that docs/containment.md does not name"
+
+
+def main(chosen):
+    if missing := [program for program in ("spin", "cc") if not shutil.which(program)]:
+        return [f"not found: {', '.join(missing)}. On Debian, run `apt-get install spin gcc`"]
+    steps, problems = read_steps(MODEL.read_text())
+    if problems:
+        return [*problems, "if those lines have only moved, run `python spec/citations.py`"]
+    configurations = tomllib.loads((ROOT / "spec/configurations.toml").read_text())
+    defaults = configurations.pop("defaults")
+    names = chosen or list(configurations)
+    unreached = set(steps)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        settings = [defaults | configurations[name].get("set", {}) for name in names]
+        for name, outcome in zip(names, pool.map(explore, settings), strict=True):
+            problems += judge(name, configurations[name], outcome, steps)
+            unreached &= outcome.unreached
+    if not chosen:
+        problems += (f"no configuration reaches the step at line {line}" for line in unreached)
+    if not problems:
+        print(f"As expected: {len(names)} configurations, {len(steps)} steps with their citations.")
+    return problems
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(f"FAILED: {problem}" for problem in main(sys.argv[1:])) or 0)
