@@ -123,7 +123,7 @@ end:
                        : phase[Supervisor] == DONE) ->
        step(Supervisor, "gives the result"); stage = RESULT }
 
-  /* src/nursery_agents/process/wardens.py _Warden.dismiss:132 `self.process.kill()` */
+  /* src/nursery_agents/process/wardens.py _Warden.dismiss:136 `self.process.kill()` */
   :: atomic { is_alive(Supervisor) && stage == RESULT && is_alive(Warden) ->
        step(Supervisor, "dismisses the warden"); die(the(Warden)) }
   od
@@ -181,7 +181,7 @@ end:
   :: atomic { is_alive(Keeper) && !ready ->
        step(Keeper, "is ready"); ready = true }
 
-  /* src/nursery_agents/process/keepers/spawn.py Spawner._execute:60 `os.execve(` */
+  /* src/nursery_agents/process/keepers/spawn.py Spawner._execute:69 `os.execve(` */
   :: atomic { is_alive(KEEPS) && spawn_ordered && phase[KEEPS] == KEEPING && !(born & TREE) ->
        step(KEEPS, "starts the leader, with the pipes and the task's flag");
        living = living | the(LEADER); born = born | the(LEADER);

@@ -67,6 +67,11 @@ trio.run(main)
             "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, signal.SIGUSR1])",
             "resource.setrlimit(resource.RLIMIT_NOFILE, (300, 300))",
         ),
+        ("signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])", "os.umask(0o027)"),
+        (
+            "from nursery_agents.process import wardens; wardens._MODE = 'trace'",
+            "signal.signal(signal.SIGHUP, signal.SIG_IGN)",
+        ),
         ("os.set_inheritable(os.pipe()[0], True)", "os.environ['NEW'] = '1'; os.chdir('/')"),
     ],
 )

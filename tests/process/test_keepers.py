@@ -14,7 +14,7 @@ from nursery_agents import Task, events, open_supervisor
 from nursery_agents.cli import doctor
 from nursery_agents.process import lifeline, wardens
 from nursery_agents.process.keepers.adopted import AdoptedTree
-from nursery_agents.runners import Graces
+from nursery_agents.runners import Graces, SubprocessRunner
 from tests.support import ANSWER, alive, fake, run_one, until, until_state
 
 pytestmark = pytest.mark.usefixtures("orphanage")
@@ -244,6 +244,22 @@ async def test_a_warden_that_cannot_start_is_a_spawn_error_with_its_words(patch_
     patch_keepers("import no_such_module")
     result = await run_one(fake(ANSWER))
     assert (result.stop_reason, "no_such_module" in result.error) == ("spawn_error", True)
+
+
+@pytest.mark.usefixtures("mode")
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "Exec format error: '{}'"),
+        (["a\0b"], "embedded null byte"),
+        (["x" * 2**20], "too long"),
+    ],
+)
+async def test_a_refused_spawn_says_why(arguments, words, tmp_path):
+    (program := tmp_path / "pi").touch(0o755)
+    result = await run_one(SubprocessRunner([str(program)], args=arguments))
+    assert result.stop_reason == "spawn_error"
+    assert words.format(program) in result.error
 
 
 async def test_a_missing_temporary_folder_is_a_spawn_error():

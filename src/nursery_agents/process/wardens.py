@@ -25,7 +25,11 @@ if sys.platform != "win32":
 PATIENCE: Final = 30.0
 
 _MODE = "adopt"  # Anything else is the way of systems without subreapers.
-_BOOTSTRAP: Final = "import sys; sys.path += sys.argv[3:]; from keepers.warden import main; main()"
+# `shutil` would load the compression libraries, and every fork would pay to map them.
+_BOOTSTRAP: Final = (
+    "import sys; sys.modules.update(bz2=None, lzma=None, compression=None); "
+    "sys.path += sys.argv[3:]; from keepers.warden import main; main()"
+)
 
 
 class Wardens(trio.abc.AsyncResource):

@@ -3,7 +3,10 @@
 import os
 import signal
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Final, NoReturn
+
+from .vfork import Vforker
 
 # Python ignores these from its start, and `subprocess` undoes that for a child.
 _IGNORED_BY_PYTHON: Final = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -14,18 +17,24 @@ _OUTLIVED: Final = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM
 class Spawner:
     """Making one sets up the signals of the warden and its keepers, in ways that a spawn undoes."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, on_linux: bool) -> None:
         ignored = {n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN}
         blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         self._sigchld_was_ignored = signal.SIGCHLD in ignored
         self._sigchld_was_blocked = signal.SIGCHLD in blocked
         for number in (signal.SIGCHLD, *_IGNORED_BY_PYTHON, *set(_OUTLIVED) - ignored):
             signal.signal(number, lambda *_: None)  # Exec resets a handler, but keeps SIG_IGN.
+        self._vforker = None
+        if on_linux and not (self._sigchld_was_ignored or self._sigchld_was_blocked):
+            with suppress(OSError):  # Before glibc 2.26 it cannot start a session.
+                self._vforker = Vforker()
 
     def spawn(
         self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], stdio: Sequence[int]
     ) -> int:
         """Return the pid of a new session's leader, or raise `OSError`."""
+        if self._vforker:
+            return self._vforker.spawn(argv, cwd, env, stdio)
         errors, error_writer = os.pipe()
         try:
             try:

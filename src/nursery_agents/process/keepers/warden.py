@@ -42,7 +42,7 @@ class _Warden:
     def __init__(self, owner: int | None, *, adopts: bool) -> None:
         self._owner = owner
         self._adopts = adopts
-        self._spawner = Spawner()
+        self._spawner = Spawner(on_linux=adopts)
         self._waker = system.Waker()
         self._requests = socket.socket(fileno=0)
         self._serving = True
