@@ -320,7 +320,7 @@ end:
 proctype kill(mtype who) {
 end:
   do
-  /* tests/process/test_matrix.py play:82 `os.kill(pids[victim], number)` */
+  /* tests/process/test_matrix.py play:84 `os.kill(pids[victim], number)` */
   :: atomic { !all_is_calm && (living & MAY_BE_KILLED & ~UNKILLABLE & the(who)) ->
        step(who, "gets SIGKILL from outside"); die(the(who)); forget(who);
        run_was_killed = run_was_killed || (who != Warden && who != Descendant) }

@@ -74,6 +74,8 @@ def play(command, ending, *, mode="adopt", graces=QUICK, idle=0.2, count=1, env=
     with subprocess.Popen(argv, stdin=pipe, stdout=pipe, start_new_session=True) as parent:
         pids = {**json.loads(parent.stdout.readline()), "parent": parent.pid}
         pids["keeper"] = logged("keeper")[0]
+        if ending == "keeper-and-parent":  # Or it could act between the two kills.
+            parent.send_signal(signal.SIGSTOP)
         for victim in victims:
             if victim == "group":
                 os.killpg(parent.pid, number)
