@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import hypothesis
@@ -9,6 +10,8 @@ from tests.support import NEW, OLD, real_pi
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+# A shell has its background jobs ignore SIGINT, and the tests of Ctrl-C would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=[NEW, OLD])
