@@ -4,11 +4,12 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from nursery_agents.pi import install
+from nursery_agents.pi import install, node
 from nursery_agents.pi.locate import find_pi, managed_command, managed_folder
 from tests.support import CLI, cli, write_program
 
@@ -18,6 +19,16 @@ echo run >> npm-runs
 mkdir -p "$2/node_modules/.bin" && touch "$2/node_modules/.bin/pi" "$2/from-$$"
 if [ -p gate ]; then echo waiting; read line < gate; fi
 exit ${NPM_EXIT:-0}
+"""
+
+# The real one crashes at shutdown now and then, on a busy machine.
+RATTLER = """
+import atexit, os
+atexit.register(os.abort)
+class VirtualPackage:
+    detect = list
+async def solve(*args, **options): pass
+async def install(records, prefix, **options): os.mkdir(prefix)
 """
 
 
@@ -92,6 +103,15 @@ def test_an_old_node_without_the_extra_says_what_to_install(tmp_path, monkeypatc
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(install.InstallError, match="py-rattler"):
         install.install_pi("1.10.0", print)
+
+
+def test_a_crash_of_rattler_at_shutdown_does_not_change_how_the_fetch_ended(tmp_path):
+    Path("rattler.py").write_text(RATTLER)
+    fetch = [sys.executable, "-P", node.__file__, "node"]
+    options = {"env": {"PYTHONPATH": str(tmp_path)}, "capture_output": True, "text": True}
+    assert subprocess.run(fetch, check=False, **options).returncode == 0
+    failed = subprocess.run(fetch, check=False, **options)
+    assert (failed.returncode, failed.stderr.split(":")[0]) == (1, "FileExistsError")
 
 
 def test_the_order_in_which_pi_is_found(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Finding a Node that is new enough for Pi, or fetching one."""
 
 import asyncio
+import os
 import re
 import shutil
 import subprocess
@@ -44,8 +45,11 @@ async def _fetch(prefix: str) -> None:
 
 
 # The installer runs this as a process, because rattler's threads cannot be interrupted.
+# It skips Python's shutdown, which crashes if one of them has yet to let go of the interpreter.
 if __name__ == "__main__":
     try:
         asyncio.run(_fetch(sys.argv[1]))
     except Exception as error:
-        sys.exit(f"{type(error).__name__}: {error}")
+        print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
+        os._exit(1)
+    os._exit(0)
