@@ -4,7 +4,6 @@ Each child is the real Pi, in a bash call that has started a `setsid` command wh
 This process adopts all orphans, so the clock stops when it has reaped the last one.
 """
 
-import ctypes
 import os
 import signal
 import subprocess
@@ -15,10 +14,10 @@ from contextlib import suppress
 import psutil
 import trio
 
+from nursery_agents.process.keepers.system import become_subreaper
 from nursery_agents.testing import Call, open_scripted_model
 
 ROUNDS = 5
-PR_SET_CHILD_SUBREAPER = 36
 COMMAND = """setsid sh -c 'trap "" TERM; echo ready; exec sleep 30' & wait"""
 PARENT = """
 import sys, trio
@@ -56,7 +55,7 @@ def kill_a_parent(env, count):
 
 
 async def main(count=8):
-    assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_long(1), None, None, None) == 0
+    assert become_subreaper()
     async with open_scripted_model({"task": Call("bash", {"command": COMMAND})}) as model:
         for _ in range(ROUNDS):
             processes, seconds = await trio.to_thread.run_sync(kill_a_parent, model.env, count)
