@@ -81,49 +81,49 @@ inline die(victims) {
 active proctype supervisor() {
 end:
   do
-  /* src/nursery_agents/process/lifeline.py Lifeline.open:72 `self._wardens.hire(order, stdio)` */
+  /* src/nursery_agents/process/lifeline.py Lifeline.open:77 `self._wardens.hire(order,` */
   :: atomic { is_alive(Supervisor) && stage == IDLE ->
        step(Supervisor, "starts a child"); stage = HIRING }
 
-  /* src/nursery_agents/runners/_rpc_agent.py RpcAgent.start:64 `self._keeper.spawn(` */
+  /* src/nursery_agents/runners/_rpc_agent.py RpcAgent.start:82 `self._keeper.spawn(` */
   :: atomic { is_alive(Supervisor) && stage == HIRING && (ready || !KEEPER) ->
        step(Supervisor, "orders the spawn"); stage = SPAWNING; spawn_ordered = true }
 
-  /* src/nursery_agents/_scope_tree.py _run:49 `agent.prompt(child.task.prompt)` */
+  /* src/nursery_agents/_scope_tree.py _run:59 `agent.prompt(child.task.prompt)` */
   :: atomic { is_alive(Supervisor) && stage == SPAWNING && spawned ->
        step(Supervisor, "writes the prompt"); stage = RUNNING; prompted = true }
 
-  /* src/nursery_agents/runners/_ladder.py climb_ladder:47 `await abort()` */
+  /* src/nursery_agents/runners/_ladder.py climb_ladder:59 `await abort()` */
   :: atomic { is_alive(Supervisor) && stage == RUNNING && accepted &&
               (settled || cancelled || exited || lost || (KEEPER && line_is_closed)) ->
        step(Supervisor, "begins the ladder, and sends abort"); stage = ABORTING }
 
-  /* src/nursery_agents/runners/_ladder.py climb_ladder:48 `pipes.close_stdin()` */
+  /* src/nursery_agents/runners/_ladder.py climb_ladder:60 `pipes.close_stdin()` */
   :: atomic { is_alive(Supervisor) && stage == ABORTING ->
        step(Supervisor, "closes Pi's stdin"); stage = CLOSED }
 
-  /* src/nursery_agents/runners/_ladder.py climb_ladder:52 `await keeper.terminate()` */
+  /* src/nursery_agents/runners/_ladder.py climb_ladder:64 `await keeper.terminate()` */
   :: atomic { is_alive(Supervisor) && (stage == CLOSED ||
               (stage >= HIRING && stage <= RUNNING && !accepted &&
                (cancelled || exited || lost || (KEEPER && line_is_closed)))) ->
        step(Supervisor, "orders SIGTERM"); stage = TERMINATE }
 
-  /* src/nursery_agents/process/lifeline.py Lifeline.close:116 `self._order(messages.KILL)` */
+  /* src/nursery_agents/process/lifeline.py Lifeline.close:121 `self._order(messages.KILL)` */
   :: atomic { is_alive(Supervisor) && stage == TERMINATE ->
        step(Supervisor, "orders SIGKILL"); stage = KILL }
 
-  /* src/nursery_agents/process/lifeline.py Lifeline._have_it_taken_over:164 `.hire(order, ())` */
+  /* src/nursery_agents/process/lifeline.py Lifeline._have_it_taken_over:170 `.hire(order, self._locks)` */
   :: atomic { is_alive(Supervisor) && stage >= HIRING && needs_heir ->
        step(Supervisor, "has a new keeper, the heir, take over");
        living = living | the(Heir); phase[Heir] = TERMING; alone[Heir] = true }
 
-  /* src/nursery_agents/process/lifeline.py Lifeline.close:121 `await self._closed.wait()` */
+  /* src/nursery_agents/process/lifeline.py Lifeline.close:126 `await self._closed.wait()` */
   :: atomic { is_alive(Supervisor) && stage == KILL &&
               (KEEPER -> line_is_closed && !needs_heir && !is_alive(Heir)
                        : phase[Supervisor] == DONE) ->
        step(Supervisor, "gives the result"); stage = RESULT }
 
-  /* src/nursery_agents/process/wardens.py _Warden.dismiss:136 `self.process.kill()` */
+  /* src/nursery_agents/process/wardens.py _Warden.dismiss:138 `self.process.kill()` */
   :: atomic { is_alive(Supervisor) && stage == RESULT && is_alive(Warden) ->
        step(Supervisor, "dismisses the warden"); die(the(Warden)) }
   od
@@ -142,25 +142,25 @@ end:
        step(Warden, "locks the folder, and names it as ours");
        folder = NAMED; lock_holders = the(Warden) }
 
-  /* src/nursery_agents/process/keepers/warden.py _Warden._fork_keeper:102 `pid = os.fork()` */
+  /* src/nursery_agents/process/keepers/warden.py _Warden._fork_keeper:104 `pid = os.fork()` */
   :: atomic { is_alive(Warden) && folder >= NAMED && !(born & the(Keeper)) ->
        step(Warden, "forks the keeper");
        living = living | the(Keeper); born = born | the(Keeper);
        lock_holders = lock_holders | the(Keeper) }
 
-  /* src/nursery_agents/process/keepers/warden.py _Warden._take_over:165 `self._ending.abandon(` */
+  /* src/nursery_agents/process/keepers/warden.py _Warden._take_over:168 `self._ending.abandon(` */
   :: atomic { is_alive(Warden) && LINUX && (born & ~living & the(Keeper)) &&
               phase[Keeper] != DONE && phase[Warden] == KEEPING ->
        step(Warden, "reaps the killed keeper, and adopts its tree");
        lost = true; phase[Warden] = TERMING; alone[Warden] = true }
 
-  /* src/nursery_agents/process/keepers/warden.py _Warden._take_over:167 `ward.folder.release()` */
+  /* src/nursery_agents/process/keepers/warden.py _Warden._take_over:170 `ward.folder.release()` */
   :: atomic { is_alive(Warden) && !LINUX && (born & ~living & the(Keeper)) &&
               phase[Keeper] != DONE && warden_has_line ->
        step(Warden, "reaps the killed keeper, and closes the lifeline");
        lost = true; warden_has_line = false; lock_holders = 0 }
 
-  /* src/nursery_agents/process/keepers/warden.py _Warden._discharge:181 `os.close(ward.line.fd)` */
+  /* src/nursery_agents/process/keepers/warden.py _Warden._discharge:184 `ward.close()` */
   :: atomic { is_alive(Warden) && warden_has_line &&
               (phase[Keeper] == DONE || phase[Warden] == DONE) ->
        step(Warden, "closes the lifeline"); warden_has_line = false }
@@ -177,7 +177,7 @@ end:
 active proctype keeper() {
 end:
   do
-  /* src/nursery_agents/process/keepers/warden.py _Warden._be_keeper:124 `messages.READY` */
+  /* src/nursery_agents/process/keepers/warden.py _Warden._be_keeper:127 `messages.READY` */
   :: atomic { is_alive(Keeper) && !ready ->
        step(Keeper, "is ready"); ready = true }
 
@@ -187,25 +187,25 @@ end:
        living = living | the(LEADER); born = born | the(LEADER);
        has_stdin = the(LEADER); has_flag = the(LEADER) }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._spawn:95 `messages.SPAWNED` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._spawn:100 `messages.SPAWNED` */
   :: atomic { is_alive(KEEPS) && (born & TREE) && !spawned ->
        step(KEEPS, "reports the leader's pid"); spawned = true }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._reap:108 `messages.EXITED` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._reap:113 `messages.EXITED` */
   :: atomic { is_alive(KEEPS) && spawned && !is_alive(LEADER) && !exited ->
        step(KEEPS, "reaps the leader"); exited = true }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._obey:80 `self._tree.survey()` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._obey:85 `self._tree.survey()` */
   :: atomic { is_alive(Keeper) && !LINUX && stage == ABORTING && !knows_descendant[Keeper] &&
               (members(Keeper) & the(Descendant)) ->
        step(Keeper, "notes the descendants"); knows_descendant[Keeper] = true }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._obey:82 `case (messages.TERMINATE,)` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._obey:87 `case (messages.TERMINATE,)` */
   :: atomic { is_alive(KEEPS) && stage >= TERMINATE && phase[KEEPS] == KEEPING &&
               (ready || !KEEPER) ->
        step(KEEPS, "begins to end the tree"); phase[KEEPS] = TERMING }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._wait_for_the_end:73 `self.abandon()` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._wait_for_the_end:78 `self.abandon()` */
   :: atomic { is_alive(Keeper) && ready && sees_supervisor_dead && !alone[Keeper] ->
        step(Keeper, "sees that the supervisor is dead, and goes on alone"); alone[Keeper] = true;
        phase[Keeper] = (phase[Keeper] == KEEPING -> TERMING : phase[Keeper]) }
@@ -280,7 +280,7 @@ end:
   :: atomic { is_alive(Wrapper) && (born & ~living & the(Pi)) ->
        step(Wrapper, "exits, as Pi has"); die(the(Wrapper)) }
 
-  /* src/nursery_agents/pi/invocation.py prepare:79 `"--nursery-agents-task"` */
+  /* src/nursery_agents/pi/invocation.py prepare:100 `"--nursery-agents-task"` */
   :: atomic { is_alive(Pi) && prompted && !accepted ->
        step(Pi, "takes the task"); took_the_task = took_the_task | the(Pi) }
 
@@ -330,7 +330,7 @@ end:
 active proctype fate() {
 end:
   do
-  /* src/nursery_agents/_record.py ChildRecord.cancel:96 `self.scope.cancel()` */
+  /* src/nursery_agents/_record.py ChildRecord.cancel:139 `self.scope.cancel()` */
   :: atomic { !all_is_calm && !cancelled && stage >= HIRING && stage <= RUNNING ->
        step(Fate, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od

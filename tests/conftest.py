@@ -1,3 +1,4 @@
+import ctypes
 import os
 import signal
 import tempfile
@@ -7,6 +8,8 @@ import psutil
 import pytest
 
 from tests.support import NEW, OLD, real_pi
+
+PR_SET_CHILD_SUBREAPER = 36
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -34,8 +37,25 @@ def temp_root(tmp_path_factory, tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TMPDIR", str(root))
     monkeypatch.setenv("PI_CODING_AGENT_DIR", str(tmp_path / "no-agent-dir"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("NODE_COMPILE_CACHE", str(tmp_path_factory.getbasetemp() / "node-cache"))
     monkeypatch.chdir(tmp_path)
     yield root
     assert psutil.Process().children() == []
     assert list(root.glob("nursery-agents-*")) == []
+
+
+def set_subreaper(on):
+    assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_long(on), None, None, None) == 0
+
+
+@pytest.fixture
+def orphanage(temp_root):
+    """Take init's place: whatever escapes becomes this process's child, dead or alive."""
+    set_subreaper(True)
+    yield
+    while left := psutil.Process().children():
+        for process in left:
+            process.kill()
+            os.waitpid(process.pid, 0)
+    set_subreaper(False)

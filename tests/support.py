@@ -2,7 +2,7 @@ import os
 import shlex
 import sys
 import textwrap
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import attrs
@@ -48,6 +48,28 @@ async def until_state(child, state):
     await until(child, events.StateChanged, lambda event: event.state == state)
 
 
+async def until_stored(store, child_id, state):
+    async with store.watch() as changes:
+        async for children in changes:
+            for child in children:
+                if child.id == child_id and (child.state == state or child.state.is_terminal):
+                    assert child.state == state
+                    return child
+    raise AssertionError("a watch has no end")
+
+
+async def read_log(store, child_id, **options):
+    async with store.log(child_id, **options) as log:
+        return [event async for event in log]
+
+
+def wait_for_orphans():
+    """With the `orphanage` fixture: return once all that was left running has ended by itself."""
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+
+
 async def collect(stream):
     async with stream:
         return [event async for event in stream]
@@ -70,7 +92,7 @@ class RealPi:
     command: tuple[str, ...]
 
     @asynccontextmanager
-    async def open(self, script, *, extension=None, settings=None, **options):
+    async def open(self, script, *, extension=None, settings=None, store=None, **options):
         """Yield a supervisor of real Pi children, and their scripted model."""
         settings = {"retry": {"baseDelayMs": 10}, **(settings or {})}
         async with open_scripted_model(script, settings=settings) as model:
@@ -81,7 +103,7 @@ class RealPi:
                     f'import fs from "node:fs";\nexport default function (pi) {{\n{extension}\n}}\n'
                 )
             runner = model.runner(self.command, **{"graces": PATIENT, **options})
-            async with open_supervisor(runner=runner) as supervisor:
+            async with open_supervisor(runner=runner, store=store) as supervisor:
                 yield supervisor, model
 
     async def run(self, script, task="task", **options):
@@ -120,3 +142,8 @@ def write_program(path, shell):
     path.write_text(f"#!/bin/sh\n{shell}\n")
     path.chmod(0o755)
     return path
+
+
+def recall(request):
+    """A script that answers with all that the user has said."""
+    return "|".join(request.user_messages)

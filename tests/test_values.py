@@ -27,10 +27,9 @@ from nursery_agents.testing import Call, HttpError, ScriptedRunner
 from tests.support import run_one
 
 
-def test_the_table_has_eight_states_and_four_endings():
+def test_the_table_has_every_state_and_each_ending_has_a_reason():
     assert list(MOVES) == list(State)
-    assert len(State) == 8
-    endings = {"completed", "failed", "cancelled", "timed_out"}
+    endings = {"completed", "failed", "cancelled", "timed_out", "detached", "orphaned"}
     assert {state for state in State if state.is_terminal} == endings
     assert {reason.state for reason in StopReason} == endings
 

@@ -1,7 +1,9 @@
 """Run coding agents as supervised children in a trio nursery."""
 
-from . import events, runners
+from . import events, runners, store
 from ._child import Child
+from ._context import Forked, Independent, Persistent
+from ._conversation import Conversation
 from ._errors import ChildFinishedError, SupervisorClosedError
 from ._lifecycle import State, StopReason, Transition
 from ._progress import ToolCall
@@ -17,7 +19,11 @@ __all__ = [
     "ChildError",
     "ChildFinishedError",
     "ChildRunner",
+    "Conversation",
     "EventStream",
+    "Forked",
+    "Independent",
+    "Persistent",
     "Result",
     "State",
     "StopReason",
@@ -32,4 +38,5 @@ __all__ = [
     "events",
     "open_supervisor",
     "runners",
+    "store",
 ]

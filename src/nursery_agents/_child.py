@@ -21,7 +21,8 @@ from ._usage import Usage
 class Child(Generic[AnswerT]):
     """A child of a supervisor, as `Supervisor.spawn` returns it.
 
-    `async with child:` ties it to a block: leaving cancels it and waits for its teardown.
+    `async with child:` ties it to a block: leaving cancels it and waits for its teardown, or
+    lets go of one that is detached or attached.
     Everything here stays readable after the child, or its supervisor, has ended.
     """
 
@@ -59,17 +60,12 @@ class Child(Generic[AnswerT]):
 
     @property
     def usage(self) -> Usage:
-        return self._record.transcript.usage
+        return (self._record.result or self._record.transcript).usage
 
     @property
     def status(self) -> str:
         """A few words on what it is doing, or its stop reason once it has ended."""
-        record = self._record
-        if record.result is not None:
-            return record.result.stop_reason.value
-        if record.cause is not None and record.state is not State.SETTLING:
-            return "stopping"
-        return record.progress.status if record.state is State.RUNNING else record.state.value
+        return self._record.status
 
     @property
     def preview(self) -> str:
@@ -151,7 +147,7 @@ async def stop_and_wait(records: list[ChildRecord]) -> None:
         # The same cancellation may have reached the children, and then it is their first cause.
         await trio.lowlevel.cancel_shielded_checkpoint()
     for record in records:
-        record.cancel("caller")
+        record.leave("caller")
     with trio.CancelScope(shield=True):
         for record in records:
             await record.finished.wait()

@@ -18,6 +18,8 @@ class State(StrEnum):
     FAILED = "failed"
     CANCELLED = "cancelled"
     TIMED_OUT = "timed_out"
+    DETACHED = "detached"
+    ORPHANED = "orphaned"
 
     @property
     def is_terminal(self) -> bool:
@@ -25,16 +27,22 @@ class State(StrEnum):
         return not MOVES[self]
 
 
+# Only for a child that another supervisor runs: we let go of it, or that supervisor died.
+_ELSEWHERE: Final = frozenset({State.DETACHED, State.ORPHANED})
+_STOPPED: Final = _ELSEWHERE | {State.FAILED, State.CANCELLED}
+
 MOVES: Final[Mapping[State, frozenset[State]]] = {
-    State.QUEUED: frozenset({State.STARTING, State.FAILED, State.CANCELLED}),
-    State.STARTING: frozenset({State.RUNNING, State.FAILED, State.CANCELLED, State.TIMED_OUT}),
-    State.RUNNING: frozenset({State.SETTLING, State.FAILED, State.CANCELLED, State.TIMED_OUT}),
+    State.QUEUED: _STOPPED | {State.STARTING},
+    State.STARTING: _STOPPED | {State.RUNNING, State.TIMED_OUT},
+    State.RUNNING: _STOPPED | {State.SETTLING, State.TIMED_OUT},
     # The agent's verdict is in, so neither a cancellation nor a deadline can replace it.
-    State.SETTLING: frozenset({State.COMPLETED, State.FAILED}),
+    State.SETTLING: _ELSEWHERE | {State.COMPLETED, State.FAILED},
     State.COMPLETED: frozenset(),
     State.FAILED: frozenset(),
     State.CANCELLED: frozenset(),
     State.TIMED_OUT: frozenset(),
+    State.DETACHED: frozenset(),
+    State.ORPHANED: frozenset(),
 }
 
 
@@ -48,6 +56,9 @@ class StopReason(StrEnum):
     IDLE_TIMEOUT = "idle_timeout"
     RUN_TIMEOUT = "run_timeout"
     SPAWN_ERROR = "spawn_error"
+    SESSION_ERROR = "session_error"
+    SESSION_LOCKED = "session_locked"
+    DELEGATION_REFUSED = "delegation_refused"
     PROMPT_REJECTED = "prompt_rejected"
     PROTOCOL_ERROR = "protocol_error"
     MODEL_ERROR = "model_error"
@@ -59,6 +70,8 @@ class StopReason(StrEnum):
     EARLY_EXIT = "early_exit"
     KEEPER_LOST = "keeper_lost"
     RUNNER_ERROR = "runner_error"
+    DETACHED = "detached"
+    ORPHANED = "orphaned"
 
     @property
     def state(self) -> State:
@@ -73,6 +86,8 @@ _ENDINGS: Final = {
     StopReason.START_TIMEOUT: State.TIMED_OUT,
     StopReason.IDLE_TIMEOUT: State.TIMED_OUT,
     StopReason.RUN_TIMEOUT: State.TIMED_OUT,
+    StopReason.DETACHED: State.DETACHED,
+    StopReason.ORPHANED: State.ORPHANED,
 }
 
 

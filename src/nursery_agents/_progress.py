@@ -8,7 +8,6 @@ from . import events
 from ._sizes import PREVIEW_CHARS
 
 _KEPT_TOOL_CALLS: Final = 256
-_SUMMARY_CHARS: Final = 80
 
 
 @attrs.frozen(kw_only=True)
@@ -65,7 +64,7 @@ class Progress:
                 self._running.pop(event.call_id, None)
 
     def _start_call(self, event: events.ToolStarted) -> None:
-        call = ToolCall(id=event.call_id, name=event.name, summary=_summarise(event))
+        call = ToolCall(id=event.call_id, name=event.name, summary=event.summary)
         self._running[call.id] = self.tool_calls[call.id] = call
         if len(self.tool_calls) > _KEPT_TOOL_CALLS:
             ended = (call_id for call_id in self.tool_calls if call_id not in self._running)
@@ -82,11 +81,3 @@ class Progress:
             self.tool_calls[event.call_id] = attrs.evolve(
                 self.tool_calls[event.call_id], state=state, preview=event.preview[-PREVIEW_CHARS:]
             )
-
-
-def _summarise(event: events.ToolStarted) -> str:
-    arguments = event.arguments if isinstance(event.arguments, dict) else {}
-    telling_first = (*map(arguments.get, ("command", "pattern", "path")), *arguments.values())
-    subject = next((value for value in telling_first if isinstance(value, str)), "")
-    line = " ".join(f"{event.name}: {subject[:PREVIEW_CHARS]}".split()).removesuffix(":")
-    return line if len(line) <= _SUMMARY_CHARS else line[: _SUMMARY_CHARS - 1] + "…"

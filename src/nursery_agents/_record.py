@@ -5,22 +5,22 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from . import events
+from ._context import Independent
 from ._deadline import Deadline
 from ._lifecycle import State, StopReason, Transition, advance
 from ._progress import Progress
-from ._reports import Accepted, Exited, Failed, Reaped, Report, Settled, Spawned
+from ._reports import Accepted, Exited, Failed, Reaped, Report, Resolved, Settled, Spawned
 from ._result import Result
 from ._streams import Broadcast
-from ._task import Limits, Task, record_task
+from ._task import Limits, Task, TaskRecord, record_task, session_file
 from ._transcript import Transcript
-from .runners import Agent
 
 _EXIT_CODES: Final = {State.CANCELLED: 130, State.TIMED_OUT: 124}
 
@@ -33,18 +33,45 @@ class Cause:
     answer: str | None = None  # Only an agent that settled has one.
 
 
+@attrs.frozen
+class Origin:
+    """What `spawn` gave a child, which it keeps under any supervisor."""
+
+    cwd: Path
+    id: str = attrs.field(factory=lambda: secrets.token_hex(6))
+    queued_at: float = attrs.field(factory=time.time)
+
+
+class Listener(Protocol):
+    async def steer(self, text: str) -> bool: ...
+    async def follow_up(self, text: str) -> bool: ...
+
+
 class ChildRecord:
     def __init__(
-        self, task: Task[object], limits: Limits, runtime: str, all_events: Broadcast
+        self,
+        task: Task[object],
+        origin: Origin,
+        limits: Limits,
+        runtime: str,
+        all_events: Broadcast,
     ) -> None:
-        self.id = secrets.token_hex(6)
+        self.id = origin.id
         self.task = task
-        self.cwd = (task.cwd or Path()).absolute()
+        self.cwd = origin.cwd
         self.limits = limits.overridden_by(task.timeouts)
+        self.session = None if (file := session_file(task)) is None else str(file)
+        self.agent_file: Path | None = None
+        # A runner that knows nothing of these would drop an agent's limits, or a history.
+        self.unresolved = task.agent is not None or not isinstance(task.context, Independent)
         self.runtime = runtime
-        self.transitions: tuple[Transition, ...] = (Transition(State.QUEUED, time.time()),)
+        self.transitions: tuple[Transition, ...] = (Transition(State.QUEUED, origin.queued_at),)
         self.pid: int | None = None
-        self.agent: Agent | None = None
+        self.pid_start: int | None = None
+        self.agent: Listener | None = None
+        self.detaches = False  # It goes on when its caller or supervisor leaves.
+        self.is_remote = False  # Another supervisor runs it, and this is a mirror.
+        self.left_by: str | None = None
         self.cause: Cause | None = None
         self.result: Result[Any] | None = None
         self.progress = Progress()
@@ -56,6 +83,9 @@ class ChildRecord:
         self.decided = trio.Event()
         self.finished = trio.Event()
         self.on_finish: list[Callable[[ChildRecord], None]] = []
+        # It gets each event, and None for other news.
+        self.on_change: Callable[[events.Event | None], None] | None = None
+        self._concluded = False
         self._exit = Exited(None)
         self._reaped = Reaped(0)
         self._retry_at = float("-inf")
@@ -66,9 +96,20 @@ class ChildRecord:
     def state(self) -> State:
         return self.transitions[-1].state
 
+    @property
+    def status(self) -> str:
+        if self.result is not None:
+            return self.result.stop_reason.value
+        if self.cause is not None and self.state is not State.SETTLING:
+            return "stopping"
+        return self.progress.status if self.state is State.RUNNING else self.state.value
+
+    def task_record(self) -> TaskRecord:
+        return record_task(self.task, self.cwd, self.limits, self.agent_file)
+
     def history(self) -> Iterator[events.Event]:
         """What a subscriber is told of the time before it came."""
-        *earlier, latest = map(self._state_change, self.transitions)
+        *earlier, latest = map(self.state_change, self.transitions)
         yield from earlier
         if not latest.state.is_terminal:
             yield latest
@@ -77,8 +118,10 @@ class ChildRecord:
         if latest.state.is_terminal:
             yield latest
 
-    def move(self, state: State) -> None:
-        self.transitions = advance(self.transitions, state, time.time())
+    def move(self, state: State, at: float | None = None) -> None:
+        self.transitions = advance(self.transitions, state, at or time.time())
+        if state is State.RUNNING:
+            self.past_start.set()
         self._announce_state()
 
     def decide(self, cause: Cause) -> None:
@@ -95,14 +138,30 @@ class ChildRecord:
         self.decide(Cause(StopReason.CANCELLED, f"cancelled by {initiator}", initiator))
         self.scope.cancel()
 
+    def leave(self, initiator: str) -> None:
+        """Apply the shutdown policy."""
+        if self.detaches:
+            self.left_by = self.left_by or initiator
+            self.scope.cancel()
+        else:
+            self.cancel(initiator)
+
     @enable_ki_protection
     def report(self, report: Report) -> None:
         """Take a runner's report. Those made during teardown still add output and usage."""
-        if self.result is not None:
+        if self._concluded:
             return
         match report:
+            case Resolved():
+                self.unresolved = False
+                self.cwd, self.agent_file = report.cwd or self.cwd, report.agent_file
+                self.limits = self.limits.overridden_by(report.timeouts).overridden_by(
+                    self.task.timeouts
+                )
             case Spawned():
-                self.pid = report.pid
+                self.pid, self.pid_start = report.pid, report.start
+                if self.on_change is not None:
+                    self.on_change(None)
             case Accepted():
                 self._accept()
             case Settled():
@@ -122,15 +181,15 @@ class ChildRecord:
             case _:
                 self._observe(report)
 
-    def finish(self) -> None:
-        """Make the result, once teardown is over."""
-        assert self.cause is not None
-        cause, transcript = self.cause, self.transcript
+    def conclude(self, cause: Cause | None = None) -> Result[Any]:
+        """Make the result, once teardown is over. Nobody sees it before `finish`."""
+        self._concluded = True
+        cause, transcript = cause or self.cause, self.transcript
+        assert cause is not None
         state = cause.stop_reason.state
-        self.transitions = advance(self.transitions, state, time.time())
-        self.result = Result(
+        return Result(
             id=self.id,
-            task=record_task(self.task, self.cwd, self.limits),
+            task=self.task_record(),
             state=state,
             stop_reason=cause.stop_reason,
             error=cause.error,
@@ -139,15 +198,21 @@ class ChildRecord:
             messages_dropped=transcript.dropped,
             usage=transcript.usage,
             model=transcript.model,
+            context=self.task.context.mode,
+            session=self.session,
             runtime=self.runtime,
             exit_code=_EXIT_CODES.get(state, self._exit.exit_code),
             stderr=self._exit.stderr,
-            transitions=self.transitions,
+            transitions=advance(self.transitions, state, time.time()),
             cancelled_by=cause.cancelled_by,
             leftovers=self._reaped.leftovers,
             survivors=self._reaped.survivors,
         )
+
+    def finish(self, result: Result[Any]) -> None:
+        self.result, self.transitions = result, result.transitions
         self.agent = None
+        self.past_start.set()
         self._announce_state()
         self.events.end()
         self.finished.set()
@@ -163,7 +228,6 @@ class ChildRecord:
     def _accept(self) -> None:
         if self.cause is None and self.state is State.STARTING:
             self.move(State.RUNNING)
-            self.past_start.set()
             self._push_idle_deadline()
 
     def _observe(self, event: events.Event) -> None:
@@ -180,18 +244,20 @@ class ChildRecord:
         silent_from = max(trio.current_time(), self._retry_at)
         self.idle_deadline.move_to(silent_from + self.silence_limit)
 
-    def _state_change(self, transition: Transition) -> events.StateChanged:
-        ending = self.cause if transition.state.is_terminal else None
+    def state_change(
+        self, transition: Transition, stop_reason: StopReason | None = None
+    ) -> events.StateChanged:
+        if transition.state.is_terminal and self.result is not None:
+            stop_reason = self.result.stop_reason
         return events.StateChanged(
-            child_id=self.id,
-            at=transition.at,
-            state=transition.state,
-            stop_reason=ending.stop_reason if ending else None,
+            child_id=self.id, at=transition.at, state=transition.state, stop_reason=stop_reason
         )
 
     def _announce_state(self) -> None:
-        self._publish(self._state_change(self.transitions[-1]))
+        self._publish(self.state_change(self.transitions[-1]))
 
     def _publish(self, event: events.Event) -> None:
         self.last_event = event
         self.events.publish(event)
+        if self.on_change is not None:
+            self.on_change(event)

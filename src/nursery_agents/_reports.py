@@ -1,18 +1,35 @@
 """What a runner tells the supervisor, besides the events that it passes on."""
 
+from pathlib import Path
 from typing import TypeAlias
 
 import attrs
 
 from ._lifecycle import StopReason
+from ._task import Timeouts
 from .events import Event
 
 
 @attrs.frozen
+class Resolved:
+    """The runner honours the task's `agent` and `context`. Report it on entry, before `start`.
+
+    Attributes:
+        cwd: The working folder, if a session brought its own.
+        timeouts: The named agent's, which lie between the supervisor's and the task's.
+    """
+
+    cwd: Path | None = None
+    agent_file: Path | None = None
+    timeouts: Timeouts | None = None
+
+
+@attrs.frozen
 class Spawned:
-    """The agent has a process."""
+    """The agent has a process. `start` tells it from a later one with the same pid."""
 
     pid: int
+    start: int | None = None
 
 
 @attrs.frozen
@@ -53,4 +70,4 @@ class Reaped:
     survivors: tuple[int, ...] = ()
 
 
-Report: TypeAlias = Event | Spawned | Accepted | Settled | Failed | Exited | Reaped
+Report: TypeAlias = Event | Resolved | Spawned | Accepted | Settled | Failed | Exited | Reaped

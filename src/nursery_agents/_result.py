@@ -19,8 +19,8 @@ class Result(Generic[AnswerT]):
         messages: The conversation in Pi's message format, without system messages.
         messages_dropped: How many of the oldest messages made room for newer ones.
         model: `provider/id` of the model that answered last.
-        context: The context mode, which is "independent": a conversation of its own.
-        session: The stored session. An independent child has none.
+        context: The context mode: "independent", "forked" or "persistent".
+        session: The path of a persistent child's session, for `Persistent`, `Forked` or Pi.
         runtime: The name of the runner.
         exit_code: 130 if cancelled, 124 if timed out, else the process's own (negative for
             a signal), or None if no process ran or its keeper was lost.
@@ -28,6 +28,8 @@ class Result(Generic[AnswerT]):
         cancelled_by: The initiator, if the state is `cancelled`.
         leftovers: How many processes, besides the agent's own, teardown had to signal.
         survivors: The pids of those that outlasted SIGKILL.
+        stored: It was committed to the supervisor's store before anybody saw it.
+        store_error: Why it was not, although there is a store.
     """
 
     id: str
@@ -49,6 +51,8 @@ class Result(Generic[AnswerT]):
     cancelled_by: str | None
     leftovers: int = 0
     survivors: tuple[int, ...] = ()
+    stored: bool = False
+    store_error: str | None = None
 
     def check(self) -> Self:
         """Return this result if the child completed, and raise `ChildError` if not."""

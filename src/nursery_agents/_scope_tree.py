@@ -4,22 +4,28 @@ import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from ._admission import Place
 from ._deadline import Deadline
+from ._journal import Journal
 from ._lifecycle import State, StopReason
 from ._record import Cause, ChildRecord
 from ._services import Services
-from ._slots import Ticket
 from .runners import Agent, ChildRunner, Launch
 
 
 @enable_ki_protection  # Ctrl-C would go through the ladder's shield; the parent takes it instead.
 async def supervise(
-    child: ChildRecord, slot: Ticket, runner: ChildRunner, services: Services
+    child: ChildRecord,
+    place: Place,
+    runner: ChildRunner,
+    services: Services,
+    journal: Journal | None,
 ) -> None:
-    launch = Launch(child.id, attrs.evolve(child.task, cwd=child.cwd), child.report, services)
+    task = attrs.evolve(child.task, cwd=child.cwd)
+    launch = Launch(child.id, task, child.report, services, cwd_is_default=child.task.cwd is None)
     try:
-        with child.scope, slot:
-            await slot.wait()
+        with child.scope, place:
+            await place.wait()
             async with runner.open(launch) as agent:  # Leaving this block is the ladder.
                 try:
                     await trio.lowlevel.checkpoint_if_cancelled()
@@ -35,10 +41,14 @@ async def supervise(
         raise
     finally:
         child.cancel("parent")  # Counts only if nothing came first: it was still queued.
-        child.finish()
+        result = child.conclude()
+        child.finish(await journal.commit(child, result) if journal else result)
 
 
 async def _run(child: ChildRecord, agent: Agent) -> None:
+    if child.unresolved:
+        error = f"the runner {child.runtime!r} takes no named agent and no context mode"
+        child.decide(Cause(StopReason.SPAWN_ERROR, error))
     if child.cause is not None:
         return
     child.agent = agent

@@ -2,8 +2,11 @@
 
 from typing import Final
 
+from . import events
+
 PREVIEW_CHARS: Final = 2000
 _OBJECT_BYTES: Final = 64
+_EVENT_BYTES: Final = 200
 
 
 def weigh(value: object) -> int:
@@ -21,3 +24,22 @@ def weigh(value: object) -> int:
         elif isinstance(item, list):
             pending.extend(item)
     return total
+
+
+def weigh_event(event: events.Event) -> int:
+    match event:
+        case events.TextDelta() | events.ThinkingDelta() | events.Diagnostic():
+            payload = len(event.text)
+        case events.ToolUpdated() | events.ToolEnded():
+            payload = len(event.preview)
+        case events.MessageEnded():
+            payload = max(weigh(event.message), len(event.text))
+        case events.ToolStarted():
+            payload = weigh(event.arguments)
+        case events.Retrying():
+            payload = len(event.error)
+        case events.Activity():
+            payload = len(event.name)
+        case _:
+            payload = 0
+    return _EVENT_BYTES + payload

@@ -17,6 +17,11 @@ class Slots:
         self._line: OrderedDict[Ticket, None] = OrderedDict()
         self._waking: Ticket | None = None
 
+    @property
+    def has_room(self) -> bool:
+        """Whether one who joins now is admitted without a holder having to leave."""
+        return self._free > len(self._line)
+
     def join(self) -> "Ticket":
         ticket = Ticket(self)
         self._line[ticket] = None

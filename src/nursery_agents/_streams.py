@@ -11,32 +11,12 @@ from trio.lowlevel import enable_ki_protection
 
 from . import events
 from ._errors import require_count
-from ._sizes import weigh
+from ._sizes import weigh_event
 
 DEFAULT_BUFFER_BYTES: Final = 16 * 1024 * 1024
 # Some 50,000 children. A supervisor can outlive any buffer, so even these need a limit.
 MAX_UNREAD_STATE_CHANGES: Final = 250_000
-_EVENT_BYTES: Final = 200
 _BACKLOG: Final = 256
-
-
-def _weigh_event(event: events.Event) -> int:
-    match event:
-        case events.TextDelta() | events.ThinkingDelta() | events.Diagnostic():
-            payload = len(event.text)
-        case events.ToolUpdated() | events.ToolEnded():
-            payload = len(event.preview)
-        case events.MessageEnded():
-            payload = weigh(event.message)
-        case events.ToolStarted():
-            payload = weigh(event.arguments)
-        case events.Retrying():
-            payload = len(event.error)
-        case events.Activity():
-            payload = len(event.name)
-        case _:
-            payload = 0
-    return _EVENT_BYTES + payload
 
 
 class EventStream:
@@ -136,7 +116,7 @@ class Broadcast:
 
     def publish(self, event: events.Event) -> None:
         if self._streams:
-            weight = _weigh_event(event)
+            weight = weigh_event(event)
             for stream in self._streams:
                 stream._offer(event, weight)
         if self._parent is not None:

@@ -1,26 +1,34 @@
 """The supervisor: one nursery, one limit, and the children in them."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from itertools import chain
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVarTuple, Unpack
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from ._admission import Admission
 from ._child import Child
-from ._errors import SupervisorClosedError, require_count, require_text
+from ._conversation import Conversation, TaskFields, open_conversation
+from ._detach import Order, supervise_attached, supervise_detached
+from ._errors import ChildFinishedError, SupervisorClosedError, require_count, require_text
+from ._journal import Journal, open_journal
 from ._map import open_map
-from ._record import ChildRecord
+from ._record import ChildRecord, Origin
 from ._result import Result
 from ._scope_tree import supervise
 from ._scopes import open_transparent_nursery, protected_context, require_trio
 from ._services import Services, open_services
-from ._slots import Slots
 from ._streams import DEFAULT_BUFFER_BYTES, Broadcast, EventStream
-from ._task import AnswerT, Limits, Task, Timeouts
+from ._task import AnswerT, Limits, Task, Timeouts, revive_task, session_file
 from ._usage import Usage
 from .runners import ChildRunner, SubprocessRunner
+from .store import Store
+
+_Ts = TypeVarTuple("_Ts")
 
 
 class Supervisor:
@@ -30,16 +38,18 @@ class Supervisor:
         self,
         nursery: trio.Nursery,
         services: Services,
+        journal: Journal | None,
         runner: ChildRunner,
         max_concurrency: int,
         limits: Limits,
     ) -> None:
         self._nursery = nursery
         self._services = services
+        self._journal = journal
         self._runner = runner
         self._max_concurrency = max_concurrency
         self._limits = limits
-        self._slots = Slots(max_concurrency)
+        self._admission = Admission(max_concurrency)
         self._live: dict[str, Child[Any]] = {}
         self._feeds: set[trio.CancelScope] = set()
         self._events = Broadcast()
@@ -63,6 +73,7 @@ class Supervisor:
 
         Raises:
             SupervisorClosedError: After `shutdown()`, or once the block has ended.
+            ValueError: The task is to be detached, and this supervisor cannot do that.
         """
         self._require_open()
         return self._live[self._spawn(task).id]
@@ -76,6 +87,28 @@ class Supervisor:
         await trio.lowlevel.checkpoint_if_cancelled()
         async with self.spawn(task) as child:
             return await child.wait()
+
+    @enable_ki_protection
+    async def attach(self, child: str) -> Child:
+        """A handle on a child in the store, by its id or its session's, or the start of either.
+
+        Its events come from its log, from the start. `cancel`, `steer` and `follow_up` go to its
+        own supervisor. Leaving lets go of it, and the handle's result then says `detached`.
+
+        Raises:
+            StoreError: That name fits no child, or several.
+        """
+        self._require_open()
+        store = self._require_journal("attach()").store
+        status, stored_task = await store._find_with_task(child)
+        self._require_open()
+        if status.id not in self._live:
+            task = revive_task(stored_task, status.session)
+            origin = Origin(Path(status.cwd), status.id, status.transitions[0].at)
+            record = ChildRecord(task, origin, self._limits, status.runtime, self._events)
+            record.detaches = record.is_remote = True
+            self._start(record, supervise_attached, store)
+        return self._live[status.id]
 
     def map(
         self,
@@ -98,6 +131,21 @@ class Supervisor:
         window = self._max_concurrency if limit is None else require_count("limit", limit)
         return open_map(self._spawn, tasks, window, self._feeds)
 
+    def conversation(
+        self, **fields: Unpack[TaskFields]
+    ) -> AbstractAsyncContextManager[Conversation]:
+        """Open a temporary session, on which each `send` is a child with these fields of `Task`.
+
+        Between turns it has no process, slot or timeout. Leaving the block cancels the turns
+        that have not ended, waits for their teardown, and removes the session.
+        """
+        self._require_open()
+        if unknown := sorted(fields.keys() - TaskFields.__annotations__.keys()):
+            raise TypeError(f"a conversation takes no {unknown[0]!r}")
+        fields["cwd"] = Path(fields.get("cwd") or "").absolute()
+        template: Task = Task("a turn", **fields)
+        return open_conversation(self.spawn, self._services, template)
+
     @enable_ki_protection
     def events(self, *, buffer_bytes: int = DEFAULT_BUFFER_BYTES) -> EventStream:
         """Subscribe to all children, after a replay of the live ones' state changes.
@@ -109,7 +157,7 @@ class Supervisor:
 
     @enable_ki_protection
     def shutdown(self, initiator: str = "shutdown") -> None:
-        """Cancel every child and take no more. The body of the block goes on."""
+        """Cancel every child, or let go of it, and take no more. The block's body goes on."""
         require_text("initiator", initiator)
         if self._live or self._feeds:
             require_trio("shutdown()")
@@ -117,7 +165,7 @@ class Supervisor:
         for feed in self._feeds:
             feed.cancel()
         for child in self._live.values():
-            child.cancel(initiator)
+            child._record.leave(initiator)
 
     def _require_nursery(self) -> None:
         if self._body_done and not self._live:  # Only a live child holds the nursery open.
@@ -128,26 +176,62 @@ class Supervisor:
         if self._shut_down_by is not None:
             raise SupervisorClosedError("this supervisor has been shut down")
 
-    def _spawn(self, task: Task[Any] | str) -> ChildRecord:
+    def _require_journal(self, needed_by: str) -> Journal:
+        if self._journal is None:
+            raise ValueError(f"{needed_by} needs a store: open_supervisor(store=path)")
+        return self._journal
+
+    def _spawn(self, task: Task[Any] | str, origin: Origin | None = None) -> ChildRecord:
+        """`origin` is given where a detached child's own supervisor takes it over."""
         self._require_nursery()
         require_trio("spawn()")
         if isinstance(task, str):
             task = Task(task)
         elif not isinstance(task, Task):
             raise TypeError(f"a task must be a Task or a str, not {type(task).__name__}")
-        record = ChildRecord(task, self._limits, self._runner.name, self._events)
-        slot = self._slots.join()
-        self._nursery.start_soon(
-            supervise, record, slot, self._runner, self._services, name=f"child {record.id}"
-        )
-        self._live[record.id] = Child(record)
-        record.on_finish.append(self._forget)
+        detaches = task.on_shutdown == "detach" and origin is None
+        origin = origin or Origin((task.cwd or Path()).absolute())
+        order = self._order(task, origin) if detaches else None
+        record = ChildRecord(task, origin, self._limits, self._runner.name, self._events)
+        record.detaches = detaches
+        place = self._admission.join(session_file(task))
+        if self._journal is not None:
+            self._journal.track(record)
+        if order is None or self._journal is None:
+            self._start(record, supervise, place, self._runner, self._services, self._journal)
+        else:
+            self._start(
+                record, supervise_detached, place, order, self._journal, self._let_go_at_last
+            )
         if self._shut_down_by is not None:  # A map had already taken the task from its input.
             record.cancel(self._shut_down_by)
         return record
 
+    def _order(self, task: Task[Any], origin: Origin) -> Order:
+        store = self._require_journal("a detached child").store
+        if (runner := self._runner._for_another_process()) is None:
+            raise ValueError(
+                "a detached child runs in another process, where this one's Python code, such as "
+                f"the runner {self._runner.name!r}, cannot follow it. Use SubprocessRunner"
+            )
+        return Order(task, origin, self._limits, runner, store.path)
+
+    def _start(
+        self, record: ChildRecord, life: Callable[[ChildRecord, *_Ts], Awaitable[None]], *args: *_Ts
+    ) -> None:
+        self._nursery.start_soon(life, record, *args, name=f"child {record.id}")
+        self._live[record.id] = Child(record)
+        record.on_finish.append(self._forget)
+
     def _forget(self, record: ChildRecord) -> None:
         self._finished_usage += self._live.pop(record.id).usage
+        self._let_go_at_last()
+
+    def _let_go_at_last(self) -> None:
+        """No sooner: their slots and sessions hold back the children that are still queued."""
+        if self._body_done and all(child._record.is_remote for child in self._live.values()):
+            for child in self._live.values():
+                child._record.leave("parent")
 
 
 @protected_context
@@ -156,6 +240,7 @@ async def open_supervisor(
     max_concurrency: int = 8,
     runner: ChildRunner | None = None,
     timeouts: Timeouts | None = None,
+    store: str | os.PathLike[str] | None = None,
 ) -> AsyncIterator[Supervisor]:
     """Open a block that every child spawned in it ends before.
 
@@ -167,6 +252,11 @@ async def open_supervisor(
         max_concurrency: How many children may be past the queue at once.
         runner: What runs them. Default: `SubprocessRunner()`.
         timeouts: For tasks that do not set their own.
+        store: Where to record the children: an SQLite file, which is made if need be and which
+            other processes may share. Default: nowhere.
+
+    Raises:
+        StoreError: The store cannot be opened.
     """
     require_trio("open_supervisor()")
     require_count("max_concurrency", max_concurrency)
@@ -175,14 +265,35 @@ async def open_supervisor(
         runner = SubprocessRunner()
     elif not isinstance(runner, ChildRunner):
         raise TypeError(f"runner must be a ChildRunner instance, not {runner!r}")
-    supervisor = None
+    supervisor: Supervisor | None = None
+
+    async def obey(command: str, child_id: str, text: str) -> None:
+        await _obey(supervisor._live.get(child_id) if supervisor else None, command, text)
+
     try:
-        async with open_services() as services, open_transparent_nursery() as children:
-            supervisor = Supervisor(children, services, runner, max_concurrency, limits)
+        async with (
+            nullcontext() if store is None else open_journal(Store(store), obey) as journal,
+            open_services() as services,
+            open_transparent_nursery() as children,
+        ):
+            supervisor = Supervisor(children, services, journal, runner, max_concurrency, limits)
             try:
                 yield supervisor
             finally:
                 supervisor._body_done = True
+                supervisor._let_go_at_last()
     finally:
         if supervisor is not None:
             supervisor._events.end()
+
+
+async def _obey(child: Child[Any] | None, command: str, text: str) -> None:
+    """Carry out a command from another process."""
+    if child is None:
+        raise ChildFinishedError("the child has ended")
+    if command == "cancel":
+        child.cancel(text)
+    elif command in ("steer", "follow_up"):
+        await getattr(child, command)(text)
+    else:
+        raise ValueError(f"its supervisor has no command {command!r}")

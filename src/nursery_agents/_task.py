@@ -6,16 +6,19 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Final, Generic, Self
+from typing import Any, Final, Generic, Literal, Self
 
 import attrs
 from typing_extensions import TypeVar
 
+from ._context import Context, Forked, Independent, Persistent
 from ._errors import require_seconds, require_text
 
 AnswerT = TypeVar("AnswerT", covariant=True, default=str)
 
-_THINKING_LEVELS: Final = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+# A child has its own id in this, so a supervisor that it starts knows its parent.
+CHILD_VARIABLE: Final = "NURSERY_AGENTS_CHILD_ID"
+THINKING_LEVELS: Final = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 # Pi reads commas, stars and a leading sign as syntax, which would widen an allowlist.
 _TOOL_NAME: Final = re.compile(r"[^\s,*+\-\0][^\s,*\0]*")
 
@@ -122,6 +125,10 @@ class Task(Generic[AnswerT]):
         key: The caller's name for the task. It comes back in `result.task`.
         metadata: The caller's JSON data. It comes back in `result.task`.
         allow_commands: Let a leading `/` run a Pi command, skill or prompt template.
+        context: `Independent()`, `Forked(session_file)` or `Persistent(session_id)`.
+        agent: The name of an agent file, which gives what the task leaves open.
+        on_shutdown: With "detach", a persistent child runs under a supervisor process of its
+            own, and goes on when this one leaves. Only `cancel()` stops it.
     """
 
     prompt: str
@@ -143,18 +150,31 @@ class Task(Generic[AnswerT]):
         default=None, converter=_plain_json, hash=False, kw_only=True
     )
     allow_commands: bool = attrs.field(default=False, kw_only=True)
+    context: Context = attrs.field(default=Independent(), kw_only=True)
+    agent: str | None = attrs.field(default=None, kw_only=True)
+    on_shutdown: Literal["cancel", "detach"] = attrs.field(default="cancel", kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         require_text("the prompt", self.prompt)
-        if self.model is not None:
-            require_text("model", self.model)
+        for name in ("model", "agent"):
+            if (text := getattr(self, name)) is not None:
+                require_text(name, text)
+        if not isinstance(self.context, Context):
+            raise TypeError(
+                "context must be Independent(), Forked(session_file) or Persistent(session_id), "
+                f"not {self.context!r}"
+            )
+        if self.on_shutdown not in ("cancel", "detach"):
+            raise ValueError(f"on_shutdown must be 'cancel' or 'detach', not {self.on_shutdown!r}")
+        if self.on_shutdown == "detach" and not isinstance(self.context, Persistent):
+            raise ValueError("only a task with context=Persistent(session_id) can be detached")
         for name, kind in (("system_prompt", str), ("key", str), ("timeouts", Timeouts)):
             if not isinstance(value := getattr(self, name), kind | None):
                 raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
-        if self.thinking is not None and self.thinking not in _THINKING_LEVELS:
+        if self.thinking is not None and self.thinking not in THINKING_LEVELS:
             # Pi would only warn, and run at another level.
             raise ValueError(
-                f"thinking must be one of {', '.join(_THINKING_LEVELS)}, not {self.thinking!r}"
+                f"thinking must be one of {', '.join(THINKING_LEVELS)}, not {self.thinking!r}"
             )
 
 
@@ -162,7 +182,8 @@ class Task(Generic[AnswerT]):
 class TaskRecord:
     """A task as plain data that is safe to store: it has no environment values.
 
-    `cwd` is absolute. `timeouts` are those that were in force, with None for no limit.
+    `cwd` is absolute. `timeouts` are those that were in force, with None for no limit. The rest
+    is as the task had it, without what its agent added.
     """
 
     prompt: str
@@ -176,9 +197,30 @@ class TaskRecord:
     key: str | None
     metadata: dict[str, Any]
     allow_commands: bool
+    agent: str | None = None
+    agent_file: str | None = None
+    forked_from: str | None = None
 
 
-def record_task(task: Task[object], cwd: Path, limits: Limits) -> TaskRecord:
+def session_file(task: Task[object]) -> Path | None:
+    return task.context.session_file if isinstance(task.context, Persistent) else None
+
+
+def revive_task(record: TaskRecord, session: str | None) -> Task:
+    """The task as far as its record tells, which is without its environment."""
+    context: Context = Independent()
+    if session is not None:
+        context = Persistent(session)
+    elif record.forked_from is not None:
+        context = Forked(record.forked_from)
+    fields = attrs.asdict(record, recurse=False, filter=lambda a, _: hasattr(Task, a.name))
+    seconds = {name: math.inf if s is None else s for name, s in record.timeouts.items()}
+    return Task(**{**fields, "timeouts": Timeouts(**seconds)}, context=context)
+
+
+def record_task(
+    task: Task[object], cwd: Path, limits: Limits, agent_file: Path | None
+) -> TaskRecord:
     in_force = {**attrs.asdict(limits), "tool": limits.tool or limits.idle}
     return TaskRecord(
         prompt=task.prompt,
@@ -192,4 +234,7 @@ def record_task(task: Task[object], cwd: Path, limits: Limits) -> TaskRecord:
         key=task.key,
         metadata=dict(task.metadata),
         allow_commands=task.allow_commands,
+        agent=task.agent,
+        agent_file=None if agent_file is None else str(agent_file),
+        forked_from=str(task.context.session_file) if isinstance(task.context, Forked) else None,
     )

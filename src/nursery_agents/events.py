@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 import attrs
 
 from ._lifecycle import State, StopReason
+from ._text import one_line
 from ._usage import Usage
 
 __all__ = [
@@ -80,6 +81,14 @@ class ToolStarted(_Event):
     call_id: str
     name: str
     arguments: Any
+
+    @property
+    def summary(self) -> str:
+        """A short line such as "bash: make test"."""
+        arguments = self.arguments if isinstance(self.arguments, dict) else {}
+        telling_first = (*map(arguments.get, ("command", "pattern", "path")), *arguments.values())
+        subject = next((value for value in telling_first if isinstance(value, str)), "")
+        return one_line(f"{self.name}: {subject}", 80).removesuffix(":")
 
 
 @attrs.frozen(kw_only=True)

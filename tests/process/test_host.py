@@ -41,7 +41,9 @@ async def compare(supervisor):
             if event.type == "activity":
                 kept = portrait(child.pid)
                 break
-    pipe, env = subprocess.PIPE, {**os.environ, **ENV}
+    guards = {"DEPTH": "1", "MAX_DEPTH": "3", "STACK": "[]", "PREVENT_CYCLES": "1"}
+    added = {f"PI_SUBAGENT_{name}": value for name, value in guards.items()}
+    pipe, env = subprocess.PIPE, {**os.environ, **ENV, **added, "NURSERY_AGENTS_CHILD_ID": child.id}
     with subprocess.Popen(CAT, stdin=pipe, stdout=pipe, env=env, start_new_session=True) as plain:
         os.write(plain.stdin.fileno(), b"."); plain.stdout.read(1)
         print(json.dumps([kept, portrait(plain.pid)]))

@@ -1,27 +1,38 @@
 """What every runner must do. A new runner joins `open_runner`."""
 
+import os
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 import trio
 
-from nursery_agents import ChildFinishedError, Task, Timeouts, Usage, events, open_supervisor
+from nursery_agents import (
+    ChildFinishedError,
+    Forked,
+    Persistent,
+    Task,
+    Timeouts,
+    Usage,
+    events,
+    open_supervisor,
+)
 from nursery_agents.runners import Launch, Settled
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
-from tests.support import HANG, NEW, OLD, PATIENT, collect, real_pi, run_one, states, until
+from tests.support import HANG, NEW, OLD, PATIENT, collect, real_pi, recall, run_one, states, until
 
 PAUSE = Call("bash", {"command": "sleep 1"}, seconds=1)
 
 
 @pytest.fixture(params=["scripted", NEW, OLD])
-def open_runner(request):
+def open_runner(request, monkeypatch):
     @asynccontextmanager
     async def open_runner(script):
         if request.param == "scripted":
             yield ScriptedRunner(script)
         else:
             async with open_scripted_model(script) as model:
+                monkeypatch.setenv("PI_CODING_AGENT_DIR", str(model.agent_dir))
                 yield model.runner(real_pi(request.param).command, graces=PATIENT)
 
     return open_runner
@@ -106,6 +117,25 @@ async def test_queued_messages_do_not_keep_a_cancelled_child_going(open_runner):
         await child.steer("three")
         child.cancel()
     assert child.state == "cancelled"
+
+
+async def test_a_session_goes_on_and_a_fork_leaves_it_alone(open_runner):
+    async with open_runner(recall) as runner, open_supervisor(runner=runner) as supervisor:
+        first = await supervisor.run(Task("one", context=Persistent("s")))
+        fork = await supervisor.run(Task("aside", context=Forked(first.session)))
+        second = await supervisor.run(Task("two", context=Persistent(first.session)))
+    assert (fork.output, second.output, second.session) == ("one|aside", "one|two", first.session)
+
+
+async def test_a_named_agent_sets_the_tools_and_the_prompt(open_runner):
+    def script(request):
+        return f"{request.tools} {request.system_prompt.count('You plan.')}"
+
+    async with open_runner(script) as runner:
+        (folder := Path(os.environ["PI_CODING_AGENT_DIR"], "agents")).mkdir(parents=True)
+        (folder / "planner.md").write_text("---\nexcludeTools: bash, edit\n---\nYou plan.")
+        result = await run_one(runner, Task("task", agent="planner"))
+    assert result.output == "('read', 'write') 1"
 
 
 async def test_an_abort_right_after_the_prompt_is_not_lost(open_runner):

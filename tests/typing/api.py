@@ -5,8 +5,20 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import assert_type
 
-from nursery_agents import Child, Result, State, Supervisor, Task, Timeouts, events, open_supervisor
+from nursery_agents import (
+    Child,
+    Forked,
+    Persistent,
+    Result,
+    State,
+    Supervisor,
+    Task,
+    Timeouts,
+    events,
+    open_supervisor,
+)
 from nursery_agents.runners import Graces, SubprocessRunner
+from nursery_agents.store import ChildStatus, Store
 from nursery_agents.testing import Call, Reply, ScriptedRunner, open_scripted_model
 
 
@@ -34,6 +46,17 @@ async def use(typed: Task[int], lazy: AsyncIterator[str]) -> None:
         async with supervisor.map([typed], limit=4) as numbers, supervisor.map(lazy) as texts:
             assert_type(await anext(numbers), Result[int])
             assert_type(await anext(texts), Result[str])
+
+    store = Store(Path("store.db"))
+    async with open_supervisor(store=store) as supervisor:
+        supervisor.spawn(Task("a", context=Persistent("id"), on_shutdown="detach", agent="scout"))
+        Task("a", context=Forked)  # type: ignore[arg-type]
+        assert_type(await supervisor.attach("id"), Child[str])
+        async with supervisor.conversation(cwd="x", tools=["read"]) as chat:
+            assert_type(chat.send("a"), Child[str])
+        supervisor.conversation(tools=3)  # type: ignore[arg-type]
+    assert_type(await store.children(), list[ChildStatus])
+    assert_type(await store.result("id"), Result[str] | None)
 
     ScriptedRunner(lambda request: Reply(request.prompt))
     async with open_scripted_model({"a": [Call("bash"), "done"]}) as model:

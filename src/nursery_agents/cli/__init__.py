@@ -1,13 +1,32 @@
 """The `nursery-agents` command, with one file per subcommand. Private."""
 
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
+from typing import Final
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
+from .. import ChildFinishedError
 from ..process.support import require_posix
-from . import demo, doctor, install_pi, pi, run
-from .terminal import CANCELLED, FAILED, USAGE, UsageError, complain
+from ..store import StoreError
+from . import agents, attach, cancel, demo, doctor, install_pi, logs, pi, prune, run, status, steer
+from .terminal import CANCELLED, FAILED, USAGE, OutputError, UsageError, complain
+
+_COMMANDS: Final[tuple[Callable[..., int], ...]] = (
+    run.run,
+    status.status,
+    logs.logs,
+    attach.attach,
+    steer.steer,
+    cancel.cancel,
+    prune.prune,
+    agents.agents,
+    demo.demo,
+    doctor.doctor,
+    install_pi.install_pi,
+    pi.pi,
+)
 
 
 def main() -> None:
@@ -28,16 +47,20 @@ def main() -> None:
         suppress_keyboard_interrupt=False,
         result_action="return_value",
     )
-    for command in (run.run, demo.demo, doctor.doctor, install_pi.install_pi, pi.pi):
+    for command in _COMMANDS:
         app.command(command)
     try:
         sys.exit(app())
     except CycloptsError as error:
-        if isinstance(error, UnusedCliTokensError) and sys.argv[1:2] == ["run"]:
+        if isinstance(error, UnusedCliTokensError) and sys.argv[1] in ("run", "steer"):
             complain("put a prompt of several words in quotes")
         sys.exit(USAGE)
     except UsageError as error:
         complain(str(error))
         sys.exit(USAGE)
+    except (StoreError, ChildFinishedError, OutputError) as error:
+        if not isinstance(error.__cause__, BrokenPipeError):
+            complain(str(error))
+        sys.exit(FAILED)
     except KeyboardInterrupt:
         sys.exit(CANCELLED)

@@ -2,46 +2,50 @@
 
 import json as json_module
 import os
+import secrets
 import sys
-from contextlib import suppress
+from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Final
 
-import cattrs
+import trio
 from cyclopts import Parameter
 from rich.console import Console
 
-from .. import Result, State, Task, Timeouts, open_supervisor
+from .. import (
+    Child,
+    Forked,
+    Independent,
+    Persistent,
+    Result,
+    State,
+    Task,
+    Timeouts,
+    events,
+    open_supervisor,
+)
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..runners import ChildRunner, SubprocessRunner
+from ..store import Store, StoreError
+from .ending import report
 from .narrator import Narrator
-from .terminal import (
-    CANCELLED,
-    FAILED,
-    OK,
-    TIMED_OUT,
-    Interrupts,
-    UsageError,
-    complain,
-    describe_usage,
-    live_view,
-    printable,
-    say,
-)
+from .terminal import OK, Interrupts, UsageError, complain, emit, json_line, live_view
 
-_EXIT_CODES: Final = {
-    State.COMPLETED: OK,
-    State.FAILED: FAILED,
-    State.TIMED_OUT: TIMED_OUT,
-    State.CANCELLED: CANCELLED,
-}
+# Long enough to report an unknown agent or a missing key here, where the user is looking.
+_WATCHED_START_SECONDS: Final = 10
 
 
 def run(
     prompt: str | None = None,
     /,
     *,
+    agent: str | None = None,
+    session: str | None = None,
+    fork: Path | None = None,
+    detach: bool = False,
+    store: Path | None = None,
+    approve: bool = False,
     cwd: Path | None = None,
     model: str | None = None,
     thinking: str | None = None,
@@ -68,6 +72,12 @@ def run(
 
     Args:
         prompt: What to do. Without it, stdin is read. Put -- before one that starts with "-".
+        agent: A named agent, as `nursery-agents agents` lists them.
+        session: The id or file of a saved session to begin or continue.
+        fork: A Pi session file, from a copy of which to start.
+        detach: Print the child's id and leave it running, in a saved session.
+        store: Where to record it. Default: NURSERY_AGENTS_STORE, or your state folder.
+        approve: Trust the project's .pi folder, with its agents, for this run.
         cwd: The agent's working folder.
         model: Pi's name for a model, best as provider/id.
         thinking: off, minimal, low, medium, high, xhigh or max.
@@ -91,11 +101,16 @@ def run(
         raise UsageError("stdout is closed, so the answer would be lost")
     if no_tools and tools is not None:
         raise UsageError("give --tools or --no-tools, not both")
+    if fork is not None and (session is not None or detach):
+        raise UsageError("a fork is not saved, so --fork goes with neither --session nor --detach")
+    if detach and session is None:
+        session = f"detached-{secrets.token_hex(4)}"
     names = None if tools is None else tools.replace(",", " ").split()
     try:
+        (cwd or Path()).absolute()  # It raises if the current folder has been deleted.
         task = Task(
             _read_prompt() if prompt is None else prompt,
-            cwd=(cwd or Path()).absolute(),
+            cwd=cwd,
             env={**dict(map(_assignment, env or ())), **dict.fromkeys(unset_env or ())},
             model=model,
             thinking=thinking,
@@ -107,6 +122,9 @@ def run(
             key=key,
             metadata=None if metadata is None else json_module.loads(metadata),
             allow_commands=allow_commands,
+            context=_context(session, fork),
+            agent=agent,
+            on_shutdown="detach" if detach else "cancel",
         )
     except json_module.JSONDecodeError as error:
         raise UsageError(f"--metadata is not JSON: {error}") from None
@@ -115,26 +133,55 @@ def run(
     except (TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
 
-    runner = SubprocessRunner(allow_stray_lines=allow_stray_lines)
-    narrator, interrupts = Narrator(), Interrupts()
-    with live_view(Console(stderr=True, quiet=quiet), narrator.view):
-        result = interrupts.run(
-            partial(_supervise, task, runner, None if quiet else narrator, interrupts)
-        )
-    written = _print_answer(result, as_json=json)
-    _print_ending(result, quiet=quiet)
-    return _EXIT_CODES[result.state] or (OK if written else FAILED)
+    runner = SubprocessRunner(args=["--approve"] * approve, allow_stray_lines=allow_stray_lines)
+    narrator, interrupts = None if quiet or detach else Narrator(), Interrupts()
+    with live_view(Console(stderr=True, quiet=quiet), narrator.view) if narrator else nullcontext():
+        result = interrupts.run(partial(_supervise, task, runner, store, narrator, interrupts))
+    if not detach or result.state not in (State.DETACHED, State.COMPLETED):
+        return report(result, as_json=json, quiet=quiet)
+    emit(json_line(result) if json else f"{result.id}\n")
+    return OK
+
+
+def _context(session: str | None, fork: Path | None) -> Independent | Forked | Persistent:
+    if session is not None:
+        return Persistent(session)
+    return Independent() if fork is None else Forked(fork)
 
 
 async def _supervise(
-    task: Task, runner: ChildRunner, narrator: Narrator | None, interrupts: Interrupts
+    task: Task,
+    runner: ChildRunner,
+    store: Path | None,
+    narrator: Narrator | None,
+    interrupts: Interrupts,
 ) -> Result:
-    async with open_supervisor(runner=runner) as supervisor:
+    detach = task.on_shutdown == "detach"
+    async with AsyncExitStack() as stack:
+        opened = partial(open_supervisor, runner=runner)
+        try:
+            supervisor = await stack.enter_async_context(opened(store=Store(store)))
+        except StoreError as error:
+            # A home that is read-only, as in many containers, is no reason not to run.
+            if detach or store is not None or os.environ.get("NURSERY_AGENTS_STORE"):
+                raise
+            complain(f"this run is not recorded: {error}")
+            supervisor = await stack.enter_async_context(opened())
         child = supervisor.spawn(task)
         interrupts.guard(supervisor)
         if narrator is not None:
             await narrator.follow(child)
-        return await child.wait()
+        if detach:
+            await _watch_start(child)
+    return await child.wait()
+
+
+async def _watch_start(child: Child) -> None:
+    with trio.move_on_after(_WATCHED_START_SECONDS):
+        async with child.events() as stream:
+            async for event in stream:
+                if isinstance(event, events.StateChanged) and event.state is State.RUNNING:
+                    break
 
 
 def _read_prompt() -> str:
@@ -154,35 +201,3 @@ def _assignment(text: str) -> tuple[str, str]:
     if not equals:
         raise UsageError("--env takes NAME=VALUE")
     return name, value
-
-
-def _print_answer(result: Result, *, as_json: bool) -> bool:
-    text = json_module.dumps(cattrs.unstructure(result)) if as_json else result.output
-    if not text:
-        return True
-    text = printable(text) if sys.stdout.isatty() else text
-    try:
-        sys.stdout.buffer.write((text.removesuffix("\n") + "\n").encode(errors="backslashreplace"))
-        sys.stdout.buffer.flush()
-    except OSError as error:
-        complain(f"could not write the answer: {error}")
-        with suppress(OSError):  # Or the interpreter tries again as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return False
-    return True
-
-
-def _print_ending(result: Result, *, quiet: bool) -> None:
-    for line in result.stderr.splitlines():
-        if line.startswith("Warning: "):  # Such as a model id that Pi does not know.
-            say(f"pi: {line.removesuffix(' See:')}")
-    if result.survivors:
-        complain(f"these processes outlasted SIGKILL: {' '.join(map(str, result.survivors))}")
-    elif result.leftovers and not quiet:
-        say(f"ended {result.leftovers} process(es) that the agent left running")
-    if result.error is not None:
-        complain(f"{result.state} ({result.stop_reason}): {result.error}")
-    if not quiet and (result.usage.turns or result.error is None):
-        seconds = result.transitions[-1].at - result.transitions[0].at
-        model = result.model or "no model call"
-        say(f"{result.stop_reason} after {seconds:.1f} s: {model}, {describe_usage(result.usage)}")

@@ -2,22 +2,27 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 import attrs
 
-from .._task import Task
+from .._context import Context, Forked, Independent
+from .._lifecycle import StopReason
+from .._task import CHILD_VARIABLE, Task
+from . import sessions
+from .agent_file import NamedAgent
+from .delegation import descend
 from .explain import CORE_TOOLS
 from .locate import CannotStartError, find_pi
+from .settings import Settings, environment
 
 _EXTENSION: Final = Path(__file__).with_name("extension.mjs")
 # Pi keeps these in TMPDIR, and boots markedly slower without them.
 _CACHES: Final = ("node-compile-cache", "jiti")
-_MODEL_FLAGS: Final = frozenset({"--model", "--models", "--provider", "--agent-dir"})
-_MODEL_SETTINGS: Final = frozenset({"defaultProvider", "defaultModel", "enabledModels"})
+_SESSION_FLAGS: Final = frozenset({"--no-session", "--session", "--session-id", "--fork"})
 
 
 @attrs.frozen(kw_only=True)
@@ -47,20 +52,36 @@ def _share_caches(scratch: str, root: str) -> None:
                 Path(scratch, name).symlink_to(shared)
 
 
-def prepare(task: Task[object], options: PiOptions, scratch: str, temp_root: str) -> Invocation:
+def prepare(
+    child_id: str,
+    task: Task[object],
+    agent: NamedAgent | None,
+    options: PiOptions,
+    scratch: str,
+    temp_root: str,
+) -> Invocation:
     """`scratch` becomes the child's TMPDIR, since Pi leaves the logs of long commands in its own.
 
-    Its caches stay in `temp_root`, where a plain Pi would have them.
+    Its caches stay in `temp_root`, where a plain Pi would have them. The caller holds the lock
+    of a persistent session.
     """
-    assert task.cwd is not None
-    if not task.cwd.is_dir():
-        raise CannotStartError(f"no such working folder: {task.cwd}")
+    cwd = task.cwd
+    assert cwd is not None
+    if not cwd.is_dir():
+        raise CannotStartError(f"no such working folder: {cwd}")
     _share_caches(scratch, temp_root)
-    layers = {**os.environ, "PI_OFFLINE": "1", **options.env, "TMPDIR": scratch, **task.env}
-    env = {name: value for name, value in layers.items() if value is not None}
+    env = environment({"PI_OFFLINE": "1"}, options.env, {"TMPDIR": scratch}, task.env)
+    env |= {**descend(env, agent.name if agent else None), CHILD_VARIABLE: child_id}
 
-    argv = [*find_pi(options.command).command, "--mode", "rpc", "--no-session", *options.args]
-    if model := task.model or _default_model(argv, env, task.cwd):
+    command = find_pi(options.command).command
+    settings = Settings([*command, *options.args], env, cwd)
+    session, has_history = _session_flags(task.context, settings, scratch)
+    argv = [*command, "--mode", "rpc", *session, *options.args]
+    if agent is not None:
+        argv += _agent_flags(agent, task, scratch)
+        task = agent.fill(task)
+    # A session remembers its own model.
+    if model := task.model or (None if has_history else settings.default_model()):
         argv += ["--model", model]
     if task.thinking:
         argv += ["--thinking", task.thinking]
@@ -77,30 +98,32 @@ def prepare(task: Task[object], options: PiOptions, scratch: str, temp_root: str
         brief = Path(scratch, "task.json")
         brief.write_text(json.dumps({"tools": checked, "systemPrompt": task.system_prompt}))
         argv += ["--extension", str(_EXTENSION), "--nursery-agents-task", str(brief)]
-    return Invocation(argv, str(task.cwd), env)
+    return Invocation(argv, str(cwd), env)
 
 
-def _default_model(argv: Sequence[str], env: Mapping[str, str], cwd: Path) -> str | None:
-    """The user's default model, where nothing else has a say.
-
-    A Pi that finds `settings.json` locked by another only warns, and picks some other model.
-    """
-    project = _read_settings(cwd / ".pi")
-    if not _MODEL_FLAGS.isdisjoint(argv) or not _MODEL_SETTINGS.isdisjoint(project):
-        return None
-    folder = env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent"
-    if folder.startswith("~/") and "HOME" in env:
-        folder = env["HOME"] + folder[1:]
-    settings = _read_settings(cwd / os.path.expanduser(folder))
-    provider, model = settings.get("defaultProvider"), settings.get("defaultModel")
-    return (
-        f"{provider}/{model}" if provider and model and not settings.get("enabledModels") else None
-    )
+def _session_flags(context: Context, settings: Settings, scratch: str) -> tuple[list[str], bool]:
+    """The flags, and whether the session has a history."""
+    if isinstance(context, Independent):
+        return ["--no-session"], False
+    if rivals := _SESSION_FLAGS.intersection(settings.args):
+        raise CannotStartError(
+            f"the runner's {min(rivals)} would override the task's context",
+            StopReason.SESSION_ERROR,
+        )
+    if isinstance(context, Forked):
+        fork = Path(scratch, "fork.jsonl")
+        sessions.write_fork(context.session_file, fork, settings.cwd)
+        return ["--session", str(fork)], True
+    return ["--session", str(context.session_file)], sessions.make_ready(context, settings.cwd)
 
 
-def _read_settings(folder: Path) -> dict[str, Any]:
-    try:
-        settings = json.loads((folder / "settings.json").read_bytes())
-    except (OSError, ValueError):
-        return {}  # It is Pi's file, and Pi warns if it is broken.
-    return settings if isinstance(settings, dict) else {}
+def _agent_flags(agent: NamedAgent, task: Task[object], scratch: str) -> list[str]:
+    """For what a task has no field for."""
+    flags = []
+    if agent.excluded_tools and task.tools is None:
+        flags += ["--exclude-tools", ",".join(agent.excluded_tools)]
+    if agent.replaces_prompt and agent.body:
+        prompt = Path(scratch, "system-prompt.md")
+        prompt.write_text(agent.body, "utf-8")
+        flags += ["--system-prompt", str(prompt)]
+    return flags

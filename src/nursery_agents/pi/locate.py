@@ -10,6 +10,8 @@ from typing import Final
 import attrs
 import platformdirs
 
+from .._lifecycle import StopReason
+
 PINNED_VERSION: Final = "1.10.0"
 COMMAND_VARIABLE: Final = "NURSERY_AGENTS_PI"
 _HOW_TO_INSTALL: Final = "Run `nursery-agents install-pi`"
@@ -17,6 +19,10 @@ _HOW_TO_INSTALL: Final = "Run `nursery-agents install-pi`"
 
 class CannotStartError(Exception):
     """Pi cannot be started, for the reason in the message."""
+
+    def __init__(self, message: str, stop_reason: StopReason = StopReason.SPAWN_ERROR) -> None:
+        super().__init__(message)
+        self.stop_reason = stop_reason
 
 
 @attrs.frozen

@@ -59,6 +59,7 @@ class Lifeline:
         self._on_lost = on_lost
         self._socket: trio.socket.SocketType | None = None  # None again once it has closed.
         self._folder: Folder | None = None
+        self._locks: list[int] = []
         self._leader: tuple[int, int] | None = None
         self._refusal = "its keeper was lost"
         self._refused = self._surveyed = self._lost = self._taken_over = False
@@ -66,10 +67,14 @@ class Lifeline:
         self._listening = trio.CancelScope(shield=True)
         self._closed: trio.Event | None = None  # None until there is a keeper.
 
-    async def open(self, root: str, stdio: Sequence[int]) -> str:
-        """Get a keeper, and return the temporary folder that it will remove. Raises `OSError`."""
-        order = messages.encode(messages.KEEP, *self._graces, root)
-        self._socket = await self._wardens.hire(order, stdio)
+    async def open(self, root: str, stdio: Sequence[int], lock: int | None = None) -> str:
+        """Get a keeper, and return the temporary folder that it will remove. Raises `OSError`.
+
+        The keeper holds a copy of `lock` until the tree is reaped. Keep yours open until `close`.
+        """
+        self._locks = [] if lock is None else [lock]
+        order = messages.encode(messages.KEEP, *self._graces, root, len(self._locks))
+        self._socket = await self._wardens.hire(order, [*self._locks, *stdio])
         self._closed = trio.Event()
         self._nursery.start_soon(self._listen, self._closed)
         await self._until(lambda: self._folder is not None)
@@ -77,8 +82,8 @@ class Lifeline:
             raise OSError(self._refusal)
         return self._folder.tmp
 
-    async def spawn(self, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> int:
-        """Start the leader, and return its pid. Raises `OSError`."""
+    async def spawn(self, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> tuple[int, int]:
+        """Start the leader, and return its pid and birth. Raises `OSError`."""
         raw_env = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
         order = (messages.SPAWN, list(map(os.fsencode, argv)), os.fsencode(cwd), raw_env)
         unsent = memoryview(messages.encode(*order))
@@ -92,7 +97,7 @@ class Lifeline:
         await self._until(lambda: self._leader is not None or self._refused)
         if self._leader is None:
             raise OSError(self._refusal)
-        return self._leader[0]
+        return self._leader
 
     async def survey(self) -> None:
         """Have a keeper that gets no orphans note the descendants, before their parents die."""
@@ -160,8 +165,9 @@ class Lifeline:
         """The tree went to neither keeper nor warden, so a new keeper traces what it can."""
         assert self._folder is not None
         self._taken_over = True
-        order = messages.encode(messages.TAKE_OVER, *self._graces, self._folder.path, self._leader)
-        self._socket = await self._wardens.hire(order, ())
+        ward = (*self._graces, self._folder.path, len(self._locks))
+        order = messages.encode(messages.TAKE_OVER, *ward, self._leader)
+        self._socket = await self._wardens.hire(order, self._locks)
         await self._read_to_the_end()
 
     async def _read_to_the_end(self) -> None:

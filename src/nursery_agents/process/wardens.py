@@ -45,20 +45,20 @@ class Wardens(trio.abc.AsyncResource):
             self._roots[folder] = await in_thread(lambda: _sweep(folder))
         return self._roots[folder]
 
-    async def hire(self, order: bytes, stdio: Sequence[int]) -> trio.socket.SocketType:
+    async def hire(self, order: bytes, fds: Sequence[int]) -> trio.socket.SocketType:
         """Ask for a keeper, and return its lifeline. If this is cancelled, there is none."""
         async with self._one_at_a_time:
             heritage = _heritage()
             if self._current is not None and self._current.heritage == heritage:
                 with suppress(_WardenLostError):
-                    return await self._current.hire(order, stdio)
+                    return await self._current.hire(order, fds)
             if self._current is not None:
                 self._current.retire()
                 self._current = None
                 self._started = [warden for warden in self._started if not warden.reap()]
             self._current = await _Warden.start(heritage)
             self._started.append(self._current)
-            return await self._current.hire(order, stdio)
+            return await self._current.hire(order, fds)
 
     async def aclose(self) -> None:
         with trio.move_on_after(PATIENCE, shield=True):
@@ -100,14 +100,16 @@ class _Warden:
             )
             return cls(process, trio.socket.socket(fileno=ours.detach()), heritage)
 
-    async def hire(self, order: bytes, stdio: Sequence[int]) -> trio.socket.SocketType:
+    async def hire(self, order: bytes, fds: Sequence[int]) -> trio.socket.SocketType:
         ours, theirs = trio.socket.socketpair()
         with ExitStack() as unless_hired, theirs:
             unless_hired.enter_context(ours)
             await ours.send(order)
-            fds = array("i", [theirs.fileno(), *stdio])
+            rights = array("i", [theirs.fileno(), *fds])
             with trio.move_on_after(PATIENCE, shield=True), suppress(ConnectionError):
-                await self._requests.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fds)])
+                await self._requests.sendmsg(
+                    [b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)]
+                )
                 if await self._requests.recv(1):
                     unless_hired.pop_all()
                     return ours

@@ -1,6 +1,6 @@
 """What runs a child: the `ChildRunner` contract and its implementations."""
 
-from .._reports import Accepted, Exited, Failed, Reaped, Report, Settled, Spawned
+from .._reports import Accepted, Exited, Failed, Reaped, Report, Resolved, Settled, Spawned
 from ._contract import Agent, ChildRunner, Launch
 from ._ladder import Graces
 from ._subprocess import SubprocessRunner
@@ -15,6 +15,7 @@ __all__ = [
     "Launch",
     "Reaped",
     "Report",
+    "Resolved",
     "Settled",
     "Spawned",
     "SubprocessRunner",

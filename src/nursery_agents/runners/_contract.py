@@ -19,12 +19,14 @@ class Launch:
     Attributes:
         task: Its `cwd` is absolute.
         report: Takes each event and report as it happens, during teardown too. It never waits.
+        cwd_is_default: The caller named no `cwd`.
     """
 
     child_id: str
     task: Task[object]
     report: Callable[[Report], None]
     _services: Services | None = attrs.field(default=None, repr=False, eq=False)
+    cwd_is_default: bool = attrs.field(default=False, kw_only=True)
 
 
 class Agent(ABC):
@@ -70,3 +72,7 @@ class ChildRunner(ABC):
 
         Exit is the only teardown. It must be shielded and bounded, and leave nothing running.
         """
+
+    def _for_another_process(self) -> "ChildRunner | None":
+        """A copy to pickle for a detached child, unless it has the user's Python code in it."""
+        return None

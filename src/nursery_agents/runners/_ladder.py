@@ -20,16 +20,28 @@ class Graces:
         terminate: For the processes to end after SIGTERM. If the supervisor or the keeper has
             died, they get at most 2 seconds of it.
         kill: For the processes to end after SIGKILL.
+        flush: For the Pi of a persistent session to exit by itself once it has settled. This
+            comes before the ladder, and a cancellation cuts it short.
     """
 
     abort: float = 2.0
     exit: float = 2.0
     terminate: float = 2.0
     kill: float = 5.0
+    flush: float = 30.0
 
     def __attrs_post_init__(self) -> None:
         for name, seconds in attrs.asdict(self).items():
             require_seconds(f"the {name} grace", seconds)
+
+
+async def exits_by_itself(keeper: Lifeline, pipes: Pipes, seconds: float) -> bool:
+    """Close a settled Pi's stdin, and give its extensions time for their last entries."""
+    with trio.move_on_after(seconds) as scope:
+        await keeper.survey()
+        pipes.close_stdin()
+        await keeper.wait_for_exit()
+    return not scope.cancelled_caught
 
 
 async def climb_ladder(

@@ -1,22 +1,27 @@
 """Where Pi's protocol meets a real process."""
 
+import os
 from functools import partial
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from .._context import Persistent
 from .._lifecycle import StopReason
 from .._reports import Accepted, Exited, Failed, Reaped, Report, Settled, Spawned
 from .._scopes import in_thread
 from ..events import Diagnostic
+from ..pi.agent_file import NamedAgent
 from ..pi.invocation import PiOptions, prepare
 from ..pi.locate import CannotStartError
 from ..pi.rpc import RpcClient
 from ..process.lifeline import Lifeline
+from ..process.locks import LockedError, WriterLock
 from ..process.pipes import Pipes
 from ..process.wardens import Wardens
 from ._contract import Agent, Launch
-from ._ladder import Graces, climb_ladder
+from ._ladder import Graces, climb_ladder, exits_by_itself
+from ._resolve import resolve
 
 
 class RpcAgent(Agent):
@@ -30,6 +35,9 @@ class RpcAgent(Agent):
     ) -> None:
         self.booted = trio.Event()
         self._launch = launch
+        self._task = launch.task
+        self._named: NamedAgent | None = None
+        self._lock: WriterLock | None = None
         self._options = options
         self._graces = graces
         self._wardens = wardens
@@ -52,22 +60,33 @@ class RpcAgent(Agent):
         )
         self._changes = trio.lowlevel.ParkingLot()
         self._one_message_at_a_time = trio.StrictFIFOLock()
-        self._serving = self._gone = False
+        self._serving = self._settled = self._gone = False
+
+    async def resolve(self) -> None:
+        args, env = (*(self._options.command or ()), *self._options.args), self._options.env
+        self._task, self._named = await resolve(self._launch, args, env, reads_sessions=True)
 
     async def start(self) -> None:
+        child_id, task = self._launch.child_id, self._task
         try:
+            if isinstance(task.context, Persistent):
+                self._lock = await in_thread(partial(_lock_session, task.context, child_id))
             self._pipes = Pipes()
             root = await self._wardens.swept_root(self._options.env.get("TMPDIR"))
-            tmp = await self._keeper.open(root, self._pipes.far_ends)
+            lock = self._lock.fd if self._lock else None
+            tmp = await self._keeper.open(root, self._pipes.far_ends, lock)
             self._pipes.close_far_ends()
-            call = await in_thread(partial(prepare, self._launch.task, self._options, tmp, root))
-            pid = await self._keeper.spawn(call.argv, call.cwd, call.env)
+            call = await in_thread(
+                partial(prepare, child_id, task, self._named, self._options, tmp, root)
+            )
+            leader = await self._keeper.spawn(call.argv, call.cwd, call.env)
         except (CannotStartError, OSError, ValueError) as error:
-            self._report(Failed(StopReason.SPAWN_ERROR, f"could not start Pi: {error}"))
+            reason = getattr(error, "stop_reason", StopReason.SPAWN_ERROR)
+            self._report(Failed(reason, f"could not start Pi: {error}"))
             return
         self._serving = True
         self._nursery.start_soon(self._serve, self._pipes)
-        self._report(Spawned(pid))
+        self._report(Spawned(*leader))
 
     def prompt(self, text: str) -> None:
         self._rpc.prompt(text)
@@ -100,6 +119,12 @@ class RpcAgent(Agent):
     def _busy(self) -> bool:
         return self._rpc.busy and not self._gone
 
+    async def flush(self) -> None:
+        if self._settled and self._lock is not None and self._pipes is not None:
+            seconds = self._graces.flush
+            if not await exits_by_itself(self._keeper, self._pipes, seconds):
+                self._remark(f"Pi did not exit within the flush timeout of {seconds:g} s")
+
     async def tear_down(self) -> None:
         if self._pipes is not None:
             abort = self.abort if self._rpc.accepted else None
@@ -107,6 +132,11 @@ class RpcAgent(Agent):
             if not self._serving:
                 self._pipes.close()
         self.booted.set()
+        if self._lock is not None:
+            if self._keeper.unaccounted or (self._keeper.end and self._keeper.end.survivors):
+                self._lock.leave_to_others()
+            else:
+                self._lock.release()
         if (end := self._keeper.end) is not None:
             self._report(Reaped(end.leftovers, end.survivors))
             if end.survivors:
@@ -146,4 +176,20 @@ class RpcAgent(Agent):
     def _report(self, report: Report) -> None:
         if isinstance(report, Accepted | Settled | Failed | Exited):
             self.booted.set()
+            self._settled = self._settled or isinstance(report, Settled)
         self._launch.report(report)
+
+
+def _lock_session(session: Persistent, child_id: str) -> WriterLock:
+    try:
+        return WriterLock(session.session_file, f"child {child_id} of process {os.getpid()}")
+    except LockedError as holder:
+        raise CannotStartError(
+            f"session {session.session_id!r} is in use by {holder}. It is free once that child's "
+            "processes have ended, which takes seconds if its supervisor has died",
+            StopReason.SESSION_LOCKED,
+        ) from None
+    except OSError as error:
+        raise CannotStartError(
+            f"could not lock the session {session.session_file}: {error}", StopReason.SESSION_ERROR
+        ) from None

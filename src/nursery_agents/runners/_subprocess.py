@@ -1,5 +1,6 @@
 """A Pi process per child."""
 
+import copy
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -74,6 +75,11 @@ class SubprocessRunner(ChildRunner):
     def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
         return self._open(launch)
 
+    def _for_another_process(self) -> ChildRunner | None:
+        twin = copy.copy(self)
+        twin._boots = None
+        return twin if type(self) is SubprocessRunner else None
+
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
         with (self._boots or _boots_per_core()).join() as boot:
@@ -86,7 +92,9 @@ class SubprocessRunner(ChildRunner):
                 )
                 nursery.start_soon(_release_when_booted, boot, agent.booted)
                 try:
+                    await agent.resolve()
                     yield agent
+                    await agent.flush()
                 finally:
                     await agent.tear_down()
 

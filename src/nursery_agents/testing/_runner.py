@@ -3,17 +3,23 @@
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
+from copy import deepcopy
+from pathlib import Path
 from typing import Any, Final
 
+import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from .._context import Forked, Independent
 from .._errors import require_seconds
 from .._lifecycle import StopReason
 from .._scopes import open_transparent_nursery, protected_context
 from ..events import MessageEnded
+from ..pi.agent_file import NamedAgent
 from ..pi.translate import translate, verdict
 from ..runners import Accepted, Agent, ChildRunner, Exited, Failed, Launch
+from ..runners._resolve import resolve
 from ._script import (
     DOLLARS_PER_MILLION,
     MODEL,
@@ -32,10 +38,18 @@ _DEFAULT_TOOLS: Final = ("read", "bash", "edit", "write")
 _CHECKPOINTS_PER_REPLY: Final = 16
 
 
+@attrs.define
+class _History:
+    user_messages: list[str] = attrs.field(factory=list)
+    tool_results: list[str] = attrs.field(factory=list)
+    turns: int = 0
+
+
 class ScriptedRunner(ChildRunner):
     """Children that behave as Pi does with a scripted model, except that no tool really runs.
 
     A task that the script does not cover raises `UnscriptedTaskError` from the supervisor.
+    Sessions are kept in the runner and not in files, so one that it has not played is empty.
 
     Args:
         start_delay: Seconds until a prompt is accepted.
@@ -50,14 +64,17 @@ class ScriptedRunner(ChildRunner):
         self._script = {} if script is None else script
         self._start_delay = require_seconds("start_delay", start_delay)
         self._stop_delay = require_seconds("stop_delay", stop_delay)
+        self._sessions: dict[Path, _History] = {}
 
     def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
         return self._open(launch)
 
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
+        _, named = await resolve(launch, (), {}, reads_sessions=False)
+        history = self._history(launch)
         async with open_transparent_nursery() as nursery:
-            agent = _ScriptedAgent(launch, self._script, self._start_delay, nursery)
+            agent = _ScriptedAgent(launch, named, history, self._script, self._start_delay, nursery)
             try:
                 yield agent
             finally:
@@ -66,14 +83,30 @@ class ScriptedRunner(ChildRunner):
                     await trio.sleep(self._stop_delay)
                 launch.report(Exited(0))
 
+    def _history(self, launch: Launch) -> _History:
+        if isinstance(context := launch.task.context, Independent):
+            return _History()
+        history = self._sessions.setdefault(context.session_file, _History())
+        return deepcopy(history) if isinstance(context, Forked) else history
+
 
 class _ScriptedAgent(Agent):
     """It makes Pi's own events, so that they are translated and judged by the same code."""
 
     def __init__(
-        self, launch: Launch, script: Script, start_delay: float, nursery: trio.Nursery
+        self,
+        launch: Launch,
+        named: NamedAgent | None,
+        history: _History,
+        script: Script,
+        start_delay: float,
+        nursery: trio.Nursery,
     ) -> None:
         self._launch = launch
+        self._task = named.fill(launch.task) if named else launch.task
+        self._excluded_tools = named.excluded_tools if named else ()
+        self._base_prompt = named.body if named and named.replaces_prompt else None
+        self._history = history
         self._script = script
         self._start_delay = start_delay
         self._nursery = nursery
@@ -81,8 +114,6 @@ class _ScriptedAgent(Agent):
         self._stopped: trio.Event | None = None
         self._steering: deque[str] = deque()
         self._follow_ups: deque[str] = deque()
-        self._user_messages: list[str] = []
-        self._tool_results: list[str] = []
         self._last_answer: MessageEnded | None = None
 
     async def start(self) -> None:
@@ -130,19 +161,18 @@ class _ScriptedAgent(Agent):
 
     async def _converse(self, prompt: str) -> None:
         self._hear(prompt)
-        turn = 0
-        while reply := await self._ask_with_retries(turn):
+        while reply := await self._ask_with_retries(turn := self._history.turns):
+            self._history.turns += 1
             async with trio.open_nursery() as tools:
                 for call_id, call in calls_by_id(reply, turn).items():
                     tools.start_soon(self._act_out, call, call_id)
-            self._tool_results += [call.output for call in reply.calls]
+            self._history.tool_results += [call.output for call in reply.calls]
             if self._steering:
                 self._hear(self._steering.popleft())
             elif not reply.calls:
                 if not self._follow_ups:
                     return
                 self._hear(self._follow_ups.popleft())
-            turn += 1
 
     async def _ask_with_retries(self, turn: int) -> Reply | None:
         for attempt, delay in enumerate((*_RETRY_DELAYS, None)):
@@ -165,15 +195,16 @@ class _ScriptedAgent(Agent):
         return None
 
     def _request(self, turn: int, attempt: int) -> Request:
-        task = self._launch.task
+        task, history = self._task, self._history
+        usual_tools = tuple(name for name in _DEFAULT_TOOLS if name not in self._excluded_tools)
         return Request(
-            prompt=self._user_messages[0],
+            prompt=history.user_messages[0],
             turn=turn,
             attempt=attempt,
-            user_messages=tuple(self._user_messages),
-            tool_results=tuple(self._tool_results),
-            tools=_DEFAULT_TOOLS if task.tools is None else task.tools,
-            system_prompt=task.system_prompt or "",
+            user_messages=tuple(history.user_messages),
+            tool_results=tuple(history.tool_results),
+            tools=usual_tools if task.tools is None else task.tools,
+            system_prompt="\n\n".join(filter(None, [self._base_prompt, task.system_prompt])),
         )
 
     async def _stream(self, reply: Reply) -> str:
@@ -199,7 +230,7 @@ class _ScriptedAgent(Agent):
         self._emit("message_end", message={**names, **result})
 
     def _hear(self, text: str) -> None:
-        self._user_messages.append(text)
+        self._history.user_messages.append(text)
         self._emit("message_end", message={"role": "user", "content": [_text_block(text)]})
 
     def _answer(self, reply: Reply, text: str, turn: int) -> None:

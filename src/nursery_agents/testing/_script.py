@@ -67,10 +67,10 @@ class Request:
     """What the model is asked.
 
     Attributes:
-        prompt: The task's prompt.
+        prompt: The conversation's first prompt, which is the task's unless it has a history.
         turn: How many replies this conversation has had.
         attempt: How many requests for this prompt and turn have just failed.
-        user_messages: The prompt, then steering and follow-ups.
+        user_messages: That prompt, then later ones, steering and follow-ups.
         tool_results: The output of each tool call so far.
         tools: The names of the tools on offer.
     """

@@ -20,6 +20,11 @@ class Ward(NamedTuple):
     folder: Folder
     terminate_grace: float
     kill_grace: float
+    locks: Sequence[int]  # Held until the tree is reaped.
+
+    def close(self) -> None:
+        for fd in (*self.locks, self.line.fd):
+            os.close(fd)
 
 
 class Keeper:

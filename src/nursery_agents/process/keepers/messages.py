@@ -11,8 +11,8 @@ from typing import Any, Final, TypeAlias
 Message: TypeAlias = tuple[Any, ...]
 
 # From the supervisor. One of the first two is the first message, which the warden reads.
-KEEP: Final = "keep"  # terminate grace, kill grace, where to make the temporary folder
-TAKE_OVER: Final = "take over"  # the graces, and the folder and leader of a keeper that was lost
+KEEP: Final = "keep"  # terminate grace, kill grace, where to make the folder, number of locks
+TAKE_OVER: Final = "take over"  # the same with the folder of a keeper that was lost; its leader
 SPAWN: Final = "spawn"  # argv, cwd, env
 SURVEY: Final = "survey"
 TERMINATE: Final = "terminate"

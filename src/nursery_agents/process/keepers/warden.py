@@ -1,8 +1,8 @@
 """The warden: it forks the keepers, and ends the tree of one that is killed.
 
 Its stdin is a socket. For each child, the supervisor sends one byte with the keeper's end of a
-lifeline and the child's pipes, and gets one back. It exits once that socket has closed and no
-keeper is left.
+lifeline, any lock and the child's pipes, and gets one back. It exits once that socket has closed
+and no keeper is left.
 """
 
 import gc
@@ -23,7 +23,7 @@ from .line import Line
 from .spawn import Spawner
 from .tree import Ending, Process, Tree
 
-_FDS_PER_CHILD: Final = 4
+_FDS_PER_CHILD: Final = 5
 
 
 def main() -> None:
@@ -79,25 +79,27 @@ class _Warden:
             data, fds = b"", []
         self._serving = bool(data)
         if fds:
-            line, stdio = Line(fds[0]), fds[1:]
+            line = Line(fds[0])
             try:
-                self._fork_keeper(line, stdio)
+                unneeded = self._fork_keeper(line, fds[1:])
             except OSError as error:
                 line.send(messages.REFUSED, str(error))
-                os.close(line.fd)
-            for fd in stdio:
+                unneeded = fds
+            for fd in unneeded:
                 os.close(fd)
         with suppress(OSError):
             self._requests.send(data)
 
-    def _fork_keeper(self, line: Line, stdio: Sequence[int]) -> None:
+    def _fork_keeper(self, line: Line, fds: list[int]) -> list[int]:
+        """Return the descriptors that only the keeper needs."""
         while (order := next(iter(line.inbox), None)) is None:
             if not line.receive():  # It was written before the line was sent, so this is rare.
                 raise ConnectionError("the lifeline closed")
-        kind, terminate_grace, kill_grace, path, *_ = order
+        kind, terminate_grace, kill_grace, path, lock_count, *_ = order
+        locks, stdio = fds[:lock_count], fds[lock_count:]
         folder = Folder.make(path) if kind == messages.KEEP else Folder(path)
-        ward = Ward(line, folder, terminate_grace, kill_grace)
-        self._highest_fd = max(self._highest_fd, line.fd, folder.lock or 0, *stdio)
+        ward = Ward(line, folder, terminate_grace, kill_grace, locks)
+        self._highest_fd = max(self._highest_fd, line.fd, folder.lock or 0, *fds)
         try:
             pid = os.fork()
         except OSError:
@@ -106,6 +108,7 @@ class _Warden:
         if pid == 0:
             self._be_keeper(ward, order, stdio)
         self._keepers[pid] = ward
+        return stdio
 
     def _be_keeper(self, ward: Ward, order: messages.Message, stdio: Sequence[int]) -> NoReturn:
         status = 1
@@ -134,13 +137,13 @@ class _Warden:
         for fd in (0, 2):
             os.dup2(1, fd)  # /dev/null
         signal.set_wakeup_fd(-1)
-        kept = {ward.line.fd, ward.folder.lock, self._owner, *stdio}
+        kept = {ward.line.fd, ward.folder.lock, self._owner, *ward.locks, *stdio}
         start = 3
         for fd in (*sorted(fd for fd in kept if fd is not None), self._highest_fd + 1):
             if start < fd:
                 os.closerange(start, fd)
             start = fd + 1
-        for fd in stdio:
+        for fd in (*ward.locks, *stdio):
             os.set_inheritable(fd, False)
         received, ward.line.fd = ward.line.fd, os.dup(ward.line.fd)  # `select` needs a low one.
         os.close(received)
@@ -165,7 +168,7 @@ class _Warden:
             self._ending.abandon(ward.terminate_grace)
         else:  # The supervisor knows the leader, and will ask for a keeper to take over.
             ward.folder.release()
-            os.close(ward.line.fd)
+            ward.close()
 
     def _end_strays(self, ending: Ending) -> None:
         if (survivors := ending.advance()) is not None:
@@ -178,7 +181,7 @@ class _Warden:
 
     def _discharge(self, ward: Ward) -> None:
         ward.folder.remove()
-        os.close(ward.line.fd)
+        ward.close()
 
 
 def _traced_tree(folder: Folder) -> Tree:

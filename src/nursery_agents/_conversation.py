@@ -1,0 +1,115 @@
+"""Many turns on one temporary session."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, TypedDict
+
+import attrs
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from ._child import Child, stop_and_wait
+from ._context import Persistent
+from ._errors import SupervisorClosedError
+from ._record import ChildRecord
+from ._scopes import in_thread, protected_context
+from ._services import Services
+from ._task import Task, Timeouts
+from .process.keepers.folders import Folder
+from .process.locks import lock_file_of
+from .process.support import require_posix
+
+
+class TaskFields(TypedDict, total=False):
+    """The fields of `Task` that every turn of a conversation shares."""
+
+    cwd: str | os.PathLike[str] | None
+    env: Mapping[str, str | None] | None
+    agent: str | None
+    model: str | None
+    thinking: str | None
+    tools: Iterable[str] | None
+    system_prompt: str | None
+    timeouts: Timeouts | None
+    key: str | None
+    metadata: Mapping[str, Any] | None
+    allow_commands: bool
+
+
+class Conversation:
+    """Turns that remember each other. Get one from `Supervisor.conversation`.
+
+    Attributes:
+        session: Its file, which can be forked until the block ends.
+    """
+
+    def __init__(self, spawn: Callable[[Task], Child], template: Task, session: Persistent) -> None:
+        self.session = str(session.session_file)
+        self._spawn = spawn
+        self._template = attrs.evolve(template, context=session)
+        self._turns: dict[str, ChildRecord] = {}
+        self._ended = False
+
+    @enable_ki_protection
+    def send(self, text: str) -> Child:
+        """Queue a turn, which starts when those before it have ended.
+
+        Raises:
+            SupervisorClosedError: This block, or the supervisor, has ended.
+        """
+        if self._ended:
+            raise SupervisorClosedError("this conversation's block has ended")
+        child = self._spawn(attrs.evolve(self._template, prompt=text))
+        self._turns[child.id] = child._record
+        child._record.on_finish.append(self._forget)
+        return child
+
+    def _forget(self, record: ChildRecord) -> None:
+        del self._turns[record.id]
+
+
+class _SessionFolder(trio.abc.AsyncResource):
+    """One for all of a supervisor's conversations, so that an idle one holds no descriptor."""
+
+    def __init__(self) -> None:
+        self._folder: Folder | None = None
+        self._one_at_a_time = trio.Lock()
+
+    async def path(self) -> str:
+        async with self._one_at_a_time:
+            if self._folder is None:
+                self._folder = await in_thread(lambda: Folder.make(tempfile.gettempdir()))
+            return self._folder.tmp
+
+    async def aclose(self) -> None:
+        async with self._one_at_a_time:
+            if self._folder is not None:
+                await in_thread(self._folder.remove)
+
+
+@protected_context
+async def open_conversation(
+    spawn: Callable[[Task], Child], services: Services, template: Task
+) -> AsyncIterator[Conversation]:
+    require_posix()
+    folder = await services.get(_SessionFolder).path()
+    session = Persistent(f"conversation-{secrets.token_hex(6)}", folder)
+    conversation = Conversation(spawn, template, session)
+    try:
+        yield conversation
+    finally:
+        conversation._ended = True
+        await stop_and_wait(list(conversation._turns.values()))
+        with trio.CancelScope(shield=True):
+            await in_thread(partial(_remove, session.session_file))
+
+
+def _remove(session: Path) -> None:
+    for file in (session, lock_file_of(session)):
+        with suppress(OSError):  # It goes with the folder at the latest.
+            file.unlink()

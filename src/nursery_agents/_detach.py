@@ -1,0 +1,174 @@
+"""Children that another supervisor runs: handing one over, and mirroring it from the store."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Final
+
+import attrs
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from . import events
+from ._admission import Place
+from ._errors import ChildFinishedError
+from ._journal import Journal
+from ._lifecycle import State, StopReason, Transition
+from ._record import Cause, ChildRecord, Origin
+from ._result import Result
+from ._task import Limits, Task
+from .process import daemon
+from .runners import ChildRunner
+from .store import Store, StoreError
+from .store._watch import Follower, Page
+
+_CANCEL_PATIENCE: Final = 60.0
+_LEFT_RUNNING: Final = "it goes on under its own supervisor; attach to it for the result"
+
+
+@attrs.frozen
+class Order:
+    """All that a child's own supervisor is told."""
+
+    task: Task[Any]
+    origin: Origin
+    limits: Limits
+    runner: ChildRunner
+    store: Path
+
+
+@enable_ki_protection
+async def supervise_detached(
+    child: ChildRecord,
+    place: Place,
+    order: Order,
+    journal: Journal,
+    on_handed_over: Callable[[], None],
+) -> None:
+    """The child keeps its place here for as long as it is mirrored."""
+    mirror = Mirror(child, journal.store)
+    try:
+        with place:
+            try:
+                with child.scope:
+                    # A shutdown right after `spawn` finds it on its way, and lets it go.
+                    with trio.CancelScope(shield=place.is_free):
+                        await place.wait()
+                        with trio.CancelScope(shield=True):
+                            await _hand_over(child, order, journal)
+                    if child.is_remote:
+                        on_handed_over()
+                        await mirror.follow()
+            finally:
+                if child.is_remote:
+                    await mirror.finish()
+    finally:
+        if not child.is_remote:
+            child.cancel(child.left_by or "parent")
+            child.finish(await journal.commit(child, child.conclude()))
+
+
+@enable_ki_protection
+async def supervise_attached(child: ChildRecord, store: Store) -> None:
+    mirror = Mirror(child, store)
+    try:
+        with child.scope:
+            await mirror.follow()
+    finally:
+        await mirror.finish()
+
+
+async def _hand_over(child: ChildRecord, order: Order, journal: Journal) -> None:
+    # From here on only one of the two writes its record.
+    if (error := await journal.flush(child)) is not None:
+        error = f"a detached child needs its store, {journal.store.path}: {error}"
+        child.decide(Cause(StopReason.SPAWN_ERROR, error))
+    if child.cause is not None:
+        return
+    try:
+        await daemon.start("nursery_agents._host", order)
+    except OSError as failure:
+        child.decide(Cause(StopReason.SPAWN_ERROR, f"could not start its supervisor: {failure}"))
+    else:
+        journal.forget(child)
+        child.is_remote = True
+
+
+class Mirror:
+    """Keeps a record in step with the store, and passes on what is asked of its child."""
+
+    def __init__(self, child: ChildRecord, store: Store) -> None:
+        self._child = child
+        self._store = store
+        self._follower = Follower(store.path, child.id)
+        self._last_page: Page | None = None
+        self._trouble: str | None = None
+
+    async def steer(self, text: str) -> bool:
+        return await self._send(self._store.steer, text)
+
+    async def follow_up(self, text: str) -> bool:
+        return await self._send(self._store.follow_up, text)
+
+    async def follow(self) -> None:
+        """Until the child has ended, or the store cannot be read."""
+        self._child.agent = self
+        try:
+            while self._last_page is None:
+                self._take(await self._follower.next_page())
+        except StoreError as error:
+            self._trouble = str(error)
+
+    async def finish(self) -> None:
+        """Pass a cancellation on, and give the record its result."""
+        child = self._child
+        with trio.move_on_after(_CANCEL_PATIENCE, shield=True) as scope:
+            async with self._follower:
+                if self._last_page is None and child.cause is not None:
+                    try:
+                        await self._store.cancel(child.id, child.cause.cancelled_by or "user")
+                    except StoreError as error:
+                        self._trouble = f"it could not be cancelled: {error}"
+                if self._last_page is None:
+                    with suppress(StoreError):
+                        self._take(await self._follower.read())
+        if scope.cancelled_caught:
+            self._trouble = f"its supervisor did not end it within {_CANCEL_PATIENCE:g} s"
+        child.finish(self._result())
+
+    def _result(self) -> Result[Any]:
+        child, page = self._child, self._last_page
+        if page is None:
+            return child.conclude(Cause(StopReason.DETACHED, self._trouble or _LEFT_RUNNING))
+        if page.result is not None:
+            return page.result
+        status = page.row.status
+        assert status.stop_reason is not None
+        error = None if status.state is State.COMPLETED else status.summary
+        result = child.conclude(Cause(status.stop_reason, error))
+        return attrs.evolve(result, store_error="its own supervisor stored no result")
+
+    def _take(self, page: Page) -> None:
+        child, status = self._child, page.row.status
+        child.pid, child.cwd = status.pid, Path(status.cwd)
+        for event in page.events:
+            if not isinstance(event, events.StateChanged):
+                child.report(event)
+            elif event.state.is_terminal:
+                for transition in status.transitions:  # The log may have lost its last part.
+                    self._move(transition)
+                self._last_page = page
+            else:
+                self._move(Transition(event.state, event.at))
+
+    def _move(self, transition: Transition) -> None:
+        child, state = self._child, transition.state
+        if not state.is_terminal and all(state is not each.state for each in child.transitions):
+            child.move(state, transition.at)
+
+    async def _send(self, send: Callable[[str, str], Awaitable[None]], text: str) -> bool:
+        try:
+            await send(self._child.id, text)
+        except ChildFinishedError:
+            return False
+        return True

@@ -1,0 +1,54 @@
+"""The supervisor process of one detached child."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import attrs
+import trio
+
+from ._detach import Order
+from ._record import ChildRecord
+from ._scopes import in_thread
+from ._supervisor import open_supervisor
+from ._task import Timeouts
+from .process import daemon
+
+
+def main() -> None:
+    trio.run(_supervise, daemon.read_order())
+
+
+async def _supervise(order: Order) -> None:
+    timeouts = Timeouts(**attrs.asdict(order.limits))
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        async with (
+            open_supervisor(
+                max_concurrency=1, runner=order.runner, timeouts=timeouts, store=order.store
+            ) as supervisor,
+            trio.open_nursery() as nursery,
+        ):
+            assert supervisor._journal is not None
+            with supervisor._admission.join(None) as only_slot:  # So that nothing starts yet.
+                await only_slot.wait()
+                child = supervisor._spawn(order.task, order.origin)
+                if (error := await supervisor._journal.flush(child)) is not None:
+                    _give_up(f"the store {order.store} cannot be written: {error}")
+                if not await in_thread(daemon.agree):
+                    _give_up("its parent is gone")
+
+            async def cancel_on_signal(child: ChildRecord) -> None:
+                child.cancel(signal.Signals(await anext(signals)).name)
+
+            nursery.start_soon(cancel_on_signal, child)
+            await child.finished.wait()
+            nursery.cancel_scope.cancel()
+
+
+def _give_up(reason: str) -> NoReturn:
+    """Write no result: the child is still the parent's, and has no process."""
+    try:
+        print(reason, file=sys.stderr, flush=True)
+    finally:
+        os._exit(1)

@@ -1,0 +1,155 @@
+"""A supervisor's side of its store: its children's records, and commands from outside."""
+
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, Final
+
+import attrs
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from . import events
+from ._record import ChildRecord
+from ._result import Result
+from ._scopes import in_thread, open_transparent_nursery, protected_context
+from ._task import CHILD_VARIABLE
+from ._text import one_line
+from .store import ChildStatus, Store
+from .store._control import Obey, serve
+from .store._database import explained, locate, open_for_writing
+from .store._log import Log
+from .store._sockets import Sockets
+from .store._writer import Update, Writer
+
+# Events wait this long, to be written together. States and results do not wait.
+_GATHERING_SECONDS: Final = 0.1
+_SUMMARY_CHARS: Final = 200
+
+
+class Journal:
+    def __init__(self, store: Store, writer: Writer) -> None:
+        self.store = store
+        self._writer = writer
+        self._logs: dict[ChildRecord, Log] = {}
+        self._unwritten: dict[ChildRecord, None] = {}
+        self._has_unwritten = trio.Event()
+        self._parent = os.environ.get(CHILD_VARIABLE) or None
+
+    def track(self, child: ChildRecord) -> None:
+        log = self._logs[child] = Log()
+        for event in child.history():
+            log.add(event)
+        child.on_change = partial(self._observe, child)
+        self._writer.submit(attrs.evolve(self._update(child), task=child.task_record()))
+
+    async def flush(self, child: ChildRecord) -> str | None:
+        """Wait, shielded, until all of `child` is written. Return why it is not, or None."""
+        return await self._writer.commit(self._update(child))
+
+    async def commit(self, child: ChildRecord, result: Result[Any]) -> Result[Any]:
+        """Return `result`, marked as stored or not. The wait is shielded and bounded."""
+        result = attrs.evolve(result, stored=True)
+        self._logs[child].add(child.state_change(result.transitions[-1], result.stop_reason))
+        update = self._update(child, result)
+        self.forget(child)
+        if (error := await self._writer.commit(update)) is None:
+            return result
+        return attrs.evolve(result, stored=False, store_error=f"{self.store.path}: {error}")
+
+    def forget(self, child: ChildRecord) -> None:
+        child.on_change = None
+        del self._logs[child]
+        self._unwritten.pop(child, None)
+
+    @enable_ki_protection
+    async def write_events(self) -> None:
+        while True:
+            await self._has_unwritten.wait()
+            await trio.sleep(_GATHERING_SECONDS)
+            self._has_unwritten = trio.Event()
+            for child in list(self._unwritten):
+                self._writer.submit(self._update(child))
+
+    def _observe(self, child: ChildRecord, event: events.Event | None) -> None:
+        if event is not None:
+            self._logs[child].add(event)
+        if event is None or isinstance(event, events.StateChanged):
+            self._writer.submit(self._update(child))
+        else:
+            self._unwritten[child] = None
+            self._has_unwritten.set()
+
+    def _update(self, child: ChildRecord, result: Result[Any] | None = None) -> Update:
+        self._unwritten.pop(child, None)
+        transitions = (result or child).transitions
+        summary = (result.error or result.output) if result else child.status
+        status = ChildStatus(
+            id=child.id,
+            parent=self._parent,
+            supervisor_pid=os.getpid(),
+            state=transitions[-1].state,
+            stop_reason=result.stop_reason if result else None,
+            summary=one_line(summary, _SUMMARY_CHARS),
+            prompt=one_line(child.task.prompt, _SUMMARY_CHARS),
+            key=child.task.key,
+            agent=child.task.agent,
+            agent_file=None if child.agent_file is None else str(child.agent_file),
+            context=child.task.context.mode,
+            session=child.session,
+            cwd=str(child.cwd),
+            runtime=child.runtime,
+            pid=child.pid,
+            pid_start=child.pid_start,
+            detached=child.task.on_shutdown == "detach" and not child.detaches,
+            transitions=transitions,
+            last_event_at=max(child.last_event.at, transitions[-1].at),
+            usage=child.transcript.usage,
+        )
+        return Update(status, self._logs[child].take(), result=result)
+
+
+@protected_context
+async def open_journal(store: Store, obey: Obey) -> AsyncIterator[Journal]:
+    """Leave this after the last child has ended. Raises `StoreError`."""
+    async with open_transparent_nursery() as nursery:
+        sockets, owner, listener, writer = await in_thread(partial(_open, store.path))
+        journal, writing = Journal(store, writer), trio.Event()
+
+        def write() -> bool:
+            trio.from_thread.run_sync(writing.set)
+            return writer.run()
+
+        # In a task of its own, since Ctrl-C goes through the main task's shields.
+        @enable_ki_protection
+        async def run() -> None:
+            with trio.CancelScope(shield=True):
+                async with open_transparent_nursery() as services:
+                    services.start_soon(serve, listener, obey)
+                    services.start_soon(journal.write_events)
+                    is_complete = await in_thread(write)
+                    services.cancel_scope.cancel()
+                if is_complete:  # Otherwise it stays, as proof that this owner is gone.
+                    await in_thread(partial(sockets.remove, owner))
+
+        nursery.start_soon(run)
+        try:
+            await writing.wait()
+            yield journal
+        finally:
+            writer.close()
+
+
+def _open(path: Path) -> tuple[Sockets, str, socket.socket, Writer]:
+    sockets = Sockets(path := locate(path))
+    with explained(path), ExitStack() as unless_open:
+        connection = open_for_writing(path)
+        unless_open.callback(connection.close)
+        connection.execute("PRAGMA synchronous = FULL")  # A result outlasts a power cut too.
+        sockets.sweep()
+        owner, listener = sockets.listen()
+        unless_open.pop_all()
+    return sockets, owner, listener, Writer(connection, owner, sockets.ring)

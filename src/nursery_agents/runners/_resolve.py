@@ -1,0 +1,44 @@
+"""What a task's agent and context stand for, found out while the child is still queued."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import attrs
+
+from .._context import Persistent
+from .._lifecycle import StopReason
+from .._reports import Failed, Resolved
+from .._scopes import in_thread
+from .._task import Task
+from ..pi import sessions
+from ..pi.agent_file import NamedAgent
+from ..pi.agents import Catalogue
+from ..pi.locate import CannotStartError
+from ..pi.settings import Settings, environment
+from ._contract import Launch
+
+
+async def resolve(
+    launch: Launch, args: Sequence[str], env: Mapping[str, str | None], *, reads_sessions: bool
+) -> tuple[Task[object], NamedAgent | None]:
+    """Report `Resolved` or `Failed`. Return the task with its real `cwd`, and its agent."""
+    task, agent = launch.task, None
+    try:
+        session = task.context
+        if isinstance(session, Persistent) and session.by_path and reads_sessions:
+            folder = await in_thread(partial(sessions.folder_of, session.session_file))
+            if launch.cwd_is_default and folder is not None:
+                task = attrs.evolve(task, cwd=folder)
+        if (name := task.agent) is not None:
+            assert task.cwd is not None
+            settings = Settings(args, environment(env, task.env), task.cwd)
+            agent = await in_thread(lambda: Catalogue(settings).find(name))
+    except CannotStartError as error:
+        launch.report(Failed(error.stop_reason, str(error)))
+    except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.
+        launch.report(Failed(StopReason.SPAWN_ERROR, f"could not start Pi: {error}"))
+    else:
+        launch.report(
+            Resolved(task.cwd, agent.file, agent.timeouts) if agent else Resolved(task.cwd)
+        )
+    return task, agent

@@ -1,0 +1,7 @@
+"""Children's records, which outlive their supervisors and which any process can read."""
+
+from ._database import StoreError
+from ._status import ChildStatus
+from ._store import Store
+
+__all__ = ["ChildStatus", "Store", "StoreError"]

@@ -1,0 +1,117 @@
+"""One child's event log, which grows with what is said and not with the number of updates."""
+
+import io
+from collections import Counter, OrderedDict
+from typing import Any, Final, NamedTuple
+
+import attrs
+
+from .. import events
+from .._sizes import PREVIEW_CHARS, weigh, weigh_event
+
+MAX_LOG_BYTES: Final = 4 * 1024 * 1024
+_MAX_ENTRY_BYTES: Final = 64 * 1024
+_DELTA_CHARS: Final = 4096  # An entry that is still growing is written again and again.
+_MISSED_SLOT: Final = -1
+
+Delta = events.TextDelta | events.ThinkingDelta
+
+
+class Entry(NamedTuple):
+    """Entries are read in the order of `number`. Only the last one ever grows in place."""
+
+    number: int
+    event: events.Event
+
+
+@attrs.define
+class Changes:
+    """Entries by slot. Each replaces what is in its slot, and slots from 0 below `floor` go."""
+
+    entries: dict[int, Entry] = attrs.field(factory=dict)
+    floor: int = 0
+
+    def add(self, later: "Changes") -> None:
+        self.entries |= later.entries
+        if later.floor > self.floor:
+            self.floor = later.floor
+            self.entries = {s: e for s, e in self.entries.items() if not 0 <= s < self.floor}
+
+
+class Log:
+    def __init__(self) -> None:
+        self._changes = Changes()
+        self._count = 0
+        self._kept: OrderedDict[int, tuple[str, int]] = OrderedDict()  # Type and bytes, by slot.
+        self._bytes = 0
+        self._dropped: Counter[str] = Counter()
+        self._previews: dict[str, int] = {}  # The slot of each running tool call's preview.
+        self._first_delta: Delta | None = None
+        self._text = io.StringIO(newline="")
+
+    def add(self, event: events.Event) -> None:
+        if isinstance(event, events.Activity):
+            return
+        if type(event) is not type(self._first_delta) or self._text.tell() >= _DELTA_CHARS:
+            self._put_deltas()
+            self._first_delta = None
+            self._count += 1
+        match event:
+            case events.TextDelta() | events.ThinkingDelta():
+                if self._first_delta is None:
+                    self._first_delta, self._text = event, io.StringIO(newline="")
+                self._text.write(event.text[:MAX_LOG_BYTES])
+            case events.StateChanged():  # Below 0, and so never dropped.
+                self._changes.entries[_MISSED_SLOT - self._count] = Entry(self._count, event)
+            case events.ToolUpdated():
+                self._put(self._preview_slot(event.call_id), event)
+            case events.ToolEnded():
+                self._put(self._preview_slot(event.call_id), event)
+                self._previews.pop(event.call_id, None)
+            case _:
+                self._put(self._count, _clip(event))
+
+    def take(self) -> Changes:
+        """What has changed since the last call."""
+        self._put_deltas()
+        changes, self._changes = self._changes, Changes(floor=self._changes.floor)
+        return changes
+
+    def _preview_slot(self, call_id: str) -> int:
+        if self._previews.get(call_id) not in self._kept:
+            self._previews = {c: s for c, s in self._previews.items() if s in self._kept}
+            self._previews[call_id] = self._count
+        return self._previews[call_id]
+
+    def _put_deltas(self) -> None:
+        if self._first_delta is not None:
+            self._put(self._count, attrs.evolve(self._first_delta, text=self._text.getvalue()))
+
+    def _put(self, slot: int, event: events.Event) -> None:
+        size = weigh_event(event)
+        self._bytes += size - self._kept.get(slot, ("", 0))[1]
+        self._kept[slot] = (event.type, size)
+        self._changes.entries[slot] = Entry(self._count, event)
+        while self._bytes > MAX_LOG_BYTES and len(self._kept) > 1:
+            oldest, (kind, size) = self._kept.popitem(last=False)
+            self._bytes -= size
+            self._dropped[kind] += 1
+            self._changes.entries.pop(oldest, None)
+            self._changes.floor = oldest + 1
+            missed = events.Missed(child_id=event.child_id, counts=dict(self._dropped))
+            self._changes.entries[_MISSED_SLOT] = Entry(oldest, missed)
+
+
+def _clip(event: events.Event) -> events.Event:
+    """The result has the messages whole."""
+    match event:
+        case events.MessageEnded():
+            return attrs.evolve(event, text=_shorten(event.text, _MAX_ENTRY_BYTES), message={})
+        case events.ToolStarted(arguments=dict()) if weigh(event.arguments) > _MAX_ENTRY_BYTES:
+            short = {name: _shorten(v, PREVIEW_CHARS) for name, v in event.arguments.items()}
+            return attrs.evolve(event, arguments={} if weigh(short) > _MAX_ENTRY_BYTES else short)
+    return event
+
+
+def _shorten(value: Any, limit: int) -> Any:
+    return value[:limit] + "…" if isinstance(value, str) and len(value) > limit else value

@@ -1,0 +1,42 @@
+"""What a store says of one child."""
+
+import attrs
+
+from .._lifecycle import State, StopReason, Transition
+from .._usage import Usage
+
+
+@attrs.frozen(kw_only=True)
+class ChildStatus:
+    """Plain data that round-trips through JSON with cattrs. Times are seconds since the epoch.
+
+    Attributes:
+        parent: The id of the child from whose tools this one's supervisor was started.
+        supervisor_pid: The process that supervises it, or did.
+        state: `orphaned` if that supervisor is gone and recorded no end.
+        summary: What it is doing or, once it has ended, the start of its error or answer.
+        prompt: Its start.
+        pid_start: A number that tells the process from a later one with the same `pid`.
+        detached: It has a supervisor process of its own.
+    """
+
+    id: str
+    parent: str | None
+    supervisor_pid: int
+    state: State
+    stop_reason: StopReason | None
+    summary: str
+    prompt: str
+    key: str | None
+    agent: str | None
+    agent_file: str | None
+    context: str
+    session: str | None
+    cwd: str
+    runtime: str
+    pid: int | None
+    pid_start: int | None
+    detached: bool
+    transitions: tuple[Transition, ...]
+    last_event_at: float
+    usage: Usage

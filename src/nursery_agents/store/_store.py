@@ -1,0 +1,180 @@
+"""A store, as any process sees it."""
+
+import os
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
+from pathlib import Path
+from typing import Final, TypeVar
+
+import trio
+
+from .. import events
+from .._context import state_folder
+from .._errors import ChildFinishedError, require_count, require_seconds, require_text
+from .._lifecycle import State
+from .._result import Result
+from .._scopes import in_thread
+from .._task import TaskRecord
+from ..process.support import require_posix
+from . import _control
+from ._database import StoreError
+from ._reader import Reader, Row, open_reader
+from ._status import ChildStatus
+from ._watch import Follower, Watch
+
+_T = TypeVar("_T")
+_VARIABLE: Final = "NURSERY_AGENTS_STORE"
+
+
+class Store:
+    """Reads a store, and passes commands to the supervisors that write it. It holds nothing open.
+
+    A `child` is a child's id, a session's id or path, or the start of either id. A session stands
+    for its live child, or else its last. Every method may raise `StoreError`, as for a name that
+    fits none or several.
+
+    Args:
+        path: An SQLite file, or a folder with `store.db` in it. Default: the command line's,
+            which is `NURSERY_AGENTS_STORE` or else in the user's state folder.
+    """
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        require_posix()
+        if path is None:
+            path = os.environ.get(_VARIABLE) or state_folder() / "store.db"
+        if "\0" in require_text("the store's path", os.fspath(path)):
+            raise ValueError("the store's path contains NUL")
+        self.path = Path(os.path.expanduser(path)).absolute()
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    async def children(self, *, recent: int | None = None) -> list[ChildStatus]:
+        """All of them, oldest first. With `recent`, the live ones and that many others."""
+        return [row.status for row in await self._rows(recent)]
+
+    def watch(
+        self, *, recent: int | None = None
+    ) -> AbstractAsyncContextManager[AsyncIterator[list[ChildStatus]]]:
+        """A block that gets `children`, now and whenever that has changed."""
+        return aclosing(self._watch(recent))
+
+    async def status(self, child: str) -> ChildStatus:
+        return (await self._find(child)).status
+
+    async def result(self, child: str) -> Result | None:
+        """None if the child has not ended, or its result was not stored."""
+        status = await self.status(child)
+        return await self._read(lambda reader: reader.result(status.id))
+
+    def log(
+        self, child: str, *, follow: bool = False
+    ) -> AbstractAsyncContextManager[AsyncIterator[events.Event]]:
+        """A block that gets the child's events so far or, with `follow`, to its end."""
+        return aclosing(self._log(require_text("the id", child), follow))
+
+    async def cancel(self, child: str, initiator: str = "user") -> ChildStatus:
+        """Have its supervisor cancel it, unless it has ended, and wait for its teardown.
+
+        If this is cancelled, the child may or may not be.
+        """
+        require_text("initiator", initiator)
+        row = await self._find(child)
+        if row.status.state is State.ORPHANED:
+            raise StoreError(_explain_orphan(row))
+        asked = None
+        async with Follower(self.path, row.status.id) as follower:
+            while not row.status.state.is_terminal:
+                if row.owner != asked:  # It changes when a detached child is handed over.
+                    asked = row.owner
+                    try:
+                        with suppress(ChildFinishedError):
+                            await _control.command(self.path, row, "cancel", initiator)
+                    except StoreError:
+                        row = (await follower.read()).row
+                        if row.owner == asked and not row.status.state.is_terminal:
+                            raise
+                row = (await follower.next_page()).row
+        return row.status
+
+    async def steer(self, child: str, text: str) -> None:
+        """As `Child.steer`, through its supervisor. Raises `ChildFinishedError` if it has ended."""
+        await self._send(child, "steer", text)
+
+    async def follow_up(self, child: str, text: str) -> None:
+        """As `Child.follow_up`, through its supervisor."""
+        await self._send(child, "follow_up", text)
+
+    async def prune(self, *, older_than: float = 0) -> int:
+        """Delete the records of ended and orphaned children, and return how many.
+
+        Args:
+            older_than: Keep those whose last event was fewer seconds ago.
+        """
+        before = time.time() - require_seconds("older_than", older_than)
+        return await self._read(lambda reader: reader.prune(before), writes=True)
+
+    async def _read(self, query: Callable[[Reader], _T], *, writes: bool = False) -> _T:
+        def read() -> _T:
+            with open_reader(self.path, writes=writes) as reader:
+                return query(reader)
+
+        return await in_thread(read)
+
+    async def _rows(self, recent: int | None) -> list[Row]:
+        if recent is not None:
+            require_count("recent", recent, minimum=0)
+        return await self._read(lambda reader: reader.rows(recent))
+
+    async def _find(self, child: str) -> Row:
+        require_text("the id", child)
+        return await self._read(lambda reader: reader.find(child.strip()))
+
+    async def _find_with_task(self, child: str) -> tuple[ChildStatus, TaskRecord]:
+        status = await self.status(child)
+        if (task := await self._read(lambda reader: reader.task(status.id))) is None:
+            raise StoreError(f"only the status of child {status.id} was stored: {status.state}")
+        return status, task
+
+    async def _send(self, child: str, command: str, text: str) -> None:
+        require_text("the message", text)
+        row = await self._find(child)
+        if row.status.state is State.ORPHANED:
+            raise StoreError(_explain_orphan(row))
+        if row.status.state.is_terminal:
+            raise ChildFinishedError(
+                f"child {row.status.id} takes no more messages ({row.status.stop_reason})"
+            )
+        await _control.command(self.path, row, command, text)
+
+    async def _watch(self, recent: int | None) -> AsyncGenerator[list[ChildStatus]]:
+        shown: list[Row] | None = None
+        async with Watch(self.path) as watch:
+            while True:
+                await watch.wait(shown or ())
+                if (rows := await self._rows(recent)) != shown:
+                    shown = rows
+                    yield [row.status for row in rows]
+
+    async def _log(self, child: str, follow: bool) -> AsyncGenerator[events.Event]:
+        row = await self._find(child)
+        follow = follow and not row.status.state.is_terminal
+        async with Follower(self.path, row.status.id) as follower:
+            while True:
+                page = await (follower.next_page() if follow else follower.read())
+                for event in page.events:
+                    await trio.lowlevel.checkpoint_if_cancelled()
+                    yield event
+                if not follow or page.row.status.state.is_terminal:
+                    return
+
+
+def _explain_orphan(row: Row) -> str:
+    return (
+        f"child {row.status.id} is orphaned: {row.status.summary}. Its keeper ends its processes, "
+        "and a record is no authority to signal any"
+    )

@@ -1,0 +1,327 @@
+import json
+import os
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import attrs
+import pytest
+
+from nursery_agents import ChildRunner, Persistent, Task, Timeouts
+from nursery_agents.pi.agents import MAX_FILE_BYTES, Catalogue
+from nursery_agents.pi.locate import CannotStartError
+from nursery_agents.pi.settings import Settings
+from nursery_agents.runners import Settled
+from nursery_agents.testing import ScriptedRunner
+from tests.support import HANG, cli, fake, run_one
+
+CLEAN = """\
+---
+name: reviewer
+description: Reviews a change
+model: scripted/scripted-1
+thinking: off
+tools: read, grep, bash
+excludeTools: bash
+systemPromptMode: replace
+inactivityTimeout: 60
+timeoutMs: 900000
+colour: {unknown: [keys, pass]}
+---
+You review.
+
+---
+Be blunt, é.
+"""
+
+
+def save(text, name="reviewer.md", folder=None):
+    path = Path(folder or Path(os.environ["PI_CODING_AGENT_DIR"], "agents"), name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def catalogue(*args, cwd="."):
+    return Catalogue(Settings(args, os.environ, Path(cwd).absolute()))
+
+
+def front(lines):
+    return f"---\nname: reviewer\n{lines}\n---\nBody"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "\ufeff\r\n \r\n" + CLEAN.replace("\n", "\r\n") + "\r\n\r\n",
+        CLEAN.replace("\nm", "\n\nm").replace("---\nn", "---  \n\nn").replace("-\nY", "- \n\n\nY"),
+        CLEAN.rstrip(),
+        CLEAN[: CLEAN.index("thinking")].replace("name", "Name").replace("model", "MODEL")
+        + CLEAN[CLEAN.index("thinking") : CLEAN.index("You")].upper()
+        + CLEAN[CLEAN.index("You") :],
+        CLEAN.replace("read, grep, bash", "[Read, 'grep', bash]"),
+        CLEAN.replace(" read, grep, bash", "\n  - read  # why\n  - grep\n  - bash"),
+        CLEAN.replace("read, grep, bash", '"read;grep bash, read,"'),
+        CLEAN.replace("excludeTools", "disallowed_tools").replace(
+            "systemPromptMode", "prompt_mode"
+        ),
+        CLEAN.replace("tools:", "allowed-tools:").replace("900000", '"900_000"'),
+        CLEAN.replace("name: reviewer\n", "").replace("Reviews a", ">\n  Reviews\n  a"),
+    ],
+)
+def test_a_file_as_people_save_it_loads_like_a_clean_one(text):
+    file = save(text)
+    assert attrs.asdict(catalogue().find("Reviewer"), recurse=False) == {
+        "name": "reviewer",
+        "file": file,
+        "description": "Reviews a change",
+        "model": "scripted/scripted-1",
+        "thinking": "off",
+        "tools": ("read", "grep"),
+        "excluded_tools": ("bash",),
+        "timeouts": Timeouts(idle=60, run=900),
+        "body": "You review.\n\n---\nBe blunt, é.",
+        "replaces_prompt": True,
+    }
+
+
+@pytest.mark.parametrize(
+    ("lines", "tools"),
+    [
+        ("", None),
+        ("tools: all", None),
+        ("tools: []", ()),
+        ("tools: None", ()),
+        ("tools: read\nnoTools: True", ()),
+        ("tools: read\nno_tools: false", ("read",)),
+        ("tools: bash\nexcludeTools: [Bash]", ()),
+        ("tools: myTool\nexcludeTools: lsp\ntoolTimeoutMs: 5", ("myTool",)),
+    ],
+)
+def test_tool_lists(lines, tools):
+    save(front(lines))
+    assert catalogue().find("reviewer").tools == tools
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        (front("tools:"), 3, "is empty"),
+        (front("tools: {read: true}"), 3, "must be names"),
+        (front("tools: [[read]]"), 3, "must be names"),
+        (front("tools: Bash(git:*)"), 3, "not a tool's exact name"),
+        (front("tools: +read"), 3, "not a tool's exact name"),
+        (front("tools: *"), 3, "needs quotes"),
+        (front("tools: [read\nmodel: m"), 3, "not YAML"),
+        (front("tools:read\nmodel: m"), 3, "not YAML"),
+        (front("model: m\n tools: read"), 4, "not YAML"),
+        (front("tools: read\nTools: bash"), 4, "repeats tools from line 3"),
+        (front("tool: read"), 3, "did you mean tools?"),
+        (front("excludedTools: bash"), 3, "did you mean excludeTools?"),
+        (front("x: &x {tools: read}\n<<: *x"), 4, "not supported"),
+        (front("noTools: maybe"), 3, "one of true"),
+        (front("excludeTools: wirte"), 3, "did you mean 'write'?"),
+        (front("excludeTools: mcp__*"), 3, "not a tool's exact name"),
+        (front("excludeTools: all"), 3, "noTools"),
+        (front("thinking: hard"), 3, "one of off"),
+        (front("prompt_mode: merge"), 3, "one of append"),
+        (front("inactivityTimeout: 10m"), 3, "number of seconds"),
+        (front("timeoutMs: 0"), 3, "above 0"),
+        (front("model: [a]"), 3, "one value"),
+        ("\n\n" + front("description: Use when: asked"), 5, "needs quotes"),
+        (front("x: \x01"), 3, "not YAML"),
+        (front("x: " + "[" * 100_000), 2, "nested too deeply"),
+        (front("x:\n" + "- " * 5000), 2, "nested too deeply"),
+        ("---\n- a list\n---\n", 2, "key: value"),
+        ("---\ntools: read\nBody", 1, "no closing line"),
+        ("\n# Title\n" + front("tools: read"), 2, "must begin with front matter"),
+        ("", 1, "must begin with front matter"),
+        (front("description: é").encode("cp1252"), 3, "not UTF-8"),
+        (CLEAN.encode("utf-16"), 1, "not UTF-8"),
+    ],
+    ids=lambda value: repr(value)[:60],
+)
+def test_a_broken_file_is_named_with_its_line_and_hides_no_other(text, line, words):
+    file = save(text)
+    save("---\n---\nFine", "other.MD")
+    found = catalogue()
+    assert [agent.name for agent in found.agents] == ["other"]
+    [problem] = found.problems
+    assert problem.startswith(f"{file}:{line}: ")
+    assert words in problem
+    with pytest.raises(CannotStartError, match="is broken"):
+        found.find("reviewer")
+
+
+def test_odd_files():
+    folder = save(CLEAN, "a.md").parent
+    save(CLEAN.replace("name: reviewer", "name: Reviewer"), "b.md")
+    save(b"\0", "._a.md")
+    save("x" * (MAX_FILE_BYTES + 1), "huge.md")
+    os.mkfifo(folder / "pipe.md")
+    (folder / "link.md").symlink_to("nowhere")
+    found = catalogue()
+    assert found.agents == []
+    names = [Path(problem.split()[0].rstrip(":")).name for problem in found.problems]
+    assert names == ["huge.md", "link.md", "pipe.md", "a.md"]
+    assert "have the same name" in found.problems[-1]
+
+
+@pytest.mark.parametrize(
+    ("saved", "default", "args", "trusted"),
+    [
+        ({}, "ask", [], False),
+        ({"repo": True}, "never", [], True),
+        ({".": True}, "ask", [], True),
+        ({".": True, "repo": False}, "always", [], False),
+        ({"repo": True, "repo/src": False}, "ask", [], False),
+        ({"repo/src": True}, "ask", [], False),
+        ({"repo": "true"}, "ask", [], False),
+        ({}, "always", [], True),
+        ({}, "ask", ["--approve"], True),
+        ({"repo": True}, "always", ["-a", "--no-approve"], False),
+    ],
+)
+def test_a_projects_agents_need_the_users_trust(saved, default, args, trusted, tmp_path):
+    home = save(front("description: user")).parent.parent
+    save(json.dumps({str(tmp_path / k): v for k, v in saved.items()}), "trust.json", home)
+    save(json.dumps({"defaultProjectTrust": default}), "settings.json", home)
+    save(front("description: project"), folder="repo/.pi/agents")
+    save('{"defaultProjectTrust": "always"}', "settings.json", "repo/.pi")
+    for name in ("src", ".git"):
+        Path("repo", name).mkdir()
+    found = catalogue(*args, cwd="repo/src")
+    assert found.find("reviewer").description == ("project" if trusted else "user")
+    assert (found.untrusted is None) == trusted
+
+
+def test_approval_does_not_reach_a_shared_folder_above():
+    save(front(""), folder=".pi/agents")
+    Path("scratch").mkdir()
+    assert catalogue("--approve").find("reviewer").body == "Body"
+    with pytest.raises(CannotStartError, match="not trusted"):
+        catalogue("--approve", cwd="scratch").find("reviewer")
+
+
+def test_the_users_agent_does_not_stand_in_for_the_projects_broken_one():
+    save(front(""))
+    save(front("tools: {}"), folder=".pi/agents")
+    with pytest.raises(CannotStartError, match=r"\.pi/agents/reviewer\.md:3"):
+        catalogue("--approve").find("reviewer")
+
+
+async def test_agents_reach_the_model_and_the_tasks_own_fields_win(pi):
+    async with pi.open(lambda request: "ok") as (supervisor, model):
+        folder = model.agent_dir / "agents"
+        file = save(CLEAN, folder=folder)
+        save("---\ndisallowed_tools: Bash, write\n---\nYou plan.", "planner.md", folder)
+        own = {"tools": ["bash"], "system_prompt": "Be kind.", "timeouts": Timeouts(run=70)}
+        results = [
+            await supervisor.run(Task("task", agent=name, **fields))
+            for name in ("reviewer", "planner")
+            for fields in ({}, own)
+        ]
+        unknown = await supervisor.run(Task("task", agent="reveiwer"))
+
+    tools = [request.tools for request in model.requests]
+    assert tools == [("read", "grep"), ("bash",), ("read", "edit"), ("bash",)]
+    phrases = ["coding agent harness", "You review.", "You plan.", "Be kind."]
+    assert [[r.system_prompt.count(phrase) for phrase in phrases] for r in model.requests] == [
+        [0, 1, 0, 0],
+        [0, 1, 0, 1],
+        [1, 0, 1, 0],
+        [1, 0, 1, 1],
+    ]
+    limits = [(r.task.timeouts["idle"], r.task.timeouts["run"]) for r in results]
+    assert limits == [(60, 900), (60, 70), (600, 7200), (600, 70)]
+    assert (results[0].task.agent, results[0].task.agent_file) == ("reviewer", str(file))
+    assert unknown.stop_reason == "spawn_error"
+    assert "Did you mean 'reviewer'?" in unknown.error
+
+
+async def test_an_agents_model_and_thinking_are_defaults():
+    save(CLEAN)
+    runner = fake("accept(); say(' '.join(sys.argv)); settle()")
+    plain = await run_one(runner, Task("task", agent="reviewer"))
+    own = await run_one(runner, Task("task", agent="reviewer", model="m", thinking="low"))
+    assert "--model scripted/scripted-1 --thinking off" in plain.output
+    assert "--model m --thinking low" in own.output
+
+
+async def test_an_agents_timeout_is_in_force(autojump_clock):
+    save(CLEAN)
+    result = await run_one(ScriptedRunner({"task": HANG}), Task("task", agent="reviewer"))
+    assert (result.stop_reason, result.error) == ("idle_timeout", "no progress for 60 s")
+
+
+@pytest.mark.parametrize("fields", [{"agent": "reviewer"}, {"context": Persistent("s")}])
+async def test_a_runner_that_would_ignore_an_agent_or_context_does_not_get_to(fields):
+    class Unaware(ChildRunner):
+        name = "unaware"
+
+        @asynccontextmanager
+        async def open(self, launch):
+            yield None
+            launch.report(Settled("finished"))
+
+    result = await run_one(Unaware(), Task("task", **fields))
+    assert (result.stop_reason, "'unaware' takes no" in result.error) == ("spawn_error", True)
+
+
+async def descend(monkeypatch, agent, **variables):
+    save(front(""))
+    for name, value in variables.items():
+        monkeypatch.setenv(f"PI_SUBAGENT_{name}", value)
+    names = ["DEPTH", "MAX_DEPTH", "STACK", "PREVENT_CYCLES"]
+    source = f"accept(); say(' '.join(os.environ['PI_SUBAGENT_' + n] for n in {names})); settle()"
+    return await run_one(fake(source), Task("task", agent=agent))
+
+
+@pytest.mark.parametrize(
+    ("agent", "variables", "seen"),
+    [
+        (None, {}, "1 3 [] 1"),
+        ("Reviewer", {"DEPTH": "2", "STACK": '["scout"]'}, '3 3 ["scout", "reviewer"] 1'),
+        (None, {"DEPTH": "3", "MAX_DEPTH": " 4", "STACK": ""}, "4 4 [] 1"),
+        (
+            "reviewer",
+            {"STACK": '["reviewer"]', "PREVENT_CYCLES": "False"},
+            '1 3 ["reviewer", "reviewer"] 0',
+        ),
+    ],
+)
+async def test_a_child_is_one_level_deeper(agent, variables, seen, monkeypatch):
+    assert (await descend(monkeypatch, agent, **variables)).output == seen
+
+
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        ({"DEPTH": "3"}, "PI_SUBAGENT_MAX_DEPTH is 3"),
+        ({"MAX_DEPTH": "0"}, "PI_SUBAGENT_MAX_DEPTH is 0"),
+        ({"STACK": '["reviewer", "scout"]'}, "reviewer > scout > reviewer is a cycle"),
+        ({"DEPTH": "-1"}, "PI_SUBAGENT_DEPTH must"),
+        ({"STACK": "scout"}, "JSON array"),
+        ({"PREVENT_CYCLES": "maybe"}, "true or false"),
+    ],
+)
+async def test_depth_and_cycles_are_refused(variables, words, monkeypatch):
+    result = await descend(monkeypatch, "reviewer", **variables)
+    assert (result.stop_reason, words in result.error) == ("delegation_refused", True)
+
+
+async def test_the_agents_command():
+    file = save(CLEAN.replace("Reviews a change", '"[bold]\\e]0;x"'))
+    broken = save(front("thinking: hard"), "broken.md")
+    save("---\n---\n", "local.md", ".pi/agents")
+    code, out, err = await cli("agents")
+    assert (code, "local" in out, "\x1b" in out) == (0, False, False)
+    assert r"[bold]\x1b]0;x" in out
+    assert f"{broken}:3: thinking must be" in err
+    assert "not trusted" in err
+    local, reviewer = json.loads((await cli("agents", "--json", "--approve"))[1])
+    assert (local["name"], local["tools"]) == ("local", None)
+    assert (reviewer["file"], reviewer["tools"]) == (str(file), ["read", "grep"])

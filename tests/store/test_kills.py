@@ -1,0 +1,80 @@
+"""SIGKILL at 50 random moments."""
+
+import json
+import os
+import random
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import cattrs
+import pytest
+import trio
+
+from nursery_agents import Result
+from nursery_agents.store import Store
+from nursery_agents.testing import open_scripted_model
+from tests.support import using, wait_for_orphans
+
+# Scripted children beside the real ones keep the store in mid-write for most of the time.
+VICTIM = """
+import itertools, json, os, cattrs, trio
+from nursery_agents import open_supervisor
+from nursery_agents.testing import ScriptedRunner
+
+async def fan_out(runner):
+    async with open_supervisor(max_concurrency=2, runner=runner, store="store.db") as supervisor:
+        async with supervisor.map(itertools.repeat("task")) as results:
+            async for result in results:
+                os.write(1, json.dumps(cattrs.unstructure(result)).encode() + b"\\n")
+                await trio.sleep(0.005)
+
+async def main():
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(fan_out, None)
+        nursery.start_soon(fan_out, ScriptedRunner({"task": "ok"}))
+
+os.write(1, b"\\n")
+trio.run(main)
+"""
+
+
+async def kill_one(env, after, delay):
+    """Return the results that it had seen, `delay` seconds after it printed `after`."""
+    argv = [sys.executable, "-c", VICTIM]
+    victim = await trio.lowlevel.open_process(argv, env=env, stdout=subprocess.PIPE)
+    seen = b""
+    async with victim.stdout:
+        with trio.CancelScope() as scope:
+            async for data in victim.stdout:
+                seen += data
+                if after in seen:
+                    scope.deadline = min(scope.deadline, trio.current_time() + delay)
+        victim.kill()
+        assert await victim.wait() == -9
+        async for data in victim.stdout:
+            seen += data
+    return [cattrs.structure(json.loads(line), Result) for line in seen.split(b"\n")[1:-1]]
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_the_store_holds_every_result_that_was_seen(seed, new_pi, orphanage):
+    dice, store, seen = random.Random(seed), Store("store.db"), []
+    # The first strikes as the store is being made.
+    moments = [(b"\n", 0.02), *[(b"\n", 0.8)] * 6, *[(b"subprocess-rpc", 0.3)] * 3]
+    async with open_scripted_model({"task": "ok"}) as model:
+        env = {**os.environ, **model.env, **using(new_pi.command)}
+        for after, longest in moments:
+            seen += await kill_one(env, after, dice.uniform(0, longest))
+            children = await store.children()
+            assert [child for child in children if not child.state.is_terminal] == []
+            assert {result.id for result in seen} <= {
+                c.id for c in children if c.state == "completed"
+            }
+        await trio.to_thread.run_sync(wait_for_orphans)
+    assert [await store.result(result.id) for result in seen] == seen
+    assert {result.runtime for result in seen} == {"scripted", "subprocess-rpc"}
+    assert any(child.state == "orphaned" for child in children)
+    with closing(sqlite3.connect(store)) as connection:
+        assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]

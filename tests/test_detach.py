@@ -1,0 +1,255 @@
+import json
+import os
+import signal
+import sqlite3
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import trio
+
+from nursery_agents import ChildError, Persistent, Task, Timeouts, events, open_supervisor
+from nursery_agents.runners import SubprocessRunner
+from nursery_agents.store import Store, StoreError, _database
+from nursery_agents.testing import Call, ScriptedRunner, open_scripted_model
+from tests.support import (
+    ANSWER,
+    alive,
+    cli,
+    collect,
+    fake,
+    recall,
+    states,
+    until,
+    until_state,
+    until_stored,
+    using,
+    wait_for_orphans,
+)
+
+WORKING = "accept(); delta('at work'); serve()"
+STORE = "store.db"
+
+
+@pytest.fixture(autouse=True)
+def nothing_outlives_the_results(orphanage):
+    yield
+    for child in trio.run(Store(STORE).children):
+        if not child.state.is_terminal:
+            trio.run(Store(STORE).cancel, child.id)
+    wait_for_orphans()
+
+
+def detached(session="s", **fields):
+    return Task("task", context=Persistent(session), on_shutdown="detach", **fields)
+
+
+LAUNCHER = """
+import trio
+from nursery_agents import Persistent, Task, open_supervisor
+
+async def main():
+    async with open_supervisor(store="store.db") as supervisor:
+        task = Task("one", context=Persistent("job"), on_shutdown="detach", env={"KEY": "hunter2"})
+        child = supervisor.spawn(task)
+    print(child.id, child.state)
+
+trio.run(main)
+"""
+
+
+async def test_a_child_outlives_its_parent_and_is_attached_from_another_process(pi):
+    def script(request):
+        wait = Call("bash", {"command": 'cat gate; test "$KEY" = hunter$((1+1)) && echo key'})
+        return f"{recall(request)} {request.tool_results[0].strip()}" if request.turn else wait
+
+    os.mkfifo("gate")
+    async with open_scripted_model(script) as model:
+        env = {**os.environ, **model.env, **using(pi.command)}
+        argv = [sys.executable, "-W", "error", "-c", LAUNCHER]
+        parent = await trio.run_process(argv, env=env, capture_stdout=True, capture_stderr=True)
+        child_id, state = parent.stdout.decode().split()
+        assert (state, parent.stderr) == ("detached", b"")
+
+        async with open_supervisor(store=STORE) as supervisor:
+            child = await supervisor.attach("job")
+            stream = child.events()
+            await until(child, events.ToolStarted)
+            assert (child.id, child.status[:14]) == (child_id, "bash: cat gate")
+            assert await supervisor.attach(child_id[:6]) is child
+            status = await Store(STORE).status("job")
+            assert (status.detached, status.pid) == (True, child.pid)
+            assert "hunter2" not in str(psutil.Process(status.supervisor_pid).cmdline())
+            await child.steer("two")
+            await trio.Path("gate").write_text("")
+            seen = await collect(stream)
+
+    result = child.result
+    assert (result.value, result.stored) == ("one|two key", True)
+    assert result == await Store(STORE).result(child_id)
+    assert [e.state for e in seen if e.type == "state_changed"] == states(result)
+    assert "".join(e.text for e in seen if e.type == "text_delta") == result.output
+    assert (supervisor.usage.turns, alive(child.pid)) == (2, False)
+    assert not [f for f in Path().glob("store.db*") if f.is_file() and b"hunter2" in f.read_bytes()]
+
+
+async def test_while_its_parent_stays_it_is_a_child_like_any_other():
+    async with open_supervisor(runner=fake(ANSWER), store=STORE) as supervisor:
+        child = supervisor.spawn(detached(key="k"))
+        queued_at = child.transitions[0].at
+        result = await child.wait()
+        failure = await supervisor.run(detached(agent="nobody"))
+    assert (result.id, result.value, result.task.key) == (child.id, "done", "k")
+    assert states(result) == ["queued", "starting", "running", "settling", "completed"]
+    assert (result.transitions[0].at, failure.stop_reason) == (queued_at, "spawn_error")
+    assert [child.id for child in await Store(STORE).children()] == [result.id, failure.id]
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+@pytest.mark.parametrize("ending", ["return", "shutdown", "error", "cancel", "child's block"])
+async def test_every_way_of_leaving_lets_it_go_on(ending, at_once):
+    with suppress(LookupError), trio.CancelScope() as scope:
+        async with open_supervisor(runner=fake(WORKING), store=STORE) as supervisor:
+            child = supervisor.spawn(detached())
+            if not at_once:
+                await until_state(child, "running")
+            if ending == "shutdown":
+                supervisor.shutdown()
+            elif ending == "error":
+                raise LookupError
+            elif ending == "cancel":
+                scope.cancel()
+            elif ending == "child's block":
+                async with child:
+                    pass
+    assert (child.state, child.result.stored) == ("detached", False)
+    with pytest.raises(ChildError, match="attach"):
+        child.result.check()
+    status = await until_stored(Store(STORE), child.id, "running")
+    assert (alive(status.pid), status.supervisor_pid != os.getpid()) == (True, True)
+
+
+async def test_cancel_reaches_it_from_the_parent_and_from_an_attachment():
+    async with open_supervisor(runner=fake(WORKING), store=STORE) as supervisor:
+        never, mine, left = (supervisor.spawn(detached(name)) for name in ("a", "b", "c"))
+        never.cancel()
+        await until(mine, events.TextDelta)
+        mine.cancel("me")
+    assert (states(never.result), never.result.stored) == (["queued", "cancelled"], True)
+    assert (mine.result.cancelled_by, mine.result.output) == ("me", "at work")
+    assert not alive(mine.pid)
+    async with open_supervisor(store=STORE) as supervisor:
+        attached = await supervisor.attach(left.id)
+        attached.cancel("a stranger")
+    assert (attached.result.cancelled_by, attached.result.stored) == ("a stranger", True)
+
+
+async def test_its_timeouts_and_containment_hold_after_the_parent_has_left():
+    source = """
+    import subprocess
+    accept(); stray = subprocess.Popen(["setsid", "sleep", "100"]); delta(str(stray.pid)); serve()
+    """
+    async with open_supervisor(runner=fake(source), timeouts=Timeouts(idle=1), store=STORE) as s:
+        child = s.spawn(detached())
+    await until_stored(Store(STORE), child.id, "timed_out")
+    result = await Store(STORE).result(child.id)
+    assert (result.stop_reason, result.leftovers) == ("idle_timeout", 1)
+    assert not alive(int(result.output))
+
+
+@pytest.mark.parametrize(
+    ("number", "state"), [(signal.SIGKILL, "orphaned"), (signal.SIGTERM, "cancelled")]
+)
+async def test_a_signal_to_its_own_supervisor(number, state):
+    async with open_supervisor(runner=fake(WORKING), store=STORE) as supervisor:
+        child = supervisor.spawn(detached())
+        await until(child, events.TextDelta)
+        os.kill((await Store(STORE).status(child.id)).supervisor_pid, number)
+        result = await child.wait()
+    assert (result.state, result.output) == (state, "at work")
+    await trio.run_process(["flock", f"{result.session}.lock", "true"])
+    assert not alive(child.pid)
+
+
+async def test_the_limit_and_the_sessions_queue_hold_until_the_last_has_been_handed_over():
+    async with open_supervisor(max_concurrency=1, runner=fake(ANSWER), store=STORE) as supervisor:
+        first, second, third = (supervisor.spawn(detached(name)) for name in "aab")
+    last = await until_stored(Store(STORE), second.id, "completed")
+    assert (first.state, third.state) == ("completed", "completed")
+    assert first.transitions[-1].at <= third.transitions[1].at
+    assert third.transitions[-1].at <= last.transitions[1].at
+
+
+async def test_a_shutdown_cancels_one_that_is_still_waiting_its_turn():
+    async with open_supervisor(max_concurrency=1, runner=fake(WORKING), store=STORE) as supervisor:
+        first, second = (supervisor.spawn(detached(name)) for name in "ab")
+        supervisor.shutdown("me")
+    assert (first.state, second.state, second.result.cancelled_by) == (
+        "detached",
+        "cancelled",
+        "me",
+    )
+
+
+async def test_it_does_not_start_unless_it_can_be_recorded(monkeypatch):
+    monkeypatch.setattr(_database, "BUSY_SECONDS", 0.05)
+    async with open_supervisor(runner=fake(ANSWER), store=STORE) as supervisor:
+        with closing(sqlite3.connect(STORE, isolation_level=None)) as rival:
+            rival.execute("BEGIN IMMEDIATE")
+            result = await supervisor.run(detached())
+    assert (result.stop_reason, "database is locked" in result.error) == ("spawn_error", True)
+
+
+async def test_a_supervisor_that_cannot_start_says_why(monkeypatch):
+    Path("trio.py").write_text("raise ImportError('a broken install')")
+    monkeypatch.syspath_prepend(".")
+    async with open_supervisor(runner=fake(ANSWER), store=STORE) as supervisor:
+        result = await supervisor.run(detached())
+    assert result.error == "could not start its supervisor: ImportError: a broken install"
+    assert await Store(STORE).result(result.id) == result
+
+
+async def test_what_cannot_be_detached_raises_at_the_call():
+    class WithMyCode(SubprocessRunner):
+        pass
+
+    with pytest.raises(ValueError, match="Persistent"):
+        Task("task", on_shutdown="detach")
+    with pytest.raises(ValueError, match="'cancel' or 'detach'"):
+        Task("task", on_shutdown="keep")
+    async with open_supervisor() as supervisor:
+        with pytest.raises(ValueError, match="needs a store"):
+            supervisor.spawn(detached())
+        with pytest.raises(ValueError, match="needs a store"):
+            await supervisor.attach("s")
+    for runner in (ScriptedRunner(), WithMyCode()):
+        async with open_supervisor(runner=runner, store=STORE) as supervisor:
+            with pytest.raises(ValueError, match="Python code"):
+                supervisor.spawn(detached())
+            with pytest.raises(StoreError, match="no child"):
+                await supervisor.attach("s")
+
+
+async def test_the_command_line_from_detach_to_prune(new_pi):
+    def script(request):
+        return recall(request) if request.turn else Call("bash", {"command": "cat gate"})
+
+    os.mkfifo("gate")
+    async with open_scripted_model(script) as model:
+        env = {**model.env, **using(new_pi.command), "NURSERY_AGENTS_STORE": STORE}
+        code, out, err = await cli("run", "one", "--detach", env=env)
+        assert (code, len(child_id := out.strip()), err) == (0, 12, "")
+        [row] = json.loads((await cli("status", "--json", env=env))[1])
+        assert (row["id"], row["state"]) == (child_id, "running")
+        assert await cli("steer", child_id[:5], "two", env=env) == (0, "", "")
+        await trio.Path("gate").write_text("")
+        code, out, err = await cli("attach", Path(row["session"]).stem, env=env)
+        assert (code, out, "> bash: cat gate\n" in err) == (0, "one|two\n", True)
+        for flag, answer in [("--fork", "one|two|aside\n"), ("--session", "one|two|aside\n")]:
+            assert (await cli("run", "aside", flag, row["session"], env=env))[1] == answer
+        code, out, err = await cli("run", "x", "--detach", "--agent", "nobody", env=env)
+        assert (code, out, "no agent 'nobody'" in err) == (1, "", True)
+    assert (await cli("prune", env=env))[1] == "removed 4 record(s)\n"
+    assert os.path.exists(row["session"])
