@@ -9,12 +9,13 @@ import pytest
 import trio
 
 import nursery_agents
-from nursery_agents import StopReason, events, runners, testing
+from nursery_agents import StopReason, events, runners, store, testing
 from nursery_agents.testing import Reply, open_scripted_model
-from tests.support import using
+from tests.support import using, wait_for_orphans
 
 ROOT = Path(__file__).parent.parent
 PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+AGENT_FILE = re.search(r"```markdown\n(.*?)```", PAGES[ROOT / "docs/agents.md"], re.S)[1]
 EXAMPLES = [
     pytest.param(language, code, id=f"{page.name}-{number}")
     for page, text in PAGES.items()
@@ -23,7 +24,7 @@ EXAMPLES = [
 
 
 @pytest.mark.parametrize(("language", "code"), EXAMPLES)
-async def test_example(language, code, new_pi, tmp_path):
+async def test_example(language, code, new_pi, tmp_path, orphanage):
     if code.startswith("make "):  # These would run this suite again, so CI must run them.
         targets = re.findall(r"^make (\S+)", code, re.M)
         assert set(targets) <= set((ROOT / ".ci/run").read_text().split())
@@ -38,16 +39,19 @@ async def test_example(language, code, new_pi, tmp_path):
     else:
         argv = [sys.executable, "-W", "error", "example.py"]
     async with open_scripted_model(lambda request: Reply("ok", delay=1)) as model:
+        (model.agent_dir / "agents").mkdir()
+        (model.agent_dir / "agents/reviewer.md").write_text(AGENT_FILE)
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         env = {**os.environ, **model.env, **using(new_pi.command), "PATH": path}
         done = await trio.run_process(argv, env=env, capture_stdout=True, check=False)
+        await trio.to_thread.run_sync(wait_for_orphans)
     assert done.returncode == 0, done.stdout.decode()
     assert done.stdout
 
 
 def test_every_public_name_is_documented():
     text = "".join(PAGES.values())
-    names = [name for m in (nursery_agents, events, runners, testing) for name in m.__all__]
+    names = [name for m in (nursery_agents, events, runners, store, testing) for name in m.__all__]
     assert [name for name in [*names, *StopReason] if not re.search(rf"\b{name}\b", text)] == []
 
 
