@@ -202,6 +202,20 @@ async def test_it_does_not_start_unless_it_can_be_recorded(monkeypatch):
     assert (result.stop_reason, "database is locked" in result.error) == ("spawn_error", True)
 
 
+async def test_its_result_waits_for_a_store_that_is_locked_for_long():
+    os.mkfifo("gate")
+    source = "accept(); open('gate').read(); say('done'); settle(); serve()"
+    async with open_supervisor(runner=fake(source), store=STORE) as supervisor:
+        child = supervisor.spawn(detached())
+        await until_state(child, "running")
+        with closing(sqlite3.connect(STORE, isolation_level=None)) as rival:
+            rival.execute("BEGIN IMMEDIATE")
+            await trio.Path("gate").write_text("")
+            await trio.sleep(2 * _database.BUSY_SECONDS + 2)  # Longer than any other result waits.
+        result = await child.wait()
+    assert (result.value, result.stored) == ("done", True)
+
+
 async def test_a_supervisor_that_cannot_start_says_why(monkeypatch):
     Path("trio.py").write_text("raise ImportError('a broken install')")
     monkeypatch.syspath_prepend(".")

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from typing import NoReturn
+from typing import Final, NoReturn
 
 import attrs
 import trio
@@ -14,6 +14,9 @@ from ._scopes import in_thread
 from ._supervisor import open_supervisor
 from ._task import Timeouts
 from .process import daemon
+
+# No caller waits for this result, and nobody but the store will ever have it.
+_COMMIT_PATIENCE: Final = 600.0
 
 
 def main() -> None:
@@ -30,6 +33,7 @@ async def _supervise(order: Order) -> None:
             trio.open_nursery() as nursery,
         ):
             assert supervisor._journal is not None
+            supervisor._journal.patience = _COMMIT_PATIENCE
             with supervisor._admission.join(None) as only_slot:  # So that nothing starts yet.
                 await only_slot.wait()
                 child = supervisor._spawn(order.task, order.origin)

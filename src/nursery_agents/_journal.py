@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from functools import partial
@@ -33,6 +34,7 @@ _SUMMARY_CHARS: Final = 200
 class Journal:
     def __init__(self, store: Store, writer: Writer) -> None:
         self.store = store
+        self.patience = 0.0  # Seconds for which a result's commit is tried again.
         self._writer = writer
         self._logs: dict[ChildRecord, Log] = {}
         self._unwritten: dict[ChildRecord, None] = {}
@@ -55,6 +57,7 @@ class Journal:
         result = attrs.evolve(result, stored=True)
         self._logs[child].add(child.state_change(result.transitions[-1], result.stop_reason))
         update = self._update(child, result)
+        update.insist_until = time.monotonic() + self.patience
         self.forget(child)
         if (error := await self._writer.commit(update)) is None:
             return result
@@ -151,5 +154,7 @@ def _open(path: Path) -> tuple[Sockets, str, socket.socket, Writer]:
         connection.execute("PRAGMA synchronous = FULL")  # A result outlasts a power cut too.
         sockets.sweep()
         owner, listener = sockets.listen()
+        unless_open.enter_context(listener)
+        writer = Writer(path, connection, owner, sockets.ring)
         unless_open.pop_all()
-    return sockets, owner, listener, Writer(connection, owner, sockets.ring)
+    return sockets, owner, listener, writer

@@ -113,6 +113,14 @@ def test_what_a_fork_keeps(text, kept, tmp_path):
     assert "".join(entry["id"] for entry in entries) == kept
 
 
+async def test_a_damaged_line_that_cuts_a_forks_history_is_named(tmp_path):
+    Path("parent").write_text(lines(BRANCHED).replace('"id": "2"', '"id" "2"'))
+    async with open_supervisor(runner=fake(ANSWER)) as supervisor:
+        seen = await collect(supervisor.spawn(Task("task", context=Forked("parent"))).events())
+    [warning] = [event.text for event in seen if event.type == "diagnostic"]
+    assert warning.startswith(f"line 3 of {tmp_path / 'parent'} is damaged")
+
+
 @pytest.mark.parametrize("mode", [Forked, Persistent])
 @pytest.mark.parametrize(
     ("make", "words"),

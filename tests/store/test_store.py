@@ -256,6 +256,18 @@ async def test_a_full_disk_loses_no_child(monkeypatch):
     assert [child.state for child in await Store(".").children()] == ["completed"] * 2
 
 
+async def test_a_result_is_not_called_stored_once_the_store_has_been_deleted():
+    async with open_supervisor(runner=ECHO, store="runs/store.db") as supervisor:
+        assert (await supervisor.run("task")).stored
+        shutil.rmtree("runs")
+        result = await supervisor.run("task")
+    assert (result.output, result.stored, "No such file" in result.store_error) == (
+        "task",
+        False,
+        True,
+    )
+
+
 async def test_a_result_with_no_form_in_json_spoils_no_other():
     runner = ScriptedRunner({"odd": [Call("bash", {"a": object()}), "ok"], "plain": "ok"})
     async with open_supervisor(runner=runner, store="store.db") as supervisor:

@@ -33,7 +33,7 @@ from .narrator import Narrator
 from .terminal import OK, Interrupts, UsageError, complain, emit, json_line, live_view
 
 # Long enough to report an unknown agent or a missing key here, where the user is looking.
-_WATCHED_START_SECONDS: Final = 10
+_WATCHED_START_SECONDS: Final = 5
 
 
 def run(
@@ -137,7 +137,8 @@ def run(
     narrator, interrupts = None if quiet or detach else Narrator(), Interrupts()
     with live_view(Console(stderr=True, quiet=quiet), narrator.view) if narrator else nullcontext():
         result = interrupts.run(partial(_supervise, task, runner, store, narrator, interrupts))
-    if not detach or result.state not in (State.DETACHED, State.COMPLETED):
+    began = any(each.state in (State.RUNNING, State.DETACHED) for each in result.transitions)
+    if not (detach and began):
         return report(result, as_json=json, quiet=quiet)
     emit(json_line(result) if json else f"{result.id}\n")
     return OK

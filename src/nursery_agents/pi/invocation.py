@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 import attrs
 
@@ -41,6 +41,7 @@ class Invocation:
     argv: list[str]
     cwd: str
     env: dict[str, str] = attrs.field(repr=False)
+    warning: str | None
 
 
 def _share_caches(scratch: str, root: str) -> None:
@@ -75,13 +76,13 @@ def prepare(
 
     command = find_pi(options.command).command
     settings = Settings([*command, *options.args], env, cwd)
-    session, has_history = _session_flags(task.context, settings, scratch)
-    argv = [*command, "--mode", "rpc", *session, *options.args]
+    session = _open_session(task.context, settings, scratch)
+    argv = [*command, "--mode", "rpc", *session.flags, *options.args]
     if agent is not None:
         argv += _agent_flags(agent, task, scratch)
         task = agent.fill(task)
     # A session remembers its own model.
-    if model := task.model or (None if has_history else settings.default_model()):
+    if model := task.model or (None if session.has_history else settings.default_model()):
         argv += ["--model", model]
     if task.thinking:
         argv += ["--thinking", task.thinking]
@@ -98,13 +99,18 @@ def prepare(
         brief = Path(scratch, "task.json")
         brief.write_text(json.dumps({"tools": checked, "systemPrompt": task.system_prompt}))
         argv += ["--extension", str(_EXTENSION), "--nursery-agents-task", str(brief)]
-    return Invocation(argv, str(cwd), env)
+    return Invocation(argv, str(cwd), env, session.warning)
 
 
-def _session_flags(context: Context, settings: Settings, scratch: str) -> tuple[list[str], bool]:
-    """The flags, and whether the session has a history."""
+class _Session(NamedTuple):
+    flags: list[str]
+    has_history: bool
+    warning: str | None = None
+
+
+def _open_session(context: Context, settings: Settings, scratch: str) -> _Session:
     if isinstance(context, Independent):
-        return ["--no-session"], False
+        return _Session(["--no-session"], False)
     if rivals := _SESSION_FLAGS.intersection(settings.args):
         raise CannotStartError(
             f"the runner's {min(rivals)} would override the task's context",
@@ -112,9 +118,10 @@ def _session_flags(context: Context, settings: Settings, scratch: str) -> tuple[
         )
     if isinstance(context, Forked):
         fork = Path(scratch, "fork.jsonl")
-        sessions.write_fork(context.session_file, fork, settings.cwd)
-        return ["--session", str(fork)], True
-    return ["--session", str(context.session_file)], sessions.make_ready(context, settings.cwd)
+        warning = sessions.write_fork(context.session_file, fork, settings.cwd)
+        return _Session(["--session", str(fork)], True, warning)
+    has_history = sessions.make_ready(context, settings.cwd)
+    return _Session(["--session", str(context.session_file)], has_history)
 
 
 def _agent_flags(agent: NamedAgent, task: Task[object], scratch: str) -> list[str]:

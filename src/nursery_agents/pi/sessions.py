@@ -3,9 +3,11 @@
 import json
 import os
 import shlex
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Final
 
@@ -19,10 +21,14 @@ _MAX_LINE_BYTES: Final = 512 * 1024 * 1024  # Node has no longer string.
 Entry = dict[str, Any]
 
 
-def write_fork(parent: Path, fork: Path, cwd: Path) -> None:
-    """Write the header and active branch of `parent`, which Pi may be appending to."""
+def write_fork(parent: Path, fork: Path, cwd: Path) -> str | None:
+    """Write the header and active branch of `parent`, which Pi may be appending to.
+
+    Return a warning if some of it may be missing.
+    """
+    damaged: deque[int] = deque(maxlen=1)
     with _reading(parent) as source:
-        lines = _entries(source)
+        lines = _entries(source, damaged.append)
         header = _header(parent, lines)
         branch = _active_branch(lines, is_tree=header.get("version", 1) != 1)
         with open(fork, "xb", opener=_private) as copy:
@@ -30,6 +36,9 @@ def write_fork(parent: Path, fork: Path, cwd: Path) -> None:
             for start, length in branch:
                 source.seek(start)
                 copy.write(source.read(length).rstrip() + b"\n")
+    if damaged:
+        return f"line {damaged[0]} of {parent} is damaged, so the fork may lack some history"
+    return None
 
 
 def folder_of(session: Path) -> Path | None:
@@ -83,19 +92,23 @@ def _reading(path: Path) -> Iterator[BinaryIO]:
         raise _refusal(f"could not use the session {path}: {error}") from None
 
 
-def _entries(source: BinaryIO) -> Iterator[tuple[Entry, int, int]]:
-    """Each with its offset and length. Like Pi, this skips a line that is torn or blank."""
+def _entries(
+    source: BinaryIO, on_damage: Callable[[int], None] = lambda line_number: None
+) -> Iterator[tuple[Entry, int, int]]:
+    """Each with its offset and length. Like Pi, this skips a line that it cannot read."""
     start = 0
-    while line := source.readline(_MAX_LINE_BYTES):
+    for number, line in enumerate(iter(partial(source.readline, _MAX_LINE_BYTES), b""), 1):
         try:
             entry = json.loads(line.decode("utf-8-sig", errors="replace"))
         except (ValueError, RecursionError):
             entry = None
         if isinstance(entry, dict):
             yield entry, start, len(line)
-        start += len(line)
-        if not line.endswith(b"\n"):  # What follows is the rest of this line.
+        elif line.endswith(b"\n") and not line.isspace():
+            on_damage(number)
+        if not line.endswith(b"\n"):  # It is being written, and what follows is its rest.
             return
+        start += len(line)
 
 
 def _header(path: Path, lines: Iterator[tuple[Entry, int, int]]) -> Entry:

@@ -79,6 +79,8 @@ class RpcAgent(Agent):
             call = await in_thread(
                 partial(prepare, child_id, task, self._named, self._options, tmp, root)
             )
+            if call.warning is not None:
+                self._remark(call.warning)
             leader = await self._keeper.spawn(call.argv, call.cwd, call.env)
         except (CannotStartError, OSError, ValueError) as error:
             reason = getattr(error, "stop_reason", StopReason.SPAWN_ERROR)

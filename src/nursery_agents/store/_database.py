@@ -87,23 +87,40 @@ def open_existing(path: Path) -> Iterator[sqlite3.Connection]:
 def open_for_writing(path: Path) -> sqlite3.Connection:
     """Make the store if need be."""
     with explained(path):
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        # SQLite does not wait for a rival that also turns WAL on, but fails.
-        with _alone_in(path.parent):
-            if not path.exists():
-                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-            connection = _connect(path)
-            try:
-                if not _has_schema(connection, path):
-                    path.chmod(0o600)  # SQLite gives its other files the same mode.
-                    connection.executescript(
-                        "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
-                        f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT;"
-                    )
-            except BaseException:
-                connection.close()
-                raise
-        return connection
+        if not _is_made(path):
+            # SQLite does not wait for a rival that also turns WAL on, but fails.
+            with _alone_in(make_live_folder(path)):
+                if not _is_made(path):
+                    _make(path)
+        return _connect(path)
+
+
+def live_folder(path: Path) -> Path:
+    return path.with_name(path.name + "-live")
+
+
+def make_live_folder(path: Path) -> Path:
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    live_folder(path).mkdir(0o700, exist_ok=True)
+    return live_folder(path)
+
+
+def _is_made(path: Path) -> bool:
+    if not path.exists():
+        return False
+    with closing(_connect(path)) as connection:
+        return _has_schema(connection, path)
+
+
+def _make(path: Path) -> None:
+    if not path.exists():
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+    path.chmod(0o600)  # SQLite gives its other files the same mode.
+    with closing(_connect(path)) as connection:
+        connection.executescript(
+            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
+            f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT;"
+        )
 
 
 @contextmanager

@@ -24,7 +24,7 @@ from weakref import WeakSet
 import psutil
 import trio
 
-from ._database import StoreError
+from ._database import StoreError, live_folder, make_live_folder
 
 _NAME: Final = re.compile(r"((\d{1,9})-[0-9a-f]{6})[0-9a-f]{6}(?:\.(\w*))?")
 _TOPIC_CHARS: Final = 4  # A socket's path is short, and a needless ring does no harm.
@@ -34,7 +34,8 @@ _not_for_forks: WeakSet[trio.socket.SocketType] = WeakSet()
 
 class Sockets:
     def __init__(self, store: Path) -> None:
-        self.folder = store.with_name(store.name + "-live")
+        self._store = store
+        self.folder = live_folder(store)
 
     def listen(self) -> tuple[str, socket.socket]:
         """Become an owner."""
@@ -94,8 +95,7 @@ class Sockets:
         return []
 
     def _bind(self, suffix: str, kind: int) -> tuple[str, socket.socket]:
-        self.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
-        self.folder.mkdir(0o700, exist_ok=True)
+        make_live_folder(self._store)
         self._require_private()
         name = f"{_identity(os.getpid())}{os.urandom(3).hex()}{suffix}"
         with ExitStack() as unless_bound, self._address(name) as address:

@@ -1,7 +1,9 @@
 """One supervisor's writes, made in batches by a thread."""
 
+import os
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Collection, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -36,27 +38,37 @@ Rows = dict[str, list[tuple[object, ...]]]
 
 @attrs.define
 class Update:
-    """What is new of one child. Each of `waiters` is told why it was not written, or None."""
+    """What is new of one child. Each of `waiters` is told why it was not written, or None.
+
+    A failure is told at once, unless it comes before `insist_until` on the monotonic clock.
+    """
 
     status: ChildStatus
     log: Changes
     task: TaskRecord | None = None
     result: Result[Any] | None = None
     waiters: list[Callable[[str | None], None]] = attrs.field(factory=list)
+    insist_until: float = 0
 
     def add(self, later: "Update") -> None:
         self.status = later.status
         self.log.add(later.log)
         self.task, self.result = later.task or self.task, later.result or self.result
         self.waiters += later.waiters
+        self.insist_until = later.insist_until
 
 
 class Writer:
     """Holds at most one update per child. Its thread needs no turn of the event loop."""
 
     def __init__(
-        self, connection: sqlite3.Connection, owner: str, ring: Callable[[Collection[str]], None]
+        self,
+        path: Path,
+        connection: sqlite3.Connection,
+        owner: str,
+        ring: Callable[[Collection[str]], None],
     ) -> None:
+        self._path, self._file = path, path.stat()
         self._connection = connection
         self._owner = owner
         self._ring = ring
@@ -125,12 +137,14 @@ class Writer:
             with transaction(self._connection, writes=True):
                 for table, statement in _STATEMENTS.items():
                     self._execute(statement, [row for each in rows for row in each[table]])
-        except (sqlite3.Error, MemoryError, OverflowError) as error:
+            if not os.path.samestat(self._path.stat(), self._file):  # SQLite does not notice.
+                raise OSError("the file has been replaced")
+        except (sqlite3.Error, OSError, MemoryError, OverflowError) as error:
             failure = str(error) or repr(error)
         else:
             self._ring(batch)
         for child_id, update in batch.items():
-            while update.waiters:
+            while update.waiters and (failure is None or time.monotonic() >= update.insist_until):
                 update.waiters.pop()(failure or errors.get(child_id))
         return failure is None
 
@@ -166,7 +180,7 @@ class Writer:
         """Of a child that has ended, only the status: its result has been handed out."""
         endings = 0
         for child_id, update in list(batch.items()):
-            if update.status.state.is_terminal:
+            if update.status.state.is_terminal and not update.waiters:
                 batch[child_id] = Update(update.status, Changes())
                 if (endings := endings + 1) > _MAX_UNWRITTEN_ENDINGS:
                     del batch[child_id]
