@@ -15,7 +15,7 @@ import pytest
 import trio
 
 from nursery_agents import Persistent, Result, Task, _journal, events, open_supervisor
-from nursery_agents.store import ChildStatus, Store, StoreError, _database
+from nursery_agents.store import ChildStatus, Store, StoreError, _database, _writer
 from nursery_agents.testing import Call, Reply, ScriptedRunner
 from tests.support import ANSWER, CLI, HANG, fake, read_log, until_state, until_stored
 
@@ -109,6 +109,14 @@ async def test_a_child_shows_even_if_the_event_loop_never_gets_a_turn():
         child = supervisor.spawn("task")
         shown = subprocess.check_output([*CLI, "status", "--json", "--store", "."])  # noqa: ASYNC221
     assert [(row["id"], row["state"]) for row in json.loads(shown)] == [(child.id, "queued")]
+
+
+async def test_its_own_process_finds_a_child_right_after_spawn(monkeypatch):
+    monkeypatch.setattr(_writer, "_CATCH_UP_SECONDS", None)
+    async with open_supervisor(runner=ECHO, store="store.db") as supervisor:
+        for _ in range(50):
+            child = supervisor.spawn("task")
+            assert (await Store(".").status(child.id)).id == child.id
 
 
 async def test_no_caller_sees_a_result_before_it_is_committed():

@@ -18,10 +18,11 @@ from .._scopes import in_thread
 from .._task import TaskRecord
 from ..process.support import require_posix
 from . import _control
-from ._database import StoreError
+from ._database import StoreError, locate
 from ._reader import Reader, Row, open_reader
 from ._status import ChildStatus
 from ._watch import Follower, Watch
+from ._writer import await_own_writes
 
 _T = TypeVar("_T")
 _VARIABLE: Final = "NURSERY_AGENTS_STORE"
@@ -120,6 +121,7 @@ class Store:
 
     async def _read(self, query: Callable[[Reader], _T], *, writes: bool = False) -> _T:
         def read() -> _T:
+            await_own_writes(locate(self.path))
             with open_reader(self.path, writes=writes) as reader:
                 return query(reader)
 

@@ -19,6 +19,7 @@ from ._log import Changes
 from ._status import ChildStatus
 
 _RETRY_SECONDS: Final = 1.0
+_CATCH_UP_SECONDS = 1.0
 _MAX_UNWRITTEN_ENDINGS: Final = 10_000
 _ROWS_PER_STATEMENT: Final = 150  # Old versions of SQLite take 999 parameters.
 
@@ -34,6 +35,8 @@ _STATEMENTS: Final = {
 }
 
 Rows = dict[str, list[tuple[object, ...]]]
+
+_running: dict["Writer", tuple[int, Path]] = {}  # With the pid, since a fork has no such thread.
 
 
 @attrs.define
@@ -75,6 +78,9 @@ class Writer:
         self._changed = threading.Condition()
         self._pending: dict[str, Update] = {}
         self._awaited = self._closing = self._lost_some = False
+        self._batch_tried, self._pending_tried = threading.Event(), threading.Event()
+        self._batch_tried.set()
+        _running[self] = (os.getpid(), path)
 
     def submit(self, update: Update) -> None:
         with self._changed:
@@ -96,6 +102,12 @@ class Writer:
             await done.wait()
         return errors[0]
 
+    def catch_up(self) -> None:
+        """Block, briefly, until what has been submitted is written or has failed."""
+        with self._changed:
+            tried = self._pending_tried if self._pending else self._batch_tried
+        tried.wait(_CATCH_UP_SECONDS)
+
     def close(self) -> None:
         with self._changed:
             self._closing = True
@@ -109,7 +121,9 @@ class Writer:
                     self._changed.wait_for(lambda: self._pending or self._closing)
                     batch, self._pending = self._pending, {}
                     closing, self._awaited = self._closing, False
+                    self._batch_tried, self._pending_tried = self._pending_tried, threading.Event()
                 written = self._write(batch)
+                self._batch_tried.set()
                 if closing:
                     return written and not self._lost_some
                 if not written:
@@ -117,6 +131,7 @@ class Writer:
                         self._keep_for_later(batch)
                         self._changed.wait_for(self._is_urgent, _RETRY_SECONDS)
         finally:
+            del _running[self]
             self._connection.close()
 
     def _is_urgent(self) -> bool:
@@ -188,3 +203,10 @@ class Writer:
         for later in self._pending.values():
             self._merge(batch, later)
         self._pending = batch
+
+
+def await_own_writes(path: Path) -> None:
+    """`spawn` cannot wait for its record, so a reader in the same process does. This blocks."""
+    for writer, place in _running.copy().items():
+        if place == (os.getpid(), path):
+            writer.catch_up()
