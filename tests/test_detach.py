@@ -163,12 +163,18 @@ async def test_its_timeouts_and_containment_hold_after_the_parent_has_left():
     ("number", "state"), [(signal.SIGKILL, "orphaned"), (signal.SIGTERM, "cancelled")]
 )
 async def test_a_signal_to_its_own_supervisor(number, state):
-    async with open_supervisor(runner=fake(WORKING), store=STORE) as supervisor:
+    runner = fake("accept(); say('begun'); delta('at work'); serve()")
+    async with open_supervisor(runner=runner, store=STORE) as supervisor:
         child = supervisor.spawn(detached())
-        await until(child, events.TextDelta)
+        async with child.events() as stream:
+            async for event in stream:
+                if isinstance(event, events.TextDelta) and event.text == "at work":
+                    break
         os.kill((await Store(STORE).status(child.id)).supervisor_pid, number)
         result = await child.wait()
     assert (result.state, result.output) == (state, "at work")
+    assert {} not in result.messages
+    assert result.transitions[-1].at == (await Store(STORE).status(child.id)).last_event_at
     await trio.run_process(["flock", f"{result.session}.lock", "true"])
     assert not alive(child.pid)
 
@@ -216,6 +222,25 @@ async def test_its_result_waits_for_a_store_that_is_locked_for_long():
     assert (result.value, result.stored) == ("done", True)
 
 
+@pytest.mark.parametrize("why", ["SIGTERM", "deleted"])
+async def test_its_supervisor_does_not_wait_for_a_store_in_vain(why):
+    os.mkfifo("gate")
+    source = "accept(); open('gate').read(); say('done'); settle(); serve()"
+    async with open_supervisor(runner=fake(source), store=STORE) as supervisor:
+        await until_state(child := supervisor.spawn(detached()), "running")
+    host = (await Store(STORE).status(child.id)).supervisor_pid
+    with closing(sqlite3.connect(STORE, isolation_level=None)) as rival:
+        async with trio.lowlevel.FdStream(os.pidfd_open(host)) as ended:
+            if why == "SIGTERM":
+                rival.execute("BEGIN IMMEDIATE")
+                os.kill(host, signal.SIGTERM)
+            else:
+                os.remove(STORE)
+                await trio.Path("gate").write_text("")
+            await trio.lowlevel.wait_readable(ended)
+    assert await Store(STORE).children(recent=0) == []
+
+
 async def test_a_supervisor_that_cannot_start_says_why(monkeypatch):
     Path("trio.py").write_text("raise ImportError('a broken install')")
     monkeypatch.syspath_prepend(".")
@@ -254,16 +279,24 @@ async def test_the_command_line_from_detach_to_prune(new_pi):
     async with open_scripted_model(script) as model:
         env = {**model.env, **using(new_pi.command), "NURSERY_AGENTS_STORE": STORE}
         code, out, err = await cli("run", "one", "--detach", env=env)
-        assert (code, len(child_id := out.strip()), err) == (0, 12, "")
+        child_id = out.strip()
+        assert (code, len(child_id), err) == (0, 12, "")
         [row] = json.loads((await cli("status", "--json", env=env))[1])
         assert (row["id"], row["state"]) == (child_id, "running")
         assert await cli("steer", child_id[:5], "two", env=env) == (0, "", "")
         await trio.Path("gate").write_text("")
         code, out, err = await cli("attach", Path(row["session"]).stem, env=env)
         assert (code, out, "> bash: cat gate\n" in err) == (0, "one|two\n", True)
-        for flag, answer in [("--fork", "one|two|aside\n"), ("--session", "one|two|aside\n")]:
-            assert (await cli("run", "aside", flag, row["session"], env=env))[1] == answer
+        for flag, name, answer in [
+            ("--fork", row["session"], "one|two|more\n"),
+            ("--session", child_id, "one|two|more\n"),
+            ("--fork", Path(row["session"]).stem, "one|two|more|more\n"),
+        ]:
+            assert (await cli("run", "more", flag, name, env=env))[1] == answer
+        fork = (await Store(STORE).children())[-1]
+        code, _, err = await cli("run", "more", "--session", fork.id, env=env)
+        assert (code, "was not saved" in err) == (2, True)
         code, out, err = await cli("run", "x", "--detach", "--agent", "nobody", env=env)
         assert (code, out, "no agent 'nobody'" in err) == (1, "", True)
-    assert (await cli("prune", env=env))[1] == "removed 4 record(s)\n"
+    assert (await cli("prune", env=env))[1] == "removed 5 record(s)\n"
     assert os.path.exists(row["session"])

@@ -139,14 +139,24 @@ class Mirror:
     def _result(self) -> Result[Any]:
         child, page = self._child, self._last_page
         if page is None:
-            return child.conclude(Cause(StopReason.DETACHED, self._trouble or _LEFT_RUNNING))
+            return self._from_the_log(Cause(StopReason.DETACHED, self._trouble or _LEFT_RUNNING))
         if page.result is not None:
             return page.result
         status = page.row.status
         assert status.stop_reason is not None
         error = None if status.state is State.COMPLETED else status.summary
-        result = child.conclude(Cause(status.stop_reason, error))
-        return attrs.evolve(result, store_error="its own supervisor stored no result")
+        return attrs.evolve(
+            self._from_the_log(Cause(status.stop_reason, error)),
+            transitions=(*child.transitions, Transition(status.state, status.last_event_at)),
+            usage=status.usage,
+            store_error="its own supervisor stored no result",
+        )
+
+    def _from_the_log(self, cause: Cause) -> Result[Any]:
+        """The log has the messages' text, and not the messages."""
+        result = self._child.conclude(cause)
+        dropped = result.messages_dropped + len(result.messages)
+        return attrs.evolve(result, messages=(), messages_dropped=dropped)
 
     def _take(self, page: Page) -> None:
         child, status = self._child, page.row.status

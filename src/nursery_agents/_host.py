@@ -32,18 +32,19 @@ async def _supervise(order: Order) -> None:
             ) as supervisor,
             trio.open_nursery() as nursery,
         ):
-            assert supervisor._journal is not None
-            supervisor._journal.patience = _COMMIT_PATIENCE
+            journal = supervisor._require_journal("a detached child")
             with supervisor._admission.join(None) as only_slot:  # So that nothing starts yet.
                 await only_slot.wait()
                 child = supervisor._spawn(order.task, order.origin)
-                if (error := await supervisor._journal.flush(child)) is not None:
+                if (error := await journal.flush(child)) is not None:
                     _give_up(f"the store {order.store} cannot be written: {error}")
                 if not await in_thread(daemon.agree):
                     _give_up("its parent is gone")
+                journal.insist(_COMMIT_PATIENCE)
 
             async def cancel_on_signal(child: ChildRecord) -> None:
                 child.cancel(signal.Signals(await anext(signals)).name)
+                journal.insist(0)
 
             nursery.start_soon(cancel_on_signal, child)
             await child.finished.wait()

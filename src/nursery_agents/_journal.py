@@ -2,7 +2,6 @@
 
 import os
 import socket
-import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from functools import partial
@@ -34,12 +33,15 @@ _SUMMARY_CHARS: Final = 200
 class Journal:
     def __init__(self, store: Store, writer: Writer) -> None:
         self.store = store
-        self.patience = 0.0  # Seconds for which a result's commit is tried again.
         self._writer = writer
         self._logs: dict[ChildRecord, Log] = {}
         self._unwritten: dict[ChildRecord, None] = {}
         self._has_unwritten = trio.Event()
         self._parent = os.environ.get(CHILD_VARIABLE) or None
+
+    def insist(self, seconds: float) -> None:
+        """Set how long a commit that fails is tried again, also one that is under way."""
+        self._writer.patience = seconds
 
     def track(self, child: ChildRecord) -> None:
         log = self._logs[child] = Log()
@@ -57,7 +59,6 @@ class Journal:
         result = attrs.evolve(result, stored=True)
         self._logs[child].add(child.state_change(result.transitions[-1], result.stop_reason))
         update = self._update(child, result)
-        update.insist_until = time.monotonic() + self.patience
         self.forget(child)
         if (error := await self._writer.commit(update)) is None:
             return result

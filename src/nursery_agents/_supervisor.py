@@ -90,7 +90,7 @@ class Supervisor:
 
     @enable_ki_protection
     async def attach(self, child: str) -> Child:
-        """A handle on a child in the store, by its id or its session's, or the start of either.
+        """A handle on a child in the store, by its id or the start of that, or by its session.
 
         Its events come from its log, from the start. `cancel`, `steer` and `follow_up` go to its
         own supervisor. Leaving lets go of it, and the handle's result then says `detached`.

@@ -6,13 +6,13 @@ from pathlib import Path
 import attrs
 import pytest
 
-from nursery_agents import ChildRunner, Persistent, Task, Timeouts
+from nursery_agents import ChildRunner, Persistent, Task, Timeouts, open_supervisor
 from nursery_agents.pi.agents import MAX_FILE_BYTES, Catalogue
 from nursery_agents.pi.locate import CannotStartError
 from nursery_agents.pi.settings import Settings
 from nursery_agents.runners import Settled
 from nursery_agents.testing import ScriptedRunner
-from tests.support import HANG, cli, fake, run_one
+from tests.support import HANG, cli, collect, fake, run_one
 
 CLEAN = """\
 ---
@@ -206,11 +206,32 @@ def test_approval_does_not_reach_a_shared_folder_above():
         catalogue("--approve", cwd="scratch").find("reviewer")
 
 
-def test_the_users_agent_does_not_stand_in_for_the_projects_broken_one():
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("reviewer.md", "---\n\ntools: {}\n---\n"),
+        ("mine.md", front("description: Use when: asked")),
+        ("mine.md", '---\r\nName: "Reviewer" # ours\r\nx: é\r\n---\r\n'.encode("cp1252")),
+    ],
+)
+def test_the_users_agent_does_not_stand_in_for_the_projects_broken_one(file, text):
     save(front(""))
-    save(front("tools: {}"), folder=".pi/agents")
-    with pytest.raises(CannotStartError, match=r"\.pi/agents/reviewer\.md:3"):
-        catalogue("--approve").find("reviewer")
+    save(text, file, ".pi/agents")
+    found = catalogue("--approve")
+    assert found.agents == []
+    with pytest.raises(CannotStartError, match=f"is broken: .*/agents/{file}:3"):
+        found.find("reviewer")
+    with pytest.raises(CannotStartError, match=r"Did you mean '[Rr]eviewer'"):
+        found.find("reveiwer")
+
+
+async def test_a_task_is_told_that_the_projects_agents_were_passed_over():
+    save(front(""))
+    save(front("tools: ls"), folder=".pi/agents")
+    async with open_supervisor(runner=ScriptedRunner({"task": "ok"})) as supervisor:
+        seen = await collect(supervisor.spawn(Task("task", agent="reviewer")).events())
+    [warning] = [event.text for event in seen if event.type == "diagnostic"]
+    assert "the project is not trusted" in warning
 
 
 async def test_agents_reach_the_model_and_the_tasks_own_fields_win(pi):

@@ -269,7 +269,7 @@ async def test_a_result_is_not_called_stored_once_the_store_has_been_deleted():
         assert (await supervisor.run("task")).stored
         shutil.rmtree("runs")
         result = await supervisor.run("task")
-    assert (result.output, result.stored, "No such file" in result.store_error) == (
+    assert (result.output, result.stored, "been deleted" in result.store_error) == (
         "task",
         False,
         True,
@@ -301,17 +301,34 @@ async def test_names(tmp_path):
         (one, one),
         (f" {one[:9].upper()} ", one),
         ("notes", last.id),
-        ("notes-", other.id),
+        ("notes-2", other.id),
         ("b/twin.jsonl", twin.id),
     ]:
         assert (await store.status(name)).id == found
     initials = [child.id[0] for child in plain]
-    for name in [max(initials, key=initials.count), "note", "twin"]:
+    for name in [max(initials, key=initials.count), "twin"]:
         with pytest.raises(StoreError, match="is ambiguous"):
             await store.status(name)
-    for name in ["zzz", "%", "_", "' OR 1 --", "\udcff", "c/twin.jsonl"]:
+    for name in ["zzz", "notes-", "%", "_", "' OR 1 --", "\udcff", "c/twin.jsonl"]:
         with pytest.raises(StoreError, match="no child or session"):
             await store.status(name)
+
+
+async def test_a_session_stands_for_the_child_that_has_it_or_had_it():
+    store, job = Store("."), Persistent("job", ".")
+    runner = fake("accept(); serve()")
+    async with (
+        open_supervisor(runner=runner, store=store) as supervisor,
+        open_supervisor(runner=runner, store=store) as rival,
+    ):
+        holder, waiting = (supervisor.spawn(Task("t", context=job)) for _ in range(2))
+        await until_state(holder, "running")
+        turned_away = [job, Persistent("nowhere/job.jsonl")]
+        refusals = [(await rival.run(Task("t", context=s))).stop_reason for s in turned_away]
+        assert refusals == ["session_locked", "session_error"]
+        assert (await store.status("job")).id == holder.id
+        supervisor.shutdown()
+    assert (await store.status("job")).id == waiting.id
 
 
 async def test_prune_takes_only_what_has_ended_and_gives_the_space_back():

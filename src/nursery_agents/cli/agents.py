@@ -21,7 +21,7 @@ def agents(*, cwd: Path = Path(), approve: bool = False, json: bool = False) -> 
     try:
         catalogue = Catalogue(Settings(["--approve"] * approve, environment(), cwd.resolve(True)))
     except OSError as error:
-        raise UsageError(f"no such working folder: {error}") from None
+        raise UsageError(f"the working folder {cwd}: {error.strerror}") from None
     found = catalogue.agents
     if json:
         emit(json_line([{**attrs.asdict(agent), "file": str(agent.file)} for agent in found]))

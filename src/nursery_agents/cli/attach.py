@@ -14,7 +14,7 @@ from .. import Child, ChildFinishedError, Result, State, open_supervisor
 from ..store import ChildStatus, Store, StoreError
 from .ending import report
 from .narrator import Chronicle
-from .terminal import Interrupts, complain, is_terminal, run_command, say
+from .terminal import CANCELLED, Interrupts, complain, is_terminal, run_command, say
 
 _CANCEL: Final = "/cancel"
 
@@ -32,7 +32,7 @@ def attach(
     On a terminal, a line that you type steers it, and /cancel cancels it.
 
     Args:
-        child: Its id or its session's, or the start of either.
+        child: Its id or the start of that, or its session's id.
         json: Print the whole result as one line of JSON.
         quiet: Print no progress.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
@@ -41,6 +41,9 @@ def attach(
     interrupts = Interrupts()
     result = interrupts.run(partial(_attach, Store(store), found, quiet, interrupts))
     was_shown = not quiet and is_terminal(sys.stdout) and is_terminal(sys.stderr)
+    if result.state is State.DETACHED and interrupts.received and not json:
+        say(f"it goes on; to come back: nursery-agents attach {result.id}")
+        return CANCELLED
     with_answer = json or not (was_shown or result.state is State.DETACHED)
     return report(result, as_json=json, quiet=quiet, with_answer=with_answer)
 
@@ -81,5 +84,6 @@ async def _pass_on_typing(child: Child) -> None:
                 child.cancel()
             elif line:
                 await child.steer(line)
+                say("sent: it gets that before its next model call")
         except (ChildFinishedError, StoreError) as error:
             complain(str(error))

@@ -12,7 +12,7 @@ def cancel(child: str, /, *, store: Path | None = None) -> int:
     """Have a child's supervisor cancel it, wait for its teardown, and print how it ended.
 
     Args:
-        child: Its id or its session's, or the start of either.
+        child: Its id or the start of that, or its session's id.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
     """
     ended = run_command(partial(Store(store).cancel, child))

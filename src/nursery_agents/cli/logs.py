@@ -23,7 +23,7 @@ def logs(
     """Print what a child was told, said and did.
 
     Args:
-        child: Its id or its session's, or the start of either.
+        child: Its id or the start of that, or its session's id.
         follow: Go on until it has ended.
         json: Print each event as a line of JSON.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.

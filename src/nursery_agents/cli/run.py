@@ -2,7 +2,6 @@
 
 import json as json_module
 import os
-import secrets
 import sys
 from contextlib import AsyncExitStack, nullcontext
 from functools import partial
@@ -13,21 +12,11 @@ import trio
 from cyclopts import Parameter
 from rich.console import Console
 
-from .. import (
-    Child,
-    Forked,
-    Independent,
-    Persistent,
-    Result,
-    State,
-    Task,
-    Timeouts,
-    events,
-    open_supervisor,
-)
+from .. import Child, Result, State, Task, Timeouts, events, open_supervisor
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..runners import ChildRunner, SubprocessRunner
 from ..store import Store, StoreError
+from .contexts import choose_context
 from .ending import report
 from .narrator import Narrator
 from .terminal import OK, Interrupts, UsageError, complain, emit, json_line, live_view
@@ -42,7 +31,7 @@ def run(
     *,
     agent: str | None = None,
     session: str | None = None,
-    fork: Path | None = None,
+    fork: str | None = None,
     detach: bool = False,
     store: Path | None = None,
     approve: bool = False,
@@ -73,8 +62,8 @@ def run(
     Args:
         prompt: What to do. Without it, stdin is read. Put -- before one that starts with "-".
         agent: A named agent, as `nursery-agents agents` lists them.
-        session: The id or file of a saved session to begin or continue.
-        fork: A Pi session file, from a copy of which to start.
+        session: A saved session to begin or continue: its id or file, or a child's whole id.
+        fork: A session, named in the same ways, from a copy of which to start.
         detach: Print the child's id and leave it running, in a saved session.
         store: Where to record it. Default: NURSERY_AGENTS_STORE, or your state folder.
         approve: Trust the project's .pi folder, with its agents, for this run.
@@ -101,10 +90,6 @@ def run(
         raise UsageError("stdout is closed, so the answer would be lost")
     if no_tools and tools is not None:
         raise UsageError("give --tools or --no-tools, not both")
-    if fork is not None and (session is not None or detach):
-        raise UsageError("a fork is not saved, so --fork goes with neither --session nor --detach")
-    if detach and session is None:
-        session = f"detached-{secrets.token_hex(4)}"
     names = None if tools is None else tools.replace(",", " ").split()
     try:
         (cwd or Path()).absolute()  # It raises if the current folder has been deleted.
@@ -122,7 +107,7 @@ def run(
             key=key,
             metadata=None if metadata is None else json_module.loads(metadata),
             allow_commands=allow_commands,
-            context=_context(session, fork),
+            context=choose_context(session, fork, store, detach=detach),
             agent=agent,
             on_shutdown="detach" if detach else "cancel",
         )
@@ -142,12 +127,6 @@ def run(
         return report(result, as_json=json, quiet=quiet)
     emit(json_line(result) if json else f"{result.id}\n")
     return OK
-
-
-def _context(session: str | None, fork: Path | None) -> Independent | Forked | Persistent:
-    if session is not None:
-        return Persistent(session)
-    return Independent() if fork is None else Forked(fork)
 
 
 async def _supervise(

@@ -1,5 +1,6 @@
 """`nursery-agents status`"""
 
+import shutil
 import sys
 import time
 from functools import partial
@@ -43,7 +44,7 @@ def status(
     """Show the children in the store: those that are live, and the last 20 that are not.
 
     Args:
-        child: Show all about this one: its id or its session's, or the start of either.
+        child: Show all about this one: its id or the start of that, or its session's id.
         all: Show every child, as --json does anyway.
         json: Print a JSON array or, for one child, an object that has its result.
         watch: Keep showing each change, until Ctrl-C.
@@ -115,10 +116,14 @@ def _fit(children: list[ChildStatus], lines: int) -> list[ChildStatus]:
 
 
 def _table(children: list[ChildStatus]) -> str:
-    return table([("ID", "STATE", "AGO", "COST", "TASK", "SUMMARY"), *map(_row, children)])
+    task_chars = _TASK_CHARS
+    if is_terminal(sys.stdout):  # Leave room for the summary.
+        task_chars = max(shutil.get_terminal_size().columns // 5, len("TASK"))
+    rows = [_row(child, task_chars) for child in children]
+    return table([("ID", "STATE", "AGO", "COST", "TASK", "SUMMARY"), *rows])
 
 
-def _row(child: ChildStatus) -> tuple[str, ...]:
+def _row(child: ChildStatus, task_chars: int) -> tuple[str, ...]:
     task = ": ".join(filter(None, [child.agent, child.key or child.prompt]))
     seconds = max(time.time() - child.last_event_at, 0)
     unit, size = next((each for each in SECONDS_IN.items() if seconds >= each[1]), ("s", 1))
@@ -127,6 +132,6 @@ def _row(child: ChildStatus) -> tuple[str, ...]:
         child.state,
         f"{seconds // size:.0f}{unit}",
         f"${child.usage.cost:.4f}",
-        one_line(task, _TASK_CHARS),
+        one_line(task, task_chars),
         child.summary,
     )

@@ -11,7 +11,7 @@ def steer(child: str, text: str, /, *, follow_up: bool = False, store: Path | No
     """Give a child a message before its next model call. Waits until the child runs.
 
     Args:
-        child: Its id or its session's, or the start of either.
+        child: Its id or the start of that, or its session's id.
         text: The message.
         follow_up: Give it only when the agent would otherwise stop.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.

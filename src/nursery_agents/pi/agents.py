@@ -2,10 +2,11 @@
 
 import difflib
 import os
+import re
 from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 import attrs
 
@@ -16,15 +17,19 @@ from .settings import Settings
 
 MAX_FILE_BYTES: Final = 1024 * 1024
 _LISTED_NAMES: Final = 20
+_NAME_LINE: Final = re.compile(r"^name[ \t]*:[ \t'\"]*([^\n\r'\"#]*)", re.MULTILINE | re.IGNORECASE)
+
+
+class _Broken(NamedTuple):
+    name: str
+    problem: str
 
 
 @attrs.frozen
 class _Folder:
-    """Both mappings are by the name in lower case. A broken file goes by its own name."""
-
     path: Path
-    agents: dict[str, NamedAgent]
-    problems: dict[str, str]
+    by_name: dict[str, NamedAgent | _Broken]  # In lower case.
+    problems: list[str]
 
 
 class Catalogue:
@@ -46,15 +51,16 @@ class Catalogue:
                     self.untrusted = folder
                 break
         self._folders = list(map(_read_folder, paths))
+        # A broken one wins too: the user's own of that name might have more tools.
+        self._by_name = {k: v for each in self._folders[::-1] for k, v in each.by_name.items()}
 
     @property
     def agents(self) -> list[NamedAgent]:
-        found = {key: a for folder in self._folders[::-1] for key, a in folder.agents.items()}
-        return [found[key] for key in sorted(found)]
+        return [each for _, each in sorted(self._by_name.items()) if isinstance(each, NamedAgent)]
 
     @property
     def problems(self) -> list[str]:
-        return [problem for folder in self._folders for problem in folder.problems.values()]
+        return [problem for folder in self._folders for problem in folder.problems]
 
     @property
     def folders(self) -> list[Path]:
@@ -63,12 +69,11 @@ class Catalogue:
     def find(self, name: str) -> NamedAgent:
         """Raises `CannotStartError`."""
         key = name.strip().casefold()
-        for folder in self._folders:
-            if key in folder.agents:
-                return folder.agents[key]
-            if key in folder.problems:  # The user's own of that name might have more tools.
-                raise CannotStartError(f"agent {name!r} is broken: {folder.problems[key]}")
-        names = {agent.name.casefold(): agent.name for agent in self.agents}
+        if isinstance(found := self._by_name.get(key), NamedAgent):
+            return found
+        if found is not None:
+            raise CannotStartError(f"agent {name!r} is broken: {found.problem}")
+        names = {key: each.name for key, each in sorted(self._by_name.items())}
         lines = [f"no agent {name!r} in {' or '.join(map(str, self.folders))}."]
         if near := difflib.get_close_matches(key, names, n=1):
             lines[0] += f" Did you mean {names[near[0]]!r}?"
@@ -83,29 +88,29 @@ class Catalogue:
 def explain_untrusted(folder: Path) -> str:
     return (
         f"{folder} was not read, since the project is not trusted. "
-        "Type /trust in Pi there, or pass --approve."
+        f"Type /trust in Pi there, or run in {folder.parent.parent} with --approve."
     )
 
 
 def _read_folder(path: Path) -> _Folder:
-    problems: dict[str, str] = {}
-    claims: dict[str, list[NamedAgent]] = defaultdict(list)
     try:
-        files = sorted(file for file in path.iterdir() if _is_agent_file(file))
+        outcomes = [_read_file(file) for file in sorted(path.iterdir()) if _is_agent_file(file)]
     except FileNotFoundError:
-        files = []
+        outcomes = []
     except OSError as error:
-        files, problems[""] = [], f"{path}: {error.strerror}"
-    for file in files:
-        if isinstance(outcome := _read_file(file), NamedAgent):
-            claims[outcome.name.casefold()].append(outcome)
-        else:
-            problems[file.stem.casefold()] = outcome
-    for key, agents in claims.items():
-        if len(agents) > 1:
-            rivals = " and ".join(str(agent.file) for agent in agents)
-            problems[key] = f"{rivals} have the same name, {agents[0].name!r}"
-    return _Folder(path, {key: a[0] for key, a in claims.items() if len(a) == 1}, problems)
+        return _Folder(path, {}, [f"{path}: {error.strerror}"])
+    broken = [each for each in outcomes if isinstance(each, _Broken)]
+    claims: dict[str, list[NamedAgent]] = defaultdict(list)
+    for each in outcomes:
+        if isinstance(each, NamedAgent):
+            claims[each.name.casefold()].append(each)
+    for first, *others in claims.values():
+        if others:
+            rivals = " and ".join(str(agent.file) for agent in (first, *others))
+            broken.append(_Broken(first.name, f"{rivals} have the same name, {first.name!r}"))
+    sound = {key: agents[0] for key, agents in claims.items() if len(agents) == 1}
+    by_name = {each.name.casefold(): each for each in broken} | sound
+    return _Folder(path, by_name, [each.problem for each in broken])
 
 
 def _is_agent_file(file: Path) -> bool:
@@ -113,22 +118,29 @@ def _is_agent_file(file: Path) -> bool:
     return file.suffix.lower() == ".md" and not file.name.startswith(".") and not file.is_dir()
 
 
-def _read_file(file: Path) -> NamedAgent | str:
+def _read_file(file: Path) -> NamedAgent | _Broken:
     try:
         size = file.stat().st_size
         if not file.is_file() or size > MAX_FILE_BYTES:
-            return f"{file}: not a plain file of up to {MAX_FILE_BYTES:,} bytes"
+            return _broken(file, f" not a plain file of up to {MAX_FILE_BYTES:,} bytes")
         return _parse_once(file, file.read_text("utf-8-sig"))
     except OSError as error:
-        return f"{file}: {error.strerror}"
+        return _broken(file, f" {error.strerror}")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        return f"{file}:{line}: not UTF-8; save the file with that encoding"
+        text = error.object.decode(errors="replace")
+        return _broken(file, f"{line}: not UTF-8; save the file with that encoding", text)
 
 
 @lru_cache(maxsize=256)  # Each child of a fan-out reads every file, and YAML is slow.
-def _parse_once(file: Path, text: str) -> NamedAgent | str:
+def _parse_once(file: Path, text: str) -> NamedAgent | _Broken:
     try:
         return parse(file, text)
     except BadLineError as error:
-        return f"{file}:{error}"
+        return _broken(file, str(error), text)
+
+
+def _broken(file: Path, reason: str, text: str = "") -> _Broken:
+    """It keeps the name that it gives itself, as far as that can be seen."""
+    declared = match[1].strip() if (match := _NAME_LINE.search(text)) else ""
+    return _Broken(declared or file.stem, f"{file}:{reason}")

@@ -19,7 +19,7 @@ def descend(env: Mapping[str, str], agent: str | None) -> dict[str, str]:
     depth, max_depth = _count(env, _DEPTH, 0), _count(env, _MAX_DEPTH, _DEFAULT_MAX_DEPTH)
     stack, prevent_cycles = _stack(env), _prevents_cycles(env)
     if depth >= max_depth:
-        raise _refusal(f"this is {depth} agents deep, and {_MAX_DEPTH} is {max_depth}")
+        raise _refusal(f"this is at depth {depth}, and {_MAX_DEPTH} is {max_depth}")
     if agent is not None:
         is_cycle = agent.casefold() in (name.casefold() for name in stack)
         stack.append(agent)

@@ -10,9 +10,10 @@ from .._lifecycle import StopReason
 from .._reports import Failed, Resolved
 from .._scopes import in_thread
 from .._task import Task
+from ..events import Diagnostic
 from ..pi import sessions
 from ..pi.agent_file import NamedAgent
-from ..pi.agents import Catalogue
+from ..pi.agents import Catalogue, explain_untrusted
 from ..pi.locate import CannotStartError
 from ..pi.settings import Settings, environment
 from ._contract import Launch
@@ -32,7 +33,11 @@ async def resolve(
         if (name := task.agent) is not None:
             assert task.cwd is not None
             settings = Settings(args, environment(env, task.env), task.cwd)
-            agent = await in_thread(lambda: Catalogue(settings).find(name))
+            catalogue = await in_thread(partial(Catalogue, settings))
+            agent = catalogue.find(name)
+            if catalogue.untrusted is not None:  # It may have another agent of that name.
+                text = explain_untrusted(catalogue.untrusted)
+                launch.report(Diagnostic(child_id=launch.child_id, text=text))
     except CannotStartError as error:
         launch.report(Failed(error.stop_reason, str(error)))
     except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.

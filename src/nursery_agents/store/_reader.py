@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,7 @@ from ._status import ChildStatus
 _T = TypeVar("_T")
 _CONVERTER: Final = cattrs.Converter(detailed_validation=False)
 _NAMED_MATCHES: Final = 5
+_TURNED_AWAY: Final = (StopReason.SESSION_LOCKED, StopReason.SESSION_ERROR)
 _DELETIONS_PER_TRANSACTION: Final = 100  # Running supervisors wait for each one.
 
 
@@ -64,26 +66,24 @@ class Reader:
         return rows[0]
 
     def find(self, name: str) -> Row:
-        """By a child's id, by a session's id or path, or by the start of either id."""
+        """By a child's id or the start of that, or by a session's id or path.
+
+        The start of a session's id is not enough: `fix` may be another session than `fix-2`.
+        """
         text = as_text(name)
         if rows := self._select("id = ?", text.lower()):
             return rows[0]
         if name.endswith(".jsonl"):
             named = self._select("session_id = ?", Path(text).stem)
             file = Path(name).expanduser().resolve()
-            rows = [row for row in named if Path(row.status.session or "").resolve() == file]
+            rows = _holders([r for r in named if Path(r.status.session or "").resolve() == file])
         else:
-            rows = self._select("session_id = ?", text) or self._select(
-                "instr(id, ?) = 1 OR instr(session_id, ?) = 1", text.lower(), text
-            )
+            named = self._select("session_id = ?", text)
+            rows = _holders(named) or self._select("instr(id, ?) = 1", text.lower())
         if not rows:
             raise StoreError(f"no child or session {name!r} in the store {self.path}")
-        if len({row.status.session for row in rows}) == 1 and not any(
-            row.status.id.startswith(text.lower()) for row in rows
-        ):
-            rows = [row for row in rows if not row.status.state.is_terminal] or rows[-1:]
         if len(rows) > 1:
-            some = ", ".join(f"{r.status.id} ({r.status.state})" for r in rows[-_NAMED_MATCHES:])
+            some = ", ".join(_describe(row.status) for row in rows[-_NAMED_MATCHES:])
             raise StoreError(f"{name!r} is ambiguous: it fits {len(rows)} children, such as {some}")
         return rows[0]
 
@@ -137,6 +137,23 @@ class Reader:
             raise StoreError(
                 f"the store {self.path} has a record that this version cannot read: {error!r}"
             ) from None
+
+
+def _holders(rows: list[Row]) -> list[Row]:
+    """For each session file among `rows`, the children that its name may mean."""
+    by_file = defaultdict(list)
+    for row in [row for row in rows if row.status.stop_reason not in _TURNED_AWAY] or rows[-1:]:
+        by_file[row.status.session].append(row)
+    holders = []
+    for turns in by_file.values():
+        live = [row for row in turns if not row.status.state.is_terminal]
+        at_work = [row for row in live if row.status.state is not State.QUEUED]
+        holders += at_work or live or turns[-1:]
+    return holders
+
+
+def _describe(child: ChildStatus) -> str:
+    return f"{child.id} ({' in '.join(filter(None, [child.state, child.session]))})"
 
 
 @contextmanager

@@ -31,9 +31,9 @@ _VARIABLE: Final = "NURSERY_AGENTS_STORE"
 class Store:
     """Reads a store, and passes commands to the supervisors that write it. It holds nothing open.
 
-    A `child` is a child's id, a session's id or path, or the start of either id. A session stands
-    for its live child, or else its last. Every method may raise `StoreError`, as for a name that
-    fits none or several.
+    A `child` is a child's id or the start of that, or a session's id or path. A session stands for
+    the child at work on it, or else the last that was let in. Every method may raise `StoreError`,
+    as for a name that fits none or several.
 
     Args:
         path: An SQLite file, or a folder with `store.db` in it. Default: the command line's,

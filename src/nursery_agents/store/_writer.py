@@ -41,28 +41,29 @@ _running: dict["Writer", tuple[int, Path]] = {}  # With the pid, since a fork ha
 
 @attrs.define
 class Update:
-    """What is new of one child. Each of `waiters` is told why it was not written, or None.
-
-    A failure is told at once, unless it comes before `insist_until` on the monotonic clock.
-    """
+    """What is new of one child. Each of `waiters` is told why it was not written, or None."""
 
     status: ChildStatus
     log: Changes
     task: TaskRecord | None = None
     result: Result[Any] | None = None
     waiters: list[Callable[[str | None], None]] = attrs.field(factory=list)
-    insist_until: float = 0
+    made_at: float = attrs.field(factory=time.monotonic)
 
     def add(self, later: "Update") -> None:
         self.status = later.status
         self.log.add(later.log)
         self.task, self.result = later.task or self.task, later.result or self.result
         self.waiters += later.waiters
-        self.insist_until = later.insist_until
+        self.made_at = later.made_at
 
 
 class Writer:
-    """Holds at most one update per child. Its thread needs no turn of the event loop."""
+    """Holds at most one update per child. Its thread needs no turn of the event loop.
+
+    Attributes:
+        patience: Seconds for which a commit is tried again before its failure is told.
+    """
 
     def __init__(
         self,
@@ -71,6 +72,7 @@ class Writer:
         owner: str,
         ring: Callable[[Collection[str]], None],
     ) -> None:
+        self.patience = 0.0
         self._path, self._file = path, path.stat()
         self._connection = connection
         self._owner = owner
@@ -152,14 +154,16 @@ class Writer:
             with transaction(self._connection, writes=True):
                 for table, statement in _STATEMENTS.items():
                     self._execute(statement, [row for each in rows for row in each[table]])
-            if not os.path.samestat(self._path.stat(), self._file):  # SQLite does not notice.
-                raise OSError("the file has been replaced")
+            if not (self._path.exists() and os.path.samestat(self._path.stat(), self._file)):
+                self.patience = 0  # SQLite goes on with the old file, and that will never mend.
+                raise OSError("the file has been deleted or replaced")
         except (sqlite3.Error, OSError, MemoryError, OverflowError) as error:
             failure = str(error) or repr(error)
         else:
             self._ring(batch)
         for child_id, update in batch.items():
-            while update.waiters and (failure is None or time.monotonic() >= update.insist_until):
+            is_overdue = time.monotonic() - update.made_at >= self.patience
+            while update.waiters and (failure is None or is_overdue):
                 update.waiters.pop()(failure or errors.get(child_id))
         return failure is None
 

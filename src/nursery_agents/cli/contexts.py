@@ -1,0 +1,49 @@
+"""What `--session` and `--fork` name."""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+
+from .. import Forked, Independent, Persistent
+from .._context import Context
+from ..store import Store, StoreError
+from .terminal import UsageError
+
+
+def choose_context(
+    session: str | None, fork: str | None, store: Path | None, *, detach: bool
+) -> Context:
+    """Raises `UsageError` or `ValueError`."""
+    if fork is not None:
+        if session is not None or detach:
+            raise UsageError(
+                "a fork is not saved, so --fork goes with neither --session nor --detach"
+            )
+        return Forked(fork if os.path.exists(fork) else _saved_session(fork, store) or fork)
+    if session is not None:
+        named = Persistent(session)
+        if named.by_path or os.path.exists(named.session_file):
+            return named
+        return Persistent(_session_of_child(session, store) or session)
+    return Persistent(f"detached-{secrets.token_hex(4)}") if detach else Independent()
+
+
+def _saved_session(name: str, store: Path | None) -> Path | str | None:
+    with suppress(ValueError):
+        if os.path.exists(file := Persistent(name).session_file):
+            return file
+    return _session_of_child(name, store)
+
+
+def _session_of_child(child_id: str, store: Path | None) -> str | None:
+    """An id is all that `--detach` prints. A prefix is not enough: it may be a new name."""
+    with suppress(StoreError):
+        child = trio.run(Store(store).status, child_id)
+        if child.id == child_id.lower():
+            if child.session is None:
+                raise UsageError(f"{child.id} is a child whose conversation was not saved")
+            return child.session
+    return None
