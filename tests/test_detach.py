@@ -236,7 +236,7 @@ async def test_its_supervisor_does_not_wait_for_a_store_in_vain(why):
                 os.kill(host, signal.SIGTERM)
             else:
                 os.remove(STORE)
-                await trio.Path("gate").write_text("")
+            await trio.Path("gate").write_text("")
             await trio.lowlevel.wait_readable(ended)
     assert await Store(STORE).children(recent=0) == []
 
