@@ -1,6 +1,7 @@
 """The supervisor: one nursery, one limit, and the children in them."""
 
 import os
+from collections import OrderedDict
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from itertools import chain
@@ -50,7 +51,8 @@ class Supervisor:
         self._max_concurrency = max_concurrency
         self._limits = limits
         self._admission = Admission(max_concurrency)
-        self._live: dict[str, Child[Any]] = {}
+        # Each child's end looks at the oldest, which a dict finds only past all it has deleted.
+        self._live: OrderedDict[str, Child[Any]] = OrderedDict()
         self._feeds: set[trio.CancelScope] = set()
         self._events = Broadcast()
         self._finished_usage = Usage()

@@ -16,6 +16,7 @@ from .. import Child, Result, State, Task, Timeouts, events, open_supervisor
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..runners import ChildRunner, SubprocessRunner
 from ..store import Store, StoreError
+from ..store._store import STORE_VARIABLE
 from .contexts import choose_context
 from .ending import report
 from .narrator import Narrator
@@ -120,7 +121,7 @@ def run(
 
     runner = SubprocessRunner(args=["--approve"] * approve, allow_stray_lines=allow_stray_lines)
     narrator, interrupts = None if quiet or detach else Narrator(), Interrupts()
-    with live_view(Console(stderr=True, quiet=quiet), narrator.view) if narrator else nullcontext():
+    with live_view(Console(stderr=True), narrator.view) if narrator else nullcontext():
         result = interrupts.run(partial(_supervise, task, runner, store, narrator, interrupts))
     began = any(each.state in (State.RUNNING, State.DETACHED) for each in result.transitions)
     if not (detach and began):
@@ -143,7 +144,7 @@ async def _supervise(
             supervisor = await stack.enter_async_context(opened(store=Store(store)))
         except StoreError as error:
             # A home that is read-only, as in many containers, is no reason not to run.
-            if detach or store is not None or os.environ.get("NURSERY_AGENTS_STORE"):
+            if detach or store is not None or os.environ.get(STORE_VARIABLE):
                 raise
             complain(f"this run is not recorded: {error}")
             supervisor = await stack.enter_async_context(opened())

@@ -25,7 +25,7 @@ from ._watch import Follower, Watch
 from ._writer import await_own_writes
 
 _T = TypeVar("_T")
-_VARIABLE: Final = "NURSERY_AGENTS_STORE"
+STORE_VARIABLE: Final = "NURSERY_AGENTS_STORE"
 
 
 class Store:
@@ -43,7 +43,7 @@ class Store:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         require_posix()
         if path is None:
-            path = os.environ.get(_VARIABLE) or state_folder() / "store.db"
+            path = os.environ.get(STORE_VARIABLE) or state_folder() / "store.db"
         if "\0" in require_text("the store's path", os.fspath(path)):
             raise ValueError("the store's path contains NUL")
         self.path = Path(os.path.expanduser(path)).absolute()
