@@ -1,7 +1,11 @@
+import _thread
 import signal
+from collections import defaultdict
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 import trio
+import trio.testing
 
 from nursery_agents import open_supervisor
 from nursery_agents.testing import ScriptedRunner
@@ -30,3 +34,123 @@ def test_ctrl_c_is_held_off_in_library_tasks_but_not_in_users_code():
     with pytest.raises(KeyboardInterrupt):
         trio.run(main)
     assert protected == {"runner": True, "input": False, "body": False}
+
+
+def unseen_ctrl_c():
+    """Indexing this presses Ctrl-C. As in any operator written in C, Python does not look yet."""
+    return defaultdict(_thread.interrupt_main)
+
+
+def slow_to_stop():
+    return ScriptedRunner({"hang": HANG}, stop_delay=1)
+
+
+async def until_all_run(supervisor):
+    await trio.testing.wait_all_tasks_blocked()
+    assert [child.state for child in supervisor.children] == ["running"]
+    return supervisor.children[0]
+
+
+async def leave_supervisor(_, seen):
+    async with open_supervisor(runner=slow_to_stop()) as supervisor:
+        supervisor.spawn("hang")
+        seen.append(await until_all_run(supervisor))
+        unseen_ctrl_c()[0]
+
+
+async def leave_child(supervisor, seen):
+    async with supervisor.spawn("hang"):
+        seen.append(await until_all_run(supervisor))
+        unseen_ctrl_c()[0]
+
+
+async def return_from_map(supervisor, seen):
+    async with supervisor.map(["hang"]):
+        seen.append(await until_all_run(supervisor))
+        return unseen_ctrl_c()[0]
+
+
+async def leave_exit_stack(supervisor, seen):
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(supervisor.spawn("hang"))
+        seen.append(await until_all_run(supervisor))
+        signal.raise_signal(signal.SIGINT)
+
+
+def run_on_a_mock_clock(main):
+    """In the main task, which is where trio sends Ctrl-C."""
+    trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+
+
+@pytest.mark.parametrize(
+    "leave", [leave_supervisor, leave_child, return_from_map, leave_exit_stack]
+)
+def test_ctrl_c_in_a_blocks_last_statement_does_not_skip_its_teardown(leave):
+    async def main():
+        async with open_supervisor(runner=slow_to_stop()) as supervisor:
+            for _ in range(50):  # CPython rewrites the bytecode of what it runs often.
+                seen = []
+                with pytest.raises(KeyboardInterrupt):
+                    await leave(supervisor, seen)
+                assert [child.state for child in seen] == ["cancelled"]
+
+    run_on_a_mock_clock(main)
+
+
+def test_ctrl_c_in_a_subscriptions_last_statement_ends_it():
+    async def main():
+        async with open_supervisor(runner=slow_to_stop()) as supervisor:
+            with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+                async with supervisor.events() as stream:
+                    unseen_ctrl_c()[0]
+                await trio.sleep_forever()
+            assert [event async for event in stream] == []
+
+    run_on_a_mock_clock(main)
+
+
+def test_ctrl_c_during_teardown_comes_out_after_it():
+    class Pressing(ScriptedRunner):
+        @asynccontextmanager
+        async def open(self, launch):
+            async with super().open(launch) as agent:
+                try:
+                    yield agent
+                finally:
+                    signal.raise_signal(signal.SIGINT)
+
+    async def main():
+        async with open_supervisor(runner=Pressing({"hang": HANG}, stop_delay=1)) as supervisor:
+            with pytest.raises(KeyboardInterrupt), trio.move_on_after(1):
+                async with supervisor.spawn("hang") as child:
+                    await child.wait()
+            assert (child.state, child.result.cancelled_by) == ("cancelled", "caller")
+
+    run_on_a_mock_clock(main)
+
+
+def test_ctrl_c_in_the_input_of_map_does_not_pass_for_its_end():
+    read_to_the_end = []
+
+    def tasks():
+        signal.raise_signal(signal.SIGINT)
+        yield "hang"
+
+    async def main():
+        async with open_supervisor(runner=slow_to_stop()) as supervisor:
+            async with supervisor.map(tasks()) as results:
+                read_to_the_end.append([result async for result in results])
+
+    with pytest.raises(KeyboardInterrupt):
+        run_on_a_mock_clock(main)
+    assert read_to_the_end == []
+
+
+def test_ctrl_c_is_not_lost_as_a_subscription_is_dropped():
+    async def main():
+        async with open_supervisor(runner=slow_to_stop()) as supervisor:
+            streams, ctrl_c = [supervisor.events()], unseen_ctrl_c()
+            streams[0] = ctrl_c[0]
+
+    with pytest.raises(KeyboardInterrupt):
+        run_on_a_mock_clock(main)

@@ -12,7 +12,7 @@ from ._lifecycle import State, Transition
 from ._progress import ToolCall
 from ._record import ChildRecord
 from ._result import Result
-from ._scopes import require_trio
+from ._scopes import protected_exit, require_trio
 from ._streams import DEFAULT_BUFFER_BYTES, EventStream
 from ._task import AnswerT, Task
 from ._usage import Usage
@@ -136,7 +136,7 @@ class Child(Generic[AnswerT]):
     async def __aenter__(self) -> Self:
         return self
 
-    @enable_ki_protection
+    @protected_exit
     async def __aexit__(self, *exc_info: object) -> None:
         await stop_and_wait([self._record])
 
@@ -148,6 +148,13 @@ async def stop_and_wait(records: list[ChildRecord]) -> None:
         await trio.lowlevel.cancel_shielded_checkpoint()
     for record in records:
         record.leave("caller")
+    interrupt = None
     with trio.CancelScope(shield=True):
         for record in records:
-            await record.finished.wait()
+            while not record.finished.is_set():
+                try:
+                    await record.finished.wait()
+                except KeyboardInterrupt as error:  # It goes through shields.
+                    interrupt = error
+    if interrupt is not None:
+        raise interrupt

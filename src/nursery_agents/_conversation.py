@@ -104,9 +104,11 @@ async def open_conversation(
         yield conversation
     finally:
         conversation._ended = True
-        await stop_and_wait(list(conversation._turns.values()))
-        with trio.CancelScope(shield=True):
-            await in_thread(partial(_remove, session.session_file))
+        try:
+            await stop_and_wait(list(conversation._turns.values()))
+        finally:
+            with trio.CancelScope(shield=True):
+                await in_thread(partial(_remove, session.session_file))
 
 
 def _remove(session: Path) -> None:

@@ -73,6 +73,7 @@ class _Results:
         await trio.lowlevel.checkpoint()
         while not self._ready:
             if not self._feeding and not self.live:
+                await trio.lowlevel.checkpoint_if_cancelled()  # Ctrl-C may have ended the input.
                 self.raise_input_error()
                 raise StopAsyncIteration
             await self._readers.park()

@@ -1,16 +1,39 @@
 """Nurseries, context managers and threads as this library needs them."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import wraps
 from types import TracebackType
-from typing import Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_ExitT = TypeVar("_ExitT", bound=Callable[..., Awaitable[Any]])
+
+
+class _BoundByClosure:
+    def __init__(self, method: Callable[..., Awaitable[Any]]) -> None:
+        self._method = method
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Awaitable[Any]]:
+        @enable_ki_protection
+        async def leave(*exc_info: object) -> Any:
+            return await self._method(instance, *exc_info)
+
+        return self._method if instance is None else leave
+
+
+def protected_exit(method: _ExitT) -> _ExitT:
+    """For `__aexit__`: Ctrl-C can neither strike inside it nor keep it from running.
+
+    Before 3.14, CPython looks for signals between calling a bound `__aexit__` and awaiting it,
+    so a Ctrl-C during the block's last operation would skip the exit. It does not look after
+    calling a plain function.
+    """
+    return cast("_ExitT", _BoundByClosure(enable_ki_protection(method)))
 
 
 class _NeedsAsyncWith(Generic[_T]):
@@ -23,7 +46,7 @@ class _NeedsAsyncWith(Generic[_T]):
     async def __aenter__(self) -> _T:
         return await self._manager.__aenter__()
 
-    @enable_ki_protection
+    @protected_exit
     async def __aexit__(
         self,
         kind: type[BaseException] | None,

@@ -1,16 +1,17 @@
 """Events on their way to subscribers, who can never hold a child up."""
 
 import time
+import weakref
 from collections import deque
 from collections.abc import Iterable
 from typing import Final, Self
-from weakref import WeakSet
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from . import events
 from ._errors import require_count
+from ._scopes import protected_exit
 from ._sizes import weigh_event
 
 DEFAULT_BUFFER_BYTES: Final = 16 * 1024 * 1024
@@ -69,7 +70,7 @@ class EventStream:
     async def __aenter__(self) -> Self:
         return self
 
-    @enable_ki_protection
+    @protected_exit
     async def __aexit__(self, *exc_info: object) -> None:
         self._end()
         self._queue.clear()
@@ -103,7 +104,8 @@ class Broadcast:
 
     def __init__(self, parent: "Broadcast | None" = None) -> None:
         self._parent = parent
-        self._streams: WeakSet[EventStream] = WeakSet()
+        # No WeakSet: its callback is Python code, and a Ctrl-C that strikes there is lost.
+        self._streams: set[weakref.ref[EventStream]] = set()
         self._ended = False
 
     def subscribe(self, buffer_bytes: int, history: Iterable[events.Event]) -> EventStream:
@@ -111,18 +113,21 @@ class Broadcast:
         if self._ended:
             stream._end()
         else:
-            self._streams.add(stream)
+            self._streams.add(weakref.ref(stream, self._streams.discard))
         return stream
 
     def publish(self, event: events.Event) -> None:
         if self._streams:
             weight = weigh_event(event)
-            for stream in self._streams:
+            for stream in self._subscribers():
                 stream._offer(event, weight)
         if self._parent is not None:
             self._parent.publish(event)
 
     def end(self) -> None:
         self._ended = True
-        for stream in self._streams:
+        for stream in self._subscribers():
             stream._end()
+
+    def _subscribers(self) -> list[EventStream]:
+        return [stream for each in self._streams.copy() if (stream := each()) is not None]
