@@ -43,7 +43,7 @@ async def supervise_detached(
     place: Place,
     order: Order,
     journal: Journal,
-    on_handed_over: Callable[[], None],
+    on_handed_over: Callable[[ChildRecord], None],
 ) -> None:
     """The child keeps its place here for as long as it is mirrored."""
     mirror = Mirror(child, journal.store)
@@ -57,7 +57,7 @@ async def supervise_detached(
                         with trio.CancelScope(shield=True):
                             await _hand_over(child, order, journal)
                     if child.is_remote:
-                        on_handed_over()
+                        on_handed_over(child)
                         await mirror.follow()
             finally:
                 if child.is_remote:

@@ -1,7 +1,6 @@
 """The supervisor: one nursery, one limit, and the children in them."""
 
 import os
-from collections import OrderedDict
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from itertools import chain
@@ -51,8 +50,9 @@ class Supervisor:
         self._max_concurrency = max_concurrency
         self._limits = limits
         self._admission = Admission(max_concurrency)
-        # Each child's end looks at the oldest, which a dict finds only past all it has deleted.
-        self._live: OrderedDict[str, Child[Any]] = OrderedDict()
+        self._live: dict[str, Child[Any]] = {}
+        self._running_here: set[ChildRecord] = set()
+        self._to_let_go: set[ChildRecord] = set()
         self._feeds: set[trio.CancelScope] = set()
         self._events = Broadcast()
         self._finished_usage = Usage()
@@ -110,6 +110,7 @@ class Supervisor:
             record = ChildRecord(task, origin, self._limits, status.runtime, self._events)
             record.detaches = record.is_remote = True
             self._start(record, supervise_attached, store)
+            self._on_remote(record)
         return self._live[status.id]
 
     def map(
@@ -202,9 +203,7 @@ class Supervisor:
         if order is None or self._journal is None:
             self._start(record, supervise, place, self._runner, self._services, self._journal)
         else:
-            self._start(
-                record, supervise_detached, place, order, self._journal, self._let_go_at_last
-            )
+            self._start(record, supervise_detached, place, order, self._journal, self._on_remote)
         if self._shut_down_by is not None:  # A map had already taken the task from its input.
             record.cancel(self._shut_down_by)
         return record
@@ -223,17 +222,25 @@ class Supervisor:
     ) -> None:
         self._nursery.start_soon(life, record, *args, name=f"child {record.id}")
         self._live[record.id] = Child(record)
+        self._running_here.add(record)
         record.on_finish.append(self._forget)
+
+    def _on_remote(self, record: ChildRecord) -> None:
+        self._running_here.remove(record)
+        self._to_let_go.add(record)
+        self._let_go_at_last()
 
     def _forget(self, record: ChildRecord) -> None:
         self._finished_usage += self._live.pop(record.id).usage
+        self._running_here.discard(record)
+        self._to_let_go.discard(record)
         self._let_go_at_last()
 
     def _let_go_at_last(self) -> None:
         """No sooner: their slots and sessions hold back the children that are still queued."""
-        if self._body_done and all(child._record.is_remote for child in self._live.values()):
-            for child in self._live.values():
-                child._record.leave("parent")
+        if self._body_done and not self._running_here:
+            while self._to_let_go:
+                self._to_let_go.pop().leave("parent")
 
 
 @protected_context
