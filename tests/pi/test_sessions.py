@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import stat
 import subprocess
@@ -221,6 +222,12 @@ def test_the_lock_outlives_a_killed_parent_until_the_tree_is_reaped(also):
     with subprocess.Popen(argv, env=env, stderr=subprocess.PIPE, text=True) as parent:
         pid = int(parent.stderr.readline().split()[-1].rstrip(")"))
         keepers = psutil.Process(pid).parents()[:2]
+        if also == "nursery-warden":  # First: at its death the kernel wakes a stopped keeper.
+            warden = keepers.pop()
+            assert warden.name() == also
+            with open(os.pidfd_open(warden.pid)) as death:
+                warden.kill()
+                select.select([death], [], [])
         # Stopped, they cannot end the tree before the test has looked.
         for process in keepers[::-1]:
             process.send_signal(signal.SIGSTOP)
