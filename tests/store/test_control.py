@@ -116,8 +116,10 @@ async def test_a_record_is_no_authority_to_kill():
 async def test_a_stopped_owner_is_not_dead_and_does_not_obey_later(monkeypatch):
     store = Store(".")
     async with another_owner() as (owner, child_id):
-        owner.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, owner.pid, os.WSTOPPED)  # noqa: ASYNC222
+        with closing(sqlite3.connect("store.db", isolation_level=None, timeout=100)) as connection:
+            connection.execute("BEGIN IMMEDIATE")  # Or it could stop with the store locked.
+            owner.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, owner.pid, os.WSTOPPED)  # noqa: ASYNC222
         with monkeypatch.context() as patch:
             patch.setattr(_control, "PATIENCE", 0.2)
             with pytest.raises(StoreError, match=r"did not answer in 0\.2 s, so nothing was done"):
