@@ -91,6 +91,27 @@ def test_an_interrupted_install_is_never_used_and_is_redone(number):
     assert len(list(managed_folder("1.10.0").glob("from-*"))) == 1
 
 
+def test_ctrl_c_just_as_npm_starts_ends_it(monkeypatch):
+    started = []
+
+    class Interrupted(subprocess.Popen):
+        def __init__(self, argv, **options):
+            super().__init__(argv, **options)
+            if argv[0] == "npm":
+                started.append(self)
+                signal.raise_signal(signal.SIGINT)
+
+    os.mkfifo("gate")
+    monkeypatch.setattr(subprocess, "Popen", Interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        install.install_pi("1.10.0", print)
+    [npm] = started
+    with npm:
+        ended = npm.poll()
+        npm.kill()
+    assert ended == -signal.SIGKILL
+
+
 async def test_a_failing_npm_leaves_no_install():
     code, _, err = await cli("install-pi", env={"NPM_EXIT": "9"})
     assert (code, managed_command()) == (1, None)

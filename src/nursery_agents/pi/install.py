@@ -4,9 +4,11 @@ import importlib.util
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Final
 
@@ -88,12 +90,34 @@ class _Installer:
         return runtime
 
     def _run(self, what: str, argv: Sequence[str | Path], env: Mapping[str, str]) -> None:
-        # It inherits the lock: if we are killed, no other install starts while it still writes.
-        done = subprocess.run(
-            argv, env=env, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[self._lock_fd], check=False
-        )
-        if done.returncode:
-            raise InstallError(f"{what} failed with exit code {done.returncode}; see above.")
+        with ExitStack() as on_exit:
+            with _interrupts_held():  # One that struck in mid-start would leave it running.
+                # It inherits the lock: if we are killed, no other install starts while it writes.
+                process = subprocess.Popen(
+                    argv, env=env, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[self._lock_fd]
+                )
+                on_exit.callback(process.wait)
+                on_exit.callback(process.kill)
+            if code := process.wait():
+                raise InstallError(f"{what} failed with exit code {code}; see above.")
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """By handlers, since a new process would inherit a signal mask."""
+    held: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda caught, _: held.append(caught))
+        for number in (signal.SIGINT, signal.SIGTERM)
+        if signal.getsignal(number) is signal.default_int_handler
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if held:
+            raise KeyboardInterrupt
 
 
 def _make_empty(folder: Path) -> None:
