@@ -18,7 +18,7 @@ from nursery_agents.testing import Call, ScriptedRunner
 from tests.support import HANG, alive, read_log, recall, until_stored
 
 OWNER = """
-import os, sys, trio
+import ctypes, os, sys, trio
 from nursery_agents import open_supervisor
 from nursery_agents.testing import Reply, ScriptedRunner
 
@@ -27,7 +27,9 @@ async def main():
     async with open_supervisor(runner=runner, store=".") as supervisor:
         child = supervisor.spawn("task")
         await trio.testing.wait_all_tasks_blocked()
-        if "fork" in sys.argv and os.fork() == 0:
+        # Like the fork in `subprocess`, the bare one runs none of Python's hooks.
+        fork = {"fork": os.fork, "bare-fork": ctypes.PyDLL(None).fork}.get(sys.argv[-1])
+        if fork and fork() == 0:
             os.read(0, 1); os._exit(0)
         print(child.id, flush=True)
 
@@ -111,6 +113,15 @@ async def test_a_record_is_no_authority_to_kill():
     finally:
         bystander.kill()
         await bystander.wait()
+
+
+async def test_an_owner_that_died_while_starting_a_process_is_dead():
+    store = Store(".")
+    async with another_owner("bare-fork") as (owner, child_id):
+        assert (await store.status(child_id)).state == "running"
+        owner.kill()
+        await owner.wait()
+        assert (await store.status(child_id)).state == "orphaned"
 
 
 async def test_a_stopped_owner_is_not_dead_and_does_not_obey_later(monkeypatch):

@@ -13,6 +13,7 @@ import os
 import re
 import socket
 import stat
+import struct
 import sys
 import zlib
 from collections.abc import Collection, Iterator
@@ -73,14 +74,14 @@ class Sockets:
 
     def is_alive(self, name: str) -> bool:
         try:
-            self.connect(name).close()
+            with self.connect(name) as line:
+                return not _listener_is_gone(line)
         except ConnectionRefusedError:
             return False
         except FileNotFoundError:  # Somebody may have deleted it, which proves nothing.
             return _process_lives(name)
         except BlockingIOError:  # Its queue is full.
-            pass
-        return True
+            return True
 
     def sweep(self) -> None:
         """Remove what the dead have left."""
@@ -138,6 +139,18 @@ def _close_in_fork() -> None:
 
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_close_in_fork)
+
+
+def _listener_is_gone(line: socket.socket) -> bool:
+    """A process that the owner was starting as it died holds its socket until the `exec`."""
+    if sys.platform == "linux":
+        pid, _, _ = struct.unpack("3i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        try:
+            if pid:  # It is 0 for a bell, and for an owner outside our pid namespace.
+                os.getpgid(pid)
+        except ProcessLookupError:
+            return True
+    return False
 
 
 def _identity(pid: int) -> str | None:
