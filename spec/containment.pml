@@ -81,11 +81,11 @@ inline die(victims) {
 active proctype supervisor() {
 end:
   do
-  /* src/nursery_agents/process/lifeline.py Lifeline.open:77 `self._wardens.hire(order,` */
+  /* src/nursery_agents/process/lifeline.py Lifeline.open:79 `self._wardens.hire(order,` */
   :: atomic { is_alive(Supervisor) && stage == IDLE ->
        step(Supervisor, "starts a child"); stage = HIRING }
 
-  /* src/nursery_agents/runners/_rpc_agent.py RpcAgent.start:84 `self._keeper.spawn(` */
+  /* src/nursery_agents/runners/_rpc_agent.py RpcAgent.start:59 `self._keeper.spawn(` */
   :: atomic { is_alive(Supervisor) && stage == HIRING && (ready || !KEEPER) ->
        step(Supervisor, "orders the spawn"); stage = SPAWNING; spawn_ordered = true }
 
@@ -112,7 +112,7 @@ end:
   :: atomic { is_alive(Supervisor) && stage == TERMINATE ->
        step(Supervisor, "orders SIGKILL"); stage = KILL }
 
-  /* src/nursery_agents/process/lifeline.py Lifeline._have_it_taken_over:170 `.hire(order, self._locks)` */
+  /* src/nursery_agents/process/lifeline.py Lifeline._have_it_taken_over:188 `.hire(order, self._locks)` */
   :: atomic { is_alive(Supervisor) && stage >= HIRING && needs_heir ->
        step(Supervisor, "has a new keeper, the heir, take over");
        living = living | the(Heir); phase[Heir] = TERMING; alone[Heir] = true }
@@ -187,25 +187,25 @@ end:
        living = living | the(LEADER); born = born | the(LEADER);
        has_stdin = the(LEADER); has_flag = the(LEADER) }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._spawn:100 `messages.SPAWNED` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._spawn:112 `messages.SPAWNED` */
   :: atomic { is_alive(KEEPS) && (born & TREE) && !spawned ->
        step(KEEPS, "reports the leader's pid"); spawned = true }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._reap:113 `messages.EXITED` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._reap:143 `messages.EXITED` */
   :: atomic { is_alive(KEEPS) && spawned && !is_alive(LEADER) && !exited ->
        step(KEEPS, "reaps the leader"); exited = true }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._obey:85 `self._tree.survey()` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._obey:89 `self._tree.survey()` */
   :: atomic { is_alive(Keeper) && !LINUX && stage == ABORTING && !knows_descendant[Keeper] &&
               (members(Keeper) & the(Descendant)) ->
        step(Keeper, "notes the descendants"); knows_descendant[Keeper] = true }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._obey:87 `case (messages.TERMINATE,)` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._obey:91 `case (messages.TERMINATE,)` */
   :: atomic { is_alive(KEEPS) && stage >= TERMINATE && phase[KEEPS] == KEEPING &&
               (ready || !KEEPER) ->
        step(KEEPS, "begins to end the tree"); phase[KEEPS] = TERMING }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._wait_for_the_end:78 `self.abandon()` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._wait_for_the_end:82 `self.abandon()` */
   :: atomic { is_alive(Keeper) && ready && sees_supervisor_dead && !alone[Keeper] ->
        step(Keeper, "sees that the supervisor is dead, and goes on alone"); alone[Keeper] = true;
        phase[Keeper] = (phase[Keeper] == KEEPING -> TERMING : phase[Keeper]) }
@@ -216,34 +216,34 @@ end:
 proctype ending(mtype who) {
 end:
   do
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:86 `self._send(signal.SIGTERM` */
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:89 `self._send(signal.SIGTERM` */
   :: atomic { is_alive(who) && phase[who] == TERMING && (members(who) & ~termed[who]) ->
        step(who, "sends SIGTERM to those that have not had it");
        got_sigterm = got_sigterm | members(who); termed[who] = termed[who] | members(who);
        knows_descendant[who] = (termed[who] & the(Descendant)) != 0 }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:89 `= -math.inf, now +` */
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:92 `= -math.inf, now +` */
   :: atomic { is_alive(who) && phase[who] == TERMING && (alone[who] || stage >= KILL) &&
               (termed[who] || !members(who)) ->
        step(who, "goes on to SIGKILL"); phase[who] = KILLING; termed[who] = 0 }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:90 `members := self._tree.find()` */
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:93 `members := self._tree.find()` */
   :: atomic { is_alive(who) && phase[who] == KILLING && !found[who] &&
               (members(who) & ~UNKILLABLE) ->
        step(who, "looks for the members"); found[who] = members(who) }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending._send:101 `self._tree.signal(process, number)` */
+  /* src/nursery_agents/process/keepers/tree.py Ending._send:104 `self._tree.signal(process, number)` */
   :: atomic { is_alive(who) && found[who] ->
        step(who, "sends SIGKILL to those that it found");
        die(found[who] & ~UNKILLABLE); found[who] = 0;
        phase[who] = (KILL_REPEATS -> KILLING : TIDYING); ended = ended || !KILL_REPEATS }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:80 `if self._tree.is_empty():` */
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:83 `if self._tree.is_empty():` */
   :: atomic { is_alive(who) && (phase[who] == TERMING || phase[who] == KILLING) && !found[who] &&
               !members(who) ->
        step(who, "finds the tree empty"); phase[who] = TIDYING; ended = true }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:94 `[:_NAMED_SURVIVORS]` */
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:97 `[:_NAMED_SURVIVORS]` */
   :: atomic { is_alive(who) && phase[who] == KILLING && !found[who] && members(who) &&
               !(members(who) & ~UNKILLABLE) ->
        step(who, "reports what outlasted SIGKILL"); phase[who] = TIDYING; ended = true }
@@ -280,7 +280,7 @@ end:
   :: atomic { is_alive(Wrapper) && (born & ~living & the(Pi)) ->
        step(Wrapper, "exits, as Pi has"); die(the(Wrapper)) }
 
-  /* src/nursery_agents/pi/invocation.py prepare:101 `"--nursery-agents-task"` */
+  /* src/nursery_agents/pi/invocation.py prepare:95 `"--nursery-agents-task"` */
   :: atomic { is_alive(Pi) && prompted && !accepted ->
        step(Pi, "takes the task"); took_the_task = took_the_task | the(Pi) }
 
@@ -330,7 +330,7 @@ end:
 active proctype fate() {
 end:
   do
-  /* src/nursery_agents/_record.py ChildRecord.cancel:139 `self.scope.cancel()` */
+  /* src/nursery_agents/_record.py ChildRecord.cancel:140 `self.scope.cancel()` */
   :: atomic { !all_is_calm && !cancelled && stage >= HIRING && stage <= RUNNING ->
        step(Fate, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od

@@ -92,7 +92,9 @@ class RealPi:
     command: tuple[str, ...]
 
     @asynccontextmanager
-    async def open(self, script, *, extension=None, settings=None, store=None, **options):
+    async def open(
+        self, script, *, extension=None, settings=None, store=None, kind=SubprocessRunner, **options
+    ):
         """Yield a supervisor of real Pi children, and their scripted model."""
         settings = {"retry": {"baseDelayMs": 10}, **(settings or {})}
         async with open_scripted_model(script, settings=settings) as model:
@@ -102,7 +104,8 @@ class RealPi:
                 (folder / "test.js").write_text(
                     f'import fs from "node:fs";\nexport default function (pi) {{\n{extension}\n}}\n'
                 )
-            runner = model.runner(self.command, **{"graces": PATIENT, **options})
+            options = {"graces": PATIENT, **options, "env": {**model.env, **options.get("env", {})}}
+            runner = kind(self.command, **options)
             async with open_supervisor(runner=runner, store=store) as supervisor:
                 yield supervisor, model
 

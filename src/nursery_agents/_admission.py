@@ -19,7 +19,7 @@ class Admission:
         if session is not None:
             self._sessions.setdefault(session, OrderedDict())[place] = None
         if session is None or len(self._sessions[session]) == 1:
-            place.is_free = self._slots.has_room
+            place.is_free = self._slots.has_room_for(1)
             place._join(self._slots)
         return place
 

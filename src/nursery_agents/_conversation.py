@@ -39,6 +39,7 @@ class TaskFields(TypedDict, total=False):
     key: str | None
     metadata: Mapping[str, Any] | None
     allow_commands: bool
+    isolated: bool
 
 
 class Conversation:

@@ -160,7 +160,7 @@ class Mirror:
 
     def _take(self, page: Page) -> None:
         child, status = self._child, page.row.status
-        child.pid, child.cwd = status.pid, Path(status.cwd)
+        child.pid, child.cwd, child.runtime = status.pid, Path(status.cwd), status.runtime
         for event in page.events:
             if not isinstance(event, events.StateChanged):
                 child.report(event)

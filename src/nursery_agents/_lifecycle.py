@@ -69,6 +69,7 @@ class StopReason(StrEnum):
     NONZERO_EXIT = "nonzero_exit"
     EARLY_EXIT = "early_exit"
     KEEPER_LOST = "keeper_lost"
+    HOST_LOST = "host_lost"
     RUNNER_ERROR = "runner_error"
     DETACHED = "detached"
     ORPHANED = "orphaned"

@@ -16,7 +16,7 @@ from ._context import Independent
 from ._deadline import Deadline
 from ._lifecycle import State, StopReason, Transition, advance
 from ._progress import Progress
-from ._reports import Accepted, Exited, Failed, Reaped, Report, Resolved, Settled, Spawned
+from ._reports import Accepted, Exited, Failed, Reaped, Report, Resolved, Routed, Settled, Spawned
 from ._result import Result
 from ._streams import Broadcast
 from ._task import Limits, Task, TaskRecord, record_task, session_file
@@ -65,6 +65,7 @@ class ChildRecord:
         # A runner that knows nothing of these would drop an agent's limits, or a history.
         self.unresolved = task.agent is not None or not isinstance(task.context, Independent)
         self.runtime = runtime
+        self.runtime_reason: str | None = None
         self.transitions: tuple[Transition, ...] = (Transition(State.QUEUED, origin.queued_at),)
         self.pid: int | None = None
         self.pid_start: int | None = None
@@ -152,6 +153,8 @@ class ChildRecord:
         if self._concluded:
             return
         match report:
+            case Routed():
+                self.runtime, self.runtime_reason = report.runtime, report.reason
             case Resolved():
                 self.unresolved = False
                 self.cwd, self.agent_file = report.cwd or self.cwd, report.agent_file
@@ -201,6 +204,7 @@ class ChildRecord:
             context=self.task.context.mode,
             session=self.session,
             runtime=self.runtime,
+            runtime_reason=self.runtime_reason,
             exit_code=_EXIT_CODES.get(state, self._exit.exit_code),
             stderr=self._exit.stderr,
             transitions=advance(self.transitions, state, time.time()),

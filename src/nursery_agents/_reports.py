@@ -11,6 +11,14 @@ from .events import Event
 
 
 @attrs.frozen
+class Routed:
+    """Another runner takes the child. These become the result's `runtime` and `runtime_reason`."""
+
+    runtime: str
+    reason: str
+
+
+@attrs.frozen
 class Resolved:
     """The runner honours the task's `agent` and `context`. Report it on entry, before `start`.
 
@@ -70,4 +78,6 @@ class Reaped:
     survivors: tuple[int, ...] = ()
 
 
-Report: TypeAlias = Event | Resolved | Spawned | Accepted | Settled | Failed | Exited | Reaped
+Report: TypeAlias = (
+    Event | Routed | Resolved | Spawned | Accepted | Settled | Failed | Exited | Reaped
+)

@@ -21,7 +21,8 @@ class Result(Generic[AnswerT]):
         model: `provider/id` of the model that answered last.
         context: The context mode: "independent", "forked" or "persistent".
         session: The path of a persistent child's session, for `Persistent`, `Forked` or Pi.
-        runtime: The name of the runner.
+        runtime: The name of the runner that ran it.
+        runtime_reason: Why that one, if an `AutoRunner` chose.
         exit_code: 130 if cancelled, 124 if timed out, else the process's own (negative for
             a signal), or None if no process ran or its keeper was lost.
         stderr: The end of the process's stderr.
@@ -45,6 +46,7 @@ class Result(Generic[AnswerT]):
     context: str = "independent"
     session: str | None = None
     runtime: str
+    runtime_reason: str | None = None
     exit_code: int | None
     stderr: str = attrs.field(repr=False)
     transitions: tuple[Transition, ...] = attrs.field(repr=False)

@@ -1,7 +1,9 @@
 """Nurseries, context managers and threads as this library needs them."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+import errno
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import wraps
 from types import TracebackType
 from typing import Any, Generic, ParamSpec, TypeVar, cast
@@ -125,4 +127,16 @@ def require_trio(name: str) -> None:
 
 async def in_thread(function: Callable[[], _T]) -> _T:
     """Run blocking work without queueing behind the host application's threads."""
-    return await trio.to_thread.run_sync(function, limiter=trio.CapacityLimiter(1))
+    with threads_as_resource():
+        return await trio.to_thread.run_sync(function, limiter=trio.CapacityLimiter(1))
+
+
+@contextmanager
+def threads_as_resource() -> Iterator[None]:
+    """Make the lack of a thread an `OSError`, as that of a process is."""
+    try:
+        yield
+    except RuntimeError as error:
+        if str(error) != "can't start new thread":
+            raise
+        raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN)) from error

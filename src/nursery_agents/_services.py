@@ -1,6 +1,7 @@
 """What a supervisor's children share."""
 
 from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack
 from typing import Any, TypeVar, cast
 
 import trio
@@ -12,25 +13,33 @@ _ResourceT = TypeVar("_ResourceT", bound=trio.abc.AsyncResource)
 
 
 class Services:
-    """Resources that are made on first use, and closed after the last child has ended."""
+    """Resources that are made on first use, and closed, last first, after the last child has ended.
+
+    Attributes:
+        nursery: For their tasks, which must shield themselves and end on `aclose`.
+    """
 
     def __init__(self, nursery: trio.Nursery, unneeded: trio.Event) -> None:
-        self._nursery = nursery
+        self.nursery = nursery
         self._unneeded = unneeded
-        self._made: dict[Callable[[], Any], Any] = {}
+        self._made: dict[object, Any] = {}
 
-    def get(self, make: Callable[[], _ResourceT]) -> _ResourceT:
-        if make not in self._made:
-            self._made[make] = make()
-            self._nursery.start_soon(self._close_last, self._made[make])
-        return cast("_ResourceT", self._made[make])
+    def get(self, make: Callable[[], _ResourceT], key: object = None) -> _ResourceT:
+        """One for each `key`, which by default is `make`."""
+        if (key := make if key is None else key) not in self._made:
+            self._made[key] = make()
+            if len(self._made) == 1:
+                self.nursery.start_soon(self._close_last)
+        return cast("_ResourceT", self._made[key])
 
     # In a task of its own, since Ctrl-C goes through the main task's shields.
     @enable_ki_protection
-    async def _close_last(self, resource: trio.abc.AsyncResource) -> None:
+    async def _close_last(self) -> None:
         with trio.CancelScope(shield=True):
             await self._unneeded.wait()
-            await resource.aclose()
+            async with AsyncExitStack() as stack:
+                for resource in self._made.values():
+                    stack.push_async_callback(resource.aclose)
 
 
 @protected_context

@@ -14,24 +14,31 @@ class Slots:
 
     def __init__(self, total: int) -> None:
         self._free = total
+        self._asked = 0
         self._line: OrderedDict[Ticket, None] = OrderedDict()
         self._waking: Ticket | None = None
 
-    @property
-    def has_room(self) -> bool:
+    def has_room_for(self, count: int) -> bool:
         """Whether one who joins now is admitted without a holder having to leave."""
-        return self._free > len(self._line)
+        return self._free >= self._asked + count
 
-    def join(self) -> "Ticket":
-        ticket = Ticket(self)
+    def join(self, count: int = 1) -> "Ticket":
+        ticket = Ticket(self, count)
         self._line[ticket] = None
+        self._asked += count
         self._admit_next()
         return ticket
 
+    def overdraw(self, count: int) -> "Ticket":
+        """Take slots at once, free or not. Those in line make up for it."""
+        self._free -= count
+        return Ticket(self, count)
+
     def _admit_next(self) -> None:
-        if self._waking is None and self._free and self._line:
-            self._free -= 1
+        if self._waking is None and self._line and self._free >= next(iter(self._line))._count:
             self._waking, _ = self._line.popitem(last=False)
+            self._free -= self._waking._count
+            self._asked -= self._waking._count
             self._waking._admitted.set()
 
     def _woke(self, ticket: "Ticket") -> None:
@@ -42,16 +49,18 @@ class Slots:
     def _leave(self, ticket: "Ticket") -> None:
         if ticket in self._line:
             del self._line[ticket]
+            self._asked -= ticket._count
         else:
-            self._free += 1
+            self._free += ticket._count
         self._woke(ticket)
 
 
 class Ticket:
     """A place in line, and then a slot. Leaving its `with` block gives up either."""
 
-    def __init__(self, slots: Slots) -> None:
+    def __init__(self, slots: Slots, count: int) -> None:
         self._slots = slots
+        self._count = count
         self._admitted = trio.Event()
         self._released = False
 

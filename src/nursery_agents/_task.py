@@ -129,6 +129,7 @@ class Task(Generic[AnswerT]):
         agent: The name of an agent file, which gives what the task leaves open.
         on_shutdown: With "detach", a persistent child runs under a supervisor process of its
             own, and goes on when this one leaves. Only `cancel()` stops it.
+        isolated: It must have a Pi process to itself, and no shared host.
     """
 
     prompt: str
@@ -153,6 +154,7 @@ class Task(Generic[AnswerT]):
     context: Context = attrs.field(default=Independent(), kw_only=True)
     agent: str | None = attrs.field(default=None, kw_only=True)
     on_shutdown: Literal["cancel", "detach"] = attrs.field(default="cancel", kw_only=True)
+    isolated: bool = attrs.field(default=False, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         require_text("the prompt", self.prompt)
@@ -200,6 +202,7 @@ class TaskRecord:
     agent: str | None = None
     agent_file: str | None = None
     forked_from: str | None = None
+    isolated: bool = False
 
 
 def session_file(task: Task[object]) -> Path | None:
@@ -237,4 +240,5 @@ def record_task(
         agent=task.agent,
         agent_file=None if agent_file is None else str(agent_file),
         forked_from=str(task.context.session_file) if isinstance(task.context, Forked) else None,
+        isolated=bool(task.isolated),
     )

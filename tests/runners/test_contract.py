@@ -17,14 +17,15 @@ from nursery_agents import (
     events,
     open_supervisor,
 )
-from nursery_agents.runners import Launch, Settled
+from nursery_agents.runners import Launch, SdkRunner, Settled, SubprocessRunner
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
 from tests.support import HANG, NEW, OLD, PATIENT, collect, real_pi, recall, run_one, states, until
 
 PAUSE = Call("bash", {"command": "sleep 1"}, seconds=1)
+RUNNERS = {"subprocess": SubprocessRunner, "sdk": SdkRunner}
 
 
-@pytest.fixture(params=["scripted", NEW, OLD])
+@pytest.fixture(params=["scripted", *(f"{kind} {v}" for kind in RUNNERS for v in (NEW, OLD))])
 def open_runner(request, monkeypatch):
     @asynccontextmanager
     async def open_runner(script):
@@ -33,7 +34,8 @@ def open_runner(request, monkeypatch):
         else:
             async with open_scripted_model(script) as model:
                 monkeypatch.setenv("PI_CODING_AGENT_DIR", str(model.agent_dir))
-                yield model.runner(real_pi(request.param).command, graces=PATIENT)
+                kind, version = request.param.split()
+                yield RUNNERS[kind](real_pi(version).command, env=model.env, graces=PATIENT)
 
     return open_runner
 

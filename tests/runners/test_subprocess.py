@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from nursery_agents import ChildFinishedError, Task, Timeouts, events, open_supervisor
-from nursery_agents.runners import Graces, SubprocessRunner, _subprocess
+from nursery_agents.runners import Graces, SubprocessRunner, _capacity
 from tests.support import ANSWER, collect, fake, run_one, states, until, until_state
 
 
@@ -211,7 +211,7 @@ async def test_a_cancelled_write_still_sends_a_whole_line():
 @pytest.mark.parametrize("max_boots", [None, 3])
 async def test_boots_are_admitted_one_per_core_in_order(max_boots, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
-    monkeypatch.setattr(_subprocess, "_LONGEST_BOOT", 1000)
+    monkeypatch.setattr(_capacity, "_LONGEST_BOOT", 1000)
     runner = fake("accept(); serve()", max_boots=max_boots)
     async with open_supervisor(runner=runner, max_concurrency=16) as supervisor:
         stream = supervisor.events()
@@ -232,7 +232,7 @@ async def test_boots_are_admitted_one_per_core_in_order(max_boots, monkeypatch):
 
 
 async def test_a_stuck_boot_does_not_hold_up_the_rest(monkeypatch):
-    monkeypatch.setattr(_subprocess, "_LONGEST_BOOT", 0.1)
+    monkeypatch.setattr(_capacity, "_LONGEST_BOOT", 0.1)
     runner = fake(f"os.environ.get('STUCK') and hang(); {ANSWER}", max_boots=1)
     async with open_supervisor(runner=runner) as supervisor:
         async with supervisor.spawn(Task("task", env={"STUCK": "1"})) as stuck:

@@ -50,6 +50,8 @@ def _print_ending(result: Result, *, quiet: bool) -> None:
     for line in result.stderr.splitlines():
         if line.startswith("Warning: "):  # Such as a model id that Pi does not know.
             say(f"pi: {line.removesuffix(' See:')}")
+    if result.runtime_reason is not None and not quiet:
+        say(f"ran as {result.runtime}: {result.runtime_reason}")
     if result.survivors:
         complain(f"these processes outlasted SIGKILL: {' '.join(map(str, result.survivors))}")
     elif result.leftovers and not quiet:

@@ -6,7 +6,7 @@ import sys
 from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Final
+from typing import Annotated, Final, Literal
 
 import trio
 from cyclopts import Parameter
@@ -14,7 +14,7 @@ from rich.console import Console
 
 from .. import Child, Result, State, Task, Timeouts, events, open_supervisor
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
-from ..runners import ChildRunner, SubprocessRunner
+from ..runners import AutoRunner, ChildRunner, SdkRunner, SubprocessRunner
 from ..store import Store, StoreError
 from ..store._store import STORE_VARIABLE
 from .contexts import choose_context
@@ -36,6 +36,10 @@ def run(
     detach: bool = False,
     store: Path | None = None,
     approve: bool = False,
+    runtime: Literal["subprocess", "sdk", "auto"] = "subprocess",
+    isolated: bool = False,
+    no_extensions: bool = False,
+    share_extensions: bool = False,
     cwd: Path | None = None,
     model: str | None = None,
     thinking: str | None = None,
@@ -68,6 +72,10 @@ def run(
         detach: Print the child's id and leave it running, in a saved session.
         store: Where to record it. Default: NURSERY_AGENTS_STORE, or your state folder.
         approve: Trust the project's .pi folder, with its agents, for this run.
+        runtime: A Pi process, a session of Pi's SDK in a host, or whichever the task needs.
+        isolated: Insist on a Pi process.
+        no_extensions: Turn your Pi extensions off.
+        share_extensions: Let your Pi extensions load into a host.
         cwd: The agent's working folder.
         model: Pi's name for a model, best as provider/id.
         thinking: off, minimal, low, medium, high, xhigh or max.
@@ -111,7 +119,10 @@ def run(
             context=choose_context(session, fork, store, detach=detach),
             agent=agent,
             on_shutdown="detach" if detach else "cancel",
+            isolated=isolated,
         )
+        args = ["--approve"] * approve + ["--no-extensions"] * no_extensions
+        runner = _runner(runtime, args, share_extensions, allow_stray_lines)
     except json_module.JSONDecodeError as error:
         raise UsageError(f"--metadata is not JSON: {error}") from None
     except FileNotFoundError:
@@ -119,7 +130,6 @@ def run(
     except (TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
 
-    runner = SubprocessRunner(args=["--approve"] * approve, allow_stray_lines=allow_stray_lines)
     narrator, interrupts = None if quiet or detach else Narrator(), Interrupts()
     with live_view(Console(stderr=True), narrator.view) if narrator else nullcontext():
         result = interrupts.run(partial(_supervise, task, runner, store, narrator, interrupts))
@@ -128,6 +138,14 @@ def run(
         return report(result, as_json=json, quiet=quiet)
     emit(json_line(result) if json else f"{result.id}\n")
     return OK
+
+
+def _runner(runtime: str, args: list[str], shares: bool, allow_stray_lines: bool) -> ChildRunner:
+    if runtime == "auto":
+        return AutoRunner(args=args, share_extensions=shares, allow_stray_lines=allow_stray_lines)
+    if runtime == "sdk":
+        return SdkRunner(args=args, share_extensions=shares)
+    return SubprocessRunner(args=args, allow_stray_lines=allow_stray_lines)
 
 
 async def _supervise(

@@ -63,20 +63,25 @@ def unknown_tools(names: list[str]) -> str:
     )
 
 
-def early_exit(
-    code: int | None, stderr: str, *, accepted: bool, saw_dialog: bool, in_mid_line: bool
-) -> str:
+def exit_and_last_words(code: int | None, stderr: str, when: str = "") -> str:
     if code is not None and code < 0:
-        message = f"Pi was ended by signal {-code} ({signal.strsignal(-code)})"
+        message = f"was ended by signal {-code} ({signal.strsignal(-code)}){when}"
     else:
-        message = f"Pi exited with code {code}"
-    message += " before it settled" if accepted else " before it accepted the prompt"
-    if in_mid_line:
-        message += ", in the middle of a line"
+        message = f"exited with code {code}{when}"
     # Node follows the line that matters with a stack trace.
     lines = [line for line in stderr.splitlines() if line.strip()]
     if telling := ([line for line in lines if _ERROR_LINE.match(line)] or lines)[-_STDERR_LINES:]:
         message += ": " + "\n".join(line[: 2 * EXCERPT_BYTES] for line in telling)
+    return message
+
+
+def early_exit(
+    code: int | None, stderr: str, *, accepted: bool, saw_dialog: bool, in_mid_line: bool
+) -> str:
+    when = " before it settled" if accepted else " before it accepted the prompt"
+    if in_mid_line:
+        when += ", in the middle of a line"
+    message = f"Pi {exit_and_last_words(code, stderr, when)}"
     if not accepted and saw_dialog and code == 0:
         message += "\nAn extension opened a dialog during start-up, when Pi cannot take an answer."
     elif not accepted and "SyntaxError" in stderr:

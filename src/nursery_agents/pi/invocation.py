@@ -35,6 +35,10 @@ class PiOptions:
     max_line_bytes: int
     allow_stray_lines: bool
 
+    @property
+    def words(self) -> tuple[str, ...]:
+        return (*(self.command or ()), *self.args)
+
 
 @attrs.frozen
 class Invocation:
@@ -44,7 +48,7 @@ class Invocation:
     warning: str | None
 
 
-def _share_caches(scratch: str, root: str) -> None:
+def share_caches(scratch: str, root: str) -> None:
     for name in _CACHES:
         shared = Path(root, name)
         with suppress(OSError):
@@ -68,69 +72,76 @@ def prepare(
     """
     cwd = task.cwd
     assert cwd is not None
-    if not cwd.is_dir():
-        raise CannotStartError(f"no such working folder: {cwd}")
-    _share_caches(scratch, temp_root)
+    require_folder(cwd)
+    share_caches(scratch, temp_root)
     env = environment({"PI_OFFLINE": "1"}, options.env, {"TMPDIR": scratch}, task.env)
     env |= {**descend(env, agent.name if agent else None), CHILD_VARIABLE: child_id}
 
     command = find_pi(options.command).command
     settings = Settings([*command, *options.args], env, cwd)
-    session = _open_session(task.context, settings, scratch)
-    argv = [*command, "--mode", "rpc", *session.flags, *options.args]
+    session = open_session(task.context, settings, Path(scratch, "fork.jsonl"))
+    session_flags = ["--session", str(session.file)] if session.file else ["--no-session"]
+    argv = [*command, "--mode", "rpc", *session_flags, *options.args]
+    argv += task_flags(task, agent, settings, session)
     if agent is not None:
-        argv += _agent_flags(agent, task, scratch)
         task = agent.fill(task)
-    # A session remembers its own model.
-    if model := task.model or (None if session.has_history else settings.default_model()):
-        argv += ["--model", model]
-    if task.thinking:
-        argv += ["--thinking", task.thinking]
-
-    other_tools = [name for name in task.tools or () if name not in CORE_TOOLS]
-    if task.tools is not None:
-        # Unless some entry has this prefix, Pi leaves all MCP tools within other tools' reach.
-        allowed = [*task.tools, "mcp__"] if other_tools else task.tools
-        argv += ["--tools", ",".join(allowed)] if allowed else ["--no-tools"]
-
-    if other_tools or task.system_prompt:
-        # MCP servers connect in the background, so their tools cannot be checked in time.
-        checked = [name for name in other_tools if not name.startswith("mcp__")]
+        if agent.replaces_prompt and agent.body:
+            prompt = Path(scratch, "system-prompt.md")
+            prompt.write_text(agent.body, "utf-8")
+            argv += ["--system-prompt", str(prompt)]
+    if (checked := checked_tools(task)) or task.system_prompt:
         brief = Path(scratch, "task.json")
         brief.write_text(json.dumps({"tools": checked, "systemPrompt": task.system_prompt}))
         argv += ["--extension", str(_EXTENSION), "--nursery-agents-task", str(brief)]
     return Invocation(argv, str(cwd), env, session.warning)
 
 
-class _Session(NamedTuple):
-    flags: list[str]
+def require_folder(cwd: Path) -> None:
+    if not cwd.is_dir():
+        raise CannotStartError(f"no such working folder: {cwd}")
+
+
+class Session(NamedTuple):
+    file: Path | None
     has_history: bool
     warning: str | None = None
 
 
-def _open_session(context: Context, settings: Settings, scratch: str) -> _Session:
+def open_session(context: Context, settings: Settings, fork: Path) -> Session:
     if isinstance(context, Independent):
-        return _Session(["--no-session"], False)
+        return Session(None, False)
     if rivals := _SESSION_FLAGS.intersection(settings.args):
         raise CannotStartError(
             f"the runner's {min(rivals)} would override the task's context",
             StopReason.SESSION_ERROR,
         )
     if isinstance(context, Forked):
-        fork = Path(scratch, "fork.jsonl")
-        warning = sessions.write_fork(context.session_file, fork, settings.cwd)
-        return _Session(["--session", str(fork)], True, warning)
-    has_history = sessions.make_ready(context, settings.cwd)
-    return _Session(["--session", str(context.session_file)], has_history)
+        return Session(fork, True, sessions.write_fork(context.session_file, fork, settings.cwd))
+    return Session(context.session_file, sessions.make_ready(context, settings.cwd))
 
 
-def _agent_flags(agent: NamedAgent, task: Task[object], scratch: str) -> list[str]:
-    """For what a task has no field for."""
+def task_flags(
+    task: Task[object], agent: NamedAgent | None, settings: Settings, session: Session
+) -> list[str]:
+    """For the model, the thinking level and the tools."""
     flags = []
-    if agent.excluded_tools and task.tools is None:
-        flags += ["--exclude-tools", ",".join(agent.excluded_tools)]
-    if agent.replaces_prompt and agent.body:
-        prompt = Path(scratch, "system-prompt.md")
-        prompt.write_text(agent.body, "utf-8")
-        flags += ["--system-prompt", str(prompt)]
+    if agent is not None:
+        if agent.excluded_tools and task.tools is None:
+            flags += ["--exclude-tools", ",".join(agent.excluded_tools)]
+        task = agent.fill(task)
+    # A session remembers its own model.
+    if model := task.model or (None if session.has_history else settings.default_model()):
+        flags += ["--model", model]
+    if task.thinking:
+        flags += ["--thinking", task.thinking]
+    if task.tools is not None:
+        # Unless some entry has this prefix, Pi leaves all MCP tools within other tools' reach.
+        allowed = task.tools if set(task.tools) <= set(CORE_TOOLS) else [*task.tools, "mcp__"]
+        flags += ["--tools", ",".join(allowed)] if allowed else ["--no-tools"]
     return flags
+
+
+def checked_tools(task: Task[object]) -> list[str]:
+    """The names to look up inside Pi. MCP servers connect too late for theirs to be."""
+    names = task.tools or ()
+    return [name for name in names if name not in CORE_TOOLS and not name.startswith("mcp__")]

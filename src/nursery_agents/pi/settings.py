@@ -33,15 +33,19 @@ class Settings:
             folder = self.env["HOME"] + folder[1:]
         return self.cwd / os.path.expanduser(folder)
 
+    @staticmethod
+    def read(folder: Path) -> dict[str, Any]:
+        return _read_object(folder / "settings.json")
+
     def default_model(self) -> str | None:
         """The user's default model, where nothing else has a say.
 
         A Pi that finds `settings.json` locked by another only warns, and picks some other model.
         """
-        project = _read_object(self.cwd / ".pi/settings.json")
+        project = self.read(self.cwd / ".pi")
         if not _MODEL_FLAGS.isdisjoint(self.args) or not _MODEL_SETTINGS.isdisjoint(project):
             return None
-        user = _read_object(self.agent_folder / "settings.json")
+        user = self.read(self.agent_folder)
         provider, model = user.get("defaultProvider"), user.get("defaultModel")
         return (
             f"{provider}/{model}" if provider and model and not user.get("enabledModels") else None
@@ -63,8 +67,7 @@ class Settings:
             return False
         if (decision := _nearest_decision(saved, project)) is not None:
             return decision
-        user = _read_object(self.agent_folder / "settings.json")
-        return user.get("defaultProjectTrust") == "always"
+        return self.read(self.agent_folder).get("defaultProjectTrust") == "always"
 
 
 def environment(*overlays: Mapping[str, str | None]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
@@ -63,6 +64,7 @@ class Lifeline:
         self._leader: tuple[int, int] | None = None
         self._refusal = "its keeper was lost"
         self._refused = self._surveyed = self._lost = self._taken_over = False
+        self._one_order_at_a_time = trio.StrictFIFOLock()
         self._news = trio.lowlevel.ParkingLot()
         self._listening = trio.CancelScope(shield=True)
         self._closed: trio.Event | None = None  # None until there is a keeper.
@@ -84,20 +86,18 @@ class Lifeline:
 
     async def spawn(self, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> tuple[int, int]:
         """Start the leader, and return its pid and birth. Raises `OSError`."""
-        raw_env = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
-        order = (messages.SPAWN, list(map(os.fsencode, argv)), os.fsencode(cwd), raw_env)
-        unsent = memoryview(messages.encode(*order))
-        try:
-            with suppress(OSError, trio.ClosedResourceError):  # The listener will learn why.
-                while unsent and self._socket is not None and not self._lost:
-                    unsent = unsent[await self._socket.send(unsent) :]
-        finally:
-            if unsent:  # No order can follow half of one.
-                self._cut(socket.SHUT_WR)
+        await self._send((messages.SPAWN, *raw_command(argv, cwd, env)))
         await self._until(lambda: self._leader is not None or self._refused)
         if self._leader is None:
             raise OSError(self._refusal)
         return self._leader
+
+    async def hold(self, lock: int) -> None:
+        """Have the keeper hold a copy of one more lock, until `release` or the tree's end."""
+        await self._insist((messages.HOLD, lock), lock)
+
+    async def release(self, lock: int) -> None:
+        await self._insist((messages.RELEASE, lock))
 
     async def survey(self) -> None:
         """Have a keeper that gets no orphans note the descendants, before their parents die."""
@@ -134,6 +134,24 @@ class Lifeline:
         await trio.lowlevel.checkpoint()
         while not is_done() and self._closed is not None and not self._closed.is_set():
             await self._news.park()
+
+    async def _insist(self, order: messages.Message, fd: int | None = None) -> None:
+        """Send an order whose cancellation must not end the tree."""
+        with trio.move_on_after(PATIENCE, shield=True):
+            await self._send(order, fd)
+
+    async def _send(self, order: messages.Message, fd: int | None = None) -> None:
+        unsent = memoryview(messages.encode(*order))
+        rights = [] if fd is None else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", [fd]))]
+        try:
+            async with self._one_order_at_a_time:
+                with suppress(OSError, trio.ClosedResourceError):  # The listener will learn why.
+                    while unsent and self._socket is not None and not self._lost:
+                        unsent = unsent[await self._socket.sendmsg([unsent], rights) :]
+                        rights = []
+        finally:
+            if unsent and not self._lost:  # No order can follow half of one.
+                self._cut(socket.SHUT_WR)
 
     def _order(self, word: str) -> None:
         if self._socket is not None and self.end is None:
@@ -201,7 +219,7 @@ class Lifeline:
                 self._lose(how)
             case (messages.ENDED, leftovers, survivors) if self.end is None:
                 # The warden cannot tell the leader from the rest.
-                if self._lost and not self._taken_over and self.exit_code is None:
+                if self._lost and not self._taken_over and self._leader and self.exit_code is None:
                     leftovers = max(leftovers - 1, 0)
                 self.end = End(leftovers, tuple(survivors))
 
@@ -209,6 +227,13 @@ class Lifeline:
         if not self._lost:
             self._lost = True
             self._on_lost(how)
+
+
+def raw_command(
+    argv: Sequence[str], cwd: str, env: Mapping[str, str]
+) -> tuple[list[bytes], bytes, dict[bytes, bytes]]:
+    raw_env = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+    return list(map(os.fsencode, argv)), os.fsencode(cwd), raw_env
 
 
 async def probe() -> Reach:

@@ -15,7 +15,7 @@ from typing import Final, Self
 
 import trio
 
-from .._scopes import in_thread
+from .._scopes import in_thread, threads_as_resource
 from .keepers import folders
 
 if sys.platform != "win32":
@@ -48,7 +48,7 @@ class Wardens(trio.abc.AsyncResource):
     async def hire(self, order: bytes, fds: Sequence[int]) -> trio.socket.SocketType:
         """Ask for a keeper, and return its lifeline. If this is cancelled, there is none."""
         async with self._one_at_a_time:
-            heritage = _heritage()
+            heritage = current_heritage()
             if self._current is not None and self._current.heritage == heritage:
                 with suppress(_WardenLostError):
                     return await self._current.hire(order, fds)
@@ -88,7 +88,7 @@ class _Warden:
             raise OSError("keepers need a Python interpreter, and sys.executable is not one")
         argv = await in_thread(_command)
         ours, theirs = socket.socketpair()
-        with ours, theirs:
+        with ours, theirs, threads_as_resource():
             # In a session of its own, which signals to the host's group or terminal do not reach.
             process = await trio.lowlevel.open_process(
                 argv,
@@ -158,7 +158,7 @@ def _sweep(folder: str | None) -> str:
     return root
 
 
-def _heritage() -> object:
+def current_heritage() -> object:
     """What a child gets from the warden, and so from the host as it was when that started."""
     limits = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
     return (

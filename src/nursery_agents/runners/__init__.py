@@ -1,13 +1,16 @@
 """What runs a child: the `ChildRunner` contract and its implementations."""
 
-from .._reports import Accepted, Exited, Failed, Reaped, Report, Resolved, Settled, Spawned
+from .._reports import Accepted, Exited, Failed, Reaped, Report, Resolved, Routed, Settled, Spawned
+from ._auto import AutoRunner
 from ._contract import Agent, ChildRunner, Launch
 from ._ladder import Graces
+from ._sdk import SdkRunner
 from ._subprocess import SubprocessRunner
 
 __all__ = [
     "Accepted",
     "Agent",
+    "AutoRunner",
     "ChildRunner",
     "Exited",
     "Failed",
@@ -16,6 +19,8 @@ __all__ = [
     "Reaped",
     "Report",
     "Resolved",
+    "Routed",
+    "SdkRunner",
     "Settled",
     "Spawned",
     "SubprocessRunner",

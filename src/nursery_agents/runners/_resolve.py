@@ -16,6 +16,7 @@ from ..pi.agent_file import NamedAgent
 from ..pi.agents import Catalogue, explain_untrusted
 from ..pi.locate import CannotStartError
 from ..pi.settings import Settings, environment
+from ..process.limits import name_limit
 from ._contract import Launch
 
 
@@ -41,7 +42,7 @@ async def resolve(
     except CannotStartError as error:
         launch.report(Failed(error.stop_reason, str(error)))
     except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.
-        launch.report(Failed(StopReason.SPAWN_ERROR, f"could not start Pi: {error}"))
+        launch.report(Failed(StopReason.SPAWN_ERROR, name_limit(f"could not start Pi: {error}")))
     else:
         launch.report(
             Resolved(task.cwd, agent.file, agent.timeouts) if agent else Resolved(task.cwd)

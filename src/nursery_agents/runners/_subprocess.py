@@ -1,30 +1,24 @@
 """A Pi process per child."""
 
 import copy
-import os
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Final
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, ExitStack
+from typing import Final, Self
 
-import trio
-
+from .._context import Persistent
 from .._errors import require_count
 from .._scopes import once_per_run, open_transparent_nursery, protected_context
-from .._services import open_services
-from .._slots import Slots, Ticket
-from .._task import environment_overlay
+from .._slots import Slots
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
-from ..pi.invocation import PiOptions
-from ..process.support import require_posix
 from ..process.wardens import Wardens
+from ._capacity import cores, release_when_booted, reserve_descriptors, services_of
 from ._contract import Agent, ChildRunner, Launch
 from ._ladder import Graces
+from ._options import Words, graces_or_default, pi_options
 from ._rpc_agent import RpcAgent
 
-# A boot computes for a second or two. One that takes this long is waiting, and needs no core.
-_LONGEST_BOOT: Final = 5.0
-
-Words = Sequence[str | os.PathLike[str]]
+_DESCRIPTORS: Final = 4  # Three pipes and the keeper's line.
+_BOOT_DESCRIPTORS: Final = 5  # Their other ends, and a file.
 
 
 class SubprocessRunner(ChildRunner):
@@ -57,40 +51,32 @@ class SubprocessRunner(ChildRunner):
         allow_stray_lines: bool = False,
         max_boots: int | None = None,
     ) -> None:
-        require_posix()
-        self._options = PiOptions(
-            command=None if command is None else _words("command", command),
-            args=_words("args", args),
-            env=environment_overlay(env),
-            max_line_bytes=require_count("max_line_bytes", max_line_bytes, minimum=1024),
-            allow_stray_lines=allow_stray_lines,
-        )
-        if self._options.command == ():
-            raise ValueError("command is empty")
-        if not isinstance(graces, Graces | None):
-            raise TypeError(f"graces must be like Graces(abort=2), not {graces!r}")
-        self._graces = graces or Graces()
+        self._options = pi_options(command, args, env, max_line_bytes, allow_stray_lines)
+        self._graces = graces_or_default(graces)
         self._boots = None if max_boots is None else Slots(require_count("max_boots", max_boots))
 
     def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
         return self._open(launch)
 
     def _for_another_process(self) -> ChildRunner | None:
+        return self._without_boots() if type(self) is SubprocessRunner else None
+
+    def _without_boots(self) -> Self:
         twin = copy.copy(self)
         twin._boots = None
-        return twin if type(self) is SubprocessRunner else None
+        return twin
 
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
-        with (self._boots or _boots_per_core()).join() as boot:
-            await boot.wait()
-            # A launch that came from no supervisor has no siblings to share a warden with.
-            shared = open_services() if launch._services is None else nullcontext(launch._services)
-            async with shared as services, open_transparent_nursery() as nursery:
+        with ExitStack() as life, ExitStack() as boot:
+            await boot.enter_context((self._boots or _boots_per_core()).join()).wait()
+            count = _DESCRIPTORS + isinstance(launch.task.context, Persistent)
+            await reserve_descriptors(launch, (count, life), (_BOOT_DESCRIPTORS, boot))
+            async with services_of(launch) as services, open_transparent_nursery() as nursery:
                 agent = RpcAgent(
                     launch, self._options, self._graces, services.get(Wardens), nursery
                 )
-                nursery.start_soon(_release_when_booted, boot, agent.booted)
+                nursery.start_soon(release_when_booted, boot, agent.booted)
                 try:
                     await agent.resolve()
                     yield agent
@@ -99,20 +85,7 @@ class SubprocessRunner(ChildRunner):
                     await agent.tear_down()
 
 
-@trio.lowlevel.enable_ki_protection
-async def _release_when_booted(boot: Ticket, booted: trio.Event) -> None:
-    with boot, trio.move_on_after(_LONGEST_BOOT):
-        await booted.wait()
-
-
 @once_per_run
 def _boots_per_core() -> Slots:
     """Cores belong to the machine, so runners share one limit unless they ask for their own."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    return Slots(len(affinity(0)) if affinity else os.cpu_count() or 1)
-
-
-def _words(name: str, words: Words) -> tuple[str, ...]:
-    if isinstance(words, str | os.PathLike):
-        raise TypeError(f"{name} must be a list, such as {[os.fspath(words)]!r}")
-    return tuple(os.fspath(word) for word in words)
+    return Slots(cores())

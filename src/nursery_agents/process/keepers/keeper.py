@@ -1,9 +1,11 @@
-"""A keeper: it starts one child, ends the child's tree, removes its folder and exits last."""
+"""A keeper: it starts a leader or commands, ends their tree, removes its folder and exits last."""
 
 import math
 import os
+import signal
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from . import messages, system
@@ -41,6 +43,8 @@ class Keeper:
         self._waker = system.Waker()
         self._ending: Ending | None = None
         self._running_leader: int | None = None
+        self._commands: dict[int, int] = {}  # The number of each unreaped one, by pid.
+        self._held: dict[int, int] = {}
         self._abandoned = False
 
     def keep(self) -> None:
@@ -88,6 +92,14 @@ class Keeper:
                 self._begin_ending()
             case (messages.KILL,):
                 self._begin_ending().kill_by(time.monotonic())
+            case (messages.RUN, number, argv, cwd, env):
+                self._run(number, argv, cwd, env)
+            case (messages.STOP, number):
+                self._stop(number)
+            case (messages.HOLD, number):
+                self._held[number] = self._line.descriptors.popleft()
+            case (messages.RELEASE, number) if number in self._held:
+                os.close(self._held.pop(number))
 
     def _spawn(self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes]) -> None:
         try:
@@ -101,6 +113,24 @@ class Keeper:
         for fd in self._stdio:
             os.close(fd)
 
+    def _run(self, number: int, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes]) -> None:
+        output = self._line.descriptors.popleft()
+        try:
+            pid = self._spawner.spawn(argv, cwd, env, (0, output, output))  # 0 is /dev/null.
+        except OSError as error:
+            self._line.send(messages.RAN, number, str(error)[:500])
+        else:
+            self._commands[pid] = number
+            self._tree.add(pid)
+        os.close(output)
+
+    def _stop(self, number: int) -> None:
+        # The group is provably ours: its leader is a child that we have not reaped.
+        for pid in (pid for pid, each in self._commands.items() if each == number):
+            self._tree.survey()
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
+
     def _begin_ending(self) -> Ending:
         self._ending = self._ending or Ending(self._tree, self._ward.kill_grace)
         return self._ending
@@ -109,5 +139,8 @@ class Keeper:
         for pid, status in system.reap():
             if pid == self._running_leader:
                 self._running_leader = None
-                self._tree.survey(leader_just_reaped=True)
+                self._tree.survey(just_reaped=pid)
                 self._line.send(messages.EXITED, os.waitstatus_to_exitcode(status))
+            elif (number := self._commands.pop(pid, None)) is not None:
+                self._tree.survey(just_reaped=pid)
+                self._line.send(messages.RAN, number, os.waitstatus_to_exitcode(status))

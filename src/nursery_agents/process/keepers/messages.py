@@ -17,6 +17,10 @@ SPAWN: Final = "spawn"  # argv, cwd, env
 SURVEY: Final = "survey"
 TERMINATE: Final = "terminate"
 KILL: Final = "kill"
+RUN: Final = "run"  # a command's number, argv, cwd and env, with the descriptor for its output
+STOP: Final = "stop"  # a command's number
+HOLD: Final = "hold"  # a lock's number, with its descriptor
+RELEASE: Final = "release"  # a lock's number
 
 # To the supervisor. The lifeline closes once the keeper has been reaped.
 READY: Final = "ready"  # the folder, and whether the keeper adopts orphans and watches its owner
@@ -24,6 +28,7 @@ SPAWNED: Final = "spawned"  # the leader's pid and birth
 REFUSED: Final = "refused"  # why there is no keeper, or no leader
 SURVEYED: Final = "surveyed"
 EXITED: Final = "exited"  # the leader's exit code
+RAN: Final = "ran"  # a command's number, and its exit code or why it could not start
 LOST: Final = "lost"  # how the keeper died; from the warden
 ENDED: Final = "ended"  # how many processes were signalled, and the pids of those that remain
 

@@ -30,13 +30,16 @@ class TracedTree(Tree):
         except psutil.Error:
             return Process(pid, 0)
 
-    def survey(self, *, leader_just_reaped: bool = False) -> None:
+    def add(self, pid: int) -> None:
+        self._members[self.identify(pid)] = os.getpid()
+
+    def survey(self, *, just_reaped: int | None = None) -> None:
         table = _Table()
         pending = [known for known in (self.leader, *self._members) if known in table.places]
         pending += (orphan for orphan in table.orphans() if self._has_our_folder(orphan))
         # Only now: later, its pid may have gone to a stranger who made a session and died.
-        if leader_just_reaped and self.leader and not psutil.pid_exists(self.leader.pid):
-            pending += table.sessions[self.leader.pid]
+        if just_reaped is not None and not psutil.pid_exists(just_reaped):
+            pending += table.sessions[just_reaped]
         self._members = {}
         while pending:
             if (process := pending.pop()) not in self._members:

@@ -41,7 +41,10 @@ class Tree(ABC):
     def signal(self, process: Process, number: int) -> None:
         system.send_signal(process.pid, number, lambda: self.identify(process.pid) == process)
 
-    def survey(self, *, leader_just_reaped: bool = False) -> None:  # noqa: B027
+    def add(self, pid: int) -> None:  # noqa: B027
+        """Note a child of the keeper that is not the leader."""
+
+    def survey(self, *, just_reaped: int | None = None) -> None:  # noqa: B027
         """Note the members now, in a tree that loses track of a process when its parent dies."""
 
     def exit_watch(self) -> int | None:

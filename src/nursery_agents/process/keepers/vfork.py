@@ -25,9 +25,11 @@ class Vforker:
         libc = ctypes.CDLL(None)
         self._posix_spawn = libc.posix_spawn
         self._add_dup2 = libc.posix_spawn_file_actions_adddup2
+        self._init_actions = libc.posix_spawn_file_actions_init
+        self._destroy_actions = libc.posix_spawn_file_actions_destroy
         self._actions, self._attributes = _Opaque(), _Opaque()
         self._pid = ctypes.pointer(ctypes.c_int())
-        _check(libc.posix_spawn_file_actions_init(self._actions))
+        _check(self._init_actions(self._actions))
         _check(libc.posix_spawnattr_init(self._attributes))
         _check(libc.posix_spawnattr_setsigdefault(self._attributes, defaults))
         _check(libc.posix_spawnattr_setflags(self._attributes, _SETSIGDEF | _SETSID))
@@ -35,10 +37,12 @@ class Vforker:
     def spawn(
         self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], stdio: Sequence[int]
     ) -> int:
-        """As `Spawner.spawn`. Each keeper may call it once."""
+        """As `Spawner.spawn`."""
         pairs = list(map(b"=".join, env.items()))
         if b"\0" in b"".join([*argv, cwd, *pairs]):
             raise OSError("embedded null byte")
+        self._destroy_actions(self._actions)
+        _check(self._init_actions(self._actions))
         for number, fd in enumerate(stdio):
             _check(self._add_dup2(self._actions, fd, number))
         strings = (ctypes.c_char_p * (len(argv) + len(pairs) + 2))(*argv, None, *pairs, None)

@@ -1,0 +1,167 @@
+// One child: its session, the part of Pi's RPC that the supervisor uses, and its teardown.
+import { AsyncLocalStorage } from "node:async_hooks";
+import { rm } from "node:fs/promises";
+
+import { slim } from "./events.mjs";
+import { Shell } from "./shell.mjs";
+import { isInTime } from "./timers.mjs";
+
+// Set only where there may be extensions, since it slows down every promise in the process.
+export const whoseCode = new AsyncLocalStorage();
+
+export class Child {
+  #spec;
+  #outlet;
+  #forget;
+  #session;
+  #opened;
+  #prompted;
+  #unsubscribe;
+  #shutDown;
+  #failed = false;
+  #halted = false;
+  #closed = false;
+
+  constructor(sessions, spec, outlet, forget) {
+    this.#spec = spec;
+    this.#outlet = outlet;
+    this.#forget = forget;
+    this.shell = new Shell(outlet);
+    this.#opened = this.#asItself(() => this.#open(sessions)).catch((error) =>
+      this.fail("spawn_error", `could not start Pi: ${error.message}`),
+    );
+  }
+
+  obey(message) {
+    this.#asItself(async () => {
+      if (message.type === "ran") this.shell.ended(message);
+      else if (message.type === "close") await this.#close(message);
+      else if (message.type !== "extension_ui_response") await this.#answer(message);
+    });
+  }
+
+  fail(reason, error) {
+    this.#failed = true;
+    if (!this.#closed) this.#outlet.control({ type: "failed", reason, error });
+  }
+
+  halt() {
+    this.#halted = true;
+    this.#session?.clearQueue();
+    return this.#session?.abort();
+  }
+
+  #asItself(work) {
+    return this.#spec.sharesExtensions ? whoseCode.run(this, work) : work();
+  }
+
+  #emit(record) {
+    if (record !== undefined && !this.#closed) this.#outlet.rpc(record);
+  }
+
+  #ui(method, fields) {
+    this.#emit({ type: "extension_ui_request", method, ...fields });
+  }
+
+  async #open(sessions) {
+    const notify = (message) => this.#ui("notify", { message });
+    const session = await sessions.create(this.#spec, this.shell, notify);
+    this.#session = session;
+    if (this.#halted) return;
+    this.#unsubscribe = session.subscribe((event) => this.#emit(slim(event)));
+    // An abort before the run has begun is lost. This listener outlasts `dispose`.
+    session.agent.subscribe(() => (this.#halted ? session.agent.abort() : undefined));
+    session.agent.subscribe(() => this.#outlet.waitForRoom());
+    await session.bindExtensions(this.#bindings(session, notify));
+    sessions.check(session);
+    const known = new Set(this.#spec.checkedTools.length ? session.getAllTools().map(nameOf) : []);
+    const unknown = this.#spec.checkedTools.filter((name) => !known.has(name));
+    if (unknown.length > 0) {
+      this.#failed = true;
+      notify(`nursery-agents:unknown-tools:${unknown.join(",")}`);
+    }
+  }
+
+  #bindings(session, notify) {
+    const dialog = (method, cancelled) => async (title) => {
+      this.#ui(method, { title });
+      return cancelled;
+    };
+    // A reload resets the providers of every session, and the others would replace this one.
+    const refuse = (name) => async () => {
+      throw new Error(`${name}() needs a Pi process of its own; set isolated=True`);
+    };
+    return {
+      mode: "rpc",
+      uiContext: {
+        ...session.extensionRunner.getUIContext(),
+        notify,
+        confirm: dialog("confirm", false),
+        select: dialog("select"),
+        input: dialog("input"),
+        editor: dialog("editor"),
+      },
+      commandContextActions: {
+        waitForIdle: () => session.waitForIdle(),
+        navigateTree: (target, options) => session.navigateTree(target, options),
+        newSession: refuse("newSession"),
+        fork: refuse("fork"),
+        switchSession: refuse("switchSession"),
+        reload: refuse("reload"),
+      },
+      onError: ({ extensionPath, event, error }) =>
+        this.#emit({ type: "extension_error", extensionPath, event, error }),
+    };
+  }
+
+  async #answer({ id, type, message }) {
+    await this.#opened;
+    if (this.#failed || this.#halted) return;
+    const session = this.#session;
+    let answered = false;
+    const respond = (fields) => {
+      if (!answered) this.#emit({ id, type: "response", command: type, ...fields });
+      answered = true;
+    };
+    const options = { source: "rpc" };
+    try {
+      if (type === "prompt") {
+        // Older versions call this with false before they throw.
+        const preflightResult = (taken) => taken && respond({ success: true });
+        await (this.#prompted = session.prompt(message, { ...options, preflightResult }));
+      } else if (type === "steer") await session.steer(message, undefined, options);
+      else if (type === "follow_up") await session.followUp(message, undefined, options);
+      else if (type === "clear_queue") session.clearQueue();
+      else if (type === "abort") await session.abort();
+      else if (type !== "get_state") throw new Error(`Unknown command: ${type}`);
+      respond({ success: true, data: { isStreaming: session.isStreaming } });
+    } catch (error) {
+      respond({ success: false, error: error.message });
+    }
+  }
+
+  // A second order to close may come with shorter graces, and then the first to end counts.
+  async #close(graces) {
+    const stop = async () => {
+      this.#halted = true;
+      await this.#opened;
+      await Promise.allSettled([this.halt(), this.#prompted]);
+    };
+    const hasStopped = await isInTime(stop(), graces.abort);
+    this.#unsubscribe?.();
+    const runner = this.#session?.extensionRunner;
+    this.#shutDown ??= (async () => runner?.emit({ type: "session_shutdown", reason: "quit" }))();
+    const hasShutDown = await isInTime(this.#shutDown, graces.exit);
+    if (this.#closed) return;
+    this.#closed = true;
+    this.#session?.dispose();
+    const files = [...this.shell.logs, ...this.#spec.temporaryFiles];
+    await Promise.allSettled(files.map((file) => rm(file, { force: true })));
+    this.#forget();
+    this.#outlet.control({ type: "closed", hasStopped, hasShutDown });
+  }
+}
+
+function nameOf(tool) {
+  return tool.name;
+}

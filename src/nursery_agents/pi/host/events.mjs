@@ -1,0 +1,39 @@
+// Pi's events, without what translate.py would not look at. Most of their bytes are repeats.
+
+// Twice the characters of a preview and one more, as a character may take two of these.
+const PREVIEW_UNITS = 4002;
+
+export function slim(event) {
+  const { type, toolCallId } = event;
+  switch (type) {
+    case "message_update": {
+      const update = event.assistantMessageEvent;
+      const delta = update.type === "toolcall_delta" ? undefined : update.delta;
+      return { type, assistantMessageEvent: { type: update.type, delta } };
+    }
+    case "message_end":
+      return event.message.role === "system" ? undefined : event;
+    case "tool_execution_update":
+      return { type, toolCallId, partialResult: preview(event.partialResult) };
+    case "tool_execution_end":
+      return { type, toolCallId, result: preview(event.result), isError: event.isError };
+    case "message_start":
+    case "turn_end":
+    case "agent_end":
+      return { type };
+    case "entry_appended":
+      return undefined;
+    default:
+      return event;
+  }
+}
+
+// Extensions fill these in, in whatever shape they choose.
+function preview(result) {
+  let text = result?.content ?? result;
+  if (Array.isArray(text)) {
+    const blocks = text.filter((block) => block?.type === "text" && typeof block.text === "string");
+    text = blocks.map((block) => block.text).join("");
+  }
+  return typeof text === "string" ? text.slice(-PREVIEW_UNITS) : "";
+}

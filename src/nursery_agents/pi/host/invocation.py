@@ -1,0 +1,117 @@
+"""How a host is started, and how a task is put to it. All of this may block."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Final
+
+import attrs
+
+from ..._context import Forked
+from ..._task import CHILD_VARIABLE, Task
+from ..agent_file import NamedAgent
+from ..delegation import descend
+from ..invocation import (
+    Invocation,
+    checked_tools,
+    open_session,
+    require_folder,
+    share_caches,
+    task_flags,
+)
+from ..locate import CannotStartError, find_pi
+from ..settings import Settings
+from . import needs
+
+_PROGRAM: Final = Path(__file__).with_name("main.mjs")
+_ENTRIES: Final = ("dist/cli.js", "dist/bundle/cli.js")
+
+
+@attrs.frozen
+class Installation:
+    """A command that runs Pi, taken apart."""
+
+    node: tuple[str, ...]
+    folder: Path
+    args: tuple[str, ...]
+
+
+@attrs.frozen
+class Opening:
+    """One child, as the host is to open it.
+
+    Attributes:
+        variables: Those that only its own shell commands get.
+    """
+
+    message: dict[str, Any]
+    variables: dict[str, str]
+    warnings: list[str]
+
+
+def find_installation(
+    command: Sequence[str] | None, env: Mapping[str, str], *, shares_extensions: bool
+) -> Installation:
+    """Raises `CannotStartError`, also for a wrapper, whose work a host would leave undone."""
+    words = find_pi(command).command
+    is_node = os.path.basename(words[0]) in ("node", "nodejs")
+    place = next((n for n, w in enumerate(words) if n and w[:1] != "-"), 0) if is_node else 0
+    if (folder := _package_of(words[place])) is None:
+        raise CannotStartError(f"{words[place]} is not Pi's own script in an npm package")
+    node = words[:place] or (shutil.which("node", path=env.get("PATH")),)
+    if node[0] is None:
+        raise CannotStartError("there is no node on PATH")
+    if why := needs.of_arguments(words[place + 1 :], shares_extensions=shares_extensions):
+        raise CannotStartError(why)
+    return Installation((os.path.abspath(node[0]), *words[1:place]), folder, words[place + 1 :])
+
+
+def _package_of(script: str) -> Path | None:
+    real = Path(os.path.realpath(script))
+    for entry in _ENTRIES:
+        if real.match(entry):
+            folder = real.parents[entry.count("/")]
+            with suppress(FileNotFoundError, ValueError):
+                if "piConfig" in json.loads((folder / "package.json").read_bytes()):
+                    return folder
+    return None
+
+
+def prepare_host(
+    pi: Installation, env: Mapping[str, str], beat_seconds: float, scratch: str, temp_root: str
+) -> Invocation:
+    share_caches(scratch, temp_root)
+    argv = [*pi.node, str(_PROGRAM), str(pi.folder), str(beat_seconds)]
+    return Invocation(argv, scratch, {**env, **descend(env, None), "TMPDIR": scratch}, None)
+
+
+def prepare_child(
+    child_id: str,
+    task: Task[object],
+    agent: NamedAgent | None,
+    settings: Settings,
+    scratch: str,
+    *,
+    shares_extensions: bool,
+) -> Opening:
+    """`scratch` is the host's folder. The caller holds the lock of a persistent session."""
+    require_folder(settings.cwd)
+    variables = {**descend(settings.env, agent.name if agent else None), CHILD_VARIABLE: child_id}
+    session = open_session(task.context, settings, Path(scratch, f"fork-{child_id}.jsonl"))
+    file = session.file and str(session.file)
+    filled = agent.fill(task) if agent else task
+    message = {
+        "type": "open",
+        "cwd": os.path.realpath(settings.cwd),  # As a process that was started there sees it.
+        "args": [*settings.args, *task_flags(task, agent, settings, session)],
+        "sessionFile": file,
+        "temporaryFiles": [file] if isinstance(task.context, Forked) else [],
+        "basePrompt": agent.body if agent and agent.replaces_prompt and agent.body else None,
+        "systemPrompt": filled.system_prompt,
+        "checkedTools": checked_tools(filled),
+        "sharesExtensions": shares_extensions,
+    }
+    return Opening(message, variables, [*filter(None, (session.warning, needs.of_keys(settings)))])

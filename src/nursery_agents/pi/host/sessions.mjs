@@ -1,0 +1,209 @@
+// Making a session as `pi --mode rpc` would. Pi's SDK has other defaults, and shares more.
+import { existsSync, readFileSync, statSync } from "node:fs";
+import { join, resolve } from "node:path";
+
+const OWN_PROCESS = "needs a Pi process of its own. Use AutoRunner or SubprocessRunner";
+
+export class Sessions {
+  #pi;
+  #agentDir;
+  #models;
+  #modelsStamp;
+
+  constructor(pi) {
+    this.#pi = pi;
+    this.#agentDir = pi.getAgentDir();
+    const settings = this.#settings(process.cwd(), false);
+    pi.http.applyHttpProxySettings(settings.getGlobalSettings().httpProxy);
+    pi.http.configureHttpDispatcher(settings.getHttpIdleTimeoutMs());
+    pi.initTheme();
+  }
+
+  async create(spec, shell, warn) {
+    const [pi, agentDir, { cwd }] = [this.#pi, this.#agentDir, spec];
+    const flags = pi.parseArgs(spec.args);
+    const needsTrust = pi.hasTrustRequiringProjectResources(cwd);
+    // Nothing that could be trusted is there now, and what turns up later must not load.
+    const trusted = flags.projectTrustOverride ?? (needsTrust && this.#trusts(cwd));
+    if (needsTrust && !trusted) warn(`${cwd} is not trusted, so its own Pi files were not loaded`);
+    const settingsManager = this.#settings(cwd, trusted);
+    const resourceLoaderOptions = this.#loaderOptions(spec, flags, settingsManager);
+
+    let resourceLoader, modelRuntime;
+    if (spec.sharesExtensions) {
+      // With models of its own, as a provider that an extension registers stays in them.
+      const services = await pi.createAgentSessionServices({
+        cwd,
+        agentDir,
+        settingsManager,
+        resourceLoaderOptions,
+        resourceLoaderReloadOptions:
+          needsTrust && flags.projectTrustOverride === undefined
+            ? { resolveProjectTrust: (loaded) => refuseTrustHooks(loaded) ?? trusted }
+            : undefined,
+      });
+      ({ resourceLoader, modelRuntime } = services);
+      report(services.diagnostics, warn);
+    } else {
+      await this.#refuseExtensions(cwd, flags, settingsManager);
+      modelRuntime = await this.#sharedModels();
+      if (modelRuntime.getError()) warn(`models.json error: ${modelRuntime.getError()}`);
+      const options = { ...resourceLoaderOptions, cwd, agentDir, settingsManager };
+      resourceLoader = new pi.DefaultResourceLoader(options);
+      await resourceLoader.reload();
+    }
+    const { extensions, errors } = resourceLoader.getExtensions();
+    for (const { path, error } of errors) {
+      throw new Error(`the extension ${path} did not load: ${error}`);
+    }
+    const broken = settingsManager.drainErrors().map((each) => `${each.scope}: ${each.error.message}`);
+    for (const text of new Set(broken)) warn(`settings were not read, ${text}`);
+
+    const { SessionManager } = pi;
+    const sessionManager = spec.sessionFile
+      ? SessionManager.open(spec.sessionFile)
+      : SessionManager.inMemory(cwd);
+    const isNew = sessionManager.buildSessionContext().messages.length === 0;
+    const hasOwnBash = extensions.some((extension) => extension.tools.has("bash"));
+    const { session, modelFallbackMessage } = await pi.createAgentSession({
+      cwd,
+      agentDir,
+      modelRuntime,
+      settingsManager,
+      resourceLoader,
+      sessionManager,
+      ...(await this.#chooseModel(flags, modelRuntime, settingsManager, isNew, warn)),
+      tools: flags.tools,
+      excludeTools: flags.excludeTools,
+      noTools: flags.noTools ? "all" : undefined,
+      customTools: hasOwnBash ? [] : [shell.tool(pi, cwd, settingsManager)],
+    });
+    if (modelFallbackMessage && session.model) warn(modelFallbackMessage);
+    return session;
+  }
+
+  // Call this after `session_start`. Our bash would take the place of one registered there.
+  check(session) {
+    const theirs = session.extensionRunner.getAllRegisteredTools();
+    const bash = theirs.find((tool) => tool.definition.name === "bash")?.definition;
+    if (bash && (session.getToolDefinition("bash") ?? bash) !== bash) {
+      throw new Error(`an extension that replaces bash after it has loaded ${OWN_PROCESS}`);
+    }
+  }
+
+  async saveCredentials() {
+    await this.#models?.then((models) => models.settleCredentialWrites?.()).catch(() => {});
+  }
+
+  // Pi's own storage would let a setter rewrite the user's file, and would spin on its lock.
+  #settings(cwd, projectTrusted) {
+    const folders = { global: this.#agentDir, project: join(cwd, ".pi") };
+    const texts = {};
+    const withLock = (scope, update) => {
+      texts[scope] ??= readIfThere(join(folders[scope], "settings.json"));
+      texts[scope] = update(texts[scope]) ?? texts[scope];
+    };
+    return this.#pi.SettingsManager.fromStorage({ withLock }, { projectTrusted });
+  }
+
+  #trusts(cwd) {
+    const saved = new this.#pi.ProjectTrustStore(this.#agentDir).get(cwd);
+    return saved ?? this.#settings(cwd, false).getDefaultProjectTrust() === "always";
+  }
+
+  #loaderOptions(spec, flags, settings) {
+    const inFolder = (path) => (/^(~|\w+:)/.test(path) ? path : resolve(spec.cwd, path));
+    // Unless something calls for them, these do nothing but cost memory.
+    const names = [...(flags.tools ?? []), ...(settings.getDefaultTools?.() ?? [])];
+    const isWanted = ({ tool }) => spec.sharesExtensions || names.includes(tool);
+    const builtIn = [
+      { name: "codemode", tool: "codemode", create: this.#pi.createCodemodeExtension },
+      { name: "tool-search", tool: "tool_search", create: this.#pi.createToolSearchExtension },
+      { name: "mcp", create: this.#pi.createMcpExtension },
+    ].filter((each) => each.create && isWanted(each));
+    return {
+      extensionFactories: builtIn.map(({ name, create }) => ({
+        name,
+        factory: create(),
+        builtin: true,
+        replaceable: true,
+      })),
+      disabledBuiltinExtensions: flags.noMcp ? ["mcp"] : undefined,
+      additionalExtensionPaths: flags.extensions?.map(inFolder),
+      additionalSkillPaths: flags.skills?.map(inFolder),
+      noExtensions: flags.noExtensions,
+      noSkills: flags.noSkills,
+      noPromptTemplates: flags.noPromptTemplates,
+      noContextFiles: flags.noContextFiles,
+      noThemes: true,
+      // As overrides, since Pi would take a text that names a file for that file.
+      systemPromptOverride: (users) => spec.basePrompt ?? users,
+      appendSystemPromptOverride: (users) => [...users, spec.systemPrompt].filter(Boolean),
+    };
+  }
+
+  async #refuseExtensions(cwd, flags, settingsManager) {
+    if (flags.noExtensions) return;
+    const agentDir = this.#agentDir;
+    const found = await new this.#pi.DefaultPackageManager({ cwd, agentDir, settingsManager }).resolve();
+    const paths = found.extensions.filter((each) => each.enabled).map((each) => each.path);
+    if (this.#pi.createMcpExtension && !flags.noMcp) {
+      const folders = [agentDir, ...(settingsManager.isProjectTrusted() ? [join(cwd, ".pi")] : [])];
+      paths.push(...folders.map((folder) => join(folder, "mcp.json")).filter(existsSync));
+    }
+    if (paths.length > 0) {
+      throw new Error(
+        `${paths[0]} would load into a host that other children share. Use AutoRunner, accept ` +
+          "that with share_extensions=True, or turn extensions off with --no-extensions",
+      );
+    }
+  }
+
+  // Made anew when the user has logged in or edited a model since, as a new Pi would see that.
+  #sharedModels() {
+    const stat = (name) => statSync(join(this.#agentDir, name), { throwIfNoEntry: false });
+    const files = ["auth.json", "models.json"].map(stat);
+    const stamp = files.map((file) => `${file?.mtimeMs} ${file?.size}`).join();
+    if (stamp !== this.#modelsStamp) {
+      this.#modelsStamp = stamp;
+      this.#models = this.#pi.ModelRuntime.create();
+      this.#models.catch(() => (this.#modelsStamp = undefined));
+    }
+    return this.#models;
+  }
+
+  async #chooseModel(flags, modelRuntime, settings, isNew, warn) {
+    if (flags.provider && !flags.model) throw new Error("--provider requires --model");
+    if (flags.model) {
+      const { provider: cliProvider, model: cliModel, thinking: cliThinking } = flags;
+      const found = this.#pi.resolveCliModel({ cliProvider, cliModel, cliThinking, modelRuntime });
+      if (found.error) throw new Error(found.error);
+      if (found.warning) warn(found.warning);
+      return { model: found.model, thinkingLevel: flags.thinking ?? found.thinkingLevel };
+    }
+    const patterns = settings.getEnabledModels();
+    if (!isNew || !patterns?.length) return { thinkingLevel: flags.thinking };
+    const scope = await this.#pi.resolveModelScopeWithDiagnostics(patterns, modelRuntime);
+    report(scope.diagnostics, warn);
+    const isDefault = ({ model }) =>
+      model.provider === settings.getDefaultProvider() && model.id === settings.getDefaultModel();
+    const chosen = scope.scopedModels.find(isDefault) ?? scope.scopedModels[0];
+    return { model: chosen?.model, thinkingLevel: flags.thinking ?? chosen?.thinkingLevel };
+  }
+}
+
+function readIfThere(path) {
+  return existsSync(path) ? readFileSync(path, "utf8") : undefined;
+}
+
+function report(diagnostics, warn) {
+  for (const { type, message } of diagnostics) {
+    if (type === "error") throw new Error(message);
+    warn(message);
+  }
+}
+
+function refuseTrustHooks({ extensionsResult }) {
+  const judge = extensionsResult.extensions.find((each) => each.handlers.has("project_trust"));
+  if (judge) throw new Error(`${judge.path} decides on project trust, and ${OWN_PROCESS}`);
+}

@@ -1,0 +1,72 @@
+// Pi's bash tool, whose commands the supervisor runs under the child's own keeper.
+import { LONGEST_TIMER_MS } from "./timers.mjs";
+
+export class Shell {
+  #outlet;
+  #commands = new Map();
+  #count = 0;
+  // Pi saves long output in this process's temporary folder, and never removes it.
+  logs = new Set();
+
+  constructor(outlet) {
+    this.#outlet = outlet;
+  }
+
+  tool(pi, cwd, settings) {
+    const exec = (command, folder, options) => {
+      const { shell, args } = pi.getShellConfig(settings.getShellPath());
+      const argv = [shell === "sh" ? "/bin/sh" : shell, ...args, command.toWellFormed()];
+      return this.#exec(argv, folder, options);
+    };
+    const commandPrefix = settings.getShellCommandPrefix();
+    const bash = pi.createBashToolDefinition(cwd, { commandPrefix, operations: { exec } });
+    const noteLog = (result) => {
+      if (result.details?.fullOutputPath) this.logs.add(result.details.fullOutputPath);
+      return result;
+    };
+    return {
+      ...bash,
+      defaultActive: false, // Or it would be on even where the user's `defaultTools` leave it out.
+      execute: (id, input, signal, onUpdate, context) =>
+        bash
+          .execute(id, input, signal, (update) => onUpdate?.(noteLog(update)), context)
+          .then(noteLog),
+    };
+  }
+
+  receive(number, data) {
+    this.#commands.get(number)?.onData(data);
+  }
+
+  ended({ command, code, error }) {
+    const { resolve, reject } = this.#commands.get(command) ?? {};
+    if (error === undefined) resolve?.({ exitCode: code < 0 ? 128 - code : code });
+    else reject?.(new Error(error));
+  }
+
+  // Pi tells the two ways of stopping by these very messages.
+  async #exec(argv, cwd, { onData, signal, timeout, env }) {
+    if (timeout !== undefined && !(timeout > 0 && timeout * 1000 <= LONGEST_TIMER_MS)) {
+      throw new Error(`Invalid timeout: give seconds, above 0 and up to ${LONGEST_TIMER_MS / 1000}`);
+    }
+    if (signal?.aborted) throw new Error("aborted");
+    const command = ++this.#count;
+    const { promise, resolve, reject } = Promise.withResolvers();
+    const stop = (why) => {
+      this.#outlet.control({ type: "stop", command });
+      reject(new Error(why));
+    };
+    const onAbort = () => stop("aborted");
+    const timer = timeout && setTimeout(stop, timeout * 1000, `timeout:${timeout}`);
+    signal?.addEventListener("abort", onAbort);
+    this.#commands.set(command, { onData, resolve, reject });
+    this.#outlet.control({ type: "run", command, argv, cwd, env });
+    try {
+      return await promise;
+    } finally {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", onAbort);
+      this.#commands.delete(command);
+    }
+  }
+}

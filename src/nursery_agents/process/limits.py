@@ -1,0 +1,79 @@
+"""What the system can run out of: waiting for descriptors, and naming the limit that was hit."""
+
+import errno
+import os
+import re
+import sys
+from contextlib import suppress
+from typing import Final
+
+import psutil
+
+from .._scopes import once_per_run
+from .._slots import Slots
+
+if sys.platform != "win32":
+    import resource
+
+# For the application, the store and the warden.
+_SPARE_DESCRIPTORS: Final = 48
+_FEWEST_DESCRIPTORS: Final = 16  # Enough for any one child, which may then try its luck.
+
+
+def _signs(codes: list[int], *phrases: str) -> re.Pattern[str]:
+    words = [*map(os.strerror, codes), *(rf"\b{errno.errorcode[code]}\b" for code in codes)]
+    return re.compile("|".join([*words, *phrases]))
+
+
+# As Python and Node word them.
+_SYSTEM_FILES: Final = _signs([errno.ENFILE])
+_FILES: Final = _signs([errno.EMFILE, errno.ETOOMANYREFS])
+_PROCESSES: Final = _signs([errno.EAGAIN], "thread_create")
+_MEMORY: Final = _signs([errno.ENOMEM], "out of memory", "MemoryError", "bad_alloc", r"\bOOM\b")
+
+
+def descriptor_limit() -> int:
+    return _count(resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+
+
+def highest_descriptor_limit() -> int:
+    """What Node raises its own to."""
+    return _count(resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+
+
+def descriptors() -> Slots:
+    """Those that children may take, counted when the first one asked under today's limit."""
+    budgets, limit = _budgets(), descriptor_limit()
+    if limit not in budgets:
+        in_use = 0
+        with suppress(OSError, psutil.Error):  # Counting them takes one.
+            in_use = psutil.Process().num_fds()
+        budgets[limit] = Slots(max(limit - in_use - _SPARE_DESCRIPTORS, _FEWEST_DESCRIPTORS))
+    return budgets[limit]
+
+
+def name_limit(error: str, stderr: str = "") -> str:
+    """`error`, and the limit behind it if it or `stderr` tells of one."""
+    text = f"{error}\n{stderr}"
+    if _SYSTEM_FILES.search(text):
+        limit = "the system's limit on open files (fs.file-max) was reached"
+    elif _FILES.search(text):
+        limit = f"the limit on open files was reached (ulimit -n is {descriptor_limit()})"
+    elif _PROCESSES.search(text):
+        limit = "the limit on processes and threads was reached (ulimit -u, or pids.max)"
+    elif _MEMORY.search(text):
+        limit = "memory ran out (ulimit -v, memory.max, or Node's --max-old-space-size)"
+    elif "by signal 9" in error:
+        return f"{error}\nThe kernel sends that signal when memory runs out (memory.max, or RAM)."
+    else:
+        return error
+    return f"{error}\nMost likely {limit}. Raise it, or lower max_concurrency."
+
+
+def _count(limit: int) -> int:
+    return sys.maxsize if limit == resource.RLIM_INFINITY else limit
+
+
+@once_per_run
+def _budgets() -> dict[int, Slots]:
+    return {}

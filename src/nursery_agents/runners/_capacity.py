@@ -1,0 +1,43 @@
+"""What a child waits for before it starts, besides the supervisor's slot."""
+
+import os
+from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext
+from typing import Final
+
+import trio
+
+from .._services import Services, open_services
+from .._slots import Ticket
+from ..events import Diagnostic
+from ..process.limits import descriptor_limit, descriptors
+from ._contract import Launch
+
+# A boot computes for a second or two. One that takes this long is waiting, and needs no core.
+_LONGEST_BOOT: Final = 5.0
+
+
+def cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+def services_of(launch: Launch) -> AbstractAsyncContextManager[Services]:
+    """A launch that came from no supervisor has no siblings to share them with."""
+    return open_services() if launch._services is None else nullcontext(launch._services)
+
+
+async def reserve_descriptors(launch: Launch, *claims: tuple[int, ExitStack]) -> None:
+    """Wait for some descriptors for each stack. Claims stand in line together, so none is stuck."""
+    budget = descriptors()
+    if not budget.has_room_for(sum(count for count, _ in claims)):
+        text = f"waiting for open files to be closed (ulimit -n is {descriptor_limit()})"
+        launch.report(Diagnostic(child_id=launch.child_id, text=text))
+    tickets: list[Ticket] = [stack.enter_context(budget.join(count)) for count, stack in claims]
+    for ticket in tickets:
+        await ticket.wait()
+
+
+@trio.lowlevel.enable_ki_protection
+async def release_when_booted(boot: ExitStack, booted: trio.Event) -> None:
+    with boot, trio.move_on_after(_LONGEST_BOOT):
+        await booted.wait()

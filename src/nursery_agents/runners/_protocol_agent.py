@@ -1,0 +1,154 @@
+"""What is the same for every agent that speaks Pi's RPC, whatever carries it."""
+
+import os
+from abc import abstractmethod
+from functools import partial
+
+import trio
+
+from .._context import Persistent
+from .._lifecycle import StopReason
+from .._reports import Accepted, Exited, Failed, Reaped, Report, Settled
+from .._scopes import in_thread
+from .._task import Task
+from ..events import Diagnostic
+from ..pi.agent_file import NamedAgent
+from ..pi.invocation import PiOptions
+from ..pi.locate import CannotStartError
+from ..pi.rpc import RpcClient
+from ..process.lifeline import Lifeline
+from ..process.limits import name_limit
+from ..process.locks import LockedError, WriterLock
+from ._contract import Agent, Launch
+from ._resolve import resolve
+
+
+class ProtocolAgent(Agent):
+    def __init__(self, launch: Launch, options: PiOptions) -> None:
+        self.booted = trio.Event()
+        self._launch = launch
+        self._options = options
+        self._task: Task[object] = launch.task
+        self._named: NamedAgent | None = None
+        self._lock: WriterLock | None = None
+        self._rpc = RpcClient(
+            launch.child_id,
+            self._send,
+            self._report,
+            max_line_bytes=options.max_line_bytes,
+            allow_stray_lines=options.allow_stray_lines,
+            allow_commands=launch.task.allow_commands,
+        )
+        self._changes = trio.lowlevel.ParkingLot()
+        self._one_message_at_a_time = trio.StrictFIFOLock()
+        self._settled = self._gone = False
+
+    async def resolve(self) -> None:
+        self._task, self._named = await resolve(
+            self._launch, self._options.words, self._options.env, reads_sessions=True
+        )
+
+    @abstractmethod
+    async def flush(self) -> None:
+        """Give a persistent child that has settled time for its last entries."""
+
+    @abstractmethod
+    async def tear_down(self) -> None: ...
+
+    def prompt(self, text: str) -> None:
+        self._rpc.prompt(text)
+
+    async def steer(self, text: str) -> bool:
+        return await self._queue("steer", text)
+
+    async def follow_up(self, text: str) -> bool:
+        return await self._queue("follow_up", text)
+
+    async def _queue(self, command: str, text: str) -> bool:
+        async with self._one_message_at_a_time:
+            if not self._busy:
+                return False
+            receipt = self._rpc.queue(command, text)
+            while not receipt.answered and self._busy:
+                await self._changes.park()
+        if receipt.error is not None:
+            raise ValueError(f"Pi refused the message: {receipt.error}")
+        return receipt.in_time
+
+    async def abort(self) -> None:
+        await trio.lowlevel.checkpoint()
+        if self._busy:
+            self._rpc.abort()
+        while self._busy:
+            await self._changes.park()
+
+    def receive(self, data: bytes) -> None:
+        self._rpc.receive(data)
+        if self._changes:
+            self._changes.unpark_all()
+
+    @property
+    def _busy(self) -> bool:
+        return self._rpc.busy and not self._gone
+
+    @abstractmethod
+    def _send(self, line: bytes) -> None: ...
+
+    def _note_gone(self) -> None:
+        self._gone = True
+        self._changes.unpark_all()
+
+    async def _lock_session(self) -> None:
+        if isinstance(session := self._task.context, Persistent):
+            self._lock = await in_thread(partial(_lock, session, self._launch.child_id))
+
+    def _let_go(self, keeper: Lifeline | None) -> None:
+        """Call this last, once the child's keeper has closed."""
+        self.booted.set()
+        end, unaccounted = (keeper.end, keeper.unaccounted) if keeper else (None, False)
+        if self._lock is not None:
+            if unaccounted or (end and end.survivors):
+                self._lock.leave_to_others()
+            else:
+                self._lock.release()
+        if end is not None:
+            self._report(Reaped(end.leftovers, end.survivors))
+            if end.survivors:
+                self._remark(f"these processes outlasted SIGKILL: {list(end.survivors)}")
+        elif unaccounted:
+            self._remark("processes may be left, as no keeper lived to end them")
+
+    def _report_failed_start(self, error: Exception) -> None:
+        reason = getattr(error, "stop_reason", StopReason.SPAWN_ERROR)
+        self._report(Failed(reason, name_limit(f"could not start Pi: {error}")))
+
+    def _report_lost_keeper(self, how: str) -> None:
+        error = name_limit(f"the process that kept this child {how}")
+        self._report(Failed(StopReason.KEEPER_LOST, error))
+
+    def _remark(self, text: str) -> None:
+        self._report(Diagnostic(child_id=self._launch.child_id, text=text))
+
+    def _report(self, report: Report) -> None:
+        if isinstance(report, _PAST_BOOT):
+            self.booted.set()
+            self._settled = self._settled or isinstance(report, Settled)
+        self._launch.report(report)
+
+
+_PAST_BOOT = (Accepted, Settled, Failed, Exited)
+
+
+def _lock(session: Persistent, child_id: str) -> WriterLock:
+    try:
+        return WriterLock(session.session_file, f"child {child_id} of process {os.getpid()}")
+    except LockedError as holder:
+        raise CannotStartError(
+            f"session {session.session_id!r} is in use by {holder}. It is free once that child's "
+            "processes have ended, which takes seconds if its supervisor has died",
+            StopReason.SESSION_LOCKED,
+        ) from None
+    except OSError as error:
+        raise CannotStartError(
+            f"could not lock the session {session.session_file}: {error}", StopReason.SESSION_ERROR
+        ) from None
