@@ -291,7 +291,7 @@ end:
        has_stdin = has_stdin | (SHARES_STDIN -> the(Descendant) : 0);
        has_flag = has_flag | (TASK_IN_ENVIRONMENT -> the(Descendant) : 0) }
 
-  /* tests/pi/test_real_pi.py test_a_pi_that_the_agent_starts_gets_neither_its_task_nor_its_pipes:297 `--print inner` */
+  /* tests/pi/test_real_pi.py test_a_pi_that_the_agent_starts_gets_neither_its_task_nor_its_pipes:293 `--print inner` */
   :: atomic { (living & ~took_the_task & (has_flag | (prompted -> has_stdin : 0)) &
                the(Descendant)) ->
        step(Descendant, "takes its ancestor's task");
@@ -320,7 +320,7 @@ end:
 proctype kill(mtype who) {
 end:
   do
-  /* tests/process/test_matrix.py play:84 `os.kill(pids[victim], number)` */
+  /* tests/process/test_matrix.py play:95 `os.kill(pids[victim], number)` */
   :: atomic { !all_is_calm && (living & MAY_BE_KILLED & ~UNKILLABLE & the(who)) ->
        step(who, "gets SIGKILL from outside"); die(the(who)); forget(who);
        run_was_killed = run_was_killed || (who != Warden && who != Descendant) }

@@ -9,10 +9,10 @@ import attrs
 import psutil
 import trio
 
-from nursery_agents import events, open_supervisor
+from nursery_agents import Task, events, open_supervisor
 from nursery_agents.pi.locate import managed_command
 from nursery_agents.runners import Graces, SubprocessRunner
-from nursery_agents.testing import Reply, open_scripted_model
+from nursery_agents.testing import Call, Reply, open_scripted_model
 
 FAKE_PI = Path(__file__).with_name("fake_pi.py")
 NEW, OLD = "1.10.0", "0.82.1"
@@ -145,6 +145,28 @@ def write_program(path, shell):
     path.write_text(f"#!/bin/sh\n{shell}\n")
     path.chmod(0o755)
     return path
+
+
+def bash(command, **arguments):
+    return Call("bash", {"command": command, **arguments})
+
+
+def obey(request):
+    """A script that runs a prompt such as "$ ls" and answers with its output, hangs, or echoes."""
+    if request.prompt.startswith("$ "):
+        return request.tool_results[-1] if request.turn else bash(request.prompt[2:])
+    return HANG if request.prompt == "hang" else request.prompt
+
+
+async def hanging(supervisor, **fields):
+    """With `obey`: a child that is waiting for the model."""
+    child = supervisor.spawn(Task("hang", **fields))
+    await until(child, events.TextDelta)
+    return child
+
+
+async def remarks(child):
+    return [event.text for event in await collect(child.events()) if event.type == "diagnostic"]
 
 
 def recall(request):

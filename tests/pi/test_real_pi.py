@@ -9,13 +9,9 @@ import pytest
 from nursery_agents import Task, Timeouts, events
 from nursery_agents.runners import Graces, SubprocessRunner
 from nursery_agents.testing import Call, HttpError, Reply
-from tests.support import HANG, NEW, OLD, alive, collect, run_one, until
+from tests.support import HANG, NEW, OLD, alive, bash, collect, run_one, until
 
 OK = {"task": "ok"}
-
-
-def bash(command):
-    return Call("bash", {"command": command})
 
 
 async def cancel_in_command(supervisor):

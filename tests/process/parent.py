@@ -17,7 +17,7 @@ import trio
 
 from nursery_agents import Timeouts, open_supervisor
 from nursery_agents.process import lifeline, wardens
-from nursery_agents.runners import Graces, SubprocessRunner
+from nursery_agents.runners import Graces, SdkRunner, SubprocessRunner
 
 
 def tell(**facts):
@@ -46,10 +46,10 @@ def die_on_the_sigterm_rung():
     lifeline.Lifeline.terminate = terminate_and_die
 
 
-async def main(command, ending, mode, graces, idle, count, env):
+async def main(command, ending, mode, graces, idle, count, env, in_host):
     wardens._MODE = mode
     descriptors = psutil.Process().num_fds()
-    runner = SubprocessRunner(command, graces=Graces(**graces), env=env)
+    runner = (SdkRunner if in_host else SubprocessRunner)(command, graces=Graces(**graces), env=env)
     timeouts = Timeouts(idle=idle if ending == "timeout" else 100, tool=100)
     with suppress(KeyboardInterrupt):
         async with open_supervisor(runner=runner, timeouts=timeouts) as supervisor:
@@ -59,7 +59,10 @@ async def main(command, ending, mode, graces, idle, count, env):
                 for stream in streams:
                     nursery.start_soon(until_ready, stream)
             [warden] = set(psutil.Process().children()) - {psutil.Process(BYSTANDER.pid)}
-            tell(bystander=BYSTANDER.pid, warden=warden.pid, leader=children[0].pid)
+            keepers = [keeper.pid for keeper in warden.children()]
+            tell(
+                bystander=BYSTANDER.pid, warden=warden.pid, leader=children[0].pid, keepers=keepers
+            )
             if ending == "mid-ladder":
                 die_on_the_sigterm_rung()
             if ending in {"cancel", "mid-ladder"}:

@@ -16,8 +16,8 @@ import psutil
 import pytest
 import trio
 
-from nursery_agents.testing import Call, Reply, open_scripted_model
-from tests.support import NEW, OLD, alive, real_pi, write_program
+from nursery_agents.testing import Reply, open_scripted_model
+from tests.support import NEW, OLD, alive, bash, real_pi, write_program
 
 pytestmark = pytest.mark.usefixtures("orphanage")
 
@@ -51,6 +51,12 @@ ENDINGS = {
     "keeper-and-parent": (["keeper", "parent"], signal.SIGKILL, None),
     "keeper-and-warden": (["warden", "keeper"], signal.SIGKILL, "keeper_lost"),
 }
+# In a shared host, "keeper" is that of the child's commands.
+HOST_ENDINGS = {
+    **ENDINGS,
+    "pi": (["leader"], signal.SIGKILL, "host_lost"),
+    "hosts-keeper": (["hosts-keeper"], signal.SIGKILL, "host_lost"),
+}
 QUICK = {"abort": 0.1, "exit": 0.1, "terminate": 0.2}
 
 
@@ -63,17 +69,22 @@ def pending_signals(pid):
     return sum(int(line.split()[1], 16) for line in lines if line.startswith(("SigPnd", "ShdPnd")))
 
 
-def play(command, ending, *, mode="adopt", graces=QUICK, idle=0.2, count=1, env=None):
+def play(
+    command, ending, *, mode="adopt", graces=QUICK, idle=0.2, count=1, env=None, in_host=False
+):
     """Run a parent to its ending. Return its results, and the processes that are left."""
-    victims, number, stop_reason = ENDINGS[ending]
+    victims, number, stop_reason = (HOST_ENDINGS if in_host else ENDINGS)[ending]
     if ending == "mid-ladder":
         graces = {**graces, "terminate": 1000}  # The keeper must cut this short.
     plan = {"command": command, "ending": ending, "mode": mode, "graces": graces, "idle": idle}
-    argv = [sys.executable, HERE / "parent.py", json.dumps({**plan, "count": count, "env": env})]
+    plan |= {"count": count, "env": env, "in_host": in_host}
+    argv = [sys.executable, HERE / "parent.py", json.dumps(plan)]
     pipe = subprocess.PIPE
     with subprocess.Popen(argv, stdin=pipe, stdout=pipe, start_new_session=True) as parent:
         pids = {**json.loads(parent.stdout.readline()), "parent": parent.pid}
         pids["keeper"] = logged("keeper")[0]
+        if "hosts-keeper" in victims:
+            pids["hosts-keeper"] = psutil.Process(pids["leader"]).ppid()
         if ending == "keeper-and-parent":  # Or it could act between the two kills.
             parent.send_signal(signal.SIGSTOP)
         for victim in victims:
@@ -91,9 +102,9 @@ def play(command, ending, *, mode="adopt", graces=QUICK, idle=0.2, count=1, env=
             results = facts["results"]
             assert {result["stop_reason"] for result in results} == {stop_reason}
         if stop_reason is None or "warden" in victims:  # These are the last to go.
-            for role in ("warden", "keeper"):
+            for pid in (pids["warden"], pids["keeper"], *pids["keepers"]):
                 with suppress(ChildProcessError):
-                    os.waitpid(pids[role], 0)
+                    os.waitpid(pid, 0)
         left = {process.pid for process in psutil.Process().children(recursive=True)}
         assert (alive(pids["bystander"]), pending_signals(pids["bystander"])) == (True, 0)
     return results, left - {parent.pid, pids["bystander"]}
@@ -151,11 +162,9 @@ DETACHERS = {
 
 
 async def play_with_pi(version, kind, ending, **options):
-    def bash(command):
-        return Call("bash", {"command": command})
-
     last = {"completion": "ready", "timeout": Reply("ready", end="hang")}.get(ending)
-    script = {"task": [bash(DETACHERS[kind]), last or bash("echo ready; sleep 150")]}
+    first = f"echo $PPID >> keeper; {DETACHERS[kind]}"
+    script = {"task": [bash(first), last or bash("echo ready; sleep 150")]}
     run_pi = 'exec "$@"'
     if kind == "forking-wrapper":
         Path("hung.js").write_text(HUNG_SHUTDOWN)
@@ -163,10 +172,13 @@ async def play_with_pi(version, kind, ending, **options):
     wrapper = write_program(Path("pi").absolute(), f"echo $PPID >> keeper; {run_pi}")
     async with open_scripted_model(script) as model:
         command, env = [str(wrapper), *real_pi(version).command], dict(model.env)
+        if options.get("in_host"):
+            del command[0]
         results, left = await trio.to_thread.run_sync(
             lambda: play(command, ending, env=env, idle=5, **options)
         )
-        assert left == set()
+        # Zombies after a trace are orphans that init would have reaped.
+        assert list(filter(alive, left) if options.get("mode") == "trace" else left) == []
         assert len(logged("born")) == options.get("count", 1)
         assert list(Path(env["TMPDIR"]).glob("nursery-agents-*")) == []
     return results
@@ -184,5 +196,24 @@ async def test_with_real_pi(version, kind, ending):
         assert (result["leftovers"] >= 1, result["survivors"]) == (True, [])
 
 
-async def test_eight_real_agents_end_with_a_killed_parent():
-    assert await play_with_pi(NEW, "setsid", "sigkill", count=8, graces={}) == []
+@pytest.mark.parametrize(
+    ("version", "kind", "ending", "mode"),
+    [
+        *(
+            (NEW, kind, ending, "adopt")
+            for kind in ("setsid", "cleared-daemon")
+            for ending in HOST_ENDINGS
+            if ending != "keeper-and-warden"
+        ),
+        *((NEW, "setsid", ending, "trace") for ending in ["completion", "sigkill", "keeper"]),
+        *((OLD, "cleared-daemon", ending, "adopt") for ending in ["cancel", "sigkill"]),
+    ],
+)
+async def test_in_a_shared_host(version, kind, ending, mode):
+    for result in await play_with_pi(version, kind, ending, mode=mode, in_host=True):
+        assert (result["leftovers"] >= 1, result["survivors"]) == (True, [])
+
+
+@pytest.mark.parametrize("in_host", [False, True])
+async def test_eight_real_agents_end_with_a_killed_parent(in_host):
+    assert await play_with_pi(NEW, "setsid", "sigkill", count=8, graces={}, in_host=in_host) == []

@@ -153,6 +153,7 @@ def _command() -> list[str]:
 
 
 def _sweep(folder: str | None) -> str:
+    os.close(os.open(os.devnull, os.O_RDONLY))  # With none to spare, tempfile blames the folders.
     root = os.path.abspath(folder or tempfile.gettempdir())
     folders.sweep(root)
     return root

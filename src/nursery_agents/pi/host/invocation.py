@@ -57,6 +57,8 @@ def find_installation(
 ) -> Installation:
     """Raises `CannotStartError`, also for a wrapper, whose work a host would leave undone."""
     words = find_pi(command).command
+    if env.get("PI_CODING_AGENT_DIR", "")[:1] not in "/~":
+        raise CannotStartError("PI_CODING_AGENT_DIR is relative, so each folder has its own")
     is_node = os.path.basename(words[0]) in ("node", "nodejs")
     place = next((n for n, w in enumerate(words) if n and w[:1] != "-"), 0) if is_node else 0
     if (folder := _package_of(words[place])) is None:

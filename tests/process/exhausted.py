@@ -1,0 +1,76 @@
+"""A host application that runs out of something: `exhausted.py CASE JSON`. It prints JSON."""
+
+import json
+import os
+import resource
+import sys
+from collections import Counter
+from contextlib import suppress
+
+import psutil
+import trio
+
+from nursery_agents import Persistent, Task, open_supervisor, runners
+
+ANSWER = """read -r _; echo '{"type":"agent_start"}'; sleep %s; echo '{"type":"message_end",\
+"message":{"role":"assistant","content":"ok"}}'; echo '{"type":"agent_settled"}'; cat"""
+
+
+def stand_in(seconds=0):
+    return runners.SubprocessRunner(["sh", "-c", ANSWER % seconds])
+
+
+async def crowd(count, prompt="task", command=None, env=None):
+    """More children at once than 256 descriptors could serve."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    runner = runners.SdkRunner(command, env=env) if command else stand_in(1)
+    async with open_supervisor(
+        runner=runner, max_concurrency=count, store="store.db"
+    ) as supervisor:
+        stream = supervisor.events()
+        children = [
+            supervisor.spawn(Task(prompt, context=Persistent(f"s{n}")) if n % 3 == 0 else prompt)
+            for n in range(count)
+        ]
+    return {
+        "endings": Counter(c.result.error or c.result.store_error or "ok" for c in children),
+        "remarks": sorted({event.text async for event in stream if event.type == "diagnostic"}),
+    }
+
+
+async def hoard(command=None, env=None):
+    """The application takes all descriptors but a few, and one fewer each time."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    runner = runners.SdkRunner(command, env=env) if command else stand_in()
+    errors = []
+    for spare in [*range(12), 100]:
+        async with open_supervisor(runner=runner) as supervisor:
+            taken = []
+            with suppress(OSError):
+                while True:
+                    taken.append(os.dup(0))
+            for _ in range(spare):
+                os.close(taken.pop())
+            errors.append((await supervisor.run("$ true")).error)
+            for fd in taken:
+                os.close(fd)
+    return errors
+
+
+async def no_pids():
+    """First this process can have no thread or child, then the warden no keeper."""
+    limits = resource.getrlimit(resource.RLIMIT_NPROC)
+    results = []
+    async with open_supervisor(runner=stand_in()) as supervisor:
+        resource.setrlimit(resource.RLIMIT_NPROC, (1, limits[1]))
+        results.append(await supervisor.run("task"))
+        resource.setrlimit(resource.RLIMIT_NPROC, limits)
+        results.append(await supervisor.run("task"))
+        [warden] = psutil.Process().children()
+        for soft in (1, limits[0]):
+            resource.prlimit(warden.pid, resource.RLIMIT_NPROC, (soft, limits[1]))
+            results.append(await supervisor.run("task"))
+    return [result.error for result in results]
+
+
+print(json.dumps(trio.run(lambda: globals()[sys.argv[1]](**json.loads(sys.argv[2])))))

@@ -1,0 +1,92 @@
+from pathlib import Path
+
+import pytest
+import trio
+
+from nursery_agents import Persistent, Task, open_supervisor
+from nursery_agents.runners import AutoRunner, Launch, Routed, SdkRunner
+from nursery_agents.store import Store
+from tests.support import obey, wait_for_orphans, write_program
+
+HOST, PROCESS = "in-process-sdk", "subprocess-rpc"
+TRUSTED = {"user/settings.json": '{"defaultProjectTrust": "always"}'}
+EXTENSION = {"user/extensions/e.ts": ""}
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "fields", "words"),
+    [
+        ({}, {}, {}, None),
+        ({}, {"env": {"A": "for all"}, "args": ["--model", "m", "-ns"]}, {}, None),
+        ({}, {}, {"context": Persistent("s", "sessions"), "tools": ["bash"]}, None),
+        ({}, {}, {"env": {"A": "1"}}, "its own environment"),
+        ({}, {}, {"isolated": True}, "is isolated"),
+        ({}, {}, {"tools": ["subagent"]}, "can delegate"),
+        ({"user/agents/a.md": "---\ntools: subagent\n---\n"}, {}, {"agent": "a"}, "can delegate"),
+        ({"user/agents/subagent.md": "---\ntools: read\n---\n"}, {}, {"agent": "subagent"}, None),
+        ({}, {"debug": True}, {}, "debugging"),
+        ({}, {"env": {"NODE_OPTIONS": "--inspect=0"}}, {}, "debugger"),
+        ({}, {"args": ["--verbose"]}, {}, "--verbose"),
+        ({}, {"args": ["-e", "x.js"]}, {}, "loads an extension"),
+        ({}, {"args": ["-e", "x.js"], "share_extensions": True}, {}, None),
+        ({}, {"env": {"PI_CODING_AGENT_DIR": "user"}}, {}, "is relative"),
+        (EXTENSION, {}, {}, "extensions would load"),
+        (EXTENSION, {"args": ["--no-extensions"]}, {}, None),
+        (EXTENSION, {"share_extensions": True}, {}, None),
+        ({"user/extensions/.DS_Store": ""}, {}, {}, None),
+        ({"user/settings.json": '{"packages": ["npm:x"]}'}, {}, {}, "'packages'"),
+        ({"user/settings.json": '\ufeff{"extensions": ["x.ts"]}'}, {}, {}, "'extensions'"),
+        ({"user/mcp.json": "{}"}, {}, {}, "MCP servers"),
+        ({".pi/extensions/e.ts": ""}, {}, {}, None),
+        ({".pi/extensions/e.ts": ""}, {"args": ["--approve"]}, {}, "extensions would load"),
+        ({".pi/extensions/e.ts": "", **TRUSTED}, {}, {}, "extensions would load"),
+        ({"user/models.json": '{"providers": {"p": {"apiKey" : "!op"}}}'}, {}, {}, "!command"),
+        ({}, {}, {"model": "llama.cpp/m"}, "llama.cpp"),
+    ],
+)
+async def test_the_choice(new_pi, monkeypatch, files, options, fields, words):
+    monkeypatch.setenv("PI_CODING_AGENT_DIR", str(Path("user").absolute()))
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    reports = []
+    launch = Launch("c", Task("task", cwd=Path.cwd(), **fields), reports.append)
+    async with AutoRunner(new_pi.command, **options).open(launch):
+        [routed] = [report for report in reports if isinstance(report, Routed)]
+    assert routed.runtime == (PROCESS if words else HOST)
+    assert (words or "nothing") in routed.reason
+
+
+async def test_one_supervisor_uses_both_and_its_results_and_store_say_which(new_pi):
+    async with new_pi.open(obey, kind=AutoRunner, store="store.db") as (supervisor, model):
+        shared = await supervisor.run("$ echo [$A]")
+        own = await supervisor.run(Task("$ echo [$A]", env={"A": "1"}))
+        (model.agent_dir / "extensions").mkdir()
+        (model.agent_dir / "extensions/e.js").write_text(
+            'export default (pi) => pi.on("input", () => ({ action: "transform", text: "hook" }));'
+        )
+        hooked = await supervisor.run("task")
+    assert [(result.value, result.runtime) for result in (shared, own, hooked)] == [
+        ("[]\n", HOST),
+        ("[1]\n", PROCESS),
+        ("hook", PROCESS),
+    ]
+    assert own.runtime_reason == "the task has its own environment"
+    stored = await Store("store.db").children()
+    assert sorted(child.runtime for child in stored) == [HOST, PROCESS, PROCESS]
+    assert await Store("store.db").result(own.id) == own
+
+
+async def test_a_wrapper_gets_a_process(new_pi):
+    wrapper = write_program(Path("pi").absolute(), 'touch wrapped; exec "$@"')
+    async with open_supervisor(runner=AutoRunner([wrapper, *new_pi.command])) as supervisor:
+        result = await supervisor.run("task")
+    assert (result.runtime, Path("wrapped").exists()) == (PROCESS, True)
+
+
+@pytest.mark.parametrize(("kind", "runtime"), [(AutoRunner, PROCESS), (SdkRunner, HOST)])
+async def test_a_child_can_be_detached(new_pi, orphanage, kind, runtime):
+    async with new_pi.open(obey, kind=kind, store="store.db") as (supervisor, _):
+        result = await supervisor.run(Task("task", context=Persistent("s"), on_shutdown="detach"))
+    await trio.to_thread.run_sync(wait_for_orphans)
+    assert (result.value, result.runtime) == ("task", runtime)

@@ -1,0 +1,202 @@
+"""How children are spread over shared hosts, and what becomes of them when one fails."""
+
+import os
+import signal
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pytest
+import trio
+
+from nursery_agents import Persistent, Task, events, open_supervisor
+from nursery_agents.process.keepers.system import watch_exit
+from nursery_agents.runners import Graces, SdkRunner, _host_pool, _shared_host
+from nursery_agents.testing import Call, Reply
+from tests.support import alive, collect, hanging, obey, remarks, run_one, until
+
+SHARED = {"kind": SdkRunner, "share_extensions": True}
+
+
+async def test_a_host_starts_on_first_use_serves_many_and_ends_with_the_block(new_pi):
+    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, _):
+        assert psutil.Process().children() == []
+        children = [supervisor.spawn(f"task {number}") for number in range(40)]
+        await children[-1].wait()
+        [host] = {child.pid for child in children}
+        assert len(psutil.Process().children(recursive=True)) == 3  # No keeper for any child.
+    assert [child.result.value for child in children] == [f"task {n}" for n in range(40)]
+    assert not alive(host)
+
+
+@pytest.mark.parametrize(
+    ("most", "per_core", "expected"), [(2, 100, [2, 2, 1]), (100, 1, [3, 2]), (100, 100, [5])]
+)
+async def test_children_spread_over_cores_and_are_bounded_per_host(
+    new_pi, monkeypatch, most, per_core, expected
+):
+    monkeypatch.setattr(_host_pool, "cores", lambda: 2)
+    monkeypatch.setattr(_host_pool, "_CHILDREN_PER_CORE", per_core)
+    async with new_pi.open(obey, kind=SdkRunner, max_children_per_host=most) as (supervisor, _):
+        children = [await hanging(supervisor) for _ in range(5)]
+        supervisor.shutdown()
+    assert list(Counter(child.pid for child in children).values()) == expected
+
+
+@pytest.mark.parametrize(
+    ("number", "words"), [(signal.SIGKILL, "by signal 9"), (signal.SIGSTOP, "did not answer")]
+)
+async def test_a_host_that_fails_takes_only_its_own_children_and_is_replaced(new_pi, number, words):
+    options = {"max_children_per_host": 2, "hang_timeout": 8, "graces": Graces(terminate=0.2)}
+    async with new_pi.open(obey, kind=SdkRunner, **options) as (supervisor, _):
+        working = supervisor.spawn("$ setsid sleep 150 & echo $$ $!; sleep 150")
+        update = await until(working, events.ToolUpdated, lambda e: e.preview.endswith("\n"))
+        waiting, elsewhere = await hanging(supervisor), await hanging(supervisor)
+        assert working.pid == waiting.pid != elsewhere.pid
+        os.kill(working.pid, number)
+        for child in (working, waiting):
+            assert (await child.wait()).stop_reason == "host_lost"
+            assert words in child.result.error
+            assert not alive(child.pid)
+        assert not any(alive(int(pid)) for pid in update.preview.split())
+        assert waiting.result.output == "partial"
+        later = [await hanging(supervisor) for _ in range(2)]
+        assert len({child.pid for child in (working, *later)}) == 3
+        assert elsewhere.state == "running"
+        supervisor.shutdown()
+
+
+async def test_cancelling_all_children_of_a_frozen_host_does_not_wait_for_the_hang_timeout(new_pi):
+    options = {"hang_timeout": 1000, "graces": Graces(abort=0.1, exit=0.1, terminate=0.1)}
+    async with new_pi.open(obey, kind=SdkRunner, **options) as (supervisor, _):
+        child = await hanging(supervisor)
+        os.kill(child.pid, signal.SIGSTOP)
+        child.cancel()
+        assert ((await child.wait()).state, alive(child.pid)) == ("cancelled", False)
+
+
+async def test_a_busy_loop_in_an_extension_is_a_hung_host(new_pi):
+    extension = 'pi.on("agent_start", () => { console.error("spinning"); for (;;); });'
+    graces = Graces(terminate=0.2)
+    result, _ = await new_pi.run(obey, extension=extension, hang_timeout=5, graces=graces, **SHARED)
+    assert (result.stop_reason, result.stderr) == ("host_lost", "spinning\n")
+
+
+STUCK = """
+pi.registerTool({ name: "stuck", label: "s", description: "d", parameters: { type: "object" },
+                  execute: () => new Promise(() => {}) });
+"""
+
+
+async def test_a_tool_that_ignores_abort_retires_its_host(pi):
+    def script(request):
+        return Call("stuck") if request.prompt == "stick" else obey(request)
+
+    graces = Graces(abort=1, exit=1000)
+    async with pi.open(script, extension=STUCK, graces=graces, **SHARED) as (supervisor, _):
+        sibling, stuck = await hanging(supervisor), supervisor.spawn("stick")
+        stream = stuck.events()
+        await until(stuck, events.ToolStarted)
+        stuck.cancel()
+        [remark] = [event for event in await collect(stream) if event.type == "diagnostic"]
+        assert (stuck.state, "ignored the abort" in remark.text) == ("cancelled", True)
+        later = supervisor.spawn("later")
+        assert (await later.wait()).value == "later"
+        assert later.pid != sibling.pid == stuck.pid
+        assert (sibling.state, alive(sibling.pid)) == ("running", True)
+        sibling.cancel()
+        await sibling.wait()
+        assert not alive(sibling.pid)
+
+
+async def test_a_persistent_child_gets_the_flush_timeout_and_then_lets_go_of_its_session(new_pi):
+    extension = """
+    pi.on("session_shutdown", async () => {
+      await new Promise((resolve) => setTimeout(resolve, 300));
+      pi.appendEntry("last-words", {});
+      await new Promise(() => {});
+    });
+    """
+    graces = Graces(exit=0.01, flush=2)
+    async with new_pi.open(obey, extension=extension, graces=graces, **SHARED) as (supervisor, _):
+        for _ in range(2):
+            child = supervisor.spawn(Task("task", context=Persistent("s")))
+            assert "did not shut down" in (await remarks(child))[-1]
+    assert Path(child.result.check().session).read_text().count("last-words") == 2
+
+
+async def test_the_hosts_keeper_holds_a_sessions_lock_for_as_long_as_the_child_lives(new_pi):
+    def locks(child):
+        files = psutil.Process(child.pid).parent().open_files()
+        return [file.path for file in files if file.path.endswith(".jsonl.lock")]
+
+    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, _):
+        first = await hanging(supervisor, context=Persistent("one"))
+        assert len(locks(first)) == 1
+        first.cancel()
+        await first.wait()
+        second = await hanging(supervisor, context=Persistent("two"))
+        assert [Path(path).name for path in locks(second)] == ["two.jsonl.lock"]
+        supervisor.shutdown()
+
+
+async def test_a_flooding_child_does_not_starve_its_sibling(new_pi):
+    def script(request):
+        return Reply(["x" * 1000] * 10**6) if request.prompt == "flood" else obey(request)
+
+    async with new_pi.open(script, kind=SdkRunner) as (supervisor, _):
+        floods = [supervisor.spawn("flood")]
+        await until(floods[0], events.TextDelta)
+        floods.append(supervisor.spawn("$ yes"))
+        await until(floods[1], events.ToolUpdated, lambda event: event.preview)
+        sibling = supervisor.spawn("$ echo heard")
+        assert (await sibling.wait()).value == "heard\n"
+        assert [(flood.pid, flood.state) for flood in floods] == [(sibling.pid, "running")] * 2
+        supervisor.shutdown()
+
+
+async def test_a_line_over_the_limit_fails_only_its_child(new_pi):
+    def script(request):
+        return "x" * 200_000 if request.prompt == "long" else obey(request)
+
+    async with new_pi.open(script, kind=SdkRunner, max_line_bytes=100_000) as (supervisor, _):
+        sibling = await hanging(supervisor)
+        assert (await supervisor.run("long")).stop_reason == "protocol_error"
+        assert sibling.state == "running"
+        supervisor.shutdown()
+
+
+async def test_an_idle_host_exits_and_the_next_child_gets_another(new_pi, monkeypatch):
+    monkeypatch.setattr(_shared_host, "_IDLE_SECONDS", 0.5)
+    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, _):
+        first = await hanging(supervisor)
+        host = watch_exit(first.pid)
+        first.cancel()
+        await trio.lowlevel.wait_readable(host)
+        os.close(host)
+        assert (await supervisor.run("again")).value == "again"
+
+
+async def test_a_child_gets_the_environment_of_its_own_time(new_pi, monkeypatch):
+    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, _):
+        for value in ("old", "new"):
+            monkeypatch.setenv("ROTATED", value)
+            assert (await supervisor.run("$ echo $ROTATED")).value == f"{value}\n"
+
+
+async def test_children_that_are_cancelled_while_their_host_boots_call_no_model(new_pi):
+    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, model):
+        child = supervisor.spawn("task")
+        await until(child, events.StateChanged, lambda event: event.state == "starting")
+        supervisor.shutdown()
+    assert (child.state, model.requests) == ("cancelled", [])
+
+
+async def test_a_host_that_cannot_boot_fails_each_child_with_nodes_words(new_pi):
+    runner = SdkRunner(new_pi.command, env={"NODE_OPTIONS": "--require=/no/such/module"})
+    async with open_supervisor(runner=runner) as supervisor:
+        children = [supervisor.spawn("task") for _ in range(12)]
+    assert {child.result.stop_reason for child in children} == {"host_lost"}
+    assert all("Cannot find module" in child.result.error for child in children)
+    result = await run_one(SdkRunner(["no-such-pi"]))
+    assert (result.stop_reason, "no such command" in result.error) == ("spawn_error", True)

@@ -1,0 +1,92 @@
+"""Shell commands of children in a shared host."""
+
+import json
+from pathlib import Path
+
+from nursery_agents import Forked, Persistent, Task, events
+from nursery_agents.runners import SdkRunner, SubprocessRunner
+from nursery_agents.testing import Reply
+from tests.support import alive, bash, hanging, obey, until
+
+DETACH = "(env -i setsid sleep 150 >/dev/null 2>&1 & echo $!); nohup sleep 150 & echo $! $$; wait"
+
+
+async def test_teardown_ends_what_a_child_detached_and_leaves_its_siblings_alone(pi):
+    async with pi.open(obey, kind=SdkRunner) as (supervisor, _):
+        pids = {}
+        for _ in range(2):
+            child = supervisor.spawn(f"$ {DETACH}")
+            update = await until(child, events.ToolUpdated, lambda e: e.preview.count("\n") == 2)
+            pids[child] = [int(pid) for pid in update.preview.split()]
+        first, second = pids
+        first.cancel()
+        assert (await first.wait()).leftovers >= 1
+        assert (first.pid, alive(first.pid)) == (second.pid, True)
+        assert [list(map(alive, each)) for each in pids.values()] == [[False] * 3, [True] * 3]
+        supervisor.shutdown()
+
+
+async def test_commands_behave_as_in_a_pi_of_their_own(pi):
+    calls = [
+        bash("echo err >&2; exit 3"),
+        bash("echo before; sleep 150", timeout=2),
+        bash("sleep 150 & echo the job holds the pipe"),
+        bash("cat; pwd; echo $PREFIX_RAN $PI_CODING_AGENT $PI_MODEL $PI_SUBAGENT_DEPTH"),
+        bash("grep -E 'Sig(Ign|Blk)' /proc/self/status; umask"),
+        bash("printf '\\xff\\0'; echo '\ud800 🌱'"),
+        bash("seq 1500; " + "#" * 100_000),
+    ]
+    script = {"task": [Reply(calls=calls), bash("jobs; echo again"), "ok"]}
+    settings = {"shellCommandPrefix": "PREFIX_RAN=yes"}
+    seen = []
+    for kind in (SubprocessRunner, SdkRunner):
+        result, requests = await pi.run(script, kind=kind, settings=settings)
+        seen.append((requests[-1].tool_results, requests[-1].system_prompt, result.leftovers))
+    assert seen[1] == seen[0]
+    assert "timed out after 2 seconds" in seen[1][0][1]
+
+
+async def test_a_command_inherits_neither_its_keepers_line_nor_a_lock(new_pi):
+    task = Task("$ ls /proc/self/fd", context=Persistent("s"))
+    result, _ = await new_pi.run(obey, task, kind=SdkRunner)
+    assert result.value.split() == ["0", "1", "2", "3"]  # The last is the listing's own.
+
+
+async def test_a_command_that_cannot_start_is_the_tools_error(new_pi):
+    script = {"task": [bash("a\0b"), bash("true", timeout=-1), bash("rmdir $PWD"), bash(":"), "ok"]}
+    Path("folder").mkdir()
+    result, requests = await new_pi.run(script, Task("task", cwd="folder"), kind=SdkRunner)
+    nul, timeout, _, gone = requests[-1].tool_results
+    assert result.value == "ok"
+    assert ("null byte" in nul, "Invalid timeout" in timeout, "folder" in gone) == (True,) * 3
+
+
+async def test_each_child_has_its_own_folder_id_and_place_in_the_delegation_stack(new_pi):
+    command = "$ echo $PWD $TMPDIR $NURSERY_AGENTS_CHILD_ID $PI_SUBAGENT_STACK"
+    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, model):
+        (model.agent_dir / "agents").mkdir()
+        for name in "ab":
+            Path(name).mkdir()
+            (model.agent_dir / f"agents/{name}.md").write_text("---\ntools: bash\n---\n")
+        children = {name: supervisor.spawn(Task(command, cwd=name, agent=name)) for name in "ab"}
+        for name, child in children.items():
+            cwd, tmp, child_id, stack = (await child.wait()).value.split()
+            assert (Path(cwd).name, child_id, json.loads(stack)) == (name, child.id, [name])
+            assert not Path(tmp).exists()
+
+
+async def test_a_childs_logs_and_fork_are_removed_while_its_host_goes_on(pi):
+    def script(request):
+        if request.user_messages[-1] != "long":
+            return obey(request)
+        return "ok" if request.tool_results else bash("seq 200000; exit 1")
+
+    async with pi.open(script, kind=SdkRunner) as (supervisor, model):
+        sibling = await hanging(supervisor)
+        parent = await supervisor.run(Task("first", context=Persistent("s")))
+        (await supervisor.run(Task("long", context=Forked(parent.session)))).check()
+        assert "pi-bash-" in model.requests[-1].tool_results[-1]
+        root = Path(model.env["TMPDIR"])
+        assert [*root.rglob("pi-bash-*"), *root.rglob("fork-*")] == []
+        assert alive(sibling.pid)
+        supervisor.shutdown()
