@@ -22,6 +22,25 @@ async def test_the_answer_goes_to_stdout_and_progress_to_stderr(new_pi):
     assert "scripted/scripted-1, 240 tokens" in err
 
 
+async def test_the_runtime_is_chosen_by_flags_and_named(new_pi):
+    cases = {
+        "--runtime auto": "ran as subprocess-rpc: extensions would load",
+        "--runtime auto --no-extensions": "ran as in-process-sdk",
+        "--runtime auto --no-extensions --isolated": "subprocess-rpc: the task is isolated",
+        "--runtime sdk --share-extensions": "finished",
+        "--runtime sdk": "e.js would load",
+        "--runtime thread": "subprocess",
+    }
+    async with open_scripted_model({"task": "ok"}) as model:
+        (model.agent_dir / "extensions").mkdir()
+        (model.agent_dir / "extensions/e.js").write_text("export default () => {};")
+        env = {**model.env, **using(new_pi.command)}
+        ran = [await cli("run", "task", *flags.split(), env=env) for flags in cases]
+    assert [code for code, _, _ in ran] == [0, 0, 0, 0, 1, 2]
+    for (_, _, err), words in zip(ran, cases.values(), strict=True):
+        assert words in err
+
+
 async def test_flags_fill_the_task_and_json_is_the_result(new_pi, tmp_path):
     def script(request):
         if request.turn == 0:
