@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 OLDEST_PI := 0.82.1
 OXLINT := oxlint@1
 
-.PHONY: demo test verify lint check-typing check-install
+.PHONY: demo test bench verify lint check-typing check-install
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -24,6 +24,11 @@ test: .venv/group-test
 	$(BIN)/nursery-agents install-pi
 	$(BIN)/nursery-agents install-pi --pi-version $(OLDEST_PI)
 	$(BIN)/python -m pytest --numprocesses 3 $(ARGS)
+
+# ARGS may name rows, and `--quick` makes it a smoke test.
+bench: .venv/group-bench
+	$(BIN)/nursery-agents install-pi
+	$(BIN)/python -m benchmarks.suite $(ARGS)
 
 # Needs Spin and a C compiler. ARGS may name configurations.
 verify:

@@ -1,0 +1,152 @@
+"""Runs each measurement in a fresh process, under the same conditions for every client.
+
+All get the managed Pi and Node, an empty home and working folder, no session file, `PI_OFFLINE=1`
+and one compile cache, which a first, uncounted task warms. A probe's clock starts after its
+imports and stops when its last process is reaped. Memory is read from here, at no cost to it.
+"""
+
+import json
+import os
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+from subprocess import PIPE
+
+import trio
+
+from nursery_agents.pi.locate import managed_command
+from nursery_agents.process.keepers.system import become_subreaper
+
+from . import work
+from .meters import pss, tree
+
+SDK, SUBPROCESS = RUNNERS = ("SdkRunner", "SubprocessRunner")
+PEERS = ("pi-agent-python-sdk", "pi-py-sdk")
+_SAMPLE_SECONDS = 0.5
+_LONGEST_HOLD = 180
+
+
+class Lab:
+    """`quick` makes every size tiny."""
+
+    def __init__(self, folder, quick):
+        self.folder = folder
+        self.quick = quick
+        self._pi = managed_command() or sys.exit("Run `nursery-agents install-pi` first.")
+        self._results = {}
+        self._warm = set()
+        for name in ("agent", "home", "tmp", "work"):
+            (folder / name).mkdir()
+        defaults = {"defaultProvider": work.PROVIDER, "defaultModel": work.MODEL}
+        (folder / "agent/settings.json").write_text(json.dumps(defaults))
+        self._env = {
+            "HOME": str(folder / "home"),
+            "PATH": f"{Path(self._pi[0]).parent}:{os.environ['PATH']}",
+            "PI_CODING_AGENT_DIR": str(folder / "agent"),
+            "PI_OFFLINE": "1",
+            "PYTHONPATH": str(Path(__file__).parents[2]),
+            "TMPDIR": str(folder / "tmp"),
+        }
+
+    def size(self, full, quick):
+        return quick if self.quick else full
+
+    async def probe(self, name, *, watchers=(), **arguments):
+        """Return the probe's figures. Each of `watchers` runs beside it, and gets its pid."""
+        async with trio.open_nursery() as nursery:
+            async with self._open("probes") as process:
+                for watcher in watchers:
+                    nursery.start_soon(watcher, process.pid)
+                await process.stdin.send_all(json.dumps([name, arguments]).encode())
+                await process.stdin.aclose()
+                output = b"".join([data async for data in process.stdout])
+            nursery.cancel_scope.cancel()
+        return json.loads(output)
+
+    async def client(self, client, command, prompts, concurrency, *, watch_stalls=False, **more):
+        return await self.probe(
+            "ours.tasks" if client in RUNNERS else "peers.tasks",
+            client=client,
+            command=command,
+            prompts=prompts,
+            concurrency=concurrency,
+            watch_stalls=watch_stalls,
+            **more,
+        )
+
+    async def real_pi(self, client, kind, tasks, concurrency, **options):
+        """Run tasks on the real Pi. Rows that ask for the same measurement share it.
+
+        Options:
+            latency: Seconds before each answer.
+            hold: No answer until every task's request is open. Adds the tree's PSS at that
+                moment as `held`, which is missing if it never came.
+            watch: Adds the event loop's stalls, and the tree's `peak` PSS.
+            reuse: A peer keeps its processes.
+            repeat: Tells measurements apart that are otherwise the same.
+        """
+        if (cache := client == SDK) not in self._warm:  # The host loads other files than the CLI.
+            self._warm.add(cache)
+            await self._real_pi(client, "bash" if not self.quick else "short", 1, 1)
+        key = (client, kind, tasks, concurrency, *sorted(options.items()))
+        if key not in self._results:
+            options.pop("repeat", None)
+            self._results[key] = await self._real_pi(client, kind, tasks, concurrency, **options)
+        return self._results[key]
+
+    async def _real_pi(
+        self, client, kind, tasks, concurrency, *, latency=0, hold=False, watch=False, **more
+    ):
+        memory = {"peak": 0}
+
+        async def sample(pid):
+            while True:
+                await trio.sleep(_SAMPLE_SECONDS)
+                memory["peak"] = max(memory["peak"], pss(tree(pid)))
+
+        async def weigh_and_release(pid):
+            with trio.move_on_after(_LONGEST_HOLD):
+                await model.stdout.receive_some()
+                memory["held"] = pss(tree(pid))
+                memory["peak"] = max(memory.values())
+            await model.stdin.send_all(b"\n")
+
+        async with self._open("model", str(latency), str(tasks if hold else 0)) as model:
+            self._point_pi_at(int(await model.stdout.receive_some()))
+            prompts = [f"{kind} {number}" for number in range(tasks)]
+            more |= {
+                "watch_stalls": watch,
+                "watchers": [sample] * watch + [weigh_and_release] * hold,
+            }
+            return await self.client(client, self._pi, prompts, concurrency, **more) | memory
+
+    def _point_pi_at(self, port):
+        provider = {
+            "baseUrl": f"http://127.0.0.1:{port}/v1",
+            "api": "openai-completions",
+            "apiKey": "none",
+            "models": [{"id": work.MODEL}],
+        }
+        models = {"providers": {work.PROVIDER: provider}}
+        (self.folder / "agent/models.json").write_text(json.dumps(models))
+
+    @asynccontextmanager
+    async def _open(self, module, *arguments):
+        process = await trio.lowlevel.open_process(
+            [sys.executable, "-m", f"{__package__}.{module}", *arguments],
+            stdin=PIPE,
+            stdout=PIPE,
+            cwd=self.folder / "work",
+            env=self._env,
+            preexec_fn=become_subreaper,  # It lasts through exec, so the probe need not import us.
+        )
+        try:
+            async with process.stdout:
+                async with process.stdin:
+                    yield process
+                if await process.wait():
+                    raise RuntimeError(f"the {module} process exited with {process.returncode}")
+        finally:
+            process.kill()
+            with trio.CancelScope(shield=True):
+                await process.wait()

@@ -1,0 +1,64 @@
+"""Time, CPU and memory of a whole process tree. Linux only."""
+
+import os
+import resource
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+
+_TICK = 0.01
+
+
+def _cpu():
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
+@contextmanager
+def stopwatch():
+    """Yield a dict that gets the block's `seconds`, and the `cpu` of this process and all below.
+
+    A process counts once it is reaped. A probe adopts orphans, and the block's end waits for them.
+    """
+    figures, began, cpu = {}, time.perf_counter(), _cpu()
+    yield figures
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    figures.update(seconds=time.perf_counter() - began, cpu=_cpu() - cpu)
+
+
+def tree(pid):
+    with suppress(psutil.NoSuchProcess):
+        root = psutil.Process(pid)
+        return [root, *root.children(recursive=True)]
+    return []
+
+
+def pss(processes):
+    """Proportional set size, in bytes: a shared page is split among those that have it."""
+    total = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss
+    return total
+
+
+class Stalls:
+    """How long an event loop keeps a 10 ms timer waiting.
+
+    On busy cores that includes the wait for a core, so the most CPU that the loop's own thread
+    used between two ticks is kept as well.
+    """
+
+    def __init__(self):
+        self.figures = {"stall": 0.0, "stall_cpu": 0.0}
+
+    async def watch(self, sleep):
+        while True:
+            began, cpu = time.perf_counter(), time.thread_time()
+            await sleep(_TICK)
+            late = {"stall": time.perf_counter() - began - _TICK}
+            late["stall_cpu"] = time.thread_time() - cpu
+            self.figures = {name: max(late[name], self.figures[name]) for name in late}

@@ -1,0 +1,9 @@
+"""Read a probe's `module.function` and arguments as JSON, and print its figures as JSON."""
+
+import json
+import sys
+from importlib import import_module
+
+name, arguments = json.load(sys.stdin)
+module, function = name.split(".")
+print(json.dumps(getattr(import_module(f"{__package__}.{module}"), function)(**arguments)))

@@ -1,0 +1,50 @@
+"""The floor: a bare, blocking loop that spawns, reads and decodes with `json`."""
+
+import json
+import subprocess
+
+from .. import work
+from ..meters import stopwatch
+from ..stand_ins import QUIET
+
+
+def _start(command, prompt):
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    _send(process, {"id": "1", "type": "prompt", "message": prompt})
+    return process
+
+
+def _send(process, command):
+    process.stdin.write(json.dumps(command).encode() + b"\n")
+    process.stdin.flush()
+
+
+def replay(command, prompt):
+    deltas = []
+    with stopwatch() as figures, _start(command, prompt) as process:
+        for line in process.stdout:
+            record = json.loads(line.decode())
+            if record["type"] == "message_update":
+                deltas.append(record["assistantMessageEvent"]["delta"])
+            elif record["type"] == "message_end":
+                answer = record["message"]["content"][0]["text"]
+            elif record["type"] == "agent_settled":
+                break
+    return figures | work.judge([prompt], {prompt: (answer, "".join(deltas))})
+
+
+def cancel(count):
+    """Abort all, read that each has settled and close its stdin, and reap all."""
+    processes = [_start(["sh", "-c", QUIET], "wait") for _ in range(count)]
+    for process in processes:
+        assert json.loads(process.stdout.readline())["type"] == "agent_start"
+    with stopwatch() as figures:
+        for process in processes:
+            _send(process, {"id": "2", "type": "abort"})
+        for process in processes:
+            assert json.loads(process.stdout.readline())["type"] == "agent_settled"
+            process.stdin.close()
+        for process in processes:
+            assert process.wait() == 0
+            process.stdout.close()
+    return figures

@@ -1,0 +1,47 @@
+"""This library on the scripted work: `map` for the tasks, and one subscriber for all deltas."""
+
+from collections import defaultdict
+
+import trio
+
+from nursery_agents import State, events, open_supervisor, runners
+
+from .. import work
+from ..meters import Stalls, stopwatch
+
+_RUNTIMES = {"SdkRunner": "in-process-sdk", "SubprocessRunner": "subprocess-rpc"}
+
+
+async def _collect(stream, deltas):
+    async with stream:
+        async for event in stream:
+            if isinstance(event, events.TextDelta):
+                deltas[event.child_id].append(event.text)
+
+
+async def _run(client, command, prompts, concurrency, stalls):
+    runner, deltas, answers, outcomes = getattr(runners, client)(command), defaultdict(list), {}, {}
+    async with trio.open_nursery() as watcher:
+        if stalls:
+            watcher.start_soon(stalls.watch, trio.sleep)
+        async with (
+            trio.open_nursery() as nursery,
+            open_supervisor(runner=runner, max_concurrency=concurrency) as supervisor,
+        ):
+            nursery.start_soon(_collect, supervisor.events(), deltas)
+            async with supervisor.map(prompts) as results:
+                async for result in results:
+                    if result.state is State.COMPLETED:
+                        assert result.runtime == _RUNTIMES[client]
+                        answers[result.task.prompt] = (result.output, result.id)
+                    else:
+                        outcomes[result.task.prompt] = f"{result.stop_reason}: {result.error}"
+        watcher.cancel_scope.cancel()
+    return outcomes | {p: (text, "".join(deltas[child])) for p, (text, child) in answers.items()}
+
+
+def tasks(client, command, prompts, concurrency, watch_stalls):
+    stalls = Stalls()
+    with stopwatch() as figures:
+        outcomes = trio.run(_run, client, command, prompts, concurrency, watch_stalls and stalls)
+    return figures | stalls.figures | work.judge(prompts, outcomes)

@@ -1,0 +1,105 @@
+"""This library at sizes that no peer is compared on."""
+
+import os
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import trio
+
+from nursery_agents import State, events, open_supervisor
+from nursery_agents.runners import SubprocessRunner
+from nursery_agents.testing import ScriptedRunner
+
+from ..meters import pss, stopwatch, tree
+from ..stand_ins import QUIET
+
+
+def long_line(command, size):
+    """Seconds from the prompt to the event of one long message, so that no start-up is in them."""
+
+    async def main():
+        async with (
+            open_supervisor(runner=SubprocessRunner(command)) as supervisor,
+            supervisor.spawn("task") as child,
+            child.events() as stream,
+        ):
+            async for event in stream:
+                if isinstance(event, events.StateChanged) and event.state is State.RUNNING:
+                    began = event.at
+                elif isinstance(event, events.MessageEnded):
+                    seconds = time.time() - began
+            assert (await child.wait()).check().output == "x" * size
+        return {"seconds": seconds}
+
+    return trio.run(main)
+
+
+def _time_on_a_core(processes):
+    """In seconds, from the scheduler's count of nanoseconds. Clock ticks would round it to 0."""
+    total = 0
+    for process in processes:
+        for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat"):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                total += int(path.read_text().split()[0])
+    return total / 1e9
+
+
+async def _until_running(child):
+    async with child.events() as stream:
+        async for event in stream:
+            if isinstance(event, events.StateChanged) and event.state is State.RUNNING:
+                return
+    raise AssertionError(child.result.error)
+
+
+def crowd(count, quiet_seconds):
+    """Keep quiet stand-ins alive, and then cancel them all."""
+
+    async def main():
+        # Resident size: unlike PSS, it does not fall when the keepers come to share a page.
+        before = psutil.Process().memory_info().rss
+        runner = SubprocessRunner(["sh", "-c", QUIET])
+        async with open_supervisor(runner=runner, max_concurrency=count) as supervisor:
+            children = [supervisor.spawn("wait") for _ in range(count)]
+            for child in children:
+                await _until_running(child)
+            figures = {"own_bytes": (psutil.Process().memory_info().rss - before) / count}
+            _, *below = tree(os.getpid())
+            figures["other_bytes"] = pss(below) / count
+
+            others, own = _time_on_a_core(below), time.process_time()
+            await trio.sleep(quiet_seconds)
+            own, others = time.process_time() - own, _time_on_a_core(below) - others
+            figures["idle_share"] = (own + others) / quiet_seconds
+
+            began = time.perf_counter()
+            supervisor.shutdown()
+        figures["seconds"] = time.perf_counter() - began
+        assert {(child.state, child.result.survivors) for child in children} == {("cancelled", ())}
+        assert not psutil.Process().children()
+        return figures
+
+    return trio.run(main)
+
+
+def fan_out(count):
+    """Scripted children that answer at once, 64 at a time: nothing but the supervisor is timed."""
+
+    async def main():
+        runner, done = ScriptedRunner(lambda request: f"did {request.prompt}"), 0
+        async with (
+            open_supervisor(runner=runner, max_concurrency=64) as supervisor,
+            supervisor.map(f"task {number}" for number in range(count)) as results,
+        ):
+            async for result in results:
+                done += result.value == f"did {result.task.prompt}"
+        assert done == count
+
+    with stopwatch() as figures:
+        trio.run(main)
+    # `ru_maxrss` would include the process that started this one.
+    peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return figures | {"peak": int(peak[1]) * 1024}
