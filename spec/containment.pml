@@ -123,7 +123,7 @@ end:
                        : phase[Supervisor] == DONE) ->
        step(Supervisor, "gives the result"); stage = RESULT }
 
-  /* src/nursery_agents/process/wardens.py _Warden.dismiss:138 `self.process.kill()` */
+  /* src/nursery_agents/process/wardens.py _Warden.dismiss:135 `self.process.kill()` */
   :: atomic { is_alive(Supervisor) && stage == RESULT && is_alive(Warden) ->
        step(Supervisor, "dismisses the warden"); die(the(Warden)) }
   od

@@ -13,10 +13,14 @@ class Slots:
     """
 
     def __init__(self, total: int) -> None:
-        self._free = total
+        self._free = self._total = total
         self._asked = 0
         self._line: OrderedDict[Ticket, None] = OrderedDict()
         self._waking: Ticket | None = None
+
+    @property
+    def is_unused(self) -> bool:
+        return self._free == self._total and not self._line
 
     def has_room_for(self, count: int) -> bool:
         """Whether one who joins now is admitted without a holder having to leave."""

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 from collections import Counter
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import trio
 
 from nursery_agents import Persistent, Task, events, open_supervisor
+from nursery_agents.pi.host import frames
 from nursery_agents.process.keepers.system import watch_exit
 from nursery_agents.runners import Graces, SdkRunner, _host_pool, _shared_host
 from nursery_agents.testing import Call, Reply
@@ -80,6 +82,16 @@ async def test_a_busy_loop_in_an_extension_is_a_hung_host(new_pi):
     graces = Graces(terminate=0.2)
     result, _ = await new_pi.run(obey, extension=extension, hang_timeout=5, graces=graces, **SHARED)
     assert (result.stop_reason, result.stderr) == ("host_lost", "spinning\n")
+
+
+async def test_a_host_whose_threads_are_all_blocked_is_replaced(new_pi):
+    os.mkfifo("pipe")
+    script = {"task": Reply(calls=[Call("read", {"path": "pipe"})] * 8), "next": "ok"}
+    options = {"hang_timeout": 5, "graces": Graces(terminate=0.2)}
+    async with new_pi.open(script, kind=SdkRunner, **options) as (supervisor, _):
+        result = await supervisor.run("task")
+        assert (result.stop_reason, "threads blocked" in result.error) == ("host_lost", True)
+        assert (await supervisor.run("next")).value == "ok"
 
 
 STUCK = """
@@ -153,6 +165,22 @@ async def test_a_flooding_child_does_not_starve_its_sibling(new_pi):
         assert (await sibling.wait()).value == "heard\n"
         assert [(flood.pid, flood.state) for flood in floods] == [(sibling.pid, "running")] * 2
         supervisor.shutdown()
+
+
+async def test_each_round_of_a_hosts_output_has_only_a_share_of_a_flood(new_pi):
+    source = f"""
+    import {{ Link }} from "{Path(frames.__file__).with_name("link.mjs").as_uri()}";
+    const link = new Link(() => {{}}, process.exit);
+    setImmediate(() => link.outlet(2).rpc("heard"));
+    for (const flood = link.outlet(1); ; await flood.waitForRoom()) flood.rpc("x".repeat(100));
+    """
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        argv = [new_pi.command[0], "--input-type=module", "--eval", source]
+        node = await trio.lowlevel.open_process(argv, stdin=theirs)
+        head = await trio.to_thread.run_sync(ours.recv, 80_000, socket.MSG_WAITALL)
+    await node.wait()
+    assert (2, b'"heard"\n') in list(frames.FrameReader().feed(head))
 
 
 async def test_a_line_over_the_limit_fails_only_its_child(new_pi):

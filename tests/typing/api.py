@@ -17,13 +17,15 @@ from nursery_agents import (
     events,
     open_supervisor,
 )
-from nursery_agents.runners import Graces, SubprocessRunner
+from nursery_agents.runners import AutoRunner, Graces, SdkRunner, SubprocessRunner
 from nursery_agents.store import ChildStatus, Store
 from nursery_agents.testing import Call, Reply, ScriptedRunner, open_scripted_model
 
 
 async def use(typed: Task[int], lazy: AsyncIterator[str]) -> None:
     runner = SubprocessRunner(command=["pi"], graces=Graces(abort=1))
+    open_supervisor(runner=SdkRunner(args=["--no-extensions"], max_children_per_host=100))
+    open_supervisor(runner=AutoRunner(share_extensions=True, hang_timeout=math.inf))
     task = Task("a", cwd="x", env={"A": None}, tools=["read"], timeouts=Timeouts(run=math.inf))
     assert_type(task, Task[str])
     assert_type(task.cwd, Path | None)

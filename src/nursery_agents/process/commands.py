@@ -57,7 +57,7 @@ class CommandKeeper(Lifeline):
             raise OSError(outcome or "its keeper was lost")
         return outcome
 
-    async def _relay(self, number: int, output: trio.lowlevel.FdStream, consume: Consume) -> None:
+    async def _relay(self, number: int, output: "trio.lowlevel.FdStream", consume: Consume) -> None:
         patience, reading = math.inf, trio.CancelScope()
 
         @enable_ki_protection

@@ -7,8 +7,6 @@ import sys
 from contextlib import suppress
 from typing import Final
 
-import psutil
-
 from .._scopes import once_per_run
 from .._slots import Slots
 
@@ -42,12 +40,12 @@ def highest_descriptor_limit() -> int:
 
 
 def descriptors() -> Slots:
-    """Those that children may take, counted when the first one asked under today's limit."""
+    """Those that children may take, as counted when none had any. Join before a checkpoint."""
     budgets, limit = _budgets(), descriptor_limit()
-    if limit not in budgets:
+    if limit not in budgets or budgets[limit].is_unused:
         in_use = 0
-        with suppress(OSError, psutil.Error):  # Counting them takes one.
-            in_use = psutil.Process().num_fds()
+        with suppress(OSError):  # Counting them takes one.
+            in_use = len(os.listdir("/dev/fd"))
         budgets[limit] = Slots(max(limit - in_use - _SPARE_DESCRIPTORS, _FEWEST_DESCRIPTORS))
     return budgets[limit]
 

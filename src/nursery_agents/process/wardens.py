@@ -1,7 +1,6 @@
 """A supervisor's warden: started on first use, and replaced when it is dead or out of date."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -16,10 +15,8 @@ from typing import Final, Self
 import trio
 
 from .._scopes import in_thread, threads_as_resource
+from .heritage import current_heritage, ignored_signals
 from .keepers import folders
-
-if sys.platform != "win32":
-    import resource
 
 # Seconds for the library's own processes to do what takes them milliseconds.
 PATIENCE: Final = 30.0
@@ -48,7 +45,7 @@ class Wardens(trio.abc.AsyncResource):
     async def hire(self, order: bytes, fds: Sequence[int]) -> trio.socket.SocketType:
         """Ask for a keeper, and return its lifeline. If this is cancelled, there is none."""
         async with self._one_at_a_time:
-            heritage = current_heritage()
+            heritage = (ignored_signals(), current_heritage())
             if self._current is not None and self._current.heritage == heritage:
                 with suppress(_WardenLostError):
                     return await self._current.hire(order, fds)
@@ -157,21 +154,3 @@ def _sweep(folder: str | None) -> str:
     root = os.path.abspath(folder or tempfile.gettempdir())
     folders.sweep(root)
     return root
-
-
-def current_heritage() -> object:
-    """What a child gets from the warden, and so from the host as it was when that started."""
-    limits = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
-    return (
-        [number for number in signal.valid_signals() if signal.getsignal(number) == signal.SIG_IGN],
-        [resource.getrlimit(limit) for limit in limits],
-        (os.getuid(), os.geteuid(), os.getgid(), os.getegid(), os.getgroups()),
-        _umask(),
-    )
-
-
-def _umask() -> bytes | None:
-    """`os.umask` cannot read it without changing it, for other threads too."""
-    with suppress(OSError), open("/proc/self/status", "rb") as status:  # In memory: no wait.
-        return next((line for line in status if line.startswith(b"Umask:")), None)
-    return None

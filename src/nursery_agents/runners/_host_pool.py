@@ -8,8 +8,9 @@ import trio
 from .._services import Services
 from .._slots import Slots
 from ..pi.settings import environment
+from ..process.heritage import current_heritage
 from ..process.limits import highest_descriptor_limit
-from ..process.wardens import Wardens, current_heritage
+from ..process.wardens import Wardens
 from ._capacity import cores
 from ._shared_host import Host, HostOptions
 

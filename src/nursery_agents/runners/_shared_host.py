@@ -16,7 +16,7 @@ from .._reports import Failed
 from .._scopes import in_thread, open_transparent_nursery
 from ..pi import explain
 from ..pi.host import frames
-from ..pi.host.invocation import Installation, find_installation, prepare_host
+from ..pi.host.invocation import Installation, beat_seconds, find_installation, prepare_host
 from ..pi.invocation import PiOptions
 from ..pi.locate import CannotStartError
 from ..process.duplex import Duplex
@@ -36,10 +36,6 @@ class HostOptions:
     shares_extensions: bool
     max_children: int
     hang_timeout: float
-
-    @property
-    def beat_seconds(self) -> float:
-        return min(1.0, self.hang_timeout / 4)
 
 
 @attrs.frozen
@@ -149,7 +145,7 @@ class Host:
             root = await self._wardens.swept_root(options.pi.env.get("TMPDIR"))
             tmp = await keeper.open(root, link.far_ends)
             link.close_far_ends()
-            call = await in_thread(partial(prepare_host, pi, env, options.beat_seconds, tmp, root))
+            call = await in_thread(partial(prepare_host, pi, env, options.hang_timeout, tmp, root))
             leader = await keeper.spawn(call.argv, call.cwd, call.env)
         except (CannotStartError, OSError, ValueError) as error:
             reason = getattr(error, "stop_reason", StopReason.SPAWN_ERROR)
@@ -196,6 +192,9 @@ class Host:
             return
         is_first, self._heard_at = self._heard_at is None, trio.current_time()
         for number, piece in pieces:
+            if number == 0 and piece == {"type": "blocked"}:
+                self._lose("had all its threads blocked, as by reads of a pipe or a dead mount")
+                return
             if (guest := self.guests.get(number)) is None:
                 continue
             if isinstance(piece, bytes):
@@ -212,7 +211,7 @@ class Host:
         elif self.started is not None:
             limit = options.hang_timeout if self._heard_at else max(options.hang_timeout, PATIENCE)
             if len(self._leaving) == len(self.guests):  # Ending it early would harm nobody.
-                limit = min(limit, options.beat_seconds + graces.abort + graces.exit)
+                limit = min(limit, beat_seconds(limit) + graces.abort + graces.exit)
             self._deadline.move_to((self._heard_at or self._spawned_at) + limit)
 
     def _lose(self, how: str) -> None:

@@ -1,6 +1,6 @@
 // One child: its session, the part of Pi's RPC that the supervisor uses, and its teardown.
 import { AsyncLocalStorage } from "node:async_hooks";
-import { rm } from "node:fs/promises";
+import { rmSync } from "node:fs";
 
 import { slim } from "./events.mjs";
 import { Shell } from "./shell.mjs";
@@ -10,6 +10,7 @@ import { isInTime } from "./timers.mjs";
 export const whoseCode = new AsyncLocalStorage();
 
 export class Child {
+  #sessions;
   #spec;
   #outlet;
   #forget;
@@ -23,11 +24,12 @@ export class Child {
   #closed = false;
 
   constructor(sessions, spec, outlet, forget) {
+    this.#sessions = sessions;
     this.#spec = spec;
     this.#outlet = outlet;
     this.#forget = forget;
     this.shell = new Shell(outlet);
-    this.#opened = this.#asItself(() => this.#open(sessions)).catch((error) =>
+    this.#opened = this.#asItself(() => this.#open()).catch((error) =>
       this.fail("spawn_error", `could not start Pi: ${error.message}`),
     );
   }
@@ -45,7 +47,12 @@ export class Child {
     if (!this.#closed) this.#outlet.control({ type: "failed", reason, error });
   }
 
-  halt() {
+  abandon() {
+    this.#halt();
+    this.#sessions.release(this.#session);
+  }
+
+  #halt() {
     this.#halted = true;
     this.#session?.clearQueue();
     return this.#session?.abort();
@@ -63,9 +70,13 @@ export class Child {
     this.#emit({ type: "extension_ui_request", method, ...fields });
   }
 
-  async #open(sessions) {
+  async #open() {
     const notify = (message) => this.#ui("notify", { message });
-    const session = await sessions.create(this.#spec, this.shell, notify);
+    const session = await this.#sessions.create(this.#spec, {
+      shell: this.shell,
+      warn: notify,
+      isWanted: () => !this.#halted,
+    });
     this.#session = session;
     if (this.#halted) return;
     this.#unsubscribe = session.subscribe((event) => this.#emit(slim(event)));
@@ -73,7 +84,7 @@ export class Child {
     session.agent.subscribe(() => (this.#halted ? session.agent.abort() : undefined));
     session.agent.subscribe(() => this.#outlet.waitForRoom());
     await session.bindExtensions(this.#bindings(session, notify));
-    sessions.check(session);
+    this.#sessions.check(session);
     const known = new Set(this.#spec.checkedTools.length ? session.getAllTools().map(nameOf) : []);
     const unknown = this.#spec.checkedTools.filter((name) => !known.has(name));
     if (unknown.length > 0) {
@@ -136,6 +147,7 @@ export class Child {
       else if (type !== "get_state") throw new Error(`Unknown command: ${type}`);
       respond({ success: true, data: { isStreaming: session.isStreaming } });
     } catch (error) {
+      if (type === "prompt") this.#sessions.forgetModels(); // A held lock may have hidden a key.
       respond({ success: false, error: error.message });
     }
   }
@@ -145,18 +157,24 @@ export class Child {
     const stop = async () => {
       this.#halted = true;
       await this.#opened;
-      await Promise.allSettled([this.halt(), this.#prompted]);
+      await Promise.allSettled([this.#halt(), this.#prompted]);
     };
     const hasStopped = await isInTime(stop(), graces.abort);
     this.#unsubscribe?.();
     const runner = this.#session?.extensionRunner;
     this.#shutDown ??= (async () => runner?.emit({ type: "session_shutdown", reason: "quit" }))();
-    const hasShutDown = await isInTime(this.#shutDown, graces.exit);
+    let hasShutDown = await isInTime(this.#shutDown, graces.exit);
     if (this.#closed) return;
     this.#closed = true;
-    this.#session?.dispose();
-    const files = [...this.shell.logs, ...this.#spec.temporaryFiles];
-    await Promise.allSettled(files.map((file) => rm(file, { force: true })));
+    try {
+      this.#sessions.release(this.#session);
+      this.#session?.dispose();
+      for (const file of [...this.shell.logs, ...this.#spec.temporaryFiles]) {
+        rmSync(file, { force: true });
+      }
+    } catch {
+      hasShutDown = false; // What is left goes with this host.
+    }
     this.#forget();
     this.#outlet.control({ type: "closed", hasStopped, hasShutDown });
   }

@@ -82,11 +82,17 @@ def _package_of(script: str) -> Path | None:
     return None
 
 
+def beat_seconds(hang_timeout: float) -> float:
+    """How often a host with nothing to say says so."""
+    return min(1.0, hang_timeout / 4)
+
+
 def prepare_host(
-    pi: Installation, env: Mapping[str, str], beat_seconds: float, scratch: str, temp_root: str
+    pi: Installation, env: Mapping[str, str], hang_timeout: float, scratch: str, temp_root: str
 ) -> Invocation:
     share_caches(scratch, temp_root)
-    argv = [*pi.node, str(_PROGRAM), str(pi.folder), str(beat_seconds)]
+    seconds = (beat_seconds(hang_timeout), hang_timeout)
+    argv = [*pi.node, str(_PROGRAM), str(pi.folder), *map(json.dumps, seconds)]
     return Invocation(argv, scratch, {**env, **descend(env, None), "TMPDIR": scratch}, None)
 
 
@@ -105,9 +111,11 @@ def prepare_child(
     session = open_session(task.context, settings, Path(scratch, f"fork-{child_id}.jsonl"))
     file = session.file and str(session.file)
     filled = agent.fill(task) if agent else task
+    cwd = settings.cwd.resolve()  # As a process that was started there sees it.
     message = {
         "type": "open",
-        "cwd": os.path.realpath(settings.cwd),  # As a process that was started there sees it.
+        "cwd": str(cwd),
+        "trusted": settings.trusts(cwd),
         "args": [*settings.args, *task_flags(task, agent, settings, session)],
         "sessionFile": file,
         "temporaryFiles": [file] if isinstance(task.context, Forked) else [],

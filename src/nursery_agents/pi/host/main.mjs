@@ -1,10 +1,12 @@
-// node main.mjs PI_FOLDER SECONDS_BETWEEN_BEATS, with a socket for stdin.
+// node main.mjs PI_FOLDER SECONDS_BETWEEN_BEATS HANG_TIMEOUT, with a socket for stdin.
+import { access } from "node:fs";
+
 import { Child, whoseCode } from "./child.mjs";
 import { CONTROL, Link, OUTPUT } from "./link.mjs";
 import { loadPi } from "./load.mjs";
 import { Sessions } from "./sessions.mjs";
 
-const [folder, beatSeconds] = process.argv.slice(2);
+const [folder, beatSeconds, hangSeconds] = process.argv.slice(2);
 const sessions = new Sessions(await loadPi(folder));
 const children = new Map();
 const link = new Link(receive, quit);
@@ -25,7 +27,7 @@ function receive(number, kind, payload) {
 
 // The supervisor is done, or dead. A refreshed token that is not saved would log the user out.
 async function quit() {
-  for (const child of children.values()) child.halt();
+  for (const child of children.values()) child.abandon();
   await sessions.saveCredentials();
   process.exit(0);
 }
@@ -40,4 +42,10 @@ process.on("uncaughtException", (error) => {
 
 const pulse = link.outlet(0);
 pulse.control({ type: "beat" });
-setInterval(() => link.isIdle && pulse.control({ type: "beat" }), beatSeconds * 1000);
+// Node has four threads for files and names. A read of a pipe or a dead mount keeps one for good.
+let beatsWithoutThread = 0;
+setInterval(() => {
+  if (beatsWithoutThread++ === 0) access("/", () => (beatsWithoutThread = 0));
+  const isBlocked = (beatsWithoutThread - 1) * beatSeconds > Number(hangSeconds);
+  if (link.isIdle) pulse.control({ type: isBlocked ? "blocked" : "beat" });
+}, beatSeconds * 1000);

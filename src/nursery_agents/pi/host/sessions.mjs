@@ -2,13 +2,17 @@
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { join, resolve } from "node:path";
 
-const OWN_PROCESS = "needs a Pi process of its own. Use AutoRunner or SubprocessRunner";
+const REMEMBERED_MODELS = 100;
+const OWN_PROCESS =
+  "needs a Pi process of its own: use SubprocessRunner, or AutoRunner with isolated=True";
 
 export class Sessions {
   #pi;
   #agentDir;
   #models;
   #modelsStamp;
+  #found = {};
+  #saving = new Set();
 
   constructor(pi) {
     this.#pi = pi;
@@ -19,12 +23,11 @@ export class Sessions {
     pi.initTheme();
   }
 
-  async create(spec, shell, warn) {
+  async create(spec, { shell, warn, isWanted }) {
     const [pi, agentDir, { cwd }] = [this.#pi, this.#agentDir, spec];
     const flags = pi.parseArgs(spec.args);
     const needsTrust = pi.hasTrustRequiringProjectResources(cwd);
-    // Nothing that could be trusted is there now, and what turns up later must not load.
-    const trusted = flags.projectTrustOverride ?? (needsTrust && this.#trusts(cwd));
+    const { trusted } = spec; // The SDK would trust any project.
     if (needsTrust && !trusted) warn(`${cwd} is not trusted, so its own Pi files were not loaded`);
     const settingsManager = this.#settings(cwd, trusted);
     const resourceLoaderOptions = this.#loaderOptions(spec, flags, settingsManager);
@@ -53,11 +56,11 @@ export class Sessions {
       await resourceLoader.reload();
     }
     const { extensions, errors } = resourceLoader.getExtensions();
-    for (const { path, error } of errors) {
-      throw new Error(`the extension ${path} did not load: ${error}`);
-    }
-    const broken = settingsManager.drainErrors().map((each) => `${each.scope}: ${each.error.message}`);
-    for (const text of new Set(broken)) warn(`settings were not read, ${text}`);
+    const [broken] = errors;
+    if (broken) throw new Error(`the extension ${broken.path} did not load: ${broken.error}`);
+    const [unread] = settingsManager.drainErrors();
+    if (unread) warn(`the ${unread.scope} settings were not read: ${unread.error.message}`);
+    if (!isWanted()) throw new Error("it was stopped"); // Its session may be another's by now.
 
     const { SessionManager } = pi;
     const sessionManager = spec.sessionFile
@@ -91,8 +94,18 @@ export class Sessions {
     }
   }
 
-  async saveCredentials() {
-    await this.#models?.then((models) => models.settleCredentialWrites?.()).catch(() => {});
+  release(session) {
+    const saved = Promise.allSettled([session?.modelRuntime.settleCredentialWrites?.()]);
+    this.#saving.add(saved);
+    saved.then(() => this.#saving.delete(saved));
+  }
+
+  saveCredentials() {
+    return Promise.all(this.#saving);
+  }
+
+  forgetModels() {
+    this.#modelsStamp = undefined;
   }
 
   // Pi's own storage would let a setter rewrite the user's file, and would spin on its lock.
@@ -106,21 +119,16 @@ export class Sessions {
     return this.#pi.SettingsManager.fromStorage({ withLock }, { projectTrusted });
   }
 
-  #trusts(cwd) {
-    const saved = new this.#pi.ProjectTrustStore(this.#agentDir).get(cwd);
-    return saved ?? this.#settings(cwd, false).getDefaultProjectTrust() === "always";
-  }
-
   #loaderOptions(spec, flags, settings) {
     const inFolder = (path) => (/^(~|\w+:)/.test(path) ? path : resolve(spec.cwd, path));
     // Unless something calls for them, these do nothing but cost memory.
     const names = [...(flags.tools ?? []), ...(settings.getDefaultTools?.() ?? [])];
-    const isWanted = ({ tool }) => spec.sharesExtensions || names.includes(tool);
+    const isNeeded = ({ tool }) => spec.sharesExtensions || names.includes(tool);
     const builtIn = [
       { name: "codemode", tool: "codemode", create: this.#pi.createCodemodeExtension },
       { name: "tool-search", tool: "tool_search", create: this.#pi.createToolSearchExtension },
       { name: "mcp", create: this.#pi.createMcpExtension },
-    ].filter((each) => each.create && isWanted(each));
+    ].filter((each) => each.create && isNeeded(each));
     return {
       extensionFactories: builtIn.map(({ name, create }) => ({
         name,
@@ -145,7 +153,8 @@ export class Sessions {
   async #refuseExtensions(cwd, flags, settingsManager) {
     if (flags.noExtensions) return;
     const agentDir = this.#agentDir;
-    const found = await new this.#pi.DefaultPackageManager({ cwd, agentDir, settingsManager }).resolve();
+    const packages = new this.#pi.DefaultPackageManager({ cwd, agentDir, settingsManager });
+    const found = await packages.resolve();
     const paths = found.extensions.filter((each) => each.enabled).map((each) => each.path);
     if (this.#pi.createMcpExtension && !flags.noMcp) {
       const folders = [agentDir, ...(settingsManager.isProjectTrusted() ? [join(cwd, ".pi")] : [])];
@@ -167,16 +176,28 @@ export class Sessions {
     if (stamp !== this.#modelsStamp) {
       this.#modelsStamp = stamp;
       this.#models = this.#pi.ModelRuntime.create();
-      this.#models.catch(() => (this.#modelsStamp = undefined));
+      this.#models.catch(() => this.forgetModels());
     }
     return this.#models;
+  }
+
+  // The search goes through every provider's catalogue, and costs an eighth of a short task.
+  #findModel({ provider: cliProvider, model: cliModel, thinking: cliThinking }, modelRuntime) {
+    if (this.#found.in !== modelRuntime || this.#found.models.size > REMEMBERED_MODELS) {
+      this.#found = { in: modelRuntime, models: new Map() };
+    }
+    const [{ models }, key] = [this.#found, JSON.stringify([cliProvider, cliModel, cliThinking])];
+    if (!models.has(key)) {
+      const question = { cliProvider, cliModel, cliThinking, modelRuntime };
+      models.set(key, this.#pi.resolveCliModel(question));
+    }
+    return models.get(key);
   }
 
   async #chooseModel(flags, modelRuntime, settings, isNew, warn) {
     if (flags.provider && !flags.model) throw new Error("--provider requires --model");
     if (flags.model) {
-      const { provider: cliProvider, model: cliModel, thinking: cliThinking } = flags;
-      const found = this.#pi.resolveCliModel({ cliProvider, cliModel, cliThinking, modelRuntime });
+      const found = this.#findModel(flags, modelRuntime);
       if (found.error) throw new Error(found.error);
       if (found.warning) warn(found.warning);
       return { model: found.model, thinkingLevel: flags.thinking ?? found.thinkingLevel };

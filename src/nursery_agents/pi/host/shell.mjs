@@ -47,7 +47,7 @@ export class Shell {
   // Pi tells the two ways of stopping by these very messages.
   async #exec(argv, cwd, { onData, signal, timeout, env }) {
     if (timeout !== undefined && !(timeout > 0 && timeout * 1000 <= LONGEST_TIMER_MS)) {
-      throw new Error(`Invalid timeout: give seconds, above 0 and up to ${LONGEST_TIMER_MS / 1000}`);
+      throw new Error(`Invalid timeout: it must be above 0, up to ${LONGEST_TIMER_MS / 1000} s`);
     }
     if (signal?.aborted) throw new Error("aborted");
     const command = ++this.#count;
