@@ -20,7 +20,7 @@ def stand_in(seconds=0):
     return runners.SubprocessRunner(["sh", "-c", ANSWER % seconds])
 
 
-async def crowd(count, prompt="task", command=None, env=None):
+async def crowd(count, command=None, env=None):
     """More children at once than 256 descriptors could serve."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
     runner = runners.SdkRunner(command, env=env) if command else stand_in(1)
@@ -29,7 +29,7 @@ async def crowd(count, prompt="task", command=None, env=None):
     ) as supervisor:
         stream = supervisor.events()
         children = [
-            supervisor.spawn(Task(prompt, context=Persistent(f"s{n}")) if n % 3 == 0 else prompt)
+            supervisor.spawn(Task("task", context=Persistent(f"s{n}")) if n % 3 == 0 else "task")
             for n in range(count)
         ]
     return {

@@ -9,8 +9,8 @@ import pytest
 import trio
 
 from nursery_agents.runners import SdkRunner, SubprocessRunner
-from nursery_agents.testing import open_scripted_model
-from tests.support import obey
+from nursery_agents.testing import Reply, open_scripted_model
+from tests.support import bash, obey
 
 pytestmark = pytest.mark.usefixtures("orphanage")
 
@@ -31,9 +31,13 @@ async def test_subprocesses_wait_for_descriptors():
 
 
 async def test_children_of_a_host_wait_for_descriptors(new_pi):
-    async with open_scripted_model(obey) as model:
-        pi = {"command": new_pi.command, "env": model.env}
-        facts = await exhaust("crowd", count=100, prompt="$ sleep 1; echo ok", **pi)
+    def script(request):
+        if request.turn == 0:
+            return Reply(calls=[bash("sleep 0.5; echo ok", timeout=100)] * 4)
+        return "ok" if request.tool_results == ("ok\n",) * 4 else ""
+
+    async with open_scripted_model(script) as model:
+        facts = await exhaust("crowd", count=100, command=new_pi.command, env=model.env)
     assert facts == {"endings": {"ok": 100}, "remarks": WAITED}
 
 

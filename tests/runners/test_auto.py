@@ -10,6 +10,10 @@ from tests.support import obey, wait_for_orphans, write_program
 
 HOST, PROCESS = "in-process-sdk", "subprocess-rpc"
 TRUSTED = {"user/settings.json": '{"defaultProjectTrust": "always"}'}
+LLAMA = {
+    "user/auth.json": '{"llama.cpp": {}}',
+    "user/settings.json": '{"defaultProvider": "cloud", "defaultModel": "m"}',
+}
 EXTENSION = {"user/extensions/e.ts": ""}
 
 
@@ -41,7 +45,13 @@ EXTENSION = {"user/extensions/e.ts": ""}
         ({".pi/extensions/e.ts": ""}, {"args": ["--approve"]}, {}, "extensions would load"),
         ({".pi/extensions/e.ts": "", **TRUSTED}, {}, {}, "extensions would load"),
         ({"user/models.json": '{"providers": {"p": {"apiKey" : "!op"}}}'}, {}, {}, "!command"),
-        ({}, {}, {"model": "llama.cpp/m"}, "llama.cpp"),
+        ({"user/auth.json": '{"p": {"type": "api_key", "key": "!op"}}'}, {}, {}, "only once"),
+        (LLAMA, {}, {}, None),
+        (LLAMA, {}, {"model": "llama.cpp/m"}, "llama.cpp"),
+        (LLAMA, {}, {"model": "m"}, "llama.cpp"),
+        (LLAMA, {}, {"context": Persistent("s", "sessions")}, "llama.cpp"),
+        ({}, {"env": {"LLAMA_BASE_URL": "set"}}, {}, "llama.cpp"),
+        ({".pi/settings.json": '{"httpIdleTimeoutMs": 1}', **TRUSTED}, {}, {}, "whole process"),
     ],
 )
 async def test_the_choice(new_pi, monkeypatch, files, options, fields, words):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 import trio
 
-from nursery_agents import Persistent, Task, events, open_supervisor
+from nursery_agents import Persistent, Task, Timeouts, events, open_supervisor
 from nursery_agents.pi.host import frames
 from nursery_agents.process.keepers.system import watch_exit
 from nursery_agents.runners import Graces, SdkRunner, _host_pool, _shared_host
@@ -92,6 +92,16 @@ async def test_a_host_whose_threads_are_all_blocked_is_replaced(new_pi):
         result = await supervisor.run("task")
         assert (result.stop_reason, "threads blocked" in result.error) == ("host_lost", True)
         assert (await supervisor.run("next")).value == "ok"
+
+
+async def test_a_read_that_may_keep_a_thread_retires_its_host(new_pi):
+    os.mkfifo("pipe")
+    script = {"task": Call("read", {"path": "pipe"})}
+    graces = Graces(exit=0.2, terminate=0.2)
+    async with new_pi.open(script, kind=SdkRunner, graces=graces) as (supervisor, _):
+        async with supervisor.spawn("task") as child:
+            await until(child, events.ToolStarted)
+        assert not alive(child.pid)
 
 
 STUCK = """
@@ -218,6 +228,15 @@ async def test_children_that_are_cancelled_while_their_host_boots_call_no_model(
         await until(child, events.StateChanged, lambda event: event.state == "starting")
         supervisor.shutdown()
     assert (child.state, model.requests) == ("cancelled", [])
+
+
+async def test_a_cancelled_child_does_not_wait_for_its_hosts_boot(new_pi, monkeypatch):
+    monkeypatch.setattr(_shared_host, "PATIENCE", 1000)
+    Path("slow.cjs").write_text("for (;;);")
+    env = {"NODE_OPTIONS": f"--require={Path('slow.cjs').absolute()}"}
+    task = Task("task", timeouts=Timeouts(start=0.2))
+    result, _ = await new_pi.run(obey, task, kind=SdkRunner, env=env, hang_timeout=1000)
+    assert result.stop_reason == "start_timeout"
 
 
 async def test_a_host_that_cannot_boot_fails_each_child_with_nodes_words(new_pi):

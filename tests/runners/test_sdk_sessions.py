@@ -112,8 +112,12 @@ async def test_tasks_that_a_host_cannot_honour_are_refused_before_any_model_call
         "did you mean 'bash'": Task("task", tools=["Bash"]),
         "nobody/nothing": Task("task", model="nobody/nothing"),
         "no such working folder": Task("task", cwd="missing"),
+        "may be from llama.cpp": Task("task", model="scripted-1"),
     }
-    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, model):
+    async with new_pi.open(obey, kind=SdkRunner, env={"LLAMA_BASE_URL": "set"}) as (
+        supervisor,
+        model,
+    ):
         for words, task in tasks.items():
             result = await supervisor.run(task)
             assert (result.stop_reason, words in result.error) == ("spawn_error", True)
@@ -266,6 +270,22 @@ async def test_a_key_command_works_with_a_warning(new_pi):
     assert child.result.value == "task"
 
 
+async def test_a_key_that_could_not_be_had_once_is_asked_for_again(new_pi):
+    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, model):
+        models, keys = model.agent_dir / "models.json", []
+        edit_json(models, lambda m: keys.append(m["providers"]["scripted"].pop("apiKey")))
+        login = {"type": "api_key", "key": "!cat key.txt"}
+        (model.agent_dir / "auth.json").write_text(json.dumps({"scripted": login}))
+        assert (await supervisor.run("task")).stop_reason == "prompt_rejected"
+        Path("key.txt").write_text(keys[0])
+        assert (await supervisor.run("task")).value == "task"
+
+
+async def test_pis_warnings_are_diagnostics(new_pi):
+    async with new_pi.open(obey, kind=SdkRunner, args=["--thinking", "bogus"]) as (supervisor, _):
+        assert "bogus" in (await remarks(supervisor.spawn("task")))[0]
+
+
 async def test_default_and_built_in_tools_are_those_of_the_command_line(new_pi):
     settings = {"defaultTools": ["read", "codemode"]}
     async with new_pi.open(
@@ -285,12 +305,16 @@ async def test_an_extensions_own_bash_is_not_replaced(pi):
     assert (result.value, Path("ran").exists()) == ("sandboxed", False)
 
 
-async def test_the_proxy_in_the_users_settings_is_used(pi):
+async def test_the_proxy_in_the_users_settings_is_used_while_it_is_there(pi):
     [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
-    settings = {"httpProxy": f"http://127.0.0.1:{listener.socket.getsockname()[1]}"}
+    proxy = {"httpProxy": f"http://127.0.0.1:{listener.socket.getsockname()[1]}"}
     names = ("NO_PROXY", "HTTP_PROXY", "HTTPS_PROXY")
     env = dict.fromkeys([*names, *map(str.lower, names)])
-    async with listener, pi.open(obey, kind=SdkRunner, settings=settings, env=env) as opened:
-        async with opened[0].spawn("task"), await listener.accept() as stream:
+    async with listener, pi.open(obey, kind=SdkRunner, env=env) as (supervisor, model):
+        (await supervisor.run("before")).check()
+        edit_json(model.agent_dir / "settings.json", lambda settings: settings.update(proxy))
+        async with supervisor.spawn("through"), await listener.accept() as stream:
             assert b"127.0.0.1" in await stream.receive_some()
-    assert opened[1].requests == []
+        edit_json(model.agent_dir / "settings.json", lambda settings: settings.pop("httpProxy"))
+        (await supervisor.run("after")).check()
+    assert [request.prompt for request in model.requests] == ["before", "after"]

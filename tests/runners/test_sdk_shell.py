@@ -1,12 +1,14 @@
 """Shell commands of children in a shared host."""
 
 import json
+import os
+import time
 from pathlib import Path
 
 from nursery_agents import Forked, Persistent, Task, events
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import Reply
-from tests.support import alive, bash, hanging, obey, until
+from tests.support import alive, bash, hanging, obey, until, write_program
 
 DETACH = "(env -i setsid sleep 150 >/dev/null 2>&1 & echo $!); nohup sleep 150 & echo $! $$; wait"
 
@@ -50,6 +52,23 @@ async def test_a_command_inherits_neither_its_keepers_line_nor_a_lock(new_pi):
     task = Task("$ ls /proc/self/fd", context=Persistent("s"))
     result, _ = await new_pi.run(obey, task, kind=SdkRunner)
     assert result.value.split() == ["0", "1", "2", "3"]  # The last is the listing's own.
+
+
+async def test_a_blocked_event_loop_does_not_time_a_command_out(new_pi):
+    os.mkfifo("gate")
+    script = {"task": [bash("echo waiting; cat gate", timeout=3), "ok"]}
+    async with new_pi.open(script, kind=SdkRunner) as (supervisor, model):
+        await until(supervisor.spawn("task"), events.ToolUpdated, lambda event: event.preview)
+        Path("gate").write_text("done")
+        time.sleep(4)  # noqa: ASYNC251
+    assert model.requests[-1].tool_results == ("waiting\ndone",)
+
+
+async def test_a_relative_shell_path_starts_at_the_childs_folder(new_pi):
+    write_program(Path("project/my-shell"), "echo mine")
+    task, settings = Task("$ true", cwd="project"), {"shellPath": "./my-shell"}
+    result, _ = await new_pi.run(obey, task, kind=SdkRunner, settings=settings)
+    assert result.value == "mine\n"
 
 
 async def test_a_command_that_cannot_start_is_the_tools_error(new_pi):

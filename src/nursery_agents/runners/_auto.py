@@ -114,8 +114,11 @@ class AutoRunner(ChildRunner):
         if "--inspect" in " ".join([*pi.node, env.get("NODE_OPTIONS", "")]):
             return "Node's debugger is on"
         settings = Settings([*pi.args, *self._options.args], env, task.cwd)
-        return (None if shares else needs.of_extensions(settings)) or needs.of_model(
-            settings, task.model or settings.default_model()
+        return (
+            (None if shares else needs.of_extensions(settings))
+            or needs.of_model(settings, task)
+            or needs.of_project(settings)
+            or needs.of_keys(settings)
         )
 
 

@@ -57,8 +57,7 @@ class SdkAgent(ProtocolAgent):
     async def resolve(self) -> None:
         await super().resolve()
         if why := needs.of_task(self._named.fill(self._task) if self._named else self._task):
-            error = f"{why}, so it cannot share a host. Use AutoRunner or SubprocessRunner"
-            self._report(Failed(StopReason.SPAWN_ERROR, error))
+            self._report(Failed(StopReason.SPAWN_ERROR, needs.refusal(why)))
 
     async def start(self) -> None:
         host = self._host = self._pool.choose()
@@ -95,6 +94,8 @@ class SdkAgent(ProtocolAgent):
             case "failed":
                 self._note_gone()
                 self._report(Failed(StopReason(message["reason"]), name_limit(message["error"])))
+            case "retire":
+                self._host.retire()
             case "closed":
                 if not (message["hasStopped"] and message["hasShutDown"]):
                     self._host.retire()

@@ -1,15 +1,19 @@
 """The shell commands of a child in a shared host, under a keeper that is started on first use."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Final
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from .._deadline import Deadline, give_time_back
+from .._scopes import open_transparent_nursery
 from ..pi.host import frames
 from ..process.commands import CommandKeeper
-from ..process.limits import name_limit
+from ..process.limits import descriptors, name_limit
 from ._shared_host import Host
 
 _COMMANDS_AT_ONCE: Final = 64  # The keeper's answers to this many fit in its line.
@@ -33,6 +37,7 @@ class Shell:
         self._kept: tuple[CommandKeeper, str] | None = None
         self._opened: trio.Event | None = None
         self._turns = trio.Semaphore(_COMMANDS_AT_ONCE)
+        self._own_pipe = trio.StrictFIFOLock()
         self._tasks: dict[int | None, trio.CancelScope] = {}  # By command; None opens the keeper.
         self._changes = trio.lowlevel.ParkingLot()
         self._stopped = False
@@ -77,17 +82,45 @@ class Shell:
         await opened.wait()
         if self._kept is None:
             return
-        (keeper, folder), command = self._kept, order["command"]
+        keeper, folder = self._kept
         env = {**order["env"], **self._variables, "TMPDIR": folder}
-        reply: dict[str, Any] = {"type": "ran", "command": command}
+        reply: dict[str, Any] = {"type": "ran", "command": order["command"]}
+        consume, timeout = partial(self._pass_on, order["command"]), order.get("timeout", math.inf)
         try:
-            async with self._turns:
-                consume = partial(self._pass_on, command)
+            async with self._turn(), _time_limit(timeout):
                 reply["code"] = await keeper.run(order["argv"], order["cwd"], env, consume)
         except (OSError, ValueError) as error:
             reply["error"] = name_limit(f"The command could not be run: {error}")
         self._host.send(frames.control(self._number, reply))
 
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """The child has reserved one pipe. More run beside it only while descriptors are free."""
+        async with self._turns:
+            if self._own_pipe.locked() and (budget := descriptors()).has_room_for(2):
+                with budget.overdraw(2):
+                    yield
+            else:
+                async with self._own_pipe:
+                    yield
+
     async def _pass_on(self, command: int, data: bytes) -> None:
         self._host.send(frames.output(self._number, command, data))
         await self._host.wait_for_room()
+
+
+@asynccontextmanager
+async def _time_limit(seconds: float) -> AsyncIterator[None]:
+    """Like `move_on_after`, but a command that ended while the loop was blocked is in time."""
+    deadline = Deadline()
+    deadline.move_to(trio.current_time() + seconds)
+
+    @enable_ki_protection
+    async def watch(scope: trio.CancelScope) -> None:
+        if await deadline.passes_before(trio.Event(), give_time_back):
+            scope.cancel()
+
+    async with open_transparent_nursery() as nursery:
+        nursery.start_soon(watch, nursery.cancel_scope)
+        yield
+        nursery.cancel_scope.cancel()

@@ -205,14 +205,20 @@ class Host:
             self._move_deadline()
 
     def _move_deadline(self) -> None:
-        options, graces = self._options, self._options.graces
+        limit, graces = self._options.hang_timeout, self._options.graces
+        all_leave = len(self._leaving) == len(self.guests)  # Ending it early would harm nobody.
         if not self.guests:
-            self._deadline.move_to(trio.current_time() + _IDLE_SECONDS)
-        elif self.started is not None:
-            limit = options.hang_timeout if self._heard_at else max(options.hang_timeout, PATIENCE)
-            if len(self._leaving) == len(self.guests):  # Ending it early would harm nobody.
-                limit = min(limit, beat_seconds(limit) + graces.abort + graces.exit)
-            self._deadline.move_to((self._heard_at or self._spawned_at) + limit)
+            deadline = trio.current_time() + _IDLE_SECONDS
+        elif self.started is None:
+            return
+        elif self._heard_at is None:
+            deadline = self._spawned_at + max(limit, PATIENCE)
+            deadline = trio.current_time() if all_leave else deadline
+        elif all_leave:
+            deadline = self._heard_at + min(limit, beat_seconds(limit) + graces.abort + graces.exit)
+        else:
+            deadline = self._heard_at + limit
+        self._deadline.move_to(deadline)
 
     def _lose(self, how: str) -> None:
         printed = self._link.printed if self._link else ""

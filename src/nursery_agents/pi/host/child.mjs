@@ -19,6 +19,7 @@ export class Child {
   #prompted;
   #unsubscribe;
   #shutDown;
+  #reads = new Set();
   #failed = false;
   #halted = false;
   #closed = false;
@@ -54,7 +55,10 @@ export class Child {
 
   #halt() {
     this.#halted = true;
+    // Such a call returns on abort, while one that hangs keeps one of Node's four threads.
+    if (this.#reads.size > 0) this.#outlet.control({ type: "retire" });
     this.#session?.clearQueue();
+    this.#session?.abortCompaction(); // Older versions leave this out of `abort`.
     return this.#session?.abort();
   }
 
@@ -64,6 +68,14 @@ export class Child {
 
   #emit(record) {
     if (record !== undefined && !this.#closed) this.#outlet.rpc(record);
+  }
+
+  #observe(event) {
+    if (event.type === "tool_execution_end") this.#reads.delete(event.toolCallId);
+    if (event.type === "tool_execution_start" && ["read", "ls"].includes(event.toolName)) {
+      this.#reads.add(event.toolCallId);
+    }
+    this.#emit(slim(event));
   }
 
   #ui(method, fields) {
@@ -79,7 +91,7 @@ export class Child {
     });
     this.#session = session;
     if (this.#halted) return;
-    this.#unsubscribe = session.subscribe((event) => this.#emit(slim(event)));
+    this.#unsubscribe = session.subscribe((event) => this.#observe(event));
     // An abort before the run has begun is lost. This listener outlasts `dispose`.
     session.agent.subscribe(() => (this.#halted ? session.agent.abort() : undefined));
     session.agent.subscribe(() => this.#outlet.waitForRoom());
@@ -147,7 +159,8 @@ export class Child {
       else if (type !== "get_state") throw new Error(`Unknown command: ${type}`);
       respond({ success: true, data: { isStreaming: session.isStreaming } });
     } catch (error) {
-      if (type === "prompt") this.#sessions.forgetModels(); // A held lock may have hidden a key.
+      // Pi keeps a key that it could not get, as under a held lock, for the life of the process.
+      if (type === "prompt" && !answered) this.#outlet.control({ type: "retire" });
       respond({ success: false, error: error.message });
     }
   }

@@ -93,7 +93,10 @@ def prepare_host(
     share_caches(scratch, temp_root)
     seconds = (beat_seconds(hang_timeout), hang_timeout)
     argv = [*pi.node, str(_PROGRAM), str(pi.folder), *map(json.dumps, seconds)]
-    return Invocation(argv, scratch, {**env, **descend(env, None), "TMPDIR": scratch}, None)
+    cwd = scratch
+    with suppress(FileNotFoundError):  # Relative paths in the set-up then mean what they mostly do.
+        cwd = os.getcwd()
+    return Invocation(argv, cwd, {**env, **descend(env, None), "TMPDIR": scratch}, None)
 
 
 def prepare_child(
@@ -107,10 +110,12 @@ def prepare_child(
 ) -> Opening:
     """`scratch` is the host's folder. The caller holds the lock of a persistent session."""
     require_folder(settings.cwd)
+    filled = agent.fill(task) if agent else task
+    if why := needs.of_model(settings, filled) or needs.of_project(settings):
+        raise CannotStartError(needs.refusal(why))
     variables = {**descend(settings.env, agent.name if agent else None), CHILD_VARIABLE: child_id}
     session = open_session(task.context, settings, Path(scratch, f"fork-{child_id}.jsonl"))
     file = session.file and str(session.file)
-    filled = agent.fill(task) if agent else task
     cwd = settings.cwd.resolve()  # As a process that was started there sees it.
     message = {
         "type": "open",

@@ -40,6 +40,9 @@ process.on("uncaughtException", (error) => {
   child.fail("extension_error", `an extension threw ${error}`);
 });
 
+// A log that passes `ulimit -f` would otherwise end the host, through a handler of Pi's.
+process.on("SIGXFSZ", () => {});
+
 const pulse = link.outlet(0);
 pulse.control({ type: "beat" });
 // Node has four threads for files and names. A read of a pipe or a dead mount keeps one for good.

@@ -1,12 +1,12 @@
-"""Why a task cannot share a host. Each function returns the reason, or None."""
+"""Why a task cannot share a host. Each `of_` function returns the reason, or None."""
 
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+from ..._context import Independent
 from ..._task import Task
 from ..settings import Settings
 
@@ -19,6 +19,16 @@ _OPTIONS: Final = _EXTENSION_OPTIONS | {"--model", "--provider", "--thinking", "
 # They start agents from the process's own variables, and outside the child's keeper.
 _DELEGATION_TOOLS: Final = frozenset({"subagent", "subagents", "delegate", "agent", "task"})
 _KEY_COMMAND: Final = re.compile(rb'"\s*:\s*"!')
+_KEY_COMMAND_HARMS: Final = {
+    "models.json": "blocks its whole process on every request",
+    "auth.json": "is run only once in a process, so its key may go stale",
+}
+
+
+def refusal(reason: str) -> str:
+    return (
+        f"{reason}, so it cannot share a host. Use AutoRunner (--runtime auto) or SubprocessRunner"
+    )
 
 
 def of_task(task: Task[object]) -> str | None:
@@ -65,20 +75,40 @@ def of_extensions(settings: Settings) -> str | None:
     return None
 
 
-def of_model(settings: Settings, model: str | None) -> str | None:
+def of_model(settings: Settings, task: Task[object]) -> str | None:
+    """Pi would fall back to another provider, and send it the history. This may block."""
+    logins = _read(settings.agent_folder / "auth.json")
+    if settings.env.get("LLAMA_BASE_URL") or b'"llama.cpp"' in logins:
+        is_new = isinstance(task.context, Independent)  # A session remembers its own model.
+        provider, _, model = (task.model or (is_new and settings.default_model()) or "").partition(
+            "/"
+        )
+        if not model or provider.lower() == "llama.cpp" or "--provider" in settings.args:
+            return "its model may be from llama.cpp, which only Pi's command line has"
+    return None
+
+
+def of_project(settings: Settings) -> str | None:
     """This may block."""
-    if any("llama.cpp" in name for name in (model or "", *settings.args)):
-        return "only Pi's command line has the llama.cpp provider"
-    return of_keys(settings)
+    folder = settings.cwd / ".pi"
+    if "httpIdleTimeoutMs" in settings.read(folder) and settings.trusts(settings.cwd.resolve()):
+        return f"httpIdleTimeoutMs in {folder / 'settings.json'} would apply to a whole process"
+    return None
 
 
 def of_keys(settings: Settings) -> str | None:
-    """This may block."""
-    models = settings.agent_folder / "models.json"
-    with suppress(OSError):
-        if _KEY_COMMAND.search(models.read_bytes()):
-            return f'a "!command" in {models} blocks its whole process on every request'
+    """A host can run these, but badly. This may block."""
+    for name, harm in _KEY_COMMAND_HARMS.items():
+        if _KEY_COMMAND.search(_read(file := settings.agent_folder / name)):
+            return f'a "!command" in {file} {harm}'
     return None
+
+
+def _read(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return b""
 
 
 def _has_entries(folder: Path) -> bool:

@@ -2,6 +2,7 @@
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { join, resolve } from "node:path";
 
+const PROXY_VARIABLES = ["HTTP_PROXY", "HTTPS_PROXY"];
 const REMEMBERED_MODELS = 100;
 const OWN_PROCESS =
   "needs a Pi process of its own: use SubprocessRunner, or AutoRunner with isolated=True";
@@ -12,24 +13,25 @@ export class Sessions {
   #models;
   #modelsStamp;
   #found = {};
+  #http;
+  #unsetProxies = PROXY_VARIABLES.filter((name) => !(name in process.env));
   #saving = new Set();
 
   constructor(pi) {
     this.#pi = pi;
     this.#agentDir = pi.getAgentDir();
-    const settings = this.#settings(process.cwd(), false);
-    pi.http.applyHttpProxySettings(settings.getGlobalSettings().httpProxy);
-    pi.http.configureHttpDispatcher(settings.getHttpIdleTimeoutMs());
     pi.initTheme();
   }
 
   async create(spec, { shell, warn, isWanted }) {
     const [pi, agentDir, { cwd }] = [this.#pi, this.#agentDir, spec];
     const flags = pi.parseArgs(spec.args);
+    report(flags.diagnostics, warn);
     const needsTrust = pi.hasTrustRequiringProjectResources(cwd);
     const { trusted } = spec; // The SDK would trust any project.
     if (needsTrust && !trusted) warn(`${cwd} is not trusted, so its own Pi files were not loaded`);
     const settingsManager = this.#settings(cwd, trusted);
+    this.#configureHttp(settingsManager);
     const resourceLoaderOptions = this.#loaderOptions(spec, flags, settingsManager);
 
     let resourceLoader, modelRuntime;
@@ -104,10 +106,6 @@ export class Sessions {
     return Promise.all(this.#saving);
   }
 
-  forgetModels() {
-    this.#modelsStamp = undefined;
-  }
-
   // Pi's own storage would let a setter rewrite the user's file, and would spin on its lock.
   #settings(cwd, projectTrusted) {
     const folders = { global: this.#agentDir, project: join(cwd, ".pi") };
@@ -117,6 +115,17 @@ export class Sessions {
       texts[scope] = update(texts[scope]) ?? texts[scope];
     };
     return this.#pi.SettingsManager.fromStorage({ withLock }, { projectTrusted });
+  }
+
+  // Only the command line does this. Requests that are under way keep their dispatcher.
+  #configureHttp(settings) {
+    const { httpProxy } = settings.getGlobalSettings();
+    const idleMs = settings.getHttpIdleTimeoutMs();
+    if (this.#http === `${httpProxy} ${idleMs}`) return;
+    for (const name of this.#unsetProxies) delete process.env[name];
+    this.#pi.http.applyHttpProxySettings(httpProxy);
+    this.#pi.http.configureHttpDispatcher(idleMs);
+    this.#http = `${httpProxy} ${idleMs}`;
   }
 
   #loaderOptions(spec, flags, settings) {
@@ -162,8 +171,9 @@ export class Sessions {
     }
     if (paths.length > 0) {
       throw new Error(
-        `${paths[0]} would load into a host that other children share. Use AutoRunner, accept ` +
-          "that with share_extensions=True, or turn extensions off with --no-extensions",
+        `${paths[0]} would load into a host that other children share. Use AutoRunner ` +
+          "(--runtime auto), accept that with share_extensions=True (--share-extensions), " +
+          "or turn extensions off with --no-extensions",
       );
     }
   }
@@ -176,7 +186,7 @@ export class Sessions {
     if (stamp !== this.#modelsStamp) {
       this.#modelsStamp = stamp;
       this.#models = this.#pi.ModelRuntime.create();
-      this.#models.catch(() => this.forgetModels());
+      this.#models.catch(() => (this.#modelsStamp = undefined));
     }
     return this.#models;
   }

@@ -1,4 +1,6 @@
 // Pi's bash tool, whose commands the supervisor runs under the child's own keeper.
+import { resolve as resolvePath } from "node:path";
+
 import { LONGEST_TIMER_MS } from "./timers.mjs";
 
 export class Shell {
@@ -14,7 +16,8 @@ export class Shell {
 
   tool(pi, cwd, settings) {
     const exec = (command, folder, options) => {
-      const { shell, args } = pi.getShellConfig(settings.getShellPath());
+      const chosen = settings.getShellPath();
+      const { shell, args } = pi.getShellConfig(chosen && resolvePath(cwd, chosen));
       const argv = [shell === "sh" ? "/bin/sh" : shell, ...args, command.toWellFormed()];
       return this.#exec(argv, folder, options);
     };
@@ -38,13 +41,14 @@ export class Shell {
     this.#commands.get(number)?.onData(data);
   }
 
+  // With neither a code nor an error, it timed out.
   ended({ command, code, error }) {
-    const { resolve, reject } = this.#commands.get(command) ?? {};
-    if (error === undefined) resolve?.({ exitCode: code < 0 ? 128 - code : code });
-    else reject?.(new Error(error));
+    const { resolve, reject, timeout } = this.#commands.get(command) ?? {};
+    if (code !== undefined) resolve?.({ exitCode: code < 0 ? 128 - code : code });
+    else reject?.(new Error(error ?? `timeout:${timeout}`));
   }
 
-  // Pi tells the two ways of stopping by these very messages.
+  // Pi knows a timeout and an abort by these very messages.
   async #exec(argv, cwd, { onData, signal, timeout, env }) {
     if (timeout !== undefined && !(timeout > 0 && timeout * 1000 <= LONGEST_TIMER_MS)) {
       throw new Error(`Invalid timeout: it must be above 0, up to ${LONGEST_TIMER_MS / 1000} s`);
@@ -52,19 +56,16 @@ export class Shell {
     if (signal?.aborted) throw new Error("aborted");
     const command = ++this.#count;
     const { promise, resolve, reject } = Promise.withResolvers();
-    const stop = (why) => {
+    const onAbort = () => {
       this.#outlet.control({ type: "stop", command });
-      reject(new Error(why));
+      reject(new Error("aborted"));
     };
-    const onAbort = () => stop("aborted");
-    const timer = timeout && setTimeout(stop, timeout * 1000, `timeout:${timeout}`);
     signal?.addEventListener("abort", onAbort);
-    this.#commands.set(command, { onData, resolve, reject });
-    this.#outlet.control({ type: "run", command, argv, cwd, env });
+    this.#commands.set(command, { onData, resolve, reject, timeout });
+    this.#outlet.control({ type: "run", command, argv, cwd, env, timeout });
     try {
       return await promise;
     } finally {
-      clearTimeout(timer);
       signal?.removeEventListener("abort", onAbort);
       this.#commands.delete(command);
     }
