@@ -250,7 +250,8 @@ def test_mistaken_options_raise_at_the_call(options):
 
 
 async def test_a_prompt_reader_keeps_up_with_a_flood():
-    runner = fake("accept(); [delta('x') for _ in range(30_000)]; say('ok'); settle(); serve()")
+    flood = "[(delta('x'), emit('keeps_them_apart')) for _ in range(15_000)]"
+    runner = fake(f"accept(); {flood}; say('ok'); settle(); serve()")
     async with open_supervisor(runner=runner) as supervisor:
         seen = await collect(supervisor.spawn("task").events(buffer_bytes=1_000_000))
-    assert sum(event.type == "text_delta" for event in seen) == 30_000
+    assert sum(event.type == "text_delta" for event in seen) == 15_000

@@ -28,10 +28,12 @@ class LineSplitter:
     def feed(self, data: bytes) -> list[bytes | Oversized]:
         lines: list[bytes | Oversized] = []
         *line_ends, rest = data.split(b"\n")
+        is_whole = not self.in_mid_line
         for piece in line_ends:
-            if not self.in_mid_line and len(piece) <= self._limit:
+            if is_whole and len(piece) <= self._limit:
                 lines.append(piece)
                 continue
+            is_whole = True
             self._extend(piece, lines)
             if not self._skipping:
                 lines.append(bytes(self._pending))

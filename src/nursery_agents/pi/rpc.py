@@ -13,6 +13,7 @@ from .._lifecycle import StopReason
 from .._reports import Accepted, Failed, Report, Settled
 from .._sizes import PREVIEW_CHARS
 from . import explain
+from .deltas import BEHIND_LINES, Merger
 from .framing import LineSplitter, Oversized
 from .translate import Record, field, translate, verdict
 
@@ -86,9 +87,17 @@ class RpcClient:
             self._command("abort")
 
     def receive(self, data: bytes) -> None:
-        for line in self._lines.feed(data):
-            for report in self._read(line):
-                self._report(report)
+        lines = self._lines.feed(data)
+        if len(lines) < BEHIND_LINES:
+            for line in lines:
+                for report in self._read(line):
+                    self._report(report)
+        else:
+            merger = Merger(self._report)
+            for line in lines:
+                if not merger.take_repeat(line):
+                    merger.add(line, self._read(line))
+            merger.flush()
         # An extension may have taken the prompt, and may or may not have begun a run.
         if self.busy and self.accepted and not self._run_started and not self._asked_state:
             self._asked_state = True
