@@ -14,23 +14,27 @@ class Deadline:
     """
 
     def __init__(self) -> None:
-        self._scope = trio.CancelScope(deadline=math.inf)
+        self._deadline = math.inf
+        self._scope = trio.CancelScope()
 
     def move_to(self, deadline: float) -> None:
-        self._scope.deadline = deadline
+        self._deadline = deadline
+        # Every delta moves it later, which costs trio more than one wait that ends too early.
+        if deadline < self._scope.deadline:
+            self._scope.deadline = deadline
 
     async def passes_before(
         self, event: trio.Event, catch_up: Callable[[float], Awaitable[None]]
     ) -> bool:
         """Wait for `event`. Return True if the deadline, as last moved, comes first."""
         while not event.is_set():
-            self._scope = trio.CancelScope(deadline=self._scope.deadline)
+            self._scope = trio.CancelScope(deadline=self._deadline)
             with self._scope:
                 await event.wait()
-            deadline = self._scope.deadline
+            deadline = self._deadline
             if not event.is_set() and (late := trio.current_time() - deadline) >= 0:
                 await catch_up(late)
-                if self._scope.deadline == deadline:
+                if self._deadline == deadline:
                     break
         return not event.is_set()
 
