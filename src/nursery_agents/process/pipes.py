@@ -10,6 +10,7 @@ from trio.lowlevel import enable_ki_protection
 
 STDERR_TAIL_BYTES: Final = 64 * 1024
 _MAX_UNWRITTEN_LINES: Final = 4096
+_READ_BYTES: Final = 64 * 1024
 _LARGEST_PIPE_BYTES: Final = 1024 * 1024
 
 
@@ -55,7 +56,7 @@ class Pipes:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._write)
                 for stream, consume in readers:
-                    nursery.start_soon(_read, stream, consume)
+                    nursery.start_soon(_read, stream.fileno(), consume)
                 await wait_for_exit()
                 nursery.cancel_scope.cancel()
         # All that it wrote is in the pipes by now. EOF may never come: a descendant can hold
@@ -88,6 +89,14 @@ class Pipes:
 
 
 @enable_ki_protection
-async def _read(stream: trio.abc.ReceiveStream, consume: Callable[[bytes], None]) -> None:
-    async for data in stream:
-        consume(bytes(data))
+async def _read(fd: int, consume: Callable[[bytes], None]) -> None:
+    # A stream would try to read first, which mostly fails and takes a second turn of the loop.
+    while True:
+        await trio.lowlevel.wait_readable(fd)
+        try:
+            data = os.read(fd, _READ_BYTES)
+        except BlockingIOError:
+            continue
+        if not data:
+            return
+        consume(data)
