@@ -52,10 +52,12 @@ class Folder:
 
     def remove(self) -> None:
         """The owner file goes last, so that a sweep finishes a removal that did not."""
-        with suppress(OSError, RecursionError):
-            _remove_tree(self.tmp)
+        is_gone = _remove_flat(self.tmp)
+        if not is_gone:
+            with suppress(OSError, RecursionError):
+                _remove_tree(self.tmp)
         self.release()  # First, since NFS keeps an open file in its folder.
-        if not os.path.lexists(self.tmp):
+        if (is_gone or not os.path.lexists(self.tmp)) and not _remove_flat(self.path):
             with suppress(OSError):
                 os.unlink(self._owner_file)
             shutil.rmtree(self.path, ignore_errors=True)
@@ -78,6 +80,26 @@ def sweep(root: str) -> None:
         for entry in entries:
             if entry.name.startswith(_PREFIX):
                 Folder(entry.path).remove_if_abandoned()
+
+
+def _remove_flat(path: str) -> bool:
+    """Remove a folder that has no folders in it, as most have not. Return whether it is gone.
+
+    A keeper copies each page of the warden's that it touches, and `shutil` touches many.
+    """
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    try:
+        for name in os.listdir(fd):
+            os.unlink(name, dir_fd=fd)
+        os.rmdir(path)
+    except OSError:
+        return False
+    finally:
+        os.close(fd)
+    return True
 
 
 def _remove_tree(path: str) -> None:
