@@ -2,7 +2,8 @@
 
 The model takes a second to give a short answer. At each level a client runs twice as many tasks
 as it may run at once, from a cold start. It has stopped gaining at the first level that comes
-within 10% of its best. Clients with a process per task end at 64, which takes over 4 GB.
+within 10% of its best. Clients with a process per task end at 64, which takes over 4 GB, and
+run only 64 tasks there.
 """
 
 from pathlib import Path
@@ -22,7 +23,8 @@ async def _sweep(lab, client):
     waves, latency = lab.size((2, LATENCY), (1, 0.1))
     points = {}
     for level in levels:
-        run = await lab.real_pi(client, "short", waves * level, level, latency=latency, watch=True)
+        tasks = waves * level if client == SDK else min(waves * level, _LEVELS[-1])
+        run = await lab.real_pi(client, "short", tasks, level, latency=latency, watch=True)
         points[level] = run | {"rate": run["done"] / run["seconds"]}
     return points
 

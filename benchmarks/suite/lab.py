@@ -87,7 +87,7 @@ class Lab:
         """
         if (cache := client == SDK) not in self._warm:  # The host loads other files than the CLI.
             self._warm.add(cache)
-            await self._real_pi(client, "bash" if not self.quick else "short", 1, 1)
+            await self._real_pi(client, self.size("bash", "short"), 1, 1)
         key = (client, kind, tasks, concurrency, *sorted(options.items()))
         if key not in self._results:
             options.pop("repeat", None)

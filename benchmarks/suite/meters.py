@@ -48,8 +48,8 @@ def pss(processes):
 class Stalls:
     """How long an event loop keeps a 10 ms timer waiting.
 
-    On busy cores that includes the wait for a core, so the most CPU that the loop's own thread
-    used between two ticks is kept as well.
+    On busy cores that includes the wait for a core. `stall_cpu` is the most of one stall that the
+    loop's own thread can have spent computing.
     """
 
     def __init__(self):
@@ -59,6 +59,6 @@ class Stalls:
         while True:
             began, cpu = time.perf_counter(), time.thread_time()
             await sleep(_TICK)
-            late = {"stall": time.perf_counter() - began - _TICK}
-            late["stall_cpu"] = time.thread_time() - cpu
-            self.figures = {name: max(late[name], self.figures[name]) for name in late}
+            late = time.perf_counter() - began - _TICK
+            latest = {"stall": late, "stall_cpu": min(late, time.thread_time() - cpu)}
+            self.figures = {name: max(latest[name], self.figures[name]) for name in latest}

@@ -92,11 +92,11 @@ async def sessions(lab):
 
 
 async def subprocess(lab):
-    """Five rounds of 16 tasks, 4 at a time, in which the clients take turns."""
+    """Five rounds of 12 tasks, 4 at a time, in which the clients take turns."""
     rounds = {client: [] for client in (SUBPROCESS, *PEERS)}
     for repeat in range(lab.size(5, 1)):
         for client, so_far in rounds.items():
-            so_far.append(await lab.real_pi(client, "short", lab.size(16, 1), 4, repeat=repeat))
+            so_far.append(await lab.real_pi(client, "short", lab.size(12, 1), 4, repeat=repeat))
     medians = {client: median_round(each, _per_second) for client, each in rounds.items()}
     measure = "Short answers, subprocess runner: tasks per second"
     yield against_best(measure, _per_second, medians.pop(SUBPROCESS), medians, 0.95)

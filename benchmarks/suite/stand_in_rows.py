@@ -69,11 +69,11 @@ async def crowd(lab):
 
 
 async def fan_out(lab):
-    """The small size runs before and after the large one, and its median counts."""
+    """The small size runs before and after the large one, and the mean of the two counts."""
     few = lab.size(10_000, 100)
-    before = [await lab.probe("scale.fan_out", count=few) for _ in range(lab.size(2, 0))]
+    before = await lab.probe("scale.fan_out", count=few)
     large = await lab.probe("scale.fan_out", count=10 * few)
-    small = _medians([*before, await lab.probe("scale.fan_out", count=few)])
+    small = _medians([before, await lab.probe("scale.fan_out", count=few)])
     for measure, name, scale, unit, target in (
         (f"{10 * few:,} tasks through `map`: time", "seconds", 1, "s", 11),
         ("Their peak memory", "peak", 1e6, "MB", 1.2),
