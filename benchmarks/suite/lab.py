@@ -2,12 +2,13 @@
 
 All get the managed Pi and Node, an empty home and working folder, no session file, `PI_OFFLINE=1`
 and one compile cache, which a first, uncounted task warms. A probe's clock starts after its
-imports and stops when its last process is reaped. Memory is read from here, at no cost to it.
+imports and stops when its last process is reaped. Memory is read from here, not by the probe.
 """
 
 import json
 import os
 import sys
+import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 from subprocess import PIPE
@@ -23,6 +24,7 @@ from .meters import pss, tree
 SDK, SUBPROCESS = RUNNERS = ("SdkRunner", "SubprocessRunner")
 PEERS = ("pi-agent-python-sdk", "pi-py-sdk")
 _SAMPLE_SECONDS = 0.5
+_SAMPLER_SHARE = 0.05  # Of a core, at most: reading PSS walks every page.
 _LONGEST_HOLD = 180
 
 
@@ -101,8 +103,10 @@ class Lab:
 
         async def sample(pid):
             while True:
-                await trio.sleep(_SAMPLE_SECONDS)
+                began = time.thread_time()
                 memory["peak"] = max(memory["peak"], pss(tree(pid)))
+                cost = time.thread_time() - began
+                await trio.sleep(max(_SAMPLE_SECONDS, cost / _SAMPLER_SHARE))
 
         async def weigh_and_release(pid):
             with trio.move_on_after(_LONGEST_HOLD):

@@ -82,7 +82,7 @@ async def all_open(lab):
 
 
 async def sessions(lab):
-    """The model answers none until it has all requests open. PSS is sampled twice a second."""
+    """The model answers none until it has all requests open. PSS is read then, and on a timer."""
     count, figures = await all_open(lab)
     ours = f"{figures['done']:,} complete{failures(figures)} in {number(figures['seconds'])} s"
     ours += f", peak {number(figures['peak'] / 1e9)} GB"
