@@ -248,7 +248,7 @@ end:
               !(members(who) & ~UNKILLABLE) ->
        step(who, "reports what outlasted SIGKILL"); phase[who] = TIDYING; ended = true }
 
-  /* src/nursery_agents/process/keepers/folders.py Folder.remove:56 `_remove_tree(self.tmp)` */
+  /* src/nursery_agents/process/keepers/folders.py Folder.remove:58 `_remove_tree(self.tmp)` */
   :: atomic { is_alive(who) && phase[who] == TIDYING ->
        step(who, "removes the folder, and is done"); folder = REMOVED; phase[who] = DONE;
        die(the(who) & (the(Keeper) | the(Heir))); forget(who) }
@@ -258,7 +258,7 @@ end:
 active proctype sweep() {
 end:
   do
-  /* src/nursery_agents/process/keepers/folders.py Folder.remove_if_abandoned:71 `self.remove()` */
+  /* src/nursery_agents/process/keepers/folders.py Folder.remove_if_abandoned:73 `self.remove()` */
   :: atomic { SWEEP && folder == NAMED && !(SWEEP_NEEDS_LOCK && (lock_holders & living)) ->
        step(Sweep, "removes the folder"); folder = REMOVED;
        swept_from_its_owner = is_alive(Keeper) || (is_alive(Warden) && warden_has_line) }
