@@ -14,7 +14,7 @@ from .table import Row, failures, number
 
 LATENCY = 1.0
 _LEVELS = (1, 4, 16, 64)
-_SDK_LEVELS = (*_LEVELS, 256, 1024, 4096)
+_SDK_LEVELS = (*_LEVELS, 256, 1024, 4096, 8192)
 _PLOT = Path(__file__).parents[2] / "docs" / "concurrency.svg"
 
 

@@ -7,6 +7,7 @@ imports and stops when its last process is reaped. Memory is read from here, not
 
 import json
 import os
+import shutil
 import sys
 import time
 from contextlib import asynccontextmanager
@@ -39,8 +40,6 @@ class Lab:
         self._warm = set()
         for name in ("agent", "home", "tmp", "work"):
             (folder / name).mkdir()
-        defaults = {"defaultProvider": work.PROVIDER, "defaultModel": work.MODEL}
-        (folder / "agent/settings.json").write_text(json.dumps(defaults))
         self._env = {
             "HOME": str(folder / "home"),
             "PATH": f"{Path(self._pi[0]).parent}:{os.environ['PATH']}",
@@ -131,8 +130,12 @@ class Lab:
             "apiKey": "none",
             "models": [{"id": work.MODEL}],
         }
-        models = {"providers": {work.PROVIDER: provider}}
-        (self.folder / "agent/models.json").write_text(json.dumps(models))
+        # Anew each time: a Pi that one client killed may have left a lock that crashes the next.
+        shutil.rmtree(agent := self.folder / "agent")
+        agent.mkdir()
+        defaults = {"defaultProvider": work.PROVIDER, "defaultModel": work.MODEL}
+        (agent / "settings.json").write_text(json.dumps(defaults))
+        (agent / "models.json").write_text(json.dumps({"providers": {work.PROVIDER: provider}}))
 
     @asynccontextmanager
     async def _open(self, module, *arguments):
