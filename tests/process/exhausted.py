@@ -1,5 +1,6 @@
 """A host application that runs out of something: `exhausted.py CASE JSON`. It prints JSON."""
 
+import fcntl
 import json
 import os
 import resource
@@ -12,26 +13,35 @@ import trio
 
 from nursery_agents import Persistent, Task, open_supervisor, runners
 
-ANSWER = """read -r _; echo '{"type":"agent_start"}'; sleep %s; echo '{"type":"message_end",\
-"message":{"role":"assistant","content":"ok"}}'; echo '{"type":"agent_settled"}'; cat"""
+ANSWER = """
+read -r _; echo '{"type":"agent_start"}'; flock -s gate true
+echo '{"type":"message_end","message":{"role":"assistant","content":"ok"}}'
+echo '{"type":"agent_settled"}'; cat
+"""
 
 
-def stand_in(seconds=0):
-    return runners.SubprocessRunner(["sh", "-c", ANSWER % seconds])
+def stand_in():
+    return runners.SubprocessRunner(["sh", "-c", ANSWER])
 
 
 async def crowd(count, command=None, env=None):
-    """More children at once than 256 descriptors could serve."""
+    """More children at once than 256 descriptors could serve. None ends before one has to wait."""
+    gate = os.open("gate", os.O_CREAT)
+    fcntl.flock(gate, fcntl.LOCK_EX)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-    runner = runners.SdkRunner(command, env=env) if command else stand_in(1)
+    runner = runners.SdkRunner(command, env=env) if command else stand_in()
     async with open_supervisor(
         runner=runner, max_concurrency=count, store="store.db"
     ) as supervisor:
-        stream = supervisor.events()
+        stream, early = supervisor.events(), supervisor.events()
         children = [
             supervisor.spawn(Task("task", context=Persistent(f"s{n}")) if n % 3 == 0 else "task")
             for n in range(count)
         ]
+        async with early:
+            while (await anext(early)).type != "diagnostic":
+                pass
+        fcntl.flock(gate, fcntl.LOCK_UN)
     return {
         "endings": Counter(c.result.error or c.result.store_error or "ok" for c in children),
         "remarks": sorted({event.text async for event in stream if event.type == "diagnostic"}),

@@ -33,7 +33,7 @@ async def test_subprocesses_wait_for_descriptors():
 async def test_children_of_a_host_wait_for_descriptors(new_pi):
     def script(request):
         if request.turn == 0:
-            return Reply(calls=[bash("sleep 0.5; echo ok", timeout=100)] * 4)
+            return Reply(calls=[bash("flock -s gate sleep 0.3; echo ok", timeout=100)] * 4)
         return "ok" if request.tool_results == ("ok\n",) * 4 else ""
 
     async with open_scripted_model(script) as model:

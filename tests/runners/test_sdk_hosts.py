@@ -24,7 +24,8 @@ async def test_a_host_starts_on_first_use_serves_many_and_ends_with_the_block(ne
     async with new_pi.open(obey, kind=SdkRunner) as (supervisor, _):
         assert psutil.Process().children() == []
         children = [supervisor.spawn(f"task {number}") for number in range(40)]
-        await children[-1].wait()
+        for child in children:
+            await child.wait()
         [host] = {child.pid for child in children}
         assert len(psutil.Process().children(recursive=True)) == 3  # No keeper for any child.
     assert [child.result.value for child in children] == [f"task {n}" for n in range(40)]
