@@ -50,7 +50,7 @@ export class Child {
 
   abandon() {
     this.#halt();
-    this.#sessions.release(this.#session);
+    this.#sessions.models.release(this.#session);
   }
 
   #halt() {
@@ -180,7 +180,7 @@ export class Child {
     if (this.#closed) return;
     this.#closed = true;
     try {
-      this.#sessions.release(this.#session);
+      this.#sessions.models.release(this.#session);
       this.#session?.dispose();
       for (const file of [...this.shell.logs, ...this.#spec.temporaryFiles]) {
         rmSync(file, { force: true });

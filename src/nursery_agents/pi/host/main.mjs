@@ -28,7 +28,7 @@ function receive(number, kind, payload) {
 // The supervisor is done, or dead. A refreshed token that is not saved would log the user out.
 async function quit() {
   for (const child of children.values()) child.abandon();
-  await sessions.saveCredentials();
+  await sessions.models.saveCredentials();
   process.exit(0);
 }
 

@@ -1,25 +1,21 @@
 // Making a session as `pi --mode rpc` would. Pi's SDK has other defaults, and shares more.
-import { existsSync, readFileSync, statSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 
-const PROXY_VARIABLES = ["HTTP_PROXY", "HTTPS_PROXY"];
-const REMEMBERED_MODELS = 100;
+import { report } from "./diagnostics.mjs";
+import { Models } from "./models.mjs";
+
 const OWN_PROCESS =
   "needs a Pi process of its own: use SubprocessRunner, or AutoRunner with isolated=True";
 
 export class Sessions {
   #pi;
   #agentDir;
-  #models;
-  #modelsStamp;
-  #found = {};
-  #http;
-  #unsetProxies = PROXY_VARIABLES.filter((name) => !(name in process.env));
-  #saving = new Set();
 
   constructor(pi) {
     this.#pi = pi;
     this.#agentDir = pi.getAgentDir();
+    this.models = new Models(pi);
     pi.initTheme();
   }
 
@@ -31,7 +27,7 @@ export class Sessions {
     const { trusted } = spec; // The SDK would trust any project.
     if (needsTrust && !trusted) warn(`${cwd} is not trusted, so its own Pi files were not loaded`);
     const settingsManager = this.#settings(cwd, trusted);
-    this.#configureHttp(settingsManager);
+    this.models.configureHttp(settingsManager);
     const resourceLoaderOptions = this.#loaderOptions(spec, flags, settingsManager);
 
     let resourceLoader, modelRuntime;
@@ -51,7 +47,7 @@ export class Sessions {
       report(services.diagnostics, warn);
     } else {
       await this.#refuseExtensions(cwd, flags, settingsManager);
-      modelRuntime = await this.#sharedModels();
+      modelRuntime = await this.models.shared();
       if (modelRuntime.getError()) warn(`models.json error: ${modelRuntime.getError()}`);
       const options = { ...resourceLoaderOptions, cwd, agentDir, settingsManager };
       resourceLoader = new pi.DefaultResourceLoader(options);
@@ -77,7 +73,7 @@ export class Sessions {
       settingsManager,
       resourceLoader,
       sessionManager,
-      ...(await this.#chooseModel(flags, modelRuntime, settingsManager, isNew, warn)),
+      ...(await this.models.choose(flags, modelRuntime, settingsManager, isNew, warn)),
       tools: flags.tools,
       excludeTools: flags.excludeTools,
       noTools: flags.noTools ? "all" : undefined,
@@ -96,16 +92,6 @@ export class Sessions {
     }
   }
 
-  release(session) {
-    const saved = Promise.allSettled([session?.modelRuntime.settleCredentialWrites?.()]);
-    this.#saving.add(saved);
-    saved.then(() => this.#saving.delete(saved));
-  }
-
-  saveCredentials() {
-    return Promise.all(this.#saving);
-  }
-
   // Pi's own storage would let a setter rewrite the user's file, and would spin on its lock.
   #settings(cwd, projectTrusted) {
     const folders = { global: this.#agentDir, project: join(cwd, ".pi") };
@@ -115,17 +101,6 @@ export class Sessions {
       texts[scope] = update(texts[scope]) ?? texts[scope];
     };
     return this.#pi.SettingsManager.fromStorage({ withLock }, { projectTrusted });
-  }
-
-  // Only the command line does this. Requests that are under way keep their dispatcher.
-  #configureHttp(settings) {
-    const { httpProxy } = settings.getGlobalSettings();
-    const idleMs = settings.getHttpIdleTimeoutMs();
-    if (this.#http === `${httpProxy} ${idleMs}`) return;
-    for (const name of this.#unsetProxies) delete process.env[name];
-    this.#pi.http.applyHttpProxySettings(httpProxy);
-    this.#pi.http.configureHttpDispatcher(idleMs);
-    this.#http = `${httpProxy} ${idleMs}`;
   }
 
   #loaderOptions(spec, flags, settings) {
@@ -177,61 +152,10 @@ export class Sessions {
       );
     }
   }
-
-  // Made anew when the user has logged in or edited a model since, as a new Pi would see that.
-  #sharedModels() {
-    const stat = (name) => statSync(join(this.#agentDir, name), { throwIfNoEntry: false });
-    const files = ["auth.json", "models.json"].map(stat);
-    const stamp = files.map((file) => `${file?.mtimeMs} ${file?.size}`).join();
-    if (stamp !== this.#modelsStamp) {
-      this.#modelsStamp = stamp;
-      this.#models = this.#pi.ModelRuntime.create();
-      this.#models.catch(() => (this.#modelsStamp = undefined));
-    }
-    return this.#models;
-  }
-
-  // The search goes through every provider's catalogue, and costs an eighth of a short task.
-  #findModel({ provider: cliProvider, model: cliModel, thinking: cliThinking }, modelRuntime) {
-    if (this.#found.in !== modelRuntime || this.#found.models.size > REMEMBERED_MODELS) {
-      this.#found = { in: modelRuntime, models: new Map() };
-    }
-    const [{ models }, key] = [this.#found, JSON.stringify([cliProvider, cliModel, cliThinking])];
-    if (!models.has(key)) {
-      const question = { cliProvider, cliModel, cliThinking, modelRuntime };
-      models.set(key, this.#pi.resolveCliModel(question));
-    }
-    return models.get(key);
-  }
-
-  async #chooseModel(flags, modelRuntime, settings, isNew, warn) {
-    if (flags.provider && !flags.model) throw new Error("--provider requires --model");
-    if (flags.model) {
-      const found = this.#findModel(flags, modelRuntime);
-      if (found.error) throw new Error(found.error);
-      if (found.warning) warn(found.warning);
-      return { model: found.model, thinkingLevel: flags.thinking ?? found.thinkingLevel };
-    }
-    const patterns = settings.getEnabledModels();
-    if (!isNew || !patterns?.length) return { thinkingLevel: flags.thinking };
-    const scope = await this.#pi.resolveModelScopeWithDiagnostics(patterns, modelRuntime);
-    report(scope.diagnostics, warn);
-    const isDefault = ({ model }) =>
-      model.provider === settings.getDefaultProvider() && model.id === settings.getDefaultModel();
-    const chosen = scope.scopedModels.find(isDefault) ?? scope.scopedModels[0];
-    return { model: chosen?.model, thinkingLevel: flags.thinking ?? chosen?.thinkingLevel };
-  }
 }
 
 function readIfThere(path) {
   return existsSync(path) ? readFileSync(path, "utf8") : undefined;
-}
-
-function report(diagnostics, warn) {
-  for (const { type, message } of diagnostics) {
-    if (type === "error") throw new Error(message);
-    warn(message);
-  }
 }
 
 function refuseTrustHooks({ extensionsResult }) {
