@@ -17,7 +17,7 @@ import pytest
 import trio
 
 from nursery_agents.testing import Reply, open_scripted_model
-from tests.support import NEW, OLD, alive, bash, real_pi, write_program
+from tests.support import HANG, NEW, OLD, alive, bash, real_pi, write_program
 
 pytestmark = pytest.mark.usefixtures("orphanage")
 
@@ -164,7 +164,8 @@ DETACHERS = {
 async def play_with_pi(version, kind, ending, **options):
     last = {"completion": "ready", "timeout": Reply("ready", end="hang")}.get(ending)
     first = f"echo $PPID >> keeper; {DETACHERS[kind]}"
-    script = {"task": [bash(first), last or bash("echo ready; sleep 150")]}
+    # A Pi whose shutdown hangs may see its command die, and ask again before SIGKILL comes.
+    script = {"task": [bash(first), last or bash("echo ready; sleep 150"), HANG]}
     run_pi = 'exec "$@"'
     if kind == "forking-wrapper":
         Path("hung.js").write_text(HUNG_SHUTDOWN)
