@@ -6,15 +6,19 @@ from ._context import Forked, Independent, Persistent
 from ._conversation import Conversation
 from ._errors import ChildFinishedError, SupervisorClosedError
 from ._lifecycle import State, StopReason, Transition
+from ._policies import Budget, Retries, Worktree
 from ._progress import ToolCall
-from ._result import ChildError, Result
+from ._result import Attempt, Changes, ChildError, Result
 from ._streams import EventStream
 from ._supervisor import Supervisor, open_supervisor
-from ._task import Task, TaskRecord, Timeouts
+from ._task import Task, TaskRecord, Timeouts, Work
 from ._usage import Usage
 from .runners import ChildRunner
 
 __all__ = [
+    "Attempt",
+    "Budget",
+    "Changes",
     "Child",
     "ChildError",
     "ChildFinishedError",
@@ -25,6 +29,7 @@ __all__ = [
     "Independent",
     "Persistent",
     "Result",
+    "Retries",
     "State",
     "StopReason",
     "Supervisor",
@@ -35,6 +40,8 @@ __all__ = [
     "ToolCall",
     "Transition",
     "Usage",
+    "Work",
+    "Worktree",
     "events",
     "open_supervisor",
     "runners",

@@ -25,6 +25,11 @@ def require_seconds(name: str, value: object) -> float:
     return value
 
 
+def require_optional(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind | None):
+        raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+
+
 def require_text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a str, not {type(value).__name__}")

@@ -33,10 +33,11 @@ _STOPPED: Final = _ELSEWHERE | {State.FAILED, State.CANCELLED}
 
 MOVES: Final[Mapping[State, frozenset[State]]] = {
     State.QUEUED: _STOPPED | {State.STARTING},
-    State.STARTING: _STOPPED | {State.RUNNING, State.TIMED_OUT},
-    State.RUNNING: _STOPPED | {State.SETTLING, State.TIMED_OUT},
+    # The way back to the queue is a retry.
+    State.STARTING: _STOPPED | {State.RUNNING, State.TIMED_OUT, State.QUEUED},
+    State.RUNNING: _STOPPED | {State.SETTLING, State.TIMED_OUT, State.QUEUED},
     # The agent's verdict is in, so neither a cancellation nor a deadline can replace it.
-    State.SETTLING: _ELSEWHERE | {State.COMPLETED, State.FAILED},
+    State.SETTLING: _ELSEWHERE | {State.COMPLETED, State.FAILED, State.QUEUED},
     State.COMPLETED: frozenset(),
     State.FAILED: frozenset(),
     State.CANCELLED: frozenset(),
@@ -64,6 +65,11 @@ class StopReason(StrEnum):
     MODEL_ERROR = "model_error"
     EMPTY_ANSWER = "empty_answer"
     TOKEN_LIMIT = "token_limit"
+    INVALID_ANSWER = "invalid_answer"
+    VERIFY_FAILED = "verify_failed"
+    BUDGET_EXCEEDED = "budget_exceeded"
+    NO_PRICE = "no_price"
+    WORKTREE_ERROR = "worktree_error"
     ABORTED = "aborted"
     EXTENSION_ERROR = "extension_error"
     NONZERO_EXIT = "nonzero_exit"

@@ -1,12 +1,59 @@
 """How a child ended."""
 
-from typing import Any, Generic, Self, cast
+from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
 import attrs
+from typing_extensions import TypeVar
 
 from ._lifecycle import State, StopReason, Transition
-from ._task import AnswerT, TaskRecord
+from ._task import TaskRecord
 from ._usage import Usage
+
+# cattrs reads the default too, and must not make a str of a typed answer in a plain `Result`.
+if TYPE_CHECKING:
+    AnswerT = TypeVar("AnswerT", covariant=True, default=str)
+else:
+    AnswerT = TypeVar("AnswerT", covariant=True, default=Any)
+
+
+@attrs.frozen(kw_only=True)
+class Changes:
+    """What a child did in its worktree.
+
+    Attributes:
+        base: The commit that it started from.
+        branch, commit: Where its changes are. None if there are none.
+        files, insertions, deletions: From `base` to `commit`.
+        folder: The worktree, if it had to stay. It is then yours to remove.
+        error: Why it had to stay.
+    """
+
+    base: str
+    branch: str | None = None
+    commit: str | None = None
+    files: int = 0
+    insertions: int = 0
+    deletions: int = 0
+    folder: str | None = None
+    error: str | None = None
+
+    @property
+    def summary(self) -> str:
+        """Such as "2 files, +10 -3"."""
+        return f"{self.files} file{'s' * (self.files != 1)}, +{self.insertions} -{self.deletions}"
+
+
+@attrs.frozen(kw_only=True)
+class Attempt:
+    """One start of a child. Times are seconds since the epoch."""
+
+    stop_reason: StopReason
+    error: str | None
+    model: str | None
+    usage: Usage
+    started_at: float
+    ended_at: float
+    changes: Changes | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -15,7 +62,12 @@ class Result(Generic[AnswerT]):
 
     Attributes:
         error: What went wrong, for a person to read. None if the child completed.
-        output: The text of the last answer or, if the child was stopped, the latest text.
+        output: The text of the last answer or, if the child was stopped, the latest text. For a
+            typed answer, its JSON.
+        answer: The typed answer, if there is one. Without its type, as in a `Store`, JSON data.
+        usage: The sum over `attempts`. The other fields tell of the last one.
+        changes: From the last attempt that had a worktree.
+        resumed: A `map` took it from the store, and ran nothing.
         messages: The conversation in Pi's message format, without system messages.
         messages_dropped: How many of the oldest messages made room for newer ones.
         model: `provider/id` of the model that answered last.
@@ -55,6 +107,10 @@ class Result(Generic[AnswerT]):
     survivors: tuple[int, ...] = ()
     stored: bool = False
     store_error: str | None = None
+    answer: AnswerT | None = attrs.field(default=None, eq=False, repr=False)  # As `output` has it.
+    attempts: tuple[Attempt, ...] = attrs.field(default=(), repr=False)
+    changes: Changes | None = None
+    resumed: bool = False
 
     def check(self) -> Self:
         """Return this result if the child completed, and raise `ChildError` if not."""
@@ -65,7 +121,8 @@ class Result(Generic[AnswerT]):
     @property
     def value(self) -> AnswerT:
         """The answer. Raises `ChildError` unless the child completed."""
-        return cast("AnswerT", self.check().output)
+        self.check()
+        return cast("AnswerT", self.output if self.task.output_schema is None else self.answer)
 
 
 class ChildError(Exception):

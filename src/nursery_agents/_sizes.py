@@ -30,7 +30,7 @@ def weigh_event(event: events.Event) -> int:
     match event:
         case events.TextDelta() | events.ThinkingDelta() | events.Diagnostic():
             payload = len(event.text)
-        case events.ToolUpdated() | events.ToolEnded():
+        case events.ToolUpdated() | events.ToolEnded() | events.Checked():
             payload = len(event.preview)
         case events.MessageEnded():
             payload = max(weigh(event.message), len(event.text))

@@ -1,18 +1,22 @@
 """What a child is asked to do."""
 
+import inspect
 import json
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Final, Generic, Literal, Self
+from typing import Any, Final, Generic, Literal, Self, TypeAlias
 
 import attrs
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
+from ._answers import answer_format
 from ._context import Context, Forked, Independent, Persistent
-from ._errors import require_seconds, require_text
+from ._errors import require_count, require_optional, require_seconds, require_text
+from ._images import Image, checked_images, name_of
+from ._policies import Budget, Command, Retries, Worktree, argv_of, checked_command
 
 AnswerT = TypeVar("AnswerT", covariant=True, default=str)
 
@@ -66,6 +70,33 @@ class Limits:
         if not isinstance(timeouts, Timeouts):
             raise TypeError(f"timeouts must be like Timeouts(run=900), not {timeouts!r}")
         return attrs.evolve(self, **_chosen(timeouts))
+
+
+@attrs.frozen(kw_only=True)
+class Work(Generic[AnswerT]):
+    """What a `verify` function is given.
+
+    Attributes:
+        cwd: Where the agent worked, which is in its worktree if it has one.
+        value: Its answer.
+    """
+
+    child_id: str
+    cwd: Path
+    value: AnswerT
+
+
+Verifier: TypeAlias = Callable[[Work[Any]], Awaitable[str | bool | None]]
+
+
+def _check(
+    verify: str | Sequence[str | os.PathLike[str]] | Verifier | None,
+) -> Command | Verifier | None:
+    if not callable(verify):
+        return checked_command(verify)
+    if not any(map(inspect.iscoroutinefunction, (verify, type(verify).__call__))):
+        raise TypeError("verify must be a command or an async function, or a partial of one")
+    return verify
 
 
 def environment_overlay(env: Mapping[str, str | None] | None) -> Mapping[str, str | None]:
@@ -130,6 +161,16 @@ class Task(Generic[AnswerT]):
         on_shutdown: With "detach", a persistent child runs under a supervisor process of its
             own, and goes on when this one leaves. Only `cancel()` stops it.
         isolated: It must have a Pi process to itself, and no shared host.
+        images: Files, relative to `cwd`, or their bytes: PNG, JPEG, GIF or WebP.
+        output_type: The type of the answer, which the agent submits through a tool: anything that
+            cattrs structures, or a JSON Schema as a dict.
+        verify: Checks the work once the agent has settled. A line for `sh`, or a program and its
+            arguments, passes by exiting with 0. An async function gets a `Work`, and passes by
+            returning None or True. What it says or raises otherwise goes back to the agent.
+        answer_tries, verify_tries: The agent's tries at a valid answer, and at `verify`.
+        budget: For this task alone.
+        retries: Default: the supervisor's.
+        worktree: Work on a branch and in a folder of its own.
     """
 
     prompt: str
@@ -155,6 +196,21 @@ class Task(Generic[AnswerT]):
     agent: str | None = attrs.field(default=None, kw_only=True)
     on_shutdown: Literal["cancel", "detach"] = attrs.field(default="cancel", kw_only=True)
     isolated: bool = attrs.field(default=False, kw_only=True)
+    images: tuple[Image, ...] = attrs.field(
+        default=(),
+        converter=checked_images,
+        repr=lambda images: repr([*map(name_of, images)]),
+        kw_only=True,
+    )
+    output_type: type[AnswerT] | TypeForm[AnswerT] | Mapping[str, Any] | None = attrs.field(
+        default=None, hash=False, kw_only=True
+    )
+    answer_tries: int = attrs.field(default=3, kw_only=True)
+    verify: Command | Verifier | None = attrs.field(default=None, converter=_check, kw_only=True)
+    verify_tries: int = attrs.field(default=3, kw_only=True)
+    budget: Budget | None = attrs.field(default=None, kw_only=True)
+    retries: Retries | None = attrs.field(default=None, kw_only=True)
+    worktree: Worktree | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         require_text("the prompt", self.prompt)
@@ -170,9 +226,14 @@ class Task(Generic[AnswerT]):
             raise ValueError(f"on_shutdown must be 'cancel' or 'detach', not {self.on_shutdown!r}")
         if self.on_shutdown == "detach" and not isinstance(self.context, Persistent):
             raise ValueError("only a task with context=Persistent(session_id) can be detached")
-        for name, kind in (("system_prompt", str), ("key", str), ("timeouts", Timeouts)):
-            if not isinstance(value := getattr(self, name), kind | None):
-                raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+        for name, kind in _OPTIONAL_FIELDS.items():
+            require_optional(name, getattr(self, name), kind)
+        if self.worktree is not None and isinstance(self.context, Persistent):
+            raise ValueError("a persistent session belongs to one folder, so it takes no worktree")
+        require_count("answer_tries", self.answer_tries)
+        require_count("verify_tries", self.verify_tries)
+        if self.output_type is not None:
+            answer_format(self.output_type)
         if self.thinking is not None and self.thinking not in THINKING_LEVELS:
             # Pi would only warn, and run at another level.
             raise ValueError(
@@ -180,12 +241,23 @@ class Task(Generic[AnswerT]):
             )
 
 
+_OPTIONAL_FIELDS: Final = {
+    "system_prompt": str,
+    "key": str,
+    "timeouts": Timeouts,
+    "budget": Budget,
+    "retries": Retries,
+    "worktree": Worktree,
+}
+
+
 @attrs.frozen(kw_only=True)
 class TaskRecord:
     """A task as plain data that is safe to store: it has no environment values.
 
     `cwd` is absolute. `timeouts` are those that were in force, with None for no limit. The rest
-    is as the task had it, without what its agent added.
+    is as the task had it, without what its agent added. A command is its arguments, a function its
+    name, and an image its path or digest.
     """
 
     prompt: str
@@ -203,6 +275,12 @@ class TaskRecord:
     agent_file: str | None = None
     forked_from: str | None = None
     isolated: bool = False
+    images: tuple[str, ...] = ()
+    output_schema: dict[str, Any] | None = None
+    verify: tuple[str, ...] | None = None
+    budget: Budget | None = None
+    worktree_base: str | None = None
+    worktree_setup: tuple[str, ...] | None = None
 
 
 def session_file(task: Task[object]) -> Path | None:
@@ -210,7 +288,7 @@ def session_file(task: Task[object]) -> Path | None:
 
 
 def revive_task(record: TaskRecord, session: str | None) -> Task:
-    """The task as far as its record tells, which is without its environment."""
+    """The task as far as its record tells, which is without its environment or checks."""
     context: Context = Independent()
     if session is not None:
         context = Persistent(session)
@@ -218,7 +296,8 @@ def revive_task(record: TaskRecord, session: str | None) -> Task:
         context = Forked(record.forked_from)
     fields = attrs.asdict(record, recurse=False, filter=lambda a, _: hasattr(Task, a.name))
     seconds = {name: math.inf if s is None else s for name, s in record.timeouts.items()}
-    return Task(**{**fields, "timeouts": Timeouts(**seconds)}, context=context)
+    fields |= {"timeouts": Timeouts(**seconds), "images": (), "verify": None}
+    return Task(**fields, context=context, output_type=record.output_schema)
 
 
 def record_task(
@@ -241,4 +320,17 @@ def record_task(
         agent_file=None if agent_file is None else str(agent_file),
         forked_from=str(task.context.session_file) if isinstance(task.context, Forked) else None,
         isolated=bool(task.isolated),
+        images=tuple(map(name_of, task.images)),
+        output_schema=None if task.output_type is None else answer_format(task.output_type).schema,
+        verify=_spelt(task.verify),
+        budget=task.budget,
+        worktree_base=task.worktree.base if task.worktree else None,
+        worktree_setup=_spelt(task.worktree.setup) if task.worktree else None,
     )
+
+
+def _spelt(check: Command | Verifier | None) -> tuple[str, ...] | None:
+    if callable(check):
+        function = getattr(check, "func", check)  # A partial's arguments may be secret.
+        return (getattr(function, "__qualname__", type(function).__qualname__),)
+    return None if check is None else argv_of(check)

@@ -15,6 +15,7 @@ from ._usage import Usage
 
 __all__ = [
     "Activity",
+    "Checked",
     "Compacted",
     "Diagnostic",
     "Event",
@@ -129,6 +130,16 @@ class Compacted(_Event):
 
 
 @attrs.frozen(kw_only=True)
+class Checked(_Event):
+    """The task's `verify` has run. `preview` is the end of what it said."""
+
+    type: Literal["checked"] = "checked"
+    passed: bool
+    seconds: float
+    preview: str
+
+
+@attrs.frozen(kw_only=True)
 class Activity(_Event):
     """Any other sign of progress. `name` is the backend's own word for it."""
 
@@ -162,6 +173,7 @@ Event: TypeAlias = (
     | ToolEnded
     | Retrying
     | Compacted
+    | Checked
     | Activity
     | Diagnostic
     | Missed

@@ -18,6 +18,9 @@ class ChildStatus:
         prompt: Its start.
         pid_start: A number that tells the process from a later one with the same `pid`.
         detached: It has a supervisor process of its own.
+        batch: The name under which a `map` ran it.
+        fingerprint: In a batch, a digest of what its task asks.
+        replaces: The child whose task it runs again, in a resumed batch.
     """
 
     id: str
@@ -40,3 +43,6 @@ class ChildStatus:
     transitions: tuple[Transition, ...]
     last_event_at: float
     usage: Usage
+    batch: str | None = None
+    fingerprint: str | None = None
+    replaces: str | None = None

@@ -1,0 +1,149 @@
+"""A typed answer: the tool that takes it, and what makes it valid."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from itertools import islice
+from typing import Any, Final
+
+import cattrs
+import cattrs.preconf.json
+
+from ._schema import Describer, Schema
+from ._text import one_line
+
+ANSWER_TOOL: Final = "submit_answer"
+_WRAPPER: Final = "value"  # A tool's arguments are always an object.
+_SHOWN_ERRORS: Final = 20
+_ERROR_CHARS: Final = 300
+
+
+class InvalidAnswerError(ValueError):
+    """The message is for the agent."""
+
+
+class AnswerFormat:
+    """Get one from `answer_format`.
+
+    Attributes:
+        tool: The `name`, `description` and `parameters` of the tool that a runner offers.
+    """
+
+    def __init__(self, schema: Schema, structure: Callable[[Any], Any]) -> None:
+        # Here, since it would double the time to import this library.
+        import jsonschema
+        import referencing
+
+        kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+        try:
+            kind.check_schema(schema)
+        except jsonschema.SchemaError as error:
+            raise ValueError(f"not a JSON Schema: at {error.json_path}, {error.message}") from None
+        self.schema = schema
+        self._structure = structure
+        self._validator = kind(schema, registry=referencing.Registry())  # It fetches nothing.
+        self._is_wrapped = schema.get("type") != "object" or "properties" not in schema
+        parameters = {name: value for name, value in schema.items() if name != "$schema"}
+        prefix = f"#/properties/{_WRAPPER}" if self._is_wrapped else "#"
+        references: list[str] = []
+        parameters = _rebased(parameters, prefix, references)
+        for reference in references:
+            _require_target(schema, reference)
+        if self._is_wrapped:
+            parameters = {"type": "object", "properties": {_WRAPPER: parameters}}
+            parameters["required"] = [_WRAPPER]
+        description = "Submit your final answer, which ends the task. Call it last, and alone."
+        if references:  # Pi gives Anthropic only the `properties` and `required` of a schema.
+            description += f" The schema of its arguments, in full: {json.dumps(parameters)}"
+        self.tool = {"name": ANSWER_TOOL, "description": description, "parameters": parameters}
+
+    def read(self, arguments: Any) -> tuple[str, Any]:
+        """Return the answer as JSON and as a value, or raise `InvalidAnswerError`.
+
+        `arguments` are the model's own. Pi's coerced ones may have 0 where it wrote null.
+        """
+        data = arguments
+        if self._is_wrapped:
+            if not isinstance(arguments, dict) or _WRAPPER not in arguments:
+                raise InvalidAnswerError(f"$: {_WRAPPER!r} is a required property")
+            data = arguments[_WRAPPER]
+        try:
+            errors = self._validator.iter_errors(data)
+            if found := _listed(f"{error.json_path}: {error.message}" for error in errors):
+                raise InvalidAnswerError(found)
+            text = json.dumps(data, ensure_ascii=False)
+        except RecursionError:
+            raise InvalidAnswerError("$: it is nested too deeply") from None
+        return text, self.structure(data)
+
+    def structure(self, data: Any) -> Any:
+        try:
+            return self._structure(data)
+        except Exception as error:  # The type's own validators may raise anything.
+            found = cattrs.transform_error(error, format_exception=lambda e, _: _first_words(e))
+            raise InvalidAnswerError(_listed(found)) from error
+
+
+def answer_format(output_type: object) -> AnswerFormat:
+    """Raises `TypeError` or `ValueError`."""
+    if isinstance(output_type, Mapping):
+        return _of_schema(json.dumps(dict(output_type), allow_nan=False))
+    # Unions and literals compare equal in any order, and `Literal[1]` is not `Literal[True]`.
+    return _of_type(output_type, repr(output_type))
+
+
+@lru_cache(maxsize=64)
+def _of_schema(text: str) -> AnswerFormat:
+    return AnswerFormat(json.loads(text), lambda data: data)
+
+
+@lru_cache(maxsize=64)
+def _of_type(kind: Any, _spelling: str) -> AnswerFormat:
+    converter = cattrs.global_converter.copy()  # With the hooks that the user has registered.
+    cattrs.preconf.json.configure_converter(converter)
+    describer = Describer()
+    try:
+        schema = describer.describe(kind)
+        for opaque in describer.opaque:
+            converter.get_structure_hook(opaque)
+        hook = converter.get_structure_hook(kind)
+    except (cattrs.StructureHandlerNotFoundError, NameError, TypeError) as error:
+        raise TypeError(f"cattrs cannot structure the output_type {kind!r}: {error}") from None
+    return AnswerFormat(schema, lambda data: hook(data, kind))
+
+
+def _rebased(part: Any, prefix: str, references: list[str]) -> Any:
+    if isinstance(part, list):
+        return [_rebased(item, prefix, references) for item in part]
+    if not isinstance(part, dict):
+        return part
+    copy = {name: _rebased(value, prefix, references) for name, value in part.items()}
+    if isinstance(reference := part.get("$ref"), str):
+        references.append(reference)
+        copy["$ref"] = prefix + reference[1:]
+    return copy
+
+
+def _require_target(schema: Schema, reference: str) -> None:
+    from referencing import Registry, Specification
+    from referencing.exceptions import Unresolvable
+
+    try:
+        if reference != "#" and not reference.startswith("#/"):
+            raise Unresolvable(reference)
+        root = Specification.OPAQUE.create_resource(schema)
+        Registry().resolver_with_root(root).lookup(reference)
+    except Unresolvable:
+        raise ValueError(
+            f"the $ref {reference!r} must point into the same schema, like '#/$defs/Name'"
+        ) from None
+
+
+def _listed(errors: Iterable[str]) -> str:
+    return "\n".join(one_line(error, _ERROR_CHARS) for error in islice(errors, _SHOWN_ERRORS))
+
+
+def _first_words(error: BaseException) -> str:
+    """attrs puts the whole attribute after its message."""
+    has_message = error.args and isinstance(error.args[0], str) and not isinstance(error, KeyError)
+    return error.args[0] if has_message else repr(error)

@@ -1,0 +1,1 @@
+"""Task files, templates and reports, for the command line. Private."""
