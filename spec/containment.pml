@@ -81,15 +81,15 @@ inline die(victims) {
 active proctype supervisor() {
 end:
   do
-  /* src/nursery_agents/process/lifeline.py Lifeline.open:79 `self._wardens.hire(order,` */
+  /* src/nursery_agents/process/lifeline.py Lifeline.open:81 `self._wardens.hire(order,` */
   :: atomic { is_alive(Supervisor) && stage == IDLE ->
        step(Supervisor, "starts a child"); stage = HIRING }
 
-  /* src/nursery_agents/runners/_rpc_agent.py RpcAgent.start:59 `self._keeper.spawn(` */
+  /* src/nursery_agents/runners/_rpc_agent.py RpcAgent.start:58 `self._keeper.spawn(` */
   :: atomic { is_alive(Supervisor) && stage == HIRING && (ready || !KEEPER) ->
        step(Supervisor, "orders the spawn"); stage = SPAWNING; spawn_ordered = true }
 
-  /* src/nursery_agents/_scope_tree.py _run:59 `agent.prompt(child.task.prompt)` */
+  /* src/nursery_agents/_scope_tree.py _run:97 `agent.prompt(child.task.prompt)` */
   :: atomic { is_alive(Supervisor) && stage == SPAWNING && spawned ->
        step(Supervisor, "writes the prompt"); stage = RUNNING; prompted = true }
 
@@ -108,22 +108,22 @@ end:
                (cancelled || exited || lost || (KEEPER && line_is_closed)))) ->
        step(Supervisor, "orders SIGTERM"); stage = TERMINATE }
 
-  /* src/nursery_agents/process/lifeline.py Lifeline.close:121 `self._order(messages.KILL)` */
+  /* src/nursery_agents/process/lifeline.py Lifeline.close:125 `self._order(messages.KILL)` */
   :: atomic { is_alive(Supervisor) && stage == TERMINATE ->
        step(Supervisor, "orders SIGKILL"); stage = KILL }
 
-  /* src/nursery_agents/process/lifeline.py Lifeline._have_it_taken_over:188 `.hire(order, self._locks)` */
+  /* src/nursery_agents/process/lifeline.py Lifeline._have_it_taken_over:197 `.hire(order, self._locks)` */
   :: atomic { is_alive(Supervisor) && stage >= HIRING && needs_heir ->
        step(Supervisor, "has a new keeper, the heir, take over");
        living = living | the(Heir); phase[Heir] = TERMING; alone[Heir] = true }
 
-  /* src/nursery_agents/process/lifeline.py Lifeline.close:126 `await self._closed.wait()` */
+  /* src/nursery_agents/process/lifeline.py Lifeline.close:130 `await self._closed.wait()` */
   :: atomic { is_alive(Supervisor) && stage == KILL &&
               (KEEPER -> line_is_closed && !needs_heir && !is_alive(Heir)
                        : phase[Supervisor] == DONE) ->
        step(Supervisor, "gives the result"); stage = RESULT }
 
-  /* src/nursery_agents/process/wardens.py _Warden.dismiss:135 `self.process.kill()` */
+  /* src/nursery_agents/process/wardens.py _Warden.dismiss:140 `self.process.kill()` */
   :: atomic { is_alive(Supervisor) && stage == RESULT && is_alive(Warden) ->
        step(Supervisor, "dismisses the warden"); die(the(Warden)) }
   od
@@ -280,7 +280,7 @@ end:
   :: atomic { is_alive(Wrapper) && (born & ~living & the(Pi)) ->
        step(Wrapper, "exits, as Pi has"); die(the(Wrapper)) }
 
-  /* src/nursery_agents/pi/invocation.py prepare:95 `"--nursery-agents-task"` */
+  /* src/nursery_agents/pi/invocation.py prepare:99 `"--nursery-agents-task"` */
   :: atomic { is_alive(Pi) && prompted && !accepted ->
        step(Pi, "takes the task"); took_the_task = took_the_task | the(Pi) }
 

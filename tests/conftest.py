@@ -7,7 +7,7 @@ import hypothesis
 import psutil
 import pytest
 
-from tests.support import NEW, OLD, real_pi
+from tests.support import NEW, OLD, git, real_pi
 
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -43,6 +43,20 @@ def temp_root(tmp_path_factory, tmp_path, monkeypatch):
     yield root
     assert psutil.Process().children() == []
     assert list(root.glob("nursery-agents-*")) == []
+
+
+@pytest.fixture
+def repository(temp_root, tmp_path, monkeypatch):
+    """Make the current folder a repository with one commit, of a user whom git does not know."""
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    (folder := tmp_path / "my repo" / "sub").mkdir(parents=True)
+    monkeypatch.chdir(folder.parent)
+    for name, text in {"a.txt": "a\n", "sub/b.txt": "b\n", ".gitignore": "ignored\n"}.items():
+        (folder.parent / name).write_text(text)
+    git("init", "--quiet", "--initial-branch=main")
+    git("config", "user.useConfigOnly", "true")
+    git("add", ".")
+    git("-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-qm", "Start")
 
 
 def set_subreaper(on):

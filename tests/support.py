@@ -1,5 +1,7 @@
+import base64
 import os
 import shlex
+import subprocess
 import sys
 import textwrap
 from contextlib import asynccontextmanager, suppress
@@ -17,6 +19,9 @@ from nursery_agents.testing import Call, Reply, open_scripted_model
 FAKE_PI = Path(__file__).with_name("fake_pi.py")
 NEW, OLD = "1.10.0", "0.82.1"
 HANG = Reply("partial", end="hang")
+PIXEL = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 ANSWER = "accept(); say('done'); settle(); serve()"
 # A test that ends within its time limit under these did not sit out any rung.
 PATIENT = Graces(abort=1000, exit=1000, terminate=1000)
@@ -149,6 +154,22 @@ def write_program(path, shell):
 
 def bash(command, **arguments):
     return Call("bash", {"command": command, **arguments})
+
+
+@attrs.frozen
+class Review:
+    """A verdict on one file."""
+
+    score: int = attrs.field(validator=attrs.validators.le(10))
+    notes: list[str] = attrs.field(factory=list)
+
+
+def submit(**arguments):
+    return Call("submit_answer", arguments)
+
+
+def git(*arguments):
+    return subprocess.check_output(["git", *arguments], text=True).strip()
 
 
 def obey(request):

@@ -1,12 +1,13 @@
 import gc
 import itertools
+from collections import Counter
 
 import pytest
 import trio
 
-from nursery_agents import Result, open_supervisor
+from nursery_agents import Result, Stop, open_supervisor
 from nursery_agents._record import ChildRecord
-from nursery_agents.testing import Reply, ScriptedRunner
+from nursery_agents.testing import HttpError, Reply, ScriptedRunner
 from tests.support import states
 
 
@@ -129,3 +130,33 @@ async def test_a_task_taken_just_before_leaving_never_starts(supervisor, autojum
         await trio.sleep(1)
         send.send_nowait("1")
     assert supervisor.children == ()
+
+
+async def test_input_order_within_a_window(supervisor, autojump_clock):
+    counter = itertools.count()
+    tasks = ("100" if number == 0 else "1" for number in counter)
+    async with supervisor.map(tasks, ordered=True, limit=6) as results:
+        await trio.sleep(99)
+        assert (next(counter), len(supervisor.children)) == (6, 1)
+        assert [(await anext(results)).output for _ in range(3)] == ["100", "1", "1"]
+
+
+async def test_after_too_many_failures_only_those_at_work_finish(autojump_clock):
+    runner = ScriptedRunner({"bad": HttpError(400), "slow": Reply("ok", delay=5)})
+    async with open_supervisor(runner=runner, max_concurrency=2) as supervisor:
+        tasks = ["slow", "bad", "bad", *["slow"] * 10]
+        async with supervisor.map(tasks, limit=4, max_failures=2) as results:
+            ends = Counter([result.stop_reason async for result in results])
+    assert (ends["model_error"], ends["finished"]) == (2, 1)
+    assert ends["cancelled"] >= 1
+    assert results.stopped == Stop("max_failures", "2 task(s) failed")
+
+
+@pytest.mark.parametrize("stops", [True, False])
+async def test_a_rejected_key_can_stop_all(stops, autojump_clock):
+    runner = ScriptedRunner({"key": HttpError(401), "slow": Reply("ok", delay=5)})
+    async with open_supervisor(runner=runner) as supervisor:
+        async with supervisor.map(["slow", "key"], stop_on_setup_error=stops) as results:
+            ends = [result.state async for result in results]
+    assert ends == ["failed", "cancelled" if stops else "completed"]
+    assert (results.stopped and results.stopped.reason) == ("setup_error" if stops else None)

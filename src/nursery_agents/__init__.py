@@ -6,6 +6,7 @@ from ._context import Forked, Independent, Persistent
 from ._conversation import Conversation
 from ._errors import ChildFinishedError, SupervisorClosedError
 from ._lifecycle import State, StopReason, Transition
+from ._map import Results, Stop
 from ._policies import Budget, Retries, Worktree
 from ._progress import ToolCall
 from ._result import Attempt, Changes, ChildError, Result
@@ -29,8 +30,10 @@ __all__ = [
     "Independent",
     "Persistent",
     "Result",
+    "Results",
     "Retries",
     "State",
+    "Stop",
     "StopReason",
     "Supervisor",
     "SupervisorClosedError",

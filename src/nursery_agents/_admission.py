@@ -57,6 +57,14 @@ class Place:
         assert self._ticket is not None
         await self._ticket.wait()
 
+    async def step_aside(self, seconds: float) -> None:
+        """Give up the slot, but not the session, and then join the end of the line."""
+        assert self._ticket is not None
+        self._ticket.__exit__()
+        await trio.sleep(seconds)
+        self._ticket = self._admission._slots.join()
+        await self._ticket.wait()
+
     def __enter__(self) -> Self:
         return self
 

@@ -1,11 +1,12 @@
 """A typed answer: the tool that takes it, and what makes it valid."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
 from itertools import islice
 from typing import Any, Final
 
+import attrs
 import cattrs
 import cattrs.preconf.json
 
@@ -14,6 +15,7 @@ from ._text import one_line
 
 ANSWER_TOOL: Final = "submit_answer"
 _WRAPPER: Final = "value"  # A tool's arguments are always an object.
+_MAX_DEPTH: Final = 64
 _SHOWN_ERRORS: Final = 20
 _ERROR_CHARS: Final = 300
 
@@ -67,27 +69,27 @@ class AnswerFormat:
             if not isinstance(arguments, dict) or _WRAPPER not in arguments:
                 raise InvalidAnswerError(f"$: {_WRAPPER!r} is a required property")
             data = arguments[_WRAPPER]
-        try:
-            errors = self._validator.iter_errors(data)
-            if found := _listed(f"{error.json_path}: {error.message}" for error in errors):
-                raise InvalidAnswerError(found)
-            text = json.dumps(data, ensure_ascii=False)
-        except RecursionError:
-            raise InvalidAnswerError("$: it is nested too deeply") from None
-        return text, self.structure(data)
+        if _depth(data) > _MAX_DEPTH:
+            raise InvalidAnswerError(f"$: it is nested more than {_MAX_DEPTH} deep")
+        return json.dumps(data, ensure_ascii=False), self.structure(data)
 
     def structure(self, data: Any) -> Any:
+        """Raises `InvalidAnswerError`."""
         try:
-            return self._structure(data)
+            errors = islice(self._validator.iter_errors(data), _SHOWN_ERRORS)
+            if not (found := [f"{error.json_path}: {error.message}" for error in errors]):
+                return self._structure(data)
         except Exception as error:  # The type's own validators may raise anything.
             found = cattrs.transform_error(error, format_exception=lambda e, _: _first_words(e))
-            raise InvalidAnswerError(_listed(found)) from error
+        raise InvalidAnswerError(_listed(found))
 
 
 def answer_format(output_type: object) -> AnswerFormat:
     """Raises `TypeError` or `ValueError`."""
     if isinstance(output_type, Mapping):
         return _of_schema(json.dumps(dict(output_type), allow_nan=False))
+    if not isinstance(output_type, Hashable) or attrs.has(type(output_type)):
+        raise TypeError(f"output_type must be a type or a JSON Schema, not {output_type!r}")
     # Unions and literals compare equal in any order, and `Literal[1]` is not `Literal[True]`.
     return _of_type(output_type, repr(output_type))
 
@@ -139,8 +141,20 @@ def _require_target(schema: Schema, reference: str) -> None:
         ) from None
 
 
-def _listed(errors: Iterable[str]) -> str:
-    return "\n".join(one_line(error, _ERROR_CHARS) for error in islice(errors, _SHOWN_ERRORS))
+def _depth(data: Any) -> int:
+    depth, level = 0, [data]
+    while level := [
+        item
+        for holder in level
+        if isinstance(holder, dict | list)
+        for item in (holder.values() if isinstance(holder, dict) else holder)
+    ]:
+        depth += 1
+    return depth
+
+
+def _listed(errors: list[str]) -> str:
+    return "\n".join(one_line(error, _ERROR_CHARS) for error in errors[:_SHOWN_ERRORS])
 
 
 def _first_words(error: BaseException) -> str:

@@ -111,7 +111,8 @@ class Child(Generic[AnswerT]):
     async def steer(self, text: str) -> None:
         """Give the agent `text` before its next model call. Waits until the child runs.
 
-        If this is cancelled, the agent may or may not get the text.
+        During a check or between attempts, it waits for whether the agent goes on. If this is
+        cancelled, the agent may or may not get the text.
 
         Raises:
             ChildFinishedError: The child settled or was stopped first.
@@ -125,13 +126,21 @@ class Child(Generic[AnswerT]):
     @enable_ki_protection
     async def _send(self, text: str, *, follow_up: bool) -> None:
         require_text("the message", text)
-        await self._record.past_start.wait()
-        agent = self._record.agent
-        if self._record.cause is None and agent is not None:
-            send = agent.follow_up if follow_up else agent.steer
-            if await send(text):
-                return
-        raise ChildFinishedError(f"child {self.id} takes no more messages ({self.status})")
+        record = self._record
+        while True:
+            await (attempt := record.attempt).past_start.wait()
+            rest = attempt.at_rest
+            if attempt.cause is None and (agent := attempt.agent) is not None:
+                send = agent.follow_up if follow_up else agent.steer
+                if await send(text):
+                    return
+            if record.attempt is attempt:
+                if not record.may_go_on:
+                    raise ChildFinishedError(
+                        f"child {self.id} takes no more messages ({self.status})"
+                    )
+                if attempt.at_rest is rest:
+                    await record.second_chance.park()
 
     async def __aenter__(self) -> Self:
         return self

@@ -16,6 +16,7 @@ from trio.lowlevel import enable_ki_protection
 from ._child import Child, stop_and_wait
 from ._context import Persistent
 from ._errors import SupervisorClosedError
+from ._policies import Budget, Retries
 from ._record import ChildRecord
 from ._scopes import in_thread, protected_context
 from ._services import Services
@@ -40,6 +41,8 @@ class TaskFields(TypedDict, total=False):
     metadata: Mapping[str, Any] | None
     allow_commands: bool
     isolated: bool
+    budget: Budget | None
+    retries: Retries | None
 
 
 class Conversation:

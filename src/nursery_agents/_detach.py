@@ -11,10 +11,11 @@ from trio.lowlevel import enable_ki_protection
 
 from . import events
 from ._admission import Place
+from ._attempt import Cause
 from ._errors import ChildFinishedError
 from ._journal import Journal
 from ._lifecycle import State, StopReason, Transition
-from ._record import Cause, ChildRecord, Origin
+from ._record import ChildRecord, Origin
 from ._result import Result
 from ._task import Limits, Task
 from .process import daemon
@@ -112,7 +113,7 @@ class Mirror:
 
     async def follow(self) -> None:
         """Until the child has ended, or the store cannot be read."""
-        self._child.agent = self
+        self._child.attempt.agent = self
         try:
             while self._last_page is None:
                 self._take(await self._follower.next_page())
@@ -126,7 +127,8 @@ class Mirror:
             async with self._follower:
                 if self._last_page is None and child.cause is not None:
                     try:
-                        await self._store.cancel(child.id, child.cause.cancelled_by or "user")
+                        initiator = child.cause.cancelled_by or child.cause.stop_reason.value
+                        await self._store.cancel(child.id, initiator)
                     except StoreError as error:
                         self._trouble = f"it could not be cancelled: {error}"
                 if self._last_page is None:
@@ -172,9 +174,8 @@ class Mirror:
                 self._move(Transition(event.state, event.at))
 
     def _move(self, transition: Transition) -> None:
-        child, state = self._child, transition.state
-        if not state.is_terminal and all(state is not each.state for each in child.transitions):
-            child.move(state, transition.at)
+        if not transition.state.is_terminal and transition not in self._child.transitions:
+            self._child.move(transition.state, transition.at)
 
     async def _send(self, send: Callable[[str, str], Awaitable[None]], text: str) -> bool:
         try:

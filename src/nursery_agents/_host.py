@@ -35,7 +35,7 @@ async def _supervise(order: Order) -> None:
             journal = supervisor._require_journal("a detached child")
             with supervisor._admission.join(None) as only_slot:  # So that nothing starts yet.
                 await only_slot.wait()
-                child = supervisor._spawn(order.task, order.origin)
+                child = supervisor._spawn(order.task, origin=order.origin)
                 if (error := await journal.flush(child)) is not None:
                     _give_up(f"the store {order.store} cannot be written: {error}")
                 if not await in_thread(daemon.agree):

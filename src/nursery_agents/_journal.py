@@ -1,5 +1,6 @@
 """A supervisor's side of its store: its children's records, and commands from outside."""
 
+import json
 import os
 import socket
 from collections.abc import AsyncIterator
@@ -18,6 +19,7 @@ from ._result import Result
 from ._scopes import in_thread, open_transparent_nursery, protected_context
 from ._task import CHILD_VARIABLE
 from ._text import one_line
+from ._usage import Usage
 from .store import ChildStatus, Store
 from .store._control import Obey, serve
 from .store._database import explained, locate, open_for_writing
@@ -39,6 +41,12 @@ class Journal:
         self._has_unwritten = trio.Event()
         self._parent = os.environ.get(CHILD_VARIABLE) or None
 
+    async def recall(self, batch: str) -> tuple[list[ChildStatus], Usage]:
+        """The children of a batch, and what those of other supervisors spent."""
+        rows = await self.store._read(lambda reader: reader.batch(batch))
+        spent = (row.status.usage for row in rows if row.owner != self._writer.owner)
+        return [row.status for row in rows], sum(spent, Usage())
+
     def insist(self, seconds: float) -> None:
         """Set how long a commit that fails is tried again, also one that is under way."""
         self._writer.patience = seconds
@@ -58,7 +66,10 @@ class Journal:
         """Return `result`, marked as stored or not. The wait is shielded and bounded."""
         result = attrs.evolve(result, stored=True)
         self._logs[child].add(child.state_change(result.transitions[-1], result.stop_reason))
-        update = self._update(child, result)
+        plain = result  # A typed answer is stored as JSON data.
+        if result.answer is not None:
+            plain = attrs.evolve(result, answer=json.loads(result.output))
+        update = self._update(child, plain)
         self.forget(child)
         if (error := await self._writer.commit(update)) is None:
             return result
@@ -112,6 +123,9 @@ class Journal:
             transitions=transitions,
             last_event_at=max(child.last_event.at, transitions[-1].at),
             usage=child.transcript.usage,
+            batch=child.membership.batch,
+            fingerprint=child.membership.fingerprint,
+            replaces=child.membership.replaces,
         )
         return Update(status, self._logs[child].take(), result=result)
 

@@ -1,52 +1,123 @@
 """Fan-out over a lazy input, in bounded memory."""
 
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Sequence,
+)
 from contextlib import aclosing
-from typing import Any, Self
+from functools import partial
+from typing import Any, Generic, Literal, Self
 
+import attrs
 import trio
 from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
 from ._child import stop_and_wait
+from ._lifecycle import State, StopReason
 from ._record import ChildRecord
+from ._refusals import is_setup_error
 from ._result import Result
-from ._scopes import open_transparent_nursery, protected_context
-from ._task import Task
+from ._resume import History, Membership, fingerprint, restore
+from ._scopes import in_thread, open_transparent_nursery, protected_context
+from ._task import AnswerT, Task, as_task
+from .store import ChildStatus, Store
 
 Tasks = Iterable[Task[Any] | str] | AsyncIterable[Task[Any] | str]
-Spawn = Callable[[Task[Any] | str], ChildRecord]
+Spawn = Callable[[Task[Any], Membership], ChildRecord]
 
 
-class _Results:
-    """One `map`. A task has a place in its window from being read until its result is taken."""
+@attrs.frozen
+class Stop:
+    """Why a `map` did not run all its tasks to their end. `message` is for a person."""
 
-    def __init__(self, spawn: Spawn, limit: int) -> None:
+    reason: Literal["budget_exceeded", "max_failures", "setup_error", "shutdown"]
+    message: str
+
+
+@attrs.frozen(kw_only=True)
+class MapOptions:
+    limit: int
+    ordered: bool
+    max_failures: int | None
+    stop_on_setup_error: bool
+    batch: str
+    store: Store | None
+
+
+class Results(Generic[AnswerT]):
+    """The async iterator that `Supervisor.map` yields."""
+
+    def __init__(self, spawn: Spawn, tasks: Tasks, options: MapOptions) -> None:
         self._spawn = spawn
-        self._window = trio.Semaphore(limit)
+        self._tasks = tasks
+        self._options = options
+        self._history: History | None = None
+        self._earlier: deque[ChildStatus | None] | None = None  # For a list, matched beforehand.
+        # A task has a place in the window from being read until its result is taken.
+        self._window = trio.Semaphore(options.limit)
         self._ready: deque[Result[Any]] = deque()
+        self._too_early: dict[int, Result[Any]] = {}
+        self._taken = self._in_order = self._failures = 0
         self._readers = trio.lowlevel.ParkingLot()
         self._feeding = True
-        self.abandoned = False
-        self.feed_scope = trio.CancelScope()
-        self.live: dict[str, ChildRecord] = {}
+        self._abandoned = self._has_read_all = self._cut_some = False
+        self._feed_scope = trio.CancelScope()
+        self._live: dict[str, ChildRecord] = {}
         self._input_error: Exception | None = None
+        self._why: Stop | None = None
+
+    @property
+    def stopped(self) -> Stop | None:
+        """Why it left tasks unread, or cut some short. Read it when the results have ended."""
+        is_spent = isinstance(self._tasks, Sequence) and self._taken == len(self._tasks)
+        return None if (self._has_read_all or is_spent) and not self._cut_some else self._why
+
+    def __aiter__(self) -> Self:
+        return self
 
     @enable_ki_protection
-    async def feed(self, tasks: Tasks) -> None:
+    async def __anext__(self) -> Result[AnswerT]:
+        await trio.lowlevel.checkpoint()
+        while not self._ready:
+            if not self._feeding and not self._live:
+                await trio.lowlevel.checkpoint_if_cancelled()  # Ctrl-C may have ended the input.
+                self._raise_input_error()
+                raise StopAsyncIteration
+            await self._readers.park()
+        self._window.release()
+        return self._ready.popleft()
+
+    def _stop(self, why: Stop) -> None:
+        """Start no more. A list is read on, for the results that the store has."""
+        self._why = self._why or why
+        if self._earlier is None:
+            self._feed_scope.cancel()
+
+    async def _resume(self, history: History) -> None:
+        self._history = history
+        if isinstance(self._tasks, Sequence):
+            self._tasks = tasks = [*map(as_task, self._tasks)]
+            self._earlier = deque(await in_thread(partial(history.claim, tasks)))
+
+    @enable_ki_protection
+    async def _feed(self) -> None:
         try:
-            with self.feed_scope:
-                async with aclosing(_read(tasks)) as source:
+            with self._feed_scope:
+                async with aclosing(_read(self._tasks)) as source:
                     await self._window.acquire()
                     async for task in source:
-                        if self.abandoned:
+                        if self._abandoned:
                             break
-                        record = self._spawn(task)
-                        self.live[record.id] = record
-                        record.on_finish.append(self._collect)
-                        if record.cause is not None:  # The supervisor has been shut down.
-                            break
+                        await self._take(as_task(task))
                         await self._window.acquire()
+                    else:
+                        self._has_read_all = True
         except Exception as error:
             # Children that are under way cost money, so their results come before the error.
             self._input_error = error
@@ -54,31 +125,64 @@ class _Results:
             self._feeding = False
             self._readers.unpark_all()
 
-    def _collect(self, record: ChildRecord) -> None:
-        assert record.result is not None
-        del self.live[record.id]
-        self._ready.append(record.result)
+    async def _take(self, task: Task[Any]) -> None:
+        history, options, earlier = self._history, self._options, None
+        if history is not None and options.store is not None:
+            earlier = self._earlier.popleft() if self._earlier else history.claim([task])[0]
+            is_finished = earlier is not None and history.is_finished(earlier)
+            if earlier and is_finished and (result := await restore(options.store, earlier, task)):
+                self._taken += 1
+                self._deliver(self._taken - 1, result)
+                return
+        if self._why is not None and self._earlier is not None:
+            self._cut_some = True
+            self._window.release()
+            return
+        digest = None if options.store is None else fingerprint(task)
+        replaces = None if earlier is None else earlier.id
+        record = self._spawn(task, Membership(options.batch, digest, replaces))
+        self._live[record.id] = record
+        record.on_finish.append(partial(self._collect, self._taken))
+        self._taken += 1
+        if self._why is not None:  # It was read just before.
+            record.cancel(self._why.reason)
+
+    def _collect(self, number: int, record: ChildRecord) -> None:
+        result, options = record.result, self._options
+        assert result is not None
+        del self._live[record.id]
+        self._deliver(number, result)
+        if self._why is not None:
+            self._cut_some |= result.stop_reason in (
+                StopReason.CANCELLED,
+                StopReason.BUDGET_EXCEEDED,
+            )
+        if options.stop_on_setup_error and is_setup_error(result.stop_reason, result.error):
+            self._cut_some = True
+            self._stop(Stop("setup_error", result.error or ""))
+            for other in self._live.values():
+                other.cancel("setup_error")
+        elif result.state in (State.FAILED, State.TIMED_OUT):
+            self._failures += 1
+            if self._failures == options.max_failures and self._why is None:
+                self._stop(Stop("max_failures", f"{self._failures} task(s) failed"))
+                for other in self._live.values():
+                    other.start_no_more("max_failures")
+
+    def _deliver(self, number: int, result: Result[Any]) -> None:
+        if self._options.ordered:
+            self._too_early[number] = result
+            while self._in_order in self._too_early:
+                self._ready.append(self._too_early.pop(self._in_order))
+                self._in_order += 1
+        else:
+            self._ready.append(result)
         self._readers.unpark_all()
 
-    def raise_input_error(self) -> None:
+    def _raise_input_error(self) -> None:
         error, self._input_error = self._input_error, None
         if error is not None:
             raise error
-
-    def __aiter__(self) -> Self:
-        return self
-
-    @enable_ki_protection
-    async def __anext__(self) -> Result[Any]:
-        await trio.lowlevel.checkpoint()
-        while not self._ready:
-            if not self._feeding and not self.live:
-                await trio.lowlevel.checkpoint_if_cancelled()  # Ctrl-C may have ended the input.
-                self.raise_input_error()
-                raise StopAsyncIteration
-            await self._readers.park()
-        self._window.release()
-        return self._ready.popleft()
 
 
 @disable_ki_protection  # This runs the caller's code, which Ctrl-C must be able to interrupt.
@@ -97,18 +201,22 @@ async def _read(tasks: Tasks) -> AsyncGenerator[Task[Any] | str]:
 
 @protected_context
 async def open_map(
-    spawn: Spawn, tasks: Tasks, limit: int, feeds: set[trio.CancelScope]
-) -> AsyncIterator[AsyncIterator[Result[Any]]]:
-    """While the map is open, `feeds` holds the scope that stops it reading its input."""
-    results = _Results(spawn, limit)
+    results: Results[Any],
+    recall: Callable[[], Awaitable[History]] | None,
+    enlist: Callable[[Results[Any]], None],
+    discharge: Callable[[Results[Any]], None],
+) -> AsyncIterator[Results[Any]]:
+    """While the map is open it is enlisted with its supervisor, which may stop it."""
+    if recall is not None:
+        await results._resume(await recall())
     async with open_transparent_nursery() as nursery:
-        feeds.add(results.feed_scope)
-        nursery.start_soon(results.feed, tasks)
+        enlist(results)
+        nursery.start_soon(results._feed)
         try:
             yield results
         finally:
-            results.abandoned = True
-            feeds.remove(results.feed_scope)
-            results.feed_scope.cancel()
-            await stop_and_wait(list(results.live.values()))
-    results.raise_input_error()
+            results._abandoned = True
+            discharge(results)
+            results._feed_scope.cancel()
+            await stop_and_wait(list(results._live.values()))
+    results._raise_input_error()

@@ -53,6 +53,10 @@ class Progress:
                 self.preview = event.text[-PREVIEW_CHARS:] or self.preview
                 self._in_message = False
                 self._doing = "waiting for the model"
+            case events.Activity(name="verifying" | "setting_up"):
+                self._doing = event.name.replace("_", " ")
+            case events.Checked():
+                self._doing = "waiting for the model"
             case events.Retrying():
                 self._doing = f"retry {event.attempt} after {event.delay:g} s"
             case events.ToolStarted():

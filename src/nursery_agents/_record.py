@@ -5,32 +5,32 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Final, Protocol
+from typing import Any, Final
 
 import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from . import events
-from ._context import Independent
-from ._deadline import Deadline
+from ._answers import answer_format
+from ._attempt import Answer, AttemptRecord, Cause, Listener
 from ._lifecycle import State, StopReason, Transition, advance
+from ._logging import LOG, TEXT_LOG
+from ._policies import Retries, backoff, model_after
 from ._progress import Progress
+from ._refusals import is_setup_error
 from ._reports import Accepted, Exited, Failed, Reaped, Report, Resolved, Routed, Settled, Spawned
-from ._result import Result
+from ._result import Attempt, Result
+from ._resume import Membership
+from ._sizes import PREVIEW_CHARS
+from ._spending import Spending
 from ._streams import Broadcast
+from ._submissions import Submissions
 from ._task import Limits, Task, TaskRecord, record_task, session_file
 from ._transcript import Transcript
 
 _EXIT_CODES: Final = {State.CANCELLED: 130, State.TIMED_OUT: 124}
-
-
-@attrs.frozen
-class Cause:
-    stop_reason: StopReason
-    error: str | None
-    cancelled_by: str | None = None
-    answer: str | None = None  # Only an agent that settled has one.
+_NO_RETRIES: Final = Retries(0)
 
 
 @attrs.frozen
@@ -40,11 +40,8 @@ class Origin:
     cwd: Path
     id: str = attrs.field(factory=lambda: secrets.token_hex(6))
     queued_at: float = attrs.field(factory=time.time)
-
-
-class Listener(Protocol):
-    async def steer(self, text: str) -> bool: ...
-    async def follow_up(self, text: str) -> bool: ...
+    membership: Membership = attrs.field(default=Membership(), kw_only=True)
+    retries: Retries | None = attrs.field(default=None, kw_only=True)  # The supervisor's.
 
 
 class ChildRecord:
@@ -59,38 +56,39 @@ class ChildRecord:
         self.id = origin.id
         self.task = task
         self.cwd = origin.cwd
+        self.membership = origin.membership
         self.limits = limits.overridden_by(task.timeouts)
         self.session = None if (file := session_file(task)) is None else str(file)
         self.agent_file: Path | None = None
-        # A runner that knows nothing of these would drop an agent's limits, or a history.
-        self.unresolved = task.agent is not None or not isinstance(task.context, Independent)
         self.runtime = runtime
         self.runtime_reason: str | None = None
         self.transitions: tuple[Transition, ...] = (Transition(State.QUEUED, origin.queued_at),)
         self.pid: int | None = None
         self.pid_start: int | None = None
-        self.agent: Listener | None = None
         self.detaches = False  # It goes on when its caller or supervisor leaves.
         self.is_remote = False  # Another supervisor runs it, and this is a mirror.
         self.left_by: str | None = None
-        self.cause: Cause | None = None
+        self.attempt = AttemptRecord()
+        self.attempts: tuple[Attempt, ...] = ()  # Those that have ended.
         self.result: Result[Any] | None = None
         self.progress = Progress()
         self.transcript = Transcript()
+        self.spending = Spending(task.budget, self._stop)
         self.events = Broadcast(all_events)
         self.scope = trio.CancelScope()
-        self.idle_deadline = Deadline()
-        self.past_start = trio.Event()  # Running, or never going to.
-        self.decided = trio.Event()
+        self.second_chance = trio.lowlevel.ParkingLot()  # Woken by a new prompt, or by the end.
         self.finished = trio.Event()
         self.on_finish: list[Callable[[ChildRecord], None]] = []
         # It gets each event, and None for other news.
         self.on_change: Callable[[events.Event | None], None] | None = None
+        self.on_reply: Callable[[events.MessageEnded], None] | None = None
+        self._retries = task.retries or origin.retries or _NO_RETRIES
+        self._no_restart: Cause | None = None
         self._concluded = False
         self._exit = Exited(None)
         self._reaped = Reaped(0)
-        self._retry_at = float("-inf")
         self._published: Counter[str] = Counter()
+        TEXT_LOG.debug("child %s is asked %r", self.id, task.prompt)
         self._announce_state()
 
     @property
@@ -98,11 +96,17 @@ class ChildRecord:
         return self.transitions[-1].state
 
     @property
+    def cause(self) -> Cause | None:
+        return self.attempt.cause
+
+    @property
     def status(self) -> str:
         if self.result is not None:
             return self.result.stop_reason.value
         if self.cause is not None and self.state is not State.SETTLING:
             return "stopping"
+        if self.state is State.QUEUED and self.attempts:
+            return f"to be retried after {self.attempts[-1].stop_reason}"
         return self.progress.status if self.state is State.RUNNING else self.state.value
 
     def task_record(self) -> TaskRecord:
@@ -122,21 +126,33 @@ class ChildRecord:
     def move(self, state: State, at: float | None = None) -> None:
         self.transitions = advance(self.transitions, state, at or time.time())
         if state is State.RUNNING:
-            self.past_start.set()
+            self.attempt.past_start.set()
+            self.second_chance.unpark_all()
         self._announce_state()
 
     def decide(self, cause: Cause) -> None:
-        """Latch why the child ends. Only the first call counts."""
+        self.attempt.decide(cause)
+
+    def settle(self, cause: Cause) -> None:
         if self.cause is None:
-            self.cause = cause
-            self.past_start.set()
-            self.decided.set()
+            self.decide(cause)
+            self.move(State.SETTLING)
 
     def blame_runner(self, error: Exception) -> None:
         self.decide(Cause(StopReason.RUNNER_ERROR, f"the runner raised {error!r}"))
 
     def cancel(self, initiator: str) -> None:
-        self.decide(Cause(StopReason.CANCELLED, f"cancelled by {initiator}", initiator))
+        self._stop(Cause(StopReason.CANCELLED, f"cancelled by {initiator}", initiator))
+
+    def start_no_more(self, initiator: str) -> None:
+        """Cancel it if it is queued, or once it is queued again."""
+        self._no_restart = Cause(StopReason.CANCELLED, f"cancelled by {initiator}", initiator)
+        if self.state is State.QUEUED:
+            self._stop(self._no_restart)
+
+    def _stop(self, cause: Cause) -> None:
+        self._no_restart = self._no_restart or cause
+        self.decide(cause)
         self.scope.cancel()
 
     def leave(self, initiator: str) -> None:
@@ -147,6 +163,77 @@ class ChildRecord:
         else:
             self.cancel(initiator)
 
+    def task_for_attempt(self) -> Task[object]:
+        task = self.task
+        return attrs.evolve(
+            task,
+            cwd=self.cwd,
+            model=model_after(self._retries, len(self.attempts)) or task.model,
+            images=[self.cwd / each if isinstance(each, Path) else each for each in task.images],
+        )
+
+    def can_start(self) -> bool:
+        if self.cause is None and (dropped := self.attempt.dropped_from(self.task)):
+            error = f"the runner {self.runtime!r} takes no {dropped}"
+            self.decide(Cause(StopReason.SPAWN_ERROR, error))
+        return self.cause is None
+
+    def begin_attempt(self, agent: Listener) -> None:
+        attempt, task = self.attempt, self.task
+        attempt.agent, attempt.started_at = agent, time.time()
+        if task.output_type is not None:
+            attempt.submissions = Submissions(answer_format(task.output_type), task.answer_tries)
+        if self.attempts:
+            self.progress, self._exit = Progress(), Exited(None)
+            self.transcript.clear()
+        self.move(State.STARTING)
+
+    def reopen(self) -> bool:
+        """After a failed check: return whether the agent may be prompted again."""
+        self.spending.go_on()
+        if self.cause is None:
+            self.attempt.at_rest = trio.Event()
+            self._push_idle_deadline()
+            self.second_chance.unpark_all()
+        return self.cause is None
+
+    @property
+    def may_go_on(self) -> bool:
+        """Whether a check or a retry may yet give an agent that has stopped another prompt."""
+        if self.is_remote or self.result is not None or self.scope.cancel_called:
+            return False
+        return self._has_checks if self.cause is None else self._is_retried(self.cause)
+
+    def end_attempt(self) -> float | None:
+        """Call this after teardown. If a retry is due, queue it and return the seconds to wait."""
+        if self.cause is None:
+            self.cancel("parent")
+        cause = self.cause
+        assert cause is not None
+        is_retried = self._is_retried(cause)
+        if self.attempt.started_at is not None or not self.scope.cancel_called:
+            self.attempts += (self.attempt.summary(),)
+        if not is_retried:
+            return None
+        # Also if it has been cancelled since: it has not failed for good, so a resume runs it.
+        self.attempt, delay = AttemptRecord(), backoff(self._retries, len(self.attempts))
+        LOG.info("child %s: %s, and a retry in %.1f s", self.id, cause.stop_reason, delay)
+        text = f"attempt {len(self.attempts)} ended with {cause.stop_reason}: {cause.error}"
+        self._observe(events.Diagnostic(child_id=self.id, text=text[:PREVIEW_CHARS]))
+        if self.state is not State.QUEUED:
+            self.move(State.QUEUED)
+        if self._no_restart is not None:
+            self._stop(self._no_restart)
+        self.spending.go_on()
+        return delay
+
+    def _is_retried(self, cause: Cause) -> bool:
+        retries, failures = self._retries, len(self.attempts)
+        if failures >= retries.times or cause.stop_reason not in retries.on:
+            return False
+        has_another_model = failures < len(retries.fallback_models)
+        return has_another_model or not is_setup_error(cause.stop_reason, cause.error)
+
     @enable_ki_protection
     def report(self, report: Report) -> None:
         """Take a runner's report. Those made during teardown still add output and usage."""
@@ -156,8 +243,9 @@ class ChildRecord:
             case Routed():
                 self.runtime, self.runtime_reason = report.runtime, report.reason
             case Resolved():
-                self.unresolved = False
-                self.cwd, self.agent_file = report.cwd or self.cwd, report.agent_file
+                self.attempt.resolved, self.agent_file = report, report.agent_file
+                if self.task.worktree is None:
+                    self.cwd = report.cwd or self.cwd
                 self.limits = self.limits.overridden_by(report.timeouts).overridden_by(
                     self.task.timeouts
                 )
@@ -169,10 +257,7 @@ class ChildRecord:
                 self._accept()
             case Settled():
                 self._accept()
-                if self.cause is None:
-                    answer = self.transcript.answer
-                    self.decide(Cause(report.stop_reason, report.error, answer=answer))
-                    self.move(State.SETTLING)
+                self._on_settled(report)
             case Failed():
                 self.decide(Cause(report.stop_reason, report.error))
             case Exited():
@@ -180,7 +265,8 @@ class ChildRecord:
                 reason = StopReason.NONZERO_EXIT if report.exit_code else StopReason.EARLY_EXIT
                 self.decide(Cause(reason, report.explanation))
             case Reaped():
-                self._reaped = report
+                leftovers, survivors = attrs.astuple(self._reaped, recurse=False)
+                self._reaped = Reaped(leftovers + report.leftovers, survivors + report.survivors)
             case _:
                 self._observe(report)
 
@@ -189,14 +275,15 @@ class ChildRecord:
         self._concluded = True
         cause, transcript = cause or self.cause, self.transcript
         assert cause is not None
-        state = cause.stop_reason.state
+        state, answer = cause.stop_reason.state, cause.answer or Answer(transcript.partial_output)
         return Result(
             id=self.id,
             task=self.task_record(),
             state=state,
             stop_reason=cause.stop_reason,
             error=cause.error,
-            output=transcript.partial_output if cause.answer is None else cause.answer,
+            output=answer.text,
+            answer=answer.value,
             messages=transcript.messages,
             messages_dropped=transcript.dropped,
             usage=transcript.usage,
@@ -211,13 +298,19 @@ class ChildRecord:
             cancelled_by=cause.cancelled_by,
             leftovers=self._reaped.leftovers,
             survivors=self._reaped.survivors,
+            attempts=self.attempts,
+            changes=next((each.changes for each in reversed(self.attempts) if each.changes), None),
         )
 
     def finish(self, result: Result[Any]) -> None:
         self.result, self.transitions = result, result.transitions
-        self.agent = None
-        self.past_start.set()
+        self.attempt.agent = None
+        self.attempt.past_start.set()
+        self.second_chance.unpark_all()
         self._announce_state()
+        tokens, cost = result.usage.total_tokens, result.usage.cost
+        LOG.info("child %s: %s, %d tokens, $%.4f", self.id, result.stop_reason, tokens, cost)
+        TEXT_LOG.debug("child %s ends with %r", self.id, result.error or result.output)
         self.events.end()
         self.finished.set()
         while self.on_finish:
@@ -229,24 +322,48 @@ class ChildRecord:
             return self.limits.tool
         return self.limits.idle
 
+    @property
+    def _has_checks(self) -> bool:
+        return self.task.output_type is not None or self.task.verify is not None
+
     def _accept(self) -> None:
         if self.cause is None and self.state is State.STARTING:
             self.move(State.RUNNING)
             self._push_idle_deadline()
 
+    def _on_settled(self, settled: Settled) -> None:
+        reason = settled.stop_reason
+        if reason is StopReason.EMPTY_ANSWER and self.task.output_type is not None:
+            reason = StopReason.FINISHED  # No text is owed.
+        if self._has_checks and reason.state is State.COMPLETED:
+            self.attempt.verdict = reason
+            self.attempt.at_rest.set()
+        else:
+            self.settle(Cause(reason, settled.error, answer=Answer(self.transcript.answer)))
+
     def _observe(self, event: events.Event) -> None:
+        attempt = self.attempt
         self.progress.observe(event)
         self.transcript.observe(event)
-        if isinstance(event, events.Retrying):
-            self._retry_at = trio.current_time() + event.delay
+        if isinstance(event, events.MessageEnded | events.Compacted):
+            attempt.usage, attempt.model = attempt.usage + event.usage, self.transcript.model
+            if self.on_reply is not None and isinstance(event, events.MessageEnded):
+                self.on_reply(event)
+        elif isinstance(event, events.Retrying):
+            attempt.silent_until = trio.current_time() + event.delay
         if not isinstance(event, events.Diagnostic):
             self._push_idle_deadline()
         self._published[event.type] += 1
         self._publish(event)
+        if attempt.submissions is not None:
+            attempt.submissions.observe(event)
+            if (error := attempt.submissions.exhausted) is not None:
+                self.decide(Cause(StopReason.INVALID_ANSWER, error))
+        self.spending.observe(event, self.transcript.usage)
 
     def _push_idle_deadline(self) -> None:
-        silent_from = max(trio.current_time(), self._retry_at)
-        self.idle_deadline.move_to(silent_from + self.silence_limit)
+        silent_from = max(trio.current_time(), self.attempt.silent_until)
+        self.attempt.idle_deadline.move_to(silent_from + self.silence_limit)
 
     def state_change(
         self, transition: Transition, stop_reason: StopReason | None = None
@@ -258,6 +375,7 @@ class ChildRecord:
         )
 
     def _announce_state(self) -> None:
+        LOG.debug("child %s is %s", self.id, self.state)
         self._publish(self.state_change(self.transitions[-1]))
 
     def _publish(self, event: events.Event) -> None:

@@ -25,11 +25,13 @@ class Resolved:
     Attributes:
         cwd: The working folder, if a session brought its own.
         timeouts: The named agent's, which lie between the supervisor's and the task's.
+        honours: Which of the task's `images` and `output_type` it honours too.
     """
 
     cwd: Path | None = None
     agent_file: Path | None = None
     timeouts: Timeouts | None = None
+    honours: tuple[str, ...] = attrs.field(default=(), kw_only=True)
 
 
 @attrs.frozen

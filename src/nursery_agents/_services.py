@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -10,6 +10,11 @@ from trio.lowlevel import enable_ki_protection
 from ._scopes import open_transparent_nursery, protected_context
 
 _ResourceT = TypeVar("_ResourceT", bound=trio.abc.AsyncResource)
+
+
+@runtime_checkable
+class _HasProcesses(Protocol):
+    def kill(self) -> None: ...
 
 
 class Services:
@@ -31,6 +36,12 @@ class Services:
             if len(self._made) == 1:
                 self.nursery.start_soon(self._close_last)
         return cast("_ResourceT", self._made[key])
+
+    def kill(self) -> None:
+        """Have those with processes skip what is left of their graces."""
+        for resource in self._made.values():
+            if isinstance(resource, _HasProcesses):
+                resource.kill()
 
     # In a task of its own, since Ctrl-C goes through the main task's shields.
     @enable_ki_protection

@@ -3,9 +3,10 @@
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVarTuple, Unpack
+from typing import Any, Final, TypeVarTuple, Unpack
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -14,21 +15,32 @@ from ._admission import Admission
 from ._child import Child
 from ._conversation import Conversation, TaskFields, open_conversation
 from ._detach import Order, supervise_attached, supervise_detached
-from ._errors import ChildFinishedError, SupervisorClosedError, require_count, require_text
+from ._errors import (
+    ChildFinishedError,
+    SupervisorClosedError,
+    require_count,
+    require_optional,
+    require_text,
+)
 from ._journal import Journal, open_journal
-from ._map import open_map
+from ._ledger import Ledger
+from ._map import MapOptions, Results, Stop, open_map
+from ._policies import Budget, Retries
 from ._record import ChildRecord, Origin
 from ._result import Result
-from ._scope_tree import supervise
+from ._resume import History, Membership
+from ._scope_tree import Shared, supervise
 from ._scopes import open_transparent_nursery, protected_context, require_trio
-from ._services import Services, open_services
+from ._services import open_services
 from ._streams import DEFAULT_BUFFER_BYTES, Broadcast, EventStream
-from ._task import AnswerT, Limits, Task, Timeouts, revive_task, session_file
+from ._task import AnswerT, Limits, Task, Timeouts, as_task, revive_task, session_file
+from ._throttle import Throttle
 from ._usage import Usage
 from .runners import ChildRunner, SubprocessRunner
 from .store import Store
 
 _Ts = TypeVarTuple("_Ts")
+_ORDERED_WINDOW: Final = 4  # Times the concurrency, so that one slow task does not idle the rest.
 
 
 class Supervisor:
@@ -37,23 +49,25 @@ class Supervisor:
     def __init__(
         self,
         nursery: trio.Nursery,
-        services: Services,
-        journal: Journal | None,
-        runner: ChildRunner,
+        shared: Shared,
         max_concurrency: int,
         limits: Limits,
+        budget: Budget | None,
+        retries: Retries | None,
     ) -> None:
         self._nursery = nursery
-        self._services = services
-        self._journal = journal
-        self._runner = runner
+        self._shared = shared
+        self._journal = shared.journal
+        self._runner = shared.runner
+        self._retries = retries
+        self._ledger = Ledger(budget, self._forbid_spending)
         self._max_concurrency = max_concurrency
         self._limits = limits
         self._admission = Admission(max_concurrency)
         self._live: dict[str, Child[Any]] = {}
         self._running_here: set[ChildRecord] = set()
         self._to_let_go: set[ChildRecord] = set()
-        self._feeds: set[trio.CancelScope] = set()
+        self._maps: set[Results[Any]] = set()
         self._events = Broadcast()
         self._finished_usage = Usage()
         self._shut_down_by: str | None = None
@@ -78,7 +92,7 @@ class Supervisor:
             ValueError: The task is to be detached, and this supervisor cannot do that.
         """
         self._require_open()
-        return self._live[self._spawn(task).id]
+        return self._live[self._spawn(as_task(task)).id]
 
     @enable_ki_protection
     async def run(self, task: Task[AnswerT] | str) -> Result[AnswerT]:
@@ -109,6 +123,7 @@ class Supervisor:
             origin = Origin(Path(status.cwd), status.id, status.transitions[0].at)
             record = ChildRecord(task, origin, self._limits, status.runtime, self._events)
             record.detaches = record.is_remote = True
+            record.spending.leave_task_budget()
             self._start(record, supervise_attached, store)
             self._on_remote(record)
         return self._live[status.id]
@@ -118,21 +133,53 @@ class Supervisor:
         tasks: Iterable[Task[AnswerT] | str] | AsyncIterable[Task[AnswerT] | str],
         *,
         limit: int | None = None,
-    ) -> AbstractAsyncContextManager[AsyncIterator[Result[AnswerT]]]:
+        ordered: bool = False,
+        max_failures: int | None = None,
+        stop_on_setup_error: bool = False,
+        batch: str = "default",
+        resume: bool = False,
+        retry_failed: bool = False,
+    ) -> AbstractAsyncContextManager[Results[AnswerT]]:
         """Run a child per task. The block gets their results, in the order of completion.
 
         `tasks` is read lazily: at most `limit` (default: `max_concurrency`) are queued, running
         or waiting to be taken. If reading it raises, the children under way finish and their
-        results come first. `shutdown()` ends the reading.
+        results come first. `shutdown()` and the budget end the reading, and `stopped` says so.
 
         Leaving the block cancels the remaining children, waits for their teardown, and closes
         `tasks` if it is an async generator.
+
+        Args:
+            ordered: Give the results in the order of `tasks`. `limit` is then four times as much.
+            max_failures: After this many, cancel the queued children and let the others finish.
+            stop_on_setup_error: Cancel all once a key is rejected, or a model has no price.
+            batch: The name under which the store keeps these children.
+            resume: For a task that this batch has finished, give the stored result. All that the
+                batch has spent counts against the supervisor's budget.
+            retry_failed: Resume, and run the tasks that failed or timed out too.
+
+        Raises:
+            StoreError: A task to resume is still running.
         """
         self._require_open()
         if isinstance(tasks, str | Mapping) or not isinstance(tasks, Iterable | AsyncIterable):
             raise TypeError(f"map takes an iterable of tasks, not a {type(tasks).__name__}")
-        window = self._max_concurrency if limit is None else require_count("limit", limit)
-        return open_map(self._spawn, tasks, window, self._feeds)
+        window = self._max_concurrency * (_ORDERED_WINDOW if ordered else 1)
+        options = MapOptions(
+            limit=window if limit is None else require_count("limit", limit),
+            ordered=ordered,
+            max_failures=(
+                None if max_failures is None else require_count("max_failures", max_failures)
+            ),
+            stop_on_setup_error=stop_on_setup_error,
+            batch=require_text("batch", batch),
+            store=self._journal.store if self._journal else None,
+        )
+        recall = None
+        if resume or retry_failed:
+            recall = partial(self._recall, self._require_journal("resume"), batch, retry_failed)
+        results: Results[AnswerT] = Results(self._spawn, tasks, options)
+        return open_map(results, recall, self._enlist, self._maps.remove)
 
     def conversation(
         self, **fields: Unpack[TaskFields]
@@ -147,7 +194,7 @@ class Supervisor:
             raise TypeError(f"a conversation takes no {unknown[0]!r}")
         fields["cwd"] = Path(fields.get("cwd") or "").absolute()
         template: Task = Task("a turn", **fields)
-        return open_conversation(self.spawn, self._services, template)
+        return open_conversation(self.spawn, self._shared.services, template)
 
     @enable_ki_protection
     def events(self, *, buffer_bytes: int = DEFAULT_BUFFER_BYTES) -> EventStream:
@@ -162,13 +209,39 @@ class Supervisor:
     def shutdown(self, initiator: str = "shutdown") -> None:
         """Cancel every child, or let go of it, and take no more. The block's body goes on."""
         require_text("initiator", initiator)
-        if self._live or self._feeds:
+        if self._live or self._maps:
             require_trio("shutdown()")
         self._shut_down_by = self._shut_down_by or initiator
-        for feed in self._feeds:
-            feed.cancel()
+        for results in self._maps:
+            self._enlist(results)
         for child in self._live.values():
             child._record.leave(initiator)
+
+    @enable_ki_protection
+    def kill(self, initiator: str = "shutdown") -> None:
+        """`shutdown`, with SIGKILL at once. Results are still stored, and worktrees committed."""
+        self.shutdown(initiator)
+        self._shared.services.kill()
+
+    async def _recall(self, journal: Journal, batch: str, retry_failed: bool) -> History:
+        children, spent = await journal.recall(batch)
+        self._ledger.add_earlier(batch, spent)
+        return History(children, retry_failed=retry_failed)
+
+    def _enlist(self, results: Results[Any]) -> None:
+        """Note an open map, and stop it if no more may start."""
+        self._maps.add(results)
+        if self._shut_down_by is not None:
+            results._stop(Stop("shutdown", f"shut down by {self._shut_down_by}"))
+        elif self._ledger.refusal is not None:
+            results._stop(Stop("budget_exceeded", self._ledger.refusal))
+
+    def _forbid_spending(self, why: str) -> None:
+        for results in self._maps:
+            self._enlist(results)
+        for child in self._live.values():
+            if child._record.spending.on_spend is not None:  # Not one that is only attached.
+                child._record.spending.forbid(why)
 
     def _require_nursery(self) -> None:
         if self._body_done and not self._live:  # Only a live child holds the nursery open.
@@ -184,28 +257,36 @@ class Supervisor:
             raise ValueError(f"{needed_by} needs a store: open_supervisor(store=path)")
         return self._journal
 
-    def _spawn(self, task: Task[Any] | str, origin: Origin | None = None) -> ChildRecord:
+    def _spawn(
+        self, task: Task[Any], membership: Membership | None = None, origin: Origin | None = None
+    ) -> ChildRecord:
         """`origin` is given where a detached child's own supervisor takes it over."""
         self._require_nursery()
         require_trio("spawn()")
-        if isinstance(task, str):
-            task = Task(task)
-        elif not isinstance(task, Task):
-            raise TypeError(f"a task must be a Task or a str, not {type(task).__name__}")
         detaches = task.on_shutdown == "detach" and origin is None
-        origin = origin or Origin((task.cwd or Path()).absolute())
+        origin = origin or Origin(
+            (task.cwd or Path()).absolute(),
+            membership=membership or Membership(),
+            retries=self._retries,
+        )
         order = self._order(task, origin) if detaches else None
         record = ChildRecord(task, origin, self._limits, self._runner.name, self._events)
-        record.detaches = detaches
+        record.detaches, record.on_reply = detaches, self._shared.throttle.observe
+        if detaches:
+            record.spending.leave_task_budget()
+        record.spending.needs_price |= self._ledger.needs_price
+        record.spending.on_spend = self._ledger.add
         place = self._admission.join(session_file(task))
         if self._journal is not None:
             self._journal.track(record)
         if order is None or self._journal is None:
-            self._start(record, supervise, place, self._runner, self._services, self._journal)
+            self._start(record, supervise, place, self._shared)
         else:
             self._start(record, supervise_detached, place, order, self._journal, self._on_remote)
         if self._shut_down_by is not None:  # A map had already taken the task from its input.
             record.cancel(self._shut_down_by)
+        elif self._ledger.refusal is not None:
+            record.spending.forbid(self._ledger.refusal)
         return record
 
     def _order(self, task: Task[Any], origin: Origin) -> Order:
@@ -214,6 +295,11 @@ class Supervisor:
             raise ValueError(
                 "a detached child runs in another process, where this one's Python code, such as "
                 f"the runner {self._runner.name!r}, cannot follow it. Use SubprocessRunner"
+            )
+        if callable(task.verify) or not isinstance(task.output_type, Mapping | None):
+            raise ValueError(
+                "a detached child runs in another process, where this one's Python code cannot "
+                "follow it. Give verify as a command, and output_type as a JSON Schema"
             )
         return Order(task, origin, self._limits, runner, store.path)
 
@@ -250,6 +336,8 @@ async def open_supervisor(
     runner: ChildRunner | None = None,
     timeouts: Timeouts | None = None,
     store: str | os.PathLike[str] | None = None,
+    budget: Budget | None = None,
+    retries: Retries | None = None,
 ) -> AsyncIterator[Supervisor]:
     """Open a block that every child spawned in it ends before.
 
@@ -263,12 +351,16 @@ async def open_supervisor(
         timeouts: For tasks that do not set their own.
         store: Where to record the children: an SQLite file, which is made if need be and which
             other processes may share. Default: nowhere.
+        budget: For all children together. Once it is used up, they end with `budget_exceeded`.
+        retries: For tasks that do not set their own. Default: none.
 
     Raises:
         StoreError: The store cannot be opened.
     """
     require_trio("open_supervisor()")
     require_count("max_concurrency", max_concurrency)
+    require_optional("budget", budget, Budget)
+    require_optional("retries", retries, Retries)
     limits = Limits().overridden_by(timeouts)
     if runner is None:
         runner = SubprocessRunner()
@@ -285,7 +377,8 @@ async def open_supervisor(
             open_services() as services,
             open_transparent_nursery() as children,
         ):
-            supervisor = Supervisor(children, services, journal, runner, max_concurrency, limits)
+            shared = Shared(runner, services, journal, Throttle())
+            supervisor = Supervisor(children, shared, max_concurrency, limits, budget, retries)
             try:
                 yield supervisor
             finally:

@@ -283,6 +283,12 @@ class TaskRecord:
     worktree_setup: tuple[str, ...] | None = None
 
 
+def as_task(task: Task[Any] | str) -> Task[Any]:
+    if not isinstance(task, Task | str):
+        raise TypeError(f"a task must be a Task or a str, not {type(task).__name__}")
+    return Task(task) if isinstance(task, str) else task
+
+
 def session_file(task: Task[object]) -> Path | None:
     return task.context.session_file if isinstance(task.context, Persistent) else None
 

@@ -13,7 +13,10 @@ MAX_BYTES: Final = 64 * 1024 * 1024
 
 class Transcript:
     def __init__(self) -> None:
-        self.usage = Usage()
+        self.usage = Usage()  # Of all attempts.
+        self.clear()
+
+    def clear(self) -> None:
         self.model: str | None = None
         self.answer = ""
         self.dropped = 0

@@ -8,6 +8,7 @@ import pytest
 import trio
 
 from nursery_agents import (
+    Budget,
     ChildFinishedError,
     Forked,
     Persistent,
@@ -19,7 +20,21 @@ from nursery_agents import (
 )
 from nursery_agents.runners import Launch, SdkRunner, Settled, SubprocessRunner
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
-from tests.support import HANG, NEW, OLD, PATIENT, collect, real_pi, recall, run_one, states, until
+from tests.support import (
+    HANG,
+    NEW,
+    OLD,
+    PATIENT,
+    PIXEL,
+    Review,
+    collect,
+    real_pi,
+    recall,
+    run_one,
+    states,
+    submit,
+    until,
+)
 
 PAUSE = Call("bash", {"command": "sleep 1"}, seconds=1)
 RUNNERS = {"subprocess": SubprocessRunner, "sdk": SdkRunner}
@@ -138,6 +153,34 @@ async def test_a_named_agent_sets_the_tools_and_the_prompt(open_runner):
         (folder / "planner.md").write_text("---\nexcludeTools: bash, edit\n---\nYou plan.")
         result = await run_one(runner, Task("task", agent="planner"))
     assert result.output == "('read', 'write') 1"
+
+
+async def test_a_typed_answer_is_mended_and_checked_in_one_conversation(open_runner):
+    async def verify(work):
+        return None if work.value.score == 2 else "it must be 2"
+
+    steps = ["Prose.", submit(notes=[]), submit(score=11), submit(score=1), submit(score=2)]
+    requests = []
+    task = Task("task", output_type=Review, answer_tries=4, verify=verify, images=[PIXEL])
+    async with open_runner(lambda request: requests.append(request) or steps) as runner:
+        result = await run_one(runner, task)
+    assert (result.value, result.usage.turns) == (Review(2), 5)
+    last = requests[-1]
+    assert (last.tools[-1], len(last.tools), last.images) == ("submit_answer", 5, ("image/png",))
+    told = "".join(last.user_messages + last.tool_results)
+    assert all(words in told for words in ("was not called", "score", "<= 10", "it must be 2"))
+
+
+async def test_a_budget_ends_a_loop_and_a_typed_answer_needs_no_other_tool(open_runner):
+    def script(request):
+        return submit(value=list(request.tools)) if request.prompt == "typed" else PAUSE
+
+    async with open_runner(script) as runner:
+        async with open_supervisor(runner=runner, budget=Budget(cost=1)) as supervisor:
+            loop = supervisor.spawn(Task("loop", budget=Budget(turns=1)))
+            typed = supervisor.spawn(Task("typed", output_type=list[str], tools=[]))
+    assert (loop.result.stop_reason, loop.usage.turns) == ("budget_exceeded", 1)
+    assert typed.result.value == ["submit_answer"]
 
 
 async def test_an_abort_right_after_the_prompt_is_not_lost(open_runner):

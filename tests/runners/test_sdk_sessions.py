@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 import trio
 
-from nursery_agents import Task, events
+from nursery_agents import Budget, Task, events
 from nursery_agents.runners import Graces, SdkRunner, SubprocessRunner
 from nursery_agents.testing import Call, HttpError, Reply
 from tests.support import (
+    PIXEL,
     bash,
     collect,
     hanging,
@@ -318,3 +319,17 @@ async def test_the_proxy_in_the_users_settings_is_used_while_it_is_there(pi):
         edit_json(model.agent_dir / "settings.json", lambda settings: settings.pop("httpProxy"))
         (await supervisor.run("after")).check()
     assert [request.prompt for request in model.requests] == ["before", "after"]
+
+
+@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+async def test_a_model_that_cannot_do_the_task_is_never_asked(new_pi, kind):
+    Path("text.png").write_text("not an image")
+    async with new_pi.open({}, kind=kind) as (supervisor, model):
+        listed = json.loads((file := model.agent_dir / "models.json").read_text())
+        listed["providers"]["scripted"]["models"] = [{"id": "scripted-1"}]
+        file.write_text(json.dumps(listed))
+        fields = [{"budget": Budget(cost=1)}, {"images": [PIXEL]}, {"images": ["text.png"]}]
+        free, blind, broken = (supervisor.spawn(Task("a", **each)) for each in fields)
+    assert (free.result.stop_reason, model.requests) == ("no_price", [])
+    assert blind.result.error == "the model scripted/scripted-1 takes no images"
+    assert "text.png is not a PNG" in broken.result.error

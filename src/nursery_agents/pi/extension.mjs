@@ -1,6 +1,8 @@
 // Loaded into a child whose task needs what Pi's flags cannot do.
 import { readFileSync } from "node:fs";
 
+import { answerTool } from "./answer.mjs";
+
 const FLAG = "nursery-agents-task";
 
 export default function (pi) {
@@ -9,10 +11,15 @@ export default function (pi) {
   let brief;
   const task = () => (brief ??= JSON.parse(readFileSync(pi.getFlag(FLAG), "utf8")));
 
+  // Flags have their values only from now on.
+  pi.on("session_start", () => {
+    if (task().answerTool) pi.registerTool(answerTool(task().answerTool));
+  });
+
   // Pi ignores unknown names in --tools. By now every extension has registered its own.
   pi.on("input", (_event, ctx) => {
     const known = new Set(pi.getAllTools().map((tool) => tool.name));
-    const unknown = task().tools.filter((name) => !known.has(name));
+    const unknown = task().checkedTools.filter((name) => !known.has(name));
     if (unknown.length === 0) return { action: "continue" };
     ctx.ui.notify(`nursery-agents:unknown-tools:${unknown.join(",")}`, "error");
     return { action: "handled" };

@@ -5,10 +5,11 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import attrs
 
+from .._answers import ANSWER_TOOL, answer_format
 from .._context import Context, Forked, Independent
 from .._lifecycle import StopReason
 from .._task import CHILD_VARIABLE, Task
@@ -22,6 +23,9 @@ from .settings import Settings, environment
 _EXTENSION: Final = Path(__file__).with_name("extension.mjs")
 # Pi keeps these in TMPDIR, and boots markedly slower without them.
 _CACHES: Final = ("node-compile-cache", "jiti")
+_HOW_TO_ANSWER: Final = (
+    f"Give your final answer by calling the tool {ANSWER_TOOL}. A program reads that, and no text."
+)
 _SESSION_FLAGS: Final = frozenset({"--no-session", "--session", "--session-id", "--fork"})
 
 
@@ -89,9 +93,9 @@ def prepare(
             prompt = Path(scratch, "system-prompt.md")
             prompt.write_text(agent.body, "utf-8")
             argv += ["--system-prompt", str(prompt)]
-    if (checked := checked_tools(task)) or task.system_prompt:
+    if any((fields := briefing(task)).values()):
         brief = Path(scratch, "task.json")
-        brief.write_text(json.dumps({"tools": checked, "systemPrompt": task.system_prompt}))
+        brief.write_text(json.dumps(fields))
         argv += ["--extension", str(_EXTENSION), "--nursery-agents-task", str(brief)]
     return Invocation(argv, str(cwd), env, session.warning)
 
@@ -136,12 +140,20 @@ def task_flags(
         flags += ["--thinking", task.thinking]
     if task.tools is not None:
         # Unless some entry has this prefix, Pi leaves all MCP tools within other tools' reach.
-        allowed = task.tools if set(task.tools) <= set(CORE_TOOLS) else [*task.tools, "mcp__"]
+        allowed = [*task.tools] if set(task.tools) <= set(CORE_TOOLS) else [*task.tools, "mcp__"]
+        allowed += [ANSWER_TOOL] * (task.output_type is not None)
         flags += ["--tools", ",".join(allowed)] if allowed else ["--no-tools"]
     return flags
 
 
-def checked_tools(task: Task[object]) -> list[str]:
-    """The names to look up inside Pi. MCP servers connect too late for theirs to be."""
-    names = task.tools or ()
-    return [name for name in names if name not in CORE_TOOLS and not name.startswith("mcp__")]
+def briefing(task: Task[object]) -> dict[str, Any]:
+    """What flags cannot say of a task that its agent has filled in."""
+    # The names to look up inside Pi. MCP servers connect too late for theirs to be.
+    names = [n for n in task.tools or () if n not in CORE_TOOLS and not n.startswith("mcp__")]
+    tool = None if task.output_type is None else answer_format(task.output_type).tool
+    texts = [task.system_prompt, _HOW_TO_ANSWER if tool else None]
+    return {
+        "checkedTools": names,
+        "systemPrompt": "\n\n".join(filter(None, texts)),
+        "answerTool": tool,
+    }

@@ -3,19 +3,20 @@
 import itertools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Final
 
 import attrs
 
 from .. import events
 from .._lifecycle import StopReason
+from .._refusals import explain_no_price
 from .._reports import Accepted, Failed, Report, Settled
 from .._sizes import PREVIEW_CHARS
 from . import explain
 from .deltas import BEHIND_LINES, Merger
 from .framing import LineSplitter, Oversized
-from .translate import Record, field, translate, verdict
+from .translate import Record, field, has_price, translate, verdict
 
 _DIALOGS: Final = ("select", "confirm", "input", "editor")
 _AGENT_END: Final = re.compile(rb'\s*\{\s*"type"\s*:\s*"agent_end"')
@@ -51,6 +52,7 @@ class RpcClient:
         max_line_bytes: int,
         allow_stray_lines: bool = False,
         allow_commands: bool = False,
+        needs_price: bool = False,
     ) -> None:
         self.busy = self.accepted = self._saw_dialog = False
         self._lines = LineSplitter(max_line_bytes)
@@ -60,24 +62,37 @@ class RpcClient:
         self._max_line_bytes = max_line_bytes
         self._allow_stray_lines = allow_stray_lines
         self._allow_commands = allow_commands
+        self._needs_price = needs_price
         self._ids = map(str, itertools.count(1))
-        self._run_started = self._asked_state = self._aborting = False
+        self._held_back: tuple[bytes, bool] | None = None  # A prompt, and whether it has images.
+        self._taken = self._run_started = self._asked_state = self._aborting = False
         self._last_answer: events.MessageEnded | None = None
+        self._state_query: str | None = None
         self._command_error: str | None = None
         self._receipt: Receipt | None = None
         self._undelivered = 0
 
-    def prompt(self, text: str) -> None:
+    def prompt(self, text: str, images: Sequence[tuple[str, str]] = ()) -> None:
+        """Each image is a media type and Base64."""
+        blocks = [{"type": "image", "mimeType": kind, "data": data} for kind, data in images]
         try:
-            self._send_text("prompt", text)
+            _, line = self._encode_text("prompt", text, {"images": blocks} if blocks else {})
         except ValueError as error:
             self._report(Failed(StopReason.PROMPT_REJECTED, str(error)))
+            return
+        self._taken = self._run_started = self._asked_state = False
+        self._last_answer, self._state_query, self.busy = None, None, True
+        if images or (self._needs_price and not self.accepted):
+            self._held_back = (line, bool(images))  # Until Pi has said what its model is.
+            self._state_query = self._command("get_state")
         else:
-            self.busy = True
+            self._send(line)
 
     def queue(self, command: str, text: str) -> Receipt:
         """Send "steer" or "follow_up". Only the latest receipt is filled in."""
-        self._receipt = Receipt(self._send_text(command, text))
+        command_id, line = self._encode_text(command, text, {})
+        self._send(line)
+        self._receipt = Receipt(command_id)
         return self._receipt
 
     def abort(self) -> None:
@@ -99,9 +114,9 @@ class RpcClient:
                     merger.add(line, self._read(line))
             merger.flush()
         # An extension may have taken the prompt, and may or may not have begun a run.
-        if self.busy and self.accepted and not self._run_started and not self._asked_state:
+        if self.busy and self._taken and not self._run_started and not self._asked_state:
             self._asked_state = True
-            self._command("get_state")
+            self._state_query = self._command("get_state")
 
     def explain_exit(self, code: int | None, stderr: str) -> str:
         """Why Pi is gone, in case it had not settled."""
@@ -113,21 +128,21 @@ class RpcClient:
             in_mid_line=self._lines.in_mid_line,
         )
 
-    def _send_text(self, command: str, text: str) -> str:
+    def _encode_text(self, command: str, text: str, more: Record) -> tuple[str, bytes]:
         if text.startswith("/") and not self._allow_commands:
             text = " " + text  # Pi looks for commands in the first column only.
         command_id = next(self._ids)
-        line = _encode({"id": command_id, "type": command, "message": text})
+        line = _encode({"id": command_id, "type": command, "message": text, **more})
         if len(line) + _ECHO_OVERHEAD_BYTES > self._max_line_bytes:
             raise ValueError(
                 f"the text takes {len(line):,} bytes, too many for Pi to repeat "
                 f"within max_line_bytes ({self._max_line_bytes:,})"
             )
-        self._send(line)
-        return command_id
+        return command_id, line
 
-    def _command(self, command: str) -> None:
-        self._send(_encode({"id": next(self._ids), "type": command}))
+    def _command(self, command: str) -> str:
+        self._send(_encode({"id": (command_id := next(self._ids)), "type": command}))
+        return command_id
 
     def _read(self, line: bytes | Oversized) -> list[Report]:
         if isinstance(line, Oversized):
@@ -189,6 +204,10 @@ class RpcClient:
             case "prompt" if error is not None:
                 self.busy = False
                 return [Failed(StopReason.PROMPT_REJECTED, explain.rejected_prompt(error))]
+            case "get_state" if record.get("id") not in (None, self._state_query):
+                pass  # It was asked about an earlier prompt.
+            case "get_state" if self._held_back is not None:
+                return self._release(field(record, "data", {}), *self._held_back)
             case "get_state" if self.busy and not self._run_started and error is None:
                 state: Record = field(record, "data", {})
                 if not state.get("isStreaming"):
@@ -201,6 +220,22 @@ class RpcClient:
                 self._receipt.answered, self._receipt.error = True, error
             case "parse":
                 return [Failed(StopReason.PROTOCOL_ERROR, f"Pi could not read its input: {error}")]
+        return []
+
+    def _release(self, state: Record, prompt: bytes, has_images: bool) -> list[Report]:
+        self._held_back, self.busy = None, False
+        if self._aborting:
+            return [verdict(None, aborted=True)]
+        model: Record = field(state, "model", {})
+        name = f"{model.get('provider')}/{model.get('id')}"
+        if model.get("provider") not in (None, "unknown"):  # Pi explains that better.
+            if self._needs_price and not has_price(model):
+                return [Failed(StopReason.NO_PRICE, explain_no_price(name))]
+            if has_images and "image" not in field(model, "input", ["image"]):
+                # Pi would leave them out, and the model would answer all the same.
+                return [Failed(StopReason.PROMPT_REJECTED, f"the model {name} takes no images")]
+        self.busy = True
+        self._send(prompt)
         return []
 
     def _on_ui_request(self, record: Record) -> list[Report]:
@@ -219,6 +254,7 @@ class RpcClient:
         return [self._diagnostic(message)]
 
     def _accept(self) -> list[Report]:
+        self._taken = True
         if self.accepted:
             return []
         self.accepted = True

@@ -92,6 +92,12 @@ def verdict(last_answer: events.MessageEnded | None, *, aborted: bool) -> Settle
     return Settled(StopReason.EMPTY_ANSWER, "the model's last message has no text")
 
 
+def has_price(model: Record) -> bool:
+    cost: Record = field(model, "cost", {})
+    prices = [cost.get("input"), cost.get("output")]
+    return any(isinstance(price, int | float) and price > 0 for price in prices)
+
+
 def _message_ended(child_id: str, message: Record) -> events.MessageEnded | None:
     role = field(message, "role", "")
     if role == "system":  # Only newer versions send it, and it is the same for every child.

@@ -38,6 +38,7 @@ class Lifeline:
     Call `open`, then `spawn`, and whatever came of those, `close`.
 
     Attributes:
+        is_spared: Set it before `open`, to be left out of `Wardens.kill`.
         pid, exit_code: The leader's: the process that `spawn` started.
         end: None until the tree has ended, and for good if no keeper lived to say so.
     """
@@ -51,6 +52,7 @@ class Lifeline:
         kill_grace: float,
         on_lost: Callable[[str], None],
     ) -> None:
+        self.is_spared = False
         self.reach: Reach | None = None
         self.exit_code: int | None = None
         self.end: End | None = None
@@ -78,6 +80,8 @@ class Lifeline:
         order = messages.encode(messages.KEEP, *self._graces, root, len(self._locks))
         self._socket = await self._wardens.hire(order, [*self._locks, *stdio])
         self._closed = trio.Event()
+        if not self.is_spared:
+            self._wardens.on_kill.add(self._kill)
         self._nursery.start_soon(self._listen, self._closed)
         await self._until(lambda: self._folder is not None)
         if self._folder is None:
@@ -124,6 +128,10 @@ class Lifeline:
         await deadline.passes_before(self._closed, give_time_back)
         self._listening.cancel()
         await self._closed.wait()
+
+    def _kill(self) -> None:
+        if not self._one_order_at_a_time.locked():  # No order can follow half of one.
+            self._order(messages.KILL)
 
     @property
     def unaccounted(self) -> bool:
@@ -176,6 +184,7 @@ class Lifeline:
                     with suppress(OSError):
                         await self._have_it_taken_over()
         finally:
+            self._wardens.on_kill.discard(self._kill)
             closed.set()
             self._news.unpark_all()
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -31,6 +31,7 @@ _BOOTSTRAP: Final = (
 
 class Wardens(trio.abc.AsyncResource):
     def __init__(self) -> None:
+        self.on_kill: set[Callable[[], None]] = set()
         self._current: _Warden | None = None
         self._started: list[_Warden] = []
         self._one_at_a_time = trio.StrictFIFOLock()
@@ -56,6 +57,10 @@ class Wardens(trio.abc.AsyncResource):
             self._current = await _Warden.start(heritage)
             self._started.append(self._current)
             return await self._current.hire(order, fds)
+
+    def kill(self) -> None:
+        for kill in self.on_kill:
+            kill()
 
     async def aclose(self) -> None:
         with trio.move_on_after(PATIENCE, shield=True):

@@ -6,8 +6,10 @@ from typing import Final
 
 import trio
 
+from .._context import Persistent
 from .._services import Services, open_services
 from .._slots import Ticket
+from .._task import Task
 from ..events import Diagnostic
 from ..process.limits import descriptor_limit, descriptors
 from ._contract import Launch
@@ -24,6 +26,13 @@ def cores() -> int:
 def services_of(launch: Launch) -> AbstractAsyncContextManager[Services]:
     """A launch that came from no supervisor has no siblings to share them with."""
     return open_services() if launch._services is None else nullcontext(launch._services)
+
+
+def descriptors_beside(task: Task[object]) -> int:
+    """A lock, and the line and pipe of the keeper for `verify` and a worktree's commands."""
+    has_commands = task.worktree is not None or isinstance(task.verify, str | tuple)
+    has_lock = task.worktree is not None or isinstance(task.context, Persistent)
+    return has_lock + 3 * has_commands
 
 
 async def reserve_descriptors(launch: Launch, *claims: tuple[int, ExitStack]) -> None:

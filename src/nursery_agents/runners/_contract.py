@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 import attrs
 
+from .._answers import answer_format
 from .._deadline import give_time_back
 from .._reports import Report
 from .._services import Services
@@ -20,6 +22,8 @@ class Launch:
         task: Its `cwd` is absolute.
         report: Takes each event and report as it happens, during teardown too. It never waits.
         cwd_is_default: The caller named no `cwd`.
+        needs_price: It has a budget of cost, so a model with no price is best refused at once.
+        folder_lock: In a worktree, a descriptor to keep open while any of its processes lives.
     """
 
     child_id: str
@@ -27,6 +31,17 @@ class Launch:
     report: Callable[[Report], None]
     _services: Services | None = attrs.field(default=None, repr=False, eq=False)
     cwd_is_default: bool = attrs.field(default=False, kw_only=True)
+    needs_price: bool = attrs.field(default=False, kw_only=True)
+    folder_lock: int | None = attrs.field(default=None, kw_only=True)
+
+    @property
+    def answer_tool(self) -> dict[str, Any] | None:
+        """For a typed answer: the `name`, `description` and `parameters` of a tool to offer.
+
+        A call of it does nothing but end the run. The supervisor reads its arguments.
+        """
+        kind = self.task.output_type
+        return None if kind is None else answer_format(kind).tool
 
 
 class Agent(ABC):
@@ -38,7 +53,10 @@ class Agent(ABC):
 
     @abstractmethod
     def prompt(self, text: str) -> None:
-        """Begin a run. Report `Accepted`, events, and then `Settled`, `Failed` or `Exited`."""
+        """Begin a run. Report `Accepted`, events, and then `Settled`, `Failed` or `Exited`.
+
+        After `Settled` it is called again if the work fails its checks.
+        """
 
     @abstractmethod
     async def steer(self, text: str) -> bool:

@@ -6,6 +6,7 @@ from functools import partial
 
 import trio
 
+from .. import _images
 from .._context import Persistent
 from .._lifecycle import StopReason
 from .._reports import Accepted, Exited, Failed, Reaped, Report, Settled
@@ -38,7 +39,9 @@ class ProtocolAgent(Agent):
             max_line_bytes=options.max_line_bytes,
             allow_stray_lines=options.allow_stray_lines,
             allow_commands=launch.task.allow_commands,
+            needs_price=launch.needs_price,
         )
+        self._images: list[tuple[str, str]] = []
         self._changes = trio.lowlevel.ParkingLot()
         self._one_message_at_a_time = trio.StrictFIFOLock()
         self._settled = self._gone = False
@@ -56,7 +59,8 @@ class ProtocolAgent(Agent):
     async def tear_down(self) -> None: ...
 
     def prompt(self, text: str) -> None:
-        self._rpc.prompt(text)
+        images, self._images, self._settled = self._images, [], False
+        self._rpc.prompt(text, images)
 
     async def steer(self, text: str) -> bool:
         return await self._queue("steer", text)
@@ -98,7 +102,16 @@ class ProtocolAgent(Agent):
         self._gone = True
         self._changes.unpark_all()
 
-    async def _lock_session(self) -> None:
+    @property
+    def _held(self) -> int | None:
+        """The lock that its keepers hold too. A persistent child has no worktree."""
+        return self._lock.fd if self._lock else self._launch.folder_lock
+
+    async def _prepare(self) -> None:
+        if self._task.images:
+            assert self._task.cwd is not None
+            where = (self._task.images, self._task.cwd, self._options.max_line_bytes)
+            self._images = await in_thread(partial(_images.load, *where))
         if isinstance(session := self._task.context, Persistent):
             self._lock = await in_thread(partial(_lock, session, self._launch.child_id))
 

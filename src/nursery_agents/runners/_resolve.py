@@ -44,7 +44,6 @@ async def resolve(
     except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.
         launch.report(Failed(StopReason.SPAWN_ERROR, name_limit(f"could not start Pi: {error}")))
     else:
-        launch.report(
-            Resolved(task.cwd, agent.file, agent.timeouts) if agent else Resolved(task.cwd)
-        )
+        file, timeouts = (agent.file, agent.timeouts) if agent else (None, None)
+        launch.report(Resolved(task.cwd, file, timeouts, honours=("images", "output_type")))
     return task, agent

@@ -45,11 +45,10 @@ class RpcAgent(ProtocolAgent):
     async def start(self) -> None:
         child_id, task = self._launch.child_id, self._task
         try:
-            await self._lock_session()
+            await self._prepare()
             self._pipes = Pipes()
             root = await self._wardens.swept_root(self._options.env.get("TMPDIR"))
-            lock = self._lock.fd if self._lock else None
-            tmp = await self._keeper.open(root, self._pipes.far_ends, lock)
+            tmp = await self._keeper.open(root, self._pipes.far_ends, self._held)
             self._pipes.close_far_ends()
             call = await in_thread(
                 partial(prepare, child_id, task, self._named, self._options, tmp, root)

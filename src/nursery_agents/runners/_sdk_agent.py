@@ -6,7 +6,6 @@ from typing import Final
 
 import trio
 
-from .._context import Persistent
 from .._lifecycle import StopReason
 from .._reports import Exited, Failed, Spawned
 from .._scopes import in_thread
@@ -16,7 +15,7 @@ from ..pi.locate import CannotStartError
 from ..pi.settings import Settings
 from ..process.commands import CommandKeeper
 from ..process.limits import name_limit
-from ._capacity import reserve_descriptors
+from ._capacity import descriptors_beside, reserve_descriptors
 from ._contract import Launch
 from ._host_pool import HostPool
 from ._protocol_agent import ProtocolAgent
@@ -51,8 +50,10 @@ class SdkAgent(ProtocolAgent):
 
     async def reserve(self) -> None:
         """With its shell's, or children that hold locks could all wait for each other."""
-        if isinstance(self._task.context, Persistent):
-            await reserve_descriptors(self._launch, (1 + _SHELL_DESCRIPTORS, self._reservations))
+        if count := descriptors_beside(self._task):
+            await reserve_descriptors(
+                self._launch, (count + _SHELL_DESCRIPTORS, self._reservations)
+            )
 
     async def resolve(self) -> None:
         await super().resolve()
@@ -69,9 +70,9 @@ class SdkAgent(ProtocolAgent):
         settings = Settings([*started.pi.args, *self._options.args], host.env, self._task.cwd)
         child = (self._launch.child_id, self._task, self._named, settings, started.scratch)
         try:
-            await self._lock_session()
-            if self._lock is not None:  # If this process dies, the host may yet write for a moment.
-                await started.keeper.hold(self._lock.fd)
+            await self._prepare()
+            if self._held is not None:  # If this process dies, the host may yet write for a moment.
+                await started.keeper.hold(self._held)
             opening = await in_thread(
                 partial(prepare_child, *child, shares_extensions=self._shares_extensions)
             )
@@ -136,8 +137,8 @@ class SdkAgent(ProtocolAgent):
                 await self._end_shell(self._shell)
                 await self._closed.wait()
             if host is not None:
-                if self._lock is not None and host.started is not None:
-                    await host.started.keeper.release(self._lock.fd)
+                if self._held is not None and host.started is not None:
+                    await host.started.keeper.release(self._held)
                 host.unseat(self._number)
                 if self._host_is_lost or not (host.takes_guests or host.guests):
                     await host.gone.wait()
@@ -158,10 +159,10 @@ class SdkAgent(ProtocolAgent):
             kill_grace=self._graces.kill,
             on_lost=self._report_lost_keeper,
         )
-        if self._lock is None:
+        if not descriptors_beside(self._task):
             await reserve_descriptors(self._launch, (_SHELL_DESCRIPTORS, self._reservations))
         try:
-            return keeper, await keeper.open(temp_root, (), self._lock.fd if self._lock else None)
+            return keeper, await keeper.open(temp_root, (), self._held)
         except OSError as error:
             text = name_limit(f"could not start a keeper for the child's commands: {error}")
             self._report(Failed(StopReason.SPAWN_ERROR, text))

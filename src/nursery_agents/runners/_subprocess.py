@@ -5,13 +5,18 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack
 from typing import Final, Self
 
-from .._context import Persistent
 from .._errors import require_count
 from .._scopes import once_per_run, open_transparent_nursery, protected_context
 from .._slots import Slots
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..process.wardens import Wardens
-from ._capacity import cores, release_when_booted, reserve_descriptors, services_of
+from ._capacity import (
+    cores,
+    descriptors_beside,
+    release_when_booted,
+    reserve_descriptors,
+    services_of,
+)
 from ._contract import Agent, ChildRunner, Launch
 from ._ladder import Graces
 from ._options import Words, graces_or_default, pi_options
@@ -70,7 +75,7 @@ class SubprocessRunner(ChildRunner):
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
         with ExitStack() as life, ExitStack() as boot:
             await boot.enter_context((self._boots or _boots_per_core()).join()).wait()
-            count = _DESCRIPTORS + isinstance(launch.task.context, Persistent)
+            count = _DESCRIPTORS + descriptors_beside(launch.task)
             await reserve_descriptors(launch, (count, life), (_BOOT_DESCRIPTORS, boot))
             async with services_of(launch) as services, open_transparent_nursery() as nursery:
                 agent = RpcAgent(

@@ -15,7 +15,7 @@ from .. import events
 from .._lifecycle import State, StopReason
 from .._result import Result
 from .._task import TaskRecord
-from ._database import StoreError, as_text, locate, open_existing, transaction
+from ._database import StoreError, as_text, encode, locate, open_existing, transaction
 from ._log import Entry
 from ._sockets import Sockets
 from ._status import ChildStatus
@@ -59,6 +59,10 @@ class Reader:
             "ORDER BY last_event_at DESC LIMIT ?))",
             -1 if recent is None else recent,
         )
+
+    def batch(self, name: str) -> list[Row]:
+        """Oldest first. Inside a string, JSON escapes these quotes."""
+        return self._select("instr(status, ?)", f'"batch":{encode(name)}')
 
     def row(self, child_id: str) -> Row:
         if not (rows := self._select("id = ?", child_id)):

@@ -75,7 +75,7 @@ class Writer:
         self.patience = 0.0
         self._path, self._file = path, path.stat()
         self._connection = connection
-        self._owner = owner
+        self.owner = owner
         self._ring = ring
         self._changed = threading.Condition()
         self._pending: dict[str, Update] = {}
@@ -172,7 +172,7 @@ class Writer:
         session_id = None if status.session is None else as_text(Path(status.session).stem)
         columns = (session_id, status.state.is_terminal, status.last_event_at, encode(status))
         rows: Rows = {table: [] for table in _STATEMENTS}
-        rows["children"] = [(status.id, self._owner, *columns)]
+        rows["children"] = [(status.id, self.owner, *columns)]
         rows["floors"] = [(status.id, log.floor)] if log.floor else []
         values = [("events", (e.number, slot), e.event) for slot, e in log.entries.items()]
         for table, keys, value in [

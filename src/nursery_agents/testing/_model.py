@@ -67,7 +67,7 @@ class ScriptedModel:
             "baseUrl": f"http://127.0.0.1:{self._port}/v1",
             "api": "openai-completions",
             "apiKey": self._key,
-            "models": [{"id": model_id, "cost": cost}],
+            "models": [{"id": model_id, "cost": cost, "input": ["text", "image"]}],
         }
         self.agent_dir.mkdir()
         (self.agent_dir / "models.json").write_text(json.dumps({"providers": {provider: endpoint}}))

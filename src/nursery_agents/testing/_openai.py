@@ -23,6 +23,14 @@ def read_request(body: bytes) -> Request:
         tool_results=texts("tool"),
         tools=tuple(tool["function"]["name"] for tool in payload.get("tools") or ()),
         system_prompt="\n\n".join(texts("system", "developer")),
+        model=payload["model"],
+        images=tuple(
+            part["image_url"]["url"].removeprefix("data:").partition(";")[0]
+            for message in payload["messages"]
+            if isinstance(message.get("content"), list)
+            for part in message["content"]
+            if "image_url" in part
+        ),
     )
 
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
@@ -11,12 +12,15 @@ import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from .. import _images
+from .._answers import ANSWER_TOOL
 from .._context import Forked, Independent
 from .._errors import require_seconds
 from .._lifecycle import StopReason
-from .._scopes import open_transparent_nursery, protected_context
+from .._scopes import in_thread, open_transparent_nursery, protected_context
 from ..events import MessageEnded
 from ..pi.agent_file import NamedAgent
+from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..pi.translate import translate, verdict
 from ..runners import Accepted, Agent, ChildRunner, Exited, Failed, Launch
 from ..runners._resolve import resolve
@@ -42,6 +46,7 @@ _CHECKPOINTS_PER_REPLY: Final = 16
 class _History:
     user_messages: list[str] = attrs.field(factory=list)
     tool_results: list[str] = attrs.field(factory=list)
+    images: list[str] = attrs.field(factory=list)
     turns: int = 0
 
 
@@ -106,6 +111,7 @@ class _ScriptedAgent(Agent):
         self._task = named.fill(launch.task) if named else launch.task
         self._excluded_tools = named.excluded_tools if named else ()
         self._base_prompt = named.body if named and named.replaces_prompt else None
+        self._last_word = None if launch.answer_tool is None else ANSWER_TOOL
         self._history = history
         self._script = script
         self._start_delay = start_delay
@@ -118,8 +124,16 @@ class _ScriptedAgent(Agent):
 
     async def start(self) -> None:
         await trio.lowlevel.checkpoint()
+        if self._task.images:
+            load = partial(_images.load, self._task.images, Path(), DEFAULT_MAX_LINE_BYTES)
+            try:
+                self._history.images += [media_type for media_type, _ in await in_thread(load)]
+            except (OSError, ValueError) as error:
+                self._launch.report(Failed(StopReason.SPAWN_ERROR, str(error)))
 
     def prompt(self, text: str) -> None:
+        if self._stopped is not None:
+            self._run_scope, self._start_delay = trio.CancelScope(shield=True), 0
         self._stopped = trio.Event()
         self._nursery.start_soon(self._run, text, self._stopped)
 
@@ -131,8 +145,9 @@ class _ScriptedAgent(Agent):
 
     async def _queue(self, queue: deque[str], text: str) -> bool:
         await trio.lowlevel.checkpoint()
-        queue.append(text)
-        return self._stopped is not None and not self._stopped.is_set()
+        if in_time := self._stopped is not None and not self._stopped.is_set():
+            queue.append(text)
+        return in_time
 
     async def abort(self) -> None:
         self._run_scope.cancel()
@@ -169,7 +184,7 @@ class _ScriptedAgent(Agent):
             self._history.tool_results += [call.output for call in reply.calls]
             if self._steering:
                 self._hear(self._steering.popleft())
-            elif not reply.calls:
+            elif all(call.name == self._last_word and not call.is_error for call in reply.calls):
                 if not self._follow_ups:
                     return
                 self._hear(self._follow_ups.popleft())
@@ -197,13 +212,16 @@ class _ScriptedAgent(Agent):
     def _request(self, turn: int, attempt: int) -> Request:
         task, history = self._task, self._history
         usual_tools = tuple(name for name in _DEFAULT_TOOLS if name not in self._excluded_tools)
+        tools = usual_tools if task.tools is None else task.tools
         return Request(
             prompt=history.user_messages[0],
             turn=turn,
             attempt=attempt,
             user_messages=tuple(history.user_messages),
             tool_results=tuple(history.tool_results),
-            tools=usual_tools if task.tools is None else task.tools,
+            tools=(*tools, *filter(None, [self._last_word])),
+            model=(task.model or MODEL).split("/", 1)[-1],
+            images=tuple(history.images),
             system_prompt="\n\n".join(filter(None, [self._base_prompt, task.system_prompt])),
         )
 

@@ -73,6 +73,8 @@ class Request:
         user_messages: That prompt, then later ones, steering and follow-ups.
         tool_results: The output of each tool call so far.
         tools: The names of the tools on offer.
+        model: The id that was asked for.
+        images: The media type of each image in the user's messages.
     """
 
     prompt: str
@@ -82,6 +84,8 @@ class Request:
     tool_results: tuple[str, ...]
     tools: tuple[str, ...]
     system_prompt: str
+    model: str = MODEL.partition("/")[2]
+    images: tuple[str, ...] = ()
 
 
 Step: TypeAlias = str | Call | Reply | HttpError

@@ -137,7 +137,7 @@ export class Child {
     };
   }
 
-  async #answer({ id, type, message }) {
+  async #answer({ id, type, message, images }) {
     await this.#opened;
     if (this.#failed || this.#halted) return;
     const session = this.#session;
@@ -147,17 +147,19 @@ export class Child {
       answered = true;
     };
     const options = { source: "rpc" };
+    let data;
     try {
       if (type === "prompt") {
         // Older versions call this with false before they throw.
         const preflightResult = (taken) => taken && respond({ success: true });
-        await (this.#prompted = session.prompt(message, { ...options, preflightResult }));
+        await (this.#prompted = session.prompt(message, { ...options, images, preflightResult }));
       } else if (type === "steer") await session.steer(message, undefined, options);
       else if (type === "follow_up") await session.followUp(message, undefined, options);
       else if (type === "clear_queue") session.clearQueue();
       else if (type === "abort") await session.abort();
-      else if (type !== "get_state") throw new Error(`Unknown command: ${type}`);
-      respond({ success: true, data: { isStreaming: session.isStreaming } });
+      else if (type === "get_state") data = stateOf(session);
+      else throw new Error(`Unknown command: ${type}`);
+      respond({ success: true, data });
     } catch (error) {
       // Pi keeps a key that it could not get, as under a held lock, for the life of the process.
       if (type === "prompt" && !answered) this.#outlet.control({ type: "retire" });
@@ -191,6 +193,11 @@ export class Child {
     this.#forget();
     this.#outlet.control({ type: "closed", hasStopped, hasShutDown });
   }
+}
+
+function stateOf({ isStreaming, model }) {
+  const { provider, id, cost, input } = model ?? {};
+  return { isStreaming, model: { provider, id, cost, input } };
 }
 
 function nameOf(tool) {

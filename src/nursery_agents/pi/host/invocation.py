@@ -16,7 +16,7 @@ from ..agent_file import NamedAgent
 from ..delegation import descend
 from ..invocation import (
     Invocation,
-    checked_tools,
+    briefing,
     open_session,
     require_folder,
     share_caches,
@@ -125,8 +125,7 @@ def prepare_child(
         "sessionFile": file,
         "temporaryFiles": [file] if isinstance(task.context, Forked) else [],
         "basePrompt": agent.body if agent and agent.replaces_prompt and agent.body else None,
-        "systemPrompt": filled.system_prompt,
-        "checkedTools": checked_tools(filled),
+        **briefing(filled),
         "sharesExtensions": shares_extensions,
     }
     return Opening(message, variables, [*filter(None, (session.warning, needs.of_keys(settings)))])

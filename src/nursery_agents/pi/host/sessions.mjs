@@ -2,6 +2,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 
+import { answerTool } from "../answer.mjs";
 import { report } from "./diagnostics.mjs";
 import { Models } from "./models.mjs";
 
@@ -77,7 +78,10 @@ export class Sessions {
       tools: flags.tools,
       excludeTools: flags.excludeTools,
       noTools: flags.noTools ? "all" : undefined,
-      customTools: hasOwnBash ? [] : [shell.tool(pi, cwd, settingsManager)],
+      customTools: [
+        ...(hasOwnBash ? [] : [shell.tool(pi, cwd, settingsManager)]),
+        ...(spec.answerTool ? [answerTool(spec.answerTool)] : []),
+      ],
     });
     if (modelFallbackMessage && session.model) warn(modelFallbackMessage);
     return session;

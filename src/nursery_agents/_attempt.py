@@ -1,0 +1,92 @@
+"""What is known of one attempt at a child's task. Nothing here waits."""
+
+import math
+import time
+from typing import Any, NamedTuple, Protocol
+
+import attrs
+import trio
+
+from ._context import Independent
+from ._deadline import Deadline
+from ._lifecycle import State, StopReason
+from ._reports import Resolved
+from ._result import Attempt, Changes
+from ._submissions import Submissions
+from ._task import Task
+from ._usage import Usage
+
+
+class Answer(NamedTuple):
+    text: str
+    value: Any = None  # Of a typed one.
+
+
+@attrs.frozen
+class Cause:
+    stop_reason: StopReason
+    error: str | None
+    cancelled_by: str | None = None
+    answer: Answer | None = None  # Only an agent that settled has one.
+
+
+class Listener(Protocol):
+    async def steer(self, text: str) -> bool: ...
+    async def follow_up(self, text: str) -> bool: ...
+
+
+class AttemptRecord:
+    def __init__(self) -> None:
+        self.agent: Listener | None = None
+        self.resolved: Resolved | None = None
+        self.submissions: Submissions | None = None
+        self.changes: Changes | None = None
+        self.cause: Cause | None = None
+        self.verdict = StopReason.FINISHED  # What it ends with if it passes its checks.
+        self.usage = Usage()
+        self.model: str | None = None
+        self.started_at: float | None = None
+        self.silent_until = -math.inf  # The agent has said so.
+        self.idle_deadline = Deadline()
+        self.past_start = trio.Event()  # Running, or never going to.
+        self.at_rest = trio.Event()  # Decided, or waiting for its checks.
+        self.checking: trio.CancelScope | None = None
+
+    def decide(self, cause: Cause) -> None:
+        """Latch why it ends. Only the first call counts."""
+        if self.cause is None:
+            self.cause = cause
+            self.past_start.set()
+            self.at_rest.set()
+            if self.checking is not None:
+                self.checking.cancel()
+
+    def dropped_from(self, task: Task[object]) -> str | None:
+        """What a runner that knows nothing of it would leave out."""
+        honours = () if self.resolved is None else self.resolved.honours
+        if self.resolved is None and (task.agent or not isinstance(task.context, Independent)):
+            return "named agent and no context mode"
+        if task.images and "images" not in honours:
+            return "images"
+        return None if task.output_type is None or "output_type" in honours else "output_type"
+
+    def keep(self, changes: Changes) -> None:
+        """Work that should be on a branch, and is not, has not completed."""
+        self.changes, cause = changes, self.cause
+        is_unsaved = changes.branch is not None and changes.commit is None
+        if is_unsaved and cause is not None and cause.stop_reason.state is State.COMPLETED:
+            error = f"its changes are in {changes.folder}, and not committed: {changes.error}"
+            self.cause = attrs.evolve(cause, stop_reason=StopReason.WORKTREE_ERROR, error=error)
+
+    def summary(self) -> Attempt:
+        assert self.cause is not None
+        now = time.time()
+        return Attempt(
+            stop_reason=self.cause.stop_reason,
+            error=self.cause.error,
+            model=self.model,
+            usage=self.usage,
+            started_at=self.started_at or now,
+            ended_at=now,
+            changes=self.changes,
+        )

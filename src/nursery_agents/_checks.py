@@ -1,0 +1,125 @@
+"""What stands between an agent that has settled and its result: a valid answer, and `verify`."""
+
+import traceback
+from functools import partial
+from pathlib import Path
+from typing import Any, Final
+
+import trio
+from trio.lowlevel import disable_ki_protection
+
+from . import events
+from ._answers import ANSWER_TOOL, InvalidAnswerError
+from ._attempt import Answer, Cause
+from ._commands import Commands
+from ._lifecycle import StopReason
+from ._policies import Command, argv_of
+from ._record import ChildRecord
+from ._scopes import in_thread
+from ._sizes import PREVIEW_CHARS
+from ._task import CHILD_VARIABLE, Task, Verifier, Work
+
+_ANSWER_VARIABLE: Final = "NURSERY_AGENTS_ANSWER_FILE"
+_FAILURE_CHARS: Final = 20_000
+
+
+class Checks:
+    """Those of one attempt. `task` is the one that its runner got."""
+
+    def __init__(self, child: ChildRecord, task: Task[object], commands: Commands) -> None:
+        self._child = child
+        self._task = task
+        self._commands = commands
+        self._failures = 0
+
+    async def set_up(self) -> None:
+        worktree, child = self._task.worktree, self._child
+        if worktree is None or worktree.setup is None:
+            return
+        child.report(events.Activity(child_id=child.id, name="setting_up"))
+        try:
+            failure = await self._run(worktree.setup, {})
+        except OSError as error:
+            failure = str(error)
+        if failure is not None:
+            child.decide(Cause(StopReason.WORKTREE_ERROR, f"the set-up failed: {failure}"))
+
+    async def judge(self) -> str | None:
+        """Decide how the attempt ends, or return what the agent is told next."""
+        child, submissions = self._child, self._child.attempt.submissions
+        answer = Answer(child.transcript.answer)
+        if submissions is not None:
+            try:
+                answer = Answer(*submissions.take())
+            except InvalidAnswerError as problem:
+                if (error := submissions.exhausted) is None:
+                    return (
+                        f"Your answer was not accepted:\n{problem}\n\n"
+                        f"Call {ANSWER_TOOL} with your answer. Nothing else is read."
+                    )
+                child.settle(Cause(StopReason.INVALID_ANSWER, error, answer=answer))
+                return None
+        failure = None
+        with trio.CancelScope() as child.attempt.checking:
+            try:
+                failure = await self._verify(answer)
+            except OSError as error:  # No fault of the agent's.
+                child.settle(Cause(StopReason.VERIFY_FAILED, str(error), answer=answer))
+        if failure is None:
+            child.settle(Cause(child.attempt.verdict, None, answer=answer))
+            return None
+        self._failures += 1
+        if self._failures < self._task.verify_tries:
+            again = f", and call {ANSWER_TOOL} again" if submissions else ""
+            return f"Your work failed its check:\n\n{failure}\n\nFix the cause{again}."
+        error_text = f"check {self._failures} of {self._failures} failed: {failure}"
+        child.settle(Cause(StopReason.VERIFY_FAILED, error_text, answer=answer))
+        return None
+
+    async def _verify(self, answer: Answer) -> str | None:
+        """Return the failure, if any."""
+        child, verify, began = self._child, self._task.verify, trio.current_time()
+        if verify is None:
+            return None
+        child.report(events.Activity(child_id=child.id, name="verifying"))
+        if callable(verify):
+            value = answer.text if self._task.output_type is None else answer.value
+            failure = await _call(verify, Work(child_id=child.id, cwd=self._cwd, value=value))
+        else:
+            file = await self._commands.folder() / "nursery-agents-answer"
+            await in_thread(partial(file.write_text, answer.text, "utf-8", "backslashreplace"))
+            failure = await self._run(verify, {_ANSWER_VARIABLE: str(file)})
+        child.report(
+            events.Checked(
+                child_id=child.id,
+                passed=failure is None,
+                seconds=trio.current_time() - began,
+                preview=(failure or "")[-PREVIEW_CHARS:],
+            )
+        )
+        return failure and failure[-_FAILURE_CHARS:]
+
+    @property
+    def _cwd(self) -> Path:
+        # A session may have brought its own folder.
+        return self._task.cwd if self._task.worktree and self._task.cwd else self._child.cwd
+
+    async def _run(self, command: Command, variables: dict[str, str]) -> str | None:
+        env = {**self._task.env, CHILD_VARIABLE: self._child.id, **variables}
+        code, output = await self._commands.run(argv_of(command), self._cwd, env)
+        return f"{output}\n(exit code {code})".lstrip() if code else None
+
+
+async def _call(verify: Verifier, work: Work[Any]) -> str | None:
+    try:
+        outcome = await _unprotected(verify, work)
+    except Exception as error:
+        return "".join(traceback.format_exception_only(error)).strip()
+    if outcome is None or outcome is True:
+        return None
+    return str(outcome or "") or "It gave no reason."
+
+
+@disable_ki_protection  # This runs the caller's code, which Ctrl-C must be able to interrupt.
+async def _unprotected(verify: Verifier, work: Work[Any]) -> object:
+    return await verify(work)

@@ -1,0 +1,99 @@
+"""Commands that the supervisor runs for a child, contained like the child's own."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Final, NamedTuple, Self
+
+import trio
+
+from ._reports import Reaped
+from ._scopes import in_thread
+from ._services import Services
+from .pi.settings import environment
+from .process.commands import CommandKeeper
+from .process.limits import name_limit
+from .process.support import require_posix
+from .process.wardens import Wardens
+
+_KEPT_BYTES: Final = 16 * 1024
+_TERMINATE_GRACE: Final = 2.0
+_KILL_GRACE: Final = 5.0
+
+
+class Outcome(NamedTuple):
+    code: int
+    output: str  # The end of stdout and stderr.
+
+
+class Commands:
+    """A block whose exit ends all that its commands left running. Its keeper starts on first use.
+
+    Args:
+        lock: A descriptor that the keeper holds for as long as any of them lives.
+        spared: `Supervisor.kill` leaves them alone.
+    """
+
+    def __init__(
+        self, services: Services, lock: int | None = None, *, spared: bool = False
+    ) -> None:
+        self._services = services
+        self._lock = lock
+        self._spared = spared
+        self._keeper: CommandKeeper | None = None
+        self._folder: Path | None = None
+
+    async def folder(self) -> Path:
+        """Their TMPDIR. Raises `OSError`."""
+        if self._folder is None:
+            require_posix()
+            wardens = self._services.get(Wardens)
+            self._keeper = CommandKeeper(
+                wardens,
+                self._services.nursery,
+                terminate_grace=_TERMINATE_GRACE,
+                kill_grace=_KILL_GRACE,
+                on_lost=lambda _: None,  # The command that needs it fails.
+            )
+            self._keeper.is_spared = self._spared
+            root = await wardens.swept_root(None)
+            self._folder = Path(await self._keeper.open(root, (), self._lock))
+        return self._folder
+
+    async def run(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str | None]) -> Outcome:
+        """`env` is an overlay. Raises `OSError`. Cancelling this kills the command."""
+        tail, cut = bytearray(), False
+
+        async def keep(data: bytes) -> None:
+            nonlocal cut
+            tail.extend(data)
+            cut = cut or len(tail) > _KEPT_BYTES
+            del tail[:-_KEPT_BYTES]
+
+        try:
+            whole_env = environment({"TMPDIR": str(await self.folder())}, env)
+            assert self._keeper is not None
+            search = partial(shutil.which, argv[0], path=whole_env.get("PATH"))
+            if (program := argv[0] if "/" in argv[0] else await in_thread(search)) is None:
+                raise FileNotFoundError("it is not on PATH")
+            code = await self._keeper.run([program, *argv[1:]], str(cwd), whole_env, keep)
+        except (OSError, ValueError) as error:
+            raise OSError(name_limit(f"could not run {argv[0]}: {error}")) from None
+        return Outcome(code, "[…]" * cut + tail.decode(errors="replace").rstrip())
+
+    @property
+    def reaped(self) -> Reaped:
+        """After the block."""
+        end = self._keeper.end if self._keeper else None
+        return Reaped(end.leftovers, end.survivors) if end else Reaped(0)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        if self._keeper is not None:
+            with trio.CancelScope(shield=True):
+                with trio.move_on_after(_TERMINATE_GRACE):
+                    await self._keeper.terminate()
+                await self._keeper.close()

@@ -1,0 +1,37 @@
+"""A supervisor's budget."""
+
+from collections.abc import Callable
+
+from ._logging import LOG
+from ._policies import Budget, used_up
+from ._usage import Usage
+
+
+class Ledger:
+    """Counts what is spent, and calls `on_used_up` once.
+
+    Attributes:
+        refusal: Why nothing more may be spent.
+    """
+
+    def __init__(self, budget: Budget | None, on_used_up: Callable[[str], None]) -> None:
+        self.needs_price = budget is not None and budget.cost is not None
+        self.refusal: str | None = None
+        self._budget = budget
+        self._on_used_up = on_used_up
+        self._spent = Usage()
+        self._resumed: set[str] = set()
+
+    def add(self, usage: Usage) -> None:
+        if self._budget is None or self.refusal is not None:
+            return
+        self._spent += usage
+        if (part := used_up(self._budget, self._spent)) is not None:
+            self.refusal = f"the budget of {part}"
+            LOG.warning("%s", self.refusal)
+            self._on_used_up(self.refusal)
+
+    def add_earlier(self, batch: str, usage: Usage) -> None:
+        if batch not in self._resumed:
+            self._resumed.add(batch)
+            self.add(usage)

@@ -1,0 +1,43 @@
+"""What a provider's error means. Pi passes on only its text."""
+
+import re
+from typing import Final
+
+from ._lifecycle import StopReason
+from .events import MessageEnded
+
+_RATE_LIMIT: Final = re.compile(
+    r"^\W*(429|529)\b|\((429|529)\)|rate.?limit|too many requests|overloaded|throttl"
+    r"|resource.exhausted",
+    re.IGNORECASE,
+)
+# Not 403, with which gateways also refuse a single prompt.
+_BAD_KEY: Final = re.compile(
+    r"^\W*401\b|\(401\)|(invalid|incorrect|no)[ _](x-)?api.key|api.key.(not.valid|invalid|expired)"
+    r"|authentication.error",
+    re.IGNORECASE,
+)
+_HEAD: Final = 200  # What a stored status keeps. Further on, a provider may quote the prompt.
+
+
+def is_reply(event: MessageEnded) -> bool:
+    """Whether the provider served the request."""
+    return event.role == "assistant" and event.message.get("stopReason") not in ("error", "aborted")
+
+
+def is_rate_limit(event: MessageEnded) -> bool:
+    return _RATE_LIMIT.search(str(event.message.get("errorMessage"))[:_HEAD]) is not None
+
+
+def is_setup_error(stop_reason: StopReason | None, error: str | None) -> bool:
+    """Whether any task on that model would fail in the same way, until the user mends it."""
+    if stop_reason in (StopReason.MODEL_ERROR, StopReason.PROMPT_REJECTED):
+        return _BAD_KEY.search((error or "")[:_HEAD]) is not None
+    return stop_reason is StopReason.NO_PRICE
+
+
+def explain_no_price(model: str | None) -> str:
+    return (
+        f"the model {model} has no price, so a budget of cost cannot be kept. Give it a `cost` in "
+        "Pi's models.json, or use a budget of tokens"
+    )

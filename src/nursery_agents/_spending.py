@@ -1,0 +1,68 @@
+"""When a child has to stop because a budget is gone."""
+
+from collections.abc import Callable
+
+from . import events
+from ._answers import ANSWER_TOOL
+from ._attempt import Cause
+from ._lifecycle import StopReason
+from ._policies import Budget, used_up
+from ._refusals import explain_no_price, is_reply
+from ._usage import Usage
+
+
+class Spending:
+    """A child that has just had a reply is stopped only if it goes on, since that may be its
+    answer, which is paid for.
+
+    Attributes:
+        on_spend: Gets what each reply used.
+    """
+
+    def __init__(self, budget: Budget | None, stop: Callable[[Cause], None]) -> None:
+        self._budget = budget
+        self.needs_price = budget is not None and budget.cost is not None
+        self.on_spend: Callable[[Usage], None] | None = None
+        self._stop = stop
+        self._may_be_done = False
+        self._refusal: str | None = None
+
+    def leave_task_budget(self) -> None:
+        """To the supervisor that runs the child."""
+        self._budget, self.needs_price = None, False
+
+    def forbid(self, why: str) -> None:
+        self._refusal = self._refusal or why
+        if not self._may_be_done:
+            self.go_on()
+
+    def go_on(self) -> None:
+        """The child is about to call the model again."""
+        self._may_be_done = False
+        if self._refusal is not None:
+            self._stop(Cause(StopReason.BUDGET_EXCEEDED, self._refusal))
+
+    def observe(self, event: events.Event, total: Usage) -> None:
+        if self._may_be_done and _leads_to_a_call(event):
+            self.go_on()
+        if not isinstance(event, events.MessageEnded | events.Compacted):
+            return
+        if isinstance(event, events.MessageEnded) and event.role == "assistant":
+            self._may_be_done = True
+            if self.needs_price and is_reply(event) and not event.usage.cost:
+                self._stop(Cause(StopReason.NO_PRICE, explain_no_price(event.model)))
+        if (part := used_up(self._budget, total)) is not None:
+            self.forbid(f"the task's budget of {part}")
+        if self.on_spend is not None:
+            self.on_spend(event.usage)
+
+
+def _leads_to_a_call(event: events.Event) -> bool:
+    match event:
+        case events.ToolStarted():
+            return event.name != ANSWER_TOOL
+        case events.ToolEnded():
+            return event.is_error
+        case events.MessageEnded():
+            return event.role in ("user", "assistant")
+    return isinstance(event, events.TextDelta | events.ThinkingDelta | events.Retrying)

@@ -1,0 +1,174 @@
+import collections
+import dataclasses
+import datetime
+import enum
+import json
+from pathlib import Path
+from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, NotRequired, TypeVar
+
+import attrs
+import cattrs
+import pytest
+from cattrs.preconf.json import make_converter
+from typing_extensions import TypedDict
+
+from nursery_agents import ChildError, Result, Task, open_supervisor
+from nursery_agents._answers import InvalidAnswerError, answer_format
+from nursery_agents.store import Store
+from nursery_agents.testing import Call, Reply, ScriptedRunner
+from tests.support import Review, run_one, submit
+
+T = TypeVar("T")
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+@dataclasses.dataclass
+class Node:
+    name: Annotated[str, "Its name"]
+    children: "list[Node]" = dataclasses.field(default_factory=list)
+
+
+class Loose(TypedDict):
+    a: int
+    b: NotRequired[str]
+
+
+class Pair(NamedTuple):
+    a: int
+    b: str
+
+
+@attrs.frozen
+class Box(Generic[T]):
+    items: list[T]
+
+
+@attrs.frozen
+class IntBox(Box[int]):
+    pass
+
+
+def read(kind, data):
+    form = answer_format(kind)
+    is_wrapped = list(form.tool["parameters"]["properties"]) == ["value"]
+    return form.read({"value": data} if is_wrapped else data)[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "value", "bad"),
+    [
+        (bool, False, False, "false"),
+        (int, 3, 3, 3.5),
+        (float, 3, 3.0, None),
+        (str, "3", "3", 3),
+        (int | None, None, None, "a"),
+        (int | str, "5", "5", []),
+        (list[str], ["ab"], ["ab"], "ab"),
+        (frozenset[int], [1], frozenset({1}), ["1"]),
+        (tuple[int, ...], [1, 2], (1, 2), [None]),
+        (tuple[int, str], [1, "a"], (1, "a"), ["a", 1]),
+        (Pair, [1, "a"], Pair(1, "a"), [1]),
+        (dict[str, int], {"a": 1}, {"a": 1}, {"a": "1"}),
+        (collections.Counter[str], {"a": 1}, collections.Counter("a"), {"a": "a"}),
+        (Literal["a", "b"], "b", "b", "c"),
+        (Colour, "red", Colour.RED, "RED"),
+        (NewType("Id", int), 1, 1, "1"),
+        (Path, "a", Path("a"), 1),
+        (datetime.date, "2026-01-02", datetime.date(2026, 1, 2), "2 January"),
+        (Loose, {"a": 1}, {"a": 1}, {"b": "x"}),
+        (Box[str], {"items": ["a"]}, Box(["a"]), {"items": [1]}),
+        (IntBox, {"items": [1]}, IntBox([1]), {"items": ["1"]}),
+        (Review, {"score": 1}, Review(1), {"score": 1, "note": []}),
+        (Review | Box[int], {"score": 1}, Review(1), {}),
+        (list[Node], [{"name": "a", "children": [{"name": "b"}]}], [Node("a", [Node("b")])], [{}]),
+        ({"type": "array", "items": {"$ref": "#"}}, [[]], [[]], [1]),
+    ],
+)
+def test_a_type_takes_its_values_and_no_others(kind, good, value, bad):
+    assert read(kind, good) == value
+    with pytest.raises(InvalidAnswerError, match=r"\$"):
+        read(kind, bad)
+
+
+def test_the_schema_tells_the_model_all_that_the_type_does():
+    tool = answer_format(Node).tool
+    assert tool["parameters"]["properties"]["name"] == {"type": "string", "description": "Its name"}
+    assert (tool["parameters"]["required"], "description" in tool["parameters"]) == (
+        ["name"],
+        False,
+    )
+    assert '"$defs"' in tool["description"]
+    assert answer_format(Review).tool["parameters"]["description"] == "A verdict on one file."
+
+
+def test_a_users_own_hook_is_used():
+    class Money:
+        pass
+
+    with pytest.raises(TypeError, match="cannot structure"):
+        Task("a", output_type=list[Money])
+    cattrs.register_structure_hook(Money, lambda data, _: f"${data}")
+    assert read(list[Money], [1]) == ["$1"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        ({"type": "text"}, "not a JSON Schema"),
+        ({"$ref": "http://127.0.0.1/a.json"}, "same schema"),
+        ({"$ref": "#/$defs/Gone"}, "same schema"),
+        ("Review", "cannot structure"),
+        (Review(1), "must be a type"),
+    ],
+)
+def test_a_bad_type_raises_at_the_call(kind, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        Task("a", output_type=kind)
+
+
+def test_a_deep_answer_is_refused():
+    with pytest.raises(InvalidAnswerError, match="nested"):
+        read(Any, json.loads("[" * 100 + "]" * 100))
+
+
+async def test_a_typed_result_is_still_plain_data():
+    runner = ScriptedRunner({"a": submit(score=2, notes=["é"])})
+    async with open_supervisor(runner=runner, store="s.db") as supervisor:
+        result = await supervisor.run(Task("a", output_type=Review))
+    data, converter = {"score": 2, "notes": ["é"]}, make_converter()
+    line = converter.dumps(result)
+    assert (result.value, json.loads(result.output)) == (Review(2, ["é"]), data)
+    assert converter.loads(line, Result[Review]).value == result.value
+    for untyped in (converter.loads(line, Result), await Store("s.db").result(result.id)):
+        assert (untyped, untyped.value) == (result, data)
+
+
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [
+        ('{"score": 1}', "was not called"),
+        ("", "was not called"),
+        (submit(score=11), "'score' must be <= 10: 11 @ $"),
+        (Call("submit_answer", {}, is_error=True), "'score' is a required property"),
+    ],
+)
+async def test_tries_are_bounded_and_prose_is_no_answer(step, words):
+    runner = ScriptedRunner(lambda request: step)
+    result = await run_one(runner, Task("a", output_type=Review, answer_tries=2))
+    assert (result.state, result.stop_reason, result.usage.turns) == ("failed", "invalid_answer", 2)
+    assert words in result.error
+    with pytest.raises(ChildError):
+        assert result.value
+
+
+async def test_the_last_submission_counts():
+    steps = [
+        Reply(calls=[submit(score=1), Call("bash")]),
+        Reply(calls=[submit(score=2), Call("ls")]),
+        "",
+    ]
+    result = await run_one(ScriptedRunner({"a": steps}), Task("a", output_type=Review))
+    assert result.value == Review(2)
