@@ -43,7 +43,7 @@ lint: .venv/group-lint
 
 # Users who still have trio-typing's stubs must get correct types from us.
 check-typing: .venv/group-lint
-	$(BIN)/mypy --strict tests/typing/api.py
+	$(BIN)/mypy --strict tests/typing/api.py examples
 	$(PYTHON) -m venv --without-pip .venv/trio-typing
 	$(PIP) --python .venv/trio-typing install --group trio-typing .
 	.venv/trio-typing/bin/mypy --strict --cache-dir .venv/trio-typing/cache tests/typing/api.py

@@ -141,6 +141,14 @@ async def cli(*arguments, env=None, stdin=b""):
     return done.returncode, done.stdout.decode(), done.stderr.decode()
 
 
+async def read_until(stream, words, seen=b""):
+    while words.encode() not in seen:
+        data = await stream.receive_some()
+        assert data, seen.decode()
+        seen += data
+    return seen
+
+
 def using(command):
     return {"NURSERY_AGENTS_PI": shlex.join(command)}
 

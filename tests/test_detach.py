@@ -10,10 +10,10 @@ import psutil
 import pytest
 import trio
 
-from nursery_agents import ChildError, Persistent, Task, Timeouts, events, open_supervisor
+from nursery_agents import ChildError, Persistent, Retries, Task, Timeouts, events, open_supervisor
 from nursery_agents.runners import SubprocessRunner
 from nursery_agents.store import Store, StoreError, _database
-from nursery_agents.testing import Call, ScriptedRunner, open_scripted_model
+from nursery_agents.testing import Call, HttpError, ScriptedRunner, open_scripted_model
 from tests.support import (
     ANSWER,
     alive,
@@ -22,6 +22,7 @@ from tests.support import (
     fake,
     recall,
     states,
+    submit,
     until,
     until_state,
     until_stored,
@@ -300,3 +301,18 @@ async def test_the_command_line_from_detach_to_prune(new_pi):
         assert (code, out, "no agent 'nobody'" in err) == (1, "", True)
     assert (await cli("prune", env=env))[1] == "removed 5 record(s)\n"
     assert os.path.exists(row["session"])
+
+
+async def test_a_detached_child_is_retried_and_checked_by_its_own_supervisor(new_pi):
+    steps = iter([HttpError(400), submit(value=1), submit(value=2)])
+    verify = 'grep 2 "$NURSERY_AGENTS_ANSWER_FILE"'
+    fields = {"context": Persistent("s"), "on_shutdown": "detach", "retries": Retries(delay=0)}
+    async with new_pi.open(lambda request: next(steps), store="s.db") as (supervisor, _):
+        with pytest.raises(ValueError, match="as a JSON Schema"):
+            supervisor.spawn(Task("a", output_type=int, **fields))
+        child = supervisor.spawn(
+            Task("a", output_type={"type": "integer"}, verify=verify, **fields)
+        )
+        seen = [e.state for e in await collect(child.events()) if e.type == "state_changed"]
+    assert (child.result.value, len(child.result.attempts)) == (2, 2)
+    assert seen == [transition.state for transition in child.result.transitions]

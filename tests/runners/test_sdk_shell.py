@@ -5,7 +5,10 @@ import os
 import time
 from pathlib import Path
 
-from nursery_agents import Forked, Persistent, Task, events
+import pytest
+import trio
+
+from nursery_agents import Forked, Persistent, Task, Worktree, events
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import Reply
 from tests.support import alive, bash, hanging, obey, until, write_program
@@ -109,3 +112,14 @@ async def test_a_childs_logs_and_fork_are_removed_while_its_host_goes_on(pi):
         assert [*root.rglob("pi-bash-*"), *root.rglob("fork-*")] == []
         assert alive(sibling.pid)
         supervisor.shutdown()
+
+
+@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+async def test_kill_skips_the_graces_and_still_commits(new_pi, kind, repository, tmp_path):
+    await trio.run_process(["mkfifo", fifo := tmp_path / "pid"])
+    stubborn = f"""setsid sh -c 'trap "" TERM; touch new; echo $$ > {fifo}; sleep 1000' & wait"""
+    async with new_pi.open(obey, kind=kind) as (supervisor, _):
+        child = supervisor.spawn(Task(f"$ {stubborn}", worktree=Worktree()))
+        pid = int(await trio.Path(fifo).read_text())
+        supervisor.kill("me")
+    assert (child.result.cancelled_by, child.result.changes.files, alive(pid)) == ("me", 1, False)

@@ -6,14 +6,19 @@ from pathlib import Path
 from typing import assert_type
 
 from nursery_agents import (
+    Budget,
     Child,
     Forked,
     Persistent,
     Result,
+    Retries,
     State,
+    Stop,
     Supervisor,
     Task,
     Timeouts,
+    Work,
+    Worktree,
     events,
     open_supervisor,
 )
@@ -48,6 +53,19 @@ async def use(typed: Task[int], lazy: AsyncIterator[str]) -> None:
         async with supervisor.map([typed], limit=4) as numbers, supervisor.map(lazy) as texts:
             assert_type(await anext(numbers), Result[int])
             assert_type(await anext(texts), Result[str])
+
+    class Review: ...
+
+    async def check(work: Work[Review]) -> str | None:
+        return None
+
+    assert_type(Task("a", output_type=Review, verify=check, worktree=Worktree()), Task[Review])
+    assert_type(Task("a", output_type=list[Review], verify=["make"]), Task[list[Review]])
+    Task("a", verify=lambda work: None)  # type: ignore[arg-type, return-value]
+    async with open_supervisor(budget=Budget(cost=1), retries=Retries(2)) as supervisor:
+        async with supervisor.map([Task("a", output_type=Review)], ordered=True) as reviews:
+            assert_type((await anext(reviews)).value, Review)
+        assert_type(reviews.stopped, Stop | None)
 
     store = Store(Path("store.db"))
     async with open_supervisor(store=store) as supervisor:

@@ -10,11 +10,26 @@ from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 from .. import ChildFinishedError
 from ..process.support import require_posix
 from ..store import StoreError
-from . import agents, attach, cancel, demo, doctor, install_pi, logs, pi, prune, run, status, steer
+from . import (
+    agents,
+    attach,
+    batch,
+    cancel,
+    demo,
+    doctor,
+    install_pi,
+    logs,
+    pi,
+    prune,
+    run,
+    status,
+    steer,
+)
 from .terminal import CANCELLED, FAILED, USAGE, OutputError, UsageError, complain
 
 _COMMANDS: Final[tuple[Callable[..., int], ...]] = (
     run.run,
+    batch.batch,
     status.status,
     logs.logs,
     attach.attach,
@@ -54,6 +69,8 @@ def main() -> None:
     except CycloptsError as error:
         if isinstance(error, UnusedCliTokensError) and sys.argv[1] in ("run", "steer"):
             complain("put a prompt of several words in quotes")
+        elif isinstance(error, UnusedCliTokensError) and sys.argv[1] == "batch":
+            complain("put a template, and the pattern of --glob, in quotes")
         sys.exit(USAGE)
     except UsageError as error:
         complain(str(error))

@@ -6,20 +6,21 @@ import sys
 from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final
 
 import trio
 from cyclopts import Parameter
 from rich.console import Console
 
-from .. import Child, Result, State, Task, Timeouts, events, open_supervisor
+from .. import Child, Result, State, Task, events, open_supervisor
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
-from ..runners import AutoRunner, ChildRunner, SdkRunner, SubprocessRunner
+from ..runners import ChildRunner
 from ..store import Store, StoreError
 from ..store._store import STORE_VARIABLE
 from .contexts import choose_context
 from .ending import report
 from .narrator import Narrator
+from .options import PiFlags, Repeated, Runtime
 from .terminal import OK, Interrupts, UsageError, complain, emit, json_line, live_view
 
 # Long enough to report an unknown agent or a missing key here, where the user is looking.
@@ -35,29 +36,18 @@ def run(
     fork: str | None = None,
     detach: bool = False,
     store: Path | None = None,
-    approve: bool = False,
-    runtime: Literal["subprocess", "sdk", "auto"] = "subprocess",
-    isolated: bool = False,
-    no_extensions: bool = False,
-    share_extensions: bool = False,
+    runtime: Runtime = "subprocess",
     cwd: Path | None = None,
     model: str | None = None,
     thinking: str | None = None,
     tools: str | None = None,
-    no_tools: bool = False,
     system_prompt: str | None = None,
-    env: Annotated[list[str] | None, Parameter(json_list=False)] = None,
-    unset_env: Annotated[list[str] | None, Parameter(json_list=False)] = None,
-    start_timeout: float | None = None,
-    idle_timeout: float | None = None,
-    run_timeout: float | None = None,
-    tool_timeout: float | None = None,
+    image: Repeated = None,
     key: str | None = None,
     metadata: str | None = None,
-    allow_commands: bool = False,
-    allow_stray_lines: bool = False,
     json: bool = False,
     quiet: Annotated[bool, Parameter(alias="-q")] = False,
+    pi: PiFlags | None = None,
 ) -> int:
     """Run one agent with your own Pi set-up: the answer on stdout, progress on stderr.
 
@@ -71,58 +61,38 @@ def run(
         fork: A session, named in the same ways, from a copy of which to start.
         detach: Print the child's id and leave it running, in a saved session.
         store: Where to record it. Default: NURSERY_AGENTS_STORE, or your state folder.
-        approve: Trust the project's .pi folder, with its agents, for this run.
         runtime: A Pi process, a session of Pi's SDK in a host, or whichever the task needs.
-        isolated: Insist on a Pi process.
-        no_extensions: Turn your Pi extensions off.
-        share_extensions: Let your Pi extensions load into a host.
         cwd: The agent's working folder.
         model: Pi's name for a model, best as provider/id.
         thinking: off, minimal, low, medium, high, xhigh or max.
         tools: The only tools allowed, separated by commas.
-        no_tools: Allow no tools.
         system_prompt: Text to append to Pi's system prompt.
-        env: NAME=VALUE to set for the agent. May be repeated.
-        unset_env: A variable to hide from the agent. May be repeated.
-        start_timeout: Seconds until the prompt is accepted (120). "inf" is no limit.
-        idle_timeout: Seconds without progress (600).
-        run_timeout: Seconds in all (7200).
-        tool_timeout: Takes the place of the idle timeout while a tool runs.
+        image: A file to show with the prompt, from the working folder. May be repeated.
         key: Your name for the task, for the JSON result.
         metadata: A JSON object, for the JSON result.
-        allow_commands: Let a leading "/" run a Pi command, skill or template.
-        allow_stray_lines: Tolerate an extension that writes to Pi's stdout.
         json: Print the whole result as one line of JSON.
         quiet: Print no progress.
     """
     if sys.stdout is None:
         raise UsageError("stdout is closed, so the answer would be lost")
-    if no_tools and tools is not None:
-        raise UsageError("give --tools or --no-tools, not both")
-    names = None if tools is None else tools.replace(",", " ").split()
+    pi = pi or PiFlags()
     try:
         (cwd or Path()).absolute()  # It raises if the current folder has been deleted.
-        task = Task(
+        task: Task = Task(
             _read_prompt() if prompt is None else prompt,
             cwd=cwd,
-            env={**dict(map(_assignment, env or ())), **dict.fromkeys(unset_env or ())},
             model=model,
             thinking=thinking,
-            tools=[] if no_tools else names,
             system_prompt=system_prompt,
-            timeouts=Timeouts(
-                start=start_timeout, idle=idle_timeout, run=run_timeout, tool=tool_timeout
-            ),
             key=key,
             metadata=None if metadata is None else json_module.loads(metadata),
-            allow_commands=allow_commands,
             context=choose_context(session, fork, store, detach=detach),
             agent=agent,
             on_shutdown="detach" if detach else "cancel",
-            isolated=isolated,
+            images=image or (),
+            **pi.task_fields(tools),
         )
-        args = ["--approve"] * approve + ["--no-extensions"] * no_extensions
-        runner = _runner(runtime, args, share_extensions, allow_stray_lines)
+        runner = pi.runner(runtime)
     except json_module.JSONDecodeError as error:
         raise UsageError(f"--metadata is not JSON: {error}") from None
     except FileNotFoundError:
@@ -138,14 +108,6 @@ def run(
         return report(result, as_json=json, quiet=quiet)
     emit(json_line(result) if json else f"{result.id}\n")
     return OK
-
-
-def _runner(runtime: str, args: list[str], shares: bool, allow_stray_lines: bool) -> ChildRunner:
-    if runtime == "auto":
-        return AutoRunner(args=args, share_extensions=shares, allow_stray_lines=allow_stray_lines)
-    if runtime == "sdk":
-        return SdkRunner(args=args, share_extensions=shares)
-    return SubprocessRunner(args=args, allow_stray_lines=allow_stray_lines)
 
 
 async def _supervise(
@@ -193,10 +155,3 @@ def _read_prompt() -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UsageError(f"the prompt on stdin must be UTF-8: {error}") from None
-
-
-def _assignment(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise UsageError("--env takes NAME=VALUE")
-    return name, value

@@ -91,10 +91,12 @@ def describe_usage(usage: Usage) -> str:
 
 
 @contextmanager
-def live_view(console: Console, render: Callable[[], RenderableType]) -> Iterator[None]:
+def live_view(
+    console: Console, render: Callable[[], RenderableType], *, shown: bool = True
+) -> Iterator[None]:
     """On a terminal, keep drawing `render()` from a thread, and wipe it at the end."""
     live = Live(get_renderable=render, console=console, transient=True, redirect_stdout=False)
-    if console.is_terminal:
+    if shown and console.is_terminal:
         live.start()
     try:
         yield
@@ -112,15 +114,22 @@ def run_command(main: Callable[[], Awaitable[_T]]) -> _T:
 
 
 class Interrupts:
-    """Makes Ctrl-C, SIGTERM and SIGHUP shut a supervisor down, and so run the ladder."""
+    """Makes Ctrl-C, SIGTERM and SIGHUP shut a supervisor down, and so run the ladder.
 
-    def __init__(self) -> None:
+    Args:
+        kills: A second Ctrl-C kills the children, and a third ends this process.
+    """
+
+    def __init__(self, *, kills: bool = False) -> None:
+        self._kills = kills
+        self._repeats = 0
+        self._on_first: Callable[[str], None] | None = None
         self.received: str | None = None
         self._supervisor: Supervisor | None = None
 
-    def guard(self, supervisor: Supervisor) -> None:
-        """Call this once its children are spawned."""
-        self._supervisor = supervisor
+    def guard(self, supervisor: Supervisor, on_first: Callable[[str], None] | None = None) -> None:
+        """Call this once its children are spawned. `on_first` is given a line for the user."""
+        self._supervisor, self._on_first = supervisor, on_first
         if self.received:
             supervisor.shutdown(self.received)
 
@@ -130,9 +139,18 @@ class Interrupts:
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals:
             task_status.started()
             async for number in signals:
-                self.received = self.received or signal.Signals(number).name
-                if self._supervisor is not None:
-                    self._supervisor.shutdown(self.received)
+                self._react(signal.Signals(number))
+
+    def _react(self, number: signal.Signals) -> None:
+        if self.received is None and self._on_first is not None:
+            self._on_first("Stopping; --resume will go on from here. Ctrl-C again kills at once.")
+        self._repeats += self._kills and self.received is not None and number is signal.SIGINT
+        self.received = self.received or number.name
+        if self._repeats > 1:
+            Console(stderr=True).show_cursor()
+            os._exit(CANCELLED)  # The keepers end what is left.
+        if self._supervisor is not None:
+            (self._supervisor.kill if self._repeats else self._supervisor.shutdown)(self.received)
 
     def run(self, main: Callable[[], Awaitable[_T]]) -> _T:
         """`trio.run(main)`, listening for signals all the while."""

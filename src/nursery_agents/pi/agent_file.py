@@ -104,7 +104,7 @@ def _known(fields: list[Field]) -> dict[str, Field]:
             # Unknown keys pass, but not one that may be all that stands between agent and bash.
             if field.key == "<<":
                 raise field.error("is not supported: write the keys out")
-            if meant := _misspelt(spelling, _RESTRICTIONS):
+            if meant := misspelt(spelling, _RESTRICTIONS):
                 raise field.error(f"is not a key; did you mean {_RESTRICTIONS[meant]}?")
         elif key in known:
             raise field.error(f"repeats {known[key].key} from line {known[key].line}")
@@ -149,7 +149,7 @@ def _excluded_tools(field: Field | None) -> tuple[str, ...]:
     for name in names:  # Pi ignores a name that it does not know, and the tool would stay.
         if name.lower() in ("all", "true", "yes"):
             raise field.error("must name each tool; for no tools, write noTools: true")
-        if name not in CORE_TOOLS and (meant := _misspelt(name.lower(), CORE_TOOLS)):
+        if name not in CORE_TOOLS and (meant := misspelt(name.lower(), CORE_TOOLS)):
             raise field.error(f"has {name!r}; did you mean {meant!r}?")
     return names
 
@@ -162,7 +162,7 @@ def _tool_names(field: Field, words: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _misspelt(word: str, known: Iterable[str]) -> str | None:
+def misspelt(word: str, known: Iterable[str]) -> str | None:
     """The known word from which `word` is a letter or a swap away."""
     swapped = [each for each in known if sorted(each) == sorted(word)]
     return next(iter(swapped or difflib.get_close_matches(word, known, 1, 0.85)), None)

@@ -1,0 +1,153 @@
+"""The flags of `batch`, and the library's values for them."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Final
+
+import attrs
+from cyclopts import Parameter
+
+from ... import Budget, Retries, Task, Worktree
+from ...batch._recipe import COLUMNS, Recipe
+from ...batch._template import Template
+from ..options import PiFlags, Repeated
+from ..terminal import UsageError
+
+# An example of an answer is a valid schema too, which anything fits.
+_SCHEMA_WORDS: Final = frozenset(
+    {"type", "properties", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"}
+)
+
+
+@Parameter(name="*", group="Limits")
+@attrs.frozen(kw_only=True)
+class LimitFlags:
+    """What a batch may do.
+
+    Args:
+        jobs: How many agents work at once.
+        max_cost: Dollars for the whole batch, with what it spent before a resume.
+        max_tokens: Tokens for the whole batch.
+        max_turns: Model calls for the whole batch.
+        task_max_cost: Dollars for each task.
+        task_max_tokens: Tokens for each task.
+        task_max_turns: Model calls for each task.
+        max_failures: Start no more after this many tasks have failed.
+        retries: How often a task starts afresh after trouble that may pass.
+        retry_on: The stop reasons to retry, separated by commas.
+        fallback_model: The model for the next retry. May be repeated.
+    """
+
+    jobs: Annotated[int, Parameter(alias="-j")] = 8
+    max_cost: Annotated[float | None, Parameter(alias="--budget")] = None
+    max_tokens: int | None = None
+    max_turns: int | None = None
+    task_max_cost: float | None = None
+    task_max_tokens: int | None = None
+    task_max_turns: int | None = None
+    max_failures: int | None = None
+    retries: int | None = None
+    retry_on: str | None = None
+    fallback_model: Repeated = None
+
+    def check(self) -> None:
+        for flag, count in (("--jobs", self.jobs), ("--max-failures", self.max_failures)):
+            if count is not None and count < 1:
+                raise UsageError(f"{flag} must be at least 1")
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(cost=self.max_cost, tokens=self.max_tokens, turns=self.max_turns)
+
+    def task_fields(self) -> dict[str, Any]:
+        models, on = self.fallback_model or [], self.retry_on
+        if on is not None and self.retries is None and not models:
+            raise UsageError("--retry-on needs --retries")
+        retries = Retries(
+            len(models) if self.retries is None else self.retries,
+            on=Retries().on if on is None else on.replace(",", " ").split(),
+            fallback_models=models,
+        )
+        budget = Budget(
+            cost=self.task_max_cost, tokens=self.task_max_tokens, turns=self.task_max_turns
+        )
+        return {"retries": retries, "budget": None if budget == Budget() else budget}
+
+
+@Parameter(name="*", group="Tasks ({name} is a field of the row)")
+@attrs.frozen(kw_only=True)
+class TaskFlags:
+    """What is asked of each row.
+
+    Args:
+        prompt: Such as 'Review {path}'. Without it, each row has a prompt of its own.
+        key: A name for the row, by which --resume knows it. Default: its field "key".
+        cwd: The agent's working folder.
+        agent: A named agent.
+        model: Pi's name for a model, best as provider/id.
+        thinking: off, minimal, low, medium, high, xhigh or max.
+        tools: The only tools allowed, separated by commas.
+        system_prompt: Text to append to Pi's system prompt.
+        image: A file to show with the prompt. May be repeated.
+        schema: A JSON Schema that each answer must fit: a file, or the JSON itself.
+        answer_tries: Tries for an answer that fits.
+        verify: A shell command that must pass. Its failure goes back to the agent.
+        verify_tries: Tries for passing it.
+        worktree: Work in a git worktree, and leave the changes on a branch.
+        base: The commit for the worktrees. Default: HEAD.
+        setup: A shell command to run in each worktree first.
+    """
+
+    prompt: str | None = None
+    key: str | None = None
+    cwd: str | None = None
+    agent: str | None = None
+    model: str | None = None
+    thinking: str | None = None
+    tools: str | None = None
+    system_prompt: str | None = None
+    image: Repeated = None
+    schema: str | None = None
+    answer_tries: int = 3
+    verify: str | None = None
+    verify_tries: int = 3
+    worktree: bool = False
+    base: str | None = None
+    setup: str | None = None
+
+    def recipe(self, pi: PiFlags, limits: LimitFlags) -> Recipe:
+        """Raises `UsageError`, `TypeError` or `ValueError`."""
+        if not self.worktree and (self.base is not None or self.setup is not None):
+            raise UsageError("--base and --setup go with --worktree")
+        for name in ("prompt", "verify", "setup"):
+            if (text := getattr(self, name)) is not None and not text.strip():
+                raise UsageError(f"--{name} is empty")
+        base: Task[Any] = Task(
+            "a row",
+            output_type=self._schema(),
+            answer_tries=self.answer_tries,
+            verify_tries=self.verify_tries,
+            worktree=Worktree(self.base or "HEAD") if self.worktree else None,
+            **{**pi.task_fields(self.tools), "tools": [] if pi.no_tools else None},
+            **limits.task_fields(),
+        )
+        texts = {name: getattr(self, name) for name in COLUMNS if name != "images"}
+        return Recipe(
+            base=base,
+            templates={name: Template(text) for name, text in texts.items() if text is not None},
+            images=[*map(Template, self.image or ())],
+            verify=None if self.verify is None else Template(self.verify),
+            setup=None if self.setup is None else Template(self.setup),
+        )
+
+    def _schema(self) -> dict[str, Any] | None:
+        if (text := self.schema) is None:
+            return None
+        try:
+            schema = json.loads(text if text.lstrip()[:1] == "{" else Path(text).read_bytes())
+            if not isinstance(schema, dict) or _SCHEMA_WORDS.isdisjoint(schema):
+                raise ValueError('it must be a JSON Schema, like {"type": "object", ...}')
+            Task("a row", output_type=schema)
+        except (OSError, ValueError, RecursionError) as error:
+            raise UsageError(f"--schema: {error}") from None
+        return schema

@@ -1,0 +1,144 @@
+"""A batch's progress: a live view, and a line for each result."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Final, NamedTuple
+
+from rich.console import Console, Group, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from ... import Budget, Child, Result, State, Task, TaskRecord, Usage
+from ..._text import one_line
+from ...batch._earlier import Earlier
+from ...batch._row import Row
+from ...batch._template import as_text
+from ..terminal import describe_usage, printable
+
+_LABEL_CHARS: Final = 36
+_OTHER_LINES: Final = 5
+
+
+class _Glance(NamedTuple):
+    label: str
+    status: str
+    since: float | None  # None while it is queued.
+    cost: float
+
+
+class Progress:
+    """The display's thread reads it, so it holds copies.
+
+    Attributes:
+        states: Of the results so far.
+    """
+
+    def __init__(
+        self, rows: Sequence[Row], earlier: Earlier, budget: Budget, console: Console
+    ) -> None:
+        self.states: Counter[State] = Counter()
+        self._rows = rows
+        self._earlier = earlier
+        self._budget = budget
+        self._console = console
+        self._began = time.monotonic()
+        self._live: dict[str, _Glance] = {}
+        self._resumed = self._ran = 0
+        self._spent = Usage()  # By the children that have ended.
+
+    def label(self, task: Task[Any] | TaskRecord) -> str:
+        row = self._rows[task.metadata["index"]]
+        name = task.key or next(filter(None, map(as_text, row.fields.values())), "")
+        return f"row {row.number} {printable(one_line(name, _LABEL_CHARS))}"
+
+    def glance_at(self, child: Child[Any]) -> None:
+        if child.result is not None:
+            self._live.pop(child.id, None)
+            return
+        known = self._live.get(child.id)
+        starts = [each.at for each in child.transitions if each.state is State.STARTING]
+        self._live[child.id] = _Glance(
+            known.label if known else self.label(child.task),
+            child.status,
+            starts[-1] if starts and child.state is not State.QUEUED else None,
+            child.usage.cost,
+        )
+
+    def count(self, result: Result[Any]) -> str | None:
+        """Return a line about it, unless it is from an earlier run."""
+        self.states[result.state] += 1
+        if result.resumed:
+            self._resumed += 1
+            return None
+        self._live.pop(result.id, None)
+        self._ran += 1
+        self._spent += result.usage
+        seconds = sum(attempt.ended_at - attempt.started_at for attempt in result.attempts)
+        parts = [f"{result.stop_reason} after {seconds:.1f} s", f"${result.usage.cost:.4f}"]
+        if (changes := result.changes) is not None:
+            parts += [f"{changes.branch} ({changes.summary})"] if changes.commit else []
+            parts += [f"its folder stays: {changes.folder}"] if changes.folder else []
+        if result.store_error is not None:
+            parts.append(f"not stored, so --resume would run it again: {result.store_error}")
+        if result.survivors:
+            parts.append(f"these processes outlasted SIGKILL: {list(result.survivors)}")
+        why = f": {one_line(result.error, 300)}" if result.error else ""
+        place = f"[{self.states.total():,}/{len(self._rows):,}]"
+        return f"{place} {self.label(result.task)}: {', '.join(parts)}{why}"
+
+    def summary(self) -> str:
+        counts = [f"{count:,} {state.replace('_', ' ')}" for state, count in self.states.items()]
+        if left := len(self._rows) - self.states.total():
+            counts.append(f"{left:,} not run")
+        took = _duration(time.monotonic() - self._began)
+        spent = describe_usage(self._earlier.spent + self._spent)
+        return f"{', '.join(counts)} in {took}: {spent}" + " over all runs" * self._earlier.exists
+
+    def view(self) -> RenderableType:
+        live, states = list(self._live.values()), self.states.copy()
+        running = [glance for glance in live if glance.since is not None]
+        done, total = states.total(), len(self._rows)
+        cost = self._earlier.spent.cost + self._spent.cost + sum(glance.cost for glance in live)
+        limit = f" of ${self._budget.cost:g}" if self._budget.cost else ""
+        top = Table.grid(padding=(0, 2), expand=True)
+        top.add_column(ratio=1)
+        top.add_column(no_wrap=True)
+        top.add_row(
+            ProgressBar(total, done, complete_style="green"),
+            Text(f"{done:,}/{total:,}  ETA {self._eta()}  ${cost:.2f}{limit}", "bold"),
+        )
+        bad = done - states[State.COMPLETED]
+        counts = Text.assemble(
+            (f"{states[State.COMPLETED]:,} completed", "green"),
+            ", ",
+            (f"{bad:,} failed or stopped", "red" if bad else ""),
+            f", {len(running):,} running, {max(total - done - len(running), 0):,} waiting",
+        )
+        return Group(top, counts, self._children(running))
+
+    def _children(self, running: list[_Glance]) -> Table:
+        room, now = max(self._console.height - _OTHER_LINES, 1), time.time()
+        table = Table.grid(padding=(0, 2), expand=True)
+        table.add_column(no_wrap=True, max_width=self._console.width // 2)
+        table.add_column(justify="right", style="dim", no_wrap=True)
+        table.add_column(no_wrap=True, ratio=1, style="cyan")
+        for label, status, since, _ in running[:room]:
+            table.add_row(Text(label), _duration(now - (since or now)), Text(printable(status)))
+        if len(running) > room:
+            table.add_row(f"and {len(running) - room:,} more")
+        return table
+
+    def _eta(self) -> str:
+        if not self._ran:
+            return "?"
+        resumed = max(len(self._earlier.finished), self._resumed)
+        left = max(len(self._rows) - resumed - self._ran, 0)
+        return _duration((time.monotonic() - self._began) / self._ran * left)
+
+
+def _duration(seconds: float) -> str:
+    minutes, seconds = divmod(max(round(seconds), 0), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"

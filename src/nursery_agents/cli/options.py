@@ -1,0 +1,90 @@
+"""The flags that `run` and `batch` share."""
+
+from typing import Annotated, Any, Literal
+
+import attrs
+from cyclopts import Parameter
+
+from .. import Timeouts
+from ..runners import AutoRunner, ChildRunner, SdkRunner, SubprocessRunner
+from .terminal import UsageError
+
+Runtime = Literal["subprocess", "sdk", "auto"]
+Repeated = Annotated[list[str] | None, Parameter(json_list=False)]
+
+
+@Parameter(name="*", group="Pi")
+@attrs.frozen(kw_only=True)
+class PiFlags:
+    """How Pi is run.
+
+    Args:
+        approve: Trust the project's .pi folder, with its agents, for this run.
+        isolated: Insist on a Pi process.
+        no_extensions: Turn your Pi extensions off.
+        share_extensions: Let your Pi extensions load into a host.
+        no_tools: Allow no tools.
+        env: NAME=VALUE to set for the agent. May be repeated.
+        unset_env: A variable to hide from the agent. May be repeated.
+        start_timeout: Seconds until the prompt is accepted (120). "inf" is no limit.
+        idle_timeout: Seconds without progress (600).
+        run_timeout: Seconds in all (7200).
+        tool_timeout: Takes the place of the idle timeout while a tool runs.
+        allow_commands: Let a leading "/" run a Pi command, skill or template.
+        allow_stray_lines: Tolerate an extension that writes to Pi's stdout.
+    """
+
+    approve: bool = False
+    isolated: bool = False
+    no_extensions: bool = False
+    share_extensions: bool = False
+    no_tools: bool = False
+    env: Repeated = None
+    unset_env: Repeated = None
+    start_timeout: float | None = None
+    idle_timeout: float | None = None
+    run_timeout: float | None = None
+    tool_timeout: float | None = None
+    allow_commands: bool = False
+    allow_stray_lines: bool = False
+
+    @property
+    def args(self) -> list[str]:
+        return ["--approve"] * self.approve + ["--no-extensions"] * self.no_extensions
+
+    @property
+    def overlay(self) -> dict[str, str | None]:
+        return {**dict(map(_assignment, self.env or ())), **dict.fromkeys(self.unset_env or ())}
+
+    def task_fields(self, tools: str | None) -> dict[str, Any]:
+        """Raises `UsageError` or `ValueError`."""
+        if self.no_tools and tools is not None:
+            raise UsageError("give --tools or --no-tools, not both")
+        names = None if tools is None else tools.replace(",", " ").split()
+        return {
+            "tools": [] if self.no_tools else names,
+            "env": self.overlay,
+            "timeouts": Timeouts(
+                start=self.start_timeout,
+                idle=self.idle_timeout,
+                run=self.run_timeout,
+                tool=self.tool_timeout,
+            ),
+            "allow_commands": self.allow_commands,
+            "isolated": self.isolated,
+        }
+
+    def runner(self, runtime: Runtime) -> ChildRunner:
+        args, shares, stray = self.args, self.share_extensions, self.allow_stray_lines
+        if runtime == "auto":
+            return AutoRunner(args=args, share_extensions=shares, allow_stray_lines=stray)
+        if runtime == "sdk":
+            return SdkRunner(args=args, share_extensions=shares)
+        return SubprocessRunner(args=args, allow_stray_lines=stray)
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise UsageError("--env takes NAME=VALUE")
+    return name, value
