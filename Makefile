@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 OLDEST_PI := 0.82.1
 OXLINT := oxlint@1
 
-.PHONY: demo test bench verify lint check-typing check-install
+.PHONY: demo test test-browser bench verify lint check-typing check-install
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -24,6 +24,10 @@ test: .venv/group-test
 	$(BIN)/nursery-agents install-pi
 	$(BIN)/nursery-agents install-pi --pi-version $(OLDEST_PI)
 	$(BIN)/python -m pytest --numprocesses 3 $(ARGS)
+
+# Needs Chromium on PATH. The file's name keeps it out of `make test`.
+test-browser: .venv/group-browser
+	$(BIN)/python -m pytest tests/batch/browser_report.py $(ARGS)
 
 # ARGS may name rows, and `--quick` makes it a smoke test.
 bench: .venv/group-bench

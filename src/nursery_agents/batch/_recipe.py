@@ -115,7 +115,7 @@ def _convert(name: str, value: Any, task: Task[Any], row: Row) -> Any:
         case "key":
             return as_text(value)
         case "thinking":
-            return as_text(value).lower()
+            return as_text(value).strip().lower()
         case "cwd":
             if not (folder := Path(as_text(value)).expanduser()).is_dir():
                 raise ValueError(f"there is no folder {folder}")

@@ -21,6 +21,7 @@ from . import (
     logs,
     pi,
     prune,
+    report,
     run,
     status,
     steer,
@@ -35,6 +36,7 @@ _COMMANDS: Final[tuple[Callable[..., int], ...]] = (
     attach.attach,
     steer.steer,
     cancel.cancel,
+    report.report,
     prune.prune,
     agents.agents,
     demo.demo,
@@ -65,7 +67,7 @@ def main() -> None:
     for command in _COMMANDS:
         app.command(command)
     try:
-        sys.exit(app())
+        sys.exit(app(sys.argv[1:]))
     except CycloptsError as error:
         if isinstance(error, UnusedCliTokensError) and sys.argv[1] in ("run", "steer"):
             complain("put a prompt of several words in quotes")

@@ -1,0 +1,90 @@
+"""What a report costs: `python -m benchmarks.report [CHILDREN]`, after `make test-browser`.
+
+With `--screenshot` it makes docs/report.png instead. The children are those of `night.py`. The
+command is timed as a whole process, and each action in the page from its event until the next frame
+has been drawn. Each figure is the median of the rounds.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.night import night
+from tests.batch.chromium import open_chromium
+from tests.batch.records import write_store
+
+ROUNDS = 5
+WINDOW = {"viewport": {"width": 1280, "height": 900}, "timezone_id": "UTC"}
+SCREENSHOT = Path(__file__).parent.parent / "docs/report.png"
+# A task that is queued in a frame's callback runs once that frame is drawn.
+DRAWN = "await new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
+TYPE = "search.value = '{}'; search.dispatchEvent(new Event('input'))"
+ACTIONS = {
+    "for the first search": TYPE.format("billing"),
+    "for a later search": TYPE.format("mypy never"),
+    "to jump to the middle": "rows.scrollTop = rows.scrollHeight / 2",
+    "to order by cost": "order.value = 'cost'; order.dispatchEvent(new Event('change'))",
+    "to list a cause's children": "document.querySelector('.cause button').click()",
+    "to open a child": "document.querySelector('#rows .row').click()",
+}
+
+
+def write_page(store):
+    """The page, the seconds that the command took, and its peak memory in MB."""
+    file, began = store.with_suffix(".html"), time.perf_counter()
+    argv = [sys.executable, "-m", "nursery_agents", "report", "--store", store, "--output", file]
+    with subprocess.Popen(argv, stderr=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return file, time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6
+
+
+def measure(browser, store):
+    file, seconds, memory = write_page(store)
+    figures = {
+        "MB of store": store.stat().st_size / 1e6,
+        "seconds to write the page": seconds,
+        "MB of memory for that, at the peak": memory,
+        "MB of page": file.stat().st_size / 1e6,
+    }
+    page = browser.new_page(**WINDOW)
+    page.goto(file.as_uri())
+    figures["ms to load it"] = page.evaluate(f"async () => {{ {DRAWN}; return performance.now() }}")
+    page.locator("#rows").scroll_into_view_if_needed()
+    for name, action in ACTIONS.items():
+        timed = f"const began = performance.now(); {action}; {DRAWN}"
+        figures[f"ms {name}"] = page.evaluate(
+            f"async () => {{ {timed}; return performance.now() - began }}"
+        )
+    page.close()
+    return figures
+
+
+def take_screenshot(browser, store):
+    page = browser.new_page(**WINDOW)
+    page.goto(write_page(store)[0].as_uri())
+    page.set_viewport_size({"width": 1200, "height": 612})  # The list then has 14 rows.
+    page.evaluate(f"async () => {{ {DRAWN}; {DRAWN} }}")
+    above_footer = {
+        "x": 0,
+        "y": 0,
+        "width": 1200,
+        "height": page.locator("footer").bounding_box()["y"],
+    }
+    page.screenshot(path=SCREENSHOT, full_page=True, clip=above_footer)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, open_chromium() as browser:
+        store = Path(folder, "store.db")
+        if sys.argv[1:] == ["--screenshot"]:
+            take_screenshot(browser, write_store(store, night(240, at_once=8)))
+        else:
+            write_store(store, night(int(sys.argv[1]) if sys.argv[1:] else 5000, at_once=48))
+            rounds = [measure(browser, store) for _ in range(ROUNDS)]
+            for name in rounds[0]:
+                print(f"{statistics.median(each[name] for each in rounds):10.1f}  {name}")

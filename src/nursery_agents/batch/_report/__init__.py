@@ -1,0 +1,93 @@
+"""One HTML page on the children in a store."""
+
+import os
+import time
+from functools import partial
+from pathlib import Path
+
+import attrs
+import trio
+
+from ..._errors import require_text
+from ..._lifecycle import State
+from ..._scopes import in_thread
+from ...store import Store
+from ...store._database import locate
+from ...store._reader import open_reader
+from ...store._writer import await_own_writes
+from ._child import read_child
+from ._figures import sum_up
+from ._file import require_replaceable, save
+from ._page import render_page
+from ._selection import select
+
+
+@attrs.frozen(kw_only=True)
+class Report:
+    """A page, and what it is about.
+
+    Attributes:
+        batch: Its whole name, or None if the page has every child.
+        tasks: How many children it has, without those that a later one replaced.
+        completed: How many of those completed.
+    """
+
+    html: str = attrs.field(repr=False)
+    batch: str | None
+    tasks: int
+    completed: int
+
+
+async def render_report(
+    store: str | os.PathLike[str], *, batch: str | None = None, all: bool = False
+) -> Report:
+    """Make the page. Raises `StoreError`, also if there is no such batch, or no child at all.
+
+    Args:
+        store: A `Store`, or its path.
+        batch: A batch's name or the start of that. Default: the batch that last queued a child
+            or, if there is none, every child.
+        all: Take every child, in a batch or not.
+    """
+    if batch is not None:
+        require_text("the batch's name", batch)
+        if all:
+            raise ValueError("give batch or all, not both")
+    return await in_thread(partial(_render, Store(store).path, batch, all))
+
+
+async def write_report(
+    store: str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    *,
+    batch: str | None = None,
+    all: bool = False,
+) -> Report:
+    """As `render_report`, and save the page with mode 600. It appears whole or not at all.
+
+    Raises `OSError`, which is `FileExistsError` if `path` is anything but an earlier report.
+    """
+    file = await in_thread(Path(require_text("the report's path", os.fspath(path))).expanduser)
+    await in_thread(partial(require_replaceable, file))  # Before the slow part.
+    report = await render_report(store, batch=batch, all=all)
+    await in_thread(partial(save, report.html, file))
+    return report
+
+
+def _render(store: Path, name: str | None, everything: bool) -> Report:
+    await_own_writes(locate(store))
+    children = []
+    with open_reader(store) as reader:
+        batch, statuses = select([row.status for row in reader.rows(None)], name, everything, store)
+        now, origin = time.time(), statuses[0].transitions[0].at
+        successors = {status.replaces: status.id for status in statuses}
+        for status in statuses:
+            trio.from_thread.check_cancelled()
+            children.append(read_child(reader, status, successors.get(status.id), origin, now))
+    figures = sum_up(children)
+    return Report(
+        html=render_page(batch, children, figures, origin, now),
+        batch=batch,
+        tasks=figures.tasks,
+        completed=figures.outcomes.get(State.COMPLETED, 0),
+    )

@@ -1,0 +1,208 @@
+"""What a report keeps of one child, which is far less than its log and result."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Final, NamedTuple, TypeVar
+
+import attrs
+
+from ..._lifecycle import State, StopReason
+from ..._result import Attempt, Changes, Result
+from ..._task import TaskRecord
+from ...store import ChildStatus, StoreError
+from ...store._reader import Reader
+from ._log import Payment, Phase, Step, cost_of, find_payments, find_steps, since
+
+TEXT_CHARS: Final = 20_000
+_STDERR_CHARS: Final = 2000
+
+_T = TypeVar("_T")
+
+
+class Clipped(NamedTuple):
+    text: str
+    omitted: int
+
+
+@attrs.frozen(kw_only=True)
+class AttemptEntry:
+    reason: StopReason
+    error: Clipped
+    model: str | None
+    cost: float
+    start: float
+    end: float
+    changes: dict[str, str]
+
+
+@attrs.frozen(kw_only=True)
+class ChildEntry:
+    """The page's scripts get all of this but `payments`.
+
+    Attributes:
+        outcome: Its terminal state, or "live", or "replaced".
+        facts, changes: Text to show, by label.
+        gaps: What the store could not tell, for a person to read.
+    """
+
+    id: str
+    key: str | None
+    state: State
+    outcome: str
+    reason: StopReason | None
+    replaces: str | None
+    replaced_by: str | None
+    prompt: Clipped
+    answer: Clipped
+    is_json: bool
+    error: Clipped
+    stderr: str
+    doing: str
+    cost: float
+    tokens: int
+    turns: int
+    phases: list[Phase]
+    steps: list[Step]
+    payments: list[Payment]
+    attempts: list[AttemptEntry]
+    changes: dict[str, str]
+    facts: dict[str, str]
+    gaps: list[str]
+
+
+def read_child(
+    reader: Reader, status: ChildStatus, replaced_by: str | None, origin: float, now: float
+) -> ChildEntry:
+    gaps: list[str] = []
+
+    def read(what: str, query: Callable[[str], _T]) -> _T | None:
+        try:
+            return query(status.id)
+        except StoreError:  # One record must not cost the report on all the others.
+            gaps.append(f"This version cannot read its {what}.")
+            return None
+
+    result = read("result", reader.result)
+    task = result.task if result else read("task", reader.task)
+    log = [entry.event for entry in read("log", lambda id: reader.log(id, 0)) or ()]
+    has_ended = status.state.is_terminal
+    if has_ended and result is None and status.state is not State.ORPHANED:
+        gaps.append("Without its result, only the start of its answer or error is known.")
+    answer, error = _answer_and_error(status, result)
+    is_json = task is not None and task.output_schema is not None
+    phases, cost = _phases(status, origin, now), cost_of(status.usage)
+    return ChildEntry(
+        id=status.id,
+        key=status.key,
+        state=status.state,
+        outcome="replaced" if replaced_by else status.state if has_ended else "live",
+        reason=status.stop_reason,
+        replaces=status.replaces,
+        replaced_by=replaced_by,
+        prompt=_clip(task.prompt if task else status.prompt),
+        answer=_clip(_indented(answer) if is_json else answer),
+        is_json=is_json,
+        error=_clip(error),
+        stderr=_tail(result.stderr) if result and error else "",
+        doing="" if has_ended else status.summary,
+        cost=cost,
+        tokens=status.usage.total_tokens,
+        turns=status.usage.turns,
+        phases=phases,
+        steps=find_steps(log, phases, origin),
+        payments=find_payments(log, phases, origin, cost),
+        attempts=[_attempt(each, origin) for each in result.attempts] if result else [],
+        changes=_changes(result.changes if result else None),
+        facts=_facts(status, task, result),
+        gaps=gaps,
+    )
+
+
+def _phases(status: ChildStatus, origin: float, now: float) -> list[Phase]:
+    """An orphan's last phase ends with its last sign of life, and a live child's now."""
+    moves = status.transitions
+    last = max(moves[-1].at, status.last_event_at if status.state.is_terminal else now)
+    ends = [*(move.at for move in moves[1:]), last]
+    return [
+        Phase(since(origin, move.at), since(origin, end), move.state)
+        for move, end in zip(moves, ends, strict=True)
+        if not move.state.is_terminal
+    ]
+
+
+def _answer_and_error(status: ChildStatus, result: Result[Any] | None) -> tuple[str, str]:
+    if result is not None:
+        return result.output, result.error or ""
+    if status.state is State.COMPLETED:
+        return status.summary, ""
+    return "", status.summary if status.state.is_terminal else ""
+
+
+def _clip(text: str) -> Clipped:
+    return Clipped(text[:TEXT_CHARS], max(len(text) - TEXT_CHARS, 0))
+
+
+def _tail(text: str) -> str:
+    return text if len(text) <= _STDERR_CHARS else "…" + text[-_STDERR_CHARS:]
+
+
+def _indented(answer: str) -> str:
+    with suppress(ValueError, RecursionError):  # A child that was stopped has only prose.
+        return json.dumps(json.loads(answer), indent=2, ensure_ascii=False)
+    return answer
+
+
+def _attempt(attempt: Attempt, origin: float) -> AttemptEntry:
+    return AttemptEntry(
+        reason=attempt.stop_reason,
+        error=_clip(attempt.error or ""),
+        model=attempt.model,
+        cost=cost_of(attempt.usage),
+        start=since(origin, attempt.started_at),
+        end=since(origin, attempt.ended_at),
+        changes=_changes(attempt.changes),
+    )
+
+
+def _changes(changes: Changes | None) -> dict[str, str]:
+    if changes is None:
+        return {}
+    return _labelled(
+        {
+            "Branch": changes.branch,
+            "Diff": changes.summary,
+            "Commit": changes.commit,
+            "Base": changes.base,
+            "Kept folder": changes.folder,
+            "Kept because": changes.error,
+        }
+    )
+
+
+def _facts(
+    status: ChildStatus, task: TaskRecord | None, result: Result[Any] | None
+) -> dict[str, str]:
+    metadata = task.metadata if task else None
+    return _labelled(
+        {
+            "Model": (result.model if result else None) or (task.model if task else None),
+            "Agent": status.agent,
+            "Batch": status.batch,
+            "Folder": status.cwd,
+            "Session": status.session,
+            "Verify": " ".join(task.verify or ()) if task else None,
+            "Runner": status.runtime,
+            "Exit code": str(result.exit_code) if result and result.exit_code else None,
+            "Parent": status.parent,
+            "Metadata": json.dumps(metadata, ensure_ascii=False) if metadata else None,
+        }
+    )
+
+
+def _labelled(texts: dict[str, str | None]) -> dict[str, str]:
+    return {
+        label: text if len(text) <= TEXT_CHARS else text[:TEXT_CHARS] + "…"
+        for label, text in texts.items()
+        if text
+    }

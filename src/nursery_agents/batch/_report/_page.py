@@ -1,0 +1,77 @@
+"""A report's data and the files in `page/`, put together as one document."""
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any, Final
+
+import attrs
+
+from ._child import TEXT_CHARS, ChildEntry
+from ._figures import Figures
+from ._file import SIGNATURE
+
+# They become one module, so each follows those that it imports, and no two may declare one name.
+_SCRIPTS: Final = (
+    "format",
+    "dom",
+    "data",
+    "outcomes",
+    "scale",
+    "track",
+    "summary",
+    "charts",
+    "details",
+    "rows",
+    "filters",
+    "main",
+)
+_IMPORT: Final = re.compile(r'^import \{[^}]*\} from "\./\w+\.mjs";\n', re.MULTILINE)
+
+
+def render_page(
+    batch: str | None, children: Sequence[ChildEntry], figures: Figures, origin: float, now: float
+) -> str:
+    import jinja2  # Here, so that the other commands do not wait for it.
+
+    style = _asset("report.css")
+    script = "\n".join(_IMPORT.sub("", _asset(f"{name}.mjs")) for name in _SCRIPTS)
+    data = {
+        "origin": origin,
+        "written_at": now,
+        "text_limit": TEXT_CHARS,
+        "figures": figures,
+        "children": children,
+    }
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.from_string(_asset("report.html.jinja")).render(
+        signature=SIGNATURE,
+        batch=batch if batch is None or batch.isprintable() else repr(batch)[1:-1],
+        figures=figures,
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+        data=_inert_json(data),
+    )
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath("page", name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+def _inert_json(data: object) -> str:
+    """Without `<`, nothing in it can end its element. A lone surrogate becomes JSON's escape."""
+    text = json.dumps(data, default=_fields, ensure_ascii=False, separators=(",", ":"))
+    return text.replace("<", r"\u003c").encode(errors="backslashreplace").decode()
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return attrs.asdict(value, recurse=False, filter=lambda field, _: field.name != "payments")

@@ -1,0 +1,42 @@
+"""Which children a report is about."""
+
+from pathlib import Path
+from typing import Final
+
+from ...store import ChildStatus, StoreError
+
+_NAMED_BATCHES: Final = 5
+
+
+def select(
+    children: list[ChildStatus], name: str | None, everything: bool, store: Path
+) -> tuple[str | None, list[ChildStatus]]:
+    """The batch's whole name, or None for all, and its children in the order they were queued."""
+    if not children:
+        raise StoreError(f"the store {store} has no children, so there is nothing to report")
+    children = sorted(children, key=lambda child: child.transitions[0].at)
+    latest_first = [*dict.fromkeys(c.batch for c in reversed(children) if c.batch is not None)]
+    if name is not None:
+        batch = _find(name, latest_first, store)
+    elif latest_first and not everything:
+        batch = latest_first[0]
+    else:
+        return None, children
+    return batch, [child for child in children if child.batch == batch]
+
+
+def _find(name: str, batches: list[str], store: Path) -> str:
+    if name in batches:
+        return name
+    fitting = [batch for batch in batches if batch.startswith(name)]
+    if len(fitting) > 1:
+        raise StoreError(f"{name!r} is ambiguous: it fits the batches {_some(fitting)}")
+    if not fitting:
+        raise StoreError(f"no batch {name!r} in the store {store}, which has {_some(batches)}")
+    return fitting[0]
+
+
+def _some(batches: list[str]) -> str:
+    named = ", ".join(map(repr, batches[:_NAMED_BATCHES])) or "no batches"
+    others = len(batches) - _NAMED_BATCHES
+    return f"{named} and {others:,} older" if others > 0 else named

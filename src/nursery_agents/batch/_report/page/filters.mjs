@@ -1,0 +1,113 @@
+// Which children the list has, and in what order.
+
+import { children } from "./data.mjs";
+import { byId, fill, html, isPlainKey } from "./dom.mjs";
+import { oneLine, whole } from "./format.mjs";
+import { OUTCOMES, icon } from "./outcomes.mjs";
+
+const GROUP_CHARS = 60;
+const NATURALLY = new Intl.Collator("en", { numeric: true });
+const ORDERS = {
+  start: (a, b) => a.start - b.start,
+  seconds: (a, b) => b.seconds - a.seconds,
+  cost: (a, b) => b.cost - a.cost,
+  name: (a, b) => NATURALLY.compare(a.name, b.name),
+};
+
+function searchText(child) {
+  child.searchText ??= [
+    [child.id, child.key, child.state, child.reason, child.stderr],
+    [child.prompt[0], child.answer[0], child.error[0]],
+    Object.values({ ...child.facts, ...child.changes }),
+    child.attempts.flatMap((attempt) => [attempt.reason, attempt.error[0]]),
+    child.steps.flatMap(([, , , summary, , note]) => [summary, note]),
+  ]
+    .flat()
+    .join("\n")
+    .toLowerCase();
+  return child.searchText;
+}
+
+export class Filters {
+  #show;
+  #chips = [];
+  #chosen;
+  #group = null;
+
+  /** `show(children)` is called with each new selection. */
+  constructor(show) {
+    this.#show = show;
+    this.#addChip("all", null, () => true);
+    for (const [outcome, { label }] of Object.entries(OUTCOMES)) {
+      this.#addChip(label, icon(outcome), (child) => child.outcome === outcome);
+    }
+    this.#addChip("retried", null, (child) => child.retries > 0);
+    const search = byId("search");
+    search.addEventListener("input", () => this.#apply());
+    search.addEventListener("keydown", (event) => {
+      if (event.key === "Enter") byId("rows").focus();
+    });
+    byId("order").addEventListener("change", () => this.#apply());
+    byId("reset").addEventListener("click", () => {
+      search.value = "";
+      this.#choose(this.#chips[0]);
+      search.focus();
+    });
+    addEventListener("keydown", (event) => {
+      if (event.key !== "/" || event.target === search || !isPlainKey(event)) return;
+      event.preventDefault();
+      search.focus();
+    });
+    this.#choose(this.#chips[0]);
+  }
+
+  /** List just these, whatever was chosen before, and take the reader there. */
+  showOnly(label, test) {
+    const button = html(
+      "button",
+      { class: "group", title: "Remove this filter", click: () => this.#choose(this.#chips[0]) },
+      html("span", {}, oneLine(label, GROUP_CHARS)),
+      html("span", { "aria-hidden": true }, "×"),
+    );
+    byId("search").value = "";
+    this.#choose(this.#chips[0]);
+    this.#group = { button, test };
+    byId("chips").append(button);
+    this.#choose(this.#group);
+    byId("children").scrollIntoView();
+    byId("rows").focus({ preventScroll: true });
+  }
+
+  #addChip(label, picture, test) {
+    const count = children.filter(test).length;
+    if (!count) return;
+    const chip = { test };
+    const tally = html("span", { class: "muted" }, whole(count));
+    const attributes = { "aria-pressed": false, click: () => this.#choose(chip) };
+    chip.button = html("button", attributes, picture, `${label} `, tally);
+    this.#chips.push(chip);
+    byId("chips").append(chip.button);
+  }
+
+  #choose(chip) {
+    if (this.#group && chip !== this.#group) {
+      if (document.activeElement === this.#group.button) chip.button.focus();
+      this.#group.button.remove();
+      this.#group = null;
+    }
+    this.#chosen?.button.setAttribute("aria-pressed", false);
+    chip.button.setAttribute("aria-pressed", true);
+    this.#chosen = chip;
+    this.#apply();
+  }
+
+  #apply() {
+    const words = byId("search").value.toLowerCase().match(/"[^"]+"|[^\s"]+/g) ?? [];
+    const terms = words.map((word) => word.replaceAll('"', ""));
+    const shown = children
+      .filter((c) => this.#chosen.test(c) && terms.every((term) => searchText(c).includes(term)))
+      .sort(ORDERS[byId("order").value]);
+    fill(byId("count"), `${whole(shown.length)} of ${whole(children.length)}`);
+    this.#show(shown);
+  }
+}

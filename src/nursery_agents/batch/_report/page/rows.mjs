@@ -1,0 +1,179 @@
+// The list of children. Only the rows in view exist, so its length costs nothing.
+
+import { children, most, wholeRun } from "./data.mjs";
+import { byId, fill, html, isPlainKey, onWidthChange, svg } from "./dom.mjs";
+import { duration, money, oneLine } from "./format.mjs";
+import { icon, verdict } from "./outcomes.mjs";
+import { Scale, drawGrid, plainScale } from "./scale.mjs";
+import { TRACK_HEIGHT, drawLegend, drawTrack } from "./track.mjs";
+
+const GIST_CHARS = 300;
+const AXIS_HEIGHT = 18;
+
+export class Rows {
+  shown = [];
+  #list = byId("rows");
+  #selected = 0;
+
+  /** `open(child)` is called when the reader picks a row. */
+  constructor(open) {
+    const hasLostEvents = children.some((child) => child.steps.some((step) => step[2] === "lost"));
+    fill(byId("legend"), drawLegend(hasLostEvents));
+    this.#list.addEventListener("scroll", () => this.#draw());
+    this.#list.addEventListener("click", (event) => {
+      const row = event.target.closest(".row");
+      if (row) open(this.shown[row.dataset.index]);
+    });
+    this.#list.addEventListener("keydown", (event) => this.#obey(event, open));
+    byId("zoom").addEventListener("change", () => this.#draw());
+    for (const button of byId("views").children) {
+      button.addEventListener("click", () => this.#setView(button.dataset.view));
+    }
+    onWidthChange(this.#list, () => this.#draw());
+    addEventListener("resize", () => this.#draw());
+  }
+
+  show(shown) {
+    this.shown = shown;
+    byId("no-rows").hidden = shown.length > 0;
+    this.select(0);
+  }
+
+  select(index) {
+    this.#selected = Math.max(0, Math.min(index, this.shown.length - 1));
+    this.#stretch();
+    const top = this.#selected * this.#rowHeight;
+    const lowest = top + this.#rowHeight - this.#list.clientHeight;
+    this.#list.scrollTop = Math.min(top, Math.max(this.#list.scrollTop, lowest));
+    this.#draw();
+  }
+
+  get #rowHeight() {
+    return parseFloat(getComputedStyle(this.#list).getPropertyValue("--row-height"));
+  }
+
+  #stretch() {
+    byId("spacer").style.height = `${this.shown.length * this.#rowHeight}px`;
+  }
+
+  #setView(view) {
+    const topRow = this.#list.scrollTop / this.#rowHeight;
+    byId("table").dataset.view = view;
+    byId("key").hidden = view !== "timeline";
+    for (const button of byId("views").children) {
+      button.setAttribute("aria-pressed", button.dataset.view === view);
+    }
+    this.#stretch();
+    this.#list.scrollTop = topRow * this.#rowHeight;
+    this.#draw();
+  }
+
+  #obey(event, open) {
+    if (!isPlainKey(event) || !this.shown.length) return;
+    const page = Math.floor(this.#list.clientHeight / this.#rowHeight);
+    const moves = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: page, PageUp: -page };
+    const move = { ...moves, End: Infinity, Home: -Infinity }[event.key];
+    if (move) {
+      this.select(this.#selected + move);
+      byId("selected").scrollIntoView({ block: "nearest" });
+    } else if (event.key === "Enter" || event.key === " ") open(this.shown[this.#selected]);
+    else return;
+    event.preventDefault();
+  }
+
+  #draw() {
+    this.#stretch();
+    const height = this.#rowHeight;
+    const { scrollTop, clientHeight } = this.#list;
+    const first = Math.floor(scrollTop / height);
+    const inView = this.shown.slice(first, Math.ceil((scrollTop + clientHeight) / height));
+    // The head has no scroll bar, and its columns must be as wide as the rows'.
+    byId("rows-head").style.width = `${this.#list.clientWidth}px`;
+    const isTimeline = byId("table").dataset.view === "timeline";
+    const { head, cell } = isTimeline && inView.length ? timelineColumn(inView) : ANSWER_COLUMN;
+    fill(byId("axis"), inView.length > 0 && head);
+    const rows = inView.map((child, offset) => this.#row(child, first + offset, height, cell));
+    fill(byId("spacer"), rows);
+    if (byId("selected")) this.#list.setAttribute("aria-activedescendant", "selected");
+    else this.#list.removeAttribute("aria-activedescendant");
+  }
+
+  #row(child, index, height, cell) {
+    const figures = [duration(child.seconds), money(child.cost)];
+    const state = `${verdict(child)}${child.replaced_by ? ", replaced" : ""}`;
+    return html(
+      "div",
+      {
+        ...(index === this.#selected && { id: "selected" }),
+        class: `row ${child.outcome}`,
+        role: "option",
+        style: { top: `${index * height}px` },
+        title: `${child.name}\n${state}`,
+        "data-index": index,
+        "aria-selected": index === this.#selected,
+        "aria-posinset": index + 1,
+        "aria-setsize": this.shown.length,
+        "aria-label": [child.name, state, ...figures].join(", "),
+      },
+      html(
+        "span",
+        { class: "name" },
+        icon(child.outcome),
+        html("span", {}, child.name),
+        child.retries > 0 && html("small", {}, `${child.retries + 1} tries`),
+      ),
+      html("span", { class: "middle" }, cell(child)),
+      html("span", { class: "seconds" }, figures[0]),
+      html("span", { class: "cost" }, figures[1]),
+    );
+  }
+}
+
+const ANSWER_COLUMN = {
+  head: "Answer or error",
+  cell: (child) =>
+    html(
+      "span",
+      { class: "gist" },
+      child.state !== "completed" && html("strong", {}, `${child.reason ?? child.state} `),
+      oneLine(child.error[0] || child.answer[0] || child.doing, GIST_CHARS),
+    ),
+};
+
+function timelineColumn(inView) {
+  const width = byId("axis").clientWidth;
+  const zoom = byId("zoom").value;
+  const longest = most(inView, (child) => child.end - child.start);
+  const fitted = [Math.min(...inView.map((c) => c.start)), most(inView, (c) => c.end)];
+  const isAligned = zoom === "aligned";
+  const shared = isAligned
+    ? plainScale([0, longest], width)
+    : new Scale(zoom === "fit" ? fitted : wholeRun, width);
+  const ticks = isAligned ? shared.elapsedTicks() : shared.clockTicks();
+  const picture = (height, ...parts) => svg("svg", { width: "100%", height }, parts);
+  return {
+    head: picture(AXIS_HEIGHT, shared.drawLabels(ticks, AXIS_HEIGHT - 5)),
+    cell(child) {
+      const scale = isAligned ? plainScale([child.start, child.start + longest], width) : shared;
+      return picture(
+        TRACK_HEIGHT,
+        drawGrid(ticks, 0, TRACK_HEIGHT),
+        shared.drawBreaks(0, TRACK_HEIGHT),
+        drawTrack(child, scale),
+        drawReason(child, scale),
+      );
+    },
+  };
+}
+
+/** Beside the bar, on a side that has room. */
+function drawReason(child, scale) {
+  if (child.state === "completed") return null;
+  const label = `${child.reason ?? child.state}${child.replaced_by ? ", replaced" : ""}`;
+  const room = 7 * label.length + 6;
+  const [left, right] = [scale.x(child.start), scale.x(child.end)];
+  const place =
+    scale.width - right >= room ? { x: right + 6 } : { x: left - 6, "text-anchor": "end" };
+  const fits = scale.width - right >= room || left >= room;
+  return fits && svg("text", { ...place, class: "reason", y: TRACK_HEIGHT / 2 + 4 }, label);
+}

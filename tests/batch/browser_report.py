@@ -1,0 +1,241 @@
+"""The report in Chromium. `make test-browser` runs this, and its name keeps it from `make test`."""
+
+import re
+
+import pytest
+import trio
+from playwright.sync_api import expect
+
+from nursery_agents import Attempt, Changes, StopReason, Usage
+from nursery_agents.batch import write_report
+from nursery_agents.batch._report._child import TEXT_CHARS
+from tests.batch.chromium import open_chromium
+from tests.batch.records import EPOCH, call, record, reply, write_store
+
+HOSTILE = "</script><!--<img src=x onerror=alert(1)><b>&amp; \0 \ud800 \u202e\x1b[31m😀"
+SPELT = r"</script><!--<img src=x onerror=alert(1)><b>&amp; \x00 \ud800 \u202e😀"
+RESUME = 5 * 3600
+
+expect.set_options(timeout=30_000)  # Only a failure waits that long.
+
+
+def attempt(reason, error, start, end):
+    times = {"started_at": EPOCH + start, "ended_at": EPOCH + end}
+    return Attempt(stop_reason=StopReason(reason), error=error, model="m", usage=Usage(), **times)
+
+
+def resumed_batch():
+    attempts = [attempt("host_lost", "its host crashed", 0, 20), attempt("finished", None, 30, 100)]
+    return [
+        record(
+            "retried",
+            moves=[("queued", 0), ("running", 0), ("queued", 20), ("running", 30)],
+            end=100,
+            prompt="Port the parser",
+            output='{"verdict":"Zebra crossing"}',
+            cost=1,
+            log=[*call(40, 60, "make test", error="2 failed"), reply(70, 1)],
+            task={"output_schema": {}},
+            result={"attempts": attempts, "changes": Changes(base="abc", branch="port", files=1)},
+        ),
+        record("limited-1", "model_error", start=1, error="429: slow down, req_1"),
+        record("limited-2", "model_error", start=2, error="429: slow down, req_2"),
+        record("broken", "model_error", start=3, error="500: broken"),
+        record("killed", None, start=4, end=50, cost=2, id="00000000dead"),
+        record("huge", start=5, prompt="w" * 500, output="a" * (TEXT_CHARS + 1234)),
+        record("killed", start=RESUME, end=RESUME + 100, cost=4, replaces="00000000dead"),
+    ]
+
+
+def crowd():
+    for n in range(5000):
+        reason, error = ("idle_timeout", "silent") if n % 100 == 99 else ("finished", None)
+        life = {"start": n, "end": n + 50, "log": call(n + 5, n + 20)}
+        yield record(f"task-{n}", reason, output=f"answer {n}.", error=error, **life)
+
+
+def hostile():
+    fields = dict.fromkeys(["prompt", "output", "error", "batch"], HOSTILE)
+    return [record(HOSTILE, "model_error", log=call(1, 2, HOSTILE, error=HOSTILE), **fields)]
+
+
+def never_started():
+    prompt = "Review this file with great care: {}"
+    moves = {"moves": [("queued", 0)], "end": 0, "error": "cancelled by user"}
+    return [record(None, "cancelled", prompt=prompt.format(f), **moves) for f in ("a.py", "ab.py")]
+
+
+@pytest.fixture(autouse=True)
+def temp_root():
+    """In place of the suite's, which would take the shared browser for a leaked process."""
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    folder, addresses = tmp_path_factory.mktemp("reports"), {}
+    for records in (resumed_batch, crowd, hostile, never_started):
+        file = folder / f"{records.__name__}.html"
+        trio.run(write_report, write_store(file.with_suffix(".db"), records()), file)
+        addresses[records] = file.as_uri()
+    return addresses
+
+
+@pytest.fixture(scope="module")
+def window(reports):  # After those, since Playwright has an event loop of its own.
+    with open_chromium() as browser:
+        yield browser.new_context(timezone_id="UTC", viewport={"width": 1280, "height": 900})
+
+
+@pytest.fixture
+def visit(window, reports):
+    """Fail the test on an error, a breach of the page's policy, or a request for anything else."""
+    page, trouble, requests = window.new_page(), [], []
+    page.on("pageerror", trouble.append)
+    page.on("console", trouble.append)
+    page.on("request", lambda request: requests.append(request.url))
+
+    def go(records, fragment=""):
+        page.goto(reports[records] + fragment)
+        return page
+
+    yield go
+    page.close()
+    assert trouble == []
+    assert set(requests) <= set(reports.values())
+
+
+def names(page):
+    return page.locator("#rows .name > span")
+
+
+def section(page, title):
+    return page.locator("dialog section", has=page.get_by_role("heading", name=title))
+
+
+def test_the_summary_leads_from_a_cause_to_a_child(visit):
+    page = visit(resumed_batch)
+    expect(page.locator("#headline")).to_have_text("3 of 6 tasks completed")
+    expect(page.locator("#totals .value")).to_have_text(["$7.00", "3 min 20 s", "6"])
+    expect(page.locator("#causes .tally")).to_have_text(["3", "2", "1"])
+    page.get_by_role("button", name="429: slow down").click()
+    expect(names(page)).to_have_text(["limited-1", "limited-2"])
+    page.get_by_role("option", name="limited-2").click()
+    expect(section(page, "Error")).to_contain_text("429: slow down, req_2")
+    page.get_by_role("button", name="Close").click()
+    page.locator("#chips .group").click()
+    expect(names(page)).to_have_count(7)
+    page.get_by_role("button", name="500: broken").click()
+    expect(page.get_by_role("dialog", name="broken")).to_be_visible()
+
+
+def test_the_keyboard_alone_reaches_all_of_a_child(visit):
+    page = visit(resumed_batch)
+    for key in ["/", "Enter", "End", "Home", "Enter"]:
+        page.keyboard.press(key)
+    assert section(page, "Answer").locator("pre").inner_text() == (
+        '{\n  "verdict": "Zebra crossing"\n}'
+    )
+    expect(section(page, "Prompt")).to_contain_text("Port the parser")
+    expect(section(page, "Changes")).to_contain_text("port")
+    expect(section(page, "Attempts")).to_contain_text("its host crashed")
+    expect(section(page, "Tool calls")).to_contain_text("bash: make test failed2 failed")
+    page.keyboard.press("j")
+    expect(page.get_by_role("dialog", name="limited-1")).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("listbox")).to_be_focused()
+    expect(page.locator("#selected")).to_contain_text("limited-1")
+
+
+def test_search_filters_order_and_answers(visit):
+    page = visit(resumed_batch)
+    page.get_by_label("Order").select_option("cost")
+    expect(page.locator("#rows .cost").first).to_have_text("$4.00")
+    page.get_by_role("searchbox").fill('ZEBRA "make test"')
+    expect(names(page)).to_have_text(["retried"])
+    page.get_by_role("button", name="Answers").click()
+    expect(page.locator(".gist")).to_contain_text("Zebra crossing")
+    page.get_by_role("button", name="failed 3").click()
+    expect(page.get_by_role("status")).to_have_text("0 of 7")
+    page.get_by_role("button", name="Show all").click()
+    expect(names(page)).to_have_count(7)
+
+
+def test_hours_between_runs_take_little_room(visit):
+    page = visit(resumed_batch)
+    expect(page.locator("#charts")).to_contain_text("4 h 58 min pause")
+    room = page.locator("#axis").bounding_box()["width"]
+    bars = page.locator("#rows path.running")
+    first, resumed = bars.first.bounding_box(), bars.last.bounding_box()
+    assert min(first["width"], resumed["width"]) > 0.45 * room
+    assert resumed["x"] > first["x"] + first["width"]
+    tool = page.locator("#rows path.tool").bounding_box()
+    assert tool["x"] - first["x"] == pytest.approx(0.4 * first["width"], abs=1)
+    page.get_by_label("Time axis").select_option("aligned")
+    assert bars.last.bounding_box()["x"] == bars.first.bounding_box()["x"]
+
+
+def test_a_moment_in_the_charts_lists_those_at_work(visit):
+    page = visit(resumed_batch)
+    page.get_by_role("slider").press("End")
+    expect(page.locator("#readout")).to_contain_text("$7.00 spent")
+    page.get_by_role("slider").click(position={"x": 200, "y": 50})
+    expect(page.locator("#readout")).to_contain_text("2 at work")
+    expect(names(page)).to_have_text(["retried", "killed"])
+
+
+def test_an_address_names_a_child_which_links_to_its_replacement(visit):
+    page = visit(resumed_batch, "#00000000dead")
+    expect(page.locator(".verdict strong")).to_have_text("orphaned")
+    page.get_by_role("dialog").get_by_role("link").click()
+    expect(page.locator(".verdict strong")).to_have_text("completed")
+    page.go_back()
+    expect(page.locator(".verdict strong")).to_have_text("orphaned")
+
+
+def test_a_narrow_dark_window_with_a_huge_answer(visit):
+    page = visit(resumed_batch)
+    background = "getComputedStyle(document.documentElement).backgroundColor"
+    light = page.evaluate(background)
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate(background) != light
+    page.set_viewport_size({"width": 340, "height": 700})
+    page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+    page.get_by_role("option", name="huge").click()
+    expect(page.locator(".clipped")).to_contain_text("20,000 characters, with 1,234 more")
+    assert page.locator("#details-body").evaluate("body => body.scrollWidth <= body.clientWidth")
+
+
+def test_text_stays_text(visit):
+    page = visit(hostile)
+    expect(names(page)).to_have_text([SPELT])
+    page.get_by_role("button", name="Answers").click()
+    page.get_by_role("option", name="model_error").click()
+    expect(page.locator("dialog pre")).to_have_text([SPELT] * 4)
+    expect(page.locator("img, b")).to_have_count(0)
+
+
+def test_children_with_no_key_and_no_time_at_all(visit):
+    page = visit(never_started)
+    expect(names(page)).to_have_text(["…a.py", "…ab.py"])
+    for zoom in ("whole", "aligned"):
+        page.get_by_label("Time axis").select_option(zoom)
+    page.get_by_role("option", name="ab.py").click()
+    markup = page.locator("main").inner_html() + page.locator("dialog").inner_html()
+    assert re.findall("NaN|Infinity|undefined|null", markup) == []
+
+
+def test_five_thousand_children(visit):
+    page = visit(crowd)
+    expect(page.locator("#headline")).to_have_text("4,950 of 5,000 tasks completed")
+    page.get_by_role("listbox").press("End")
+    expect(page.get_by_role("option", name="task-4999")).to_be_in_viewport()
+    assert page.locator("*").count() < 2000
+    assert page.locator("#rows path.tool").last.bounding_box()["width"] > 20
+    page.get_by_role("listbox").evaluate("list => list.scrollTop = list.scrollHeight / 2")
+    expect(names(page).first).to_have_text("task-2500")
+    page.get_by_role("button", name="idle_timeout").click()
+    expect(page.get_by_role("status")).to_have_text("50 of 5,000")
+    page.get_by_role("button", name="all 5,000").click()
+    page.get_by_role("searchbox").fill('"answer 3141."')
+    page.get_by_role("option", name="task-3141").click()
+    expect(section(page, "Answer")).to_contain_text("answer 3141.")

@@ -1,0 +1,131 @@
+"""Children's records with times of one's choosing, which no real supervisor can give."""
+
+import itertools
+import json
+import re
+from contextlib import closing
+
+import attrs
+
+from nursery_agents import Result, State, StopReason, Task, Transition, Usage, events
+from nursery_agents._task import Limits, record_task
+from nursery_agents._text import one_line
+from nursery_agents.store import ChildStatus
+from nursery_agents.store._database import encode, open_for_writing, transaction
+
+EPOCH = 1_772_488_800  # Monday 2 March 2026, 22:00 UTC.
+GONE = "99999999-1-00000000"  # An owner with no socket, and a pid above the highest.
+_TASK = record_task(Task("task"), "/repo", Limits(), None)
+_NUMBERS = itertools.count(1)
+
+
+def event(kind, at, **fields):
+    return kind(child_id="", at=EPOCH + at, **fields)
+
+
+def call(start, end, command="ls", *, name="bash", error=None, call_id=None):
+    """With no `end`, a call that never returned."""
+    call_id = call_id or f"call-{next(_NUMBERS)}"
+    log = [event(events.ToolStarted, start, call_id=call_id, name=name, arguments={"a": command})]
+    if end is not None:
+        ended = {"preview": error or "fine", "is_error": error is not None}
+        log.append(event(events.ToolEnded, end, call_id=call_id, **ended))
+    return log
+
+
+def reply(at, cost, text=""):
+    usage = Usage(cost=cost, turns=1)
+    return event(events.MessageEnded, at, role="assistant", text=text, message={}, usage=usage)
+
+
+@attrs.frozen
+class Record:
+    status: ChildStatus
+    task: object
+    result: Result | None
+    log: list
+
+    @property
+    def id(self):
+        return self.status.id
+
+
+def record(
+    key="task",
+    reason="finished",
+    *,
+    start=0,
+    end=10,
+    moves=None,
+    prompt="Do it",
+    output="Done",
+    error=None,
+    cost=0.0,
+    usage=None,
+    log=(),
+    task=None,
+    result=None,
+    **status,
+):
+    """Times count from `EPOCH`, and `moves` are those before the end. No `reason` is an orphan."""
+    reason = reason and StopReason(reason)
+    moves = moves or [("queued", start), ("starting", start), ("running", start)]
+    moves = [*moves, (reason.state, end)] if reason else moves
+    shared = {
+        "id": status.pop("id", f"{next(_NUMBERS):012x}"),
+        "state": State(moves[-1][0]),
+        "stop_reason": reason,
+        "transitions": tuple(Transition(State(state), EPOCH + at) for state, at in moves),
+        "usage": usage or Usage(cost=cost, input_tokens=100, turns=1),
+        "runtime": "subprocess",
+    }
+    task = attrs.evolve(_TASK, prompt=prompt, key=key, **(task or {}))
+    ending = {"messages": (), "model": "scripted/scripted-1", "stderr": "", **(result or {})}
+    unused = dict.fromkeys(["parent", "agent", "agent_file", "session", "pid", "pid_start"])
+    return Record(
+        ChildStatus(
+            **shared,
+            **unused,
+            **status,
+            supervisor_pid=4242,
+            summary=one_line(error or output, 200),
+            prompt=one_line(prompt, 200),
+            key=key,
+            context="independent",
+            cwd=task.cwd,
+            detached=False,
+            last_event_at=EPOCH + end,
+        ),
+        task,
+        reason
+        and Result(
+            **shared,
+            **ending,
+            task=task,
+            error=error,
+            output=output,
+            messages_dropped=0,
+            exit_code=0,
+            cancelled_by=None,
+        ),
+        list(log),
+    )
+
+
+def write_store(path, records):
+    with closing(open_for_writing(path)) as connection, transaction(connection, writes=True):
+        for each in records:
+            status = each.status
+            row = (each.id, GONE, status.state.is_terminal, status.last_event_at, encode(status))
+            connection.execute("INSERT INTO children VALUES (NULL, ?, ?, NULL, ?, ?, ?)", row)
+            for table, value in [("tasks", each.task), ("results", each.result)]:
+                if value is not None:
+                    statement = f"INSERT INTO {table} VALUES (?, ?)"
+                    connection.execute(statement, (each.id, encode(value)))
+            log = [(each.id, n, n, encode(event)) for n, event in enumerate(each.log)]
+            connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", log)
+    return path
+
+
+def data_of(html):
+    return json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', html, re.S)[1])
