@@ -20,7 +20,9 @@ OXLINT := oxlint@1
 demo: .venv/ready
 	@pi=$$($(BIN)/nursery-agents install-pi) && NURSERY_AGENTS_PI=$$pi $(BIN)/nursery-agents demo
 
+# The tests start Python hundreds of times, perhaps where it may not write its own bytecode.
 test: .venv/group-test
+	$(BIN)/python -m compileall -q src
 	$(BIN)/nursery-agents install-pi
 	$(BIN)/nursery-agents install-pi --pi-version $(OLDEST_PI)
 	$(BIN)/python -m pytest --numprocesses 3 $(ARGS)

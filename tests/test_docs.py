@@ -9,9 +9,9 @@ import pytest
 import trio
 
 import nursery_agents
-from nursery_agents import StopReason, events, runners, store, testing
+from nursery_agents import StopReason, batch, events, runners, store, testing
 from nursery_agents.testing import Reply, open_scripted_model
-from tests.support import using, wait_for_orphans
+from tests.support import git, submit, using, wait_for_orphans
 
 ROOT = Path(__file__).parent.parent
 PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -23,6 +23,12 @@ EXAMPLES = [
 ]
 
 
+def answer(request):
+    if "submit_answer" in request.tools:
+        return submit(risk="low", findings=[])
+    return Reply("ok", delay=1)
+
+
 @pytest.mark.parametrize(("language", "code"), EXAMPLES)
 async def test_example(language, code, new_pi, tmp_path, orphanage):
     if code.startswith("make "):  # These would run this suite again, so CI must run them.
@@ -32,26 +38,31 @@ async def test_example(language, code, new_pi, tmp_path, orphanage):
     (tmp_path / "src").mkdir()
     (tmp_path / "src/app.py").write_text("print('hello')\n")
     (tmp_path / "example.py").write_text(code)
+    git("init", "--quiet")
+    git("add", "src")
+    git("-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-qm", "Start")
     if language == "sh":
         argv = ["bash", "-eo", "pipefail", "-c", code]
     elif "def test_" in code:
         argv = [sys.executable, "-m", "pytest", "-o", "trio_mode=true", "example.py"]
     else:
         argv = [sys.executable, "-W", "error", "example.py"]
-    async with open_scripted_model(lambda request: Reply("ok", delay=1)) as model:
+    async with open_scripted_model(answer) as model:
         (model.agent_dir / "agents").mkdir()
         (model.agent_dir / "agents/reviewer.md").write_text(AGENT_FILE)
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         env = {**os.environ, **model.env, **using(new_pi.command), "PATH": path}
-        done = await trio.run_process(argv, env=env, capture_stdout=True, check=False)
+        options = {"capture_stdout": True, "capture_stderr": True, "check": False}
+        done = await trio.run_process(argv, env=env, **options)
         await trio.to_thread.run_sync(wait_for_orphans)
-    assert done.returncode == 0, done.stdout.decode()
-    assert done.stdout
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()
+    assert done.stdout or b"1 completed" in done.stderr
 
 
 def test_every_public_name_is_documented():
     text = "".join(PAGES.values())
-    names = [name for m in (nursery_agents, events, runners, store, testing) for name in m.__all__]
+    modules = (nursery_agents, batch, events, runners, store, testing)
+    names = [name for module in modules for name in module.__all__]
     assert [name for name in [*names, *StopReason] if not re.search(rf"\b{name}\b", text)] == []
 
 

@@ -56,6 +56,10 @@ def remarks(event: events.Event) -> list[str]:
             return [f"  tool error: {event.preview.strip().rpartition(chr(10))[2]}"]
         case events.Retrying():
             return [f"retry {event.attempt} in {event.delay:g} s after: {event.error}"]
+        case events.Checked():
+            last_lines = event.preview.strip().splitlines()[-_PREVIEW_LINES:]
+            verdict = f"verify {'passed' if event.passed else 'failed'} in {event.seconds:.1f} s"
+            return [verdict, *(f"  {line}" for line in last_lines)]
         case events.Diagnostic():
             return [f"note: {event.text}"]
         case events.Missed():

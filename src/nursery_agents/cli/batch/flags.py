@@ -148,6 +148,8 @@ class TaskFlags:
             if not isinstance(schema, dict) or _SCHEMA_WORDS.isdisjoint(schema):
                 raise ValueError('it must be a JSON Schema, like {"type": "object", ...}')
             Task("a row", output_type=schema)
+        except json.JSONDecodeError as error:
+            raise UsageError(f"--schema is not JSON: {error}") from None
         except (OSError, ValueError, RecursionError) as error:
             raise UsageError(f"--schema: {error}") from None
         return schema
