@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from citations import MODEL, ROOT, read_steps
 
-PROPERTIES = re.findall(r"^ltl (\w+)", MODEL.read_text(), re.M)
+INVARIANTS = dict(re.findall(r"^ltl (\w+) {\s*\[\] ([^}]*)}", MODEL.read_text(), re.M))
+assert [*INVARIANTS, "ComesToRest"] == re.findall(r"^ltl (\w+)", MODEL.read_text(), re.M)
 # Spin numbers them from the last, starting at 1.
 ROLES = re.search(r"^mtype = { (.*) }", MODEL.read_text(), re.M)[1].split(", ")
 
@@ -42,7 +43,8 @@ def definition(name, value):
     return f"#define {name} {int(value)}\n"
 
 
-def explore(parameters):
+def explore(parameters, expected):
+    holding = [name for name in INVARIANTS if name not in expected]
     with tempfile.TemporaryDirectory() as folder:
 
         def run(*argv):
@@ -54,25 +56,33 @@ def explore(parameters):
         with open(os.path.join(folder, "run.pml"), "w") as file:
             file.writelines(definition(*item) for item in parameters.items())
             file.write(f'#include "{MODEL.name}"\n')
+            together = " && ".join(f"({INVARIANTS[name]})" for name in holding)
+            file.write(f"ltl Together {{ [] ({together or 'true'}) }}\n")
         shutil.copy(MODEL, folder)
         run("spin", "-a", "run.pml")
         # Breadth first gives the shortest counterexample, but only depth first finds a cycle.
         run("cc", "-O1", "-w", "-DNOREDUCE", "-DBFS", "-o", "by-breadth", "pan.c")
         run("cc", "-O1", "-w", "-DNOREDUCE", "-o", "by-depth", "pan.c")
 
-        states, counterexamples, unreached = 0, {}, set()
-        for name in PROPERTIES:
-            search = ["./by-depth", "-a"] if name == "ComesToRest" else ["./by-breadth"]
-            report = run(*search, "-w20", "-N", name)
+        counterexamples = {}
+
+        def search(name, *program):
+            report = run(*program, "-w22", "-N", name)
             errors = int(re.search(r"errors: (\d+)", report)[1])
             if "too small" in report or ("Search not completed" in report and not errors):
                 raise RuntimeError(f"the search for {name} was cut short:\n{report}")
             if errors:
                 counterexamples[name] = Counterexample.parse(run("spin", "-t", "run.pml"))
-            if name == "ComesToRest":  # The one search that no counterexample is meant to end.
-                unreached = {int(n) for n in re.findall(r':(\d+), state \d+, "printf', report)}
-            else:
-                states = max(states, int(re.search(r"(\d+) states, stored", report)[1]))
+            return report
+
+        # A search that finds nothing visits every state, so those that should are made as one.
+        states = int(re.search(r"(\d+) states, stored", search("Together", "./by-breadth"))[1])
+        surprise = counterexamples.pop("Together", None)
+        for name in INVARIANTS:
+            if surprise or name in expected:
+                search(name, "./by-breadth")
+        report = search("ComesToRest", "./by-depth", "-a")
+        unreached = {int(n) for n in re.findall(r':(\d+), state \d+, "printf', report)}
         return Outcome(states, counterexamples, unreached)
 
 
@@ -112,7 +122,8 @@ def main(chosen):
     unreached = set(steps)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         settings = [defaults | configurations[name].get("set", {}) for name in names]
-        for name, outcome in zip(names, pool.map(explore, settings), strict=True):
+        expected = [configurations[name].get("violates", []) for name in names]
+        for name, outcome in zip(names, pool.map(explore, settings, expected), strict=True):
             problems += judge(name, configurations[name], outcome, steps)
             unreached &= outcome.unreached
     if not chosen:
