@@ -14,11 +14,13 @@ from tests.support import ANSWER, CLI, alive, cli, fake_command, using
 
 
 async def test_the_answer_goes_to_stdout_and_progress_to_stderr(new_pi):
-    script = {"Look": [Reply("Looking.", calls=[Call("bash", {"command": "true"})]), "All well."]}
+    calls = [Call("bash", {"command": "true"}), Call("read", {})]
+    script = {"Look": [Reply("Looking.", calls=calls), "All well."]}
     async with open_scripted_model(script) as model:
         code, out, err = await cli("run", "Look", env={**model.env, **using(new_pi.command)})
     assert (code, out) == (0, "All well.\n")
     assert "Looking.\n> bash: true\n" in err
+    assert "tool error: - path: must have required" in err
     assert "scripted/scripted-1, 240 tokens" in err
 
 

@@ -53,7 +53,9 @@ def remarks(event: events.Event) -> list[str]:
         case events.ToolStarted():
             return [f"> {event.summary}"]
         case events.ToolEnded(is_error=True):
-            return [f"  tool error: {event.preview.strip().rpartition(chr(10))[2]}"]
+            # Pi ends a validation error with the arguments, whose last line is a brace.
+            cause = event.preview.partition("\n\nReceived arguments:\n")[0]
+            return [f"  tool error: {cause.strip().rpartition(chr(10))[2].strip()}"]
         case events.Retrying():
             return [f"retry {event.attempt} in {event.delay:g} s after: {event.error}"]
         case events.Checked():
