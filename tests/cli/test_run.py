@@ -20,7 +20,7 @@ async def test_the_answer_goes_to_stdout_and_progress_to_stderr(new_pi):
         code, out, err = await cli("run", "Look", env={**model.env, **using(new_pi.command)})
     assert (code, out) == (0, "All well.\n")
     assert "Looking.\n> bash: true\n" in err
-    assert "tool error: - path: must have required" in err
+    assert "tool error: - path: missing\n" in err
     assert "scripted/scripted-1, 240 tokens" in err
 
 
