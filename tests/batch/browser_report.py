@@ -132,6 +132,7 @@ def test_the_keyboard_alone_reaches_all_of_a_child(visit):
     page = visit(resumed_batch)
     for key in ["/", "Enter", "End", "Home", "Enter"]:
         page.keyboard.press(key)
+    expect(page.locator("#details-body")).to_be_focused()
     assert section(page, "Answer").locator("pre").inner_text() == (
         '{\n  "verdict": "Zebra crossing"\n}'
     )

@@ -48,8 +48,11 @@ export class Details {
     fill(byId("place"), index >= 0 && `${whole(index + 1)} of ${whole(shown.length)}`);
     byId("previous").disabled = index <= 0;
     byId("next").disabled = index < 0 || index === shown.length - 1;
-    if (!this.#dialog.open) this.#dialog.showModal();
     const body = byId("details-body");
+    if (!this.#dialog.open) {
+      this.#dialog.showModal();
+      body.focus(); // `autofocus` would also act as the page loads, and race with the first key.
+    }
     const life = html("div", { class: "life" });
     fill(body, describe(child, life));
     fill(life, drawLife(child, life.clientWidth));
