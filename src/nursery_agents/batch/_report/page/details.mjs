@@ -48,17 +48,16 @@ export class Details {
     fill(byId("place"), index >= 0 && `${whole(index + 1)} of ${whole(shown.length)}`);
     byId("previous").disabled = index <= 0;
     byId("next").disabled = index < 0 || index === shown.length - 1;
+    const opening = !this.#dialog.open;
+    if (opening) this.#dialog.showModal();
     const body = byId("details-body");
-    if (!this.#dialog.open) {
-      this.#dialog.showModal();
-      body.focus(); // `autofocus` would also act as the page loads, and race with the first key.
-    }
     const life = html("div", { class: "life" });
     fill(body, describe(child, life));
     fill(life, drawLife(child, life.clientWidth));
     body.scrollTop = 0;
-    // What had the focus may just have been disabled or removed.
-    if (!document.activeElement.matches("#details-head :enabled")) body.focus();
+    // Not `autofocus`, which would also act as the page loads, and race with the first key.
+    // In an open dialog, what had the focus may just have been disabled or removed.
+    if (opening || !document.activeElement.matches("#details-head :enabled")) body.focus();
     history.replaceState(null, "", `#${child.id}`);
   }
 
