@@ -85,11 +85,11 @@ end:
   :: atomic { is_alive(Supervisor) && stage == IDLE ->
        step(Supervisor, "starts a child"); stage = HIRING }
 
-  /* src/nursery_agents/runners/_rpc_agent.py RpcAgent.start:58 `self._keeper.spawn(` */
+  /* src/nursery_agents/runners/_rpc_agent.py RpcAgent.start:57 `self._keeper.spawn(` */
   :: atomic { is_alive(Supervisor) && stage == HIRING && (ready || !KEEPER) ->
        step(Supervisor, "orders the spawn"); stage = SPAWNING; spawn_ordered = true }
 
-  /* src/nursery_agents/_scope_tree.py _run:97 `agent.prompt(child.task.prompt)` */
+  /* src/nursery_agents/_scope_tree.py _run:110 `agent.prompt(child.task.prompt)` */
   :: atomic { is_alive(Supervisor) && stage == SPAWNING && spawned ->
        step(Supervisor, "writes the prompt"); stage = RUNNING; prompted = true }
 
@@ -280,7 +280,7 @@ end:
   :: atomic { is_alive(Wrapper) && (born & ~living & the(Pi)) ->
        step(Wrapper, "exits, as Pi has"); die(the(Wrapper)) }
 
-  /* src/nursery_agents/pi/invocation.py prepare:99 `"--nursery-agents-task"` */
+  /* src/nursery_agents/pi/invocation.py prepare:102 `"--nursery-agents-task"` */
   :: atomic { is_alive(Pi) && prompted && !accepted ->
        step(Pi, "takes the task"); took_the_task = took_the_task | the(Pi) }
 
@@ -330,7 +330,7 @@ end:
 active proctype fate() {
 end:
   do
-  /* src/nursery_agents/_record.py ChildRecord._stop:156 `self.scope.cancel()` */
+  /* src/nursery_agents/_record.py ChildRecord._stop:196 `self.scope.cancel()` */
   :: atomic { !all_is_calm && !cancelled && stage >= HIRING && stage <= RUNNING ->
        step(Fate, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od

@@ -9,6 +9,7 @@ from ._lifecycle import State, StopReason, Transition
 from ._map import Results, Stop
 from ._policies import Budget, Retries, Worktree
 from ._progress import ToolCall
+from ._questions import Dialog, ToolRequest
 from ._result import Attempt, Changes, ChildError, Result
 from ._streams import EventStream
 from ._supervisor import Supervisor, open_supervisor
@@ -25,6 +26,7 @@ __all__ = [
     "ChildFinishedError",
     "ChildRunner",
     "Conversation",
+    "Dialog",
     "EventStream",
     "Forked",
     "Independent",
@@ -41,6 +43,7 @@ __all__ = [
     "TaskRecord",
     "Timeouts",
     "ToolCall",
+    "ToolRequest",
     "Transition",
     "Usage",
     "Work",

@@ -94,6 +94,12 @@ def answer_format(output_type: object) -> AnswerFormat:
     return _of_type(output_type, repr(output_type))
 
 
+def json_converter() -> cattrs.Converter:
+    converter = cattrs.global_converter.copy()  # With the hooks that the user has registered.
+    cattrs.preconf.json.configure_converter(converter)
+    return converter
+
+
 @lru_cache(maxsize=64)
 def _of_schema(text: str) -> AnswerFormat:
     return AnswerFormat(json.loads(text), lambda data: data)
@@ -101,9 +107,7 @@ def _of_schema(text: str) -> AnswerFormat:
 
 @lru_cache(maxsize=64)
 def _of_type(kind: Any, _spelling: str) -> AnswerFormat:
-    converter = cattrs.global_converter.copy()  # With the hooks that the user has registered.
-    cattrs.preconf.json.configure_converter(converter)
-    describer = Describer()
+    converter, describer = json_converter(), Describer()
     try:
         schema = describer.describe(kind)
         for opaque in describer.opaque:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import attrs
@@ -10,10 +11,10 @@ import trio
 from ._context import Independent
 from ._deadline import Deadline
 from ._lifecycle import State, StopReason
-from ._reports import Resolved
+from ._reports import Asked, Resolved, Withdrawn
 from ._result import Attempt, Changes
 from ._submissions import Submissions
-from ._task import Task
+from ._task import Task, has_functions
 from ._usage import Usage
 
 
@@ -35,9 +36,15 @@ class Listener(Protocol):
     async def follow_up(self, text: str) -> bool: ...
 
 
+class Respondent(Listener, Protocol):
+    def reply(self, question: str, value: str | bool | None, error: str | None) -> None: ...
+
+
 class AttemptRecord:
     def __init__(self) -> None:
         self.agent: Listener | None = None
+        self.respondent: Respondent | None = None
+        self.folder_lock: int | None = None
         self.resolved: Resolved | None = None
         self.submissions: Submissions | None = None
         self.changes: Changes | None = None
@@ -47,10 +54,13 @@ class AttemptRecord:
         self.model: str | None = None
         self.started_at: float | None = None
         self.silent_until = -math.inf  # The agent has said so.
-        self.idle_deadline = Deadline()
+        self.excuse: str | None = None  # Why its silence is not its fault.
+        self.start_deadline, self.idle_deadline = Deadline(), Deadline()
         self.past_start = trio.Event()  # Running, or never going to.
         self.at_rest = trio.Event()  # Decided, or waiting for its checks.
         self.checking: trio.CancelScope | None = None
+        self.on_decide: list[Callable[[], None]] = []
+        self.on_question: Callable[[Asked | Withdrawn], None] | None = None
 
     def decide(self, cause: Cause) -> None:
         """Latch why it ends. Only the first call counts."""
@@ -60,6 +70,8 @@ class AttemptRecord:
             self.at_rest.set()
             if self.checking is not None:
                 self.checking.cancel()
+            while self.on_decide:
+                self.on_decide.pop()()
 
     def dropped_from(self, task: Task[object]) -> str | None:
         """What a runner that knows nothing of it would leave out."""
@@ -68,6 +80,10 @@ class AttemptRecord:
             return "named agent and no context mode"
         if task.images and "images" not in honours:
             return "images"
+        if has_functions(task) and "callbacks" not in honours:
+            return "Python tool, approve or on_dialog"
+        if task.delegate and "delegate" not in honours:
+            return "task that delegates"
         return None if task.output_type is None or "output_type" in honours else "output_type"
 
     def keep(self, changes: Changes) -> None:

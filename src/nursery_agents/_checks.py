@@ -1,21 +1,20 @@
-"""What stands between an agent that has settled and its result: a valid answer, and `verify`."""
+"""What stands between an agent that has settled and its result: subagents, answer and `verify`."""
 
-import traceback
 from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
 import trio
-from trio.lowlevel import disable_ki_protection
 
 from . import events
 from ._answers import ANSWER_TOOL, InvalidAnswerError
 from ._attempt import Answer, Cause
+from ._callbacks import Callbacks
 from ._commands import Commands
 from ._lifecycle import StopReason
 from ._policies import Command, argv_of
 from ._record import ChildRecord
-from ._scopes import in_thread
+from ._scopes import explain_error, in_thread, unprotected
 from ._sizes import PREVIEW_CHARS
 from ._task import CHILD_VARIABLE, Task, Verifier, Work
 
@@ -26,10 +25,17 @@ _FAILURE_CHARS: Final = 20_000
 class Checks:
     """Those of one attempt. `task` is the one that its runner got."""
 
-    def __init__(self, child: ChildRecord, task: Task[object], commands: Commands) -> None:
+    def __init__(
+        self,
+        child: ChildRecord,
+        task: Task[object],
+        commands: Commands,
+        callbacks: Callbacks | None,
+    ) -> None:
         self._child = child
         self._task = task
         self._commands = commands
+        self._callbacks = callbacks
         self._failures = 0
 
     async def set_up(self) -> None:
@@ -47,6 +53,9 @@ class Checks:
     async def judge(self) -> str | None:
         """Decide how the attempt ends, or return what the agent is told next."""
         child, submissions = self._child, self._child.attempt.submissions
+        news = await self._callbacks.wait_for_subagents() if self._callbacks else None
+        if news is not None or child.cause is not None:
+            return news
         answer = Answer(child.transcript.answer)
         if submissions is not None:
             try:
@@ -101,8 +110,7 @@ class Checks:
 
     @property
     def _cwd(self) -> Path:
-        # A session may have brought its own folder.
-        return self._task.cwd if self._task.worktree and self._task.cwd else self._child.cwd
+        return self._child.working_folder(self._task)
 
     async def _run(self, command: Command, variables: dict[str, str]) -> str | None:
         env = {**self._task.env, CHILD_VARIABLE: self._child.id, **variables}
@@ -112,14 +120,9 @@ class Checks:
 
 async def _call(verify: Verifier, work: Work[Any]) -> str | None:
     try:
-        outcome = await _unprotected(verify, work)
+        outcome = await unprotected(partial(verify, work))
     except Exception as error:
-        return "".join(traceback.format_exception_only(error)).strip()
+        return explain_error(error)
     if outcome is None or outcome is True:
         return None
     return str(outcome or "") or "It gave no reason."
-
-
-@disable_ki_protection  # This runs the caller's code, which Ctrl-C must be able to interrupt.
-async def _unprotected(verify: Verifier, work: Work[Any]) -> object:
-    return await verify(work)

@@ -60,7 +60,12 @@ class Child(Generic[AnswerT]):
 
     @property
     def usage(self) -> Usage:
-        return (self._record.result or self._record.transcript).usage
+        return (self._record.result or self._record).usage
+
+    @property
+    def parent(self) -> str | None:
+        """The id of the child from whose tool or callback it was started."""
+        return self._record.parent.id if self._record.parent else None
 
     @property
     def status(self) -> str:

@@ -2,11 +2,8 @@
 
 import os
 import secrets
-import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, TypedDict
 
 import attrs
@@ -17,12 +14,13 @@ from ._child import Child, stop_and_wait
 from ._context import Persistent
 from ._errors import SupervisorClosedError
 from ._policies import Budget, Retries
+from ._questions import Approver, DialogHandler
 from ._record import ChildRecord
 from ._scopes import in_thread, protected_context
 from ._services import Services
 from ._task import Task, Timeouts
-from .process.keepers.folders import Folder
-from .process.locks import lock_file_of
+from ._temporary import TemporarySessions, remove_session
+from ._tools import ToolFunction
 from .process.support import require_posix
 
 
@@ -34,7 +32,7 @@ class TaskFields(TypedDict, total=False):
     agent: str | None
     model: str | None
     thinking: str | None
-    tools: Iterable[str] | None
+    tools: Iterable[str | ToolFunction] | None
     system_prompt: str | None
     timeouts: Timeouts | None
     key: str | None
@@ -43,6 +41,9 @@ class TaskFields(TypedDict, total=False):
     isolated: bool
     budget: Budget | None
     retries: Retries | None
+    approve: Approver | None
+    on_dialog: DialogHandler | None
+    delegate: bool
 
 
 class Conversation:
@@ -77,31 +78,12 @@ class Conversation:
         del self._turns[record.id]
 
 
-class _SessionFolder(trio.abc.AsyncResource):
-    """One for all of a supervisor's conversations, so that an idle one holds no descriptor."""
-
-    def __init__(self) -> None:
-        self._folder: Folder | None = None
-        self._one_at_a_time = trio.Lock()
-
-    async def path(self) -> str:
-        async with self._one_at_a_time:
-            if self._folder is None:
-                self._folder = await in_thread(lambda: Folder.make(tempfile.gettempdir()))
-            return self._folder.tmp
-
-    async def aclose(self) -> None:
-        async with self._one_at_a_time:
-            if self._folder is not None:
-                await in_thread(self._folder.remove)
-
-
 @protected_context
 async def open_conversation(
     spawn: Callable[[Task], Child], services: Services, template: Task
 ) -> AsyncIterator[Conversation]:
     require_posix()
-    folder = await services.get(_SessionFolder).path()
+    folder = await services.get(TemporarySessions).path()
     session = Persistent(f"conversation-{secrets.token_hex(6)}", folder)
     conversation = Conversation(spawn, template, session)
     try:
@@ -112,10 +94,4 @@ async def open_conversation(
             await stop_and_wait(list(conversation._turns.values()))
         finally:
             with trio.CancelScope(shield=True):
-                await in_thread(partial(_remove, session.session_file))
-
-
-def _remove(session: Path) -> None:
-    for file in (session, lock_file_of(session)):
-        with suppress(OSError):  # It goes with the folder at the latest.
-            file.unlink()
+                await in_thread(partial(remove_session, session.session_file))

@@ -36,6 +36,7 @@ class Order:
     limits: Limits
     runner: ChildRunner
     store: Path
+    max_concurrency: int  # For it and its subagents.
 
 
 @enable_ki_protection
@@ -163,6 +164,7 @@ class Mirror:
     def _take(self, page: Page) -> None:
         child, status = self._child, page.row.status
         child.pid, child.cwd, child.runtime = status.pid, Path(status.cwd), status.runtime
+        child.subagent_usage = status.subagent_usage
         for event in page.events:
             if not isinstance(event, events.StateChanged):
                 child.report(event)

@@ -11,6 +11,7 @@ import trio
 from ._detach import Order
 from ._record import ChildRecord
 from ._scopes import in_thread
+from ._slots import Slots
 from ._supervisor import open_supervisor
 from ._task import Timeouts
 from .process import daemon
@@ -28,14 +29,16 @@ async def _supervise(order: Order) -> None:
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async with (
             open_supervisor(
-                max_concurrency=1, runner=order.runner, timeouts=timeouts, store=order.store
+                max_concurrency=order.max_concurrency,
+                runner=order.runner,
+                timeouts=timeouts,
+                store=order.store,
             ) as supervisor,
             trio.open_nursery() as nursery,
         ):
             journal = supervisor._require_journal("a detached child")
-            with supervisor._admission.join(None) as only_slot:  # So that nothing starts yet.
-                await only_slot.wait()
-                child = supervisor._spawn(order.task, origin=order.origin)
+            with (gate := Slots(1)).overdraw(1):  # So that nothing starts yet.
+                child = supervisor._spawn(order.task, origin=order.origin, gate=gate)
                 if (error := await journal.flush(child)) is not None:
                     _give_up(f"the store {order.store} cannot be written: {error}")
                 if not await in_thread(daemon.agree):

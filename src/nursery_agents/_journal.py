@@ -25,6 +25,7 @@ from .store._control import Obey, serve
 from .store._database import explained, locate, open_for_writing
 from .store._log import Log
 from .store._sockets import Sockets
+from .store._status import total_usage
 from .store._writer import Update, Writer
 
 # Events wait this long, to be written together. States and results do not wait.
@@ -44,8 +45,8 @@ class Journal:
     async def recall(self, batch: str) -> tuple[list[ChildStatus], Usage]:
         """The children of a batch, and what those of other supervisors spent."""
         rows = await self.store._read(lambda reader: reader.batch(batch))
-        spent = (row.status.usage for row in rows if row.owner != self._writer.owner)
-        return [row.status for row in rows], sum(spent, Usage())
+        spent = total_usage([row.status for row in rows if row.owner != self._writer.owner])
+        return [row.status for row in rows], spent
 
     def insist(self, seconds: float) -> None:
         """Set how long a commit that fails is tried again, also one that is under way."""
@@ -104,7 +105,8 @@ class Journal:
         summary = (result.error or result.output) if result else child.status
         status = ChildStatus(
             id=child.id,
-            parent=self._parent,
+            parent=child.parent.id if child.parent else self._parent,
+            depth=child.descent.depth,
             supervisor_pid=os.getpid(),
             state=transitions[-1].state,
             stop_reason=result.stop_reason if result else None,
@@ -122,7 +124,8 @@ class Journal:
             detached=child.task.on_shutdown == "detach" and not child.detaches,
             transitions=transitions,
             last_event_at=max(child.last_event.at, transitions[-1].at),
-            usage=child.transcript.usage,
+            usage=child.usage,
+            subagent_usage=child.subagent_usage,
             batch=child.membership.batch,
             fingerprint=child.membership.fingerprint,
             replaces=child.membership.replaces,

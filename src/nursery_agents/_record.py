@@ -1,5 +1,6 @@
 """All that the supervisor knows of one child. Nothing here waits."""
 
+import math
 import secrets
 import time
 from collections import Counter
@@ -13,21 +14,36 @@ from trio.lowlevel import enable_ki_protection
 
 from . import events
 from ._answers import answer_format
-from ._attempt import Answer, AttemptRecord, Cause, Listener
+from ._attempt import Answer, AttemptRecord, Cause, Respondent
+from ._descent import Descent
 from ._lifecycle import State, StopReason, Transition, advance
 from ._logging import LOG, TEXT_LOG
 from ._policies import Retries, backoff, model_after
 from ._progress import Progress
 from ._refusals import is_setup_error
-from ._reports import Accepted, Exited, Failed, Reaped, Report, Resolved, Routed, Settled, Spawned
+from ._reports import (
+    Accepted,
+    Asked,
+    Exited,
+    Failed,
+    Reaped,
+    Report,
+    Resolved,
+    Routed,
+    Settled,
+    Spawned,
+    Withdrawn,
+)
 from ._result import Attempt, Result
 from ._resume import Membership
 from ._sizes import PREVIEW_CHARS
 from ._spending import Spending
 from ._streams import Broadcast
 from ._submissions import Submissions
-from ._task import Limits, Task, TaskRecord, record_task, session_file
+from ._task import Limits, Task, TaskRecord, calls_back, record_task, session_file
+from ._tools import SUBAGENT_TOOL
 from ._transcript import Transcript
+from ._usage import Usage
 
 _EXIT_CODES: Final = {State.CANCELLED: 130, State.TIMED_OUT: 124}
 _NO_RETRIES: Final = Retries(0)
@@ -42,6 +58,7 @@ class Origin:
     queued_at: float = attrs.field(factory=time.time)
     membership: Membership = attrs.field(default=Membership(), kw_only=True)
     retries: Retries | None = attrs.field(default=None, kw_only=True)  # The supervisor's.
+    descent: Descent = attrs.field(default=Descent(), kw_only=True)
 
 
 class ChildRecord:
@@ -57,6 +74,9 @@ class ChildRecord:
         self.task = task
         self.cwd = origin.cwd
         self.membership = origin.membership
+        self.descent = origin.descent
+        self.parent: ChildRecord | None = None
+        self.subagent_usage = Usage()
         self.limits = limits.overridden_by(task.timeouts)
         self.session = None if (file := session_file(task)) is None else str(file)
         self.agent_file: Path | None = None
@@ -100,6 +120,10 @@ class ChildRecord:
         return self.attempt.cause
 
     @property
+    def usage(self) -> Usage:
+        return self.transcript.usage + self.subagent_usage
+
+    @property
     def status(self) -> str:
         if self.result is not None:
             return self.result.stop_reason.value
@@ -107,10 +131,26 @@ class ChildRecord:
             return "stopping"
         if self.state is State.QUEUED and self.attempts:
             return f"to be retried after {self.attempts[-1].stop_reason}"
+        if self.attempt.excuse is not None and self.cause is None:
+            return self.attempt.excuse
         return self.progress.status if self.state is State.RUNNING else self.state.value
 
     def task_record(self) -> TaskRecord:
-        return record_task(self.task, self.cwd, self.limits, self.agent_file)
+        record = record_task(self.task, self.cwd, self.limits, self.agent_file)
+        if (resolved := self.attempt.resolved) is None or resolved.tools is None:
+            return record
+        names = tuple(name for name in resolved.tools if name != SUBAGENT_TOOL)
+        return attrs.evolve(record, tools=names, delegate=SUBAGENT_TOOL in resolved.tools)
+
+    def working_folder(self, attempts_task: Task[object]) -> Path:
+        # A session may have brought its own folder.
+        return attempts_task.cwd if attempts_task.worktree and attempts_task.cwd else self.cwd
+
+    def descend_from(self, parent: "ChildRecord") -> None:
+        self.parent = parent
+        self.spending.needs_price |= parent.spending.needs_price
+        parent.spending.below.add(self.spending)
+        self.on_finish.append(lambda _: parent.spending.below.remove(self.spending))
 
     def history(self) -> Iterator[events.Event]:
         """What a subscriber is told of the time before it came."""
@@ -178,15 +218,28 @@ class ChildRecord:
             self.decide(Cause(StopReason.SPAWN_ERROR, error))
         return self.cause is None
 
-    def begin_attempt(self, agent: Listener) -> None:
+    def begin_attempt(self, agent: Respondent) -> None:
         attempt, task = self.attempt, self.task
-        attempt.agent, attempt.started_at = agent, time.time()
+        attempt.agent = attempt.respondent = agent
+        attempt.started_at = time.time()
         if task.output_type is not None:
             attempt.submissions = Submissions(answer_format(task.output_type), task.answer_tries)
         if self.attempts:
             self.progress, self._exit = Progress(), Exited(None)
             self.transcript.clear()
         self.move(State.STARTING)
+
+    def excuse(self, why: str | None) -> None:
+        """While it has an excuse, only its run timeout counts."""
+        if why != self.attempt.excuse:
+            self.attempt.excuse = why
+            self.push_start_deadline()
+            name = (why or "going on").replace(" ", "_")
+            self._observe(events.Activity(child_id=self.id, name=name))
+
+    def push_start_deadline(self) -> None:
+        seconds = math.inf if self.attempt.excuse else self.limits.start
+        self.attempt.start_deadline.move_to(trio.current_time() + seconds)
 
     def reopen(self) -> bool:
         """After a failed check: return whether the agent may be prompted again."""
@@ -255,6 +308,9 @@ class ChildRecord:
                     self.on_change(None)
             case Accepted():
                 self._accept()
+            case Asked() | Withdrawn():
+                if self.attempt.on_question is not None:
+                    self.attempt.on_question(report)
             case Settled():
                 self._accept()
                 self._on_settled(report)
@@ -286,7 +342,9 @@ class ChildRecord:
             answer=answer.value,
             messages=transcript.messages,
             messages_dropped=transcript.dropped,
-            usage=transcript.usage,
+            usage=self.usage,
+            subagent_usage=self.subagent_usage,
+            parent=None if self.parent is None else self.parent.id,
             model=transcript.model,
             context=self.task.context.mode,
             session=self.session,
@@ -304,7 +362,7 @@ class ChildRecord:
 
     def finish(self, result: Result[Any]) -> None:
         self.result, self.transitions = result, result.transitions
-        self.attempt.agent = None
+        self.attempt.agent = self.attempt.respondent = self.attempt.on_question = None
         self.attempt.past_start.set()
         self.second_chance.unpark_all()
         self._announce_state()
@@ -324,7 +382,8 @@ class ChildRecord:
 
     @property
     def _has_checks(self) -> bool:
-        return self.task.output_type is not None or self.task.verify is not None
+        task = self.task  # One that calls back may have subagents to wait for.
+        return task.output_type is not None or task.verify is not None or calls_back(task)
 
     def _accept(self) -> None:
         if self.cause is None and self.state is State.STARTING:
@@ -359,10 +418,22 @@ class ChildRecord:
             attempt.submissions.observe(event)
             if (error := attempt.submissions.exhausted) is not None:
                 self.decide(Cause(StopReason.INVALID_ANSWER, error))
-        self.spending.observe(event, self.transcript.usage)
+        self.spending.observe(event, self.transcript.usage, self.subagent_usage)
+        if self.parent is not None and isinstance(event, events.MessageEnded | events.Compacted):
+            self.parent._add_from_below(event.usage)
+
+    def _add_from_below(self, usage: Usage) -> None:
+        self.subagent_usage += usage
+        self.attempt.usage += usage
+        self.spending.check(self.usage)
+        if self.on_change is not None:
+            self.on_change(None)
+        if self.parent is not None:
+            self.parent._add_from_below(usage)
 
     def _push_idle_deadline(self) -> None:
-        silent_from = max(trio.current_time(), self.attempt.silent_until)
+        attempt = self.attempt
+        silent_from = math.inf if attempt.excuse else max(trio.current_time(), attempt.silent_until)
         self.attempt.idle_deadline.move_to(silent_from + self.silence_limit)
 
     def state_change(

@@ -1,10 +1,11 @@
 """What a runner tells the supervisor, besides the events that it passes on."""
 
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
 
+from ._descent import Caller
 from ._lifecycle import StopReason
 from ._task import Timeouts
 from .events import Event
@@ -25,13 +26,17 @@ class Resolved:
     Attributes:
         cwd: The working folder, if a session brought its own.
         timeouts: The named agent's, which lie between the supervisor's and the task's.
-        honours: Which of the task's `images` and `output_type` it honours too.
+        honours: Which of "images", "output_type" and "callbacks" it honours too.
+        tools, agents: From the runners that honour "delegate", which only ours can: a subagent's
+            tools as its named agent leaves them, and the description of each named agent.
     """
 
     cwd: Path | None = None
     agent_file: Path | None = None
     timeouts: Timeouts | None = None
     honours: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    tools: tuple[str, ...] | None = attrs.field(default=None, kw_only=True)
+    agents: dict[str, str] = attrs.field(factory=dict, hash=False, kw_only=True)
 
 
 @attrs.frozen
@@ -45,6 +50,32 @@ class Spawned:
 @attrs.frozen
 class Accepted:
     """The agent took the prompt."""
+
+
+@attrs.frozen(kw_only=True)
+class Asked:
+    """The agent waits for `Agent.reply` to this `id`, which no other open question has.
+
+    Attributes:
+        kind: Whether a tool may run, what a tool of the supervisor's gives, or what a dialog does.
+        name, arguments: The tool's. For a dialog, its kind, and the other fields of `Dialog`.
+        timeout: Seconds after which the agent no longer waits.
+    """
+
+    id: str
+    kind: Literal["approve", "call", "dialog"]
+    name: str
+    arguments: dict[str, Any]
+    call_id: str = ""
+    timeout: float | None = None
+    _caller: Caller | None = None
+
+
+@attrs.frozen
+class Withdrawn:
+    """The agent no longer waits for the reply to this question."""
+
+    id: str
 
 
 @attrs.frozen
@@ -81,5 +112,15 @@ class Reaped:
 
 
 Report: TypeAlias = (
-    Event | Routed | Resolved | Spawned | Accepted | Settled | Failed | Exited | Reaped
+    Event
+    | Routed
+    | Resolved
+    | Spawned
+    | Accepted
+    | Asked
+    | Withdrawn
+    | Settled
+    | Failed
+    | Exited
+    | Reaped
 )

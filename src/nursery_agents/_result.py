@@ -66,6 +66,8 @@ class Result(Generic[AnswerT]):
             typed answer, its JSON.
         answer: The typed answer, if there is one. Without its type, as in a `Store`, JSON data.
         usage: The sum over `attempts`. The other fields tell of the last one.
+        subagent_usage: The part of `usage` that all children below it used.
+        parent: The id of the child from whose tool or callback it was started.
         changes: From the last attempt that had a worktree.
         resumed: A `map` took it from the store, and ran nothing.
         messages: The conversation in Pi's message format, without system messages.
@@ -111,6 +113,8 @@ class Result(Generic[AnswerT]):
     attempts: tuple[Attempt, ...] = attrs.field(default=(), repr=False)
     changes: Changes | None = None
     resumed: bool = False
+    parent: str | None = None
+    subagent_usage: Usage = attrs.field(factory=Usage, repr=False)
 
     def check(self) -> Self:
         """Return this result if the child completed, and raise `ChildError` if not."""

@@ -20,6 +20,7 @@ from .store import ChildStatus, Store, StoreError
 _ASKED: Final = (
     *("prompt", "cwd", "model", "thinking", "tools", "system_prompt", "allow_commands", "agent"),
     *("forked_from", "images", "output_schema", "verify", "worktree_base", "worktree_setup"),
+    "delegate",
 )
 
 
@@ -38,7 +39,7 @@ def fingerprint(task: Task[object]) -> str:
     asked = {name: getattr(record, name) for name in _ASKED}
     asked["session"] = None if (file := session_file(task)) is None else str(file)
     asked["tools"] = None if record.tools is None else sorted(record.tools)
-    asked["images"], asked["allow_commands"] = record.images or None, record.allow_commands or None
+    asked |= {name: asked[name] or None for name in ("images", "allow_commands", "delegate")}
     chosen = {name: value for name, value in asked.items() if value is not None}
     return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:32]
 

@@ -6,13 +6,14 @@ from trio.lowlevel import enable_ki_protection
 
 from ._admission import Place
 from ._attempt import Cause
+from ._callbacks import Calling, open_callbacks
 from ._checks import Checks
 from ._commands import Commands
-from ._deadline import Deadline
 from ._journal import Journal
 from ._lifecycle import StopReason
 from ._record import ChildRecord
 from ._services import Services
+from ._subagents import Spawn
 from ._throttle import Throttle
 from .runners import Agent, ChildRunner, Launch
 from .worktrees import WorktreeError, open_folder
@@ -26,16 +27,20 @@ class Shared:
     services: Services
     journal: Journal | None
     throttle: Throttle
+    calling: Calling
+    spawn: Spawn
 
 
 @enable_ki_protection  # Ctrl-C would go through the ladder's shield; the parent takes it instead.
 async def supervise(child: ChildRecord, place: Place, shared: Shared) -> None:
+    if child.parent is not None:
+        shared.calling.set(None)  # This task began with a copy of its caller's.
     try:
         with child.scope, place:
             await place.wait()
             while True:
                 try:
-                    await _attempt(child, shared)
+                    await _attempt(child, place, shared)
                 except WorktreeError as error:
                     child.decide(Cause(StopReason.WORKTREE_ERROR, str(error)))
                 except Exception as error:  # From the runner's entry or exit.
@@ -52,10 +57,14 @@ async def supervise(child: ChildRecord, place: Place, shared: Shared) -> None:
         child.finish(await shared.journal.commit(child, result) if shared.journal else result)
 
 
-async def _attempt(child: ChildRecord, shared: Shared) -> None:
+async def _attempt(child: ChildRecord, place: Place, shared: Shared) -> None:
     services, task, keep = shared.services, child.task_for_attempt(), child.attempt.keep
-    # Leaving these blocks is the ladder, then the end of the checks' processes, then the commit.
+    # Leaving these blocks is the ladder, the end of its subtree and of its checks' processes, and
+    # then the commit.
     async with open_folder(task, child.id, len(child.attempts), services, keep) as folder:
+        # A subagent may be at work in its parent's worktree.
+        inherited = child.parent.attempt.folder_lock if child.parent else None
+        child.attempt.folder_lock = inherited if folder.lock is None else folder.lock
         launch = Launch(
             child.id,
             folder.task,
@@ -63,17 +72,21 @@ async def _attempt(child: ChildRecord, shared: Shared) -> None:
             services,
             cwd_is_default=child.task.cwd is None,
             needs_price=child.spending.needs_price,
-            folder_lock=folder.lock,
+            folder_lock=child.attempt.folder_lock,
+            descent=child.descent,
         )
         commands = Commands(services, folder.lock)
+        own = open_callbacks(child, folder.task, place, services, shared.spawn, shared.calling)
         try:
-            async with commands, shared.runner.open(launch) as agent:
+            async with commands, own as callbacks, shared.runner.open(launch) as agent:
                 try:
                     await trio.lowlevel.checkpoint_if_cancelled()
                     if child.can_start():
                         await shared.throttle.wait()
                         with shared.throttle.at_work():
-                            await _run(child, agent, Checks(child, folder.task, commands))
+                            await _run(
+                                child, agent, Checks(child, folder.task, commands, callbacks)
+                            )
                 except Exception as error:
                     child.blame_runner(error)
                     raise
@@ -95,9 +108,8 @@ async def _run(child: ChildRecord, agent: Agent, checks: Checks) -> None:
             await agent.start()
         if child.cause is None:
             agent.prompt(child.task.prompt)
-        start_deadline = Deadline()
-        start_deadline.move_to(trio.current_time() + child.limits.start)
-        if await start_deadline.passes_before(attempt.past_start, agent.catch_up):
+        child.push_start_deadline()
+        if await attempt.start_deadline.passes_before(attempt.past_start, agent.catch_up):
             error = f"the prompt was not accepted within {child.limits.start:g} s"
             child.decide(Cause(StopReason.START_TIMEOUT, error))
         while child.cause is None:

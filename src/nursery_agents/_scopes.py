@@ -2,6 +2,7 @@
 
 import errno
 import os
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import wraps
@@ -9,7 +10,7 @@ from types import TracebackType
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import trio
-from trio.lowlevel import enable_ki_protection
+from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -101,6 +102,19 @@ async def open_transparent_nursery() -> AsyncIterator[trio.Nursery]:
     finally:
         lone.__context__ = context
         del lone, context, errors, bodys_group  # Each is a reference cycle through this frame.
+
+
+@disable_ki_protection
+async def unprotected(function: Callable[[], Awaitable[_T]]) -> _T:
+    """Run the caller's code, which Ctrl-C must be able to interrupt."""
+    return await function()
+
+
+def explain_error(error: BaseException) -> str:
+    """Its type and message or, for a nursery's group, those of the errors in it."""
+    if isinstance(error, BaseExceptionGroup):
+        return "\n".join(map(explain_error, error.exceptions))
+    return "".join(traceback.format_exception_only(error)).strip()
 
 
 def once_per_run(make: Callable[[], _T]) -> Callable[[], _T]:

@@ -78,4 +78,5 @@ class Ticket:
     def __exit__(self, *exc_info: object) -> None:
         if not self._released:
             self._released = True
+            self._admitted.set()  # For another task that waits on it.
             self._slots._leave(self)

@@ -17,12 +17,14 @@ class Spending:
 
     Attributes:
         on_spend: Gets what each reply used.
+        below: That of each live subagent, which this budget covers too.
     """
 
     def __init__(self, budget: Budget | None, stop: Callable[[Cause], None]) -> None:
         self._budget = budget
         self.needs_price = budget is not None and budget.cost is not None
         self.on_spend: Callable[[Usage], None] | None = None
+        self.below: set[Spending] = set()
         self._stop = stop
         self._may_be_done = False
         self._refusal: str | None = None
@@ -33,6 +35,8 @@ class Spending:
 
     def forbid(self, why: str) -> None:
         self._refusal = self._refusal or why
+        for subagent in self.below:
+            subagent.forbid(why)
         if not self._may_be_done:
             self.go_on()
 
@@ -42,7 +46,7 @@ class Spending:
         if self._refusal is not None:
             self._stop(Cause(StopReason.BUDGET_EXCEEDED, self._refusal))
 
-    def observe(self, event: events.Event, total: Usage) -> None:
+    def observe(self, event: events.Event, own: Usage, subagents: Usage) -> None:
         if self._may_be_done and _leads_to_a_call(event):
             self.go_on()
         if not isinstance(event, events.MessageEnded | events.Compacted):
@@ -51,10 +55,13 @@ class Spending:
             self._may_be_done = True
             if self.needs_price and is_reply(event) and not event.usage.cost:
                 self._stop(Cause(StopReason.NO_PRICE, explain_no_price(event.model)))
-        if (part := used_up(self._budget, total)) is not None:
-            self.forbid(f"the task's budget of {part}")
+        self.check(own + subagents)
         if self.on_spend is not None:
             self.on_spend(event.usage)
+
+    def check(self, total: Usage) -> None:
+        if (part := used_up(self._budget, total)) is not None:
+            self.forbid(f"the task's budget of {part}")
 
 
 def _leads_to_a_call(event: events.Event) -> bool:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -12,8 +13,10 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ._admission import Admission
+from ._callbacks import Calling
 from ._child import Child
 from ._conversation import Conversation, TaskFields, open_conversation
+from ._descent import Caller, Descent
 from ._detach import Order, supervise_attached, supervise_detached
 from ._errors import (
     ChildFinishedError,
@@ -22,6 +25,7 @@ from ._errors import (
     require_optional,
     require_text,
 )
+from ._family import Family
 from ._journal import Journal, open_journal
 from ._ledger import Ledger
 from ._map import MapOptions, Results, Stop, open_map
@@ -31,9 +35,19 @@ from ._result import Result
 from ._resume import History, Membership
 from ._scope_tree import Shared, supervise
 from ._scopes import open_transparent_nursery, protected_context, require_trio
-from ._services import open_services
+from ._services import Services, open_services
+from ._slots import Slots
 from ._streams import DEFAULT_BUFFER_BYTES, Broadcast, EventStream
-from ._task import AnswerT, Limits, Task, Timeouts, as_task, revive_task, session_file
+from ._task import (
+    AnswerT,
+    Limits,
+    Task,
+    Timeouts,
+    as_task,
+    has_functions,
+    revive_task,
+    session_file,
+)
 from ._throttle import Throttle
 from ._usage import Usage
 from .runners import ChildRunner, SubprocessRunner
@@ -49,16 +63,19 @@ class Supervisor:
     def __init__(
         self,
         nursery: trio.Nursery,
-        shared: Shared,
+        runner: ChildRunner,
+        services: Services,
+        journal: Journal | None,
         max_concurrency: int,
         limits: Limits,
         budget: Budget | None,
         retries: Retries | None,
     ) -> None:
         self._nursery = nursery
-        self._shared = shared
-        self._journal = shared.journal
-        self._runner = shared.runner
+        calling: Calling = ContextVar("calling", default=None)
+        self._shared = Shared(runner, services, journal, Throttle(), calling, self._spawn)
+        self._journal = journal
+        self._runner = runner
         self._retries = retries
         self._ledger = Ledger(budget, self._forbid_spending)
         self._max_concurrency = max_concurrency
@@ -75,17 +92,21 @@ class Supervisor:
 
     @property
     def children(self) -> tuple[Child[Any], ...]:
-        """Those that have no result yet, oldest first."""
+        """Those that have no result yet, subagents too, oldest first."""
         return tuple(self._live.values())
 
     @property
     def usage(self) -> Usage:
         """The total so far, of live and finished children."""
-        return sum((child.usage for child in self._live.values()), self._finished_usage)
+        roots = (child for child in self._live.values() if child.parent is None)
+        return sum((child.usage for child in roots), self._finished_usage)
 
     @enable_ki_protection
     def spawn(self, task: Task[AnswerT] | str) -> Child[AnswerT]:
         """Queue a child and return its handle at once.
+
+        From a child's Python tool or callback, this and all that uses it start a subagent of that
+        child, which lives in its nursery.
 
         Raises:
             SupervisorClosedError: After `shutdown()`, or once the block has ended.
@@ -124,7 +145,7 @@ class Supervisor:
             record = ChildRecord(task, origin, self._limits, status.runtime, self._events)
             record.detaches = record.is_remote = True
             record.spending.leave_task_budget()
-            self._start(record, supervise_attached, store)
+            self._start(self._nursery, record, supervise_attached, store)
             self._on_remote(record)
         return self._live[status.id]
 
@@ -214,7 +235,8 @@ class Supervisor:
         self._shut_down_by = self._shut_down_by or initiator
         for results in self._maps:
             self._enlist(results)
-        for child in self._live.values():
+        # Subagents first, or their parents would be the cause.
+        for child in sorted(self._live.values(), key=lambda child: -child._record.descent.depth):
             child._record.leave(initiator)
 
     @enable_ki_protection
@@ -258,36 +280,58 @@ class Supervisor:
         return self._journal
 
     def _spawn(
-        self, task: Task[Any], membership: Membership | None = None, origin: Origin | None = None
+        self,
+        task: Task[Any],
+        membership: Membership | None = None,
+        origin: Origin | None = None,
+        *,
+        caller: Caller | None = None,
+        gate: Slots | None = None,
     ) -> ChildRecord:
         """`origin` is given where a detached child's own supervisor takes it over."""
         self._require_nursery()
         require_trio("spawn()")
         detaches = task.on_shutdown == "detach" and origin is None
+        family = None if detaches else self._calling_family(task)
+        parent = family.parent if family else None
+        above = (*parent.descent.agents, parent.task.agent) if parent else ()
         origin = origin or Origin(
             (task.cwd or Path()).absolute(),
             membership=membership or Membership(),
             retries=self._retries,
+            descent=Descent(agents=above, caller=caller),
         )
         order = self._order(task, origin) if detaches else None
-        record = ChildRecord(task, origin, self._limits, self._runner.name, self._events)
+        limits = parent.limits if parent and caller else self._limits
+        record = ChildRecord(task, origin, limits, self._runner.name, self._events)
         record.detaches, record.on_reply = detaches, self._shared.throttle.observe
         if detaches:
             record.spending.leave_task_budget()
         record.spending.needs_price |= self._ledger.needs_price
         record.spending.on_spend = self._ledger.add
-        place = self._admission.join(session_file(task))
+        if parent is not None:
+            record.descend_from(parent)
+        place = self._admission.join(session_file(task), len(above), gate)
         if self._journal is not None:
             self._journal.track(record)
-        if order is None or self._journal is None:
-            self._start(record, supervise, place, self._shared)
+        nursery, journal = family.nursery if family else self._nursery, self._journal
+        if order is None or journal is None:
+            self._start(nursery, record, supervise, place, self._shared)
         else:
-            self._start(record, supervise_detached, place, order, self._journal, self._on_remote)
+            self._start(nursery, record, supervise_detached, place, order, journal, self._on_remote)
+        if family is not None:
+            family.adopt(record)
         if self._shut_down_by is not None:  # A map had already taken the task from its input.
             record.cancel(self._shut_down_by)
         elif self._ledger.refusal is not None:
             record.spending.forbid(self._ledger.refusal)
         return record
+
+    def _calling_family(self, task: Task[Any]) -> Family | None:
+        if (family := self._shared.calling.get()) is None or not family.is_open:
+            return None
+        family.require_free_session(task)
+        return family
 
     def _order(self, task: Task[Any], origin: Origin) -> Order:
         store = self._require_journal("a detached child").store
@@ -301,12 +345,21 @@ class Supervisor:
                 "a detached child runs in another process, where this one's Python code cannot "
                 "follow it. Give verify as a command, and output_type as a JSON Schema"
             )
-        return Order(task, origin, self._limits, runner, store.path)
+        if has_functions(task):
+            raise ValueError(
+                "a detached child runs in another process, where this one's Python code cannot "
+                "follow it. It takes no Python tool, approve or on_dialog"
+            )
+        return Order(task, origin, self._limits, runner, store.path, self._max_concurrency)
 
     def _start(
-        self, record: ChildRecord, life: Callable[[ChildRecord, *_Ts], Awaitable[None]], *args: *_Ts
+        self,
+        nursery: trio.Nursery,
+        record: ChildRecord,
+        life: Callable[[ChildRecord, *_Ts], Awaitable[None]],
+        *args: *_Ts,
     ) -> None:
-        self._nursery.start_soon(life, record, *args, name=f"child {record.id}")
+        nursery.start_soon(life, record, *args, name=f"child {record.id}")
         self._live[record.id] = Child(record)
         self._running_here.add(record)
         record.on_finish.append(self._forget)
@@ -317,7 +370,8 @@ class Supervisor:
         self._let_go_at_last()
 
     def _forget(self, record: ChildRecord) -> None:
-        self._finished_usage += self._live.pop(record.id).usage
+        if (child := self._live.pop(record.id)).parent is None:
+            self._finished_usage += child.usage
         self._running_here.discard(record)
         self._to_let_go.discard(record)
         self._let_go_at_last()
@@ -377,8 +431,9 @@ async def open_supervisor(
             open_services() as services,
             open_transparent_nursery() as children,
         ):
-            shared = Shared(runner, services, journal, Throttle())
-            supervisor = Supervisor(children, shared, max_concurrency, limits, budget, retries)
+            supervisor = Supervisor(
+                children, runner, services, journal, max_concurrency, limits, budget, retries
+            )
             try:
                 yield supervisor
             finally:

@@ -1,11 +1,9 @@
 """What a child is asked to do."""
 
-import inspect
 import json
 import math
 import os
-import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, Generic, Literal, Self, TypeAlias
 
@@ -17,14 +15,14 @@ from ._context import Context, Forked, Independent, Persistent
 from ._errors import require_count, require_optional, require_seconds, require_text
 from ._images import Image, checked_images, name_of
 from ._policies import Budget, Command, Retries, Worktree, argv_of, checked_command
+from ._questions import Approver, DialogHandler, is_async_function, name_of_function
+from ._tools import checked_tools, python_tools
 
 AnswerT = TypeVar("AnswerT", covariant=True, default=str)
 
 # A child has its own id in this, so a supervisor that it starts knows its parent.
 CHILD_VARIABLE: Final = "NURSERY_AGENTS_CHILD_ID"
 THINKING_LEVELS: Final = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
-# Pi reads commas, stars and a leading sign as syntax, which would widen an allowlist.
-_TOOL_NAME: Final = re.compile(r"[^\s,*+\-\0][^\s,*\0]*")
 
 
 @attrs.frozen(kw_only=True)
@@ -94,7 +92,7 @@ def _check(
 ) -> Command | Verifier | None:
     if not callable(verify):
         return checked_command(verify)
-    if not any(map(inspect.iscoroutinefunction, (verify, type(verify).__call__))):
+    if not is_async_function(verify):
         raise TypeError("verify must be a command or an async function, or a partial of one")
     return verify
 
@@ -119,18 +117,6 @@ def _directory(cwd: str | os.PathLike[str] | None) -> Path | None:
     return None if cwd is None else Path(cwd)
 
 
-def _tool_names(tools: Iterable[str] | None) -> tuple[str, ...] | None:
-    if tools is None:
-        return None
-    if isinstance(tools, str):
-        raise TypeError(f"tools must be a list of names, such as {tools.split(',')!r}")
-    names = tuple(tools)
-    for name in names:
-        if not _TOOL_NAME.fullmatch(require_text("a tool's name", name)):
-            raise ValueError(f"{name!r} is not a tool's name; list each tool exactly")
-    return names
-
-
 def _plain_json(metadata: Mapping[str, Any] | None) -> Mapping[str, Any]:
     if metadata is None:
         return {}
@@ -151,7 +137,8 @@ class Task(Generic[AnswerT]):
         env: Laid over this process's environment. None as a value unsets the name.
         model: Pi's name for a model, best as `provider/id`. Default: the user's own.
         thinking: off, minimal, low, medium, high, xhigh or max.
-        tools: An exact allowlist; `[]` is no tools. Default: Pi's own selection.
+        tools: An exact allowlist; `[]` is no tools. Default: Pi's own selection. A typed async
+            function in it becomes a tool, and the attribute has its name.
         system_prompt: Appended to Pi's system prompt.
         key: The caller's name for the task. It comes back in `result.task`.
         metadata: The caller's JSON data. It comes back in `result.task`.
@@ -171,6 +158,11 @@ class Task(Generic[AnswerT]):
         budget: For this task alone.
         retries: Default: the supervisor's.
         worktree: Work on a branch and in a folder of its own.
+        approve: Gets a `ToolRequest` before each tool call, its subagents' too. Only True allows
+            the call. A str is the reason that the agent is given.
+        on_dialog: Gets each `Dialog` of Pi's extensions, and returns the answer or, to cancel it,
+            None. Default: all are cancelled.
+        delegate: Add the `subagent` tool, whose children live and end within this one.
     """
 
     prompt: str
@@ -184,7 +176,7 @@ class Task(Generic[AnswerT]):
     )
     model: str | None = attrs.field(default=None, kw_only=True)
     thinking: str | None = attrs.field(default=None, kw_only=True)
-    tools: tuple[str, ...] | None = attrs.field(default=None, converter=_tool_names, kw_only=True)
+    tools: tuple[str, ...] | None = attrs.field(default=None, converter=checked_tools, kw_only=True)
     system_prompt: str | None = attrs.field(default=None, kw_only=True)
     timeouts: Timeouts | None = attrs.field(default=None, kw_only=True)
     key: str | None = attrs.field(default=None, kw_only=True)
@@ -211,6 +203,9 @@ class Task(Generic[AnswerT]):
     budget: Budget | None = attrs.field(default=None, kw_only=True)
     retries: Retries | None = attrs.field(default=None, kw_only=True)
     worktree: Worktree | None = attrs.field(default=None, kw_only=True)
+    approve: Approver | None = attrs.field(default=None, kw_only=True)
+    on_dialog: DialogHandler | None = attrs.field(default=None, kw_only=True)
+    delegate: bool = attrs.field(default=False, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         require_text("the prompt", self.prompt)
@@ -228,6 +223,9 @@ class Task(Generic[AnswerT]):
             raise ValueError("only a task with context=Persistent(session_id) can be detached")
         for name, kind in _OPTIONAL_FIELDS.items():
             require_optional(name, getattr(self, name), kind)
+        for name in ("approve", "on_dialog"):
+            if (callback := getattr(self, name)) is not None and not is_async_function(callback):
+                raise TypeError(f"{name} must be an async function, or a partial of one")
         if self.worktree is not None and isinstance(self.context, Persistent):
             raise ValueError("a persistent session belongs to one folder, so it takes no worktree")
         require_count("answer_tries", self.answer_tries)
@@ -248,6 +246,7 @@ _OPTIONAL_FIELDS: Final = {
     "budget": Budget,
     "retries": Retries,
     "worktree": Worktree,
+    "delegate": bool,
 }
 
 
@@ -281,12 +280,23 @@ class TaskRecord:
     budget: Budget | None = None
     worktree_base: str | None = None
     worktree_setup: tuple[str, ...] | None = None
+    approve: str | None = None
+    delegate: bool = False
 
 
 def as_task(task: Task[Any] | str) -> Task[Any]:
     if not isinstance(task, Task | str):
         raise TypeError(f"a task must be a Task or a str, not {type(task).__name__}")
     return Task(task) if isinstance(task, str) else task
+
+
+def has_functions(task: Task[object]) -> bool:
+    """Whether its agent calls the user's Python code."""
+    return bool(task.approve or task.on_dialog or python_tools(task.tools))
+
+
+def calls_back(task: Task[object]) -> bool:
+    return task.delegate or has_functions(task)
 
 
 def session_file(task: Task[object]) -> Path | None:
@@ -302,7 +312,7 @@ def revive_task(record: TaskRecord, session: str | None) -> Task:
         context = Forked(record.forked_from)
     fields = attrs.asdict(record, recurse=False, filter=lambda a, _: hasattr(Task, a.name))
     seconds = {name: math.inf if s is None else s for name, s in record.timeouts.items()}
-    fields |= {"timeouts": Timeouts(**seconds), "images": (), "verify": None}
+    fields |= {"timeouts": Timeouts(**seconds), "images": (), "verify": None, "approve": None}
     return Task(**fields, context=context, output_type=record.output_schema)
 
 
@@ -316,7 +326,7 @@ def record_task(
         env_names=tuple(task.env),
         model=task.model,
         thinking=task.thinking,
-        tools=task.tools,
+        tools=None if task.tools is None else tuple(map(str, task.tools)),
         system_prompt=task.system_prompt,
         timeouts={name: None if math.isinf(s) else s for name, s in in_force.items()},
         key=task.key,
@@ -332,11 +342,12 @@ def record_task(
         budget=task.budget,
         worktree_base=task.worktree.base if task.worktree else None,
         worktree_setup=_spelt(task.worktree.setup) if task.worktree else None,
+        approve=None if task.approve is None else name_of_function(task.approve),
+        delegate=bool(task.delegate),
     )
 
 
 def _spelt(check: Command | Verifier | None) -> tuple[str, ...] | None:
     if callable(check):
-        function = getattr(check, "func", check)  # A partial's arguments may be secret.
-        return (getattr(function, "__qualname__", type(function).__qualname__),)
+        return (name_of_function(check),)
     return None if check is None else argv_of(check)

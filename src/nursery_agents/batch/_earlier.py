@@ -14,6 +14,7 @@ from .._resume import History, fingerprint, require_ended
 from .._task import Task
 from .._usage import Usage
 from ..store import ChildStatus
+from ..store._status import total_usage
 
 
 @attrs.frozen
@@ -68,7 +69,7 @@ def find_batch(
         for index, child in enumerate(history.claim(tasks))
         if child is not None and history.is_finished(child)
     }
-    spent = sum((child.usage for child in batches[name]), Usage())
+    spent = total_usage(batches[name])
     return Earlier(name, True, frozenset(finished), sum(finished.values()), spent)
 
 

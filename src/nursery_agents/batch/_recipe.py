@@ -10,8 +10,8 @@ import attrs
 from .._images import check_file
 from .._policies import Worktree
 from .._task import Task
+from .._tools import CORE_TOOLS
 from ..pi.agent_file import misspelt
-from ..pi.explain import CORE_TOOLS
 from ._row import InputError, Row, normal
 from ._template import Template, as_text
 

@@ -17,6 +17,7 @@ from . import (
     cancel,
     demo,
     doctor,
+    install_extension,
     install_pi,
     logs,
     pi,
@@ -42,6 +43,7 @@ _COMMANDS: Final[tuple[Callable[..., int], ...]] = (
     demo.demo,
     doctor.doctor,
     install_pi.install_pi,
+    install_extension.install_extension,
     pi.pi,
 )
 

@@ -24,6 +24,7 @@ class PiFlags:
         no_extensions: Turn your Pi extensions off.
         share_extensions: Let your Pi extensions load into a host.
         no_tools: Allow no tools.
+        delegate: Let the agent hand work to subagents.
         env: NAME=VALUE to set for the agent. May be repeated.
         unset_env: A variable to hide from the agent. May be repeated.
         start_timeout: Seconds until the prompt is accepted (120). "inf" is no limit.
@@ -39,6 +40,7 @@ class PiFlags:
     no_extensions: bool = False
     share_extensions: bool = False
     no_tools: bool = False
+    delegate: bool = False
     env: Repeated = None
     unset_env: Repeated = None
     start_timeout: float | None = None
@@ -72,6 +74,7 @@ class PiFlags:
             ),
             "allow_commands": self.allow_commands,
             "isolated": self.isolated,
+            "delegate": self.delegate,
         }
 
     def runner(self, runtime: Runtime) -> ChildRunner:

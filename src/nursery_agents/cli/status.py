@@ -12,12 +12,15 @@ import trio
 from rich.console import Console
 from rich.text import Text
 
+from .. import Usage
 from .._text import one_line
 from ..store import ChildStatus, Store
+from ..store._status import as_tree
 from .terminal import (
     OK,
     SECONDS_IN,
     UsageError,
+    branch_at,
     describe_usage,
     emit,
     is_terminal,
@@ -84,6 +87,9 @@ async def _show_one(store: Store, name: str, as_json: bool) -> None:
     fields["transitions"] = ", ".join(f"{t.state} {t.at - began:.1f} s" for t in child.transitions)
     fields["last_event_at"] = time.ctime(child.last_event_at)
     fields["usage"] = describe_usage(child.usage)
+    has_delegated = child.subagent_usage != Usage()
+    fields["subagent_usage"] = describe_usage(child.subagent_usage) if has_delegated else None
+    fields["depth"] = child.depth or None
     emit(
         table(
             [(name, str(value)) for name, value in fields.items() if value is not None], cut=False
@@ -119,11 +125,11 @@ def _table(children: list[ChildStatus]) -> str:
     task_chars = _TASK_CHARS
     if is_terminal(sys.stdout):  # Leave room for the summary.
         task_chars = max(shutil.get_terminal_size().columns // 5, len("TASK"))
-    rows = [_row(child, task_chars) for child in children]
+    rows = [_row(child, level, task_chars) for level, child in as_tree(children)]
     return table([("ID", "STATE", "AGO", "COST", "TASK", "SUMMARY"), *rows])
 
 
-def _row(child: ChildStatus, task_chars: int) -> tuple[str, ...]:
+def _row(child: ChildStatus, level: int, task_chars: int) -> tuple[str, ...]:
     task = ": ".join(filter(None, [child.agent, child.key or child.prompt]))
     seconds = max(time.time() - child.last_event_at, 0)
     unit, size = next((each for each in SECONDS_IN.items() if seconds >= each[1]), ("s", 1))
@@ -132,6 +138,6 @@ def _row(child: ChildStatus, task_chars: int) -> tuple[str, ...]:
         child.state,
         f"{seconds // size:.0f}{unit}",
         f"${child.usage.cost:.4f}",
-        one_line(task, task_chars),
+        one_line(f"{branch_at(level)}{task}", task_chars),
         child.summary,
     )

@@ -9,7 +9,7 @@ from typing import Final, TypeVar
 import attrs
 
 from .._task import THINKING_LEVELS, Task, Timeouts
-from .explain import CORE_TOOLS
+from .._tools import CORE_TOOLS
 from .front_matter import Field, split
 
 _AnswerT = TypeVar("_AnswerT")

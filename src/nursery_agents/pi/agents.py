@@ -59,6 +59,10 @@ class Catalogue:
         return [each for _, each in sorted(self._by_name.items()) if isinstance(each, NamedAgent)]
 
     @property
+    def descriptions(self) -> dict[str, str]:
+        return {agent.name: agent.description for agent in self.agents}
+
+    @property
     def problems(self) -> list[str]:
         return [problem for folder in self._folders for problem in folder.problems]
 

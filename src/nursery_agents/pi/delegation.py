@@ -1,10 +1,16 @@
-"""Guards on depth and cycles, in the variables that the `pi-subagent` extension has too."""
+"""Guards on a subagent's tools, and on depth and cycles in the variables of `pi-subagent`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Final
 
+import attrs
+
+from .._descent import Caller
 from .._lifecycle import StopReason
+from .._task import THINKING_LEVELS, Task
+from .._tools import SUBAGENT_TOOL
+from .agent_file import NamedAgent
 from .locate import CannotStartError
 
 _DEPTH: Final = "PI_SUBAGENT_DEPTH"
@@ -14,10 +20,40 @@ _PREVENT_CYCLES: Final = "PI_SUBAGENT_PREVENT_CYCLES"
 _DEFAULT_MAX_DEPTH: Final = 3
 
 
-def descend(env: Mapping[str, str], agent: str | None) -> dict[str, str]:
-    """The variables for a child one level below `env`. Raises `CannotStartError`."""
-    depth, max_depth = _count(env, _DEPTH, 0), _count(env, _MAX_DEPTH, _DEFAULT_MAX_DEPTH)
-    stack, prevent_cycles = _stack(env), _prevents_cycles(env)
+def all_tools(subagent: Task[object]) -> list[str]:
+    return [*(subagent.tools or ()), *[SUBAGENT_TOOL] * subagent.delegate]
+
+
+def inherit(
+    task: Task[object], agent: NamedAgent | None, caller: Caller
+) -> tuple[Task[object], list[str]]:
+    """A subagent's task, whose tools its agent can only narrow, and those that it wants in vain."""
+    held = all_tools(task)
+    wanted = held if agent is None or agent.tools is None else agent.tools
+    kept = [
+        name for name in held if name in wanted and not (agent and name in agent.excluded_tools)
+    ]
+    thinking = caller.thinking if caller.thinking in THINKING_LEVELS else None
+    heir = attrs.evolve(
+        task,
+        tools=[name for name in kept if name != SUBAGENT_TOOL],
+        delegate=SUBAGENT_TOOL in kept,
+        model=task.model or (agent.model if agent else None) or caller.model,
+        # An agent's own model has a default of its own, which may be in its name.
+        thinking=(agent.thinking if agent else None)
+        or (None if agent and agent.model else thinking),
+    )
+    return heir, [name for name in wanted if name not in caller.tools]
+
+
+def descend(
+    env: Mapping[str, str], agent: str | None, above: Sequence[str | None] = ()
+) -> dict[str, str]:
+    """The variables for a child below `env` and the agents `above`. Raises `CannotStartError`."""
+    depth = _count(env, _DEPTH, 0) + len(above)
+    max_depth = _count(env, _MAX_DEPTH, _DEFAULT_MAX_DEPTH)
+    stack = [*_stack(env), *(name.strip() for name in above if name is not None)]
+    prevent_cycles = _prevents_cycles(env)
     if depth >= max_depth:
         raise _refusal(f"this is at depth {depth}, and {_MAX_DEPTH} is {max_depth}")
     if agent is not None:

@@ -5,10 +5,9 @@ import re
 import signal
 from typing import Final
 
+from .._tools import CORE_TOOLS, SUBAGENT_TOOL
 from .framing import EXCERPT_BYTES
 
-# Every supported version has these. Any other name has to be looked up inside Pi.
-CORE_TOOLS: Final = ("read", "bash", "edit", "write", "grep", "find", "ls")
 HOW_TO_LOG_IN: Final = (
     "Set your provider's key in the environment (such as ANTHROPIC_API_KEY or OPENAI_API_KEY), "
     "or run `nursery-agents pi` and type /login."
@@ -54,6 +53,8 @@ def rejected_prompt(error: str) -> str:
 
 def unknown_tools(names: list[str]) -> str:
     def describe(name: str) -> str:
+        if name == SUBAGENT_TOOL:
+            return f"{name!r} (for ours, set delegate=True or --delegate)"
         near = difflib.get_close_matches(name.lower(), CORE_TOOLS, n=1)
         return f"{name!r} (did you mean {near[0]!r}?)" if near else repr(name)
 

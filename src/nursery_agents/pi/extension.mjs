@@ -2,6 +2,7 @@
 import { readFileSync } from "node:fs";
 
 import { answerTool } from "./answer.mjs";
+import { openChannel } from "./channel.mjs";
 
 const FLAG = "nursery-agents-task";
 
@@ -15,6 +16,8 @@ export default function (pi) {
   pi.on("session_start", () => {
     if (task().answerTool) pi.registerTool(answerTool(task().answerTool));
   });
+
+  openChannel(pi, () => task().channel);
 
   // Pi ignores unknown names in --tools. By now every extension has registered its own.
   pi.on("input", (_event, ctx) => {

@@ -11,12 +11,14 @@ import attrs
 
 from .._answers import ANSWER_TOOL, answer_format
 from .._context import Context, Forked, Independent
+from .._descent import Descent
 from .._lifecycle import StopReason
+from .._subagent_tool import offered_tools
 from .._task import CHILD_VARIABLE, Task
+from .._tools import CORE_TOOLS, SUBAGENT_TOOL
 from . import sessions
 from .agent_file import NamedAgent
 from .delegation import descend
-from .explain import CORE_TOOLS
 from .locate import CannotStartError, find_pi
 from .settings import Settings, environment
 
@@ -65,6 +67,7 @@ def prepare(
     child_id: str,
     task: Task[object],
     agent: NamedAgent | None,
+    descent: Descent,
     options: PiOptions,
     scratch: str,
     temp_root: str,
@@ -79,7 +82,7 @@ def prepare(
     require_folder(cwd)
     share_caches(scratch, temp_root)
     env = environment({"PI_OFFLINE": "1"}, options.env, {"TMPDIR": scratch}, task.env)
-    env |= {**descend(env, agent.name if agent else None), CHILD_VARIABLE: child_id}
+    env |= {**descend(env, agent.name if agent else None, descent.agents), CHILD_VARIABLE: child_id}
 
     command = find_pi(options.command).command
     settings = Settings([*command, *options.args], env, cwd)
@@ -93,7 +96,7 @@ def prepare(
             prompt = Path(scratch, "system-prompt.md")
             prompt.write_text(agent.body, "utf-8")
             argv += ["--system-prompt", str(prompt)]
-    if any((fields := briefing(task)).values()):
+    if any((fields := briefing(task, descent, options.max_line_bytes)).values()):
         brief = Path(scratch, "task.json")
         brief.write_text(json.dumps(fields))
         argv += ["--extension", str(_EXTENSION), "--nursery-agents-task", str(brief)]
@@ -130,8 +133,9 @@ def task_flags(
     """For the model, the thinking level and the tools."""
     flags = []
     if agent is not None:
-        if agent.excluded_tools and task.tools is None:
-            flags += ["--exclude-tools", ",".join(agent.excluded_tools)]
+        excluded = [n for n in agent.excluded_tools if not (task.delegate and n == SUBAGENT_TOOL)]
+        if excluded and task.tools is None:
+            flags += ["--exclude-tools", ",".join(excluded)]
         task = agent.fill(task)
     # A session remembers its own model.
     if model := task.model or (None if session.has_history else settings.default_model()):
@@ -141,19 +145,28 @@ def task_flags(
     if task.tools is not None:
         # Unless some entry has this prefix, Pi leaves all MCP tools within other tools' reach.
         allowed = [*task.tools] if set(task.tools) <= set(CORE_TOOLS) else [*task.tools, "mcp__"]
-        allowed += [ANSWER_TOOL] * (task.output_type is not None)
+        allowed += [ANSWER_TOOL] * (task.output_type is not None) + [SUBAGENT_TOOL] * task.delegate
         flags += ["--tools", ",".join(allowed)] if allowed else ["--no-tools"]
     return flags
 
 
-def briefing(task: Task[object]) -> dict[str, Any]:
+def briefing(task: Task[object], descent: Descent, max_line_bytes: int) -> dict[str, Any]:
     """What flags cannot say of a task that its agent has filled in."""
     # The names to look up inside Pi. MCP servers connect too late for theirs to be.
     names = [n for n in task.tools or () if n not in CORE_TOOLS and not n.startswith("mcp__")]
     tool = None if task.output_type is None else answer_format(task.output_type).tool
     texts = [task.system_prompt, _HOW_TO_ANSWER if tool else None]
+    offered = offered_tools(task.tools, delegates=task.delegate)
+    channel = {
+        "tools": offered,
+        "approves": task.approve is not None,
+        "unasked": [ANSWER_TOOL] if tool else [],
+        "maxBytes": max_line_bytes,
+    }
     return {
-        "checkedTools": names,
+        # What a parent has and its subagent cannot find is only one tool less.
+        "checkedTools": [] if descent.caller else names,
+        "channel": channel if offered or task.approve else None,
         "systemPrompt": "\n\n".join(filter(None, texts)),
         "answerTool": tool,
     }

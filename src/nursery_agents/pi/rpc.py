@@ -15,13 +15,12 @@ from .._reports import Accepted, Failed, Report, Settled
 from .._sizes import PREVIEW_CHARS
 from . import explain
 from .deltas import BEHIND_LINES, Merger
+from .dialogs import Dialogs
 from .framing import LineSplitter, Oversized
 from .translate import Record, field, has_price, translate, verdict
 
-_DIALOGS: Final = ("select", "confirm", "input", "editor")
 _AGENT_END: Final = re.compile(rb'\s*\{\s*"type"\s*:\s*"agent_end"')
 _RECORD_START: Final = re.compile(r'\{"(?:type|id)":')
-_UNKNOWN_TOOLS: Final = "nursery-agents:unknown-tools:"  # From extension.mjs.
 _ECHO_OVERHEAD_BYTES: Final = 200  # Pi sends a message back inside an event.
 
 
@@ -53,8 +52,10 @@ class RpcClient:
         allow_stray_lines: bool = False,
         allow_commands: bool = False,
         needs_price: bool = False,
+        answers_dialogs: bool = False,
     ) -> None:
-        self.busy = self.accepted = self._saw_dialog = False
+        self.busy = self.accepted = False
+        self._dialogs = Dialogs(child_id, lambda r: send(_encode(r)), are_answered=answers_dialogs)
         self._lines = LineSplitter(max_line_bytes)
         self._child_id = child_id
         self._send = send
@@ -95,11 +96,15 @@ class RpcClient:
         self._receipt = Receipt(command_id)
         return self._receipt
 
+    def reply(self, question: str, value: str | bool | None, error: str | None) -> None:
+        self._dialogs.reply(question, value, error)
+
     def abort(self) -> None:
         self._aborting = True
         if self.accepted:  # Any earlier, it would succeed and be lost.
             self._command("clear_queue")  # Older versions refuse this, which does no harm.
             self._command("abort")
+        self._dialogs.cancel_all()  # An abort waits for them.
 
     def receive(self, data: bytes) -> None:
         lines = self._lines.feed(data)
@@ -124,7 +129,7 @@ class RpcClient:
             code,
             stderr,
             accepted=self.accepted,
-            saw_dialog=self._saw_dialog,
+            saw_dialog=self._dialogs.saw_one,
             in_mid_line=self._lines.in_mid_line,
         )
 
@@ -168,7 +173,7 @@ class RpcClient:
                 case "response":
                     return self._on_response(record)
                 case "extension_ui_request":
-                    return self._on_ui_request(record)
+                    return self._dialogs.receive(record)
                 case "agent_settled":
                     aborted = record.get("aborted") is True
                     return self._settle(verdict(self._last_answer, aborted=aborted))
@@ -237,21 +242,6 @@ class RpcClient:
         self.busy = True
         self._send(prompt)
         return []
-
-    def _on_ui_request(self, record: Record) -> list[Report]:
-        method = record.get("method")
-        if method in _DIALOGS:
-            self._saw_dialog = True
-            reply = {"type": "extension_ui_response", "id": record.get("id"), "cancelled": True}
-            self._send(_encode(reply))
-            return [self._diagnostic(f"cancelled an extension's dialog: {record.get('title')}")]
-        if method != "notify":
-            return []
-        message = str(record.get("message"))
-        if message.startswith(_UNKNOWN_TOOLS):
-            names = message.removeprefix(_UNKNOWN_TOOLS).split(",")
-            return [Failed(StopReason.SPAWN_ERROR, explain.unknown_tools(names))]
-        return [self._diagnostic(message)]
 
     def _accept(self) -> list[Report]:
         self._taken = True

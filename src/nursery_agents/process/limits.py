@@ -50,6 +50,11 @@ def descriptors() -> Slots:
     return budgets[limit]
 
 
+def descriptors_in_reserve(depth: int) -> Slots:
+    """From the spare ones. All others may be held by parents that wait for these subagents."""
+    return _reserves().setdefault(depth, Slots(_FEWEST_DESCRIPTORS))
+
+
 def name_limit(error: str, stderr: str = "") -> str:
     """`error`, and the limit behind it if it or `stderr` tells of one."""
     text = f"{error}\n{stderr}"
@@ -74,4 +79,9 @@ def _count(limit: int) -> int:
 
 @once_per_run
 def _budgets() -> dict[int, Slots]:
+    return {}
+
+
+@once_per_run
+def _reserves() -> dict[int, Slots]:
     return {}

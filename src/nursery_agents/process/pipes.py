@@ -1,6 +1,7 @@
 """A process's three pipes, always served."""
 
 import os
+import socket
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from typing import Final
@@ -17,15 +18,18 @@ _LARGEST_PIPE_BYTES: Final = 1024 * 1024
 class Pipes:
     """Whoever makes these must `close` them.
 
+    Args:
+        are_private: Make stdin and stdout sockets, which no descendant can open through /proc.
+
     Attributes:
         far_ends: The process's stdin, stdout and stderr.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, are_private: bool = False) -> None:
         fds: list[int] = []
         with ExitStack() as unless_whole:
-            for _ in range(3):
-                for fd in os.pipe():
+            for is_socket in (are_private, are_private, False):
+                for fd in [end.detach() for end in socket.socketpair()] if is_socket else os.pipe():
                     unless_whole.callback(os.close, fd)
                     fds.append(fd)
             unless_whole.pop_all()

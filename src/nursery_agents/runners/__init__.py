@@ -1,6 +1,18 @@
 """What runs a child: the `ChildRunner` contract and its implementations."""
 
-from .._reports import Accepted, Exited, Failed, Reaped, Report, Resolved, Routed, Settled, Spawned
+from .._reports import (
+    Accepted,
+    Asked,
+    Exited,
+    Failed,
+    Reaped,
+    Report,
+    Resolved,
+    Routed,
+    Settled,
+    Spawned,
+    Withdrawn,
+)
 from ._auto import AutoRunner
 from ._contract import Agent, ChildRunner, Launch
 from ._ladder import Graces
@@ -10,6 +22,7 @@ from ._subprocess import SubprocessRunner
 __all__ = [
     "Accepted",
     "Agent",
+    "Asked",
     "AutoRunner",
     "ChildRunner",
     "Exited",
@@ -24,4 +37,5 @@ __all__ = [
     "Settled",
     "Spawned",
     "SubprocessRunner",
+    "Withdrawn",
 ]

@@ -11,7 +11,7 @@ from .._services import Services, open_services
 from .._slots import Ticket
 from .._task import Task
 from ..events import Diagnostic
-from ..process.limits import descriptor_limit, descriptors
+from ..process.limits import descriptor_limit, descriptors, descriptors_in_reserve
 from ._contract import Launch
 
 # A boot computes for a second or two. One that takes this long is waiting, and needs no core.
@@ -38,6 +38,8 @@ def descriptors_beside(task: Task[object]) -> int:
 async def reserve_descriptors(launch: Launch, *claims: tuple[int, ExitStack]) -> None:
     """Wait for some descriptors for each stack. Claims stand in line together, so none is stuck."""
     budget = descriptors()
+    if (depth := launch._descent.depth) and not budget.has_room_for(sum(n for n, _ in claims)):
+        budget = descriptors_in_reserve(depth)
     if not budget.has_room_for(sum(count for count, _ in claims)):
         text = f"waiting for open files to be closed (ulimit -n is {descriptor_limit()})"
         launch.report(Diagnostic(child_id=launch.child_id, text=text))

@@ -9,8 +9,10 @@ import attrs
 
 from .._answers import answer_format
 from .._deadline import give_time_back
+from .._descent import Descent
 from .._reports import Report
 from .._services import Services
+from .._subagent_tool import offered_tools
 from .._task import Task
 
 
@@ -33,6 +35,12 @@ class Launch:
     cwd_is_default: bool = attrs.field(default=False, kw_only=True)
     needs_price: bool = attrs.field(default=False, kw_only=True)
     folder_lock: int | None = attrs.field(default=None, kw_only=True)
+    _descent: Descent = attrs.field(default=Descent(), repr=False, eq=False, kw_only=True)
+
+    @property
+    def offered_tools(self) -> list[dict[str, Any]]:
+        """Tools that the supervisor runs, declared as `answer_tool` is. Report calls as `Asked`."""
+        return offered_tools(self.task.tools, delegates=self.task.delegate)
 
     @property
     def answer_tool(self) -> dict[str, Any] | None:
@@ -69,6 +77,14 @@ class Agent(ABC):
     @abstractmethod
     async def abort(self) -> None:
         """Drop queued messages, stop the run if there is one, and wait until it has stopped."""
+
+    def reply(self, question: str, value: str | bool | None, error: str | None) -> None:
+        """Answer an `Asked`, by its id. Only a runner that honours "callbacks" needs this.
+
+        An `error` denies an approval, fails a tool and cancels a dialog. A question that is open
+        when the child is stopped gets no reply, so `abort` must end the wait.
+        """
+        raise NotImplementedError
 
     async def catch_up(self, late: float) -> None:
         """Report what is pending. Called `late` seconds after a deadline, before it counts.

@@ -40,6 +40,7 @@ class ProtocolAgent(Agent):
             allow_stray_lines=options.allow_stray_lines,
             allow_commands=launch.task.allow_commands,
             needs_price=launch.needs_price,
+            answers_dialogs=launch.task.on_dialog is not None,
         )
         self._images: list[tuple[str, str]] = []
         self._changes = trio.lowlevel.ParkingLot()
@@ -61,6 +62,10 @@ class ProtocolAgent(Agent):
     def prompt(self, text: str) -> None:
         images, self._images, self._settled = self._images, [], False
         self._rpc.prompt(text, images)
+
+    def reply(self, question: str, value: str | bool | None, error: str | None) -> None:
+        if not self._gone:
+            self._rpc.reply(question, value, error)
 
     async def steer(self, text: str) -> bool:
         return await self._queue("steer", text)

@@ -14,6 +14,7 @@ from ..events import Diagnostic
 from ..pi import sessions
 from ..pi.agent_file import NamedAgent
 from ..pi.agents import Catalogue, explain_untrusted
+from ..pi.delegation import all_tools, inherit
 from ..pi.locate import CannotStartError
 from ..pi.settings import Settings, environment
 from ..process.limits import name_limit
@@ -24,20 +25,28 @@ async def resolve(
     launch: Launch, args: Sequence[str], env: Mapping[str, str | None], *, reads_sessions: bool
 ) -> tuple[Task[object], NamedAgent | None]:
     """Report `Resolved` or `Failed`. Return the task with its real `cwd`, and its agent."""
-    task, agent = launch.task, None
+    task, agent, caller, names = launch.task, None, launch._descent.caller, {}
     try:
         session = task.context
         if isinstance(session, Persistent) and session.by_path and reads_sessions:
             folder = await in_thread(partial(sessions.folder_of, session.session_file))
             if launch.cwd_is_default and folder is not None:
                 task = attrs.evolve(task, cwd=folder)
-        if (name := task.agent) is not None:
+        if task.agent is not None or task.delegate:
             assert task.cwd is not None
             settings = Settings(args, environment(env, task.env), task.cwd)
             catalogue = await in_thread(partial(Catalogue, settings))
-            agent = catalogue.find(name)
-            if catalogue.untrusted is not None:  # It may have another agent of that name.
-                text = explain_untrusted(catalogue.untrusted)
+            if task.delegate:
+                names = catalogue.descriptions
+            if task.agent is not None:
+                agent = catalogue.find(task.agent)
+                if catalogue.untrusted is not None:  # It may have another agent of that name.
+                    text = explain_untrusted(catalogue.untrusted)
+                    launch.report(Diagnostic(child_id=launch.child_id, text=text))
+        if caller is not None:
+            task, withheld = inherit(task, agent, caller)
+            if withheld:
+                text = f"its parent lacks {', '.join(withheld)}, so it does too"
                 launch.report(Diagnostic(child_id=launch.child_id, text=text))
     except CannotStartError as error:
         launch.report(Failed(error.stop_reason, str(error)))
@@ -45,5 +54,9 @@ async def resolve(
         launch.report(Failed(StopReason.SPAWN_ERROR, name_limit(f"could not start Pi: {error}")))
     else:
         file, timeouts = (agent.file, agent.timeouts) if agent else (None, None)
-        launch.report(Resolved(task.cwd, file, timeouts, honours=("images", "output_type")))
+        honours = ("images", "output_type", "callbacks", "delegate")
+        tools = None if caller is None else tuple(map(str, all_tools(task)))
+        launch.report(
+            Resolved(task.cwd, file, timeouts, honours=honours, tools=tools, agents=names)
+        )
     return task, agent

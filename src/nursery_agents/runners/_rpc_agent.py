@@ -8,6 +8,7 @@ from trio.lowlevel import enable_ki_protection
 from .._lifecycle import StopReason
 from .._reports import Exited, Failed, Spawned
 from .._scopes import in_thread
+from .._task import calls_back
 from ..pi.invocation import PiOptions, prepare
 from ..pi.locate import CannotStartError
 from ..process.lifeline import Lifeline
@@ -43,16 +44,14 @@ class RpcAgent(ProtocolAgent):
         self._serving = False
 
     async def start(self) -> None:
-        child_id, task = self._launch.child_id, self._task
+        child = (self._launch.child_id, self._task, self._named, self._launch._descent)
         try:
             await self._prepare()
-            self._pipes = Pipes()
+            self._pipes = Pipes(are_private=calls_back(self._task))
             root = await self._wardens.swept_root(self._options.env.get("TMPDIR"))
             tmp = await self._keeper.open(root, self._pipes.far_ends, self._held)
             self._pipes.close_far_ends()
-            call = await in_thread(
-                partial(prepare, child_id, task, self._named, self._options, tmp, root)
-            )
+            call = await in_thread(partial(prepare, *child, self._options, tmp, root))
             if call.warning is not None:
                 self._remark(call.warning)
             leader = await self._keeper.spawn(call.argv, call.cwd, call.env)

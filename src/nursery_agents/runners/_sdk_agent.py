@@ -68,13 +68,20 @@ class SdkAgent(ProtocolAgent):
             return
         assert self._task.cwd is not None
         settings = Settings([*started.pi.args, *self._options.args], host.env, self._task.cwd)
-        child = (self._launch.child_id, self._task, self._named, settings, started.scratch)
+        child = (self._launch.child_id, self._task, self._named, self._launch._descent)
         try:
             await self._prepare()
             if self._held is not None:  # If this process dies, the host may yet write for a moment.
                 await started.keeper.hold(self._held)
             opening = await in_thread(
-                partial(prepare_child, *child, shares_extensions=self._shares_extensions)
+                partial(
+                    prepare_child,
+                    *child,
+                    settings,
+                    started.scratch,
+                    shares_extensions=self._shares_extensions,
+                    max_line_bytes=self._options.max_line_bytes,
+                )
             )
         except (CannotStartError, OSError, ValueError) as error:
             self._report_failed_start(error)

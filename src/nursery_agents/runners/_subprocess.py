@@ -1,8 +1,10 @@
 """A Pi process per child."""
 
 import copy
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack
+from functools import partial
 from typing import Final, Self
 
 from .._errors import require_count
@@ -58,7 +60,7 @@ class SubprocessRunner(ChildRunner):
     ) -> None:
         self._options = pi_options(command, args, env, max_line_bytes, allow_stray_lines)
         self._graces = graces_or_default(graces)
-        self._boots = None if max_boots is None else Slots(require_count("max_boots", max_boots))
+        self._boots = None if max_boots is None else _lines(require_count("max_boots", max_boots))
 
     def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
         return self._open(launch)
@@ -74,7 +76,8 @@ class SubprocessRunner(ChildRunner):
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
         with ExitStack() as life, ExitStack() as boot:
-            await boot.enter_context((self._boots or _boots_per_core()).join()).wait()
+            boots = _boots_per_core() if self._boots is None else self._boots
+            await boot.enter_context(boots[launch._descent.depth].join()).wait()
             count = _DESCRIPTORS + descriptors_beside(launch.task)
             await reserve_descriptors(launch, (count, life), (_BOOT_DESCRIPTORS, boot))
             async with services_of(launch) as services, open_transparent_nursery() as nursery:
@@ -91,6 +94,11 @@ class SubprocessRunner(ChildRunner):
 
 
 @once_per_run
-def _boots_per_core() -> Slots:
+def _boots_per_core() -> dict[int, Slots]:
     """Cores belong to the machine, so runners share one limit unless they ask for their own."""
-    return Slots(cores())
+    return _lines(cores())
+
+
+def _lines(boots: int) -> dict[int, Slots]:
+    """One for each depth: those at the head of a line may be waiting for a parent's descriptors."""
+    return defaultdict(partial(Slots, boots))

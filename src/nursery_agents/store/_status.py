@@ -1,5 +1,8 @@
 """What a store says of one child."""
 
+from collections import defaultdict
+from collections.abc import Collection
+
 import attrs
 
 from .._lifecycle import State, StopReason, Transition
@@ -11,7 +14,9 @@ class ChildStatus:
     """Plain data that round-trips through JSON with cattrs. Times are seconds since the epoch.
 
     Attributes:
-        parent: The id of the child from whose tools this one's supervisor was started.
+        parent: The id of the child from whose tools it, or its supervisor, was started.
+        depth: How many children are above it under the same supervisor. Their `usage` has its own.
+        subagent_usage: The part of `usage` that is in that of the children below it too.
         supervisor_pid: The process that supervises it, or did.
         state: `orphaned` if that supervisor is gone and recorded no end.
         summary: What it is doing or, once it has ended, the start of its error or answer.
@@ -46,3 +51,25 @@ class ChildStatus:
     batch: str | None = None
     fingerprint: str | None = None
     replaces: str | None = None
+    depth: int = 0
+    subagent_usage: Usage = attrs.field(factory=Usage)
+
+
+def total_usage(children: Collection[ChildStatus]) -> Usage:
+    """With each model call counted once."""
+    ids = {child.id for child in children}
+    return sum((c.usage for c in children if not (c.depth and c.parent in ids)), Usage())
+
+
+def as_tree(children: Collection[ChildStatus]) -> list[tuple[int, ChildStatus]]:
+    """Each after its parent, with how many of `children` are above it, and otherwise in order."""
+    ids = {child.id for child in children}
+    below = defaultdict(list)
+    for child in children:
+        below[child.parent if child.parent in ids else None].append(child)
+    tree, pending = [], [(0, child) for child in reversed(below[None])]
+    while pending:
+        level, child = pending.pop()
+        tree.append((level, child))
+        pending += [(level + 1, each) for each in reversed(below[child.id])]
+    return tree

@@ -1,12 +1,13 @@
 """A runner that acts out a script on trio's clock, with no process and no socket."""
 
+import json
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 import attrs
 import trio
@@ -15,14 +16,16 @@ from trio.lowlevel import enable_ki_protection
 from .. import _images
 from .._answers import ANSWER_TOOL
 from .._context import Forked, Independent
+from .._descent import Caller
 from .._errors import require_seconds
 from .._lifecycle import StopReason
 from .._scopes import in_thread, open_transparent_nursery, protected_context
+from .._tools import SUBAGENT_TOOL
 from ..events import MessageEnded
 from ..pi.agent_file import NamedAgent
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..pi.translate import translate, verdict
-from ..runners import Accepted, Agent, ChildRunner, Exited, Failed, Launch
+from ..runners import Accepted, Agent, Asked, ChildRunner, Exited, Failed, Launch
 from ..runners._resolve import resolve
 from ._script import (
     DOLLARS_PER_MILLION,
@@ -51,8 +54,9 @@ class _History:
 
 
 class ScriptedRunner(ChildRunner):
-    """Children that behave as Pi does with a scripted model, except that no tool really runs.
+    """Children that behave as Pi does with a scripted model, except that none of its tools runs.
 
+    Python tools, approvals and subagents are real.
     A task that the script does not cover raises `UnscriptedTaskError` from the supervisor.
     Sessions are kept in the runner and not in files, so one that it has not played is empty.
 
@@ -76,8 +80,11 @@ class ScriptedRunner(ChildRunner):
 
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
-        _, named = await resolve(launch, (), {}, reads_sessions=False)
+        task, named = await resolve(launch, (), {}, reads_sessions=False)
+        launch = attrs.evolve(launch, task=task)
         history = self._history(launch)
+        if launch._descent.caller is not None and isinstance(task.context, Forked):
+            history = _History(**json.loads(await in_thread(task.context.session_file.read_bytes)))
         async with open_transparent_nursery() as nursery:
             agent = _ScriptedAgent(launch, named, history, self._script, self._start_delay, nursery)
             try:
@@ -121,6 +128,7 @@ class _ScriptedAgent(Agent):
         self._steering: deque[str] = deque()
         self._follow_ups: deque[str] = deque()
         self._last_answer: MessageEnded | None = None
+        self._replies: dict[str, trio.MemorySendChannel[tuple[Any, str | None]]] = {}
 
     async def start(self) -> None:
         await trio.lowlevel.checkpoint()
@@ -136,6 +144,10 @@ class _ScriptedAgent(Agent):
             self._run_scope, self._start_delay = trio.CancelScope(shield=True), 0
         self._stopped = trio.Event()
         self._nursery.start_soon(self._run, text, self._stopped)
+
+    def reply(self, question: str, value: str | bool | None, error: str | None) -> None:
+        if question in self._replies:
+            self._replies.pop(question).send_nowait((value, error))
 
     async def steer(self, text: str) -> bool:
         return await self._queue(self._steering, text)
@@ -178,10 +190,12 @@ class _ScriptedAgent(Agent):
         self._hear(prompt)
         while reply := await self._ask_with_retries(turn := self._history.turns):
             self._history.turns += 1
+            calls = calls_by_id(reply, turn)
+            allowed = [call_id for call_id in calls if await self._begin(calls, call_id)]
             async with trio.open_nursery() as tools:
-                for call_id, call in calls_by_id(reply, turn).items():
-                    tools.start_soon(self._act_out, call, call_id)
-            self._history.tool_results += [call.output for call in reply.calls]
+                for call_id in allowed:
+                    tools.start_soon(self._act_out, calls, call_id)
+            self._history.tool_results += [call.output for call in calls.values()]
             if self._steering:
                 self._hear(self._steering.popleft())
             elif all(call.name == self._last_word and not call.is_error for call in reply.calls):
@@ -209,17 +223,22 @@ class _ScriptedAgent(Agent):
             await trio.sleep(delay)
         return None
 
+    @property
+    def _tools(self) -> tuple[str, ...]:
+        usual = [name for name in _DEFAULT_TOOLS if name not in self._excluded_tools]
+        names = usual if self._task.tools is None else map(str, self._task.tools)
+        ours = [self._last_word, SUBAGENT_TOOL if self._task.delegate else None]
+        return (*names, *filter(None, ours))
+
     def _request(self, turn: int, attempt: int) -> Request:
         task, history = self._task, self._history
-        usual_tools = tuple(name for name in _DEFAULT_TOOLS if name not in self._excluded_tools)
-        tools = usual_tools if task.tools is None else task.tools
         return Request(
             prompt=history.user_messages[0],
             turn=turn,
             attempt=attempt,
             user_messages=tuple(history.user_messages),
             tool_results=tuple(history.tool_results),
-            tools=(*tools, *filter(None, [self._last_word])),
+            tools=self._tools,
             model=(task.model or MODEL).split("/", 1)[-1],
             images=tuple(history.images),
             system_prompt="\n\n".join(filter(None, [self._base_prompt, task.system_prompt])),
@@ -237,11 +256,47 @@ class _ScriptedAgent(Agent):
             await trio.sleep_forever()
         return "".join(reply.pieces)
 
-    @enable_ki_protection
-    async def _act_out(self, call: Call, call_id: str) -> None:
+    async def _begin(self, calls: dict[str, Call], call_id: str) -> bool:
+        """Return whether it may run. Each call in `calls` comes to have its real outcome."""
+        call = calls[call_id]
         arguments = dict(call.arguments)
         self._emit("tool_execution_start", toolCallId=call_id, toolName=call.name, args=arguments)
-        await trio.sleep(call.seconds)
+        if self._task.approve is None or call.name == self._last_word:
+            return True
+        if (outcome := await self._ask("approve", call, call_id)).is_error:
+            self._end(calls, call_id, outcome)
+        return not outcome.is_error
+
+    @enable_ki_protection
+    async def _act_out(self, calls: dict[str, Call], call_id: str) -> None:
+        call = calls[call_id]
+        if any(tool["name"] == call.name for tool in self._launch.offered_tools):
+            call = await self._ask("call", call, call_id)
+        else:
+            await trio.sleep(call.seconds)
+        self._end(calls, call_id, call)
+
+    async def _ask(self, kind: Literal["approve", "call"], call: Call, call_id: str) -> Call:
+        said = attrs.asdict(self._history)
+        branch = [{**said, "turns": self._history.turns - 1}]  # Without the turn of this call.
+        self._replies[call_id], replies = trio.open_memory_channel[tuple[Any, str | None]](1)
+        self._launch.report(
+            Asked(
+                id=call_id,
+                kind=kind,
+                name=call.name,
+                arguments=json.loads(json.dumps(dict(call.arguments))),
+                call_id=call_id,
+                caller=Caller(tools=[*self._tools], model=self._task.model, branch=branch),
+            )
+        )
+        value, error = await replies.receive()
+        return attrs.evolve(
+            call, output=value if error is None else error, is_error=error is not None
+        )
+
+    def _end(self, calls: dict[str, Call], call_id: str, call: Call) -> None:
+        calls[call_id] = call
         result = {"content": [_text_block(call.output)], "isError": call.is_error}
         self._emit("tool_execution_end", toolCallId=call_id, result=result, isError=call.is_error)
         names = {"role": "toolResult", "toolCallId": call_id, "toolName": call.name}

@@ -42,12 +42,14 @@ class ChildEntry:
 
     Attributes:
         outcome: Its terminal state, or "live", or "replaced".
+        cost, tokens, turns: Its own, without its subagents'.
         facts, changes: Text to show, by label.
         gaps: What the store could not tell, for a person to read.
     """
 
     id: str
     key: str | None
+    parent: str | None
     state: State
     outcome: str
     reason: StopReason | None
@@ -91,10 +93,12 @@ def read_child(
         gaps.append("Without its result, only the start of its answer or error is known.")
     answer, error = _answer_and_error(status, result)
     is_json = task is not None and task.output_schema is not None
-    phases, cost = _phases(status, origin, now), cost_of(status.usage)
+    whole, below = status.usage, status.subagent_usage
+    phases, cost = _phases(status, origin, now), max(cost_of(whole) - cost_of(below), 0)
     return ChildEntry(
         id=status.id,
         key=status.key,
+        parent=status.parent,
         state=status.state,
         outcome="replaced" if replaced_by else status.state if has_ended else "live",
         reason=status.stop_reason,
@@ -107,8 +111,8 @@ def read_child(
         stderr=_tail(result.stderr) if result and error else "",
         doing="" if has_ended else status.summary,
         cost=cost,
-        tokens=status.usage.total_tokens,
-        turns=status.usage.turns,
+        tokens=whole.total_tokens - below.total_tokens,
+        turns=whole.turns - below.turns,
         phases=phases,
         steps=find_steps(log, phases, origin),
         payments=find_payments(log, phases, origin, cost),

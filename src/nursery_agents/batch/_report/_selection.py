@@ -15,14 +15,20 @@ def select(
     if not children:
         raise StoreError(f"the store {store} has no children, so there is nothing to report")
     children = sorted(children, key=lambda child: child.transitions[0].at)
-    latest_first = [*dict.fromkeys(c.batch for c in reversed(children) if c.batch is not None)]
+    # A map in a child's Python tool is part of that child's batch first.
+    by_recency = sorted(children, key=lambda child: not child.depth)[::-1]
+    latest_first = [*dict.fromkeys(c.batch for c in by_recency if c.batch is not None)]
     if name is not None:
         batch = _find(name, latest_first, store)
     elif latest_first and not everything:
         batch = latest_first[0]
     else:
         return None, children
-    return batch, [child for child in children if child.batch == batch]
+    chosen: dict[str | None, ChildStatus] = {}
+    for child in children:
+        if child.batch == batch or (child.depth and child.parent in chosen):
+            chosen[child.id] = child
+    return batch, [*chosen.values()]
 
 
 def _find(name: str, batches: list[str], store: Path) -> str:

@@ -75,7 +75,8 @@ def make_plan(
             task = agent.fill(task)
             usual_tools += f" without {', '.join(agent.excluded_tools)}" * any(agent.excluded_tools)
         models[task.model or usual_model(cwd) or "whichever Pi chooses"] = None
-        tools[usual_tools if task.tools is None else ",".join(task.tools) or "none"] = None
+        listed = usual_tools if task.tools is None else ",".join(task.tools) or "none"
+        tools[listed + ", and subagents" * task.delegate] = None
 
     try:
         rows = _read(recipe, file, globs, form)

@@ -84,11 +84,14 @@ class Session:
                     children.update([(child.id, child) for child in new])
                 if (child := children.get(event.child_id)) is None:
                     continue
-                self.progress.glance_at(child)
+                root = child
+                while root.parent is not None:  # Only a root is of a row.
+                    root = children[root.parent]
+                self.progress.glance_at(root)
                 if isinstance(event, events.Diagnostic) and len(said) < _DISTINCT_NOTES:
                     if event.text not in said:
                         said.add(event.text)
-                        await notes.send(f"note: {self.progress.label(child.task)}: {event.text}")
+                        await notes.send(f"note: {self.progress.label(root.task)}: {event.text}")
                 elif event.type == "state_changed" and event.state.is_terminal:
                     del children[child.id]
 

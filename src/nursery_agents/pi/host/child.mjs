@@ -2,6 +2,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { rmSync } from "node:fs";
 
+import { Dialogs } from "./dialogs.mjs";
 import { slim } from "./events.mjs";
 import { Shell } from "./shell.mjs";
 import { isInTime } from "./timers.mjs";
@@ -19,6 +20,7 @@ export class Child {
   #prompted;
   #unsubscribe;
   #shutDown;
+  #dialogs = new Dialogs((method, fields) => this.#ui(method, fields));
   #reads = new Set();
   #failed = false;
   #halted = false;
@@ -39,7 +41,8 @@ export class Child {
     this.#asItself(async () => {
       if (message.type === "ran") this.shell.ended(message);
       else if (message.type === "close") await this.#close(message);
-      else if (message.type !== "extension_ui_response") await this.#answer(message);
+      else if (message.type === "extension_ui_response") this.#dialogs.answer(message);
+      else await this.#answer(message);
     });
   }
 
@@ -59,7 +62,9 @@ export class Child {
     if (this.#reads.size > 0) this.#outlet.control({ type: "retire" });
     this.#session?.clearQueue();
     this.#session?.abortCompaction(); // Older versions leave this out of `abort`.
-    return this.#session?.abort();
+    const stopped = this.#session?.abort();
+    this.#dialogs.cancelAll();
+    return stopped;
   }
 
   #asItself(work) {
@@ -106,10 +111,6 @@ export class Child {
   }
 
   #bindings(session, notify) {
-    const dialog = (method, cancelled) => async (title) => {
-      this.#ui(method, { title });
-      return cancelled;
-    };
     // A reload resets the providers of every session, and the others would replace this one.
     const refuse = (name) => async () => {
       throw new Error(`${name}() needs a Pi process of its own; set isolated=True`);
@@ -119,10 +120,7 @@ export class Child {
       uiContext: {
         ...session.extensionRunner.getUIContext(),
         notify,
-        confirm: dialog("confirm", false),
-        select: dialog("select"),
-        input: dialog("input"),
-        editor: dialog("editor"),
+        ...this.#dialogs.methods,
       },
       commandContextActions: {
         waitForIdle: () => session.waitForIdle(),
@@ -171,6 +169,7 @@ export class Child {
   async #close(graces) {
     const stop = async () => {
       this.#halted = true;
+      if (!this.#prompted) this.#dialogs.cancelAll(); // One of them may hold up its start.
       await this.#opened;
       await Promise.allSettled([this.#halt(), this.#prompted]);
     };

@@ -11,6 +11,7 @@ from typing import Any, Final
 import attrs
 
 from ..._context import Forked
+from ..._descent import Descent
 from ..._task import CHILD_VARIABLE, Task
 from ..agent_file import NamedAgent
 from ..delegation import descend
@@ -61,7 +62,7 @@ def find_installation(
         raise CannotStartError("PI_CODING_AGENT_DIR is relative, so each folder has its own")
     is_node = os.path.basename(words[0]) in ("node", "nodejs")
     place = next((n for n, w in enumerate(words) if n and w[:1] != "-"), 0) if is_node else 0
-    if (folder := _package_of(words[place])) is None:
+    if (folder := package_of(words[place])) is None:
         raise CannotStartError(f"{words[place]} is not Pi's own script in an npm package")
     node = words[:place] or (shutil.which("node", path=env.get("PATH")),)
     if node[0] is None:
@@ -71,7 +72,7 @@ def find_installation(
     return Installation((os.path.abspath(node[0]), *words[1:place]), folder, words[place + 1 :])
 
 
-def _package_of(script: str) -> Path | None:
+def package_of(script: str) -> Path | None:
     real = Path(os.path.realpath(script))
     for entry in _ENTRIES:
         if real.match(entry):
@@ -103,17 +104,20 @@ def prepare_child(
     child_id: str,
     task: Task[object],
     agent: NamedAgent | None,
+    descent: Descent,
     settings: Settings,
     scratch: str,
     *,
     shares_extensions: bool,
+    max_line_bytes: int,
 ) -> Opening:
     """`scratch` is the host's folder. The caller holds the lock of a persistent session."""
     require_folder(settings.cwd)
     filled = agent.fill(task) if agent else task
     if why := needs.of_model(settings, filled) or needs.of_project(settings):
         raise CannotStartError(needs.refusal(why))
-    variables = {**descend(settings.env, agent.name if agent else None), CHILD_VARIABLE: child_id}
+    variables = descend(settings.env, agent.name if agent else None, descent.agents)
+    variables[CHILD_VARIABLE] = child_id
     session = open_session(task.context, settings, Path(scratch, f"fork-{child_id}.jsonl"))
     file = session.file and str(session.file)
     cwd = settings.cwd.resolve()  # As a process that was started there sees it.
@@ -125,7 +129,7 @@ def prepare_child(
         "sessionFile": file,
         "temporaryFiles": [file] if isinstance(task.context, Forked) else [],
         "basePrompt": agent.body if agent and agent.replaces_prompt and agent.body else None,
-        **briefing(filled),
+        **briefing(filled, descent, max_line_bytes),
         "sharesExtensions": shares_extensions,
     }
     return Opening(message, variables, [*filter(None, (session.warning, needs.of_keys(settings)))])

@@ -8,6 +8,7 @@ from typing import Final
 
 from ..._context import Independent
 from ..._task import Task
+from ..loader import LOADER_NAME
 from ..settings import Settings
 
 _SWITCHES: Final = frozenset(
@@ -113,6 +114,7 @@ def _read(file: Path) -> bytes:
 
 def _has_entries(folder: Path) -> bool:
     try:
-        return any(not name.startswith(".") for name in os.listdir(folder))
+        names = os.listdir(folder)
+        return any(not name.startswith(".") and name != LOADER_NAME for name in names)
     except (FileNotFoundError, NotADirectoryError):
         return False

@@ -3,9 +3,11 @@ import { existsSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 
 import { answerTool } from "../answer.mjs";
+import { openChannel } from "../channel.mjs";
 import { report } from "./diagnostics.mjs";
 import { Models } from "./models.mjs";
 
+const OURS = "nursery-agents";
 const OWN_PROCESS =
   "needs a Pi process of its own: use SubprocessRunner, or AutoRunner with isolated=True";
 
@@ -104,7 +106,13 @@ export class Sessions {
       texts[scope] ??= readIfThere(join(folders[scope], "settings.json"));
       texts[scope] = update(texts[scope]) ?? texts[scope];
     };
-    return this.#pi.SettingsManager.fromStorage({ withLock }, { projectTrusted });
+    const settings = this.#pi.SettingsManager.fromStorage({ withLock }, { projectTrusted });
+    // What `install-extension` wrote is for a Pi that is no child.
+    const loader = join(this.#agentDir, "extensions", `${OURS}.js`);
+    if (existsSync(loader)) {
+      settings.setExtensionPaths([...(settings.getGlobalSettings().extensions ?? []), `-${loader}`]);
+    }
+    return settings;
   }
 
   #loaderOptions(spec, flags, settings) {
@@ -117,13 +125,23 @@ export class Sessions {
       { name: "tool-search", tool: "tool_search", create: this.#pi.createToolSearchExtension },
       { name: "mcp", create: this.#pi.createMcpExtension },
     ].filter((each) => each.create && isNeeded(each));
+    const extensionFactories = builtIn.map(({ name, create }) => ({
+      name,
+      factory: create(),
+      builtin: true,
+      replaceable: true,
+    }));
+    if (spec.channel) {
+      extensionFactories.push({ name: OURS, factory: (pi) => openChannel(pi, () => spec.channel) });
+    }
+    const isOurs = ({ path }) => path === `<inline:${OURS}>`;
     return {
-      extensionFactories: builtIn.map(({ name, create }) => ({
-        name,
-        factory: create(),
-        builtin: true,
-        replaceable: true,
-      })),
+      extensionFactories,
+      // Ours comes first, as in a process: the first to register a name has that tool.
+      extensionsOverride: (loaded) => ({
+        ...loaded,
+        extensions: loaded.extensions.toSorted((a, b) => isOurs(b) - isOurs(a)),
+      }),
       disabledBuiltinExtensions: flags.noMcp ? ["mcp"] : undefined,
       additionalExtensionPaths: flags.extensions?.map(inFolder),
       additionalSkillPaths: flags.skills?.map(inFolder),

@@ -31,14 +31,31 @@ function preambleLength(prompts) {
   return length < SHORTEST_PREAMBLE ? 0 : length;
 }
 
-const preamble = preambleLength(children.filter((c) => !c.key).map((c) => c.prompt[0]));
+const preamble = preambleLength(children.filter((c) => !c.key && !c.parent).map((c) => c.prompt[0]));
 
 for (const child of children) {
   const work = child.phases.filter(isWork);
-  const ownWords = `${preamble ? "…" : ""}${child.prompt[0].slice(preamble)}`;
+  const ownWords =
+    preamble && !child.parent ? `…${child.prompt[0].slice(preamble)}` : child.prompt[0];
   child.name = oneLine(child.key || ownWords, NAME_CHARS);
   child.end = child.phases.at(-1)[1];
   child.start = work[0]?.[0] ?? child.end;
   child.seconds = sum(work, lengthOf);
   child.retries = child.phases.length - work.length - 1;
+  child.subagents = [];
+}
+for (const child of children) childById.get(child.parent)?.subagents.push(child);
+
+export const costOfTree = (child) => child.cost + sum(child.subagents, costOfTree);
+
+/** `list` with each subagent after its parent, if that is in it. This sets each one's `level`. */
+export function asTree(list) {
+  const below = new Map(list.map((child) => [child.id, []]));
+  const roots = [];
+  for (const child of list) (below.get(child.parent) ?? roots).push(child);
+  const walk = (level) => (child) => {
+    child.level = level;
+    return [child, ...below.get(child.id).flatMap(walk(level + 1))];
+  };
+  return roots.flatMap(walk(0));
 }

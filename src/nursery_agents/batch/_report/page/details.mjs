@@ -1,6 +1,6 @@
 // The panel with all that is known of one child. The address names that child.
 
-import { childById, dateAt, report } from "./data.mjs";
+import { childById, costOfTree, dateAt, report } from "./data.mjs";
 import { byId, fill, html, isPlainKey, svg } from "./dom.mjs";
 import { counted, dayAndClock, duration, money, whole } from "./format.mjs";
 import { icon, verdict } from "./outcomes.mjs";
@@ -78,6 +78,7 @@ function describe(child, life) {
     money(child.cost),
     counted(child.tokens, "token"),
     counted(child.turns, "turn"),
+    ...(child.subagents.length > 0 ? [`${money(costOfTree(child))} with its subagents`] : []),
   ];
   const queuedAt = dayAndClock(dateAt(child.phases[0][0]), 1);
   const facts = { Id: child.id, Key: child.key, Queued: queuedAt };
@@ -91,11 +92,14 @@ function describe(child, life) {
     child.doing && html("p", { class: "note" }, `When this was written: ${child.doing}`),
     drawRelative("A resume ran this task again, as ", child.replaced_by),
     drawRelative("This runs again the task of ", child.replaces),
+    childById.has(child.parent) && drawRelative("A subagent of ", child.parent),
     child.gaps.map((gap) => html("p", { class: "note" }, gap)),
     life,
     passage("Error", child.error, "code problem"),
     passage(isPartial ? "Its last words" : "Answer", child.answer, child.is_json ? "code" : ""),
     passage("Prompt", child.prompt, ""),
+    child.subagents.length > 0 &&
+      part("Subagents", html("ol", {}, child.subagents.map(drawSubagent))),
     child.changes.Base && part("Changes", drawFacts(child.changes)),
     child.attempts.length > 1 &&
       part("Attempts", html("ol", {}, child.attempts.map((each) => drawAttempt(child, each)))),
@@ -110,6 +114,12 @@ function drawRelative(words, id) {
   const other = childById.get(id);
   const link = other ? [html("a", { href: `#${id}` }, id), `: ${verdict(other)}`] : id;
   return html("p", { class: "note" }, words, link, ".");
+}
+
+function drawSubagent(child) {
+  const notes = ` · ${verdict(child)} · ${money(costOfTree(child))}`;
+  const link = html("a", { href: `#${child.id}` }, child.name);
+  return html("li", {}, link, html("span", { class: "muted" }, notes));
 }
 
 function drawLife(child, width) {

@@ -1,6 +1,6 @@
 // Which children the list has, and in what order.
 
-import { children } from "./data.mjs";
+import { asTree, children, costOfTree } from "./data.mjs";
 import { byId, fill, html, isPlainKey } from "./dom.mjs";
 import { oneLine, whole } from "./format.mjs";
 import { OUTCOMES, icon } from "./outcomes.mjs";
@@ -10,7 +10,7 @@ const NATURALLY = new Intl.Collator("en", { numeric: true });
 const ORDERS = {
   start: (a, b) => a.start - b.start,
   seconds: (a, b) => b.seconds - a.seconds,
-  cost: (a, b) => b.cost - a.cost,
+  cost: (a, b) => costOfTree(b) - costOfTree(a),
   name: (a, b) => NATURALLY.compare(a.name, b.name),
 };
 
@@ -108,6 +108,6 @@ export class Filters {
       .filter((c) => this.#chosen.test(c) && terms.every((term) => searchText(c).includes(term)))
       .sort(ORDERS[byId("order").value]);
     fill(byId("count"), `${whole(shown.length)} of ${whole(children.length)}`);
-    this.#show(shown);
+    this.#show(asTree(shown));
   }
 }

@@ -1,6 +1,6 @@
 // The list of children. Only the rows in view exist, so its length costs nothing.
 
-import { children, most, wholeRun } from "./data.mjs";
+import { children, costOfTree, most, wholeRun } from "./data.mjs";
 import { byId, fill, html, isPlainKey, onWidthChange, svg } from "./dom.mjs";
 import { duration, money, oneLine } from "./format.mjs";
 import { icon, verdict } from "./outcomes.mjs";
@@ -99,7 +99,7 @@ export class Rows {
   }
 
   #row(child, index, height, cell) {
-    const figures = [duration(child.seconds), money(child.cost)];
+    const figures = [duration(child.seconds), money(costOfTree(child))];
     const state = `${verdict(child)}${child.replaced_by ? ", replaced" : ""}`;
     return html(
       "div",
@@ -118,6 +118,8 @@ export class Rows {
       html(
         "span",
         { class: "name" },
+        child.level > 0 &&
+          html("b", { class: "branch", style: { "padding-left": `${child.level - 1}rem` } }, "└"),
         icon(child.outcome),
         html("span", {}, child.name),
         child.retries > 0 && html("small", {}, `${child.retries + 1} tries`),

@@ -1,0 +1,111 @@
+"""The children of one attempt's own nursery, and what it lends them."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import Final, Literal
+
+import trio
+
+from ._admission import Place
+from ._record import ChildRecord
+from ._scopes import open_transparent_nursery, protected_context
+from ._task import Task, session_file
+
+Wait = Literal["approval", "dialog", "tool", "subagents", "slot"]
+_EXCUSES: Final[dict[Wait, str]] = {
+    "approval": "waiting for approval",
+    "dialog": "waiting for an answer to a dialog",
+    "subagents": "waiting for subagents",
+    "slot": "waiting for a slot",
+}
+
+
+class Family:
+    """Its slot is lent while the agent waits for subagents, or for any of the user's functions
+    while it has subagents. So however a function waits for them, they get to run.
+    """
+
+    def __init__(self, parent: ChildRecord, place: Place, nursery: trio.Nursery) -> None:
+        self.parent = parent
+        self.nursery = nursery
+        self._attempt = parent.attempt
+        self._place = place
+        self._members: dict[ChildRecord, None] = {}
+        self._waits: Counter[Wait] = Counter()
+        self._is_lent = False
+        self._attempt.on_decide.append(self._stop)
+
+    @property
+    def is_open(self) -> bool:
+        """A task that a function left behind may still know of a family that is no more."""
+        return self._attempt.cause is None or self._waits.total() > 0
+
+    def require_free_session(self, task: Task[object]) -> None:
+        above: ChildRecord | None = self.parent
+        while above is not None and (file := session_file(task)) is not None:
+            if above.session == str(file):
+                raise ValueError(
+                    f"the session {file} is in use by child {above.id}, which would wait for this "
+                    "task for ever. Fork that session, or use another"
+                )
+            above = above.parent
+
+    def adopt(self, child: ChildRecord) -> None:
+        self._members[child] = None
+        child.on_finish.append(self._forget)
+        if self._attempt.cause is not None:
+            child.cancel("parent")
+        self._update()
+
+    @contextmanager
+    def waiting_for(self, what: Wait) -> Iterator[None]:
+        """Afterwards, `take_slot_back` before the agent goes on."""
+        self._waits[what] += 1
+        self._update()
+        try:
+            yield
+        finally:
+            self._waits[what] -= 1
+            self._update()
+
+    async def wait_for_all(self) -> None:
+        while self._members:
+            with self.waiting_for("subagents"):
+                await next(iter(self._members)).finished.wait()
+
+    async def take_slot_back(self) -> None:
+        """Unless another of its calls still waits, which then does this in its turn."""
+        while self._is_lent and not self._lends:
+            with self.waiting_for("slot"):
+                if await self._place.take_slot():
+                    self._is_lent = False
+
+    @property
+    def _lends(self) -> bool:
+        return bool(self._members) and self._waits.total() > self._waits["slot"]
+
+    def _update(self) -> None:
+        if self._attempt.cause is not None:
+            return
+        if self._lends:
+            self._is_lent = True
+            self._place.give_up_slot()
+        excuse = next((text for what, text in _EXCUSES.items() if self._waits[what]), None)
+        self.parent.excuse(_EXCUSES["subagents"] if self._lends and not excuse else excuse)
+
+    def _forget(self, child: ChildRecord) -> None:
+        del self._members[child]
+        self._update()
+
+    def _stop(self) -> None:
+        if self._is_lent:  # Nobody will wait on in the line for it.
+            self._place.give_up_slot()
+        for child in self._members:
+            child.cancel("parent")
+
+
+@protected_context
+async def open_family(parent: ChildRecord, place: Place) -> AsyncIterator[Family]:
+    async with open_transparent_nursery() as nursery:
+        yield Family(parent, place, nursery)

@@ -1,0 +1,242 @@
+"""What the `subagent` tool does, for one agent, which can name no subagents but its own."""
+
+import json
+import re
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any, Final, NamedTuple, Protocol
+
+import attrs
+import trio
+
+from ._answers import ANSWER_TOOL
+from ._child import Child, stop_and_wait
+from ._context import Context, Forked, Independent, Persistent
+from ._descent import Caller
+from ._errors import ChildFinishedError, SupervisorClosedError, require_count
+from ._lifecycle import State
+from ._record import ChildRecord
+from ._roster import Roster, Subagent, answers
+from ._scopes import in_thread
+from ._services import Services
+from ._slots import Slots
+from ._subagent_tool import MAX_TASKS, Assignment, SubagentCall
+from ._task import Task, Timeouts
+from ._temporary import TemporarySessions, remove_session
+from ._text import one_line
+from ._tools import SUBAGENT_TOOL, ToolError, python_tools
+from .store import StoreError
+
+_MAX_LIVE: Final = 1000
+_SESSION_NAME: Final = re.compile(r"[A-Za-z0-9]([\w.-]{0,62}[A-Za-z0-9])?", re.ASCII)
+_DESCRIPTION_CHARS: Final = 300
+
+
+class Spawn(Protocol):
+    def __call__(self, task: Task[Any], *, caller: Caller, gate: Slots) -> ChildRecord: ...
+
+
+class News(NamedTuple):
+    text: str
+    were_cancelled: bool
+
+
+class Subagents(trio.abc.AsyncResource):
+    """Close this after they have ended.
+
+    Args:
+        parent: They get its environment, functions and approval.
+        session_prefix, session_folder: For persistent ones, which with no folder are temporary.
+        waiting: A block in which the agent waits for them.
+    """
+
+    def __init__(
+        self,
+        spawn: Spawn,
+        services: Services,
+        *,
+        parent: Task[object],
+        session_prefix: str,
+        session_folder: Path | None,
+        named_agents: Callable[[], Awaitable[dict[str, str]]],
+        waiting: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> None:
+        self.roster = Roster()
+        self._spawn = spawn
+        self._services = services
+        self._parent = parent
+        self._session_prefix = session_prefix[:100]
+        self._session_folder = session_folder
+        self._named_agents = named_agents
+        self._waiting = waiting
+        self._temporary: set[Path] = set()
+        self._forks: dict[Path, list[Subagent]] = {}
+
+    async def obey(self, call: SubagentCall, caller: Caller, cwd: Path) -> str:
+        """Raises `ToolError`. Cancelling this cancels the subagents that it started."""
+        try:
+            match call.action:
+                case "run":
+                    return await self._run(call, caller, cwd)
+                case "wait":
+                    if call.offset and not call.id:
+                        raise ToolError("offset needs an id")
+                    chosen = self.roster.find(call.id) if call.id else self.roster.untold
+                    require_count("offset", call.offset, minimum=0)
+                    return await self._wait(chosen, call.offset) if chosen else "None is at work."
+                case "status":
+                    return self.roster.status(call.id)
+                case "steer":
+                    return await self.steer(call.id, call.message)
+                case "cancel":
+                    return await self.cancel(call.id, "parent")
+                case "agents":
+                    agents = (await self._named_agents()).items()
+                    lines = [one_line(f"{n}: {text}", _DESCRIPTION_CHARS) for n, text in agents]
+                    return "\n".join(lines) or "There are no named agents."
+        except (
+            ValueError,
+            OSError,
+            ChildFinishedError,
+            SupervisorClosedError,
+            StoreError,
+        ) as error:
+            raise ToolError(str(error)) from None
+
+    async def steer(self, name: str, message: str) -> str:
+        if not name:
+            raise ToolError("steer needs an id")
+        [subagent] = self.roster.find(name)
+        if (record := subagent.record) is None:
+            raise ToolError(f"{subagent.id} has ended: {subagent.outcome}")
+        with self._waiting() if record.state is State.QUEUED else nullcontext():
+            await Child(record).steer(message)
+        return f"{subagent.id} gets that before its next step."
+
+    async def cancel(self, name: str, initiator: str) -> str:
+        live = {each: each.record for each in self.roster.find(name) if each.record is not None}
+        for subagent, record in live.items():
+            subagent.is_told = initiator == "parent"
+            record.cancel(initiator)
+        for record in live.values():
+            await record.finished.wait()
+        return "\n".join(each.line for each in live) or "None is at work."
+
+    def take_news(self) -> News | None:
+        """The answers that the agent has not been given, and is not waiting for."""
+        if not (ended := [e for e in self.roster.untold if e.record is None and not e.waiters]):
+            return None
+        were_cancelled = all(each.state is State.CANCELLED for each in ended)
+        return News(f"Background subagents have ended.\n\n{answers(ended)}", were_cancelled)
+
+    async def aclose(self) -> None:
+        with trio.CancelScope(shield=True):
+            await self._remove([*self._temporary, *self._forks])
+
+    async def _run(self, call: SubagentCall, caller: Caller, cwd: Path) -> str:
+        if bool(call.task.strip()) == bool(call.tasks):
+            raise ToolError("give either task or tasks")
+        assignments = call.tasks or [call]
+        if len(assignments) > MAX_TASKS or len(assignments) + len(self.roster.live) > _MAX_LIVE:
+            raise ToolError(f"the limits are {MAX_TASKS} tasks a call and {_MAX_LIVE:,} under way")
+        gate = Slots(MAX_TASKS if call.limit is None else require_count("limit", call.limit))
+        detaches = getattr(call, "detach", False)
+        await self._remove([f for f, users in self._forks.items() if _have_ended(users)])
+        folder = Path(await self._services.get(TemporarySessions).path())
+        fork = folder / f"fork-{secrets.token_hex(6)}.jsonl"
+        tasks = [self._task(each, call, caller, cwd, fork, detaches) for each in assignments]
+        started: list[Subagent] = []
+        if any(isinstance(task.context, Forked) for task in tasks):
+            self._forks[fork] = started
+            await in_thread(partial(_write_session, fork, caller.branch or []))
+        await trio.lowlevel.checkpoint_if_cancelled()
+        caller = attrs.evolve(caller, branch=None)
+        records = [self._spawn(task, caller=caller, gate=gate) for task in tasks]
+        started += map(self.roster.add, records)
+        if call.background or detaches:
+            lines = "\n".join(f"{each.id} {each.label}" for each in started)
+            return f"Started in the background. You will be given their answers.\n{lines}"
+        try:
+            text = await self._wait(started)
+        except BaseException:
+            for each in started:
+                each.is_told = True
+            await stop_and_wait(records)
+            raise
+        if not any(each.state is State.COMPLETED for each in started):
+            raise ToolError(text)
+        return text
+
+    async def _wait(self, chosen: Sequence[Subagent], offset: int = 0) -> str:
+        with self.roster.expecting(chosen):
+            if live := [each.record for each in chosen if each.record is not None]:
+                with self._waiting():
+                    for record in live:
+                        await record.finished.wait()
+            return answers(chosen, offset)
+
+    def _task(
+        self,
+        own: Assignment,
+        call: SubagentCall,
+        caller: Caller,
+        cwd: Path,
+        fork: Path,
+        detaches: bool,
+    ) -> Task:
+        held = [name for name in caller.tools if name != ANSWER_TOOL]
+        wanted = next(tools for tools in (own.tools, call.tools, held) if tools is not None)
+        if extra := [name for name in wanted if name not in held]:
+            raise ToolError(f"you cannot give {', '.join(extra)}: you have only {', '.join(held)}")
+        functions = python_tools(self._parent.tools)
+        return Task(
+            own.task,
+            cwd=cwd,
+            env=self._parent.env,
+            isolated=self._parent.isolated,
+            tools=[functions.get(n, n) for n in dict.fromkeys(wanted) if n != SUBAGENT_TOOL],
+            delegate=SUBAGENT_TOOL in wanted,
+            approve=self._parent.approve,
+            on_dialog=None if detaches else self._parent.on_dialog,
+            agent=own.agent or call.agent or None,
+            context=self._context(own, call, fork, detaches),
+            timeouts=Timeouts(run=call.timeout, idle=call.idle_timeout),
+            on_shutdown="detach" if detaches else "cancel",
+        )
+
+    def _context(self, own: Assignment, call: SubagentCall, fork: Path, detaches: bool) -> Context:
+        mode = own.context or (None if own.session else call.context)
+        name = own.session or (call.session if mode in (None, "persistent") else "")
+        if mode == "forked" and detaches:
+            raise ToolError("a fork is not saved, so it cannot be detached")
+        if name and mode not in (None, "persistent"):
+            raise ToolError(f"session goes with the persistent context, not with {mode}")
+        if mode == "forked":
+            return Forked(fork)
+        if not name and mode != "persistent":
+            if not detaches:
+                return Independent()
+            name = secrets.token_hex(4)
+        if not _SESSION_NAME.fullmatch(name):
+            raise ToolError("session must be a name of up to 64 letters, digits and hyphens")
+        session = Persistent(f"{self._session_prefix}-{name}", self._session_folder or fork.parent)
+        if self._session_folder is None:
+            self._temporary.add(session.session_file)
+        return session
+
+    async def _remove(self, files: list[Path]) -> None:
+        for file in files:
+            await in_thread(partial(remove_session, file))
+            self._forks.pop(file, None)
+
+
+def _have_ended(subagents: list[Subagent]) -> bool:
+    return bool(subagents) and all(each.record is None for each in subagents)
+
+
+def _write_session(file: Path, entries: list[dict[str, Any]]) -> None:
+    with open(file, "x") as session:
+        session.writelines(json.dumps(entry) + "\n" for entry in entries)

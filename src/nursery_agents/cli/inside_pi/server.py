@@ -1,0 +1,110 @@
+"""One Pi session's calls of the `subagent` tool, and its user's commands."""
+
+from pathlib import Path
+from typing import Any, Final
+
+import trio
+
+from ... import Supervisor, Task
+from ..._context import state_folder
+from ..._descent import Caller
+from ..._errors import ChildFinishedError
+from ..._record import ChildRecord
+from ..._scopes import in_thread, open_transparent_nursery
+from ..._slots import Slots
+from ..._subagent_tool import DetachableCall, read_call
+from ..._subagents import Subagents
+from ..._tools import ToolError
+from ...store import StoreError
+from ..terminal import printable
+from .dialogs import User
+from .entries import Entries
+from .link import Link, Message
+from .parent import Parent
+
+_USAGE: Final = "Use /subagents, /subagents cancel [ID] or /subagents steer ID TEXT"
+
+
+class Server(trio.abc.AsyncResource):
+    """Close this after the supervisor's children have ended."""
+
+    def __init__(self, supervisor: Supervisor, link: Link, parent: Parent) -> None:
+        self._supervisor = supervisor
+        self._link = link
+        self._parent = parent
+        self._user = User(link)
+        self._subagents = Subagents(
+            self._spawn,
+            supervisor._shared.services,
+            parent=Task("the user's", on_dialog=self._user.ask),
+            session_prefix=f"pi-{parent.session}",
+            session_folder=state_folder() / "sessions",
+            named_agents=lambda: in_thread(parent.named_agents),
+        )
+        self.entries = Entries(link, parent.store, self._subagents.roster)
+        self._calls: dict[str, trio.CancelScope] = {}
+
+    async def serve(self) -> None:
+        """Until Pi hangs up."""
+        await self.entries.restore(self._parent.records, self._supervisor)
+        self._tell_news(may_wake=False)  # To open a session is not to ask for a model call.
+        async with open_transparent_nursery() as nursery:
+            nursery.start_soon(self._keep_telling_news)
+            while (message := await self._link.receive()) is not None:
+                if message["kind"] == "answer":
+                    self._user.take_answer(message["id"], message["value"])
+                elif message["kind"] != "withdraw":
+                    self._calls[message["id"]] = trio.CancelScope()
+                    nursery.start_soon(self._reply, message)
+                elif message["id"] in self._calls:
+                    self._calls[message["id"]].cancel()
+            self._supervisor.shutdown()
+            nursery.cancel_scope.cancel()
+
+    async def aclose(self) -> None:
+        self._tell_news(may_wake=False)
+        await self._subagents.aclose()
+
+    def _spawn(self, task: Task[Any], *, caller: Caller, gate: Slots) -> ChildRecord:
+        record = self._supervisor._spawn(task, caller=caller, gate=gate)
+        self.entries.begin(record)
+        return record
+
+    async def _keep_telling_news(self) -> None:
+        while True:
+            self._tell_news(may_wake=True)
+            await self._subagents.roster.changes.park()
+
+    def _tell_news(self, *, may_wake: bool) -> None:
+        if (news := self._subagents.take_news()) is not None:
+            wakes = may_wake and not news.were_cancelled
+            self._link.post("news", text=printable(news.text), wakes=wakes)
+
+    async def _reply(self, message: Message) -> None:
+        reply = {"error": "Cancelled."}
+        with self._calls[message["id"]]:
+            try:
+                if message["kind"] == "call":
+                    reply = {"value": await self._call(message)}
+                else:
+                    reply = {"value": printable(await self._command(message["line"]))}
+            except (ToolError, ChildFinishedError, StoreError) as error:
+                reply = {"error": printable(str(error))}
+        del self._calls[message["id"]]
+        self._link.post("reply", id=message["id"], **reply)
+
+    async def _call(self, message: Message) -> str:
+        call = read_call(message["arguments"], DetachableCall)
+        if call.action == "wait" and call.id:
+            await self.entries.recall(call.id)
+        return await self._subagents.obey(call, Caller(**message["caller"]), Path(message["cwd"]))
+
+    async def _command(self, line: str) -> str:
+        action, name, text = [*line.split(maxsplit=2), "", "", ""][:3]
+        if action.lower() in ("", "status") and not text:
+            return self._subagents.roster.status(name)
+        if action.lower() == "cancel" and not text:
+            return await self._subagents.cancel(name, "user")
+        if action.lower() == "steer" and text:
+            return await self._subagents.steer(name, text)
+        raise ToolError(_USAGE)

@@ -1,0 +1,65 @@
+"""Subagents on Pi's status line, and above its editor."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, Final
+
+import trio
+
+from ... import Child, EventStream, State, Supervisor
+from ..._roster import label_of
+from ..._scopes import open_transparent_nursery
+from ..._text import one_line
+from ..terminal import branch_at, printable
+from .entries import Entries
+from .link import Link
+
+_FRAME_SECONDS: Final = 0.2
+_LINES: Final = 8  # Pi cuts a widget at ten.
+_STATUS_CHARS: Final = 40
+
+
+async def keep_showing(
+    supervisor: Supervisor, events: EventStream, entries: Entries, link: Link
+) -> None:
+    """Until the supervisor's block has ended."""
+    has_changed = trio.Event()
+
+    async def draw() -> None:
+        nonlocal has_changed
+        while True:
+            await has_changed.wait()
+            has_changed, live = trio.Event(), supervisor.children
+            status = _status_line(live, entries.ended, supervisor.usage.cost)
+            await link.post("view", status=status, lines=_tree_lines(live)).wait()
+            await trio.sleep(_FRAME_SECONDS)
+
+    async with open_transparent_nursery() as nursery, events:
+        nursery.start_soon(draw)
+        async for _ in events:
+            has_changed.set()
+        nursery.cancel_scope.cancel()
+
+
+def _status_line(live: Sequence[Child[Any]], ended: Counter[State], cost: float) -> str:
+    queued = sum(child.state is State.QUEUED for child in live)
+    counts = {State.RUNNING: len(live) - queued, State.QUEUED: queued, **ended}
+    parts = [f"{count} {state.replace('_', ' ')}" for state, count in counts.items() if count]
+    return f"subagents: {', '.join(parts)} · ${cost:.4f}" if parts else ""
+
+
+def _tree_lines(live: Sequence[Child[Any]]) -> list[str]:
+    below = defaultdict(list)
+    for child in sorted(live, key=lambda child: child.state is State.QUEUED):
+        below[child.parent].append(child)
+
+    def walk(parent: str | None, level: int) -> Iterator[str]:
+        for child in below[parent]:
+            doing = one_line(child.status, _STATUS_CHARS)
+            yield printable(f"{child.id[:6]} {branch_at(level)}{label_of(child.task)} · {doing}")
+            yield from walk(child.id, level + 1)
+
+    lines = [*walk(None, 0)]
+    return (
+        lines if len(lines) <= _LINES + 1 else [*lines[:_LINES], f"and {len(lines) - _LINES} more"]
+    )

@@ -1,0 +1,111 @@
+"""What extensions ask and tell through Pi's UI protocol, without I/O. Ours is `channel.mjs`."""
+
+import json
+from collections.abc import Callable
+from typing import Final
+
+from .. import events
+from .._descent import Caller
+from .._lifecycle import StopReason
+from .._reports import Asked, Failed, Report, Withdrawn
+from .._sizes import PREVIEW_CHARS
+from . import explain
+from .translate import Record, field
+
+_DIALOGS: Final = ("select", "confirm", "input", "editor")
+_UNKNOWN_TOOLS: Final = "nursery-agents:unknown-tools:"  # From extension.mjs.
+_CHANNEL: Final = "nursery-agents:channel:"
+
+
+class Dialogs:
+    """One child's.
+
+    Attributes:
+        saw_one: Some other extension than ours has opened a dialog.
+    """
+
+    def __init__(self, child_id: str, send: Callable[[Record], None], *, are_answered: bool):
+        self.saw_one = False
+        self._child_id = child_id
+        self._send = send
+        self._are_answered = are_answered
+        # A model may choose the title of an extension's dialog, but it never sees this one.
+        self._our_title: str | None = None
+        self._ours: dict[str, object] = {}  # Pi's id for each of our extension's.
+        self._others: set[str] = set()
+
+    def receive(self, request: Record) -> list[Report]:
+        """Raises `TypeError` for a field of the wrong shape."""
+        if (method := request.get("method")) == "notify":
+            return self._on_notice(str(request.get("message")))
+        if method not in _DIALOGS:
+            return []
+        if self._our_title is not None and request.get("title") == self._our_title:
+            return [self._on_question(request)]
+        self.saw_one = True
+        if self._are_answered:
+            return [self._on_dialog(request)]
+        self._respond(request.get("id"), cancelled=True)
+        return [self._diagnostic(f"cancelled an extension's dialog: {request.get('title')}")]
+
+    def reply(self, question: str, value: str | bool | None, error: str | None) -> None:
+        if question in self._ours:
+            text = json.dumps({"value": value, "error": error}, ensure_ascii=False)
+            self._respond(self._ours.pop(question), value=text)
+        elif question in self._others:
+            self._others.remove(question)
+            if value is None or error is not None:
+                self._respond(question, cancelled=True)
+            else:
+                self._respond(question, **{"confirmed" if type(value) is bool else "value": value})
+
+    def cancel_all(self) -> None:
+        """And those to come. Ours end with the run."""
+        self._are_answered = False
+        while self._others:
+            self._respond(self._others.pop(), cancelled=True)
+
+    def _on_notice(self, message: str) -> list[Report]:
+        if message.startswith(_UNKNOWN_TOOLS):
+            names = message.removeprefix(_UNKNOWN_TOOLS).split(",")
+            return [Failed(StopReason.SPAWN_ERROR, explain.unknown_tools(names))]
+        if not message.startswith(_CHANNEL):
+            return [self._diagnostic(message)]
+        title, _, withdrawn = message.partition(" ")
+        self._our_title = self._our_title or title
+        if title == self._our_title and self._ours.pop(withdrawn, None) is not None:
+            return [Withdrawn(withdrawn)]
+        return []
+
+    def _on_question(self, request: Record) -> Asked:
+        try:
+            question = json.loads(field(request, "placeholder", ""))
+        except (ValueError, RecursionError):
+            raise TypeError("a question to the supervisor cannot be read") from None
+        self._ours[question["id"]] = request.get("id")
+        caller = question.pop("caller", None)
+        return Asked(**question, caller=caller and Caller(**caller))
+
+    def _on_dialog(self, request: Record) -> Asked:
+        self._others.add(dialog_id := field(request, "id", ""))
+        texts = (request.get(name) for name in ("message", "placeholder", "prefill"))
+        options: list[object] = field(request, "options", [])
+        arguments = {
+            "title": str(request.get("title")),
+            "text": next((str(text) for text in texts if text is not None), ""),
+            "options": tuple(map(str, options)),
+        }
+        limit = request.get("timeout")
+        return Asked(
+            id=dialog_id,
+            kind="dialog",
+            name=request["method"],
+            arguments=arguments,
+            timeout=limit / 1000 if isinstance(limit, int | float) and limit > 0 else None,
+        )
+
+    def _respond(self, dialog_id: object, **fields: object) -> None:
+        self._send({"type": "extension_ui_response", "id": dialog_id, **fields})
+
+    def _diagnostic(self, text: str) -> events.Diagnostic:
+        return events.Diagnostic(child_id=self._child_id, text=text[:PREVIEW_CHARS])
