@@ -291,7 +291,7 @@ end:
        has_stdin = has_stdin | (SHARES_STDIN -> the(Descendant) : 0);
        has_flag = has_flag | (TASK_IN_ENVIRONMENT -> the(Descendant) : 0) }
 
-  /* tests/pi/test_real_pi.py test_a_pi_that_the_agent_starts_gets_neither_its_task_nor_its_pipes:293 `--print inner` */
+  /* tests/pi/test_real_pi.py test_a_pi_that_the_agent_starts_gets_neither_its_task_nor_its_pipes:295 `--print inner` */
   :: atomic { (living & ~took_the_task & (has_flag | (prompted -> has_stdin : 0)) &
                the(Descendant)) ->
        step(Descendant, "takes its ancestor's task");

@@ -96,27 +96,43 @@ class RealPi:
     version: str
     command: tuple[str, ...]
 
+    def environment(self, model):
+        return {**os.environ, **model.env, **using(self.command)}
+
     @asynccontextmanager
     async def open(
-        self, script, *, extension=None, settings=None, store=None, kind=SubprocessRunner, **options
+        self,
+        script,
+        *,
+        extension=None,
+        settings=None,
+        store=None,
+        kind=SubprocessRunner,
+        max_concurrency=8,
+        **options,
     ):
         """Yield a supervisor of real Pi children, and their scripted model."""
         settings = {"retry": {"baseDelayMs": 10}, **(settings or {})}
         async with open_scripted_model(script, settings=settings) as model:
             if extension:
-                folder = model.agent_dir / "extensions"
-                folder.mkdir()
-                (folder / "test.js").write_text(
-                    f'import fs from "node:fs";\nexport default function (pi) {{\n{extension}\n}}\n'
-                )
+                write_extension(model, extension)
             options = {"graces": PATIENT, **options, "env": {**model.env, **options.get("env", {})}}
             runner = kind(self.command, **options)
-            async with open_supervisor(runner=runner, store=store) as supervisor:
+            async with open_supervisor(
+                runner=runner, store=store, max_concurrency=max_concurrency
+            ) as supervisor:
                 yield supervisor, model
 
     async def run(self, script, task="task", **options):
         async with self.open(script, **options) as (supervisor, model):
             return await supervisor.run(task), model.requests
+
+
+def write_extension(model, body):
+    (folder := model.agent_dir / "extensions").mkdir(exist_ok=True)
+    (folder / "test.js").write_text(
+        f'import fs from "node:fs";\nexport default function (pi) {{\n{body}\n}}\n'
+    )
 
 
 def real_pi(version):
@@ -201,3 +217,35 @@ async def remarks(child):
 def recall(request):
     """A script that answers with all that the user has said."""
     return "|".join(request.user_messages)
+
+
+def subagent(task=None, **arguments):
+    return Call("subagent", {"task": task, **arguments} if task else arguments)
+
+
+def relay(*calls):
+    """Make these calls, each in a turn of its own, and answer with what the last one gave."""
+    return lambda request: (
+        calls[request.turn] if request.turn < len(calls) else request.tool_results[-1]
+    )
+
+
+def by_prompt(scripts):
+    """A script whose values may be functions, as `relay` makes. For other prompts, `obey`."""
+
+    def script(request):
+        steps = scripts.get(request.prompt, obey)
+        return steps(request) if callable(steps) else steps
+
+    return script
+
+
+async def until_child(supervisor, prompt, kind=events.TextDelta, check=lambda event: True):
+    """Wait for an event of the child with this prompt, which need not exist yet."""
+    async with supervisor.events() as stream:
+        async for event in stream:
+            if isinstance(event, kind) and check(event):
+                for child in supervisor.children:
+                    if (child.id, child.task.prompt) == (event.child_id, prompt):
+                        return child
+    raise AssertionError("the supervisor has ended")

@@ -187,8 +187,8 @@ async def _open_callbacks(
     spawn: Spawn,
     calling: Calling,
 ) -> AsyncIterator[Callbacks]:
-    async def named_agents() -> dict[str, str]:
-        return child.attempt.resolved.agents if child.attempt.resolved else {}
+    def named_agents() -> dict[str, str]:
+        return child.attempt.resolved.agents() if child.attempt.resolved else {}
 
     session = task.context if isinstance(task.context, Persistent) else None
     subagents = Subagents(

@@ -102,6 +102,7 @@ class Family:
         if self._is_lent:  # Nobody will wait on in the line for it.
             self._place.give_up_slot()
         for child in self._members:
+            child.spending.go_on()  # If the budget is used up, that is its cause too.
             child.cancel("parent")
 
 

@@ -1,5 +1,6 @@
 """What a runner tells the supervisor, besides the events that it passes on."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -28,7 +29,7 @@ class Resolved:
         timeouts: The named agent's, which lie between the supervisor's and the task's.
         honours: Which of "images", "output_type" and "callbacks" it honours too.
         tools, agents: From the runners that honour "delegate", which only ours can: a subagent's
-            tools as its named agent leaves them, and the description of each named agent.
+            tools as its named agent leaves them, and a blocking call that describes those agents.
     """
 
     cwd: Path | None = None
@@ -36,7 +37,7 @@ class Resolved:
     timeouts: Timeouts | None = None
     honours: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     tools: tuple[str, ...] | None = attrs.field(default=None, kw_only=True)
-    agents: dict[str, str] = attrs.field(factory=dict, hash=False, kw_only=True)
+    agents: Callable[[], dict[str, str]] = attrs.field(default=dict, eq=False, kw_only=True)
 
 
 @attrs.frozen

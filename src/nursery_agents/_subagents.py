@@ -3,7 +3,7 @@
 import json
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -50,6 +50,7 @@ class Subagents(trio.abc.AsyncResource):
     Args:
         parent: They get its environment, functions and approval.
         session_prefix, session_folder: For persistent ones, which with no folder are temporary.
+        named_agents: The description of each. It may block.
         waiting: A block in which the agent waits for them.
     """
 
@@ -61,7 +62,7 @@ class Subagents(trio.abc.AsyncResource):
         parent: Task[object],
         session_prefix: str,
         session_folder: Path | None,
-        named_agents: Callable[[], Awaitable[dict[str, str]]],
+        named_agents: Callable[[], dict[str, str]],
         waiting: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
         self.roster = Roster()
@@ -94,7 +95,7 @@ class Subagents(trio.abc.AsyncResource):
                 case "cancel":
                     return await self.cancel(call.id, "parent")
                 case "agents":
-                    agents = (await self._named_agents()).items()
+                    agents = (await in_thread(self._named_agents)).items()
                     lines = [one_line(f"{n}: {text}", _DESCRIPTION_CHARS) for n, text in agents]
                     return "\n".join(lines) or "There are no named agents."
         except (
@@ -145,7 +146,9 @@ class Subagents(trio.abc.AsyncResource):
         gate = Slots(MAX_TASKS if call.limit is None else require_count("limit", call.limit))
         detaches = getattr(call, "detach", False)
         await self._remove([f for f, users in self._forks.items() if _have_ended(users)])
-        folder = Path(await self._services.get(TemporarySessions).path())
+        folder = Path()  # Not used, unless some task has a context of its own.
+        if any(each.context or each.session for each in (call, *assignments)):
+            folder = Path(await self._services.get(TemporarySessions).path())
         fork = folder / f"fork-{secrets.token_hex(6)}.jsonl"
         tasks = [self._task(each, call, caller, cwd, fork, detaches) for each in assignments]
         started: list[Subagent] = []

@@ -1,6 +1,7 @@
 """The ways in which real Pi can surprise a client, on each supported version."""
 
 import json
+import os
 import shlex
 from pathlib import Path
 
@@ -82,7 +83,8 @@ async def test_a_held_settings_lock_does_not_change_the_model(pi):
         models = json.loads(path.read_text())
         models["providers"]["scripted"]["models"].append({"id": "second"})
         path.write_text(json.dumps(models))
-        (model.agent_dir / "settings.json.lock").mkdir()
+        (lock := model.agent_dir / "settings.json.lock").mkdir()
+        os.utime(lock, (2**32, 2**32))  # Or it goes stale during a slow boot.
         result = await supervisor.run("task")
     assert "Warning" in result.stderr
     assert result.model == "scripted/second"

@@ -8,6 +8,7 @@ from typing import assert_type
 from nursery_agents import (
     Budget,
     Child,
+    Dialog,
     Forked,
     Persistent,
     Result,
@@ -17,6 +18,7 @@ from nursery_agents import (
     Supervisor,
     Task,
     Timeouts,
+    ToolRequest,
     Work,
     Worktree,
     events,
@@ -66,6 +68,18 @@ async def use(typed: Task[int], lazy: AsyncIterator[str]) -> None:
         async with supervisor.map([Task("a", output_type=Review)], ordered=True) as reviews:
             assert_type((await anext(reviews)).value, Review)
         assert_type(reviews.stopped, Stop | None)
+
+    async def lookup(number: int) -> list[str]:
+        return []
+
+    async def approve(request: ToolRequest) -> bool:
+        return request.name == "read"
+
+    async def decline(dialog: Dialog) -> None: ...
+
+    calling = Task("a", tools=["read", lookup], approve=approve, on_dialog=decline, delegate=True)
+    assert_type(calling.tools, tuple[str, ...] | None)
+    Task("a", approve=decline)  # type: ignore[arg-type]
 
     store = Store(Path("store.db"))
     async with open_supervisor(store=store) as supervisor:

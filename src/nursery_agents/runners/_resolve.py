@@ -25,24 +25,24 @@ async def resolve(
     launch: Launch, args: Sequence[str], env: Mapping[str, str | None], *, reads_sessions: bool
 ) -> tuple[Task[object], NamedAgent | None]:
     """Report `Resolved` or `Failed`. Return the task with its real `cwd`, and its agent."""
-    task, agent, caller, names = launch.task, None, launch._descent.caller, {}
+    task, agent, caller = launch.task, None, launch._descent.caller
+
+    def read_catalogue() -> Catalogue:
+        assert task.cwd is not None
+        return Catalogue(Settings(args, environment(env, task.env), task.cwd))
+
     try:
         session = task.context
         if isinstance(session, Persistent) and session.by_path and reads_sessions:
             folder = await in_thread(partial(sessions.folder_of, session.session_file))
             if launch.cwd_is_default and folder is not None:
                 task = attrs.evolve(task, cwd=folder)
-        if task.agent is not None or task.delegate:
-            assert task.cwd is not None
-            settings = Settings(args, environment(env, task.env), task.cwd)
-            catalogue = await in_thread(partial(Catalogue, settings))
-            if task.delegate:
-                names = catalogue.descriptions
-            if task.agent is not None:
-                agent = catalogue.find(task.agent)
-                if catalogue.untrusted is not None:  # It may have another agent of that name.
-                    text = explain_untrusted(catalogue.untrusted)
-                    launch.report(Diagnostic(child_id=launch.child_id, text=text))
+        if task.agent is not None:
+            catalogue = await in_thread(read_catalogue)
+            agent = catalogue.find(task.agent)
+            if catalogue.untrusted is not None:  # It may have another agent of that name.
+                text = explain_untrusted(catalogue.untrusted)
+                launch.report(Diagnostic(child_id=launch.child_id, text=text))
         if caller is not None:
             task, withheld = inherit(task, agent, caller)
             if withheld:
@@ -56,6 +56,7 @@ async def resolve(
         file, timeouts = (agent.file, agent.timeouts) if agent else (None, None)
         honours = ("images", "output_type", "callbacks", "delegate")
         tools = None if caller is None else tuple(map(str, all_tools(task)))
+        names = (lambda: read_catalogue().descriptions) if task.delegate else dict
         launch.report(
             Resolved(task.cwd, file, timeouts, honours=honours, tools=tools, agents=names)
         )

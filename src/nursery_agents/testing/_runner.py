@@ -23,7 +23,9 @@ from .._scopes import in_thread, open_transparent_nursery, protected_context
 from .._tools import SUBAGENT_TOOL
 from ..events import MessageEnded
 from ..pi.agent_file import NamedAgent
+from ..pi.delegation import descend
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
+from ..pi.locate import CannotStartError
 from ..pi.translate import translate, verdict
 from ..runners import Accepted, Agent, Asked, ChildRunner, Exited, Failed, Launch
 from ..runners._resolve import resolve
@@ -132,6 +134,12 @@ class _ScriptedAgent(Agent):
 
     async def start(self) -> None:
         await trio.lowlevel.checkpoint()
+        if above := self._launch._descent.agents:  # Whatever runs the test is no part of the tree.
+            env = {name: value for name, value in self._task.env.items() if value is not None}
+            try:
+                descend(env, self._task.agent, above)
+            except CannotStartError as error:
+                self._launch.report(Failed(error.stop_reason, str(error)))
         if self._task.images:
             load = partial(_images.load, self._task.images, Path(), DEFAULT_MAX_LINE_BYTES)
             try:

@@ -10,7 +10,7 @@ from ..._context import state_folder
 from ..._descent import Caller
 from ..._errors import ChildFinishedError
 from ..._record import ChildRecord
-from ..._scopes import in_thread, open_transparent_nursery
+from ..._scopes import open_transparent_nursery
 from ..._slots import Slots
 from ..._subagent_tool import DetachableCall, read_call
 from ..._subagents import Subagents
@@ -39,7 +39,7 @@ class Server(trio.abc.AsyncResource):
             parent=Task("the user's", on_dialog=self._user.ask),
             session_prefix=f"pi-{parent.session}",
             session_folder=state_folder() / "sessions",
-            named_agents=lambda: in_thread(parent.named_agents),
+            named_agents=parent.named_agents,
         )
         self.entries = Entries(link, parent.store, self._subagents.roster)
         self._calls: dict[str, trio.CancelScope] = {}
