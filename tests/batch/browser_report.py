@@ -65,6 +65,16 @@ def never_started():
     return [record(None, "cancelled", prompt=prompt.format(f), **moves) for f in ("a.py", "ab.py")]
 
 
+def tree():
+    root, middle = {"id": "a" * 12, "batch": "b"}, {"id": "b" * 12, "parent": "a" * 12, "depth": 1}
+    return [
+        record("root", cost=7, subagent_usage=Usage(cost=6), **root),
+        record("other", start=1, cost=5, batch="b"),
+        record("middle", start=2, cost=6, subagent_usage=Usage(cost=4), **middle),
+        record("leaf", start=3, cost=4, parent="b" * 12, depth=2),
+    ]
+
+
 @pytest.fixture(autouse=True)
 def temp_root():
     """In place of the suite's, which would take the shared browser for a leaked process."""
@@ -73,7 +83,7 @@ def temp_root():
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
     folder, addresses = tmp_path_factory.mktemp("reports"), {}
-    for records in (resumed_batch, crowd, hostile, never_started):
+    for records in (resumed_batch, crowd, hostile, never_started, tree):
         file = folder / f"{records.__name__}.html"
         trio.run(write_report, write_store(file.with_suffix(".db"), records()), file)
         addresses[records] = file.as_uri()
@@ -240,3 +250,16 @@ def test_five_thousand_children(visit):
     page.get_by_role("searchbox").fill('"answer 3141."')
     page.get_by_role("option", name="task-3141").click()
     expect(section(page, "Answer")).to_contain_text("answer 3141.")
+
+
+def test_subagents_stand_under_their_parent_and_count_once(visit):
+    page = visit(tree)
+    expect(page.locator("#headline")).to_contain_text("2 tasks")
+    expect(page.locator("#totals .value").first).to_have_text("$12.00")
+    expect(names(page)).to_have_text(["root", "middle", "leaf", "other"])
+    expect(page.locator("#rows .branch")).to_have_count(2)
+    page.get_by_role("option", name="root").click()
+    expect(page.locator("dialog")).to_contain_text("$7.00 with its subagents")
+    section(page, "Subagents").get_by_role("link", name="middle").click()
+    expect(section(page, "Subagents")).to_contain_text("leaf")
+    page.keyboard.press("Escape")

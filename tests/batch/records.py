@@ -85,8 +85,7 @@ def record(
     return Record(
         ChildStatus(
             **shared,
-            **unused,
-            **status,
+            **{**unused, **status},
             supervisor_pid=4242,
             summary=one_line(error or output, 200),
             prompt=one_line(prompt, 200),

@@ -18,10 +18,13 @@ from tests.support import (
     HANG,
     alive,
     bash,
+    by_prompt,
     cli,
     git,
     obey,
     read_until,
+    relay,
+    subagent,
     submit,
     using,
     wait_for_orphans,
@@ -138,6 +141,17 @@ async def test_budget_resume_and_retry(model):
     ):
         code, _, err = await cli("batch", "--resume", *flags, stdin=b"other")
         assert (code, words in err) == (2, True)
+
+
+async def test_subagents_are_no_rows_and_count_once(model):
+    common = ("batch", "--delegate", "--runtime", "sdk", "-j1", "-o", "out")
+    async with model(by_prompt({"a": relay(subagent("b"))})):
+        for flags in ([], ["--resume"]):
+            code, _, err = await cli(*common, *flags, stdin=b"a\n")
+            assert (code, "1 completed" in err, "360 tokens" in err) == (0, True, True)
+    [result] = results(Path("out").read_text())
+    assert result["output"].endswith("completed]\nb")
+    assert "1 of 1" in (await cli("report"))[2]
 
 
 async def test_a_rejected_key_stops_the_batch(model):

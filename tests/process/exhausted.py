@@ -48,6 +48,15 @@ async def crowd(count, command=None, env=None):
     }
 
 
+async def forest(count, command, env):
+    """Parents take all descriptors, and then wait for subagents that need some."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    runner = runners.SdkRunner(command, env=env)
+    async with open_supervisor(runner=runner, max_concurrency=count) as supervisor:
+        children = [supervisor.spawn(Task("root", delegate=True)) for _ in range(count)]
+    return Counter(c.result.error or c.result.output.split()[-1] for c in children)
+
+
 async def hoard(command=None, env=None):
     """The application takes all descriptors but a few, and one fewer each time."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))

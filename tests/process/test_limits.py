@@ -10,7 +10,7 @@ import trio
 
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import Reply, open_scripted_model
-from tests.support import bash, obey
+from tests.support import bash, by_prompt, obey, relay, subagent
 
 pytestmark = pytest.mark.usefixtures("orphanage")
 
@@ -39,6 +39,14 @@ async def test_children_of_a_host_wait_for_descriptors(new_pi):
     async with open_scripted_model(script) as model:
         facts = await exhaust("crowd", count=100, command=new_pi.command, env=model.env)
     assert facts == {"endings": {"ok": 100}, "remarks": WAITED}
+
+
+async def test_parents_leave_descriptors_for_their_subagents(new_pi):
+    script = by_prompt({"root": relay(bash("true"), subagent("$ echo ok"))})
+    async with open_scripted_model(script) as model:
+        assert await exhaust("forest", count=80, command=new_pi.command, env=model.env) == {
+            "ok": 80
+        }
 
 
 @pytest.mark.parametrize("in_host", [False, True])

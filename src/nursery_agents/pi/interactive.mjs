@@ -79,7 +79,7 @@ class Supervisor {
     child.stdin.on("error", () => {}); // Its exit will tell why.
     createInterface(child.stdout).on("line", (line) => this.#obey(JSON.parse(line)));
     this.#gone = new Promise((resolve) => child.on("close", resolve)).then((code) => {
-      const reason = lastWords.trim().split("\n").at(-1) || `exit code ${code ?? child.signalCode}`;
+      const reason = lastWords.trim().split("\n").at(-1) || child.signalCode || `exit code ${code}`;
       this.#end(`The supervisor of subagents has ended: ${reason}`);
     });
     this.#send({

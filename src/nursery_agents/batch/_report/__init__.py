@@ -28,7 +28,7 @@ class Report:
 
     Attributes:
         batch: Its whole name, or None if the page has every child.
-        tasks: How many children it has, without those that a later one replaced.
+        tasks: How many children it has, without subagents and those that a later one replaced.
         completed: How many of those completed.
     """
 

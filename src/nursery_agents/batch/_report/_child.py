@@ -50,6 +50,7 @@ class ChildEntry:
     id: str
     key: str | None
     parent: str | None
+    depth: int
     state: State
     outcome: str
     reason: StopReason | None
@@ -99,6 +100,7 @@ def read_child(
         id=status.id,
         key=status.key,
         parent=status.parent,
+        depth=status.depth,
         state=status.state,
         outcome="replaced" if replaced_by else status.state if has_ended else "live",
         reason=status.stop_reason,

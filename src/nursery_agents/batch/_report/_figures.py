@@ -40,7 +40,7 @@ class Use(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class Figures:
-    """Replaced children count in all of these but `tasks` and `causes`.
+    """Replaced children are not in `tasks` and `causes`, nor subagents in those and `outcomes`.
 
     Attributes:
         periods: When there were children, without the long pauses.
@@ -59,12 +59,14 @@ class Figures:
 
 
 def sum_up(children: Sequence[ChildEntry]) -> Figures:
-    outcomes = Counter(child.outcome for child in children)
+    ids = {child.id for child in children}
+    roots = [child for child in children if not (child.depth and child.parent in ids)]
+    outcomes = Counter(child.outcome for child in roots)
     periods = _periods(children)
     return Figures(
-        tasks=len(children) - outcomes["replaced"],
+        tasks=len(roots) - outcomes["replaced"],
         outcomes=dict(outcomes),
-        causes=find_causes(children),
+        causes=find_causes(roots),
         periods=periods,
         at_work=_head_count(children, in_queue=False),
         queued=_head_count(children, in_queue=True),

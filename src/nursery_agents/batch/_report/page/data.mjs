@@ -44,7 +44,8 @@ for (const child of children) {
   child.retries = child.phases.length - work.length - 1;
   child.subagents = [];
 }
-for (const child of children) childById.get(child.parent)?.subagents.push(child);
+export const subagents = children.filter((child) => child.depth && childById.has(child.parent));
+for (const child of subagents) childById.get(child.parent).subagents.push(child);
 
 export const costOfTree = (child) => child.cost + sum(child.subagents, costOfTree);
 

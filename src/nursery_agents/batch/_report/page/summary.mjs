@@ -1,7 +1,7 @@
 // The top of the page: outcomes, totals, failures by cause, and where the time went.
 
 import { childById, children, dateAt, figures, isWork, lengthOf } from "./data.mjs";
-import { most, report, sum, wholeRun } from "./data.mjs";
+import { costOfTree, most, report, subagents, sum, wholeRun } from "./data.mjs";
 import { byId, fill, html } from "./dom.mjs";
 import { compact, counted, dayAndClock, duration, money, whole } from "./format.mjs";
 import { OUTCOMES, icon } from "./outcomes.mjs";
@@ -96,7 +96,7 @@ function drawCauses(showOnly) {
   const idsOf = (messages) => messages.flatMap((message) => message.children);
   const causes = figures.causes.map(({ reason, state, messages }) => {
     const ids = idsOf(messages);
-    const cost = money(sum(ids, (id) => childById.get(id).cost));
+    const cost = money(sum(ids, (id) => costOfTree(childById.get(id))));
     const text = (words) => html("span", { class: "words", title: words }, words);
     const isUniform = messages.length === 1;
     const name = [html("strong", {}, icon(state), reason), isUniform && text(messages[0].example)];
@@ -116,9 +116,12 @@ function drawCauses(showOnly) {
   const rarer = causes.splice(SHOWN_CAUSES);
   const recovered = children.filter((c) => c.outcome === "completed" && c.retries > 0).length;
   const { replaced, live } = figures.outcomes;
+  const done = subagents.filter((child) => child.outcome === "completed").length;
   const notes = [
     recovered && `${counted(recovered, "task")} completed after a retry.`,
     replaced && `Not counted: ${counted(replaced, "child", "children")} that a resume replaced.`,
+    subagents.length > 0 &&
+      `Not counted: ${counted(subagents.length, "subagent")}, of which ${whole(done)} completed.`,
   ].filter(Boolean);
   fill(
     byId("causes"),
