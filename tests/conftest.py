@@ -13,8 +13,9 @@ PR_SET_CHILD_SUBREAPER = 36
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
-# A shell has its background jobs ignore SIGINT, and the tests of Ctrl-C would inherit that.
+# A shell has its background jobs ignore these, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 @pytest.fixture(params=[NEW, OLD])
