@@ -10,18 +10,29 @@ import psutil
 import pytest
 import trio
 
-from nursery_agents import ChildError, Persistent, Retries, Task, Timeouts, events, open_supervisor
+from nursery_agents import (
+    Budget,
+    ChildError,
+    Persistent,
+    Retries,
+    Task,
+    Timeouts,
+    events,
+    open_supervisor,
+)
 from nursery_agents.runners import SubprocessRunner
 from nursery_agents.store import Store, StoreError, _database
-from nursery_agents.testing import Call, HttpError, ScriptedRunner, open_scripted_model
+from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
 from tests.support import (
     ANSWER,
+    HANG,
     alive,
     cli,
     collect,
     fake,
     recall,
     states,
+    subagent,
     submit,
     until,
     until_state,
@@ -316,3 +327,16 @@ async def test_a_detached_child_is_retried_and_checked_by_its_own_supervisor(new
         seen = [e.state for e in await collect(child.events()) if e.type == "state_changed"]
     assert (child.result.value, len(child.result.attempts)) == (2, 2)
     assert seen == [transition.state for transition in child.result.transitions]
+
+
+async def test_the_supervisors_budget_covers_a_detached_childs_subagents(new_pi, orphanage):
+    script = {"root": [subagent("dear"), HANG], "dear": Reply("x", input_tokens=10**5)}
+    task = Task("root", delegate=True, context=Persistent("s"), on_shutdown="detach")
+    async with (
+        open_scripted_model(script) as model,
+        open_supervisor(
+            runner=model.runner(new_pi.command), store="db", budget=Budget(cost=0.05)
+        ) as supervisor,
+    ):
+        assert (await supervisor.run(task)).cancelled_by == "budget_exceeded"
+    await trio.to_thread.run_sync(wait_for_orphans)

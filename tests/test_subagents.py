@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections import defaultdict
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
@@ -22,7 +24,19 @@ from nursery_agents import (
 )
 from nursery_agents.store import Store
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner
-from tests.support import HANG, bash, by_prompt, cli, collect, relay, subagent, until_child
+from tests.support import (
+    HANG,
+    Review,
+    bash,
+    by_prompt,
+    cli,
+    collect,
+    recall,
+    relay,
+    subagent,
+    submit,
+    until_child,
+)
 
 ROOT = Task("root", delegate=True)
 CHAIN = {"root": relay(subagent("middle")), "middle": relay(subagent("leaf"))}
@@ -74,7 +88,7 @@ async def test_one_tree_one_store_and_usage_rolls_up():
 
 @pytest.mark.parametrize("ending", ["cancel", "timeout", "shutdown"])
 async def test_a_subtree_has_ended_before_its_root(autojump_clock, ending):
-    runner = ScriptedRunner(by_prompt({**CHAIN, "leaf": HANG}), stop_delay=3)
+    runner = ScriptedRunner(by_prompt({**CHAIN, "leaf": HANG}), start_delay=1, stop_delay=5)
     async with open_supervisor(runner=runner, timeouts=Timeouts(idle=1000)) as supervisor:
         root = supervisor.spawn(Task("root", delegate=True, timeouts=Timeouts(run=60)))
         leaf = await until_child(supervisor, "leaf")
@@ -83,7 +97,9 @@ async def test_a_subtree_has_ended_before_its_root(autojump_clock, ending):
         await root.wait()
         assert supervisor.children == ()
     assert leaf.result.cancelled_by == ("shutdown" if ending == "shutdown" else "parent")
-    assert trio.current_time() == 3 + 60 * (ending == "timeout")  # The ladders run side by side.
+    assert (
+        trio.current_time() == (60 if ending == "timeout" else 3) + 5
+    )  # The ladders run side by side.
 
 
 async def test_waiting_for_subagents_is_not_idleness(autojump_clock):
@@ -203,9 +219,6 @@ async def test_a_call_has_its_own_limit_and_timeout(autojump_clock):
 
 
 async def test_the_contexts():
-    def tell(request):
-        return "|".join(request.user_messages)
-
     calls = [
         subagent("one", session="notes"),
         subagent("two", session="notes"),
@@ -215,10 +228,10 @@ async def test_the_contexts():
 
     def root(request):
         if len(request.user_messages) > 1:
-            return tell(request)
+            return recall(request)
         return calls[request.turn] if request.turn < 4 else "\n".join(request.tool_results)
 
-    result = await run_tree({"root": root, "one": tell, "four": tell})
+    result = await run_tree({"root": root, "one": recall, "four": recall})
     assert result.output.splitlines()[1::2] == ["one", "one|two", "root|three", "four"]
 
 
@@ -259,14 +272,99 @@ async def test_background_subagents_can_be_watched_steered_and_cancelled(autojum
     assert result.output.splitlines()[-1].endswith("cancelled")
 
 
-async def test_a_parent_that_stops_early_is_given_the_answers_that_it_missed(autojump_clock):
+@pytest.mark.parametrize("words", ["I am done.", ""])
+async def test_a_parent_that_stops_early_is_given_what_it_missed(autojump_clock, words):
     def root(request):
-        steps = [subagent("slow", background=True), "I am done.", request.user_messages[-1]]
+        steps = [subagent("slow", background=True), words, request.user_messages[-1]]
         return steps[request.turn]
 
     scripts = {"root": root, "slow": Reply(["4", "2"], delay=8)}
     result = await run_tree(scripts, max_concurrency=1, timeouts=Timeouts(idle=10))
     assert "slow: completed]\n42" in result.output
+
+
+async def test_an_answer_from_before_the_news_does_not_count():
+    steps = [subagent("leaf", background=True), submit(score=0), "It is 4.", submit(score=4)]
+    task = Task("root", delegate=True, output_type=Review)
+    assert (await run_tree({"root": lambda r: steps[r.turn]}, task)).answer == Review(4)
+    assert (await run_tree({"root": ""})).stop_reason == "empty_answer"
+
+
+async def test_background_subagents_do_not_hold_up_approvals_or_excuse_a_tool(autojump_clock):
+    async def allow(request):
+        return True
+
+    async def stuck():
+        await trio.sleep_forever()
+
+    steps = [subagent(tasks=[{"task": "hang"}] * 3, background=True), Call("stuck")]
+    task = Task("root", tools=[stuck], approve=allow, delegate=True, timeouts=Timeouts(tool=5))
+    result = await run_tree({"root": relay(*steps)}, task, max_concurrency=2)
+    assert (result.stop_reason, trio.current_time()) == ("idle_timeout", 5)
+
+
+async def test_steering_does_not_wait_for_a_subagent_that_has_no_slot(autojump_clock):
+    def root(request):
+        if not request.turn:
+            return subagent("late", background=True)
+        steer = subagent(action="steer", id=first_id(request), message="psst")
+        return [steer, subagent(action="wait"), request.tool_results[-1]][request.turn - 1]
+
+    result = await run_tree({"root": root, "late": recall}, max_concurrency=1)
+    assert (result.output.splitlines()[-1], trio.current_time()) == ("late|psst", 0)
+
+
+async def test_a_session_name_reaches_no_session_of_the_users():
+    scripts = {"root": relay(subagent("leaf", session="tests")), "secret": recall, "leaf": recall}
+    async with open_tree(scripts) as supervisor:
+        await supervisor.run(Task("secret", context=Persistent("api-tests", "s")))
+        result = await supervisor.run(Task("root", delegate=True, context=Persistent("api", "s")))
+    assert result.output.endswith("]\nleaf")
+
+
+async def test_a_tool_may_wait_for_a_session_behind_a_child_that_waits_for_its_slot(autojump_clock):
+    context = Persistent("shared", "sessions")
+
+    async def ask() -> str:
+        return (await supervisor.run(Task("second", context=context))).output
+
+    scripts = {"root": relay(Call("ask")), "first": recall}
+    async with open_tree(scripts, max_concurrency=1) as supervisor:
+        root = supervisor.spawn(Task("root", tools=[ask]))
+        supervisor.spawn(Task("first", context=context))
+    assert (root.result.output, trio.current_time()) == ("first|second", 0)
+
+
+async def test_a_tree_goes_on_when_all_other_slots_wait_for_what_it_holds(autojump_clock):
+    rooms = defaultdict(trio.Lock)
+
+    class Scarce(ScriptedRunner):
+        """Room for one child at each depth, as when descriptors run out."""
+
+        @asynccontextmanager
+        async def open(self, launch):
+            async with rooms[launch.task.prompt], super().open(launch) as agent:
+                yield agent
+
+    scripts = {**CHAIN, "root": relay(subagent(tasks=[{"task": "middle"}] * 2))}
+    async with open_supervisor(runner=Scarce(by_prompt(scripts)), max_concurrency=4) as supervisor:
+        roots = [supervisor.spawn(ROOT) for _ in range(6)]
+    assert [root.result.output.count("leaf: completed") for root in roots] == [2] * 6
+
+
+async def test_a_resume_counts_a_map_within_a_map_once():
+    async def ask() -> int:
+        async with supervisor.map(["leaf"]) as results:
+            return len([result async for result in results])
+
+    scripts = {"root": relay(subagent("middle")), "middle": relay(Call("ask"))}
+    for prompts in (["root"], ["root", "more"]):
+        tasks = [Task(prompt, tools=[ask], delegate=True) for prompt in prompts]
+        async with (
+            open_tree(scripts, store="db", budget=Budget(turns=6)) as supervisor,
+            supervisor.map(tasks, resume=True) as results,
+        ):
+            assert [result.state async for result in results] == ["completed"] * len(prompts)
 
 
 async def test_a_retry_ends_the_subagents_of_the_failed_attempt(autojump_clock):
@@ -377,6 +475,7 @@ def test_any_forest_ends_within_its_limit(roots, slots, cancelled):
                 nursery.start_soon(watch, supervisor, supervisor.events())
                 children = [supervisor.spawn(Task(json.dumps(r), delegate=True)) for r in roots]
         assert supervisor.usage.turns == sum(child.usage.turns for child in children)
+        assert supervisor._admission._slots.is_unused
 
     trio.run(main, clock=MockClock(autojump_threshold=0))
     assert 1 <= most <= slots

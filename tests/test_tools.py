@@ -4,8 +4,10 @@ import datetime
 import enum
 import json
 import math
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
+from typing import NotRequired, TypedDict
 
 import attrs
 import cattrs
@@ -96,6 +98,9 @@ async def test_what_goes_wrong_in_a_tool_goes_to_the_model():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(raises)
 
+    async def parses():
+        raise SystemExit(2)
+
     async def no_json():
         return object()
 
@@ -104,8 +109,46 @@ async def test_what_goes_wrong_in_a_tool_goes_to_the_model():
 
     assert await outcome_of(raises) == "KeyError: 'no such ticket'"
     assert "no such ticket" in await outcome_of(in_a_nursery)
+    assert await outcome_of(parses) == "SystemExit: 2"
     assert "is not JSON" in await outcome_of(no_json)
     assert "the limit is 1,000,000" in await outcome_of(too_much)
+
+
+async def test_an_error_in_a_cancelled_tools_clean_up_stays_with_its_child(autojump_clock):
+    async def connection():
+        try:
+            await trio.sleep_forever()
+        finally:
+            raise ConnectionError
+
+    async def fetch():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(connection)
+            await trio.sleep_forever()
+
+    result = await run_one(ScriptedRunner({"task": Call("fetch")}), Task("task", tools=[fetch]))
+    assert result.stop_reason == "idle_timeout"
+
+
+class Query(TypedDict):
+    since: "datetime.date"
+    most: "NotRequired[int]"
+
+
+async def test_a_typed_dict_with_a_note_and_values_that_are_not_quite_json():
+    async def search(query: Query, pages: int = 5, request: ToolRequest | None = None):
+        """Search.
+
+        Args:
+            query: What to look for.
+        """
+        return [{query["since"].year}, Decimal("1.50"), [*query], request.name]
+
+    fields = Task("task", tools=[search]).tools[0].declaration["parameters"]["properties"]
+    assert ([*fields], fields["pages"]["description"]) == (["query", "pages"], "Default: 5.")
+    assert fields["query"]["description"] == "What to look for."
+    output = await outcome_of(search, query={"since": "2030-01-02", "most": None})
+    assert json.loads(output) == [[2030], "1.50", ["since"], "search"]
 
 
 async def test_the_model_neither_sees_nor_overrides_what_is_bound():

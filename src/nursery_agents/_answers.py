@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable, Hashable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
-from typing import Any, Final
+from typing import Annotated, Any, Final, ForwardRef, get_args, get_origin, get_type_hints
 
 import attrs
 import cattrs
 import cattrs.preconf.json
+from typing_extensions import is_typeddict
 
 from ._schema import Describer, Schema
 from ._text import one_line
@@ -97,7 +98,26 @@ def answer_format(output_type: object) -> AnswerFormat:
 def json_converter() -> cattrs.Converter:
     converter = cattrs.global_converter.copy()  # With the hooks that the user has registered.
     cattrs.preconf.json.configure_converter(converter)
+    converter.register_structure_hook_factory(_has_typed_dict, partial(_typed_dict_hook, converter))
     return converter
+
+
+def _has_typed_dict(kind: Any) -> bool:
+    """Of those that cattrs trips over: under `Annotated`, or with `NotRequired` in a string."""
+    if get_origin(kind) is Annotated:
+        return is_typeddict(get_args(kind)[0])
+    return is_typeddict(kind) and any(
+        isinstance(hint, ForwardRef) and "Required[" in hint.__forward_arg__
+        for hint in kind.__annotations__.values()
+    )
+
+
+def _typed_dict_hook(converter: cattrs.Converter, kind: Any) -> Any:
+    if get_origin(kind) is Annotated:
+        return lambda data, _: converter.structure(data, get_args(kind)[0])
+    hints = get_type_hints(kind, localns={kind.__name__: kind})
+    # The schema has seen to its keys.
+    return lambda data, _: {name: converter.structure(data[name], hints[name]) for name in data}
 
 
 @lru_cache(maxsize=64)

@@ -49,7 +49,7 @@ class AttemptRecord:
         self.submissions: Submissions | None = None
         self.changes: Changes | None = None
         self.cause: Cause | None = None
-        self.verdict = StopReason.FINISHED  # What it ends with if it passes its checks.
+        self.verdict = Cause(StopReason.FINISHED, None)  # Unless it fails its checks.
         self.usage = Usage()
         self.model: str | None = None
         self.started_at: float | None = None

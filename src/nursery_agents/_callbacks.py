@@ -55,7 +55,7 @@ class Callbacks:
             await self._family.wait_for_all()
             await self._family.take_slot_back()
             if news := self._subagents.take_news():
-                return f"{news.text}\n\nWith these in mind, give your final answer again."
+                return news.text
         return None
 
     def _take(self, report: Asked | Withdrawn) -> None:
@@ -139,7 +139,7 @@ class Callbacks:
                 return as_output(await unprotected(call))
         except ToolError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # argparse exits on a model's bad arguments.
             TEXT_LOG.debug("child %s: the tool %s raised", self._child.id, tool, exc_info=error)
             raise ToolError(explain_error(error)) from None
 
@@ -195,9 +195,10 @@ async def _open_callbacks(
         spawn,
         services,
         parent=task,
-        session_prefix=session.session_id if session else child.id,
+        owner=session.session_id if session else child.id,
         session_folder=session.session_file.parent if session else None,
         named_agents=named_agents,
+        nursery=lambda: family.nursery,
         waiting=lambda: family.waiting_for("subagents"),
     )
     async with subagents, open_family(child, place) as family:

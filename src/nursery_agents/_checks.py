@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
+import attrs
 import trio
 
 from . import events
@@ -54,9 +55,17 @@ class Checks:
         """Decide how the attempt ends, or return what the agent is told next."""
         child, submissions = self._child, self._child.attempt.submissions
         news = await self._callbacks.wait_for_subagents() if self._callbacks else None
-        if news is not None or child.cause is not None:
-            return news
+        if child.cause is not None:
+            return None
+        if news is not None:
+            if submissions is not None:
+                submissions.discard()
+            how = f"call {ANSWER_TOOL} again" if submissions else "give your final answer"
+            return f"{news}\n\nWith these in mind, {how}."
         answer = Answer(child.transcript.answer)
+        if (verdict := child.attempt.verdict).stop_reason is StopReason.EMPTY_ANSWER:
+            child.settle(attrs.evolve(verdict, answer=answer))
+            return None
         if submissions is not None:
             try:
                 answer = Answer(*submissions.take())
@@ -75,7 +84,7 @@ class Checks:
             except OSError as error:  # No fault of the agent's.
                 child.settle(Cause(StopReason.VERIFY_FAILED, str(error), answer=answer))
         if failure is None:
-            child.settle(Cause(child.attempt.verdict, None, answer=answer))
+            child.settle(attrs.evolve(verdict, answer=answer))
             return None
         self._failures += 1
         if self._failures < self._task.verify_tries:

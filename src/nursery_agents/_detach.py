@@ -18,6 +18,7 @@ from ._lifecycle import State, StopReason, Transition
 from ._record import ChildRecord, Origin
 from ._result import Result
 from ._task import Limits, Task
+from ._usage import difference
 from .process import daemon
 from .runners import ChildRunner
 from .store import Store, StoreError
@@ -164,7 +165,10 @@ class Mirror:
     def _take(self, page: Page) -> None:
         child, status = self._child, page.row.status
         child.pid, child.cwd, child.runtime = status.pid, Path(status.cwd), status.runtime
+        more = difference(status.subagent_usage, child.subagent_usage)
         child.subagent_usage = status.subagent_usage
+        if child.spending.on_spend is not None:
+            child.spending.on_spend(more)
         for event in page.events:
             if not isinstance(event, events.StateChanged):
                 child.report(event)

@@ -13,6 +13,7 @@ from ._scopes import open_transparent_nursery, protected_context
 from ._task import Task, session_file
 
 Wait = Literal["approval", "dialog", "tool", "subagents", "slot"]
+_FUNCTIONS: Final[list[Wait]] = ["approval", "dialog", "tool"]
 _EXCUSES: Final[dict[Wait, str]] = {
     "approval": "waiting for approval",
     "dialog": "waiting for an answer to a dialog",
@@ -22,18 +23,18 @@ _EXCUSES: Final[dict[Wait, str]] = {
 
 
 class Family:
-    """Its slot is lent while the agent waits for subagents, or for any of the user's functions
-    while it has subagents. So however a function waits for them, they get to run.
+    """Its slot is lent while the agent waits for subagents, or for a kind of function that has
+    started some. So however such a function waits for them, they get to run.
     """
 
     def __init__(self, parent: ChildRecord, place: Place, nursery: trio.Nursery) -> None:
         self.parent = parent
+        self.place = place
         self.nursery = nursery
         self._attempt = parent.attempt
-        self._place = place
-        self._members: dict[ChildRecord, None] = {}
+        self._members: dict[ChildRecord, list[Wait]] = {}  # With the waits that may be for each.
         self._waits: Counter[Wait] = Counter()
-        self._is_lent = False
+        self._awaited: Counter[Wait] = Counter()
         self._attempt.on_decide.append(self._stop)
 
     @property
@@ -52,7 +53,9 @@ class Family:
             above = above.parent
 
     def adopt(self, child: ChildRecord) -> None:
-        self._members[child] = None
+        functions = [] if child.descent.caller else [w for w in _FUNCTIONS if self._waits[w]]
+        self._members[child] = ["subagents", *functions]
+        self._awaited.update(self._members[child])
         child.on_finish.append(self._forget)
         if self._attempt.cause is not None:
             child.cancel("parent")
@@ -76,31 +79,27 @@ class Family:
 
     async def take_slot_back(self) -> None:
         """Unless another of its calls still waits, which then does this in its turn."""
-        while self._is_lent and not self._lends:
+        while self.place.has_lent and not self._lends:
             with self.waiting_for("slot"):
-                if await self._place.take_slot():
-                    self._is_lent = False
+                await self.place.take_slot()
 
     @property
     def _lends(self) -> bool:
-        return bool(self._members) and self._waits.total() > self._waits["slot"]
+        return bool(self._waits & self._awaited)
 
     def _update(self) -> None:
         if self._attempt.cause is not None:
             return
-        if self._lends:
-            self._is_lent = True
-            self._place.give_up_slot()
+        self.place.lend(self._lends)
         excuse = next((text for what, text in _EXCUSES.items() if self._waits[what]), None)
         self.parent.excuse(_EXCUSES["subagents"] if self._lends and not excuse else excuse)
 
     def _forget(self, child: ChildRecord) -> None:
-        del self._members[child]
+        self._awaited.subtract(self._members.pop(child))
         self._update()
 
     def _stop(self) -> None:
-        if self._is_lent:  # Nobody will wait on in the line for it.
-            self._place.give_up_slot()
+        self.place.stop_waiting()
         for child in self._members:
             child.spending.go_on()  # If the budget is used up, that is its cause too.
             child.cancel("parent")

@@ -24,6 +24,7 @@ from .store import ChildStatus, Store
 from .store._control import Obey, serve
 from .store._database import explained, locate, open_for_writing
 from .store._log import Log
+from .store._reader import Reader
 from .store._sockets import Sockets
 from .store._status import total_usage
 from .store._writer import Update, Writer
@@ -44,9 +45,13 @@ class Journal:
 
     async def recall(self, batch: str) -> tuple[list[ChildStatus], Usage]:
         """The children of a batch, and what those of other supervisors spent."""
-        rows = await self.store._read(lambda reader: reader.batch(batch))
-        spent = total_usage([row.status for row in rows if row.owner != self._writer.owner])
-        return [row.status for row in rows], spent
+
+        def read(reader: Reader) -> tuple[list[ChildStatus], Usage]:
+            rows = reader.batch(batch)
+            others = [row.status for row in rows if row.owner != self._writer.owner]
+            return [row.status for row in rows], total_usage(others, reader.status)
+
+        return await self.store._read(read)
 
     def insist(self, seconds: float) -> None:
         """Set how long a commit that fails is tried again, also one that is under way."""

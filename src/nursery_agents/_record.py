@@ -394,8 +394,10 @@ class ChildRecord:
         reason = settled.stop_reason
         if reason is StopReason.EMPTY_ANSWER and self.task.output_type is not None:
             reason = StopReason.FINISHED  # No text is owed.
-        if self._has_checks and reason.state is State.COMPLETED:
-            self.attempt.verdict = reason
+        # With no text, it may only be waiting for its subagents.
+        may_wait = reason is StopReason.EMPTY_ANSWER and self.task.delegate
+        if may_wait or (self._has_checks and reason.state is State.COMPLETED):
+            self.attempt.verdict = Cause(reason, settled.error if may_wait else None)
             self.attempt.at_rest.set()
         else:
             self.settle(Cause(reason, settled.error, answer=Answer(self.transcript.answer)))

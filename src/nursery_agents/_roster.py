@@ -32,6 +32,7 @@ class Subagent:
     Attributes:
         outcome, text: How it ended, and its error and answer.
         waiters: How many calls are about to give the agent that.
+        mail: The messages that it has not taken yet.
     """
 
     id: str
@@ -42,11 +43,13 @@ class Subagent:
     text: str = ""
     is_told: bool = False
     waiters: int = 0
+    mail: list[str] = attrs.field(factory=list)
 
     @property
     def line(self) -> str:
         if (record := self.record) is None:
-            return f"{self.id} {self.label}: {self.outcome}"
+            missed = ", before it got your message" if self.mail else ""
+            return f"{self.id} {self.label}: {self.outcome}{missed}"
         doing = f", {record.status}" if record.status != record.state else ""
         return f"{self.id} {self.label}: {record.state}{doing}"
 

@@ -106,8 +106,18 @@ async def open_transparent_nursery() -> AsyncIterator[trio.Nursery]:
 
 @disable_ki_protection
 async def unprotected(function: Callable[[], Awaitable[_T]]) -> _T:
-    """Run the caller's code, which Ctrl-C must be able to interrupt."""
-    return await function()
+    """Run the caller's code, which Ctrl-C must be able to interrupt.
+
+    An error in the clean-up of its cancelled nursery comes out as one in a `finally` block does:
+    in place of the cancellation, which the next checkpoint raises again.
+    """
+    try:
+        return await function()
+    except BaseExceptionGroup as group:
+        cancellations, errors = group.split(trio.Cancelled)
+        if cancellations is None or errors is None:
+            raise
+        raise errors from None
 
 
 def explain_error(error: BaseException) -> str:

@@ -35,8 +35,8 @@ class Slots:
 
     def overdraw(self, count: int) -> "Ticket":
         """Take slots at once, free or not. Those in line make up for it."""
-        self._free -= count
-        return Ticket(self, count)
+        (ticket := self.join(count)).admit_now()
+        return ticket
 
     def _admit_next(self) -> None:
         if self._waking is None and self._line and self._free >= next(iter(self._line))._count:
@@ -44,6 +44,14 @@ class Slots:
             self._free -= self._waking._count
             self._asked -= self._waking._count
             self._waking._admitted.set()
+
+    def _admit_out_of_turn(self, ticket: "Ticket") -> None:
+        if ticket in self._line:
+            del self._line[ticket]
+            self._free -= ticket._count
+            self._asked -= ticket._count
+            ticket._admitted.set()
+        self._woke(ticket)
 
     def _woke(self, ticket: "Ticket") -> None:
         if self._waking is ticket:
@@ -68,9 +76,19 @@ class Ticket:
         self._admitted = trio.Event()
         self._released = False
 
+    @property
+    def is_admitted(self) -> bool:
+        return self._admitted.is_set()
+
     async def wait(self) -> None:
-        await self._admitted.wait()
-        self._slots._woke(self)
+        try:
+            await self._admitted.wait()
+        finally:
+            self._slots._woke(self)
+
+    def admit_now(self) -> None:
+        """Whether there is room or not."""
+        self._slots._admit_out_of_turn(self)
 
     def __enter__(self) -> "Ticket":
         return self

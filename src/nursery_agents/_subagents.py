@@ -4,19 +4,20 @@ import json
 import re
 import secrets
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Final, NamedTuple, Protocol
 
 import attrs
 import trio
+from trio.lowlevel import enable_ki_protection
 
 from ._answers import ANSWER_TOOL
 from ._child import Child, stop_and_wait
 from ._context import Context, Forked, Independent, Persistent
 from ._descent import Caller
-from ._errors import ChildFinishedError, SupervisorClosedError, require_count
+from ._errors import ChildFinishedError, SupervisorClosedError, require_count, require_text
 from ._lifecycle import State
 from ._record import ChildRecord
 from ._roster import Roster, Subagent, answers
@@ -31,6 +32,7 @@ from ._tools import SUBAGENT_TOOL, ToolError, python_tools
 from .store import StoreError
 
 _MAX_LIVE: Final = 1000
+_MAX_MAIL: Final = 100
 _SESSION_NAME: Final = re.compile(r"[A-Za-z0-9]([\w.-]{0,62}[A-Za-z0-9])?", re.ASCII)
 _DESCRIPTION_CHARS: Final = 300
 
@@ -42,6 +44,7 @@ class Spawn(Protocol):
 class News(NamedTuple):
     text: str
     were_cancelled: bool
+    ids: list[str]
 
 
 class Subagents(trio.abc.AsyncResource):
@@ -49,7 +52,7 @@ class Subagents(trio.abc.AsyncResource):
 
     Args:
         parent: They get its environment, functions and approval.
-        session_prefix, session_folder: For persistent ones, which with no folder are temporary.
+        owner, session_folder: Whose persistent ones are, and where. With none, they do not last.
         named_agents: The description of each. It may block.
         waiting: A block in which the agent waits for them.
     """
@@ -60,18 +63,20 @@ class Subagents(trio.abc.AsyncResource):
         services: Services,
         *,
         parent: Task[object],
-        session_prefix: str,
+        owner: str,
         session_folder: Path | None,
         named_agents: Callable[[], dict[str, str]],
+        nursery: Callable[[], trio.Nursery],
         waiting: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
         self.roster = Roster()
         self._spawn = spawn
         self._services = services
         self._parent = parent
-        self._session_prefix = session_prefix[:100]
+        self._owner = owner
         self._session_folder = session_folder
         self._named_agents = named_agents
+        self._nursery = nursery
         self._waiting = waiting
         self._temporary: set[Path] = set()
         self._forks: dict[Path, list[Subagent]] = {}
@@ -91,7 +96,7 @@ class Subagents(trio.abc.AsyncResource):
                 case "status":
                     return self.roster.status(call.id)
                 case "steer":
-                    return await self.steer(call.id, call.message)
+                    return self.steer(call.id, call.message)
                 case "cancel":
                     return await self.cancel(call.id, "parent")
                 case "agents":
@@ -101,21 +106,24 @@ class Subagents(trio.abc.AsyncResource):
         except (
             ValueError,
             OSError,
-            ChildFinishedError,
             SupervisorClosedError,
             StoreError,
         ) as error:
             raise ToolError(str(error)) from None
 
-    async def steer(self, name: str, message: str) -> str:
+    def steer(self, name: str, message: str) -> str:
+        """It does not wait, since the subagent may be waiting for a slot that the caller has."""
         if not name:
             raise ToolError("steer needs an id")
         [subagent] = self.roster.find(name)
         if (record := subagent.record) is None:
             raise ToolError(f"{subagent.id} has ended: {subagent.outcome}")
-        with self._waiting() if record.state is State.QUEUED else nullcontext():
-            await Child(record).steer(message)
-        return f"{subagent.id} gets that before its next step."
+        if len(subagent.mail) >= _MAX_MAIL:
+            raise ToolError(f"{subagent.id} has not yet taken {_MAX_MAIL} earlier messages")
+        subagent.mail.append(require_text("the message", message))
+        if len(subagent.mail) == 1:
+            self._nursery().start_soon(_deliver, Child(record), subagent.mail)
+        return f"{subagent.id} gets that before its next step, unless it ends first."
 
     async def cancel(self, name: str, initiator: str) -> str:
         live = {each: each.record for each in self.roster.find(name) if each.record is not None}
@@ -131,7 +139,8 @@ class Subagents(trio.abc.AsyncResource):
         if not (ended := [e for e in self.roster.untold if e.record is None and not e.waiters]):
             return None
         were_cancelled = all(each.state is State.CANCELLED for each in ended)
-        return News(f"Background subagents have ended.\n\n{answers(ended)}", were_cancelled)
+        text = f"Background subagents have ended.\n\n{answers(ended)}"
+        return News(text, were_cancelled, [each.id for each in ended])
 
     async def aclose(self) -> None:
         with trio.CancelScope(shield=True):
@@ -225,7 +234,9 @@ class Subagents(trio.abc.AsyncResource):
             name = secrets.token_hex(4)
         if not _SESSION_NAME.fullmatch(name):
             raise ToolError("session must be a name of up to 64 letters, digits and hyphens")
-        session = Persistent(f"{self._session_prefix}-{name}", self._session_folder or fork.parent)
+        # A folder of the caller's own, so that no name of its choice is another's session.
+        folder = (self._session_folder or fork.parent) / f"{self._owner}.subagents"
+        session = Persistent(f"{self._owner[:100]}-{name}", folder)
         if self._session_folder is None:
             self._temporary.add(session.session_file)
         return session
@@ -234,6 +245,14 @@ class Subagents(trio.abc.AsyncResource):
         for file in files:
             await in_thread(partial(remove_session, file))
             self._forks.pop(file, None)
+
+
+@enable_ki_protection
+async def _deliver(child: Child[Any], mail: list[str]) -> None:
+    with suppress(ChildFinishedError, StoreError):
+        while mail:
+            await child.steer(mail[0])
+            del mail[0]
 
 
 def _have_ended(subagents: list[Subagent]) -> bool:

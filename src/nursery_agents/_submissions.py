@@ -37,6 +37,9 @@ class Submissions:
                 else:
                     self._fail(event.preview)
 
+    def discard(self) -> None:
+        self._submitted.clear()
+
     def take(self) -> tuple[str, Any]:
         """The answer as JSON and as a value. Raises `InvalidAnswerError`, which uses a try."""
         try:

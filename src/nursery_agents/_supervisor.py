@@ -311,7 +311,7 @@ class Supervisor:
         record.spending.on_spend = self._ledger.add
         if parent is not None:
             record.descend_from(parent)
-        place = self._admission.join(session_file(task), len(above), gate)
+        place = self._admission.join(session_file(task), family.place if family else None, gate)
         if self._journal is not None:
             self._journal.track(record)
         nursery, journal = family.nursery if family else self._nursery, self._journal

@@ -6,8 +6,11 @@ import re
 import types
 import typing
 from collections.abc import Awaitable, Callable, Iterable
+from datetime import timedelta
+from decimal import Decimal
 from functools import cache, lru_cache, partial
 from typing import Annotated, Any, Final, NotRequired, Self, TypeAlias, TypedDict
+from uuid import UUID
 
 import attrs
 import cattrs
@@ -36,25 +39,18 @@ class Parameters:
     """A tool's arguments, as a model is told of them and as they are read."""
 
     format: AnswerFormat
-    never_null: frozenset[str]
 
     @classmethod
     def of(cls, record: type) -> Self:
-        schema = (known := answer_format(record)).schema
-        optional = schema["properties"].keys() - schema["required"]
-        return cls(
-            known, frozenset(n for n in optional if not _takes_null(schema["properties"][n]))
-        )
+        return cls(answer_format(record))
 
     def declare(self, name: str, description: str) -> dict[str, Any]:
         parameters = self.format.tool["parameters"]
         return {"name": name, "description": description, "parameters": parameters}
 
     def read(self, arguments: dict[str, Any]) -> Any:
-        """Some models give null for each argument that they leave out."""
-        given = {n: v for n, v in arguments.items() if v is not None or n not in self.never_null}
         try:
-            return self.format.read(given)[1]
+            return self.format.read(_without_nulls(arguments, self.format.schema))[1]
         except ValueError as error:
             raise ToolError(f"Invalid arguments:\n{error}") from None
 
@@ -78,7 +74,7 @@ class PythonTool(str):
         if not is_async_function(function) or not inspect.isroutine(plain):
             raise TypeError(
                 "a tool must be a name, or an async function, a method or a partial of one, "
-                f"not {name or type(function).__name__}"
+                f"and {name or type(function).__name__} is not, or its decorator's wrapper is not"
             )
         if name in (*CORE_TOOLS, SUBAGENT_TOOL, ANSWER_TOOL):
             raise ValueError(f"{name!r} is the name of a built-in tool; rename the function")
@@ -149,7 +145,13 @@ def as_output(value: object) -> str:
 
 @cache
 def _converter() -> cattrs.Converter:
-    return json_converter()
+    converter = json_converter()
+    converter.register_unstructure_hook_func(
+        lambda kind: kind in (set, frozenset), lambda items: converter.unstructure([*items])
+    )
+    for kind in (UUID, Decimal, timedelta):
+        converter.register_unstructure_hook(kind, str)
+    return converter
 
 
 @lru_cache(maxsize=256)
@@ -174,8 +176,10 @@ def _describe(function: Any, bound_first: int, bound_names: frozenset[str]) -> _
         hints = typing.get_type_hints(annotated, scope, include_extras=True)
         fields: dict[str, Any] = {}
         for each in parameters:
-            if (kind := hints[each.name]) is not ToolRequest:
+            if (kind := hints[each.name]) not in (ToolRequest, ToolRequest | None):
                 kind = Annotated[kind, notes[each.name]] if each.name in notes else kind
+                if type(each.default) in (bool, int, float):  # A str might be a secret.
+                    kind = Annotated[kind, f"Default: {json.dumps(each.default)}."]
                 fields[each.name] = kind if each.default is each.empty else NotRequired[kind]
         arguments = Parameters.of(TypedDict(name, fields))  # type: ignore[operator]
     except (NameError, TypeError) as error:
@@ -183,6 +187,19 @@ def _describe(function: Any, bound_first: int, bound_names: frozenset[str]) -> _
         raise TypeError(f"cattrs cannot structure the arguments of {name}: {cause}") from None
     takes_request = tuple(name for name in hints if name not in fields)
     return _Signature(whole_text, arguments, takes_request)
+
+
+def _without_nulls(data: Any, schema: dict[str, Any]) -> Any:
+    """Some models give null for each argument that they leave out."""
+    if isinstance(data, list) and "items" in schema:
+        return [_without_nulls(item, schema["items"]) for item in data]
+    if not isinstance(data, dict) or (fields := schema.get("properties")) is None:
+        return data
+    return {
+        name: _without_nulls(value, fields.get(name, {}))
+        for name, value in data.items()
+        if value is not None or name in schema["required"] or _takes_null(fields.get(name, {}))
+    }
 
 
 def _takes_null(schema: dict[str, Any]) -> bool:

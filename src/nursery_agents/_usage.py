@@ -32,3 +32,7 @@ class Usage:
             cost=self.cost + other.cost,
             turns=self.turns + other.turns,
         )
+
+
+def difference(whole: Usage, part: Usage) -> Usage:
+    return Usage(**{name: n - getattr(part, name) for name, n in attrs.asdict(whole).items()})

@@ -14,6 +14,7 @@ from nursery_agents.runners import AutoRunner
 from nursery_agents.store import Store
 from nursery_agents.testing import open_scripted_model
 from tests.support import (
+    HANG,
     alive,
     by_prompt,
     cli,
@@ -178,6 +179,8 @@ async def test_a_background_answer_wakes_the_parent_and_its_dialog_is_the_users(
         )
         async with open_parent(new_pi, model) as parent:
             assert await parent.ask("go") == "Started."
+            await parent.until("has a question")
+            await parent.send("prompt", message="/subagents")
             dialog = await parent.until('"method":"select"')
             assert re.fullmatch(r"Subagent \w+: Run\?", dialog["title"])
             await parent.send("extension_ui_response", id=dialog["id"], value="yes")
@@ -212,6 +215,7 @@ async def test_a_new_start_attaches_to_detached_children_and_shows_the_lost(orph
         ]
         *_, last = lines = Path("parent.jsonl").read_text().splitlines()
         data = {"id": "0" * 12, "label": "lost", "state": "queued", "ended": False}
+        data |= {"store": str(Store("db").path), "detached": True}
         lost = {"type": "custom", "customType": "nursery-agents", "data": data}
         lost |= {"id": "abcd1234", "parentId": json.loads(last)["id"]}
         Path("parent.jsonl").write_text("\n".join([*lines, json.dumps(lost), ""]))
@@ -224,6 +228,34 @@ async def test_a_new_start_attaches_to_detached_children_and_shows_the_lost(orph
     assert "hang: cancelled]" in news
     assert f"{detached.id} {waiter}: completed]\nlate" in news
     assert model.requests[-1].tool_results[-1].endswith("completed]\nearly")
+
+
+async def test_an_abort_does_not_lose_an_answer_that_came_during_the_turn(pi):
+    def go(request):
+        if request.turn == 0:
+            return subagent("say early", background=True)
+        return "|".join(request.user_messages) if "next" in request.user_messages else HANG
+
+    async with open_model({"go": go}) as model, open_parent(pi, model) as parent:
+        await parent.send("prompt", message="go")
+        await parent.until("subagents: 1 completed")
+        await parent.send("abort")
+        await parent.until("Background subagents have ended")
+        assert (await parent.ask("next")).endswith("completed]\nearly|next")
+
+
+async def test_in_print_mode_it_waits_and_passes_on_the_flags_of_extensions(pi):
+    async with open_model({"go": relay(subagent("$ touch file", background=True))}) as model:
+        write_extension(
+            model,
+            """pi.registerFlag("guard", { type: "string" });
+            pi.on("tool_call", ({ toolName }) => ({
+                block: toolName === pi.getFlag("guard"), reason: "no",
+            }));""",
+        )
+        argv = [*pi.command, "--guard", "bash", "--print", "go"]
+        done = await trio.run_process(argv, env=pi.environment(model), capture_stdout=True)
+    assert done.stdout.decode().endswith("completed]\nno\n")
 
 
 async def test_a_reload_cancels_and_the_tool_still_works(new_pi):

@@ -3,6 +3,7 @@
 import sys
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import pytest
 import trio
@@ -30,7 +31,7 @@ def kind(request):
 async def test_a_python_tool_is_called_and_is_cancelled_in_mid_call(pi, kind):
     has_begun, endings = trio.Event(), []
 
-    async def lookup_ticket(number: int, project: str = "core") -> dict[str, str]:
+    async def lookup_ticket(number: int, project: Literal["core"] = "core") -> dict[str, str]:
         """Look a ticket up."""
         if number == 404:
             raise LookupError("no such ticket")

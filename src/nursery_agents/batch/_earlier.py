@@ -69,7 +69,7 @@ def find_batch(
         for index, child in enumerate(history.claim(tasks))
         if child is not None and history.is_finished(child)
     }
-    spent = total_usage(batches[name])
+    spent = total_usage(batches[name], {child.id: child for child in children}.get)
     return Earlier(name, True, frozenset(finished), sum(finished.values()), spent)
 
 

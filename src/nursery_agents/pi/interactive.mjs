@@ -7,34 +7,45 @@ import { Tools } from "./tools.mjs";
 const NAME = "nursery-agents";
 const STDERR_CHARS = 2000;
 
-export default function (pi, { command, tool, options }) {
+export default function (pi, { command, tool, options }, parseArgs) {
   let supervisor;
   let isOver = false;
+  let wasAborted = false;
 
   function ask(question, signal, ctx) {
     if (isOver) throw new Error("This session is being shut down.");
-    if (!supervisor?.isAlive) supervisor = new Supervisor(pi, ctx, command, options);
+    if (!supervisor?.isAlive) {
+      const flags = [...parseArgs(process.argv.slice(2)).unknownFlags];
+      supervisor = new Supervisor(pi, ctx, command, { ...options, extension_flags: flags });
+    }
     return supervisor.ask({ ...question, cwd: ctx.cwd }, signal);
   }
 
   const tools = new Tools(pi, ask);
 
-  pi.on("session_start", (_event, ctx) => {
+  pi.on("session_start", async (_event, ctx) => {
     if (pi.getAllTools().some(({ name }) => name === tool.name)) {
       ctx.ui.notify(`${NAME} is off: another extension has a tool "${tool.name}"`, "warning");
       return;
     }
     tools.register(tool, { promptSnippet: "Hand tasks to other agents, one or several at once" });
+    // By the reply, the answers that came meanwhile are in the session.
     if (recordsOf(ctx).some((record) => !record.ended)) {
-      supervisor = new Supervisor(pi, ctx, command, options);
+      await ask({ kind: "command", line: "" }, undefined, ctx);
     }
   });
 
+  pi.on("agent_start", () => supervisor?.holdNews());
+  pi.on("agent_end", (_event, ctx) => void (wasAborted = ctx.signal?.aborted ?? false));
+  pi.on("agent_settled", () => supervisor?.releaseNews({ mayWake: !wasAborted }));
+
   pi.registerCommand("subagents", {
-    description: "Show your subagents. Or: cancel [ID], steer ID TEXT",
+    description: "Show your subagents, and answer their questions. Or: cancel [ID], steer ID TEXT",
     handler: async (line, ctx) => {
       try {
-        ctx.ui.notify(await ask({ kind: "command", line }, undefined, ctx), "info");
+        const hasAny = supervisor || recordsOf(ctx).length > 0;
+        const text = hasAny && (await ask({ kind: "command", line }, undefined, ctx));
+        ctx.ui.notify(text || "There are none.", "info");
       } catch (error) {
         if (!isOver) ctx.ui.notify(error.message, "error");
       }
@@ -48,8 +59,7 @@ export default function (pi, { command, tool, options }) {
 }
 
 // The latest of each subagent.
-function recordsOf(ctx) {
-  const entries = ctx.sessionManager.getEntries();
+function recordsOf(ctx, entries = ctx.sessionManager.getEntries()) {
   const ours = entries.filter((entry) => entry.type === "custom" && entry.customType === NAME);
   return [...new Map(ours.map(({ data }) => [data.id, data])).values()];
 }
@@ -59,16 +69,18 @@ function recordsOf(ctx) {
 class Supervisor {
   isAlive = true;
   #pi;
+  #ctx;
   #ui;
   #process;
   #gone;
   #waiting = new Map();
   #dialog;
+  #news = [];
   #count = 0;
   #isClosing = false;
 
   constructor(pi, ctx, [program, ...args], options) {
-    [this.#pi, this.#ui] = [pi, ctx.ui];
+    [this.#pi, this.#ctx, this.#ui] = [pi, ctx, ctx.ui];
     // In a session of its own, so that no signal from the terminal cuts a teardown short.
     const child = (this.#process = spawn(program, args, { cwd: ctx.cwd, detached: true }));
     let lastWords = "";
@@ -85,6 +97,8 @@ class Supervisor {
     this.#send({
       ...options,
       argv: [process.execPath, ...process.argv.slice(1)],
+      has_ui: ctx.hasUI,
+      is_busy: !ctx.isIdle(),
       is_trusted: ctx.isProjectTrusted(),
       session: ctx.sessionManager.getSessionId(),
       records: recordsOf(ctx),
@@ -106,10 +120,22 @@ class Supervisor {
     return value;
   }
 
-  close() {
+  // Pi's own queue is no place for an answer, since Esc clears that.
+  holdNews() {
+    this.#send({ kind: "busy" });
+  }
+
+  releaseNews({ mayWake }) {
+    if (!this.#ctx.hasUI) return; // `pi -p` prints nothing unless the last word is the model's.
+    for (const news of this.#news.splice(0)) this.#tell({ ...news, wakes: news.wakes && mayWake });
+    this.#send({ kind: "idle", may_wake: mayWake });
+  }
+
+  async close() {
     this.#isClosing = true;
     this.#process.stdin.end();
-    return this.#gone;
+    await this.#gone;
+    for (const news of this.#news.splice(0)) this.#tell(news);
   }
 
   #send(message) {
@@ -123,11 +149,18 @@ class Supervisor {
     else if (kind === "usage") this.#pi.appendUsage?.({ kind: "subagent", ...message });
     else if (kind === "dialog") this.#putToUser(message);
     else if (kind === "dismiss") this.#dialog?.abort();
-    else if (kind === "news") {
-      const triggerTurn = message.wakes && !this.#isClosing;
-      const news = { customType: NAME, content: message.text, display: true };
-      this.#pi.sendMessage(news, { deliverAs: "followUp", triggerTurn });
-    }
+    else if (kind === "notice") this.#ui.notify(message.text, "warning");
+    else if (kind === "news" && this.#ctx.isIdle()) this.#tell(message);
+    else if (kind === "news") this.#news.push(message);
+  }
+
+  #tell({ text, wakes, ids }) {
+    // The entry of a subagent's start is not in a branch that the user has moved to since.
+    const branch = this.#ctx.sessionManager.getBranch().filter(({ data }) => !data?.ended);
+    const isExpected = recordsOf(this.#ctx, branch).some(({ id }) => ids.includes(id));
+    const triggerTurn = wakes && isExpected && !this.#isClosing;
+    const news = { customType: NAME, content: text, display: true };
+    this.#pi.sendMessage(news, { deliverAs: "followUp", triggerTurn });
   }
 
   #show({ status, lines }) {

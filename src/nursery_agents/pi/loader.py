@@ -16,11 +16,12 @@ _BODY: Final = """
 export default async function (pi) {
   if (process.env[childVariable]) return;
   try {
-    (await import(extension)).default(pi, setUp);
+    const { parseArgs } = await import("@earendil-works/pi-coding-agent");
+    (await import(extension)).default(pi, setUp, parseArgs);
   } catch (error) {
     const advice = `Run nursery-agents install-extension again, or delete ${self}`;
     const text = `No subagent tool: ${error.message}. ${advice}`;
-    pi.on("session_start", (_event, ctx) => ctx.ui.notify(text, "warning"));
+    pi.on("session_start", (_event, ctx) => (ctx.hasUI ? ctx.ui.notify : console.error)(text));
   }
 }
 """

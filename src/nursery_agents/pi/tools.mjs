@@ -32,6 +32,7 @@ export class Tools {
     this.#pi.registerTool({
       ...declaration,
       label: name,
+      prepareArguments: (input) => withoutNulls(input, declaration.parameters),
       execute: async (callId, input, signal, _onUpdate, ctx) => {
         const question = { kind: "call", name, call_id: callId, arguments: this.argumentsOf(input) };
         if (name === "subagent") question.caller = describeCaller(this.#pi, ctx, callId, input);
@@ -41,6 +42,14 @@ export class Tools {
       ...more,
     });
   }
+}
+
+// Only so that Pi's own check passes. The supervisor reads the arguments as they were written.
+function withoutNulls(data, { items, properties, required } = {}) {
+  if (Array.isArray(data)) return data.map((item) => withoutNulls(item, items));
+  if (!properties || !data || typeof data !== "object") return data;
+  const kept = Object.entries(data).filter(([k, v]) => v !== null || required?.includes(k));
+  return Object.fromEntries(kept.map(([k, v]) => [k, withoutNulls(v, properties[k])]));
 }
 
 function describeCaller(pi, ctx, callId, input) {

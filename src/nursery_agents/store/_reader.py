@@ -69,6 +69,9 @@ class Reader:
             raise StoreError(f"child {child_id} is no longer in the store {self.path}")
         return rows[0]
 
+    def status(self, child_id: str) -> ChildStatus | None:
+        return next((row.status for row in self._select("id = ?", child_id)), None)
+
     def find(self, name: str) -> Row:
         """By a child's id or the start of that, or by a session's id or path.
 

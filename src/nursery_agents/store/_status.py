@@ -1,7 +1,7 @@
 """What a store says of one child."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import attrs
 
@@ -55,10 +55,18 @@ class ChildStatus:
     subagent_usage: Usage = attrs.field(factory=Usage)
 
 
-def total_usage(children: Collection[ChildStatus]) -> Usage:
-    """With each model call counted once."""
+def total_usage(
+    children: Collection[ChildStatus], find: Callable[[str], ChildStatus | None]
+) -> Usage:
+    """With each model call counted once. `find` gives any child by its id, unless it is pruned."""
     ids = {child.id for child in children}
-    return sum((c.usage for c in children if not (c.depth and c.parent in ids)), Usage())
+
+    def is_in_anothers(child: ChildStatus | None) -> bool:
+        if child is None or not child.depth or child.parent is None:
+            return False
+        return child.parent in ids or is_in_anothers(find(child.parent))
+
+    return sum((child.usage for child in children if not is_in_anothers(child)), Usage())
 
 
 def as_tree(children: Collection[ChildStatus]) -> list[tuple[int, ChildStatus]]:

@@ -38,11 +38,17 @@ class Entries:
                 self._unread.add(child_id)
                 continue
             try:
-                has_ended = (await self._store.status(child_id)).state.is_terminal
+                status = await self._store.status(child_id)
+                has_ended = status.state.is_terminal
+                if not (has_ended or entry["detached"]):  # It is another Pi's, as after a fork.
+                    continue
                 record = (await supervisor.attach(child_id))._record
             except StoreError as error:
-                self._roster.note(Subagent(child_id, label, text=str(error)))
-                self._write(child_id, label, State.ORPHANED)
+                is_lost = entry["store"] == str(self._store.path)
+                text = str(error) if is_lost else f"It is in another store: {entry['store']}"
+                self._roster.note(Subagent(child_id, label, text=text, is_told=not is_lost))
+                if is_lost:
+                    self._write(child_id, label, State.ORPHANED)
                 self.ended[State.ORPHANED] += 1
                 continue
             self._roster.add(record)

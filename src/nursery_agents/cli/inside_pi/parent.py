@@ -32,6 +32,8 @@ class Parent:
     max_concurrency: int
     store: Store
     session: str
+    has_ui: bool
+    is_busy: bool
     records: list[dict[str, Any]]
     command: list[str] | None
     args: list[str]
@@ -41,11 +43,15 @@ class Parent:
         node, script, *words = hello["argv"]
         # A program that embeds Pi must not be started in its place.
         is_same_pi = not os.environ.get(COMMAND_VARIABLE) and package_of(script) is not None
+        # One of these may turn an extension's guard on.
+        flags = [f"--{n}" if v is True else f"--{n}={v}" for n, v in hello["extension_flags"]]
         return cls(
             **{name: hello[name] for name in ("max_concurrency", "session", "records")},
+            has_ui=hello["has_ui"],
+            is_busy=hello["is_busy"],
             store=Store(hello["store"]),
             command=[node, script] if is_same_pi else None,
-            args=_passed_on(words) + ["--no-approve"] * (not hello["is_trusted"]),
+            args=[*_passed_on(words), *flags, *["--no-approve"] * (not hello["is_trusted"])],
         )
 
     @property

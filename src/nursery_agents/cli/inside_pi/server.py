@@ -3,19 +3,18 @@
 from pathlib import Path
 from typing import Any, Final
 
+import attrs
 import trio
 
 from ... import Supervisor, Task
 from ..._context import state_folder
 from ..._descent import Caller
-from ..._errors import ChildFinishedError
 from ..._record import ChildRecord
 from ..._scopes import open_transparent_nursery
 from ..._slots import Slots
 from ..._subagent_tool import DetachableCall, read_call
 from ..._subagents import Subagents
 from ..._tools import ToolError
-from ...store import StoreError
 from ..terminal import printable
 from .dialogs import User
 from .entries import Entries
@@ -37,12 +36,15 @@ class Server(trio.abc.AsyncResource):
             self._spawn,
             supervisor._shared.services,
             parent=Task("the user's", on_dialog=self._user.ask),
-            session_prefix=f"pi-{parent.session}",
+            owner=f"pi-{parent.session}",
             session_folder=state_folder() / "sessions",
             named_agents=parent.named_agents,
+            nursery=lambda: supervisor._nursery,
+            waiting=self._user.attending,
         )
         self.entries = Entries(link, parent.store, self._subagents.roster)
         self._calls: dict[str, trio.CancelScope] = {}
+        self._holds_news = parent.is_busy or not parent.has_ui
 
     async def serve(self) -> None:
         """Until Pi hangs up."""
@@ -51,19 +53,28 @@ class Server(trio.abc.AsyncResource):
         async with open_transparent_nursery() as nursery:
             nursery.start_soon(self._keep_telling_news)
             while (message := await self._link.receive()) is not None:
-                if message["kind"] == "answer":
-                    self._user.take_answer(message["id"], message["value"])
-                elif message["kind"] != "withdraw":
-                    self._calls[message["id"]] = trio.CancelScope()
-                    nursery.start_soon(self._reply, message)
-                elif message["id"] in self._calls:
-                    self._calls[message["id"]].cancel()
+                self._take(message, nursery)
             self._supervisor.shutdown()
             nursery.cancel_scope.cancel()
 
     async def aclose(self) -> None:
         self._tell_news(may_wake=False)
         await self._subagents.aclose()
+
+    def _take(self, message: Message, nursery: trio.Nursery) -> None:
+        match message["kind"]:
+            case "call" | "command":
+                self._calls[message["id"]] = trio.CancelScope()
+                nursery.start_soon(self._reply, message)
+            case "withdraw" if message["id"] in self._calls:
+                self._calls[message["id"]].cancel()
+            case "answer":
+                self._user.take_answer(message["id"], message["value"])
+            case "busy":
+                self._holds_news = True
+            case "idle":
+                self._holds_news = False
+                self._tell_news(may_wake=message["may_wake"])
 
     def _spawn(self, task: Task[Any], *, caller: Caller, gate: Slots) -> ChildRecord:
         record = self._supervisor._spawn(task, caller=caller, gate=gate)
@@ -72,13 +83,14 @@ class Server(trio.abc.AsyncResource):
 
     async def _keep_telling_news(self) -> None:
         while True:
-            self._tell_news(may_wake=True)
+            if not self._holds_news:
+                self._tell_news(may_wake=True)
             await self._subagents.roster.changes.park()
 
     def _tell_news(self, *, may_wake: bool) -> None:
         if (news := self._subagents.take_news()) is not None:
             wakes = may_wake and not news.were_cancelled
-            self._link.post("news", text=printable(news.text), wakes=wakes)
+            self._link.post("news", text=printable(news.text), wakes=wakes, ids=news.ids)
 
     async def _reply(self, message: Message) -> None:
         reply = {"error": "Cancelled."}
@@ -88,13 +100,15 @@ class Server(trio.abc.AsyncResource):
                     reply = {"value": await self._call(message)}
                 else:
                     reply = {"value": printable(await self._command(message["line"]))}
-            except (ToolError, ChildFinishedError, StoreError) as error:
+            except (ToolError, ValueError) as error:
                 reply = {"error": printable(str(error))}
         del self._calls[message["id"]]
         self._link.post("reply", id=message["id"], **reply)
 
     async def _call(self, message: Message) -> str:
         call = read_call(message["arguments"], DetachableCall)
+        if not self._parent.has_ui:  # It quits once its model stops.
+            call = attrs.evolve(call, background=False)
         if call.action == "wait" and call.id:
             await self.entries.recall(call.id)
         return await self._subagents.obey(call, Caller(**message["caller"]), Path(message["cwd"]))
@@ -102,9 +116,10 @@ class Server(trio.abc.AsyncResource):
     async def _command(self, line: str) -> str:
         action, name, text = [*line.split(maxsplit=2), "", "", ""][:3]
         if action.lower() in ("", "status") and not text:
+            self._user.attend()
             return self._subagents.roster.status(name)
         if action.lower() == "cancel" and not text:
             return await self._subagents.cancel(name, "user")
         if action.lower() == "steer" and text:
-            return await self._subagents.steer(name, text)
+            return self._subagents.steer(name, text)
         raise ToolError(_USAGE)
