@@ -56,7 +56,7 @@ async def test_example(language, code, new_pi, tmp_path, orphanage):
         done = await trio.run_process(argv, env=env, **options)
         await trio.to_thread.run_sync(wait_for_orphans)
     assert done.returncode == 0, (done.stdout + done.stderr).decode()
-    assert done.stdout or b"1 completed" in done.stderr
+    assert done.stdout or re.search(b"1 completed|^wrote ", done.stderr)
 
 
 def test_every_public_name_is_documented():
