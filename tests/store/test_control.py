@@ -28,9 +28,12 @@ async def main():
         child = supervisor.spawn("task")
         await trio.testing.wait_all_tasks_blocked()
         # Like the fork in `subprocess`, the bare one runs none of Python's hooks.
-        fork = {"fork": os.fork, "bare-fork": ctypes.PyDLL(None).fork}.get(sys.argv[-1])
+        libc = ctypes.PyDLL(None)
+        fork = {"fork": os.fork, "bare-fork": libc.fork}.get(sys.argv[-1])
+        sys.setswitchinterval(1000)  # The fork must not let go of the GIL.
         if fork and fork() == 0:
-            os.read(0, 1); os._exit(0)
+            libc.read(0, ctypes.create_string_buffer(1), 1); libc._exit(0)
+        sys.setswitchinterval(0.005)
         print(child.id, flush=True)
 
 import trio.testing; trio.run(main)
