@@ -79,7 +79,7 @@ async def test_a_child_outlives_its_parent_and_is_attached_from_another_process(
 
     os.mkfifo("gate")
     async with open_scripted_model(script) as model:
-        env = {**os.environ, **model.env, **using(pi.command)}
+        env = pi.environment(model)
         argv = [sys.executable, "-W", "error", "-c", LAUNCHER]
         parent = await trio.run_process(argv, env=env, capture_stdout=True, capture_stderr=True)
         child_id, state = parent.stdout.decode().split()

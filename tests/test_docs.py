@@ -11,7 +11,7 @@ import trio
 import nursery_agents
 from nursery_agents import StopReason, batch, events, runners, store, testing
 from nursery_agents.testing import Reply, open_scripted_model
-from tests.support import git, submit, using, wait_for_orphans
+from tests.support import git, submit, wait_for_orphans
 
 ROOT = Path(__file__).parent.parent
 PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -51,7 +51,7 @@ async def test_example(language, code, new_pi, tmp_path, orphanage):
         (model.agent_dir / "agents").mkdir()
         (model.agent_dir / "agents/reviewer.md").write_text(AGENT_FILE)
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        env = {**os.environ, **model.env, **using(new_pi.command), "PATH": path}
+        env = {**new_pi.environment(model), "PATH": path}
         options = {"capture_stdout": True, "capture_stderr": True, "check": False}
         done = await trio.run_process(argv, env=env, **options)
         await trio.to_thread.run_sync(wait_for_orphans)

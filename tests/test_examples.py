@@ -1,4 +1,3 @@
-import os
 import signal
 import subprocess
 import sys
@@ -7,14 +6,14 @@ from pathlib import Path
 import trio
 
 from nursery_agents.testing import open_scripted_model
-from tests.support import bash, git, obey, read_until, submit, using
+from tests.support import bash, git, obey, read_until, submit
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 def launch(name, arguments, pi, model):
     command = [sys.executable, "-W", "error", EXAMPLES / name, *arguments]
-    return {"command": command, "env": {**os.environ, **model.env, **using(pi.command)}}
+    return {"command": command, "env": pi.environment(model)}
 
 
 async def test_review_files(new_pi):

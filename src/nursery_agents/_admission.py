@@ -1,13 +1,12 @@
 """Whose turn it is: on a session, among the children of its depth, and then for a slot."""
 
-from collections import OrderedDict, defaultdict
-from functools import partial
+from collections import OrderedDict
 from pathlib import Path
 from typing import Self
 
 import trio
 
-from ._slots import Slots, Ticket
+from ._slots import Slots, Ticket, slots_by_depth
 
 
 class Admission:
@@ -17,7 +16,7 @@ class Admission:
 
     def __init__(self, max_concurrency: int) -> None:
         self._slots = Slots(max_concurrency)
-        self._depths: dict[int, Slots] = defaultdict(partial(Slots, max_concurrency))
+        self._depths = slots_by_depth(max_concurrency)
         self._sessions: dict[Path, OrderedDict[Place, None]] = {}
 
     def join(self, session: Path | None, parent: "Place | None", gate: Slots | None) -> "Place":

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Final, cast
@@ -12,22 +12,20 @@ from trio.lowlevel import enable_ki_protection
 
 from ._admission import Place
 from ._context import Persistent
-from ._family import Family, open_family
+from ._family import Family
 from ._logging import TEXT_LOG
 from ._questions import Dialog, ToolRequest
 from ._record import ChildRecord
 from ._reports import Asked, Withdrawn
-from ._scopes import explain_error, protected_context, unprotected
+from ._scopes import explain_error, open_transparent_nursery, protected_context, unprotected
 from ._services import Services
-from ._sizes import PREVIEW_CHARS
+from ._sizes import short_diagnostic
 from ._subagent_tool import read_call
 from ._subagents import Spawn, Subagents
-from ._task import Task, calls_back
+from ._task import Task
 from ._tools import MAX_OUTPUT_CHARS, SUBAGENT_TOOL, ToolError, as_output, python_tools
-from .events import Diagnostic
 
 _MAX_OPEN_QUESTIONS: Final = 1000
-_NO_CALLBACKS: Final = nullcontext()
 
 Calling = ContextVar[Family | None]  # In a callback's task, whose callback that is.
 
@@ -160,26 +158,11 @@ class Callbacks:
 
     def _remark(self, what: str, error: Exception) -> None:
         TEXT_LOG.debug("child %s: %s", self._child.id, what, exc_info=error)
-        text = f"{what}: {explain_error(error)}"[:PREVIEW_CHARS]
-        self._child.report(Diagnostic(child_id=self._child.id, text=text))
-
-
-def open_callbacks(
-    child: ChildRecord,
-    task: Task[object],
-    place: Place,
-    services: Services,
-    spawn: Spawn,
-    calling: Calling,
-) -> AbstractAsyncContextManager[Callbacks | None]:
-    """Leaving waits for its calls and subagents, which were cancelled when its end was decided."""
-    if not calls_back(task):
-        return _NO_CALLBACKS
-    return _open_callbacks(child, task, place, services, spawn, calling)
+        self._child.report(short_diagnostic(self._child.id, f"{what}: {explain_error(error)}"))
 
 
 @protected_context
-async def _open_callbacks(
+async def open_callbacks(
     child: ChildRecord,
     task: Task[object],
     place: Place,
@@ -187,19 +170,23 @@ async def _open_callbacks(
     spawn: Spawn,
     calling: Calling,
 ) -> AsyncIterator[Callbacks]:
+    """Leaving waits for its calls and subagents, which were cancelled when its end was decided."""
+
     def named_agents() -> dict[str, str]:
         return child.attempt.resolved.agents() if child.attempt.resolved else {}
 
     session = task.context if isinstance(task.context, Persistent) else None
-    subagents = Subagents(
-        spawn,
-        services,
-        parent=task,
-        owner=session.session_id if session else child.id,
-        session_folder=session.session_file.parent if session else None,
-        named_agents=named_agents,
-        nursery=lambda: family.nursery,
-        waiting=lambda: family.waiting_for("subagents"),
-    )
-    async with subagents, open_family(child, place) as family:
+    async with AsyncExitStack() as at_last, open_transparent_nursery() as nursery:
+        family = Family(child, place, nursery)
+        subagents = Subagents(
+            spawn,
+            services,
+            parent=task,
+            owner=session.session_id if session else child.id,
+            session_folder=session.session_file.parent if session else None,
+            named_agents=named_agents,
+            nursery=nursery,
+            waiting=partial(family.waiting_for, "subagents"),
+        )
+        at_last.push_async_callback(subagents.aclose)
         yield Callbacks(family, task, subagents, calling)

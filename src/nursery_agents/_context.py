@@ -68,7 +68,7 @@ class Persistent:
                 raise ValueError("a folder goes with a session id, not with a file's path")
             file = _full_path(name)
         elif _SESSION_ID.fullmatch(name):
-            folder = state_folder() / "sessions" if folder is None else folder
+            folder = sessions_folder() if folder is None else folder
             file = _full_path(folder) / (name + _SUFFIX)
         else:
             raise ValueError(
@@ -79,6 +79,10 @@ class Persistent:
 
 
 Context: TypeAlias = Independent | Forked | Persistent
+
+
+def sessions_folder() -> Path:
+    return state_folder() / "sessions"
 
 
 def state_folder() -> Path:

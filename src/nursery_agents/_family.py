@@ -1,7 +1,7 @@
 """The children of one attempt's own nursery, and what it lends them."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Final, Literal
 
@@ -9,7 +9,6 @@ import trio
 
 from ._admission import Place
 from ._record import ChildRecord
-from ._scopes import open_transparent_nursery, protected_context
 from ._task import Task, session_file
 
 Wait = Literal["approval", "dialog", "tool", "subagents", "slot"]
@@ -103,9 +102,3 @@ class Family:
         for child in self._members:
             child.spending.go_on()  # If the budget is used up, that is its cause too.
             child.cancel("parent")
-
-
-@protected_context
-async def open_family(parent: ChildRecord, place: Place) -> AsyncIterator[Family]:
-    async with open_transparent_nursery() as nursery:
-        yield Family(parent, place, nursery)

@@ -36,7 +36,7 @@ from ._reports import (
 )
 from ._result import Attempt, Result
 from ._resume import Membership
-from ._sizes import PREVIEW_CHARS
+from ._sizes import short_diagnostic
 from ._spending import Spending
 from ._streams import Broadcast
 from ._submissions import Submissions
@@ -272,7 +272,7 @@ class ChildRecord:
         self.attempt, delay = AttemptRecord(), backoff(self._retries, len(self.attempts))
         LOG.info("child %s: %s, and a retry in %.1f s", self.id, cause.stop_reason, delay)
         text = f"attempt {len(self.attempts)} ended with {cause.stop_reason}: {cause.error}"
-        self._observe(events.Diagnostic(child_id=self.id, text=text[:PREVIEW_CHARS]))
+        self._observe(short_diagnostic(self.id, text))
         if self.state is not State.QUEUED:
             self.move(State.QUEUED)
         if self._no_restart is not None:
@@ -436,7 +436,7 @@ class ChildRecord:
     def _push_idle_deadline(self) -> None:
         attempt = self.attempt
         silent_from = math.inf if attempt.excuse else max(trio.current_time(), attempt.silent_until)
-        self.attempt.idle_deadline.move_to(silent_from + self.silence_limit)
+        attempt.idle_deadline.move_to(silent_from + self.silence_limit)
 
     def state_change(
         self, transition: Transition, stop_reason: StopReason | None = None

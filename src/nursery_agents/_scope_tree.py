@@ -1,5 +1,7 @@
 """A child's whole life, as one tree of scopes."""
 
+from contextlib import nullcontext
+
 import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -14,6 +16,7 @@ from ._lifecycle import StopReason
 from ._record import ChildRecord
 from ._services import Services
 from ._subagents import Spawn
+from ._task import calls_back
 from ._throttle import Throttle
 from .runners import Agent, ChildRunner, Launch
 from .worktrees import WorktreeError, open_folder
@@ -76,7 +79,11 @@ async def _attempt(child: ChildRecord, place: Place, shared: Shared) -> None:
             descent=child.descent,
         )
         commands = Commands(services, folder.lock)
-        own = open_callbacks(child, folder.task, place, services, shared.spawn, shared.calling)
+        own = (
+            open_callbacks(child, folder.task, place, services, shared.spawn, shared.calling)
+            if calls_back(task)
+            else nullcontext()
+        )
         try:
             async with commands, own as callbacks, shared.runner.open(launch) as agent:
                 try:

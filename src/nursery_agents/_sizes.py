@@ -43,3 +43,7 @@ def weigh_event(event: events.Event) -> int:
         case _:
             payload = 0
     return _EVENT_BYTES + payload
+
+
+def short_diagnostic(child_id: str, text: str) -> events.Diagnostic:
+    return events.Diagnostic(child_id=child_id, text=text[:PREVIEW_CHARS])

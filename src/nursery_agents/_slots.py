@@ -1,6 +1,7 @@
 """A limit that admits strictly in the order of asking."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
+from functools import partial
 
 import trio
 
@@ -98,3 +99,8 @@ class Ticket:
             self._released = True
             self._admitted.set()  # For another task that waits on it.
             self._slots._leave(self)
+
+
+def slots_by_depth(total: int) -> dict[int, Slots]:
+    """So that parents, and those who wait for them, cannot hold all that subagents need."""
+    return defaultdict(partial(Slots, total))

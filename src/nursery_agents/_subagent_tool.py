@@ -4,7 +4,8 @@ from typing import Annotated, Any, Final, Literal, cast
 
 import attrs
 
-from ._tools import SUBAGENT_TOOL, Parameters, python_tools
+from ._answers import answer_format
+from ._tools import SUBAGENT_TOOL, declare, python_tools, read_arguments
 
 MAX_TASKS: Final = 100
 _DESCRIPTION: Final = (
@@ -57,11 +58,11 @@ class DetachableCall(SubagentCall):
 
 def read_call(arguments: dict[str, Any], kind: type[SubagentCall] = SubagentCall) -> SubagentCall:
     """Raises `ToolError`."""
-    return cast("SubagentCall", Parameters.of(kind).read(arguments))
+    return cast("SubagentCall", read_arguments(answer_format(kind), arguments))
 
 
 def declaration(kind: type[SubagentCall] = SubagentCall) -> dict[str, Any]:
-    return Parameters.of(kind).declare(SUBAGENT_TOOL, _DESCRIPTION)
+    return declare(SUBAGENT_TOOL, _DESCRIPTION, answer_format(kind))
 
 
 def offered_tools(tools: tuple[str, ...] | None, *, delegates: bool) -> list[dict[str, Any]]:

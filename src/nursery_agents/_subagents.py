@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Final, NamedTuple, Protocol
@@ -47,7 +47,7 @@ class News(NamedTuple):
     ids: list[str]
 
 
-class Subagents(trio.abc.AsyncResource):
+class Subagents:
     """Close this after they have ended.
 
     Args:
@@ -66,8 +66,8 @@ class Subagents(trio.abc.AsyncResource):
         owner: str,
         session_folder: Path | None,
         named_agents: Callable[[], dict[str, str]],
-        nursery: Callable[[], trio.Nursery],
-        waiting: Callable[[], AbstractContextManager[object]] = nullcontext,
+        nursery: trio.Nursery,
+        waiting: Callable[[], AbstractContextManager[object]],
     ) -> None:
         self.roster = Roster()
         self._spawn = spawn
@@ -122,7 +122,7 @@ class Subagents(trio.abc.AsyncResource):
             raise ToolError(f"{subagent.id} has not yet taken {_MAX_MAIL} earlier messages")
         subagent.mail.append(require_text("the message", message))
         if len(subagent.mail) == 1:
-            self._nursery().start_soon(_deliver, Child(record), subagent.mail)
+            self._nursery.start_soon(_deliver, Child(record), subagent.mail)
         return f"{subagent.id} gets that before its next step, unless it ends first."
 
     async def cancel(self, name: str, initiator: str) -> str:

@@ -7,10 +7,8 @@ import types
 import typing
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import timedelta
-from decimal import Decimal
 from functools import cache, lru_cache, partial
 from typing import Annotated, Any, Final, NotRequired, Self, TypeAlias, TypedDict
-from uuid import UUID
 
 import attrs
 import cattrs
@@ -34,31 +32,22 @@ class ToolError(Exception):
     """The message goes to the model as it is."""
 
 
-@attrs.frozen
-class Parameters:
-    """A tool's arguments, as a model is told of them and as they are read."""
+def declare(name: str, description: str, parameters: AnswerFormat) -> dict[str, Any]:
+    return {"name": name, "description": description, "parameters": parameters.tool["parameters"]}
 
-    format: AnswerFormat
 
-    @classmethod
-    def of(cls, record: type) -> Self:
-        return cls(answer_format(record))
-
-    def declare(self, name: str, description: str) -> dict[str, Any]:
-        parameters = self.format.tool["parameters"]
-        return {"name": name, "description": description, "parameters": parameters}
-
-    def read(self, arguments: dict[str, Any]) -> Any:
-        try:
-            return self.format.read(_without_nulls(arguments, self.format.schema))[1]
-        except ValueError as error:
-            raise ToolError(f"Invalid arguments:\n{error}") from None
+def read_arguments(parameters: AnswerFormat, arguments: dict[str, Any]) -> Any:
+    """Raises `ToolError`."""
+    try:
+        return parameters.read(_without_nulls(arguments, parameters.schema))[1]
+    except ValueError as error:
+        raise ToolError(f"Invalid arguments:\n{error}") from None
 
 
 @attrs.frozen
 class _Signature:
     description: str
-    parameters: Parameters
+    parameters: AnswerFormat
     takes_request: tuple[str, ...]
 
 
@@ -99,11 +88,11 @@ class PythonTool(str):
     @property
     def declaration(self) -> dict[str, Any]:
         signature = self._signature
-        return signature.parameters.declare(str(self), signature.description or str(self))
+        return declare(str(self), signature.description or str(self), signature.parameters)
 
     def bind(self, request: ToolRequest) -> Callable[[], Awaitable[object]]:
         """Raises `ToolError`."""
-        arguments = self._signature.parameters.read(request.arguments)
+        arguments = read_arguments(self._signature.parameters, request.arguments)
         arguments |= dict.fromkeys(self._signature.takes_request, request)
         return partial(self.function, **arguments)
 
@@ -145,6 +134,9 @@ def as_output(value: object) -> str:
 
 @cache
 def _converter() -> cattrs.Converter:
+    from decimal import Decimal  # Here, as few programs need them.
+    from uuid import UUID
+
     converter = json_converter()
     converter.register_unstructure_hook_func(
         lambda kind: kind in (set, frozenset), lambda items: converter.unstructure([*items])
@@ -181,7 +173,7 @@ def _describe(function: Any, bound_first: int, bound_names: frozenset[str]) -> _
                 if type(each.default) in (bool, int, float):  # A str might be a secret.
                     kind = Annotated[kind, f"Default: {json.dumps(each.default)}."]
                 fields[each.name] = kind if each.default is each.empty else NotRequired[kind]
-        arguments = Parameters.of(TypedDict(name, fields))  # type: ignore[operator]
+        arguments = answer_format(TypedDict(name, fields))  # type: ignore[operator]
     except (NameError, TypeError) as error:
         cause = error.__context__ or error
         raise TypeError(f"cattrs cannot structure the arguments of {name}: {cause}") from None

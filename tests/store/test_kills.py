@@ -1,7 +1,6 @@
 """SIGKILL at 50 random moments."""
 
 import json
-import os
 import random
 import sqlite3
 import subprocess
@@ -15,7 +14,7 @@ import trio
 from nursery_agents import Result
 from nursery_agents.store import Store
 from nursery_agents.testing import open_scripted_model
-from tests.support import using, wait_for_orphans
+from tests.support import wait_for_orphans
 
 # Scripted children beside the real ones keep the store in mid-write for most of the time.
 VICTIM = """
@@ -64,7 +63,7 @@ async def test_the_store_holds_every_result_that_was_seen(seed, new_pi, orphanag
     # The first strikes as the store is being made.
     moments = [(b"\n", 0.02), *[(b"\n", 0.8)] * 6, *[(b"subprocess-rpc", 0.3)] * 3]
     async with open_scripted_model({"task": "ok"}) as model:
-        env = {**os.environ, **model.env, **using(new_pi.command)}
+        env = new_pi.environment(model)
         for after, longest in moments:
             seen += await kill_one(env, after, dice.uniform(0, longest))
             children = await store.children()

@@ -15,12 +15,10 @@ from rich.text import Text
 from .. import Usage
 from .._text import one_line
 from ..store import ChildStatus, Store
-from ..store._status import as_tree
 from .terminal import (
     OK,
     SECONDS_IN,
     UsageError,
-    branch_at,
     describe_usage,
     emit,
     is_terminal,
@@ -30,6 +28,7 @@ from .terminal import (
     say,
     table,
 )
+from .tree import as_tree
 
 _RECENT: Final = 20
 _TASK_CHARS: Final = 30
@@ -125,11 +124,11 @@ def _table(children: list[ChildStatus]) -> str:
     task_chars = _TASK_CHARS
     if is_terminal(sys.stdout):  # Leave room for the summary.
         task_chars = max(shutil.get_terminal_size().columns // 5, len("TASK"))
-    rows = [_row(child, level, task_chars) for level, child in as_tree(children)]
+    rows = [_row(child, branch, task_chars) for branch, child in as_tree(children)]
     return table([("ID", "STATE", "AGO", "COST", "TASK", "SUMMARY"), *rows])
 
 
-def _row(child: ChildStatus, level: int, task_chars: int) -> tuple[str, ...]:
+def _row(child: ChildStatus, branch: str, task_chars: int) -> tuple[str, ...]:
     task = ": ".join(filter(None, [child.agent, child.key or child.prompt]))
     seconds = max(time.time() - child.last_event_at, 0)
     unit, size = next((each for each in SECONDS_IN.items() if seconds >= each[1]), ("s", 1))
@@ -138,6 +137,6 @@ def _row(child: ChildStatus, level: int, task_chars: int) -> tuple[str, ...]:
         child.state,
         f"{seconds // size:.0f}{unit}",
         f"${child.usage.cost:.4f}",
-        one_line(f"{branch_at(level)}{task}", task_chars),
+        one_line(branch + task, task_chars),
         child.summary,
     )

@@ -82,11 +82,6 @@ def table(rows: Sequence[Sequence[str]], *, cut: bool = True) -> str:
     return "".join(line + "\n" for line in lines)
 
 
-def branch_at(level: int) -> str:
-    """What stands before a subagent's name in a tree."""
-    return "│ " * (level - 1) + "└ " if level else ""
-
-
 def complain(text: str) -> None:
     say(f"nursery-agents: {text}")
 

@@ -4,11 +4,10 @@ import json
 from collections.abc import Callable
 from typing import Final
 
-from .. import events
 from .._descent import Caller
 from .._lifecycle import StopReason
 from .._reports import Asked, Failed, Report, Withdrawn
-from .._sizes import PREVIEW_CHARS
+from .._sizes import short_diagnostic
 from . import explain
 from .translate import Record, field
 
@@ -46,7 +45,11 @@ class Dialogs:
         if self._are_answered:
             return [self._on_dialog(request)]
         self._respond(request.get("id"), cancelled=True)
-        return [self._diagnostic(f"cancelled an extension's dialog: {request.get('title')}")]
+        return [
+            short_diagnostic(
+                self._child_id, f"cancelled an extension's dialog: {request.get('title')}"
+            )
+        ]
 
     def reply(self, question: str, value: str | bool | None, error: str | None) -> None:
         if question in self._ours:
@@ -70,7 +73,7 @@ class Dialogs:
             names = message.removeprefix(_UNKNOWN_TOOLS).split(",")
             return [Failed(StopReason.SPAWN_ERROR, explain.unknown_tools(names))]
         if not message.startswith(_CHANNEL):
-            return [self._diagnostic(message)]
+            return [short_diagnostic(self._child_id, message)]
         title, _, withdrawn = message.partition(" ")
         self._our_title = self._our_title or title
         if title == self._our_title and self._ours.pop(withdrawn, None) is not None:
@@ -106,6 +109,3 @@ class Dialogs:
 
     def _respond(self, dialog_id: object, **fields: object) -> None:
         self._send({"type": "extension_ui_response", "id": dialog_id, **fields})
-
-    def _diagnostic(self, text: str) -> events.Diagnostic:
-        return events.Diagnostic(child_id=self._child_id, text=text[:PREVIEW_CHARS])

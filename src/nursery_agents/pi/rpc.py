@@ -12,7 +12,7 @@ from .. import events
 from .._lifecycle import StopReason
 from .._refusals import explain_no_price
 from .._reports import Accepted, Failed, Report, Settled
-from .._sizes import PREVIEW_CHARS
+from .._sizes import short_diagnostic
 from . import explain
 from .deltas import BEHIND_LINES, Merger
 from .dialogs import Dialogs
@@ -164,8 +164,11 @@ class RpcClient:
             return [Failed(StopReason.PROTOCOL_ERROR, explain.stray_line(text))]
         # Noise that lacks a newline of its own arrives in front of Pi's next record.
         if (start := _RECORD_START.search(text)) and (record := _decode(text[start.start() :])):
-            return [self._diagnostic(text[: start.start()]), *self._handle(record, text)]
-        return [self._diagnostic(text)]
+            return [
+                short_diagnostic(self._child_id, text[: start.start()]),
+                *self._handle(record, text),
+            ]
+        return [short_diagnostic(self._child_id, text)]
 
     def _handle(self, record: Record, text: str) -> list[Report]:
         try:
@@ -256,11 +259,8 @@ class RpcClient:
         self.busy = False
         if self._undelivered and not self._aborting:
             lost = f"the agent settled with {self._undelivered} queued message(s) unread"
-            return [self._diagnostic(lost), settled]
+            return [short_diagnostic(self._child_id, lost), settled]
         return [settled]
-
-    def _diagnostic(self, text: str) -> events.Diagnostic:
-        return events.Diagnostic(child_id=self._child_id, text=text[:PREVIEW_CHARS])
 
 
 def _encode(command: Record) -> bytes:

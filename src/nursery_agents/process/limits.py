@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Final
 
 from .._scopes import once_per_run
-from .._slots import Slots
+from .._slots import Slots, slots_by_depth
 
 if sys.platform != "win32":
     import resource
@@ -52,7 +52,7 @@ def descriptors() -> Slots:
 
 def descriptors_in_reserve(depth: int) -> Slots:
     """From the spare ones. All others may be held by parents that wait for these subagents."""
-    return _reserves().setdefault(depth, Slots(_FEWEST_DESCRIPTORS))
+    return _reserves()[depth]
 
 
 def name_limit(error: str, stderr: str = "") -> str:
@@ -84,4 +84,4 @@ def _budgets() -> dict[int, Slots]:
 
 @once_per_run
 def _reserves() -> dict[int, Slots]:
-    return {}
+    return slots_by_depth(_FEWEST_DESCRIPTORS)

@@ -1,15 +1,13 @@
 """A Pi process per child."""
 
 import copy
-from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack
-from functools import partial
 from typing import Final, Self
 
 from .._errors import require_count
 from .._scopes import once_per_run, open_transparent_nursery, protected_context
-from .._slots import Slots
+from .._slots import Slots, slots_by_depth
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..process.wardens import Wardens
 from ._capacity import (
@@ -60,7 +58,9 @@ class SubprocessRunner(ChildRunner):
     ) -> None:
         self._options = pi_options(command, args, env, max_line_bytes, allow_stray_lines)
         self._graces = graces_or_default(graces)
-        self._boots = None if max_boots is None else _lines(require_count("max_boots", max_boots))
+        self._boots = (
+            None if max_boots is None else slots_by_depth(require_count("max_boots", max_boots))
+        )
 
     def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
         return self._open(launch)
@@ -96,9 +96,4 @@ class SubprocessRunner(ChildRunner):
 @once_per_run
 def _boots_per_core() -> dict[int, Slots]:
     """Cores belong to the machine, so runners share one limit unless they ask for their own."""
-    return _lines(cores())
-
-
-def _lines(boots: int) -> dict[int, Slots]:
-    """One for each depth: those at the head of a line may be waiting for a parent's descriptors."""
-    return defaultdict(partial(Slots, boots))
+    return slots_by_depth(cores())

@@ -1,6 +1,5 @@
 """What a store says of one child."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection
 
 import attrs
@@ -67,17 +66,3 @@ def total_usage(
         return child.parent in ids or is_in_anothers(find(child.parent))
 
     return sum((child.usage for child in children if not is_in_anothers(child)), Usage())
-
-
-def as_tree(children: Collection[ChildStatus]) -> list[tuple[int, ChildStatus]]:
-    """Each after its parent, with how many of `children` are above it, and otherwise in order."""
-    ids = {child.id for child in children}
-    below = defaultdict(list)
-    for child in children:
-        below[child.parent if child.parent in ids else None].append(child)
-    tree, pending = [], [(0, child) for child in reversed(below[None])]
-    while pending:
-        level, child = pending.pop()
-        tree.append((level, child))
-        pending += [(level + 1, each) for each in reversed(below[child.id])]
-    return tree

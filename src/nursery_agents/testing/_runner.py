@@ -121,6 +121,7 @@ class _ScriptedAgent(Agent):
         self._excluded_tools = named.excluded_tools if named else ()
         self._base_prompt = named.body if named and named.replaces_prompt else None
         self._last_word = None if launch.answer_tool is None else ANSWER_TOOL
+        self._offered = {tool["name"] for tool in launch.offered_tools}
         self._history = history
         self._script = script
         self._start_delay = start_delay
@@ -278,15 +279,13 @@ class _ScriptedAgent(Agent):
     @enable_ki_protection
     async def _act_out(self, calls: dict[str, Call], call_id: str) -> None:
         call = calls[call_id]
-        if any(tool["name"] == call.name for tool in self._launch.offered_tools):
+        if call.name in self._offered:
             call = await self._ask("call", call, call_id)
         else:
             await trio.sleep(call.seconds)
         self._end(calls, call_id, call)
 
     async def _ask(self, kind: Literal["approve", "call"], call: Call, call_id: str) -> Call:
-        said = attrs.asdict(self._history)
-        branch = [{**said, "turns": self._history.turns - 1}]  # Without the turn of this call.
         self._replies[call_id], replies = trio.open_memory_channel[tuple[Any, str | None]](1)
         self._launch.report(
             Asked(
@@ -295,13 +294,18 @@ class _ScriptedAgent(Agent):
                 name=call.name,
                 arguments=json.loads(json.dumps(dict(call.arguments))),
                 call_id=call_id,
-                caller=Caller(tools=[*self._tools], model=self._task.model, branch=branch),
+                caller=self._as_caller() if (kind, call.name) == ("call", SUBAGENT_TOOL) else None,
             )
         )
         value, error = await replies.receive()
         return attrs.evolve(
             call, output=value if error is None else error, is_error=error is not None
         )
+
+    def _as_caller(self) -> Caller:
+        said = attrs.asdict(self._history)
+        branch = [{**said, "turns": self._history.turns - 1}]  # Without the turn of this call.
+        return Caller(tools=[*self._tools], model=self._task.model, branch=branch)
 
     def _end(self, calls: dict[str, Call], call_id: str, call: Call) -> None:
         calls[call_id] = call

@@ -10,6 +10,7 @@ import attrs
 from ..._lifecycle import State, StopReason
 from ..._result import Attempt, Changes, Result
 from ..._task import TaskRecord
+from ..._usage import difference
 from ...store import ChildStatus, StoreError
 from ...store._reader import Reader
 from ._log import Payment, Phase, Step, cost_of, find_payments, find_steps, since
@@ -94,8 +95,8 @@ def read_child(
         gaps.append("Without its result, only the start of its answer or error is known.")
     answer, error = _answer_and_error(status, result)
     is_json = task is not None and task.output_schema is not None
-    whole, below = status.usage, status.subagent_usage
-    phases, cost = _phases(status, origin, now), max(cost_of(whole) - cost_of(below), 0)
+    own = difference(status.usage, status.subagent_usage)
+    phases, cost = _phases(status, origin, now), max(cost_of(own), 0)
     return ChildEntry(
         id=status.id,
         key=status.key,
@@ -113,8 +114,8 @@ def read_child(
         stderr=_tail(result.stderr) if result and error else "",
         doing="" if has_ended else status.summary,
         cost=cost,
-        tokens=whole.total_tokens - below.total_tokens,
-        turns=whole.turns - below.turns,
+        tokens=own.total_tokens,
+        turns=own.turns,
         phases=phases,
         steps=find_steps(log, phases, origin),
         payments=find_payments(log, phases, origin, cost),

@@ -13,6 +13,7 @@ from ...pi.settings import Settings, environment
 from ...runners import SubprocessRunner
 from ...store import Store
 
+_AS_GIVEN: Final = ("max_concurrency", "session", "has_ui", "is_busy", "records")
 # What says which of the user's files load. A key given as an argument is not passed on.
 _SWITCHES: Final = frozenset(
     {"--approve", "-a", "--no-extensions", "-ne", "--no-mcp", "--no-skills", "-ns"}
@@ -46,9 +47,7 @@ class Parent:
         # One of these may turn an extension's guard on.
         flags = [f"--{n}" if v is True else f"--{n}={v}" for n, v in hello["extension_flags"]]
         return cls(
-            **{name: hello[name] for name in ("max_concurrency", "session", "records")},
-            has_ui=hello["has_ui"],
-            is_busy=hello["is_busy"],
+            **{name: hello[name] for name in _AS_GIVEN},
             store=Store(hello["store"]),
             command=[node, script] if is_same_pi else None,
             args=[*_passed_on(words), *flags, *["--no-approve"] * (not hello["is_trusted"])],

@@ -7,7 +7,7 @@ import attrs
 import trio
 
 from ... import Supervisor, Task
-from ..._context import state_folder
+from ..._context import sessions_folder
 from ..._descent import Caller
 from ..._record import ChildRecord
 from ..._scopes import open_transparent_nursery
@@ -37,9 +37,9 @@ class Server(trio.abc.AsyncResource):
             supervisor._shared.services,
             parent=Task("the user's", on_dialog=self._user.ask),
             owner=f"pi-{parent.session}",
-            session_folder=state_folder() / "sessions",
+            session_folder=sessions_folder(),
             named_agents=parent.named_agents,
-            nursery=lambda: supervisor._nursery,
+            nursery=supervisor._nursery,
             waiting=self._user.attending,
         )
         self.entries = Entries(link, parent.store, self._subagents.roster)

@@ -1,7 +1,7 @@
 """Subagents on Pi's status line, and above its editor."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, Final
 
 import trio
@@ -10,7 +10,8 @@ from ... import Child, EventStream, State, Supervisor
 from ..._roster import label_of
 from ..._scopes import open_transparent_nursery
 from ..._text import one_line
-from ..terminal import branch_at, printable
+from ..terminal import printable
+from ..tree import as_tree
 from .entries import Entries
 from .link import Link
 
@@ -49,17 +50,10 @@ def _status_line(live: Sequence[Child[Any]], ended: Counter[State], cost: float)
 
 
 def _tree_lines(live: Sequence[Child[Any]]) -> list[str]:
-    below = defaultdict(list)
-    for child in sorted(live, key=lambda child: child.state is State.QUEUED):
-        below[child.parent].append(child)
-
-    def walk(parent: str | None, level: int) -> Iterator[str]:
-        for child in below[parent]:
-            doing = one_line(child.status, _STATUS_CHARS)
-            yield printable(f"{child.id[:6]} {branch_at(level)}{label_of(child.task)} · {doing}")
-            yield from walk(child.id, level + 1)
-
-    lines = [*walk(None, 0)]
-    return (
-        lines if len(lines) <= _LINES + 1 else [*lines[:_LINES], f"and {len(lines) - _LINES} more"]
-    )
+    tree = as_tree(sorted(live, key=lambda child: child.state is State.QUEUED))
+    shown = tree if len(tree) <= _LINES + 1 else tree[:_LINES]
+    lines = []
+    for branch, child in shown:
+        doing = one_line(child.status, _STATUS_CHARS)
+        lines.append(printable(f"{child.id[:6]} {branch}{label_of(child.task)} · {doing}"))
+    return lines if shown is tree else [*lines, f"and {len(tree) - _LINES} more"]
