@@ -123,7 +123,7 @@ end:
                        : phase[Supervisor] == DONE) ->
        step(Supervisor, "gives the result"); stage = RESULT }
 
-  /* src/nursery_agents/process/wardens.py _Warden.dismiss:140 `self.process.kill()` */
+  /* src/nursery_agents/process/wardens.py _Warden.dismiss:139 `self.process.kill()` */
   :: atomic { is_alive(Supervisor) && stage == RESULT && is_alive(Warden) ->
        step(Supervisor, "dismisses the warden"); die(the(Warden)) }
   od
@@ -330,7 +330,7 @@ end:
 active proctype fate() {
 end:
   do
-  /* src/nursery_agents/_record.py ChildRecord._stop:196 `self.scope.cancel()` */
+  /* src/nursery_agents/_record.py ChildRecord._stop:197 `self.scope.cancel()` */
   :: atomic { !all_is_calm && !cancelled && stage >= HIRING && stage <= RUNNING ->
        step(Fate, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od

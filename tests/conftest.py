@@ -7,6 +7,7 @@ import hypothesis
 import psutil
 import pytest
 
+from tests import ray_cluster
 from tests.support import NEW, OLD, git, real_pi
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -28,6 +29,13 @@ def new_pi():
     return real_pi(NEW)
 
 
+@pytest.fixture(scope="session")
+def cluster():
+    """Tests that use it have the mark `ON_RAY`, so that only one of pytest's workers needs it."""
+    with ray_cluster.open_cluster() as cluster:
+        yield cluster
+
+
 @pytest.fixture(autouse=True)
 def temp_root(tmp_path_factory, tmp_path, monkeypatch):
     """Keep each test from the user's Pi and keys, and fail it if it leaks a process or folder."""
@@ -40,6 +48,8 @@ def temp_root(tmp_path_factory, tmp_path, monkeypatch):
     monkeypatch.setenv("PI_CODING_AGENT_DIR", str(tmp_path / "no-agent-dir"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("NODE_COMPILE_CACHE", str(tmp_path_factory.getbasetemp() / "node-cache"))
+    for name, value in ray_cluster.DRIVER_ENV.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
     yield root
     assert psutil.Process().children() == []

@@ -11,7 +11,7 @@ import trio
 from ._context import Independent
 from ._deadline import Deadline
 from ._lifecycle import State, StopReason
-from ._reports import Asked, Resolved, Withdrawn
+from ._reports import Asked, Resolved, RunCommand, Withdrawn
 from ._result import Attempt, Changes
 from ._submissions import Submissions
 from ._task import Task, has_functions
@@ -45,6 +45,7 @@ class AttemptRecord:
         self.agent: Listener | None = None
         self.respondent: Respondent | None = None
         self.folder_lock: int | None = None
+        self.run_command: RunCommand | None = None
         self.resolved: Resolved | None = None
         self.submissions: Submissions | None = None
         self.changes: Changes | None = None
@@ -87,12 +88,15 @@ class AttemptRecord:
         return None if task.output_type is None or "output_type" in honours else "output_type"
 
     def keep(self, changes: Changes) -> None:
-        """Work that should be on a branch, and is not, has not completed."""
-        self.changes, cause = changes, self.cause
-        is_unsaved = changes.branch is not None and changes.commit is None
-        if is_unsaved and cause is not None and cause.stop_reason.state is State.COMPLETED:
+        self.changes = changes
+        if changes.branch is not None and changes.commit is None:
             error = f"its changes are in {changes.folder}, and not committed: {changes.error}"
-            self.cause = attrs.evolve(cause, stop_reason=StopReason.WORKTREE_ERROR, error=error)
+            self.lose_work(StopReason.WORKTREE_ERROR, error)
+
+    def lose_work(self, stop_reason: StopReason, error: str) -> None:
+        """Work that should have been saved, and was not, has not completed."""
+        if self.cause is not None and self.cause.stop_reason.state is State.COMPLETED:
+            self.cause = attrs.evolve(self.cause, stop_reason=stop_reason, error=error)
 
     def summary(self) -> Attempt:
         assert self.cause is not None

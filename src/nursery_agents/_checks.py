@@ -15,11 +15,10 @@ from ._commands import Commands
 from ._lifecycle import StopReason
 from ._policies import Command, argv_of
 from ._record import ChildRecord
-from ._scopes import explain_error, in_thread, unprotected
+from ._scopes import explain_error, unprotected
 from ._sizes import PREVIEW_CHARS
 from ._task import CHILD_VARIABLE, Task, Verifier, Work
 
-_ANSWER_VARIABLE: Final = "NURSERY_AGENTS_ANSWER_FILE"
 _FAILURE_CHARS: Final = 20_000
 
 
@@ -35,7 +34,7 @@ class Checks:
     ) -> None:
         self._child = child
         self._task = task
-        self._commands = commands
+        self._run_command = child.attempt.run_command or commands.run
         self._callbacks = callbacks
         self._failures = 0
 
@@ -45,7 +44,7 @@ class Checks:
             return
         child.report(events.Activity(child_id=child.id, name="setting_up"))
         try:
-            failure = await self._run(worktree.setup, {})
+            failure = await self._run(worktree.setup, None)
         except OSError as error:
             failure = str(error)
         if failure is not None:
@@ -104,9 +103,7 @@ class Checks:
             value = answer.text if self._task.output_type is None else answer.value
             failure = await _call(verify, Work(child_id=child.id, cwd=self._cwd, value=value))
         else:
-            file = await self._commands.folder() / "nursery-agents-answer"
-            await in_thread(partial(file.write_text, answer.text, "utf-8", "backslashreplace"))
-            failure = await self._run(verify, {_ANSWER_VARIABLE: str(file)})
+            failure = await self._run(verify, answer.text)
         child.report(
             events.Checked(
                 child_id=child.id,
@@ -121,9 +118,9 @@ class Checks:
     def _cwd(self) -> Path:
         return self._child.working_folder(self._task)
 
-    async def _run(self, command: Command, variables: dict[str, str]) -> str | None:
-        env = {**self._task.env, CHILD_VARIABLE: self._child.id, **variables}
-        code, output = await self._commands.run(argv_of(command), self._cwd, env)
+    async def _run(self, command: Command, answer: str | None) -> str | None:
+        env = {**self._task.env, CHILD_VARIABLE: self._child.id}
+        code, output = await self._run_command(argv_of(command), self._cwd, env, answer)
         return f"{output}\n(exit code {code})".lstrip() if code else None
 
 

@@ -17,6 +17,7 @@ from .process.limits import name_limit
 from .process.support import require_posix
 from .process.wardens import Wardens
 
+_ANSWER_VARIABLE: Final = "NURSERY_AGENTS_ANSWER_FILE"
 _KEPT_BYTES: Final = 16 * 1024
 _TERMINATE_GRACE: Final = 2.0
 _KILL_GRACE: Final = 5.0
@@ -61,8 +62,17 @@ class Commands:
             self._folder = Path(await self._keeper.open(root, (), self._lock))
         return self._folder
 
-    async def run(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str | None]) -> Outcome:
-        """`env` is an overlay. Raises `OSError`. Cancelling this kills the command."""
+    async def run(
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str | None],
+        answer: str | None = None,
+    ) -> Outcome:
+        """Raises `OSError`. Cancelling this kills the command.
+
+        `env` is an overlay. `answer` goes into a file, which a variable names.
+        """
         tail, cut = bytearray(), False
 
         async def keep(data: bytes) -> None:
@@ -74,6 +84,10 @@ class Commands:
         try:
             whole_env = environment({"TMPDIR": str(await self.folder())}, env)
             assert self._keeper is not None
+            if answer is not None:
+                file = await self.folder() / "nursery-agents-answer"
+                await in_thread(partial(file.write_text, answer, "utf-8", "backslashreplace"))
+                whole_env[_ANSWER_VARIABLE] = str(file)
             search = partial(shutil.which, argv[0], path=whole_env.get("PATH"))
             if (program := argv[0] if "/" in argv[0] else await in_thread(search)) is None:
                 raise FileNotFoundError("it is not on PATH")

@@ -44,6 +44,8 @@ class TaskFields(TypedDict, total=False):
     approve: Approver | None
     on_dialog: DialogHandler | None
     delegate: bool
+    cpus: float | None
+    memory: float | None
 
 
 class Conversation:

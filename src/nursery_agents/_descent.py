@@ -25,10 +25,12 @@ class Descent:
 
     Attributes:
         agents: For each child above it under the same supervisor, its named agent or None.
+        parent: The id of the nearest of them.
         caller: The agent that wrote its task. Its `tools` are then the most that it may have.
     """
 
     agents: tuple[str | None, ...] = ()
+    parent: str | None = None
     caller: Caller | None = None
 
     @property

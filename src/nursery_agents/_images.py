@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -40,19 +41,24 @@ def check_file(file: Path) -> None:
         _media_type(stream.read(16), str(file))
 
 
-def load(images: Iterable[Image], cwd: Path, max_bytes: int) -> list[tuple[str, str]]:
-    """The media type and Base64 of each. This may block. Raises `OSError` or `ValueError`."""
-    loaded, room = [], max_bytes
+def read(images: Iterable[Image], cwd: Path, max_bytes: int) -> list[bytes]:
+    """This may block. Raises `OSError` or `ValueError`."""
+    contents, room = [], max_bytes
     for image in images:
         if isinstance(image, Path):
             check_file(cwd / image)
             with (cwd / image).open("rb") as stream:
                 image = stream.read(room)
-        text = base64.b64encode(image).decode()
-        if (room := room - len(text)) <= 0:
+        if (room := room - 4 * math.ceil(len(image) / 3)) <= 0:
             raise ValueError(f"the images take over max_line_bytes ({max_bytes:,}) in Base64")
-        loaded.append((_media_type(image, "an image"), text))
-    return loaded
+        contents.append(image)
+    return contents
+
+
+def load(images: Iterable[Image], cwd: Path, max_bytes: int) -> list[tuple[str, str]]:
+    """`read`, as the media type and Base64 of each."""
+    contents = read(images, cwd, max_bytes)
+    return [(_media_type(data, "an image"), base64.b64encode(data).decode()) for data in contents]
 
 
 def _media_type(data: bytes, name: str) -> str:

@@ -76,6 +76,7 @@ class StopReason(StrEnum):
     EARLY_EXIT = "early_exit"
     KEEPER_LOST = "keeper_lost"
     HOST_LOST = "host_lost"
+    NODE_LOST = "node_lost"
     RUNNER_ERROR = "runner_error"
     DETACHED = "detached"
     ORPHANED = "orphaned"

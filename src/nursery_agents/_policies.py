@@ -25,9 +25,12 @@ _PASSING_TROUBLE: Final = frozenset(
         StopReason.EARLY_EXIT,
         StopReason.KEEPER_LOST,
         StopReason.HOST_LOST,
+        StopReason.NODE_LOST,
     }
 )
 _FINAL: Final = (StopReason.BUDGET_EXCEEDED, StopReason.RUNNER_ERROR)
+_FEWEST_CPUS, _MOST_CPUS = 0.001, 100_000
+_LEAST_MEMORY, _MOST_MEMORY = 1e6, 1e14  # Less is a slip of the unit, and Ray counts no more.
 _JITTER: Final = random.SystemRandom()  # It leaves the application's seed alone.
 
 
@@ -129,6 +132,19 @@ def backoff(retries: Retries, failures: int) -> float:
 def model_after(retries: Retries, failures: int) -> str | None:
     """None is the task's own."""
     return next(reversed(retries.fallback_models[:failures]), None)
+
+
+def require_size(cpus: float | None, memory: float | None) -> None:
+    if cpus is not None:
+        if isinstance(cpus, bool) or not isinstance(cpus, int | float):
+            raise TypeError(f"cpus must be a number, not {cpus!r}")
+        if not _FEWEST_CPUS <= cpus <= _MOST_CPUS:
+            raise ValueError(f"cpus must be from {_FEWEST_CPUS} to {_MOST_CPUS:,}, not {cpus}")
+    if memory is not None:
+        if isinstance(memory, bool) or not isinstance(memory, int | float):
+            raise TypeError(f"memory must be a number of bytes, not {memory!r}")
+        if not _LEAST_MEMORY <= memory <= _MOST_MEMORY:
+            raise ValueError(f"memory is in bytes, from a million to 100 TB, and not {memory}")
 
 
 def checked_command(command: str | Sequence[str | os.PathLike[str]] | None) -> Command | None:

@@ -32,6 +32,7 @@ from ._reports import (
     Routed,
     Settled,
     Spawned,
+    Unsaved,
     Withdrawn,
 )
 from ._result import Attempt, Result
@@ -295,6 +296,7 @@ class ChildRecord:
         match report:
             case Routed():
                 self.runtime, self.runtime_reason = report.runtime, report.reason
+                self.attempt.run_command = report._run_command
             case Resolved():
                 self.attempt.resolved, self.agent_file = report, report.agent_file
                 if self.task.worktree is None:
@@ -323,6 +325,9 @@ class ChildRecord:
             case Reaped():
                 leftovers, survivors = attrs.astuple(self._reaped, recurse=False)
                 self._reaped = Reaped(leftovers + report.leftovers, survivors + report.survivors)
+            case Unsaved():
+                self._observe(short_diagnostic(self.id, report.error))
+                self.attempt.lose_work(report.stop_reason, report.error)
             case _:
                 self._observe(report)
 

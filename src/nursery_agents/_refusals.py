@@ -17,6 +17,7 @@ _BAD_KEY: Final = re.compile(
     r"|authentication.error",
     re.IGNORECASE,
 )
+NO_CLUSTER: Final = "could not connect to Ray"
 _HEAD: Final = 200  # What a stored status keeps. Further on, a provider may quote the prompt.
 
 
@@ -33,6 +34,8 @@ def is_setup_error(stop_reason: StopReason | None, error: str | None) -> bool:
     """Whether any task on that model would fail in the same way, until the user mends it."""
     if stop_reason in (StopReason.MODEL_ERROR, StopReason.PROMPT_REJECTED):
         return _BAD_KEY.search((error or "")[:_HEAD]) is not None
+    if stop_reason is StopReason.SPAWN_ERROR:
+        return (error or "").startswith(NO_CLUSTER)
     return stop_reason is StopReason.NO_PRICE
 
 

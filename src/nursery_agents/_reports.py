@@ -1,6 +1,6 @@
 """What a runner tells the supervisor, besides the events that it passes on."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -11,6 +11,11 @@ from ._lifecycle import StopReason
 from ._task import Timeouts
 from .events import Event
 
+# `Commands.run`, for a child whose folder is on another machine.
+RunCommand: TypeAlias = Callable[
+    [Sequence[str], Path, Mapping[str, str | None], str | None], Awaitable[tuple[int, str]]
+]
+
 
 @attrs.frozen
 class Routed:
@@ -18,6 +23,7 @@ class Routed:
 
     runtime: str
     reason: str
+    _run_command: RunCommand | None = attrs.field(default=None, repr=False, eq=False, kw_only=True)
 
 
 @attrs.frozen
@@ -112,6 +118,14 @@ class Reaped:
     survivors: tuple[int, ...] = ()
 
 
+@attrs.frozen
+class Unsaved:
+    """Its work could not be kept. So a child that had completed has failed after all."""
+
+    stop_reason: StopReason
+    error: str
+
+
 Report: TypeAlias = (
     Event
     | Routed
@@ -124,4 +138,5 @@ Report: TypeAlias = (
     | Failed
     | Exited
     | Reaped
+    | Unsaved
 )

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Final, Literal, cast
 import attrs
 
 from ._answers import answer_format
-from ._tools import SUBAGENT_TOOL, declare, python_tools, read_arguments
+from ._tools import SUBAGENT_TOOL, declarations, declare, read_arguments
 
 MAX_TASKS: Final = 100
 _DESCRIPTION: Final = (
@@ -67,5 +67,4 @@ def declaration(kind: type[SubagentCall] = SubagentCall) -> dict[str, Any]:
 
 def offered_tools(tools: tuple[str, ...] | None, *, delegates: bool) -> list[dict[str, Any]]:
     """The declaration of each tool that the supervisor runs."""
-    functions = [tool.declaration for tool in python_tools(tools).values()]
-    return [*functions, declaration()] if delegates else functions
+    return [*declarations(tools), declaration()] if delegates else declarations(tools)

@@ -299,7 +299,7 @@ class Supervisor:
             (task.cwd or Path()).absolute(),
             membership=membership or Membership(),
             retries=self._retries,
-            descent=Descent(agents=above, caller=caller),
+            descent=Descent(agents=above, parent=parent.id if parent else None, caller=caller),
         )
         order = self._order(task, origin) if detaches else None
         limits = parent.limits if parent and caller else self._limits

@@ -14,9 +14,9 @@ from ._answers import answer_format
 from ._context import Context, Forked, Independent, Persistent
 from ._errors import require_count, require_optional, require_seconds, require_text
 from ._images import Image, checked_images, name_of
-from ._policies import Budget, Command, Retries, Worktree, argv_of, checked_command
+from ._policies import Budget, Command, Retries, Worktree, argv_of, checked_command, require_size
 from ._questions import Approver, DialogHandler, is_async_function, name_of_function
-from ._tools import checked_tools, python_tools
+from ._tools import checked_tools, declarations
 
 AnswerT = TypeVar("AnswerT", covariant=True, default=str)
 
@@ -163,6 +163,7 @@ class Task(Generic[AnswerT]):
         on_dialog: Gets each `Dialog` of Pi's extensions, and returns the answer or, to cancel it,
             None. Default: all are cancelled.
         delegate: Add the `subagent` tool, whose children live and end within this one.
+        cpus, memory: The cores and bytes that `RayRunner` reserves for it. Default: the runner's.
     """
 
     prompt: str
@@ -206,6 +207,8 @@ class Task(Generic[AnswerT]):
     approve: Approver | None = attrs.field(default=None, kw_only=True)
     on_dialog: DialogHandler | None = attrs.field(default=None, kw_only=True)
     delegate: bool = attrs.field(default=False, kw_only=True)
+    cpus: float | None = attrs.field(default=None, kw_only=True)
+    memory: float | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         require_text("the prompt", self.prompt)
@@ -230,6 +233,7 @@ class Task(Generic[AnswerT]):
             raise ValueError("a persistent session belongs to one folder, so it takes no worktree")
         require_count("answer_tries", self.answer_tries)
         require_count("verify_tries", self.verify_tries)
+        require_size(self.cpus, self.memory)
         if self.output_type is not None:
             answer_format(self.output_type)
         if self.thinking is not None and self.thinking not in THINKING_LEVELS:
@@ -292,7 +296,7 @@ def as_task(task: Task[Any] | str) -> Task[Any]:
 
 def has_functions(task: Task[object]) -> bool:
     """Whether its agent calls the user's Python code."""
-    return bool(task.approve or task.on_dialog or python_tools(task.tools))
+    return bool(task.approve or task.on_dialog or declarations(task.tools))
 
 
 def calls_back(task: Task[object]) -> bool:

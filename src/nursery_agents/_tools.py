@@ -51,7 +51,18 @@ class _Signature:
     takes_request: tuple[str, ...]
 
 
-class PythonTool(str):
+class DeclaredTool(str):
+    """The name of a tool that the supervisor runs, with what the model is told of it."""
+
+    declaration: dict[str, Any]
+
+    def without_code(self) -> "DeclaredTool":
+        tool = DeclaredTool(self)
+        tool.declaration = self.declaration
+        return tool
+
+
+class PythonTool(DeclaredTool):
     """A tool's name that brings its function along, so that a task's tools are all names."""
 
     function: ToolFunction
@@ -75,20 +86,16 @@ class PythonTool(str):
         tool = super().__new__(cls, name)
         tool.function = function
         bound = function if isinstance(function, partial) else partial(function)
-        tool._signature = _describe(
+        tool._signature = signature = _describe(
             getattr(plain, "__func__", plain),  # Each task may have an object of its own.
             len(bound.args) + inspect.ismethod(plain),
             frozenset(bound.keywords),
         )
+        tool.declaration = declare(name, signature.description or name, signature.parameters)
         return tool
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PythonTool, (self.function,)
-
-    @property
-    def declaration(self) -> dict[str, Any]:
-        signature = self._signature
-        return declare(str(self), signature.description or str(self), signature.parameters)
 
     def bind(self, request: ToolRequest) -> Callable[[], Awaitable[object]]:
         """Raises `ToolError`."""
@@ -115,6 +122,10 @@ def checked_tools(tools: Iterable[str | ToolFunction] | None) -> tuple[str, ...]
 
 def python_tools(tools: Iterable[str] | None) -> dict[str, PythonTool]:
     return {tool: tool for tool in tools or () if isinstance(tool, PythonTool)}
+
+
+def declarations(tools: Iterable[str] | None) -> list[dict[str, Any]]:
+    return [tool.declaration for tool in tools or () if isinstance(tool, DeclaredTool)]
 
 
 def as_output(value: object) -> str:

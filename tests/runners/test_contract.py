@@ -20,6 +20,7 @@ from nursery_agents import (
 )
 from nursery_agents.runners import Launch, SdkRunner, Settled, SubprocessRunner
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
+from tests.ray_cluster import ON_RAY
 from tests.support import (
     HANG,
     NEW,
@@ -40,8 +41,16 @@ PAUSE = Call("bash", {"command": "sleep 1"}, seconds=1)
 RUNNERS = {"subprocess": SubprocessRunner, "sdk": SdkRunner}
 
 
-@pytest.fixture(params=["scripted", *(f"{kind} {v}" for kind in RUNNERS for v in (NEW, OLD))])
+@pytest.fixture(
+    params=[
+        "scripted",
+        *(f"{kind} {version}" for kind in RUNNERS for version in (NEW, OLD)),
+        *(pytest.param(f"{kind} {NEW} ray", marks=ON_RAY) for kind in RUNNERS),
+    ]
+)
 def open_runner(request, monkeypatch):
+    cluster = request.getfixturevalue("cluster") if request.param.endswith("ray") else None
+
     @asynccontextmanager
     async def open_runner(script):
         if request.param == "scripted":
@@ -49,8 +58,9 @@ def open_runner(request, monkeypatch):
         else:
             async with open_scripted_model(script) as model:
                 monkeypatch.setenv("PI_CODING_AGENT_DIR", str(model.agent_dir))
-                kind, version = request.param.split()
-                yield RUNNERS[kind](real_pi(version).command, env=model.env, graces=PATIENT)
+                kind, version, *_ = request.param.split()
+                local = RUNNERS[kind](real_pi(version).command, env=model.env, graces=PATIENT)
+                yield cluster.runner(local) if cluster else local
 
     return open_runner
 

@@ -14,24 +14,18 @@ from typing import Any, Final
 
 import trio
 
+from .python import command_for
 from .wardens import PATIENCE
 
 _READY: Final = b"\0ready"
 _GO: Final = b"!"
 _LAST_WORDS_BYTES: Final = 4096
-# The fork leaves the parent no child to reap. `-P` keeps the working folder out of the imports.
-_BOOTSTRAP: Final = (
-    "import os, sys; os.fork() and os._exit(0); sys.path[:] = sys.argv[2:]; "
-    "__import__(sys.argv[1], fromlist=['main']).main()"
-)
 
 
 async def start(module: str, order: object) -> None:
     """Run `module.main()`. Call this shielded: it is bounded. Raises `OSError`."""
-    if getattr(sys, "frozen", False) or not sys.executable:
-        raise OSError("it needs a Python interpreter, and sys.executable is not one")
     process = await trio.lowlevel.open_process(
-        [sys.executable, "-P", "-c", _BOOTSTRAP, module, *map(str, sys.path)],
+        command_for(module, forks=True),  # The fork leaves the parent no child to reap.
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

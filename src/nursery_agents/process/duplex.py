@@ -15,8 +15,76 @@ _READ_BYTES: Final = 64 * 1024
 _FULL_BYTES: Final = 256 * 1024
 
 
-class Duplex:
-    """Whoever makes one must `close` it.
+class Outbox:
+    """Bytes on their way. A sender that could go on for ever must `wait_for_room` first."""
+
+    def __init__(self) -> None:
+        self._unsent = bytearray()
+        self._writer = trio.lowlevel.ParkingLot()
+        self._waiting_for_room = trio.lowlevel.ParkingLot()
+        self._open = True
+
+    def send(self, message: bytes) -> None:
+        if self._open:
+            self._unsent += message
+            self._writer.unpark_all()
+
+    async def wait_for_room(self) -> None:
+        while len(self._unsent) > _FULL_BYTES:
+            await self._waiting_for_room.park()
+
+    @enable_ki_protection
+    async def empty_into(self, write: Callable[[bytearray], Awaitable[int]]) -> None:
+        """Go on until cancelled. `write` returns how many of the bytes it took."""
+        while True:
+            while not self._unsent:
+                await self._writer.park()
+            del self._unsent[: await write(self._unsent[:_FULL_BYTES])]
+            if len(self._unsent) <= _FULL_BYTES:
+                self._waiting_for_room.unpark_all()
+
+    def discard(self) -> None:
+        """What it has, and all that comes later."""
+        self._open = False
+        self._unsent.clear()
+        self._waiting_for_room.unpark_all()
+
+
+class End(Outbox):
+    """Either end of the socket."""
+
+    def __init__(self, fd: int) -> None:
+        super().__init__()
+        self._socket = trio.socket.socket(fileno=fd)
+
+    @enable_ki_protection
+    async def exchange(self, on_data: Callable[[bytes], None]) -> None:
+        """Move data until the other end hangs up."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._write)
+            with suppress(ConnectionError):
+                while data := await self._socket.recv(_READ_BYTES):
+                    on_data(data)
+            nursery.cancel_scope.cancel()
+        self.discard()
+
+    @enable_ki_protection
+    async def _write(self) -> None:
+        with suppress(ConnectionError):  # The reader will come to the end too.
+            await self.empty_into(self._socket.send)
+        self.discard()
+
+
+def take_stdin() -> int:
+    """The far end, in the process that got it, and out of the reach of what that starts."""
+    fd = os.dup(0)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return fd
+
+
+class Duplex(End):
+    """The parent's end. Whoever makes one must `close` it.
 
     Attributes:
         far_ends: The process's stdin, stdout and stderr. The last two are one pipe.
@@ -27,46 +95,31 @@ class Duplex:
             ours, theirs = map(unless_whole.enter_context, socket.socketpair())
             printed, printer = os.pipe()
             unless_whole.pop_all()
+        super().__init__(ours.detach())
         self.far_ends = [theirs.detach(), printer, printer]
-        self._socket = trio.socket.socket(fileno=ours.detach())
         self._printed = trio.lowlevel.FdStream(printed)
         self._tail = b""
-        self._outbox = bytearray()
-        self._writer = trio.lowlevel.ParkingLot()
-        self._waiting_for_room = trio.lowlevel.ParkingLot()
-        self._open = True
 
     @property
     def printed(self) -> str:
         return self._tail.decode(errors="replace")
-
-    def send(self, message: bytes) -> None:
-        """Queue a whole message. A sender that could go on for ever must `wait_for_room` first."""
-        if self._open:
-            self._outbox += message
-            self._writer.unpark_all()
-
-    async def wait_for_room(self) -> None:
-        while len(self._outbox) > _FULL_BYTES:
-            await self._waiting_for_room.park()
 
     async def serve(
         self, on_data: Callable[[bytes], None], wait_for_exit: Callable[[], Awaitable[None]]
     ) -> None:
         """Move data until the process has exited. Shield this, as `Pipes.serve` does itself."""
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._write)
-            nursery.start_soon(self._read, on_data)
+            nursery.start_soon(self.exchange, on_data)
             nursery.start_soon(self._read_printed)
             await wait_for_exit()
             nursery.cancel_scope.cancel()
-        self._stop_writing()
+        self.discard()
         for source, consume in ((self._socket, on_data), (self._printed, self._keep)):
             with suppress(BlockingIOError, ConnectionError):
                 consume(os.read(source.fileno(), 16 * _READ_BYTES))
 
     def hang_up(self) -> None:
-        self._stop_writing()
+        self.discard()
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
 
@@ -76,33 +129,10 @@ class Duplex:
         self.far_ends = []
 
     def close(self) -> None:
-        self._stop_writing()
+        self.discard()
         self.close_far_ends()
         self._socket.close()
         self._printed.close()
-
-    def _stop_writing(self) -> None:
-        self._open = False
-        self._outbox.clear()
-        self._waiting_for_room.unpark_all()
-
-    @enable_ki_protection
-    async def _write(self) -> None:
-        with suppress(ConnectionError):  # The exit will tell why.
-            while True:
-                while not self._outbox:
-                    await self._writer.park()
-                sent = await self._socket.send(self._outbox[:_FULL_BYTES])
-                del self._outbox[:sent]
-                if len(self._outbox) <= _FULL_BYTES:
-                    self._waiting_for_room.unpark_all()
-        self._stop_writing()
-
-    @enable_ki_protection
-    async def _read(self, on_data: Callable[[bytes], None]) -> None:
-        with suppress(ConnectionError):
-            while data := await self._socket.recv(_READ_BYTES):
-                on_data(data)
 
     @enable_ki_protection
     async def _read_printed(self) -> None:

@@ -17,6 +17,7 @@ import trio
 from .._scopes import in_thread, threads_as_resource
 from .heritage import current_heritage, ignored_signals
 from .keepers import folders
+from .python import interpreter
 
 # Seconds for the library's own processes to do what takes them milliseconds.
 PATIENCE: Final = 30.0
@@ -86,8 +87,6 @@ class _Warden:
 
     @classmethod
     async def start(cls, heritage: object) -> Self:
-        if getattr(sys, "frozen", False) or not sys.executable:
-            raise OSError("keepers need a Python interpreter, and sys.executable is not one")
         argv = await in_thread(_command)
         ours, theirs = socket.socketpair()
         with ours, theirs, threads_as_resource():
@@ -151,7 +150,7 @@ def _command() -> list[str]:
     assert psutil is not None
     assert psutil.origin is not None
     paths = [str(Path(__file__).parent), str(Path(psutil.origin).parent.parent)]
-    return [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, str(os.getpid()), _MODE, *paths]
+    return [interpreter(), "-I", "-S", "-c", _BOOTSTRAP, str(os.getpid()), _MODE, *paths]
 
 
 def _sweep(folder: str | None) -> str:

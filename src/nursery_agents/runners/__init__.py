@@ -16,6 +16,7 @@ from .._reports import (
 from ._auto import AutoRunner
 from ._contract import Agent, ChildRunner, Launch
 from ._ladder import Graces
+from ._ray import RayRunner
 from ._sdk import SdkRunner
 from ._subprocess import SubprocessRunner
 
@@ -29,6 +30,7 @@ __all__ = [
     "Failed",
     "Graces",
     "Launch",
+    "RayRunner",
     "Reaped",
     "Report",
     "Resolved",

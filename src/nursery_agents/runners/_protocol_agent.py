@@ -1,6 +1,5 @@
 """What is the same for every agent that speaks Pi's RPC, whatever carries it."""
 
-import os
 from abc import abstractmethod
 from functools import partial
 
@@ -15,13 +14,13 @@ from .._task import Task
 from ..events import Diagnostic
 from ..pi.agent_file import NamedAgent
 from ..pi.invocation import PiOptions
-from ..pi.locate import CannotStartError
 from ..pi.rpc import RpcClient
 from ..process.lifeline import Lifeline
 from ..process.limits import name_limit
-from ..process.locks import LockedError, WriterLock
+from ..process.locks import WriterLock
 from ._contract import Agent, Launch
 from ._resolve import resolve
+from ._session_lock import lock_session
 
 
 class ProtocolAgent(Agent):
@@ -118,7 +117,7 @@ class ProtocolAgent(Agent):
             where = (self._task.images, self._task.cwd, self._options.max_line_bytes)
             self._images = await in_thread(partial(_images.load, *where))
         if isinstance(session := self._task.context, Persistent):
-            self._lock = await in_thread(partial(_lock, session, self._launch.child_id))
+            self._lock = await in_thread(partial(lock_session, session, self._launch.child_id))
 
     def _let_go(self, keeper: Lifeline | None) -> None:
         """Call this last, once the child's keeper has closed."""
@@ -155,18 +154,3 @@ class ProtocolAgent(Agent):
 
 
 _PAST_BOOT = (Accepted, Settled, Failed, Exited)
-
-
-def _lock(session: Persistent, child_id: str) -> WriterLock:
-    try:
-        return WriterLock(session.session_file, f"child {child_id} of process {os.getpid()}")
-    except LockedError as holder:
-        raise CannotStartError(
-            f"session {session.session_id!r} is in use by {holder}. It is free once that child's "
-            "processes have ended, which takes seconds if its supervisor has died",
-            StopReason.SESSION_LOCKED,
-        ) from None
-    except OSError as error:
-        raise CannotStartError(
-            f"could not lock the session {session.session_file}: {error}", StopReason.SESSION_ERROR
-        ) from None

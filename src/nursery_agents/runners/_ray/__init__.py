@@ -1,0 +1,125 @@
+"""Children on the nodes of a Ray cluster.
+
+    supervisor ── relay ══ Ray ══ gate ── outpost ── the local runner's keepers and agents
+
+The relay is Ray's driver, and the gate an actor. They only carry bytes, and only they import Ray.
+"""
+
+import os
+import pickle
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from importlib.util import find_spec
+from typing import Final
+
+from ..._errors import require_optional, require_seconds, require_text
+from ..._policies import require_size
+from ..._scopes import protected_context
+from ...pi.delegation import GUARD_VARIABLES
+from ...process.support import require_posix
+from .._capacity import services_of
+from .._contract import Agent, ChildRunner, Launch
+from .._subprocess import SubprocessRunner
+from .agent import RemoteAgent
+from .cluster import Cluster
+from .connection import ClusterOptions
+from .messages import Size
+
+_LONGEST_NODE_TIMEOUT: Final = 3600
+
+
+class RayRunner(ChildRunner):
+    """Runs each child on a node that Ray chooses, through a local runner there.
+
+    Args:
+        address: The cluster's `host:port`, or "auto" for the one that this machine has joined.
+            Default: a private Ray on this machine, which ends with the supervisor's block.
+        runner: What runs the children on each node. It travels as a pickle, with its `env`.
+            Default: `SubprocessRunner()`.
+        cpus, memory: The cores and bytes to reserve for a task that declares none.
+        forward_env: The names of variables, such as keys, whose values the nodes are to get.
+        node_timeout: The seconds of silence after which a node ends its children, and they fail
+            with `node_lost`.
+
+    Raises:
+        ModuleNotFoundError: Ray is not installed.
+        RuntimeError: On Windows, where it needs WSL.
+    """
+
+    name = "ray"
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        runner: ChildRunner | None = None,
+        cpus: float = 1,
+        memory: float | None = None,
+        forward_env: Iterable[str] = (),
+        node_timeout: float = 30.0,
+    ) -> None:
+        require_posix()
+        if find_spec("ray") is None:
+            raise ModuleNotFoundError("Ray is missing: install nursery-agents with its extra [ray]")
+        if not 0 < require_seconds("node_timeout", node_timeout) <= _LONGEST_NODE_TIMEOUT:
+            raise ValueError(f"node_timeout must be above 0 and at most {_LONGEST_NODE_TIMEOUT}")
+        require_size(cpus or 0, memory)
+        self._size = Size(cpus, memory)
+        self._forwarded = (*_variable_names(forward_env), *GUARD_VARIABLES)
+        self._options = ClusterOptions(_checked(address), _pickled(runner), node_timeout)
+        self._key = object()  # A subclass need not be hashable.
+
+    def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
+        return self._open(launch)
+
+    def _for_another_process(self) -> ChildRunner | None:
+        return self if type(self) is RayRunner else None
+
+    @protected_context
+    async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
+        size = Size(launch.task.cpus or self._size.cpus, launch.task.memory or self._size.memory)
+        env = {name: os.environ[name] for name in self._forwarded if name in os.environ}
+        async with services_of(launch) as services:
+            cluster = services.get(partial(Cluster, self._options, services), key=self._key)
+            with cluster.seat(launch.child_id, launch._descent.parent, size) as seat:
+                agent = RemoteAgent(launch)
+                try:
+                    await agent.travel(seat, env)
+                    yield agent
+                    await agent.flush()
+                finally:
+                    await agent.tear_down()
+
+
+def _checked(address: str | None) -> str | None:
+    if address is None or (address := require_text("address", address).strip()) == "auto":
+        return address
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not (port.isdecimal() and 0 < int(port) < 2**16):
+        raise ValueError(
+            f"address must be 'auto' or the head's host and port, such as 'head:6379', not "
+            f"{address!r}. Ray Client and the dashboard will not do: run on one of the nodes"
+        )
+    return address
+
+
+def _pickled(runner: ChildRunner | None) -> bytes:
+    require_optional("runner", runner, ChildRunner)
+    if isinstance(runner, RayRunner):
+        raise ValueError("runner is the local one for each node, and cannot be a RayRunner")
+    try:
+        return pickle.dumps(SubprocessRunner() if runner is None else runner)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise TypeError(f"the runner cannot be pickled, so it cannot travel: {error}") from None
+
+
+def _variable_names(names: Iterable[str]) -> list[str]:
+    if isinstance(names, str) or hasattr(names, "keys"):
+        raise TypeError("forward_env must be a list of names, such as ['ANTHROPIC_API_KEY']")
+    for name in (names := [require_text("a name in forward_env", name) for name in names]):
+        if not name.isidentifier():  # It is not shown, since it may be a key.
+            raise ValueError("only the names of variables can be forwarded, without values")
+        if name not in os.environ:
+            raise ValueError("a variable to forward is not set" + f": {name}" * name.isupper())
+    return names

@@ -1,0 +1,184 @@
+"""The supervisor's side of a child on a node."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import attrs
+import trio
+
+from ..._context import Persistent
+from ..._lifecycle import StopReason
+from ..._refusals import is_setup_error
+from ..._reports import Failed, Report, Resolved, Routed, Settled, Unsaved
+from ..._scopes import in_thread
+from ...events import Diagnostic
+from ...pi.locate import CannotStartError
+from ...process.locks import WriterLock
+from .._contract import Agent, Launch
+from .._session_lock import lock_session
+from . import messages, parcel
+from .connection import Seat
+from .link import FromOutpost, Link
+
+
+class RemoteAgent(Agent):
+    """Call `travel`, and whatever came of that, `tear_down`."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._id = launch.child_id
+        self._link: Link | None = None
+        self._lock: WriterLock | None = None
+        self._agents: dict[str, str] = {}
+        self._numbers = itertools.count()
+        self._calls: dict[int, messages.Returned | None] = {}
+        self._one_message_at_a_time = trio.StrictFIFOLock()
+        self._news = trio.lowlevel.ParkingLot()
+        self._has_left = self._has_entered = False
+        self._closed: messages.Closed | None = None
+        self._loss: Failed | None = None
+
+    async def travel(self, seat: Seat, env: dict[str, str]) -> None:
+        """Wait for a node, and for the local runner's entry there."""
+        try:
+            self._link = link = await seat.wait(self._remark)
+            link.welcome(self._id, self)
+            self._route(link.node.name)
+            await link.wait_for_room()
+            if isinstance(session := self._launch.task.context, Persistent):
+                self._lock = await in_thread(partial(lock_session, session, self._id))
+            packed = await in_thread(partial(parcel.pack, self._launch))
+        except (CannotStartError, OSError, ValueError) as error:
+            reason = getattr(error, "stop_reason", StopReason.SPAWN_ERROR)
+            self._launch.report(Failed(reason, str(error)))
+            return
+        self._has_left = self._loss is None
+        self._send(messages.Open(self._id, packed, env))
+        while self._is_there and not self._has_entered:
+            await self._news.park()
+
+    async def flush(self) -> None:
+        self._send(messages.Close(self._id, is_cancelled=False))
+        while self._is_there:
+            await self._news.park()
+
+    async def tear_down(self) -> None:
+        self._send(messages.Close(self._id, is_cancelled=True))
+        with trio.CancelScope(shield=True):
+            while self._is_there:
+                await self._news.park()
+            if self._link is not None:
+                if self._has_left and self._closed is None:
+                    await self._link.gone.wait()
+                self._link.see_off(self._id)
+            if self._lock is not None:
+                await self._save_session()
+                self._lock.release()
+
+    async def start(self) -> None:
+        await self._call("start")
+
+    def prompt(self, text: str) -> None:
+        self._send(messages.Tell(self._id, "prompt", (text,)))
+
+    def reply(self, question: str, value: str | bool | None, error: str | None) -> None:
+        self._send(messages.Tell(self._id, "reply", (question, value, error)))
+
+    async def steer(self, text: str) -> bool:
+        async with self._one_message_at_a_time:
+            return bool(await self._call("steer", text))
+
+    async def follow_up(self, text: str) -> bool:
+        async with self._one_message_at_a_time:
+            return bool(await self._call("follow_up", text))
+
+    async def abort(self) -> None:
+        await self._call("abort")
+
+    def receive(self, message: FromOutpost) -> None:
+        match message:
+            case messages.Reported():
+                self._report(message.report)
+                return
+            case messages.Entered():
+                self._has_entered, self._agents = True, message.agents
+            case messages.Returned() if message.number in self._calls:
+                self._calls[message.number] = message
+            case messages.Closed():
+                self._closed = message
+        self._news.unpark_all()
+
+    def lose_node(self, failure: Failed) -> None:
+        if self._closed is None:
+            self._loss = failure
+            self._launch.report(failure)
+            self._news.unpark_all()
+
+    @property
+    def _is_there(self) -> bool:
+        return self._has_left and self._closed is None and self._loss is None
+
+    def _send(self, message: object) -> None:
+        if self._is_there and self._link is not None:
+            self._link.send(message)
+
+    async def _call(self, method: str, *arguments: Any) -> Any:
+        """Return None if the child is no longer there."""
+        await trio.lowlevel.checkpoint()
+        self._calls[number := next(self._numbers)] = None
+        self._send(messages.Call(self._id, number, method, arguments))
+        try:
+            while self._is_there and self._calls[number] is None:
+                await self._news.park()
+        finally:
+            if (returned := self._calls.pop(number)) is None:
+                self._send(messages.CancelCall(self._id, number))
+        if returned is not None and returned.error is not None:
+            raise returned.error
+        return returned and returned.value
+
+    async def _run_command(
+        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str | None], answer: str | None
+    ) -> tuple[int, str]:
+        outcome: tuple[int, str] | None = await self._call("run", argv, cwd, env, answer)
+        if outcome is None:
+            raise OSError(f"could not run {argv[0]}: the child has left its node")
+        return outcome
+
+    async def _save_session(self) -> None:
+        session = self._launch.task.context
+        assert isinstance(session, Persistent)
+        if self._closed is None and self._loss is not None and self._has_left:
+            error = f"the session lacks this turn, as {self._loss.error}"
+            self._launch.report(Unsaved(self._loss.stop_reason, error))
+        elif self._closed is not None and self._closed.written:
+            try:
+                await in_thread(partial(parcel.save_session, session.session_file, self._closed))
+            except OSError as failure:
+                error = f"could not save this turn in {session.session_file}: {failure}"
+                self._launch.report(Unsaved(StopReason.SESSION_ERROR, error))
+
+    def _report(self, report: Report) -> None:
+        assert self._link is not None
+        node = self._link.node.name
+        match report:
+            case Routed():
+                self._route(f"{node}, {report.runtime}" + f": {report.reason}" * any(report.reason))
+                return
+            case Resolved():
+                report = attrs.evolve(report, agents=lambda: self._agents)
+            case Failed(StopReason.SPAWN_ERROR):
+                report = attrs.evolve(report, error=f"on the node {node}: {report.error}")
+            case Failed() | Settled() if is_setup_error(report.stop_reason, report.error):
+                hint = f"The node {node} gets only the keys named in forward_env (--forward-env)."
+                report = attrs.evolve(report, error=f"{report.error}\n{hint}")
+        self._launch.report(report)
+
+    def _route(self, where: str) -> None:
+        self._launch.report(Routed("ray", f"on {where}", run_command=self._run_command))
+
+    def _remark(self, text: str) -> None:
+        self._launch.report(Diagnostic(child_id=self._id, text=text))

@@ -1,0 +1,188 @@
+"""What the supervisor, the relay and the outposts say to each other, as pickles."""
+
+import pickle
+import struct
+from collections.abc import Iterator
+from typing import Any, Final, NamedTuple
+
+from ..._descent import Descent
+from ..._reports import Failed, Report
+from ..._task import Task
+
+_LENGTH: Final = struct.Struct("!Q")
+
+
+def encode(message: object) -> bytes:
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return _LENGTH.pack(len(data)) + data
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[Any]:
+        self._buffer += data
+        while len(self._buffer) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
+            if len(self._buffer) < end:
+                return
+            message = pickle.loads(self._buffer[_LENGTH.size : end])
+            del self._buffer[:end]
+            yield message
+
+
+class Size(NamedTuple):
+    cpus: float
+    memory: float | None
+
+
+class Node(NamedTuple):
+    id: str
+    name: str
+
+
+# To the relay.
+
+
+class Reserve(NamedTuple):
+    seat: int
+    size: Size
+
+
+class Release(NamedTuple):
+    seat: int
+    is_sound: bool  # Its node has not been lost.
+
+
+class Connect(NamedTuple):
+    link: int
+    node: Node
+
+
+class Carry(NamedTuple):
+    """A piece of the stream to or from an outpost."""
+
+    link: int
+    data: bytes
+
+
+class Drop(NamedTuple):
+    link: int
+
+
+# From the relay.
+
+
+class Connected(NamedTuple):
+    pass
+
+
+class Granted(NamedTuple):
+    seat: int
+    node: Node
+
+
+class TooBig(NamedTuple):
+    """For every node that the cluster has now."""
+
+    seat: int
+
+
+class Broken(NamedTuple):
+    link: int
+    failure: Failed
+    has_exited: bool  # The outpost, for certain.
+
+
+# To an outpost.
+
+
+class Runner(NamedTuple):
+    """The first message."""
+
+    pickled: bytes
+    timeout: float
+
+
+class Beat(NamedTuple):
+    """From an outpost, and back. `sent` is on its own clock."""
+
+    sent: float
+
+
+class Parcel(NamedTuple):
+    """A launch, with the contents of its session in place of the file."""
+
+    task: Task[object]
+    cwd_is_default: bool
+    needs_price: bool
+    descent: Descent
+    session: bytes | None
+
+
+class Open(NamedTuple):
+    child: str
+    parcel: Parcel
+    env: dict[str, str]
+
+
+class Tell(NamedTuple):
+    """A call of an agent's method that does not wait."""
+
+    child: str
+    method: str
+    arguments: tuple[Any, ...]
+
+
+class Call(NamedTuple):
+    child: str
+    number: int
+    method: str
+    arguments: tuple[Any, ...]
+
+
+class CancelCall(NamedTuple):
+    child: str
+    number: int
+
+
+class Close(NamedTuple):
+    child: str
+    is_cancelled: bool
+
+
+class Kill(NamedTuple):
+    pass
+
+
+class Retire(NamedTuple):
+    pass
+
+
+# From an outpost.
+
+
+class Reported(NamedTuple):
+    child: str
+    report: Report
+
+
+class Entered(NamedTuple):
+    child: str
+    agents: dict[str, str]
+
+
+class Returned(NamedTuple):
+    child: str
+    number: int
+    value: Any
+    error: OSError | ValueError | None
+
+
+class Closed(NamedTuple):
+    """None of the child's processes is left. `written` is what its session has gained."""
+
+    child: str
+    written: bytes = b""
+    replaces_session: bool = False

@@ -1,0 +1,146 @@
+"""The relay, which is Ray's driver.
+
+Ray blocks, sets signal handlers, and exits when it loses the head. So it gets a process of its own.
+"""
+
+import socket
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Final
+from unittest import mock
+
+import ray
+import trio
+from ray.exceptions import RayActorError, RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ..._lifecycle import StopReason
+from ..._reports import Failed
+from ..._text import one_line
+from ...process.duplex import End, Outbox, take_stdin
+from . import messages
+from .gate import CHUNK_BYTES, Gate, this_build
+from .reservations import Reservations, outcome
+
+_KNOCK_SECONDS: Final = 10.0
+_SMALLEST_OBJECT_STORE: Final = 80 * 1024 * 1024  # Nothing is put there.
+
+
+def main(address: str, folder: str) -> None:
+    line = take_stdin()
+    try:
+        _join(address) if address else _start_private_ray(folder)
+    except Exception as error:
+        sys.exit(f"{type(error).__name__}: {one_line(str(error), 500)}")
+    trio.run(_serve, line)
+
+
+def without_api_server() -> Any:
+    """A block in which a head starts without the process that has the dashboard.
+
+    Ray starts it even with no dashboard and with usage reporting off. It then asks the clouds'
+    metadata addresses where it is, and tells Ray's makers that reporting is off.
+    """
+    return mock.patch("ray._private.node.Node.start_api_server")
+
+
+def _start_private_ray(folder: str) -> None:
+    with without_api_server():
+        ray.init(
+            "local",
+            include_dashboard=False,
+            log_to_driver=False,
+            object_store_memory=_SMALLEST_OBJECT_STORE,
+            _temp_dir=folder,
+        )
+
+
+def _join(address: str) -> None:
+    if address != "auto":  # Ray would go on trying for many minutes.
+        host, _, port = address.rpartition(":")
+        socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
+    ray.init(address, log_to_driver=False)
+
+
+async def _serve(line: int) -> None:
+    async with trio.open_nursery() as nursery:
+        relay = _Relay(End(line), nursery)
+        await relay.serve()
+        nursery.cancel_scope.cancel()
+
+
+class _Relay:
+    def __init__(self, supervisor: End, nursery: trio.Nursery) -> None:
+        self._supervisor = supervisor
+        self._nursery = nursery
+        self._decoder = messages.Decoder()
+        self._reservations = Reservations(nursery, self._tell)
+        self._links: dict[int, tuple[Outbox, trio.CancelScope]] = {}
+        self._gate: Any = ray.remote(Gate)
+        self._build = this_build()
+
+    async def serve(self) -> None:
+        self._tell(messages.Connected())
+        await self._supervisor.exchange(self._receive)
+
+    def _tell(self, message: object) -> None:
+        self._supervisor.send(messages.encode(message))
+
+    def _receive(self, data: bytes) -> None:
+        for message in self._decoder.feed(data):
+            match message:
+                case messages.Reserve(seat, size):
+                    self._reservations.reserve(seat, size)
+                case messages.Release(seat, is_sound):
+                    self._reservations.release(seat, is_sound=is_sound)
+                case messages.Connect(link, node):
+                    self._links[link] = (Outbox(), trio.CancelScope())
+                    self._nursery.start_soon(self._carry, link, node, *self._links[link])
+                case messages.Carry(link, piece):
+                    self._links[link][0].send(piece)
+                case messages.Drop(link):
+                    self._links.pop(link)[1].cancel()
+
+    async def _carry(
+        self, link: int, node: messages.Node, outbox: Outbox, until_dropped: trio.CancelScope
+    ) -> None:
+        options = self._gate.options(
+            num_cpus=0,
+            max_concurrency=2,
+            enable_task_events=False,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False),
+        )
+        gate = await trio.to_thread.run_sync(options.remote, self._build)
+        with until_dropped:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(outbox.empty_into, partial(_push, gate.push.remote))
+                self._tell(await self._pull(link, node, gate.pull.remote))
+                outbox.discard()
+        await trio.to_thread.run_sync(ray.kill, gate)
+
+    async def _pull(self, link: int, node: messages.Node, pull: Callable[[], Any]) -> object:
+        try:
+            while data := await outcome(pull()):
+                self._tell(messages.Carry(link, data))
+                await self._supervisor.wait_for_room()
+        except RayError as error:
+            return messages.Broken(link, _explain(node, error), has_exited=False)
+        how = f"the process that ran the children on the node {node.name} has ended; see Ray's log"
+        return messages.Broken(link, Failed(StopReason.NODE_LOST, how), has_exited=True)
+
+
+async def _push(push: Callable[[bytes], Any], data: bytearray) -> int:
+    try:
+        await outcome(push(bytes(data[:CHUNK_BYTES])))
+    except RayError:
+        await trio.sleep_forever()  # The pull has the same news. What follows a gap is of no use.
+    return min(len(data), CHUNK_BYTES)
+
+
+def _explain(node: messages.Node, error: RayError) -> Failed:
+    last_words = one_line(str(error).strip().rpartition("\n")[2], 500)
+    if isinstance(error, RayActorError) and error.actor_init_failed:
+        why = f"the node {node.name} needs the same nursery-agents as this program: {last_words}"
+        return Failed(StopReason.SPAWN_ERROR, why)
+    return Failed(StopReason.NODE_LOST, f"the node {node.name} was lost: {last_words}")
