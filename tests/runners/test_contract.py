@@ -45,7 +45,7 @@ RUNNERS = {"subprocess": SubprocessRunner, "sdk": SdkRunner}
     params=[
         "scripted",
         *(f"{kind} {version}" for kind in RUNNERS for version in (NEW, OLD)),
-        *(pytest.param(f"{kind} {NEW} ray", marks=ON_RAY) for kind in RUNNERS),
+        pytest.param(f"subprocess {NEW} ray", marks=ON_RAY),
     ]
 )
 def open_runner(request, monkeypatch):

@@ -1,16 +1,47 @@
 """The flags that `run` and `batch` share."""
 
-from typing import Annotated, Any, Literal
+import re
+from typing import Annotated, Any, Final, Literal
 
 import attrs
 from cyclopts import Parameter
 
 from .. import Timeouts
-from ..runners import AutoRunner, ChildRunner, SdkRunner, SubprocessRunner
+from ..runners import AutoRunner, ChildRunner, RayRunner, SdkRunner, SubprocessRunner
 from .terminal import UsageError
 
-Runtime = Literal["subprocess", "sdk", "auto"]
+Runtime = Literal["subprocess", "sdk", "auto", "ray"]
 Repeated = Annotated[list[str] | None, Parameter(json_list=False)]
+_SIZE: Final = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+
+@Parameter(name="*", group="Ray (with --runtime ray)")
+@attrs.frozen(kw_only=True)
+class RayFlags:
+    """Where agents run.
+
+    Args:
+        address: The cluster's HOST:PORT, or "auto". Default: a private Ray on this machine.
+        cpus: The cores to reserve for each agent (1).
+        memory: The memory to reserve for each agent, such as 2GB.
+        forward_env: A variable, such as a key, whose value the nodes get. May be repeated.
+        node_timeout: Seconds of silence after which a node counts as lost (30).
+    """
+
+    address: str | None = None
+    cpus: float | None = None
+    memory: str | None = None
+    forward_env: Repeated = None
+    node_timeout: float | None = None
+
+    def runner(self, local: ChildRunner) -> ChildRunner:
+        given = attrs.asdict(self, filter=lambda _, value: value is not None)
+        if self.memory is not None:
+            given["memory"] = _bytes(self.memory)
+        try:
+            return RayRunner(runner=local, **given)
+        except ModuleNotFoundError as error:
+            raise UsageError(str(error)) from None
 
 
 @Parameter(name="*", group="Pi")
@@ -77,13 +108,27 @@ class PiFlags:
             "delegate": self.delegate,
         }
 
-    def runner(self, runtime: Runtime) -> ChildRunner:
+    def runner(self, runtime: Runtime, ray: RayFlags) -> ChildRunner:
+        """Raises `UsageError` or `ValueError`."""
+        if runtime == "ray":
+            return ray.runner(self.runner("auto", RayFlags()))
+        if ray != RayFlags():
+            name = next(name for name, value in attrs.asdict(ray).items() if value is not None)
+            raise UsageError(f"--{name.replace('_', '-')} goes with --runtime ray")
         args, shares, stray = self.args, self.share_extensions, self.allow_stray_lines
         if runtime == "auto":
             return AutoRunner(args=args, share_extensions=shares, allow_stray_lines=stray)
         if runtime == "sdk":
             return SdkRunner(args=args, share_extensions=shares)
         return SubprocessRunner(args=args, allow_stray_lines=stray)
+
+
+def _bytes(text: str) -> float:
+    if (size := _SIZE.fullmatch(text.strip())) is None:
+        raise UsageError(f"--memory takes a size, such as 500MB or 2GiB, not {text!r}")
+    number, prefix, is_binary = size.groups("")
+    unit: int = (1024 if is_binary else 1000) ** " kmgt".index(prefix.lower())
+    return float(number) * unit
 
 
 def _assignment(text: str) -> tuple[str, str]:

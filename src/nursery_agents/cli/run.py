@@ -20,7 +20,7 @@ from ..store._store import STORE_VARIABLE
 from .contexts import choose_context
 from .ending import report
 from .narrator import Narrator
-from .options import PiFlags, Repeated, Runtime
+from .options import PiFlags, RayFlags, Repeated, Runtime
 from .terminal import OK, Interrupts, UsageError, complain, emit, json_line, live_view
 
 # Long enough to report an unknown agent or a missing key here, where the user is looking.
@@ -48,6 +48,7 @@ def run(
     json: bool = False,
     quiet: Annotated[bool, Parameter(alias="-q")] = False,
     pi: PiFlags | None = None,
+    ray: RayFlags | None = None,
 ) -> int:
     """Run one agent with your own Pi set-up: the answer on stdout, progress on stderr.
 
@@ -61,7 +62,7 @@ def run(
         fork: A session, named in the same ways, from a copy of which to start.
         detach: Print the child's id and leave it running, in a saved session.
         store: Where to record it. Default: NURSERY_AGENTS_STORE, or your state folder.
-        runtime: A Pi process, a session of Pi's SDK in a host, or whichever the task needs.
+        runtime: A Pi process, a session in a host, whichever the task needs, or that on Ray.
         cwd: The agent's working folder.
         model: Pi's name for a model, best as provider/id.
         thinking: off, minimal, low, medium, high, xhigh or max.
@@ -92,7 +93,7 @@ def run(
             images=image or (),
             **pi.task_fields(tools),
         )
-        runner = pi.runner(runtime)
+        runner = pi.runner(runtime, ray or RayFlags())
     except json_module.JSONDecodeError as error:
         raise UsageError(f"--metadata is not JSON: {error}") from None
     except FileNotFoundError:

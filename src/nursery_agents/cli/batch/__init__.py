@@ -16,7 +16,7 @@ from ...batch._recipe import COLUMNS
 from ...batch._rows import Format
 from ...pi.locate import CannotStartError, find_pi
 from ...store import Store
-from ..options import PiFlags, Repeated, Runtime
+from ..options import PiFlags, RayFlags, Repeated, Runtime
 from ..terminal import (
     CANCELLED,
     FAILED,
@@ -63,6 +63,7 @@ def batch(
     asked: TaskFlags | None = None,
     limits: LimitFlags | None = None,
     pi: PiFlags | None = None,
+    ray: RayFlags | None = None,
 ) -> int:
     """Run an agent for each row of a file, and write a result for each.
 
@@ -80,16 +81,17 @@ def batch(
         retry_failed: Resume, and run what failed too.
         name: The batch's name in the store. Default: one is made up, and --resume finds it.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
-        runtime: A Pi process each, sessions in a shared host, or whichever a task needs.
+        runtime: A Pi process each, sessions in a host, whichever a task needs, or that on Ray.
         dry_run: Check the input and print the tasks, and run none.
         quiet: Print only what goes wrong.
     """
     asked, limits, pi = asked or TaskFlags(), limits or LimitFlags(), pi or PiFlags()
+    ray = ray or RayFlags()
     resume, output = resume or retry_failed, None if output == Path("-") else output
     try:
         limits.check()
-        recipe, runner, budget = asked.recipe(pi, limits), pi.runner(runtime), limits.budget
-        plan = make_plan(recipe, file, glob or (), input_format, pi)
+        recipe, runner, budget = asked.recipe(pi, limits), pi.runner(runtime, ray), limits.budget
+        plan = make_plan(recipe, file, glob or (), input_format, None if ray.address else pi)
         source = str(Path(file).absolute()) if file else " ".join(glob or ["stdin"])
         kin = family(source, output and output.absolute())
         earlier = _look_back(Store(store), plan, kin, name, resume, retry_failed)
@@ -101,7 +103,8 @@ def batch(
     if dry_run:
         return _list_tasks(plan, earlier)
     try:
-        find_pi()
+        if ray.address is None:
+            find_pi()
     except CannotStartError as error:
         complain(str(error))
         return FAILED

@@ -56,18 +56,20 @@ class Plan:
 
 
 def make_plan(
-    recipe: Recipe, file: str | None, globs: Sequence[str], form: Format | None, pi: PiFlags
+    recipe: Recipe, file: str | None, globs: Sequence[str], form: Format | None, pi: PiFlags | None
 ) -> Plan:
-    """Raises `UsageError`."""
+    """`pi` is None if Pi's set-up is on other machines. Raises `UsageError`."""
     models: dict[str, None] = {}
     tools: dict[str, None] = {}
-    env = environment(pi.overlay)
-    catalogue = cache(lambda cwd: Catalogue(Settings(pi.args, env, cwd)))
-    usual_model = cache(lambda cwd: Settings(pi.args, env, cwd).default_model())
+    settings = partial(Settings, pi.args if pi else (), environment(pi.overlay if pi else {}))
+    catalogue = cache(lambda cwd: Catalogue(settings(cwd)))
+    usual_model = cache(lambda cwd: settings(cwd).default_model() if pi else None)
 
     def check(task: Task[Any]) -> None:
         cwd, usual_tools = (task.cwd or Path()).absolute(), "Pi's usual (read, bash, edit, write)"
-        if task.agent is not None:
+        if task.agent is not None and pi is None:
+            usual_tools = f"those of the agent {task.agent}"
+        elif task.agent is not None:
             try:
                 agent = catalogue(cwd).find(task.agent)
             except CannotStartError as error:

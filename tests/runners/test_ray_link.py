@@ -1,0 +1,113 @@
+"""The lease on the mock clock, and a session's way there and back."""
+
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+import trio
+
+from nursery_agents import Persistent, StopReason, Task, open_supervisor
+from nursery_agents._reports import Unsaved
+from nursery_agents.process.duplex import Outbox
+from nursery_agents.runners import Failed
+from nursery_agents.runners._ray import messages, parcel
+from nursery_agents.runners._ray.link import Link
+from nursery_agents.testing import ScriptedRunner
+
+BEAT = messages.encode(messages.Beat(0))
+LOSS = Failed(StopReason.NODE_LOST, "gone")
+
+
+class Guest:
+    lost_at = None
+
+    def lose_node(self, failure):
+        self.lost_at = trio.current_time()
+
+
+@pytest.fixture
+async def link(nursery):
+    link = Link(0, messages.Node("id", "n"), messages.Runner(b"", 30), Outbox(), lambda _: None)
+    nursery.start_soon(link.live)
+    link.receive(BEAT)
+    return link
+
+
+@pytest.mark.parametrize(
+    ("news", "lost_at", "gone_at"),
+    [(None, 50, 53), ({}, 25, 53), ({"has_exited": True}, 25, 28)],
+)
+async def test_a_lost_node_is_gone_only_once_its_lease_and_grace_are(
+    link, autojump_clock, news, lost_at, gone_at
+):
+    link.welcome("c", guest := Guest())
+    await trio.sleep(20)
+    link.receive(BEAT)
+    await trio.sleep(5)
+    if news is not None:
+        link.lose(LOSS, **news)
+    await link.gone.wait()
+    assert (guest.lost_at, trio.current_time()) == (lost_at, gone_at)
+
+
+async def test_old_beats_do_not_renew_a_lease_that_lapsed_while_the_loop_was_blocked(
+    link, autojump_clock
+):
+    link.welcome("c", guest := Guest())
+    autojump_clock.jump(100)
+    assert not link.takes_guests
+    link.receive(BEAT * 3)
+    await link.gone.wait()
+    assert (guest.lost_at, trio.current_time()) == (100, 100)
+
+
+async def test_an_idle_outpost_retires(link, autojump_clock):
+    for _ in range(3):
+        assert link.takes_guests
+        await trio.sleep(25)
+        link.receive(BEAT)
+    assert not link.takes_guests
+    link.lose(LOSS, has_exited=True)
+    await link.gone.wait()
+    assert trio.current_time() == 75
+
+
+def test_a_message_may_come_in_any_pieces():
+    data, decoder = messages.encode("a" * 100) + BEAT, messages.Decoder()
+    got = [message for at in range(len(data)) for message in decoder.feed(data[at : at + 1])]
+    assert got == ["a" * 100, messages.Beat(0)]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "saved"),
+    [
+        (None, b"new\n", b"new\n"),
+        (b"a\n", b"a\nb\n", b"a\nother\nb\n"),
+        (b"v1\n", b"v3\n", b"v3\n"),
+    ],
+)
+def test_a_session_comes_back(before, after, saved, tmp_path):
+    (node := tmp_path / "node").mkdir()
+    session = Persistent("s", tmp_path)
+    if before is not None:  # Somebody else writes to it meanwhile.
+        session.session_file.touch(0o600)
+        session.session_file.write_bytes(before + b"other\n")
+    copy = parcel.unpack_session(session, before, node).session_file
+    copy.write_bytes(after)
+    parcel.save_session(session.session_file, parcel.pack_session("c", copy, before))
+    assert session.session_file.read_bytes() == saved
+    assert session.session_file.stat().st_mode & 0o777 == 0o600
+    assert sorted(Path().iterdir()) == [Path("node"), Path("s.jsonl")]
+
+
+async def test_a_turn_that_was_not_saved_has_not_completed():
+    class Forgetful(ScriptedRunner):
+        @asynccontextmanager
+        async def open(self, launch):
+            async with super().open(launch) as agent:
+                yield agent
+            launch.report(Unsaved(StopReason.NODE_LOST, "the session lacks this turn"))
+
+    async with open_supervisor(runner=Forgetful({"task": "done"})) as supervisor:
+        result = await supervisor.run(Task("task"))
+    assert (result.stop_reason, result.output) == ("node_lost", "done")
