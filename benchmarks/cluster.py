@@ -1,21 +1,19 @@
 """What Ray costs, on the tests' two nodes: `python -m benchmarks.cluster [ROW ...] [--quick]`."""
 
-import json
 import math
 import os
 import resource
 import statistics
 import sys
-import tempfile
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import psutil
 import trio
 
 from nursery_agents import State, events, open_supervisor
+from nursery_agents.pi.locate import managed_command
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import open_scripted_model
 from tests.ray_cluster import DRIVER_ENV, open_cluster
@@ -70,58 +68,67 @@ async def overhead(cluster):
     """Real Pi, with the shortest task there is. Both supervisors are warm, and take turns."""
     cases = [(SubprocessRunner, 6, 1), (SubprocessRunner, 12, 4), (SdkRunner, 200, 4)]
     async with open_scripted_model(lambda _: "done") as model:
-        for kind, count, limit in cases[:1] if QUICK else cases:
+        for kind, count, limit in [(SubprocessRunner, 1, 1)] if QUICK else cases:
+            local = kind(managed_command(), env=model.env)
             async with (
-                open_supervisor(runner=kind(env=model.env)) as here,
-                open_supervisor(runner=cluster.runner(kind(env=model.env))) as there,
+                open_supervisor(runner=local) as here,
+                open_supervisor(runner=cluster.runner(local, cpus=0.5)) as there,
             ):
+                await seconds_each(here, 1, 1)
                 first = [await seconds_each(each, 1, 1) for each in (here, there)]
                 rounds = [
-                    [
-                        await seconds_each(each, 1 if QUICK else count, limit)
-                        for each in (here, there)
-                    ]
+                    [await seconds_each(each, count, limit) for each in (here, there)]
                     for _ in range(2 if QUICK else 8)
                 ][1:]
-            local, remote = (1000 * statistics.median(each) for each in zip(*rounds, strict=True))
+            ours, rays = (1000 * statistics.median(each) for each in zip(*rounds, strict=True))
             ratios = sorted(b / a - 1 for a, b in rounds)
             print(
-                f"{kind.__name__}, {limit} at once: {local:.1f} ms a child here, {remote:.1f} on "
+                f"{kind.__name__}, {limit} at once: {ours:.1f} ms a child here, {rays:.1f} on "
                 f"Ray, {statistics.median(ratios):+.1%} ({ratios[0]:+.1%} to {ratios[-1]:+.1%}); "
                 f"the first took {first[1] - first[0]:.1f} s more",
                 flush=True,
             )
 
 
+def noisy(path):
+    command = stand_ins.replaying(path, [], "done")
+    first, *rest = (recording := path.with_suffix(".jsonl")).read_text().splitlines(True)
+    recording.write_text("".join([first, '{"type":"turn_start"}\n' * CHILDREN, *rest]))
+    return command
+
+
 async def flow(cluster):
     """Stand-ins that answer at once, or after many events that cannot be merged."""
-    with tempfile.TemporaryDirectory() as folder:
-        quick = stand_ins.replaying(Path(folder, "quick"), ["done"], "done")
-        loud = stand_ins.replaying(Path(folder, "loud"), [], "done")
-        first, *rest = (recording := Path(folder, "loud.jsonl")).read_text().splitlines(True)
-        noise = (json.dumps({"type": "turn_start"}) + "\n") * CHILDREN
-        recording.write_text("".join([first, noise, *rest]))
-        for command, count, title, units, unit in [
-            (quick, CHILDREN, f"{CHILDREN:,} children, 100 at once", CHILDREN, "child"),
-            (loud, 100, f"100 children of {CHILDREN:,} events", 100 * CHILDREN, "event"),
-        ]:
-            runner = cluster.runner(SubprocessRunner(command), cpus=SMALL)
-            async with open_supervisor(runner=runner, max_concurrency=100) as supervisor:
-                await seconds_each(supervisor, 8, 8)
-                with metered(cluster, title, units, unit):
+    quick = stand_ins.replaying(cluster.folder / "quick", ["done"], "done")
+    loud = noisy(cluster.folder / "loud")
+    for command, count, title, units, unit in [
+        (quick, CHILDREN, f"{CHILDREN:,} children, 100 at once", CHILDREN, "child"),
+        (loud, 100, f"100 children of {CHILDREN:,} events", 100 * CHILDREN, "event"),
+    ]:
+        runner = cluster.runner(SubprocessRunner(command), cpus=1)
+        async with open_supervisor(runner=runner, max_concurrency=100) as supervisor:
+            await seconds_each(supervisor, 100, 100)  # So that both nodes are in use.
+            with metered(cluster, title, units, unit):
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(miss_nothing, supervisor.events())
                     await seconds_each(supervisor, count, 100)
+                    nursery.cancel_scope.cancel()
+
+
+async def miss_nothing(stream):
+    async with stream:
+        async for event in stream:
+            assert not isinstance(event, events.Missed), event
 
 
 async def crowd(cluster):
     """Stand-ins that are all alive at once."""
     runner = cluster.runner(SubprocessRunner(["sh", "-c", stand_ins.QUIET]), cpus=SMALL)
     async with open_supervisor(runner=runner, max_concurrency=CHILDREN) as supervisor:
-        children = []
+        children, step = [], CHILDREN // 5
         while len(children) < CHILDREN:
-            with metered(
-                cluster, f"up to {len(children) + CHILDREN // 5:,}", CHILDREN / 5, "child"
-            ):
-                children += (more := [supervisor.spawn("task") for _ in range(CHILDREN // 5)])
+            with metered(cluster, f"up to {len(children) + step:,}", step, "child"):
+                children += (more := [supervisor.spawn("task") for _ in range(step)])
                 for child in more:
                     await until_running(child)
         with metered(cluster, "all quiet", seconds := 1 if QUICK else 10, "second"):
@@ -142,7 +149,7 @@ async def until_running(child):
 
 
 def main():
-    rows = {"overhead": (overhead, 2), "flow": (flow, 2), "crowd": (crowd, CHILDREN * SMALL / 2)}
+    rows = {"overhead": (overhead, 2), "flow": (flow, 50), "crowd": (crowd, CHILDREN * SMALL / 2)}
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     os.environ.update(DRIVER_ENV)

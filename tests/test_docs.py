@@ -11,6 +11,7 @@ import trio
 import nursery_agents
 from nursery_agents import StopReason, batch, events, runners, store, testing
 from nursery_agents.testing import Reply, open_scripted_model
+from tests import api_reference
 from tests.support import git, submit, wait_for_orphans
 
 ROOT = Path(__file__).parent.parent
@@ -59,8 +60,12 @@ async def test_example(language, code, new_pi, tmp_path, orphanage):
     assert done.stdout or re.search(b"1 completed|^wrote ", done.stderr)
 
 
-def test_every_public_name_is_documented():
-    text = "".join(PAGES.values())
+def test_the_reference_is_that_of_the_code():
+    assert api_reference.render() == PAGES[api_reference.PAGE], "python -m tests.api_reference"
+
+
+def test_every_public_name_is_explained_in_the_manual():
+    text = "".join(text for page, text in PAGES.items() if page != api_reference.PAGE)
     modules = (nursery_agents, batch, events, runners, store, testing)
     names = [name for module in modules for name in module.__all__]
     assert [name for name in [*names, *StopReason] if not re.search(rf"\b{name}\b", text)] == []

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
 
 import psutil
@@ -36,6 +37,7 @@ from tests.support import (
     fake,
     fake_command,
     git,
+    obey,
     read_until,
     relay,
     states,
@@ -139,6 +141,16 @@ async def test_tools_run_here_and_subagents_and_checks_run_there(cluster, new_pi
     assert not alive(root.pid)
 
 
+async def test_a_session_keeps_its_turn_through_a_kill(cluster, new_pi):
+    async with open_scripted_model(obey) as model:
+        runner = cluster.runner(SubprocessRunner(new_pi.command, env=model.env))
+        async with open_supervisor(runner=runner) as supervisor:
+            child = supervisor.spawn(Task("$ echo begun; sleep 1000", context=Persistent("s")))
+            await until(child, events.ToolUpdated, lambda event: event.preview)
+            supervisor.kill()
+    assert "echo begun" in Path(child.result.session).read_text()
+
+
 async def test_only_the_named_variables_travel_and_ray_keeps_none(cluster, monkeypatch):
     names = ["FORWARDED", "KEPT", "RUNNERS", "TASKS", "PI_SUBAGENT_DEPTH", "RAY_AUTH_TOKEN"]
     monkeypatch.setenv("FORWARDED", "s3cret-1")
@@ -157,6 +169,14 @@ async def test_only_the_named_variables_travel_and_ray_keeps_none(cluster, monke
     assert [file for file in files if b"s3cret" in file.read_bytes()] == []
 
 
+class Words(StrEnum):
+    PROMPT = "task"
+
+
+class OwnTimeouts(Timeouts):
+    pass
+
+
 async def test_a_worktree_works_where_the_node_sees_it_and_other_tasks_are_refused(
     cluster, repository
 ):
@@ -167,6 +187,9 @@ async def test_a_worktree_works_where_the_node_sees_it_and_other_tasks_are_refus
         lost = supervisor.spawn(Task("b", cwd="nowhere"))
         fork = supervisor.spawn(Task("c", context=Forked("notes.jsonl")))
         image = supervisor.spawn(Task("d", images=["none.png"]))
+        odd = supervisor.spawn(Task(Words.PROMPT, key=Words.PROMPT, cpus=0.01))
+        stranger = supervisor.spawn(Task("f", timeouts=OwnTimeouts(), cpus=0.01))
+        local = supervisor.spawn(Task("g", timeouts=type("Local", (Timeouts,), {})()))
         unseen = Task("e", cwd=Path("/nowhere"), worktree=Worktree())
         async with runner.open(Launch("e", unseen, reports.append, supervisor._shared.services)):
             pass
@@ -178,6 +201,9 @@ async def test_a_worktree_works_where_the_node_sees_it_and_other_tasks_are_refus
     assert "no such working folder" in lost.result.error
     assert f"{Path.cwd()}/notes.jsonl is not a Pi session" in fork.result.error
     assert "no such image" in image.result.error
+    assert odd.result.output == "done"
+    assert "a part of the task must be in a module that it can import" in stranger.result.error
+    assert "cannot be pickled" in local.result.error
     [refusal] = [report.error for report in reports if isinstance(report, Failed)]
     assert "a file system that the nodes share" in refusal
 

@@ -1,18 +1,20 @@
 """The lease on the mock clock, and a session's way there and back."""
 
+from collections import Counter
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 import trio
 
-from nursery_agents import Persistent, StopReason, Task, open_supervisor
+from nursery_agents import Persistent, StopReason, Task, events, open_supervisor
 from nursery_agents._reports import Unsaved
 from nursery_agents.process.duplex import Outbox
-from nursery_agents.runners import Failed
+from nursery_agents.runners import Failed, Launch, Settled
 from nursery_agents.runners._ray import messages, parcel
 from nursery_agents.runners._ray.link import Link
-from nursery_agents.testing import ScriptedRunner
+from nursery_agents.runners._ray.visit import Visit
+from nursery_agents.testing import Reply, ScriptedRunner
 
 BEAT = messages.encode(messages.Beat(0))
 LOSS = Failed(StopReason.NODE_LOST, "gone")
@@ -92,9 +94,9 @@ def test_a_session_comes_back(before, after, saved, tmp_path):
     if before is not None:  # Somebody else writes to it meanwhile.
         session.session_file.touch(0o600)
         session.session_file.write_bytes(before + b"other\n")
-    copy = parcel.unpack_session(session, before, node).session_file
-    copy.write_bytes(after)
-    parcel.save_session(session.session_file, parcel.pack_session("c", copy, before))
+    copy = parcel.SessionCopy(session, before, node)
+    copy.context.session_file.write_bytes(after)
+    parcel.save_session(session.session_file, messages.Closed("c", *copy.changes()))
     assert session.session_file.read_bytes() == saved
     assert session.session_file.stat().st_mode & 0o777 == 0o600
     assert sorted(Path().iterdir()) == [Path("node"), Path("s.jsonl")]
@@ -111,3 +113,28 @@ async def test_a_turn_that_was_not_saved_has_not_completed():
     async with open_supervisor(runner=Forgetful({"task": "done"})) as supervisor:
         result = await supervisor.run(Task("task"))
     assert (result.stop_reason, result.output) == ("node_lost", "done")
+
+
+async def test_a_node_that_is_behind_sheds_deltas_and_says_so():
+    reports, decoder = [], messages.Decoder()
+
+    class Line(Outbox):
+        def send(self, data):
+            for message in decoder.feed(data):
+                match message:
+                    case messages.Entered():
+                        visit.receive(messages.Call("c", 0, "start", ()))
+                    case messages.Returned():
+                        visit.receive(messages.Tell("c", "prompt", ("task",)))
+                    case messages.Reported(report=report):
+                        reports.append(report)
+                        if isinstance(report, Settled):
+                            visit.receive(messages.Close("c", is_cancelled=False))
+
+    runner = ScriptedRunner({"task": Reply(["a", "b", "c"])})
+    packed = parcel.pack(Launch("c", Task("task", cwd=Path.cwd()), print))
+    visit = Visit("c", Line(), None, is_behind=lambda: True)
+    await visit.live(lambda: runner, packed)
+    missed = sum((Counter(r.counts) for r in reports if isinstance(r, events.Missed)), Counter())
+    assert missed["text_delta"] == 3
+    assert [r.text for r in reports if isinstance(r, events.MessageEnded)] == ["task", "abc"]

@@ -24,6 +24,10 @@ class Outbox:
         self._waiting_for_room = trio.lowlevel.ParkingLot()
         self._open = True
 
+    @property
+    def backlog(self) -> int:
+        return len(self._unsent)
+
     def send(self, message: bytes) -> None:
         if self._open:
             self._unsent += message

@@ -19,6 +19,7 @@ from ..process.lifeline import Lifeline
 from ..process.limits import name_limit
 from ..process.locks import WriterLock
 from ._contract import Agent, Launch
+from ._failures import failed_start
 from ._resolve import resolve
 from ._session_lock import lock_session
 
@@ -136,8 +137,7 @@ class ProtocolAgent(Agent):
             self._remark("processes may be left, as no keeper lived to end them")
 
     def _report_failed_start(self, error: Exception) -> None:
-        reason = getattr(error, "stop_reason", StopReason.SPAWN_ERROR)
-        self._report(Failed(reason, name_limit(f"could not start Pi: {error}")))
+        self._report(failed_start("could not start Pi", error))
 
     def _report_lost_keeper(self, how: str) -> None:
         error = name_limit(f"the process that kept this child {how}")

@@ -6,7 +6,6 @@ from functools import partial
 import attrs
 
 from .._context import Persistent
-from .._lifecycle import StopReason
 from .._reports import Failed, Resolved
 from .._scopes import in_thread
 from .._task import Task
@@ -17,8 +16,8 @@ from ..pi.agents import Catalogue, explain_untrusted
 from ..pi.delegation import all_tools, inherit
 from ..pi.locate import CannotStartError
 from ..pi.settings import Settings, environment
-from ..process.limits import name_limit
 from ._contract import Launch
+from ._failures import failed_start
 
 
 async def resolve(
@@ -51,7 +50,7 @@ async def resolve(
     except CannotStartError as error:
         launch.report(Failed(error.stop_reason, str(error)))
     except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.
-        launch.report(Failed(StopReason.SPAWN_ERROR, name_limit(f"could not start Pi: {error}")))
+        launch.report(failed_start("could not start Pi", error))
     else:
         file, timeouts = (agent.file, agent.timeouts) if agent else (None, None)
         honours = ("images", "output_type", "callbacks", "delegate")

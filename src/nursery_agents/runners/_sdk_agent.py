@@ -17,6 +17,7 @@ from ..process.commands import CommandKeeper
 from ..process.limits import name_limit
 from ._capacity import descriptors_beside, reserve_descriptors
 from ._contract import Launch
+from ._failures import failed_start
 from ._host_pool import HostPool
 from ._protocol_agent import ProtocolAgent
 from ._sdk_shell import Shell
@@ -171,8 +172,7 @@ class SdkAgent(ProtocolAgent):
         try:
             return keeper, await keeper.open(temp_root, (), self._held)
         except OSError as error:
-            text = name_limit(f"could not start a keeper for the child's commands: {error}")
-            self._report(Failed(StopReason.SPAWN_ERROR, text))
+            self._report(failed_start("could not start a keeper for the child's commands", error))
             return None
 
     async def _end_shell(self, shell: Shell) -> None:

@@ -23,6 +23,7 @@ from ..process.duplex import Duplex
 from ..process.lifeline import Lifeline
 from ..process.limits import descriptors, name_limit
 from ..process.wardens import PATIENCE, Wardens
+from ._failures import failed_start
 from ._ladder import Graces
 
 _DESCRIPTORS: Final = 3
@@ -148,8 +149,7 @@ class Host:
             call = await in_thread(partial(prepare_host, pi, env, options.hang_timeout, tmp, root))
             leader = await keeper.spawn(call.argv, call.cwd, call.env)
         except (CannotStartError, OSError, ValueError) as error:
-            reason = getattr(error, "stop_reason", StopReason.SPAWN_ERROR)
-            self._fail(Failed(reason, name_limit(f"could not start a shared host: {error}")))
+            self._fail(failed_start("could not start a shared host", error))
             return None
         finally:
             self.up.set()

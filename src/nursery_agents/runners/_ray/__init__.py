@@ -82,14 +82,14 @@ class RayRunner(ChildRunner):
         env = {name: os.environ[name] for name in self._forwarded if name in os.environ}
         async with services_of(launch) as services:
             cluster = services.get(partial(Cluster, self._options, services), key=self._key)
-            with cluster.seat(launch.child_id, launch._descent.parent, size) as seat:
-                agent = RemoteAgent(launch)
-                try:
-                    await agent.travel(seat, env)
-                    yield agent
-                    await agent.flush()
-                finally:
-                    await agent.tear_down()
+            seating = cluster.seat(launch.child_id, launch._descent.parent, size)
+            agent = RemoteAgent(launch)
+            try:
+                await agent.travel(seating, env)
+                yield agent
+                await agent.flush()
+            finally:
+                await agent.tear_down()
 
 
 def _checked(address: str | None) -> str | None:

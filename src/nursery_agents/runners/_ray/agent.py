@@ -1,7 +1,8 @@
 """The supervisor's side of a child on a node."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from ...events import Diagnostic
 from ...pi.locate import CannotStartError
 from ...process.locks import WriterLock
 from .._contract import Agent, Launch
+from .._failures import failed_start
 from .._session_lock import lock_session
 from . import messages, parcel
 from .connection import Seat
@@ -37,39 +39,43 @@ class RemoteAgent(Agent):
         self._calls: dict[int, messages.Returned | None] = {}
         self._one_message_at_a_time = trio.StrictFIFOLock()
         self._news = trio.lowlevel.ParkingLot()
-        self._has_left = self._has_entered = False
+        self._seated = ExitStack()
+        self._has_left = self._has_arrived = self._has_entered = False
         self._closed: messages.Closed | None = None
         self._loss: Failed | None = None
 
-    async def travel(self, seat: Seat, env: dict[str, str]) -> None:
+    async def travel(self, seating: AbstractContextManager[Seat], env: dict[str, str]) -> None:
         """Wait for a node, and for the local runner's entry there."""
+        task = self._launch.task
         try:
-            self._link = link = await seat.wait(self._remark)
+            link = await self._seated.enter_context(seating).wait(self._remark)
+            if isinstance(link, Failed):
+                self._launch.report(link)
+                return
+            self._link = link
             link.welcome(self._id, self)
             self._route(link.node.name)
-            await link.wait_for_room()
-            if isinstance(session := self._launch.task.context, Persistent):
-                self._lock = await in_thread(partial(lock_session, session, self._id))
-            packed = await in_thread(partial(parcel.pack, self._launch))
+            await link.wait_for_lease()
+            if isinstance(task.context, Persistent):
+                self._lock = await in_thread(partial(lock_session, task.context, self._id))
+            async with link.one_large_parcel if parcel.has_files(task) else nullcontext():
+                packed = await in_thread(partial(parcel.pack, self._launch))
+                link.send(messages.Open(self._id, packed, env))
+                del packed
+                self._has_left = self._loss is None
+                await self._until(lambda: self._has_arrived)
         except (CannotStartError, OSError, ValueError) as error:
-            reason = getattr(error, "stop_reason", StopReason.SPAWN_ERROR)
-            self._launch.report(Failed(reason, str(error)))
-            return
-        self._has_left = self._loss is None
-        self._send(messages.Open(self._id, packed, env))
-        while self._is_there and not self._has_entered:
-            await self._news.park()
+            self._launch.report(failed_start("could not send the task", error))
+        await self._until(lambda: self._has_entered)
 
     async def flush(self) -> None:
         self._send(messages.Close(self._id, is_cancelled=False))
-        while self._is_there:
-            await self._news.park()
+        await self._until(lambda: False)
 
     async def tear_down(self) -> None:
         self._send(messages.Close(self._id, is_cancelled=True))
-        with trio.CancelScope(shield=True):
-            while self._is_there:
-                await self._news.park()
+        with trio.CancelScope(shield=True), self._seated:
+            await self._until(lambda: False)
             if self._link is not None:
                 if self._has_left and self._closed is None:
                     await self._link.gone.wait()
@@ -102,13 +108,15 @@ class RemoteAgent(Agent):
         match message:
             case messages.Reported():
                 self._report(message.report)
-                return
+                if self._has_arrived:
+                    return
             case messages.Entered():
                 self._has_entered, self._agents = True, message.agents
             case messages.Returned() if message.number in self._calls:
                 self._calls[message.number] = message
             case messages.Closed():
                 self._closed = message
+        self._has_arrived = True
         self._news.unpark_all()
 
     def lose_node(self, failure: Failed) -> None:
@@ -121,6 +129,11 @@ class RemoteAgent(Agent):
     def _is_there(self) -> bool:
         return self._has_left and self._closed is None and self._loss is None
 
+    async def _until(self, is_done: Callable[[], bool]) -> None:
+        """Or until the child is no longer there."""
+        while self._is_there and not is_done():
+            await self._news.park()
+
     def _send(self, message: object) -> None:
         if self._is_there and self._link is not None:
             self._link.send(message)
@@ -131,8 +144,7 @@ class RemoteAgent(Agent):
         self._calls[number := next(self._numbers)] = None
         self._send(messages.Call(self._id, number, method, arguments))
         try:
-            while self._is_there and self._calls[number] is None:
-                await self._news.park()
+            await self._until(lambda: self._calls[number] is not None)
         finally:
             if (returned := self._calls.pop(number)) is None:
                 self._send(messages.CancelCall(self._id, number))

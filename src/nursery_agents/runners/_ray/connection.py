@@ -18,7 +18,6 @@ from ..._refusals import NO_CLUSTER
 from ..._reports import Failed
 from ..._scopes import open_transparent_nursery
 from ...pi import explain
-from ...pi.locate import CannotStartError
 from ...pi.settings import environment
 from ...process.duplex import Duplex
 from ...process.lifeline import Lifeline
@@ -59,18 +58,18 @@ class Seat:
         self.is_too_big = False
         self.news = trio.lowlevel.ParkingLot()
 
-    async def wait(self, remark: Callable[[str], None]) -> Link:
-        """Raises `CannotStartError`."""
+    async def wait(self, remark: Callable[[str], None]) -> Link | Failed:
         while (failure := self.connection.failure) is None and self.node is None:
             await self.news.park()
             if self.is_too_big and self.node is None:
                 memory = f" and {self.size.memory:,.0f} bytes" if self.size.memory else ""
                 lack = f"no node has {self.size.cpus:g} CPUs{memory} in all"
                 if self.connection.is_private:
-                    raise CannotStartError(f"{lack}, and a private Ray has only this machine")
+                    why = f"{lack}, and a private Ray has only this machine"
+                    return Failed(StopReason.SPAWN_ERROR, why)
                 remark(f"{lack}, so it waits for the cluster to get one")
         if failure is not None:
-            raise CannotStartError(failure.error, failure.stop_reason)
+            return failure
         assert self.node is not None
         return self.connection.link_to(self.node)
 

@@ -34,6 +34,7 @@ class Link:
 
     Attributes:
         gone: No process is left there.
+        one_large_parcel: Held until one has arrived, since beats wait behind all that are sent.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Link:
     ) -> None:
         self.node = node
         self.gone = trio.Event()
+        self.one_large_parcel = trio.StrictFIFOLock()
         self._number = number
         self._timeout = runner.timeout
         self._relay = relay
@@ -73,14 +75,13 @@ class Link:
         del self._guests[child_id]
         self._idle_since = trio.current_time()
 
-    async def wait_for_room(self) -> None:
-        """Send no child before this, which also waits for the lease to begin."""
+    async def wait_for_lease(self) -> None:
+        """Send no child before this."""
         await self._up.wait()
-        await self._relay.wait_for_room()
 
     def send(self, message: object) -> None:
         if not self._ended.is_set():
-            data = messages.encode(message)
+            data = messages.encode(message, messages.pickle_plainly)
             self._relay.send(messages.encode(messages.Carry(self._number, data)))
 
     def retire(self) -> None:
@@ -104,7 +105,8 @@ class Link:
             if self._ended.is_set():
                 return
             if not isinstance(message, messages.Beat):
-                self._guests[message.child].receive(message)
+                if (guest := self._guests.get(message.child)) is not None:
+                    guest.receive(message)
             elif self._has_lapsed:
                 self._lose_to_silence()
             else:

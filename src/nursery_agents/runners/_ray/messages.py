@@ -1,8 +1,9 @@
 """What the supervisor, the relay and the outposts say to each other, as pickles."""
 
+import io
 import pickle
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple
 
 from ..._descent import Descent
@@ -12,8 +13,23 @@ from ..._task import Task
 _LENGTH: Final = struct.Struct("!Q")
 
 
-def encode(message: object) -> bytes:
-    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        if not type(value).__module__.startswith("nursery_agents."):
+            for kind, plain in ((str, str.__str__), (int, int), (float, float)):
+                if isinstance(value, kind):
+                    return kind, (plain(value),)
+        return NotImplemented
+
+
+def pickle_plainly(value: object) -> bytes:
+    """For the user's values. Text or a number may be of a class, such as an enum, of their own."""
+    _PlainPickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+    return stream.getvalue()
+
+
+def encode(message: object, dump: Callable[[object], bytes] = pickle.dumps) -> bytes:
+    data = dump(message)
     return _LENGTH.pack(len(data)) + data
 
 
@@ -123,7 +139,7 @@ class Parcel(NamedTuple):
 
 class Open(NamedTuple):
     child: str
-    parcel: Parcel
+    parcel: bytes  # Pickled apart, so that one that cannot be read costs only its child.
     env: dict[str, str]
 
 

@@ -2,20 +2,20 @@
 
 import math
 import os
-import pickle
 import signal
+from functools import cache
 from typing import Final, NoReturn
 
 import trio
 
-from ..._scopes import explain_error
 from ..._services import Services, open_services
 from ...process.duplex import End, take_stdin
-from .._contract import ChildRunner
 from . import messages
+from .parcel import unpickle
 from .visit import Visit
 
 _BEATS_PER_LEASE: Final = 10
+_MOST_BACKLOG_BYTES: Final = 16 * 1024 * 1024
 
 
 def main() -> None:
@@ -50,7 +50,8 @@ class _Outpost:
         self._decoder = messages.Decoder()
         self._lease = trio.CancelScope()  # It begins with the first echo, and no child is earlier.
         self._timeout = math.inf
-        self._runner: ChildRunner | str = "no runner has come"
+        self._pickled_runner = b""
+        self._runner = cache(lambda: unpickle(self._pickled_runner, "the runner"))
 
     async def listen(self) -> None:
         with self._lease:
@@ -66,15 +67,15 @@ class _Outpost:
         for message in self._decoder.feed(data):
             match message:
                 case messages.Runner():
-                    self._runner, self._timeout = _load(message.pickled), message.timeout
+                    self._pickled_runner, self._timeout = message
                     self._nursery.start_soon(self._beat)
                 case messages.Beat():
                     self._lease.deadline = message.sent + self._timeout
                 case messages.Open():
                     os.environ.update(message.env.items() - os.environ.items())
-                    visit = Visit(message.child, message.parcel, self._supervisor, self._services)
+                    visit = Visit(message.child, self._supervisor, self._services, self._is_behind)
                     self._visits[message.child] = visit
-                    self._visits_nursery.start_soon(self._host, message.child, visit)
+                    self._visits_nursery.start_soon(self._host, message.child, message.parcel)
                 case messages.Kill():
                     self._services.kill()
                 case messages.Retire():
@@ -82,16 +83,14 @@ class _Outpost:
                 case _ if message.child in self._visits:
                     self._visits[message.child].receive(message)
 
-    async def _host(self, child_id: str, visit: Visit) -> None:
-        closed = await visit.live(self._runner)
+    async def _host(self, child_id: str, parcel: bytes) -> None:
+        closed = await self._visits[child_id].live(self._runner, parcel)
         await self._supervisor.wait_for_room()  # Or many sessions would hold up the beats.
         del self._visits[child_id]
         self._supervisor.send(messages.encode(closed))
 
-
-def _load(pickled: bytes) -> ChildRunner | str:
-    try:
-        runner: ChildRunner = pickle.loads(pickled)
-    except Exception as error:
-        return f"the runner's class must be in a module that it can import: {explain_error(error)}"
-    return runner
+    def _is_behind(self) -> bool:
+        """Whether more events would put the lease at risk, since the beats wait behind them."""
+        is_late = self._lease.deadline - trio.current_time() < self._timeout * 2 / 3
+        backlog = self._supervisor.backlog
+        return backlog > _MOST_BACKLOG_BYTES or (is_late and backlog > 0)

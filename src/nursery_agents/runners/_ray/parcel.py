@@ -1,11 +1,12 @@
 """A launch as it travels: without Python code, and with its files. All of this may block."""
 
 import os
+import pickle
 import shutil
 import tempfile
-from collections.abc import Mapping
+from hashlib import sha256
 from pathlib import Path
-from typing import Final, NoReturn
+from typing import Any, Final, NoReturn
 
 import attrs
 
@@ -13,11 +14,13 @@ from ... import _images
 from ..._answers import answer_format
 from ..._context import Forked, Independent, Persistent
 from ..._lifecycle import StopReason
+from ..._scopes import explain_error
+from ..._task import Task
 from ..._tools import DeclaredTool
 from ...pi.framing import DEFAULT_MAX_LINE_BYTES
 from ...pi.locate import CannotStartError
 from .._contract import Launch
-from .messages import Closed, Parcel
+from .messages import Closed, Parcel, pickle_plainly
 
 _MAX_SESSION_BYTES: Final = 128 * 1024 * 1024
 
@@ -26,23 +29,31 @@ async def _stays_with_the_supervisor(question: object) -> NoReturn:
     raise AssertionError("a runner only looks whether a task has such a function")
 
 
-def pack(launch: Launch) -> Parcel:
+def pack(launch: Launch) -> bytes:
     """Raises `CannotStartError`, `OSError` or `ValueError`."""
     task, kind = launch.task, launch.task.output_type
     assert task.cwd is not None
     tools = [t.without_code() if isinstance(t, DeclaredTool) else t for t in task.tools or ()]
-    plain = attrs.evolve(
-        task,
-        tools=None if task.tools is None else tools,
-        metadata=None,
-        images=_images.read(task.images, task.cwd, DEFAULT_MAX_LINE_BYTES),
-        output_type=kind if isinstance(kind, Mapping | None) else answer_format(kind).schema,
-        verify=None if callable(task.verify) else task.verify,
-        approve=task.approve and _stays_with_the_supervisor,
-        on_dialog=task.on_dialog and _stays_with_the_supervisor,
-    )
+    fields = {field.name: getattr(task, field.name) for field in attrs.fields(Task)}
+    fields |= {
+        "tools": None if task.tools is None else tools,
+        "metadata": None,
+        "images": _images.read(task.images, task.cwd, DEFAULT_MAX_LINE_BYTES),
+        "output_type": None if kind is None else answer_format(kind).schema,
+        "verify": None if callable(task.verify) else task.verify,
+        "approve": task.approve and _stays_with_the_supervisor,
+        "on_dialog": task.on_dialog and _stays_with_the_supervisor,
+    }
     session = None if isinstance(task.context, Independent) else _read(task.context.session_file)
-    return Parcel(plain, launch.cwd_is_default, launch.needs_price, launch._descent, session)
+    defaults = (launch.cwd_is_default, launch.needs_price)
+    try:
+        return pickle_plainly(Parcel(Task(**fields), *defaults, launch._descent, session))
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise CannotStartError(f"it cannot be pickled: {error}") from None
+
+
+def has_files(task: Task[object]) -> bool:
+    return bool(task.images) or not isinstance(task.context, Independent)
 
 
 def _read(session: Path) -> bytes | None:
@@ -54,27 +65,45 @@ def _read(session: Path) -> bytes | None:
         why = f"it is over {_MAX_SESSION_BYTES:,} bytes"
     except OSError as error:
         why = str(error)
-    raise CannotStartError(f"could not send the session {session}: {why}", StopReason.SESSION_ERROR)
+    raise CannotStartError(f"the session {session}: {why}", StopReason.SESSION_ERROR)
 
 
-def unpack_session(
-    context: Forked | Persistent, contents: bytes | None, folder: Path
-) -> Forked | Persistent:
-    """On the node: the same context, with a copy in `folder`. Raises `OSError`."""
-    copy = folder / context.session_file.name
-    if contents is not None:
-        copy.write_bytes(contents)
-    if isinstance(context, Forked):
-        return Forked(copy)
-    return Persistent(copy) if context.by_path else Persistent(context.session_id, folder)
+def unpickle(data: bytes, what: str) -> Any:
+    """On the node. Raises `CannotStartError`."""
+    try:
+        return pickle.loads(data)
+    except Exception as error:
+        why = f"the class of {what} must be in a module that it can import"
+        raise CannotStartError(f"{why}: {explain_error(error)}") from None
 
 
-def pack_session(child: str, copy: Path, before: bytes | None) -> Closed:
-    """On the node. Pi appends, unless the session was new or of an old format. Raises `OSError`."""
-    after = copy.read_bytes() if before is not None or copy.exists() else b""
-    if after.startswith(before or b""):
-        return Closed(child, after[len(before or b"") :])
-    return Closed(child, after, replaces_session=True)
+class SessionCopy:
+    """On the node. Making one, and `changes`, raise `OSError`.
+
+    Attributes:
+        context: Like the original, with the copy as its file.
+    """
+
+    def __init__(self, original: Forked | Persistent, contents: bytes | None, folder: Path) -> None:
+        self._original = original.session_file
+        self._file = folder / original.session_file.name
+        self._length, self._digest = len(contents or b""), sha256(contents or b"").digest()
+        if contents is not None:
+            self._file.write_bytes(contents)
+        self.context: Forked | Persistent = Forked(self._file)
+        if isinstance(original, Persistent):
+            by_id = (original.session_id, folder)
+            self.context = Persistent(self._file) if original.by_path else Persistent(*by_id)
+
+    def changes(self) -> tuple[bytes, bool]:
+        """What Pi wrote, and whether it replaces the rest, as in a session of an old format."""
+        now = self._file.read_bytes() if self._length or self._file.exists() else b""
+        if sha256(now[: self._length]).digest() == self._digest:
+            return now[self._length :], False
+        return now, True
+
+    def name_original(self, text: str) -> str:
+        return text.replace(str(self._file), str(self._original))
 
 
 def save_session(file: Path, closed: Closed) -> None:

@@ -1,12 +1,15 @@
 """The outpost's side of one child: the local runner's block, driven from afar."""
 
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
+from typing import Final
 
 import attrs
 import trio
 
+from ... import events
 from ..._commands import Commands
 from ..._context import Independent, Persistent
 from ..._lifecycle import StopReason
@@ -18,64 +21,70 @@ from ...process.duplex import Outbox
 from .._contract import Agent, ChildRunner, Launch
 from . import messages, parcel
 
+# Their loss changes no answer, message or usage.
+_EXPENDABLE: Final = (events.TextDelta, events.ThinkingDelta, events.ToolUpdated, events.Activity)
+
 
 class Visit:
     def __init__(
-        self, child_id: str, packed: messages.Parcel, supervisor: Outbox, services: Services
+        self,
+        child_id: str,
+        supervisor: Outbox,
+        services: Services,
+        is_behind: Callable[[], bool],
     ) -> None:
         self._id = child_id
-        self._parcel = packed
-        self._task = packed.task
         self._supervisor = supervisor
         self._services = services
+        self._is_behind = is_behind
         self._commands = Commands(services)
         self._scope = trio.CancelScope()
         self._closing = trio.Event()
-        self._open: tuple[Agent, trio.Nursery] | None = None
+        self._agent: Agent | None = None
+        self._nursery: trio.Nursery | None = None  # For as long as it takes calls.
         self._calls: dict[int, trio.CancelScope] = {}
         self._resolved = Resolved()
-        self._copy: Path | None = None  # Of its session.
+        self._missed: Counter[str] = Counter()
+        self._session: parcel.SessionCopy | None = None
 
-    async def live(self, runner: ChildRunner | str) -> messages.Closed:
-        """A `runner` that is text is the reason why there is none."""
-        async with self._commands:
-            try:
+    async def live(self, runner: Callable[[], ChildRunner], packed: bytes) -> messages.Closed:
+        """`runner` raises `CannotStartError`."""
+        # This keeper removes the session's copy, come what may, and no sooner for a kill.
+        async with Commands(self._services, spared=True) as scratch:
+            async with self._commands:
                 with self._scope:
-                    if isinstance(runner, str):
-                        raise CannotStartError(runner)
-                    await self._unpack()
-                    await self._run(runner)
-            except CannotStartError as error:
-                self._report(Failed(error.stop_reason, str(error)))
-            except Exception as error:
-                self._blame_runner(error)
-            closed = await self._pack_session()
-        self._report(self._commands.reaped)
-        return closed
+                    try:
+                        await self._run(runner(), await self._unpack(packed, scratch))
+                    except CannotStartError as error:
+                        self._report(Failed(error.stop_reason, str(error)))
+                    except Exception as error:
+                        self._blame_runner(error)
+            self._agent = None
+            self._report(self._commands.reaped)
+            return await self._close()
 
     def receive(
         self, message: messages.Tell | messages.Call | messages.CancelCall | messages.Close
     ) -> None:
-        if isinstance(message, messages.Close):
-            self._closing.set()
-            if message.is_cancelled:
-                self._scope.cancel()
-        elif self._open is not None:
-            agent, nursery = self._open
-            match message:
-                case messages.Tell():
-                    try:
-                        getattr(agent, message.method)(*message.arguments)
-                    except Exception as error:
-                        self._blame_runner(error)
-                case messages.Call():
-                    self._calls[message.number] = trio.CancelScope()
-                    nursery.start_soon(self._answer, agent, message)
-                case messages.CancelCall() if message.number in self._calls:
-                    self._calls[message.number].cancel()
+        match message:
+            case messages.Close():
+                self._closing.set()
+                if message.is_cancelled:
+                    self._scope.cancel()
+            case messages.Tell() if self._agent is not None:  # A shutdown hook may want a reply.
+                try:
+                    getattr(self._agent, message.method)(*message.arguments)
+                except Exception as error:
+                    self._blame_runner(error)
+            case messages.Call() if self._nursery is not None:
+                self._calls[message.number] = trio.CancelScope()
+                self._nursery.start_soon(self._answer, message)
+            case messages.CancelCall() if message.number in self._calls:
+                self._calls[message.number].cancel()
 
-    async def _unpack(self) -> None:
-        task, context = self._task, self._task.context
+    async def _unpack(self, packed: bytes, scratch: Commands) -> Launch:
+        got: messages.Parcel = parcel.unpickle(packed, "a part of the task")
+        task, context = got.task, got.task.context
         assert task.cwd is not None
         try:
             if task.worktree is not None and not await in_thread(task.cwd.is_dir):
@@ -84,38 +93,37 @@ class Visit:
                     "and its repository on a file system that the nodes share"
                 )
             if not isinstance(context, Independent):
-                folder = await self._commands.folder()  # Its keeper removes it, come what may.
-                unpack = partial(parcel.unpack_session, context, self._parcel.session, folder)
-                context = await in_thread(unpack)
-                self._task, self._copy = attrs.evolve(task, context=context), context.session_file
+                copy = partial(parcel.SessionCopy, context, got.session, await scratch.folder())
+                self._session = await in_thread(copy)
+                task = attrs.evolve(task, context=self._session.context)
         except OSError as error:
             raise CannotStartError(f"could not take the task: {error}") from None
-
-    async def _run(self, runner: ChildRunner) -> None:
-        launch = Launch(
+        return Launch(
             self._id,
-            self._task,
+            task,
             self._report,
             self._services,
-            cwd_is_default=self._parcel.cwd_is_default,
-            needs_price=self._parcel.needs_price,
-            descent=self._parcel.descent,
+            cwd_is_default=got.cwd_is_default,
+            needs_price=got.needs_price,
+            descent=got.descent,
         )
+
+    async def _run(self, runner: ChildRunner, launch: Launch) -> None:
         self._report(Routed(runner.name, ""))
-        async with runner.open(launch) as agent, open_transparent_nursery() as calls:
+        async with runner.open(launch) as self._agent, open_transparent_nursery() as nursery:
             agents: dict[str, str] = {}
             with suppress(OSError, ValueError):
-                agents = await in_thread(self._resolved.agents) if self._task.delegate else {}
-            self._open = (agent, calls)
+                agents = await in_thread(self._resolved.agents) if launch.task.delegate else {}
+            self._nursery = nursery
             try:
                 self._send(messages.Entered(self._id, agents))
                 await self._closing.wait()
             finally:
-                self._open = None
-                calls.cancel_scope.cancel()
+                self._nursery = None
+                nursery.cancel_scope.cancel()
 
-    async def _answer(self, agent: Agent, call: messages.Call) -> None:
-        method = getattr(self._commands if call.method == "run" else agent, call.method)
+    async def _answer(self, call: messages.Call) -> None:
+        method = getattr(self._commands if call.method == "run" else self._agent, call.method)
         with self._calls[call.number]:
             try:
                 value, error = await method(*call.arguments), None
@@ -126,11 +134,10 @@ class Visit:
             self._send(messages.Returned(self._id, call.number, value, error))
         del self._calls[call.number]
 
-    async def _pack_session(self) -> messages.Closed:
-        if self._copy is not None and isinstance(self._task.context, Persistent):
+    async def _close(self) -> messages.Closed:
+        if self._session is not None and isinstance(self._session.context, Persistent):
             try:
-                pack = partial(parcel.pack_session, self._id, self._copy, self._parcel.session)
-                return await in_thread(pack)
+                return messages.Closed(self._id, *await in_thread(self._session.changes))
             except OSError as error:
                 why = f"the session lacks this turn, as the node lost its copy: {error}"
                 self._report(Unsaved(StopReason.SESSION_ERROR, why))
@@ -140,12 +147,16 @@ class Visit:
         self._report(Failed(StopReason.RUNNER_ERROR, f"the runner raised {explain_error(error)}"))
 
     def _report(self, report: Report) -> None:
-        context = self._parcel.task.context
+        if isinstance(report, _EXPENDABLE) and self._is_behind():
+            self._missed[report.type] += 1
+            return
+        if self._missed:
+            counts, self._missed = dict(self._missed), Counter()
+            self._report(events.Missed(child_id=self._id, counts=counts))
         if isinstance(report, Resolved):
             self._resolved, report = report, attrs.evolve(report, agents=dict)
-        elif isinstance(report, Failed) and not isinstance(context, Independent) and self._copy:
-            error = report.error.replace(str(self._copy), str(context.session_file))
-            report = attrs.evolve(report, error=error)
+        elif isinstance(report, Failed) and self._session is not None:
+            report = attrs.evolve(report, error=self._session.name_original(report.error))
         try:
             self._send(messages.Reported(self._id, report))
         except RecursionError:

@@ -1,0 +1,11 @@
+"""An error on the way to a start, as a report."""
+
+from .._lifecycle import StopReason
+from .._reports import Failed
+from ..pi.locate import CannotStartError
+from ..process.limits import name_limit
+
+
+def failed_start(what: str, error: Exception) -> Failed:
+    reason = error.stop_reason if isinstance(error, CannotStartError) else StopReason.SPAWN_ERROR
+    return Failed(reason, name_limit(f"{what}: {error}"))
