@@ -89,7 +89,7 @@ end:
   :: atomic { is_alive(Supervisor) && stage == HIRING && (ready || !KEEPER) ->
        step(Supervisor, "orders the spawn"); stage = SPAWNING; spawn_ordered = true }
 
-  /* src/nursery_agents/_scope_tree.py _run:117 `agent.prompt(child.task.prompt)` */
+  /* src/nursery_agents/_scope_tree.py _run:74 `agent.prompt(child.task.prompt)` */
   :: atomic { is_alive(Supervisor) && stage == SPAWNING && spawned ->
        step(Supervisor, "writes the prompt"); stage = RUNNING; prompted = true }
 
@@ -108,16 +108,16 @@ end:
                (cancelled || exited || lost || (KEEPER && line_is_closed)))) ->
        step(Supervisor, "orders SIGTERM"); stage = TERMINATE }
 
-  /* src/nursery_agents/process/lifeline.py Lifeline.close:125 `self._order(messages.KILL)` */
+  /* src/nursery_agents/process/lifeline.py Lifeline.close:131 `self._order(messages.KILL)` */
   :: atomic { is_alive(Supervisor) && stage == TERMINATE ->
        step(Supervisor, "orders SIGKILL"); stage = KILL }
 
-  /* src/nursery_agents/process/lifeline.py Lifeline._have_it_taken_over:197 `.hire(order, self._locks)` */
+  /* src/nursery_agents/process/lifeline.py Lifeline._have_it_taken_over:203 `.hire(order, self._locks)` */
   :: atomic { is_alive(Supervisor) && stage >= HIRING && needs_heir ->
        step(Supervisor, "has a new keeper, the heir, take over");
        living = living | the(Heir); phase[Heir] = TERMING; alone[Heir] = true }
 
-  /* src/nursery_agents/process/lifeline.py Lifeline.close:130 `await self._closed.wait()` */
+  /* src/nursery_agents/process/lifeline.py Lifeline.close:136 `await self._closed.wait()` */
   :: atomic { is_alive(Supervisor) && stage == KILL &&
               (KEEPER -> line_is_closed && !needs_heir && !is_alive(Heir)
                        : phase[Supervisor] == DONE) ->
@@ -330,7 +330,7 @@ end:
 active proctype fate() {
 end:
   do
-  /* src/nursery_agents/_record.py ChildRecord._stop:197 `self.scope.cancel()` */
+  /* src/nursery_agents/_record.py ChildRecord._stop:199 `self.scope.cancel()` */
   :: atomic { !all_is_calm && !cancelled && stage >= HIRING && stage <= RUNNING ->
        step(Fate, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od

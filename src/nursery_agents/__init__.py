@@ -13,7 +13,9 @@ from ._questions import Dialog, ToolRequest
 from ._result import Attempt, Changes, ChildError, Result
 from ._streams import EventStream
 from ._supervisor import Supervisor, open_supervisor
-from ._task import Task, TaskRecord, Timeouts, Work
+from ._task import Task, Work
+from ._task_record import TaskRecord
+from ._timeouts import Timeouts
 from ._usage import Usage
 from .runners import ChildRunner
 

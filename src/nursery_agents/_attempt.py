@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import attrs
 import trio
@@ -30,20 +30,20 @@ class Cause:
     cancelled_by: str | None = None
     answer: Answer | None = None  # Only an agent that settled has one.
 
+    @classmethod
+    def cancelled(cls, initiator: str) -> Self:
+        return cls(StopReason.CANCELLED, f"cancelled by {initiator}", initiator)
+
 
 class Listener(Protocol):
     async def steer(self, text: str) -> bool: ...
     async def follow_up(self, text: str) -> bool: ...
 
 
-class Respondent(Listener, Protocol):
-    def reply(self, question: str, value: str | bool | None, error: str | None) -> None: ...
-
-
 class AttemptRecord:
     def __init__(self) -> None:
         self.agent: Listener | None = None
-        self.respondent: Respondent | None = None
+        self.reply: Callable[[str, str | bool | None, str | None], None] | None = None
         self.folder_lock: int | None = None
         self.run_command: RunCommand | None = None
         self.resolved: Resolved | None = None

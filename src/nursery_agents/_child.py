@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Generic, Self, cast
+from typing import Any, Generic, Self, cast
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -172,3 +172,15 @@ async def stop_and_wait(records: list[ChildRecord]) -> None:
                     interrupt = error
     if interrupt is not None:
         raise interrupt
+
+
+async def carry_out(child: Child[Any] | None, command: str, text: str) -> None:
+    """A command from another process."""
+    if child is None:
+        raise ChildFinishedError("the child has ended")
+    if command == "cancel":
+        child.cancel(text)
+    elif command in ("steer", "follow_up"):
+        await getattr(child, command)(text)
+    else:
+        raise ValueError(f"its supervisor has no command {command!r}")

@@ -1,7 +1,7 @@
 """Commands that the supervisor runs for a child, contained like the child's own."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Final, NamedTuple, Self
@@ -9,7 +9,7 @@ from typing import Final, NamedTuple, Self
 import trio
 
 from ._reports import Reaped
-from ._scopes import in_thread
+from ._scopes import in_thread, protected_context
 from ._services import Services
 from .pi.settings import environment
 from .process.commands import CommandKeeper
@@ -96,18 +96,24 @@ class Commands:
             raise OSError(name_limit(f"could not run {argv[0]}: {error}")) from None
         return Outcome(code, "[…]" * cut + tail.decode(errors="replace").rstrip())
 
-    @property
-    def reaped(self) -> Reaped:
-        """After the block."""
-        end = self._keeper.end if self._keeper else None
-        return Reaped(end.leftovers, end.survivors) if end else Reaped(0)
-
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         if self._keeper is not None:
             with trio.CancelScope(shield=True):
-                with trio.move_on_after(_TERMINATE_GRACE):
-                    await self._keeper.terminate()
-                await self._keeper.close()
+                await self._keeper.stop()
+
+
+@protected_context
+async def open_commands(
+    services: Services, lock: int | None, report: Callable[[Reaped], None]
+) -> AsyncIterator[Commands]:
+    """A child's own. What they left running is reported as its leftovers."""
+    commands = Commands(services, lock)
+    try:
+        async with commands:
+            yield commands
+    finally:
+        if commands._keeper is not None and (end := commands._keeper.end) is not None:
+            report(Reaped(end.leftovers, end.survivors))

@@ -18,8 +18,9 @@ from ._questions import Approver, DialogHandler
 from ._record import ChildRecord
 from ._scopes import in_thread, protected_context
 from ._services import Services
-from ._task import Task, Timeouts
+from ._task import Task
 from ._temporary import TemporarySessions, remove_session
+from ._timeouts import Timeouts
 from ._tools import ToolFunction
 from .process.support import require_posix
 

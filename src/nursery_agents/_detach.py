@@ -1,6 +1,6 @@
 """Children that another supervisor runs: handing one over, and mirroring it from the store."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
@@ -17,7 +17,8 @@ from ._journal import Journal
 from ._lifecycle import State, StopReason, Transition
 from ._record import ChildRecord, Origin
 from ._result import Result
-from ._task import Limits, Task
+from ._task import Task, has_functions
+from ._timeouts import Limits
 from ._usage import difference
 from .process import daemon
 from .runners import ChildRunner
@@ -38,6 +39,22 @@ class Order:
     runner: ChildRunner
     store: Path
     max_concurrency: int  # For it and its subagents.
+
+
+def runner_to_hand_over(task: Task[Any], runner: ChildRunner) -> ChildRunner:
+    """Raises `ValueError` if either has Python code that cannot follow the child."""
+    if (twin := runner._for_another_process()) is None:
+        cure = f"The runner {runner.name!r} is such code. Use SubprocessRunner"
+    elif callable(task.verify) or not isinstance(task.output_type, Mapping | None):
+        cure = "Give verify as a command, and output_type as a JSON Schema"
+    elif has_functions(task):
+        cure = "It takes no Python tool, approve or on_dialog"
+    else:
+        return twin
+    raise ValueError(
+        "a detached child runs in another process, where this one's Python code cannot follow it. "
+        + cure
+    )
 
 
 @enable_ki_protection

@@ -17,12 +17,24 @@ def require_count(name: str, value: object, minimum: int = 1) -> int:
     return value
 
 
-def require_seconds(name: str, value: object) -> float:
+def require_number(name: str, value: object, unit: str) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
-        raise TypeError(f"{name} must be a number of seconds, not {value!r}")
-    if not value >= 0:
-        raise ValueError(f"{name} must be 0 seconds or more, not {value}")
+        raise TypeError(f"{name} must be a number of {unit}, not {value!r}")
     return value
+
+
+def require_seconds(name: str, value: object) -> float:
+    if not (seconds := require_number(name, value, "seconds")) >= 0:
+        raise ValueError(f"{name} must be 0 seconds or more, not {value}")
+    return seconds
+
+
+def require_size(cpus: object, memory: object) -> None:
+    """Ray counts nothing outside these bounds, and less memory is a slip of the unit."""
+    if cpus is not None and not 0.001 <= require_number("cpus", cpus, "cores") <= 100_000:
+        raise ValueError(f"cpus must be from 0.001 to 100,000, not {cpus}")
+    if memory is not None and not 1e6 <= require_number("memory", memory, "bytes") <= 1e14:
+        raise ValueError(f"memory is in bytes, from a million to 100 TB, and not {memory}")
 
 
 def require_optional(name: str, value: object, kind: type) -> None:

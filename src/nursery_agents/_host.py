@@ -13,7 +13,7 @@ from ._record import ChildRecord
 from ._scopes import in_thread
 from ._slots import Slots
 from ._supervisor import open_supervisor
-from ._task import Timeouts
+from ._timeouts import Timeouts
 from .process import daemon
 
 # No caller waits for this result, and nobody but the store will ever have it.

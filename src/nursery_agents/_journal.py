@@ -15,6 +15,7 @@ from trio.lowlevel import enable_ki_protection
 
 from . import events
 from ._record import ChildRecord
+from ._refusals import SUMMARY_CHARS
 from ._result import Result
 from ._scopes import in_thread, open_transparent_nursery, protected_context
 from ._task import CHILD_VARIABLE
@@ -31,7 +32,6 @@ from .store._writer import Update, Writer
 
 # Events wait this long, to be written together. States and results do not wait.
 _GATHERING_SECONDS: Final = 0.1
-_SUMMARY_CHARS: Final = 200
 
 
 class Journal:
@@ -115,8 +115,8 @@ class Journal:
             supervisor_pid=os.getpid(),
             state=transitions[-1].state,
             stop_reason=result.stop_reason if result else None,
-            summary=one_line(summary, _SUMMARY_CHARS),
-            prompt=one_line(child.task.prompt, _SUMMARY_CHARS),
+            summary=one_line(summary, SUMMARY_CHARS),
+            prompt=one_line(child.task.prompt, SUMMARY_CHARS),
             key=child.task.key,
             agent=child.task.agent,
             agent_file=None if child.agent_file is None else str(child.agent_file),

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ._logging import LOG
-from ._policies import Budget, used_up
+from ._policies import Budget, limits_cost, used_up
 from ._usage import Usage
 
 
@@ -15,7 +15,7 @@ class Ledger:
     """
 
     def __init__(self, budget: Budget | None, on_used_up: Callable[[str], None]) -> None:
-        self.needs_price = budget is not None and budget.cost is not None
+        self.needs_price = limits_cost(budget)
         self.refusal: str | None = None
         self._budget = budget
         self._on_used_up = on_used_up

@@ -45,6 +45,8 @@ MOVES: Final[Mapping[State, frozenset[State]]] = {
     State.DETACHED: frozenset(),
     State.ORPHANED: frozenset(),
 }
+# As a shell gives them for Ctrl-C, and `timeout` for its limit.
+EXIT_CODES: Final = {State.CANCELLED: 130, State.TIMED_OUT: 124}
 
 
 class StopReason(StrEnum):

@@ -8,7 +8,7 @@ from typing import Final, TypeAlias
 
 import attrs
 
-from ._errors import require_count, require_seconds, require_text
+from ._errors import require_count, require_number, require_seconds, require_text
 from ._lifecycle import State, StopReason
 from ._usage import Usage
 
@@ -29,8 +29,6 @@ _PASSING_TROUBLE: Final = frozenset(
     }
 )
 _FINAL: Final = (StopReason.BUDGET_EXCEEDED, StopReason.RUNNER_ERROR)
-_FEWEST_CPUS, _MOST_CPUS = 0.001, 100_000
-_LEAST_MEMORY, _MOST_MEMORY = 1e6, 1e14  # Less is a slip of the unit, and Ray counts no more.
 _JITTER: Final = random.SystemRandom()  # It leaves the application's seed alone.
 
 
@@ -49,14 +47,16 @@ class Budget:
     turns: int | None = None
 
     def __attrs_post_init__(self) -> None:
-        if self.cost is not None:
-            if isinstance(self.cost, bool) or not isinstance(self.cost, int | float):
-                raise TypeError(f"a budget's cost must be a number of dollars, not {self.cost!r}")
-            if not 0 < self.cost < math.inf:
-                raise ValueError(f"a budget's cost must be above 0 and finite, not {self.cost}")
+        name, cost = "a budget's cost", self.cost
+        if cost is not None and not 0 < require_number(name, cost, "dollars") < math.inf:
+            raise ValueError(f"{name} must be above 0 and finite, not {cost}")
         for name in ("tokens", "turns"):
             if (count := getattr(self, name)) is not None:
                 require_count(f"a budget's {name}", count)
+
+
+def limits_cost(budget: Budget | None) -> bool:
+    return budget is not None and budget.cost is not None
 
 
 def used_up(budget: Budget | None, spent: Usage) -> str | None:
@@ -132,19 +132,6 @@ def backoff(retries: Retries, failures: int) -> float:
 def model_after(retries: Retries, failures: int) -> str | None:
     """None is the task's own."""
     return next(reversed(retries.fallback_models[:failures]), None)
-
-
-def require_size(cpus: float | None, memory: float | None) -> None:
-    if cpus is not None:
-        if isinstance(cpus, bool) or not isinstance(cpus, int | float):
-            raise TypeError(f"cpus must be a number, not {cpus!r}")
-        if not _FEWEST_CPUS <= cpus <= _MOST_CPUS:
-            raise ValueError(f"cpus must be from {_FEWEST_CPUS} to {_MOST_CPUS:,}, not {cpus}")
-    if memory is not None:
-        if isinstance(memory, bool) or not isinstance(memory, int | float):
-            raise TypeError(f"memory must be a number of bytes, not {memory!r}")
-        if not _LEAST_MEMORY <= memory <= _MOST_MEMORY:
-            raise ValueError(f"memory is in bytes, from a million to 100 TB, and not {memory}")
 
 
 def checked_command(command: str | Sequence[str | os.PathLike[str]] | None) -> Command | None:

@@ -14,9 +14,9 @@ from trio.lowlevel import enable_ki_protection
 
 from . import events
 from ._answers import answer_format
-from ._attempt import Answer, AttemptRecord, Cause, Respondent
+from ._attempt import Answer, AttemptRecord, Cause
 from ._descent import Descent
-from ._lifecycle import State, StopReason, Transition, advance
+from ._lifecycle import EXIT_CODES, State, StopReason, Transition, advance
 from ._logging import LOG, TEXT_LOG
 from ._policies import Retries, backoff, model_after
 from ._progress import Progress
@@ -41,12 +41,14 @@ from ._sizes import short_diagnostic
 from ._spending import Spending
 from ._streams import Broadcast
 from ._submissions import Submissions
-from ._task import Limits, Task, TaskRecord, calls_back, record_task, session_file
+from ._task import Task, calls_back, session_file
+from ._task_record import TaskRecord, record_task
+from ._timeouts import Limits
 from ._tools import SUBAGENT_TOOL
 from ._transcript import Transcript
 from ._usage import Usage
+from .runners import Agent
 
-_EXIT_CODES: Final = {State.CANCELLED: 130, State.TIMED_OUT: 124}
 _NO_RETRIES: Final = Retries(0)
 
 
@@ -183,11 +185,11 @@ class ChildRecord:
         self.decide(Cause(StopReason.RUNNER_ERROR, f"the runner raised {error!r}"))
 
     def cancel(self, initiator: str) -> None:
-        self._stop(Cause(StopReason.CANCELLED, f"cancelled by {initiator}", initiator))
+        self._stop(Cause.cancelled(initiator))
 
     def start_no_more(self, initiator: str) -> None:
         """Cancel it if it is queued, or once it is queued again."""
-        self._no_restart = Cause(StopReason.CANCELLED, f"cancelled by {initiator}", initiator)
+        self._no_restart = Cause.cancelled(initiator)
         if self.state is State.QUEUED:
             self._stop(self._no_restart)
 
@@ -219,9 +221,9 @@ class ChildRecord:
             self.decide(Cause(StopReason.SPAWN_ERROR, error))
         return self.cause is None
 
-    def begin_attempt(self, agent: Respondent) -> None:
+    def begin_attempt(self, agent: Agent) -> None:
         attempt, task = self.attempt, self.task
-        attempt.agent = attempt.respondent = agent
+        attempt.agent, attempt.reply = agent, agent.reply
         attempt.started_at = time.time()
         if task.output_type is not None:
             attempt.submissions = Submissions(answer_format(task.output_type), task.answer_tries)
@@ -355,7 +357,7 @@ class ChildRecord:
             session=self.session,
             runtime=self.runtime,
             runtime_reason=self.runtime_reason,
-            exit_code=_EXIT_CODES.get(state, self._exit.exit_code),
+            exit_code=EXIT_CODES.get(state, self._exit.exit_code),
             stderr=self._exit.stderr,
             transitions=advance(self.transitions, state, time.time()),
             cancelled_by=cause.cancelled_by,
@@ -367,7 +369,7 @@ class ChildRecord:
 
     def finish(self, result: Result[Any]) -> None:
         self.result, self.transitions = result, result.transitions
-        self.attempt.agent = self.attempt.respondent = self.attempt.on_question = None
+        self.attempt.agent = self.attempt.reply = self.attempt.on_question = None
         self.attempt.past_start.set()
         self.second_chance.unpark_all()
         self._announce_state()

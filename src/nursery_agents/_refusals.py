@@ -18,7 +18,8 @@ _BAD_KEY: Final = re.compile(
     re.IGNORECASE,
 )
 NO_CLUSTER: Final = "could not connect to Ray"
-_HEAD: Final = 200  # What a stored status keeps. Further on, a provider may quote the prompt.
+# What a stored status keeps of an error. Further on, a provider may quote the prompt.
+SUMMARY_CHARS: Final = 200
 
 
 def is_reply(event: MessageEnded) -> bool:
@@ -27,13 +28,13 @@ def is_reply(event: MessageEnded) -> bool:
 
 
 def is_rate_limit(event: MessageEnded) -> bool:
-    return _RATE_LIMIT.search(str(event.message.get("errorMessage"))[:_HEAD]) is not None
+    return _RATE_LIMIT.search(str(event.message.get("errorMessage"))[:SUMMARY_CHARS]) is not None
 
 
 def is_setup_error(stop_reason: StopReason | None, error: str | None) -> bool:
     """Whether any task on that model would fail in the same way, until the user mends it."""
     if stop_reason in (StopReason.MODEL_ERROR, StopReason.PROMPT_REJECTED):
-        return _BAD_KEY.search((error or "")[:_HEAD]) is not None
+        return _BAD_KEY.search((error or "")[:SUMMARY_CHARS]) is not None
     if stop_reason is StopReason.SPAWN_ERROR:
         return (error or "").startswith(NO_CLUSTER)
     return stop_reason is StopReason.NO_PRICE

@@ -8,7 +8,7 @@ import attrs
 
 from ._descent import Caller
 from ._lifecycle import StopReason
-from ._task import Timeouts
+from ._timeouts import Timeouts
 from .events import Event
 
 # `Commands.run`, for a child whose folder is on another machine.

@@ -6,7 +6,7 @@ import attrs
 from typing_extensions import TypeVar
 
 from ._lifecycle import State, StopReason, Transition
-from ._task import TaskRecord
+from ._task_record import TaskRecord
 from ._usage import Usage
 
 # cattrs reads the default too, and must not make a str of a typed answer in a plain `Result`.
@@ -65,7 +65,8 @@ class Result(Generic[AnswerT]):
         output: The text of the last answer or, if the child was stopped, the latest text. For a
             typed answer, its JSON.
         answer: The typed answer, if there is one. Without its type, as in a `Store`, JSON data.
-        usage: The sum over `attempts`. The other fields tell of the last one.
+        usage: The sum over `attempts`, as `leftovers` and `survivors` are. The other fields
+            tell of the last one.
         subagent_usage: The part of `usage` that all children below it used.
         parent: The id of the child from whose tool or callback it was started.
         changes: From the last attempt that had a worktree.
@@ -76,7 +77,7 @@ class Result(Generic[AnswerT]):
         context: The context mode: "independent", "forked" or "persistent".
         session: The path of a persistent child's session, for `Persistent`, `Forked` or Pi.
         runtime: The name of the runner that ran it.
-        runtime_reason: Why that one, if an `AutoRunner` chose.
+        runtime_reason: Why that one, if an `AutoRunner` chose. On Ray, the node and its runner.
         exit_code: 130 if cancelled, 124 if timed out, else the process's own (negative for
             a signal), or None if no process ran or its keeper was lost.
         stderr: The end of the process's stderr.
@@ -130,7 +131,11 @@ class Result(Generic[AnswerT]):
 
 
 class ChildError(Exception):
-    """Raised by `Result.check()` for a child that did not complete."""
+    """Raised by `Result.check()` for a child that did not complete.
+
+    Attributes:
+        result: That child's.
+    """
 
     def __init__(self, result: Result[object]) -> None:
         super().__init__(result)

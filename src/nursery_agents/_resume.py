@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Final
 
 import attrs
@@ -13,7 +12,9 @@ from ._answers import InvalidAnswerError, answer_format
 from ._lifecycle import State, StopReason
 from ._refusals import is_setup_error
 from ._result import Result
-from ._task import Limits, Task, record_task, session_file
+from ._task import Task, absolute_cwd, session_file
+from ._task_record import record_task
+from ._timeouts import Limits
 from .store import ChildStatus, Store, StoreError
 
 # Stored digests are of these, where they are set. A new field must be unset in older tasks.
@@ -35,7 +36,7 @@ class Membership:
 
 def fingerprint(task: Task[object]) -> str:
     """A digest of what is asked, without limits, and without an environment, which is secret."""
-    record = record_task(task, (task.cwd or Path()).absolute(), Limits(), None)
+    record = record_task(task, absolute_cwd(task), Limits(), None)
     asked = {name: getattr(record, name) for name in _ASKED}
     asked["session"] = None if (file := session_file(task)) is None else str(file)
     asked["tools"] = None if record.tools is None else sorted(record.tools)

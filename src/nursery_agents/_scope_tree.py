@@ -1,37 +1,17 @@
 """A child's whole life, as one tree of scopes."""
 
-from contextlib import nullcontext
-
-import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from ._admission import Place
 from ._attempt import Cause
-from ._callbacks import Calling, open_callbacks
 from ._checks import Checks
-from ._commands import Commands
-from ._journal import Journal
+from ._commands import open_commands
 from ._lifecycle import StopReason
 from ._record import ChildRecord
-from ._services import Services
-from ._subagents import Spawn
-from ._task import calls_back
-from ._throttle import Throttle
-from .runners import Agent, ChildRunner, Launch
-from .worktrees import WorktreeError, open_folder
-
-
-@attrs.frozen
-class Shared:
-    """What all of a supervisor's children use."""
-
-    runner: ChildRunner
-    services: Services
-    journal: Journal | None
-    throttle: Throttle
-    calling: Calling
-    spawn: Spawn
+from ._shared import Shared
+from .runners import Agent
+from .worktrees import WorktreeError
 
 
 @enable_ki_protection  # Ctrl-C would go through the ladder's shield; the parent takes it instead.
@@ -61,47 +41,24 @@ async def supervise(child: ChildRecord, place: Place, shared: Shared) -> None:
 
 
 async def _attempt(child: ChildRecord, place: Place, shared: Shared) -> None:
-    services, task, keep = shared.services, child.task_for_attempt(), child.attempt.keep
-    # Leaving these blocks is the ladder, the end of its subtree and of its checks' processes, and
-    # then the commit.
-    async with open_folder(task, child.id, len(child.attempts), services, keep) as folder:
-        # A subagent may be at work in its parent's worktree.
-        inherited = child.parent.attempt.folder_lock if child.parent else None
-        child.attempt.folder_lock = inherited if folder.lock is None else folder.lock
-        launch = Launch(
-            child.id,
-            folder.task,
-            child.report,
-            services,
-            cwd_is_default=child.task.cwd is None,
-            needs_price=child.spending.needs_price,
-            folder_lock=child.attempt.folder_lock,
-            descent=child.descent,
-        )
-        commands = Commands(services, folder.lock)
-        own = (
-            open_callbacks(child, folder.task, place, services, shared.spawn, shared.calling)
-            if calls_back(task)
-            else nullcontext()
-        )
+    async with (
+        shared.folder(child) as folder,  # Its exit commits a worktree.
+        open_commands(shared.services, folder.lock, child.report) as commands,
+        shared.callbacks(child, folder.task, place) as callbacks,  # Its subtree is in here.
+        shared.runner.open(shared.launch(child, folder)) as agent,  # Its exit is the ladder.
+    ):
         try:
-            async with commands, own as callbacks, shared.runner.open(launch) as agent:
-                try:
-                    await trio.lowlevel.checkpoint_if_cancelled()
-                    if child.can_start():
-                        await shared.throttle.wait()
-                        with shared.throttle.at_work():
-                            await _run(
-                                child, agent, Checks(child, folder.task, commands, callbacks)
-                            )
-                except Exception as error:
-                    child.blame_runner(error)
-                    raise
-                except BaseException:
-                    child.cancel("parent")  # Latched now, before the abort settles the agent.
-                    raise
-        finally:
-            child.report(commands.reaped)
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if child.can_start():
+                await shared.throttle.wait()
+                with shared.throttle.at_work():
+                    await _run(child, agent, Checks(child, folder.task, commands, callbacks))
+        except Exception as error:
+            child.blame_runner(error)
+            raise
+        except BaseException:
+            child.cancel("parent")  # Latched now, before the abort settles the agent.
+            raise
 
 
 async def _run(child: ChildRecord, agent: Agent, checks: Checks) -> None:

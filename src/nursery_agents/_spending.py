@@ -6,7 +6,7 @@ from . import events
 from ._answers import ANSWER_TOOL
 from ._attempt import Cause
 from ._lifecycle import StopReason
-from ._policies import Budget, used_up
+from ._policies import Budget, limits_cost, used_up
 from ._refusals import explain_no_price, is_reply
 from ._usage import Usage
 
@@ -22,7 +22,7 @@ class Spending:
 
     def __init__(self, budget: Budget | None, stop: Callable[[Cause], None]) -> None:
         self._budget = budget
-        self.needs_price = budget is not None and budget.cost is not None
+        self.needs_price = limits_cost(budget)
         self.on_spend: Callable[[Usage], None] | None = None
         self.below: set[Spending] = set()
         self._stop = stop

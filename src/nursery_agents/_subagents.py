@@ -25,9 +25,10 @@ from ._scopes import in_thread
 from ._services import Services
 from ._slots import Slots
 from ._subagent_tool import MAX_TASKS, Assignment, SubagentCall
-from ._task import Task, Timeouts
+from ._task import Task
 from ._temporary import TemporarySessions, remove_session
 from ._text import one_line
+from ._timeouts import Timeouts
 from ._tools import SUBAGENT_TOOL, ToolError, python_tools
 from .store import StoreError
 

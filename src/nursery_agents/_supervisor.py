@@ -14,12 +14,11 @@ from trio.lowlevel import enable_ki_protection
 
 from ._admission import Admission
 from ._callbacks import Calling
-from ._child import Child
+from ._child import Child, carry_out
 from ._conversation import Conversation, TaskFields, open_conversation
 from ._descent import Caller, Descent
-from ._detach import Order, supervise_attached, supervise_detached
+from ._detach import Order, runner_to_hand_over, supervise_attached, supervise_detached
 from ._errors import (
-    ChildFinishedError,
     SupervisorClosedError,
     require_count,
     require_optional,
@@ -33,22 +32,16 @@ from ._policies import Budget, Retries
 from ._record import ChildRecord, Origin
 from ._result import Result
 from ._resume import History, Membership
-from ._scope_tree import Shared, supervise
+from ._scope_tree import supervise
 from ._scopes import open_transparent_nursery, protected_context, require_trio
 from ._services import Services, open_services
+from ._shared import Shared
 from ._slots import Slots
 from ._streams import DEFAULT_BUFFER_BYTES, Broadcast, EventStream
-from ._task import (
-    AnswerT,
-    Limits,
-    Task,
-    Timeouts,
-    as_task,
-    has_functions,
-    revive_task,
-    session_file,
-)
+from ._task import AnswerT, Task, absolute_cwd, as_task, session_file
+from ._task_record import revive_task
 from ._throttle import Throttle
+from ._timeouts import Limits, Timeouts
 from ._usage import Usage
 from .runners import ChildRunner, SubprocessRunner
 from .store import Store
@@ -75,7 +68,6 @@ class Supervisor:
         calling: Calling = ContextVar("calling", default=None)
         self._shared = Shared(runner, services, journal, Throttle(), calling, self._spawn)
         self._journal = journal
-        self._runner = runner
         self._retries = retries
         self._ledger = Ledger(budget, self._forbid_spending)
         self._max_concurrency = max_concurrency
@@ -296,14 +288,14 @@ class Supervisor:
         parent = family.parent if family else None
         above = (*parent.descent.agents, parent.task.agent) if parent else ()
         origin = origin or Origin(
-            (task.cwd or Path()).absolute(),
+            absolute_cwd(task),
             membership=membership or Membership(),
             retries=self._retries,
             descent=Descent(agents=above, parent=parent.id if parent else None, caller=caller),
         )
         order = self._order(task, origin) if detaches else None
         limits = parent.limits if parent and caller else self._limits
-        record = ChildRecord(task, origin, limits, self._runner.name, self._events)
+        record = ChildRecord(task, origin, limits, self._shared.runner.name, self._events)
         record.detaches, record.on_reply = detaches, self._shared.throttle.observe
         if detaches:
             record.spending.leave_task_budget()
@@ -335,21 +327,7 @@ class Supervisor:
 
     def _order(self, task: Task[Any], origin: Origin) -> Order:
         store = self._require_journal("a detached child").store
-        if (runner := self._runner._for_another_process()) is None:
-            raise ValueError(
-                "a detached child runs in another process, where this one's Python code, such as "
-                f"the runner {self._runner.name!r}, cannot follow it. Use SubprocessRunner"
-            )
-        if callable(task.verify) or not isinstance(task.output_type, Mapping | None):
-            raise ValueError(
-                "a detached child runs in another process, where this one's Python code cannot "
-                "follow it. Give verify as a command, and output_type as a JSON Schema"
-            )
-        if has_functions(task):
-            raise ValueError(
-                "a detached child runs in another process, where this one's Python code cannot "
-                "follow it. It takes no Python tool, approve or on_dialog"
-            )
+        runner = runner_to_hand_over(task, self._shared.runner)
         return Order(task, origin, self._limits, runner, store.path, self._max_concurrency)
 
     def _start(
@@ -423,7 +401,7 @@ async def open_supervisor(
     supervisor: Supervisor | None = None
 
     async def obey(command: str, child_id: str, text: str) -> None:
-        await _obey(supervisor._live.get(child_id) if supervisor else None, command, text)
+        await carry_out(supervisor._live.get(child_id) if supervisor else None, command, text)
 
     try:
         async with (
@@ -442,15 +420,3 @@ async def open_supervisor(
     finally:
         if supervisor is not None:
             supervisor._events.end()
-
-
-async def _obey(child: Child[Any] | None, command: str, text: str) -> None:
-    """Carry out a command from another process."""
-    if child is None:
-        raise ChildFinishedError("the child has ended")
-    if command == "cancel":
-        child.cancel(text)
-    elif command in ("steer", "follow_up"):
-        await getattr(child, command)(text)
-    else:
-        raise ValueError(f"its supervisor has no command {command!r}")

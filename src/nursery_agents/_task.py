@@ -1,21 +1,21 @@
 """What a child is asked to do."""
 
 import json
-import math
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Final, Generic, Literal, Self, TypeAlias
+from typing import Any, Final, Generic, Literal, TypeAlias
 
 import attrs
 from typing_extensions import TypeForm, TypeVar
 
 from ._answers import answer_format
-from ._context import Context, Forked, Independent, Persistent
-from ._errors import require_count, require_optional, require_seconds, require_text
+from ._context import Context, Independent, Persistent
+from ._errors import require_count, require_optional, require_size, require_text
 from ._images import Image, checked_images, name_of
-from ._policies import Budget, Command, Retries, Worktree, argv_of, checked_command, require_size
-from ._questions import Approver, DialogHandler, is_async_function, name_of_function
+from ._policies import Budget, Command, Retries, Worktree, checked_command
+from ._questions import Approver, DialogHandler, is_async_function
+from ._timeouts import Timeouts
 from ._tools import checked_tools, declarations
 
 AnswerT = TypeVar("AnswerT", covariant=True, default=str)
@@ -23,51 +23,6 @@ AnswerT = TypeVar("AnswerT", covariant=True, default=str)
 # A child has its own id in this, so a supervisor that it starts knows its parent.
 CHILD_VARIABLE: Final = "NURSERY_AGENTS_CHILD_ID"
 THINKING_LEVELS: Final = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
-
-
-@attrs.frozen(kw_only=True)
-class Timeouts:
-    """Limits in seconds. None inherits the supervisor's, and `math.inf` is no limit.
-
-    Time in the queue counts towards none of them.
-
-    Attributes:
-        start: From the spawn until the prompt is accepted. Default: 120.
-        idle: Between two signs of progress, not counting an announced retry delay. Default: 600.
-        run: From the spawn until the agent settles. Default: 7200.
-        tool: Takes the place of `idle` while a tool runs. By default `idle` applies then too.
-    """
-
-    start: float | None = None
-    idle: float | None = None
-    run: float | None = None
-    tool: float | None = None
-
-    def __attrs_post_init__(self) -> None:
-        for name, seconds in _chosen(self).items():
-            if require_seconds(f"the {name} timeout", seconds) == 0:
-                raise ValueError(f"the {name} timeout must be above 0; infinity is no limit")
-
-
-def _chosen(timeouts: Timeouts) -> dict[str, float]:
-    return attrs.asdict(timeouts, filter=lambda _, seconds: seconds is not None)
-
-
-@attrs.frozen(kw_only=True)
-class Limits:
-    """The timeouts in force for one child."""
-
-    start: float = 120.0  # Pi waits 30 s for a held credentials lock.
-    idle: float = 600.0  # Pi gives up on a silent stream after 300 s, and retries.
-    run: float = 7200.0
-    tool: float | None = None
-
-    def overridden_by(self, timeouts: Timeouts | None) -> Self:
-        if timeouts is None:
-            return self
-        if not isinstance(timeouts, Timeouts):
-            raise TypeError(f"timeouts must be like Timeouts(run=900), not {timeouts!r}")
-        return attrs.evolve(self, **_chosen(timeouts))
 
 
 @attrs.frozen(kw_only=True)
@@ -115,6 +70,10 @@ def environment_overlay(env: Mapping[str, str | None] | None) -> Mapping[str, st
 
 def _directory(cwd: str | os.PathLike[str] | None) -> Path | None:
     return None if cwd is None else Path(cwd)
+
+
+def _false_if_none(switch: bool | None) -> bool:
+    return False if switch is None else switch
 
 
 def _plain_json(metadata: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -206,7 +165,7 @@ class Task(Generic[AnswerT]):
     worktree: Worktree | None = attrs.field(default=None, kw_only=True)
     approve: Approver | None = attrs.field(default=None, kw_only=True)
     on_dialog: DialogHandler | None = attrs.field(default=None, kw_only=True)
-    delegate: bool = attrs.field(default=False, kw_only=True)
+    delegate: bool = attrs.field(default=False, converter=_false_if_none, kw_only=True)
     cpus: float | None = attrs.field(default=None, kw_only=True)
     memory: float | None = attrs.field(default=None, kw_only=True)
 
@@ -254,40 +213,6 @@ _OPTIONAL_FIELDS: Final = {
 }
 
 
-@attrs.frozen(kw_only=True)
-class TaskRecord:
-    """A task as plain data that is safe to store: it has no environment values.
-
-    `cwd` is absolute. `timeouts` are those that were in force, with None for no limit. The rest
-    is as the task had it, without what its agent added. A command is its arguments, a function its
-    name, and an image its path or digest.
-    """
-
-    prompt: str
-    cwd: str
-    env_names: tuple[str, ...]
-    model: str | None
-    thinking: str | None
-    tools: tuple[str, ...] | None
-    system_prompt: str | None
-    timeouts: dict[str, float | None]
-    key: str | None
-    metadata: dict[str, Any]
-    allow_commands: bool
-    agent: str | None = None
-    agent_file: str | None = None
-    forked_from: str | None = None
-    isolated: bool = False
-    images: tuple[str, ...] = ()
-    output_schema: dict[str, Any] | None = None
-    verify: tuple[str, ...] | None = None
-    budget: Budget | None = None
-    worktree_base: str | None = None
-    worktree_setup: tuple[str, ...] | None = None
-    approve: str | None = None
-    delegate: bool = False
-
-
 def as_task(task: Task[Any] | str) -> Task[Any]:
     if not isinstance(task, Task | str):
         raise TypeError(f"a task must be a Task or a str, not {type(task).__name__}")
@@ -303,55 +228,9 @@ def calls_back(task: Task[object]) -> bool:
     return task.delegate or has_functions(task)
 
 
+def absolute_cwd(task: Task[object]) -> Path:
+    return (task.cwd or Path()).absolute()
+
+
 def session_file(task: Task[object]) -> Path | None:
     return task.context.session_file if isinstance(task.context, Persistent) else None
-
-
-def revive_task(record: TaskRecord, session: str | None) -> Task:
-    """The task as far as its record tells, which is without its environment or checks."""
-    context: Context = Independent()
-    if session is not None:
-        context = Persistent(session)
-    elif record.forked_from is not None:
-        context = Forked(record.forked_from)
-    fields = attrs.asdict(record, recurse=False, filter=lambda a, _: hasattr(Task, a.name))
-    seconds = {name: math.inf if s is None else s for name, s in record.timeouts.items()}
-    fields |= {"timeouts": Timeouts(**seconds), "images": (), "verify": None, "approve": None}
-    return Task(**fields, context=context, output_type=record.output_schema)
-
-
-def record_task(
-    task: Task[object], cwd: Path, limits: Limits, agent_file: Path | None
-) -> TaskRecord:
-    in_force = {**attrs.asdict(limits), "tool": limits.tool or limits.idle}
-    return TaskRecord(
-        prompt=task.prompt,
-        cwd=str(cwd),
-        env_names=tuple(task.env),
-        model=task.model,
-        thinking=task.thinking,
-        tools=None if task.tools is None else tuple(map(str, task.tools)),
-        system_prompt=task.system_prompt,
-        timeouts={name: None if math.isinf(s) else s for name, s in in_force.items()},
-        key=task.key,
-        metadata=dict(task.metadata),
-        allow_commands=task.allow_commands,
-        agent=task.agent,
-        agent_file=None if agent_file is None else str(agent_file),
-        forked_from=str(task.context.session_file) if isinstance(task.context, Forked) else None,
-        isolated=bool(task.isolated),
-        images=tuple(map(name_of, task.images)),
-        output_schema=None if task.output_type is None else answer_format(task.output_type).schema,
-        verify=_spelt(task.verify),
-        budget=task.budget,
-        worktree_base=task.worktree.base if task.worktree else None,
-        worktree_setup=_spelt(task.worktree.setup) if task.worktree else None,
-        approve=None if task.approve is None else name_of_function(task.approve),
-        delegate=bool(task.delegate),
-    )
-
-
-def _spelt(check: Command | Verifier | None) -> tuple[str, ...] | None:
-    if callable(check):
-        return (name_of_function(check),)
-    return None if check is None else argv_of(check)

@@ -101,7 +101,7 @@ class Recipe:
         task = attrs.evolve(self.base, metadata={"index": index})
         for name, value in sorted(values.items()):  # So `cwd` comes before `images`.
             try:
-                if value or name in ("prompt", "tools"):
+                if value or name in ("prompt", "tools") or (name == "key" and type(value) is int):
                     task = attrs.evolve(task, **{name: _convert(name, value, task, row)})
             except InputError:
                 raise

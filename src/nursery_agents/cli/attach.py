@@ -13,8 +13,9 @@ from cyclopts import Parameter
 from .. import Child, ChildFinishedError, Result, State, open_supervisor
 from ..store import ChildStatus, Store, StoreError
 from .ending import report
+from .interrupts import Interrupts
 from .narrator import Chronicle
-from .terminal import CANCELLED, Interrupts, complain, is_terminal, run_command, say
+from .terminal import CANCELLED, complain, is_terminal, run_command, say
 
 _CANCEL: Final = "/cancel"
 

@@ -16,7 +16,8 @@ from rich.text import Text
 from .. import Child, State, StopReason, Task, Timeouts, events, open_supervisor
 from ..pi.locate import CannotStartError, find_pi
 from ..testing import Call, Reply, Request, open_scripted_model
-from .terminal import CANCELLED, FAILED, OK, Interrupts, complain, live_view, printable
+from .interrupts import Interrupts
+from .terminal import CANCELLED, FAILED, OK, complain, live_view, printable
 
 _FILES: Final = {
     "README.md": "# Orchard\n\nTeh tools that count trees.\n",

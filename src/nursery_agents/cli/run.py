@@ -19,9 +19,10 @@ from ..store import Store, StoreError
 from ..store._store import STORE_VARIABLE
 from .contexts import choose_context
 from .ending import report
+from .interrupts import Interrupts
 from .narrator import Narrator
 from .options import PiFlags, RayFlags, Repeated, Runtime
-from .terminal import OK, Interrupts, UsageError, complain, emit, json_line, live_view
+from .terminal import OK, UsageError, complain, emit, json_line, live_view
 
 # Long enough to report an unknown agent or a missing key here, where the user is looking.
 _WATCHED_START_SECONDS: Final = 5

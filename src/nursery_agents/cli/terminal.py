@@ -1,10 +1,9 @@
-"""What the commands share: exit codes, safe text, and signals."""
+"""What the commands show: safe text, errors and exit codes."""
 
 import json
 import os
 import re
 import shutil
-import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,14 +15,14 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console, RenderableType
 from rich.live import Live
 
-from .. import Supervisor, Usage
-from .._scopes import open_transparent_nursery
+from .. import Usage
+from .._lifecycle import EXIT_CODES, State
 
 OK: Final = 0
 FAILED: Final = 1
 USAGE: Final = 2
-TIMED_OUT: Final = 124
-CANCELLED: Final = 130
+TIMED_OUT: Final = EXIT_CODES[State.TIMED_OUT]
+CANCELLED: Final = EXIT_CODES[State.CANCELLED]
 SECONDS_IN: Final = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 _T = TypeVar("_T")
@@ -111,55 +110,3 @@ def run_command(main: Callable[[], Awaitable[_T]]) -> _T:
         return trio.run(main)
     except ValueError as error:
         raise UsageError(str(error)) from None
-
-
-class Interrupts:
-    """Makes Ctrl-C, SIGTERM and SIGHUP shut a supervisor down, and so run the ladder.
-
-    Args:
-        kills: A second Ctrl-C kills the children, and a third ends this process.
-    """
-
-    def __init__(self, *, kills: bool = False) -> None:
-        self._kills = kills
-        self._repeats = 0
-        self._on_first: Callable[[str], None] | None = None
-        self.received: str | None = None
-        self._supervisor: Supervisor | None = None
-
-    def guard(self, supervisor: Supervisor, on_first: Callable[[str], None] | None = None) -> None:
-        """Call this once its children are spawned. `on_first` is given a line for the user."""
-        self._supervisor, self._on_first = supervisor, on_first
-        if self.received:
-            supervisor.shutdown(self.received)
-
-    async def _listen(self, task_status: trio.TaskStatus[None]) -> None:
-        # Under nohup, a hang-up stays ignored.
-        hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
-        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals:
-            task_status.started()
-            async for number in signals:
-                self._react(signal.Signals(number))
-
-    def _react(self, number: signal.Signals) -> None:
-        if self.received is None and self._on_first is not None:
-            self._on_first("Stopping; --resume will go on from here. Ctrl-C again kills at once.")
-        self._repeats += self._kills and self.received is not None and number is signal.SIGINT
-        self.received = self.received or number.name
-        if self._repeats > 1:
-            Console(stderr=True).show_cursor()
-            os._exit(CANCELLED)  # The keepers end what is left.
-        if self._supervisor is not None:
-            (self._supervisor.kill if self._repeats else self._supervisor.shutdown)(self.received)
-
-    def run(self, main: Callable[[], Awaitable[_T]]) -> _T:
-        """`trio.run(main)`, listening for signals all the while."""
-
-        async def listen_beside_main() -> _T:
-            async with open_transparent_nursery() as nursery:
-                await nursery.start(self._listen)
-                outcome = await main()
-                nursery.cancel_scope.cancel()
-            return outcome
-
-        return trio.run(listen_beside_main)

@@ -8,7 +8,8 @@ from typing import Final, TypeVar
 
 import attrs
 
-from .._task import THINKING_LEVELS, Task, Timeouts
+from .._task import THINKING_LEVELS, Task
+from .._timeouts import Timeouts
 from .._tools import CORE_TOOLS
 from .front_matter import Field, split
 

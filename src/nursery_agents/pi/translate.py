@@ -8,7 +8,7 @@ from typing import Any, Final, TypeVar
 from .. import events
 from .._lifecycle import StopReason
 from .._reports import Settled
-from .._sizes import PREVIEW_CHARS
+from .._sizes import PREVIEW_CHARS, short_diagnostic
 from .._usage import Usage
 
 Record = dict[str, Any]
@@ -71,7 +71,7 @@ def translate(child_id: str, record: Record) -> events.Event | None:
             return events.Compacted(child_id=child_id, usage=_usage(field(record, "result", {})))
         case "extension_error":
             text = f"extension {record.get('extensionPath')} failed: {record.get('error')}"
-            return events.Diagnostic(child_id=child_id, text=text)
+            return short_diagnostic(child_id, text)
     return None if kind in _NO_PROGRESS else events.Activity(child_id=child_id, name=kind)
 
 

@@ -118,6 +118,12 @@ class Lifeline:
         self._order(messages.TERMINATE)
         await self._until(lambda: self.end is not None)
 
+    async def stop(self) -> None:
+        """`terminate` within its grace, and `close`."""
+        with trio.move_on_after(self._graces[0]):
+            await self.terminate()
+        await self.close()
+
     async def close(self) -> None:
         """Have SIGKILL sent to what is left, and wait, within bounds, for the keeper's exit."""
         if self._closed is None:

@@ -178,9 +178,7 @@ class SdkAgent(ProtocolAgent):
     async def _end_shell(self, shell: Shell) -> None:
         await shell.stop()
         if self._keeper is not None:
-            with trio.move_on_after(self._graces.terminate):
-                await self._keeper.terminate()
-            await self._keeper.close()
+            await self._keeper.stop()
 
     def _send(self, line: bytes) -> None:
         assert self._host is not None

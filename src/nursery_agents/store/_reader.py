@@ -14,7 +14,7 @@ import cattrs
 from .. import events
 from .._lifecycle import State, StopReason
 from .._result import Result
-from .._task import TaskRecord
+from .._task_record import TaskRecord
 from ._database import StoreError, as_text, encode, locate, open_existing, transaction
 from ._log import Entry
 from ._sockets import Sockets

@@ -15,7 +15,7 @@ from .._errors import ChildFinishedError, require_count, require_seconds, requir
 from .._lifecycle import State
 from .._result import Result
 from .._scopes import in_thread
-from .._task import TaskRecord
+from .._task_record import TaskRecord
 from ..process.support import require_posix
 from . import _control
 from ._database import StoreError, locate
@@ -65,6 +65,7 @@ class Store:
         return aclosing(self._watch(recent))
 
     async def status(self, child: str) -> ChildStatus:
+        """What is known of one child, live or ended."""
         return (await self._find(child)).status
 
     async def result(self, child: str) -> Result | None:

@@ -13,7 +13,7 @@ import attrs
 import trio
 
 from .._result import Result
-from .._task import TaskRecord
+from .._task_record import TaskRecord
 from ._database import as_text, encode, transaction
 from ._log import Changes
 from ._status import ChildStatus

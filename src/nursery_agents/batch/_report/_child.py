@@ -9,7 +9,7 @@ import attrs
 
 from ..._lifecycle import State, StopReason
 from ..._result import Attempt, Changes, Result
-from ..._task import TaskRecord
+from ..._task_record import TaskRecord
 from ..._usage import difference
 from ...store import ChildStatus, StoreError
 from ...store._reader import Reader

@@ -16,12 +16,12 @@ from ...batch._recipe import COLUMNS
 from ...batch._rows import Format
 from ...pi.locate import CannotStartError, find_pi
 from ...store import Store
+from ..interrupts import Interrupts
 from ..options import PiFlags, RayFlags, Repeated, Runtime
 from ..terminal import (
     CANCELLED,
     FAILED,
     OK,
-    Interrupts,
     OutputError,
     UsageError,
     complain,

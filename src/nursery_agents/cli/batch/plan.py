@@ -12,6 +12,7 @@ import trio
 from ... import Budget, Task
 from ..._commands import Commands
 from ..._services import open_services
+from ..._task import absolute_cwd
 from ...batch._earlier import Earlier
 from ...batch._recipe import Recipe
 from ...batch._row import InputError, MissingFieldError, Row
@@ -36,7 +37,7 @@ class Plan:
 
     def describe(self, earlier: Earlier, jobs: int, budget: Budget) -> Iterator[str]:
         first, done = self.tasks[0], len(earlier.finished)
-        folders = _some(str((task.cwd or Path()).absolute()) for task in self.tasks)
+        folders = _some(str(absolute_cwd(task)) for task in self.tasks)
         where = f", in worktrees of {first.worktree.base}" if first.worktree else ""
         count = f"{len(self.tasks):,} from row {self.rows[0].number}, {jobs} at a time"
         yield f"model   {_some(self.models)}"
@@ -66,7 +67,7 @@ def make_plan(
     usual_model = cache(lambda cwd: settings(cwd).default_model() if pi else None)
 
     def check(task: Task[Any]) -> None:
-        cwd, usual_tools = (task.cwd or Path()).absolute(), "Pi's usual (read, bash, edit, write)"
+        cwd, usual_tools = absolute_cwd(task), "Pi's usual (read, bash, edit, write)"
         if task.agent is not None and pi is None:
             usual_tools = f"those of the agent {task.agent}"
         elif task.agent is not None:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import takewhile
 from typing import Any, Final
 
@@ -13,12 +14,14 @@ from ... import Child, EventStream, Result, State, Stop, Supervisor, Task, event
 from ..._scopes import open_transparent_nursery
 from ...runners import ChildRunner
 from ...store import Store
-from ..terminal import Interrupts, say
+from ..interrupts import Interrupts
+from ..terminal import say
 from .flags import LimitFlags
 from .view import Progress
 
 _WAITING_NOTES: Final = 100
 _DISTINCT_NOTES: Final = 100
+_STOPPING: Final = "Stopping; --resume will go on from here. Ctrl-C again kills at once."
 
 
 @attrs.frozen(kw_only=True)
@@ -60,7 +63,7 @@ class Session:
                         stop_on_setup_error=True,
                         **self.map_options,
                     ) as results:
-                        self.interrupts.guard(supervisor, on_first=note)
+                        self.interrupts.guard(supervisor, on_first=partial(note, _STOPPING))
                         async for result in results:
                             line = self.progress.count(result)
                             await trio.to_thread.run_sync(self._tell, result, line)

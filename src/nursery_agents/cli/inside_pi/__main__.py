@@ -8,7 +8,7 @@ import trio
 from ... import open_supervisor
 from ..._scopes import in_thread, open_transparent_nursery
 from ...store import StoreError
-from ..terminal import Interrupts
+from ..interrupts import Interrupts
 from .link import Link, open_link
 from .parent import Parent
 from .server import Server
@@ -29,7 +29,7 @@ async def _serve(link: Link, interrupts: Interrupts) -> None:
         server = await at_last.enter_async_context(Server(supervisor, link, parent))
         nursery.start_soon(keep_showing, supervisor, supervisor.events(), server.entries, link)
         with trio.CancelScope() as serving:
-            interrupts.guard(supervisor, on_first=lambda _: serving.cancel())
+            interrupts.guard(supervisor, on_first=lambda: serving.cancel())
             await server.serve()
 
 

@@ -2,7 +2,7 @@
 
     supervisor ── relay ══ Ray ══ gate ── outpost ── the local runner's keepers and agents
 
-The relay is Ray's driver, and the gate an actor. They only carry bytes, and only they import Ray.
+The relay is Ray's driver, and the gate an actor. They reserve room and carry bytes, no more.
 """
 
 import os
@@ -13,8 +13,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Final
 
-from ..._errors import require_optional, require_seconds, require_text
-from ..._policies import require_size
+from ..._errors import require_optional, require_seconds, require_size, require_text
 from ..._scopes import protected_context
 from ...pi.delegation import GUARD_VARIABLES
 from ...process.support import require_posix

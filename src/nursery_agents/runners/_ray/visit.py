@@ -10,7 +10,7 @@ import attrs
 import trio
 
 from ... import events
-from ..._commands import Commands
+from ..._commands import Commands, open_commands
 from ..._context import Independent, Persistent
 from ..._lifecycle import StopReason
 from ..._reports import Failed, Report, Resolved, Routed, Unsaved
@@ -37,7 +37,7 @@ class Visit:
         self._supervisor = supervisor
         self._services = services
         self._is_behind = is_behind
-        self._commands = Commands(services)
+        self._commands: Commands | None = None
         self._scope = trio.CancelScope()
         self._closing = trio.Event()
         self._agent: Agent | None = None
@@ -51,7 +51,7 @@ class Visit:
         """`runner` raises `CannotStartError`."""
         # This keeper removes the session's copy, come what may, and no sooner for a kill.
         async with Commands(self._services, spared=True) as scratch:
-            async with self._commands:
+            async with open_commands(self._services, None, self._report) as self._commands:
                 with self._scope:
                     try:
                         await self._run(runner(), await self._unpack(packed, scratch))
@@ -60,7 +60,6 @@ class Visit:
                     except Exception as error:
                         self._blame_runner(error)
             self._agent = None
-            self._report(self._commands.reaped)
             return await self._close()
 
     def receive(

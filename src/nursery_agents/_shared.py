@@ -1,0 +1,52 @@
+"""What all of a supervisor's children use, and what an attempt is given of it."""
+
+from contextlib import AbstractAsyncContextManager, nullcontext
+
+import attrs
+
+from ._admission import Place
+from ._callbacks import Callbacks, Calling, open_callbacks
+from ._journal import Journal
+from ._record import ChildRecord
+from ._services import Services
+from ._subagents import Spawn
+from ._task import Task, calls_back
+from ._throttle import Throttle
+from .runners import ChildRunner, Launch
+from .worktrees import Folder, open_folder
+
+
+@attrs.frozen
+class Shared:
+    runner: ChildRunner
+    services: Services
+    journal: Journal | None
+    throttle: Throttle
+    calling: Calling
+    spawn: Spawn
+
+    def folder(self, child: ChildRecord) -> AbstractAsyncContextManager[Folder]:
+        task, keep = child.task_for_attempt(), child.attempt.keep
+        return open_folder(task, child.id, len(child.attempts), self.services, keep)
+
+    def callbacks(
+        self, child: ChildRecord, task: Task[object], place: Place
+    ) -> AbstractAsyncContextManager[Callbacks | None]:
+        if not calls_back(task):
+            return nullcontext()
+        return open_callbacks(child, task, place, self.services, self.spawn, self.calling)
+
+    def launch(self, child: ChildRecord, folder: Folder) -> Launch:
+        # A subagent may be at work in its parent's worktree.
+        inherited = child.parent.attempt.folder_lock if child.parent else None
+        child.attempt.folder_lock = inherited if folder.lock is None else folder.lock
+        return Launch(
+            child.id,
+            folder.task,
+            child.report,
+            self.services,
+            cwd_is_default=child.task.cwd is None,
+            needs_price=child.spending.needs_price,
+            folder_lock=child.attempt.folder_lock,
+            descent=child.descent,
+        )
