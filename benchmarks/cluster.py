@@ -30,24 +30,27 @@ PARTS |= {"head": "gcs_server", "raylets": "raylet/raylet"}
 def usage(cluster):
     """CPU seconds and resident bytes, by part."""
     me, cpu, memory = psutil.Process(), Counter(), Counter()
-    roots = (me, cluster.head.root, cluster.worker.root)
-    for process in (me, *(each for root in roots for each in root.children(recursive=True))):
-        with suppress(psutil.Error):
-            line = " ".join(process.cmdline())
-            names = ["supervisor"] if process == me else [n for n in PARTS if PARTS[n] in line]
-            for name in names[:1]:
-                cpu[name] += sum(process.cpu_times()[:2])
-                memory[name] += process.memory_info().rss
+    memory["supervisor"] = me.memory_info().rss
+    for root in (me, cluster.head.root, cluster.worker.root):
+        for process in root.children(recursive=True):
+            with suppress(psutil.Error):
+                line = " ".join(process.cmdline())
+                for name in [name for name in PARTS if PARTS[name] in line][:1]:
+                    cpu[name] += sum(process.cpu_times()[:2])
+                    memory[name] += process.memory_info().rss
     return cpu, memory
 
 
 @contextmanager
 def metered(cluster, title, count, unit):
-    (cpu, memory), began = usage(cluster), time.perf_counter()
+    cpu, memory = usage(cluster)
+    began, cpu["supervisor"] = time.perf_counter(), time.process_time()  # Without the meter's own.
     yield
-    seconds, (cpu_after, memory_after) = time.perf_counter() - began, usage(cluster)
+    seconds, own = time.perf_counter() - began, time.process_time()
+    cpu_after, memory_after = usage(cluster)
+    cpu_after["supervisor"] = own
     print(f"{title}: {seconds:.1f} s")
-    for part in cpu_after:
+    for part in memory_after:
         spent, grown = cpu_after[part] - cpu[part], memory_after[part] - memory[part]
         print(
             f"    {part:11}{1000 * spent / count:8.3f} ms of CPU per {unit}, "
@@ -66,25 +69,28 @@ async def seconds_each(supervisor, count, limit):
 
 async def overhead(cluster):
     """Real Pi, with the shortest task there is. Both supervisors are warm, and take turns."""
-    cases = [(SubprocessRunner, 6, 1), (SubprocessRunner, 12, 4), (SdkRunner, 200, 4)]
+    cases = [(SubprocessRunner, 1, 1, 30), (SubprocessRunner, 8, 4, 7), (SdkRunner, 100, 4, 7)]
     async with open_scripted_model(lambda _: "done") as model:
-        for kind, count, limit in [(SubprocessRunner, 1, 1)] if QUICK else cases:
+        for kind, count, limit, pairs in [(SubprocessRunner, 1, 1, 1)] if QUICK else cases:
             local = kind(managed_command(), env=model.env)
             async with (
                 open_supervisor(runner=local) as here,
                 open_supervisor(runner=cluster.runner(local, cpus=0.5)) as there,
             ):
-                await seconds_each(here, 1, 1)
+                await seconds_each(here, count, limit)
                 first = [await seconds_each(each, 1, 1) for each in (here, there)]
-                rounds = [
-                    [await seconds_each(each, count, limit) for each in (here, there)]
-                    for _ in range(2 if QUICK else 8)
-                ][1:]
+                await seconds_each(there, count, limit)
+                rounds = []
+                for number in range(pairs):
+                    order = (there, here) if number % 2 else (here, there)
+                    times = {each: await seconds_each(each, count, limit) for each in order}
+                    rounds.append((times[here], times[there]))
             ours, rays = (1000 * statistics.median(each) for each in zip(*rounds, strict=True))
             ratios = sorted(b / a - 1 for a, b in rounds)
+            low, high = ratios[len(ratios) // 4], ratios[-1 - len(ratios) // 4]
             print(
                 f"{kind.__name__}, {limit} at once: {ours:.1f} ms a child here, {rays:.1f} on "
-                f"Ray, {statistics.median(ratios):+.1%} ({ratios[0]:+.1%} to {ratios[-1]:+.1%}); "
+                f"Ray, {statistics.median(ratios):+.1%} (quartiles {low:+.1%}, {high:+.1%}); "
                 f"the first took {first[1] - first[0]:.1f} s more",
                 flush=True,
             )
@@ -125,15 +131,11 @@ async def crowd(cluster):
     """Stand-ins that are all alive at once."""
     runner = cluster.runner(SubprocessRunner(["sh", "-c", stand_ins.QUIET]), cpus=SMALL)
     async with open_supervisor(runner=runner, max_concurrency=CHILDREN) as supervisor:
-        children, step = [], CHILDREN // 5
-        while len(children) < CHILDREN:
-            with metered(cluster, f"up to {len(children) + step:,}", step, "child"):
-                children += (more := [supervisor.spawn("task") for _ in range(step)])
-                for child in more:
-                    await until_running(child)
+        with metered(cluster, f"starting {CHILDREN:,} that stay", CHILDREN, "child"):
+            for child in (children := [supervisor.spawn("task") for _ in range(CHILDREN)]):
+                await until_running(child)
         with metered(cluster, "all quiet", seconds := 1 if QUICK else 10, "second"):
             await trio.sleep(seconds)
-        print(Counter(child.state.value for child in children))
         with metered(cluster, "cancelling them", CHILDREN, "child"):
             supervisor.shutdown()
             results = [await child.wait() for child in children]

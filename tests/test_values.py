@@ -73,6 +73,10 @@ def test_a_mistaken_timeout_raises_at_the_call(seconds):
         Timeouts(idle=seconds)
 
 
+def test_delegate_may_be_none():
+    assert Task("task", delegate=None) == Task("task")
+
+
 async def test_a_result_round_trips_through_strict_json_without_secrets():
     task = Task(
         "task",

@@ -185,6 +185,11 @@ async def test_all_input_is_checked_before_anything_runs():
         assert (code, words in err) == (2, True), err
 
 
+async def test_zero_is_a_key():
+    _, out, _ = await cli("batch", "--dry-run", stdin=b'{"prompt": "a", "key": 0}')
+    assert json.loads(out)["key"] == "0"
+
+
 async def test_the_live_view_and_two_interrupts(model):
     await trio.run_process(["mkfifo", "pid"])
     stubborn = "setsid sh -c 'trap \"\" TERM; echo $$ > pid; sleep 1000'"
