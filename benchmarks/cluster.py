@@ -85,6 +85,9 @@ async def overhead(cluster):
                     order = (there, here) if number % 2 else (here, there)
                     times = {each: await seconds_each(each, count, limit) for each in order}
                     rounds.append((times[here], times[there]))
+                if kind is SdkRunner:
+                    with metered(cluster, "where a session's overhead goes", 5 * count, "child"):
+                        await seconds_each(there, 5 * count, limit)
             ours, rays = (1000 * statistics.median(each) for each in zip(*rounds, strict=True))
             ratios = sorted(b / a - 1 for a, b in rounds)
             low, high = ratios[len(ratios) // 4], ratios[-1 - len(ratios) // 4]
