@@ -24,6 +24,7 @@ from .gate import CHUNK_BYTES, Gate, this_build
 from .reservations import Reservations, outcome
 
 _KNOCK_SECONDS: Final = 10.0
+_QUIET: Final[dict[str, Any]] = {"log_to_driver": False, "logging_level": "error"}
 _SMALLEST_OBJECT_STORE: Final = 80 * 1024 * 1024  # Nothing is put there.
 
 
@@ -50,7 +51,7 @@ def _start_private_ray(folder: str) -> None:
         ray.init(
             "local",
             include_dashboard=False,
-            log_to_driver=False,
+            **_QUIET,
             object_store_memory=_SMALLEST_OBJECT_STORE,
             _temp_dir=folder,
         )
@@ -60,7 +61,7 @@ def _join(address: str) -> None:
     if address != "auto":  # Ray would go on trying for many minutes.
         host, _, port = address.rpartition(":")
         socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
-    ray.init(address, log_to_driver=False)
+    ray.init(address, **_QUIET)
 
 
 async def _serve(line: int) -> None:
