@@ -31,13 +31,16 @@ def is_rate_limit(event: MessageEnded) -> bool:
     return _RATE_LIMIT.search(str(event.message.get("errorMessage"))[:SUMMARY_CHARS]) is not None
 
 
+def is_bad_key(stop_reason: StopReason | None, error: str | None) -> bool:
+    is_refusal = stop_reason in (StopReason.MODEL_ERROR, StopReason.PROMPT_REJECTED)
+    return is_refusal and _BAD_KEY.search((error or "")[:SUMMARY_CHARS]) is not None
+
+
 def is_setup_error(stop_reason: StopReason | None, error: str | None) -> bool:
     """Whether any task on that model would fail in the same way, until the user mends it."""
-    if stop_reason in (StopReason.MODEL_ERROR, StopReason.PROMPT_REJECTED):
-        return _BAD_KEY.search((error or "")[:SUMMARY_CHARS]) is not None
     if stop_reason is StopReason.SPAWN_ERROR:
         return (error or "").startswith(NO_CLUSTER)
-    return stop_reason is StopReason.NO_PRICE
+    return stop_reason is StopReason.NO_PRICE or is_bad_key(stop_reason, error)
 
 
 def explain_no_price(model: str | None) -> str:

@@ -26,7 +26,7 @@ from nursery_agents import (
 )
 from nursery_agents.process.keepers.system import watch_exit
 from nursery_agents.runners import AutoRunner, Failed, Launch, RayRunner, SubprocessRunner
-from nursery_agents.testing import Call, ScriptedRunner, open_scripted_model
+from nursery_agents.testing import Call, HttpError, ScriptedRunner, open_scripted_model
 from tests.ray_cluster import CPUS, ON_RAY, ONLY_THE_WORKER_HAS
 from tests.support import (
     ANSWER,
@@ -37,7 +37,6 @@ from tests.support import (
     fake,
     fake_command,
     git,
-    obey,
     read_until,
     relay,
     states,
@@ -141,10 +140,11 @@ async def test_tools_run_here_and_subagents_and_checks_run_there(cluster, new_pi
     assert not alive(root.pid)
 
 
-async def test_a_session_keeps_its_turn_through_a_kill(cluster, new_pi):
-    async with open_scripted_model(obey) as model:
+async def test_a_bad_key_names_the_cure_and_a_session_outlasts_a_kill(cluster, new_pi):
+    async with open_scripted_model(by_prompt({"task": HttpError(401, "bad key")})) as model:
         runner = cluster.runner(SubprocessRunner(new_pi.command, env=model.env))
         async with open_supervisor(runner=runner) as supervisor:
+            assert "named in forward_env" in (await supervisor.run("task")).error
             child = supervisor.spawn(Task("$ echo begun; sleep 1000", context=Persistent("s")))
             await until(child, events.ToolUpdated, lambda event: event.preview)
             supervisor.kill()

@@ -12,7 +12,7 @@ import trio
 
 from ..._context import Persistent
 from ..._lifecycle import StopReason
-from ..._refusals import is_setup_error
+from ..._refusals import is_bad_key
 from ..._reports import Failed, Report, Resolved, Routed, Settled, Unsaved
 from ..._scopes import in_thread
 from ...events import Diagnostic
@@ -70,12 +70,12 @@ class RemoteAgent(Agent):
 
     async def flush(self) -> None:
         self._send(messages.Close(self._id, is_cancelled=False))
-        await self._until(lambda: False)
+        await self._until()
 
     async def tear_down(self) -> None:
         self._send(messages.Close(self._id, is_cancelled=True))
         with trio.CancelScope(shield=True), self._seated:
-            await self._until(lambda: False)
+            await self._until()
             if self._link is not None:
                 if self._has_left and self._closed is None:
                     await self._link.gone.wait()
@@ -129,8 +129,8 @@ class RemoteAgent(Agent):
     def _is_there(self) -> bool:
         return self._has_left and self._closed is None and self._loss is None
 
-    async def _until(self, is_done: Callable[[], bool]) -> None:
-        """Or until the child is no longer there."""
+    async def _until(self, is_done: Callable[[], bool] = lambda: False) -> None:
+        """Or, in any case, until the child is no longer there."""
         while self._is_there and not is_done():
             await self._news.park()
 
@@ -184,7 +184,7 @@ class RemoteAgent(Agent):
                 report = attrs.evolve(report, agents=lambda: self._agents)
             case Failed(StopReason.SPAWN_ERROR):
                 report = attrs.evolve(report, error=f"on the node {node}: {report.error}")
-            case Failed() | Settled() if is_setup_error(report.stop_reason, report.error):
+            case Failed() | Settled() if is_bad_key(report.stop_reason, report.error):
                 hint = f"The node {node} gets only the keys named in forward_env (--forward-env)."
                 report = attrs.evolve(report, error=f"{report.error}\n{hint}")
         self._launch.report(report)
