@@ -37,10 +37,11 @@ def summary(thing):
 
 
 def default_of(parameter):
-    value = parameter.default
-    if isinstance(value, frozenset | type) or value is attrs.NOTHING:
-        return "=..."
-    return "" if value is parameter.empty else f"={value!r}"
+    if (value := parameter.default) is parameter.empty:
+        return ""
+    return (
+        "=..." if isinstance(value, frozenset | type) or value is attrs.NOTHING else f"={value!r}"
+    )
 
 
 def signature(function):
