@@ -40,10 +40,14 @@ class Listener(Protocol):
     async def follow_up(self, text: str) -> bool: ...
 
 
+class Respondent(Listener, Protocol):
+    def reply(self, question: str, value: str | bool | None, error: str | None) -> None: ...
+
+
 class AttemptRecord:
     def __init__(self) -> None:
         self.agent: Listener | None = None
-        self.reply: Callable[[str, str | bool | None, str | None], None] | None = None
+        self.respondent: Respondent | None = None
         self.folder_lock: int | None = None
         self.run_command: RunCommand | None = None
         self.resolved: Resolved | None = None

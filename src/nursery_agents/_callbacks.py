@@ -94,8 +94,8 @@ class Callbacks:
         self._scopes.remove(scope)
 
     def _reply(self, asked: Asked, value: str | bool | None, error: str | None) -> None:
-        if self._attempt.reply is not None:
-            self._attempt.reply(asked.id, value, error)
+        if (agent := self._attempt.respondent) is not None:
+            agent.reply(asked.id, value, error)
 
     async def _answer(self, asked: Asked) -> str | bool | None:
         if asked.kind == "dialog":

@@ -14,7 +14,7 @@ from trio.lowlevel import enable_ki_protection
 
 from . import events
 from ._answers import answer_format
-from ._attempt import Answer, AttemptRecord, Cause
+from ._attempt import Answer, AttemptRecord, Cause, Respondent
 from ._descent import Descent
 from ._lifecycle import EXIT_CODES, State, StopReason, Transition, advance
 from ._logging import LOG, TEXT_LOG
@@ -47,7 +47,6 @@ from ._timeouts import Limits
 from ._tools import SUBAGENT_TOOL
 from ._transcript import Transcript
 from ._usage import Usage
-from .runners import Agent
 
 _NO_RETRIES: Final = Retries(0)
 
@@ -221,9 +220,9 @@ class ChildRecord:
             self.decide(Cause(StopReason.SPAWN_ERROR, error))
         return self.cause is None
 
-    def begin_attempt(self, agent: Agent) -> None:
+    def begin_attempt(self, agent: Respondent) -> None:
         attempt, task = self.attempt, self.task
-        attempt.agent, attempt.reply = agent, agent.reply
+        attempt.agent = attempt.respondent = agent
         attempt.started_at = time.time()
         if task.output_type is not None:
             attempt.submissions = Submissions(answer_format(task.output_type), task.answer_tries)
@@ -369,7 +368,7 @@ class ChildRecord:
 
     def finish(self, result: Result[Any]) -> None:
         self.result, self.transitions = result, result.transitions
-        self.attempt.agent = self.attempt.reply = self.attempt.on_question = None
+        self.attempt.agent = self.attempt.respondent = self.attempt.on_question = None
         self.attempt.past_start.set()
         self.second_chance.unpark_all()
         self._announce_state()

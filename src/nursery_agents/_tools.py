@@ -125,7 +125,7 @@ def python_tools(tools: Iterable[str] | None) -> dict[str, PythonTool]:
 
 
 def declarations(tools: Iterable[str] | None) -> list[dict[str, Any]]:
-    return [tool.declaration for tool in tools or () if isinstance(tool, DeclaredTool)]
+    return [dict(tool.declaration) for tool in tools or () if isinstance(tool, DeclaredTool)]
 
 
 def as_output(value: object) -> str:
