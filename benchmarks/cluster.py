@@ -17,6 +17,7 @@ from nursery_agents.pi.locate import managed_command
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import open_scripted_model
 from tests.ray_cluster import DRIVER_ENV, open_cluster
+from tests.support import until_state
 
 from .suite import stand_ins
 
@@ -136,21 +137,13 @@ async def crowd(cluster):
     async with open_supervisor(runner=runner, max_concurrency=CHILDREN) as supervisor:
         with metered(cluster, f"starting {CHILDREN:,} that stay", CHILDREN, "child"):
             for child in (children := [supervisor.spawn("task") for _ in range(CHILDREN)]):
-                await until_running(child)
+                await until_state(child, State.RUNNING)
         with metered(cluster, "all quiet", seconds := 1 if QUICK else 10, "second"):
             await trio.sleep(seconds)
         with metered(cluster, "cancelling them", CHILDREN, "child"):
             supervisor.shutdown()
             results = [await child.wait() for child in children]
     assert {result.stop_reason for result in results} == {"cancelled"}
-
-
-async def until_running(child):
-    async with child.events() as stream:
-        async for event in stream:
-            if isinstance(event, events.StateChanged) and event.state is State.RUNNING:
-                return
-    raise AssertionError(child.result.error)
 
 
 def main():

@@ -133,8 +133,8 @@ async def test_a_node_that_is_behind_sheds_deltas_and_says_so():
 
     runner = ScriptedRunner({"task": Reply(["a", "b", "c"])})
     packed = parcel.pack(Launch("c", Task("task", cwd=Path.cwd()), print))
-    visit = Visit("c", Line(), None, is_behind=lambda: True)
-    await visit.live(lambda: runner, packed)
+    visit = Visit("c", packed, Line(), None, is_behind=lambda: True)
+    await visit.live(lambda: runner)
     missed = sum((Counter(r.counts) for r in reports if isinstance(r, events.Missed)), Counter())
     assert missed["text_delta"] == 3
     assert [r.text for r in reports if isinstance(r, events.MessageEnded)] == ["task", "abc"]

@@ -34,8 +34,11 @@ class RayFlags:
     forward_env: Repeated = None
     node_timeout: float | None = None
 
+    def given(self) -> dict[str, Any]:
+        return attrs.asdict(self, filter=lambda _, value: value is not None)
+
     def runner(self, local: ChildRunner) -> ChildRunner:
-        given = attrs.asdict(self, filter=lambda _, value: value is not None)
+        given = self.given()
         if self.memory is not None:
             given["memory"] = _bytes(self.memory)
         try:
@@ -112,8 +115,7 @@ class PiFlags:
         """Raises `UsageError` or `ValueError`."""
         if runtime == "ray":
             return ray.runner(self.runner("auto", RayFlags()))
-        if ray != RayFlags():
-            name = next(name for name, value in attrs.asdict(ray).items() if value is not None)
+        if name := next(iter(ray.given()), None):
             raise UsageError(f"--{name.replace('_', '-')} goes with --runtime ray")
         args, shares, stray = self.args, self.share_extensions, self.allow_stray_lines
         if runtime == "auto":

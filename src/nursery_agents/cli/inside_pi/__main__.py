@@ -29,7 +29,7 @@ async def _serve(link: Link, interrupts: Interrupts) -> None:
         server = await at_last.enter_async_context(Server(supervisor, link, parent))
         nursery.start_soon(keep_showing, supervisor, supervisor.events(), server.entries, link)
         with trio.CancelScope() as serving:
-            interrupts.guard(supervisor, on_first=lambda: serving.cancel())
+            interrupts.guard(supervisor, on_first=serving.cancel)
             await server.serve()
 
 

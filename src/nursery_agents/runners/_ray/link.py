@@ -60,7 +60,6 @@ class Link:
         self._deadline.move_to(trio.current_time() + max(self._timeout, _START_SECONDS))
         self._up, self._ended = trio.Event(), trio.Event()
         self._is_retiring = False
-        self._is_harmless = True  # It can have no processes that we have not seen end.
         relay.send(messages.encode(messages.Connect(number, node)))
         self.send(runner)
 
@@ -96,7 +95,7 @@ class Link:
         with trio.CancelScope(shield=True):
             if await self._deadline.passes_before(self._ended, give_time_back):
                 self._lose_to_silence()
-            if not self._is_harmless and self._lease_ends is not None:
+            if self._lease_ends is not None:
                 await trio.sleep_until(self._lease_ends + ABANDONED_GRACE + _KILL_SECONDS)
             self.gone.set()
 
@@ -115,9 +114,10 @@ class Link:
     def lose(self, failure: Failed, *, has_exited: bool = False) -> None:
         if self._ended.is_set():
             return
-        if has_exited and self._lease_ends is not None:
+        if not self._guests:  # We have seen all its children end, so there is nothing to wait for.
+            self._lease_ends = None
+        elif has_exited and self._lease_ends is not None:
             self._lease_ends = min(self._lease_ends, trio.current_time())
-        self._is_harmless = not self._guests
         self._end()
         if not self._is_retiring:
             self._on_loss(self.node)

@@ -71,11 +71,12 @@ class _Outpost:
                     self._nursery.start_soon(self._beat)
                 case messages.Beat():
                     self._lease.deadline = message.sent + self._timeout
-                case messages.Open():
-                    os.environ.update(message.env.items() - os.environ.items())
-                    visit = Visit(message.child, self._supervisor, self._services, self._is_behind)
-                    self._visits[message.child] = visit
-                    self._visits_nursery.start_soon(self._host, message.child, message.parcel)
+                case messages.Open(child_id, parcel, env):
+                    os.environ.update(env.items() - os.environ.items())
+                    self._visits[child_id] = Visit(
+                        child_id, parcel, self._supervisor, self._services, self._is_behind
+                    )
+                    self._visits_nursery.start_soon(self._host, child_id)
                 case messages.Kill():
                     self._services.kill()
                 case messages.Retire():
@@ -83,8 +84,8 @@ class _Outpost:
                 case _ if message.child in self._visits:
                     self._visits[message.child].receive(message)
 
-    async def _host(self, child_id: str, parcel: bytes) -> None:
-        closed = await self._visits[child_id].live(self._runner, parcel)
+    async def _host(self, child_id: str) -> None:
+        closed = await self._visits[child_id].live(self._runner)
         await self._supervisor.wait_for_room()  # Or many sessions would hold up the beats.
         del self._visits[child_id]
         self._supervisor.send(messages.encode(closed))

@@ -31,7 +31,10 @@ _SMALLEST_OBJECT_STORE: Final = 80 * 1024 * 1024  # Nothing is put there.
 def main(address: str, folder: str) -> None:
     line = take_stdin()
     try:
-        _join(address) if address else _start_private_ray(folder)
+        if address:
+            _join(address)
+        else:
+            _start_private_ray(folder)
     except Exception as error:
         sys.exit(f"{type(error).__name__}: {one_line(str(error), 500)}")
     trio.run(_serve, line)

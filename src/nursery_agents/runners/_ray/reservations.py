@@ -3,7 +3,6 @@
 import math
 from collections import OrderedDict
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Final
 
 import ray
@@ -115,7 +114,8 @@ class Reservations:
             node = await self._ask(self._locate, placement)
         line.pending.pop(while_pending, None)
         if node is not None:
-            line.is_too_big, line.with_room[group := _Group(node)] = False, None
+            line.is_too_big = False
+            line.with_room[group := _Group(node)] = None
             self._serve(line)
             with group.life:
                 await trio.sleep_forever()
@@ -140,4 +140,4 @@ class Reservations:
         return Node(node_id, self._names[node_id]) if node_id in self._names else None
 
     async def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return await trio.to_thread.run_sync(partial(function, *arguments), limiter=self._threads)
+        return await trio.to_thread.run_sync(function, *arguments, limiter=self._threads)

@@ -29,11 +29,13 @@ class Visit:
     def __init__(
         self,
         child_id: str,
+        packed: bytes,
         supervisor: Outbox,
         services: Services,
         is_behind: Callable[[], bool],
     ) -> None:
         self._id = child_id
+        self._packed = packed
         self._supervisor = supervisor
         self._services = services
         self._is_behind = is_behind
@@ -47,14 +49,14 @@ class Visit:
         self._missed: Counter[str] = Counter()
         self._session: parcel.SessionCopy | None = None
 
-    async def live(self, runner: Callable[[], ChildRunner], packed: bytes) -> messages.Closed:
+    async def live(self, runner: Callable[[], ChildRunner]) -> messages.Closed:
         """`runner` raises `CannotStartError`."""
         # This keeper removes the session's copy, come what may, and no sooner for a kill.
         async with Commands(self._services, spared=True) as scratch:
             async with open_commands(self._services, None, self._report) as self._commands:
                 with self._scope:
                     try:
-                        await self._run(runner(), await self._unpack(packed, scratch))
+                        await self._run(runner(), await self._unpack(scratch))
                     except CannotStartError as error:
                         self._report(Failed(error.stop_reason, str(error)))
                     except Exception as error:
@@ -81,8 +83,9 @@ class Visit:
             case messages.CancelCall() if message.number in self._calls:
                 self._calls[message.number].cancel()
 
-    async def _unpack(self, packed: bytes, scratch: Commands) -> Launch:
-        got: messages.Parcel = parcel.unpickle(packed, "a part of the task")
+    async def _unpack(self, scratch: Commands) -> Launch:
+        got: messages.Parcel = parcel.unpickle(self._packed, "a part of the task")
+        self._packed = b""  # It may hold a whole session.
         task, context = got.task, got.task.context
         assert task.cwd is not None
         try:
