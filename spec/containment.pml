@@ -89,7 +89,7 @@ end:
   :: atomic { is_alive(Supervisor) && stage == HIRING && (ready || !KEEPER) ->
        step(Supervisor, "orders the spawn"); stage = SPAWNING; spawn_ordered = true }
 
-  /* src/nursery_agents/_scope_tree.py _run:74 `agent.prompt(child.task.prompt)` */
+  /* src/nursery_agents/_scope_tree.py _run:78 `agent.prompt(child.task.prompt)` */
   :: atomic { is_alive(Supervisor) && stage == SPAWNING && spawned ->
        step(Supervisor, "writes the prompt"); stage = RUNNING; prompted = true }
 
@@ -123,7 +123,7 @@ end:
                        : phase[Supervisor] == DONE) ->
        step(Supervisor, "gives the result"); stage = RESULT }
 
-  /* src/nursery_agents/process/wardens.py _Warden.dismiss:139 `self.process.kill()` */
+  /* src/nursery_agents/process/wardens.py _Warden.dismiss:141 `self.process.kill()` */
   :: atomic { is_alive(Supervisor) && stage == RESULT && is_alive(Warden) ->
        step(Supervisor, "dismisses the warden"); die(the(Warden)) }
   od
@@ -142,30 +142,30 @@ end:
        step(Warden, "locks the folder, and names it as ours");
        folder = NAMED; lock_holders = the(Warden) }
 
-  /* src/nursery_agents/process/keepers/warden.py _Warden._fork_keeper:104 `pid = os.fork()` */
+  /* src/nursery_agents/process/keepers/warden.py _Warden._fork_keeper:105 `pid = os.fork()` */
   :: atomic { is_alive(Warden) && folder >= NAMED && !(born & the(Keeper)) ->
        step(Warden, "forks the keeper");
        living = living | the(Keeper); born = born | the(Keeper);
        lock_holders = lock_holders | the(Keeper) }
 
-  /* src/nursery_agents/process/keepers/warden.py _Warden._take_over:168 `self._ending.abandon(` */
+  /* src/nursery_agents/process/keepers/warden.py _Warden._take_over:181 `self._ending.abandon(` */
   :: atomic { is_alive(Warden) && LINUX && (born & ~living & the(Keeper)) &&
               phase[Keeper] != DONE && phase[Warden] == KEEPING ->
        step(Warden, "reaps the killed keeper, and adopts its tree");
        lost = true; phase[Warden] = TERMING; alone[Warden] = true }
 
-  /* src/nursery_agents/process/keepers/warden.py _Warden._take_over:170 `ward.folder.release()` */
+  /* src/nursery_agents/process/keepers/warden.py _Warden._take_over:183 `ward.folder.release()` */
   :: atomic { is_alive(Warden) && !LINUX && (born & ~living & the(Keeper)) &&
               phase[Keeper] != DONE && warden_has_line ->
        step(Warden, "reaps the killed keeper, and closes the lifeline");
        lost = true; warden_has_line = false; lock_holders = 0 }
 
-  /* src/nursery_agents/process/keepers/warden.py _Warden._discharge:184 `ward.close()` */
+  /* src/nursery_agents/process/keepers/warden.py _Warden._discharge:197 `ward.close()` */
   :: atomic { is_alive(Warden) && warden_has_line &&
               (phase[Keeper] == DONE || phase[Warden] == DONE) ->
        step(Warden, "closes the lifeline"); warden_has_line = false }
 
-  /* src/nursery_agents/process/keepers/warden.py _Warden.serve:62 `while self._serving or` */
+  /* src/nursery_agents/process/keepers/warden.py _Warden.serve:63 `while self._serving or` */
   :: atomic { is_alive(Warden) && sees_supervisor_dead && !warden_has_line ->
        step(Warden, "exits"); die(the(Warden)) }
   od
@@ -177,7 +177,7 @@ end:
 active proctype keeper() {
 end:
   do
-  /* src/nursery_agents/process/keepers/warden.py _Warden._be_keeper:127 `messages.READY` */
+  /* src/nursery_agents/process/keepers/warden.py _Warden._be_keeper:131 `messages.READY` */
   :: atomic { is_alive(Keeper) && !ready ->
        step(Keeper, "is ready"); ready = true }
 
@@ -187,25 +187,25 @@ end:
        living = living | the(LEADER); born = born | the(LEADER);
        has_stdin = the(LEADER); has_flag = the(LEADER) }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._spawn:112 `messages.SPAWNED` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._spawn:113 `messages.SPAWNED` */
   :: atomic { is_alive(KEEPS) && (born & TREE) && !spawned ->
        step(KEEPS, "reports the leader's pid"); spawned = true }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._reap:143 `messages.EXITED` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._reap:145 `messages.EXITED` */
   :: atomic { is_alive(KEEPS) && spawned && !is_alive(LEADER) && !exited ->
        step(KEEPS, "reaps the leader"); exited = true }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._obey:89 `self._tree.survey()` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._obey:90 `self._tree.survey()` */
   :: atomic { is_alive(Keeper) && !LINUX && stage == ABORTING && !knows_descendant[Keeper] &&
               (members(Keeper) & the(Descendant)) ->
        step(Keeper, "notes the descendants"); knows_descendant[Keeper] = true }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._obey:91 `case (messages.TERMINATE,)` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._obey:92 `case (messages.TERMINATE,)` */
   :: atomic { is_alive(KEEPS) && stage >= TERMINATE && phase[KEEPS] == KEEPING &&
               (ready || !KEEPER) ->
        step(KEEPS, "begins to end the tree"); phase[KEEPS] = TERMING }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._wait_for_the_end:82 `self.abandon()` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._wait_for_the_end:83 `self.abandon()` */
   :: atomic { is_alive(Keeper) && ready && sees_supervisor_dead && !alone[Keeper] ->
        step(Keeper, "sees that the supervisor is dead, and goes on alone"); alone[Keeper] = true;
        phase[Keeper] = (phase[Keeper] == KEEPING -> TERMING : phase[Keeper]) }
@@ -216,34 +216,34 @@ end:
 proctype ending(mtype who) {
 end:
   do
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:89 `self._send(signal.SIGTERM` */
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:96 `self._send(signal.SIGTERM` */
   :: atomic { is_alive(who) && phase[who] == TERMING && (members(who) & ~termed[who]) ->
        step(who, "sends SIGTERM to those that have not had it");
        got_sigterm = got_sigterm | members(who); termed[who] = termed[who] | members(who);
        knows_descendant[who] = (termed[who] & the(Descendant)) != 0 }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:92 `= -math.inf, now +` */
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:99 `= -math.inf, now +` */
   :: atomic { is_alive(who) && phase[who] == TERMING && (alone[who] || stage >= KILL) &&
               (termed[who] || !members(who)) ->
        step(who, "goes on to SIGKILL"); phase[who] = KILLING; termed[who] = 0 }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:93 `members := self._tree.find()` */
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:100 `members := self._tree.find()` */
   :: atomic { is_alive(who) && phase[who] == KILLING && !found[who] &&
               (members(who) & ~UNKILLABLE) ->
        step(who, "looks for the members"); found[who] = members(who) }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending._send:104 `self._tree.signal(process, number)` */
+  /* src/nursery_agents/process/keepers/tree.py Ending._send:111 `self._tree.signal(process, number)` */
   :: atomic { is_alive(who) && found[who] ->
        step(who, "sends SIGKILL to those that it found");
        die(found[who] & ~UNKILLABLE); found[who] = 0;
        phase[who] = (KILL_REPEATS -> KILLING : TIDYING); ended = ended || !KILL_REPEATS }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:83 `if self._tree.is_empty():` */
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:90 `if self._tree.is_empty():` */
   :: atomic { is_alive(who) && (phase[who] == TERMING || phase[who] == KILLING) && !found[who] &&
               !members(who) ->
        step(who, "finds the tree empty"); phase[who] = TIDYING; ended = true }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:97 `[:_NAMED_SURVIVORS]` */
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:104 `[:_NAMED_SURVIVORS]` */
   :: atomic { is_alive(who) && phase[who] == KILLING && !found[who] && members(who) &&
               !(members(who) & ~UNKILLABLE) ->
        step(who, "reports what outlasted SIGKILL"); phase[who] = TIDYING; ended = true }
@@ -280,7 +280,7 @@ end:
   :: atomic { is_alive(Wrapper) && (born & ~living & the(Pi)) ->
        step(Wrapper, "exits, as Pi has"); die(the(Wrapper)) }
 
-  /* src/nursery_agents/pi/invocation.py prepare:102 `"--nursery-agents-task"` */
+  /* src/nursery_agents/pi/invocation.py prepare:104 `"--nursery-agents-task"` */
   :: atomic { is_alive(Pi) && prompted && !accepted ->
        step(Pi, "takes the task"); took_the_task = took_the_task | the(Pi) }
 
@@ -320,7 +320,7 @@ end:
 proctype kill(mtype who) {
 end:
   do
-  /* tests/process/test_matrix.py play:95 `os.kill(pids[victim], number)` */
+  /* tests/process/test_matrix.py play:96 `os.kill(pids[victim], number)` */
   :: atomic { !all_is_calm && (living & MAY_BE_KILLED & ~UNKILLABLE & the(who)) ->
        step(who, "gets SIGKILL from outside"); die(the(who)); forget(who);
        run_was_killed = run_was_killed || (who != Warden && who != Descendant) }
@@ -330,7 +330,7 @@ end:
 active proctype fate() {
 end:
   do
-  /* src/nursery_agents/_record.py ChildRecord._stop:198 `self.scope.cancel()` */
+  /* src/nursery_agents/_record.py ChildRecord._stop:199 `self.scope.cancel()` */
   :: atomic { !all_is_calm && !cancelled && stage >= HIRING && stage <= RUNNING ->
        step(Fate, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od

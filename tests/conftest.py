@@ -2,13 +2,16 @@ import ctypes
 import os
 import signal
 import tempfile
+from contextlib import asynccontextmanager
 
 import hypothesis
 import psutil
 import pytest
 
-from tests import ray_cluster
-from tests.support import NEW, OLD, git, real_pi
+from nursery_agents.process import wardens
+from nursery_agents.testing import open_scripted_model
+from tests import macos, ray_cluster
+from tests.support import NEW, OLD, git, real_pi, using
 
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -27,6 +30,20 @@ def pi(request):
 @pytest.fixture
 def new_pi():
     return real_pi(NEW)
+
+
+@pytest.fixture
+def model(new_pi, monkeypatch):
+    """Opens a scripted model, which the command line and real Pi then use."""
+
+    @asynccontextmanager
+    async def model(script):
+        async with open_scripted_model(script, settings={"retry": {"baseDelayMs": 10}}) as served:
+            for name, value in {**served.env, **using(new_pi.command)}.items():
+                monkeypatch.setenv(name, value)
+            yield served
+
+    return model
 
 
 @pytest.fixture(scope="session")
@@ -68,6 +85,11 @@ def repository(temp_root, tmp_path, monkeypatch):
     git("config", "user.useConfigOnly", "true")
     git("add", ".")
     git("-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-qm", "Start")
+
+
+@pytest.fixture
+def keepers_of_macos(monkeypatch):
+    monkeypatch.setattr(wardens, "_BOOTSTRAP", macos.bootstrap(wardens._BOOTSTRAP))
 
 
 def set_subreaper(on):

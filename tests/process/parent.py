@@ -19,6 +19,9 @@ from nursery_agents import Timeouts, open_supervisor
 from nursery_agents.process import lifeline, wardens
 from nursery_agents.runners import Graces, SdkRunner, SubprocessRunner
 
+sys.path.append(os.path.dirname(os.path.dirname(__file__)))
+import macos
+
 
 def tell(**facts):
     print(json.dumps(facts), flush=True)
@@ -47,7 +50,8 @@ def die_on_the_sigterm_rung():
 
 
 async def main(command, ending, mode, graces, idle, count, env, in_host):
-    wardens._MODE = mode
+    if mode == "trace":
+        wardens._BOOTSTRAP = macos.bootstrap(wardens._BOOTSTRAP)
     descriptors = psutil.Process().num_fds()
     runner = (SdkRunner if in_host else SubprocessRunner)(command, graces=Graces(**graces), env=env)
     timeouts = Timeouts(idle=idle if ending == "timeout" else 100, tool=100)

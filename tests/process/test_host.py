@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from nursery_agents import open_supervisor
+from tests import macos
 from tests.support import ANSWER, alive, fake, fake_command
 
 PR_GET_CHILD_SUBREAPER = 37
@@ -40,6 +41,8 @@ async def compare(supervisor):
         async for event in stream:
             if event.type == "activity":
                 kept = portrait(child.pid)
+                if "macos" in sys.modules:  # There, a keeper has each bash report to it.
+                    kept["env"] = [each for each in kept["env"] if "BASH_ENV=" not in each]
                 break
     guards = {"DEPTH": "1", "MAX_DEPTH": "3", "STACK": "[]", "PREVENT_CYCLES": "1"}
     added = {f"PI_SUBAGENT_{name}": value for name, value in guards.items()}
@@ -71,7 +74,9 @@ trio.run(main)
         ),
         ("signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])", "os.umask(0o027)"),
         (
-            "from nursery_agents.process import wardens; wardens._MODE = 'trace'",
+            f"sys.path.append({str(Path(macos.__file__).parent)!r}); import macos; "
+            "from nursery_agents.process import wardens as w; "
+            "w._BOOTSTRAP = macos.bootstrap(w._BOOTSTRAP)",
             "signal.signal(signal.SIGHUP, signal.SIG_IGN)",
         ),
         ("os.set_inheritable(os.pipe()[0], True)", "os.environ['NEW'] = '1'; os.chdir('/')"),

@@ -38,8 +38,9 @@ QUICK = Graces(abort=0.1, exit=0.1, terminate=0.2)
 
 
 @pytest.fixture(params=["adopt", "trace"])
-def mode(request, monkeypatch):
-    monkeypatch.setattr(wardens, "_MODE", request.param)
+def mode(request):
+    if request.param == "trace":
+        request.getfixturevalue("keepers_of_macos")
 
 
 @pytest.fixture

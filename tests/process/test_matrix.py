@@ -5,6 +5,7 @@ The test process adopts all orphans, so nothing can escape unseen, not even by d
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -153,7 +154,7 @@ HUNG_SHUTDOWN = """export default function (pi) {
   pi.on("session_shutdown", () => new Promise(() => setInterval(() => {}, 1000)));
 }"""
 # Each returns once the process that it leaves behind ignores SIGTERM.
-DEAF = "sh -c 'trap \"\" TERM; echo $$ >> born; echo; exec sleep 150 >/dev/null' 2>/dev/null"
+DEAF = "sh -c 'trap \"\" TERM; echo $$ >> born; echo; exec ./sleep 150 >/dev/null' 2>/dev/null"
 DETACHERS = {
     "setsid": f"read < <(setsid {DEAF})",
     "cleared-daemon": f"(env -i setsid {DEAF} &) | read",
@@ -166,6 +167,7 @@ async def play_with_pi(version, kind, ending, **options):
     first = f"echo $PPID >> keeper; {DETACHERS[kind]}"
     # A Pi whose shutdown hangs may see its command die, and ask again before SIGKILL comes.
     script = {"task": [bash(first), last or bash("echo ready; sleep 150"), HANG]}
+    shutil.copy("/bin/sleep", ".")  # macOS shows the environment of a program that is not Apple's.
     run_pi = 'exec "$@"'
     if kind == "forking-wrapper":
         Path("hung.js").write_text(HUNG_SHUTDOWN)

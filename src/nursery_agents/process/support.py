@@ -1,6 +1,10 @@
-"""Where processes can be supervised at all."""
+"""Where processes can be supervised at all, and the limits of systems other than Linux."""
 
 import sys
+from typing import Final
+
+SOCKET_PATH_BYTES: Final = 104  # On macOS and the BSDs, with the NUL at the end.
+SHORT_TEMPORARY_FOLDER: Final = "/tmp"
 
 
 def require_posix() -> None:

@@ -18,15 +18,17 @@ from .._scopes import in_thread, threads_as_resource
 from .heritage import current_heritage, ignored_signals
 from .keepers import folders
 from .python import interpreter
+from .support import SHORT_TEMPORARY_FOLDER
 
 # Seconds for the library's own processes to do what takes them milliseconds.
 PATIENCE: Final = 30.0
 
-_MODE = "adopt"  # Anything else is the way of systems without subreapers.
+# On macOS, programs fit their sockets' paths to a TMPDIR of 48 bytes, and a child's folder adds 30.
+_LONGEST_ROOT: Final = 18
 # `shutil` would load the compression libraries, and every fork would pay to map them.
 _BOOTSTRAP: Final = (
     "import sys; sys.modules.update(bz2=None, lzma=None, compression=None); "
-    "sys.path += sys.argv[3:]; from keepers.warden import main; main()"
+    "sys.path += sys.argv[2:]; from keepers.warden import main; main()"
 )
 
 
@@ -150,11 +152,14 @@ def _command() -> list[str]:
     assert psutil is not None
     assert psutil.origin is not None
     paths = [str(Path(__file__).parent), str(Path(psutil.origin).parent.parent)]
-    return [interpreter(), "-I", "-S", "-c", _BOOTSTRAP, str(os.getpid()), _MODE, *paths]
+    return [interpreter(), "-I", "-S", "-c", _BOOTSTRAP, str(os.getpid()), *paths]
 
 
 def _sweep(folder: str | None) -> str:
     os.close(os.open(os.devnull, os.O_RDONLY))  # With none to spare, tempfile blames the folders.
     root = os.path.abspath(folder or tempfile.gettempdir())
+    is_long = len(os.fsencode(root)) > _LONGEST_ROOT
+    if sys.platform != "linux" and is_long and os.access(SHORT_TEMPORARY_FOLDER, os.W_OK):
+        root = SHORT_TEMPORARY_FOLDER
     folders.sweep(root)
     return root

@@ -15,6 +15,7 @@ import socket
 import stat
 import struct
 import sys
+import tempfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -25,6 +26,7 @@ from weakref import WeakSet
 import psutil
 import trio
 
+from ..process.support import SHORT_TEMPORARY_FOLDER, SOCKET_PATH_BYTES
 from ._database import StoreError, live_folder, make_live_folder
 
 _NAME: Final = re.compile(r"((\d{1,9})-[0-9a-f]{6})[0-9a-f]{6}(?:\.(\w*))?")
@@ -83,6 +85,10 @@ class Sockets:
         except BlockingIOError:  # Its queue is full.
             return True
 
+    def live_pids(self) -> list[int]:
+        """Those of the supervisors that have the store open."""
+        return [int(m[2]) for m in self._names() if m[3] is None and self.is_alive(m[0])]
+
     def sweep(self) -> None:
         """Remove what the dead have left."""
         for match in self._names():
@@ -114,9 +120,15 @@ class Sockets:
 
     @contextmanager
     def _address(self, name: str) -> Iterator[str]:
-        """An address has room for about 100 bytes."""
+        """An address has room for about 100 bytes, so a long path needs a short way there."""
         if sys.platform != "linux":
-            yield str(self.folder / name)
+            with ExitStack() as links:
+                folder = str(self.folder)
+                if len(bytes(self.folder / name)) >= SOCKET_PATH_BYTES:
+                    short = tempfile.TemporaryDirectory(dir=SHORT_TEMPORARY_FOLDER)
+                    folder = os.path.join(links.enter_context(short), "live")
+                    os.symlink(self.folder, folder)
+                yield os.path.join(folder, name)
             return
         fd = os.open(self.folder, os.O_PATH)
         try:

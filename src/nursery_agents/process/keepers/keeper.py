@@ -73,9 +73,10 @@ class Keeper:
                 return self._ending.leftovers, survivors
             lifelines = () if self._abandoned else (self._line.fd, self._owner)
             readable = self._waker.wait(
-                (*lifelines, self._tree.exit_watch()),
+                (*lifelines, *self._tree.watches()),
                 self._ending.next_step if self._ending else math.inf,
             )
+            self._tree.notice(readable)
             if not self._abandoned and (
                 self._owner in readable or (self._line.fd in readable and not self._line.receive())
             ):
@@ -103,7 +104,7 @@ class Keeper:
 
     def _spawn(self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes]) -> None:
         try:
-            pid = self._spawner.spawn(argv, cwd, env, self._stdio)
+            pid = self._spawner.spawn(argv, cwd, self._tree.environment(env), self._stdio)
         except OSError as error:
             self._line.send(messages.REFUSED, str(error))
         else:
@@ -116,6 +117,7 @@ class Keeper:
     def _run(self, number: int, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes]) -> None:
         output = self._line.descriptors.popleft()
         try:
+            env = self._tree.environment(env)
             pid = self._spawner.spawn(argv, cwd, env, (0, output, output))  # 0 is /dev/null.
         except OSError as error:
             self._line.send(messages.RAN, number, str(error)[:500])

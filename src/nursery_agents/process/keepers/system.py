@@ -16,6 +16,7 @@ _PIDFD_SEND_SIGNAL: Final = 424
 _PIDFD_OPEN: Final = 434
 _PR_SET_NAME: Final = 15
 _PR_SET_CHILD_SUBREAPER: Final = 36
+WATCH_OUTLASTS_FORK: Final = sys.platform == "linux"  # A fork inherits a pidfd, and no kqueue.
 _LONGEST_WAIT: Final = 86_400.0  # `select` refuses infinity.
 
 if sys.platform == "linux":

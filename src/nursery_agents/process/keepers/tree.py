@@ -36,7 +36,7 @@ class Tree(ABC):
 
     @abstractmethod
     def is_empty(self) -> bool:
-        """Call this after reaping, and before `find` and `exit_watch`."""
+        """Call this after reaping, and before `find` and `watches`."""
 
     def signal(self, process: Process, number: int) -> None:
         system.send_signal(process.pid, number, lambda: self.identify(process.pid) == process)
@@ -47,9 +47,16 @@ class Tree(ABC):
     def survey(self, *, just_reaped: int | None = None) -> None:  # noqa: B027
         """Note the members now, in a tree that loses track of a process when its parent dies."""
 
-    def exit_watch(self) -> int | None:
-        """A descriptor to wait on, in a tree that can become empty with no SIGCHLD."""
-        return None
+    def watches(self) -> list[int]:
+        """Descriptors to wait on, in a tree that can change with no SIGCHLD."""
+        return []
+
+    def notice(self, readable: list[int]) -> None:  # noqa: B027
+        """Take the news on those of `watches` that are readable."""
+
+    def environment(self, env: dict[bytes, bytes]) -> dict[bytes, bytes]:
+        """The environment in which to start a member."""
+        return env
 
 
 class Ending:

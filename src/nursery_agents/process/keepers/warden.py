@@ -27,7 +27,7 @@ _FDS_PER_CHILD: Final = 5
 
 
 def main() -> None:
-    owner_pid, mode = int(sys.argv[1]), sys.argv[2]
+    owner_pid = int(sys.argv[1])
     if sys.platform == "linux" and os.readlink("/proc/self") != str(os.getpid()):
         sys.exit("/proc shows another pid namespace, so no process could be identified")
     try:
@@ -35,11 +35,12 @@ def main() -> None:
     except ProcessLookupError:
         return
     if os.getppid() == owner_pid:  # Otherwise it has died, and that pid may be a stranger's.
-        _Warden(owner, adopts=mode == "adopt" and system.become_subreaper()).serve()
+        _Warden(owner_pid, owner, adopts=system.become_subreaper()).serve()
 
 
 class _Warden:
-    def __init__(self, owner: int | None, *, adopts: bool) -> None:
+    def __init__(self, owner_pid: int, owner: int | None, *, adopts: bool) -> None:
+        self._owner_pid = owner_pid
         self._owner = owner
         self._adopts = adopts
         self._spawner = Spawner(on_linux=adopts)
@@ -115,13 +116,16 @@ class _Warden:
         try:
             os.setpgid(0, 0)
             system.set_name(b"nursery-keeper")
+            self._owner = self._owner if system.WATCH_OUTLASTS_FORK else None
             self._drop_all_but(ward, stdio)
+            is_owner_dead = not self._watch_owner()
             takes_over = order[0] == messages.TAKE_OVER
             adopts = self._adopts and not takes_over and system.become_subreaper()
             tree = AdoptedTree() if adopts else _traced_tree(ward.folder)
             keeper = Keeper(ward, tree, stdio, self._spawner, self._owner)
             if takes_over:
                 tree.leader = order[-1] and Process(*order[-1])
+            if takes_over or is_owner_dead:
                 keeper.abandon()
             else:
                 ward.line.send(messages.READY, ward.folder.path, adopts, self._owner is not None)
@@ -131,6 +135,15 @@ class _Warden:
             ward.line.send(messages.LOST, f"raised {error!r:.500}")
         finally:
             os._exit(status)
+
+    def _watch_owner(self) -> bool:
+        """In a keeper that has inherited no watch. Return False if the supervisor is dead."""
+        try:
+            if self._owner is None:
+                self._owner = system.watch_exit(self._owner_pid)
+        except ProcessLookupError:
+            return False
+        return True
 
     def _drop_all_but(self, ward: Ward, stdio: Sequence[int]) -> None:
         """A keeper must not hold its siblings' lines and locks, nor pass its own to the child."""

@@ -1,0 +1,82 @@
+"""An imitation of macOS on Linux, as strict as its man pages and psutil's notes.
+
+The warden runs this file's source before its own, so the file imports only what the warden can.
+"""
+
+import ctypes
+import errno
+import os
+import select
+import sys
+import types
+
+import psutil
+
+SOCKET_PATH_BYTES = 104  # See unix(4).
+_PIDFD_OPEN = 434
+_APPLES_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")
+
+
+def platform_of(module):
+    """What stands for `sys` in a module that is to think that it runs on macOS."""
+    return types.SimpleNamespace(**{**vars(module.sys), "platform": "darwin"})
+
+
+class _Kqueue:
+    """Only what `EVFILT_PROC` with `NOTE_EXIT` needs. A pidfd becomes readable in the same way."""
+
+    def __init__(self):
+        self._fd = None
+
+    def control(self, changes, max_events):
+        [(pid, kind, flags)] = changes
+        assert (kind, flags, max_events) == (select.KQ_FILTER_PROC, select.KQ_NOTE_EXIT, 0)
+        self._fd = ctypes.CDLL(None).syscall(ctypes.c_long(_PIDFD_OPEN), pid, 0)
+        # A zombie cannot be watched either.
+        if self._fd < 0 or select.select([self._fd], [], [], 0)[0]:
+            raise OSError(errno.ESRCH, os.strerror(errno.ESRCH))
+
+    def fileno(self):
+        return self._fd
+
+    def __del__(self):
+        if self._fd is not None and self._fd >= 0:
+            os.close(self._fd)
+
+
+def _close_queues():
+    """kqueue(2): "The queue is not inherited by a child created with fork(2)"."""
+    for name in os.listdir("/proc/self/fd"):
+        try:
+            if "pidfd" in os.readlink(f"/proc/self/fd/{name}"):
+                os.close(int(name))
+        except FileNotFoundError:  # It was the listing's own.
+            pass
+
+
+def _hide_apples_environments(environ):
+    def hiding(process):
+        program = process.exe()
+        is_apples = program.startswith(_APPLES_FOLDERS) and "python" not in program
+        return {} if is_apples and "node" not in program else environ(process)
+
+    return hiding
+
+
+def imitate_in_warden():
+    real, sys.platform = sys.platform, "darwin"
+    from keepers import system  # It has no subreapers and no pidfds, whoever asks.
+
+    system.sys, sys.platform = platform_of(system), real
+    select.KQ_FILTER_PROC, select.KQ_NOTE_EXIT = -5, 0x80000000
+    select.kqueue = _Kqueue
+    select.kevent = lambda pid, kind, fflags: (pid, kind, fflags)
+    os.register_at_fork(after_in_child=_close_queues)
+    psutil.Process.environ = _hide_apples_environments(psutil.Process.environ)
+
+
+def bootstrap(original):
+    """The warden's start-up code, with the imitation before it."""
+    with open(__file__) as source:
+        prelude = f"exec({source.read()!r}); imitate_in_warden(); from keepers.warden"
+    return original.replace("from keepers.warden", prelude)
