@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 OLDEST_PI := 0.82.1
 OXLINT := oxlint@1
 
-.PHONY: demo test test-browser bench verify lint check-typing check-install
+.PHONY: demo test test-browser test-git test-kills bench verify lint check-typing check-install
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -30,6 +30,15 @@ test: .venv/group-test
 # Needs Chromium on PATH. The file's name keeps it out of `make test`.
 test-browser: .venv/group-browser
 	$(BIN)/python -m pytest tests/batch/browser_report.py $(ARGS)
+
+# Needs git-lfs and git-crypt on PATH.
+test-git: .venv/group-test
+	$(BIN)/python -m pytest tests/worktrees/git_extensions.py $(ARGS)
+
+# KILLS says how often a batch is killed, in fives. The default is 10.
+test-kills: .venv/group-test
+	$(BIN)/nursery-agents install-pi
+	$(BIN)/python -m pytest tests/worktrees/kills.py $(ARGS)
 
 # ARGS may name rows, and `--quick` makes it a smoke test.
 bench: .venv/group-bench

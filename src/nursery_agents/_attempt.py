@@ -11,7 +11,7 @@ import trio
 from ._context import Independent
 from ._deadline import Deadline
 from ._lifecycle import State, StopReason
-from ._reports import Asked, Resolved, RunCommand, Withdrawn
+from ._reports import Asked, Reaped, Resolved, RunCommand, Withdrawn, add_reaped
 from ._result import Attempt, Changes
 from ._submissions import Submissions
 from ._task import Task, has_functions
@@ -53,6 +53,7 @@ class AttemptRecord:
         self.resolved: Resolved | None = None
         self.submissions: Submissions | None = None
         self.changes: Changes | None = None
+        self.reaped = Reaped(0)
         self.cause: Cause | None = None
         self.verdict = Cause(StopReason.FINISHED, None)  # Unless it fails its checks.
         self.usage = Usage()
@@ -91,11 +92,15 @@ class AttemptRecord:
             return "task that delegates"
         return None if task.output_type is None or "output_type" in honours else "output_type"
 
-    def keep(self, changes: Changes) -> None:
+    def keep(self, changes: Changes, *, is_saved: bool) -> None:
         self.changes = changes
-        if changes.branch is not None and changes.commit is None:
-            error = f"its changes are in {changes.folder}, and not committed: {changes.error}"
+        if not is_saved:
+            where = f"are in {changes.folder}, and " if changes.folder else "are "
+            error = f"its changes {where}not committed: {changes.error}"
             self.lose_work(StopReason.WORKTREE_ERROR, error)
+
+    def note_reaped(self, more: Reaped) -> None:
+        self.reaped = add_reaped(self.reaped, more)
 
     def lose_work(self, stop_reason: StopReason, error: str) -> None:
         """Work that should have been saved, and was not, has not completed."""

@@ -13,42 +13,52 @@ from ._attempt import Answer, Cause
 from ._callbacks import Callbacks
 from ._commands import Commands
 from ._lifecycle import StopReason
-from ._policies import Command, argv_of
+from ._policies import Command, argv_of, limits_changes
 from ._record import ChildRecord
 from ._scopes import explain_error, unprotected
 from ._sizes import PREVIEW_CHARS
-from ._task import CHILD_VARIABLE, Task, Verifier, Work
+from ._task import CHILD_VARIABLE, Verifier, Work
+from .worktrees import Folder, WorktreeError
 
 _FAILURE_CHARS: Final = 20_000
 
 
 class Checks:
-    """Those of one attempt. `task` is the one that its runner got."""
+    """The set-up and the checks of one attempt, which works in `folder`."""
 
     def __init__(
         self,
         child: ChildRecord,
-        task: Task[object],
+        folder: Folder,
         commands: Commands,
         callbacks: Callbacks | None,
     ) -> None:
         self._child = child
-        self._task = task
+        self._task = folder.task
+        self._worktree = folder.worktree
+        self._commands = commands
         self._run_command = child.attempt.run_command or commands.run
         self._callbacks = callbacks
         self._failures = 0
 
     async def set_up(self) -> None:
-        worktree, child = self._task.worktree, self._child
-        if worktree is None or worktree.setup is None:
+        options, child = self._task.worktree, self._child
+        if options is None or self._worktree is None:
             return
-        child.report(events.Activity(child_id=child.id, name="setting_up"))
-        try:
-            failure = await self._run(worktree.setup, None)
-        except OSError as error:
-            failure = str(error)
+        failure = None
+        if options.setup is not None:
+            child.report(events.Activity(child_id=child.id, name="setting_up"))
+            try:
+                failure = await self._run(options.setup, None)
+            except OSError as error:
+                failure = str(error)
         if failure is not None:
             child.decide(Cause(StopReason.WORKTREE_ERROR, f"the set-up failed: {failure}"))
+            return
+        try:
+            await self._worktree.end_set_up(self._commands)
+        except WorktreeError as error:
+            child.decide(Cause(StopReason.WORKTREE_ERROR, str(error)))
 
     async def judge(self) -> str | None:
         """Decide how the attempt ends, or return what the agent is told next."""
@@ -79,9 +89,11 @@ class Checks:
         failure = None
         with trio.CancelScope() as child.attempt.checking:
             try:
-                failure = await self._verify(answer)
+                failure = await self._check(answer)
             except OSError as error:  # No fault of the agent's.
                 child.settle(Cause(StopReason.VERIFY_FAILED, str(error), answer=answer))
+            except WorktreeError as error:
+                child.settle(Cause(StopReason.WORKTREE_ERROR, str(error), answer=answer))
         if failure is None:
             child.settle(attrs.evolve(verdict, answer=answer))
             return None
@@ -93,17 +105,16 @@ class Checks:
         child.settle(Cause(StopReason.VERIFY_FAILED, error_text, answer=answer))
         return None
 
-    async def _verify(self, answer: Answer) -> str | None:
+    async def _check(self, answer: Answer) -> str | None:
         """Return the failure, if any."""
-        child, verify, began = self._child, self._task.verify, trio.current_time()
-        if verify is None:
+        child, began = self._child, trio.current_time()
+        if self._task.verify is None and not limits_changes(self._task.worktree):
             return None
         child.report(events.Activity(child_id=child.id, name="verifying"))
-        if callable(verify):
-            value = answer.text if self._task.output_type is None else answer.value
-            failure = await _call(verify, Work(child_id=child.id, cwd=self._cwd, value=value))
+        if self._worktree is None:
+            failure = await self._verify(answer)
         else:
-            failure = await self._run(verify, answer.text)
+            failure = await self._worktree.check(self._commands, partial(self._verify, answer))
         child.report(
             events.Checked(
                 child_id=child.id,
@@ -113,6 +124,14 @@ class Checks:
             )
         )
         return failure and failure[-_FAILURE_CHARS:]
+
+    async def _verify(self, answer: Answer) -> str | None:
+        verify = self._task.verify
+        assert verify is not None
+        if not callable(verify):
+            return await self._run(verify, answer.text)
+        value = answer.text if self._task.output_type is None else answer.value
+        return await _call(verify, Work(child_id=self._child.id, cwd=self._cwd, value=value))
 
     @property
     def _cwd(self) -> Path:

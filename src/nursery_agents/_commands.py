@@ -1,7 +1,9 @@
 """Commands that the supervisor runs for a child, contained like the child's own."""
 
+import os
 import shutil
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Final, NamedTuple, Self
@@ -11,14 +13,17 @@ import trio
 from ._reports import Reaped
 from ._scopes import in_thread, protected_context
 from ._services import Services
+from ._worktree_env import worktree_variables
 from .pi.settings import environment
-from .process.commands import CommandKeeper
+from .process.commands import CommandKeeper, Consume
 from .process.limits import name_limit
 from .process.support import require_posix
 from .process.wardens import Wardens
 
 _ANSWER_VARIABLE: Final = "NURSERY_AGENTS_ANSWER_FILE"
 _KEPT_BYTES: Final = 16 * 1024
+_MAX_CAPTURED_BYTES: Final = 1024**3  # git lists ten million files in this.
+_REDIRECT: Final = 'exec <"$1" 2>"$2" && shift 2 && exec "$@"'
 _TERMINATE_GRACE: Final = 2.0
 _KILL_GRACE: Final = 5.0
 
@@ -26,6 +31,12 @@ _KILL_GRACE: Final = 5.0
 class Outcome(NamedTuple):
     code: int
     output: str  # The end of stdout and stderr.
+
+
+class Captured(NamedTuple):
+    code: int
+    stdout: bytes
+    stderr: str  # Its end, and only if the command failed.
 
 
 class Commands:
@@ -81,28 +92,81 @@ class Commands:
             cut = cut or len(tail) > _KEPT_BYTES
             del tail[:-_KEPT_BYTES]
 
-        try:
-            whole_env = environment({"TMPDIR": str(await self.folder())}, env)
-            assert self._keeper is not None
+        with _explained(argv[0]):
             if answer is not None:
                 file = await self.folder() / "nursery-agents-answer"
                 await in_thread(partial(file.write_text, answer, "utf-8", "backslashreplace"))
-                whole_env[_ANSWER_VARIABLE] = str(file)
-            search = partial(shutil.which, argv[0], path=whole_env.get("PATH"))
-            if (program := argv[0] if "/" in argv[0] else await in_thread(search)) is None:
-                raise FileNotFoundError("it is not on PATH")
-            code = await self._keeper.run([program, *argv[1:]], str(cwd), whole_env, keep)
-        except (OSError, ValueError) as error:
-            raise OSError(name_limit(f"could not run {argv[0]}: {error}")) from None
+                env = {**env, _ANSWER_VARIABLE: str(file)}
+            code = await self._run((), argv, cwd, env, keep)
         return Outcome(code, "[…]" * cut + tail.decode(errors="replace").rstrip())
+
+    async def capture(
+        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str | None], stdin: bytes | Path
+    ) -> Captured:
+        """Like `run`, for a command whose stdout is data. Only one may be under way at a time."""
+        stdout = bytearray()
+
+        async def keep(data: bytes) -> None:
+            stdout.extend(data)
+            if len(stdout) > _MAX_CAPTURED_BYTES:
+                raise OSError(f"it printed over {_MAX_CAPTURED_BYTES:,} bytes")
+
+        with _explained(argv[0]):
+            folder = await self.folder()
+            source, errors = Path(os.devnull), folder / "nursery-agents-stderr"
+            if isinstance(stdin, Path):
+                source = stdin
+            elif stdin:
+                source = folder / "nursery-agents-stdin"
+                await in_thread(partial(source.write_bytes, stdin))
+            redirection = ("/bin/sh", "-c", _REDIRECT, "sh", str(source), str(errors))
+            code = await self._run(redirection, argv, cwd, env, keep)
+            stderr = await in_thread(partial(_read_end, errors)) if code else ""
+        return Captured(code, bytes(stdout), stderr)
+
+    async def _run(
+        self,
+        wrapper: Sequence[str],
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str | None],
+        consume: Consume,
+    ) -> int:
+        whole_env = environment({"TMPDIR": str(await self.folder())}, env)
+        assert self._keeper is not None
+
+        def find_program() -> str | None:
+            whole_env.update(worktree_variables(env, whole_env))
+            return argv[0] if "/" in argv[0] else shutil.which(argv[0], path=whole_env.get("PATH"))
+
+        if (program := await in_thread(find_program)) is None:
+            raise FileNotFoundError("it is not on PATH")
+        return await self._keeper.run([*wrapper, program, *argv[1:]], str(cwd), whole_env, consume)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
         if self._keeper is not None:
             with trio.CancelScope(shield=True):
                 await self._keeper.stop()
+
+
+@contextmanager
+def _explained(program: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise OSError(name_limit(f"could not run {program}: {error}")) from None
+
+
+def _read_end(file: Path) -> str:
+    with file.open("rb") as stream:
+        stream.seek(max(file.stat().st_size - _KEPT_BYTES, 0))
+        return stream.read().decode(errors="replace").strip()
 
 
 @protected_context

@@ -20,15 +20,14 @@ from ._result import Result
 from ._scopes import in_thread, open_transparent_nursery, protected_context
 from ._task import CHILD_VARIABLE
 from ._text import one_line
-from ._usage import Usage
-from .store import ChildStatus, Store
+from .store import ChildStatus, Store, StoreError
+from .store._batches import Run
 from .store._control import Obey, serve
 from .store._database import explained, locate, open_for_writing
 from .store._log import Log
-from .store._reader import Reader
+from .store._rows import Update
 from .store._sockets import Sockets
-from .store._status import total_usage
-from .store._writer import Update, Writer
+from .store._writer import Writer
 
 # Events wait this long, to be written together. States and results do not wait.
 _GATHERING_SECONDS: Final = 0.1
@@ -43,26 +42,32 @@ class Journal:
         self._has_unwritten = trio.Event()
         self._parent = os.environ.get(CHILD_VARIABLE) or None
 
-    async def recall(self, batch: str) -> tuple[list[ChildStatus], Usage]:
-        """The children of a batch, and what those of other supervisors spent."""
+    @property
+    def owner(self) -> str:
+        return self._writer.owner
 
-        def read(reader: Reader) -> tuple[list[ChildStatus], Usage]:
-            rows = reader.batch(batch)
-            others = [row.status for row in rows if row.owner != self._writer.owner]
-            return [row.status for row in rows], total_usage(others, reader.status)
-
-        return await self.store._read(read)
+    def record_run(self, run: Run) -> None:
+        self._writer.submit_run(run)
 
     def insist(self, seconds: float) -> None:
         """Set how long a commit that fails is tried again, also one that is under way."""
         self._writer.patience = seconds
+
+    def wait_out_locks(self, seconds: float) -> None:
+        """Like `insist`, but only while another program has the store locked."""
+        self._writer.lock_patience = seconds
+
+    def spill_to(self, file: Path) -> None:
+        """Have what is still unwritten at the end put into `file`."""
+        self._writer.spill = file
 
     def track(self, child: ChildRecord) -> None:
         log = self._logs[child] = Log()
         for event in child.history():
             log.add(event)
         child.on_change = partial(self._observe, child)
-        self._writer.submit(attrs.evolve(self._update(child), task=child.task_record()))
+        task, identity = child.task_record(), child.membership.identity
+        self._writer.submit(attrs.evolve(self._update(child), task=task, identity=identity))
 
     async def flush(self, child: ChildRecord) -> str | None:
         """Wait, shielded, until all of `child` is written. Return why it is not, or None."""
@@ -172,6 +177,7 @@ async def open_journal(store: Store, obey: Obey) -> AsyncIterator[Journal]:
 def _open(path: Path) -> tuple[Sockets, str, socket.socket, Writer]:
     sockets = Sockets(path := locate(path))
     with explained(path), ExitStack() as unless_open:
+        _require_not_deleted(path, sockets)
         connection = open_for_writing(path)
         unless_open.callback(connection.close)
         connection.execute("PRAGMA synchronous = FULL")  # A result outlasts a power cut too.
@@ -181,3 +187,12 @@ def _open(path: Path) -> tuple[Sockets, str, socket.socket, Writer]:
         writer = Writer(path, connection, owner, sockets.ring)
         unless_open.pop_all()
     return sockets, owner, listener, writer
+
+
+def _require_not_deleted(path: Path, sockets: Sockets) -> None:
+    """A new file would share SQLite's other files with the programs that have the old one."""
+    if Path(f"{path}-shm").exists() and not path.exists() and (pids := sockets.live_pids()):
+        raise StoreError(
+            f"the store {path} has been deleted while process {pids[0]} is using it. "
+            "Let that end, or name another store"
+        )

@@ -1,10 +1,10 @@
 """A supervisor's budget."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from ._logging import LOG
 from ._policies import Budget, limits_cost, used_up
-from ._usage import Usage
+from ._usage import Usage, difference
 
 
 class Ledger:
@@ -20,7 +20,7 @@ class Ledger:
         self._budget = budget
         self._on_used_up = on_used_up
         self._spent = Usage()
-        self._resumed: set[str] = set()
+        self._earlier: dict[str, Usage] = {}
 
     def add(self, usage: Usage) -> None:
         if self._budget is None or self.refusal is not None:
@@ -31,7 +31,10 @@ class Ledger:
             LOG.warning("%s", self.refusal)
             self._on_used_up(self.refusal)
 
-    def add_earlier(self, batch: str, usage: Usage) -> None:
-        if batch not in self._resumed:
-            self._resumed.add(batch)
-            self.add(usage)
+    def add_earlier(self, spent: Mapping[str, Usage]) -> None:
+        """Count what other supervisors have spent, by their names. Each call is counted once."""
+        total = Usage()
+        for owner, usage in spent.items():
+            total += difference(usage, self._earlier.get(owner, Usage()))
+            self._earlier[owner] = usage
+        self.add(total)

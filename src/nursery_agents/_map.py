@@ -5,7 +5,6 @@ from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
     AsyncIterator,
-    Awaitable,
     Callable,
     Iterable,
     Sequence,
@@ -18,15 +17,16 @@ import attrs
 import trio
 from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
+from ._batch_run import BatchRun
 from ._child import stop_and_wait
+from ._identity import Membership
 from ._lifecycle import State, StopReason
 from ._record import ChildRecord
 from ._refusals import is_setup_error
 from ._result import Result
-from ._resume import History, Membership, fingerprint, restore
-from ._scopes import in_thread, open_transparent_nursery, protected_context
+from ._scopes import open_transparent_nursery, protected_context
 from ._task import AnswerT, Task, as_task
-from .store import ChildStatus, Store
+from ._verdicts import is_verdict
 
 Tasks = Iterable[Task[Any] | str] | AsyncIterable[Task[Any] | str]
 Spawn = Callable[[Task[Any], Membership], ChildRecord]
@@ -46,19 +46,19 @@ class MapOptions:
     ordered: bool
     max_failures: int | None
     stop_on_setup_error: bool
-    batch: str
-    store: Store | None
 
 
 class Results(Generic[AnswerT]):
     """The async iterator that `Supervisor.map` yields."""
 
-    def __init__(self, spawn: Spawn, tasks: Tasks, options: MapOptions) -> None:
+    def __init__(
+        self, spawn: Spawn, tasks: Tasks, options: MapOptions, run: BatchRun | None
+    ) -> None:
         self._spawn = spawn
         self._tasks = tasks
         self._options = options
-        self._history: History | None = None
-        self._earlier: deque[ChildStatus | None] | None = None  # For a list, matched beforehand.
+        self._run = run
+        self._resumes_list = self._needs_store = self._leaves_work = False
         # A task has a place in the window from being read until its result is taken.
         self._window = trio.Semaphore(options.limit)
         self._ready: deque[Result[Any]] = deque()
@@ -75,8 +75,12 @@ class Results(Generic[AnswerT]):
     @property
     def stopped(self) -> Stop | None:
         """Why it left tasks unread, or cut some short. Read it when the results have ended."""
+        return None if self._has_taken_all and not self._cut_some else self._why
+
+    @property
+    def _has_taken_all(self) -> bool:
         is_spent = isinstance(self._tasks, Sequence) and self._taken == len(self._tasks)
-        return None if (self._has_read_all or is_spent) and not self._cut_some else self._why
+        return self._has_read_all or is_spent
 
     def __aiter__(self) -> Self:
         return self
@@ -96,14 +100,25 @@ class Results(Generic[AnswerT]):
     def _stop(self, why: Stop) -> None:
         """Start no more. A list is read on, for the results that the store has."""
         self._why = self._why or why
-        if self._earlier is None:
+        if not self._resumes_list:
             self._feed_scope.cancel()
 
-    async def _resume(self, history: History) -> None:
-        self._history = history
-        if isinstance(self._tasks, Sequence):
+    def _require_store(self) -> None:
+        """Start no more once a result could not be stored, as a resume would pay for it again."""
+        self._needs_store = True
+
+    async def _begin(self) -> None:
+        if self._run is None:
+            return
+        tasks = None
+        if self._run.resumes and isinstance(self._tasks, Sequence):
             self._tasks = tasks = [*map(as_task, self._tasks)]
-            self._earlier = deque(await in_thread(partial(history.claim, tasks)))
+            self._resumes_list = True
+        await self._run.begin(tasks)
+
+    async def _end(self) -> None:
+        if self._run is not None:
+            await self._run.end(is_finished=self._has_taken_all and not self._leaves_work)
 
     @enable_ki_protection
     async def _feed(self) -> None:
@@ -126,21 +141,18 @@ class Results(Generic[AnswerT]):
             self._readers.unpark_all()
 
     async def _take(self, task: Task[Any]) -> None:
-        history, options, earlier = self._history, self._options, None
-        if history is not None and options.store is not None:
-            earlier = self._earlier.popleft() if self._earlier else history.claim([task])[0]
-            is_finished = earlier is not None and history.is_finished(earlier)
-            if earlier and is_finished and (result := await restore(options.store, earlier, task)):
-                self._taken += 1
-                self._deliver(self._taken - 1, result)
-                return
-        if self._why is not None and self._earlier is not None:
-            self._cut_some = True
+        found = Membership() if self._run is None else await self._run.look_up(task)
+        if self._abandoned:  # The block has been left meanwhile.
+            return
+        if isinstance(found, Result):
+            self._taken += 1
+            self._deliver(self._taken - 1, found)
+            return
+        if self._why is not None and self._resumes_list:
+            self._cut_some = self._leaves_work = True
             self._window.release()
             return
-        digest = None if options.store is None else fingerprint(task)
-        replaces = None if earlier is None else earlier.id
-        record = self._spawn(task, Membership(options.batch, digest, replaces))
+        record = self._spawn(task, found)
         self._live[record.id] = record
         record.on_finish.append(partial(self._collect, self._taken))
         self._taken += 1
@@ -152,6 +164,15 @@ class Results(Generic[AnswerT]):
         assert result is not None
         del self._live[record.id]
         self._deliver(number, result)
+        self._leaves_work |= not (
+            result.stored and is_verdict(result.stop_reason, result.error, result)
+        )
+        if self._needs_store and result.store_error is not None:
+            self._stop(Stop("setup_error", f"a result could not be stored: {result.store_error}"))
+            for other in self._live.values():
+                other.start_no_more("setup_error")
+                if other.state is State.STARTING:  # It took the slot of this one.
+                    other.cancel("setup_error")
         if self._why is not None:
             self._cut_some |= result.stop_reason in (
                 StopReason.CANCELLED,
@@ -202,21 +223,22 @@ async def _read(tasks: Tasks) -> AsyncGenerator[Task[Any] | str]:
 @protected_context
 async def open_map(
     results: Results[Any],
-    recall: Callable[[], Awaitable[History]] | None,
     enlist: Callable[[Results[Any]], None],
     discharge: Callable[[Results[Any]], None],
 ) -> AsyncIterator[Results[Any]]:
     """While the map is open it is enlisted with its supervisor, which may stop it."""
-    if recall is not None:
-        await results._resume(await recall())
-    async with open_transparent_nursery() as nursery:
-        enlist(results)
-        nursery.start_soon(results._feed)
-        try:
-            yield results
-        finally:
-            results._abandoned = True
-            discharge(results)
-            results._feed_scope.cancel()
-            await stop_and_wait(list(results._live.values()))
+    try:
+        await results._begin()
+        async with open_transparent_nursery() as nursery:
+            enlist(results)
+            nursery.start_soon(results._feed)
+            try:
+                yield results
+            finally:
+                results._abandoned = True
+                discharge(results)
+                results._feed_scope.cancel()
+                await stop_and_wait(list(results._live.values()))
+    finally:
+        await results._end()
     results._raise_input_error()

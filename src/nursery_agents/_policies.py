@@ -150,18 +150,55 @@ def argv_of(command: Command) -> tuple[str, ...]:
     return ("/bin/sh", "-c", command) if isinstance(command, str) else command
 
 
+def _patterns(name: str, patterns: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
+    if isinstance(patterns, str | os.PathLike):
+        raise TypeError(f"{name} must be a list, such as {[os.fspath(patterns)]!r}")
+    texts = tuple(require_text(f"a pattern in {name}", os.fspath(each)) for each in patterns)
+    for text in texts:
+        if "\0" in text or text.startswith(("/", "~/")):
+            raise ValueError(f"{text!r} in {name} must be a path from the task's folder")
+    return texts
+
+
+def _files_to_copy(patterns: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
+    return _patterns("copy", patterns)
+
+
+def _allowed_paths(patterns: Iterable[str | os.PathLike[str]] | None) -> tuple[str, ...] | None:
+    return None if patterns is None else _patterns("allow_paths", patterns)
+
+
 @attrs.frozen
 class Worktree:
     """A git worktree for each attempt, in the repository that has the task's `cwd`.
 
+    A pattern is a path from the task's `cwd`, with `*`, `?`, `[...]` and `**`. A pattern that
+    matches a folder covers all that is in the folder.
+
     Attributes:
         base: The commit to start from. Uncommitted changes in your checkout are not in it.
         setup: Runs there before the agent: a line for `sh`, or a program and its arguments.
+        copy: Patterns of files that git does not track, such as `.env`. They are copied from your
+            checkout before `setup`, and never committed.
+        require_changes: A check that fails if the agent has changed nothing.
+        allow_paths: A check that fails if a file outside these patterns has changed.
     """
 
     base: str = "HEAD"
     setup: Command | None = attrs.field(default=None, converter=checked_command, kw_only=True)
+    copy: tuple[str, ...] = attrs.field(default=(), converter=_files_to_copy, kw_only=True)
+    require_changes: bool = attrs.field(default=False, kw_only=True)
+    allow_paths: tuple[str, ...] | None = attrs.field(
+        default=None, converter=_allowed_paths, kw_only=True
+    )
 
     def __attrs_post_init__(self) -> None:
         if "\0" in require_text("base", self.base):
             raise ValueError("base contains NUL")
+        if not isinstance(self.require_changes, bool):
+            raise TypeError(f"require_changes must be True or False, not {self.require_changes!r}")
+
+
+def limits_changes(worktree: Worktree | None) -> bool:
+    """Whether the worktree has a check of its own."""
+    return worktree is not None and (worktree.require_changes or worktree.allow_paths is not None)

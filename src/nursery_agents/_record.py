@@ -16,9 +16,10 @@ from . import events
 from ._answers import answer_format
 from ._attempt import Answer, AttemptRecord, Cause, Respondent
 from ._descent import Descent
+from ._identity import Membership
 from ._lifecycle import EXIT_CODES, State, StopReason, Transition, advance
 from ._logging import LOG, TEXT_LOG
-from ._policies import Retries, backoff, model_after
+from ._policies import Retries, backoff, limits_changes, model_after
 from ._progress import Progress
 from ._refusals import is_setup_error
 from ._reports import (
@@ -34,9 +35,9 @@ from ._reports import (
     Spawned,
     Unsaved,
     Withdrawn,
+    add_reaped,
 )
 from ._result import Attempt, Result
-from ._resume import Membership
 from ._sizes import short_diagnostic
 from ._spending import Spending
 from ._streams import Broadcast
@@ -324,8 +325,8 @@ class ChildRecord:
                 reason = StopReason.NONZERO_EXIT if report.exit_code else StopReason.EARLY_EXIT
                 self.decide(Cause(reason, report.explanation))
             case Reaped():
-                leftovers, survivors = attrs.astuple(self._reaped, recurse=False)
-                self._reaped = Reaped(leftovers + report.leftovers, survivors + report.survivors)
+                self._reaped = add_reaped(self._reaped, report)
+                self.attempt.note_reaped(report)
             case Unsaved():
                 self._observe(short_diagnostic(self.id, report.error))
                 self.attempt.lose_work(report.stop_reason, report.error)
@@ -389,7 +390,8 @@ class ChildRecord:
     @property
     def _has_checks(self) -> bool:
         task = self.task  # One that calls back may have subagents to wait for.
-        return task.output_type is not None or task.verify is not None or calls_back(task)
+        is_verified = task.verify is not None or limits_changes(task.worktree)
+        return task.output_type is not None or is_verified or calls_back(task)
 
     def _accept(self) -> None:
         if self.cause is None and self.state is State.STARTING:

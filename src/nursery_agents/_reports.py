@@ -118,6 +118,10 @@ class Reaped:
     survivors: tuple[int, ...] = ()
 
 
+def add_reaped(one: Reaped, other: Reaped) -> Reaped:
+    return Reaped(one.leftovers + other.leftovers, one.survivors + other.survivors)
+
+
 @attrs.frozen
 class Unsaved:
     """Its work could not be kept. So a child that had completed has failed after all."""

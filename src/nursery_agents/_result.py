@@ -24,8 +24,11 @@ class Changes:
         base: The commit that it started from.
         branch, commit: Where its changes are. None if there are none.
         files, insertions, deletions: From `base` to `commit`.
-        folder: The worktree, if it had to stay. It is then yours to remove.
-        error: Why it had to stay.
+        refs: The other refs that came back with its work, such as its own branches and tags.
+            One in a submodule is written `path:ref`.
+        folder: Where the work is that no ref has. The folder is yours to remove.
+        kept: The first 1,000 files in `folder` that git ignores or cannot store as they are.
+        error: Why there is a `folder` or, in a resumed result, what has been deleted since.
     """
 
     base: str
@@ -36,6 +39,8 @@ class Changes:
     deletions: int = 0
     folder: str | None = None
     error: str | None = None
+    refs: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()
 
     @property
     def summary(self) -> str:

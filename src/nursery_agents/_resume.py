@@ -1,93 +1,193 @@
 """Matching tasks with what a batch has already done."""
 
-import hashlib
-import json
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, Final
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple, TypeAlias
 
-import attrs
+from ._fingerprints import CONTENTS, Question, digest_cells
+from ._identity import Identity, digest
+from ._lifecycle import State
+from .store import ChildStatus, StoreError
+from .store._batches import BatchChild
 
-from ._answers import InvalidAnswerError, answer_format
-from ._lifecycle import State, StopReason
-from ._refusals import is_setup_error
-from ._result import Result
-from ._task import Task, absolute_cwd, session_file
-from ._task_record import record_task
-from ._timeouts import Limits
-from .store import ChildStatus, Store, StoreError
-
-# Stored digests are of these, where they are set. A new field must be unset in older tasks.
-_ASKED: Final = (
-    *("prompt", "cwd", "model", "thinking", "tools", "system_prompt", "allow_commands", "agent"),
-    *("forked_from", "images", "output_schema", "verify", "worktree_base", "worktree_setup"),
-    "delegate",
-)
+Changed: TypeAlias = Literal["rerun", "keep"]
+_Label: TypeAlias = tuple[str | None, ...]
 
 
-@attrs.frozen
-class Membership:
-    """A child's place in a batch. These are stored in its status."""
+class Match(NamedTuple):
+    """The last child of a task.
 
-    batch: str | None = None
-    fingerprint: str | None = None
-    replaces: str | None = None
+    Attributes:
+        is_reused: Its stored result stands for the task, which does not run.
+        changes: The parts of the question that differ, as far as the store can tell.
+        has_same_cells: Both are from the same row of a task file, so the row is not what changed.
+    """
 
-
-def fingerprint(task: Task[object]) -> str:
-    """A digest of what is asked, without limits, and without an environment, which is secret."""
-    record = record_task(task, absolute_cwd(task), Limits(), None)
-    asked = {name: getattr(record, name) for name in _ASKED}
-    asked["session"] = None if (file := session_file(task)) is None else str(file)
-    asked["tools"] = None if record.tools is None else sorted(record.tools)
-    asked |= {name: asked[name] or None for name in ("images", "allow_commands", "delegate")}
-    chosen = {name: value for name, value in asked.items() if value is not None}
-    return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:32]
+    child: BatchChild
+    is_reused: bool
+    changes: tuple[str, ...]
+    has_same_cells: bool
 
 
 class History:
-    """The children of one batch, each of which stands for at most one task."""
+    """The children of one batch, each of which stands for at most one task.
 
-    def __init__(self, children: Sequence[ChildStatus], *, retry_failed: bool) -> None:
+    A child from store schema 1 has no identity. It is known by its fingerprint or key alone.
+
+    Attributes:
+        round: That of the latest children.
+    """
+
+    def __init__(
+        self, children: Sequence[BatchChild], *, retry_failed: bool, changed: Changed
+    ) -> None:
+        identities = [child.identity for child in children if child.identity]
+        self.round = max((identity.round for identity in identities), default=0.0)
         self._retry_failed = retry_failed
-        replaced = {child.replaces for child in children}
+        self._keeps_changed = changed == "keep"
+        self._cell_names = list(dict.fromkeys(each.cell_names for each in identities if each.cells))
         self._claimed: set[str] = set()
-        self._by_content: dict[object, list[ChildStatus]] = defaultdict(list)
-        self._by_key: dict[object, list[ChildStatus]] = defaultdict(list)
-        # The best come last, where they are taken first.
-        for child in sorted(children, key=self._merit):
-            if child.id not in replaced:
-                self._by_content[child.key, child.fingerprint].append(child)
-                if child.key is not None:
-                    self._by_key[child.key].append(child)
+        self._by_label: dict[_Label, deque[BatchChild]] = defaultdict(deque)
+        replaced = {child.status.replaces for child in children}
+        for child in self._best_first(children):
+            for label in _labels_of(child, is_replaced=child.status.id in replaced):
+                self._by_label[label].append(child)
 
-    def is_finished(self, child: ChildStatus) -> bool:
-        if child.state in (State.FAILED, State.TIMED_OUT):
-            is_no_verdict = child.stop_reason is StopReason.BUDGET_EXCEEDED or is_setup_error(
-                child.stop_reason, child.summary
-            )
-            return not (self._retry_failed or is_no_verdict)
-        return child.state is State.COMPLETED
+    def claim(self, questions: Sequence[Question]) -> list[Match | None]:
+        """Raises `StoreError` if the child of one is still at work."""
+        found: list[Match | None] = [None] * len(questions)
+        # Each way is tried for all before the next, so that tasks which are alike keep their own.
+        ways = (_same_in_all, _same_question, _same_but_for_contents, _by_old_fingerprint)
+        for way in (*ways, _by_old_key, self._by_row, _by_fingerprint, _by_key):
+            is_same = way in (*ways, _by_old_key)
+            for place, question in enumerate(questions):
+                if found[place] is None:
+                    found[place] = self._match(question, way, is_same=is_same)
+        return found
 
-    def claim(self, tasks: Sequence[Task[Any]]) -> list[ChildStatus | None]:
-        """The last child of each task. Raises `StoreError` if one is still at work."""
-        # Content first, so that tasks which share a key keep their own.
-        exact = [self._take(self._by_content.get((task.key, fingerprint(task)))) for task in tasks]
-        return [
-            child or self._take(self._by_key.get(task.key))
-            for task, child in zip(tasks, exact, strict=True)
-        ]
-
-    def _merit(self, child: ChildStatus) -> tuple[bool, bool]:
-        return child.state is State.COMPLETED, self.is_finished(child)
-
-    def _take(self, candidates: list[ChildStatus] | None) -> ChildStatus | None:
-        while candidates:
-            if (child := candidates.pop()).id not in self._claimed:
-                require_ended(child)
-                self._claimed.add(child.id)
-                return child
+    def _match(
+        self, question: Question, way: Callable[[Question], Iterator[_Label]], *, is_same: bool
+    ) -> Match | None:
+        stands_for_it = is_same or self._keeps_changed
+        for label in way(question):
+            candidates = self._by_label.get(label)
+            while candidates:
+                child = candidates.popleft()
+                if child.status.id in self._claimed:
+                    continue
+                if stands_for_it:  # Otherwise a later task of a lazy input may yet be its own.
+                    require_ended(child.status)
+                    self._claimed.add(child.status.id)
+                elif not child.status.state.is_terminal:
+                    continue
+                is_reused = stands_for_it and self._is_finished(child)
+                changes = _changes(child, question, is_same=is_same)
+                return Match(child, is_reused, changes, _has_same_cells(child.identity, question))
         return None
+
+    def _by_row(self, question: Question) -> Iterator[_Label]:
+        if question.cell is not None:
+            for names in self._cell_names:
+                yield "row", *names, digest_cells(question.cell, names)
+
+    def _is_finished(self, child: BatchChild) -> bool:
+        is_retried = self._retry_failed and child.status.state is not State.COMPLETED
+        return child.has_result and child.is_verdict and not is_retried
+
+    def _best_first(self, children: Sequence[BatchChild]) -> list[BatchChild]:
+        """Those that still count. Equal ones keep the order in which their tasks first ran."""
+        by_id = {child.status.id: child for child in children}
+        places: dict[str | None, int] = {}
+        superseded = set()
+        for place, child in enumerate(children):
+            places[child.status.id] = places.get(child.status.replaces, place)
+            old = by_id.get(child.status.replaces or "")
+            if old is not None and not _answers_another_question(old, child):
+                superseded.add(old.status.id)
+
+        def rank(child: BatchChild) -> tuple[bool, bool, float, int]:
+            status, identity = child.status, child.identity or Identity(parts={}, metadata="")
+            # Tasks with hidden state may differ after all, so only their order can pair them.
+            has_merit = not identity.has_hidden_state
+            return (
+                has_merit and status.state is not State.COMPLETED,
+                has_merit and not self._is_finished(child),
+                -identity.round,
+                places[status.id],
+            )
+
+        return sorted((each for each in children if each.status.id not in superseded), key=rank)
+
+
+def _answers_another_question(old: BatchChild, new: BatchChild) -> bool:
+    """Such a result is still good for a task that goes back to what `old` was asked."""
+    if old.identity is None or new.identity is None or old.status.state is not State.COMPLETED:
+        return False
+    return (old.status.key, old.identity.parts) != (new.status.key, new.identity.parts)
+
+
+def _labels_of(child: BatchChild, *, is_replaced: bool) -> Iterator[_Label]:
+    key, identity = child.status.key, child.identity
+    if identity is None:
+        yield "old fingerprint", key, child.status.fingerprint
+        yield "old key", key
+        return
+    yield "all", key, digest(identity.parts), identity.metadata
+    yield "question", key, digest(identity.parts)
+    if not is_replaced:
+        yield "row", *identity.cell_names, identity.cells
+        yield "fingerprint", key, child.status.fingerprint
+        yield "key", key
+
+
+def _same_in_all(question: Question) -> Iterator[_Label]:
+    yield "all", question.key, digest(question.identity.parts), question.identity.metadata
+
+
+def _same_question(question: Question) -> Iterator[_Label]:
+    yield "question", question.key, digest(question.identity.parts)
+
+
+def _same_but_for_contents(question: Question) -> Iterator[_Label]:
+    """A container that was empty when the child began is one that its functions fill."""
+    if CONTENTS in question.identity.parts:
+        parts = {name: each for name, each in question.identity.parts.items() if name != CONTENTS}
+        yield "all", question.key, digest(parts), question.identity.metadata
+        yield "question", question.key, digest(parts)
+
+
+def _by_old_fingerprint(question: Question) -> Iterator[_Label]:
+    yield "old fingerprint", question.key, question.fingerprint
+
+
+def _by_old_key(question: Question) -> Iterator[_Label]:
+    if question.key is not None:
+        yield "old key", question.key
+
+
+def _by_fingerprint(question: Question) -> Iterator[_Label]:
+    yield "fingerprint", question.key, question.fingerprint
+
+
+def _by_key(question: Question) -> Iterator[_Label]:
+    if question.key is not None:
+        yield "key", question.key
+
+
+def _changes(child: BatchChild, question: Question, *, is_same: bool) -> tuple[str, ...]:
+    if child.identity is None:
+        return () if child.status.fingerprint == question.fingerprint else ("task",)
+    if is_same:
+        return ()
+    old = {**child.identity.parts, "key": child.status.key}
+    new = {**question.identity.parts, "key": question.key}
+    return tuple(name for name in {**old, **new} if old.get(name) != new.get(name))
+
+
+def _has_same_cells(identity: Identity | None, question: Question) -> bool:
+    if identity is None or question.cell is None:
+        return False
+    return identity.cells == digest_cells(question.cell, identity.cell_names)
 
 
 def require_ended(child: ChildStatus) -> None:
@@ -96,20 +196,3 @@ def require_ended(child: ChildStatus) -> None:
             f"the batch {child.batch!r} is still running: process {child.supervisor_pid} has its "
             f"child {child.id}. Let that end, or stop it, before you resume"
         )
-
-
-async def restore(store: Store, child: ChildStatus, task: Task[Any]) -> Result[Any] | None:
-    """The stored result, unless it is missing or does not have the type that is now wanted."""
-    result: Result[Any] | None = await store._read(lambda reader: reader.result(child.id))
-    if result is None:
-        return None
-    answer, has_completed = result.answer, result.state is State.COMPLETED
-    if has_completed and (task.output_type is None) != (result.task.output_schema is None):
-        return None
-    if task.output_type is not None and (has_completed or answer is not None):
-        try:
-            answer = answer_format(task.output_type).structure(answer)
-        except InvalidAnswerError:
-            return None
-    record = attrs.evolve(result.task, metadata=dict(task.metadata))
-    return attrs.evolve(result, task=record, answer=answer, resumed=True)

@@ -11,7 +11,7 @@ from ._lifecycle import StopReason
 from ._record import ChildRecord
 from ._shared import Shared
 from .runners import Agent
-from .worktrees import WorktreeError
+from .worktrees import WorktreeError, forget_folders
 
 
 @enable_ki_protection  # Ctrl-C would go through the ladder's shield; the parent takes it instead.
@@ -37,7 +37,11 @@ async def supervise(child: ChildRecord, place: Place, shared: Shared) -> None:
     finally:
         child.cancel("parent")  # Counts only if nothing came first: it was still queued.
         result = child.conclude()
-        child.finish(await shared.journal.commit(child, result) if shared.journal else result)
+        if shared.journal is not None:
+            result = await shared.journal.commit(child, result)
+        if child.task.worktree is not None:
+            await forget_folders(shared.services, child.id)
+        child.finish(result)
 
 
 async def _attempt(child: ChildRecord, place: Place, shared: Shared) -> None:
@@ -52,7 +56,7 @@ async def _attempt(child: ChildRecord, place: Place, shared: Shared) -> None:
             if child.can_start():
                 await shared.throttle.wait()
                 with shared.throttle.at_work():
-                    await _run(child, agent, Checks(child, folder.task, commands, callbacks))
+                    await _run(child, agent, Checks(child, folder, commands, callbacks))
         except Exception as error:
             child.blame_runner(error)
             raise

@@ -12,6 +12,7 @@ from ._services import Services
 from ._subagents import Spawn
 from ._task import Task, calls_back
 from ._throttle import Throttle
+from ._worktree_env import Location
 from .runners import ChildRunner, Launch
 from .worktrees import Folder, open_folder
 
@@ -26,8 +27,8 @@ class Shared:
     spawn: Spawn
 
     def folder(self, child: ChildRecord) -> AbstractAsyncContextManager[Folder]:
-        task, keep = child.task_for_attempt(), child.attempt.keep
-        return open_folder(task, child.id, len(child.attempts), self.services, keep)
+        task = child.task_for_attempt()
+        return open_folder(task, child.id, child.attempts, self.services, child.attempt)
 
     def callbacks(
         self, child: ChildRecord, task: Task[object], place: Place
@@ -40,9 +41,13 @@ class Shared:
         # A subagent may be at work in its parent's worktree.
         inherited = child.parent.attempt.folder_lock if child.parent else None
         child.attempt.folder_lock = inherited if folder.lock is None else folder.lock
+        task = folder.task
+        if (location := Location.of(task.env)) is not None:
+            texts = filter(None, [task.system_prompt, location.sentence])
+            task = attrs.evolve(task, system_prompt="\n\n".join(texts))
         return Launch(
             child.id,
-            folder.task,
+            task,
             child.report,
             self.services,
             cwd_is_default=child.task.cwd is None,

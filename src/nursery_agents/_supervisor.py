@@ -4,15 +4,15 @@ import os
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
-from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, Final, TypeVarTuple, Unpack
+from typing import Any, Final, Literal, TypeVarTuple, Unpack
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from ._admission import Admission
+from ._batch_run import BatchRun, ResumeOptions
 from ._callbacks import Calling
 from ._child import Child, carry_out
 from ._conversation import Conversation, TaskFields, open_conversation
@@ -25,13 +25,13 @@ from ._errors import (
     require_text,
 )
 from ._family import Family
+from ._identity import Membership
 from ._journal import Journal, open_journal
 from ._ledger import Ledger
 from ._map import MapOptions, Results, Stop, open_map
 from ._policies import Budget, Retries
 from ._record import ChildRecord, Origin
 from ._result import Result
-from ._resume import History, Membership
 from ._scope_tree import supervise
 from ._scopes import open_transparent_nursery, protected_context, require_trio
 from ._services import Services, open_services
@@ -152,6 +152,7 @@ class Supervisor:
         batch: str = "default",
         resume: bool = False,
         retry_failed: bool = False,
+        changed: Literal["rerun", "keep"] = "rerun",
     ) -> AbstractAsyncContextManager[Results[AnswerT]]:
         """Run a child per task. The block gets their results, in the order of completion.
 
@@ -167,12 +168,14 @@ class Supervisor:
             max_failures: After this many, cancel the queued children and let the others finish.
             stop_on_setup_error: Cancel all once a key is rejected, or a model has no price.
             batch: The name under which the store keeps these children.
-            resume: For a task that this batch has finished, give the stored result. All that the
-                batch has spent counts against the supervisor's budget.
+            resume: For a task that this batch has finished, give the stored result. All that this
+                program has spent before counts against the supervisor's budget.
             retry_failed: Resume, and run the tasks that failed or timed out too.
+            changed: What a resume does with a task that now asks something else. With "keep", a
+                task gets the stored result that has its key.
 
         Raises:
-            StoreError: A task to resume is still running.
+            StoreError: A task to resume is still running, or another program has taken it.
         """
         self._require_open()
         if isinstance(tasks, str | Mapping) or not isinstance(tasks, Iterable | AsyncIterable):
@@ -185,14 +188,21 @@ class Supervisor:
                 None if max_failures is None else require_count("max_failures", max_failures)
             ),
             stop_on_setup_error=stop_on_setup_error,
-            batch=require_text("batch", batch),
-            store=self._journal.store if self._journal else None,
         )
-        recall = None
+        require_text("batch", batch)
+        if changed not in ("rerun", "keep"):
+            raise ValueError(f"changed must be 'rerun' or 'keep', not {changed!r}")
+        journal, resuming, run = self._journal, None, None
         if resume or retry_failed:
-            recall = partial(self._recall, self._require_journal("resume"), batch, retry_failed)
-        results: Results[AnswerT] = Results(self._spawn, tasks, options)
-        return open_map(results, recall, self._enlist, self._maps.remove)
+            journal = self._require_journal("resume")
+            count = self._ledger.add_earlier
+            resuming = ResumeOptions(
+                retry_failed=retry_failed, changed=changed, count_earlier=count
+            )
+        if journal is not None:
+            run = BatchRun(journal, self._shared.services, self._shared.runner, batch, resuming)
+        results: Results[AnswerT] = Results(self._spawn, tasks, options, run)
+        return open_map(results, self._enlist, self._maps.remove)
 
     def conversation(
         self, **fields: Unpack[TaskFields]
@@ -236,11 +246,6 @@ class Supervisor:
         """`shutdown`, with SIGKILL at once. Results are still stored, and worktrees committed."""
         self.shutdown(initiator)
         self._shared.services.kill()
-
-    async def _recall(self, journal: Journal, batch: str, retry_failed: bool) -> History:
-        children, spent = await journal.recall(batch)
-        self._ledger.add_earlier(batch, spent)
-        return History(children, retry_failed=retry_failed)
 
     def _enlist(self, results: Results[Any]) -> None:
         """Note an open map, and stop it if no more may start."""

@@ -15,6 +15,7 @@ from ._errors import require_count, require_optional, require_size, require_text
 from ._images import Image, checked_images, name_of
 from ._policies import Budget, Command, Retries, Worktree, checked_command
 from ._questions import Approver, DialogHandler, is_async_function
+from ._row_origin import RowOrigin
 from ._timeouts import Timeouts
 from ._tools import checked_tools, declarations
 
@@ -168,6 +169,7 @@ class Task(Generic[AnswerT]):
     delegate: bool = attrs.field(default=False, converter=_false_if_none, kw_only=True)
     cpus: float | None = attrs.field(default=None, kw_only=True)
     memory: float | None = attrs.field(default=None, kw_only=True)
+    _row: RowOrigin | None = attrs.field(default=None, repr=False, eq=False, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         require_text("the prompt", self.prompt)

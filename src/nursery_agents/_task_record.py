@@ -47,6 +47,9 @@ class TaskRecord:
     worktree_setup: tuple[str, ...] | None = None
     approve: str | None = None
     delegate: bool = False
+    worktree_copy: tuple[str, ...] = ()
+    worktree_require_changes: bool = False
+    worktree_allow_paths: tuple[str, ...] | None = None
 
 
 def revive_task(record: TaskRecord, session: str | None) -> Task:
@@ -90,6 +93,9 @@ def record_task(
         worktree_setup=_spelt(task.worktree.setup) if task.worktree else None,
         approve=None if task.approve is None else name_of_function(task.approve),
         delegate=task.delegate,
+        worktree_copy=task.worktree.copy if task.worktree else (),
+        worktree_require_changes=task.worktree.require_changes if task.worktree else False,
+        worktree_allow_paths=task.worktree.allow_paths if task.worktree else None,
     )
 
 

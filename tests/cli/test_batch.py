@@ -5,14 +5,13 @@ import pty
 import signal
 import subprocess
 from collections import Counter
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-import pytest
 import trio
 
 from nursery_agents.store import Store
-from nursery_agents.testing import HttpError, open_scripted_model
+from nursery_agents.testing import HttpError
 from tests.support import (
     CLI,
     HANG,
@@ -26,21 +25,8 @@ from tests.support import (
     relay,
     subagent,
     submit,
-    using,
     wait_for_orphans,
 )
-
-
-@pytest.fixture
-def model(new_pi, monkeypatch):
-    @asynccontextmanager
-    async def model(script):
-        async with open_scripted_model(script, settings={"retry": {"baseDelayMs": 10}}) as served:
-            for name, value in {**served.env, **using(new_pi.command)}.items():
-                monkeypatch.setenv(name, value)
-            yield served
-
-    return model
 
 
 def results(text):
@@ -91,7 +77,7 @@ async def test_500_tasks_outlast_three_kills(model, orphanage):
 
 async def test_a_table_of_typed_checked_answers_and_a_branch_for_each(model, repository, tmp_path):
     def script(request):
-        steps = [submit(risk=-1, note="=1+1"), bash("touch made"), submit(risk=2, note="=1+1")]
+        steps = [submit(risk=-1, note="=1+1"), bash("cp id made"), submit(risk=2, note="=1+1")]
         return steps[request.turn]
 
     name = "$(touch owned); it's"
@@ -101,7 +87,7 @@ async def test_a_table_of_typed_checked_answers_and_a_branch_for_each(model, rep
         code, _, err = await cli(
             *("batch", "../t.csv", "--prompt", "Fix {name}", "--key", "T-{id}", "-o", "../out.csv"),
             *("--schema", json.dumps(schema), "--worktree", "--setup", "echo {id} > id"),
-            *("--verify", 'rm made && echo "{name}" > name', "--runtime", "subprocess"),
+            *("--verify", 'grep 1 made && echo "{name}" > a.txt', "--runtime", "subprocess"),
         )
     assert code == 0, err
     assert err.startswith("model   scripted/scripted-1\ntools   Pi's usual")
@@ -109,8 +95,9 @@ async def test_a_table_of_typed_checked_answers_and_a_branch_for_each(model, rep
     with (tmp_path / "out.csv").open(newline="") as stream:
         [row] = csv.DictReader(stream)
     assert (row["input.Id"], row["answer.risk"], row["answer.note"]) == ("1", "2", "'=1+1")
-    assert (row["branch"], row["changes"]) == (f"nursery-agents/T-1-{row['id']}", "2 files, +2 -0")
-    assert git("show", f"{row['branch']}:name") == name
+    assert (row["branch"], row["changes"]) == (f"nursery-agents/T-1-{row['id']}", "2 files, +2 -1")
+    assert git("show", f"{row['branch']}:a.txt") == name
+    assert row["changes.commit"] == git("rev-parse", row["branch"])
 
 
 async def test_budget_resume_and_retry(model):
@@ -134,7 +121,14 @@ async def test_budget_resume_and_retry(model):
     # A new batch of the same tasks does not take the old one's results.
     code, out, _ = await cli("batch", "--dry-run", stdin=stdin)
     assert (code, results(out)[3]) == (0, {"prompt": "d", "input": {"prompt": "d"}})
-    assert (await cli("batch", "--dry-run", "--resume", stdin=b"e\nd\nc\n"))[1].count("\n") == 1
+    # A batch to another output is only named.
+    code, _, err = await cli("batch", "--dry-run", "--resume", stdin=b"e\nd\nc\n")
+    name = (await Store().children())[0].batch
+    assert (code, f"  {name}: " in err) == (2, True)
+    _, out, _ = await cli(
+        "batch", "--dry-run", "--resume", "--name", name, "--changed", "keep", stdin=b"e\nd\nc\n"
+    )
+    assert out.count("\n") == 1
     for flags, words in (
         (["-o", "out"], "no batch with these tasks"),
         (["-o", __file__], "not the"),

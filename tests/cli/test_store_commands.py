@@ -67,11 +67,11 @@ async def test_run_goes_on_without_a_default_store_but_not_without_one_that_was_
     assert (code, out, "this run is not recorded" in err) == (0, "done\n", True)
     await cli("run", "task", "--store", "new.db", env=env)
     with closing(sqlite3.connect("new.db")) as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute("PRAGMA user_version = 99")
     for command in (["run", "task"], ["status"], ["attach", "a"]):
         code, out, err = await cli(*command, "--store", "new.db", env=env)
         assert (code, out, len(err.splitlines())) == (1, "", 1)
-        assert "new.db has schema version 2" in err
+        assert "new.db has schema version 99" in err
 
 
 async def test_status_and_logs_show_an_agents_text_as_text():

@@ -183,7 +183,7 @@ async def test_a_worktree_works_where_the_node_sees_it_and_other_tasks_are_refus
     Path("notes.jsonl").write_text("no session\n")
     reports = []
     async with open_supervisor(runner=(runner := cluster.runner(fake(ANSWER)))) as supervisor:
-        edits = supervisor.spawn(Task("a", worktree=Worktree(setup="echo $NODE_NAME > node")))
+        edits = supervisor.spawn(Task("a", worktree=Worktree(setup="echo $NODE_NAME > a.txt")))
         lost = supervisor.spawn(Task("b", cwd="nowhere"))
         fork = supervisor.spawn(Task("c", context=Forked("notes.jsonl")))
         image = supervisor.spawn(Task("d", images=["none.png"]))
@@ -193,7 +193,7 @@ async def test_a_worktree_works_where_the_node_sees_it_and_other_tasks_are_refus
         unseen = Task("e", cwd=Path("/nowhere"), worktree=Worktree())
         async with runner.open(Launch("e", unseen, reports.append, supervisor._shared.services)):
             pass
-    assert git("show", f"{edits.result.check().changes.branch}:node") in ("head", "worker")
+    assert git("show", f"{edits.result.check().changes.branch}:a.txt") in ("head", "worker")
     assert [child.result.stop_reason for child in (lost, fork, image)] == [
         *("spawn_error", "session_error", "spawn_error")
     ]

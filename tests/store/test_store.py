@@ -9,6 +9,7 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import attrs
 import cattrs
 import psutil
 import pytest
@@ -16,6 +17,7 @@ import trio
 
 from nursery_agents import Persistent, Result, Task, _journal, events, open_supervisor
 from nursery_agents.store import ChildStatus, Store, StoreError, _database, _writer
+from nursery_agents.store._watch import Follower
 from nursery_agents.testing import Call, Reply, ScriptedRunner
 from tests.support import ANSWER, CLI, HANG, fake, read_log, until_state, until_stored
 
@@ -202,10 +204,15 @@ async def test_what_is_not_a_store_of_this_version_is_refused_and_left_alone(
     assert Path("store.db").read_bytes() == before
 
 
-async def test_a_store_that_version_1_wrote_opens_whole_and_takes_more():
+@pytest.mark.parametrize("version", range(1, _database.SCHEMA_VERSION + 1))
+async def test_a_store_of_each_version_opens_whole_and_takes_more(version):
     fixtures = Path(__file__).with_name("fixtures")
-    shutil.copy(fixtures / "version-1.db", "store.db")
-    saved = json.loads((fixtures / "version-1.json").read_text())
+    shutil.copy(fixtures / f"version-{version}.db", "store.db")
+    saved = json.loads((fixtures / f"version-{version}.json").read_text())
+    assert (len(await Store(".").children()), sql("PRAGMA user_version")) == (
+        len(saved),
+        [(version,)],
+    )
     async with open_supervisor(runner=ECHO, store="store.db") as supervisor:
         await supervisor.run("one more")
         attached = [await (await supervisor.attach(each["status"]["id"])).wait() for each in saved]
@@ -231,9 +238,12 @@ async def test_a_locked_store_loses_no_child_and_catches_up(impatient):
             result = await supervisor.run("the answer")
         assert (result.output, result.stored) == ("the answer", False)
         assert result.store_error == f"{store.path}: database is locked"
-        await until_stored(store, result.id, "completed")
-        assert await store.result(result.id) is None
-        assert [event.state for event in await read_log(store, result.id)] == ["completed"]
+        async with Follower(store.path, result.id) as follower:
+            await until_stored(store, result.id, "completed")
+            while (page := await follower.next_page()).result is None:
+                pass
+        assert page.result == attrs.evolve(result, stored=True, store_error=None)
+        assert (await read_log(store, result.id))[-1].state == "completed"
         running.cancel()
     assert await store.result(running.id) == running.result
 
@@ -274,6 +284,17 @@ async def test_a_result_is_not_called_stored_once_the_store_has_been_deleted():
         False,
         True,
     )
+
+
+async def test_a_store_that_is_deleted_while_in_use_is_named_to_the_next_program():
+    async with open_supervisor(runner=ECHO, store="store.db") as supervisor:
+        await supervisor.run("task")
+        os.unlink("store.db")
+        with pytest.raises(StoreError, match=f"deleted while process {os.getpid()} is using it"):
+            async with open_supervisor(runner=ECHO, store="store.db"):
+                pass
+    async with open_supervisor(runner=ECHO, store="store.db") as supervisor:
+        assert (await supervisor.run("task")).stored
 
 
 async def test_a_result_with_no_form_in_json_spoils_no_other():

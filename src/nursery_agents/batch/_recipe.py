@@ -1,7 +1,9 @@
 """How a row becomes a task. All of this may block."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
 
@@ -9,18 +11,45 @@ import attrs
 
 from .._images import check_file
 from .._policies import Worktree
+from .._row_origin import RowOrigin
 from .._task import Task
 from .._tools import CORE_TOOLS
 from ..pi.agent_file import misspelt
-from ._row import InputError, Row, normal
-from ._template import Template, as_text
+from ._row import InputError, Row, as_text, normal
+from ._template import Template
 
 COLUMNS: Final = (
     *("prompt", "key", "cwd", "model", "thinking", "tools", "system_prompt", "agent", "images"),
 )
 # To pass these on as data would run the row without a limit or check that it seems to set.
 _NOT_COLUMNS: Final = ("verify", "env", "timeouts", "budget", "worktree", "output_type", "retries")
+_SEEN_BY_AGENT: Final = ("prompt", "system_prompt")
 _SHOWN_ERRORS: Final = 10
+
+
+@attrs.frozen(kw_only=True)
+class WorktreeRecipe:
+    """The templates for a `Worktree`."""
+
+    base: Template
+    setup: Template | None
+    copy: Sequence[Template]
+    require_changes: bool
+    allow_paths: Sequence[Template] | None
+
+    @property
+    def with_paths(self) -> list[Template]:
+        return [*filter(None, [self.setup]), *self.copy, *(self.allow_paths or ())]
+
+    def fill(self, row: Row, cwd: Path) -> Worktree:
+        allowed = self.allow_paths
+        return Worktree(
+            self.base.fill(row) or "HEAD",
+            setup=None if self.setup is None else self.setup.command(row),
+            copy=_patterns(self.copy, row, cwd),
+            require_changes=self.require_changes,
+            allow_paths=None if allowed is None else _patterns(allowed, row, cwd),
+        )
 
 
 @attrs.frozen(kw_only=True)
@@ -37,7 +66,7 @@ class Recipe:
     templates: Mapping[str, Template]
     images: Sequence[Template] = ()
     verify: Template | None = None
-    setup: Template | None = None
+    worktree: WorktreeRecipe | None = None
 
     @property
     def fields(self) -> list[str]:
@@ -48,14 +77,27 @@ class Recipe:
 
     @property
     def _all(self) -> list[Template]:
-        return [*self.templates.values(), *self.images, *filter(None, [self.verify, self.setup])]
+        of_worktree = [self.worktree.base, *self.worktree.with_paths] if self.worktree else []
+        return [*self.templates.values(), *self.images, *filter(None, [self.verify]), *of_worktree]
+
+    @cached_property
+    def used_cells(self) -> tuple[str, ...]:
+        """The fields that go into a task."""
+        mentioned = {normal(name) for template in self._all for name in template.mentions}
+        return tuple(sorted({*mentioned, *self._columns}))
+
+    @cached_property
+    def cells_seen_by_agent(self) -> tuple[str, ...]:
+        """The fields that are read where the agent works, so that a path in one starts there."""
+        templates = [*map(self.templates.get, _SEEN_BY_AGENT), self.verify]
+        templates += self.worktree.with_paths if self.worktree else ()
+        names = (name for template in templates if template for name in template.mentions)
+        return tuple(dict.fromkeys(map(normal, names)))
 
     def unused(self, rows: Sequence[Row]) -> list[str]:
         """The fields that are only passed on to the output."""
-        used = {normal(name) for template in self._all for name in template.mentions}
-        used |= set(self._columns)
         names = dict.fromkeys(name for row in rows for name in row.fields)
-        return [name for name in names if normal(name) not in used]
+        return [name for name in names if normal(name) not in self.used_cells]
 
     @property
     def _columns(self) -> Sequence[str]:
@@ -75,7 +117,7 @@ class Recipe:
         tasks, errors = [], []
         for index, row in enumerate(rows):
             try:
-                tasks.append(task := self._task(index, row))
+                tasks.append(task := self.task(index, row, row))
                 check(task)
             except (OSError, TypeError, ValueError) as error:
                 is_placed = str(error).startswith("row ")
@@ -86,23 +128,27 @@ class Recipe:
             raise InputError("\n".join(errors))
         return tasks
 
-    def _task(self, index: int, row: Row) -> Task[Any]:
+    def task(self, index: int, row: Row, in_worktree: Row) -> Task[Any]:
+        """`in_worktree` is the row, with paths that lead to its files from the agent's folder."""
         values: dict[str, Any] = {
             name: row[name] for name in self._columns if name in row and as_text(row[name]).strip()
         }
-        values |= {n: text.fill(row) for n, text in self.templates.items() if n not in values}
+        for name, template in self.templates.items():
+            if name not in values:
+                values[name] = template.fill(in_worktree if name in _SEEN_BY_AGENT else row)
         values.setdefault("images", [template.fill(row) for template in self.images])
         if "prompt" not in values:
             raise InputError(f"field 'prompt': it is {'empty' if 'prompt' in row else 'missing'}")
         if self.verify is not None:
             values["verify"] = self.verify
-        if self.setup is not None:
-            values["worktree"] = self.setup
-        task = attrs.evolve(self.base, metadata={"index": index})
+        if self.worktree is not None:
+            values["worktree"] = self.worktree
+        origin = RowOrigin(cell=row.text, used_cells=self.used_cells)
+        task = attrs.evolve(self.base, metadata={"index": index}, row=origin)
         for name, value in sorted(values.items()):  # So `cwd` comes before `images`.
             try:
                 if value or name in ("prompt", "tools") or (name == "key" and type(value) is int):
-                    task = attrs.evolve(task, **{name: _convert(name, value, task, row)})
+                    task = attrs.evolve(task, **{name: _convert(name, value, task, in_worktree)})
             except InputError:
                 raise
             except (OSError, TypeError, ValueError) as error:
@@ -130,8 +176,14 @@ def _convert(name: str, value: Any, task: Task[Any], row: Row) -> Any:
         case "verify":
             return value.command(row)
         case "worktree":
-            return attrs.evolve(task.worktree or Worktree(), setup=value.command(row))
+            return value.fill(row, task.cwd or Path())
     return value
+
+
+def _patterns(templates: Sequence[Template], row: Row, cwd: Path) -> list[str]:
+    """A cell's absolute path becomes a relative one, which names the same file from `cwd`."""
+    patterns = filter(None, (template.pattern(row) for template in templates))
+    return [os.path.relpath(each, cwd) if os.path.isabs(each) else each for each in patterns]
 
 
 def _listed(value: object, separator: str) -> list[str]:

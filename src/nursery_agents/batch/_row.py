@@ -1,5 +1,6 @@
 """One row of a task file."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +19,12 @@ class MissingFieldError(InputError):
 def normal(name: str) -> str:
     """A field's name, whatever its letter case and whatever joins its words."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def as_text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
 
 
 @attrs.frozen
@@ -43,6 +50,15 @@ class Row:
 
     def __contains__(self, name: str) -> bool:
         return normal(name) in self._names
+
+    def text(self, name: str) -> str:
+        """The field as text, which is empty if the row has no such field."""
+        return as_text(self[name]) if name in self else ""
+
+    def with_cells(self, cells: Mapping[str, str]) -> "Row":
+        """A copy, with other values in some of its fields."""
+        changed = {self._names[normal(name)]: text for name, text in cells.items()}
+        return Row(self.number, {**self.fields, **changed})
 
     def __getitem__(self, name: str) -> Any:
         if name not in self:

@@ -1,14 +1,15 @@
 """Text and shell commands with a row's fields in them."""
 
-import json
+import glob
 import re
 from typing import Final
 
-from ._row import InputError, Row
+from ._row import InputError, Row, as_text
 
 # Other braces, as in JSON, code, `${HOME}` and `a{2}`, are text.
 _NAME: Final = r"[^\W\d](?:[\w .#/()-]*[\w#)])?"
 _PLACEHOLDER: Final = re.compile(rf"\{{(\{{{_NAME}\??\}})\}}|(?<!\$)\{{({_NAME})(\??)\}}")
+_OUTSIDE_GITS_BRACES: Final = re.compile(rf"(?<![\^@])(?:{_PLACEHOLDER.pattern})")
 _SHELL_SYNTAX: Final = re.compile(r"""\\.|\$\(|["'()`]""", re.DOTALL)
 
 
@@ -19,14 +20,20 @@ class Template:
         fields: Those that a row must have.
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, *, is_revision: bool = False) -> None:
+        """In a revision, braces after `^` or `@` are git's."""
         self.text = text
-        placeholders = [match for match in _PLACEHOLDER.finditer(text) if match[2]]
+        self._placeholder = _OUTSIDE_GITS_BRACES if is_revision else _PLACEHOLDER
+        placeholders = [match for match in self._placeholder.finditer(text) if match[2]]
         self.mentions = list(dict.fromkeys(match[2] for match in placeholders))
         self.fields = list(dict.fromkeys(match[2] for match in placeholders if not match[3]))
 
     def fill(self, row: Row) -> str:
-        return _PLACEHOLDER.sub(lambda match: match[1] or _value(row, match), self.text)
+        return self._placeholder.sub(lambda match: match[1] or _value(row, match), self.text)
+
+    def pattern(self, row: Row) -> str:
+        """A pattern of paths, in which the values stand only for themselves."""
+        return _PLACEHOLDER.sub(lambda m: m[1] or glob.escape(_value(row, m)), self.text)
 
     def command(self, row: Row) -> list[str]:
         """The values are the shell's arguments, which it never reads as code."""
@@ -41,12 +48,6 @@ class Template:
             return {'"': word, "'": f"'\"{word}\"'"}.get(quote, f'"{word}"')
 
         return ["/bin/sh", "-c", _PLACEHOLDER.sub(refer, self.text), "sh", *values]
-
-
-def as_text(value: object) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _value(row: Row, match: re.Match[str]) -> str:

@@ -3,6 +3,7 @@ import { readFileSync } from "node:fs";
 
 import { answerTool } from "./answer.mjs";
 import { openChannel } from "./channel.mjs";
+import { guardCheckout } from "./checkout.mjs";
 
 const FLAG = "nursery-agents-task";
 
@@ -17,6 +18,7 @@ export default function (pi) {
     if (task().answerTool) pi.registerTool(answerTool(task().answerTool));
   });
 
+  guardCheckout(pi, () => task().location);
   openChannel(pi, () => task().channel);
 
   // Pi ignores unknown names in --tools. By now every extension has registered its own.

@@ -16,6 +16,7 @@ from .._lifecycle import StopReason
 from .._subagent_tool import offered_tools
 from .._task import CHILD_VARIABLE, Task
 from .._tools import CORE_TOOLS, SUBAGENT_TOOL
+from .._worktree_env import Location, worktree_variables
 from . import sessions
 from .agent_file import NamedAgent
 from .delegation import descend
@@ -83,6 +84,7 @@ def prepare(
     share_caches(scratch, temp_root)
     env = environment({"PI_OFFLINE": "1"}, options.env, {"TMPDIR": scratch}, task.env)
     env |= {**descend(env, agent.name if agent else None, descent.agents), CHILD_VARIABLE: child_id}
+    env |= worktree_variables(task.env, env)
 
     command = find_pi(options.command).command
     settings = Settings([*command, *options.args], env, cwd)
@@ -163,10 +165,12 @@ def briefing(task: Task[object], descent: Descent, max_line_bytes: int) -> dict[
         "unasked": [ANSWER_TOOL] if tool else [],
         "maxBytes": max_line_bytes,
     }
+    location = Location.of(task.env)
     return {
         # What a parent has and its subagent cannot find is only one tool less.
         "checkedTools": [] if descent.caller else names,
         "channel": channel if offered or task.approve else None,
         "systemPrompt": "\n\n".join(filter(None, texts)),
         "answerTool": tool,
+        "location": location._asdict() if location else None,
     }

@@ -4,6 +4,7 @@ import copy
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
+from typing import Any
 
 import attrs
 
@@ -17,6 +18,7 @@ from ..pi.host.invocation import find_installation
 from ..pi.locate import CannotStartError
 from ..pi.settings import Settings, environment
 from ._contract import Agent, ChildRunner, Launch
+from ._defaults import describe_pi
 from ._ladder import Graces
 from ._options import Words
 from ._resolve import resolve
@@ -79,6 +81,9 @@ class AutoRunner(ChildRunner):
 
     def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
         return self._open(launch)
+
+    def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
+        return describe_pi(task, self._options)
 
     def _for_another_process(self) -> ChildRunner | None:
         twin = copy.copy(self)

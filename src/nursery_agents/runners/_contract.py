@@ -1,7 +1,7 @@
 """The one extension point."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -106,6 +106,14 @@ class ChildRunner(ABC):
 
         Exit is the only teardown. It must be shielded and bounded, and leave nothing running.
         """
+
+    def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
+        """What this runner adds to a task, as JSON data by name. This may block.
+
+        A resume runs the task again if any of that has changed. It may depend on the task's `cwd`,
+        `env`, `agent`, `model` and `thinking`. A runner that wraps another should ask that one.
+        """
+        return {"runner": self.name}
 
     def _for_another_process(self) -> "ChildRunner | None":
         """A copy to pickle for a detached child, unless it has the user's Python code in it."""

@@ -3,13 +3,16 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack
 from functools import partial
+from typing import Any
 
 from .._errors import require_count, require_seconds
 from .._scopes import open_transparent_nursery, protected_context
+from .._task import Task
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..pi.host import needs
 from ._capacity import release_when_booted, services_of
 from ._contract import Agent, ChildRunner, Launch
+from ._defaults import describe_pi
 from ._host_pool import HostPool
 from ._ladder import Graces
 from ._options import Words, graces_or_default, pi_options
@@ -67,6 +70,9 @@ class SdkRunner(ChildRunner):
 
     def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
         return self._open(launch)
+
+    def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
+        return describe_pi(task, self._options.pi)
 
     def _for_another_process(self) -> ChildRunner | None:
         return self if type(self) is SdkRunner else None

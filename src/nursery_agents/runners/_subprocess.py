@@ -3,11 +3,12 @@
 import copy
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack
-from typing import Final, Self
+from typing import Any, Final, Self
 
 from .._errors import require_count
 from .._scopes import once_per_run, open_transparent_nursery, protected_context
 from .._slots import Slots, slots_by_depth
+from .._task import Task
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..process.wardens import Wardens
 from ._capacity import (
@@ -18,6 +19,7 @@ from ._capacity import (
     services_of,
 )
 from ._contract import Agent, ChildRunner, Launch
+from ._defaults import describe_pi
 from ._ladder import Graces
 from ._options import Words, graces_or_default, pi_options
 from ._rpc_agent import RpcAgent
@@ -64,6 +66,9 @@ class SubprocessRunner(ChildRunner):
 
     def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
         return self._open(launch)
+
+    def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
+        return describe_pi(task, self._options)
 
     def _for_another_process(self) -> ChildRunner | None:
         return self._without_boots() if type(self) is SubprocessRunner else None

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Final
 
@@ -14,10 +14,26 @@ import attrs
 if sys.platform != "win32":
     import fcntl
 
-SCHEMA_VERSION: Final = 1
+SCHEMA_VERSION: Final = 2
 BUSY_SECONDS = 5.0
 _APPLICATION_ID: Final = int.from_bytes(b"NrsA")
 
+# The tables that version 2 adds. No table of version 1 has changed.
+_ADDED_TABLES: Final = {
+    "identities": "child TEXT PRIMARY KEY REFERENCES children (id) ON DELETE CASCADE, "
+    "identity TEXT NOT NULL",
+    "read_results": "child TEXT PRIMARY KEY REFERENCES children (id) ON DELETE CASCADE",
+    "runs": "number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, "
+    "owner TEXT NOT NULL, batch TEXT NOT NULL, resumes INTEGER NOT NULL, state TEXT NOT NULL",
+    "claims": "task TEXT PRIMARY KEY, "
+    "run INTEGER NOT NULL REFERENCES runs (number) ON DELETE CASCADE",
+    "launches": "batch TEXT PRIMARY KEY, launch TEXT NOT NULL",
+}
+_MIGRATION: Final = f"""
+{"".join(f"CREATE TABLE IF NOT EXISTS {name} ({each});" for name, each in _ADDED_TABLES.items())}
+CREATE INDEX IF NOT EXISTS claims_by_run ON claims (run);
+PRAGMA user_version = {SCHEMA_VERSION};
+"""
 # Values are JSON in ASCII, which holds the lone surrogates that SQLite's text does not.
 _SCHEMA: Final = f"""
 CREATE TABLE children (
@@ -49,12 +65,16 @@ CREATE TABLE events (
     UNIQUE (child, slot)
 );
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {SCHEMA_VERSION};
+{_MIGRATION}
 """
 
 
 class StoreError(Exception):
     """The store cannot be used, or a command was not carried out, as the message says."""
+
+
+class UnwritableError(StoreError):
+    """SQLite or the system has refused, as for a lock or a full disk."""
 
 
 def locate(path: Path) -> Path:
@@ -67,16 +87,24 @@ def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
-        raise StoreError(f"the store {path} cannot be used: {error}") from None
+        raise UnwritableError(f"the store {path} cannot be used: {error}") from None
 
 
 @contextmanager
-def open_existing(path: Path) -> Iterator[sqlite3.Connection]:
-    """A store that nobody has written yet reads as an empty one, and is not made."""
+def open_existing(path: Path, *, writes: bool = False) -> Iterator[sqlite3.Connection]:
+    """A store that nobody has written yet reads as an empty one, and is not made.
+
+    Only writing migrates an older store. Until then, its missing tables read as empty ones.
+    """
     with explained(path):
         if path.exists():
             with closing(_connect(path)) as connection:
-                if _has_schema(connection, path):
+                if version := _version(connection, path):
+                    if version < SCHEMA_VERSION and writes:
+                        _migrate(connection)
+                    elif version < SCHEMA_VERSION:
+                        for name, columns in _ADDED_TABLES.items():
+                            connection.execute(f"CREATE TEMP TABLE {name} ({columns})")
                     yield connection
                     return
         with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
@@ -85,14 +113,22 @@ def open_existing(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def open_for_writing(path: Path) -> sqlite3.Connection:
-    """Make the store if need be."""
-    with explained(path):
+    """Make or migrate the store if need be."""
+    with explained(path), ExitStack() as unless_ready:
         if not _is_made(path):
             # SQLite does not wait for a rival that also turns WAL on, but fails.
             with _alone_in(make_live_folder(path)):
                 if not _is_made(path):
                     _make(path)
-        return _connect(path)
+        connection = unless_ready.enter_context(closing(_connect(path)))
+        if _version(connection, path) < SCHEMA_VERSION:
+            _migrate(connection)
+        unless_ready.pop_all()
+    return connection
+
+
+def _migrate(connection: sqlite3.Connection) -> None:
+    connection.executescript(f"BEGIN IMMEDIATE; {_MIGRATION} COMMIT;")
 
 
 def live_folder(path: Path) -> Path:
@@ -109,11 +145,13 @@ def _is_made(path: Path) -> bool:
     if not path.exists():
         return False
     with closing(_connect(path)) as connection:
-        return _has_schema(connection, path)
+        return bool(_version(connection, path))
 
 
 def _make(path: Path) -> None:
     if not path.exists():
+        for suffix in ("-wal", "-shm"):  # A deleted store may have left these.
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     path.chmod(0o600)  # SQLite gives its other files the same mode.
     with closing(_connect(path)) as connection:
@@ -168,13 +206,14 @@ def _connect(path: Path) -> sqlite3.Connection:
     return connection
 
 
-def _has_schema(connection: sqlite3.Connection, path: Path) -> bool:
+def _version(connection: sqlite3.Connection, path: Path) -> int:
+    """0 for an empty file."""
     application, version, tables = connection.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     if (application, version, tables) == (0, 0, 0):
-        return False
+        return 0
     if application != _APPLICATION_ID:
         raise StoreError(f"{path} is some other program's database, not a store of nursery-agents")
     if version > SCHEMA_VERSION:
@@ -182,4 +221,4 @@ def _has_schema(connection: sqlite3.Connection, path: Path) -> bool:
             f"the store {path} has schema version {version}, which is newer than the "
             f"{SCHEMA_VERSION} that this nursery-agents knows. Upgrade, or name another store"
         )
-    return True
+    return int(version)

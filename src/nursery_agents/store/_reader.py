@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Final, NamedTuple, TypeVar, cast
@@ -15,7 +15,7 @@ from .. import events
 from .._lifecycle import State, StopReason
 from .._result import Result
 from .._task_record import TaskRecord
-from ._database import StoreError, as_text, encode, locate, open_existing, transaction
+from ._database import StoreError, as_text, locate, open_existing, transaction
 from ._log import Entry
 from ._sockets import Sockets
 from ._status import ChildStatus
@@ -24,7 +24,6 @@ _T = TypeVar("_T")
 _CONVERTER: Final = cattrs.Converter(detailed_validation=False)
 _NAMED_MATCHES: Final = 5
 _TURNED_AWAY: Final = (StopReason.SESSION_LOCKED, StopReason.SESSION_ERROR)
-_DELETIONS_PER_TRANSACTION: Final = 100  # Running supervisors wait for each one.
 
 
 class Row(NamedTuple):
@@ -39,16 +38,14 @@ class Reader:
         self.path = path
         self.sockets = Sockets(path)
         self._connection = connection
-        self._execute = connection.execute
+        self.execute = connection.execute
         self._dead: set[str] = set()
         connection.create_function("is_dead", 1, self._dead.__contains__)
 
     def find_the_dead(self, only_of: str | None) -> None:
         """First of all: an owner that is dead by now has written all that it ever will."""
         query = "SELECT DISTINCT owner FROM children WHERE NOT ended"
-        owners = (
-            self._execute(f"{query} AND id = ?", [only_of]) if only_of else self._execute(query)
-        )
+        owners = self.execute(f"{query} AND id = ?", [only_of]) if only_of else self.execute(query)
         self._dead |= {owner for (owner,) in owners.fetchall() if not self.sockets.is_alive(owner)}
 
     def rows(self, recent: int | None) -> list[Row]:
@@ -60,9 +57,10 @@ class Reader:
             -1 if recent is None else recent,
         )
 
-    def batch(self, name: str) -> list[Row]:
-        """Oldest first. Inside a string, JSON escapes these quotes."""
-        return self._select("instr(status, ?)", f'"batch":{encode(name)}')
+    def rows_of(self, owners: Container[str], *, without: str) -> list[Row]:
+        """The children of `owners`, apart from those whose status has the text `without`."""
+        self._connection.create_function("is_wanted", 1, owners.__contains__)
+        return self._select("is_wanted(owner) AND NOT instr(status, ?)", without)
 
     def row(self, child_id: str) -> Row:
         if not (rows := self._select("id = ?", child_id)):
@@ -97,36 +95,31 @@ class Reader:
     def log(self, child_id: str, from_number: int) -> list[Entry]:
         query = "SELECT number, event FROM events WHERE child = ? AND number >= ? ORDER BY number"
         kind = cast("type[events.Event]", events.Event)
-        rows = self._execute(query, (child_id, from_number))
-        return [Entry(number, self._decode(text, kind)) for number, text in rows]
+        rows = self.execute(query, (child_id, from_number))
+        return [Entry(number, self.decode(text, kind)) for number, text in rows]
 
     def task(self, child_id: str) -> TaskRecord | None:
-        row = self._execute("SELECT task FROM tasks WHERE child = ?", [child_id]).fetchone()
-        return self._decode(row[0], TaskRecord) if row else None
+        row = self.execute("SELECT task FROM tasks WHERE child = ?", [child_id]).fetchone()
+        return self.decode(row[0], TaskRecord) if row else None
 
     def result(self, child_id: str) -> Result[Any] | None:
-        row = self._execute("SELECT result FROM results WHERE child = ?", [child_id]).fetchone()
-        return self._decode(row[0], Result) if row else None
+        row = self.execute("SELECT result FROM results WHERE child = ?", [child_id]).fetchone()
+        return self.decode(row[0], Result) if row else None
 
-    def prune(self, before: float) -> int:
+    def mark_read(self, child_id: str) -> None:
+        """Note that somebody has had the child's result, so that it may be pruned."""
+        self.execute("REPLACE INTO read_results SELECT id FROM children WHERE id = ?", [child_id])
+
+    def give_space_back(self) -> None:
         """Call this outside a transaction."""
-        statement = (
-            "DELETE FROM children WHERE number IN (SELECT number FROM children "
-            "WHERE (ended OR is_dead(owner)) AND last_event_at <= ? LIMIT ?)"
-        )
-        total = 0
-        while removed := self._execute(statement, (before, _DELETIONS_PER_TRANSACTION)).rowcount:
-            total += removed
-            self._connection.executescript("PRAGMA incremental_vacuum")
-        self.sockets.sweep()
-        return total
+        self._connection.executescript("PRAGMA incremental_vacuum")
 
     def _select(self, condition: str, *parameters: object) -> list[Row]:
         query = f"SELECT owner, status FROM children WHERE {condition} ORDER BY number"
-        return [self._judge(*row) for row in self._execute(query, parameters)]
+        return [self.judge(*row) for row in self.execute(query, parameters)]
 
-    def _judge(self, owner: str, text: str) -> Row:
-        status = self._decode(text, ChildStatus)
+    def judge(self, owner: str, text: str) -> Row:
+        status = self.decode(text, ChildStatus)
         if owner in self._dead and not status.state.is_terminal:
             status = attrs.evolve(
                 status,
@@ -137,7 +130,7 @@ class Reader:
             )
         return Row(owner, status)
 
-    def _decode(self, text: str, kind: type[_T]) -> _T:
+    def decode(self, text: str, kind: type[_T]) -> _T:
         try:
             return _CONVERTER.structure(json.loads(text), kind)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
@@ -167,9 +160,12 @@ def _describe(child: ChildStatus) -> str:
 def open_reader(
     path: Path, only_of: str | None = None, *, writes: bool = False
 ) -> Iterator[Reader]:
-    """`only_of` is the id of the one child that will be asked for."""
+    """`only_of` is the id of the one child that will be asked for.
+
+    With `writes` there is no transaction, and each statement commits by itself.
+    """
     path = locate(path)
-    with open_existing(path) as connection:
+    with open_existing(path, writes=writes) as connection:
         reader = Reader(path, connection)
         reader.find_the_dead(only_of)
         if writes:
@@ -177,3 +173,13 @@ def open_reader(
         else:
             with transaction(connection, writes=False):
                 yield reader
+
+
+@contextmanager
+def open_transaction(path: Path) -> Iterator[Reader]:
+    """For one write to a store that exists. A power cut may undo it, but no kill."""
+    path = locate(path)
+    with open_existing(path, writes=True) as connection:
+        connection.execute("PRAGMA synchronous = NORMAL")
+        with transaction(connection, writes=True):
+            yield Reader(path, connection)

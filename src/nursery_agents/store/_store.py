@@ -19,7 +19,8 @@ from .._task_record import TaskRecord
 from ..process.support import require_posix
 from . import _control
 from ._database import StoreError, locate
-from ._reader import Reader, Row, open_reader
+from ._pruning import Pruning, delete, plan_pruning
+from ._reader import Reader, Row, open_reader, open_transaction
 from ._status import ChildStatus
 from ._watch import Follower, Watch
 from ._writer import await_own_writes
@@ -71,7 +72,10 @@ class Store:
     async def result(self, child: str) -> Result | None:
         """None if the child has not ended, or its result was not stored."""
         status = await self.status(child)
-        return await self._read(lambda reader: reader.result(status.id))
+        result = await self._read(lambda reader: reader.result(status.id))
+        if result is not None and status.detached:
+            await self._mark_read(status.id)
+        return result
 
     def log(
         self, child: str, *, follow: bool = False
@@ -111,14 +115,42 @@ class Store:
         """As `Child.follow_up`, through its supervisor."""
         await self._send(child, "follow_up", text)
 
-    async def prune(self, *, older_than: float = 0) -> int:
+    async def prune(
+        self, *, older_than: float = 0, batch: str | None = None, everything: bool = False
+    ) -> int:
         """Delete the records of ended and orphaned children, and return how many.
+
+        What a resume needs is spared, and so is a detached child whose result nobody has read.
 
         Args:
             older_than: Keep those whose last event was fewer seconds ago.
+            batch: Delete only the records of this batch, even if it is unfinished.
+            everything: Spare nothing that has ended.
         """
+        return len((await self._prune(older_than, batch, everything, dry_run=False)).doomed)
+
+    async def _prune(
+        self, older_than: float, batch: str | None, everything: bool, *, dry_run: bool
+    ) -> Pruning:
         before = time.time() - require_seconds("older_than", older_than)
-        return await self._read(lambda reader: reader.prune(before), writes=True)
+        if batch is not None and everything:
+            raise ValueError("prune either one batch or everything")
+        pruning = await self._read(lambda reader: plan_pruning(reader, before, batch, everything))
+        if not dry_run:
+            await self._read(lambda reader: delete(reader, pruning.doomed), writes=True)
+        return pruning
+
+    async def _mark_read(self, child_id: str) -> None:
+        with suppress(StoreError):  # The record is then only spared for longer.
+            await self._write(lambda reader: reader.mark_read(child_id))
+
+    async def _write(self, change: Callable[[Reader], _T]) -> _T:
+        def write() -> _T:
+            await_own_writes(locate(self.path))
+            with open_transaction(self.path) as reader:
+                return change(reader)
+
+        return await in_thread(write)
 
     async def _read(self, query: Callable[[Reader], _T], *, writes: bool = False) -> _T:
         def read() -> _T:

@@ -4,65 +4,45 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
-from itertools import chain, islice
+from collections import deque
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any, Final
+from typing import Final, NamedTuple
 
-import attrs
 import trio
 
-from .._result import Result
-from .._task_record import TaskRecord
-from ._database import as_text, encode, transaction
+from .._sizes import weigh
+from ._batches import Run
+from ._database import transaction
 from ._log import Changes
-from ._status import ChildStatus
+from ._rows import Update, insert, rows_of
+from ._spill import rows_of_batches, write_spill
 
 _RETRY_SECONDS: Final = 1.0
 _CATCH_UP_SECONDS = 1.0
 _MAX_UNWRITTEN_ENDINGS: Final = 10_000
-_ROWS_PER_STATEMENT: Final = 150  # Old versions of SQLite take 999 parameters.
-
-_STATEMENTS: Final = {
-    "children": "INSERT INTO children (id, owner, session_id, ended, last_event_at, status) "
-    "VALUES {} ON CONFLICT (id) DO UPDATE SET owner = excluded.owner, ended = excluded.ended, "
-    "last_event_at = excluded.last_event_at, status = excluded.status",
-    "tasks": "REPLACE INTO tasks VALUES {}",
-    "floors": "DELETE FROM events WHERE rowid IN (SELECT events.rowid FROM (VALUES {}) "
-    "JOIN events ON child = column1 AND slot >= 0 AND slot < column2)",
-    "events": "REPLACE INTO events VALUES {}",
-    "results": "REPLACE INTO results VALUES {}",
-}
-
-Rows = dict[str, list[tuple[object, ...]]]
+_MAX_LATE_BYTES: Final = 256 * 1024 * 1024
 
 _running: dict["Writer", tuple[int, Path]] = {}  # With the pid, since a fork has no such thread.
 
 
-@attrs.define
-class Update:
-    """What is new of one child. Each of `waiters` is told why it was not written, or None."""
-
-    status: ChildStatus
-    log: Changes
-    task: TaskRecord | None = None
-    result: Result[Any] | None = None
-    waiters: list[Callable[[str | None], None]] = attrs.field(factory=list)
-    made_at: float = attrs.field(factory=time.monotonic)
-
-    def add(self, later: "Update") -> None:
-        self.status = later.status
-        self.log.add(later.log)
-        self.task, self.result = later.task or self.task, later.result or self.result
-        self.waiters += later.waiters
-        self.made_at = later.made_at
+class _Failure(NamedTuple):
+    why: str
+    is_lock: bool
 
 
 class Writer:
     """Holds at most one update per child. Its thread needs no turn of the event loop.
 
+    A result whose failure has been told is late. It is tried again by itself, so that one that
+    will never fit holds up no other.
+
     Attributes:
         patience: Seconds for which a commit is tried again before its failure is told.
+        lock_patience: The same, while the failure is that another program has the store locked.
+        spill: A file for what the store lacks at the end.
     """
 
     def __init__(
@@ -72,14 +52,19 @@ class Writer:
         owner: str,
         ring: Callable[[Collection[str]], None],
     ) -> None:
-        self.patience = 0.0
+        self.patience = self.lock_patience = 0.0
+        self.spill: Path | None = None
+        self.owner = owner
         self._path, self._file = path, path.stat()
         self._connection = connection
-        self.owner = owner
         self._ring = ring
         self._changed = threading.Condition()
         self._pending: dict[str, Update] = {}
-        self._awaited = self._closing = self._lost_some = False
+        self._runs: dict[str, Run] = {}
+        self._late: deque[tuple[Update, int]] = deque()  # Each with its size.
+        self._late_bytes = 0
+        self._late_due = 0.0
+        self._awaited = self._closing = self._lost_some = self._is_deleted = False
         self._batch_tried, self._pending_tried = threading.Event(), threading.Event()
         self._batch_tried.set()
         _running[self] = (os.getpid(), path)
@@ -88,6 +73,11 @@ class Writer:
         with self._changed:
             self._merge(self._pending, update)
             self._awaited = self._awaited or bool(update.waiters)
+            self._changed.notify()
+
+    def submit_run(self, run: Run) -> None:
+        with self._changed:
+            self._runs[run.id] = run
             self._changed.notify()
 
     async def commit(self, update: Update) -> str | None:
@@ -107,7 +97,7 @@ class Writer:
     def catch_up(self) -> None:
         """Block, briefly, until what has been submitted is written or has failed."""
         with self._changed:
-            tried = self._pending_tried if self._pending else self._batch_tried
+            tried = self._pending_tried if self._pending or self._runs else self._batch_tried
         tried.wait(_CATCH_UP_SECONDS)
 
     def close(self) -> None:
@@ -120,21 +110,28 @@ class Writer:
         try:
             while True:
                 with self._changed:
-                    self._changed.wait_for(lambda: self._pending or self._closing)
+                    self._changed.wait_for(self._has_work, _RETRY_SECONDS if self._late else None)
                     batch, self._pending = self._pending, {}
+                    runs, self._runs = self._runs, {}
                     closing, self._awaited = self._closing, False
                     self._batch_tried, self._pending_tried = self._pending_tried, threading.Event()
-                written = self._write(batch)
+                written = self._write_batch(batch, runs.values())
                 self._batch_tried.set()
+                if written:
+                    self._write_late(tries_all=closing)
                 if closing:
+                    self._write_spill([] if written else batch.values())
                     return written and not self._lost_some
                 if not written:
                     with self._changed:
-                        self._keep_for_later(batch)
+                        self._keep_for_later(batch, runs)
                         self._changed.wait_for(self._is_urgent, _RETRY_SECONDS)
         finally:
             del _running[self]
             self._connection.close()
+
+    def _has_work(self) -> bool:
+        return bool(self._pending or self._runs or self._closing)
 
     def _is_urgent(self) -> bool:
         return self._awaited or self._closing
@@ -144,69 +141,84 @@ class Writer:
         if (earlier := updates.setdefault(later.status.id, later)) is not later:
             earlier.add(later)
 
-    def _write(self, batch: dict[str, Update]) -> bool:
-        if not batch:
+    def _write_batch(self, batch: dict[str, Update], runs: Collection[Run]) -> bool:
+        if not batch and not runs:
             return True
         errors: dict[str, str] = {}
-        failure = None
-        try:
-            rows = [self._rows(update, errors) for update in batch.values()]
-            with transaction(self._connection, writes=True):
-                for table, statement in _STATEMENTS.items():
-                    self._execute(statement, [row for each in rows for row in each[table]])
-            if not (self._path.exists() and os.path.samestat(self._path.stat(), self._file)):
-                self.patience = 0  # SQLite goes on with the old file, and that will never mend.
-                raise OSError("the file has been deleted or replaced")
-        except (sqlite3.Error, OSError, MemoryError, OverflowError) as error:
-            failure = str(error) or repr(error)
-        else:
-            self._ring(batch)
+        failure = self._write(batch.values(), runs, errors)
+        patience = max(self.patience, self.lock_patience if failure and failure.is_lock else 0)
         for child_id, update in batch.items():
-            is_overdue = time.monotonic() - update.made_at >= self.patience
+            is_overdue = self._is_deleted or time.monotonic() - update.made_at >= patience
             while update.waiters and (failure is None or is_overdue):
-                update.waiters.pop()(failure or errors.get(child_id))
+                update.waiters.pop()(failure.why if failure else errors.get(child_id))
         return failure is None
 
-    def _rows(self, update: Update, errors: dict[str, str]) -> Rows:
-        status, log = update.status, update.log
-        session_id = None if status.session is None else as_text(Path(status.session).stem)
-        columns = (session_id, status.state.is_terminal, status.last_event_at, encode(status))
-        rows: Rows = {table: [] for table in _STATEMENTS}
-        rows["children"] = [(status.id, self.owner, *columns)]
-        rows["floors"] = [(status.id, log.floor)] if log.floor else []
-        values = [("events", (e.number, slot), e.event) for slot, e in log.entries.items()]
-        for table, keys, value in [
-            *values,
-            ("tasks", (), update.task),
-            ("results", (), update.result),
-        ]:
-            try:
-                if value is not None:
-                    rows[table].append((status.id, *keys, encode(value)))
-            except (RecursionError, TypeError, ValueError) as error:  # It must spoil nothing else.
-                if table == "results":
-                    errors[status.id] = f"it has no form in JSON: {error}"
-        return rows
+    def _write_late(self, *, tries_all: bool) -> None:
+        if not tries_all and time.monotonic() < self._late_due:
+            return
+        for _ in range(len(self._late)):
+            update, size = self._late.popleft()
+            if (failure := self._write([update], (), {})) is None:
+                self._late_bytes -= size
+                continue
+            self._late.append((update, size))
+            self._late_due = time.monotonic() + _RETRY_SECONDS
+            if failure.is_lock or not tries_all:
+                return
 
-    def _execute(self, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
-        # Few statements: after each one, this thread waits for the GIL with the store locked.
-        remaining = iter(rows)
-        while chunk := list(islice(remaining, _ROWS_PER_STATEMENT)):
-            marks = ",".join([f"({','.join('?' * len(chunk[0]))})"] * len(chunk))
-            self._connection.execute(statement.format(marks), list(chain(*chunk)))
+    def _write(
+        self, updates: Collection[Update], runs: Collection[Run], errors: dict[str, str]
+    ) -> _Failure | None:
+        failure = None
+        try:
+            rows = rows_of(updates, self.owner, errors)
+            rows["runs"] = [run.row for run in runs]
+            with transaction(self._connection, writes=True):
+                insert(self._connection, rows)
+        except (sqlite3.Error, MemoryError, OverflowError) as error:
+            is_lock = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+            failure = _Failure(str(error) or repr(error), is_lock)
+        if not self._is_in_place():
+            self._is_deleted = True  # SQLite goes on with the old file, and that will never mend.
+            return _Failure("the file has been deleted or replaced", is_lock=False)
+        if failure is None:
+            self._ring([update.status.id for update in updates])
+        return failure
 
-    def _keep_for_later(self, batch: dict[str, Update]) -> None:
-        """Of a child that has ended, only the status: its result has been handed out."""
+    def _is_in_place(self) -> bool:
+        with suppress(OSError):
+            return os.path.samestat(self._path.stat(), self._file)
+        return False
+
+    def _keep_for_later(self, batch: dict[str, Update], runs: dict[str, Run]) -> None:
         endings = 0
         for child_id, update in list(batch.items()):
             if update.status.state.is_terminal and not update.waiters:
-                batch[child_id] = Update(update.status, Changes())
+                self._make_late(update)
+                batch[child_id] = Update(update.status, Changes(), identity=update.identity)
                 if (endings := endings + 1) > _MAX_UNWRITTEN_ENDINGS:
                     del batch[child_id]
                     self._lost_some = True
         for later in self._pending.values():
             self._merge(batch, later)
-        self._pending = batch
+        self._pending, self._runs = batch, {**runs, **self._runs}
+
+    def _make_late(self, update: Update) -> None:
+        if (result := update.result) is not None and not self._is_deleted:
+            size = weigh([result.task.prompt, result.output, *result.messages])
+            if self._late_bytes + size <= _MAX_LATE_BYTES:
+                self._late.append((update, size))
+                self._late_bytes += size
+
+    def _write_spill(self, unwritten: Collection[Update]) -> None:
+        updates = [*unwritten, *(update for update, _ in self._late)]
+        children = (rows_of([update], self.owner, {}) for update in updates)
+        if self.spill is not None and (updates or not self._is_in_place()):
+            with suppress(OSError, sqlite3.Error):
+                earlier = (
+                    () if self._is_in_place() else rows_of_batches(self._connection, self.owner)
+                )
+                write_spill(self.spill, chain(earlier, children))
 
 
 def await_own_writes(path: Path) -> None:

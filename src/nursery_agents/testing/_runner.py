@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from copy import deepcopy
 from functools import partial
@@ -20,14 +20,17 @@ from .._descent import Caller
 from .._errors import require_seconds
 from .._lifecycle import StopReason
 from .._scopes import in_thread, open_transparent_nursery, protected_context
+from .._task import Task, absolute_cwd
 from .._tools import SUBAGENT_TOOL
 from ..events import MessageEnded
 from ..pi.agent_file import NamedAgent
 from ..pi.delegation import descend
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..pi.locate import CannotStartError
+from ..pi.settings import Settings, environment
 from ..pi.translate import translate, verdict
 from ..runners import Accepted, Agent, Asked, ChildRunner, Exited, Failed, Launch
+from ..runners._defaults import describe_agent
 from ..runners._resolve import resolve
 from ._script import (
     DOLLARS_PER_MILLION,
@@ -79,6 +82,12 @@ class ScriptedRunner(ChildRunner):
 
     def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
         return self._open(launch)
+
+    def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
+        filled, agent = describe_agent(
+            task, Settings((), environment(task.env), absolute_cwd(task))
+        )
+        return {"runner": self.name, "agent": agent, "model": filled.model}
 
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:

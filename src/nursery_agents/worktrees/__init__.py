@@ -1,6 +1,29 @@
-"""A git worktree for a child, whose changes end up on a branch. Private."""
+"""A git worktree for a child, whose work ends up on a branch or in a named folder. Private.
 
-from ._git import WorktreeError, find_base
-from ._pool import Folder, open_folder
+`_pool` owns a worktree's life: `_making`, then the checks of `_worktree`, then `_saving` and
+`_closing`. All of them see the worktree through `_snapshot`, which believes neither the config nor
+the index flags of the git folder that the agent can write to.
+"""
 
-__all__ = ["Folder", "WorktreeError", "find_base", "open_folder"]
+from ._copying import find_files_to_copy
+from ._git import Git, WorktreeError
+from ._pool import Folder, forget_folders, open_folder, rescue_worktrees
+from ._presence import Presence
+from ._repository import Repository, find_repository, require_free_prefix, resolve_base
+from ._worktree import OpenWorktree
+
+__all__ = [
+    "Folder",
+    "Git",
+    "OpenWorktree",
+    "Presence",
+    "Repository",
+    "WorktreeError",
+    "find_files_to_copy",
+    "find_repository",
+    "forget_folders",
+    "open_folder",
+    "require_free_prefix",
+    "rescue_worktrees",
+    "resolve_base",
+]

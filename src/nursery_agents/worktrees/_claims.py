@@ -1,84 +1,175 @@
 """Who owns a worktree, in a form that outlasts its owner. All of this may block.
 
-<name>/       the worktree
-<name>.lock   held by the supervisor and the keepers, so by someone while a process may write
-<name>.json   its `Checkout`, for as long as it is ours to save and remove
+<name>/          the worktree
+<name>.private/  our own indexes and objects
+<name>.kept/     the agent's files that are on no branch, or that a check must not see
+<name>.lock      held by the supervisor and the keepers, so by someone while a process may write
+<name>.json      its `Record`, for as long as it is ours to save, to remove or to tell of
 """
 
 import hashlib
 import json
 import os
+import re
+import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Final, Literal, Self
 
 import attrs
+import cattrs
 
 from .._context import state_folder
+from .._result import Changes
+from .._worktree_env import private_folder
 from ..process.locks import LockedError, WriterLock, lock_file_of
-from ._git import Checkout
+from ._checkout import Checkout
+from ._files import sync
+from ._repository import Repository
+from ._untracked import Authorship
+
+_CONVERTER: Final = cattrs.Converter(detailed_validation=False)
 
 
-def home_of(repository: Path) -> Path:
-    """Not in the temporary folder, which a reboot may clear."""
-    digest = hashlib.sha256(bytes(repository)).hexdigest()[:8]
-    return state_folder() / "worktrees" / f"{repository.parent.name}-{digest}"
+def homes_of(repository: Repository) -> list[Path]:
+    """The folders that may have the repository's worktrees. New ones go into the first.
+
+    They are not in the temporary folder, which a reboot may clear.
+    """
+    common, states = Path(repository.common), [state_folder()]
+    if sys.platform == "darwin" and " " in str(states[0]):  # A space breaks some builds.
+        states.insert(0, Path.home() / ".local/state/nursery-agents")
+    roots = [(state / "worktrees").resolve() for state in states]
+    if common.is_relative_to(roots[0]):  # It is an agent's repository, and must be rescued with it.
+        return [roots[0] / common.relative_to(roots[0]).parts[0]]
+    name = f"{common.parent.name}-{hashlib.sha256(bytes(common)).hexdigest()[:8]}"
+    homes = [roots[0] / re.sub(r"[^\w.-]", "_", name), roots[-1] / name]
+    return list(dict.fromkeys(homes))
+
+
+@attrs.frozen(kw_only=True)
+class Record:
+    """All that a later run needs to save a worktree.
+
+    Attributes:
+        checkouts: Each comes before its submodules.
+        stage: No agent has worked in a worktree that is "making", so all of it may go.
+        changes: Where the work is, once it is "saved".
+        is_linked: It is one of git's linked worktrees, as store schema 1 had them.
+    """
+
+    branch: str
+    subject: str
+    checkouts: tuple[Checkout, ...] = ()
+    stage: Literal["making", "working", "saved"] = "making"
+    authorship: Authorship = attrs.field(factory=Authorship)
+    changes: Changes | None = None
+    is_linked: bool = False
 
 
 class Claim:
-    """The right to save and remove one worktree.
+    """The right to save and remove one worktree."""
 
-    Attributes:
-        is_filled: An agent may have worked there. Before that, files are missing but not deleted.
-    """
-
-    def __init__(self, checkout: Checkout, lock: WriterLock, *, is_filled: bool) -> None:
-        self.checkout = checkout
+    def __init__(self, folder: Path, lock: WriterLock, record: Record) -> None:
+        self.folder = folder
+        self.private = private_folder(folder)
+        self.kept = Path(f"{folder}.kept")
         self.lock = lock
-        self.is_filled = is_filled
-        self._note = Path(checkout.folder + ".json")
+        self.record = record
 
     @classmethod
-    def make(cls, checkout: Checkout) -> Self:
-        self = cls(checkout, WriterLock(Path(checkout.folder), "its supervisor"), is_filled=False)
+    def make(cls, folder: Path, record: Record) -> Self:
+        self = cls(folder, WriterLock(folder, "its supervisor"), record)
         try:
-            self._write()
+            self.update()
         except OSError:
-            self.release()
+            self.give_up()
             raise
         return self
 
     @classmethod
-    def take_over(cls, note: Path) -> Self | None:
-        """None if it has an owner, or has just been dealt with."""
+    def take_over(cls, folder: Path) -> Self | None:
+        """None if it has an owner, has just been dealt with, or is of a later version."""
         try:
-            lock = WriterLock(note.with_suffix(""), "a later supervisor")
+            lock = WriterLock(folder, "a later supervisor")
         except (LockedError, OSError):
             return None
-        try:
-            fields = json.loads(note.read_bytes())
-            return cls(Checkout(**fields["checkout"]), lock, is_filled=fields["is_filled"])
-        except (OSError, ValueError, KeyError, TypeError):
-            lock.release()
-            return None
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(lock.fd), lock_file_of(folder).stat()):
+                try:
+                    return cls(folder, lock, _read_record(folder))
+                except (OSError, ValueError, KeyError, TypeError):
+                    lock_file_of(folder).unlink()
+        lock.release()
+        return None
 
-    def mark_filled(self) -> None:
-        self._write(is_filled=True)
-        self.is_filled = True
+    def update(self, **fields: Any) -> None:
+        """Store the record durably. After a power cut, a stale one would throw work away."""
+        record = attrs.evolve(self.record, **fields)
+        draft = Path(f"{self.folder}.draft")
+        with draft.open("w") as stream:
+            json.dump(_CONVERTER.unstructure(record), stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(_note_of(self.folder))
+        sync([], self.folder.parent)
+        self.record = record
 
     def give_up(self) -> None:
-        """No later run will touch the folder."""
-        with suppress(OSError):
-            self._note.unlink()
+        """No later run will touch the folder, or tell of it."""
+        for file in (Path(f"{self.folder}.draft"), _note_of(self.folder)):
+            with suppress(OSError):
+                file.unlink()
+        self.release()
 
     def release(self) -> None:
         with suppress(OSError):
-            lock_file_of(Path(self.checkout.folder)).unlink()  # Its name is never used again.
+            lock_file_of(self.folder).unlink()  # Whoever takes over sees that it has gone.
         self.lock.release()
 
-    def _write(self, *, is_filled: bool = False) -> None:
-        with self._note.open("w") as stream:
-            json.dump({"checkout": attrs.asdict(self.checkout), "is_filled": is_filled}, stream)
-            stream.flush()
-            # After a power cut, a stale note would have the agent's work thrown away.
-            os.fsync(stream.fileno())
+
+def claimed_folders(home: Path) -> list[Path]:
+    """A lock file is empty until its maker holds it, and may outlast its note after a kill."""
+    found = {note.with_suffix("") for note in home.glob("*.json")}
+    for lock in home.glob("*.lock"):
+        with suppress(OSError):
+            if lock.stat().st_size:
+                found.add(lock.with_suffix(""))
+    return sorted(found)
+
+
+def _read_record(folder: Path) -> Record:
+    if not _note_of(folder).exists():
+        # Schema 1 deleted the note once the work was committed, and only then the folder.
+        is_linked = folder.exists() and not (folder / ".git").is_dir()
+        return Record(branch="", subject="", stage="saved", is_linked=is_linked)
+    fields = json.loads(_note_of(folder).read_bytes())
+    record = (
+        _from_schema_1(fields) if "is_filled" in fields else _CONVERTER.structure(fields, Record)
+    )
+    if any(Path(top.folder).resolve() != folder for top in record.checkouts[:1]):
+        raise ValueError("the note is a copy, and its paths lead to the original")
+    return record
+
+
+def _from_schema_1(fields: dict[str, Any]) -> Record:
+    old = fields["checkout"]
+    common, folder = old["repository"], old["folder"]
+    checkout = Checkout(
+        folder=folder,
+        private=str(private_folder(folder) / "0"),
+        prefix="",
+        repository=Repository(common, common, os.path.dirname(common)),
+        base=old["base"],
+    )
+    return Record(
+        branch=old["branch"],
+        subject=old["subject"],
+        checkouts=(checkout,),
+        stage="working" if fields["is_filled"] else "making",
+        is_linked=True,
+    )
+
+
+def _note_of(folder: Path) -> Path:
+    return Path(f"{folder}.json")

@@ -1,52 +1,79 @@
 """A supervisor's worktrees, from the checkout to the commit, and those that dead ones left."""
 
 import os
-import re
-from collections.abc import AsyncIterator, Callable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, Protocol
 
 import attrs
 import trio
 
 from .._commands import Commands
 from .._logging import LOG
-from .._result import Changes
+from .._reports import Reaped
+from .._result import Attempt, Changes
 from .._scopes import in_thread
 from .._services import Services
 from .._task import Task
-from .._text import one_line
+from .._worktree_env import Location
 from ..process.wardens import Wardens
-from ._claims import Claim, home_of
-from ._git import LOCATING_VARIABLES, Checkout, WorktreeError, find_base
+from ._claims import Claim, claimed_folders, homes_of
+from ._closing import PATIENCE, Ending, close_worktree
+from ._git import LOCATING_VARIABLES, WorktreeError
+from ._making import fill_worktree, new_record
+from ._repository import Repository, find_repository, resolve_base
+from ._saving import Versions
+from ._worktree import OpenWorktree, explain_missing
 
 _AT_ONCE: Final = 4
-_PATIENCE: Final = 600.0  # For one checkout, or one commit and removal.
 
 
 class Folder(NamedTuple):
     task: Task[object]  # With the folder as its `cwd`.
     lock: int | None = None  # For the keepers of all that works there.
+    worktree: OpenWorktree | None = None
+
+
+class Tenant(Protocol):
+    """The attempt that works in a folder."""
+
+    @property
+    def reaped(self) -> Reaped: ...
+    def keep(self, changes: Changes, *, is_saved: bool) -> None: ...
 
 
 def open_folder(
     task: Task[object],
     child_id: str,
-    earlier_attempts: int,
+    earlier: Sequence[Attempt],
     services: Services,
-    keep: Callable[[Changes], None],
+    attempt: Tenant,
 ) -> AbstractAsyncContextManager[Folder]:
-    """Where one attempt works. Leaving a worktree, shielded, commits it and tells `keep`.
+    """Where one attempt works. Leaving a worktree, shielded, saves it and tells `attempt`.
 
     Raises:
         WorktreeError: On entry.
     """
     if task.worktree is None:
         return nullcontext(Folder(task))
-    name = f"{child_id}-{earlier_attempts + 1}" if earlier_attempts else child_id
-    return services.get(partial(_Worktrees, services), key=_Worktrees).open(task, name, keep)
+    return _pool(services).open(task, child_id, earlier, attempt)
+
+
+async def forget_folders(services: Services, child_id: str) -> None:
+    """Call this once a result names the folders that the child's attempts have left."""
+    await _pool(services).forget(child_id)
+
+
+async def rescue_worktrees(services: Services, repository: Repository) -> None:
+    """Save what killed runs left of this repository, now and when `services` end."""
+    await _pool(services).visit(repository)
+
+
+def _pool(services: Services) -> "_Worktrees":
+    return services.get(partial(_Worktrees, services), key=_Worktrees)
 
 
 class _Worktrees(trio.abc.AsyncResource):
@@ -54,115 +81,138 @@ class _Worktrees(trio.abc.AsyncResource):
         services.get(Wardens)  # First, so that it is closed after this.
         self._services = services
         self._homes: set[Path] = set()
+        self._told: set[Path] = set()
+        self._unreported: dict[str, list[Claim]] = defaultdict(list)
         self._makers = trio.Semaphore(_AT_ONCE)
         self._savers = trio.Semaphore(_AT_ONCE)
-        # Git fails when it lists a worktree that is half made or half removed.
-        self._bookkeeping = trio.Lock()
 
     @asynccontextmanager
     async def open(
-        self, task: Task[object], name: str, keep: Callable[[Changes], None]
+        self, task: Task[object], child_id: str, earlier: Sequence[Attempt], attempt: Tenant
     ) -> AsyncIterator[Folder]:
+        name = f"{child_id}-{len(earlier) + 1}" if earlier else child_id
         claims: list[Claim] = []
+        folder = None
         try:
             async with self._makers:
                 try:
-                    with trio.fail_after(_PATIENCE):
-                        cwd = await self._make(task, name, claims.append)
+                    with trio.fail_after(PATIENCE):
+                        folder = await self._make(task, name, earlier, claims.append)
                 except (OSError, trio.TooSlowError) as error:
-                    why = str(error) or f"it took over {_PATIENCE:g} s"
+                    why = str(error) or f"it took over {PATIENCE:g} s"
                     raise WorktreeError(f"could not make a worktree: {why}") from None
-            unset = {name: None for name in LOCATING_VARIABLES if name in os.environ}
-            yield Folder(attrs.evolve(task, cwd=cwd, env={**unset, **task.env}), claims[0].lock.fd)
+            yield folder
         finally:
             for claim in claims:
-                if (changes := await self._close(claim)) is not None:
-                    keep(changes)
+                versions = folder.worktree.versions if folder and folder.worktree else Versions()
+                changes, is_saved = await self._close(claim, versions, attempt.reaped)
+                if changes is None and folder is not None:
+                    changes = Changes(base=claim.record.checkouts[0].base)
+                if changes is not None:
+                    attempt.keep(changes, is_saved=is_saved)
+                if changes is not None and changes.folder is not None:
+                    self._unreported[child_id].append(claim)  # After a kill, a later run names it.
+                else:
+                    await _shielded(claim.give_up)
+
+    async def forget(self, child_id: str) -> None:
+        for claim in self._unreported.pop(child_id, ()):
+            await _shielded(claim.give_up)
+
+    async def visit(self, repository: Repository) -> Path:
+        """Rescue what has not been looked for yet, and return the home of new worktrees."""
+        homes = await in_thread(partial(homes_of, repository))
+        for home in homes:
+            if home not in self._homes:
+                self._homes.add(home)
+                await self._rescue(home)
+        return homes[0]
 
     async def aclose(self) -> None:
         """Look again: right after a kill, the keepers still held their locks."""
         for home in self._homes:
             await self._rescue(home)
 
-    async def _make(self, task: Task[object], name: str, own: Callable[[Claim], None]) -> Path:
+    async def _make(
+        self,
+        task: Task[object],
+        name: str,
+        earlier: Sequence[Attempt],
+        own: Callable[[Claim], None],
+    ) -> Folder:
+        options, row = task.worktree, task._row
         assert task.cwd is not None
-        assert task.worktree is not None
+        assert options is not None
+        if row and row.path and row.base_lacks_path and not (options.setup or options.copy):
+            raise WorktreeError(explain_missing(row.path))
+        fixed = [attempt.changes.base for attempt in earlier if attempt.changes]
+        wanted = next(filter(None, [*fixed, row.commit if row else None, options.base]))
         async with Commands(self._services) as commands:
-            base = await find_base(commands, task.cwd, task.worktree.base)
-        if (home := home_of(base.repository)) not in self._homes:
-            self._homes.add(home)
-            await self._rescue(home)
-        label = "-".join(re.findall(r"[A-Za-z0-9_]+", task.key or ""))[:40].rstrip("-")
-        purpose = f" on {one_line(task.key.replace(chr(0), ' '), 50)}" if task.key else ""
-        checkout = Checkout(
-            repository=str(base.repository),
-            folder=str(home / name),
-            branch="nursery-agents/" + "-".join(filter(None, [label, name])),
-            base=base.commit,
-            subject=f"Work of agent {name}{purpose}".encode(errors="replace").decode(),
-        )
-        own(claim := await in_thread(partial(Claim.make, checkout)))
+            repository, subfolder = await find_repository(commands, task.cwd)
+            base = await resolve_base(commands, task.cwd, wanted)
+        home = await self.visit(repository)
+        own(claim := await in_thread(partial(Claim.make, home / name, new_record(task, name))))
+        worktree = OpenWorktree(claim, task, subfolder)
         async with Commands(self._services, claim.lock.fd, spared=True) as commands:
-            async with self._bookkeeping:
-                with trio.move_on_after(_PATIENCE, shield=True):
-                    await checkout.register(commands)
-            await checkout.fill(commands)
-        cwd = Path(checkout.folder, base.subfolder)
-        await in_thread(partial(cwd.mkdir, parents=True, exist_ok=True))  # It may be untracked.
-        await in_thread(claim.mark_filled)
-        return cwd
+            await fill_worktree(commands, claim, repository, base, has_setup=bool(options.setup))
+            await worktree.copy_from(commands, Path(repository.top))
+        unset = {each: None for each in LOCATING_VARIABLES if each in os.environ}
+        env = {**unset, **task.env, **Location(str(claim.folder), repository.top).variables}
+        return Folder(attrs.evolve(task, cwd=worktree.cwd, env=env), claim.lock.fd, worktree)
 
-    async def _close(self, claim: Claim) -> Changes | None:
-        changes, commands = None, Commands(self._services, claim.lock.fd, spared=True)
+    async def _close(self, claim: Claim, versions: Versions, reaped: Reaped | None) -> Ending:
         with trio.CancelScope(shield=True):
             try:
+                commands = Commands(self._services, claim.lock.fd, spared=True)
                 async with self._savers, commands:
-                    if claim.is_filled:
-                        changes = await self._save(claim, commands)
-                    else:
-                        await self._discard(claim.checkout, commands)
-            finally:
-                with suppress(OSError):
-                    await in_thread(claim.give_up)
-                claim.release()
-        return changes
-
-    async def _save(self, claim: Claim, commands: Commands) -> Changes:
-        checkout = claim.checkout
-        changes = Changes(base=checkout.base, branch=checkout.branch)
-        try:
-            with trio.fail_after(_PATIENCE):
-                # Whoever took it is dead.
-                await in_thread(partial(checkout.index_lock.unlink, missing_ok=True))
-                changes = await checkout.save(commands)
-                await in_thread(claim.give_up)  # Or half a removal would be taken for changes.
-                async with self._bookkeeping:
-                    await checkout.remove(commands)
-        except (WorktreeError, OSError, trio.TooSlowError) as error:
-            why = str(error) or f"git took over {_PATIENCE:g} s"
-            return attrs.evolve(changes, folder=checkout.folder, error=why)
-        if changes.branch is None:
-            await self._drop_branch(checkout, commands)
-        return changes
-
-    async def _discard(self, checkout: Checkout, commands: Commands) -> None:
-        with suppress(WorktreeError), trio.move_on_after(_PATIENCE):
-            async with self._bookkeeping:
-                await checkout.remove(commands, force=True)
-        await self._drop_branch(checkout, commands)
-
-    async def _drop_branch(self, checkout: Checkout, commands: Commands) -> None:
-        with suppress(WorktreeError), trio.move_on_after(_PATIENCE):
-            async with self._bookkeeping:
-                await checkout.drop_branch(commands)
+                    ending = await close_worktree(commands, claim, versions, reaped)
+            except BaseException:
+                claim.release()  # A later run finds the claim, and tries again.
+                raise
+        return ending
 
     async def _rescue(self, home: Path) -> None:
         with suppress(OSError):
-            for note in await in_thread(lambda: sorted(home.glob("*.json"))):
-                if (claim := await in_thread(partial(Claim.take_over, note))) is None:
-                    continue
-                changes = await self._close(claim)
-                if changes is not None and changes.folder is not None:
-                    LOG.warning("a killed run left a worktree, which stays: %s", changes.folder)
-                elif changes is not None and changes.branch is not None:
-                    LOG.warning("a killed run left changes, now on the branch %s", changes.branch)
+            folders = await in_thread(partial(claimed_folders, home))
+            # The worktree of an agent's own repository must be saved into that one first.
+            for is_inner in (True, False):
+                for folder in folders:
+                    claim = await in_thread(partial(Claim.take_over, folder))
+                    if claim is not None and _is_inner(claim) == is_inner:
+                        await self._rescue_one(claim)
+                    elif claim is not None:
+                        await _shielded(claim.release)
+
+    async def _rescue_one(self, claim: Claim) -> None:
+        """A folder that stays keeps its claim, so that each run tells of it until it is gone."""
+        changes, _ = await self._close(claim, Versions(), None)
+        stays = False
+        if changes is not None:
+            with trio.CancelScope(shield=True):
+                stays = bool(changes.folder) and await trio.Path(changes.folder or "").exists()
+            if claim.folder not in self._told:
+                self._told.add(claim.folder)
+                _tell_of(changes, stays=stays)
+        await _shielded(claim.release if stays else claim.give_up)
+
+
+def _is_inner(claim: Claim) -> bool:
+    repositories = (Path(each.repository.common) for each in claim.record.checkouts[:1])
+    return any(each.is_relative_to(claim.folder.parent) for each in repositories)
+
+
+def _tell_of(changes: Changes, *, stays: bool) -> None:
+    if changes.branch is not None:
+        LOG.warning("a killed run left changes, now on the branch %s", changes.branch)
+    if changes.refs:
+        LOG.warning("a killed run left work, now on the refs %s", ", ".join(changes.refs))
+    if stays:
+        LOG.warning("a killed run left files in %s, which is yours to remove", changes.folder)
+
+
+async def _shielded(function: Callable[[], None]) -> None:
+    with trio.CancelScope(shield=True):
+        try:
+            await in_thread(function)
+        except OSError:  # There is no thread to be had, and the lock must go all the same.
+            function()

@@ -181,6 +181,7 @@ def _changes(changes: Changes | None) -> dict[str, str]:
             "Diff": changes.summary,
             "Commit": changes.commit,
             "Base": changes.base,
+            "Other refs": " ".join(changes.refs),
             "Kept folder": changes.folder,
             "Kept because": changes.error,
         }

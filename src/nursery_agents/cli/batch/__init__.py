@@ -5,14 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
-import trio
 from cyclopts import Parameter
 from rich.console import Console
 
 from ... import Result, State, Stop
-from ...batch._earlier import Earlier, family, find_batch, new_batch
-from ...batch._output import Csv, JsonLines, Layout
-from ...batch._recipe import COLUMNS
+from ...batch._earlier import family
+from ...batch._outlook import Outlook, look_ahead
+from ...batch._output import Csv, JsonLines
+from ...batch._recipe import COLUMNS, Recipe
 from ...batch._rows import Format
 from ...pi.locate import CannotStartError, find_pi
 from ...store import Store
@@ -29,7 +29,8 @@ from ..terminal import (
     live_view,
     say,
 )
-from .destination import check_destination, open_destination
+from . import resuming
+from .destination import check_destination, open_destination, spill_file
 from .flags import LimitFlags, TaskFlags
 from .plan import Plan, make_plan
 from .session import Session
@@ -55,6 +56,7 @@ def batch(
     ordered: bool = False,
     resume: bool = False,
     retry_failed: bool = False,
+    changed: Literal["rerun", "keep"] | None = None,
     name: str | None = None,
     store: Path | None = None,
     runtime: Runtime = "auto",
@@ -79,6 +81,7 @@ def batch(
         ordered: Write the results in the order of the rows.
         resume: Run only what is unfinished, and write the output anew.
         retry_failed: Resume, and run what failed too.
+        changed: On a resume, whether to run or keep finished rows that now ask something else.
         name: The batch's name in the store. Default: one is made up, and --resume finds it.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
         runtime: A Pi process each, sessions in a host, whichever a task needs, or that on Ray.
@@ -88,20 +91,37 @@ def batch(
     asked, limits, pi = asked or TaskFlags(), limits or LimitFlags(), pi or PiFlags()
     ray = ray or RayFlags()
     resume, output = resume or retry_failed, None if output == Path("-") else output
+    if changed is not None and not resume:
+        raise UsageError("--changed goes with --resume")
     try:
         limits.check()
         recipe, runner, budget = asked.recipe(pi, limits), pi.runner(runtime, ray), limits.budget
         plan = make_plan(recipe, file, glob or (), input_format, None if ray.address else pi)
         source = str(Path(file).absolute()) if file else " ".join(glob or ["stdin"])
-        kin = family(source, output and output.absolute())
-        earlier = _look_back(Store(store), plan, kin, name, resume, retry_failed)
+        kin, records = family(source, output and output.absolute()), Store(store)
+        if resume:
+            resuming.store_spilled_results(records, output)
+        earlier = resuming.look_back(records, plan, kin, name, resume=resume)
         check_destination(output, resumes=resume, found_batch=earlier.exists)
+        plan = plan.in_worktrees(recipe, earlier)
+        if asked.base is None and not earlier.exists:
+            plan.require_committed()
+        rules: dict[str, Any] = {"retry_failed": retry_failed, "changed": changed}
+        outlook = resuming.read(
+            records,
+            lambda reader: look_ahead(reader, earlier.children, plan.tasks, runner, **rules),
+        )
+        layout = _layout(recipe, plan, output, format)
+        old_output = resuming.examine_output(records, output, layout, plan, outlook)
     except (OSError, TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
-    if not quiet:
-        say("\n".join(plan.describe(earlier, limits.jobs, budget)))
+    for line in [
+        *(() if quiet else plan.describe(earlier, outlook, limits.jobs, budget)),
+        *plan.warn(outlook),
+    ]:
+        say(line)
     if dry_run:
-        return _list_tasks(plan, earlier)
+        return _list_tasks(plan, outlook)
     try:
         if ray.address is None:
             find_pi()
@@ -109,62 +129,57 @@ def batch(
         complain(str(error))
         return FAILED
 
-    is_csv = format == "csv" if format else output is not None and output.suffix.lower() == ".csv"
-    schema = recipe.base.output_type if isinstance(recipe.base.output_type, dict) else None
-    layout: Layout = Csv(plan.rows, schema) if is_csv else JsonLines()
-    console = Console(stderr=True)
-    progress, interrupts = Progress(plan.rows, earlier, budget, console), Interrupts(kills=True)
+    console, interrupts = Console(stderr=True), Interrupts(kills=True)
+    progress = Progress(plan.rows, earlier, outlook, budget, console)
     # Unless they keep their order, the stored results are back in the output first of all.
     tasks = sorted(
-        plan.tasks, key=lambda task: not ordered and task.metadata["index"] not in earlier.finished
+        plan.tasks, key=lambda task: not ordered and task.metadata["index"] not in outlook.finished
     )
-    with open_destination(output, console) as write:
+    try:
+        with open_destination(output, old_output, console) as write:
 
-        def write_result(result: Result[Any]) -> None:
-            write(layout.line(result, plan.rows[result.task.metadata["index"]]))
+            def write_result(result: Result[Any]) -> None:
+                write(layout.line(result, plan.rows[result.task.metadata["index"]]), result.resumed)
 
-        session = Session(
-            runner=runner,
-            store=Store(store),
-            limits=limits,
-            map_options={
-                "batch": earlier.name,
-                "ordered": ordered,
-                "resume": resume,
-                "retry_failed": retry_failed,
-            },
-            write=write_result,
-            progress=progress,
-            tells_all=not quiet and not console.is_terminal,
-            interrupts=interrupts,
-        )
-        try:
+            session = Session(
+                runner=runner,
+                store=records,
+                limits=limits,
+                map_options={
+                    "batch": earlier.name,
+                    "ordered": ordered,
+                    "resume": True,  # A new batch claims its tasks too.
+                    "retry_failed": retry_failed,
+                    "changed": changed or "rerun",
+                },
+                write=write_result,
+                progress=progress,
+                tells_all=not quiet and not console.is_terminal,
+                interrupts=interrupts,
+                spill=spill_file(output.absolute()) if output else None,
+                repositories=plan.checkouts.repositories,
+                note_launch=partial(
+                    resuming.note_launch, records, earlier.name, kin, plan.checkouts.bases
+                ),
+            )
             with live_view(console, progress.view, shown=not quiet):
                 stopped = interrupts.run(partial(session.run, tasks))
-        except OutputError as error:
-            complain(f"the batch has stopped: {error}. To go on, {_GO_ON}.")
-            return FAILED
+    except OutputError as error:
+        complain(f"the batch has stopped: {error}. To go on, {_GO_ON}.")
+        return FAILED
     return _conclude(progress, len(tasks), stopped, quiet=quiet)
 
 
-def _look_back(
-    store: Store, plan: Plan, kin: str, name: str | None, resume: bool, retry_failed: bool
-) -> Earlier:
-    if name is not None and not name.strip():
-        raise UsageError("--name is empty")
-    if not resume and name is None:
-        return new_batch(kin)
-    earlier = find_batch(trio.run(store.children), plan.tasks, kin, name, retry_failed=retry_failed)
-    if earlier.exists and not resume:
-        raise UsageError(f"the batch {name!r} exists. Go on with --resume, or give another --name")
-    if resume and not earlier.exists:
-        say(f"note: nothing to resume in {store.path}, so all rows are new")
-    return earlier
+def _layout(recipe: Recipe, plan: Plan, output: Path | None, form: str | None) -> Csv | JsonLines:
+    is_csv = form == "csv" if form else output is not None and output.suffix.lower() == ".csv"
+    schema = recipe.base.output_type if isinstance(recipe.base.output_type, dict) else None
+    has_worktrees = recipe.worktree is not None
+    return Csv(plan.rows, schema, has_worktrees=has_worktrees) if is_csv else JsonLines()
 
 
-def _list_tasks(plan: Plan, earlier: Earlier) -> int:
+def _list_tasks(plan: Plan, outlook: Outlook) -> int:
     for index, (row, task) in enumerate(zip(plan.rows, plan.tasks, strict=True)):
-        if index not in earlier.finished:
+        if index not in outlook.finished:
             names = (*COLUMNS, "verify")
             fields = {n: v for n in names if (v := getattr(task, n)) or (n, v) == ("tools", ())}
             emit(json.dumps({**fields, "input": row.fields}, default=str) + "\n")
@@ -175,6 +190,12 @@ def _conclude(progress: Progress, total: int, stopped: Stop | None, *, quiet: bo
     is_complete = progress.states[State.COMPLETED] == total
     if not (quiet and is_complete):
         say(progress.summary())
+    if progress.store_error is not None:
+        complain(
+            f"stopped: results could not be stored: {progress.store_error}\n"
+            f"They are in the output. {_NEXT_STEPS['setup_error']}"
+        )
+        return FAILED
     if is_complete:
         return OK
     if stopped is None:

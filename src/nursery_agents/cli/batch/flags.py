@@ -8,7 +8,7 @@ import attrs
 from cyclopts import Parameter
 
 from ... import Budget, Retries, Task, Worktree
-from ...batch._recipe import COLUMNS, Recipe
+from ...batch._recipe import COLUMNS, Recipe, WorktreeRecipe
 from ...batch._template import Template
 from ..options import PiFlags, Repeated
 from ..terminal import UsageError
@@ -94,8 +94,11 @@ class TaskFlags:
         verify: A shell command that must pass. Its failure goes back to the agent.
         verify_tries: Tries for passing it.
         worktree: Work in a git worktree, and leave the changes on a branch.
-        base: The commit for the worktrees. Default: HEAD.
+        base: The commit for the worktrees. Default: HEAD, as it is at the launch.
         setup: A shell command to run in each worktree first.
+        copy: Files that git ignores, such as .env, to copy into each worktree. May be repeated.
+        require_changes: A check that fails if the agent has changed nothing.
+        allow_path: Files that the agent may change, such as 'src/**'. May be repeated.
     """
 
     prompt: str | None = None
@@ -114,11 +117,15 @@ class TaskFlags:
     worktree: bool = False
     base: str | None = None
     setup: str | None = None
+    copy: Repeated = None
+    require_changes: bool = False
+    allow_path: Repeated = None
 
     def recipe(self, pi: PiFlags, limits: LimitFlags) -> Recipe:
         """Raises `UsageError`, `TypeError` or `ValueError`."""
-        if not self.worktree and (self.base is not None or self.setup is not None):
-            raise UsageError("--base and --setup go with --worktree")
+        for name in ("base", "setup", "copy", "require_changes", "allow_path"):
+            if not self.worktree and getattr(self, name) not in (None, False):
+                raise UsageError(f"--{name.replace('_', '-')} goes with --worktree")
         for name in ("prompt", "verify", "setup"):
             if (text := getattr(self, name)) is not None and not text.strip():
                 raise UsageError(f"--{name} is empty")
@@ -127,7 +134,6 @@ class TaskFlags:
             output_type=self._schema(),
             answer_tries=self.answer_tries,
             verify_tries=self.verify_tries,
-            worktree=Worktree(self.base or "HEAD") if self.worktree else None,
             **{**pi.task_fields(self.tools), "tools": [] if pi.no_tools else None},
             **limits.task_fields(),
         )
@@ -137,7 +143,17 @@ class TaskFlags:
             templates={name: Template(text) for name, text in texts.items() if text is not None},
             images=[*map(Template, self.image or ())],
             verify=None if self.verify is None else Template(self.verify),
+            worktree=self._worktree() if self.worktree else None,
+        )
+
+    def _worktree(self) -> WorktreeRecipe:
+        Worktree(copy=self.copy or (), allow_paths=self.allow_path)  # It refuses a bad pattern.
+        return WorktreeRecipe(
+            base=Template(self.base or "HEAD", is_revision=True),
             setup=None if self.setup is None else Template(self.setup),
+            copy=[*map(Template, self.copy or ())],
+            require_changes=self.require_changes,
+            allow_paths=None if self.allow_path is None else [*map(Template, self.allow_path)],
         )
 
     def _schema(self) -> dict[str, Any] | None:

@@ -1,7 +1,7 @@
 """All that a batch will do, worked out and checked before anything is spent."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Final
@@ -10,35 +10,59 @@ import attrs
 import trio
 
 from ... import Budget, Task
-from ..._commands import Commands
-from ..._services import open_services
 from ..._task import absolute_cwd
 from ...batch._earlier import Earlier
+from ...batch._outlook import Outlook
 from ...batch._recipe import Recipe
 from ...batch._row import InputError, MissingFieldError, Row
 from ...batch._rows import Format, glob_rows, read_rows
 from ...pi.agents import Catalogue
 from ...pi.locate import CannotStartError
 from ...pi.settings import Settings, environment
-from ...worktrees import WorktreeError, find_base
 from ..options import PiFlags
 from ..terminal import UsageError
+from .checkouts import Checkouts, survey_checkouts
 
 _NAMED: Final = 3
+_FILES: Final = 20
 
 
 @attrs.frozen
 class Plan:
+    """`source` is how messages name the input."""
+
+    source: str
     rows: Sequence[Row]
     tasks: Sequence[Task[Any]]
     unused_fields: Sequence[str]
     models: Sequence[str]
     tools: Sequence[str]
+    checkouts: Checkouts = attrs.field(factory=Checkouts)
 
-    def describe(self, earlier: Earlier, jobs: int, budget: Budget) -> Iterator[str]:
-        first, done = self.tasks[0], len(earlier.finished)
+    def in_worktrees(self, recipe: Recipe, earlier: Earlier) -> "Plan":
+        """Fix the bases, and lead the rows' paths into their worktrees. Raises `UsageError`."""
+        if recipe.worktree is None:
+            return self
+        is_glob = self.source == "--glob"
+        try:
+            found = trio.run(survey_checkouts, recipe, self.rows, self.tasks, earlier, is_glob)
+        except InputError as error:
+            raise UsageError(f"{self.source}: {error}") from None
+        return attrs.evolve(self, tasks=found.tasks, checkouts=found)
+
+    def require_committed(self) -> None:
+        if edited := self.checkouts.edited:
+            raise UsageError(
+                f"agents would not see your uncommitted edits to {_some(edited.values(), _FILES)}. "
+                "Commit or stash them, or give --base HEAD to go ahead without them"
+            )
+
+    def describe(
+        self, earlier: Earlier, outlook: Outlook, jobs: int, budget: Budget
+    ) -> Iterator[str]:
+        first, done = self.tasks[0], len(outlook.finished)
         folders = _some(str(absolute_cwd(task)) for task in self.tasks)
-        where = f", in worktrees of {first.worktree.base}" if first.worktree else ""
+        where = f", in worktrees of {_some(map(_base, self.tasks))}" if first.worktree else ""
         count = f"{len(self.tasks):,} from row {self.rows[0].number}, {jobs} at a time"
         yield f"model   {_some(self.models)}"
         yield f"tools   {_some(self.tools)}"
@@ -52,8 +76,20 @@ class Plan:
         )
         if self.unused_fields:
             yield f"note: only passed on to the output: {', '.join(self.unused_fields[:20])}"
-        if earlier.reworded:
-            yield f"note: {earlier.reworded:,} finished row(s) have changed, but not their keys"
+        if outlook.kept_changed:
+            yield f"note: {outlook.kept_changed:,} finished row(s) have changed, and are kept"
+        if outlook.rerun_changed:
+            yield f"note: {outlook.rerun_changed:,} completed row(s) have changed, and run again"
+        if edited := _unfinished(self.checkouts.edited, outlook):
+            yield f"note: agents do not see your uncommitted edits to {_some(edited, _FILES)}"
+
+    def warn(self, outlook: Outlook) -> Iterator[str]:
+        if missing := _unfinished(self.checkouts.missing, outlook):
+            worktree = self.tasks[0].worktree
+            fate = "their rows fail at no cost"
+            if worktree is not None and (worktree.setup or worktree.copy):
+                fate += " unless --setup or --copy brings them"
+            yield f"note: the base lacks these files, so {fate}: {_some(missing, _FILES)}"
 
 
 def make_plan(
@@ -81,19 +117,17 @@ def make_plan(
         listed = usual_tools if task.tools is None else ",".join(task.tools) or "none"
         tools[listed + ", and subagents" * task.delegate] = None
 
+    source = "--glob" if globs else "stdin" if file in (None, "-") else str(file)
     try:
         rows = _read(recipe, file, globs, form)
         tasks = recipe.tasks(rows, check)
-        if recipe.base.worktree is not None:
-            trio.run(partial(_check_repositories, rows, tasks, recipe.base.worktree.base))
     except InputError as error:
-        source = "--glob" if globs else "stdin" if file in (None, "-") else file
         hint = ""
         if isinstance(error, MissingFieldError):
             hint = "\nIn a flag, {name} is a field of the row; write {{name}} for the braces."
             hint = hint if "prompt" in recipe.templates else "\nOr make prompts with --prompt."
         raise UsageError(f"{source}: {error}{hint}") from None
-    return Plan(rows, tasks, recipe.unused(rows), list(models), list(tools))
+    return Plan(source, rows, tasks, recipe.unused(rows), list(models), list(tools))
 
 
 def _read(recipe: Recipe, file: str | None, globs: Sequence[str], form: Format | None) -> list[Row]:
@@ -115,20 +149,20 @@ def _read(recipe: Recipe, file: str | None, globs: Sequence[str], form: Format |
     return rows
 
 
-async def _check_repositories(rows: Sequence[Row], tasks: Sequence[Task[Any]], base: str) -> None:
-    folders = {task.cwd: row for row, task in reversed([*zip(rows, tasks, strict=True)])}
-    async with open_services() as services, Commands(services) as commands:
-        for cwd, row in folders.items():
-            try:
-                await find_base(commands, (cwd or Path()).absolute(), base)
-            except WorktreeError as error:
-                raise InputError(f"row {row.number}, field 'cwd': {error}") from None
+def _base(task: Task[Any]) -> str:
+    assert task.worktree is not None
+    assert task._row is not None
+    return f"{task.worktree.base} ({(task._row.commit or '')[:12]})"
 
 
-def _some(values: Iterable[str]) -> str:
+def _unfinished(files: Mapping[int, str], outlook: Outlook) -> list[str]:
+    return [path for index, path in files.items() if index not in outlook.finished]
+
+
+def _some(values: Iterable[str], named: int = _NAMED) -> str:
     distinct = list(dict.fromkeys(values))
-    more = f" and {len(distinct) - _NAMED:,} more" if len(distinct) > _NAMED else ""
-    return "; ".join(distinct[:_NAMED]) + more
+    more = f" and {len(distinct) - named:,} more" if len(distinct) > named else ""
+    return "; ".join(distinct[:named]) + more
 
 
 def _budget(budget: Budget) -> str:

@@ -1,10 +1,10 @@
 """Running a batch's tasks, and telling of them."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from itertools import takewhile
+from pathlib import Path
 from typing import Any, Final
 
 import attrs
@@ -14,6 +14,7 @@ from ... import Child, EventStream, Result, State, Stop, Supervisor, Task, event
 from ..._scopes import open_transparent_nursery
 from ...runners import ChildRunner
 from ...store import Store
+from ...worktrees import Repository, rescue_worktrees
 from ..interrupts import Interrupts
 from ..terminal import say
 from .flags import LimitFlags
@@ -21,6 +22,7 @@ from .view import Progress
 
 _WAITING_NOTES: Final = 100
 _DISTINCT_NOTES: Final = 100
+_LOCK_PATIENCE: Final = 600.0
 _STOPPING: Final = "Stopping; --resume will go on from here. Ctrl-C again kills at once."
 
 
@@ -36,6 +38,9 @@ class Session:
     progress: Progress
     tells_all: bool
     interrupts: Interrupts
+    spill: Path | None
+    repositories: Sequence[Repository]
+    note_launch: Callable[[], Awaitable[None]]
 
     async def run(self, tasks: Sequence[Task[Any]]) -> Stop | None:
         limits = self.limits
@@ -55,24 +60,43 @@ class Session:
                     budget=limits.budget,
                 ) as supervisor:
                     nursery.start_soon(self._watch, supervisor, supervisor.events(), notes.clone())
-                    async with supervisor.map(
-                        tasks,
-                        # Those that wait for a retry, or for their turn in the output, need room.
-                        limit=limits.jobs * (8 if self.map_options["ordered"] else 2),
-                        max_failures=limits.max_failures,
-                        stop_on_setup_error=True,
-                        **self.map_options,
-                    ) as results:
-                        self.interrupts.guard(supervisor, on_first=partial(note, _STOPPING))
-                        async for result in results:
-                            line = self.progress.count(result)
-                            await trio.to_thread.run_sync(self._tell, result, line)
+                    stopped = await self._map(supervisor, tasks, note)
+        return stopped
+
+    async def _map(
+        self, supervisor: Supervisor, tasks: Sequence[Task[Any]], note: Callable[[str], None]
+    ) -> Stop | None:
+        limits, journal = self.limits, supervisor._require_journal("a batch")
+        journal.wait_out_locks(_LOCK_PATIENCE)  # Meanwhile the map has no room for more rows.
+        if self.spill is not None:
+            journal.spill_to(self.spill)
+
+        def stop() -> None:
+            note(_STOPPING)
+            journal.wait_out_locks(0)
+
+        await self.note_launch()
+        for repository in self.repositories:  # Also if no row is left to make a worktree there.
+            await rescue_worktrees(supervisor._shared.services, repository)
+        async with supervisor.map(
+            tasks,
+            # Those that wait for a retry, or for their turn in the output, need room.
+            limit=limits.jobs * (8 if self.map_options["ordered"] else 2),
+            max_failures=limits.max_failures,
+            stop_on_setup_error=True,
+            **self.map_options,
+        ) as results:
+            results._require_store()
+            self.interrupts.guard(supervisor, on_first=stop)
+            async for result in results:
+                line = self.progress.count(result)
+                await trio.to_thread.run_sync(self._tell, result, line)
         return results.stopped
 
     def _tell(self, result: Result[Any], line: str | None) -> None:
         self.write(result)
         is_news = result.state not in (State.COMPLETED, State.CANCELLED) or not result.stored
-        if line and (self.tells_all or is_news or (result.changes and result.changes.folder)):
+        if line and (self.tells_all or is_news or (result.changes and result.changes.error)):
             say(line)
 
     async def _watch(

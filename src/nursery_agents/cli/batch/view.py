@@ -13,8 +13,8 @@ from rich.text import Text
 from ... import Budget, Child, Result, State, Task, TaskRecord, Usage
 from ..._text import one_line
 from ...batch._earlier import Earlier
-from ...batch._row import Row
-from ...batch._template import as_text
+from ...batch._outlook import Outlook
+from ...batch._row import Row, as_text
 from ..terminal import describe_usage, printable
 
 _LABEL_CHARS: Final = 36
@@ -33,19 +33,27 @@ class Progress:
 
     Attributes:
         states: Of the results so far.
+        store_error: Why the latest result that is not stored is not.
     """
 
     def __init__(
-        self, rows: Sequence[Row], earlier: Earlier, budget: Budget, console: Console
+        self,
+        rows: Sequence[Row],
+        earlier: Earlier,
+        outlook: Outlook,
+        budget: Budget,
+        console: Console,
     ) -> None:
         self.states: Counter[State] = Counter()
+        self.store_error: str | None = None
         self._rows = rows
         self._earlier = earlier
+        self._finished_earlier = len(outlook.finished)
         self._budget = budget
         self._console = console
         self._began = time.monotonic()
         self._live: dict[str, _Glance] = {}
-        self._resumed = self._ran = 0
+        self._resumed = self._ran = self._unchanged = 0
         self._spent = Usage()  # By the children that have ended.
 
     def label(self, task: Task[Any] | TaskRecord) -> str:
@@ -67,21 +75,30 @@ class Progress:
         )
 
     def count(self, result: Result[Any]) -> str | None:
-        """Return a line about it, unless it is from an earlier run."""
+        """Return a line about it, unless it is from an earlier run and has no news."""
         self.states[result.state] += 1
+        changes = result.changes
+        if result.state is State.COMPLETED and changes is not None:
+            self._unchanged += not (changes.commit or changes.refs or changes.error)
         if result.resumed:
             self._resumed += 1
-            return None
+            is_gone = (
+                changes is not None and changes.error and not (changes.branch or changes.folder)
+            )
+            return f"{self.label(result.task)}: {changes.error}" if changes and is_gone else None
         self._live.pop(result.id, None)
         self._ran += 1
         self._spent += result.usage
         seconds = sum(attempt.ended_at - attempt.started_at for attempt in result.attempts)
         parts = [f"{result.stop_reason} after {seconds:.1f} s", f"${result.usage.cost:.4f}"]
-        if (changes := result.changes) is not None:
+        if changes is not None:
             parts += [f"{changes.branch} ({changes.summary})"] if changes.commit else []
-            parts += [f"its folder stays: {changes.folder}"] if changes.folder else []
+            parts += [f"also {one_line(' '.join(changes.refs), 300)}"] if changes.refs else []
+            if changes.folder is not None:
+                parts.append(f"see {changes.folder} ({one_line(changes.error or '', 300)})")
         if result.store_error is not None:
-            parts.append(f"not stored, so --resume would run it again: {result.store_error}")
+            self.store_error = result.store_error
+            parts.append(f"not stored: {result.store_error}")
         if result.survivors:
             parts.append(f"these processes outlasted SIGKILL: {list(result.survivors)}")
         why = f": {one_line(result.error, 300)}" if result.error else ""
@@ -92,9 +109,11 @@ class Progress:
         counts = [f"{count:,} {state.replace('_', ' ')}" for state, count in self.states.items()]
         if left := len(self._rows) - self.states.total():
             counts.append(f"{left:,} not run")
+        unchanged = f". {self._unchanged:,} of the completed changed nothing"
         took = _duration(time.monotonic() - self._began)
         spent = describe_usage(self._earlier.spent + self._spent)
-        return f"{', '.join(counts)} in {took}: {spent}" + " over all runs" * self._earlier.exists
+        spent += " over all runs" if self._earlier.exists else ""
+        return f"{', '.join(counts)} in {took}: {spent}{unchanged if self._unchanged else ''}"
 
     def view(self) -> RenderableType:
         live, states = list(self._live.values()), self.states.copy()
@@ -133,7 +152,7 @@ class Progress:
     def _eta(self) -> str:
         if not self._ran:
             return "?"
-        resumed = max(len(self._earlier.finished), self._resumed)
+        resumed = max(self._finished_earlier, self._resumed)
         left = max(len(self._rows) - resumed - self._ran, 0)
         return _duration((time.monotonic() - self._began) / self._ran * left)
 

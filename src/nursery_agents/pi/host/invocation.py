@@ -13,6 +13,7 @@ import attrs
 from ..._context import Forked
 from ..._descent import Descent
 from ..._task import CHILD_VARIABLE, Task
+from ..._worktree_env import worktree_variables
 from ..agent_file import NamedAgent
 from ..delegation import descend
 from ..invocation import (
@@ -117,7 +118,7 @@ def prepare_child(
     if why := needs.of_model(settings, filled) or needs.of_project(settings):
         raise CannotStartError(needs.refusal(why))
     variables = descend(settings.env, agent.name if agent else None, descent.agents)
-    variables[CHILD_VARIABLE] = child_id
+    variables |= {CHILD_VARIABLE: child_id, **worktree_variables(task.env, settings.env)}
     session = open_session(task.context, settings, Path(scratch, f"fork-{child_id}.jsonl"))
     file = session.file and str(session.file)
     cwd = settings.cwd.resolve()  # As a process that was started there sees it.

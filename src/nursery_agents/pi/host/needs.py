@@ -8,6 +8,7 @@ from typing import Final
 
 from ..._context import Independent
 from ..._task import Task
+from ..._worktree_env import WORKTREE_VARIABLES
 from ..loader import LOADER_NAME
 from ..settings import Settings
 
@@ -36,7 +37,7 @@ def of_task(task: Task[object]) -> str | None:
     """`task` has been filled in by its agent."""
     if task.isolated:
         return "the task is isolated"
-    if task.env:
+    if task.env.keys() - WORKTREE_VARIABLES:  # Only the child's commands need a worktree's.
         return "the task has its own environment"
     for name in task.tools or ():
         if name.lower() in _DELEGATION_TOOLS:

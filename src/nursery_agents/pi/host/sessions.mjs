@@ -4,6 +4,7 @@ import { join, resolve } from "node:path";
 
 import { answerTool } from "../answer.mjs";
 import { openChannel } from "../channel.mjs";
+import { guardCheckout } from "../checkout.mjs";
 import { report } from "./diagnostics.mjs";
 import { Models } from "./models.mjs";
 
@@ -131,8 +132,12 @@ export class Sessions {
       builtin: true,
       replaceable: true,
     }));
-    if (spec.channel) {
-      extensionFactories.push({ name: OURS, factory: (pi) => openChannel(pi, () => spec.channel) });
+    if (spec.channel || spec.location) {
+      const factory = (pi) => {
+        guardCheckout(pi, () => spec.location);
+        openChannel(pi, () => spec.channel);
+      };
+      extensionFactories.push({ name: OURS, factory });
     }
     const isOurs = ({ path }) => path === `<inline:${OURS}>`;
     return {

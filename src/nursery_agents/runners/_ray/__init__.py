@@ -7,14 +7,15 @@ The relay is Ray's driver, and the gate an actor. They reserve room and carry by
 
 import os
 import pickle
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from importlib.util import find_spec
-from typing import Final
+from typing import Any, Final
 
 from ..._errors import require_optional, require_seconds, require_size, require_text
 from ..._scopes import protected_context
+from ..._task import Task
 from ...pi.delegation import GUARD_VARIABLES
 from ...process.support import require_posix
 from .._capacity import services_of
@@ -67,10 +68,14 @@ class RayRunner(ChildRunner):
         self._size = Size(cpus, memory)
         self._forwarded = (*_variable_names(forward_env), *GUARD_VARIABLES)
         self._options = ClusterOptions(_checked(address), _pickled(runner), node_timeout)
+        self._local = SubprocessRunner() if runner is None else runner
         self._key = object()  # A subclass need not be hashable.
 
     def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
         return self._open(launch)
+
+    def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
+        return self._local.describe_defaults(task)
 
     def _for_another_process(self) -> ChildRunner | None:
         return self if type(self) is RayRunner else None

@@ -34,8 +34,9 @@ def pack(launch: Launch) -> bytes:
     task, kind = launch.task, launch.task.output_type
     assert task.cwd is not None
     tools = [t.without_code() if isinstance(t, DeclaredTool) else t for t in task.tools or ()]
-    fields = {field.name: getattr(task, field.name) for field in attrs.fields(Task)}
+    fields = {field.name.lstrip("_"): getattr(task, field.name) for field in attrs.fields(Task)}
     fields |= {
+        "row": None,
         "tools": None if task.tools is None else tools,
         "metadata": None,
         "images": _images.read(task.images, task.cwd, DEFAULT_MAX_LINE_BYTES),

@@ -1,0 +1,28 @@
+"""What the `batch` command knows of a task beyond its public fields."""
+
+from collections.abc import Callable
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class RowOrigin:
+    """The row of a task file from which a task was made.
+
+    Attributes:
+        cell: Gives the text of the cell with a name, or "" if the row has no such cell.
+        used_cells: The names of the cells that went into the task.
+        fingerprint: The task's, from before its paths were led into the worktree.
+        path: The file that the row is about, from the task's `cwd`.
+        commit: What the worktree's base stood for when the batch was launched.
+        needs_path: Without `path` in the worktree, the task fails before it spends anything.
+        base_lacks_path: `path` is known not to be in `commit`.
+    """
+
+    cell: Callable[[str], str]
+    used_cells: tuple[str, ...]
+    fingerprint: str | None = None
+    path: str | None = None
+    commit: str | None = None
+    needs_path: bool = False
+    base_lacks_path: bool = False

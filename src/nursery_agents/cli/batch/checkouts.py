@@ -1,0 +1,208 @@
+"""What a batch with worktrees must know of the user's checkouts before it spends anything."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+import attrs
+
+from ... import Task
+from ..._commands import Commands
+from ..._fingerprints import fingerprint
+from ..._scopes import in_thread
+from ..._services import open_services
+from ..._task import absolute_cwd
+from ...batch._earlier import Earlier
+from ...batch._recipe import Recipe
+from ...batch._row import InputError, Row
+from ...worktrees import (
+    Git,
+    Repository,
+    WorktreeError,
+    find_files_to_copy,
+    find_repository,
+    require_free_prefix,
+    resolve_base,
+)
+
+_LONGEST_PATH: Final = 4096
+_KEPT_LISTINGS: Final = 32
+
+
+class _Files(NamedTuple):
+    """Paths from the top of a checkout.
+
+    Attributes:
+        in_base: The files and folders of the base, and those of the user's submodules.
+        edited: The tracked files that have uncommitted edits.
+    """
+
+    in_base: set[str]
+    edited: set[str]
+
+
+@attrs.define
+class Checkouts:
+    """The tasks of a batch, led into their worktrees.
+
+    Attributes:
+        bases: The commit for each checkout and base.
+        missing: By a row's index, its file from --glob that the base lacks.
+        edited: By a row's index, a file that it names and that has uncommitted edits.
+    """
+
+    tasks: list[Task[Any]] = attrs.field(factory=list)
+    repositories: list[Repository] = attrs.field(factory=list)
+    bases: dict[str, str] = attrs.field(factory=dict)
+    missing: dict[int, str] = attrs.field(factory=dict)
+    edited: dict[int, str] = attrs.field(factory=dict)
+
+
+async def survey_checkouts(
+    recipe: Recipe, rows: Sequence[Row], tasks: Sequence[Task[Any]], earlier: Earlier, is_glob: bool
+) -> Checkouts:
+    """Raises `InputError`."""
+    async with open_services() as services, Commands(services) as commands:
+        survey = _Survey(commands, recipe, is_glob)
+        await survey.recall_bases(earlier)
+        for index, (row, task) in enumerate(zip(rows, tasks, strict=True)):
+            await survey.add(index, row, task)
+    return survey.found
+
+
+class _Survey:
+    """No child runs yet, so its calls on the file system hold nothing up."""
+
+    def __init__(self, commands: Commands, recipe: Recipe, is_glob: bool) -> None:
+        self.found = Checkouts()
+        self._commands = commands
+        self._recipe = recipe
+        self._is_glob = is_glob
+        self._places: dict[Path, tuple[Repository, str]] = {}
+        self._files: dict[tuple[str, str], _Files] = {}
+        self._checked: set[object] = set()
+
+    async def recall_bases(self, earlier: Earlier) -> None:
+        self.found.bases |= earlier.bases
+        for (cwd, base), commit in earlier.old_bases.items():
+            try:
+                repository, _ = await find_repository(self._commands, Path(cwd))
+            except WorktreeError:  # No row is in that folder any more.
+                continue
+            self.found.bases.setdefault(f"{repository.git_dir}\n{base}", commit)
+
+    async def add(self, index: int, row: Row, task: Task[Any]) -> None:
+        assert task.worktree is not None
+        assert task._row is not None
+        cwd, culprit = absolute_cwd(task), "field 'cwd'"
+        try:
+            repository, subfolder = await self._place(cwd)
+            culprit = "--base"
+            commit = await self._commit(repository, task.worktree.base)
+            culprit = "--copy"
+            if self._is_first((cwd, task.worktree.copy)):
+                top = Path(repository.top)
+                await in_thread(partial(find_files_to_copy, top, subfolder, task.worktree.copy))
+            culprit = "its files"
+            files = await self._list_files(repository.top, commit)
+        except WorktreeError as error:
+            raise InputError(f"row {row.number}, {culprit}: {error}") from None
+        cells, path = self._lead_cells(index, row, Path(repository.top), subfolder, files)
+        origin = attrs.evolve(
+            task._row,
+            fingerprint=fingerprint(task),
+            path=path,
+            commit=commit,
+            needs_path=self._is_glob and path is not None,
+            base_lacks_path=index in self.found.missing,
+        )
+        if cells:
+            task = self._recipe.task(index, row, row.with_cells(cells))
+        self.found.tasks.append(attrs.evolve(task, row=origin))
+
+    def _lead_cells(
+        self, index: int, row: Row, top: Path, subfolder: str, files: _Files
+    ) -> tuple[dict[str, str], str | None]:
+        """The cells whose paths must change to lead into the worktree, and the row's first file."""
+        cells, own_path = {}, None
+        for name in self._recipe.cells_seen_by_agent:
+            text = row.text(name)
+            if not text or len(text) > _LONGEST_PATH or "\0" in text:
+                continue
+            if (path := _in_checkout(text, top, subfolder, follows_links=self._is_glob)) is None:
+                if self._is_glob:  # It is the same file from wherever the agent works.
+                    cells[name] = os.path.realpath(top / subfolder / text)
+                continue
+            if path not in files.in_base and not self._is_glob:
+                continue
+            relative = os.path.relpath(top / path, top / subfolder)
+            if relative != os.path.normpath(text):
+                cells[name] = f"./{relative}" if relative.startswith("-") else relative
+            own_path = own_path or (None if relative == "." else relative)
+            if path not in files.in_base:
+                self.found.missing[index] = relative
+            elif path in files.edited:
+                self.found.edited[index] = relative
+        return {name: text for name, text in cells.items() if text != row.text(name)}, own_path
+
+    def _is_first(self, what: object) -> bool:
+        is_first = what not in self._checked
+        self._checked.add(what)
+        return is_first
+
+    async def _place(self, cwd: Path) -> tuple[Repository, str]:
+        if cwd not in self._places:
+            self._places[cwd] = await find_repository(self._commands, cwd)
+            if self._is_first(repository := self._places[cwd][0]):
+                refs = await repository.refs(self._commands, "refs/heads")
+                require_free_prefix(repository, refs)
+                self.found.repositories.append(repository)
+        return self._places[cwd]
+
+    async def _commit(self, repository: Repository, base: str) -> str:
+        key, bases = f"{repository.git_dir}\n{base}", self.found.bases
+        if self._is_first(key):
+            bases[key] = await resolve_base(
+                self._commands, Path(repository.top), bases.get(key, base)
+            )
+        return bases[key]
+
+    async def _list_files(self, top: str, commit: str) -> _Files:
+        if not self._recipe.cells_seen_by_agent:
+            return _Files(set(), set())
+        if (top, commit) not in self._files:
+            if len(self._files) > _KEPT_LISTINGS:
+                self._files.clear()
+            self._files[top, commit] = await _list_files(self._commands, Path(top), commit)
+        return self._files[top, commit]
+
+
+async def _list_files(commands: Commands, top: Path, commit: str) -> _Files:
+    git, files = Git(commands, top), _Files({"."}, set())
+    if await git.line("rev-parse", "--is-inside-work-tree") == "true":
+        options = ("-z", "--untracked-files=no", "--no-renames", "--ignore-submodules=all")
+        files.edited.update(entry[3:] for entry in await git.records("status", *options))
+    for record in await git.records("ls-tree", "-r", "-t", "-z", commit):
+        entry, _, path = record.partition("\t")
+        files.in_base.add(path)
+        if entry.startswith("160000 ") and await in_thread((top / path / ".git").exists):
+            with suppress(WorktreeError):  # The row's worktree will say what is wrong with it.
+                inner = await _list_files(commands, top / path, entry.rpartition(" ")[2])
+                files.in_base.update(f"{path}/{each}" for each in inner.in_base)
+                files.edited.update(f"{path}/{each}" for each in inner.edited)
+    return files
+
+
+def _in_checkout(text: str, top: Path, subfolder: str, *, follows_links: bool) -> str | None:
+    """The path from `top` that `text` names, if it is in there."""
+    path = top / subfolder / (os.path.expanduser(text) if text.startswith("~/") else text)
+    places = [os.path.normpath(path)]
+    if follows_links or text.startswith(("/", "~/")):
+        # A tracked link is a file of its own, so the last name is followed only to get inside.
+        named = os.path.normpath(os.path.join(os.path.realpath(path.parent), path.name))
+        places = [named, os.path.realpath(path)]
+    inside = (os.path.relpath(place, top) for place in places if Path(place).is_relative_to(top))
+    return next(inside, None)

@@ -1,0 +1,89 @@
+"""What is new of a child, as rows of the store's tables. All of this may block."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, Final, TypeAlias
+
+import attrs
+
+from .._identity import Identity
+from .._result import Result
+from .._task_record import TaskRecord
+from ._batches import RUN_STATEMENT
+from ._database import as_text, encode
+from ._log import Changes
+from ._status import ChildStatus
+
+_ROWS_PER_STATEMENT: Final = 150  # Old versions of SQLite take 999 parameters.
+_STATEMENTS: Final = {
+    "runs": RUN_STATEMENT,
+    "launches": "REPLACE INTO launches VALUES {}",
+    "children": "INSERT INTO children (id, owner, session_id, ended, last_event_at, status) "
+    "VALUES {} ON CONFLICT (id) DO UPDATE SET owner = excluded.owner, ended = excluded.ended, "
+    "last_event_at = excluded.last_event_at, status = excluded.status",
+    "tasks": "REPLACE INTO tasks VALUES {}",
+    "identities": "REPLACE INTO identities VALUES {}",
+    "floors": "DELETE FROM events WHERE rowid IN (SELECT events.rowid FROM (VALUES {}) "
+    "JOIN events ON child = column1 AND slot >= 0 AND slot < column2)",
+    "events": "REPLACE INTO events VALUES {}",
+    "results": "REPLACE INTO results VALUES {}",
+}
+
+Rows: TypeAlias = dict[str, list[Sequence[object]]]  # By the name of a statement.
+
+
+@attrs.define
+class Update:
+    """What is new of one child. Each of `waiters` is told why it was not written, or None."""
+
+    status: ChildStatus
+    log: Changes
+    task: TaskRecord | None = None
+    identity: Identity | None = None
+    result: Result[Any] | None = None
+    waiters: list[Callable[[str | None], None]] = attrs.field(factory=list)
+    made_at: float = attrs.field(factory=time.monotonic)
+
+    def add(self, later: "Update") -> None:
+        self.status = later.status
+        self.log.add(later.log)
+        self.task, self.result = later.task or self.task, later.result or self.result
+        self.identity = later.identity or self.identity
+        self.waiters += later.waiters
+        self.made_at = later.made_at
+
+
+def rows_of(updates: Iterable[Update], owner: str, errors: dict[str, str]) -> Rows:
+    """`errors` gets, by the child's id, why a result has no row."""
+    rows: Rows = {table: [] for table in _STATEMENTS}
+    for update in updates:
+        status, log = update.status, update.log
+        session_id = None if status.session is None else as_text(Path(status.session).stem)
+        columns = (session_id, status.state.is_terminal, status.last_event_at, encode(status))
+        rows["children"].append((status.id, owner, *columns))
+        rows["floors"] += [(status.id, log.floor)] if log.floor else []
+        for table, keys, value in [
+            *(("events", (e.number, slot), e.event) for slot, e in log.entries.items()),
+            ("tasks", (), update.task),
+            ("identities", (), update.identity),
+            ("results", (), update.result),
+        ]:
+            try:
+                if value is not None:
+                    rows[table].append((status.id, *keys, encode(value)))
+            except (RecursionError, TypeError, ValueError) as error:  # It must spoil nothing else.
+                if table == "results":
+                    errors[status.id] = f"it has no form in JSON: {error}"
+    return rows
+
+
+def insert(connection: sqlite3.Connection, rows: Rows) -> None:
+    # Few statements: after each one, this thread waits for the GIL with the store locked.
+    for table, statement in _STATEMENTS.items():
+        remaining = iter(rows.get(table, ()))
+        while chunk := list(islice(remaining, _ROWS_PER_STATEMENT)):
+            marks = ",".join([f"({','.join('?' * len(chunk[0]))})"] * len(chunk))
+            connection.execute(statement.format(marks), list(chain(*chunk)))

@@ -1,0 +1,57 @@
+"""Sets of paths from a worktree's top, given by patterns or by the folders that hold them."""
+
+import posixpath
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Final
+
+_NAMED_PATHS: Final = 20
+
+
+def matches(pattern: str, subfolder: str, path: str) -> bool:
+    """Whether `pattern`, which starts from `subfolder`, matches `path` or a folder above it."""
+    wanted, start = _segments(pattern), _segments(subfolder)
+    while wanted[:1] == [".."] and start:
+        del wanted[0], start[-1]
+    segments = path.split("/")
+    return segments[: len(start)] == start and _match_start(wanted, segments[len(start) :])
+
+
+def _segments(path: str) -> list[str]:
+    return [segment for segment in posixpath.normpath(path).split("/") if segment != "."]
+
+
+def _match_start(wanted: Sequence[str], segments: Sequence[str]) -> bool:
+    ends = {0}  # How many segments the pattern so far can stand for.
+    for each in wanted:
+        if each == "**" and ends:
+            ends = set(range(min(ends), len(segments) + 1))
+        else:
+            open_ends = (end for end in ends if end < len(segments))
+            ends = {
+                e + 1 for e in open_ends if segments[e] == each or fnmatchcase(segments[e], each)
+            }
+    return bool(ends)
+
+
+def with_parents(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
+
+
+def is_below(path: str, roots: Container[str]) -> bool:
+    """Whether `path` is one of `roots`, or in one."""
+    return any(each in roots for each in with_parents(path))
+
+
+def all_parents(paths: Iterable[str]) -> set[str]:
+    """`paths`, and every folder above any of them."""
+    return {each for path in paths for each in with_parents(path)}
+
+
+def name_some(paths: Collection[str]) -> str:
+    named = ", ".join(islice(sorted(paths), _NAMED_PATHS))
+    others = len(paths) - _NAMED_PATHS
+    return f"{named} and {others:,} more" if others > 0 else named

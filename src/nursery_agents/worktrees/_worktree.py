@@ -1,0 +1,199 @@
+"""A worktree while an attempt works in it: the end of its set-up, and each of its checks."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+from .._commands import Commands
+from .._policies import Worktree, argv_of
+from .._scopes import in_thread
+from .._task import Task
+from ._agents_git import locate_git_folder
+from ._claims import Claim
+from ._copying import copy_files, find_files_to_copy
+from ._files import move_files, remove_empty_folders
+from ._git import WorktreeError
+from ._git_folder import exclude_from_git
+from ._patterns import matches, name_some
+from ._saving import Versions
+from ._snapshot import Snapshot, take_snapshot
+from ._untracked import Kind
+
+_WORD: Final = re.compile(r"""[^\s"'`;&|<>()=]+""")
+
+
+class OpenWorktree:
+    """Its methods raise `WorktreeError`.
+
+    Attributes:
+        cwd: The task's folder in the worktree.
+        versions: What the checks have seen, for the commit.
+    """
+
+    def __init__(self, claim: Claim, task: Task[object], subfolder: str) -> None:
+        assert task.worktree is not None
+        self.cwd = claim.folder / subfolder
+        self.versions = Versions()
+        self._claim = claim
+        self._task = task
+        self._options: Worktree = task.worktree
+        self._subfolder = subfolder
+        self._authorship = claim.record.authorship
+        self._start: dict[str, str] = {}  # The trees after the set-up, by prefix.
+        self._excluded: set[str] = set()
+
+    async def copy_from(self, commands: Commands, checkout: Path) -> None:
+        """Raises `OSError` too."""
+        await in_thread(
+            partial(self.cwd.mkdir, parents=True, exist_ok=True)
+        )  # It may be untracked.
+        if self._options.copy:
+            find = partial(find_files_to_copy, checkout, self._subfolder, self._options.copy)
+            paths = await in_thread(find)
+            self._authorship.copied += await copy_files(
+                commands, checkout, self._claim.folder, paths
+            )
+            await in_thread(partial(self._exclude, self._authorship.copied))
+
+    async def end_set_up(self, commands: Commands) -> None:
+        """From now on, whatever changes outside a check is the agent's work."""
+        row = self._task._row
+        needed = row.path if row is not None and row.needs_path else None
+        with _explained():
+            if needed is not None and not await in_thread((self.cwd / needed).exists):
+                raise WorktreeError(explain_missing(needed))
+            if self._options.copy or self._options.setup is not None:
+                snapshot = await take_snapshot(commands, self._claim, adds_files=False)
+                self._start = snapshot.trees
+                self._authorship.end_set_up(snapshot.untracked)
+                await in_thread(lambda: self._exclude(snapshot.foreign_paths()))
+            await in_thread(partial(self._claim.update, stage="working"))
+
+    async def check(
+        self, commands: Commands, verify: Callable[[], Awaitable[str | None]]
+    ) -> str | None:
+        """Run the worktree's own checks and `verify`, on what would be committed.
+
+        Return the failure, if any. If this is cut short, closing the worktree tidies up.
+        """
+        self.versions.passed = None
+        with _explained():
+            before = await take_snapshot(commands, self._claim)
+            changed = await before.changed_paths(commands, self._start)
+            if (failure := self._broken_rule(before, changed)) is not None:
+                return failure
+            if self._task.verify is None:
+                self.versions.passed = before
+                return None
+            hidden = await in_thread(partial(self._hide_uncommitted, before))
+        failure = await verify()
+        with _explained():
+            await in_thread(partial(bring_back_hidden, self._claim))
+            after = await take_snapshot(commands, self._claim)
+            await in_thread(partial(self._end_check, after))
+            still_changed = changed
+            if after.trees != before.trees:
+                still_changed = await after.changed_paths(commands, self._start)
+        if changed - still_changed:
+            self.versions.undone_by_checks.append(before)
+        if failure is not None:
+            return f"{failure}\n\n{_explain_hidden(hidden)}" if hidden else failure
+        if (failure := self._broken_rule(after, still_changed)) is not None:
+            return f"The check passed, but changed files as it ran. {failure}"
+        self.versions.passed = after
+        return None
+
+    def _broken_rule(self, snapshot: Snapshot, changed: set[str]) -> str | None:
+        if self._options.require_changes and not changed:
+            note = f" {_explain_left_out(snapshot.left_out)}" if snapshot.left_out else ""
+            return f"This task requires a change, and no file has changed.{note}"
+        if (allowed := self._options.allow_paths) is not None:
+            outside = [
+                p for p in changed if not any(matches(a, self._subfolder, p) for a in allowed)
+            ]
+            if outside:
+                names = name_some(
+                    [os.path.relpath(f"/{p}", f"/{self._subfolder}") for p in outside]
+                )
+                return (
+                    f"This task may change only {', '.join(allowed) or 'no file at all'}. "
+                    f"Undo the changes to: {names}"
+                )
+        return None
+
+    def _hide_uncommitted(self, snapshot: Snapshot) -> list[str]:
+        """Move what the branch will lack out of the check's sight, and return those paths."""
+        outputs = set(self._named_by_check())
+        hidden = [
+            path
+            for path, kind in snapshot.left_out.items()
+            if kind is not Kind.SUBMODULE
+            and path not in self._authorship.provided
+            and path not in outputs
+        ]
+        # A file that the agent has staged is still its own if the check unstages it.
+        written = [key + path for key, state in snapshot.states.items() for path in state.written]
+        self._authorship.begin_check({*snapshot.agents_own, *written}, hidden)
+        self._claim.update()
+        move_files(hidden, self._claim.folder, self._claim.kept)
+        return hidden
+
+    def _named_by_check(self) -> Iterator[str]:
+        """A file that the check's command names is an output that the user knows of."""
+        if (command := self._task.verify) is not None and not callable(command):
+            for argument in argv_of(command):
+                for word in (argument, *_WORD.findall(argument)):
+                    yield os.path.normpath(os.path.join(self._subfolder, word))
+
+    def _end_check(self, snapshot: Snapshot) -> None:
+        self._authorship.end_check(snapshot.untracked)
+        self._claim.update()
+        self._exclude(snapshot.foreign_paths())
+
+    def _exclude(self, paths: Iterable[str]) -> None:
+        checkouts = self._claim.record.checkouts[::-1]  # Submodules come before their parents.
+        by_folder = defaultdict(list)
+        for path in sorted(set(paths) - self._excluded):
+            owner = next(each for each in checkouts if path.startswith(each.prefix))
+            by_folder[owner.folder].append(path.removeprefix(owner.prefix))
+            self._excluded.add(path)
+        for folder, own_paths in by_folder.items():
+            exclude_from_git(locate_git_folder(Path(folder)), own_paths)
+
+
+def bring_back_hidden(claim: Claim) -> None:
+    """The agent's files take the place of any that the check made. This blocks."""
+    move_files(claim.record.authorship.hidden, claim.kept, claim.folder)
+    remove_empty_folders(claim.kept)
+
+
+def explain_missing(path: str) -> str:
+    return (
+        f"{path} is not in the worktree, since the base does not have it. "
+        "Commit it, or bring it with --copy or --setup"
+    )
+
+
+def _explain_hidden(paths: Iterable[str]) -> str:
+    return f"{_explain_left_out(paths)} The check ran without them."
+
+
+def _explain_left_out(paths: Iterable[str]) -> str:
+    return (
+        f"git ignores these files or cannot add them, so they will not be on your branch: "
+        f"{name_some(list(paths))}. If your change needs one, add it with `git add --force` or "
+        "change .gitignore. Delete the `.git` of a folder that should be added."
+    )
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WorktreeError(f"could not look at the worktree: {error}") from None

@@ -1,0 +1,193 @@
+"""A resume keeps what was paid for, and only for the question that it answered."""
+
+import csv
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import trio
+
+from nursery_agents.store import Store
+from tests.support import CLI, HANG, cli, read_until, wait_for_orphans
+
+BATCH = ("batch", "t.csv", "--prompt", "Do {n}", "-j1")
+
+
+@pytest.fixture(autouse=True)
+def rows():
+    Path("t.csv").write_text("n,note\n" + "".join(f"{number},x\n" for number in range(1, 7)))
+
+
+def echo(request):
+    return request.prompt
+
+
+def answers(file):
+    with open(file, newline="") as stream:
+        records = csv.DictReader(stream) if file.endswith(".csv") else map(json.loads, stream)
+        return sorted(record["output"] for record in records if record["state"] == "completed")
+
+
+def prompts(served):
+    return [request.prompt for request in served.requests]
+
+
+ALL = [f"Do {number}" for number in range(1, 7)]
+
+
+async def test_a_changed_flag_is_named_and_a_changed_cell_runs_again(model):
+    reworded = ("batch", "t.csv", "--prompt", "Redo {n} {note}", "-j1", "-o", "out.csv")
+    async with model(echo) as served:
+        await cli(*BATCH, "-o", "out.csv", "--max-turns", "4")
+        before = Path("out.csv").read_text()
+        code, _, err = await cli(*reworded, "--retry-failed", "--env", "TARGET=prod")
+        assert (code, Path("out.csv").read_text()) == (2, before)
+        assert "--prompt, and --env or --unset-env has changed, so 4 completed" in err
+        assert (await cli(*reworded, "--resume", "--changed", "keep"))[0] == 0
+        assert answers("out.csv") == [*ALL[:4], "Redo 5 x", "Redo 6 x"]
+        assert (await cli(*reworded, "--resume", "--changed", "rerun"))[0] == 0
+        Path("t.csv").write_text(Path("t.csv").read_text().replace("2,x", "2,y"))
+        assert (await cli(*reworded, "--resume", "--runtime", "subprocess"))[0] == 0
+        assert prompts(served)[6:] == [*(f"Redo {n} x" for n in range(1, 5)), "Redo 2 y"]
+        settings = served.agent_dir / "settings.json"
+        settings.write_text(settings.read_text().replace("scripted-1", "scripted-2"))
+        code, _, err = await cli(*reworded, "--resume")
+    assert (code, "default model has changed, so 6" in err) == (2, True)
+
+
+async def test_two_commands_do_not_resume_one_batch(model):
+    async with model(echo) as served:
+        await cli(*BATCH, "--max-turns", "1")
+        async with trio.open_nursery() as nursery:
+            for _ in range(3):
+                nursery.start_soon(cli, *BATCH, "--resume")
+        assert prompts(served) == ALL
+
+
+# The store has room for all but one large answer.
+SMALL_STORE = """
+from nursery_agents import _journal, cli
+def open_small(path, open_for_writing=_journal.open_for_writing):
+    connection = open_for_writing(path)
+    connection.execute("PRAGMA max_page_count = 100")
+    return connection
+_journal.open_for_writing = open_small
+cli.main()
+"""
+
+
+@pytest.mark.parametrize("trouble", ["full", "deleted"])
+async def test_a_store_that_fails_stops_the_batch_and_nothing_is_paid_for_twice(model, trouble):
+    def script(request):
+        if request.prompt == "Do 3" and trouble == "deleted":
+            Store().path.unlink()
+        return "x" * 500_000 if request.prompt == "Do 3" else request.prompt
+
+    arguments = (*BATCH, "-o", "out.csv", "--max-turns", "5", "--runtime", "subprocess")
+    program = [sys.executable, "-c", SMALL_STORE] if trouble == "full" else CLI
+    csv.field_size_limit(10**6)
+    async with model(script) as served:
+        done = await trio.run_process([*program, *arguments], capture_stderr=True, check=False)
+        assert (done.returncode, prompts(served)) == (1, ALL[:3])
+        assert ("disk is full" if trouble == "full" else "been deleted") in done.stderr.decode()
+        assert len(answers("out.csv")) == 3
+        _, _, err = await cli(*arguments, "--resume")
+        assert (prompts(served), "budget of 5 turns" in err) == (ALL[:5], True)
+    assert (len(answers("out.csv")), sorted(os.listdir())) == (5, ["out.csv", "t.csv"])
+
+
+IMPATIENT = """
+from nursery_agents import cli
+from nursery_agents.store import _database, _writer
+_database.BUSY_SECONDS = 0.05
+def write(self, updates, *rest, write=_writer.Writer._write):
+    if (failure := write(self, updates, *rest)) and any(each.result for each in updates):
+        print("refused", flush=True)
+    return failure
+_writer.Writer._write = write
+cli.main()
+"""
+
+
+async def test_a_batch_waits_for_a_store_that_is_locked(model):
+    def script(request):
+        if request.prompt == "Do 2":
+            rival.execute("BEGIN IMMEDIATE")
+        return request.prompt
+
+    Store().path.parent.mkdir(parents=True)
+    with closing(sqlite3.connect(Store().path, isolation_level=None)) as rival:
+        async with model(script) as served:
+            argv = [sys.executable, "-c", IMPATIENT, *BATCH, "-o", "out.csv"]
+            process = await trio.lowlevel.open_process(argv, stdout=subprocess.PIPE)
+            async with process.stdout:
+                await read_until(process.stdout, "refused\nrefused\nrefused\n")
+                assert len(served.requests) <= 3
+                rival.execute("ROLLBACK")
+                assert await process.wait() == 0
+            assert ((await cli(*BATCH, "-o", "out.csv", "--resume"))[0], prompts(served)) == (
+                0,
+                ALL,
+            )
+
+
+@pytest.mark.parametrize(
+    ("mischief", "code"),
+    [
+        (lambda: subprocess.run(["sed", "-i", "s/Do/Did/", "o/out.csv"], check=True), 0),
+        (lambda: shutil.rmtree("o"), 0),
+        (lambda: Path("o/out.csv").write_text(""), 1),
+    ],
+    ids=["replaced", "removed", "emptied"],
+)
+async def test_an_output_that_is_touched_in_mid_batch_is_whole_or_says_so(model, mischief, code):
+    os.mkdir("o")
+    async with model(lambda request: (request.prompt == "Do 5" and mischief(), request.prompt)[1]):
+        ended, _, err = await cli(*BATCH, "-o", "o/out.csv")
+    assert (ended, "--resume" in err) == (code, bool(code))
+    assert code or answers("o/out.csv") == ALL
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
+async def test_an_edited_output_is_moved_aside(model, name):
+    async with model(echo):
+        await cli(*BATCH, "-o", name, "--max-turns", "2")
+        await cli(*BATCH, "-o", name, "--max-turns", "4", "--resume")
+        assert sorted(os.listdir()) == [name, "t.csv"]
+        lines = Path(name).read_text().splitlines()
+        notes = [
+            f"{line},mine" if name == "out.csv" else line[:-1] + ', "mine": 1}' for line in lines
+        ]
+        Path(name).write_text(edited := "\n".join(notes) + "\n")
+        _, _, err = await cli(*BATCH, "-o", name, "--resume")
+    aside = name.replace("out", "out.old-1")
+    assert (answers(name), Path(aside).read_text(), aside in err) == (ALL, edited, True)
+
+
+async def test_the_old_output_stays_until_the_new_one_is_whole(model, orphanage):
+    script = {prompt: prompt for prompt in ALL}
+    async with model(script):
+        await cli(*BATCH, "-o", "out.csv")
+        before = Path("out.csv").read_text()
+        Path("t.csv").write_text(Path("t.csv").read_text().replace("3,x", "new,x\nhang,x\n3,x"))
+        script |= {"Do new": "New", "Do hang": HANG}
+        argv = [*CLI, *BATCH, "-o", "out.csv", "--resume", "--ordered"]
+        process = await trio.lowlevel.open_process(argv, stderr=subprocess.PIPE)
+        async with process.stderr:
+            await read_until(process.stderr, "row 4 new")
+            process.kill()
+            await process.wait()
+        await trio.to_thread.run_sync(wait_for_orphans)
+        assert Path("out.csv").read_text() == before
+        script["Do hang"] = "Well"
+        await cli(*argv[len(CLI) :])
+    assert (answers("out.csv"), sorted(os.listdir())) == (
+        [*ALL, "New", "Well"],
+        ["out.csv", "t.csv"],
+    )
