@@ -27,6 +27,15 @@ pytestmark = pytest.mark.usefixtures("repository")
 STASH = f"git {IDENTITY} stash -q"
 
 
+@pytest.fixture
+def users_config(repository, monkeypatch, tmp_path):
+    """The user's global config, in a home folder of the test's own."""
+    monkeypatch.delenv("GIT_CONFIG_GLOBAL")
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    return tmp_path / ".gitconfig"
+
+
 async def test_overlapping_stashes_are_each_agents_own(tmp_path):
     for name in ("stashed-1", "stashed-2", "popped-1"):
         os.mkfifo(tmp_path / name)
@@ -42,8 +51,7 @@ async def test_overlapping_stashes_are_each_agents_own(tmp_path):
     assert [show(child.result.check().changes, "a.txt") for child in children] == ["1", "2"]
 
 
-async def test_nothing_that_an_agent_does_with_git_reaches_what_is_the_users(monkeypatch, tmp_path):
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(users_config := tmp_path / "gitconfig"))
+async def test_nothing_that_an_agent_does_with_git_reaches_what_is_the_users(users_config):
     users_config.write_text("[alias]\n\tmine = status\n")
     write_program(Path(".git/hooks/pre-push"), "exit 1")
     sh(f"git branch other; git tag v1; echo mine > a.txt; {STASH}")
@@ -60,8 +68,7 @@ async def test_nothing_that_an_agent_does_with_git_reaches_what_is_the_users(mon
     assert git("fsck", "--no-dangling") == ""
 
 
-async def test_it_has_the_users_history_identity_hooks_filters_and_remotes(monkeypatch, tmp_path):
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+async def test_it_has_the_users_history_identity_hooks_filters_and_remotes(users_config, tmp_path):
     (tmp_path / "work").write_text("[user]\nemail = work@localhost\n[my]\nplace = work\n")
     (tmp_path / "play").write_text("[my]\nplace = play\n")
     sh(
@@ -185,6 +192,12 @@ async def test_no_flag_or_setting_hides_an_edit(users, agents):
     assert (changed_files(changes), show(changes, "a.txt"), leftovers()) == (["a.txt"], "z", [])
 
 
+async def test_an_edit_in_the_second_of_the_checkout_is_seen_in_later_seconds_too():
+    """git compares whole seconds, and trusts a file's times once its index is newer."""
+    edit = 't=$(stat -c %y a.txt); echo z > a.txt; touch -d "$t" a.txt; sleep 1.1'
+    assert show(await completed(edit, verify="true"), "a.txt") == "z"
+
+
 async def test_no_setting_hides_a_mode_a_deletion_or_a_new_file():
     sh("git config core.fileMode false; git config core.ignoreCase true")
     sh("git config status.showUntrackedFiles no")
@@ -237,6 +250,12 @@ async def test_other_kinds_of_repository(shell):
     changes = await completed(f"git log -q; echo x >> a.txt; {COMMIT} mine -a; echo y >> a.txt")
     assert (changed_files(changes), show(changes, "a.txt")) == (["a.txt"], "a\nx\ny")
     assert (changes.refs, leftovers()) == ((), [])
+
+
+async def test_a_ref_that_looks_broken_is_not_in_the_way():
+    """git sees the same if a sibling deletes a ref between the listing and the reading."""
+    Path(".git/refs/heads/vanishing").touch()
+    assert changed_files(await completed("touch new")) == ["new"]
 
 
 async def test_the_base_outlasts_a_gc_of_the_users():

@@ -115,6 +115,7 @@ class Checkout:
         The agent's index says which paths those are. It has no say in what has changed.
         """
         git = self.git(commands)
+        await self._age_base_index(commands)
         base, is_sparse = await in_thread(partial(self._reset_working_index, git_folder))
         listing = await self._list_agents_index(git, git_folder / "index") or base
         added, removed = await in_thread(partial(_difference, base, listing))
@@ -160,12 +161,38 @@ class Checkout:
         await self._set_entries(git, {path: f"160000 {each}" for path, each in commits.items()}, ())
         return await git.line("write-tree")
 
+    async def _age_base_index(self, commands: Commands) -> None:
+        """Have git read, once and for all, the files that were written in the index's own second.
+
+        git cannot judge those by their times. It would otherwise read them at every snapshot.
+        """
+        git, private = self.git(commands, "aged-index"), Path(self.private)
+        base, aged, mark = private / "base-index", private / "aged-index", private / "is-aged"
+
+        def begin() -> float | None:
+            """Return the file system's time, if there is work to do."""
+            self.prepare_objects()
+            for lock in private.glob("*.lock"):  # The command that took it was cancelled.
+                lock.unlink()
+            if mark.exists():
+                return None
+            now = shutil.copyfile(base, aged).stat().st_mtime
+            shutil.copystat(base, aged)
+            return now if int(now) > int(base.stat().st_mtime) else None
+
+        if (now := await in_thread(begin)) is None:
+            return
+        fields = await git.records("diff-files", "-z", "--raw", "--ignore-submodules=all")
+        entries = (raw.removeprefix(":").split() for raw in fields[::2])
+        touched = {path: f"{e[0]} {e[2]}" for path, e in zip(fields[1::2], entries, strict=True)}
+        await in_thread(partial(os.utime, aged, (now, now)))
+        await self._set_entries(git, touched, ())  # An entry that is set anew is always read.
+        await in_thread(partial(aged.replace, base))
+        await in_thread(mark.touch)
+
     def _reset_working_index(self, git_folder: Path) -> tuple[bytes, bool]:
         """Return the listing of the base, and whether the agent's checkout is sparse."""
-        self.prepare_objects()
         private = Path(self.private)
-        for lock in private.glob("*.lock"):  # The command that took it was cancelled.
-            lock.unlink()
         # With its time, by which git knows the files that were too new to be judged by theirs.
         shutil.copy2(private / "base-index", private / "working-index")
         base = (private / "base-listing").read_bytes()

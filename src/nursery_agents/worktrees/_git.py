@@ -20,6 +20,7 @@ _ENV: Final = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_OPTIONAL_LOCKS": "0",  # `git status` would otherwise rewrite the user's index.
     "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_REF_PARANOIA": "0",  # A ref that a sibling is deleting looks broken, and must be skipped.
 }
 _SETTINGS: Final = (
     # Teardown cannot wait for a hook or a passphrase, and would kill a daemon.
