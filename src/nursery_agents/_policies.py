@@ -181,7 +181,7 @@ class Worktree:
         copy: Patterns of files that git does not track, such as `.env`. They are copied from your
             checkout before `setup`, and never committed.
         require_changes: A check that fails if the agent has changed nothing.
-        allow_paths: A check that fails if a file outside these patterns has changed.
+        allow_paths: A check that fails if a file outside these patterns has changed, even a copy.
     """
 
     base: str = "HEAD"

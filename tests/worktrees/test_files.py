@@ -149,6 +149,18 @@ async def test_allow_paths_keeps_an_agent_from_editing_its_check():
     assert changed_files(changes) == ["sub/fixed"]
 
 
+@pytest.mark.parametrize("cheat", ["echo true > secret/check.sh", "rm secret/check.sh"])
+async def test_allow_paths_also_holds_for_a_check_that_was_copied(cheat):
+    sh("mkdir secret; echo 'rm -f secret/old; test -e sub/fixed' > secret/check.sh")
+    sh("touch secret/old")
+    options = {"copy": ["secret"], "allow_paths": ["sub"], "verify": "cat secret/*.sh | sh"}
+    result = await work(cheat, **options)
+    assert (result.stop_reason, "secret/check.sh" in result.error) == ("verify_failed", True)
+    restore = 'cp "$NURSERY_AGENTS_CHECKOUT/secret/check.sh" secret'
+    changes = await completed(cheat, restore, "touch sub/fixed", **options)
+    assert changed_files(changes) == ["sub/fixed"]
+
+
 async def test_allow_paths_also_holds_for_what_the_check_changes():
     result = await work("touch b.txt", cwd="sub", allow_paths=["b.txt"], verify="echo > ../a.txt")
     assert (result.stop_reason, "../a.txt" in result.error) == ("verify_failed", True)

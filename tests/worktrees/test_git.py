@@ -252,6 +252,14 @@ async def test_other_kinds_of_repository(shell):
     assert (changes.refs, leftovers()) == ((), [])
 
 
+async def test_a_git_that_cannot_keep_the_global_config_apart_is_refused(monkeypatch, tmp_path):
+    (tmp_path / "old").mkdir()
+    write_program(tmp_path / "old/git", "echo git version 2.31.8")
+    monkeypatch.setenv("PATH", f"{tmp_path / 'old'}:{os.environ['PATH']}")
+    result = await work("true")
+    assert (result.stop_reason, "needs git 2.32" in result.error) == ("worktree_error", True)
+
+
 async def test_a_ref_that_looks_broken_is_not_in_the_way():
     """git sees the same if a sibling deletes a ref between the listing and the reading."""
     Path(".git/refs/heads/vanishing").touch()

@@ -115,6 +115,7 @@ class Checkout:
         The agent's index says which paths those are. It has no say in what has changed.
         """
         git = self.git(commands)
+        await in_thread(self._prepare_private_folder)
         await self._age_base_index(commands)
         base, is_sparse = await in_thread(partial(self._reset_working_index, git_folder))
         listing = await self._list_agents_index(git, git_folder / "index") or base
@@ -161,6 +162,11 @@ class Checkout:
         await self._set_entries(git, {path: f"160000 {each}" for path, each in commits.items()}, ())
         return await git.line("write-tree")
 
+    def _prepare_private_folder(self) -> None:
+        self.prepare_objects()
+        for lock in Path(self.private).glob("*.lock"):  # A cancelled command has left this lock.
+            lock.unlink()
+
     async def _age_base_index(self, commands: Commands) -> None:
         """Have git read, once and for all, the files that were written in the index's own second.
 
@@ -171,9 +177,6 @@ class Checkout:
 
         def begin() -> float | None:
             """Return the file system's time, if there is work to do."""
-            self.prepare_objects()
-            for lock in private.glob("*.lock"):  # The command that took it was cancelled.
-                lock.unlink()
             if mark.exists():
                 return None
             now = shutil.copyfile(base, aged).stat().st_mtime

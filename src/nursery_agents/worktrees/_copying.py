@@ -1,5 +1,6 @@
 """Copying files that git does not track from the user's checkout into a worktree."""
 
+import filecmp
 import glob
 import os
 import sys
@@ -45,6 +46,14 @@ async def copy_files(commands: Commands, source: Path, target: Path, paths: list
             files = [str(source / name) for name in names[start : start + _FILES_PER_COMMAND]]
             await _copy(commands, files, target / folder)
     return [name for names in by_folder.values() for name in names]
+
+
+def differs_from_original(copy: Path, original: Path) -> bool:
+    """A file that is missing or cannot be read counts as different. This blocks."""
+    try:
+        return not filecmp.cmp(copy, original, shallow=False)
+    except OSError:
+        return True
 
 
 def _prepare(source: Path, target: Path, paths: list[str]) -> dict[str, list[str]]:

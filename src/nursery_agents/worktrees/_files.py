@@ -37,10 +37,8 @@ def _sync_one(path: Path, *, flushes_drive: bool = False) -> bool:
             if sys.platform == "darwin" and flushes_drive:  # There, `fsync` leaves its cache alone.
                 fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
         except OSError as error:
-            if error.errno not in (
-                errno.EINVAL,
-                errno.ENOTSUP,
-            ):  # The file system has no such call.
+            # These two mean that the file system has no such call.
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
                 raise
         finally:
             os.close(fd)

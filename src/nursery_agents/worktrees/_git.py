@@ -1,6 +1,7 @@
 """Running git, and reading what it prints."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Final
@@ -28,6 +29,8 @@ _SETTINGS: Final = (
     # Siblings and other programs write refs too.
     *("core.packedRefsTimeout=30000", "core.filesRefLockTimeout=30000"),
 )
+# Older versions ignore GIT_CONFIG_GLOBAL, so an agent's `git config --global` would reach the user.
+_OLDEST_VERSION: Final = [2, 32]
 
 
 class WorktreeError(Exception):
@@ -71,6 +74,12 @@ class Git:
         """For a command that ends each record with NUL."""
         stdout = await self.run(*arguments, may_find_nothing=may_find_nothing)
         return os.fsdecode(stdout).split("\0")[:-1]
+
+    async def require_recent_version(self) -> None:
+        version = await self.line("version")
+        if [int(number) for number in re.findall(r"\d+", version)] < _OLDEST_VERSION:
+            oldest = ".".join(map(str, _OLDEST_VERSION))
+            raise WorktreeError(f"a worktree needs git {oldest} or newer, and PATH has {version}")
 
 
 def as_records(records: Iterable[str]) -> bytes:

@@ -31,6 +31,7 @@ from ._repository import (
 _PYTHON_HOOK: Final = Path(__file__).with_name("_python_hook.py")
 _LABEL_CHARS: Final = 40
 _SUBJECT_CHARS: Final = 50
+_PATH_CHARS: Final = 200
 _PIN_PATIENCE: Final = 60.0
 
 
@@ -39,9 +40,8 @@ def new_record(task: Task[object], name: str) -> Record:
     path = None if task.key or task._row is None else task._row.path
     words = "-".join(re.findall(r"[A-Za-z0-9_]+", task.key or path or ""))
     label = (words[-_LABEL_CHARS:] if path else words[:_LABEL_CHARS]).strip("-")  # Paths end apart.
-    purpose = one_line((task.key or "").replace("\0", " "), _SUBJECT_CHARS) or one_line(
-        path or "", 200
-    )
+    key = one_line((task.key or "").replace("\0", " "), _SUBJECT_CHARS)
+    purpose = key or one_line(path or "", _PATH_CHARS)
     subject = f"Work of agent {name} on {purpose}" if purpose else f"Work of agent {name}"
     return Record(
         branch=f"{PREFIX}/{label}-{name}" if label else f"{PREFIX}/{name}",

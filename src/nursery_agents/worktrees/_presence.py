@@ -72,7 +72,8 @@ class Presence:
         if cwd not in self._repositories:
             self._repositories[cwd] = None
             folder = await in_thread(lambda: next(p for p in (cwd, *cwd.parents) if p.is_dir()))
-            await Git(self._commands, folder).run("version")  # Without git, nothing is known.
+            # A missing or old git must not be taken for a missing repository.
+            await Git(self._commands, folder).require_recent_version()
             with suppress(WorktreeError):
                 self._repositories[cwd] = (await find_repository(self._commands, folder))[0]
         return self._repositories[cwd]

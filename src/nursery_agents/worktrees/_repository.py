@@ -99,8 +99,10 @@ def is_shared_ref(name: str) -> bool:
 
 async def find_repository(commands: Commands, cwd: Path) -> tuple[Repository, str]:
     """Return the repository that has `cwd`, and the path of `cwd` from its top."""
+    git = Git(commands, cwd)
+    await git.require_recent_version()
     questions = ("--path-format=absolute", "--git-common-dir", "--git-dir", "--show-prefix")
-    answers = (await Git(commands, cwd).line("rev-parse", *questions)).split("\n")
+    answers = (await git.line("rev-parse", *questions)).split("\n")
     if len(answers) != 3:
         raise WorktreeError(f"the path of the repository of {cwd} has a line break in it")
     common, git_dir, subfolder = answers

@@ -15,11 +15,11 @@ from .._scopes import in_thread
 from .._task import Task
 from ._agents_git import locate_git_folder
 from ._claims import Claim
-from ._copying import copy_files, find_files_to_copy
+from ._copying import copy_files, differs_from_original, find_files_to_copy
 from ._files import move_files, remove_empty_folders
 from ._git import WorktreeError
 from ._git_folder import exclude_from_git
-from ._patterns import matches, name_some
+from ._patterns import is_below, matches, name_some
 from ._saving import Versions
 from ._snapshot import Snapshot, take_snapshot
 from ._untracked import Kind
@@ -46,12 +46,12 @@ class OpenWorktree:
         self._authorship = claim.record.authorship
         self._start: dict[str, str] = {}  # The trees after the set-up, by prefix.
         self._excluded: set[str] = set()
+        self._guarded_copies: set[str] = set()  # The copied files outside `allow_paths`.
 
     async def copy_from(self, commands: Commands, checkout: Path) -> None:
         """Raises `OSError` too."""
-        await in_thread(
-            partial(self.cwd.mkdir, parents=True, exist_ok=True)
-        )  # It may be untracked.
+        # The base lacks the task's folder if git tracks nothing in that folder.
+        await in_thread(partial(self.cwd.mkdir, parents=True, exist_ok=True))
         if self._options.copy:
             find = partial(find_files_to_copy, checkout, self._subfolder, self._options.copy)
             paths = await in_thread(find)
@@ -72,6 +72,7 @@ class OpenWorktree:
                 self._start = snapshot.trees
                 self._authorship.end_set_up(snapshot.untracked)
                 await in_thread(lambda: self._exclude(snapshot.foreign_paths()))
+                await in_thread(self._guard_copies)
             await in_thread(partial(self._claim.update, stage="working"))
 
     async def check(
@@ -85,7 +86,8 @@ class OpenWorktree:
         with _explained():
             before = await take_snapshot(commands, self._claim)
             changed = await before.changed_paths(commands, self._start)
-            if (failure := self._broken_rule(before, changed)) is not None:
+            altered = await in_thread(partial(self._altered_copies, before))
+            if (failure := self._broken_rule(before, changed, altered)) is not None:
                 return failure
             if self._task.verify is None:
                 self.versions.passed = before
@@ -103,28 +105,43 @@ class OpenWorktree:
             self.versions.undone_by_checks.append(before)
         if failure is not None:
             return f"{failure}\n\n{_explain_hidden(hidden)}" if hidden else failure
-        if (failure := self._broken_rule(after, still_changed)) is not None:
+        if (failure := self._broken_rule(after, still_changed, [])) is not None:
             return f"The check passed, but changed files as it ran. {failure}"
         self.versions.passed = after
         return None
 
-    def _broken_rule(self, snapshot: Snapshot, changed: set[str]) -> str | None:
+    def _broken_rule(
+        self, snapshot: Snapshot, changed: set[str], altered_copies: list[str]
+    ) -> str | None:
         if self._options.require_changes and not changed:
             note = f" {_explain_left_out(snapshot.left_out)}" if snapshot.left_out else ""
             return f"This task requires a change, and no file has changed.{note}"
-        if (allowed := self._options.allow_paths) is not None:
-            outside = [
-                p for p in changed if not any(matches(a, self._subfolder, p) for a in allowed)
-            ]
-            if outside:
-                names = name_some(
-                    [os.path.relpath(f"/{p}", f"/{self._subfolder}") for p in outside]
-                )
-                return (
-                    f"This task may change only {', '.join(allowed) or 'no file at all'}. "
-                    f"Undo the changes to: {names}"
-                )
-        return None
+        outside = [*altered_copies, *(path for path in changed if not self._is_allowed(path))]
+        if not outside:
+            return None
+        allowed = ", ".join(self._options.allow_paths or ()) or "no file at all"
+        names = name_some([os.path.relpath(f"/{path}", f"/{self._subfolder}") for path in outside])
+        hint = " The user's checkout has the files that git lacks." if altered_copies else ""
+        return f"This task may change only {allowed}.{hint} Undo the changes to: {names}"
+
+    def _is_allowed(self, path: str) -> bool:
+        patterns = self._options.allow_paths
+        return patterns is None or any(matches(each, self._subfolder, path) for each in patterns)
+
+    def _guard_copies(self) -> None:
+        copied = set(self._authorship.copied)
+        forbidden = (path for path in self._authorship.provided if not self._is_allowed(path))
+        self._guarded_copies = {path for path in forbidden if is_below(path, copied)}
+
+    def _altered_copies(self, snapshot: Snapshot) -> list[str]:
+        """A copied file is never committed, but it may be part of the check. This blocks."""
+        checkout = Path(self._claim.record.checkouts[0].repository.top)
+        return [
+            path
+            for path in self._guarded_copies
+            if (path in snapshot.agents_own or path not in snapshot.untracked)
+            and differs_from_original(self._claim.folder / path, checkout / path)
+        ]
 
     def _hide_uncommitted(self, snapshot: Snapshot) -> list[str]:
         """Move what the branch will lack out of the check's sight, and return those paths."""
@@ -152,6 +169,7 @@ class OpenWorktree:
 
     def _end_check(self, snapshot: Snapshot) -> None:
         self._authorship.end_check(snapshot.untracked)
+        self._guarded_copies &= snapshot.untracked.keys()  # The check may have deleted some.
         self._claim.update()
         self._exclude(snapshot.foreign_paths())
 
