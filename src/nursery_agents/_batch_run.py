@@ -110,7 +110,7 @@ class BatchRun:
             with trio.CancelScope(shield=True), suppress(UnwritableError):
                 await self._claim([question])
         identity = attrs.evolve(question.identity, round=self._round)
-        replaces = None if found is None else found.child.status.id
+        replaces = None if found is None else found.latest
         return Membership(self._run.batch, question.fingerprint, replaces, identity)
 
     async def end(self, *, is_finished: bool) -> None:

@@ -110,6 +110,8 @@ class Child(Generic[AnswerT]):
     async def wait(self) -> Result[AnswerT]:
         """Wait for the result. Cancelling this only stops the waiting."""
         await self._record.finished.wait()
+        if self._record.mark_read is not None:
+            await self._record.mark_read()
         assert self._record.result is not None
         return self._record.result
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
@@ -153,8 +154,8 @@ class Mirror:
                 if self._last_page is None:
                     with suppress(StoreError):
                         self._take(await self._follower.read())
-            if self._last_page is not None and self._last_page.row.status.detached:
-                await self._store._mark_read(child.id)
+        if self._last_page is not None and self._last_page.row.status.detached:
+            child.mark_read = partial(self._store._mark_read, child.id)
         if scope.cancelled_caught:
             self._trouble = f"its supervisor did not end it within {_CANCEL_PATIENCE:g} s"
         child.finish(self._result())

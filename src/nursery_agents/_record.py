@@ -4,7 +4,7 @@ import math
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any, Final
 
@@ -102,6 +102,8 @@ class ChildRecord:
         self.second_chance = trio.lowlevel.ParkingLot()  # Woken by a new prompt, or by the end.
         self.finished = trio.Event()
         self.on_finish: list[Callable[[ChildRecord], None]] = []
+        # For a detached child, this tells the store that the program has had the result.
+        self.mark_read: Callable[[], Awaitable[None]] | None = None
         # It gets each event, and None for other news.
         self.on_change: Callable[[events.Event | None], None] | None = None
         self.on_reply: Callable[[events.MessageEnded], None] | None = None

@@ -15,15 +15,18 @@ _Label: TypeAlias = tuple[str | None, ...]
 
 
 class Match(NamedTuple):
-    """The last child of a task.
+    """An earlier child of a task.
 
     Attributes:
+        latest: The id of the child that a new one replaces. That is a later one than `child` if
+            the task has asked something else since, and has come back.
         is_reused: Its stored result stands for the task, which does not run.
         changes: The parts of the question that differ, as far as the store can tell.
         has_same_cells: Both are from the same row of a task file, so the row is not what changed.
     """
 
     child: BatchChild
+    latest: str
     is_reused: bool
     changes: tuple[str, ...]
     has_same_cells: bool
@@ -45,12 +48,15 @@ class History:
         self.round = max((identity.round for identity in identities), default=0.0)
         self._retry_failed = retry_failed
         self._keeps_changed = changed == "keep"
-        self._cell_names = list(dict.fromkeys(each.cell_names for each in identities if each.cells))
+        used_names = (each.cell_names for each in reversed(identities) if each.cells)
+        self._cell_names = list(dict.fromkeys(used_names))  # The latest come first.
         self._claimed: set[str] = set()
         self._by_label: dict[_Label, deque[BatchChild]] = defaultdict(deque)
-        replaced = {child.status.replaces for child in children}
+        self._latest: dict[str | None, str] = {}  # Only for the children that were replaced.
+        for status in (child.status for child in reversed(children) if child.status.replaces):
+            self._latest.setdefault(status.replaces, self._latest.get(status.id, status.id))
         for child in self._best_first(children):
-            for label in _labels_of(child, is_replaced=child.status.id in replaced):
+            for label in _labels_of(child, is_replaced=child.status.id in self._latest):
                 self._by_label[label].append(child)
 
     def claim(self, questions: Sequence[Question]) -> list[Match | None]:
@@ -58,7 +64,7 @@ class History:
         found: list[Match | None] = [None] * len(questions)
         # Each way is tried for all before the next, so that tasks which are alike keep their own.
         ways = (_same_in_all, _same_question, _same_but_for_contents, _by_old_fingerprint)
-        for way in (*ways, _by_old_key, self._by_row, _by_fingerprint, _by_key):
+        for way in (*ways, _by_old_key, _by_fingerprint, self._by_row, _by_key):
             is_same = way in (*ways, _by_old_key)
             for place, question in enumerate(questions):
                 if found[place] is None:
@@ -82,13 +88,18 @@ class History:
                     continue
                 is_reused = stands_for_it and self._is_finished(child)
                 changes = _changes(child, question, is_same=is_same)
-                return Match(child, is_reused, changes, _has_same_cells(child.identity, question))
+                latest = self._latest.get(child.status.id, child.status.id)
+                has_same_cells = _has_same_cells(child.identity, question)
+                return Match(child, latest, is_reused, changes, has_same_cells)
         return None
 
     def _by_row(self, question: Question) -> Iterator[_Label]:
         if question.cell is not None:
             for names in self._cell_names:
                 yield "row", *names, digest_cells(question.cell, names)
+            # The row may have gone back to the cells that it once had.
+            for names in self._cell_names[:1]:
+                yield "replaced row", *names, digest_cells(question.cell, names)
 
     def _is_finished(self, child: BatchChild) -> bool:
         is_retried = self._retry_failed and child.status.state is not State.COMPLETED
@@ -134,9 +145,10 @@ def _labels_of(child: BatchChild, *, is_replaced: bool) -> Iterator[_Label]:
         return
     yield "all", key, digest(identity.parts), identity.metadata
     yield "question", key, digest(identity.parts)
+    prefix = "replaced " if is_replaced else ""
+    yield f"{prefix}row", *identity.cell_names, identity.cells
+    yield f"{prefix}fingerprint", key, child.status.fingerprint
     if not is_replaced:
-        yield "row", *identity.cell_names, identity.cells
-        yield "fingerprint", key, child.status.fingerprint
         yield "key", key
 
 
@@ -167,6 +179,7 @@ def _by_old_key(question: Question) -> Iterator[_Label]:
 
 def _by_fingerprint(question: Question) -> Iterator[_Label]:
     yield "fingerprint", question.key, question.fingerprint
+    yield "replaced fingerprint", question.key, question.fingerprint
 
 
 def _by_key(question: Question) -> Iterator[_Label]:

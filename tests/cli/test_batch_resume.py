@@ -61,6 +61,24 @@ async def test_a_changed_flag_is_named_and_a_changed_cell_runs_again(model):
     assert (code, "default model has changed, so 6" in err) == (2, True)
 
 
+async def test_a_row_that_has_gone_back_to_its_old_cell_is_still_guarded(model):
+    async def resume(cell, *flags, prompt="Do {n}"):
+        Path("t.csv").write_text(f"key,n\nk,{cell}\n")
+        return await cli("batch", "t.csv", "--prompt", prompt, "--resume", *flags)
+
+    async with model(echo) as served:
+        for cell in (1, 2, 1):
+            await resume(cell)
+        code, _, err = await resume(1, "--env", "A=b")
+        assert (code, "--prompt" in err) == (2, False)
+        assert (await resume(1, prompt="Redo {n}"))[0] == 2
+        _, out, _ = await resume(1, "--changed", "keep", prompt="Redo {n}")
+        assert (json.loads(out)["output"], prompts(served)) == ("Do 1", ["Do 1", "Do 2"])
+        await resume(1, "--changed", "rerun", prompt="Redo {n}")
+    _, second, third = await Store().children()
+    assert third.replaces == second.id
+
+
 async def test_two_commands_do_not_resume_one_batch(model):
     async with model(echo) as served:
         await cli(*BATCH, "--max-turns", "1")

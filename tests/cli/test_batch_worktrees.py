@@ -56,6 +56,19 @@ async def test_a_file_that_the_base_lacks_is_named_and_costs_nothing(model):
     assert Path(copied["changes"]["folder"], "ignored").read_text() == "edited\n"
 
 
+async def test_no_absolute_path_in_a_cell_leads_into_the_checkout(model):
+    sh("touch untracked.txt")
+    before, top = users_state(), Path.cwd()
+    stdin = f"{top}/untracked.txt\n{top}/new.txt\nuntracked.txt\n".encode()
+    async with model(obey):
+        _, out, err = await cli("batch", *EDIT, "--ordered", stdin=stdin)
+    missing, new, relative = results(out)
+    assert (missing["stop_reason"], missing["usage"]["turns"]) == ("worktree_error", 0)
+    assert git("show", f"{new['changes']['branch']}:new.txt") == "edited"
+    assert (relative["state"], "only by --copy: untracked.txt" in err) == ("completed", True)
+    assert users_state() == before
+
+
 async def test_what_would_go_wrong_for_every_row_is_refused_before_spending():
     async def refusal(*flags):
         code, _, err = await cli("batch", "--glob", "*.txt", *EDIT, "--dry-run", *flags)

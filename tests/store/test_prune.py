@@ -25,7 +25,7 @@ async def test_an_unfinished_batch_is_spared_with_all_that_its_budget_counts():
     await run_batches(1, other="ab")
     assert await cli("prune", "--dry-run") == (
         0,
-        "would remove 1 record(s)\nspared 1 of the unfinished batch judge\n"
+        "would remove 1 record(s)\n  1 of the batch done\nspared 1 of the unfinished batch judge\n"
         "spared 1 of the unfinished batch other\n"
         "spared 1 more that count against those batches' budgets\n"
         "To delete those too, give --batch NAME or --all.\n",
@@ -45,6 +45,8 @@ async def test_a_detached_childs_result_is_spared_until_it_has_been_read(orphana
     async with open_supervisor(runner=fake(ANSWER), store=store) as supervisor:
         tasks = (Task("a", context=Persistent(name), on_shutdown="detach") for name in "xy")
         first, second = map(supervisor.spawn, tasks)
+        async with first.events() as stream:  # The program sees the end, and not the result.
+            assert [event async for event in stream][-1].state == "completed"
     await trio.to_thread.run_sync(wait_for_orphans)
     await until_stored(store, second.id, "completed")
     assert f"detached child {first.id}, whose result is unread" in (await cli("prune"))[1]

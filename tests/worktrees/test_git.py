@@ -142,7 +142,7 @@ async def test_new_refs_come_back_and_moved_or_clashing_ones_under_our_prefix():
     ours = changes.branch
     assert sorted(changes.refs) == sorted(
         [
-            *("refs/heads/fix", "refs/tags/v2", f"refs/tags/{ours}.refs/main"),
+            *("refs/heads/fix", "refs/tags/v2", f"refs/{ours}.refs/tags/main"),
             *(f"refs/heads/{ours}.refs/{name}" for name in ("other", "dir", "late")),
             *(f"refs/heads/{ours}.stash-1", f"refs/heads/{ours}.stash-2"),
             f"refs/{ours}.refs/notes/commits",

@@ -63,8 +63,9 @@ def python(request):
     sh(f"{sys.executable} -m venv --without-pip .venv")
     [packages] = Path(".venv").glob("lib/*/site-packages")
     (packages / "dependency.py").touch()
-    (packages / "finder.py").write_text(FINDER.format(os.path.abspath("src/app/__init__.py")))
-    line = os.path.abspath("src") if request.param == "path" else "import finder"
+    finder = FINDER.format(os.path.abspath("src/app/__init__.py"))
+    (packages / "__editable___finder.py").write_text(finder)
+    line = os.path.abspath("src") if request.param == "path" else "import __editable___finder"
     (packages / "app.pth").write_text(f"{line}\n")
     return os.path.abspath(".venv/bin/python")
 
@@ -82,6 +83,16 @@ async def test_a_check_imports_the_worktree_of_an_editable_install(python, shell
     await completed("true", verify=check)
     result = await work(shell, verify=check)
     assert (result.stop_reason, error in result.error) == ("verify_failed", True)
+
+
+async def test_an_agents_editable_install_leaves_the_users_environment_working(python):
+    [packages] = Path(".venv").absolute().glob("lib/*/site-packages")
+    (packages / "app-1.dist-info").mkdir()
+    origin = packages / "app-1.dist-info/direct_url.json"
+    reinstall = f'sed -i "s|$NURSERY_AGENTS_CHECKOUT|$PWD|" "{packages}"/*.p*'
+    await completed(f'{reinstall}; grep "$PWD" "{packages}"/*.p*; echo "file://$PWD" > "{origin}"')
+    assert sh(f'"{python}" -c "import app; print(app.__file__)"').startswith(f"{Path.cwd()}/src/")
+    assert origin.read_text().strip() == Path.cwd().as_uri()
 
 
 @pytest.mark.parametrize("kind", [SubprocessRunner, AutoRunner])

@@ -37,6 +37,8 @@ def prune(
     seconds = float(age[1]) * SECONDS_IN[age[2]]
     pruning = run_command(partial(Store(store)._prune, seconds, batch, all, dry_run=dry_run))
     lines = [f"{'would remove' if dry_run else 'removed'} {len(pruning.doomed)} record(s)"]
+    if dry_run:
+        lines += [f"  {count} of the batch {name}" for name, count in pruning.batches.items()]
     for name, count in pruning.unfinished.items():
         lines.append(f"spared {count} of the unfinished batch {name}")
     if pruning.related:
@@ -44,7 +46,7 @@ def prune(
     lines += [
         f"spared the detached child {child}, whose result is unread" for child in pruning.unread
     ]
-    if len(lines) > 1:
+    if pruning.unfinished or pruning.related or pruning.unread:
         lines.append("To delete those too, give --batch NAME or --all.")
     emit(printable("".join(f"{line}\n" for line in lines)))
     return OK

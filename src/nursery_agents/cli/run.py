@@ -105,8 +105,7 @@ def run(
     narrator, interrupts = None if quiet or detach else Narrator(), Interrupts()
     with live_view(Console(stderr=True), narrator.view) if narrator else nullcontext():
         result = interrupts.run(partial(_supervise, task, runner, store, narrator, interrupts))
-    began = any(each.state in (State.RUNNING, State.DETACHED) for each in result.transitions)
-    if not (detach and began):
+    if not (detach and _has_begun(result)):
         return report(result, as_json=json, quiet=quiet)
     emit(json_line(result) if json else f"{result.id}\n")
     return OK
@@ -136,7 +135,13 @@ async def _supervise(
             await narrator.follow(child)
         if detach:
             await _watch_start(child)
+    if detach and child.result is not None and _has_begun(child.result):
+        return child.result  # `wait` would tell `prune` that somebody has read the answer.
     return await child.wait()
+
+
+def _has_begun(result: Result) -> bool:
+    return any(each.state in (State.RUNNING, State.DETACHED) for each in result.transitions)
 
 
 async def _watch_start(child: Child) -> None:

@@ -10,6 +10,7 @@ from .._lifecycle import State
 from ._batches import BatchChild, Run, program_of, read_children, read_launches, read_runs
 from ._database import StoreError, encode
 from ._reader import Reader, Row
+from ._status import ChildStatus
 
 _DELETIONS_PER_TRANSACTION: Final = 100  # Running supervisors wait for each one.
 
@@ -19,15 +20,22 @@ class Pruning:
     """Children by their ids.
 
     Attributes:
+        batches: How many of the doomed are in each batch.
         unfinished: How many records of each unfinished batch are spared.
         related: How many others are spared, since the same programs' budgets count them.
         unread: The detached children that are spared, since nobody has read their results.
     """
 
-    doomed: list[str]
+    doomed: list[str] = attrs.field(factory=list)
+    batches: Counter[str] = attrs.field(factory=Counter)
     unfinished: dict[str, int] = attrs.field(factory=dict)
     related: int = 0
     unread: list[str] = attrs.field(factory=list)
+
+    def doom(self, status: ChildStatus) -> None:
+        self.doomed.append(status.id)
+        if status.batch is not None:
+            self.batches[status.batch] += 1
 
 
 def plan_pruning(reader: Reader, before: float, batch: str | None, everything: bool) -> Pruning:
@@ -40,14 +48,17 @@ def plan_pruning(reader: Reader, before: float, batch: str | None, everything: b
     query = "SELECT id FROM children WHERE last_event_at <= ?"
     old_ids = {child for (child,) in reader.execute(query, [before])}
     old = [row for row in rows if row.status.state.is_terminal and row.status.id in old_ids]
+    pruning = Pruning()
     if everything or batch is not None:
-        return Pruning([row.status.id for row in old])
+        for row in old:
+            pruning.doom(row.status)
+        return pruning
     runs, children = read_runs(reader), read_children(reader, None)
     unfinished = _unfinished_batches(runs, children)
     owners = {child.owner for child in children if child.status.batch in unfinished}
     needed = program_of(runs, unfinished, owners)
     read = {child for (child,) in reader.execute("SELECT child FROM read_results")}
-    pruning, spared = Pruning([]), Counter[str]()
+    spared = Counter[str]()
     for owner, status in old:
         has_news = status.detached and status.state not in (State.ORPHANED, State.CANCELLED)
         if owner in needed:
@@ -55,7 +66,7 @@ def plan_pruning(reader: Reader, before: float, batch: str | None, everything: b
         elif has_news and status.id not in read:
             pruning.unread.append(status.id)
         else:
-            pruning.doomed.append(status.id)
+            pruning.doom(status)
     related = spared.pop("", 0)
     return attrs.evolve(pruning, unfinished=dict(spared), related=related)
 

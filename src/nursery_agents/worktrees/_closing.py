@@ -18,6 +18,7 @@ from . import _linked
 from ._agents_git import find_dependants
 from ._claims import Claim
 from ._conversions import find_lossy_files
+from ._editable import redirect_editable_installs
 from ._files import files_below, move_files, sync
 from ._git import WorktreeError
 from ._patterns import is_below, name_some
@@ -43,6 +44,10 @@ async def close_worktree(
 ) -> Ending:
     """Every step may be repeated after a kill. `reaped` is None if nobody saw the agent's end."""
     is_saved = True
+    if claim.record.checkouts:
+        checkout = Path(claim.record.checkouts[0].repository.top)
+        with suppress(OSError):  # The work must be saved all the same.
+            await in_thread(partial(redirect_editable_installs, claim.folder, checkout))
     if claim.record.stage == "working":
         try:
             with trio.fail_after(PATIENCE):

@@ -131,9 +131,9 @@ class Saver:
         return changed
 
     def _prefixed(self, name: str) -> str:
-        for kind in ("refs/heads/", "refs/tags/"):
-            if name.startswith(kind):
-                return f"{kind}{self._record.branch}.refs/{name.removeprefix(kind)}"
+        """A tag does not stay a tag, which `git describe` and `git push --tags` would pick up."""
+        if name.startswith("refs/heads/"):
+            return f"{self._branch}.refs/{name.removeprefix('refs/heads/')}"
         return f"refs/{self._record.branch}.{name}"
 
     async def _save_refs(self, wanted: dict[str, str]) -> list[str]:

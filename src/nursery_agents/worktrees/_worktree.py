@@ -115,14 +115,16 @@ class OpenWorktree:
     ) -> str | None:
         if self._options.require_changes and not changed:
             note = f" {_explain_left_out(snapshot.left_out)}" if snapshot.left_out else ""
-            return f"This task requires a change, and no file has changed.{note}"
+            return f"This task requires a change, and your folder has none now.{note}"
         outside = [*altered_copies, *(path for path in changed if not self._is_allowed(path))]
         if not outside:
             return None
         allowed = ", ".join(self._options.allow_paths or ()) or "no file at all"
         names = name_some([os.path.relpath(f"/{path}", f"/{self._subfolder}") for path in outside])
-        hint = " The user's checkout has the files that git lacks." if altered_copies else ""
-        return f"This task may change only {allowed}.{hint} Undo the changes to: {names}"
+        failure = f"This task may change only {allowed}. Undo the changes to: {names}"
+        if altered_copies:
+            failure += "\nIf git does not track a file, copy it from $NURSERY_AGENTS_CHECKOUT."
+        return failure
 
     def _is_allowed(self, path: str) -> bool:
         patterns = self._options.allow_paths

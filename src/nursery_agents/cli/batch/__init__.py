@@ -103,6 +103,8 @@ def batch(
             resuming.store_spilled_results(records, output)
         earlier = resuming.look_back(records, plan, kin, name, resume=resume)
         check_destination(output, resumes=resume, found_batch=earlier.exists)
+        if resume and not earlier.exists:
+            say(f"note: nothing to resume in {records.path}, so all rows are new")
         plan = plan.in_worktrees(recipe, earlier)
         if asked.base is None and not earlier.exists:
             plan.require_committed()

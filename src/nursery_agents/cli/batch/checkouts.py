@@ -50,7 +50,9 @@ class Checkouts:
 
     Attributes:
         bases: The commit for each checkout and base.
-        missing: By a row's index, its file from --glob that the base lacks.
+        missing: By a row's index, a file that it needs and the base lacks. A row needs a file that
+            comes from --glob, or that exists and that it names by an absolute path.
+        unseen: By a row's index, another file that it names, and that only the checkout has.
         edited: By a row's index, a file that it names and that has uncommitted edits.
     """
 
@@ -58,6 +60,7 @@ class Checkouts:
     repositories: list[Repository] = attrs.field(factory=list)
     bases: dict[str, str] = attrs.field(factory=dict)
     missing: dict[int, str] = attrs.field(factory=dict)
+    unseen: dict[int, str] = attrs.field(factory=dict)
     edited: dict[int, str] = attrs.field(factory=dict)
 
 
@@ -114,9 +117,9 @@ class _Survey:
         origin = attrs.evolve(
             task._row,
             fingerprint=fingerprint(task),
-            path=path,
+            path=self.found.missing.get(index, path),
             commit=commit,
-            needs_path=self._is_glob and path is not None,
+            needs_path=index in self.found.missing or (self._is_glob and path is not None),
             base_lacks_path=index in self.found.missing,
         )
         if cells:
@@ -136,16 +139,23 @@ class _Survey:
                 if self._is_glob:  # It is the same file from wherever the agent works.
                     cells[name] = os.path.realpath(top / subfolder / text)
                 continue
-            if path not in files.in_base and not self._is_glob:
-                continue
             relative = os.path.relpath(top / path, top / subfolder)
-            if relative != os.path.normpath(text):
-                cells[name] = f"./{relative}" if relative.startswith("-") else relative
-            own_path = own_path or (None if relative == "." else relative)
-            if path not in files.in_base:
+            is_located = self._is_glob or text.startswith(("/", "~/"))
+            if path in files.in_base:
+                own_path = own_path or (None if relative == "." else relative)
+                if path in files.edited:
+                    self.found.edited[index] = relative
+            elif not is_located:  # It may be a mere word, or a file that the agent is to make.
+                if os.path.isfile(top / path):
+                    self.found.unseen[index] = relative
+                continue
+            elif os.path.lexists(top / path):
                 self.found.missing[index] = relative
-            elif path in files.edited:
-                self.found.edited[index] = relative
+            elif any(map(str.isspace, text)) and os.path.normpath(text) != text.rstrip("/"):
+                continue  # It is a sentence, which would be garbled as a path.
+            if relative != os.path.normpath(text):
+                start = "./" if relative.startswith("-") else ""
+                cells[name] = start + relative + ("/" if text.endswith("/") else "")
         return {name: text for name, text in cells.items() if text != row.text(name)}, own_path
 
     def _is_first(self, what: object) -> bool:

@@ -151,7 +151,7 @@ class _OutputFile:
             now = self._path.stat()
             is_same = (now.st_size, now.st_mtime_ns) == (old.status.st_size, old.status.st_mtime_ns)
             if not (old.is_dispensable and is_same):
-                self._move_aside("has edits, or results that the store and the input lack")
+                self._move_aside("has cells or rows that the new output would lack")
         self._draft.replace(self._path)
         self._old = None
 

@@ -90,6 +90,9 @@ class Plan:
             if worktree is not None and (worktree.setup or worktree.copy):
                 fate += " unless --setup or --copy brings them"
             yield f"note: the base lacks these files, so {fate}: {_some(missing, _FILES)}"
+        if unseen := _unfinished(self.checkouts.unseen, outlook):
+            names = _some(unseen, _FILES)
+            yield f"note: the base lacks these files, so agents see them only by --copy: {names}"
 
 
 def make_plan(

@@ -14,7 +14,7 @@ from ...store._batches import write_launch
 from ...store._database import locate
 from ...store._reader import Reader, open_reader
 from ...store._spill import store_spill
-from ..terminal import UsageError, say
+from ..terminal import UsageError
 from .destination import OldOutput, has_contents, spill_file
 from .plan import Plan
 
@@ -40,8 +40,6 @@ def look_back(store: Store, plan: Plan, family: str, name: str | None, *, resume
     earlier = read(store, partial(find_batch, tasks=plan.tasks, family=family, name=name))
     if earlier.exists and not resume:
         raise UsageError(f"the batch {name!r} exists. Go on with --resume, or give another --name")
-    if resume and not earlier.exists:
-        say(f"note: nothing to resume in {store.path}, so all rows are new")
     return earlier
 
 

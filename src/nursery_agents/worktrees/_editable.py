@@ -1,0 +1,49 @@
+"""Mending the editable installs that an agent has pointed at its worktree. All of this may block.
+
+`pip install -e .` in a worktree may write to the user's own Python environment. That environment
+could no longer import the project once the worktree is removed.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+_POINTERS: Final = ("*.pth", "*.egg-link", "__editable__*.py", "_editable_impl_*.py")
+
+
+def redirect_editable_installs(worktree: Path, checkout: Path) -> None:
+    """Make the user's environments name `checkout` wherever they name `worktree`."""
+    for packages in _package_folders(checkout):
+        pointers = [file for pattern in _POINTERS for file in packages.glob(pattern)]
+        mended = [file for file in pointers if _redirect(file, worktree, bytes(checkout))]
+        for origin in packages.glob("*.dist-info/direct_url.json") if mended else ():
+            _redirect(origin, worktree, checkout.as_uri().removeprefix("file://").encode())
+
+
+def _package_folders(checkout: Path) -> Iterator[Path]:
+    """The folders of the active environment, of those on PATH, and of the checkout's own."""
+    prefixes = {Path(folder).parent for folder in os.get_exec_path()}
+    prefixes |= {marker.parent for marker in checkout.glob("*/pyvenv.cfg")}
+    prefixes.add(Path(os.path.expanduser("~/.local")))
+    if active := os.environ.get("VIRTUAL_ENV"):
+        prefixes.add(Path(active))
+    for prefix in prefixes:
+        with suppress(OSError):
+            yield from prefix.glob("lib/python*/*-packages")
+
+
+def _redirect(file: Path, worktree: Path, replacement: bytes) -> bool:
+    """Return whether `file` has been changed. A retry's worktree has a name that starts alike."""
+    mention = re.escape(bytes(worktree)) + rb"(?![\w.-])"
+    with suppress(OSError):
+        text, count = re.subn(mention, lambda _: replacement, file.read_bytes())
+        if count:
+            (draft := file.with_name(f".{worktree.name}.draft")).write_bytes(text)
+            shutil.copymode(file, draft)
+            draft.replace(file)
+            return True
+    return False
