@@ -260,6 +260,16 @@ async def test_a_git_that_cannot_keep_the_global_config_apart_is_refused(monkeyp
     assert (result.stop_reason, "needs git 2.32" in result.error) == ("worktree_error", True)
 
 
+async def test_the_locks_that_a_killed_git_leaves_are_not_in_the_way():
+    changes = await completed(
+        'touch new; branch=$(git symbolic-ref HEAD); cd "$NURSERY_AGENTS_CHECKOUT/.git"; '
+        "mkdir refs/heads/nursery-agents; "
+        "touch $branch.lock $(echo refs/nursery-agents/bases/*).lock packed-refs.lock"
+    )
+    assert sorted(refs()) == ["refs/heads/main", f"refs/heads/{changes.branch}"]
+    assert list(Path(".git").rglob("*.lock")) == [Path(".git/packed-refs.lock")]
+
+
 async def test_a_ref_that_looks_broken_is_not_in_the_way():
     """git sees the same if a sibling deletes a ref between the listing and the reading."""
     Path(".git/refs/heads/vanishing").touch()

@@ -202,7 +202,7 @@ async def _remove(commands: Commands, claim: Claim) -> Changes | None:
             await _linked.unregister(commands, claim)
         # A folder that stays borrows its base from the user's repository.
         for checkout in () if stays and changes and not changes.commit else record.checkouts:
-            with suppress(WorktreeError):
+            with suppress(WorktreeError, OSError):
                 await checkout.repository.unpin(commands, claim.folder.name)
     return changes
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Final
@@ -52,7 +53,20 @@ class Repository:
         await self.git(commands).run("update-ref", _PINS + name, commit)
 
     async def unpin(self, commands: Commands, name: str) -> None:
-        await self.git(commands).run("update-ref", "-d", _PINS + name)
+        """git is asked only if need be, as a kill could leave its lock on all packed refs."""
+        pin = _PINS + name
+        await in_thread(partial(self._delete_files, f"{pin}.lock", pin, f"logs/{pin}"))
+        if await self.list_refs(commands, pin):
+            await self.git(commands).run("update-ref", "-d", pin)
+
+    async def break_lock(self, ref: str) -> None:
+        """Remove the lock that a killed git may have left on a ref which only the caller writes."""
+        await in_thread(partial(self._delete_files, f"{ref}.lock"))
+
+    def _delete_files(self, *names: str) -> None:
+        for name in names:
+            with suppress(OSError):  # git will say what is wrong, if the file matters.
+                Path(self.common, name).unlink()
 
     async def receive(self, source: Git, tips: Collection[str], scratch: Path) -> None:
         """Copy from `source` all that `tips` need, prove that it is whole here, and sync it."""

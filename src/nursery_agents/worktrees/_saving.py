@@ -85,6 +85,7 @@ class Saver:
         commit = await self._commit(tree, state, old.get(self._branch))
         if commit != self._checkout.base:
             await self._send([commit])
+            await self._repository.break_lock(self._branch)
             await self._repository.set_refs(self._commands, {self._branch: commit}, old)
         return commit
 
