@@ -330,7 +330,7 @@ end:
 active proctype fate() {
 end:
   do
-  /* src/nursery_agents/_record.py ChildRecord._stop:199 `self.scope.cancel()` */
+  /* src/nursery_agents/_record.py ChildRecord._stop:201 `self.scope.cancel()` */
   :: atomic { !all_is_calm && !cancelled && stage >= HIRING && stage <= RUNNING ->
        step(Fate, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od
