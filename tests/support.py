@@ -1,4 +1,5 @@
 import base64
+import json
 import os
 import shlex
 import subprocess
@@ -155,6 +156,11 @@ async def cli(*arguments, env=None, stdin=b""):
         check=False,
     )
     return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+def results(text):
+    """The results in a batch's JSON Lines output."""
+    return [json.loads(line) for line in text.splitlines()]
 
 
 async def read_until(stream, words, seen=b""):

@@ -13,11 +13,11 @@ from ._attempt import Answer, Cause
 from ._callbacks import Callbacks
 from ._commands import Commands
 from ._lifecycle import StopReason
-from ._policies import Command, argv_of, limits_changes
+from ._policies import Command, argv_of
 from ._record import ChildRecord
 from ._scopes import explain_error, unprotected
 from ._sizes import PREVIEW_CHARS
-from ._task import CHILD_VARIABLE, Verifier, Work
+from ._task import CHILD_VARIABLE, Verifier, Work, is_verified
 from .worktrees import Folder, WorktreeError
 
 _FAILURE_CHARS: Final = 20_000
@@ -108,7 +108,7 @@ class Checks:
     async def _check(self, answer: Answer) -> str | None:
         """Return the failure, if any."""
         child, began = self._child, trio.current_time()
-        if self._task.verify is None and not limits_changes(self._task.worktree):
+        if not is_verified(self._task):
             return None
         child.report(events.Activity(child_id=child.id, name="verifying"))
         if self._worktree is None:

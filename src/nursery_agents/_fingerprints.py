@@ -30,6 +30,7 @@ _PLUMBING: Final = frozenset(
     {"TMPDIR", "PI_CODING_AGENT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
 )
 _KEPT_DEFAULTS: Final = 256
+_FINGERPRINT_DIGITS: Final = 32
 CONTENTS: Final = "bound_contents"
 
 
@@ -56,7 +57,7 @@ def asked_by(task: Task[object]) -> dict[str, Any]:
 
 def fingerprint(task: Task[object]) -> str:
     """A digest of what the task itself says, without its limits, environment and metadata."""
-    return digest(asked_by(task), digits=32)
+    return digest(asked_by(task), _FINGERPRINT_DIGITS)
 
 
 def digest_cells(cell: Callable[[str], str], names: tuple[str, ...]) -> str:
@@ -100,10 +101,8 @@ class Questions:
             cell_names=row.used_cells if row else (),
             cells=digest_cells(row.cell, row.used_cells) if row else None,
         )
-        as_typed = row.fingerprint if row else None
-        return Question(
-            task.key, as_typed or digest(asked, 32), identity, row.cell if row else None
-        )
+        as_typed = (row.fingerprint if row else None) or digest(asked, _FINGERPRINT_DIGITS)
+        return Question(task.key, as_typed, identity, row.cell if row else None)
 
     def _defaults_of(self, task: Task[object]) -> Mapping[str, Any]:
         if (key := _defaults_key(task)) not in self._defaults:

@@ -197,8 +197,3 @@ class Worktree:
             raise ValueError("base contains NUL")
         if not isinstance(self.require_changes, bool):
             raise TypeError(f"require_changes must be True or False, not {self.require_changes!r}")
-
-
-def limits_changes(worktree: Worktree | None) -> bool:
-    """Whether the worktree has a check of its own."""
-    return worktree is not None and (worktree.require_changes or worktree.allow_paths is not None)

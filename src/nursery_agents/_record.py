@@ -19,7 +19,7 @@ from ._descent import Descent
 from ._identity import Membership
 from ._lifecycle import EXIT_CODES, State, StopReason, Transition, advance
 from ._logging import LOG, TEXT_LOG
-from ._policies import Retries, backoff, limits_changes, model_after
+from ._policies import Retries, backoff, model_after
 from ._progress import Progress
 from ._refusals import is_setup_error
 from ._reports import (
@@ -42,7 +42,7 @@ from ._sizes import short_diagnostic
 from ._spending import Spending
 from ._streams import Broadcast
 from ._submissions import Submissions
-from ._task import Task, calls_back, session_file
+from ._task import Task, calls_back, is_verified, session_file
 from ._task_record import TaskRecord, record_task
 from ._timeouts import Limits
 from ._tools import SUBAGENT_TOOL
@@ -392,8 +392,7 @@ class ChildRecord:
     @property
     def _has_checks(self) -> bool:
         task = self.task  # One that calls back may have subagents to wait for.
-        is_verified = task.verify is not None or limits_changes(task.worktree)
-        return task.output_type is not None or is_verified or calls_back(task)
+        return task.output_type is not None or is_verified(task) or calls_back(task)
 
     def _accept(self) -> None:
         if self.cause is None and self.state is State.STARTING:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 from ._fingerprints import CONTENTS, Question, digest_cells
 from ._identity import Identity, digest
@@ -63,9 +63,8 @@ class History:
         """Raises `StoreError` if the child of one is still at work."""
         found: list[Match | None] = [None] * len(questions)
         # Each way is tried for all before the next, so that tasks which are alike keep their own.
-        ways = (_same_in_all, _same_question, _same_but_for_contents, _by_old_fingerprint)
-        for way in (*ways, _by_old_key, _by_fingerprint, self._by_row, _by_key):
-            is_same = way in (*ways, _by_old_key)
+        for way in (*_WAYS_TO_THE_SAME, _by_fingerprint, self._by_row, _by_key):
+            is_same = way in _WAYS_TO_THE_SAME
             for place, question in enumerate(questions):
                 if found[place] is None:
                     found[place] = self._match(question, way, is_same=is_same)
@@ -143,13 +142,18 @@ def _labels_of(child: BatchChild, *, is_replaced: bool) -> Iterator[_Label]:
         yield "old fingerprint", key, child.status.fingerprint
         yield "old key", key
         return
-    yield "all", key, digest(identity.parts), identity.metadata
-    yield "question", key, digest(identity.parts)
+    yield from _exact_labels(key, identity.parts, identity.metadata)
     prefix = "replaced " if is_replaced else ""
     yield f"{prefix}row", *identity.cell_names, identity.cells
     yield f"{prefix}fingerprint", key, child.status.fingerprint
     if not is_replaced:
         yield "key", key
+
+
+def _exact_labels(key: str | None, parts: dict[str, str], metadata: str) -> Iterator[_Label]:
+    asked = digest(parts)
+    yield "all", key, asked, metadata
+    yield "question", key, asked
 
 
 def _same_in_all(question: Question) -> Iterator[_Label]:
@@ -164,8 +168,7 @@ def _same_but_for_contents(question: Question) -> Iterator[_Label]:
     """A container that was empty when the child began is one that its functions fill."""
     if CONTENTS in question.identity.parts:
         parts = {name: each for name, each in question.identity.parts.items() if name != CONTENTS}
-        yield "all", question.key, digest(parts), question.identity.metadata
-        yield "question", question.key, digest(parts)
+        yield from _exact_labels(question.key, parts, question.identity.metadata)
 
 
 def _by_old_fingerprint(question: Question) -> Iterator[_Label]:
@@ -175,6 +178,16 @@ def _by_old_fingerprint(question: Question) -> Iterator[_Label]:
 def _by_old_key(question: Question) -> Iterator[_Label]:
     if question.key is not None:
         yield "old key", question.key
+
+
+# A child that is found in one of these ways counts as having been asked the same question.
+_WAYS_TO_THE_SAME: Final = (
+    _same_in_all,
+    _same_question,
+    _same_but_for_contents,
+    _by_old_fingerprint,
+    _by_old_key,
+)
 
 
 def _by_fingerprint(question: Question) -> Iterator[_Label]:

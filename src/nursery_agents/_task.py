@@ -230,6 +230,14 @@ def calls_back(task: Task[object]) -> bool:
     return task.delegate or has_functions(task)
 
 
+def is_verified(task: Task[object]) -> bool:
+    """Whether the task has a `verify`, or a worktree with a check of its own."""
+    if task.verify is not None:
+        return True
+    worktree = task.worktree
+    return worktree is not None and (worktree.require_changes or worktree.allow_paths is not None)
+
+
 def absolute_cwd(task: Task[object]) -> Path:
     return (task.cwd or Path()).absolute()
 

@@ -23,14 +23,11 @@ from tests.support import (
     obey,
     read_until,
     relay,
+    results,
     subagent,
     submit,
     wait_for_orphans,
 )
-
-
-def results(text):
-    return [json.loads(line) for line in text.splitlines()]
 
 
 async def test_500_tasks_outlast_three_kills(model, orphanage):

@@ -1,20 +1,15 @@
 """The rows of a batch, their bases and their files, in worktrees."""
 
 import csv
-import json
 from pathlib import Path
 
 import pytest
 
-from tests.support import bash, cli, git, obey
+from tests.support import bash, cli, git, obey, results
 from tests.worktrees.support import COMMIT, commit_all, leftovers, sh, users_state
 
 pytestmark = pytest.mark.usefixtures("repository")
 EDIT = ("--prompt", "$ echo edited >> {path}", "--verify", "grep edited {path}", "--worktree")
-
-
-def results(text):
-    return [json.loads(line) for line in text.splitlines()]
 
 
 @pytest.mark.parametrize("source", ["glob", "cells"])

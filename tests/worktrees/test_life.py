@@ -12,7 +12,7 @@ import trio
 from nursery_agents import Persistent, Retries, Task, Timeouts, Worktree, open_supervisor
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.worktrees import _closing, _files
-from tests.support import git, obey, run_one, wait_for_orphans
+from tests.support import git, obey, run_one, wait_for_orphans, write_program
 from tests.worktrees.support import (
     COMMIT,
     SHELL_AGENT,
@@ -50,8 +50,7 @@ async def test_agents_work_side_by_side_and_leave_branches(new_pi, kind):
 
 async def test_hooks_signing_and_a_hooks_variables_are_not_in_the_way(monkeypatch):
     for name in ("pre-commit", "post-checkout", "reference-transaction"):
-        Path(".git/hooks", name).write_text("#!/bin/sh\nexit 1\n")
-        Path(".git/hooks", name).chmod(0o755)
+        write_program(Path(".git/hooks", name), "exit 1")
     git("config", "commit.gpgSign", "true")
     monkeypatch.setenv("GIT_INDEX_FILE", str(Path(".git/index").absolute()))
     before = users_state()

@@ -103,8 +103,8 @@ def delete(reader: Reader, doomed: Sequence[str]) -> None:
         reader.execute(f"DELETE FROM children WHERE id IN ({','.join('?' * len(chunk))})", chunk)
         reader.give_space_back()
     runs = read_runs(reader)
-    alive = {owner for owner in {run.owner for run in runs} if reader.sockets.is_alive(owner)}
-    in_use = {run.batch for run in runs if run.state == "open" and run.owner in alive}
+    open_runs = (run for run in runs if run.state == "open")
+    in_use = {run.batch for run in open_runs if reader.sockets.is_alive(run.owner)}
     in_use |= {row.status.batch or "" for row in reader.rows(None)}
     for batch in {*(run.batch for run in runs), *read_launches(reader)} - in_use:
         for table in ("runs", "launches"):

@@ -211,13 +211,14 @@ class Writer:
                 self._late_bytes += size
 
     def _write_spill(self, unwritten: Collection[Update]) -> None:
+        if self.spill is None:
+            return
         updates = [*unwritten, *(update for update, _ in self._late)]
-        children = (rows_of([update], self.owner, {}) for update in updates)
-        if self.spill is not None and (updates or not self._is_in_place()):
+        is_in_place = self._is_in_place()
+        if updates or not is_in_place:
+            earlier = () if is_in_place else rows_of_batches(self._connection, self.owner)
+            children = (rows_of([update], self.owner, {}) for update in updates)
             with suppress(OSError, sqlite3.Error):
-                earlier = (
-                    () if self._is_in_place() else rows_of_batches(self._connection, self.owner)
-                )
                 write_spill(self.spill, chain(earlier, children))
 
 

@@ -12,6 +12,12 @@ from ._claims import Claim
 from ._git import Git, WorktreeError
 
 
+def git_folder_of(claim: Claim) -> Path:
+    """git keeps a linked worktree's HEAD and index in the user's repository."""
+    [checkout] = claim.record.checkouts
+    return Path(checkout.repository.common, "worktrees", claim.folder.name)
+
+
 async def adopt(commands: Commands, claim: Claim) -> None:
     """Give the worktree the private index and objects that a snapshot needs."""
     [checkout] = claim.record.checkouts
@@ -23,8 +29,7 @@ async def adopt(commands: Commands, claim: Claim) -> None:
 async def unregister(commands: Commands, claim: Claim) -> None:
     """Call this once the folder is gone. A branch that is still at its base goes too."""
     [checkout] = claim.record.checkouts
-    own_git = Path(checkout.repository.common, "worktrees", claim.folder.name)
-    await in_thread(partial(shutil.rmtree, own_git, ignore_errors=True))
+    await in_thread(partial(shutil.rmtree, git_folder_of(claim), ignore_errors=True))
     with suppress(WorktreeError):
         branch = f"refs/heads/{claim.record.branch}"
         await checkout.repository.git(commands).run("update-ref", "-d", branch, checkout.base)

@@ -10,6 +10,7 @@ import attrs
 
 from .._commands import Commands
 from .._scopes import in_thread
+from . import _linked
 from ._agents_git import AgentsGit, locate_git_folder, read_agents_git, read_head
 from ._checkout import Checkout
 from ._claims import Claim
@@ -114,7 +115,7 @@ async def _read_git_folder(
     commands: Commands, claim: Claim, checkout: Checkout
 ) -> tuple[Path, AgentsGit]:
     if claim.record.is_linked:  # Its refs are the user's own.
-        folder = Path(checkout.repository.common, "worktrees", claim.folder.name)
+        folder = _linked.git_folder_of(claim)
         refs = await checkout.repository.refs(commands)
         return folder, await in_thread(partial(read_head, folder, refs))
     folder = await in_thread(partial(locate_git_folder, Path(checkout.folder)))

@@ -95,7 +95,7 @@ class _Survey:
                 repository, _ = await find_repository(self._commands, Path(cwd))
             except WorktreeError:  # No row is in that folder any more.
                 continue
-            self.found.bases.setdefault(f"{repository.git_dir}\n{base}", commit)
+            self.found.bases.setdefault(_base_key(repository, base), commit)
 
     async def add(self, index: int, row: Row, task: Task[Any]) -> None:
         assert task.worktree is not None
@@ -173,7 +173,7 @@ class _Survey:
         return self._places[cwd]
 
     async def _commit(self, repository: Repository, base: str) -> str:
-        key, bases = f"{repository.git_dir}\n{base}", self.found.bases
+        key, bases = _base_key(repository, base), self.found.bases
         if self._is_first(key):
             bases[key] = await resolve_base(
                 self._commands, Path(repository.top), bases.get(key, base)
@@ -188,6 +188,11 @@ class _Survey:
                 self._files.clear()
             self._files[top, commit] = await _list_files(self._commands, Path(top), commit)
         return self._files[top, commit]
+
+
+def _base_key(repository: Repository, base: str | None) -> str:
+    """The store keeps a batch's fixed commits under these keys."""
+    return f"{repository.git_dir}\n{base}"
 
 
 async def _list_files(commands: Commands, top: Path, commit: str) -> _Files:

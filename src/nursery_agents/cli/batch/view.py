@@ -82,10 +82,9 @@ class Progress:
             self._unchanged += not (changes.commit or changes.refs or changes.error)
         if result.resumed:
             self._resumed += 1
-            is_gone = (
-                changes is not None and changes.error and not (changes.branch or changes.folder)
-            )
-            return f"{self.label(result.task)}: {changes.error}" if changes and is_gone else None
+            if changes is None or changes.branch or changes.folder or not changes.error:
+                return None
+            return f"{self.label(result.task)}: {changes.error}"  # The row's work is gone.
         self._live.pop(result.id, None)
         self._ran += 1
         self._spent += result.usage
