@@ -60,7 +60,7 @@ class AnswerFormat:
             description += f" The schema of its arguments, in full: {json.dumps(parameters)}"
         self.tool = {"name": ANSWER_TOOL, "description": description, "parameters": parameters}
 
-    def read(self, arguments: Any) -> tuple[str, Any]:
+    async def read(self, arguments: Any) -> tuple[str, Any]:
         """Return the answer as JSON and as a value, or raise `InvalidAnswerError`.
 
         `arguments` are the model's own. Pi's coerced ones may have 0 where it wrote null.
@@ -72,9 +72,9 @@ class AnswerFormat:
             data = arguments[_WRAPPER]
         if _depth(data) > _MAX_DEPTH:
             raise InvalidAnswerError(f"$: it is nested more than {_MAX_DEPTH} deep")
-        return json.dumps(data, ensure_ascii=False), self.structure(data)
+        return json.dumps(data, ensure_ascii=False), await self.structure(data)
 
-    def structure(self, data: Any) -> Any:
+    async def structure(self, data: Any) -> Any:
         """Raises `InvalidAnswerError`."""
         try:
             errors = islice(self._validator.iter_errors(data), _SHOWN_ERRORS)

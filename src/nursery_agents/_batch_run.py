@@ -151,7 +151,7 @@ class BatchRun:
             return None
         if task.output_type is not None and (has_completed or answer is not None):
             try:
-                answer = answer_format(task.output_type).structure(answer)
+                answer = await answer_format(task.output_type).structure(answer)
             except InvalidAnswerError:
                 return None
         try:

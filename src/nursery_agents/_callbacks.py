@@ -110,7 +110,7 @@ class Callbacks:
         if asked.kind == "approve":
             return await self._approve(request)
         if asked.name == SUBAGENT_TOOL and self._task.delegate and asked._caller is not None:
-            call = read_call(asked.arguments)
+            call = await read_call(asked.arguments)
             return await self._subagents.obey(call, asked._caller, request.cwd)
         return await self._call(request)
 
@@ -131,7 +131,7 @@ class Callbacks:
     async def _call(self, request: ToolRequest) -> str:
         if (tool := python_tools(self._task.tools).get(request.name)) is None:
             raise ToolError(f"Tool {request.name} not found")
-        call = tool.bind(request)
+        call = await tool.bind(request)
         try:
             with self._family.waiting_for("tool"):
                 return as_output(await unprotected(call))

@@ -77,7 +77,7 @@ class Checks:
             return None
         if submissions is not None:
             try:
-                answer = Answer(*submissions.take())
+                answer = Answer(*await submissions.take())
             except InvalidAnswerError as problem:
                 if (error := submissions.exhausted) is None:
                     return (

@@ -228,7 +228,9 @@ class ChildRecord:
         attempt.agent = attempt.respondent = agent
         attempt.started_at = time.time()
         if task.output_type is not None:
-            attempt.submissions = Submissions(answer_format(task.output_type), task.answer_tries)
+            attempt.submissions = Submissions(
+                answer_format(task.output_type), task.answer_tries, lambda data: data
+            )
         if self.attempts:
             self.progress, self._exit = Progress(), Exited(None)
             self.transcript.clear()

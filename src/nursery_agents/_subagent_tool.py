@@ -56,9 +56,11 @@ class DetachableCall(SubagentCall):
     ] = False
 
 
-def read_call(arguments: dict[str, Any], kind: type[SubagentCall] = SubagentCall) -> SubagentCall:
+async def read_call(
+    arguments: dict[str, Any], kind: type[SubagentCall] = SubagentCall
+) -> SubagentCall:
     """Raises `ToolError`."""
-    return cast("SubagentCall", read_arguments(answer_format(kind), arguments))
+    return cast("SubagentCall", await read_arguments(answer_format(kind), arguments))
 
 
 def declaration(kind: type[SubagentCall] = SubagentCall) -> dict[str, Any]:

@@ -36,10 +36,10 @@ def declare(name: str, description: str, parameters: AnswerFormat) -> dict[str, 
     return {"name": name, "description": description, "parameters": parameters.tool["parameters"]}
 
 
-def read_arguments(parameters: AnswerFormat, arguments: dict[str, Any]) -> Any:
+async def read_arguments(parameters: AnswerFormat, arguments: dict[str, Any]) -> Any:
     """Raises `ToolError`."""
     try:
-        return parameters.read(_without_nulls(arguments, parameters.schema))[1]
+        return (await parameters.read(_without_nulls(arguments, parameters.schema)))[1]
     except ValueError as error:
         raise ToolError(f"Invalid arguments:\n{error}") from None
 
@@ -97,9 +97,9 @@ class PythonTool(DeclaredTool):
     def __reduce__(self) -> tuple[Any, ...]:
         return PythonTool, (self.function,)
 
-    def bind(self, request: ToolRequest) -> Callable[[], Awaitable[object]]:
+    async def bind(self, request: ToolRequest) -> Callable[[], Awaitable[object]]:
         """Raises `ToolError`."""
-        arguments = read_arguments(self._signature.parameters, request.arguments)
+        arguments = await read_arguments(self._signature.parameters, request.arguments)
         arguments |= dict.fromkeys(self._signature.takes_request, request)
         return partial(self.function, **arguments)
 

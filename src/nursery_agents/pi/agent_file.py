@@ -8,6 +8,7 @@ from typing import Final, TypeVar
 
 import attrs
 
+from .._policies import Budget
 from .._task import THINKING_LEVELS, Task
 from .._timeouts import Timeouts
 from .._tools import CORE_TOOLS
@@ -49,6 +50,7 @@ class NamedAgent:
     timeouts: Timeouts
     body: str
     replaces_prompt: bool
+    budget: Budget | None = None
 
     def fill(self, task: Task[_AnswerT]) -> Task[_AnswerT]:
         """`task`, with this agent's values where it has none of its own."""

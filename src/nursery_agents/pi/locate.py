@@ -35,6 +35,11 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("nursery-agents")
 
 
+def search_tools_folder() -> Path:
+    """The folder in which `install-pi` puts `rg` and `fd`, for Pi's tools `grep` and `find`."""
+    return cache_folder() / "search-tools"
+
+
 def managed_folder(version: str) -> Path:
     return cache_folder() / f"pi-{version}"
 

@@ -9,6 +9,8 @@ from typing import Any, Final
 
 import attrs
 
+from .._worktree_env import Location
+
 _MODEL_FLAGS: Final = frozenset({"--model", "--models", "--provider", "--agent-dir"})
 _MODEL_SETTINGS: Final = frozenset({"defaultProvider", "defaultModel", "enabledModels"})
 _TRUST_FLAGS: Final = {"--approve": True, "-a": True, "--no-approve": False, "-na": False}
@@ -32,6 +34,14 @@ class Settings:
         if folder.startswith("~/") and "HOME" in self.env:
             folder = self.env["HOME"] + folder[1:]
         return self.cwd / os.path.expanduser(folder)
+
+    @property
+    def project(self) -> Path:
+        """The real path of `cwd` or, in a worktree, of the same folder in the user's checkout."""
+        cwd, location = self.cwd.resolve(), Location.of(self.env)
+        if location is None or not cwd.is_relative_to(location.worktree):
+            return cwd
+        return location.checkout / cwd.relative_to(location.worktree)
 
     @staticmethod
     def read(folder: Path) -> dict[str, Any]:

@@ -115,6 +115,11 @@ class ChildRunner(ABC):
         """
         return {"runner": self.name}
 
+    @property
+    def _environment(self) -> Mapping[str, str | None]:
+        """The runner's own `env`, whose secrets are masked before the runner has opened a child."""
+        return {}
+
     def _for_another_process(self) -> "ChildRunner | None":
         """A copy to pickle for a detached child, unless it has the user's Python code in it."""
         return None

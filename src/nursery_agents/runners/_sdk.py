@@ -74,6 +74,10 @@ class SdkRunner(ChildRunner):
     def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
         return describe_pi(task, self._options.pi)
 
+    @property
+    def _environment(self) -> Mapping[str, str | None]:
+        return self._options.pi.env
+
     def _for_another_process(self) -> ChildRunner | None:
         return self if type(self) is SdkRunner else None
 

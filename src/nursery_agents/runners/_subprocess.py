@@ -70,6 +70,10 @@ class SubprocessRunner(ChildRunner):
     def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
         return describe_pi(task, self._options)
 
+    @property
+    def _environment(self) -> Mapping[str, str | None]:
+        return self._options.env
+
     def _for_another_process(self) -> ChildRunner | None:
         return self._without_boots() if type(self) is SubprocessRunner else None
 

@@ -106,7 +106,7 @@ class Server(trio.abc.AsyncResource):
         self._link.post("reply", id=message["id"], **reply)
 
     async def _call(self, message: Message) -> str:
-        call = read_call(message["arguments"], DetachableCall)
+        call = await read_call(message["arguments"], DetachableCall)
         if not self._parent.has_ui:  # It quits once its model stops.
             call = attrs.evolve(call, background=False)
         if call.action == "wait" and call.id:

@@ -77,6 +77,10 @@ class RayRunner(ChildRunner):
     def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
         return self._local.describe_defaults(task)
 
+    @property
+    def _environment(self) -> Mapping[str, str | None]:
+        return self._local._environment
+
     def _for_another_process(self) -> ChildRunner | None:
         return self if type(self) is RayRunner else None
 
