@@ -36,6 +36,9 @@ def respond(command, **fields):
 
 def accept():
     command = read()
+    if command["type"] == "get_state":  # The state is asked for where there is any to check.
+        respond(command, data={})
+        command = read()
     response = {"type": "response", "id": command["id"], "command": "prompt", "success": True}
     raw(json.dumps(response).encode() + b'\n{"type":"agent_start"}\n')
     return command["message"]

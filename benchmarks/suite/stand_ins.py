@@ -11,6 +11,7 @@ from . import work
 # It accepts its prompt and is quiet. It settles when it is aborted, and exits when stdin closes.
 QUIET = """
 while read -r line; do case $line in
+    *'"get_state"'*) echo '{"type":"response","command":"get_state","success":true,"data":{}}';;
     *'"prompt"'*) echo '{"type":"agent_start"}';;
     *'"abort"'*) echo '{"type":"agent_settled","aborted":true}';;
 esac; done

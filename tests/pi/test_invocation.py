@@ -16,7 +16,7 @@ DEFAULT = {"defaultProvider": "p", "defaultModel": "m"}
         (json.dumps(DEFAULT), '{"defaultModel": "other"}', [], []),
         (json.dumps(DEFAULT), "{}", ["--model", "mine"], []),
         (json.dumps({**DEFAULT, "enabledModels": ["x"]}), "{}", [], []),
-        ("[not json", "[]", [], []),
+        ("", "[not json", [], []),
     ],
 )
 async def test_the_default_model_is_named_only_where_nothing_else_has_a_say(

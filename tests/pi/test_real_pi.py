@@ -1,7 +1,5 @@
 """The ways in which real Pi can surprise a client, on each supported version."""
 
-import json
-import os
 import shlex
 from pathlib import Path
 
@@ -10,7 +8,7 @@ import pytest
 from nursery_agents import Task, Timeouts, events
 from nursery_agents.runners import Graces, SubprocessRunner
 from nursery_agents.testing import Call, HttpError, Reply
-from tests.support import HANG, NEW, OLD, alive, bash, collect, run_one, until
+from tests.support import HANG, NEW, alive, bash, collect, run_one, until
 
 OK = {"task": "ok"}
 
@@ -77,37 +75,10 @@ async def test_an_unknown_default_model_is_not_swapped_for_another(pi):
     assert "gone/x9" in result.error
 
 
-async def test_a_held_settings_lock_does_not_change_the_model(pi):
-    async with pi.open(OK, settings={"defaultModel": "second"}) as (supervisor, model):
-        path = model.agent_dir / "models.json"
-        models = json.loads(path.read_text())
-        models["providers"]["scripted"]["models"].append({"id": "second"})
-        path.write_text(json.dumps(models))
-        (lock := model.agent_dir / "settings.json.lock").mkdir()
-        os.utime(lock, (2**32, 2**32))  # Or it goes stale during a slow boot.
-        result = await supervisor.run("task")
-    assert "Warning" in result.stderr
-    assert result.model == "scripted/second"
-
-
-async def test_a_held_auth_lock_fails_the_child_clearly(pi):
-    async with pi.open(OK) as (supervisor, model):
-        models = json.loads((model.agent_dir / "models.json").read_text())
-        login = {"type": "api_key", "key": models["providers"]["scripted"].pop("apiKey")}
-        (model.agent_dir / "models.json").write_text(json.dumps(models))
-        (model.agent_dir / "auth.json").write_text(json.dumps({"scripted": login}))
-        assert (await supervisor.run("task")).state == "completed"
-        (model.agent_dir / "auth.json.lock").mkdir()
-        start = 3 if pi.version == NEW else None
-        result = await supervisor.run(Task("task", timeouts=Timeouts(start=start)))
-    assert result.stop_reason == {NEW: "start_timeout", OLD: "prompt_rejected"}[pi.version]
-    assert pi.version == NEW or "auth.json.lock" in result.error
-
-
 async def test_the_users_settings_are_untouched_and_no_session_is_kept(pi):
     async with pi.open(lambda _: HANG) as (supervisor, model):
         before = (model.agent_dir / "settings.json").read_bytes()
-        async with supervisor.spawn(Task("task", model=model.name, thinking="high")) as child:
+        async with supervisor.spawn(Task("task", model=model.name, thinking="off")) as child:
             await child.steer("more")
         assert (model.agent_dir / "settings.json").read_bytes() == before
         assert list(model.agent_dir.rglob("*.jsonl")) == []

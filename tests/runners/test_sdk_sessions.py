@@ -283,8 +283,9 @@ async def test_a_key_that_could_not_be_had_once_is_asked_for_again(new_pi):
 
 
 async def test_pis_warnings_are_diagnostics(new_pi):
-    async with new_pi.open(obey, kind=SdkRunner, args=["--thinking", "bogus"]) as (supervisor, _):
-        assert "bogus" in (await remarks(supervisor.spawn("task")))[0]
+    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, _):
+        child = supervisor.spawn(Task("task", model="scripted/unlisted"))
+        assert "custom model id" in (await remarks(child))[0]
 
 
 async def test_default_and_built_in_tools_are_those_of_the_command_line(new_pi):

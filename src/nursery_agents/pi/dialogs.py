@@ -12,7 +12,7 @@ from . import explain
 from .translate import Record, field
 
 _DIALOGS: Final = ("select", "confirm", "input", "editor")
-_UNKNOWN_TOOLS: Final = "nursery-agents:unknown-tools:"  # From extension.mjs.
+_REFUSED: Final = "nursery-agents:refused:"  # From checks.mjs.
 _CHANNEL: Final = "nursery-agents:channel:"
 
 
@@ -69,9 +69,8 @@ class Dialogs:
             self._respond(self._others.pop(), cancelled=True)
 
     def _on_notice(self, message: str) -> list[Report]:
-        if message.startswith(_UNKNOWN_TOOLS):
-            names = message.removeprefix(_UNKNOWN_TOOLS).split(",")
-            return [Failed(StopReason.SPAWN_ERROR, explain.unknown_tools(names))]
+        if message.startswith(_REFUSED):
+            return [_refusal(message.removeprefix(_REFUSED))]
         if not message.startswith(_CHANNEL):
             return [short_diagnostic(self._child_id, message)]
         title, _, withdrawn = message.partition(" ")
@@ -109,3 +108,13 @@ class Dialogs:
 
     def _respond(self, dialog_id: object, **fields: object) -> None:
         self._send({"type": "extension_ui_response", "id": dialog_id, **fields})
+
+
+def _refusal(text: str) -> Failed:
+    try:
+        problem = json.loads(text)
+        kind, names = problem["kind"], [str(name) for name in problem["names"]]
+    except (ValueError, KeyError, RecursionError):
+        raise TypeError("a refusal cannot be read") from None
+    reason = StopReason.PROMPT_REJECTED if kind in ("images", "skill") else StopReason.SPAWN_ERROR
+    return Failed(reason, explain.refused_start(kind, names))

@@ -12,6 +12,31 @@ HOW_TO_LOG_IN: Final = (
     "Set your provider's key in the environment (such as ANTHROPIC_API_KEY or OPENAI_API_KEY), "
     "or run `nursery-agents pi` and type /login."
 )
+_MISSING_PACKAGE: Final = (
+    "Pi would run without the package {}, which is not installed, or not in that version. "
+    "Run `nursery-agents pi` in the project once to install it, or remove it from Pi's settings"
+)
+_REFUSALS: Final = {
+    "images": (
+        "Pi could not decode an image, or not make it small enough, so the model would get "
+        "a line of text in its place"
+    ),
+    "mcp": (
+        "no MCP server offers the tool {}. "
+        "`nursery-agents pi mcp list` shows the servers, their tools and their errors"
+    ),
+    "models": "Pi would run without your models.json: {}",
+    "packages": _MISSING_PACKAGE,
+    "uncopied": (
+        f"{_MISSING_PACKAGE}. If only the checkout has it, bring it along with --copy .pi, "
+        "or Worktree(copy=['.pi'])"
+    ),
+    "programs": (
+        "Pi's tools grep and find need the programs rg and fd, and it cannot find {}. "
+        "Run `nursery-agents install-pi`"
+    ),
+    "skill": "Pi has not loaded /{}, so the model would get that name as text",
+}
 _STDERR_LINES: Final = 5
 _ERROR_LINE: Final = re.compile(r"\w*Error\b")
 
@@ -51,7 +76,14 @@ def rejected_prompt(error: str) -> str:
     )
 
 
-def unknown_tools(names: list[str]) -> str:
+def refused_start(kind: str, names: list[str]) -> str:
+    """A problem that `checks.mjs` has found."""
+    if kind == "tools":
+        return _unknown_tools(names)
+    return _REFUSALS.get(kind, "Pi's set-up could not be checked: {}").format(", ".join(names))
+
+
+def _unknown_tools(names: list[str]) -> str:
     def describe(name: str) -> str:
         if name == SUBAGENT_TOOL:
             return f"{name!r} (for ours, set delegate=True or --delegate)"

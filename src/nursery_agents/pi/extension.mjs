@@ -4,6 +4,7 @@ import { readFileSync } from "node:fs";
 import { answerTool } from "./answer.mjs";
 import { openChannel } from "./channel.mjs";
 import { guardCheckout } from "./checkout.mjs";
+import { checkStart } from "./checks.mjs";
 
 const FLAG = "nursery-agents-task";
 
@@ -20,15 +21,11 @@ export default function (pi) {
 
   guardCheckout(pi, () => task().location);
   openChannel(pi, () => task().channel);
-
-  // Pi ignores unknown names in --tools. By now every extension has registered its own.
-  pi.on("input", (_event, ctx) => {
-    const known = new Set(pi.getAllTools().map((tool) => tool.name));
-    const unknown = task().checkedTools.filter((name) => !known.has(name));
-    if (unknown.length === 0) return { action: "continue" };
-    ctx.ui.notify(`nursery-agents:unknown-tools:${unknown.join(",")}`, "error");
-    return { action: "handled" };
-  });
+  checkStart(
+    pi,
+    () => task().checks,
+    () => globalThis[Symbol.for("nursery-agents.sdk")], // From sdk.ts.
+  );
 
   // --append-system-prompt would take the place of the user's APPEND_SYSTEM.md.
   pi.on("before_agent_start", (event) => {

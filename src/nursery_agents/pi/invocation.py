@@ -20,16 +20,23 @@ from .._worktree_env import Location, worktree_variables
 from . import sessions
 from .agent_file import NamedAgent
 from .delegation import descend
+from .expected import Expected
 from .locate import CannotStartError, find_pi
+from .preflight import preflight
+from .search_tools import search_path
 from .settings import Settings, environment
 
 _EXTENSION: Final = Path(__file__).with_name("extension.mjs")
+_SDK_EXTENSION: Final = Path(__file__).with_name("sdk.ts")
 # Pi keeps these in TMPDIR, and boots markedly slower without them.
 _CACHES: Final = ("node-compile-cache", "jiti")
 _HOW_TO_ANSWER: Final = (
     f"Give your final answer by calling the tool {ANSWER_TOOL}. A program reads that, and no text."
 )
 _SESSION_FLAGS: Final = frozenset({"--no-session", "--session", "--session-id", "--fork"})
+# With this token a command could have the user's terminal run a program. Only newer versions of
+# Pi's command line remove the variable, and Pi's SDK never does.
+WITHHELD_VARIABLES: Final[Mapping[str, None]] = {"OSC7577_TOKEN": None}
 
 
 @attrs.frozen(kw_only=True)
@@ -52,7 +59,8 @@ class Invocation:
     argv: list[str]
     cwd: str
     env: dict[str, str] = attrs.field(repr=False)
-    warning: str | None
+    warning: str | None = None
+    expected: Expected | None = None
 
 
 def share_caches(scratch: str, root: str) -> None:
@@ -82,13 +90,16 @@ def prepare(
     assert cwd is not None
     require_folder(cwd)
     share_caches(scratch, temp_root)
-    env = environment({"PI_OFFLINE": "1"}, options.env, {"TMPDIR": scratch}, task.env)
+    overlays = (options.env, {"TMPDIR": scratch}, task.env, WITHHELD_VARIABLES)
+    env = environment({"PI_OFFLINE": "1"}, *overlays)
+    env |= search_path(env)
     env |= {**descend(env, agent.name if agent else None, descent.agents), CHILD_VARIABLE: child_id}
     env |= worktree_variables(task.env, env)
 
     command = find_pi(options.command).command
     settings = Settings([*command, *options.args], env, cwd)
     session = open_session(task.context, settings, Path(scratch, "fork.jsonl"))
+    ahead = preflight(task, agent, settings, session.history, is_subagent=bool(descent.caller))
     session_flags = ["--session", str(session.file)] if session.file else ["--no-session"]
     argv = [*command, "--mode", "rpc", *session_flags, *options.args]
     argv += task_flags(task, agent, settings, session)
@@ -98,11 +109,15 @@ def prepare(
             prompt = Path(scratch, "system-prompt.md")
             prompt.write_text(agent.body, "utf-8")
             argv += ["--system-prompt", str(prompt)]
-    if any((fields := briefing(task, descent, options.max_line_bytes)).values()):
+    fields = {**briefing(task, options.max_line_bytes), "checks": ahead.checks}
+    if any(fields.values()):
         brief = Path(scratch, "task.json")
         brief.write_text(json.dumps(fields))
         argv += ["--extension", str(_EXTENSION), "--nursery-agents-task", str(brief)]
-    return Invocation(argv, str(cwd), env, session.warning)
+    if ahead.checks and ahead.checks["packages"]:
+        argv += ["--extension", str(_SDK_EXTENSION)]
+    argv += ahead.flags  # Our extension comes before the project's, as it does without a worktree.
+    return Invocation(argv, str(cwd), env, session.warning, ahead.expected)
 
 
 def require_folder(cwd: Path) -> None:
@@ -115,6 +130,10 @@ class Session(NamedTuple):
     has_history: bool
     warning: str | None = None
 
+    @property
+    def history(self) -> Path | None:
+        return self.file if self.has_history else None
+
 
 def open_session(context: Context, settings: Settings, fork: Path) -> Session:
     if isinstance(context, Independent):
@@ -125,6 +144,7 @@ def open_session(context: Context, settings: Settings, fork: Path) -> Session:
             StopReason.SESSION_ERROR,
         )
     if isinstance(context, Forked):
+        fork.unlink(missing_ok=True)  # A try that met a lock may have written the file.
         return Session(fork, True, sessions.write_fork(context.session_file, fork, settings.cwd))
     return Session(context.session_file, sessions.make_ready(context, settings.cwd))
 
@@ -137,7 +157,9 @@ def task_flags(
     if agent is not None:
         excluded = [n for n in agent.excluded_tools if not (task.delegate and n == SUBAGENT_TOOL)]
         if excluded and task.tools is None:
-            flags += ["--exclude-tools", ",".join(excluded)]
+            # Pi takes only the last use of this flag.
+            runners = settings.options("--exclude-tools", "-xt")[-1:]
+            flags += ["--exclude-tools", ",".join([*runners, *excluded])]
         task = agent.fill(task)
     # A session remembers its own model.
     if model := task.model or (None if session.has_history else settings.default_model()):
@@ -152,10 +174,8 @@ def task_flags(
     return flags
 
 
-def briefing(task: Task[object], descent: Descent, max_line_bytes: int) -> dict[str, Any]:
+def briefing(task: Task[object], max_line_bytes: int) -> dict[str, Any]:
     """What flags cannot say of a task that its agent has filled in."""
-    # The names to look up inside Pi. MCP servers connect too late for theirs to be.
-    names = [n for n in task.tools or () if n not in CORE_TOOLS and not n.startswith("mcp__")]
     tool = None if task.output_type is None else answer_format(task.output_type).tool
     texts = [task.system_prompt, _HOW_TO_ANSWER if tool else None]
     offered = offered_tools(task.tools, delegates=task.delegate)
@@ -167,8 +187,6 @@ def briefing(task: Task[object], descent: Descent, max_line_bytes: int) -> dict[
     }
     location = Location.of(task.env)
     return {
-        # What a parent has and its subagent cannot find is only one tool less.
-        "checkedTools": [] if descent.caller else names,
         "channel": channel if offered or task.approve else None,
         "systemPrompt": "\n\n".join(filter(None, texts)),
         "answerTool": tool,

@@ -66,6 +66,7 @@ class RpcClient:
         self._needs_price = needs_price
         self._ids = map(str, itertools.count(1))
         self._held_back: tuple[bytes, bool] | None = None  # A prompt, and whether it has images.
+        self._allows: Callable[[Record], bool] | None = None
         self._taken = self._run_started = self._asked_state = self._aborting = False
         self._last_answer: events.MessageEnded | None = None
         self._state_query: str | None = None
@@ -73,8 +74,16 @@ class RpcClient:
         self._receipt: Receipt | None = None
         self._undelivered = 0
 
-    def prompt(self, text: str, images: Sequence[tuple[str, str]] = ()) -> None:
-        """Each image is a media type and Base64."""
+    def prompt(
+        self,
+        text: str,
+        images: Sequence[tuple[str, str]] = (),
+        allows: Callable[[Record], bool] | None = None,
+    ) -> None:
+        """Each image is a media type and Base64.
+
+        `allows` gets Pi's state first. If it returns False, the prompt is dropped with no report.
+        """
         blocks = [{"type": "image", "mimeType": kind, "data": data} for kind, data in images]
         try:
             _, line = self._encode_text("prompt", text, {"images": blocks} if blocks else {})
@@ -83,7 +92,8 @@ class RpcClient:
             return
         self._taken = self._run_started = self._asked_state = False
         self._last_answer, self._state_query, self.busy = None, None, True
-        if images or (self._needs_price and not self.accepted):
+        self._allows = allows
+        if allows or images or (self._needs_price and not self.accepted):
             self._held_back = (line, bool(images))  # Until Pi has said what its model is.
             self._state_query = self._command("get_state")
         else:
@@ -234,6 +244,8 @@ class RpcClient:
         self._held_back, self.busy = None, False
         if self._aborting:
             return [verdict(None, aborted=True)]
+        if self._allows is not None and not self._allows(state):
+            return []
         model: Record = field(state, "model", {})
         name = f"{model.get('provider')}/{model.get('id')}"
         if model.get("provider") not in (None, "unknown"):  # Pi explains that better.

@@ -16,6 +16,7 @@ if sys.platform != "win32":
 # For the application, the store and the warden.
 _SPARE_DESCRIPTORS: Final = 48
 _FEWEST_DESCRIPTORS: Final = 16  # Enough for any one child, which may then try its luck.
+_LONGEST_MESSAGE: Final = 2000  # Node omits the caret below a line that is very long.
 
 
 def _signs(codes: list[int], *phrases: str) -> re.Pattern[str]:
@@ -57,7 +58,7 @@ def descriptors_in_reserve(depth: int) -> Slots:
 
 def name_limit(error: str, stderr: str = "") -> str:
     """`error`, and the limit behind it if it or `stderr` tells of one."""
-    text = f"{error}\n{stderr}"
+    text = f"{error}\n{_without_source_code(stderr)}"
     if _SYSTEM_FILES.search(text):
         limit = "the system's limit on open files (fs.file-max) was reached"
     elif _FILES.search(text):
@@ -71,6 +72,16 @@ def name_limit(error: str, stderr: str = "") -> str:
     else:
         return error
     return f"{error}\nMost likely {limit}. Raise it, or lower max_concurrency."
+
+
+def _without_source_code(stderr: str) -> str:
+    """Node quotes the line that threw, above a caret. A line of a bundle names many errors."""
+    lines = stderr.splitlines()
+    return "\n".join(
+        line
+        for line, below in zip(lines, [*lines[1:], ""], strict=False)
+        if len(line) <= _LONGEST_MESSAGE and set(below.strip()) != {"^"}
+    )
 
 
 def _count(limit: int) -> int:

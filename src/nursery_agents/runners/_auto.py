@@ -14,7 +14,7 @@ from .._slots import Slots
 from .._task import Task
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..pi.host import needs
-from ..pi.host.invocation import find_installation
+from ..pi.host.invocation import find_installation, in_worktree_of
 from ..pi.locate import CannotStartError
 from ..pi.settings import Settings, environment
 from ._contract import Agent, ChildRunner, Launch
@@ -122,7 +122,7 @@ class AutoRunner(ChildRunner):
         pi = find_installation(self._options.command, env, shares_extensions=shares)
         if "--inspect" in " ".join([*pi.node, env.get("NODE_OPTIONS", "")]):
             return "Node's debugger is on"
-        settings = Settings([*pi.args, *self._options.args], env, task.cwd)
+        settings = Settings([*pi.args, *self._options.args], in_worktree_of(task, env), task.cwd)
         return (
             (None if shares else needs.of_extensions(settings))
             or needs.of_model(settings, task)

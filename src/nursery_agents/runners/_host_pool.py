@@ -7,6 +7,7 @@ import trio
 
 from .._services import Services
 from .._slots import Slots
+from ..pi.invocation import WITHHELD_VARIABLES
 from ..pi.settings import environment
 from ..process.heritage import current_heritage
 from ..process.limits import highest_descriptor_limit
@@ -51,7 +52,7 @@ class HostPool(trio.abc.AsyncResource):
             host = min(serving[start : start + self._cores], key=lambda each: len(each.guests))
             if len(host.guests) < full:
                 return host
-        env = environment({"PI_OFFLINE": "1"}, self._options.pi.env)
+        env = environment({"PI_OFFLINE": "1"}, self._options.pi.env, WITHHELD_VARIABLES)
         self._hosts.append(host := Host(self._options, env, self.wardens))
         self._nursery.start_soon(host.live)
         return host

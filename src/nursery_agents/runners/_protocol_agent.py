@@ -1,7 +1,9 @@
 """What is the same for every agent that speaks Pi's RPC, whatever carries it."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import partial
+from typing import Final, TypeVar
 
 import trio
 
@@ -13,8 +15,12 @@ from .._scopes import in_thread
 from .._task import Task
 from ..events import Diagnostic
 from ..pi.agent_file import NamedAgent
+from ..pi.expected import Expected
 from ..pi.invocation import PiOptions
+from ..pi.locate import CannotStartError
 from ..pi.rpc import RpcClient
+from ..pi.settings import LockedError
+from ..pi.translate import Record
 from ..process.lifeline import Lifeline
 from ..process.limits import name_limit
 from ..process.locks import WriterLock
@@ -22,6 +28,11 @@ from ._contract import Agent, Launch
 from ._failures import failed_start
 from ._resolve import resolve
 from ._session_lock import lock_session
+
+_T = TypeVar("_T")
+# The seconds before each new try after a lock. Together they outlast the 10 s after which Pi
+# takes a lock away from a holder that has died.
+_LOCK_WAITS: Final = (0.1, 0.4, 1.5, 3.0, 6.5)
 
 
 class ProtocolAgent(Agent):
@@ -32,16 +43,9 @@ class ProtocolAgent(Agent):
         self._task: Task[object] = launch.task
         self._named: NamedAgent | None = None
         self._lock: WriterLock | None = None
-        self._rpc = RpcClient(
-            launch.child_id,
-            self._send,
-            self._report,
-            max_line_bytes=options.max_line_bytes,
-            allow_stray_lines=options.allow_stray_lines,
-            allow_commands=launch.task.allow_commands,
-            needs_price=launch.needs_price,
-            answers_dialogs=launch.task.on_dialog is not None,
-        )
+        self._rpc = self._new_client()
+        self._expected: Expected | None = None  # None again once Pi has been found to have it.
+        self._lock_waits = iter(_LOCK_WAITS)
         self._images: list[tuple[str, str]] = []
         self._changes = trio.lowlevel.ParkingLot()
         self._one_message_at_a_time = trio.StrictFIFOLock()
@@ -61,7 +65,8 @@ class ProtocolAgent(Agent):
 
     def prompt(self, text: str) -> None:
         images, self._images, self._settled = self._images, [], False
-        self._rpc.prompt(text, images)
+        needs_state = self._expected is not None and self._expected.needs_state
+        self._rpc.prompt(text, images, self._has_taken_all if needs_state else None)
 
     def reply(self, question: str, value: str | bool | None, error: str | None) -> None:
         if not self._gone:
@@ -102,6 +107,49 @@ class ProtocolAgent(Agent):
 
     @abstractmethod
     def _send(self, line: bytes) -> None: ...
+
+    @abstractmethod
+    def _warnings(self, state: Record) -> str:
+        """All that Pi had warned of when it gave `state`."""
+
+    def _new_client(self) -> RpcClient:
+        launch = self._launch
+        return RpcClient(
+            launch.child_id,
+            self._send,
+            self._report,
+            max_line_bytes=self._options.max_line_bytes,
+            allow_stray_lines=self._options.allow_stray_lines,
+            allow_commands=launch.task.allow_commands,
+            needs_price=launch.needs_price,
+            answers_dialogs=launch.task.on_dialog is not None,
+        )
+
+    def _has_taken_all(self, state: Record) -> bool:
+        """Compare Pi's state with what was asked. Only then is the first prompt sent."""
+        assert self._expected is not None
+        try:
+            remark = self._expected.check(state, self._warnings(state))
+        except CannotStartError as error:
+            self._refuse(error)
+            return False
+        self._expected = None
+        if remark is not None:
+            self._remark(remark)
+        return True
+
+    def _refuse(self, error: CannotStartError) -> None:
+        self._report(Failed(error.stop_reason, str(error)))
+
+    async def _when_unlocked(self, prepare: Callable[[], _T]) -> _T:
+        """Call `prepare` in a thread, and try again later if one of Pi's files is locked."""
+        try:
+            return await in_thread(prepare)
+        except LockedError:
+            if (seconds := next(self._lock_waits, None)) is None:
+                raise
+        await trio.sleep(seconds)
+        return await self._when_unlocked(prepare)
 
     def _note_gone(self) -> None:
         self._gone = True

@@ -8,11 +8,11 @@ import trio
 
 from .._lifecycle import StopReason
 from .._reports import Exited, Failed, Spawned
-from .._scopes import in_thread
 from ..pi.host import frames, needs
-from ..pi.host.invocation import prepare_child
+from ..pi.host.invocation import Opening, in_worktree_of, prepare_child
 from ..pi.locate import CannotStartError
 from ..pi.settings import Settings
+from ..pi.translate import Record, field
 from ..process.commands import CommandKeeper
 from ..process.limits import name_limit
 from ._capacity import descriptors_beside, reserve_descriptors
@@ -68,25 +68,30 @@ class SdkAgent(ProtocolAgent):
         if (started := host.started) is None:
             return
         assert self._task.cwd is not None
-        settings = Settings([*started.pi.args, *self._options.args], host.env, self._task.cwd)
-        child = (self._launch.child_id, self._task, self._named, self._launch._descent)
+        args, env = [*started.pi.args, *self._options.args], in_worktree_of(self._task, host.env)
+        cwd = self._task.cwd
+
+        def prepare() -> Opening:
+            return prepare_child(
+                self._launch.child_id,
+                self._task,
+                self._named,
+                self._launch._descent,
+                Settings(args, env, cwd),
+                started.scratch,
+                shares_extensions=self._shares_extensions,
+                max_line_bytes=self._options.max_line_bytes,
+            )
+
         try:
             await self._prepare()
             if self._held is not None:  # If this process dies, the host may yet write for a moment.
                 await started.keeper.hold(self._held)
-            opening = await in_thread(
-                partial(
-                    prepare_child,
-                    *child,
-                    settings,
-                    started.scratch,
-                    shares_extensions=self._shares_extensions,
-                    max_line_bytes=self._options.max_line_bytes,
-                )
-            )
+            opening = await self._when_unlocked(prepare)
         except (CannotStartError, OSError, ValueError) as error:
             self._report_failed_start(error)
             return
+        self._expected = opening.expected
         for warning in opening.warnings:
             self._remark(warning)
         open_keeper = partial(self._open_keeper, started.temp_root)
@@ -179,6 +184,9 @@ class SdkAgent(ProtocolAgent):
         await shell.stop()
         if self._keeper is not None:
             await self._keeper.stop()
+
+    def _warnings(self, state: Record) -> str:
+        return field(state, "warnings", "")
 
     def _send(self, line: bytes) -> None:
         assert self._host is not None

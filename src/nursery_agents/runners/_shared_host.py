@@ -153,6 +153,8 @@ class Host:
             return None
         finally:
             self.up.set()
+        if "PATH" in call.env:  # The search tools may have been added.
+            self.env = {**env, "PATH": call.env["PATH"]}
         self.started = Started(pi, keeper, leader, tmp, root)
         self._spawned_at = trio.current_time()
         self._move_deadline()

@@ -19,6 +19,7 @@ from ...batch._rows import Format, glob_rows, read_rows
 from ...pi.agents import Catalogue
 from ...pi.locate import CannotStartError
 from ...pi.settings import Settings, environment
+from ...runners._model_lookup import look_up_model
 from ..options import PiFlags
 from ..terminal import UsageError
 from .checkouts import Checkouts, survey_checkouts
@@ -99,7 +100,7 @@ def make_plan(
     recipe: Recipe, file: str | None, globs: Sequence[str], form: Format | None, pi: PiFlags | None
 ) -> Plan:
     """`pi` is None if Pi's set-up is on other machines. Raises `UsageError`."""
-    models: dict[str, None] = {}
+    models: dict[str, Path | None] = {}  # A bare name has the folder of its first task.
     tools: dict[str, None] = {}
     settings = partial(Settings, pi.args if pi else (), environment(pi.overlay if pi else {}))
     catalogue = cache(lambda cwd: Catalogue(settings(cwd)))
@@ -116,7 +117,9 @@ def make_plan(
                 raise InputError(f"field 'agent': {error}") from None
             task = agent.fill(task)
             usual_tools += f" without {', '.join(agent.excluded_tools)}" * any(agent.excluded_tools)
-        models[task.model or usual_model(cwd) or "whichever Pi chooses"] = None
+        is_bare = task.model is not None and "/" not in task.model
+        model = task.model or usual_model(cwd) or "whichever Pi chooses"
+        models.setdefault(model, cwd if is_bare else None)
         listed = usual_tools if task.tools is None else ",".join(task.tools) or "none"
         tools[listed + ", and subagents" * task.delegate] = None
 
@@ -130,7 +133,17 @@ def make_plan(
             hint = "\nIn a flag, {name} is a field of the row; write {{name}} for the braces."
             hint = hint if "prompt" in recipe.templates else "\nOr make prompts with --prompt."
         raise UsageError(f"{source}: {error}{hint}") from None
-    return Plan(source, rows, tasks, recipe.unused(rows), list(models), list(tools))
+    return Plan(source, rows, tasks, recipe.unused(rows), _spell_out(models, pi), list(tools))
+
+
+def _spell_out(models: Mapping[str, Path | None], pi: PiFlags | None) -> list[str]:
+    """The models, with what Pi takes for each bare name among the names that the plan shows."""
+    names = list(models)
+    for index, name in enumerate(names[:_NAMED]):
+        if pi is not None and (cwd := models[name]) is not None:
+            found = trio.run(look_up_model, name, cwd, pi.args, pi.overlay)
+            names[index] += f", which is {found}" if found else ", for which Pi found no model"
+    return names
 
 
 def _read(recipe: Recipe, file: str | None, globs: Sequence[str], form: Format | None) -> list[Row]:

@@ -22,6 +22,7 @@ export class Child {
   #shutDown;
   #dialogs = new Dialogs((method, fields) => this.#ui(method, fields));
   #reads = new Set();
+  #warnings = [];
   #failed = false;
   #halted = false;
   #closed = false;
@@ -91,7 +92,10 @@ export class Child {
     const notify = (message) => this.#ui("notify", { message });
     const session = await this.#sessions.create(this.#spec, {
       shell: this.shell,
-      warn: notify,
+      warn: (message) => {
+        this.#warnings.push(message);
+        notify(message);
+      },
       isWanted: () => !this.#halted,
     });
     this.#session = session;
@@ -102,12 +106,6 @@ export class Child {
     session.agent.subscribe(() => this.#outlet.waitForRoom());
     await session.bindExtensions(this.#bindings(session, notify));
     this.#sessions.check(session);
-    const known = new Set(this.#spec.checkedTools.length ? session.getAllTools().map(nameOf) : []);
-    const unknown = this.#spec.checkedTools.filter((name) => !known.has(name));
-    if (unknown.length > 0) {
-      this.#failed = true;
-      notify(`nursery-agents:unknown-tools:${unknown.join(",")}`);
-    }
   }
 
   #bindings(session, notify) {
@@ -155,7 +153,7 @@ export class Child {
       else if (type === "follow_up") await session.followUp(message, undefined, options);
       else if (type === "clear_queue") session.clearQueue();
       else if (type === "abort") await session.abort();
-      else if (type === "get_state") data = stateOf(session);
+      else if (type === "get_state") data = stateOf(session, this.#warnings);
       else throw new Error(`Unknown command: ${type}`);
       respond({ success: true, data });
     } catch (error) {
@@ -194,11 +192,9 @@ export class Child {
   }
 }
 
-function stateOf({ isStreaming, model }) {
-  const { provider, id, cost, input } = model ?? {};
-  return { isStreaming, model: { provider, id, cost, input } };
-}
-
-function nameOf(tool) {
-  return tool.name;
+// A process has its warnings on stderr.
+function stateOf({ isStreaming, thinkingLevel, model }, warnings) {
+  const { provider, id, name, api, baseUrl, cost, input } = model ?? {};
+  const chosen = { provider, id, name, api, baseUrl, cost, input };
+  return { isStreaming, thinkingLevel, model: chosen, warnings: warnings.join("\n") };
 }

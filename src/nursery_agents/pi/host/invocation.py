@@ -13,9 +13,10 @@ import attrs
 from ..._context import Forked
 from ..._descent import Descent
 from ..._task import CHILD_VARIABLE, Task
-from ..._worktree_env import worktree_variables
+from ..._worktree_env import Location, worktree_variables
 from ..agent_file import NamedAgent
 from ..delegation import descend
+from ..expected import Expected
 from ..invocation import (
     Invocation,
     briefing,
@@ -25,6 +26,8 @@ from ..invocation import (
     task_flags,
 )
 from ..locate import CannotStartError, find_pi
+from ..preflight import preflight
+from ..search_tools import search_path
 from ..settings import Settings
 from . import needs
 
@@ -52,6 +55,7 @@ class Opening:
     message: dict[str, Any]
     variables: dict[str, str]
     warnings: list[str]
+    expected: Expected
 
 
 def find_installation(
@@ -98,7 +102,15 @@ def prepare_host(
     cwd = scratch
     with suppress(FileNotFoundError):  # Relative paths in the set-up then mean what they mostly do.
         cwd = os.getcwd()
-    return Invocation(argv, cwd, {**env, **descend(env, None), "TMPDIR": scratch}, None)
+    return Invocation(
+        argv, cwd, {**env, **search_path(env), **descend(env, None), "TMPDIR": scratch}
+    )
+
+
+def in_worktree_of(task: Task[object], env: Mapping[str, str]) -> Mapping[str, str]:
+    """A host's variables, with the two that name the task's worktree if the task has one."""
+    location = Location.of(task.env)
+    return env if location is None else {**env, **location.variables}
 
 
 def prepare_child(
@@ -120,17 +132,29 @@ def prepare_child(
     variables = descend(settings.env, agent.name if agent else None, descent.agents)
     variables |= {CHILD_VARIABLE: child_id, **worktree_variables(task.env, settings.env)}
     session = open_session(task.context, settings, Path(scratch, f"fork-{child_id}.jsonl"))
-    file = session.file and str(session.file)
-    cwd = settings.cwd.resolve()  # As a process that was started there sees it.
+    temporary_files = [str(session.file)] if isinstance(task.context, Forked) else []
+    try:
+        ahead = preflight(task, agent, settings, session.history, is_subagent=bool(descent.caller))
+    except (CannotStartError, OSError):
+        for file in temporary_files:  # The host removes only the files of a child that it opens.
+            os.unlink(file)
+        raise
+    if "--extension" in ahead.flags and not shares_extensions:
+        raise CannotStartError(needs.refusal(f"extensions may load from {settings.project}/.pi"))
+    user, project, *_ = [*settings.in_force.values(), {}]
     message = {
         "type": "open",
-        "cwd": str(cwd),
-        "trusted": settings.trusts(cwd),
-        "args": [*settings.args, *task_flags(task, agent, settings, session)],
-        "sessionFile": file,
-        "temporaryFiles": [file] if isinstance(task.context, Forked) else [],
+        "cwd": str(settings.real_cwd),  # As a process that was started there sees it.
+        "trusted": settings.trusts(settings.project),
+        # The host takes no lock, so it gets the very settings that were read whole and checked.
+        "settings": {"global": json.dumps(user), "project": json.dumps(project)},
+        "args": [*settings.args, *task_flags(task, agent, settings, session), *ahead.flags],
+        "sessionFile": session.file and str(session.file),
+        "temporaryFiles": temporary_files,
         "basePrompt": agent.body if agent and agent.replaces_prompt and agent.body else None,
-        **briefing(filled, descent, max_line_bytes),
+        **briefing(filled, max_line_bytes),
+        "checks": ahead.checks,
         "sharesExtensions": shares_extensions,
     }
-    return Opening(message, variables, [*filter(None, (session.warning, needs.of_keys(settings)))])
+    warnings = [*filter(None, (session.warning, needs.of_keys(settings)))]
+    return Opening(message, variables, warnings, ahead.expected)

@@ -2,6 +2,7 @@
 import { access } from "node:fs";
 
 import { Child, whoseCode } from "./child.mjs";
+import { allowWorkersFor } from "./codemode.mjs";
 import { CONTROL, Link, OUTPUT } from "./link.mjs";
 import { loadPi } from "./load.mjs";
 import { Sessions } from "./sessions.mjs";
@@ -20,6 +21,7 @@ function receive(number, kind, payload) {
   if (kind === CONTROL && message.type === "open") {
     const forget = () => children.delete(number);
     children.set(number, new Child(sessions, message, link.outlet(number), forget));
+    allowWorkersFor(children.size);
   } else {
     children.get(number)?.obey(message);
   }

@@ -1,5 +1,5 @@
 // The way to the models, which a host's sessions share: catalogue, credentials and HTTP.
-import { statSync } from "node:fs";
+import { existsSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 
 import { report } from "./diagnostics.mjs";
@@ -43,6 +43,17 @@ export class Models {
     return Promise.all(this.#saving);
   }
 
+  // Pi goes on without the logins if their file is locked, and would then bill another account.
+  async create() {
+    const file = join(this.#agentDir, "auth.json");
+    const hasLogins = existsSync(file) && readFileSync(file, "utf8").includes('"type"');
+    const runtime = await this.#pi.ModelRuntime.create();
+    if (hasLogins && (await runtime.listCredentials()).length === 0) {
+      throw new Error(`Pi could not read ${file}. Another Pi may have held ${file}.lock`);
+    }
+    return runtime;
+  }
+
   // Made anew when the user has logged in or edited a model since, as a new Pi would see that.
   shared() {
     const stat = (name) => statSync(join(this.#agentDir, name), { throwIfNoEntry: false });
@@ -50,7 +61,7 @@ export class Models {
     const stamp = files.map((file) => `${file?.mtimeMs} ${file?.size}`).join();
     if (stamp !== this.#stamp) {
       this.#stamp = stamp;
-      this.#shared = this.#pi.ModelRuntime.create();
+      this.#shared = this.create();
       this.#shared.catch(() => (this.#stamp = undefined));
     }
     return this.#shared;

@@ -60,11 +60,11 @@ def of_arguments(args: Sequence[str], *, shares_extensions: bool) -> str | None:
 
 def of_extensions(settings: Settings) -> str | None:
     """A guess, which errs towards a process: the host asks Pi itself. This may block."""
-    if not {"--no-extensions", "-ne"}.isdisjoint(settings.args):
+    if settings.has_switch("--no-extensions", "-ne"):
         return None
     folders = [settings.agent_folder]
-    if (settings.cwd / ".pi").exists() and settings.trusts(settings.cwd.resolve()):
-        folders.append(settings.cwd / ".pi")
+    if settings.uses_project_files:
+        folders.append(settings.project / ".pi")
     for folder in folders:
         if _has_entries(folder / "extensions"):
             return f"extensions would load from {folder / 'extensions'}"
@@ -79,8 +79,8 @@ def of_extensions(settings: Settings) -> str | None:
 
 def of_model(settings: Settings, task: Task[object]) -> str | None:
     """Pi would fall back to another provider, and send it the history. This may block."""
-    logins = _read(settings.agent_folder / "auth.json")
-    if settings.env.get("LLAMA_BASE_URL") or b'"llama.cpp"' in logins:
+    logins = settings.require(settings.agent_folder / "auth.json")
+    if settings.env.get("LLAMA_BASE_URL") or "llama.cpp" in logins:
         is_new = isinstance(task.context, Independent)  # A session remembers its own model.
         provider, _, model = (task.model or (is_new and settings.default_model()) or "").partition(
             "/"
@@ -92,8 +92,9 @@ def of_model(settings: Settings, task: Task[object]) -> str | None:
 
 def of_project(settings: Settings) -> str | None:
     """This may block."""
-    folder = settings.cwd / ".pi"
-    if "httpIdleTimeoutMs" in settings.read(folder) and settings.trusts(settings.cwd.resolve()):
+    if not settings.uses_project_files:
+        return None
+    if "httpIdleTimeoutMs" in settings.read(folder := settings.cwd / ".pi"):
         return f"httpIdleTimeoutMs in {folder / 'settings.json'} would apply to a whole process"
     return None
 

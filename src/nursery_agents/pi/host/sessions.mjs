@@ -1,10 +1,11 @@
 // Making a session as `pi --mode rpc` would. Pi's SDK has other defaults, and shares more.
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 
 import { answerTool } from "../answer.mjs";
 import { openChannel } from "../channel.mjs";
 import { guardCheckout } from "../checkout.mjs";
+import { checkStart } from "../checks.mjs";
 import { report } from "./diagnostics.mjs";
 import { Models } from "./models.mjs";
 
@@ -30,7 +31,7 @@ export class Sessions {
     const needsTrust = pi.hasTrustRequiringProjectResources(cwd);
     const { trusted } = spec; // The SDK would trust any project.
     if (needsTrust && !trusted) warn(`${cwd} is not trusted, so its own Pi files were not loaded`);
-    const settingsManager = this.#settings(cwd, trusted);
+    const settingsManager = this.#settings({ ...spec.settings }, trusted);
     this.models.configureHttp(settingsManager);
     const resourceLoaderOptions = this.#loaderOptions(spec, flags, settingsManager);
 
@@ -41,6 +42,7 @@ export class Sessions {
         cwd,
         agentDir,
         settingsManager,
+        modelRuntime: await this.models.create(),
         resourceLoaderOptions,
         resourceLoaderReloadOptions:
           needsTrust && flags.projectTrustOverride === undefined
@@ -61,7 +63,7 @@ export class Sessions {
     const [broken] = errors;
     if (broken) throw new Error(`the extension ${broken.path} did not load: ${broken.error}`);
     const [unread] = settingsManager.drainErrors();
-    if (unread) warn(`the ${unread.scope} settings were not read: ${unread.error.message}`);
+    if (unread) throw new Error(`the ${unread.scope} settings are broken: ${unread.error.message}`);
     if (!isWanted()) throw new Error("it was stopped"); // Its session may be another's by now.
 
     const { SessionManager } = pi;
@@ -100,11 +102,8 @@ export class Sessions {
   }
 
   // Pi's own storage would let a setter rewrite the user's file, and would spin on its lock.
-  #settings(cwd, projectTrusted) {
-    const folders = { global: this.#agentDir, project: join(cwd, ".pi") };
-    const texts = {};
+  #settings(texts, projectTrusted) {
     const withLock = (scope, update) => {
-      texts[scope] ??= readIfThere(join(folders[scope], "settings.json"));
       texts[scope] = update(texts[scope]) ?? texts[scope];
     };
     const settings = this.#pi.SettingsManager.fromStorage({ withLock }, { projectTrusted });
@@ -132,10 +131,15 @@ export class Sessions {
       builtin: true,
       replaceable: true,
     }));
-    if (spec.channel || spec.location) {
+    if (spec.channel || spec.location || spec.checks) {
       const factory = (pi) => {
         guardCheckout(pi, () => spec.location);
         openChannel(pi, () => spec.channel);
+        checkStart(
+          pi,
+          () => spec.checks,
+          () => this.#pi,
+        );
       };
       extensionFactories.push({ name: OURS, factory });
     }
@@ -179,10 +183,6 @@ export class Sessions {
       );
     }
   }
-}
-
-function readIfThere(path) {
-  return existsSync(path) ? readFileSync(path, "utf8") : undefined;
 }
 
 function refuseTrustHooks({ extensionsResult }) {

@@ -1,6 +1,7 @@
 // Pi's bash tool, whose commands the supervisor runs under the child's own keeper.
 import { resolve as resolvePath } from "node:path";
 
+import { withUsersLimit } from "./codemode.mjs";
 import { LONGEST_TIMER_MS } from "./timers.mjs";
 
 export class Shell {
@@ -62,7 +63,7 @@ export class Shell {
     };
     signal?.addEventListener("abort", onAbort);
     this.#commands.set(command, { onData, resolve, reject, timeout });
-    this.#outlet.control({ type: "run", command, argv, cwd, env, timeout });
+    this.#outlet.control({ type: "run", command, argv, cwd, env: withUsersLimit(env), timeout });
     try {
       return await promise;
     } finally {

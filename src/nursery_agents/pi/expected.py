@@ -1,0 +1,240 @@
+"""What a Pi must have taken before it gets a prompt, compared with its state, without I/O.
+
+Pi goes on with something else where it cannot have what was asked, and warns at most.
+`preflight.py` says what to expect, and `checks.mjs` checks what only code inside Pi can see.
+"""
+
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Final, Protocol
+
+import attrs
+
+from .._lifecycle import StopReason
+from .._task import THINKING_LEVELS
+from .locate import CannotStartError
+from .settings import LockedError
+from .translate import Record, field
+
+_LOCK_IS_HELD: Final = "Lock file is already being held"
+# As newer and older versions word it. The group `file` or the group `scope` says which file.
+_UNREAD_SETTINGS: Final = re.compile(
+    r"Warning: (?:Invalid settings file (?P<file>.*?settings\.json):"
+    r"|\([a-z ]+, (?P<scope>global|project) settings\)) (?P<why>[^\n\x1b]*)"
+)
+_UNMATCHED_PATTERN: Final = re.compile(r'No models match pattern "(.*)"')
+_HOW_TO_LIST: Final = "`nursery-agents pi --list-models` lists the models that you can use"
+
+
+@attrs.frozen
+class Taken:
+    """The model that Pi has taken."""
+
+    provider: str
+    id: str
+    title: str
+    is_virtual: bool
+
+    @classmethod
+    def of(cls, state: Record) -> "Taken | None":
+        """None if Pi has no model, which Pi itself explains when it gets the prompt."""
+        model: Record = field(state, "model", {})
+        if (provider := field(model, "provider", "unknown")) == "unknown":
+            return None
+        is_virtual = model.get("api") == "pi-virtual"
+        return cls(provider, field(model, "id", ""), field(model, "name", ""), is_virtual)
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider}/{self.id}"
+
+    def is_called(self, name: str) -> bool:
+        """Whether `name` is exactly its `provider/id`, or an id that has a slash of its own."""
+        written = "/".join(part.strip() for part in name.lower().split("/"))
+        return not {self.name.lower(), self.id.lower()}.isdisjoint(
+            (written, split_thinking(written)[0])
+        )
+
+
+class ModelRule(Protocol):
+    def check(self, taken: Taken, warnings: str) -> None:
+        """Raises `CannotStartError`."""
+
+
+@attrs.frozen
+class NamedModel:
+    """A model that the task, its agent or the runner names. A bare name is a search."""
+
+    name: str
+
+    def check(self, taken: Taken, warnings: str) -> None:
+        if "/" in self.name and not taken.is_called(self.name):
+            raise CannotStartError(
+                f"the task is for the model {self.name}, but Pi took {taken.name}. "
+                f"A name with a slash must be exact; {_HOW_TO_LIST}"
+            )
+
+
+@attrs.frozen
+class SessionModel:
+    """The model that a session remembers, with the fields of `Remembered`."""
+
+    used: str
+    selected: str | None
+
+    def check(self, taken: Taken, warnings: str) -> None:
+        if taken.name != self.used and not (taken.is_virtual and taken.name == self.selected):
+            raise CannotStartError(
+                f"the session's model {self.used} is not available, and Pi would send the history "
+                f"to {taken.name}. Make that model available again, or name a model in the task",
+                StopReason.SESSION_ERROR,
+            )
+
+
+@attrs.frozen
+class DefaultModel:
+    """The default in Pi's settings.
+
+    Attributes:
+        is_passed: Pi has the name as `--model`, so it takes a model of a like name or none.
+            Any other model is then the choice of one of the user's extensions.
+        alternative: The default of a project that only an extension can have declared trusted.
+    """
+
+    name: str
+    is_passed: bool
+    alternative: str | None
+
+    def check(self, taken: Taken, warnings: str) -> None:
+        wanted = split_thinking(self.name.lower())[0]
+        if taken.name.lower() in (wanted, self.name.lower()) or taken.name == self.alternative:
+            return
+        if "/" not in wanted and taken.id.lower() == wanted:
+            return
+        if not self.is_passed or wanted.partition("/")[2] in f"{taken.id}\n{taken.title}".lower():
+            raise _lost_default(self.name, taken)
+
+
+@attrs.frozen
+class EnabledModels:
+    """The patterns of `enabledModels` or `--models`, among whose matches Pi prefers `default`."""
+
+    patterns: tuple[str, ...]
+    default: str | None
+
+    def check(self, taken: Taken, warnings: str) -> None:
+        unmatched = set(_UNMATCHED_PATTERN.findall(warnings))
+        if self.default is not None and taken.is_called(self.default):
+            return
+        if unmatched.issuperset(self.patterns):
+            raise CannotStartError(
+                f"none of the enabled models ({', '.join(self.patterns)}) is available, "
+                f"and Pi took {taken.name}; {_HOW_TO_LIST}"
+            )
+        for pattern in unmatched:
+            glob = f"*{split_thinking(pattern.lower())[0]}*"
+            if self.default is not None and fnmatchcase(self.default.lower(), glob):
+                raise _lost_default(self.default, taken)
+
+
+@attrs.frozen
+class Thinking:
+    """A thinking level, which Pi replaces with the nearest level that the model has.
+
+    Attributes:
+        is_required: The level was asked for this task. A level from an agent file or from a
+            parent is meant for any model, so the nearest level will do.
+        model_name: The name that ends in the level, if the level was given in that way.
+    """
+
+    level: str
+    is_required: bool
+    model_name: str | None = None
+
+    def check(self, taken: Taken, level: object) -> str | None:
+        """Return a remark, or raise `CannotStartError`."""
+        is_part_of_id = self.model_name is not None and taken.id.endswith(f":{self.level}")
+        if level in (None, self.level) or is_part_of_id:
+            return None
+        text = f"the model {taken.name} has no thinking level {self.level!r}, and Pi took {level!r}"
+        if self.is_required:
+            raise CannotStartError(
+                f"{text}. Ask for that level or for none. If the model can think, "
+                'give it "reasoning": true in models.json'
+            )
+        return text
+
+
+@attrs.frozen(kw_only=True)
+class Expected:
+    """What one child's Pi must have taken.
+
+    Attributes:
+        settings_files: The files in force that have any settings, by Pi's name for their scope.
+        trust_file: Set if Pi may have to lock that file.
+        address: The `provider/id` and the `baseUrl` of the named model, as `models.json` has them.
+    """
+
+    model: ModelRule | None
+    thinking: Thinking | None
+    settings_files: dict[str, Path]
+    trust_file: Path | None
+    address: tuple[str, str] | None
+
+    @property
+    def needs_state(self) -> bool:
+        return bool(self.model or self.thinking or self.settings_files or self.trust_file)
+
+    def check(self, state: Record, warnings: str) -> str | None:
+        """Compare Pi's answer to `get_state` and its warnings so far. Return a remark, if any.
+
+        Raises `CannotStartError`, which is a `LockedError` if another start may succeed.
+        """
+        self._check_settings(warnings)
+        if (taken := Taken.of(state)) is None:
+            return None
+        if self.model is not None:
+            self.model.check(taken, warnings)
+        name, url = self.address or (None, None)
+        if name == taken.name and state["model"].get("baseUrl", url) != url:
+            raise CannotStartError(
+                f"Pi has another baseUrl for {name} than models.json gives. "
+                "`nursery-agents pi --list-models` shows any error in that file"
+            )
+        return self.thinking.check(taken, state.get("thinkingLevel")) if self.thinking else None
+
+    def lock_behind_exit(self, stderr: str) -> LockedError | None:
+        """The lock because of which Pi has exited as it started, if a lock was the cause."""
+        try:
+            self._check_settings(stderr)
+        except CannotStartError as error:
+            return error if isinstance(error, LockedError) else None
+        if self.trust_file is not None and f"Error: {_LOCK_IS_HELD}" in stderr:
+            return LockedError(self.trust_file)
+        return None
+
+    def _check_settings(self, warnings: str) -> None:
+        for warning in _UNREAD_SETTINGS.finditer(warnings):
+            # Pi also warns of the settings of a project that is not trusted.
+            if file := self.settings_files.get(warning["scope"] or self._scope(warning["file"])):
+                if _LOCK_IS_HELD in warning["why"]:
+                    raise LockedError(file)
+                raise CannotStartError(f"Pi could not read {file}: {warning['why']}")
+
+    def _scope(self, file: str) -> str:
+        is_users = file == str(self.settings_files.get("global"))
+        return "project" if file.endswith("/.pi/settings.json") and not is_users else "global"
+
+
+def split_thinking(name: str) -> tuple[str, str | None]:
+    """A model's name without a suffix such as `:high`, and the level in that suffix."""
+    model, colon, level = name.rpartition(":")
+    return (model, level) if colon and level in THINKING_LEVELS else (name, None)
+
+
+def _lost_default(name: str, taken: Taken) -> CannotStartError:
+    return CannotStartError(
+        f"your default model {name} is not available, and Pi took {taken.name}. "
+        f"Correct Pi's settings, or name a model in the task; {_HOW_TO_LIST}"
+    )

@@ -1,0 +1,249 @@
+"""What a task and Pi's files ask of a child's Pi, worked out before it starts. This may block.
+
+A fault that the files alone show is refused here. The rest becomes an `Expected`, which is
+compared with Pi's state, and the checks that `checks.mjs` makes inside Pi.
+"""
+
+import os
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+from .._lifecycle import StopReason
+from .._task import Task
+from .._tools import CORE_TOOLS
+from .agent_file import NamedAgent
+from .expected import (
+    DefaultModel,
+    EnabledModels,
+    Expected,
+    ModelRule,
+    NamedModel,
+    SessionModel,
+    Thinking,
+    split_thinking,
+)
+from .locate import CannotStartError
+from .project_files import take_from_checkout
+from .search_tools import missing_programs
+from .session_model import remembered_model
+from .settings import LockedError, Settings
+
+_STALE_LOCK_SECONDS: Final = 10.0  # Pi takes an older lock away from its holder.
+_PATTERN: Final = re.compile(r"^[!+-]|[*?]|^builtin:")
+_FILE_NAME: Final = re.compile(r"\S+\.(md|txt)")
+_REMOTE_SOURCE: Final = re.compile(r"(npm|git|https?|ssh):")
+
+
+class Preflight(NamedTuple):
+    """The outcome for one child.
+
+    Attributes:
+        flags: More arguments for Pi.
+        checks: The orders for `checks.mjs`. None if there are none, which spares a process the
+            cost of loading an extension.
+    """
+
+    flags: tuple[str, ...]
+    checks: dict[str, Any] | None
+    expected: Expected
+
+
+def _check_set_up(settings: Settings, task: Task[object]) -> None:
+    """Refuse what Pi would leave out in silence. Raises `CannotStartError`."""
+    for folder, listed in settings.in_force.items():
+        if not settings.has_switch("--no-extensions", "-ne"):
+            for entry in _texts(listed.get("extensions")):
+                if not _PATTERN.search(entry) and not _exists(settings, entry, folder):
+                    raise CannotStartError(
+                        f"the extension {entry} in {folder / 'settings.json'} does not exist"
+                    )
+        for name in ("SYSTEM.md", "APPEND_SYSTEM.md"):  # Pi would take the path for the prompt.
+            file = f"{folder}/{name}"
+            if os.access(file, os.F_OK) and not (os.path.isfile(file) and os.access(file, os.R_OK)):
+                raise CannotStartError(f"{file} cannot be read")
+    _check_arguments(settings)
+    _check_logins(settings)
+    if task.images and _blocks_images(settings):
+        raise CannotStartError(
+            "images.blockImages in Pi's settings would keep the images from the model",
+            StopReason.PROMPT_REJECTED,
+        )
+
+
+def preflight(
+    task: Task[object],
+    agent: NamedAgent | None,
+    settings: Settings,
+    history: Path | None,
+    *,
+    is_subagent: bool,
+) -> Preflight:
+    """`history` is the file of a session that goes on. Raises `CannotStartError` or `OSError`."""
+    filled = agent.fill(task) if agent else task
+    from_checkout = take_from_checkout(settings)
+    _check_set_up(settings, filled)
+    model = _model_rule(filled, settings, history)
+    address, needs_models_check = _look_up_model(settings, model)
+    # What a parent has and its subagent cannot find is only one tool less.
+    tools = () if is_subagent else filled.tools or ()
+    is_skill = task.allow_commands and task.prompt.startswith("/skill:")
+    checks = {
+        "tools": [name for name in tools if name not in CORE_TOOLS],
+        "mcpTools": [name for name in filled.tools or () if name.startswith("mcp__")],
+        "programs": {} if is_subagent else missing_programs(settings, _tools(filled, settings)),
+        "packages": _packages(settings, from_checkout.packages),
+        "modelsFile": needs_models_check,
+        "skill": task.prompt[1:].partition(" ")[0] if is_skill else None,
+        "images": len(task.images),
+    }
+    files = zip(("global", "project"), settings.in_force.items(), strict=False)
+    trust_file = settings.agent_folder / "trust.json"
+    expected = Expected(
+        model=model,
+        thinking=_thinking(task, filled, settings, is_subagent=is_subagent),
+        settings_files={
+            scope: Path(os.path.normpath(folder / "settings.json"))
+            for scope, (folder, listed) in files
+            if listed
+        },
+        trust_file=trust_file if os.access(settings.agent_folder, os.F_OK) else None,
+        address=address,
+    )
+    return Preflight(from_checkout.flags, checks if any(checks.values()) else None, expected)
+
+
+def _check_arguments(settings: Settings) -> None:
+    for path in settings.options("--skill", "--prompt-template"):
+        if not _REMOTE_SOURCE.match(path) and not _exists(settings, path, settings.cwd):
+            raise CannotStartError(f"{path}, in the runner's arguments, does not exist")
+    for text in settings.options("--system-prompt", "--append-system-prompt"):
+        if _FILE_NAME.fullmatch(text) and not (settings.cwd / text).is_file():
+            raise CannotStartError(f"there is no file {text}, so its name would be the prompt")
+
+
+def _check_logins(settings: Settings) -> None:
+    """A Pi that cannot read its logins takes a key from the environment, of another account."""
+    file = settings.agent_folder / "auth.json"
+    if settings.require(file):
+        with suppress(FileNotFoundError):
+            if time.time() - os.stat(f"{file}.lock").st_mtime < _STALE_LOCK_SECONDS:
+                raise LockedError(file)
+
+
+def _blocks_images(settings: Settings) -> bool:
+    blocks = False
+    for listed in settings.in_force.values():
+        blocks = _table(listed, "images").get("blockImages", blocks)
+    return bool(blocks)
+
+
+def _model_rule(task: Task[object], settings: Settings, history: Path | None) -> ModelRule | None:
+    if name := task.model or settings.option("--model"):
+        return NamedModel(name)
+    if history is not None:
+        remembered = remembered_model(history)
+        if remembered.has_messages and remembered.used is not None:
+            return SessionModel(remembered.used, remembered.selected)
+    default = _default_name(settings.value("defaultProvider"), settings.value("defaultModel"))
+    listed = settings.option("--models")
+    patterns = listed.split(",") if listed else _texts(settings.value("enabledModels"))
+    if patterns:
+        return EnabledModels(tuple(each.strip() for each in patterns), default)
+    if default is None:
+        return None
+    merged = {**settings.read(settings.agent_folder), **settings.read(settings.cwd / ".pi")}
+    alternative = _default_name(merged.get("defaultProvider"), merged.get("defaultModel"))
+    is_passed = history is None and settings.default_model() is not None
+    return DefaultModel(default, is_passed, alternative)
+
+
+def _default_name(provider: object, model: object) -> str | None:
+    if not model:
+        return None
+    return f"{provider}/{model}" if provider else str(model)
+
+
+def _look_up_model(
+    settings: Settings, rule: ModelRule | None
+) -> tuple[tuple[str, str] | None, bool]:
+    """Return `Expected.address`, and whether Pi must be asked if it has loaded `models.json`.
+
+    Pi drops a faulty file in silence, and then calls a provider at its public address.
+    """
+    try:
+        providers = _table(settings.require(settings.agent_folder / "models.json"), "providers")
+    except CannotStartError:  # Pi allows comments in this file, so only Pi can tell.
+        return None, True
+    name = ""
+    if isinstance(rule, NamedModel | DefaultModel):
+        name = split_thinking(rule.name)[0]
+    elif isinstance(rule, SessionModel):
+        name = rule.used
+    provider, _, model_id = name.partition("/")
+    if not model_id or provider != provider.lower():
+        return None, bool(providers)
+    entry = _table(providers, provider)
+    models = entry.get("models")
+    for model in models if isinstance(models, list) else ():
+        if isinstance(model, dict) and model.get("id") == model_id:
+            url = model.get("baseUrl") or entry.get("baseUrl")
+            if isinstance(url, str) and not re.search(r"[{$!]", url):
+                return (name, url), False
+    return None, provider in providers
+
+
+def _thinking(
+    task: Task[object], filled: Task[object], settings: Settings, *, is_subagent: bool
+) -> Thinking | None:
+    if filled.thinking:
+        return Thinking(filled.thinking, is_required=bool(task.thinking) and not is_subagent)
+    if level := settings.option("--thinking"):
+        return Thinking(level, is_required=not is_subagent)
+    name = filled.model or settings.option("--model") or ""
+    if level := split_thinking(name)[1]:
+        is_from_agent = filled.model != task.model
+        return Thinking(level, not is_from_agent and not is_subagent, name)
+    return None
+
+
+def _tools(task: Task[object], settings: Settings) -> set[str]:
+    """The tools that may be turned on by name. Only Pi knows which of them really are."""
+    if task.tools is not None:
+        return set(task.tools)
+    names = (settings.option("--tools", "-t") or "").split(",")
+    for listed in settings.in_force.values():
+        names += _texts(listed.get("defaultTools"))
+    return {name.strip().removeprefix("+") for name in names}
+
+
+def _packages(settings: Settings, in_checkout: tuple[str, ...]) -> dict[str, Any] | None:
+    """The packages that must be installed, with what Pi needs in order to look for them."""
+    user, project, *_ = [*settings.in_force.values(), {}]
+    temporary = [e for e in settings.options("--extension", "-e") if _REMOTE_SOURCE.match(e)]
+    if not (user.get("packages") or project.get("packages") or temporary):
+        return None
+    return {
+        "user": user.get("packages") or [],
+        "project": project.get("packages") or [],
+        "temporary": temporary,
+        "npmCommand": settings.value("npmCommand"),
+        "checkout": str(settings.project) if settings.project != settings.real_cwd else None,
+        "inCheckout": in_checkout,
+    }
+
+
+def _exists(settings: Settings, written: str, start: Path) -> bool:
+    return written.startswith("file:") or settings.path(written.strip(), start).exists()
+
+
+def _texts(setting: object) -> list[str]:
+    return [each for each in setting if isinstance(each, str)] if isinstance(setting, list) else []
+
+
+def _table(holder: Mapping[str, Any], name: str) -> dict[str, Any]:
+    value = holder.get(name)
+    return value if isinstance(value, dict) else {}

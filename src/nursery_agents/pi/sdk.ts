@@ -1,0 +1,7 @@
+// Hands Pi's own package to `extension.mjs`. Pi resolves this import only in a file that it
+// compiles, which takes time, so only a child whose packages are to be checked loads this file.
+import * as sdk from "@earendil-works/pi-coding-agent";
+
+export default function () {
+  globalThis[Symbol.for("nursery-agents.sdk")] = sdk;
+}

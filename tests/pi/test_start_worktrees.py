@@ -1,0 +1,132 @@
+"""A worktree has its checkout's trust, extensions and packages, or the task is refused."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from nursery_agents import Task, Worktree
+from nursery_agents._context import state_folder
+from nursery_agents._worktree_env import Location, python_hook_folder
+from nursery_agents.pi.settings import Settings
+from nursery_agents.runners import AutoRunner, SdkRunner
+from tests.pi.set_up import (
+    GUARD,
+    ON_BOTH,
+    WITH_EXTENSIONS,
+    assert_refused,
+    install_guard,
+    trust,
+    write,
+)
+from tests.support import by_prompt, git, obey, relay, subagent
+
+pytestmark = pytest.mark.usefixtures("repository")
+TOUCH = Task("$ touch ran; echo ran", worktree=Worktree())
+PACKAGES = {"packages": ["npm:guard@1.0.0"]}
+
+
+def commit():
+    git("add", ".")
+    git("-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-qm", "More")
+
+
+def committed_extension():
+    write(".pi/extensions/guard.js", GUARD)
+    commit()
+
+
+def uncommitted_extension():
+    write(".pi/extensions/guard/index.js", GUARD)
+
+
+def ignored_package(settings=PACKAGES):
+    write(".pi/settings.json", settings)
+    write(".pi/npm/.gitignore", "*\n")
+    install_guard(".pi")
+    commit()
+
+
+def checkout_files():
+    files = (path for path in Path().rglob("*") if path.parts[0] != ".git")
+    return {path: path.stat().st_mtime_ns for path in files}
+
+
+@WITH_EXTENSIONS
+@pytest.mark.parametrize("add_guard", [committed_extension, uncommitted_extension, ignored_package])
+async def test_the_checkouts_guard_blocks_a_command_in_the_worktree(pi, kind, add_guard):
+    add_guard()
+    before = checkout_files()
+    async with pi.open(obey, kind=kind) as (supervisor, model):
+        trust(model, ".")
+        result = await supervisor.run(TOUCH)
+    assert (result.value, result.changes.branch) == ("blocked", None)
+    assert checkout_files() == before
+
+
+@pytest.mark.parametrize("add_guard", [committed_extension, uncommitted_extension, ignored_package])
+async def test_a_guard_gets_a_process_or_is_refused_by_a_host(new_pi, add_guard):
+    add_guard()
+    result, _ = await new_pi.run(obey, TOUCH, kind=AutoRunner, args=["--approve"])
+    assert (result.value, result.runtime) == ("blocked", "subprocess-rpc")
+    result, _ = await new_pi.run(obey, TOUCH, kind=SdkRunner, args=["--approve"])
+    assert_refused(result, "AutoRunner")
+
+
+@WITH_EXTENSIONS
+async def test_a_subagent_in_its_parents_worktree_has_the_guard_too(new_pi, kind):
+    write(".pi/extensions/guard.js", GUARD.replace("() => (", '(e) => e.toolName == "bash" && ('))
+    script = by_prompt({"parent": relay(subagent("$ echo ran"))})
+    async with new_pi.open(script, kind=kind) as (supervisor, model):
+        trust(model, ".")
+        result = await supervisor.run(Task("parent", worktree=Worktree(), delegate=True))
+    assert "blocked" in result.value
+
+
+@WITH_EXTENSIONS
+async def test_a_worktree_is_not_trusted_because_of_where_it_is(new_pi, kind):
+    committed_extension()
+    async with new_pi.open(obey, kind=kind) as (supervisor, model):
+        trust(model, state_folder())
+        assert (await supervisor.run(TOUCH)).value == "ran\n"
+
+
+@ON_BOTH
+async def test_uncommitted_settings_are_refused_unless_they_are_copied(pi, kind):
+    write(".pi/settings.json", {"shellCommandPrefix": "echo settings;"})
+    async with pi.open(obey, kind=kind, args=["--approve"]) as (supervisor, model):
+        assert_refused(await supervisor.run(TOUCH), "--copy .pi")
+        assert model.requests == []
+        result = await supervisor.run(Task(TOUCH.prompt, worktree=Worktree(copy=[".pi"])))
+    assert result.value == "settings\nran\n"
+    assert git("diff", "--name-only", "main", result.changes.branch) == "ran"
+
+
+@WITH_EXTENSIONS
+async def test_an_edited_extension_and_one_that_only_the_base_has_are_refused(new_pi, kind):
+    committed_extension()
+    async with new_pi.open(obey, kind=kind, args=["--approve"]) as (supervisor, model):
+        write(".pi/extensions/guard.js", f"{GUARD}\n// Stricter.")
+        assert_refused(await supervisor.run(TOUCH), "extensions/guard.js differs")
+        os.remove(".pi/extensions/guard.js")
+        assert_refused(await supervisor.run(TOUCH), "extensions/guard.js differs")
+    assert model.requests == []
+
+
+@WITH_EXTENSIONS
+async def test_a_package_with_filters_must_be_copied(new_pi, kind):
+    ignored_package({"packages": [{"source": "npm:guard", "skills": []}]})
+    async with new_pi.open(obey, kind=kind, args=["--approve"]) as (supervisor, _):
+        assert_refused(await supervisor.run(TOUCH), "--copy .pi")
+        result = await supervisor.run(Task(TOUCH.prompt, worktree=Worktree(copy=[".pi"])))
+    assert result.value == "blocked"
+
+
+def test_a_worktree_of_a_worktree_is_judged_by_the_users_checkout(tmp_path):
+    outer, inner, checkout = (tmp_path.resolve() / name for name in ("outer", "inner", "checkout"))
+    write(python_hook_folder(outer) / "places", f"{outer}\0{checkout}\0a.txt")
+    write(tmp_path / "agent/trust.json", {str(checkout): True})
+    env = {"PI_CODING_AGENT_DIR": str(tmp_path / "agent")}
+    settings = Settings([], env | Location(str(inner), str(outer)).variables, inner / "sub")
+    assert settings.project == checkout / "sub"
+    assert [settings.trusts(each) for each in (inner, checkout, tmp_path)] == [True, True, False]
