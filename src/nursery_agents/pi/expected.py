@@ -172,19 +172,18 @@ class Expected:
 
     Attributes:
         settings_files: The files in force that have any settings, by Pi's name for their scope.
-        trust_file: Set if Pi may have to lock that file.
         address: The `provider/id` and the `baseUrl` of the named model, as `models.json` has them.
     """
 
     model: ModelRule | None
     thinking: Thinking | None
-    settings_files: dict[str, Path]
-    trust_file: Path | None
+    settings_files: dict[str, str]
+    trust_file: Path
     address: tuple[str, str] | None
 
     @property
     def needs_state(self) -> bool:
-        return bool(self.model or self.thinking or self.settings_files or self.trust_file)
+        return bool(self.model or self.thinking or self.settings_files)
 
     def check(self, state: Record, warnings: str) -> str | None:
         """Compare Pi's answer to `get_state` and its warnings so far. Return a remark, if any.
@@ -210,7 +209,8 @@ class Expected:
             self._check_settings(stderr)
         except CannotStartError as error:
             return error if isinstance(error, LockedError) else None
-        if self.trust_file is not None and f"Error: {_LOCK_IS_HELD}" in stderr:
+        # Node prints the error's `file`, which for this lock is the folder of `trust.json`.
+        if f"Error: {_LOCK_IS_HELD}" in stderr and f"{self.trust_file.parent.name}'" in stderr:
             return LockedError(self.trust_file)
         return None
 
@@ -219,11 +219,11 @@ class Expected:
             # Pi also warns of the settings of a project that is not trusted.
             if file := self.settings_files.get(warning["scope"] or self._scope(warning["file"])):
                 if _LOCK_IS_HELD in warning["why"]:
-                    raise LockedError(file)
+                    raise LockedError(Path(file))
                 raise CannotStartError(f"Pi could not read {file}: {warning['why']}")
 
     def _scope(self, file: str) -> str:
-        is_users = file == str(self.settings_files.get("global"))
+        is_users = file == self.settings_files.get("global")
         return "project" if file.endswith("/.pi/settings.json") and not is_users else "global"
 
 

@@ -101,16 +101,15 @@ def preflight(
         "images": len(task.images),
     }
     files = zip(("global", "project"), settings.in_force.items(), strict=False)
-    trust_file = settings.agent_folder / "trust.json"
     expected = Expected(
         model=model,
         thinking=_thinking(task, filled, settings, is_subagent=is_subagent),
         settings_files={
-            scope: Path(os.path.normpath(folder / "settings.json"))
+            scope: os.path.normpath(f"{folder}/settings.json")
             for scope, (folder, listed) in files
             if listed
         },
-        trust_file=trust_file if os.access(settings.agent_folder, os.F_OK) else None,
+        trust_file=settings.agent_folder / "trust.json",
         address=address,
     )
     return Preflight(from_checkout.flags, checks if any(checks.values()) else None, expected)

@@ -123,6 +123,11 @@ class RpcAgent(ProtocolAgent):
             if self._served is None:
                 self._pipes.close()
 
+    def _has_taken_all(self, state: Record) -> bool:
+        if has_taken_all := super()._has_taken_all(state):
+            self._first_prompt = None  # Its images may be large.
+        return has_taken_all
+
     def _warnings(self, state: Record) -> str:
         assert self._pipes is not None
         return self._pipes.stderr_so_far()
@@ -169,8 +174,8 @@ class RpcAgent(ProtocolAgent):
             self._note_gone()
             served.set()
         code, stderr = self._keeper.exit_code, pipes.stderr
-        lock = self._expected.lock_behind_exit(stderr) if self._expected else None
-        if lock is not None and not self._is_replaced:
+        expected = None if self._is_replaced or self._rpc.accepted else self._expected
+        if expected is not None and (lock := expected.lock_behind_exit(stderr)):
             self._refuse(lock)
         if not self._is_replaced:
             explanation = name_limit(self._rpc.explain_exit(code, stderr), stderr)
