@@ -56,6 +56,7 @@ class Node:
         options |= {"object_store_memory": 80 << 20, "include_log_monitor": False}
         options |= {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": 0}
         env = {"PATH": os.environ["PATH"], "HOME": folder, "TMPDIR": folder, "NODE_NAME": name}
+        env["NODE_TOKEN"] = "made-up-token-of-a-node-38c1"
         self._launcher = subprocess.Popen(
             [sys.executable, __file__, json.dumps(options)],
             env={**env, **SETTINGS},

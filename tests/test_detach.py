@@ -338,5 +338,5 @@ async def test_the_supervisors_budget_covers_a_detached_childs_subagents(new_pi,
             runner=model.runner(new_pi.command), store="db", budget=Budget(cost=0.05)
         ) as supervisor,
     ):
-        assert (await supervisor.run(task)).cancelled_by == "budget_exceeded"
+        assert (await supervisor.run(task)).stop_reason == "budget_exceeded"
     await trio.to_thread.run_sync(wait_for_orphans)

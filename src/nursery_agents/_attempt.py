@@ -11,6 +11,8 @@ import trio
 from ._context import Independent
 from ._deadline import Deadline
 from ._lifecycle import State, StopReason
+from ._masker import Masker
+from ._permissions import Permissions
 from ._reports import Asked, Reaped, Resolved, RunCommand, Withdrawn, add_reaped
 from ._result import Attempt, Changes
 from ._submissions import Submissions
@@ -45,12 +47,14 @@ class Respondent(Listener, Protocol):
 
 
 class AttemptRecord:
-    def __init__(self) -> None:
+    def __init__(self, masker: Masker) -> None:
+        self.masker = masker
         self.agent: Listener | None = None
         self.respondent: Respondent | None = None
         self.folder_lock: int | None = None
         self.run_command: RunCommand | None = None
         self.resolved: Resolved | None = None
+        self.permissions: Permissions | None = None  # They are fixed as the attempt begins.
         self.submissions: Submissions | None = None
         self.changes: Changes | None = None
         self.reaped = Reaped(0)

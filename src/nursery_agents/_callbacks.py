@@ -1,19 +1,22 @@
 """Answering what an agent asks: approvals, calls of the supervisor's tools, and dialogs."""
 
+import logging
 import math
-from collections.abc import AsyncIterator
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Final, cast
+from typing import Any, Final, TypeVar, cast
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from ._admission import Place
 from ._context import Persistent
-from ._family import Family
+from ._family import CallOrigin, Family
 from ._logging import TEXT_LOG
+from ._permissions import Permissions
 from ._questions import Dialog, ToolRequest
 from ._record import ChildRecord
 from ._reports import Asked, Withdrawn
@@ -25,9 +28,10 @@ from ._subagents import Spawn, Subagents
 from ._task import Task
 from ._tools import MAX_OUTPUT_CHARS, SUBAGENT_TOOL, ToolError, as_output, python_tools
 
+_T = TypeVar("_T")
 _MAX_OPEN_QUESTIONS: Final = 1000
 
-Calling = ContextVar[Family | None]  # In a callback's task, whose callback that is.
+Calling = ContextVar[CallOrigin | None]  # It is set while a function of a child's runs.
 
 
 class Callbacks:
@@ -56,6 +60,23 @@ class Callbacks:
                 return news.text
         return None
 
+    async def run_check(self, check: Callable[[], Awaitable[_T]]) -> _T:
+        """Call a `verify` function, and wait for the subagents that it starts."""
+        token = self._calling.set(CallOrigin(self._family, self._permissions))
+        try:
+            with self._family.waiting_for("check"):
+                outcome = await check()
+        finally:
+            self._calling.reset(token)
+        await self._family.wait_for_all()
+        await self._family.take_slot_back()
+        return outcome
+
+    @property
+    def _permissions(self) -> Permissions:
+        assert self._attempt.permissions is not None
+        return self._attempt.permissions
+
     def _take(self, report: Asked | Withdrawn) -> None:
         if isinstance(report, Withdrawn):
             if report.id in self._open:
@@ -76,7 +97,10 @@ class Callbacks:
 
     @enable_ki_protection
     async def _serve(self, asked: Asked, scope: trio.CancelScope) -> None:
-        self._calling.set(self._family)
+        permissions = self._permissions
+        if asked.kind == "approve":
+            permissions = permissions.for_approver()
+        self._calling.set(CallOrigin(self._family, permissions))
         value: str | bool | None = None
         error: str | None = "It was cancelled."
         with scope:
@@ -105,20 +129,20 @@ class Callbacks:
             call_id=asked.call_id,
             name=asked.name,
             arguments=asked.arguments,
-            cwd=self._child.working_folder(self._task),
+            cwd=self._permissions.cwd,
         )
         if asked.kind == "approve":
             return await self._approve(request)
         if asked.name == SUBAGENT_TOOL and self._task.delegate and asked._caller is not None:
             call = await read_call(asked.arguments)
-            return await self._subagents.obey(call, asked._caller, request.cwd)
+            return await self._subagents.obey(call, asked._caller, self._permissions)
         return await self._call(request)
 
     async def _approve(self, request: ToolRequest) -> bool:
-        assert self._task.approve is not None
+        assert self._permissions.approve is not None
         try:
             with self._family.waiting_for("approval"):
-                verdict = await unprotected(partial(self._task.approve, request))
+                verdict = await unprotected(partial(self._permissions.approve, request))
             if not isinstance(verdict, bool | str):
                 raise TypeError(f"it must return True, False or a reason, not {verdict!r:.80}")
         except Exception as error:
@@ -138,15 +162,15 @@ class Callbacks:
         except ToolError:
             raise
         except (Exception, SystemExit) as error:  # argparse exits on a model's bad arguments.
-            TEXT_LOG.debug("child %s: the tool %s raised", self._child.id, tool, exc_info=error)
+            self._log(f"the tool {tool} raised", error)
             raise ToolError(explain_error(error)) from None
 
     async def _answer_dialog(self, asked: Asked) -> str | bool | None:
-        assert self._task.on_dialog is not None
+        assert self._permissions.on_dialog is not None
         dialog = Dialog(child_id=self._child.id, kind=cast("Any", asked.name), **asked.arguments)
         try:
             with self._family.waiting_for("dialog"):
-                answer = await unprotected(partial(self._task.on_dialog, dialog))
+                answer = await unprotected(partial(self._permissions.on_dialog, dialog))
             if not isinstance(answer, (bool if dialog.kind == "confirm" else str) | None) or (
                 dialog.kind == "select" and answer not in (None, *dialog.options)
             ):
@@ -157,8 +181,14 @@ class Callbacks:
         return answer
 
     def _remark(self, what: str, error: Exception) -> None:
-        TEXT_LOG.debug("child %s: %s", self._child.id, what, exc_info=error)
+        self._log(what, error)
         self._child.report(short_diagnostic(self._child.id, f"{what}: {explain_error(error)}"))
+
+    def _log(self, what: str, error: BaseException) -> None:
+        """The traceback goes as text, since the exception itself cannot be masked."""
+        if TEXT_LOG.isEnabledFor(logging.DEBUG):
+            text = f"{what}\n{''.join(traceback.format_exception(error)).rstrip()}"
+            TEXT_LOG.debug("child %s: %s", self._child.id, self._child.masker.excerpt(text))
 
 
 @protected_context
@@ -181,7 +211,7 @@ async def open_callbacks(
         subagents = Subagents(
             spawn,
             services,
-            parent=task,
+            functions=python_tools(task.tools),
             owner=session.session_id if session else child.id,
             session_folder=session.session_file.parent if session else None,
             named_agents=named_agents,

@@ -1,7 +1,6 @@
 """What stands between an agent that has settled and its result: subagents, answer and `verify`."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any, Final
 
 import attrs
@@ -13,6 +12,7 @@ from ._attempt import Answer, Cause
 from ._callbacks import Callbacks
 from ._commands import Commands
 from ._lifecycle import StopReason
+from ._permissions import Permissions
 from ._policies import Command, argv_of
 from ._record import ChildRecord
 from ._scopes import explain_error, unprotected
@@ -29,11 +29,13 @@ class Checks:
     def __init__(
         self,
         child: ChildRecord,
+        permissions: Permissions,
         folder: Folder,
         commands: Commands,
         callbacks: Callbacks | None,
     ) -> None:
         self._child = child
+        self._permissions = permissions
         self._task = folder.task
         self._worktree = folder.worktree
         self._commands = commands
@@ -56,7 +58,7 @@ class Checks:
             child.decide(Cause(StopReason.WORKTREE_ERROR, f"the set-up failed: {failure}"))
             return
         try:
-            await self._worktree.end_set_up(self._commands)
+            await self._worktree.end_set_up(self._commands, child.masker)
         except WorktreeError as error:
             child.decide(Cause(StopReason.WORKTREE_ERROR, str(error)))
 
@@ -77,7 +79,8 @@ class Checks:
             return None
         if submissions is not None:
             try:
-                answer = Answer(*await submissions.take())
+                with trio.CancelScope() as child.attempt.checking:
+                    answer = Answer(*await submissions.take())
             except InvalidAnswerError as problem:
                 if (error := submissions.exhausted) is None:
                     return (
@@ -86,6 +89,8 @@ class Checks:
                     )
                 child.settle(Cause(StopReason.INVALID_ANSWER, error, answer=answer))
                 return None
+        if child.cause is not None:
+            return None
         failure = None
         with trio.CancelScope() as child.attempt.checking:
             try:
@@ -108,13 +113,15 @@ class Checks:
     async def _check(self, answer: Answer) -> str | None:
         """Return the failure, if any."""
         child, began = self._child, trio.current_time()
-        if not is_verified(self._task):
-            return None
-        child.report(events.Activity(child_id=child.id, name="verifying"))
-        if self._worktree is None:
-            failure = await self._verify(answer)
+        if is_verified(self._task):
+            child.report(events.Activity(child_id=child.id, name="verifying"))
+            failure = await self._run_checks(answer)
+        elif self._worktree is not None and child.masker.secrets:
+            failure = await self._worktree.check_for_secrets(self._commands, child.masker)
+            if failure is None:
+                return None  # The user has asked for no check, and is told of none.
         else:
-            failure = await self._worktree.check(self._commands, partial(self._verify, answer))
+            return None
         child.report(
             events.Checked(
                 child_id=child.id,
@@ -125,21 +132,26 @@ class Checks:
         )
         return failure and failure[-_FAILURE_CHARS:]
 
+    async def _run_checks(self, answer: Answer) -> str | None:
+        verify = partial(self._verify, answer)
+        if self._worktree is None:
+            return await verify()
+        return await self._worktree.check(self._commands, self._child.masker, verify)
+
     async def _verify(self, answer: Answer) -> str | None:
         verify = self._task.verify
         assert verify is not None
         if not callable(verify):
             return await self._run(verify, answer.text)
         value = answer.text if self._task.output_type is None else answer.value
-        return await _call(verify, Work(child_id=self._child.id, cwd=self._cwd, value=value))
-
-    @property
-    def _cwd(self) -> Path:
-        return self._child.working_folder(self._task)
+        work = Work(child_id=self._child.id, cwd=self._permissions.cwd, value=value)
+        assert self._callbacks is not None
+        return await self._callbacks.run_check(partial(_call, verify, work))
 
     async def _run(self, command: Command, answer: str | None) -> str | None:
-        env = {**self._task.env, CHILD_VARIABLE: self._child.id}
-        code, output = await self._run_command(argv_of(command), self._cwd, env, answer)
+        cwd, env = self._permissions.cwd, self._permissions.command_env
+        env[CHILD_VARIABLE] = self._child.id
+        code, output = await self._run_command(argv_of(command), cwd, env, answer)
         return f"{output}\n(exit code {code})".lstrip() if code else None
 
 

@@ -101,9 +101,17 @@ class Commands:
         return Outcome(code, "[…]" * cut + tail.decode(errors="replace").rstrip())
 
     async def capture(
-        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str | None], stdin: bytes | Path
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str | None],
+        stdin: bytes | Path,
+        consume: Consume | None = None,
     ) -> Captured:
-        """Like `run`, for a command whose stdout is data. Only one may be under way at a time."""
+        """Like `run`, for a command whose stdout is data. Only one may be under way at a time.
+
+        With `consume`, stdout goes there as it comes, and is not kept.
+        """
         stdout = bytearray()
 
         async def keep(data: bytes) -> None:
@@ -120,7 +128,7 @@ class Commands:
                 source = folder / "nursery-agents-stdin"
                 await in_thread(partial(source.write_bytes, stdin))
             redirection = ("/bin/sh", "-c", _REDIRECT, "sh", str(source), str(errors))
-            code = await self._run(redirection, argv, cwd, env, keep)
+            code = await self._run(redirection, argv, cwd, env, consume or keep)
             stderr = await in_thread(partial(_read_end, errors)) if code else ""
         return Captured(code, bytes(stdout), stderr)
 

@@ -6,6 +6,31 @@ import attrs
 
 
 @attrs.frozen(kw_only=True)
+class Defaults:
+    """The tools and the model that a parent gives to a subagent which chooses none.
+
+    Attributes:
+        excluded_tools: If `tools` is None, the subagent has Pi's usual tools without these.
+    """
+
+    tools: tuple[str, ...] | None = None
+    excluded_tools: tuple[str, ...] = ()
+    model: str | None = None
+    thinking: str | None = None
+
+    def fields_for(
+        self, tools: tuple[str, ...] | None, model: str | None, thinking: str | None
+    ) -> dict[str, Any]:
+        """The fields of a task that has chosen these."""
+        return {
+            "tools": self.tools if tools is None else tools,
+            "model": model or self.model,
+            # Another model has a default level of its own, which may be in its name.
+            "thinking": thinking or (None if model else self.thinking),
+        }
+
+
+@attrs.frozen(kw_only=True)
 class Caller:
     """An agent at the moment that it calls the `subagent` tool.
 

@@ -1,5 +1,6 @@
 """Children that another supervisor runs: handing one over, and mirroring it from the store."""
 
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -12,6 +13,7 @@ from trio.lowlevel import enable_ki_protection
 
 from . import events
 from ._admission import Place
+from ._allowance import Allowance
 from ._attempt import Cause
 from ._errors import ChildFinishedError
 from ._journal import Journal
@@ -26,6 +28,7 @@ from .runners import ChildRunner
 from .store import Store, StoreError
 from .store._watch import Follower, Page
 
+ALLOW_COMMAND: Final = "allow"  # Its text is an `Allowance` as JSON.
 _CANCEL_PATIENCE: Final = 60.0
 _LEFT_RUNNING: Final = "it goes on under its own supervisor; attach to it for the result"
 
@@ -40,6 +43,23 @@ class Order:
     runner: ChildRunner
     store: Path
     max_concurrency: int  # For it and its subagents.
+    allowance: Allowance = attrs.field(factory=Allowance)
+
+
+@attrs.frozen
+class Handover:
+    """What a detached child needs of the supervisor that starts it.
+
+    Attributes:
+        budget_left: Gives what the child may spend, at the moment that it is handed over.
+        take_share: Gives what it may still spend, at the moment that it is let go.
+    """
+
+    order: Order
+    journal: Journal
+    on_handed_over: Callable[[ChildRecord], None]
+    budget_left: Callable[[], Allowance]
+    take_share: Callable[[ChildRecord], Allowance]
 
 
 def runner_to_hand_over(task: Task[Any], runner: ChildRunner) -> ChildRunner:
@@ -59,14 +79,9 @@ def runner_to_hand_over(task: Task[Any], runner: ChildRunner) -> ChildRunner:
 
 
 @enable_ki_protection
-async def supervise_detached(
-    child: ChildRecord,
-    place: Place,
-    order: Order,
-    journal: Journal,
-    on_handed_over: Callable[[ChildRecord], None],
-) -> None:
+async def supervise_detached(child: ChildRecord, place: Place, handover: Handover) -> None:
     """The child keeps its place here for as long as it is mirrored."""
+    journal = handover.journal
     mirror = Mirror(child, journal.store)
     try:
         with place:
@@ -76,13 +91,13 @@ async def supervise_detached(
                     with trio.CancelScope(shield=place.is_free):
                         await place.wait()
                         with trio.CancelScope(shield=True):
-                            await _hand_over(child, order, journal)
+                            await _hand_over(child, handover)
                     if child.is_remote:
-                        on_handed_over(child)
+                        handover.on_handed_over(child)
                         await mirror.follow()
             finally:
                 if child.is_remote:
-                    await mirror.finish()
+                    await mirror.finish(partial(handover.take_share, child))
     finally:
         if not child.is_remote:
             child.cancel(child.left_by or "parent")
@@ -96,16 +111,18 @@ async def supervise_attached(child: ChildRecord, store: Store) -> None:
         with child.scope:
             await mirror.follow()
     finally:
-        await mirror.finish()
+        await mirror.finish(Allowance)
 
 
-async def _hand_over(child: ChildRecord, order: Order, journal: Journal) -> None:
+async def _hand_over(child: ChildRecord, handover: Handover) -> None:
+    journal = handover.journal
     # From here on only one of the two writes its record.
     if (error := await journal.flush(child)) is not None:
         error = f"a detached child needs its store, {journal.store.path}: {error}"
         child.decide(Cause(StopReason.SPAWN_ERROR, error))
     if child.cause is not None:
         return
+    order = attrs.evolve(handover.order, allowance=handover.budget_left())
     try:
         await daemon.start("nursery_agents._host", order)
     except OSError as failure:
@@ -140,17 +157,16 @@ class Mirror:
         except StoreError as error:
             self._trouble = str(error)
 
-    async def finish(self) -> None:
-        """Pass a cancellation on, and give the record its result."""
+    async def finish(self, take_share: Callable[[], Allowance]) -> None:
+        """Pass on a cancellation or else a share of the budget, and give the record its result."""
         child = self._child
         with trio.move_on_after(_CANCEL_PATIENCE, shield=True) as scope:
             async with self._follower:
                 if self._last_page is None and child.cause is not None:
-                    try:
-                        initiator = child.cause.cancelled_by or child.cause.stop_reason.value
-                        await self._store.cancel(child.id, initiator)
-                    except StoreError as error:
-                        self._trouble = f"it could not be cancelled: {error}"
+                    await self._stop(child.cause)
+                elif self._last_page is None and (share := take_share()) != Allowance():
+                    with suppress(StoreError):  # It still has the allowance that it began with.
+                        await self._allow(share)
                 if self._last_page is None:
                     with suppress(StoreError):
                         self._take(await self._follower.read())
@@ -159,6 +175,20 @@ class Mirror:
         if scope.cancelled_caught:
             self._trouble = f"its supervisor did not end it within {_CANCEL_PATIENCE:g} s"
         child.finish(self._result())
+
+    async def _stop(self, cause: Cause) -> None:
+        try:
+            if cause.stop_reason is StopReason.BUDGET_EXCEEDED:
+                await self._allow(Allowance(0, 0, 0))
+                await self.follow()
+            else:
+                await self._store.cancel(self._child.id, cause.cancelled_by or cause.stop_reason)
+        except StoreError as error:
+            self._trouble = f"it could not be cancelled: {error}"
+
+    async def _allow(self, allowance: Allowance) -> None:
+        with suppress(ChildFinishedError):
+            await self._store._send(self._child.id, ALLOW_COMMAND, json.dumps(allowance))
 
     def _result(self) -> Result[Any]:
         child, page = self._child, self._last_page

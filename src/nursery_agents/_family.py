@@ -3,16 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
 import trio
 
 from ._admission import Place
+from ._permissions import Permissions
 from ._record import ChildRecord
 from ._task import Task, session_file
 
-Wait = Literal["approval", "dialog", "tool", "subagents", "slot"]
-_FUNCTIONS: Final[list[Wait]] = ["approval", "dialog", "tool"]
+Wait = Literal["approval", "dialog", "tool", "check", "subagents", "slot"]
+_FUNCTIONS: Final[list[Wait]] = ["approval", "dialog", "tool", "check"]
 _EXCUSES: Final[dict[Wait, str]] = {
     "approval": "waiting for approval",
     "dialog": "waiting for an answer to a dialog",
@@ -102,3 +103,10 @@ class Family:
         for child in self._members:
             child.spending.go_on()  # If the budget is used up, that is its cause too.
             child.cancel("parent")
+
+
+class CallOrigin(NamedTuple):
+    """The child whose function is running, and what the children that this starts may do."""
+
+    family: Family
+    permissions: Permissions

@@ -9,6 +9,7 @@ from typing import Any, Final, NamedTuple
 
 from ._bound_values import BoundValues
 from ._identity import Identity, digest
+from ._masker import masker_for
 from ._secrets import without_secret
 from ._task import Task, absolute_cwd, session_file
 from ._task_record import TaskRecord, record_task
@@ -102,7 +103,8 @@ class Questions:
             cells=digest_cells(row.cell, row.used_cells) if row else None,
         )
         as_typed = (row.fingerprint if row else None) or digest(asked, _FINGERPRINT_DIGITS)
-        return Question(task.key, as_typed, identity, row.cell if row else None)
+        key = task.key and masker_for(self._runner._environment, task.env).text(task.key)
+        return Question(key, as_typed, identity, row.cell if row else None)
 
     def _defaults_of(self, task: Task[object]) -> Mapping[str, Any]:
         if (key := _defaults_key(task)) not in self._defaults:

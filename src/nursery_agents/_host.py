@@ -37,6 +37,7 @@ async def _supervise(order: Order) -> None:
             trio.open_nursery() as nursery,
         ):
             journal = supervisor._require_journal("a detached child")
+            supervisor._ledger.restrict(order.allowance)
             with (gate := Slots(1)).overdraw(1):  # So that nothing starts yet.
                 child = supervisor._spawn(order.task, origin=order.origin, gate=gate)
                 if (error := await journal.flush(child)) is not None:

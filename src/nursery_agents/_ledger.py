@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from ._allowance import Allowance
 from ._logging import LOG
 from ._policies import Budget, limits_cost, used_up
 from ._usage import Usage, difference
@@ -27,9 +28,30 @@ class Ledger:
             return
         self._spent += usage
         if (part := used_up(self._budget, self._spent)) is not None:
-            self.refusal = f"the budget of {part}"
-            LOG.warning("%s", self.refusal)
-            self._on_used_up(self.refusal)
+            self._refuse(f"the budget of {part}")
+
+    @property
+    def left(self) -> Allowance:
+        return Allowance.left_of(self._budget, self._spent)
+
+    def set_aside(self, parts: int) -> Allowance:
+        """Take one of `parts` equal shares of what is left, for a child that goes on elsewhere."""
+        share = self.left.share(parts)
+        self._spent += share.as_usage()
+        return share
+
+    def restrict(self, allowance: Allowance) -> None:
+        """Allow no more than this from now on."""
+        if allowance.is_used_up and self.refusal is None:
+            self._refuse("the budget of the program that started it is used up")
+        elif self.refusal is None:
+            self._budget = self.left.within(allowance).as_budget(self._spent)
+            self.needs_price = limits_cost(self._budget)
+
+    def _refuse(self, why: str) -> None:
+        self.refusal = why
+        LOG.warning("%s", why)
+        self._on_used_up(why)
 
     def add_earlier(self, spent: Mapping[str, Usage]) -> None:
         """Count what other supervisors have spent, by their names. Each call is counted once."""

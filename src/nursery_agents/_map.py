@@ -25,7 +25,7 @@ from ._record import ChildRecord
 from ._refusals import is_setup_error
 from ._result import Result
 from ._scopes import open_transparent_nursery, protected_context
-from ._task import AnswerT, Task, as_task
+from ._task import AnswerT, Task
 from ._verdicts import is_verdict
 
 Tasks = Iterable[Task[Any] | str] | AsyncIterable[Task[Any] | str]
@@ -52,9 +52,16 @@ class Results(Generic[AnswerT]):
     """The async iterator that `Supervisor.map` yields."""
 
     def __init__(
-        self, spawn: Spawn, tasks: Tasks, options: MapOptions, run: BatchRun | None
+        self,
+        spawn: Spawn,
+        as_task: Callable[[Task[Any] | str], Task[Any]],
+        tasks: Tasks,
+        options: MapOptions,
+        run: BatchRun | None,
     ) -> None:
+        """`as_task` gives a task as it will run, with all that it inherits as a subagent."""
         self._spawn = spawn
+        self._as_task = as_task
         self._tasks = tasks
         self._options = options
         self._run = run
@@ -112,7 +119,7 @@ class Results(Generic[AnswerT]):
             return
         tasks = None
         if self._run.resumes and isinstance(self._tasks, Sequence):
-            self._tasks = tasks = [*map(as_task, self._tasks)]
+            self._tasks = tasks = [*map(self._as_task, self._tasks)]
             self._resumes_list = True
         await self._run.begin(tasks)
 
@@ -129,7 +136,7 @@ class Results(Generic[AnswerT]):
                     async for task in source:
                         if self._abandoned:
                             break
-                        await self._take(as_task(task))
+                        await self._take(self._as_task(task))
                         await self._window.acquire()
                     else:
                         self._has_read_all = True

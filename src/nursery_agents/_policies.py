@@ -8,7 +8,7 @@ from typing import Final, TypeAlias
 
 import attrs
 
-from ._errors import require_count, require_number, require_seconds, require_text
+from ._errors import require_count, require_number, require_seconds, require_switch, require_text
 from ._lifecycle import State, StopReason
 from ._usage import Usage
 
@@ -195,5 +195,4 @@ class Worktree:
     def __attrs_post_init__(self) -> None:
         if "\0" in require_text("base", self.base):
             raise ValueError("base contains NUL")
-        if not isinstance(self.require_changes, bool):
-            raise TypeError(f"require_changes must be True or False, not {self.require_changes!r}")
+        require_switch("require_changes", self.require_changes)

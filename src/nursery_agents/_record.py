@@ -4,7 +4,7 @@ import math
 import secrets
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
 
@@ -13,12 +13,16 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from . import events
+from ._allowance import Allowance
 from ._answers import answer_format
 from ._attempt import Answer, AttemptRecord, Cause, Respondent
 from ._descent import Descent
 from ._identity import Membership
 from ._lifecycle import EXIT_CODES, State, StopReason, Transition, advance
 from ._logging import LOG, TEXT_LOG
+from ._masker import Masker, masker_for
+from ._masking import EventMasker, mask_result, mask_task
+from ._permissions import Permissions
 from ._policies import Retries, backoff, model_after
 from ._progress import Progress
 from ._refusals import is_setup_error
@@ -72,6 +76,7 @@ class ChildRecord:
         limits: Limits,
         runtime: str,
         all_events: Broadcast,
+        runner_env: Mapping[str, str | None],
     ) -> None:
         self.id = origin.id
         self.task = task
@@ -91,7 +96,10 @@ class ChildRecord:
         self.detaches = False  # It goes on when its caller or supervisor leaves.
         self.is_remote = False  # Another supervisor runs it, and this is a mirror.
         self.left_by: str | None = None
-        self.attempt = AttemptRecord()
+        self._runner_env = runner_env
+        self._masking = EventMasker(masker_for(runner_env, task.env))
+        self._unmasked_reply = ""
+        self.attempt = AttemptRecord(self.masker)
         self.attempts: tuple[Attempt, ...] = ()  # Those that have ended.
         self.result: Result[Any] | None = None
         self.progress = Progress()
@@ -113,7 +121,7 @@ class ChildRecord:
         self._exit = Exited(None)
         self._reaped = Reaped(0)
         self._published: Counter[str] = Counter()
-        TEXT_LOG.debug("child %s is asked %r", self.id, task.prompt)
+        TEXT_LOG.debug("child %s is asked %r", self.id, self.masker.text(task.prompt))
         self._announce_state()
 
     @property
@@ -123,6 +131,10 @@ class ChildRecord:
     @property
     def cause(self) -> Cause | None:
         return self.attempt.cause
+
+    @property
+    def masker(self) -> Masker:
+        return self._masking.masker
 
     @property
     def usage(self) -> Usage:
@@ -142,14 +154,27 @@ class ChildRecord:
 
     def task_record(self) -> TaskRecord:
         record = record_task(self.task, self.cwd, self.limits, self.agent_file)
+        record = mask_task(self.masker, record)
         if (resolved := self.attempt.resolved) is None or resolved.tools is None:
             return record
         names = tuple(name for name in resolved.tools if name != SUBAGENT_TOOL)
         return attrs.evolve(record, tools=names, delegate=SUBAGENT_TOOL in resolved.tools)
 
-    def working_folder(self, attempts_task: Task[object]) -> Path:
+    def permissions_for(self, attempts_task: Task[object]) -> Permissions:
+        """Call this once the runner has opened the child."""
         # A session may have brought its own folder.
-        return attempts_task.cwd if attempts_task.worktree and attempts_task.cwd else self.cwd
+        cwd = attempts_task.cwd if attempts_task.worktree and attempts_task.cwd else self.cwd
+        return Permissions.of(attempts_task, cwd, self.attempt.resolved)
+
+    def unmasked(self, output: str) -> str:
+        """The result's `output` as the agent wrote it, for the agent that has asked for it."""
+        reply = self._unmasked_reply
+        return reply if self.masker.text(reply) == output else output
+
+    def budget_left(self) -> Allowance:
+        """The least of what is left of this child's budget, and of each ancestor's."""
+        left = self.spending.left_after(self.usage)
+        return left if self.parent is None else left.within(self.parent.budget_left())
 
     def descend_from(self, parent: "ChildRecord") -> None:
         self.parent = parent
@@ -223,13 +248,14 @@ class ChildRecord:
             self.decide(Cause(StopReason.SPAWN_ERROR, error))
         return self.cause is None
 
-    def begin_attempt(self, agent: Respondent) -> None:
+    def begin_attempt(self, agent: Respondent, permissions: Permissions) -> None:
         attempt, task = self.attempt, self.task
+        attempt.permissions = permissions
         attempt.agent = attempt.respondent = agent
         attempt.started_at = time.time()
         if task.output_type is not None:
             attempt.submissions = Submissions(
-                answer_format(task.output_type), task.answer_tries, lambda data: data
+                answer_format(task.output_type), task.answer_tries, self.masker.data
             )
         if self.attempts:
             self.progress, self._exit = Progress(), Exited(None)
@@ -268,6 +294,8 @@ class ChildRecord:
         """Call this after teardown. If a retry is due, queue it and return the seconds to wait."""
         if self.cause is None:
             self.cancel("parent")
+        for held_back in self._masking.flush():
+            self._take(held_back)
         cause = self.cause
         assert cause is not None
         is_retried = self._is_retried(cause)
@@ -276,7 +304,7 @@ class ChildRecord:
         if not is_retried:
             return None
         # Also if it has been cancelled since: it has not failed for good, so a resume runs it.
-        self.attempt, delay = AttemptRecord(), backoff(self._retries, len(self.attempts))
+        self.attempt, delay = AttemptRecord(self.masker), backoff(self._retries, len(self.attempts))
         LOG.info("child %s: %s, and a retry in %.1f s", self.id, cause.stop_reason, delay)
         text = f"attempt {len(self.attempts)} ended with {cause.stop_reason}: {cause.error}"
         self._observe(short_diagnostic(self.id, text))
@@ -304,12 +332,7 @@ class ChildRecord:
                 self.runtime, self.runtime_reason = report.runtime, report.reason
                 self.attempt.run_command = report._run_command
             case Resolved():
-                self.attempt.resolved, self.agent_file = report, report.agent_file
-                if self.task.worktree is None:
-                    self.cwd = report.cwd or self.cwd
-                self.limits = self.limits.overridden_by(report.timeouts).overridden_by(
-                    self.task.timeouts
-                )
+                self._on_resolved(report)
             case Spawned():
                 self.pid, self.pid_start = report.pid, report.start
                 if self.on_change is not None:
@@ -343,7 +366,7 @@ class ChildRecord:
         cause, transcript = cause or self.cause, self.transcript
         assert cause is not None
         state, answer = cause.stop_reason.state, cause.answer or Answer(transcript.partial_output)
-        return Result(
+        result = Result(
             id=self.id,
             task=self.task_record(),
             state=state,
@@ -370,6 +393,7 @@ class ChildRecord:
             attempts=self.attempts,
             changes=next((each.changes for each in reversed(self.attempts) if each.changes), None),
         )
+        return mask_result(self.masker, result)
 
     def finish(self, result: Result[Any]) -> None:
         self.result, self.transitions = result, result.transitions
@@ -394,12 +418,24 @@ class ChildRecord:
     @property
     def _has_checks(self) -> bool:
         task = self.task  # One that calls back may have subagents to wait for.
+        if task.worktree is not None and self.masker.secrets:
+            return True
         return task.output_type is not None or is_verified(task) or calls_back(task)
 
     def _accept(self) -> None:
         if self.cause is None and self.state is State.STARTING:
             self.move(State.RUNNING)
             self._push_idle_deadline()
+
+    def _on_resolved(self, resolved: Resolved) -> None:
+        self.attempt.resolved, self.agent_file = resolved, resolved.agent_file
+        if self.task.worktree is None:
+            self.cwd = resolved.cwd or self.cwd
+        self.limits = self.limits.overridden_by(resolved.timeouts).overridden_by(self.task.timeouts)
+        self.spending.complete_budget(resolved.budget)
+        if resolved.env != self._runner_env:  # A runner may wrap another.
+            masker = masker_for(self._runner_env, resolved.env, self.task.env)
+            self._masking.masker = self.attempt.masker = masker
 
     def _on_settled(self, settled: Settled) -> None:
         reason = settled.stop_reason
@@ -414,6 +450,24 @@ class ChildRecord:
             self.settle(Cause(reason, settled.error, answer=Answer(self.transcript.answer)))
 
     def _observe(self, event: events.Event) -> None:
+        """Only a typed answer's validation and a parent agent see an event before it is masked."""
+        attempt = self.attempt
+        if isinstance(event, events.MessageEnded) and event.role == "assistant":
+            self._unmasked_reply = event.text or self._unmasked_reply
+        masked = self._masking.take(event)
+        for each in masked:
+            self._take(each)
+        if not masked:  # A delta that is held back is a sign of progress too.
+            self._push_idle_deadline()
+        if attempt.submissions is not None:
+            attempt.submissions.observe(event)
+            if (error := attempt.submissions.exhausted) is not None:
+                self.decide(Cause(StopReason.INVALID_ANSWER, error))
+        self.spending.observe(event, self.transcript.usage, self.subagent_usage)
+        if self.parent is not None and isinstance(event, events.MessageEnded | events.Compacted):
+            self.parent._add_from_below(event.usage)
+
+    def _take(self, event: events.Event) -> None:
         attempt = self.attempt
         self.progress.observe(event)
         self.transcript.observe(event)
@@ -427,13 +481,6 @@ class ChildRecord:
             self._push_idle_deadline()
         self._published[event.type] += 1
         self._publish(event)
-        if attempt.submissions is not None:
-            attempt.submissions.observe(event)
-            if (error := attempt.submissions.exhausted) is not None:
-                self.decide(Cause(StopReason.INVALID_ANSWER, error))
-        self.spending.observe(event, self.transcript.usage, self.subagent_usage)
-        if self.parent is not None and isinstance(event, events.MessageEnded | events.Compacted):
-            self.parent._add_from_below(event.usage)
 
     def _add_from_below(self, usage: Usage) -> None:
         self.subagent_usage += usage

@@ -27,6 +27,11 @@ def is_reply(event: MessageEnded) -> bool:
     return event.role == "assistant" and event.message.get("stopReason") not in ("error", "aborted")
 
 
+def is_whole_reply(event: MessageEnded) -> bool:
+    """Whether the model has written the message to its end."""
+    return is_reply(event) and event.message.get("stopReason") != "length"
+
+
 def is_rate_limit(event: MessageEnded) -> bool:
     return _RATE_LIMIT.search(str(event.message.get("errorMessage"))[:SUMMARY_CHARS]) is not None
 

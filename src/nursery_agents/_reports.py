@@ -6,8 +6,9 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
-from ._descent import Caller
+from ._descent import Caller, Defaults
 from ._lifecycle import StopReason
+from ._policies import Budget
 from ._timeouts import Timeouts
 from .events import Event
 
@@ -34,6 +35,9 @@ class Resolved:
         cwd: The working folder, if a session brought its own.
         timeouts: The named agent's, which lie between the supervisor's and the task's.
         honours: Which of "images", "output_type" and "callbacks" it honours too.
+        env: What the runner lays beneath the task's `env`. The set-up and the checks get it too,
+            and its secrets are masked.
+        budget: The named agent's, for the parts that the task's own leaves open.
         tools, agents: From the runners that honour "delegate", which only ours can: a subagent's
             tools as its named agent leaves them, and a blocking call that describes those agents.
     """
@@ -44,6 +48,9 @@ class Resolved:
     honours: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     tools: tuple[str, ...] | None = attrs.field(default=None, kw_only=True)
     agents: Callable[[], dict[str, str]] = attrs.field(default=dict, eq=False, kw_only=True)
+    env: Mapping[str, str | None] = attrs.field(factory=dict, repr=False, eq=False, kw_only=True)
+    budget: Budget | None = attrs.field(default=None, kw_only=True)
+    _chosen: Defaults | None = attrs.field(default=None, repr=False, kw_only=True)
 
 
 @attrs.frozen

@@ -54,11 +54,13 @@ class Subagent:
         return f"{self.id} {self.label}: {record.state}{doing}"
 
     def end_with(self, result: Result[Any]) -> None:
+        # An agent that was given a mask might write that into a file of the user's.
+        output = result.output if self.record is None else self.record.unmasked(result.output)
         self.record, self.state, self.outcome = None, result.state, result.state.value
-        self.text = result.output
+        self.text = output
         if result.error is not None:
             self.outcome += f" ({result.stop_reason})" * (result.stop_reason != self.outcome)
-            last_words = f"\nIts last words:\n{result.output}" if result.output else ""
+            last_words = f"\nIts last words:\n{output}" if output else ""
             self.text = result.error + last_words
 
 

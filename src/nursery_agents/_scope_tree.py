@@ -8,6 +8,7 @@ from ._attempt import Cause
 from ._checks import Checks
 from ._commands import open_commands
 from ._lifecycle import StopReason
+from ._permissions import Permissions
 from ._record import ChildRecord
 from ._shared import Shared
 from .runners import Agent
@@ -56,7 +57,9 @@ async def _attempt(child: ChildRecord, place: Place, shared: Shared) -> None:
             if child.can_start():
                 await shared.throttle.wait()
                 with shared.throttle.at_work():
-                    await _run(child, agent, Checks(child, folder, commands, callbacks))
+                    permissions = child.permissions_for(folder.task)
+                    checks = Checks(child, permissions, folder, commands, callbacks)
+                    await _run(child, agent, permissions, checks)
         except Exception as error:
             child.blame_runner(error)
             raise
@@ -65,11 +68,11 @@ async def _attempt(child: ChildRecord, place: Place, shared: Shared) -> None:
             raise
 
 
-async def _run(child: ChildRecord, agent: Agent, checks: Checks) -> None:
+async def _run(child: ChildRecord, agent: Agent, permissions: Permissions, checks: Checks) -> None:
     if child.cause is not None:
         return
     attempt = child.attempt
-    child.begin_attempt(agent)
+    child.begin_attempt(agent, permissions)
     with trio.move_on_after(child.limits.run) as run_scope:
         await checks.set_up()
         if child.cause is None:

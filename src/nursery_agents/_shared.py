@@ -33,7 +33,7 @@ class Shared:
     def callbacks(
         self, child: ChildRecord, task: Task[object], place: Place
     ) -> AbstractAsyncContextManager[Callbacks | None]:
-        if not calls_back(task):
+        if not calls_back(task) and not callable(task.verify):
             return nullcontext()
         return open_callbacks(child, task, place, self.services, self.spawn, self.calling)
 

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 
+import attrs
+
 from . import events
+from ._allowance import Allowance
 from ._answers import ANSWER_TOOL
 from ._attempt import Cause
 from ._lifecycle import StopReason
@@ -28,6 +31,16 @@ class Spending:
         self._stop = stop
         self._may_be_done = False
         self._refusal: str | None = None
+
+    def complete_budget(self, default: Budget | None) -> None:
+        """Take from `default` the parts that the task's own budget leaves open."""
+        if default is not None:
+            own = attrs.asdict(self._budget or Budget(), filter=lambda _, part: part is not None)
+            self._budget = attrs.evolve(default, **own)
+            self.needs_price |= limits_cost(self._budget)
+
+    def left_after(self, spent: Usage) -> Allowance:
+        return Allowance.left_of(self._budget, spent)
 
     def leave_task_budget(self) -> None:
         """To the supervisor that runs the child."""

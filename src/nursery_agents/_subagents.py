@@ -3,7 +3,7 @@
 import json
 import re
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
@@ -19,17 +19,18 @@ from ._context import Context, Forked, Independent, Persistent
 from ._descent import Caller
 from ._errors import ChildFinishedError, SupervisorClosedError, require_count, require_text
 from ._lifecycle import State
+from ._permissions import Permissions
 from ._record import ChildRecord
 from ._roster import Roster, Subagent, answers
 from ._scopes import in_thread
 from ._services import Services
 from ._slots import Slots
 from ._subagent_tool import MAX_TASKS, Assignment, SubagentCall
-from ._task import Task
+from ._task import THINKING_LEVELS, Task
 from ._temporary import TemporarySessions, remove_session
 from ._text import one_line
 from ._timeouts import Timeouts
-from ._tools import SUBAGENT_TOOL, ToolError, python_tools
+from ._tools import SUBAGENT_TOOL, PythonTool, ToolError
 from .store import StoreError
 
 _MAX_LIVE: Final = 1000
@@ -52,7 +53,7 @@ class Subagents:
     """Close this after they have ended.
 
     Args:
-        parent: They get its environment, functions and approval.
+        functions: The agent's Python tools, which it may give to them.
         owner, session_folder: Whose persistent ones are, and where. With none, they do not last.
         named_agents: The description of each. It may block.
         waiting: A block in which the agent waits for them.
@@ -63,7 +64,7 @@ class Subagents:
         spawn: Spawn,
         services: Services,
         *,
-        parent: Task[object],
+        functions: Mapping[str, PythonTool],
         owner: str,
         session_folder: Path | None,
         named_agents: Callable[[], dict[str, str]],
@@ -73,7 +74,7 @@ class Subagents:
         self.roster = Roster()
         self._spawn = spawn
         self._services = services
-        self._parent = parent
+        self._functions = functions
         self._owner = owner
         self._session_folder = session_folder
         self._named_agents = named_agents
@@ -82,12 +83,12 @@ class Subagents:
         self._temporary: set[Path] = set()
         self._forks: dict[Path, list[Subagent]] = {}
 
-    async def obey(self, call: SubagentCall, caller: Caller, cwd: Path) -> str:
+    async def obey(self, call: SubagentCall, caller: Caller, permissions: Permissions) -> str:
         """Raises `ToolError`. Cancelling this cancels the subagents that it started."""
         try:
             match call.action:
                 case "run":
-                    return await self._run(call, caller, cwd)
+                    return await self._run(call, caller, permissions)
                 case "wait":
                     if call.offset and not call.id:
                         raise ToolError("offset needs an id")
@@ -147,7 +148,7 @@ class Subagents:
         with trio.CancelScope(shield=True):
             await self._remove([*self._temporary, *self._forks])
 
-    async def _run(self, call: SubagentCall, caller: Caller, cwd: Path) -> str:
+    async def _run(self, call: SubagentCall, caller: Caller, permissions: Permissions) -> str:
         if bool(call.task.strip()) == bool(call.tasks):
             raise ToolError("give either task or tasks")
         assignments = call.tasks or [call]
@@ -160,7 +161,11 @@ class Subagents:
         if any(each.context or each.session for each in (call, *assignments)):
             folder = Path(await self._services.get(TemporarySessions).path())
         fork = folder / f"fork-{secrets.token_hex(6)}.jsonl"
-        tasks = [self._task(each, call, caller, cwd, fork, detaches) for each in assignments]
+        thinking = caller.thinking if caller.thinking in THINKING_LEVELS else None
+        # Only Pi knows the model that it has chosen, or has been switched to.
+        in_use = attrs.evolve(permissions.defaults, model=caller.model, thinking=thinking)
+        restrict = attrs.evolve(permissions, defaults=in_use).restrict
+        tasks = [restrict(self._task(each, call, caller, fork, detaches)) for each in assignments]
         started: list[Subagent] = []
         if any(isinstance(task.context, Forked) for task in tasks):
             self._forks[fork] = started
@@ -192,28 +197,16 @@ class Subagents:
             return answers(chosen, offset)
 
     def _task(
-        self,
-        own: Assignment,
-        call: SubagentCall,
-        caller: Caller,
-        cwd: Path,
-        fork: Path,
-        detaches: bool,
+        self, own: Assignment, call: SubagentCall, caller: Caller, fork: Path, detaches: bool
     ) -> Task:
         held = [name for name in caller.tools if name != ANSWER_TOOL]
         wanted = next(tools for tools in (own.tools, call.tools, held) if tools is not None)
         if extra := [name for name in wanted if name not in held]:
             raise ToolError(f"you cannot give {', '.join(extra)}: you have only {', '.join(held)}")
-        functions = python_tools(self._parent.tools)
         return Task(
             own.task,
-            cwd=cwd,
-            env=self._parent.env,
-            isolated=self._parent.isolated,
-            tools=[functions.get(n, n) for n in dict.fromkeys(wanted) if n != SUBAGENT_TOOL],
+            tools=[self._functions.get(n, n) for n in dict.fromkeys(wanted) if n != SUBAGENT_TOOL],
             delegate=SUBAGENT_TOOL in wanted,
-            approve=self._parent.approve,
-            on_dialog=None if detaches else self._parent.on_dialog,
             agent=own.agent or call.agent or None,
             context=self._context(own, call, fork, detaches),
             timeouts=Timeouts(run=call.timeout, idle=call.idle_timeout),

@@ -1,30 +1,41 @@
 """The supervisor: one nursery, one limit, and the children in them."""
 
+import json
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Final, Literal, TypeVarTuple, Unpack
 
+import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from ._admission import Admission
+from ._allowance import Allowance
 from ._batch_run import BatchRun, ResumeOptions
 from ._callbacks import Calling
 from ._child import Child, carry_out
 from ._conversation import Conversation, TaskFields, open_conversation
 from ._descent import Caller, Descent
-from ._detach import Order, runner_to_hand_over, supervise_attached, supervise_detached
+from ._detach import (
+    ALLOW_COMMAND,
+    Handover,
+    Order,
+    runner_to_hand_over,
+    supervise_attached,
+    supervise_detached,
+)
 from ._errors import (
     SupervisorClosedError,
     require_count,
     require_optional,
     require_text,
 )
-from ._family import Family
+from ._family import CallOrigin
 from ._identity import Membership
 from ._journal import Journal, open_journal
 from ._ledger import Ledger
@@ -76,6 +87,7 @@ class Supervisor:
         self._live: dict[str, Child[Any]] = {}
         self._running_here: set[ChildRecord] = set()
         self._to_let_go: set[ChildRecord] = set()
+        self._owed_a_share: set[ChildRecord] = set()  # The detached children that it has started.
         self._maps: set[Results[Any]] = set()
         self._events = Broadcast()
         self._finished_usage = Usage()
@@ -97,8 +109,8 @@ class Supervisor:
     def spawn(self, task: Task[AnswerT] | str) -> Child[AnswerT]:
         """Queue a child and return its handle at once.
 
-        From a child's Python tool or callback, this and all that uses it start a subagent of that
-        child, which lives in its nursery.
+        From a child's Python tool, callback or `verify` function, this and all that uses it start
+        a subagent of that child, which lives in its nursery and inherits its restrictions.
 
         Raises:
             SupervisorClosedError: After `shutdown()`, or once the block has ended.
@@ -134,7 +146,7 @@ class Supervisor:
         if status.id not in self._live:
             task = revive_task(stored_task, status.session)
             origin = Origin(Path(status.cwd), status.id, status.transitions[0].at)
-            record = ChildRecord(task, origin, self._limits, status.runtime, self._events)
+            record = ChildRecord(task, origin, self._limits, status.runtime, self._events, {})
             record.detaches = record.is_remote = True
             record.spending.leave_task_budget()
             self._start(self._nursery, record, supervise_attached, store)
@@ -201,7 +213,7 @@ class Supervisor:
             )
         if journal is not None:
             run = BatchRun(journal, self._shared.services, self._shared.runner, batch, resuming)
-        results: Results[AnswerT] = Results(self._spawn, tasks, options, run)
+        results: Results[AnswerT] = Results(self._spawn, self._restricted, tasks, options, run)
         return open_map(results, self._enlist, self._maps.remove)
 
     def conversation(
@@ -215,8 +227,8 @@ class Supervisor:
         self._require_open()
         if unknown := sorted(fields.keys() - TaskFields.__annotations__.keys()):
             raise TypeError(f"a conversation takes no {unknown[0]!r}")
-        fields["cwd"] = Path(fields.get("cwd") or "").absolute()
-        template: Task = Task("a turn", **fields)
+        template = self._restricted(Task("a turn", **fields))
+        template = attrs.evolve(template, cwd=absolute_cwd(template))
         return open_conversation(self.spawn, self._shared.services, template)
 
     @enable_ki_protection
@@ -289,7 +301,12 @@ class Supervisor:
         self._require_nursery()
         require_trio("spawn()")
         detaches = task.on_shutdown == "detach" and origin is None
-        family = None if detaches else self._calling_family(task)
+        if caller is None:  # The `subagent` tool has restricted its tasks already.
+            task = self._restricted(task)
+        call = self._call_under_way()
+        family = call.family if call and not detaches else None
+        if family is not None:
+            family.require_free_session(task)
         parent = family.parent if family else None
         above = (*parent.descent.agents, parent.task.agent) if parent else ()
         origin = origin or Origin(
@@ -298,9 +315,10 @@ class Supervisor:
             retries=self._retries,
             descent=Descent(agents=above, parent=parent.id if parent else None, caller=caller),
         )
-        order = self._order(task, origin) if detaches else None
+        handover = self._handover(task, origin, call) if detaches else None
         limits = parent.limits if parent and caller else self._limits
-        record = ChildRecord(task, origin, limits, self._shared.runner.name, self._events)
+        runner = self._shared.runner
+        record = ChildRecord(task, origin, limits, runner.name, self._events, runner._environment)
         record.detaches, record.on_reply = detaches, self._shared.throttle.observe
         if detaches:
             record.spending.leave_task_budget()
@@ -311,11 +329,12 @@ class Supervisor:
         place = self._admission.join(session_file(task), family.place if family else None, gate)
         if self._journal is not None:
             self._journal.track(record)
-        nursery, journal = family.nursery if family else self._nursery, self._journal
-        if order is None or journal is None:
+        nursery = family.nursery if family else self._nursery
+        if handover is None:
             self._start(nursery, record, supervise, place, self._shared)
         else:
-            self._start(nursery, record, supervise_detached, place, order, journal, self._on_remote)
+            self._owed_a_share.add(record)
+            self._start(nursery, record, supervise_detached, place, handover)
         if family is not None:
             family.adopt(record)
         if self._shut_down_by is not None:  # A map had already taken the task from its input.
@@ -324,16 +343,31 @@ class Supervisor:
             record.spending.forbid(self._ledger.refusal)
         return record
 
-    def _calling_family(self, task: Task[Any]) -> Family | None:
-        if (family := self._shared.calling.get()) is None or not family.is_open:
-            return None
-        family.require_free_session(task)
-        return family
+    def _call_under_way(self) -> CallOrigin | None:
+        """Set if the caller is a function that a live child has called."""
+        call = self._shared.calling.get()
+        return call if call is not None and call.family.is_open else None
 
-    def _order(self, task: Task[Any], origin: Origin) -> Order:
-        store = self._require_journal("a detached child").store
+    def _restricted(self, task: Task[Any] | str) -> Task[Any]:
+        call = self._call_under_way()
+        return as_task(task) if call is None else call.permissions.restrict(as_task(task))
+
+    def _handover(self, task: Task[Any], origin: Origin, call: CallOrigin | None) -> Handover:
+        journal = self._require_journal("a detached child")
         runner = runner_to_hand_over(task, self._shared.runner)
-        return Order(task, origin, self._limits, runner, store.path, self._max_concurrency)
+        order = Order(task, origin, self._limits, runner, journal.store.path, self._max_concurrency)
+        left = partial(self._budget_left, call.family.parent if call else None)
+        return Handover(order, journal, self._on_remote, left, self._take_share)
+
+    def _budget_left(self, starter: ChildRecord | None) -> Allowance:
+        return self._ledger.left.within(starter.budget_left() if starter else Allowance())
+
+    def _take_share(self, record: ChildRecord) -> Allowance:
+        """Children that are let go share what is left, with this supervisor too if it goes on."""
+        has_ended = self._body_done or self._shut_down_by is not None
+        share = self._ledger.set_aside(len(self._owed_a_share) + (0 if has_ended else 1))
+        self._owed_a_share.discard(record)
+        return share
 
     def _start(
         self,
@@ -357,6 +391,7 @@ class Supervisor:
             self._finished_usage += child.usage
         self._running_here.discard(record)
         self._to_let_go.discard(record)
+        self._owed_a_share.discard(record)
         self._let_go_at_last()
 
     def _let_go_at_last(self) -> None:
@@ -406,7 +441,10 @@ async def open_supervisor(
     supervisor: Supervisor | None = None
 
     async def obey(command: str, child_id: str, text: str) -> None:
-        await carry_out(supervisor._live.get(child_id) if supervisor else None, command, text)
+        if command == ALLOW_COMMAND and supervisor is not None:
+            supervisor._ledger.restrict(Allowance(*json.loads(text)))
+        else:
+            await carry_out(supervisor._live.get(child_id) if supervisor else None, command, text)
 
     try:
         async with (

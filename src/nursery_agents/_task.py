@@ -11,7 +11,8 @@ from typing_extensions import TypeForm, TypeVar
 
 from ._answers import answer_format
 from ._context import Context, Independent, Persistent
-from ._errors import require_count, require_optional, require_size, require_text
+from ._descent import Defaults
+from ._errors import require_count, require_optional, require_size, require_switch, require_text
 from ._images import Image, checked_images, name_of
 from ._policies import Budget, Command, Retries, Worktree, checked_command
 from ._questions import Approver, DialogHandler, is_async_function
@@ -169,6 +170,7 @@ class Task(Generic[AnswerT]):
     delegate: bool = attrs.field(default=False, converter=_false_if_none, kw_only=True)
     cpus: float | None = attrs.field(default=None, kw_only=True)
     memory: float | None = attrs.field(default=None, kw_only=True)
+    _defaults: Defaults = attrs.field(default=Defaults(), repr=False, eq=False, kw_only=True)
     _row: RowOrigin | None = attrs.field(default=None, repr=False, eq=False, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
@@ -187,6 +189,8 @@ class Task(Generic[AnswerT]):
             raise ValueError("only a task with context=Persistent(session_id) can be detached")
         for name, kind in _OPTIONAL_FIELDS.items():
             require_optional(name, getattr(self, name), kind)
+        for name in ("allow_commands", "isolated", "delegate"):
+            require_switch(name, getattr(self, name))
         for name in ("approve", "on_dialog"):
             if (callback := getattr(self, name)) is not None and not is_async_function(callback):
                 raise TypeError(f"{name} must be an async function, or a partial of one")
@@ -211,7 +215,6 @@ _OPTIONAL_FIELDS: Final = {
     "budget": Budget,
     "retries": Retries,
     "worktree": Worktree,
-    "delegate": bool,
 }
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import attrs
 
+from .._masker import Masker
+
 
 class InputError(ValueError):
     """A task file cannot be used, as the message says."""
@@ -59,6 +61,11 @@ class Row:
         """A copy, with other values in some of its fields."""
         changed = {self._names[normal(name)]: text for name, text in cells.items()}
         return Row(self.number, {**self.fields, **changed})
+
+    def masked(self, masker: Masker) -> "Row":
+        """The row as it is shown and written to the output."""
+        fields = masker.data(self.fields)
+        return self if fields is self.fields else Row(self.number, fields)
 
     def __getitem__(self, name: str) -> Any:
         if name not in self:

@@ -1,5 +1,6 @@
 """The flags that `run` and `batch` share."""
 
+import os
 import re
 from typing import Annotated, Any, Final, Literal
 
@@ -7,6 +8,7 @@ import attrs
 from cyclopts import Parameter
 
 from .. import Timeouts
+from .._masker import Masker, masker_for
 from ..runners import AutoRunner, ChildRunner, RayRunner, SdkRunner, SubprocessRunner
 from .terminal import UsageError
 
@@ -59,7 +61,7 @@ class PiFlags:
         share_extensions: Let your Pi extensions load into a host.
         no_tools: Allow no tools.
         delegate: Let the agent hand work to subagents.
-        env: NAME=VALUE to set for the agent. May be repeated.
+        env: NAME=VALUE to set for the agent, or NAME to pass on your own value. May be repeated.
         unset_env: A variable to hide from the agent. May be repeated.
         start_timeout: Seconds until the prompt is accepted (120). "inf" is no limit.
         idle_timeout: Seconds without progress (600).
@@ -91,6 +93,10 @@ class PiFlags:
     @property
     def overlay(self) -> dict[str, str | None]:
         return {**dict(map(_assignment, self.env or ())), **dict.fromkeys(self.unset_env or ())}
+
+    @property
+    def masker(self) -> Masker:
+        return masker_for(self.overlay)
 
     def task_fields(self, tools: str | None) -> dict[str, Any]:
         """Raises `UsageError` or `ValueError`."""
@@ -135,6 +141,9 @@ def _bytes(text: str) -> float:
 
 def _assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
-    if not equals:
-        raise UsageError("--env takes NAME=VALUE")
-    return name, value
+    if equals:
+        return name, value
+    if name not in os.environ:  # It is shown only if it looks like a name, and not like a key.
+        shown = f" {name}" if name.isidentifier() and name.isupper() else ""
+        raise UsageError(f"--env{shown} has no =VALUE, and no such variable is set")
+    return name, os.environ[name]

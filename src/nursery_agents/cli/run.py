@@ -22,7 +22,7 @@ from .ending import report
 from .interrupts import Interrupts
 from .narrator import Narrator
 from .options import PiFlags, RayFlags, Repeated, Runtime
-from .terminal import OK, UsageError, complain, emit, json_line, live_view
+from .terminal import OK, UsageError, complain, emit, hide_secrets, json_line, live_view
 
 # Long enough to report an unknown agent or a missing key here, where the user is looking.
 _WATCHED_START_SECONDS: Final = 5
@@ -78,6 +78,7 @@ def run(
     if sys.stdout is None:
         raise UsageError("stdout is closed, so the answer would be lost")
     pi = pi or PiFlags()
+    hide_secrets(pi.masker)
     try:
         (cwd or Path()).absolute()  # It raises if the current folder has been deleted.
         task: Task = Task(

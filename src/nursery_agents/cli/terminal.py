@@ -17,6 +17,7 @@ from rich.live import Live
 
 from .. import Usage
 from .._lifecycle import EXIT_CODES, State
+from .._masker import Masker, masker_for
 
 OK: Final = 0
 FAILED: Final = 1
@@ -27,6 +28,7 @@ SECONDS_IN: Final = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 _T = TypeVar("_T")
 _CONTROLS: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_masker = masker_for()
 
 
 class UsageError(Exception):
@@ -35,6 +37,12 @@ class UsageError(Exception):
 
 class OutputError(Exception):
     """Stdout cannot be written. Its cause is a `BrokenPipeError` if the reader merely left."""
+
+
+def hide_secrets(masker: Masker) -> None:
+    """Have `say` mask these secrets, which must include those of this process's environment."""
+    global _masker
+    _masker = masker
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -50,7 +58,7 @@ def say(text: str, end: str = "\n") -> None:
     """Write a line of progress. Losing it, as after a hang-up, is no reason to stop."""
     with suppress(OSError):
         if sys.stderr is not None:  # Closed. `print` would take stdout in its place.
-            print(printable(text), end=end, file=sys.stderr, flush=True)
+            print(printable(_masker.excerpt(text)), end=end, file=sys.stderr, flush=True)
 
 
 def emit(text: str) -> None:

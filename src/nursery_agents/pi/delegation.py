@@ -6,9 +6,9 @@ from typing import Final
 
 import attrs
 
-from .._descent import Caller
+from .._descent import Caller, Defaults
 from .._lifecycle import StopReason
-from .._task import THINKING_LEVELS, Task
+from .._task import Task
 from .._tools import SUBAGENT_TOOL
 from .agent_file import NamedAgent
 from .locate import CannotStartError
@@ -25,7 +25,36 @@ def all_tools(subagent: Task[object]) -> list[str]:
     return [*(subagent.tools or ()), *[SUBAGENT_TOOL] * subagent.delegate]
 
 
-def inherit(
+def excluded_tools(task: Task[object], agent: NamedAgent | None) -> tuple[str, ...]:
+    """The tools to take from Pi's usual ones, if neither the task nor its agent has a list."""
+    own = agent.excluded_tools if agent else ()
+    return tuple(dict.fromkeys([*own, *task._defaults.excluded_tools]))
+
+
+def with_parents_defaults(task: Task[object], agent: NamedAgent) -> Task[object]:
+    """`task`, with its parent's tools and model where neither it nor its agent chooses any."""
+    defaults = task._defaults
+    if defaults == Defaults():
+        return task
+    if defaults.tools is not None:
+        kept = tuple(name for name in defaults.tools if name not in agent.excluded_tools)
+        defaults = attrs.evolve(defaults, tools=kept)
+    filled = agent.fill(task)
+    return attrs.evolve(task, **defaults.fields_for(filled.tools, filled.model, filled.thinking))
+
+
+def chosen_by(task: Task[object], agent: NamedAgent | None) -> Defaults:
+    """The tools and the model with which the task runs."""
+    filled = agent.fill(task) if agent else task
+    return Defaults(
+        tools=None if filled.tools is None else tuple(map(str, filled.tools)),
+        excluded_tools=excluded_tools(task, agent) if filled.tools is None else (),
+        model=filled.model,
+        thinking=filled.thinking,
+    )
+
+
+def narrow_tools(
     task: Task[object], agent: NamedAgent | None, caller: Caller
 ) -> tuple[Task[object], list[str]]:
     """A subagent's task, whose tools its agent can only narrow, and those that it wants in vain."""
@@ -34,15 +63,8 @@ def inherit(
     kept = [
         name for name in held if name in wanted and not (agent and name in agent.excluded_tools)
     ]
-    thinking = caller.thinking if caller.thinking in THINKING_LEVELS else None
     heir = attrs.evolve(
-        task,
-        tools=[name for name in kept if name != SUBAGENT_TOOL],
-        delegate=SUBAGENT_TOOL in kept,
-        model=task.model or (agent.model if agent else None) or caller.model,
-        # An agent's own model has a default of its own, which may be in its name.
-        thinking=(agent.thinking if agent else None)
-        or (None if agent and agent.model else thinking),
+        task, tools=[name for name in kept if name != SUBAGENT_TOOL], delegate=SUBAGENT_TOOL in kept
     )
     return heir, [name for name in wanted if name not in caller.tools]
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from .._errors import require_count
+from .._errors import require_count, require_switch
 from .._task import environment_overlay
 from ..pi.invocation import PiOptions
 from ..process.support import require_posix
@@ -25,7 +25,7 @@ def pi_options(
         args=_words("args", args),
         env=environment_overlay(env),
         max_line_bytes=require_count("max_line_bytes", max_line_bytes, minimum=1024),
-        allow_stray_lines=allow_stray_lines,
+        allow_stray_lines=require_switch("allow_stray_lines", allow_stray_lines),
     )
     if options.command == ():
         raise ValueError("command is empty")

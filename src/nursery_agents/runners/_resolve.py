@@ -12,8 +12,8 @@ from .._task import Task
 from ..events import Diagnostic
 from ..pi import sessions
 from ..pi.agent_file import NamedAgent
-from ..pi.agents import Catalogue, explain_untrusted
-from ..pi.delegation import all_tools, inherit
+from ..pi.agents import Catalogue
+from ..pi.delegation import all_tools, chosen_by, narrow_tools, with_parents_defaults
 from ..pi.locate import CannotStartError
 from ..pi.settings import Settings, environment
 from ._contract import Launch
@@ -37,13 +37,10 @@ async def resolve(
             if launch.cwd_is_default and folder is not None:
                 task = attrs.evolve(task, cwd=folder)
         if task.agent is not None:
-            catalogue = await in_thread(read_catalogue)
-            agent = catalogue.find(task.agent)
-            if catalogue.untrusted is not None:  # It may have another agent of that name.
-                text = explain_untrusted(catalogue.untrusted)
-                launch.report(Diagnostic(child_id=launch.child_id, text=text))
+            agent = (await in_thread(read_catalogue)).find(task.agent)
+            task = with_parents_defaults(task, agent)
         if caller is not None:
-            task, withheld = inherit(task, agent, caller)
+            task, withheld = narrow_tools(task, agent, caller)
             if withheld:
                 text = f"its parent lacks {', '.join(withheld)}, so it does too"
                 launch.report(Diagnostic(child_id=launch.child_id, text=text))
@@ -52,11 +49,16 @@ async def resolve(
     except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.
         launch.report(failed_start("could not start Pi", error))
     else:
-        file, timeouts = (agent.file, agent.timeouts) if agent else (None, None)
-        honours = ("images", "output_type", "callbacks", "delegate")
-        tools = None if caller is None else tuple(map(str, all_tools(task)))
-        names = (lambda: read_catalogue().descriptions) if task.delegate else dict
-        launch.report(
-            Resolved(task.cwd, file, timeouts, honours=honours, tools=tools, agents=names)
+        resolved = Resolved(
+            task.cwd,
+            agent.file if agent else None,
+            agent.timeouts if agent else None,
+            honours=("images", "output_type", "callbacks", "delegate"),
+            tools=None if caller is None else tuple(map(str, all_tools(task))),
+            agents=(lambda: read_catalogue().descriptions) if task.delegate else dict,
+            env=env,
+            budget=agent.budget if agent else None,
+            chosen=chosen_by(task, agent),
         )
+        launch.report(resolved)
     return task, agent

@@ -155,11 +155,19 @@ class Checkout:
         self, commands: Commands, tree: str, commits: Mapping[str, str]
     ) -> str:
         """`tree`, with the submodules at these commits."""
-        if not commits:
+        entries = {path: f"160000 {each}" for path, each in commits.items()}
+        return await self.with_entries(commands, tree, entries)
+
+    async def with_entries(
+        self, commands: Commands, tree: str, entries: Mapping[str, str | None]
+    ) -> str:
+        """`tree`, with this mode and object at each path. None removes the path."""
+        if not entries:
             return tree
-        git = self.git(commands, "submodule-index")
+        git = self.git(commands, "editing-index")
         await git.run("read-tree", tree)
-        await self._set_entries(git, {path: f"160000 {each}" for path, each in commits.items()}, ())
+        added = {path: entry for path, entry in entries.items() if entry is not None}
+        await self._set_entries(git, added, entries.keys() - added.keys())
         return await git.line("write-tree")
 
     def _prepare_private_folder(self) -> None:

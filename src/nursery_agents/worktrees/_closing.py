@@ -11,6 +11,7 @@ import attrs
 import trio
 
 from .._commands import Commands
+from .._masker import Masker
 from .._reports import Reaped
 from .._result import Changes
 from .._scopes import in_thread
@@ -40,7 +41,7 @@ class Ending(NamedTuple):
 
 
 async def close_worktree(
-    commands: Commands, claim: Claim, versions: Versions, reaped: Reaped | None
+    commands: Commands, claim: Claim, versions: Versions, reaped: Reaped | None, masker: Masker
 ) -> Ending:
     """Every step may be repeated after a kill. `reaped` is None if nobody saw the agent's end."""
     is_saved = True
@@ -51,7 +52,7 @@ async def close_worktree(
     if claim.record.stage == "working":
         try:
             with trio.fail_after(PATIENCE):
-                changes = await _save(commands, claim, versions, reaped)
+                changes, is_saved = await _save(commands, claim, versions, reaped, masker)
         except (WorktreeError, OSError, trio.TooSlowError) as error:
             changes, is_saved = await in_thread(partial(_unsaved, claim, error)), False
         try:
@@ -63,8 +64,9 @@ async def close_worktree(
 
 
 async def _save(
-    commands: Commands, claim: Claim, versions: Versions, reaped: Reaped | None
-) -> Changes:
+    commands: Commands, claim: Claim, versions: Versions, reaped: Reaped | None, masker: Masker
+) -> tuple[Changes, bool]:
+    """Return the changes, and whether the branch has all that should be on it."""
     if not await in_thread(claim.folder.is_dir):
         raise WorktreeError("the worktree has been deleted")
     if claim.record.is_linked:
@@ -84,10 +86,12 @@ async def _save(
     kept = [path for path, kind in outside.items() if kind is Kind.IGNORED]
     for state in final.states.values():
         kept += await find_lossy_files(commands, state)
-    changes = await _commit(commands, claim, final, versions, doubts)
+    changes, is_whole = await _commit(commands, claim, final, versions, doubts, masker)
     if doubts:
-        return await in_thread(partial(_keep_folder, claim, changes, [*outside], kept, doubts))
-    return await in_thread(partial(_keep_files, claim, changes, kept))
+        keep = partial(_keep_folder, claim, changes, [*outside], kept, doubts)
+    else:
+        keep = partial(_keep_files, claim, changes, kept)
+    return await in_thread(keep), is_whole
 
 
 async def _find_doubts(
@@ -117,28 +121,34 @@ async def _find_doubts(
 
 
 async def _commit(
-    commands: Commands, claim: Claim, final: Snapshot, versions: Versions, doubts: list[str]
-) -> Changes:
-    record, refs = claim.record, []
+    commands: Commands,
+    claim: Claim,
+    final: Snapshot,
+    versions: Versions,
+    doubts: list[str],
+    masker: Masker,
+) -> tuple[Changes, bool]:
+    record, refs, is_whole = claim.record, [], True
     commits: dict[str, str] = {}  # Of the checkouts that have changed and await their parent.
     for prefix, state in reversed(final.states.items()):
         inner = [path for path in commits if path.startswith(prefix)]
         submodules = {path.removeprefix(prefix).rstrip("/"): commits.pop(path) for path in inner}
-        saved = await Saver(commands, record, state).save(versions, submodules)
+        saved = await Saver(commands, record, state, masker).save(versions, submodules)
         names = saved.refs
         if saved.commit != state.checkout.base:
             commits[prefix] = saved.commit
             names = [f"refs/heads/{record.branch}", *names] if prefix else names
         refs += [f"{prefix.rstrip('/')}:{name}" if prefix else name for name in names]
-        doubts.extend(filter(None, [saved.doubt]))
+        doubts += saved.doubts
+        is_whole &= saved.is_whole
     top = record.checkouts[0]
     changes = Changes(base=top.base, refs=tuple(refs))
     if (commit := commits.get("")) is None:
-        return changes
+        return changes, is_whole
     options = ("-r", "-M", "--shortstat", "--ignore-submodules=none")
     stat = await top.git(commands).line("diff-tree", *options, top.base, commit, "--")
     counts = {word: int(count) for count, word in re.findall(r"(\d+) (file|ins|del)", stat)}
-    return attrs.evolve(
+    changes = attrs.evolve(
         changes,
         branch=record.branch,
         commit=commit,
@@ -146,6 +156,7 @@ async def _commit(
         insertions=counts.get("ins", 0),
         deletions=counts.get("del", 0),
     )
+    return changes, is_whole
 
 
 def _keep_folder(

@@ -9,6 +9,7 @@ from typing import Final
 import attrs
 
 from .._commands import Commands
+from ..process.commands import Consume
 
 # Inside a git hook these are set, and would point every command at the user's own checkout.
 LOCATING_VARIABLES: Final = (
@@ -51,14 +52,18 @@ class Git:
     settings: tuple[str, ...] = ()
 
     async def run(
-        self, *arguments: str, stdin: bytes | Path = b"", may_find_nothing: bool = False
+        self,
+        *arguments: str,
+        stdin: bytes | Path = b"",
+        may_find_nothing: bool = False,
+        consume: Consume | None = None,
     ) -> bytes:
         """With `may_find_nothing`, exit code 1 is how the command says that it has no answer."""
         options = [word for setting in (*_SETTINGS, *self.settings) for word in ("-c", setting)]
         argv = ["git", *options, *arguments]
         try:
             code, stdout, stderr = await self.commands.capture(
-                argv, self.cwd, {**_ENV, **self.env}, stdin
+                argv, self.cwd, {**_ENV, **self.env}, stdin, consume
             )
         except OSError as error:
             raise WorktreeError(f"{error} (in {self.cwd})") from None

@@ -13,6 +13,7 @@ import trio
 
 from .._commands import Commands
 from .._logging import LOG
+from .._masker import Masker
 from .._reports import Reaped
 from .._result import Attempt, Changes
 from .._scopes import in_thread
@@ -42,6 +43,8 @@ class Tenant(Protocol):
 
     @property
     def reaped(self) -> Reaped: ...
+    @property
+    def masker(self) -> Masker: ...
     def keep(self, changes: Changes, *, is_saved: bool) -> None: ...
 
 
@@ -67,9 +70,9 @@ async def forget_folders(services: Services, child_id: str) -> None:
     await _pool(services).forget(child_id)
 
 
-async def rescue_worktrees(services: Services, repository: Repository) -> None:
+async def rescue_worktrees(services: Services, repository: Repository, masker: Masker) -> None:
     """Save what killed runs left of this repository, now and when `services` end."""
-    await _pool(services).visit(repository)
+    await _pool(services).visit(repository, masker)
 
 
 def _pool(services: Services) -> "_Worktrees":
@@ -80,7 +83,7 @@ class _Worktrees(trio.abc.AsyncResource):
     def __init__(self, services: Services) -> None:
         services.get(Wardens)  # First, so that it is closed after this.
         self._services = services
-        self._homes: set[Path] = set()
+        self._homes: dict[Path, Masker] = {}  # Each has the secrets to look for in a rescue.
         self._told: set[Path] = set()
         self._unreported: dict[str, list[Claim]] = defaultdict(list)
         self._makers = trio.Semaphore(_AT_ONCE)
@@ -97,7 +100,9 @@ class _Worktrees(trio.abc.AsyncResource):
             async with self._makers:
                 try:
                     with trio.fail_after(PATIENCE):
-                        folder = await self._make(task, name, earlier, claims.append)
+                        folder = await self._make(
+                            task, name, earlier, attempt.masker, claims.append
+                        )
                 except (OSError, trio.TooSlowError) as error:
                     why = str(error) or f"it took over {PATIENCE:g} s"
                     raise WorktreeError(f"could not make a worktree: {why}") from None
@@ -105,7 +110,9 @@ class _Worktrees(trio.abc.AsyncResource):
         finally:
             for claim in claims:
                 versions = folder.worktree.versions if folder and folder.worktree else Versions()
-                changes, is_saved = await self._close(claim, versions, attempt.reaped)
+                changes, is_saved = await self._close(
+                    claim, versions, attempt.reaped, attempt.masker
+                )
                 if changes is None and folder is not None:
                     changes = Changes(base=claim.record.checkouts[0].base)
                 if changes is not None:
@@ -119,12 +126,12 @@ class _Worktrees(trio.abc.AsyncResource):
         for claim in self._unreported.pop(child_id, ()):
             await _shielded(claim.give_up)
 
-    async def visit(self, repository: Repository) -> Path:
+    async def visit(self, repository: Repository, masker: Masker) -> Path:
         """Rescue what has not been looked for yet, and return the home of new worktrees."""
         homes = await in_thread(partial(homes_of, repository))
         for home in homes:
             if home not in self._homes:
-                self._homes.add(home)
+                self._homes[home] = masker
                 await self._rescue(home)
         return homes[0]
 
@@ -138,6 +145,7 @@ class _Worktrees(trio.abc.AsyncResource):
         task: Task[object],
         name: str,
         earlier: Sequence[Attempt],
+        masker: Masker,
         own: Callable[[Claim], None],
     ) -> Folder:
         options, row = task.worktree, task._row
@@ -150,22 +158,26 @@ class _Worktrees(trio.abc.AsyncResource):
         async with Commands(self._services) as commands:
             repository, subfolder = await find_repository(commands, task.cwd)
             base = await resolve_base(commands, task.cwd, wanted)
-        home = await self.visit(repository)
-        own(claim := await in_thread(partial(Claim.make, home / name, new_record(task, name))))
+        home = await self.visit(repository, masker)
+        record = new_record(attrs.evolve(task, key=task.key and masker.text(task.key)), name)
+        own(claim := await in_thread(partial(Claim.make, home / name, record)))
         worktree = OpenWorktree(claim, task, subfolder)
         async with Commands(self._services, claim.lock.fd, spared=True) as commands:
             await fill_worktree(commands, claim, repository, base, has_setup=bool(options.setup))
             await worktree.copy_from(commands, Path(repository.top))
+        checkout = _users_checkout(repository, Location.of(task.env))
         unset = {each: None for each in LOCATING_VARIABLES if each in os.environ}
-        env = {**unset, **task.env, **Location(str(claim.folder), repository.top).variables}
+        env = {**unset, **task.env, **Location(str(claim.folder), checkout).variables}
         return Folder(attrs.evolve(task, cwd=worktree.cwd, env=env), claim.lock.fd, worktree)
 
-    async def _close(self, claim: Claim, versions: Versions, reaped: Reaped | None) -> Ending:
+    async def _close(
+        self, claim: Claim, versions: Versions, reaped: Reaped | None, masker: Masker
+    ) -> Ending:
         with trio.CancelScope(shield=True):
             try:
                 commands = Commands(self._services, claim.lock.fd, spared=True)
                 async with self._savers, commands:
-                    ending = await close_worktree(commands, claim, versions, reaped)
+                    ending = await close_worktree(commands, claim, versions, reaped, masker)
             except BaseException:
                 claim.release()  # A later run finds the claim, and tries again.
                 raise
@@ -179,21 +191,39 @@ class _Worktrees(trio.abc.AsyncResource):
                 for folder in folders:
                     claim = await in_thread(partial(Claim.take_over, folder))
                     if claim is not None and _is_inner(claim) == is_inner:
-                        await self._rescue_one(claim)
+                        await self._rescue_one(claim, self._homes[home])
                     elif claim is not None:
                         await _shielded(claim.release)
 
-    async def _rescue_one(self, claim: Claim) -> None:
+    async def _rescue_one(self, claim: Claim, masker: Masker) -> None:
         """A folder that stays keeps its claim, so that each run tells of it until it is gone."""
-        changes, _ = await self._close(claim, Versions(), None)
+        unknown = sorted(set(claim.record.secret_names) - set(masker.names))
+        if unknown and claim.record.stage == "working" and await _exists(claim.folder):
+            if claim.folder not in self._told:
+                self._told.add(claim.folder)
+                LOG.warning(
+                    "a killed run left files in %s. They are committed by a run that has %s set, "
+                    "and so can keep its value off the branch",
+                    *(claim.folder, ", ".join(unknown)),
+                )
+            await _shielded(claim.release)
+            return
+        changes, _ = await self._close(claim, Versions(), None, masker)
         stays = False
         if changes is not None:
-            with trio.CancelScope(shield=True):
-                stays = bool(changes.folder) and await trio.Path(changes.folder or "").exists()
+            stays = changes.folder is not None and await _exists(changes.folder)
             if claim.folder not in self._told:
                 self._told.add(claim.folder)
                 _tell_of(changes, stays=stays)
         await _shielded(claim.release if stays else claim.give_up)
+
+
+def _users_checkout(repository: Repository, parents: Location | None) -> str:
+    """A worktree of a parent's worktree stands for the same checkout, and has the same trust."""
+    top = Path(repository.top)
+    if parents is None or not top.is_relative_to(parents.worktree):
+        return repository.top
+    return str(parents.checkout / top.relative_to(parents.worktree))
 
 
 def _is_inner(claim: Claim) -> bool:
@@ -208,6 +238,12 @@ def _tell_of(changes: Changes, *, stays: bool) -> None:
         LOG.warning("a killed run left work, now on the refs %s", ", ".join(changes.refs))
     if stays:
         LOG.warning("a killed run left files in %s, which is yours to remove", changes.folder)
+
+
+async def _exists(folder: str | Path) -> bool:
+    found: list[bool] = []
+    await _shielded(lambda: found.append(os.path.exists(folder)))
+    return all(found)
 
 
 async def _shielded(function: Callable[[], None]) -> None:

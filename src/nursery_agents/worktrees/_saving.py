@@ -10,12 +10,14 @@ from typing import Final, NamedTuple
 import attrs
 
 from .._commands import Commands
+from .._masker import Masker
 from .._scopes import in_thread
 from ._agents_git import AgentsGit
 from ._claims import Record
 from ._files import files_below, sync
 from ._git import WorktreeError
-from ._patterns import all_parents, is_below
+from ._leaks import explain_leaks, find_leaking_files, history_leaks, secrets_in_file
+from ._patterns import all_parents, is_below, name_some
 from ._repository import is_shared_ref, list_new_objects, parse_refs
 from ._snapshot import Snapshot, State
 
@@ -38,17 +40,25 @@ class Versions:
 
 
 class Saved(NamedTuple):
-    """`commit` is the base if nothing has changed. `doubt` is why the folder must stay."""
+    """What has been saved of one checkout.
+
+    Attributes:
+        commit: The base, if nothing has changed.
+        doubts: Why the folder must stay.
+        is_whole: False if the commit lacks a file because of a secret in that file.
+    """
 
     commit: str
     refs: list[str]
-    doubt: str | None
+    doubts: list[str]
+    is_whole: bool
 
 
 class Saver:
     """Saves one checkout. Its methods raise `WorktreeError` or `OSError`."""
 
-    def __init__(self, commands: Commands, record: Record, final: State) -> None:
+    def __init__(self, commands: Commands, record: Record, final: State, masker: Masker) -> None:
+        self._masker = masker
         self._commands = commands
         self._record = record
         self._final = final
@@ -59,7 +69,7 @@ class Saver:
 
     async def save(self, versions: Versions, submodules: Mapping[str, str]) -> Saved:
         """`submodules` has the new commit of each that has changed, by its path."""
-        final, prefix, doubt = self._final, self._checkout.prefix, None
+        final, prefix = self._final, self._checkout.prefix
         passed = versions.passed.states.get(prefix, final) if versions.passed else final
         chosen = final if passed.tree == final.tree else passed
         spare = {"after-check": final} if chosen is not final else {}
@@ -67,16 +77,24 @@ class Saver:
             if (state := snapshot.states.get(prefix, chosen)).tree != chosen.tree:
                 spare[f"before-check-{number}"] = state
         own_refs = await in_thread(self._changed_refs)
-        if await self._history_has_copied_file([chosen, *spare.values()], own_refs.values()):
-            doubt = "the agent committed a file that was copied in, so its own commits stay there"
+        doubts = []
+        if what := await self._unfit_history(chosen, [*spare.values()], own_refs):
+            doubts.append(f"the agent committed {what}, so its own commits stay there")
             chosen, own_refs, spare = chosen._replace(agents_git=AgentsGit()), {}, {}
-        commit = await self._save_branch(chosen, submodules)
+        if leaks := await find_leaking_files(self._commands, chosen, self._masker):
+            files = name_some(explain_leaks((prefix + path, each) for path, each in leaks.items()))
+            doubts.append(f"these files have a secret in them, and are not committed: {files}")
+            entries = {path: leak.base_entry for path, leak in leaks.items()}
+            tree = await self._checkout.with_entries(self._commands, chosen.tree, entries)
+            chosen = chosen._replace(tree=tree)
+        commit, refs = await self._save_branch(chosen, submodules), []
         try:
             for name, state in spare.items():
                 own_refs[f"{self._branch}.{name}"] = await self._commit(state.tree, state, None)
-            return Saved(commit, await self._save_refs(own_refs), doubt)
+            refs = await self._save_refs(own_refs)
         except WorktreeError as error:
-            return Saved(commit, [], f"the agent's other refs could not be saved: {error}")
+            doubts.append(f"the agent's other refs could not be saved: {error}")
+        return Saved(commit, refs, doubts, is_whole=not leaks)
 
     async def _save_branch(self, state: State, submodules: Mapping[str, str]) -> str:
         # The branch exists already if a run was killed as it saved this worktree.
@@ -161,12 +179,24 @@ class Saver:
         await self._repository.set_refs(self._commands, chosen, existing)
         return sorted(chosen)
 
-    async def _history_has_copied_file(self, states: list[State], others: Collection[str]) -> bool:
+    async def _unfit_history(
+        self, chosen: State, spare: list[State], own_refs: Mapping[str, str]
+    ) -> str | None:
+        """What the agent's commits and other refs have that must not reach the user's."""
+        tips = set(own_refs.values())
+        for agents in (state.agents_git for state in (chosen, *spare)):
+            tips.update(filter(None, [agents.head, agents.refs.get(self._branch), *agents.merging]))
+        if await self._has_copied_file(tips):
+            return "a file that was copied in"
+        tips.update(state.tree for state in spare)
+        is_in_a_name = any(self._masker.text(name) != name for name in own_refs)
+        if is_in_a_name or await history_leaks(self._commands, chosen, self._masker, tips):
+            return "a secret"
+        return None
+
+    async def _has_copied_file(self, tips: Collection[str]) -> bool:
         if not (copied := set(self._record.authorship.copied)):
             return False
-        tips = set(others)
-        for agents in (state.agents_git for state in states):
-            tips.update(filter(None, [agents.head, agents.refs.get(self._branch), *agents.merging]))
         lines = os.fsdecode(await list_new_objects(self._git, tips))
         paths = (line.partition(" ")[2] for line in lines.split("\n"))
         return any(path and is_below(self._checkout.prefix + path, copied) for path in paths)
@@ -177,12 +207,12 @@ class Saver:
 
     def _send_large_files(self) -> None:
         """Git LFS keeps the files outside git's objects."""
-        storage = self._checkout.lfs_storage
-        target, arrived = Path(self._repository.common, storage), []
-        for source in {Path(self._checkout.private, "lfs"), self._final.git_folder / storage}:
+        target, arrived = Path(self._repository.common, self._checkout.lfs_storage), []
+        for source in self._final.lfs_storages:
             for file in files_below(source / "objects") if source != target else ():
                 copy = target / file.relative_to(source)
-                if _LFS_OBJECT.fullmatch(file.name) and not copy.exists():
+                is_new = _LFS_OBJECT.fullmatch(file.name) and not copy.exists()
+                if is_new and not secrets_in_file(self._masker, file):
                     _copy_whole(file, copy, target / "tmp")
                     arrived.append(copy)
         if arrived:

@@ -32,6 +32,11 @@ class State(NamedTuple):
     tree: str
     written: list[str]
 
+    @property
+    def lfs_storages(self) -> list[Path]:
+        """Where Git LFS has put the new files, for our own commands and for the agent's."""
+        return [Path(self.checkout.private, "lfs"), self.git_folder / self.checkout.lfs_storage]
+
 
 @attrs.define
 class Snapshot:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Final
 
 from .._commands import Commands
+from .._masker import Masker
 from .._policies import Worktree, argv_of
 from .._scopes import in_thread
 from .._task import Task
@@ -19,6 +20,7 @@ from ._copying import copy_files, differs_from_original, find_files_to_copy
 from ._files import move_files, remove_empty_folders
 from ._git import WorktreeError
 from ._git_folder import exclude_from_git
+from ._leaks import explain_leaks, find_leaking_files
 from ._patterns import is_below, matches, name_some
 from ._saving import Versions
 from ._snapshot import Snapshot, take_snapshot
@@ -60,7 +62,7 @@ class OpenWorktree:
             )
             await in_thread(partial(self._exclude, self._authorship.copied))
 
-    async def end_set_up(self, commands: Commands) -> None:
+    async def end_set_up(self, commands: Commands, masker: Masker) -> None:
         """From now on, whatever changes outside a check is the agent's work."""
         row = self._task._row
         needed = row.path if row is not None and row.needs_path else None
@@ -73,10 +75,15 @@ class OpenWorktree:
                 self._authorship.end_set_up(snapshot.untracked)
                 await in_thread(lambda: self._exclude(snapshot.foreign_paths()))
                 await in_thread(self._guard_copies)
-            await in_thread(partial(self._claim.update, stage="working"))
+            await in_thread(partial(self._claim.update, stage="working", secret_names=masker.names))
+
+    async def check_for_secrets(self, commands: Commands, masker: Masker) -> str | None:
+        """For a task with no other check. Return the failure, if any."""
+        with _explained():
+            return await _find_secrets(commands, await take_snapshot(commands, self._claim), masker)
 
     async def check(
-        self, commands: Commands, verify: Callable[[], Awaitable[str | None]]
+        self, commands: Commands, masker: Masker, verify: Callable[[], Awaitable[str | None]]
     ) -> str | None:
         """Run the worktree's own checks and `verify`, on what would be committed.
 
@@ -87,7 +94,8 @@ class OpenWorktree:
             before = await take_snapshot(commands, self._claim)
             changed = await before.changed_paths(commands, self._start)
             altered = await in_thread(partial(self._altered_copies, before))
-            if (failure := self._broken_rule(before, changed, altered)) is not None:
+            failure = self._broken_rule(before, changed, altered)
+            if failure := failure or await _find_secrets(commands, before, masker):
                 return failure
             if self._task.verify is None:
                 self.versions.passed = before
@@ -98,14 +106,15 @@ class OpenWorktree:
             await in_thread(partial(bring_back_hidden, self._claim))
             after = await take_snapshot(commands, self._claim)
             await in_thread(partial(self._end_check, after))
-            still_changed = changed
+            still_changed, leak = changed, None
             if after.trees != before.trees:
                 still_changed = await after.changed_paths(commands, self._start)
+                leak = await _find_secrets(commands, after, masker)
         if changed - still_changed:
             self.versions.undone_by_checks.append(before)
         if failure is not None:
             return f"{failure}\n\n{_explain_hidden(hidden)}" if hidden else failure
-        if (failure := self._broken_rule(after, still_changed, [])) is not None:
+        if (failure := self._broken_rule(after, still_changed, []) or leak) is not None:
             return f"The check passed, but changed files as it ran. {failure}"
         self.versions.passed = after
         return None
@@ -184,6 +193,19 @@ class OpenWorktree:
             self._excluded.add(path)
         for folder, own_paths in by_folder.items():
             exclude_from_git(locate_git_folder(Path(folder)), own_paths)
+
+
+async def _find_secrets(commands: Commands, snapshot: Snapshot, masker: Masker) -> str | None:
+    files = []
+    for prefix, state in snapshot.states.items():
+        leaks = await find_leaking_files(commands, state, masker)
+        files += explain_leaks((prefix + path, leak) for path, leak in leaks.items())
+    if not files:
+        return None
+    return (
+        "These files have the value of a secret variable in them, which must not be committed: "
+        f"{name_some(files)}. Remove the value, and read it from the environment instead."
+    )
 
 
 def bring_back_hidden(claim: Claim) -> None:

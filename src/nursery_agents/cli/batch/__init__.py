@@ -5,10 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
+import attrs
 from cyclopts import Parameter
 from rich.console import Console
 
 from ... import Result, State, Stop
+from ..._masker import Masker
 from ...batch._earlier import family
 from ...batch._outlook import Outlook, look_ahead
 from ...batch._output import Csv, JsonLines
@@ -26,6 +28,7 @@ from ..terminal import (
     UsageError,
     complain,
     emit,
+    hide_secrets,
     live_view,
     say,
 )
@@ -89,7 +92,8 @@ def batch(
         quiet: Print only what goes wrong.
     """
     asked, limits, pi = asked or TaskFlags(), limits or LimitFlags(), pi or PiFlags()
-    ray = ray or RayFlags()
+    ray, masker = ray or RayFlags(), pi.masker
+    hide_secrets(masker)
     resume, output = resume or retry_failed, None if output == Path("-") else output
     if changed is not None and not resume:
         raise UsageError("--changed goes with --resume")
@@ -113,6 +117,7 @@ def batch(
             records,
             lambda reader: look_ahead(reader, earlier.children, plan.tasks, runner, **rules),
         )
+        plan = attrs.evolve(plan, rows=[row.masked(masker) for row in plan.rows])
         layout = _layout(recipe, plan, output, format)
         old_output = resuming.examine_output(records, output, layout, plan, outlook)
     except (OSError, TypeError, ValueError) as error:
@@ -123,7 +128,7 @@ def batch(
     ]:
         say(line)
     if dry_run:
-        return _list_tasks(plan, outlook)
+        return _list_tasks(plan, outlook, masker)
     try:
         if ray.address is None:
             find_pi()
@@ -132,7 +137,7 @@ def batch(
         return FAILED
 
     console, interrupts = Console(stderr=True), Interrupts(kills=True)
-    progress = Progress(plan.rows, earlier, outlook, budget, console)
+    progress = Progress(plan.rows, masker, earlier, outlook, budget, console)
     # Unless they keep their order, the stored results are back in the output first of all.
     tasks = sorted(
         plan.tasks, key=lambda task: not ordered and task.metadata["index"] not in outlook.finished
@@ -159,6 +164,7 @@ def batch(
                 tells_all=not quiet and not console.is_terminal,
                 interrupts=interrupts,
                 spill=spill_file(output.absolute()) if output else None,
+                masker=masker,
                 repositories=plan.checkouts.repositories,
                 note_launch=partial(
                     resuming.note_launch, records, earlier.name, kin, plan.checkouts.bases
@@ -179,12 +185,13 @@ def _layout(recipe: Recipe, plan: Plan, output: Path | None, form: str | None) -
     return Csv(plan.rows, schema, has_worktrees=has_worktrees) if is_csv else JsonLines()
 
 
-def _list_tasks(plan: Plan, outlook: Outlook) -> int:
+def _list_tasks(plan: Plan, outlook: Outlook, masker: Masker) -> int:
     for index, (row, task) in enumerate(zip(plan.rows, plan.tasks, strict=True)):
         if index not in outlook.finished:
             names = (*COLUMNS, "verify")
             fields = {n: v for n in names if (v := getattr(task, n)) or (n, v) == ("tools", ())}
-            emit(json.dumps({**fields, "input": row.fields}, default=str) + "\n")
+            shown = json.loads(json.dumps({**fields, "input": row.fields}, default=str))
+            emit(json.dumps(masker.data(shown)) + "\n")
     return OK
 
 

@@ -5,7 +5,6 @@ import io
 import itertools
 import os
 import shutil
-import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -91,6 +90,15 @@ def _to_stdout(console: Console) -> Callable[[str], None]:
     return lambda text: emit(printable(text))
 
 
+def _open_privately(path: str, flags: int) -> int:
+    """An output has whole conversations in it, so only its owner may read it."""
+    fd = os.open(path, flags, 0o600)
+    with suppress(OSError):  # The file may be another user's, or its file system may lack modes.
+        if os.path.isfile(fd):
+            os.fchmod(fd, 0o600)
+    return fd
+
+
 class _OutputFile:
     """On a resume it writes a draft, which replaces the old output once it is as whole."""
 
@@ -106,7 +114,6 @@ class _OutputFile:
         if old is not None:
             self._file = self._open(self._draft, files)
             files.callback(self._drop_draft)
-            shutil.copymode(self._path, self._draft)
             self._file.truncate(0)
         elif has_contents(self._path):
             raise UsageError(f"another program has just written {output}")
@@ -136,7 +143,8 @@ class _OutputFile:
                 self._put_back()
 
     def _open(self, path: Path, files: ExitStack) -> io.FileIO:
-        file = files.enter_context(io.FileIO(path, "a+" if self._is_regular else "w"))
+        mode = "a+" if self._is_regular else "w"
+        file = files.enter_context(io.FileIO(path, mode, opener=_open_privately))
         if self._is_regular:
             with suppress(OSError):  # A file system without locks.
                 try:
@@ -167,8 +175,7 @@ class _OutputFile:
     def _put_back(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._file.seek(0)
-        with self._draft.open("wb") as copy:
-            os.fchmod(copy.fileno(), stat.S_IMODE(os.fstat(self._file.fileno()).st_mode))
+        with open(self._draft, "wb", opener=_open_privately) as copy:
             shutil.copyfileobj(self._file, copy)
         if self._path.exists():
             self._move_aside("was replaced while the batch ran")

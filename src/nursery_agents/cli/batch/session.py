@@ -11,6 +11,7 @@ import attrs
 import trio
 
 from ... import Child, EventStream, Result, State, Stop, Supervisor, Task, events, open_supervisor
+from ..._masker import Masker
 from ..._scopes import open_transparent_nursery
 from ...runners import ChildRunner
 from ...store import Store
@@ -39,6 +40,7 @@ class Session:
     tells_all: bool
     interrupts: Interrupts
     spill: Path | None
+    masker: Masker
     repositories: Sequence[Repository]
     note_launch: Callable[[], Awaitable[None]]
 
@@ -77,7 +79,7 @@ class Session:
 
         await self.note_launch()
         for repository in self.repositories:  # Also if no row is left to make a worktree there.
-            await rescue_worktrees(supervisor._shared.services, repository)
+            await rescue_worktrees(supervisor._shared.services, repository, self.masker)
         async with supervisor.map(
             tasks,
             # Those that wait for a retry, or for their turn in the output, need room.

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ... import Budget, Child, Result, State, Task, TaskRecord, Usage
+from ..._masker import Masker
 from ..._text import one_line
 from ...batch._earlier import Earlier
 from ...batch._outlook import Outlook
@@ -39,6 +40,7 @@ class Progress:
     def __init__(
         self,
         rows: Sequence[Row],
+        masker: Masker,
         earlier: Earlier,
         outlook: Outlook,
         budget: Budget,
@@ -47,6 +49,7 @@ class Progress:
         self.states: Counter[State] = Counter()
         self.store_error: str | None = None
         self._rows = rows
+        self._masker = masker
         self._earlier = earlier
         self._finished_earlier = len(outlook.finished)
         self._budget = budget
@@ -59,7 +62,7 @@ class Progress:
     def label(self, task: Task[Any] | TaskRecord) -> str:
         row = self._rows[task.metadata["index"]]
         name = task.key or next(filter(None, map(as_text, row.fields.values())), "")
-        return f"row {row.number} {printable(one_line(name, _LABEL_CHARS))}"
+        return f"row {row.number} {printable(one_line(self._masker.text(name), _LABEL_CHARS))}"
 
     def glance_at(self, child: Child[Any]) -> None:
         if child.result is not None:

@@ -9,6 +9,7 @@ import trio
 from ... import Supervisor, Task
 from ..._context import sessions_folder
 from ..._descent import Caller
+from ..._permissions import Permissions
 from ..._record import ChildRecord
 from ..._scopes import open_transparent_nursery
 from ..._slots import Slots
@@ -35,7 +36,7 @@ class Server(trio.abc.AsyncResource):
         self._subagents = Subagents(
             self._spawn,
             supervisor._shared.services,
-            parent=Task("the user's", on_dialog=self._user.ask),
+            functions={},
             owner=f"pi-{parent.session}",
             session_folder=sessions_folder(),
             named_agents=parent.named_agents,
@@ -111,7 +112,9 @@ class Server(trio.abc.AsyncResource):
             call = attrs.evolve(call, background=False)
         if call.action == "wait" and call.id:
             await self.entries.recall(call.id)
-        return await self._subagents.obey(call, Caller(**message["caller"]), Path(message["cwd"]))
+        users: Task = Task("the user's", on_dialog=self._user.ask)
+        permissions = Permissions.of(users, Path(message["cwd"]))
+        return await self._subagents.obey(call, Caller(**message["caller"]), permissions)
 
     async def _command(self, line: str) -> str:
         action, name, text = [*line.split(maxsplit=2), "", "", ""][:3]

@@ -88,12 +88,13 @@ class RayRunner(ChildRunner):
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
         size = Size(launch.task.cpus or self._size.cpus, launch.task.memory or self._size.memory)
         env = {name: os.environ[name] for name in self._forwarded if name in os.environ}
+        shared_names = frozenset(os.environ if self._options.address is None else env)
         async with services_of(launch) as services:
             cluster = services.get(partial(Cluster, self._options, services), key=self._key)
             seating = cluster.seat(launch.child_id, launch._descent.parent, size)
             agent = RemoteAgent(launch)
             try:
-                await agent.travel(seating, env)
+                await agent.travel(seating, env, shared_names)
                 yield agent
                 await agent.flush()
             finally:

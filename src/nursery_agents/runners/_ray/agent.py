@@ -44,7 +44,12 @@ class RemoteAgent(Agent):
         self._closed: messages.Closed | None = None
         self._loss: Failed | None = None
 
-    async def travel(self, seating: AbstractContextManager[Seat], env: dict[str, str]) -> None:
+    async def travel(
+        self,
+        seating: AbstractContextManager[Seat],
+        env: dict[str, str],
+        shared_names: frozenset[str],
+    ) -> None:
         """Wait for a node, and for the local runner's entry there."""
         task = self._launch.task
         try:
@@ -60,7 +65,7 @@ class RemoteAgent(Agent):
                 self._lock = await in_thread(partial(lock_session, task.context, self._id))
             async with link.one_large_parcel if parcel.has_files(task) else nullcontext():
                 packed = await in_thread(partial(parcel.pack, self._launch))
-                link.send(messages.Open(self._id, packed, env))
+                link.send(messages.Open(self._id, packed, env, shared_names))
                 del packed
                 self._has_left = self._loss is None
                 await self._until(lambda: self._has_arrived)

@@ -141,6 +141,7 @@ class Open(NamedTuple):
     child: str
     parcel: bytes  # Pickled apart, so that one that cannot be read costs only its child.
     env: dict[str, str]
+    shared_names: frozenset[str]  # The node's variables whose values the supervisor has too.
 
 
 class Tell(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Final, NoReturn
 
 import trio
 
+from ..._masker import masker_of
 from ..._services import Services, open_services
 from ...process.duplex import End, take_stdin
 from . import messages
@@ -71,10 +72,16 @@ class _Outpost:
                     self._nursery.start_soon(self._beat)
                 case messages.Beat():
                     self._lease.deadline = message.sent + self._timeout
-                case messages.Open(child_id, parcel, env):
+                case messages.Open(child_id, parcel, env, shared_names):
                     os.environ.update(env.items() - os.environ.items())
+                    own = {name: os.environ[name] for name in os.environ.keys() - shared_names}
                     self._visits[child_id] = Visit(
-                        child_id, parcel, self._supervisor, self._services, self._is_behind
+                        child_id,
+                        parcel,
+                        masker_of(own),
+                        self._supervisor,
+                        self._services,
+                        self._is_behind,
                     )
                     self._visits_nursery.start_soon(self._host, child_id)
                 case messages.Kill():

@@ -13,6 +13,8 @@ from ... import events
 from ..._commands import Commands, open_commands
 from ..._context import Independent, Persistent
 from ..._lifecycle import StopReason
+from ..._masker import Masker
+from ..._masking import EventMasker, mask_ending
 from ..._reports import Failed, Report, Resolved, Routed, Unsaved
 from ..._scopes import explain_error, in_thread, open_transparent_nursery
 from ..._services import Services
@@ -30,11 +32,15 @@ class Visit:
         self,
         child_id: str,
         packed: bytes,
+        masker: Masker,
         supervisor: Outbox,
         services: Services,
         is_behind: Callable[[], bool],
     ) -> None:
+        """`masker` has the secrets that only this node knows, and that must not leave it."""
         self._id = child_id
+        self._masker = masker
+        self._masking = EventMasker(masker)
         self._packed = packed
         self._supervisor = supervisor
         self._services = services
@@ -129,6 +135,8 @@ class Visit:
         with self._calls[call.number]:
             try:
                 value, error = await method(*call.arguments), None
+                if call.method == "run":
+                    value = value._replace(output=self._masker.excerpt(value.output))
             except (OSError, ValueError) as failure:
                 if call.method == "start":  # It is to report its failures.
                     raise
@@ -149,6 +157,13 @@ class Visit:
         self._report(Failed(StopReason.RUNNER_ERROR, f"the runner raised {explain_error(error)}"))
 
     def _report(self, report: Report) -> None:
+        if isinstance(report, events.Event):
+            for event in self._masking.take(report):
+                self._pass_on(event)
+        else:
+            self._pass_on(mask_ending(self._masker, report))
+
+    def _pass_on(self, report: Report) -> None:
         if isinstance(report, _EXPENDABLE) and self._is_behind():
             self._missed[report.type] += 1
             return

@@ -1,0 +1,158 @@
+"""Finding secrets in a worktree's work before that reaches a ref of the user's."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from .._commands import Commands
+from .._masker import Masker
+from .._scopes import in_thread
+from ._git import as_lines
+from ._repository import list_new_objects
+from ._snapshot import State
+
+_LFS_POINTER: Final = re.compile(rb"version https://git-lfs\S+\n(?:ext-.*\n)*oid sha256:(\w{64})\n")
+_POINTER_BYTES: Final = 1024
+_CHUNK_BYTES: Final = 1024 * 1024
+
+
+class Leak(NamedTuple):
+    """A file with secrets that the base's version of the file does not have.
+
+    Attributes:
+        names: The names of the secrets' variables.
+        base_entry: The file's mode and object in the base, or None if the file is new.
+    """
+
+    names: set[str]
+    base_entry: str | None
+
+
+class _Search:
+    """Finds secrets in one file, which comes in pieces."""
+
+    def __init__(self, masker: Masker) -> None:
+        self.found: set[str] = set()
+        self.beginning = b""
+        self._wanted = {os.fsencode(value): name for value, name in masker.secrets.items()}
+        self._overlap = max(map(len, self._wanted), default=1)
+        self._end = b""
+
+    def feed(self, data: bytes) -> None:
+        self.beginning += data[: _POINTER_BYTES - len(self.beginning)]
+        data = self._end + data
+        self.found.update(name for value, name in self._wanted.items() if value in data)
+        self._end = data[-self._overlap :]
+
+
+class _ObjectReader:
+    """Searches each object in the output of `git cat-file --batch`.
+
+    Attributes:
+        found: For each object in turn, the names of its secrets.
+        large_files: By the object's place in `found`, the Git LFS file for which it stands.
+    """
+
+    def __init__(self, masker: Masker) -> None:
+        self.found: list[set[str]] = []
+        self.large_files: dict[int, str] = {}
+        self._masker = masker
+        self._header = b""
+        self._search = _Search(masker)
+        self._unread = 0
+
+    async def consume(self, data: bytes) -> None:
+        while data:
+            if self._unread:
+                data = self._read_contents(data)
+                continue
+            line, has_ended, data = data.partition(b"\n")
+            self._header += line
+            if has_ended:
+                size, self._header = self._header.rpartition(b" ")[2], b""
+                self._search = _Search(self._masker)
+                self.found.append(self._search.found)
+                self._unread = int(size) + 1 if size.isdigit() else 0  # Otherwise it is missing.
+
+    def _read_contents(self, data: bytes) -> bytes:
+        piece = data[: self._unread]
+        self._search.feed(piece)
+        self._unread -= len(piece)
+        if not self._unread and (pointer := _LFS_POINTER.match(self._search.beginning)):
+            self.large_files[len(self.found) - 1] = pointer[1].decode()
+        return data[len(piece) :]
+
+
+def secrets_in_file(masker: Masker, file: Path) -> set[str]:
+    """The names of the secrets in `file`. This blocks."""
+    search = _Search(masker)
+    if masker.secrets:
+        with file.open("rb") as stream:
+            for piece in iter(partial(stream.read, _CHUNK_BYTES), b""):
+                search.feed(piece)
+    return search.found
+
+
+async def find_leaking_files(commands: Commands, state: State, masker: Masker) -> dict[str, Leak]:
+    """By their paths from the checkout's own top. Raises `WorktreeError` or `OSError`."""
+    if not masker.secrets:
+        return {}
+    options = ("-r", "-z", "--raw", "--no-renames", "--diff-filter=d", "--ignore-submodules=all")
+    git = state.checkout.git(commands)
+    fields = await git.records("diff-tree", *options, state.checkout.base, state.tree, "--")
+    entries = [raw.removeprefix(":").split() for raw in fields[::2]]
+    found = await _search_objects(commands, state, masker, [entry[3] for entry in entries])
+    leaks = {}
+    for path, entry, names in zip(fields[1::2], entries, found, strict=True):
+        old_mode, _, old_object, _, status = entry
+        if status == "A":
+            names |= {name for value, name in masker.secrets.items() if value in path}
+        elif names:
+            [known] = await _search_objects(commands, state, masker, [old_object], in_lfs=False)
+            names -= known
+        if names:
+            leaks[path] = Leak(names, None if status == "A" else f"{old_mode} {old_object}")
+    return leaks
+
+
+async def history_leaks(
+    commands: Commands, state: State, masker: Masker, tips: Collection[str]
+) -> bool:
+    """Whether a file, a name or a message that is new in `tips` has a secret."""
+    base = state.checkout.base
+    if not masker.secrets or not set(tips) - {base}:
+        return False
+    listing = await list_new_objects(state.checkout.git(commands), [*tips, f"^{base}^{{tree}}"])
+    objects = [line.partition(" ") for line in os.fsdecode(listing).split("\n") if line]
+    found = await _search_objects(commands, state, masker, [name for name, _, _ in objects])
+    suspects = [(path, names) for (_, _, path), names in zip(objects, found, strict=True) if names]
+    in_base = [f"{base}:{path}" for path, _ in suspects]
+    known = await _search_objects(commands, state, masker, in_base, in_lfs=False)
+    return any(names - old for (_, names), old in zip(suspects, known, strict=True))
+
+
+def explain_leaks(leaks: Iterable[tuple[str, Leak]]) -> list[str]:
+    return [f"{path} ({', '.join(sorted(leak.names))})" for path, leak in leaks]
+
+
+async def _search_objects(
+    commands: Commands, state: State, masker: Masker, objects: Sequence[str], *, in_lfs: bool = True
+) -> list[set[str]]:
+    reader, checkout = _ObjectReader(masker), state.checkout
+    if objects:
+        git = checkout.git(commands)
+        await git.run("cat-file", "--batch", stdin=as_lines(objects), consume=reader.consume)
+
+    def search_large_files() -> None:
+        for place, name in reader.large_files.items():
+            for storage in state.lfs_storages:
+                if (file := storage / "objects" / name[:2] / name[2:4] / name).is_file():
+                    reader.found[place] |= secrets_in_file(masker, file)
+                    break
+
+    if in_lfs and reader.large_files:
+        await in_thread(search_large_files)
+    return reader.found
