@@ -26,6 +26,15 @@ async def test_large_files_are_there_and_come_back_with_no_server():
         assert Path("new.bin").read_text() == text
 
 
+async def test_a_secret_in_a_large_file_is_found_and_stays_out_of_the_users_store(monkeypatch):
+    monkeypatch.setenv("DB_TOKEN", token := "made-up-token-91c4e07b55d2")
+    commit_all("git lfs install --local; git lfs track '*.bin'")
+    result = await work("echo $DB_TOKEN > new.bin", "echo mended > new.bin")
+    assert "must not be committed: new.bin (DB_TOKEN)" in result.value
+    stored = [file.read_text() for file in Path(".git/lfs/objects").rglob("*") if file.is_file()]
+    assert ("mended\n" in stored, f"{token}\n" in stored) == (True, False)
+
+
 async def test_an_unlocked_git_crypt_repository_works_and_gets_ciphertext():
     commit_all(
         "git-crypt init; echo '*.key filter=git-crypt diff=git-crypt' > .gitattributes; "
