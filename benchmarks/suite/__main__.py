@@ -17,7 +17,7 @@ import trio
 
 from nursery_agents.pi.locate import PINNED_VERSION
 
-from . import curves, pi_rows, stand_in_rows
+from . import curves, masking_rows, pi_rows, stand_in_rows
 from .lab import PEERS, Lab
 from .table import HEADER
 
@@ -29,6 +29,7 @@ ROWS = {
     "sessions": pi_rows.sessions,
     "subprocess": pi_rows.subprocess,
     "deltas": stand_in_rows.deltas,
+    "masking": masking_rows.masking,
     "line": stand_in_rows.line,
     "crowd": stand_in_rows.crowd,
     "map": stand_in_rows.fan_out,

@@ -10,7 +10,7 @@ import os
 import shutil
 import sys
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from subprocess import PIPE
 
@@ -51,6 +51,15 @@ class Lab:
 
     def size(self, full, quick):
         return quick if self.quick else full
+
+    @contextmanager
+    def variables(self, more):
+        """A block in which every process gets these variables too."""
+        usual, self._env = self._env, self._env | more
+        try:
+            yield
+        finally:
+            self._env = usual
 
     async def probe(self, name, *, watchers=(), **arguments):
         """Return the probe's figures. Each of `watchers` runs beside it, and gets its pid."""

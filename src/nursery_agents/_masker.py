@@ -45,17 +45,18 @@ class Masker:
         return tuple(sorted(set(self.secrets.values())))
 
     def text(self, text: str) -> str:
-        return _replace(text, self._whole_secrets(text)) if self._is_suspect(text) else text
+        return _replace(text, self._whole_secrets(text)) if self._has_secret(text) else text
 
     def excerpt(self, text: str) -> str:
         """Like `text`, for a text that may have been cut in the middle of a secret."""
-        if not self._is_suspect(text):
+        if not self._may_have_piece(text):
             return text
         return _replace(text, [*self._whole_secrets(text), *self._pieces(text)])
 
     def data(self, data: _DataT, *, has_excerpts: bool = False) -> _DataT:
         """JSON data with its strings masked, or `data` itself if no string has changed."""
-        if not self.secrets or not self._is_suspect("\0".join(_strings(data))):
+        is_suspect = self._may_have_piece if has_excerpts else self._has_secret
+        if not self.secrets or not is_suspect("\0".join(_strings(data))):
             return data
         mask = self.excerpt if has_excerpts else self.text
         if all(mask(text) == text for text in _strings(data)):
@@ -65,14 +66,19 @@ class Masker:
 
     def stream(self, text: str) -> tuple[str, str]:
         """Split a text that will go on: the masked part, and an end that may begin a secret."""
-        if not self._opening.search(text):
+        # A secret that begins before the last few characters is whole, and is found faster so.
+        near_end = max(len(text) - self._longest, 0)
+        if not (self._opening.search(text, near_end) or (near_end and self._has_secret(text))):
             return text, ""
-        spans, cut = self._whole_secrets(text), self._start_of_unfinished_secret(text)
+        spans, cut = self._whole_secrets(text), self._start_of_unfinished_secret(text, near_end)
         whole = [span for span in spans if span.start < cut]
         cut = max([cut, *(span.end for span in whole)])
         return _replace(text[:cut], whole), text[cut:]
 
-    def _is_suspect(self, text: str) -> bool:
+    def _has_secret(self, text: str) -> bool:
+        return any(map(text.__contains__, self.secrets))
+
+    def _may_have_piece(self, text: str) -> bool:
         return any(map(text.__contains__, self._ends))
 
     def _whole_secrets(self, text: str) -> list[_Span]:
@@ -92,8 +98,7 @@ class Masker:
             for start, end in _beginnings(value[::-1], backwards):
                 yield _Span(size - end, size - start, name)
 
-    def _start_of_unfinished_secret(self, text: str) -> int:
-        position = max(len(text) - self._longest, 0)
+    def _start_of_unfinished_secret(self, text: str, position: int) -> int:
         while match := self._opening.search(text, position):
             rest = text[match.start() :]
             if any(value != rest and value.startswith(rest) for value in self.secrets):
