@@ -3,20 +3,23 @@ import dataclasses
 import datetime
 import enum
 import json
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, NotRequired, TypeVar
 
 import attrs
 import cattrs
 import pytest
+import trio
 from cattrs.preconf.json import make_converter
 from typing_extensions import TypedDict
 
-from nursery_agents import ChildError, Result, Task, open_supervisor
+from nursery_agents import Budget, ChildError, Result, Task, events, open_supervisor
 from nursery_agents._answers import InvalidAnswerError, answer_format
+from nursery_agents._submissions import Submissions
 from nursery_agents.store import Store
 from nursery_agents.testing import Call, Reply, ScriptedRunner
-from tests.support import Review, run_one, submit
+from tests.support import Review, cli, run_one, submit
 
 T = TypeVar("T")
 
@@ -54,7 +57,7 @@ class IntBox(Box[int]):
 def read(kind, data):
     form = answer_format(kind)
     is_wrapped = list(form.tool["parameters"]["properties"]) == ["value"]
-    return form.read({"value": data} if is_wrapped else data)[1]
+    return trio.run(form.read, {"value": data} if is_wrapped else data)[1]
 
 
 @pytest.mark.parametrize(
@@ -129,9 +132,68 @@ def test_a_bad_type_raises_at_the_call(kind, words):
         Task("a", output_type=kind)
 
 
-def test_a_deep_answer_is_refused():
-    with pytest.raises(InvalidAnswerError, match="nested"):
-        read(Any, json.loads("[" * 100 + "]" * 100))
+def nested(depth, wrap, core):
+    return reduce(lambda inner, _: wrap(inner), range(depth), core)
+
+
+def record(**fields):
+    return dataclasses.make_dataclass("Record", fields.items())
+
+
+def test_an_answer_has_a_limit_on_its_depth_and_its_size():
+    deepest, widest = nested(64, lambda inner: [inner], 1), [0] * 99_999
+    assert (read(Any, deepest), read(Any, widest)) == (deepest, widest)
+    with pytest.raises(InvalidAnswerError, match="nested more than 64 deep"):
+        read(Any, [deepest])
+    with pytest.raises(InvalidAnswerError, match="more than 100,000 values"):
+        read(Any, [*widest, 0])
+
+
+@pytest.mark.parametrize(
+    ("depth", "wrap", "core", "words"),
+    [
+        (150, lambda inner: {"items": inner}, {}, "nested more than 100 deep"),
+        (5000, lambda inner: {"items": inner}, {}, "nested more than 100 deep"),
+        (150, lambda inner: list[inner], int, "nested more than 100 deep"),
+        (5000, lambda inner: list[inner], int, "nested more than 100 deep"),
+        (150, lambda inner: record(a=inner), int, "nested more than 100 deep"),
+        (40, lambda inner: {"allOf": [inner, inner]}, {}, "more than 20,000 values"),
+        (40, lambda inner: record(a=inner, b=inner), int, "more than 20,000 values"),
+        (40, lambda inner: tuple[inner], int, "more than 20,000 values"),
+        (1, lambda _: {"title": "a" * 1_000_000}, {}, "more than 1,000,000 characters"),
+        (1, lambda _: {"pattern": "(" * 40 + "a" + ")+" * 40}, {}, "more than 100,000 characters"),
+        (1, lambda _: {"pattern": "(a{99999}){99999}"}, {}, "more than 100,000 characters"),
+        (1, lambda _: {"pattern": "(?x)(a{9999}) {9999}"}, {}, "no flag x"),
+    ],
+)
+def test_a_schema_has_a_limit_on_its_depth_and_its_size(depth, wrap, core, words):
+    with pytest.raises(ValueError, match=words):
+        Task("a", output_type=nested(depth, wrap, core))
+
+
+def test_a_schema_just_within_the_limit_works():
+    kind, data = nested(48, lambda inner: record(a=inner), int), nested(48, lambda a: {"a": a}, 1)
+    assert dataclasses.asdict(read(kind, data)) == data
+    assert read(nested(100, lambda inner: {"items": inner}, {}), [[]]) == [[]]
+
+
+def test_a_tools_arguments_have_the_limits_of_a_schema():
+    async def deep(tree: nested(150, lambda inner: list[inner], int)):
+        pass
+
+    with pytest.raises(ValueError, match="of deep, the schema is nested more than 100 deep"):
+        Task("a", tools=[deep])
+
+
+@pytest.mark.parametrize(
+    ("depth", "words"),
+    [(150, "more than 100 deep"), (100_000, "more than 100 deep"), (0, "10,000,000 bytes")],
+)
+async def test_the_flag_for_a_schema_has_those_limits(depth, words):
+    Path("t.txt").write_text("task\n")
+    Path("s.json").write_text('{"type": "array", "items": ' * depth + "{}" + "}" * depth)
+    code, _, error = await cli("batch", "t.txt", "--schema", "s.json" if depth else "/dev/zero")
+    assert (code, words in error) == (2, True), error
 
 
 async def test_a_typed_result_is_still_plain_data():
@@ -172,3 +234,36 @@ async def test_the_last_submission_counts():
     ]
     result = await run_one(ScriptedRunner({"a": steps}), Task("a", output_type=Review))
     assert result.value == Review(2)
+
+
+async def test_a_budget_stops_a_child_that_goes_on_after_an_invalid_answer():
+    task = Task("a", output_type=Review, answer_tries=9, budget=Budget(turns=2))
+    result = await run_one(ScriptedRunner(lambda request: submit(score="high")), task)
+    assert (result.stop_reason, result.usage.turns) == ("budget_exceeded", 2)
+
+
+async def test_an_ordinary_answer_lets_no_mock_clock_jump(autojump_clock):
+    schema = {"type": "array", "items": {"pattern": "^[a-z]+$"}, "uniqueItems": True}
+    result = await run_one(
+        ScriptedRunner({"a": submit(value=["a"])}), Task("a", output_type=schema)
+    )
+    assert (result.value, trio.current_time() < 1) == (["a"], True)
+
+
+@pytest.mark.parametrize("is_error", [False, True])
+async def test_a_problem_shows_no_part_of_a_secret(is_error):
+    secret = "s3cr3t" * 50
+
+    def mask(data):
+        return json.loads(json.dumps(data).replace(secret, "[masked]"))
+
+    submissions = Submissions(answer_format(Review), 1, mask)
+    call = {"child_id": "a", "call_id": "1"}
+    submissions.observe(
+        events.ToolStarted(**call, name="submit_answer", arguments={"score": secret})
+    )
+    submissions.observe(events.ToolEnded(**call, preview="", is_error=is_error))
+    if not is_error:
+        with pytest.raises(InvalidAnswerError):
+            await submissions.take()
+    assert submissions.exhausted.endswith("$.score: '[masked]' is not of type 'integer'")

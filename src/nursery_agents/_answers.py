@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache, partial
-from itertools import islice
 from typing import Annotated, Any, Final, ForwardRef, get_args, get_origin, get_type_hints
 
 import attrs
@@ -11,14 +10,20 @@ import cattrs
 import cattrs.preconf.json
 from typing_extensions import is_typeddict
 
+from ._json_limits import (
+    ANSWER_LIMITS,
+    MAX_SCHEMA_CHARS,
+    SCHEMA_LIMITS,
+    OverLimitError,
+    count_values,
+)
 from ._schema import Describer, Schema
 from ._text import one_line
 
 ANSWER_TOOL: Final = "submit_answer"
 _WRAPPER: Final = "value"  # A tool's arguments are always an object.
-_MAX_DEPTH: Final = 64
 _SHOWN_ERRORS: Final = 20
-_ERROR_CHARS: Final = 300
+_ERROR_CHARS: Final = 600
 
 
 class InvalidAnswerError(ValueError):
@@ -33,25 +38,20 @@ class AnswerFormat:
     """
 
     def __init__(self, schema: Schema, structure: Callable[[Any], Any]) -> None:
-        # Here, since it would double the time to import this library.
-        import jsonschema
-        import referencing
+        from ._validation.schemas import unresolvable  # Here, as these are slow to import.
+        from ._validation.validation import link
 
-        kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-        try:
-            kind.check_schema(schema)
-        except jsonschema.SchemaError as error:
-            raise ValueError(f"not a JSON Schema: at {error.json_path}, {error.message}") from None
         self.schema = schema
         self._structure = structure
-        self._validator = kind(schema, registry=referencing.Registry())  # It fetches nothing.
         self._is_wrapped = schema.get("type") != "object" or "properties" not in schema
         parameters = {name: value for name, value in schema.items() if name != "$schema"}
         prefix = f"#/properties/{_WRAPPER}" if self._is_wrapped else "#"
         references: list[str] = []
         parameters = _rebased(parameters, prefix, references)
         for reference in references:
-            _require_target(schema, reference)
+            if reference != "#" and not reference.startswith("#/"):
+                raise unresolvable(reference)
+        self._linked = link(schema)
         if self._is_wrapped:
             parameters = {"type": "object", "properties": {_WRAPPER: parameters}}
             parameters["required"] = [_WRAPPER]
@@ -65,21 +65,46 @@ class AnswerFormat:
 
         `arguments` are the model's own. Pi's coerced ones may have 0 where it wrote null.
         """
-        data = arguments
-        if self._is_wrapped:
-            if not isinstance(arguments, dict) or _WRAPPER not in arguments:
-                raise InvalidAnswerError(f"$: {_WRAPPER!r} is a required property")
-            data = arguments[_WRAPPER]
-        if _depth(data) > _MAX_DEPTH:
-            raise InvalidAnswerError(f"$: it is nested more than {_MAX_DEPTH} deep")
-        return json.dumps(data, ensure_ascii=False), await self.structure(data)
+        data = self._unwrapped(arguments)
+        value = await self.structure(data)
+        return json.dumps(data, ensure_ascii=False), value
 
     async def structure(self, data: Any) -> Any:
         """Raises `InvalidAnswerError`."""
+        from ._validation.pacing import find_problems, run_linear
+
+        values = _count(data)
         try:
-            errors = islice(self._validator.iter_errors(data), _SHOWN_ERRORS)
-            if not (found := [f"{error.json_path}: {error.message}" for error in errors]):
-                return self._structure(data)
+            if problems := await find_problems(self._linked, data, values):
+                raise InvalidAnswerError(_listed(problems))
+            return await run_linear(partial(self._structure_valid, data), values)
+        except OSError as error:  # No thread could be started.
+            raise InvalidAnswerError(f"$: it could not be checked: {error}") from None
+
+    def within_limits(self, arguments: Any) -> Any:
+        """The arguments that count, which are safe to walk. Raises `InvalidAnswerError`."""
+        data = self._unwrapped(arguments)
+        _count(data)
+        return {_WRAPPER: data} if self._is_wrapped else data
+
+    def require_no_plain_problem(self, arguments: Any) -> None:
+        """Raise `InvalidAnswerError` for what a glance shows. Passing proves nothing."""
+        from ._validation.pacing import find_problems_now
+
+        data = self._unwrapped(arguments)
+        if problems := find_problems_now(self._linked, data, _count(data)):
+            raise InvalidAnswerError(_listed(problems))
+
+    def _unwrapped(self, arguments: Any) -> Any:
+        if not self._is_wrapped:
+            return arguments
+        if not isinstance(arguments, dict) or _WRAPPER not in arguments:
+            raise InvalidAnswerError(f"$: {_WRAPPER!r} is a required property")
+        return arguments[_WRAPPER]
+
+    def _structure_valid(self, data: Any) -> Any:
+        try:
+            return self._structure(data)
         except Exception as error:  # The type's own validators may raise anything.
             found = cattrs.transform_error(error, format_exception=lambda e, _: _first_words(e))
         raise InvalidAnswerError(_listed(found))
@@ -87,12 +112,17 @@ class AnswerFormat:
 
 def answer_format(output_type: object) -> AnswerFormat:
     """Raises `TypeError` or `ValueError`."""
-    if isinstance(output_type, Mapping):
-        return _of_schema(json.dumps(dict(output_type), allow_nan=False))
-    if not isinstance(output_type, Hashable) or attrs.has(type(output_type)):
-        raise TypeError(f"output_type must be a type or a JSON Schema, not {output_type!r}")
-    # Unions and literals compare equal in any order, and `Literal[1]` is not `Literal[True]`.
-    return _of_type(output_type, repr(output_type))
+    try:
+        if isinstance(output_type, Mapping):
+            return _of_schema(_schema_text(dict(output_type)))
+        if not isinstance(output_type, Hashable) or attrs.has(type(output_type)):
+            raise TypeError(f"output_type must be a type or a JSON Schema, not {output_type!r}")
+        # Unions and literals compare equal in any order, and `Literal[1]` is not `Literal[True]`.
+        return _of_type(output_type, repr(output_type))
+    except RecursionError:  # From the `repr` or the hash of a type.
+        raise ValueError(f"the schema {OverLimitError.too_deep(SCHEMA_LIMITS)}") from None
+    except OverLimitError as error:
+        raise ValueError(f"the schema {error}") from None
 
 
 def json_converter() -> cattrs.Converter:
@@ -129,13 +159,22 @@ def _of_schema(text: str) -> AnswerFormat:
 def _of_type(kind: Any, _spelling: str) -> AnswerFormat:
     converter, describer = json_converter(), Describer()
     try:
-        schema = describer.describe(kind)
+        text = _schema_text(describer.describe(kind))
         for opaque in describer.opaque:
             converter.get_structure_hook(opaque)
         hook = converter.get_structure_hook(kind)
     except (cattrs.StructureHandlerNotFoundError, NameError, TypeError) as error:
         raise TypeError(f"cattrs cannot structure the output_type {kind!r}: {error}") from None
-    return AnswerFormat(schema, lambda data: hook(data, kind))
+    return AnswerFormat(json.loads(text), lambda data: hook(data, kind))
+
+
+def _schema_text(schema: Schema) -> str:
+    """Raises `OverLimitError`."""
+    count_values(schema, SCHEMA_LIMITS)
+    text = json.dumps(schema, allow_nan=False, ensure_ascii=False)
+    if len(text) > MAX_SCHEMA_CHARS:
+        raise OverLimitError(f"has more than {MAX_SCHEMA_CHARS:,} characters")
+    return text
 
 
 def _rebased(part: Any, prefix: str, references: list[str]) -> Any:
@@ -150,31 +189,11 @@ def _rebased(part: Any, prefix: str, references: list[str]) -> Any:
     return copy
 
 
-def _require_target(schema: Schema, reference: str) -> None:
-    from referencing import Registry, Specification
-    from referencing.exceptions import Unresolvable
-
+def _count(data: Any) -> int:
     try:
-        if reference != "#" and not reference.startswith("#/"):
-            raise Unresolvable(reference)
-        root = Specification.OPAQUE.create_resource(schema)
-        Registry().resolver_with_root(root).lookup(reference)
-    except Unresolvable:
-        raise ValueError(
-            f"the $ref {reference!r} must point into the same schema, like '#/$defs/Name'"
-        ) from None
-
-
-def _depth(data: Any) -> int:
-    depth, level = 0, [data]
-    while level := [
-        item
-        for holder in level
-        if isinstance(holder, dict | list)
-        for item in (holder.values() if isinstance(holder, dict) else holder)
-    ]:
-        depth += 1
-    return depth
+        return count_values(data, ANSWER_LIMITS)
+    except OverLimitError as error:
+        raise InvalidAnswerError(f"$: it {error}") from None
 
 
 def _listed(errors: list[str]) -> str:

@@ -13,6 +13,8 @@ from typing import Any, Final, get_args, get_origin
 import attrs
 import typing_extensions
 
+from ._json_limits import SCHEMA_LIMITS, OverLimitError
+
 Schema = dict[str, Any]
 
 _SCALARS: Final[dict[object, Schema]] = {
@@ -46,16 +48,30 @@ class Describer:
 
     def __init__(self) -> None:
         self.opaque: list[Any] = []
+        self._depth = 0
+        self._count = 0
         self._open: list[object] = []
         self._names: dict[object, str] = {}
         self._definitions: dict[str, Schema] = {}
 
     def describe(self, kind: object) -> Schema:
+        """Raises `OverLimitError`."""
         schema = self._of(kind, {})
         return {**schema, "$defs": self._definitions} if self._definitions else schema
 
     def _of(self, kind: Any, bound: dict[object, Any]) -> Schema:
         """`bound` has the values of the type variables in `kind`."""
+        self._count += 1  # A class is written out at each use, which can double with each level.
+        if self._count > SCHEMA_LIMITS.values:
+            raise OverLimitError.too_many(SCHEMA_LIMITS)
+        if self._depth > SCHEMA_LIMITS.depth:
+            raise OverLimitError.too_deep(SCHEMA_LIMITS)
+        self._depth += 1
+        schema = self._of_any(kind, bound)
+        self._depth -= 1
+        return schema
+
+    def _of_any(self, kind: Any, bound: dict[object, Any]) -> Schema:
         kind = _substitute(kind, bound)
         origin, args = get_origin(kind) or kind, get_args(kind)
         if origin in _WRAPPERS:

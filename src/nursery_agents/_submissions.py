@@ -33,8 +33,7 @@ class Submissions:
         elif isinstance(event, events.ToolEnded) and event.call_id in self._running:
             self._submitted = [self._running.pop(event.call_id)]
             if event.is_error:  # The runner refused it, and has shown the agent why.
-                self._submitted.clear()
-                self._fail(event.preview)
+                self._fail(self._plain_problem(self._submitted.pop()) or event.preview)
 
     def discard(self) -> None:
         self._submitted.clear()
@@ -53,13 +52,36 @@ class Submissions:
 
     async def _read(self, arguments: Any) -> tuple[str, Any]:
         """The answer with its secrets masked, which must be valid too."""
-        answer = await self._format.read(arguments)
-        if (masked := self._mask(arguments)) is arguments:
-            return answer
+        arguments = self._format.within_limits(arguments)
+        masked = self._mask(arguments)
+        if masked is arguments:
+            return await self._format.read(arguments)
+        is_valid_as_written = await self._is_valid(arguments)
         try:
-            return await self._format.read(masked)
+            # Only these problems are shown: a secret that a problem cuts short cannot be masked.
+            answer = await self._format.read(masked)
         except InvalidAnswerError:
-            raise InvalidAnswerError("$: it contains a secret; leave that value out") from None
+            if not is_valid_as_written:
+                raise
+        else:
+            if is_valid_as_written:
+                return answer
+        raise InvalidAnswerError("$: it contains a secret; leave that value out")
+
+    async def _is_valid(self, arguments: Any) -> bool:
+        try:
+            await self._format.read(arguments)
+        except InvalidAnswerError:
+            return False
+        return True
+
+    def _plain_problem(self, arguments: Any) -> str | None:
+        """The runner's own message ends with a copy of the arguments, and a preview is its end."""
+        try:
+            self._format.require_no_plain_problem(self._mask(self._format.within_limits(arguments)))
+        except InvalidAnswerError as error:
+            return str(error)
+        return None
 
     def _fail(self, problem: str) -> None:
         self._failures += 1

@@ -39,7 +39,8 @@ def declare(name: str, description: str, parameters: AnswerFormat) -> dict[str, 
 async def read_arguments(parameters: AnswerFormat, arguments: dict[str, Any]) -> Any:
     """Raises `ToolError`."""
     try:
-        return (await parameters.read(_without_nulls(arguments, parameters.schema)))[1]
+        given = _without_nulls(parameters.within_limits(arguments), parameters.schema)
+        return await parameters.structure(given)
     except ValueError as error:
         raise ToolError(f"Invalid arguments:\n{error}") from None
 
@@ -188,6 +189,8 @@ def _describe(function: Any, bound_first: int, bound_names: frozenset[str]) -> _
     except (NameError, TypeError) as error:
         cause = error.__context__ or error
         raise TypeError(f"cattrs cannot structure the arguments of {name}: {cause}") from None
+    except ValueError as error:
+        raise ValueError(f"for the arguments of {name}, {error}") from None
     takes_request = tuple(name for name in hints if name not in fields)
     return _Signature(whole_text, arguments, takes_request)
 

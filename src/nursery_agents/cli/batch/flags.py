@@ -8,6 +8,7 @@ import attrs
 from cyclopts import Parameter
 
 from ... import Budget, Retries, Task, Worktree
+from ..._json_limits import MAX_SCHEMA_CHARS, SCHEMA_LIMITS, OverLimitError
 from ...batch._recipe import COLUMNS, Recipe, WorktreeRecipe
 from ...batch._template import Template
 from ..options import PiFlags, Repeated
@@ -17,6 +18,7 @@ from ..terminal import UsageError
 _SCHEMA_WORDS: Final = frozenset(
     {"type", "properties", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"}
 )
+_MAX_SCHEMA_FILE_BYTES: Final = 10 * MAX_SCHEMA_CHARS  # A file is often indented.
 
 
 @Parameter(name="*", group="Limits")
@@ -160,12 +162,23 @@ class TaskFlags:
         if (text := self.schema) is None:
             return None
         try:
-            schema = json.loads(text if text.lstrip()[:1] == "{" else Path(text).read_bytes())
+            schema = json.loads(text if text.lstrip()[:1] == "{" else _read_schema(Path(text)))
             if not isinstance(schema, dict) or _SCHEMA_WORDS.isdisjoint(schema):
                 raise ValueError('it must be a JSON Schema, like {"type": "object", ...}')
             Task("a row", output_type=schema)
         except json.JSONDecodeError as error:
             raise UsageError(f"--schema is not JSON: {error}") from None
-        except (OSError, ValueError, RecursionError) as error:
+        except RecursionError:
+            too_deep = OverLimitError.too_deep(SCHEMA_LIMITS)
+            raise UsageError(f"--schema: the schema {too_deep}") from None
+        except (OSError, ValueError) as error:
             raise UsageError(f"--schema: {error}") from None
         return schema
+
+
+def _read_schema(path: Path) -> bytes:
+    with path.open("rb") as file:
+        data = file.read(_MAX_SCHEMA_FILE_BYTES + 1)
+    if len(data) > _MAX_SCHEMA_FILE_BYTES:
+        raise ValueError(f"the file has more than {_MAX_SCHEMA_FILE_BYTES:,} bytes")
+    return data
