@@ -1,4 +1,5 @@
 // Tools that the supervisor runs, for a child and for a Pi that is no child.
+import { checkedQuickly } from "./outline.mjs";
 
 export class Tools {
   #pi;
@@ -32,7 +33,7 @@ export class Tools {
     this.#pi.registerTool({
       ...declaration,
       label: name,
-      prepareArguments: (input) => withoutNulls(input, declaration.parameters),
+      prepareArguments: checkedQuickly(declaration.parameters, withoutNulls),
       execute: async (callId, input, signal, _onUpdate, ctx) => {
         const question = { kind: "call", name, call_id: callId, arguments: this.argumentsOf(input) };
         if (name === "subagent") question.caller = describeCaller(this.#pi, ctx, callId, input);
@@ -53,7 +54,7 @@ function withoutNulls(data, { items, properties, required } = {}) {
 }
 
 function describeCaller(pi, ctx, callId, input) {
-  const forks = [input, ...(input.tasks ?? [])].some((each) => each.context === "forked");
+  const forks = [input, input.tasks].flat().some((each) => each?.context === "forked");
   return {
     tools: pi.getActiveTools(),
     model: ctx.model ? `${ctx.model.provider}/${ctx.model.id}` : null,

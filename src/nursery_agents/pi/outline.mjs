@@ -1,0 +1,76 @@
+// Pi checks a tool's arguments in its one thread, which a whole host shares, and with no limit on
+// the time. So Pi checks only small arguments, and only against an outline of the schema. That
+// tells a model of a plain mistake at once. The supervisor checks every call against the whole.
+
+const MAX_OUTLINE_DEPTH = 8;
+const MAX_OUTLINE_CHARS = 20_000;
+// Pi's error has a line for each wrong value, with its path, and then all the arguments.
+const MAX_VALUES = 500;
+const MAX_CHARS = 20_000;
+const MAX_KEY_CHARS = 200;
+const MAX_DEPTH = 16;
+const ANY_OBJECT = { type: "object" };
+const PLAIN_KEYWORDS = [
+  ["type", "enum", "const", "required", "minimum", "maximum", "minLength", "maxLength"],
+  ["minItems", "maxItems", "minProperties", "maxProperties"],
+].flat();
+
+/** A tool's `prepareArguments`. `prepare(input, schema)` gives what Pi checks of small arguments. */
+export function checkedQuickly(schema, prepare = (input) => input) {
+  let outline;
+  // Pi calls this as a method of the tool, and reads the tool's `parameters` in the same tick. By
+  // its next request to the provider, they are the whole schema again.
+  return function (input) {
+    if (!isObject(input)) throw new Error("The arguments must be an object.");
+    const isChecked = isSmall(input);
+    this.parameters = isChecked ? (outline ??= smallOutline(schema)) : ANY_OBJECT;
+    queueMicrotask(() => (this.parameters = schema));
+    return isChecked ? prepare(input, schema) : input;
+  };
+}
+
+function smallOutline(schema) {
+  for (let depth = MAX_OUTLINE_DEPTH; depth > 0; depth--) {
+    const outline = outlineOf(schema, depth);
+    if (JSON.stringify(outline).length <= MAX_OUTLINE_CHARS) return outline;
+  }
+  return ANY_OBJECT;
+}
+
+// An outline takes all that its schema takes. It has no reference, pattern, format or comparison.
+function outlineOf(schema, depth) {
+  if (schema === false) return false;
+  if (!isObject(schema) || depth === 0 || "$ref" in schema) return {};
+  const below = (part) => outlineOf(part, depth - 1);
+  const plain = PLAIN_KEYWORDS.filter((keyword) => keyword in schema);
+  const outline = Object.fromEntries(plain.map((keyword) => [keyword, schema[keyword]]));
+  if (schema.anyOf) outline.anyOf = schema.anyOf.map(below);
+  if (isObject(schema.items) && !schema.prefixItems) outline.items = below(schema.items);
+  if (schema.properties) {
+    const entries = Object.entries(schema.properties);
+    outline.properties = Object.fromEntries(entries.map(([name, part]) => [name, below(part)]));
+  }
+  if ("additionalProperties" in schema && !schema.patternProperties) {
+    outline.additionalProperties = below(schema.additionalProperties);
+  }
+  return outline;
+}
+
+function isSmall(input) {
+  let [values, chars] = [0, 0];
+  const fits = (value, depth) => {
+    if (typeof value === "string") chars += value.length;
+    if (++values > MAX_VALUES || chars > MAX_CHARS || depth > MAX_DEPTH) return false;
+    if (value === null || typeof value !== "object") return true;
+    if (Array.isArray(value)) return value.every((item) => fits(item, depth + 1));
+    return Object.keys(value).every((key) => {
+      chars += key.length;
+      return key.length <= MAX_KEY_CHARS && fits(value[key], depth + 1);
+    });
+  };
+  return fits(input, 0);
+}
+
+function isObject(value) {
+  return value !== null && typeof value === "object" && !Array.isArray(value);
+}
