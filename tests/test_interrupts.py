@@ -1,5 +1,8 @@
 import _thread
+import os
 import signal
+import subprocess
+import sys
 from collections import defaultdict
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -9,7 +12,7 @@ import trio.testing
 
 from nursery_agents import open_supervisor
 from nursery_agents.testing import ScriptedRunner
-from tests.support import HANG
+from tests.support import HANG, alive, fake_command, using, wait_for_orphans
 
 
 def test_ctrl_c_is_held_off_in_library_tasks_but_not_in_users_code():
@@ -154,3 +157,44 @@ def test_ctrl_c_is_not_lost_as_a_subscription_is_dropped():
 
     with pytest.raises(KeyboardInterrupt):
         run_on_a_mock_clock(main)
+
+
+# The command line, whose loop blocks in `re` once its agent runs. It reports each signal that it
+# has handled, so that no two signals are sent so close together that they merge.
+BLOCKED_CLI = """
+import os, re, signal, sys
+from nursery_agents._record import ChildRecord
+from nursery_agents.cli import main
+
+def block(child):
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *given, handler=signal.getsignal(number): (
+            handler(*given), os.write(1, b"handled\\n")
+        ))
+    os.write(1, b"%d\\n" % child.pid)
+    re.match("(a|a)*b", "a" * 100)
+
+ChildRecord._accept = block
+sys.exit(main())
+"""
+
+
+@pytest.mark.parametrize("first", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("command", [["run", "task"], ["batch", "t.txt", "-o", "out"]])
+def test_the_third_ctrl_c_needs_no_loop(orphanage, tmp_path, command, first):
+    (tmp_path / "t.txt").write_text("task\n")
+    env = {**os.environ, **using(fake_command("accept(); serve()"))}
+    argv = [sys.executable, "-c", BLOCKED_CLI, *command, "--runtime", "subprocess"]
+    with subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            agent = int(process.stdout.readline())
+            for number in (first, signal.SIGINT):
+                process.send_signal(number)
+                assert process.stdout.readline() == "handled\n"
+            process.send_signal(signal.SIGINT)
+            assert process.stdout.readline() == ""
+            assert process.wait() == 130
+        finally:
+            process.kill()
+    wait_for_orphans()
+    assert not alive(agent)
