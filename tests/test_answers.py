@@ -236,6 +236,13 @@ async def test_the_last_submission_counts():
     assert result.value == Review(2)
 
 
+async def test_invalid_calls_that_replace_each_other_use_tries():
+    runner = ScriptedRunner(lambda request: Reply(calls=[submit(value="b"), Call("ls")]))
+    task = Task("a", output_type={"pattern": "a"}, answer_tries=2, budget=Budget(turns=9))
+    result = await run_one(runner, task)
+    assert (result.stop_reason, "'b' does not match" in result.error) == ("invalid_answer", True)
+
+
 async def test_a_budget_stops_a_child_that_goes_on_after_an_invalid_answer():
     task = Task("a", output_type=Review, answer_tries=9, budget=Budget(turns=2))
     result = await run_one(ScriptedRunner(lambda request: submit(score="high")), task)

@@ -31,8 +31,12 @@ class Submissions:
         if isinstance(event, events.ToolStarted) and event.name == ANSWER_TOOL:
             self._running[event.call_id] = event.arguments
         elif isinstance(event, events.ToolEnded) and event.call_id in self._running:
+            # `take` never sees a call that is replaced, and an agent may replace calls without end.
+            if self._submitted and (problem := self._plain_problem(self._submitted[0])):
+                self._fail(problem)
             self._submitted = [self._running.pop(event.call_id)]
             if event.is_error:  # The runner refused it, and has shown the agent why.
+                # Pi's message ends with a copy of the arguments, and a preview is only the end.
                 self._fail(self._plain_problem(self._submitted.pop()) or event.preview)
 
     def discard(self) -> None:
@@ -76,7 +80,7 @@ class Submissions:
         return True
 
     def _plain_problem(self, arguments: Any) -> str | None:
-        """The runner's own message ends with a copy of the arguments, and a preview is its end."""
+        """What is wrong with the arguments, if that can be found in a moment."""
         try:
             self._format.require_no_plain_problem(self._mask(self._format.within_limits(arguments)))
         except InvalidAnswerError as error:
