@@ -169,7 +169,8 @@ def _convert(name: str, value: Any, task: Task[Any], row: Row) -> Any:
         case "tools":
             return _tools(_listed(value, r"[\s,;]+"))
         case "images":
-            files = [Path(each).expanduser() for each in _listed(value, r"\s*[;\n]\s*")]
+            names = _listed(value, r"(?:(?<!\s)\s*)?[;\n]\s*")  # Linear in a run of spaces.
+            files = [Path(each).expanduser() for each in names]
             for file in files:
                 check_file((task.cwd or Path()) / file)
             return files
