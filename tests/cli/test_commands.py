@@ -65,6 +65,15 @@ async def test_doctor(pi):
     assert "1 usable: scripted/scripted-1" in out
 
 
+async def test_doctor_names_a_missing_rg_or_fd_and_knows_pis_own(new_pi, tmp_path):
+    write_program(tmp_path / "no-agent-dir/bin/rg", "")
+    env = {"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), **using(new_pi.command)}
+    _, out, _ = await cli("doctor", env=env)
+    assert f"ok  rg      {tmp_path}/no-agent-dir/bin/rg" in out
+    assert "FIX fd      not found, or too old, so Pi's tool find does not work" in out
+    assert "`nursery-agents install-pi`" in out
+
+
 async def test_doctor_names_an_old_node(tmp_path):
     write_program(tmp_path / "bin/node", "echo v20.1.0")
     write_program(tmp_path / "bin/pi", "exit 1")

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from nursery_agents.pi import install, node
-from nursery_agents.pi.locate import find_pi, managed_command, managed_folder
+from nursery_agents.pi import conda_forge, install
+from nursery_agents.pi.locate import find_pi, managed_command, managed_folder, search_tools_folder
 from tests.support import CLI, cli, write_program
 
 NPM = """
@@ -31,12 +32,30 @@ async def solve(*args, **options): pass
 async def install(records, prefix, **options): os.mkdir(prefix)
 """
 
+FETCHING_RATTLER = """
+import os, pathlib
+class VirtualPackage:
+    detect = list
+async def solve(channels, packages, **options):
+    if "OFFLINE" in os.environ:
+        raise OSError("no network")
+    return {"ripgrep": "rg", "fd-find": "fd"}[packages[0].split()[0]]
+async def install(name, prefix, **options):
+    (program := pathlib.Path(prefix, "bin", name)).parent.mkdir()
+    program.write_text("#!/bin/sh\\nexit " + os.environ.get("PROGRAM_EXIT", "0"))
+    program.chmod(0o755)
+"""
+
 
 @pytest.fixture(autouse=True)
 def machine(tmp_path, monkeypatch):
     write_program(tmp_path / "bin/node", "echo v22.19.0")
     write_program(tmp_path / "bin/npm", NPM)
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:/usr/bin:/bin")
+    for name in ("rg", "fdfind"):
+        write_program(tmp_path / "bin" / name, "")
+    for name in ("mkdir", "touch"):
+        (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
@@ -128,16 +147,51 @@ def test_an_old_node_without_the_extra_says_what_to_install(tmp_path, monkeypatc
 
 def test_a_crash_of_rattler_at_shutdown_does_not_change_how_the_fetch_ended(tmp_path):
     Path("rattler.py").write_text(RATTLER)
-    fetch = [sys.executable, "-P", node.__file__, "node"]
+    fetch = [sys.executable, "-P", conda_forge.__file__, "node", "nodejs"]
     options = {"env": {"PYTHONPATH": str(tmp_path)}, "capture_output": True, "text": True}
     assert subprocess.run(fetch, check=False, **options).returncode == 0
     failed = subprocess.run(fetch, check=False, **options)
     assert (failed.returncode, failed.stderr.split(":")[0]) == (1, "FileExistsError")
 
 
+async def test_rg_and_fd_are_fetched_only_if_the_machine_lacks_them_also_for_an_installed_pi(
+    tmp_path,
+):
+    Path("rattler.py").write_text(FETCHING_RATTLER)
+    env = {"PYTHONPATH": str(tmp_path)}
+    await cli("install-pi", env=env)
+    assert not search_tools_folder().exists()
+    os.unlink("bin/rg")
+    write_program(tmp_path / "bin/fdfind", 'test "$1" != --no-require-git')  # As in Debian 12.
+    for fetches in (2, 0):
+        code, _, err = await cli("install-pi", env=env)
+        assert (code, err.count("Fetching"), "will not work" in err) == (0, fetches, False)
+    assert [os.access(path, os.X_OK) for path in search_tools_folder().iterdir()] == [True] * 2
+    assert Path("npm-runs").read_text() == "run\n"
+
+
+@pytest.mark.parametrize("trouble", ["OFFLINE", "PROGRAM_EXIT"])
+async def test_pi_is_installed_even_if_rg_cannot_be_fetched(trouble, tmp_path):
+    Path("rattler.py").write_text(FETCHING_RATTLER)
+    os.unlink("bin/rg")
+    code, out, err = await cli("install-pi", env={"PYTHONPATH": str(tmp_path), trouble: "1"})
+    assert (code, tuple(shlex.split(out))) == (0, managed_command())
+    assert "grep will not work without rg" in err
+    assert "package manager" in err
+    assert list(search_tools_folder().glob("*")) == []
+
+
+def test_without_the_extra_it_says_how_to_get_fd(monkeypatch):
+    os.unlink("bin/fdfind")
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    said = []
+    assert install.install_pi("1.10.0", said.append) == managed_command()
+    assert "find will not work without fd" in said[-1]
+    assert "py-rattler" in said[-1]
+
+
 def test_the_order_in_which_pi_is_found(tmp_path, monkeypatch):
     managed = install.install_pi("1.10.0", print)
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     assert find_pi().command == managed
     on_path = write_program(tmp_path / "bin/pi", "")
     assert find_pi().command == (str(on_path),)

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Final, NamedTuple
 
 import trio
@@ -12,6 +13,8 @@ import trio
 from ..pi import node
 from ..pi.explain import HOW_TO_LOG_IN
 from ..pi.locate import COMMAND_VARIABLE, CannotStartError, FoundPi, find_pi
+from ..pi.search_programs import HOW_TO_INSTALL_BY_HAND, SEARCH_PROGRAMS, SearchProgram
+from ..pi.settings import Settings
 from ..process.lifeline import probe
 from .terminal import FAILED, OK, printable
 
@@ -31,7 +34,7 @@ class _Finding(NamedTuple):
 
 
 def doctor() -> int:
-    """Check containment, Pi, Node and the usable models, and say how to mend what is missing."""
+    """Check containment, Pi, Node, rg, fd and the usable models, and say how to mend each."""
     healthy = True
     for subject, text, cure in _examine():
         print(printable(f"{'FIX' if cure else 'ok':4}{subject:8}{text}"), flush=True)
@@ -61,6 +64,7 @@ def _examine() -> Iterator[_Finding]:
     untested = "" if version in _TESTED_VERSIONS else f" (tested: {', '.join(_TESTED_VERSIONS)})"
     yield _Finding("Pi", f"{version}{untested}, {where}")
     yield _examine_node(runtime, pi_runs=True)
+    yield from (_examine_search_program(program, pi) for program in SEARCH_PROGRAMS)
     yield _examine_models(pi)
 
 
@@ -91,6 +95,15 @@ def _examine_node(runtime: str, *, pi_runs: bool) -> _Finding:
         return _Finding("Node", f"{text} (older than Pi asks for, yet this Pi runs)")
     cure = f"Pi needs {node.MINIMUM_TEXT} or newer; `nursery-agents install-pi` fetches one."
     return _Finding("Node", text, cure)
+
+
+def _examine_search_program(program: SearchProgram, pi: FoundPi) -> _Finding:
+    pis_own = Settings(pi.command, os.environ, Path()).agent_folder / "bin"
+    if path := program.find([pis_own]):
+        return _Finding(program.name, path)
+    text = f"not found, or too old, so Pi's tool {program.tool} does not work"
+    cure = f"Run `nursery-agents install-pi`, or {HOW_TO_INSTALL_BY_HAND}."
+    return _Finding(program.name, text, cure)
 
 
 def _examine_models(pi: FoundPi) -> _Finding:

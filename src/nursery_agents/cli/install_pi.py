@@ -9,7 +9,7 @@ from .terminal import FAILED, OK, UsageError, complain, say
 
 
 def install_pi(*, pi_version: str = PINNED_VERSION) -> int:
-    """Install Pi in your cache folder, with Node if need be, and print its command.
+    """Install Pi in your cache folder, with Node, rg and fd if need be, and print its command.
 
     Args:
         pi_version: The version to install. Only the default one is found by itself.

@@ -12,13 +12,21 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Final
 
-from . import node
-from .locate import cache_folder, managed_command, managed_folder, managed_paths
+from . import conda_forge, node
+from .locate import (
+    cache_folder,
+    managed_command,
+    managed_folder,
+    managed_paths,
+    search_tools_folder,
+)
+from .search_programs import HOW_TO_INSTALL_BY_HAND, SEARCH_PROGRAMS, SearchProgram
 
 if sys.platform != "win32":
     import fcntl
 
 _PACKAGE: Final = "@earendil-works/pi-coding-agent"
+_HOW_TO_FETCH: Final = "run `pip install py-rattler` (this package's `node` extra)"
 
 
 class InstallError(Exception):
@@ -36,11 +44,13 @@ def install_pi(version: str, say: Callable[[str], None]) -> tuple[str, ...]:
         except BlockingIOError:
             say("Waiting for another install to finish...")
             fcntl.flock(lock, fcntl.LOCK_EX)
+        installer = _Installer(lock.fileno(), say)
         command = managed_command(version)
         if command and node.is_new_enough(command[0]):
             say(f"Pi {version} is already installed.")
-            return command
-        _Installer(lock.fileno(), say).install(version)
+        else:
+            installer.install(version)
+        installer.add_search_programs()
     command = managed_command(version)
     assert command is not None
     return command
@@ -71,23 +81,52 @@ class _Installer:
         mark.symlink_to(runtime.resolve())
         self._say(f"Installed Pi {version}.")
 
+    def add_search_programs(self) -> None:
+        """Pi runs without these programs, so a failure is only reported."""
+        for program in SEARCH_PROGRAMS:
+            if program.find() is None:
+                try:
+                    self._add_search_program(program)
+                except (InstallError, OSError) as error:
+                    self._say(
+                        f"Pi's tool {program.tool} will not work without {program.name}: {error} "
+                        f"You can also {HOW_TO_INSTALL_BY_HAND}."
+                    )
+
+    def _add_search_program(self, program: SearchProgram) -> None:
+        if not _can_fetch():
+            raise InstallError(f"to have it fetched, {_HOW_TO_FETCH} and try again.")
+        self._say(f"No usable {program.name} on PATH. Fetching one from conda-forge...")
+        # Only the link is in the children's reach, and not the rest of what the package brings.
+        folder, mark = cache_folder() / program.name, search_tools_folder() / program.name
+        mark.unlink(missing_ok=True)
+        self._fetch(program.name, program.conda_package, folder)
+        mark.parent.mkdir(exist_ok=True)
+        mark.symlink_to(os.path.relpath(folder / "bin" / program.name, mark.parent))
+        if program.find() is None:
+            mark.unlink()
+            raise InstallError("conda-forge's build does not run on this machine.")
+
     def _own_node(self) -> Path:
         folder = cache_folder() / "node"
         runtime, mark = folder / "bin" / "node", folder / "whole"
         if mark.exists() and node.is_new_enough(runtime):
             return runtime
-        if importlib.util.find_spec("rattler") is None:
+        if not _can_fetch():
             raise InstallError(
-                f"Pi needs Node {node.MINIMUM_TEXT} or newer, with npm. Install that, or run "
-                "`pip install py-rattler` (this package's `node` extra) and try again to have "
-                "it fetched from conda-forge."
+                f"Pi needs Node {node.MINIMUM_TEXT} or newer, with npm. Install that, or "
+                f"{_HOW_TO_FETCH} and try again to have it fetched from conda-forge."
             )
         self._say(f"No Node {node.MINIMUM_TEXT}+ on PATH. Fetching one from conda-forge...")
         mark.unlink(missing_ok=True)
-        _make_empty(folder)
-        self._run("fetching Node", [sys.executable, "-P", node.__file__, folder], os.environ)
+        self._fetch("Node", node.CONDA_PACKAGE, folder)
         mark.touch()
         return runtime
+
+    def _fetch(self, name: str, package: str, folder: Path) -> None:
+        _make_empty(folder)
+        argv = [sys.executable, "-P", conda_forge.__file__, str(folder), package]
+        self._run(f"fetching {name}", argv, os.environ)
 
     def _run(self, what: str, argv: Sequence[str | Path], env: Mapping[str, str]) -> None:
         with ExitStack() as on_exit:
@@ -118,6 +157,10 @@ def _interrupts_held() -> Iterator[None]:
             signal.signal(number, handler)
         if held:
             raise KeyboardInterrupt
+
+
+def _can_fetch() -> bool:
+    return importlib.util.find_spec("rattler") is not None
 
 
 def _make_empty(folder: Path) -> None:

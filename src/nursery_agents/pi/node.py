@@ -1,16 +1,14 @@
-"""Finding a Node that is new enough for Pi, or fetching one."""
+"""Finding a Node that is new enough for Pi."""
 
-import asyncio
-import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 from typing import Final
 
 MINIMUM: Final = (22, 19)
 MINIMUM_TEXT: Final = ".".join(map(str, MINIMUM))
+CONDA_PACKAGE: Final = f"nodejs >={MINIMUM_TEXT},<{MINIMUM[0] + 1}"
 
 
 def version_of(node: str | Path) -> tuple[int, ...] | None:
@@ -31,25 +29,3 @@ def usable_on_path() -> Path | None:
     if node and shutil.which("npm") and is_new_enough(node):
         return Path(node).absolute()
     return None
-
-
-async def _fetch(prefix: str) -> None:
-    import rattler
-
-    records = await rattler.solve(
-        ["conda-forge"],
-        [f"nodejs >={MINIMUM_TEXT},<{MINIMUM[0] + 1}"],
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
-
-
-# The installer runs this as a process, because rattler's threads cannot be interrupted.
-# It skips Python's shutdown, which crashes if one of them has yet to let go of the interpreter.
-if __name__ == "__main__":
-    try:
-        asyncio.run(_fetch(sys.argv[1]))
-    except Exception as error:
-        print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
-        os._exit(1)
-    os._exit(0)
