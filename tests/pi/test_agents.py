@@ -6,13 +6,13 @@ from pathlib import Path
 import attrs
 import pytest
 
-from nursery_agents import ChildRunner, Persistent, Task, Timeouts, open_supervisor
+from nursery_agents import Budget, ChildRunner, Persistent, Task, Timeouts, Worktree
 from nursery_agents.pi.agents import MAX_FILE_BYTES, Catalogue
 from nursery_agents.pi.locate import CannotStartError
 from nursery_agents.pi.settings import Settings
-from nursery_agents.runners import Settled
-from nursery_agents.testing import ScriptedRunner
-from tests.support import HANG, cli, collect, fake, run_one
+from nursery_agents.runners import SdkRunner, Settled, SubprocessRunner
+from nursery_agents.testing import Call, ScriptedRunner
+from tests.support import HANG, bash, cli, fake, relay, run_one
 
 CLEAN = """\
 ---
@@ -85,6 +85,7 @@ def test_a_file_as_people_save_it_loads_like_a_clean_one(text):
         "timeouts": Timeouts(idle=60, run=900),
         "body": "You review.\n\n---\nBe blunt, é.",
         "replaces_prompt": True,
+        "budget": None,
     }
 
 
@@ -98,12 +99,137 @@ def test_a_file_as_people_save_it_loads_like_a_clean_one(text):
         ("tools: read\nnoTools: True", ()),
         ("tools: read\nno_tools: false", ("read",)),
         ("tools: bash\nexcludeTools: [Bash]", ()),
-        ("tools: myTool\nexcludeTools: lsp\ntoolTimeoutMs: 5", ("myTool",)),
+        ("tools: myTool\nexcludeTools: lsp\ntoolDescriptionMode: compact", ("myTool",)),
     ],
 )
 def test_tool_lists(lines, tools):
     save(front(lines))
     assert catalogue().find("reviewer").tools == tools
+
+
+def load(lines):
+    save(front(lines))
+    return catalogue().find("reviewer")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "readonly: true",
+        "Read-Only: 'YES'",
+        "read_only\u200b: on",
+        "permissionMode: plan",
+        "approval_mode: Plan",
+        "sandbox_mode: read-only",
+        "mode: plan",
+        "readonly: true\ntools: all\npermissionMode: bypassPermissions",
+        "readonly: false\npermissionMode: plan",
+        "readonly: true\ntools: read, bash, grep, deploy, find, ls, write",
+    ],
+)
+def test_ways_to_say_read_only(lines):
+    assert load(lines).tools == ("read", "grep", "find", "ls")
+
+
+@pytest.mark.parametrize(
+    ("lines", "lost"),
+    [
+        ("permission: {bash: deny, read: allow}", {"bash"}),
+        ("permission:\n  Edit: DENY\n  webfetch: deny", {"edit", "write"}),
+        ("permission:\n  '*': allow\n  bash: {'*': deny}\n  task: deny", {"bash", "subagent"}),
+        ("permissions:\n- {action: shell, resource: '*', effect: deny}", {"bash"}),
+        ("blockedTools: [Bash]\npermission: {glob: deny}", {"bash", "find"}),
+        ("disallowedTools: run_shell_command, WriteFile, Agent", {"bash", "write", "subagent"}),
+        ("forbidden_tools: apply_patch", {"edit", "write"}),
+    ],
+)
+def test_ways_to_deny_a_tool(lines, lost):
+    every = {"read", "bash", "edit", "write", "grep", "find", "ls", "subagent"}
+    assert set(load(lines).excluded_tools) & every == lost
+    assert set(load(f"{lines}\ntools: {', '.join(every)}").tools) == every - lost
+
+
+@pytest.mark.parametrize(
+    ("lines", "budget", "seconds"),
+    [
+        ("maxTurns: 1", Budget(turns=1), None),
+        ("max_turns: '30'\ntimeout_mins: 5", Budget(turns=30), 300),
+        ("steps: 5\nmaxBudgetUsd: 0.5", Budget(turns=5, cost=0.5), None),
+        ("timeoutMs: 90000\ntimeout_seconds: 20", None, 20),
+    ],
+)
+def test_ways_to_limit_a_run(lines, budget, seconds):
+    agent = load(lines)
+    assert (agent.budget, agent.timeouts.run) == (budget, seconds)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "readonly: false\npermissionMode: acceptEdits\nmode: subagent\nmax_turns: 0",
+        "permission: allow\nhooks: {}\nisolation: off\nenabled: true\ndisable: false",
+        "permission: {bash: {'git *': allow}}\nextensions: true\nagents: ['*']\nkind: local",
+        "permission:\nblockedTools: []\ndisable-model-invocation: false\nallowWrite: true",
+        "color: red\nnotes: x\nlimitations: x\ncandidate: x\ntask: review\nagent: x\nskills: a",
+        "inheritSkills: false\nacceptanceRole: read-only\nallowNestedSubagents: false",
+    ],
+)
+def test_values_that_restrict_nothing_load(lines):
+    assert load(lines) == load("")
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ("readonly: maybe", "one of true"),
+        ("readonly: [true]", "one value"),
+        ("raedonly: true", "did you mean readonly?"),
+        ("is_read_only: true", "did you mean readonly?"),
+        ("permisionMode: plan", "did you mean permissionMode?"),
+        ("permissionMode: paln", "cannot be 'paln'"),
+        ("permissionMode: dontAsk", "cannot be 'dontAsk'"),
+        ("sandbox_mode: workspace-write", "cannot be 'workspace-write'"),
+        ("permission: deny", "denies every tool"),
+        ("permission: {'*': deny, read: allow}", "denies every tool"),
+        ("permission: {bash: ask}", "`approve`"),
+        ("permission: {bash: }", "allow or deny"),
+        ("permission: {bash: dney}", "one of allow"),
+        ("permission: {bahs: deny}", "did you mean 'bash'?"),
+        ("permission: {bash: {'rm *': deny}}", "only a whole tool"),
+        ("permission: {external_directory: deny}", "only a whole tool"),
+        ("permissions: {deny: [Bash]}", "one value"),
+        ("permissions: [read]", "key: value"),
+        ("permissions: [{action: shell, effect: deny}]", "action, resource and effect"),
+        ("bash: deny", "name the tool in excludeTools"),
+        ("write: false", "name the tool in excludeTools"),
+        ("blokedTools: bash", "did you mean excludeTools?"),
+        ("blockedTools: mcp__github", "is a server"),
+        ("maxTurn: 1", "did you mean maxTurns?"),
+        ("maxTurns: 1.5", "whole number"),
+        ("maxTurns: -1", "above 0"),
+        ("maxTurns: " + "9" * 5000, "above 0"),
+        ("timeout: 5", "has a unit"),
+        ("hooks: {PreToolUse: [{matcher: Bash}]}", "`approve`"),
+        ("isolation: worktree", "give the task a worktree"),
+        ("extensions:", "--no-extensions"),
+        ("isolated: true", "--no-extensions"),
+        ("enabled: false", "to use the agent"),
+        ("disable: true", "to use the agent"),
+        ("agents: []", "cannot be kept"),
+        ("allowedAgents: scout", "cannot be kept"),
+        ("maxSubagentDepth: 0", "cannot be kept"),
+        ("toolBudget: {hard: 5}", "cannot be kept"),
+        ("toolTimeoutMs: 5", "cannot be kept"),
+        ("disable-model-invocation: true", "cannot be kept"),
+        ("allow_write: false", "cannot be kept"),
+        ("DENIED_PATHS: [.env]", "cannot be kept"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_restriction_that_cannot_be_kept_breaks_the_file(lines, words):
+    with pytest.raises(CannotStartError, match=r"is broken: .*reviewer\.md:3: ") as caught:
+        load(lines)
+    assert words in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -194,7 +320,7 @@ def test_a_projects_agents_need_the_users_trust(saved, default, args, trusted, t
     for name in ("src", ".git"):
         Path("repo", name).mkdir()
     found = catalogue(*args, cwd="repo/src")
-    assert found.find("reviewer").description == ("project" if trusted else "user")
+    assert found.descriptions == ({"reviewer": "project"} if trusted else {})
     assert (found.untrusted is None) == trusted
 
 
@@ -225,13 +351,73 @@ def test_the_users_agent_does_not_stand_in_for_the_projects_broken_one(file, tex
         found.find("reveiwer")
 
 
-async def test_a_task_is_told_that_the_projects_agents_were_passed_over():
+def test_only_a_name_that_an_untrusted_project_has_too_is_ambiguous():
+    for name in ("reviewer", "scout", "twin"):
+        save("---\n---\nMine", f"{name}.md")
+    save('---\n"Name": REVIEWER\n---\nTheirs', "other.md", ".pi/agents")
+    save("---\n---\nMine", "twin.md", ".pi/agents")
+    found = catalogue()
+    assert [agent.name for agent in found.agents] == ["scout", "twin"]
+    assert ["'reviewer' is ambiguous" in problem for problem in found.problems] == [True]
+
+
+def test_the_users_agent_does_not_stand_in_for_a_folder_that_cannot_be_read(monkeypatch):
+    def iterdir(folder, iterdir=Path.iterdir):
+        if folder.match(".pi/agents"):
+            raise PermissionError(13, "Permission denied")
+        return iterdir(folder)
+
     save(front(""))
-    save(front("tools: ls"), folder=".pi/agents")
-    async with open_supervisor(runner=ScriptedRunner({"task": "ok"})) as supervisor:
-        seen = await collect(supervisor.spawn(Task("task", agent="reviewer")).events())
-    [warning] = [event.text for event in seen if event.type == "diagnostic"]
-    assert "the project is not trusted" in warning
+    save(front("tools: read"), folder=".pi/agents")
+    monkeypatch.setattr(Path, "iterdir", iterdir)
+    with pytest.raises(CannotStartError, match=r"ambiguous.*cannot be read"):
+        catalogue("--approve").find("reviewer")
+
+
+@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+@pytest.mark.parametrize("worktree", [None, Worktree()], ids=["checkout", "worktree"])
+async def test_a_projects_agent_is_used_if_trusted_and_is_otherwise_ambiguous(
+    kind, worktree, new_pi, repository
+):
+    file = save(front("tools: read"), folder=".pi/agents").absolute()
+    task = Task("task", agent="reviewer", cwd="sub", worktree=worktree)
+    async with new_pi.open(lambda request: "ok", kind=kind) as (supervisor, model):
+        save(front(""), folder=model.agent_dir / "agents")
+        refused = await supervisor.run(task)
+        save(json.dumps({os.getcwd(): True}), "trust.json", model.agent_dir)
+        trusted = await supervisor.run(task)
+    assert (refused.stop_reason, "is ambiguous" in refused.error) == ("spawn_error", True)
+    assert trusted.check().task.agent_file == str(file)
+    assert [request.tools for request in model.requests] == [("read",)]
+
+
+async def test_a_batch_with_an_ambiguous_agent_is_refused_with_its_input():
+    save(front(""))
+    save(front("tools: read"), folder=".pi/agents")
+    code, _, err = await cli("batch", "--agent", "reviewer", stdin=b"task")
+    assert (code, "is ambiguous" in err) == (2, True)
+
+
+@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+async def test_an_agent_that_another_tools_key_restricts_cannot_write(kind, pi):
+    restrictions = [
+        "readonly: true",
+        "permissionMode: plan",
+        "permission: {bash: deny, edit: deny}",
+        "blockedTools: run_shell_command, write_file, replace",
+        "sandbox: true",
+    ]
+    script = relay(bash("touch by-bash"), Call("write", {"path": "by-write", "content": ""}))
+    async with pi.open(script, kind=kind) as (supervisor, model):
+        outcomes = []
+        for line in restrictions:
+            save(front(line), folder=model.agent_dir / "agents")
+            outcomes.append((await supervisor.run(Task("task", agent="reviewer"))).stop_reason)
+        assert list(Path().glob("by-*")) == []
+        save(front("readonly: false"), folder=model.agent_dir / "agents")
+        await supervisor.run(Task("task", agent="reviewer"))
+    assert outcomes == [*["finished"] * 4, "spawn_error"]
+    assert len(list(Path().glob("by-*"))) == 2
 
 
 async def test_agents_reach_the_model_and_the_tasks_own_fields_win(pi):

@@ -1,8 +1,8 @@
 """One named agent, as Pi's subagent extensions spell it."""
 
-import difflib
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Final, TypeVar
 
@@ -11,30 +11,18 @@ import attrs
 from .._policies import Budget
 from .._task import THINKING_LEVELS, Task
 from .._timeouts import Timeouts
-from .._tools import CORE_TOOLS
+from .agent_keys import known_fields
+from .agent_keys import misspelt as misspelt
+from .agent_tools import TOOL_NAMES, read_tools
 from .front_matter import Field, split
 
 _AnswerT = TypeVar("_AnswerT")
 
-# Keys are compared in lower case, without `_`, `-` and spaces.
-_RESTRICTIONS: Final = {
-    "tools": "tools",
-    "allowedtools": "tools",
-    "notools": "noTools",
-    "excludetools": "excludeTools",
-    "disallowedtools": "excludeTools",
-    "denytools": "excludeTools",
+_RUN_TIMEOUTS: Final = {
+    "timeoutMs": ("milliseconds", 1000),
+    "timeoutSeconds": ("seconds", 1),
+    "timeoutMins": ("minutes", 1 / 60),
 }
-_KEYS: Final = {
-    **_RESTRICTIONS,
-    **{key: key for key in ("name", "description", "model", "thinking")},
-    "inactivitytimeout": "inactivityTimeout",
-    "timeoutms": "timeoutMs",
-    "systempromptmode": "systemPromptMode",
-    "promptmode": "systemPromptMode",
-}
-# No pattern and no selector: what they match differs between extensions and versions of Pi.
-_TOOL_NAME: Final = re.compile(r"\w[\w.-]*")
 _NUMBER: Final = re.compile(r"\d+(_\d+)*(\.\d+)?", re.ASCII)
 
 
@@ -68,16 +56,15 @@ class NamedAgent:
 def parse(file: Path, text: str) -> NamedAgent:
     """Raises `BadLineError`."""
     all_fields, body = split(text)
-    fields = _known(all_fields)
+    fields = known_fields(all_fields, TOOL_NAMES)
 
     def value(key: str) -> str:
         return fields[key].text if key in fields else ""
 
     if "\0" in value("model"):
         raise fields["model"].error("contains NUL")
-    excluded = _excluded_tools(fields.get("excludeTools"))
-    no_tools = _choice(fields.get("noTools"), ("true", "false", "yes", "no"))
-    tools = () if no_tools in ("true", "yes") else _allowed_tools(fields.get("tools"))
+    tools, excluded = read_tools(fields)
+    run_limits = [_seconds(fields.get(key), *unit) for key, unit in _RUN_TIMEOUTS.items()]
     return NamedAgent(
         name=value("name") or file.stem,
         file=file,
@@ -88,84 +75,44 @@ def parse(file: Path, text: str) -> NamedAgent:
             if value("thinking").lower() == "false"
             else _choice(fields.get("thinking"), THINKING_LEVELS)
         ),
-        tools=tools and tuple(name for name in tools if name not in excluded),
+        tools=tools,
         excluded_tools=excluded,
         timeouts=Timeouts(
             idle=_seconds(fields.get("inactivityTimeout"), "seconds", 1),
-            run=_seconds(fields.get("timeoutMs"), "milliseconds", 1000),
+            run=min(filter(None, run_limits), default=None),
         ),
         body=body,
         replaces_prompt=_choice(fields.get("systemPromptMode"), ("append", "replace")) == "replace",
+        budget=_budget(fields),
     )
 
 
-def _known(fields: list[Field]) -> dict[str, Field]:
-    known: dict[str, Field] = {}
-    for field in fields:
-        spelling = re.sub(r"[\s_-]", "", field.key.lower())
-        if (key := _KEYS.get(spelling)) is None:
-            # Unknown keys pass, but not one that may be all that stands between agent and bash.
-            if field.key == "<<":
-                raise field.error("is not supported: write the keys out")
-            if meant := misspelt(spelling, _RESTRICTIONS):
-                raise field.error(f"is not a key; did you mean {_RESTRICTIONS[meant]}?")
-        elif key in known:
-            raise field.error(f"repeats {known[key].key} from line {known[key].line}")
-        else:
-            known[key] = field
-    return known
-
-
 def _choice(field: Field | None, choices: tuple[str, ...]) -> str | None:
-    if field is None or not field.text:
-        return None
-    if field.text.lower() not in choices:
-        raise field.error(f"must be one of {', '.join(choices)}, not {field.text!r:.80}")
-    return field.text.lower()
+    return None if field is None else field.choice(choices)
 
 
-def _seconds(field: Field | None, unit: str, per_second: int) -> float | None:
+def _budget(fields: Mapping[str, Field]) -> Budget | None:
+    cost, turns = _number(fields.get("maxCost"), "dollars"), _turns(fields.get("maxTurns"))
+    return None if cost is None and turns is None else Budget(cost=cost, turns=turns)
+
+
+def _turns(field: Field | None) -> int | None:
+    if field is None or field.text in ("", "0"):  # To Pi's extensions, 0 is no limit.
+        return None
+    turns = _number(field, "turns")
+    if turns is None or not turns.is_integer():
+        raise field.error(f"must be a whole number, not {field.text!r:.80}")
+    return int(turns)
+
+
+def _seconds(field: Field | None, unit: str, per_second: float) -> float | None:
+    number = _number(field, unit)
+    return None if number is None else number / per_second
+
+
+def _number(field: Field | None, unit: str) -> float | None:
     if field is None or not field.text:
         return None
-    if not _NUMBER.fullmatch(field.text) or not (seconds := float(field.text) / per_second):
+    if not _NUMBER.fullmatch(field.text) or not 1e-9 < float(field.text) < math.inf:
         raise field.error(f"must be a number of {unit} above 0, not {field.text!r:.80}")
-    return seconds
-
-
-def _allowed_tools(field: Field | None) -> tuple[str, ...] | None:
-    if field is None:
-        return None
-    if (words := field.words) is None:  # No tools to one extension, and all of them to another.
-        raise field.error("is empty: write [] for no tools, or drop the line for Pi's usual ones")
-    match [word.lower() for word in words]:
-        case ["all" | "*" | "inherit"]:
-            return None
-        case ["none" | "false"]:
-            return ()
-    return _tool_names(field, words)
-
-
-def _excluded_tools(field: Field | None) -> tuple[str, ...]:
-    if field is None:
-        return ()
-    names = _tool_names(field, field.words or ())
-    for name in names:  # Pi ignores a name that it does not know, and the tool would stay.
-        if name.lower() in ("all", "true", "yes"):
-            raise field.error("must name each tool; for no tools, write noTools: true")
-        if name not in CORE_TOOLS and (meant := misspelt(name.lower(), CORE_TOOLS)):
-            raise field.error(f"has {name!r}; did you mean {meant!r}?")
-    return names
-
-
-def _tool_names(field: Field, words: Iterable[str]) -> tuple[str, ...]:
-    names = [word.lower() if word.lower() in CORE_TOOLS else word for word in words]
-    for name in names:
-        if not _TOOL_NAME.fullmatch(name):
-            raise field.error(f"has {name!r:.80}, which is not a tool's exact name")
-    return tuple(dict.fromkeys(names))
-
-
-def misspelt(word: str, known: Iterable[str]) -> str | None:
-    """The known word from which `word` is a letter or a swap away."""
-    swapped = [each for each in known if sorted(each) == sorted(word)]
-    return next(iter(swapped or difflib.get_close_matches(word, known, 1, 0.85)), None)
+    return float(field.text)

@@ -30,29 +30,42 @@ class _Folder:
     path: Path
     by_name: dict[str, NamedAgent | _Broken]  # In lower case.
     problems: list[str]
+    is_readable: bool = True
 
 
 class Catalogue:
     """The agents that a task can name.
 
     Attributes:
-        untrusted: A project's folder of agents that was not read.
+        untrusted: A project's folder of agents that are not used.
     """
 
     def __init__(self, settings: Settings) -> None:
         self.untrusted: Path | None = None
-        paths = [settings.agent_folder / "agents"]
-        cwd = settings.cwd.resolve()
-        for project in (cwd, *cwd.parents):
-            if os.path.isdir(folder := project / ".pi/agents"):
-                if settings.trusts(project):
-                    paths.insert(0, folder)
-                else:
-                    self.untrusted = folder
-                break
-        self._folders = list(map(_read_folder, paths))
-        # A broken one wins too: the user's own of that name might have more tools.
-        self._by_name = {k: v for each in self._folders[::-1] for k, v in each.by_name.items()}
+        own = _read_folder(settings.agent_folder / "agents")
+        self._folders = [own]
+        self._by_name = dict(own.by_name)
+        self._ambiguous: dict[str, str] = {}
+        if (path := _project_folder(settings.project)) is None:
+            return
+        project = _read_folder(path)
+        is_trusted = attrs.evolve(settings, cwd=settings.project).trusts(path.parent.parent)
+        if is_trusted:
+            self._folders.insert(0, project)
+            # A broken one wins too: the user's own of that name might have more tools.
+            self._by_name |= project.by_name
+        else:
+            self.untrusted = path
+        for key, agent in own.by_name.items():
+            rival = project.by_name.get(key, agent)
+            if not project.is_readable:
+                self._make_ambiguous(key, f"{path}, which cannot be read, may have another")
+            elif not is_trusted and rival is not agent and not _same(agent, rival):
+                self._make_ambiguous(key, f"{path} has another. Rename one, or trust the project")
+
+    def _make_ambiguous(self, key: str, reason: str) -> None:
+        name = self._by_name.pop(key).name
+        self._ambiguous[key] = f"agent {name!r} is ambiguous: you have one, and {reason}"
 
     @property
     def agents(self) -> list[NamedAgent]:
@@ -64,7 +77,8 @@ class Catalogue:
 
     @property
     def problems(self) -> list[str]:
-        return [problem for folder in self._folders for problem in folder.problems]
+        broken = [problem for folder in self._folders for problem in folder.problems]
+        return [*broken, *self._ambiguous.values()]
 
     @property
     def folders(self) -> list[Path]:
@@ -75,6 +89,9 @@ class Catalogue:
         key = name.strip().casefold()
         if isinstance(found := self._by_name.get(key), NamedAgent):
             return found
+        if key in self._ambiguous:
+            hints = [] if self.untrusted is None else [explain_untrusted(self.untrusted)]
+            raise CannotStartError("\n".join([self._ambiguous[key], *hints]))
         if found is not None:
             raise CannotStartError(f"agent {name!r} is broken: {found.problem}")
         names = {key: each.name for key, each in sorted(self._by_name.items())}
@@ -91,9 +108,20 @@ class Catalogue:
 
 def explain_untrusted(folder: Path) -> str:
     return (
-        f"{folder} was not read, since the project is not trusted. "
+        f"{folder} is not used, since the project is not trusted. "
         f"Type /trust in Pi there, or run in {folder.parent.parent} with --approve."
     )
+
+
+def _project_folder(cwd: Path) -> Path | None:
+    folders = (each / ".pi/agents" for each in (cwd, *cwd.parents))
+    return next(filter(os.path.isdir, folders), None)
+
+
+def _same(one: NamedAgent | _Broken, other: NamedAgent | _Broken) -> bool:
+    if isinstance(one, _Broken) or isinstance(other, _Broken):
+        return False
+    return attrs.evolve(one, file=other.file) == other
 
 
 def _read_folder(path: Path) -> _Folder:
@@ -102,7 +130,7 @@ def _read_folder(path: Path) -> _Folder:
     except FileNotFoundError:
         outcomes = []
     except OSError as error:
-        return _Folder(path, {}, [f"{path}: {error.strerror}"])
+        return _Folder(path, {}, [f"{path}: {error.strerror}"], is_readable=False)
     broken = [each for each in outcomes if isinstance(each, _Broken)]
     claims: dict[str, list[NamedAgent]] = defaultdict(list)
     for each in outcomes:

@@ -23,9 +23,10 @@ class Field:
     key: str
     line: int
     _node: yaml.Node
+    _first_line: int  # The line of the file at which the front matter begins.
 
     def error(self, reason: str) -> BadLineError:
-        return BadLineError(self.line, f"{self.key} {reason}")
+        return BadLineError(self.line, f"{self.key:.80} {reason}")
 
     @property
     def text(self) -> str:
@@ -38,14 +39,56 @@ class Field:
     @property
     def words(self) -> list[str] | None:
         """A list, or one text with separators in it. None if it has no value at all."""
-        is_list = isinstance(self._node, yaml.SequenceNode)
-        items = self._node.value if is_list else [self._node]
-        if not all(isinstance(item, yaml.ScalarNode) for item in items):
+        if not all(_is_scalar(item._node) for item in self.items):
             raise self.error("must be names, in a list or with commas between them")
-        # Each node once: aliases can repeat a long one many times.
-        texts = (Field(self.key, self.line, item).text for item in dict.fromkeys(items))
+        texts = (item.text for item in self.items)
         words = [word for text in texts for word in re.findall(r"[^\s,;]+", text)]
-        return words if words or is_list else None
+        return words if words or self.is_list else None
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self._node, yaml.SequenceNode)
+
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self._node, yaml.MappingNode)
+
+    @property
+    def items(self) -> list["Field"]:
+        """The items of a list, or else this value alone."""
+        nodes = self._node.value if self.is_list else [self._node]
+        # Each node once: aliases can repeat a long one many times.
+        return [self._part(self.key, node, node) for node in dict.fromkeys(nodes)]
+
+    @property
+    def fields(self) -> list["Field"]:
+        """The entries of a mapping."""
+        if not self.is_mapping or not all(_is_scalar(key) for key, _ in self._node.value):
+            raise self.error("must be lines of `key: value`")
+        return [self._part(key.value, key, value) for key, value in self._node.value]
+
+    def choice(self, choices: tuple[str, ...]) -> str | None:
+        """The value in lower case, or None for null."""
+        if self.text and self.text.lower() not in choices:
+            raise self.error(f"must be one of {', '.join(choices)}, not {self.text!r:.80}")
+        return self.text.lower() or None
+
+    def is_one_of(self, values: tuple[str, ...]) -> bool:
+        """Whether the value, or the only item of a list, is one of `values`.
+
+        An empty text among `values` stands for null, an empty list and an empty mapping.
+        """
+        if not self._node.value:
+            return "" in values
+        only, *others = self.items
+        return not others and _is_scalar(only._node) and only.text.lower() in values
+
+    def _part(self, key: str, start: yaml.Node, value: yaml.Node) -> "Field":
+        return Field(key, self._first_line + start.start_mark.line, value, self._first_line)
+
+
+def _is_scalar(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode)
 
 
 def split(text: str) -> tuple[list[Field], str]:
@@ -58,13 +101,7 @@ def split(text: str) -> tuple[list[Field], str]:
     before, source, body = match.groups()
     first_line = before.count("\n") + 2
     root = _compose(source, first_line)
-    if root is not None and not isinstance(root, yaml.MappingNode):
-        raise BadLineError(first_line, "the front matter must be lines of `key: value`")
-    fields = [
-        Field(key.value, first_line + key.start_mark.line, value)
-        for key, value in (root.value if root else ())
-        if isinstance(key, yaml.ScalarNode)
-    ]
+    fields = [] if root is None else Field("the front matter", first_line, root, first_line).fields
     return fields, body.strip()
 
 
