@@ -21,14 +21,17 @@ from nursery_agents import (
     events,
     open_supervisor,
 )
-from nursery_agents.pi.sessions import write_fork
-from nursery_agents.runners import Graces
+from nursery_agents.pi import session_reader
+from nursery_agents.pi.locate import CannotStartError
+from nursery_agents.pi.sessions import make_ready, write_fork
+from nursery_agents.runners import Graces, SdkRunner, SubprocessRunner
 from nursery_agents.testing import Call, Reply, ScriptedRunner
 from tests.support import (
     ANSWER,
     CLI,
     HANG,
     alive,
+    bash,
     collect,
     fake,
     fake_command,
@@ -101,7 +104,7 @@ async def test_a_fork_sees_the_active_branch_alone_and_works_in_its_own_folder(p
         ("\ufeff" + lines(BRANCHED).replace("\n", "\r\n\r\n"), "1256"),
         (lines(BRANCHED[:5]) + "torn\n[1]\n" + lines(BRANCHED[5:]), "1256"),
         (lines([*BRANCHED, said("7", None, "user", "a new root")]), "7"),
-        (lines([HEADER, said("1", "2", "user", "a"), said("2", "1", "user", "b")]), "12"),
+        (lines(BRANCHED).replace('"id": "3"', '"id" "3"'), "1256"),
         (lines([{**HEADER, "version": 1}, *BRANCHED[1:]]), "123456"),
         (lines([HEADER]), ""),
     ],
@@ -110,16 +113,80 @@ def test_what_a_fork_keeps(text, kept, tmp_path):
     Path("parent").write_bytes(text.encode())
     write_fork(Path("parent"), Path("fork"), tmp_path)
     header, *entries = map(json.loads, Path("fork").read_text().split("\n")[:-1])
-    assert (header["id"], header["cwd"]) == ("p", str(tmp_path))
+    assert (header["parentSession"], header["cwd"]) == ("parent", str(tmp_path))
     assert "".join(entry["id"] for entry in entries) == kept
 
 
-async def test_a_damaged_line_that_cuts_a_forks_history_is_named(tmp_path):
-    Path("parent").write_text(lines(BRANCHED).replace('"id": "2"', '"id" "2"'))
-    async with open_supervisor(runner=fake(ANSWER)) as supervisor:
-        seen = await collect(supervisor.spawn(Task("task", context=Forked("parent"))).events())
-    [warning] = [event.text for event in seen if event.type == "diagnostic"]
-    assert warning.startswith(f"line 3 of {tmp_path / 'parent'} is damaged")
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (lines(BRANCHED).replace('"id": "2"', '"id" "2"'), "line 3 is damaged, and line 6 follows"),
+        (lines(BRANCHED).replace('"ok"', "NaN", 1), "line 3 is damaged"),
+        (lines(BRANCHED).replace("\n", "\n\ufeff", 1), "line 2 is damaged"),
+        (lines([HEADER, *BRANCHED[2:]]), "line 2 follows from no entry"),
+        (lines(BRANCHED).replace('"parentId": "5"', '"parentXd": "5"'), "line 7 follows"),
+        (lines(BRANCHED).replace('"id": "6"', '"xd": "6"'), "line 7 follows"),
+        (lines([*BRANCHED, [1]]), "line 8 follows"),
+        (lines([HEADER, said("1", "2", "user", "a"), said("2", "1", "user", "b")]), "is cut"),
+        (lines([{**HEADER, "version": 1}]) + "torn\n" + lines(BRANCHED[1:]), "line 2 is damaged"),
+        (lines([HEADER]) + "[" * 100_000, "line 2 of .* is nested too deeply"),
+        (lines([HEADER, [[]] * 300_000]), "outside of strings in line 2"),
+        (lines([HEADER]) + "\n" * session_reader.MAX_LINES, "too many lines"),
+    ],
+    ids=lambda value: value[:30] if len(value) < 50 else "",
+)
+def test_a_session_that_cannot_be_read_whole_is_refused_and_left_alone(text, words, tmp_path):
+    (file := tmp_path / "s.jsonl").write_text(text)
+    with pytest.raises(CannotStartError, match=words):
+        write_fork(file, Path("fork"), tmp_path)
+    with pytest.raises(CannotStartError, match=words):
+        make_ready(Persistent(file), Path("/gone"))
+    assert (os.listdir(), file.read_text()) == (["s.jsonl"], text)
+
+
+@pytest.mark.parametrize("shift", range(7))
+def test_a_long_text_is_no_structure_wherever_its_escapes_fall(shift, tmp_path):
+    text = "x" * shift + '\\"[],' * 700_000
+    Path("parent").write_text(lines([HEADER, said("1", None, "user", text)]))
+    write_fork(Path("parent"), Path("fork"), tmp_path)
+    assert Path("fork").read_text().endswith(lines([said("1", None, "user", text)]))
+
+
+@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+async def test_a_torn_line_is_fine_and_a_cut_history_or_a_huge_one_costs_nothing(kind, pi):
+    async def go_on():
+        contexts = (Forked(file), Persistent(file))
+        return [await supervisor.run(Task("more", context=context)) for context in contexts]
+
+    async with pi.open(recall, kind=kind) as (supervisor, model):
+        file = Path((await supervisor.run(Task("one", context=Persistent("s")))).session)
+        file.write_text(file.read_text() + '{"type":"message","id":"torn')
+        assert [result.output for result in await go_on()] == ["one|more"] * 2
+        assert [result.output for result in await go_on()] == ["one|more|more"] * 2
+        whole, paid = file.read_text(), len(model.requests)
+        file.write_text(whole.replace('"more"', '"more', 1))
+        cut = await go_on()
+        file.write_text(whole)
+        os.truncate(file, 300_000_000)
+        huge = await go_on()
+    assert {result.stop_reason for result in (*cut, *huge)} == {"session_error"}
+    assert all("is damaged" in result.error for result in cut)
+    assert all("the limit is 134,217,728" in result.error for result in huge)
+    assert len(model.requests) == paid
+
+
+@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+async def test_forks_and_sessions_of_one_name_have_ids_of_their_own_inside_pi(kind, pi):
+    Path("parent").write_text(lines(BRANCHED))
+    contexts = [Forked("parent"), Forked("parent"), Persistent("p", "a"), Persistent("p", "b")]
+
+    def script(request):
+        return request.tool_results[-1] if request.tool_results else bash("echo $PI_SESSION_ID")
+
+    async with pi.open(script, kind=kind) as (supervisor, _):
+        children = [supervisor.spawn(Task("task", context=context)) for context in contexts]
+    ids = {child.result.check().output.strip() for child in children}
+    assert len(ids - {"p"}) == 4
 
 
 @pytest.mark.parametrize("mode", [Forked, Persistent])

@@ -6,23 +6,21 @@ import shutil
 import tempfile
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Final, NoReturn
+from typing import Any, NoReturn
 
 import attrs
 
 from ... import _images
 from ..._answers import answer_format
 from ..._context import Forked, Independent, Persistent
-from ..._lifecycle import StopReason
 from ..._scopes import explain_error
 from ..._task import Task
 from ..._tools import DeclaredTool
 from ...pi.framing import DEFAULT_MAX_LINE_BYTES
 from ...pi.locate import CannotStartError
+from ...pi.session_reader import refusal, require_size
 from .._contract import Launch
 from .messages import Closed, Parcel, pickle_plainly
-
-_MAX_SESSION_BYTES: Final = 128 * 1024 * 1024
 
 
 async def _stays_with_the_supervisor(question: object) -> NoReturn:
@@ -61,12 +59,10 @@ def _read(session: Path) -> bytes | None:
     try:
         if not session.is_file():  # The local runner knows whether it has to be.
             return None
-        if session.stat().st_size <= _MAX_SESSION_BYTES:
-            return session.read_bytes()
-        why = f"it is over {_MAX_SESSION_BYTES:,} bytes"
+        require_size(session, session.stat().st_size)
+        return session.read_bytes()
     except OSError as error:
-        why = str(error)
-    raise CannotStartError(f"the session {session}: {why}", StopReason.SESSION_ERROR)
+        raise refusal(f"the session {session}: {error}") from None
 
 
 def unpickle(data: bytes, what: str) -> Any:

@@ -1,0 +1,169 @@
+"""Reading a Pi session: a header, then a tree of entries, one a line. All of this may block."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, Final, NamedTuple, NoReturn
+
+from .._lifecycle import StopReason
+from .locate import CannotStartError
+
+MAX_SESSION_BYTES: Final = 128 * 1024 * 1024  # Pi takes several times as much memory.
+MAX_LINES: Final = 500_000
+# `json` holds the GIL for a whole line, and is slow only over what lies outside of strings.
+MAX_STRUCTURE_BYTES: Final = 1024 * 1024
+_CHUNK_BYTES: Final = 256 * 1024
+_LOST: Final = ""  # In place of a parent's id. No entry has this id.
+
+Entry = dict[str, Any]
+
+
+class Line(NamedTuple):
+    number: int
+    start: int
+    length: int
+
+
+def refusal(reason: str) -> CannotStartError:
+    return CannotStartError(reason, StopReason.SESSION_ERROR)
+
+
+def require_size(path: Path, size: int) -> None:
+    if size > MAX_SESSION_BYTES:
+        raise _too_large(path, f"{size:,} bytes", MAX_SESSION_BYTES)
+
+
+@contextmanager
+def open_session_file(path: Path) -> Iterator["SessionFile"]:
+    """Raises `CannotStartError`, also in place of an `OSError` from the block."""
+    if not path.is_file():  # Opening a pipe could block for good.
+        raise refusal(f"no such session file: {path}")
+    try:
+        with open(path, "rb") as stream:
+            yield SessionFile(path, stream)
+    except OSError as error:
+        raise refusal(f"could not use the session {path}: {error}") from None
+
+
+class SessionFile:
+    """A session as far as it was written when it was opened."""
+
+    def __init__(self, path: Path, stream: BinaryIO) -> None:
+        self._path = path
+        self._stream = stream
+        self._size = os.fstat(stream.fileno()).st_size
+        require_size(path, self._size)
+        self._damaged: list[int] = []
+        self._values = self._read_values()
+        line, header = next(self._values, (Line(0, 0, 0), None))
+        if not isinstance(header, dict) or header.get("type") != "session":
+            raise refusal(f"{path} is not a Pi session: it does not begin with a session's header")
+        self.header: Entry = header
+        self.has_only_header = line.start + line.length == self._size
+
+    def active_branch(self) -> list[Line]:
+        """The lines from the root to the last entry, which is Pi's leaf. Call this once.
+
+        Where the chain is cut, Pi would go on with only the entries after the cut.
+        """
+        if self.header.get("version", 1) == 1:
+            return self._linear_branch()
+        index: dict[str, tuple[Line, str | None]] = {}
+        leaf: tuple[Line, str | None] | None = None
+        for line, value in self._values:
+            entry = value if isinstance(value, dict) else {}
+            if entry.get("type") == "session":
+                continue
+            # Only the first entry can lack the key and still be a root.
+            name, parent = entry.get("id"), entry.get("parentId", None if leaf is None else _LOST)
+            if isinstance(name, str) and name and isinstance(parent, str | None):
+                index[name] = leaf = (line, parent)
+            else:
+                leaf = (line, _LOST)
+        if leaf is None:
+            return []
+        line, parent = leaf
+        branch = [line]
+        while parent is not None:
+            if parent not in index:
+                raise self._cut_before(line)
+            line, parent = index.pop(parent)  # Taken out, since Pi would follow a cycle for good.
+            branch.append(line)
+        return branch[::-1]
+
+    def text_of(self, line: Line) -> bytes:
+        self._stream.seek(line.start)
+        return self._stream.read(line.length)
+
+    def _linear_branch(self) -> list[Line]:
+        """In the first format, each entry follows from the line before it."""
+        branch = []
+        for line, _ in self._values:
+            if self._damaged:
+                raise self._cut_before(line)
+            branch.append(line)
+        return branch
+
+    def _cut_before(self, line: Line) -> CannotStartError:
+        earlier = [number for number in self._damaged if number < line.number]
+        cause = f"line {earlier[-1]} is damaged, and " if earlier else ""
+        return refusal(
+            f"the history in {self._path} is cut: {cause}line {line.number} follows from no "
+            f"entry. Mend the file, or delete line {line.number} and all after it"
+        )
+
+    def _read_values(self) -> Iterator[tuple[Line, object]]:
+        """Like Pi, this skips a line that is not JSON."""
+        number = start = 0
+        while text := self._stream.readline(self._size - start):
+            number += 1
+            if number > MAX_LINES:
+                raise _too_large(self._path, "too many lines", MAX_LINES)
+            line = Line(number, start, len(text))
+            start += len(text)
+            try:
+                value = self._decode(line, text)
+            except ValueError:
+                if not text.isspace():
+                    self._damaged.append(number)
+            else:
+                yield line, value
+
+    def _decode(self, line: Line, text: bytes) -> object:
+        if len(text) > MAX_STRUCTURE_BYTES and _has_too_much_structure(text):
+            what = f"too many bytes outside of strings in line {line.number}"
+            raise _too_large(self._path, what, MAX_STRUCTURE_BYTES)
+        try:
+            return _DECODER.decode(text.decode("utf-8" if line.start else "utf-8-sig", "replace"))
+        except RecursionError:
+            raise refusal(f"line {line.number} of {self._path} is nested too deeply") from None
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"Node does not read {name} as JSON")
+
+
+_DECODER: Final = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
+def _has_too_much_structure(text: bytes) -> bool:
+    """Count the bytes outside of strings a chunk at a time, so that other threads get turns."""
+    total, in_string, carried = 0, False, b""
+    for start in range(0, len(text), _CHUNK_BYTES):
+        chunk = (carried + text[start : start + _CHUNK_BYTES]).replace(b"\\\\", b"")
+        carried = b"\\" if chunk.endswith(b"\\") else b""
+        pieces = chunk.replace(b'\\"', b"").split(b'"')
+        total += len(pieces) - 1 + sum(map(len, pieces[int(in_string) :: 2]))
+        in_string ^= len(pieces) % 2 == 0
+        if total > MAX_STRUCTURE_BYTES:
+            return True
+    return False
+
+
+def _too_large(path: Path, what: str, limit: int) -> CannotStartError:
+    return refusal(
+        f"the session {path} has {what}, and the limit is {limit:,}. "
+        "Begin a new session, with a summary of this one"
+    )
