@@ -4,19 +4,22 @@ import base64
 import hashlib
 import math
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Final, TypeAlias
+from typing import BinaryIO, Final, TypeAlias
+
+from ._image_formats import SIGNATURE_BYTES, format_of, webp_length
 
 Image: TypeAlias = Path | bytes
 
-_FORMATS: Final = {
-    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
-    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
-    "image/gif": re.compile(rb"GIF8[79]a"),
-    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
-}
+_MAX_CHECKED_BYTES: Final = 64 * 1024 * 1024
+
+
+class DamagedImageError(ValueError):
+    """An image is not whole. Pi would give the model a line of text in its place."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} is cut short or damaged")
 
 
 def checked_images(images: Iterable[str | os.PathLike[str] | bytes]) -> tuple[Image, ...]:
@@ -25,7 +28,7 @@ def checked_images(images: Iterable[str | os.PathLike[str] | bytes]) -> tuple[Im
     checked = tuple(image if isinstance(image, bytes) else Path(image) for image in images)
     for image in checked:
         if isinstance(image, bytes):
-            _media_type(image, "an image")
+            format_of(image, "an image")
     return checked
 
 
@@ -34,35 +37,51 @@ def name_of(image: Image) -> str:
 
 
 def check_file(file: Path) -> None:
-    """This may block. Raises `OSError` or `ValueError`."""
-    if not file.is_file():
-        raise FileNotFoundError(f"no such image: {file}")
-    with file.open("rb") as stream:
-        _media_type(stream.read(16), str(file))
+    """A check that reads only both ends of most files. `read` is the thorough one.
+
+    This may block. Raises `OSError` or `ValueError`.
+    """
+    with _open(file) as stream:
+        start = stream.read(SIGNATURE_BYTES)
+        kind, size = format_of(start, str(file)), stream.seek(0, os.SEEK_END)
+        if kind.ending is None:
+            is_whole = size >= webp_length(start)
+        else:
+            stream.seek(-len(kind.ending), os.SEEK_END)
+            is_whole = stream.read() == kind.ending or size > _MAX_CHECKED_BYTES
+            stream.seek(0)
+            is_whole = is_whole or kind.is_whole(stream.read(size))
+    if not is_whole:
+        raise DamagedImageError(str(file))
 
 
 def read(images: Iterable[Image], cwd: Path, max_bytes: int) -> list[bytes]:
-    """This may block. Raises `OSError` or `ValueError`."""
+    """This may block. Raises `OSError` or `ValueError`, which may be a `DamagedImageError`."""
     contents, room = [], max_bytes
-    for image in images:
+    for number, image in enumerate(images, 1):
+        name = f"image {number}"
         if isinstance(image, Path):
-            check_file(cwd / image)
-            with (cwd / image).open("rb") as stream:
+            name = str(cwd / image)
+            with _open(cwd / image) as stream:
                 image = stream.read(room)
+        kind = format_of(image, name)
         if (room := room - 4 * math.ceil(len(image) / 3)) <= 0:
             raise ValueError(f"the images take over max_line_bytes ({max_bytes:,}) in Base64")
+        if not kind.is_whole(image):
+            raise DamagedImageError(name)
         contents.append(image)
     return contents
 
 
 def load(images: Iterable[Image], cwd: Path, max_bytes: int) -> list[tuple[str, str]]:
     """`read`, as the media type and Base64 of each."""
-    contents = read(images, cwd, max_bytes)
-    return [(_media_type(data, "an image"), base64.b64encode(data).decode()) for data in contents]
+    return [
+        (format_of(data, "an image").media_type, base64.b64encode(data).decode())
+        for data in read(images, cwd, max_bytes)
+    ]
 
 
-def _media_type(data: bytes, name: str) -> str:
-    for media_type, signature in _FORMATS.items():
-        if signature.match(data):
-            return media_type
-    raise ValueError(f"{name} is not a PNG, JPEG, GIF or WebP file")
+def _open(file: Path) -> BinaryIO:
+    if not file.is_file():
+        raise FileNotFoundError(f"no such image: {file}")
+    return file.open("rb")
