@@ -180,6 +180,43 @@ def test_several_processes_make_and_share_one_store():
     assert sql("SELECT count(*) FROM results") == [(400,)]
 
 
+async def test_no_writer_can_get_in_during_a_checkpoint_and_the_log_stays_short(monkeypatch):
+    was_locked, log_sizes = [], []
+
+    def try_to_write(statement):
+        if "wal_checkpoint" in statement:
+            with closing(sqlite3.connect("store.db", timeout=0)) as rival:
+                try:
+                    rival.execute("BEGIN IMMEDIATE")
+                    was_locked.append(False)
+                except sqlite3.OperationalError:
+                    was_locked.append(True)
+
+    def connect(path, connect=_database._connect, **options):
+        connection = connect(path, **options)
+        assert connection.execute("PRAGMA wal_autocheckpoint").fetchone() == (0,)
+        connection.set_trace_callback(try_to_write)
+        return connection
+
+    monkeypatch.setattr(_database, "_connect", connect)
+    async with open_supervisor(runner=ECHO, store="store.db") as supervisor:
+        for _ in range(40):
+            await supervisor.run("x" * 200_000)
+            log_sizes.append(os.path.getsize("store.db-wal"))
+    assert set(was_locked) == {True}
+    assert max(log_sizes) < 2 * _database.CHECKPOINT_BYTES < os.path.getsize("store.db") / 2
+
+
+def test_a_checkpoint_is_put_off_while_another_program_writes(tmp_path):
+    with closing(_database.open_for_writing(path := tmp_path / "store.db")) as connection:
+        connection.execute("INSERT INTO launches VALUES ('big', zeroblob(5000000))")
+        with locked():
+            _database.checkpoint(connection, path)
+        assert path.stat().st_size < 1_000_000
+        _database.checkpoint(connection, path)
+        assert path.stat().st_size > 5_000_000
+
+
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final
 
@@ -16,6 +16,7 @@ if sys.platform != "win32":
 
 SCHEMA_VERSION: Final = 2
 BUSY_SECONDS = 5.0
+CHECKPOINT_BYTES: Final = 4 * 1024 * 1024
 _APPLICATION_ID: Final = int.from_bytes(b"NrsA")
 
 # The tables that version 2 adds. No table of version 1 has changed.
@@ -168,6 +169,22 @@ def transaction(connection: sqlite3.Connection, *, writes: bool) -> Iterator[Non
         yield
 
 
+def checkpoint(connection: sqlite3.Connection, path: Path) -> None:
+    """Move a long write-ahead log into the store. Call this after writing, outside a transaction.
+
+    SQLite 3.7.0 to 3.51.2 can lose commits if a writer resets the log while a checkpoint starts.
+    So no checkpoint is automatic, and a second connection keeps writers out during this one. A
+    FULL checkpoint would not do: it goes ahead without the write lock if it cannot get that.
+
+    After a failure, or if the lock is taken, the checkpoint is left to the next write.
+    """
+    with suppress(sqlite3.Error, OSError, StoreError):
+        if os.path.getsize(f"{path}-wal") > CHECKPOINT_BYTES:
+            with closing(_connect(path, waits=False)) as guard:
+                guard.execute("BEGIN IMMEDIATE")
+                connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+
 def encode(value: object) -> str:
     return json.dumps(value, default=_fields, separators=(",", ":"))
 
@@ -192,17 +209,20 @@ def _alone_in(folder: Path) -> Iterator[None]:
         os.close(fd)
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+def _connect(path: Path, *, waits: bool = True) -> sqlite3.Connection:
     if not path.is_file():
         raise StoreError(f"the store {path} is not a file")
     connection = sqlite3.connect(
         f"{path.as_uri()}?mode=rw",
         uri=True,
-        timeout=BUSY_SECONDS,
+        timeout=BUSY_SECONDS if waits else 0,
         isolation_level=None,
         check_same_thread=False,
     )
     connection.execute("PRAGMA foreign_keys = ON")
+    # See `checkpoint`. The log shrinks when it is reset, so its size tells when the next is due.
+    connection.execute("PRAGMA wal_autocheckpoint = 0")
+    connection.execute(f"PRAGMA journal_size_limit = {CHECKPOINT_BYTES}")
     return connection
 
 

@@ -15,7 +15,7 @@ from .. import events
 from .._lifecycle import State, StopReason
 from .._result import Result
 from .._task_record import TaskRecord
-from ._database import StoreError, as_text, locate, open_existing, transaction
+from ._database import StoreError, as_text, checkpoint, locate, open_existing, transaction
 from ._log import Entry
 from ._sockets import Sockets
 from ._status import ChildStatus
@@ -113,6 +113,7 @@ class Reader:
     def give_space_back(self) -> None:
         """Call this outside a transaction."""
         self._connection.executescript("PRAGMA incremental_vacuum")
+        checkpoint(self._connection, self.path)
 
     def _select(self, condition: str, *parameters: object) -> list[Row]:
         query = f"SELECT owner, status FROM children WHERE {condition} ORDER BY number"
@@ -183,3 +184,4 @@ def open_transaction(path: Path) -> Iterator[Reader]:
         connection.execute("PRAGMA synchronous = NORMAL")
         with transaction(connection, writes=True):
             yield Reader(path, connection)
+        checkpoint(connection, path)

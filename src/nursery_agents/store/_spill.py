@@ -12,7 +12,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Final
 
-from ._database import SCHEMA_VERSION, StoreError, explained, open_for_writing, transaction
+from ._database import (
+    SCHEMA_VERSION,
+    StoreError,
+    checkpoint,
+    explained,
+    open_for_writing,
+    transaction,
+)
 from ._rows import Rows, insert
 
 _OWN_BATCHES: Final = "SELECT batch FROM runs WHERE owner = :owner"
@@ -64,3 +71,4 @@ def store_spill(file: Path, store: Path) -> None:
                 except (ValueError, KeyError, TypeError) as error:
                     raise StoreError(f"the results in {file} cannot be read: {error}") from None
         file.unlink()
+        checkpoint(connection, store)

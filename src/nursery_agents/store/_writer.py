@@ -15,7 +15,7 @@ import trio
 
 from .._sizes import weigh
 from ._batches import Run
-from ._database import transaction
+from ._database import checkpoint, transaction
 from ._log import Changes
 from ._rows import Update, insert, rows_of
 from ._spill import rows_of_batches, write_spill
@@ -119,6 +119,8 @@ class Writer:
                 self._batch_tried.set()
                 if written:
                     self._write_late(tries_all=closing)
+                if self._is_in_place():
+                    checkpoint(self._connection, self._path)
                 if closing:
                     self._write_spill([] if written else batch.values())
                     return written and not self._lost_some
