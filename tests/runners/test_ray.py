@@ -26,11 +26,13 @@ from nursery_agents import (
 )
 from nursery_agents.process.keepers.system import watch_exit
 from nursery_agents.runners import AutoRunner, Failed, Launch, RayRunner, SubprocessRunner
+from nursery_agents.store import Store
 from nursery_agents.testing import Call, HttpError, ScriptedRunner, open_scripted_model
 from tests.ray_cluster import CPUS, ON_RAY, ONLY_THE_WORKER_HAS
 from tests.support import (
     ANSWER,
     CLI,
+    PIXEL,
     alive,
     by_prompt,
     cli,
@@ -187,6 +189,7 @@ async def test_a_worktree_works_where_the_node_sees_it_and_other_tasks_are_refus
         lost = supervisor.spawn(Task("b", cwd="nowhere"))
         fork = supervisor.spawn(Task("c", context=Forked("notes.jsonl")))
         image = supervisor.spawn(Task("d", images=["none.png"]))
+        cut = supervisor.spawn(Task("d", images=[PIXEL[:-20]]))
         odd = supervisor.spawn(Task(Words.PROMPT, key=Words.PROMPT, cpus=0.01))
         stranger = supervisor.spawn(Task("f", timeouts=OwnTimeouts(), cpus=0.01))
         local = supervisor.spawn(Task("g", timeouts=type("Local", (Timeouts,), {})()))
@@ -194,8 +197,8 @@ async def test_a_worktree_works_where_the_node_sees_it_and_other_tasks_are_refus
         async with runner.open(Launch("e", unseen, reports.append, supervisor._shared.services)):
             pass
     assert git("show", f"{edits.result.check().changes.branch}:a.txt") in ("head", "worker")
-    assert [child.result.stop_reason for child in (lost, fork, image)] == [
-        *("spawn_error", "session_error", "spawn_error")
+    assert [child.result.stop_reason for child in (lost, fork, image, cut)] == [
+        *("spawn_error", "session_error", "spawn_error", "prompt_rejected")
     ]
     assert lost.result.error.startswith("on the node ")
     assert "no such working folder" in lost.result.error
@@ -206,6 +209,51 @@ async def test_a_worktree_works_where_the_node_sees_it_and_other_tasks_are_refus
     assert "cannot be pickled" in local.result.error
     [refusal] = [report.error for report in reports if isinstance(report, Failed)]
     assert "a file system that the nodes share" in refusal
+
+
+async def test_only_the_worktrees_need_a_shared_folder(cluster, repository, tmp_path, monkeypatch):
+    monkeypatch.setenv("NURSERY_AGENTS_WORKTREE_ROOT", str(tmp_path))  # It has the repository too.
+    task = Task("a", worktree=Worktree(setup="pwd > a.txt"))
+    async with open_supervisor(runner=cluster.runner(fake(ANSWER)), store=Store()) as supervisor:
+        result = await supervisor.run(task)
+    folder = git("show", f"{result.check().changes.branch}:a.txt")
+    assert Path(folder).parent.parent == tmp_path / "nursery-agents-worktrees"
+    assert (result.stored, list(tmp_path.rglob("store.db"))) == (True, [])
+
+
+async def test_nothing_is_uploaded_or_imported_from_the_drivers_folder(cluster, monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "1")
+    async with open_supervisor(runner=cluster.runner(fake(ANSWER))) as supervisor:
+        (await supervisor.run("task")).check()
+        processes = psutil.Process().children(recursive=True)
+        [driver] = [each for each in processes if "_ray.relay" in " ".join(each.cmdline())]
+        assert driver.environ()["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] == "0"
+        assert os.listdir(folder := driver.cwd()) == []
+        workers = [*cluster.head.processes("outpost"), *cluster.worker.processes("outpost")]
+        import_paths = [word for each in workers for word in each.cmdline() if "site-pack" in word]
+        assert import_paths
+        assert not any(folder in path for path in import_paths)
+
+    # Ray knows uv by an ancestor's command line. The nodes have no uv to start workers with.
+    Path("uv").symlink_to("/bin/sh")
+    Path("run").write_text('"$@"; exit')
+    program = [sys.executable, "-c", ASK_A_NODE, cluster.address, *fake_command(ANSWER)]
+    done = await trio.run_process(["./uv", "run", *program], capture_stdout=True)
+    assert done.stdout == b"done\n"
+
+
+ASK_A_NODE = """
+import sys, trio
+from nursery_agents import open_supervisor
+from nursery_agents.runners import RayRunner, SubprocessRunner
+
+async def main():
+    runner = RayRunner(sys.argv[1], runner=SubprocessRunner(sys.argv[2:]))
+    async with open_supervisor(runner=runner) as supervisor:
+        print((await supervisor.run("task")).check().output)
+
+trio.run(main)
+"""
 
 
 class OnlyHere(SubprocessRunner):

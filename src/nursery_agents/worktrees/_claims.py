@@ -28,6 +28,7 @@ from ._files import sync
 from ._repository import Repository
 from ._untracked import Authorship
 
+ROOT_VARIABLE: Final = "NURSERY_AGENTS_WORKTREE_ROOT"
 _CONVERTER: Final = cattrs.Converter(detailed_validation=False)
 
 
@@ -40,10 +41,14 @@ def homes_of(repository: Repository) -> list[Path]:
     if sys.platform == "darwin" and " " in str(states[0]):  # A space breaks some builds.
         states.insert(0, Path.home() / ".local/state/nursery-agents")
     roots = [(state / "worktrees").resolve() for state in states]
-    if common.is_relative_to(roots[0]):  # It is an agent's repository, and must be rescued with it.
-        return [roots[0] / common.relative_to(roots[0]).parts[0]]
+    if chosen := os.environ.get(ROOT_VARIABLE):
+        # A folder of our own, since a rescue takes all that is in a home for ours.
+        roots.insert(0, Path(os.path.expanduser(chosen), "nursery-agents-worktrees").resolve())
+    for root in roots:
+        if common.is_relative_to(root):  # It is an agent's repository, and must be rescued with it.
+            return [root / common.relative_to(root).parts[0]]
     name = f"{common.parent.name}-{hashlib.sha256(bytes(common)).hexdigest()[:8]}"
-    homes = [roots[0] / re.sub(r"[^\w.-]", "_", name), roots[-1] / name]
+    homes = [*(root / re.sub(r"[^\w.-]", "_", name) for root in roots), roots[-1] / name]
     return list(dict.fromkeys(homes))
 
 

@@ -6,6 +6,7 @@ import secrets
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Final
 
 import attrs
@@ -16,7 +17,7 @@ from ..._deadline import Deadline, give_time_back
 from ..._lifecycle import StopReason
 from ..._refusals import NO_CLUSTER
 from ..._reports import Failed
-from ..._scopes import open_transparent_nursery
+from ..._scopes import in_thread, open_transparent_nursery
 from ...pi import explain
 from ...pi.settings import environment
 from ...process.duplex import Duplex
@@ -30,6 +31,8 @@ from .link import Link
 
 _DESCRIPTORS: Final = 3
 _CONNECT_SECONDS: Final = 120.0
+# Below `uv run`, Ray would upload the relay's working folder, and run uv on each node.
+_NO_UPLOAD: Final = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 _PRIVATE_RAY: Final = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system: listen on loopback alone.
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -159,7 +162,11 @@ class Connection:
         self._relay.close_far_ends()
         private = {**_PRIVATE_RAY, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         command = command_for(f"{__package__}.relay", self._options.address or "", folder)
-        await keeper.spawn(command, "/", environment(private if self.is_private else {}))
+        # Whatever else has Ray upload the working folder finds nothing in this one.
+        empty = os.path.join(folder, "empty")
+        await in_thread(partial(os.mkdir, empty))
+        env = environment(private if self.is_private else {}, _NO_UPLOAD)
+        await keeper.spawn(command, empty, env)
         self._deadline.move_to(trio.current_time() + _CONNECT_SECONDS)
 
     @enable_ki_protection

@@ -31,10 +31,11 @@ _SMALLEST_OBJECT_STORE: Final = 80 * 1024 * 1024  # Nothing is put there.
 def main(address: str, folder: str) -> None:
     line = take_stdin()
     try:
-        if address:
-            _join(address)
-        else:
-            _start_private_ray(folder)
+        with _without_import_path():
+            if address:
+                _join(address)
+            else:
+                _start_private_ray(folder)
     except Exception as error:
         sys.exit(f"{type(error).__name__}: {one_line(str(error), 500)}")
     trio.run(_serve, line)
@@ -47,6 +48,14 @@ def without_api_server() -> Any:
     metadata addresses where it is, and tells Ray's makers that reporting is off.
     """
     return mock.patch("ray._private.node.Node.start_api_server")
+
+
+def _without_import_path() -> Any:
+    """A block in which Ray does not put this process's working folder on the nodes' `sys.path`.
+
+    That folder is temporary, so on another node any user could make it.
+    """
+    return mock.patch("ray.job_config.JobConfig._runtime_env_has_working_dir", return_value=True)
 
 
 def _start_private_ray(folder: str) -> None:
