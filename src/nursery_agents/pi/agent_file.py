@@ -11,7 +11,7 @@ import attrs
 from .._policies import Budget
 from .._task import THINKING_LEVELS, Task
 from .._timeouts import Timeouts
-from .agent_keys import known_fields
+from .agent_keys import known_fields, require_no_keys
 from .agent_keys import misspelt as misspelt
 from .agent_tools import TOOL_NAMES, read_tools
 from .front_matter import Field, split
@@ -56,6 +56,7 @@ class NamedAgent:
 def parse(file: Path, text: str) -> NamedAgent:
     """Raises `BadLineError`."""
     all_fields, body = split(text)
+    require_no_keys(body, text.count("\n", 0, len(text.rstrip()) - len(body)) + 1)
     fields = known_fields(all_fields, TOOL_NAMES)
 
     def value(key: str) -> str:

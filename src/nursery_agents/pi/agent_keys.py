@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Final, NamedTuple
 
-from .front_matter import Field
+from .front_matter import BadLineError, Field
 
 YES: Final = ("true", "yes", "on")
 NO: Final = ("false", "no", "off")
@@ -103,6 +103,20 @@ def known_fields(fields: Iterable[Field], tool_names: Iterable[str]) -> dict[str
         else:
             known[key] = field
     return known
+
+
+def require_no_keys(body: str, first_line: int) -> None:
+    """Refuse a body that begins with front matter, as after one line of `---` too many."""
+    keys: list[str] = []
+    for number, line in enumerate(body.split("\n"), first_line):
+        key, colon, _ = line.partition(":")
+        if line.startswith("---"):
+            if any(each in _KEYS or each in _UNSUPPORTED for each in keys):
+                raise BadLineError(number, "the keys above are outside the front matter's ---")
+        elif colon and " " not in key.strip():
+            keys.append(plain(key))
+        elif line.strip() and not line.startswith((" ", "\t", "-", "#")):
+            return
 
 
 def _require_harmless(field: Field, tools: frozenset[str]) -> None:

@@ -59,12 +59,11 @@ def _is_read_only(fields: Mapping[str, Field]) -> bool:
                 f"cannot be {field.text!r:.80} here: write readonly: true, "
                 "or drop the line and list the tools in `tools`"
             )
-    # Most values of `mode` say who may call the agent.
-    is_mode = "mode" in fields and fields["mode"].is_one_of(
-        ("plan", "ask", "readonly", "read-only")
-    )
     is_planning = any(plain(field.text) in _READ_ONLY_MODES for field in modes)
-    return _is_set(fields.get("readonly")) or is_mode or is_planning
+    # The other values of `mode` say who may call the agent.
+    mode = plain(fields["mode"].text) if "mode" in fields else ""
+    is_mode = mode == "ask" or misspelt(mode, _READ_ONLY_MODES) is not None
+    return _is_set(fields.get("readonly")) or is_planning or is_mode
 
 
 def _allowed_tools(field: Field | None) -> tuple[str, ...] | None:
