@@ -130,7 +130,8 @@ def test_what_a_fork_keeps(text, kept, tmp_path):
         (lines([HEADER, said("1", "2", "user", "a"), said("2", "1", "user", "b")]), "is cut"),
         (lines([{**HEADER, "version": 1}]) + "torn\n" + lines(BRANCHED[1:]), "line 2 is damaged"),
         (lines([HEADER]) + "[" * 100_000, "line 2 of .* is nested too deeply"),
-        (lines([HEADER, [[]] * 300_000]), "outside of strings in line 2"),
+        (lines([HEADER, [[]] * 1_100_000]), "outside of long strings in line 2"),
+        (lines(BRANCHED).replace("root", "x" * 5_000_000 + "\0"), "line 2 is damaged"),
         (lines([HEADER]) + "\n" * session_reader.MAX_LINES, "too many lines"),
     ],
     ids=lambda value: value[:30] if len(value) < 50 else "",
@@ -144,9 +145,9 @@ def test_a_session_that_cannot_be_read_whole_is_refused_and_left_alone(text, wor
     assert (os.listdir(), file.read_text()) == (["s.jsonl"], text)
 
 
-@pytest.mark.parametrize("shift", range(7))
-def test_a_long_text_is_no_structure_wherever_its_escapes_fall(shift, tmp_path):
-    text = "x" * shift + '\\"[],' * 700_000
+@pytest.mark.parametrize("shift", range(12))
+def test_a_long_line_is_kept_wherever_its_escapes_fall(shift, tmp_path):
+    text = "x" * shift + '\\"[é,' * 400_000
     Path("parent").write_text(lines([HEADER, said("1", None, "user", text)]))
     write_fork(Path("parent"), Path("fork"), tmp_path)
     assert Path("fork").read_text().endswith(lines([said("1", None, "user", text)]))

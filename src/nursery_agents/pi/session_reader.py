@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +13,11 @@ from .locate import CannotStartError
 
 MAX_SESSION_BYTES: Final = 128 * 1024 * 1024  # Pi takes several times as much memory.
 MAX_LINES: Final = 500_000
-# `json` holds the GIL for a whole line, and is slow only over what lies outside of strings.
-MAX_STRUCTURE_BYTES: Final = 1024 * 1024
+# `json` holds the GIL for all that it is given, so a longer line first loses its long strings.
+MAX_OUTLINE_BYTES: Final = 4 * 1024 * 1024
+_LONG_STRING_BYTES: Final = 256
 _CHUNK_BYTES: Final = 256 * 1024
+_STRING_CONTENT: Final = re.compile(rb'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
 _LOST: Final = ""  # In place of a parent's id. No entry has this id.
 
 Entry = dict[str, Any]
@@ -97,6 +100,11 @@ class SessionFile:
         self._stream.seek(line.start)
         return self._stream.read(line.length)
 
+    def entry_at(self, line: Line) -> Entry:
+        """In a line of more than `MAX_OUTLINE_BYTES`, the long strings are empty."""
+        value = self._decode(line, self.text_of(line))
+        return value if isinstance(value, dict) else {}
+
     def _linear_branch(self) -> list[Line]:
         """In the first format, each entry follows from the line before it."""
         branch = []
@@ -132,9 +140,11 @@ class SessionFile:
                 yield line, value
 
     def _decode(self, line: Line, text: bytes) -> object:
-        if len(text) > MAX_STRUCTURE_BYTES and _has_too_much_structure(text):
-            what = f"too many bytes outside of strings in line {line.number}"
-            raise _too_large(self._path, what, MAX_STRUCTURE_BYTES)
+        if len(text) > MAX_OUTLINE_BYTES:
+            text = _outline(text)
+        if len(text) > MAX_OUTLINE_BYTES:
+            what = f"too many bytes outside of long strings in line {line.number}"
+            raise _too_large(self._path, what, MAX_OUTLINE_BYTES)
         try:
             return _DECODER.decode(text.decode("utf-8" if line.start else "utf-8-sig", "replace"))
         except RecursionError:
@@ -148,18 +158,35 @@ def _refuse_constant(name: str) -> NoReturn:
 _DECODER: Final = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
-def _has_too_much_structure(text: bytes) -> bool:
-    """Count the bytes outside of strings a chunk at a time, so that other threads get turns."""
-    total, in_string, carried = 0, False, b""
-    for start in range(0, len(text), _CHUNK_BYTES):
-        chunk = (carried + text[start : start + _CHUNK_BYTES]).replace(b"\\\\", b"")
-        carried = b"\\" if chunk.endswith(b"\\") else b""
-        pieces = chunk.replace(b'\\"', b"").split(b'"')
-        total += len(pieces) - 1 + sum(map(len, pieces[int(in_string) :: 2]))
-        in_string ^= len(pieces) % 2 == 0
-        if total > MAX_STRUCTURE_BYTES:
-            return True
-    return False
+def _outline(text: bytes) -> bytes:
+    """The line with its long strings emptied, and cut off soon after `MAX_OUTLINE_BYTES`.
+
+    Raises `ValueError` if a string is not valid JSON.
+    """
+    outline, position = bytearray(), 0
+    while position < len(text) and len(outline) <= MAX_OUTLINE_BYTES:
+        opening = text.find(b'"', position, position + _CHUNK_BYTES)
+        if opening < 0:
+            outline += text[position : position + _CHUNK_BYTES]
+            position += _CHUNK_BYTES
+            continue
+        closing = _end_of_string(text, opening + 1)
+        outline += text[position : opening + 1]
+        outline += (
+            b'"' if closing - opening > _LONG_STRING_BYTES else text[opening + 1 : closing + 1]
+        )
+        position = closing + 1
+    return bytes(outline)
+
+
+def _end_of_string(text: bytes, position: int) -> int:
+    """A chunk at a time, so that other threads get their turns."""
+    while not text.startswith(b'"', position):
+        content = _STRING_CONTENT.match(text, position, position + _CHUNK_BYTES)
+        if content is None or content.end() == position:
+            raise ValueError("the string is damaged")
+        position = content.end()
+    return position
 
 
 def _too_large(path: Path, what: str, limit: int) -> CannotStartError:
