@@ -1,5 +1,6 @@
 import base64
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -34,15 +35,20 @@ TRAILER = b"\0\0 what a camera adds"
 
 
 @pytest.mark.parametrize("media_type", IMAGES)
-def test_an_image_is_whole_only_with_its_last_byte(media_type):
+def test_an_image_that_is_cut_at_any_byte_is_damaged(media_type):
     whole, file = IMAGES[media_type], Path("image")
     for data in (whole, whole + TRAILER):
         file.write_bytes(data)
         _images.check_file(file)
         assert _images.load([file], Path(), 10_000)[0][0] == media_type
+    taken = []
     for length in range(16, len(whole)):
-        with pytest.raises(_images.DamagedImageError):
+        with suppress(_images.DamagedImageError):
             _images.read([whole[:length]], Path(), 10_000)
+            taken.append(length)
+    # A GIF may end after any whole frame.
+    ends_of_frames = [whole.rfind(b"!\xf9"), len(whole) - 1] if media_type == "image/gif" else []
+    assert taken == ends_of_frames
 
 
 def test_a_png_with_a_changed_byte_is_damaged():

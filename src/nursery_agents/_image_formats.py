@@ -73,7 +73,8 @@ def _is_whole_gif(data: bytes) -> bool:
     try:
         start = 13 + colour_table(data[10])
         while data[start] != ord(";"):
-            if data[start] == ord(","):
+            is_frame = data[start] == ord(",")
+            if is_frame:
                 start += 11 + colour_table(data[start + 9])
             elif data[start] == ord("!"):
                 start += 2
@@ -82,6 +83,8 @@ def _is_whole_gif(data: bytes) -> bool:
             while data[start]:
                 start += 1 + data[start]
             start += 1
+            if is_frame and start == len(data):  # Some programs write no trailer.
+                break
     except IndexError:
         return False
     return True
