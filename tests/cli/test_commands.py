@@ -70,7 +70,7 @@ async def test_doctor_names_a_missing_rg_or_fd_and_knows_pis_own(new_pi, tmp_pat
     env = {"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), **using(new_pi.command)}
     _, out, _ = await cli("doctor", env=env)
     assert f"ok  rg      {tmp_path}/no-agent-dir/bin/rg" in out
-    assert "FIX fd      not found, or too old, so Pi's tool find does not work" in out
+    assert "FIX fd      not found, so Pi's tool find does not work" in out
     assert "`nursery-agents install-pi`" in out
 
 

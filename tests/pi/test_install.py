@@ -181,6 +181,13 @@ async def test_pi_is_installed_even_if_rg_cannot_be_fetched(trouble, tmp_path):
     assert list(search_tools_folder().glob("*")) == []
 
 
+def test_an_old_fd_that_would_hide_ours_is_named(tmp_path):
+    old = write_program(tmp_path / "bin/fd", "exit 2")
+    said = []
+    install.install_pi("1.10.0", said.append)
+    assert f"{old} comes first, and is too old" in said[-1]
+
+
 def test_without_the_extra_it_says_how_to_get_fd(monkeypatch):
     os.unlink("bin/fdfind")
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)

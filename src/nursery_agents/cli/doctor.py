@@ -99,9 +99,11 @@ def _examine_node(runtime: str, *, pi_runs: bool) -> _Finding:
 
 def _examine_search_program(program: SearchProgram, pi: FoundPi) -> _Finding:
     pis_own = Settings(pi.command, os.environ, Path()).agent_folder / "bin"
-    if path := program.find([pis_own]):
+    path = program.find([pis_own])
+    if path and program.works(path):
         return _Finding(program.name, path)
-    text = f"not found, or too old, so Pi's tool {program.tool} does not work"
+    problem = f"{path} is too old or broken" if path else "not found"
+    text = f"{problem}, so Pi's tool {program.tool} does not work"
     cure = f"Run `nursery-agents install-pi`, or {HOW_TO_INSTALL_BY_HAND}."
     return _Finding(program.name, text, cure)
 

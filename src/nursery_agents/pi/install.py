@@ -84,26 +84,28 @@ class _Installer:
     def add_search_programs(self) -> None:
         """Pi runs without these programs, so a failure is only reported."""
         for program in SEARCH_PROGRAMS:
-            if program.find() is None:
+            if (found := program.find()) is None or not program.works(found):
                 try:
-                    self._add_search_program(program)
+                    self._add_search_program(program, found)
                 except (InstallError, OSError) as error:
                     self._say(
                         f"Pi's tool {program.tool} will not work without {program.name}: {error} "
                         f"You can also {HOW_TO_INSTALL_BY_HAND}."
                     )
 
-    def _add_search_program(self, program: SearchProgram) -> None:
+    def _add_search_program(self, program: SearchProgram, unusable: str | None) -> None:
+        # Only the link is in the children's reach, and not the rest of what the package brings.
+        folder, mark = cache_folder() / program.name, search_tools_folder() / program.name
+        if unusable and unusable != str(mark) and Path(unusable).name == program.name:
+            raise InstallError(f"{unusable} comes first, and is too old or broken. Remove it.")
         if not _can_fetch():
             raise InstallError(f"to have it fetched, {_HOW_TO_FETCH} and try again.")
         self._say(f"No usable {program.name} on PATH. Fetching one from conda-forge...")
-        # Only the link is in the children's reach, and not the rest of what the package brings.
-        folder, mark = cache_folder() / program.name, search_tools_folder() / program.name
         mark.unlink(missing_ok=True)
         self._fetch(program.name, program.conda_package, folder)
         mark.parent.mkdir(exist_ok=True)
         mark.symlink_to(os.path.relpath(folder / "bin" / program.name, mark.parent))
-        if program.find() is None:
+        if not program.works(mark):
             mark.unlink()
             raise InstallError("conda-forge's build does not run on this machine.")
 

@@ -28,14 +28,14 @@ class SearchProgram(NamedTuple):
         return self.names[0]
 
     def find(self, first: Iterable[Path] = ()) -> str | None:
-        """A copy that works: in the folders `first`, on PATH, or from `install-pi`."""
+        """The copy that a child runs: in the folders `first`, on PATH, or from `install-pi`."""
         folders = [*map(str, first), *os.get_exec_path(), str(search_tools_folder())]
         paths = (shutil.which(name, path=folder) for name in self.names for folder in folders)
-        return next((path for path in paths if path and self._works(path)), None)
+        return next(filter(None, paths), None)
 
-    def _works(self, path: str) -> bool:
+    def works(self, path: str | Path) -> bool:
         try:
-            argv = [path, self.flag, "--version"]
+            argv = [str(path), self.flag, "--version"]
             subprocess.run(
                 argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=True
             )
