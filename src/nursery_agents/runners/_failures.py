@@ -1,5 +1,6 @@
 """An error on the way to a start, as a report."""
 
+from .._images import DamagedImageError
 from .._lifecycle import StopReason
 from .._reports import Failed
 from ..pi.locate import CannotStartError
@@ -8,4 +9,6 @@ from ..process.limits import name_limit
 
 def failed_start(what: str, error: Exception) -> Failed:
     reason = error.stop_reason if isinstance(error, CannotStartError) else StopReason.SPAWN_ERROR
+    if isinstance(error, DamagedImageError):
+        reason = StopReason.PROMPT_REJECTED
     return Failed(reason, name_limit(f"{what}: {error}"))

@@ -154,6 +154,8 @@ class _ScriptedAgent(Agent):
             load = partial(_images.load, self._task.images, Path(), DEFAULT_MAX_LINE_BYTES)
             try:
                 self._history.images += [media_type for media_type, _ in await in_thread(load)]
+            except _images.DamagedImageError as error:
+                self._launch.report(Failed(StopReason.PROMPT_REJECTED, str(error)))
             except (OSError, ValueError) as error:
                 self._launch.report(Failed(StopReason.SPAWN_ERROR, str(error)))
 
