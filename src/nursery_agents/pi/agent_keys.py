@@ -14,6 +14,7 @@ from .front_matter import BadLineError, Field
 
 YES: Final = ("true", "yes", "on")
 NO: Final = ("false", "no", "off")
+_MAX_KEY_CHARS: Final = 100
 
 
 def plain(spelling: str) -> str:
@@ -96,6 +97,8 @@ def known_fields(fields: Iterable[Field], tool_names: Iterable[str]) -> dict[str
     known: dict[str, Field] = {}
     tools = frozenset(map(plain, tool_names))
     for field in fields:
+        if len(field.key) > _MAX_KEY_CHARS:  # YAML's aliases can repeat a long key many times.
+            raise field.error(f"is a key of over {_MAX_KEY_CHARS} characters")
         if (key := _KEYS.get(plain(field.key))) is None:
             _require_harmless(field, tools)
         elif key in known:

@@ -8,6 +8,7 @@ import yaml
 
 _FENCED: Final = re.compile(r"(\s*)---[ \t]*\n(.*?)^---+[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 _MAX_BRACKETS: Final = 500  # PyYAML takes quadratic time over those that are open.
+_MAX_CHARS: Final = 65_536  # PyYAML takes many seconds for a megabyte.
 _NULLS: Final = ("", "~", "null")
 
 
@@ -100,6 +101,8 @@ def split(text: str) -> tuple[list[Field], str]:
         raise BadLineError(line, "the file must begin with front matter, between lines of ---")
     before, source, body = match.groups()
     first_line = before.count("\n") + 2
+    if len(source) > _MAX_CHARS:
+        raise BadLineError(first_line, f"the front matter has over {_MAX_CHARS:,} characters")
     root = _compose(source, first_line)
     fields = [] if root is None else Field("the front matter", first_line, root, first_line).fields
     return fields, body.strip()
