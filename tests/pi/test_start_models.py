@@ -6,8 +6,9 @@ import pytest
 
 from nursery_agents import Forked, Persistent, Task
 from nursery_agents.pi.session_model import remembered_model
+from nursery_agents.testing import Call
 from tests.pi.set_up import ON_BOTH, assert_refused, set_models, trust, write
-from tests.support import cli, obey, remarks
+from tests.support import by_prompt, cli, obey, relay, remarks
 
 
 def name_model(request):
@@ -18,7 +19,7 @@ def name_model(request):
 async def test_a_name_with_a_slash_is_exact_and_a_bare_name_is_a_search(pi, kind):
     async with pi.open(name_model, kind=kind) as (supervisor, model):
         thinker = {"id": "big-2-pro", "reasoning": True}
-        set_models(model, "large", thinker, "lab/small:8b", "lab/tiny:off")
+        set_models(model, "large", thinker, "lab/small:8b")
         for name in ["scripted/l", "scripted/big-2", "scripted/big-2:high", "lab/small"]:
             assert_refused(await supervisor.run(Task("task", model=name)), "must be exact")
         assert model.requests == []
@@ -84,14 +85,14 @@ def test_a_session_remembers_the_model_of_its_active_branch(tmp_path):
         return {"type": "message", "id": name, "parentId": parent, "message": message}
 
     entries = [
-        {"type": "session", "id": "s"},
+        {"type": "session", "id": "s", "version": 3},
         {"type": "model_change", "id": "0", "parentId": None, "provider": "v", "modelId": "auto"},
         answer("kept", "0"),
         answer("abandoned", "kept"),
         {"type": "label", "id": "1", "parentId": "kept"},
     ]
     write(file := tmp_path / "s.jsonl", "\n".join(map(json.dumps, entries)) + '\n{"torn')
-    assert remembered_model(file) == ("p/kept", "v/auto", True)
+    assert remembered_model(file) == ("p/kept", "v/auto")
 
 
 @ON_BOTH
@@ -108,6 +109,18 @@ async def test_a_thinking_level_that_the_model_lacks(pi, kind):
         child = supervisor.spawn(Task("task", agent="deep"))
         assert "no thinking level 'high'" in (await remarks(child))[0]
     assert child.result.value == "task"
+
+
+async def test_a_level_from_a_parents_agent_file_does_not_refuse_a_subagent(new_pi):
+    async def ask() -> str:
+        """Run a subagent."""
+        return (await supervisor.run("child")).value
+
+    async with new_pi.open(by_prompt({"parent": relay(Call("ask"))})) as (supervisor, model):
+        agent = "---\nname: deep\ndescription: Thinks.\nthinking: high\n---\n"
+        set_models(model, {"id": "scripted-1", "reasoning": False})
+        write(model.agent_dir / "agents/deep.md", agent)
+        assert (await supervisor.run(Task("parent", agent="deep", tools=[ask]))).value == "child"
 
 
 async def test_the_plan_says_what_a_bare_name_stands_for(model):

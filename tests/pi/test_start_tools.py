@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
@@ -95,7 +96,8 @@ async def test_blocked_images_are_refused(pi, kind):
 
 @ON_BOTH
 async def test_an_image_that_pi_cannot_decode_is_refused(new_pi, kind):
-    damaged = PIXEL[:41] + bytes(13) + PIXEL[54:]  # Its chunks are whole, and its pixels are not.
+    pixels = b"IDAT" + bytes(13)  # The file is whole and has the right checksums, but no picture.
+    damaged = PIXEL[:37] + pixels + zlib.crc32(pixels).to_bytes(4) + PIXEL[58:]
     async with new_pi.open(lambda r: " ".join(r.images), kind=kind) as (supervisor, model):
         result = await supervisor.run(Task("a", images=[PIXEL, damaged]))
         assert_refused(result, "could not decode an image", "prompt_rejected")

@@ -19,7 +19,7 @@ from .._tools import CORE_TOOLS, SUBAGENT_TOOL
 from .._worktree_env import Location, worktree_variables
 from . import sessions
 from .agent_file import NamedAgent
-from .delegation import descend
+from .delegation import descend, excluded_tools
 from .expected import Expected
 from .locate import CannotStartError, find_pi
 from .preflight import preflight
@@ -154,12 +154,14 @@ def task_flags(
 ) -> list[str]:
     """For the model, the thinking level and the tools."""
     flags = []
+    excluded = [
+        n for n in excluded_tools(task, agent) if not (task.delegate and n == SUBAGENT_TOOL)
+    ]
+    if excluded and task.tools is None:
+        # Pi takes only the last use of this flag.
+        runners = settings.options("--exclude-tools", "-xt")[-1:]
+        flags += ["--exclude-tools", ",".join([*runners, *excluded])]
     if agent is not None:
-        excluded = [n for n in agent.excluded_tools if not (task.delegate and n == SUBAGENT_TOOL)]
-        if excluded and task.tools is None:
-            # Pi takes only the last use of this flag.
-            runners = settings.options("--exclude-tools", "-xt")[-1:]
-            flags += ["--exclude-tools", ",".join([*runners, *excluded])]
         task = agent.fill(task)
     # A session remembers its own model.
     if model := task.model or (None if session.has_history else settings.default_model()):

@@ -143,10 +143,8 @@ def _blocks_images(settings: Settings) -> bool:
 def _model_rule(task: Task[object], settings: Settings, history: Path | None) -> ModelRule | None:
     if name := task.model or settings.option("--model"):
         return NamedModel(name)
-    if history is not None:
-        remembered = remembered_model(history)
-        if remembered.has_messages and remembered.used is not None:
-            return SessionModel(remembered.used, remembered.selected)
+    if history is not None and (remembered := remembered_model(history)):
+        return SessionModel(remembered.used, remembered.selected)
     default = _default_name(settings.value("defaultProvider"), settings.value("defaultModel"))
     listed = settings.option("--models")
     patterns = listed.split(",") if listed else _texts(settings.value("enabledModels"))
@@ -198,14 +196,16 @@ def _look_up_model(
 def _thinking(
     task: Task[object], filled: Task[object], settings: Settings, *, is_subagent: bool
 ) -> Thinking | None:
+    inherited = task._defaults
     if filled.thinking:
-        return Thinking(filled.thinking, is_required=bool(task.thinking) and not is_subagent)
+        is_own = task.thinking not in (None, inherited.thinking)
+        return Thinking(filled.thinking, is_required=is_own and not is_subagent)
     if level := settings.option("--thinking"):
         return Thinking(level, is_required=not is_subagent)
     name = filled.model or settings.option("--model") or ""
     if level := split_thinking(name)[1]:
-        is_from_agent = filled.model != task.model
-        return Thinking(level, not is_from_agent and not is_subagent, name)
+        is_own = filled.model == task.model and name != inherited.model
+        return Thinking(level, is_own and not is_subagent, name)
     return None
 
 
