@@ -20,6 +20,7 @@ PR_GET_CHILD_SUBREAPER = 37
 COMPARE = """
 import json, os, resource, signal, subprocess, sys, trio
 from nursery_agents import Task, open_supervisor
+from nursery_agents.pi.search_tools import search_path
 from nursery_agents.runners import Graces, SubprocessRunner
 
 CAT = ["/bin/cat", "--", "-"]  # It changes nothing of what it inherits, and echoes its prompt.
@@ -47,6 +48,7 @@ async def compare(supervisor):
     guards = {"DEPTH": "1", "MAX_DEPTH": "3", "STACK": "[]", "PREVENT_CYCLES": "1"}
     added = {f"PI_SUBAGENT_{name}": value for name, value in guards.items()}
     pipe, env = subprocess.PIPE, {**os.environ, **ENV, **added, "NURSERY_AGENTS_CHILD_ID": child.id}
+    env |= search_path(env)
     with subprocess.Popen(CAT, stdin=pipe, stdout=pipe, env=env, start_new_session=True) as plain:
         os.write(plain.stdin.fileno(), b"."); plain.stdout.read(1)
         print(json.dumps([kept, portrait(plain.pid)]))
