@@ -89,7 +89,7 @@ end:
   :: atomic { is_alive(Supervisor) && stage == HIRING && (ready || !KEEPER) ->
        step(Supervisor, "orders the spawn"); stage = SPAWNING; spawn_ordered = true }
 
-  /* src/nursery_agents/_scope_tree.py _run:78 `agent.prompt(child.task.prompt)` */
+  /* src/nursery_agents/_scope_tree.py _run:81 `agent.prompt(child.task.prompt)` */
   :: atomic { is_alive(Supervisor) && stage == SPAWNING && spawned ->
        step(Supervisor, "writes the prompt"); stage = RUNNING; prompted = true }
 
@@ -280,7 +280,7 @@ end:
   :: atomic { is_alive(Wrapper) && (born & ~living & the(Pi)) ->
        step(Wrapper, "exits, as Pi has"); die(the(Wrapper)) }
 
-  /* src/nursery_agents/pi/invocation.py prepare:104 `"--nursery-agents-task"` */
+  /* src/nursery_agents/pi/invocation.py prepare:116 `"--nursery-agents-task"` */
   :: atomic { is_alive(Pi) && prompted && !accepted ->
        step(Pi, "takes the task"); took_the_task = took_the_task | the(Pi) }
 
@@ -291,7 +291,7 @@ end:
        has_stdin = has_stdin | (SHARES_STDIN -> the(Descendant) : 0);
        has_flag = has_flag | (TASK_IN_ENVIRONMENT -> the(Descendant) : 0) }
 
-  /* tests/pi/test_real_pi.py test_a_pi_that_the_agent_starts_gets_neither_its_task_nor_its_pipes:295 `--print inner` */
+  /* tests/pi/test_real_pi.py test_a_pi_that_the_agent_starts_gets_neither_its_task_nor_its_pipes:266 `--print inner` */
   :: atomic { (living & ~took_the_task & (has_flag | (prompted -> has_stdin : 0)) &
                the(Descendant)) ->
        step(Descendant, "takes its ancestor's task");
@@ -311,7 +311,7 @@ end:
        step(who, "shuts down, and only Pi passes that on"); die(the(who));
        got_sigterm = got_sigterm | (who == Pi -> living & the(Descendant) : 0) }
 
-  /* tests/fake_pi.py hang:62 `signal.pause()` */
+  /* tests/fake_pi.py hang:65 `signal.pause()` */
   :: atomic { (living & ~hung & MAY_HANG & the(who)) && is_asked_to_end(who) ->
        step(who, "hangs in its shutdown"); hung = hung | the(who) }
   od
@@ -330,7 +330,7 @@ end:
 active proctype fate() {
 end:
   do
-  /* src/nursery_agents/_record.py ChildRecord._stop:201 `self.scope.cancel()` */
+  /* src/nursery_agents/_record.py ChildRecord._stop:226 `self.scope.cancel()` */
   :: atomic { !all_is_calm && !cancelled && stage >= HIRING && stage <= RUNNING ->
        step(Fate, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od

@@ -187,7 +187,8 @@ def test_a_new_field_of_permissions_is_inherited_by_default():
 async def test_the_set_up_and_the_check_get_the_runners_env(new_pi, place, monkeypatch, request):
     monkeypatch.setenv("DB", "prod")
     monkeypatch.setenv("PROD_TOKEN", TOKEN)
-    show_env = 'echo "$DB ${PROD_TOKEN-unset}"'
+    monkeypatch.setenv("OSC7577_TOKEN", TOKEN)
+    show_env = 'echo "$DB ${PROD_TOKEN-unset}$OSC7577_TOKEN"'
     task = Task(
         "task",
         worktree=Worktree(setup=f"{show_env} > from-set-up"),

@@ -14,6 +14,7 @@ from ._reports import Reaped
 from ._scopes import in_thread, protected_context
 from ._services import Services
 from ._worktree_env import worktree_variables
+from .pi.invocation import WITHHELD_VARIABLES
 from .pi.settings import environment
 from .process.commands import CommandKeeper, Consume
 from .process.limits import name_limit
@@ -140,7 +141,7 @@ class Commands:
         env: Mapping[str, str | None],
         consume: Consume,
     ) -> int:
-        whole_env = environment({"TMPDIR": str(await self.folder())}, env)
+        whole_env = environment({"TMPDIR": str(await self.folder())}, env, WITHHELD_VARIABLES)
         assert self._keeper is not None
 
         def find_program() -> str | None:

@@ -98,7 +98,7 @@ async def test_exit_codes(source, flags, code, words):
         (["hi", "--nope"], b"", "--nope"),
         (["two", "words"], b"", "in quotes"),
         (["hi", "--idle-timeout", "0"], b"", "above 0"),
-        (["hi", "--env", "A"], b"", "NAME=VALUE"),
+        (["hi", "--env", "A"], b"", "--env A has no =VALUE"),
         (["hi", "--metadata", "{"], b"", "not JSON"),
         (["hi", "--tools", "read", "--no-tools"], b"", "not both"),
     ],

@@ -63,11 +63,13 @@ class ScriptedModel:
     def _configure_pi(self, settings: Mapping[str, Any]) -> None:
         provider, model_id = MODEL.split("/")
         cost = {**DOLLARS_PER_MILLION, "cacheRead": 0, "cacheWrite": 0}
+        # A task is refused a thinking level that its model lacks, so this model has them all.
+        thinking = {"reasoning": True, "thinkingLevelMap": {"xhigh": "xhigh", "max": "max"}}
         endpoint = {
             "baseUrl": f"http://127.0.0.1:{self._port}/v1",
             "api": "openai-completions",
             "apiKey": self._key,
-            "models": [{"id": model_id, "cost": cost, "input": ["text", "image"]}],
+            "models": [{"id": model_id, "cost": cost, "input": ["text", "image"], **thinking}],
         }
         self.agent_dir.mkdir()
         (self.agent_dir / "models.json").write_text(json.dumps({"providers": {provider: endpoint}}))
