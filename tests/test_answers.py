@@ -274,3 +274,10 @@ async def test_a_problem_shows_no_part_of_a_secret(is_error):
         with pytest.raises(InvalidAnswerError):
             await submissions.take()
     assert submissions.exhausted.endswith("$.score: '[masked]' is not of type 'integer'")
+
+
+async def test_an_integer_that_pi_has_rounded_is_not_an_answer(new_pi):
+    script = {"task": [submit(value=1234567890123456789), submit(value=2**53 - 1)]}
+    result, requests = await new_pi.run(script, Task("task", output_type=int))
+    assert result.value == 2**53 - 1
+    assert "too large an integer" in requests[-1].user_messages[-1]

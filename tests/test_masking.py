@@ -22,6 +22,7 @@ MASK = "[secret:MY_API_KEY]"
         ("ANTHROPIC_API_KEY", KEY),
         ("STRIPE_KEY", KEY),
         ("API_KEYS", KEY),
+        ("API_KEY2", KEY),
         ("db_token", "hunter22"),
         ("PGPASSWORD", "correct horse battery"),
         ("MYSQL_PWD", "s3cr3t!!"),
@@ -42,6 +43,12 @@ def test_a_secret_is_masked_as_it_is_and_as_json(name, value):
         ("HOME", KEY),
         ("PWD", "/home/me/Projects/2026/a/rather/long/path"),
         ("GOOGLE_APPLICATION_CREDENTIALS", "/etc/google/key.json"),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "service-account.json"),
+        ("TLS_KEY", "certs/server-private.key"),
+        ("SORT_KEY", "created_at_timestamp"),
+        ("TOKEN_MODEL", "cl100k_base"),
+        ("OPENAI_API_KEY", "your-api-key-here"),
+        ("DATABASE_URL", "postgres://application@db/main?sslmode=verify-full"),
         ("SSH_AUTH_SOCK", "agent.socket.123456"),
         ("OAUTH_TOKEN_URL", "https://example.com/oauth/token"),
         ("GIT_CONFIG_KEY_0", "credential.helper"),
@@ -54,6 +61,31 @@ def test_a_secret_is_masked_as_it_is_and_as_json(name, value):
 )
 def test_a_value_that_may_occur_by_chance_is_left_alone(name, value):
     assert masker_of({name: value}).excerpt(f"a {value} b") == f"a {value} b"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("SSH_PRIVATE_KEY", "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----"),
+        ("AUTH_HEADER", "Bearer {}"),
+        ("OPENAI_API_KEYS", "sk-another-made-up-key-1,{}"),
+        ("REPO_URL", "https://{}@example.com/a.git"),
+        ("JDBC_URL", "jdbc:postgresql://db/main?user=app&password={}&ssl=true"),
+        ("CONNECTION", "Server=db;Password={};Pooling=false"),
+        ("MY_OPTIONS", "--verbose --api-key={}"),
+        ("SETTINGS", '{{"id": "7", "client_secret": "{}"}}'),
+        ("SETTINGS", '{{"private_key": "-----BEGIN-----\\n{}\\n-----END-----"}}'),
+        ("SLACK_WEBHOOK_URL", "https://example.com/services/T01/{}"),
+    ],
+)
+def test_a_secret_that_is_part_of_a_value_is_masked_by_itself(name, value):
+    assert masker_of({name: value.format(KEY)}).text(f"a {KEY} b") == f"a [secret:{name}] b"
+
+
+def test_a_secret_is_masked_as_a_shell_quotes_it_and_as_a_number():
+    masker = masker_of({"DB_PASSWORD": "pa$$-7731", "PIN_PASSWORD": "483920174655"})
+    assert masker.text(r'x="pa\$\$-7731"') == 'x="[secret:DB_PASSWORD]"'
+    assert masker.data([483920174655, 483920174656]) == ["[secret:PIN_PASSWORD]", 483920174656]
 
 
 def test_a_password_in_a_url_is_a_secret_under_any_name():

@@ -17,6 +17,7 @@ from tests.support import (
     ANSWER,
     bash,
     by_prompt,
+    cli,
     fake,
     git,
     obey,
@@ -214,6 +215,27 @@ def test_a_switch_must_be_a_bool(name, value):
         Task("task", **{name: value})
 
 
+@pytest.mark.parametrize("name", ["A,B", "DB_*"])
+def test_a_name_that_would_unset_nothing_is_refused(name):
+    with pytest.raises(ValueError, match="would unset nothing"):
+        Task("task", env={name: None})
+
+
+async def test_unset_env_takes_a_list(model):
+    async with model(obey):
+        run = ["run", "--quiet", "--unset-env", "A, B", "$ echo ${A-unset} ${B-unset} $C"]
+        assert await cli(*run, env=dict.fromkeys("ABC", "x")) == (0, "unset unset x\n", "")
+
+
+async def test_a_check_may_have_the_same_named_agent_review_the_work(new_pi):
+    async def review(work):
+        return (await supervisor.run(Task("review", agent="named"))).value == "review"
+
+    async with new_pi.open(obey) as (supervisor, model):
+        write_agent(model, "named", "tools: read")
+        assert (await supervisor.run(Task("task", agent="named", verify=review))).value == "task"
+
+
 async def test_a_verify_function_lends_its_slot_to_the_review_that_it_runs(new_pi, kind):
     async def verify(work):
         review = await supervisor.run(f"review of {work.value}")
@@ -277,6 +299,26 @@ async def test_detached_children_take_what_is_left_of_the_budget_along(new_pi, c
     assert [(end.stop_reason, end.usage.turns) for end in ends] == [
         ("budget_exceeded", turns // count)
     ] * count
+
+
+@pytest.mark.usefixtures("orphanage")
+async def test_detached_children_and_their_starter_share_its_tasks_budget(new_pi):
+    children = []
+
+    async def helper() -> str:
+        children.extend(supervisor.spawn(detached(f"s{number}")) for number in range(2))
+        return "started"
+
+    def script(request):
+        is_first = (request.prompt, request.turn) == ("task", 0)
+        return Call("helper") if is_first else bash("true") if request.turn < 20 else "done"
+
+    async with new_pi.open(script, store="store.db") as (supervisor, _):
+        task = Task("task", tools=["bash", helper], budget=Budget(turns=9))
+        ends = [await supervisor.run(task), *[await child.wait() for child in children]]
+    await trio.to_thread.run_sync(wait_for_orphans)
+    assert {end.stop_reason for end in ends} == {"budget_exceeded"}
+    assert [end.usage.turns for end in ends] == [3, 4, 2]
 
 
 @pytest.mark.usefixtures("repository")

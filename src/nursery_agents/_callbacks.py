@@ -62,7 +62,7 @@ class Callbacks:
 
     async def run_check(self, check: Callable[[], Awaitable[_T]]) -> _T:
         """Call a `verify` function, and wait for the subagents that it starts."""
-        token = self._calling.set(CallOrigin(self._family, self._permissions))
+        token = self._calling.set(CallOrigin(self._family, self._permissions, is_check=True))
         try:
             with self._family.waiting_for("check"):
                 outcome = await check()

@@ -136,7 +136,7 @@ class Checks:
         verify = partial(self._verify, answer)
         if self._worktree is None:
             return await verify()
-        return await self._worktree.check(self._commands, self._child.masker, verify)
+        return await self._worktree.check(self._commands, lambda: self._child.masker, verify)
 
     async def _verify(self, answer: Answer) -> str | None:
         verify = self._task.verify

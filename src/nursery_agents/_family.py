@@ -110,3 +110,4 @@ class CallOrigin(NamedTuple):
 
     family: Family
     permissions: Permissions
+    is_check: bool = False

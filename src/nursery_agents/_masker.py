@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, Final, NamedTuple, TypeVar
 
@@ -31,10 +31,8 @@ class Masker:
         secrets: The name of a variable for each spelling of its value.
     """
 
-    def __init__(self, secrets: Iterable[tuple[str, str]]) -> None:
-        self.secrets: Mapping[str, str] = {
-            spelling: name for value, name in secrets for spelling in _spellings(value)
-        }
+    def __init__(self, secrets: Mapping[str, str]) -> None:
+        self.secrets = secrets
         size = _SHORTEST_PIECE_AT_EDGE
         self._ends = {end for value in self.secrets for end in (value[:size], value[-size:])}
         self._longest = max(map(len, self.secrets), default=0)
@@ -43,6 +41,11 @@ class Masker:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(sorted(set(self.secrets.values())))
+
+    def union(self, other: "Masker") -> "Masker":
+        if other.secrets.keys() <= self.secrets.keys():
+            return self
+        return Masker({**other.secrets, **self.secrets})
 
     def text(self, text: str) -> str:
         return _replace(text, self._whole_secrets(text)) if self._has_secret(text) else text
@@ -118,12 +121,13 @@ def masker_of(*environments: Mapping[str, str | None]) -> Masker:
 
 @lru_cache(maxsize=64)
 def _shared_masker(secrets: tuple[tuple[str, str], ...]) -> Masker:
-    return Masker(secrets)
+    return Masker({each: name for value, name in secrets for each in _spellings(value)})
 
 
 def _spellings(value: str) -> tuple[str, ...]:
-    """An error or a tool may quote the value as JSON, which escapes quotes and line breaks."""
-    return value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]
+    """The value as it is, as JSON has it, and as a shell has it between double quotes."""
+    in_json = (json.dumps(value, ensure_ascii=is_ascii)[1:-1] for is_ascii in (True, False))
+    return value, *in_json, re.sub(r'[$`"\\]', r"\\\g<0>", value)
 
 
 def _opening_pattern(value: str) -> str:
@@ -154,12 +158,19 @@ def _replace(text: str, spans: list[_Span]) -> str:
     return "".join([*parts, text[position:]])
 
 
+def _is_long_number(item: object) -> bool:
+    """Whether `item` has as many digits as a secret that is only a number."""
+    return type(item) is int and 10**11 <= item < 10**100
+
+
 def _strings(data: object) -> Iterator[str]:
     pending = [data]
     while pending:  # No recursion: a model chooses how deep its tool arguments nest.
         item = pending.pop()
         if isinstance(item, str):
             yield item
+        elif _is_long_number(item):
+            yield str(item)
         elif isinstance(item, dict):
             pending += [*item, *item.values()]
         elif isinstance(item, list):
@@ -174,6 +185,8 @@ def _with_strings_changed(data: object, change: Callable[[str], str]) -> Any:
         item = holder[place]
         if isinstance(item, str):
             holder[place] = change(item)
+        elif _is_long_number(item) and change(str(item)) != str(item):
+            holder[place] = change(str(item))
         elif isinstance(item, dict):
             copy = {change(k) if isinstance(k, str) else k: value for k, value in item.items()}
             holder[place] = copy

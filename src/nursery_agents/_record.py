@@ -5,6 +5,7 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any, Final
 
@@ -20,7 +21,7 @@ from ._descent import Descent
 from ._identity import Membership
 from ._lifecycle import EXIT_CODES, State, StopReason, Transition, advance
 from ._logging import LOG, TEXT_LOG
-from ._masker import Masker, masker_for
+from ._masker import Masker, masker_for, masker_of
 from ._masking import EventMasker, mask_result, mask_task
 from ._permissions import Permissions
 from ._policies import Retries, backoff, model_after
@@ -171,16 +172,28 @@ class ChildRecord:
         reply = self._unmasked_reply
         return reply if self.masker.text(reply) == output else output
 
-    def budget_left(self) -> Allowance:
-        """The least of what is left of this child's budget, and of each ancestor's."""
-        left = self.spending.left_after(self.usage)
-        return left if self.parent is None else left.within(self.parent.budget_left())
+    def halve_budget(self) -> Allowance:
+        """Give a detached child half of what this child's and its ancestors' budgets allow."""
+        line = [self]
+        while line[-1].parent is not None:
+            line.append(line[-1].parent)
+        left = reduce(Allowance.within, (each.spending.left_after(each.usage) for each in line))
+        for each in line:
+            each.spending.set_aside(left.share(2))
+        return left.share(2)
 
     def descend_from(self, parent: "ChildRecord") -> None:
         self.parent = parent
+        self._add_secrets(parent.masker)
         self.spending.needs_price |= parent.spending.needs_price
         parent.spending.below.add(self.spending)
         self.on_finish.append(lambda _: parent.spending.below.remove(self.spending))
+
+    def _add_secrets(self, more: Masker) -> None:
+        """A subagent works in its ancestors' folder, so they may come across its secrets."""
+        self._masking.masker = self.attempt.masker = self.masker.union(more)
+        if self.parent is not None:
+            self.parent._add_secrets(self.masker)
 
     def history(self) -> Iterator[events.Event]:
         """What a subscriber is told of the time before it came."""
@@ -255,7 +268,7 @@ class ChildRecord:
         attempt.started_at = time.time()
         if task.output_type is not None:
             attempt.submissions = Submissions(
-                answer_format(task.output_type), task.answer_tries, self.masker.data
+                answer_format(task.output_type), task.answer_tries, self._mask_data
             )
         if self.attempts:
             self.progress, self._exit = Progress(), Exited(None)
@@ -422,6 +435,9 @@ class ChildRecord:
             return True
         return task.output_type is not None or is_verified(task) or calls_back(task)
 
+    def _mask_data(self, data: Any) -> Any:
+        return self.masker.data(data)  # A subagent may have added secrets since the start.
+
     def _accept(self) -> None:
         if self.cause is None and self.state is State.STARTING:
             self.move(State.RUNNING)
@@ -434,8 +450,7 @@ class ChildRecord:
         self.limits = self.limits.overridden_by(resolved.timeouts).overridden_by(self.task.timeouts)
         self.spending.complete_budget(resolved.budget)
         if resolved.env != self._runner_env:  # A runner may wrap another.
-            masker = masker_for(self._runner_env, resolved.env, self.task.env)
-            self._masking.masker = self.attempt.masker = masker
+            self._add_secrets(masker_of(resolved.env))
 
     def _on_settled(self, settled: Settled) -> None:
         reason = settled.stop_reason

@@ -1,4 +1,4 @@
-"""Telling a secret by its name."""
+"""Telling a secret by its name, and finding the secrets in a variable's value."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,23 +6,36 @@ from functools import lru_cache
 from typing import Final
 from urllib.parse import unquote
 
-_SECRET_NAME: Final = re.compile(
+_SECRET_WORD: Final = (
     r"(token|secrets?|passw(or)?ds?|passphrase|credentials?|authorization|cookie"
-    r"|(api|access|private|license|signing|encryption)[_-]?keys?|(\b|_)(pass|pwd|pat|auth))(\b|_)",
-    re.IGNORECASE,
+    r"|(api|access|private|license|signing|encryption)[_-]?keys?|(\b|_)(pass|pwd|pat|auth))\d*"
 )
-_KEY_NAME: Final = re.compile(r"key(\b|_)", re.IGNORECASE)
+_SECRET_NAME: Final = re.compile(rf"{_SECRET_WORD}(\b|_)", re.IGNORECASE)
+_ENDS_IN_SECRET: Final = re.compile(rf"{_SECRET_WORD}(_\d+)?$", re.IGNORECASE)
+_KEY_NAME: Final = re.compile(r"key\d*(\b|_)", re.IGNORECASE)
 _SHORTEST_KEY: Final = 16  # A shorter "key" names something, such as a ticket.
-_PASSWORD_IN_URL: Final = re.compile(r"(?<=://)([^/@:\s]*):([^/@\s]*)@")
-
 # Such a variable says where a secret is, whose it is or how it is used.
 _ABOUT_A_SECRET: Final = re.compile(
     r"_(file|path|dir|sock|name|user|username|mode|type|method|provider|backend|helper|host|domain"
-    r"|endpoint|url|uri)$|public|^git_config_key_\d+$",
+    r"|endpoint|url|uri|model|service|project|region|bucket|table|prefix|issuer|audience|scopes?"
+    r"|algorithm|hasher)$|public|^git_config_key_\d+$",
     re.IGNORECASE,
 )
+
+_PASSWORD_IN_URL: Final = re.compile(r"(?<=://)([^/@:\s]*):([^/@\s]*)@")
+_USER_IN_URL: Final = re.compile(r"(?<=://)([^/@:\s]+)(?::[^/@\s]*)?@")
+# As in a URL's query, a connection string, a command's options or JSON.
+_ASSIGNMENT: Final = re.compile(
+    r"""(?<![\w-])(?P<name>[\w-]+)(?:=|"\s*:\s*)(?:"(?P<quoted>[^"]*)"|(?P<bare>[^\s&;,"]+))"""
+)
+_SEPARATOR: Final = re.compile(r"\\n|[\s,;]")
+_RANDOM: Final = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+/_=.-]{16,}")
+
 # Any of these may begin with a slash, and is no path.
 _BASE64: Final = re.compile(r"(?=.*\d)(?=.*[A-Z])(?!/(Users|home)/)[A-Za-z0-9+/]{32,}=*")
+_FILE_NAME: Final = re.compile(r"[\w./-]+\.(json|ya?ml|toml|ini|txt|csv|pem|key|crt|p12|pfx|env)")
+_IDENTIFIER: Final = re.compile(r"[a-z]+(_[a-z]+)+")
+_PLACEHOLDER: Final = re.compile(r"<.*>|your[_-].*[_-]here", re.IGNORECASE)
 _WORD_OR_NUMBER: Final = re.compile(r"[A-Za-z_ -]+|[\d.]+")
 _SHORTEST_SECRET: Final = 8
 _SHORTEST_WORD: Final = 12  # "postgres" and "development" occur by chance.
@@ -43,11 +56,28 @@ def find_secrets(env: Mapping[str, str | None]) -> Iterator[tuple[str, str]]:
 
 @lru_cache(maxsize=1024)  # The same environment is searched for every child.
 def _secrets_in(name: str, value: str) -> tuple[str, ...]:
-    found = [url[2] for url in _PASSWORD_IN_URL.finditer(value)]
-    found += [*map(unquote, found)]
-    if _is_named_secret(name, value) and not _ABOUT_A_SECRET.search(name) and not _is_path(value):
-        found.append(value.strip())
+    found = [*_secrets_in_urls(name, value), *_with_parts(name, value.strip())]
+    for setting in _ASSIGNMENT.finditer(value):
+        if _ENDS_IN_SECRET.search(setting["name"]):
+            found += _with_parts(setting["name"], setting["quoted"] or setting["bare"] or "")
     return tuple(filter(_is_unmistakable, dict.fromkeys(found)))
+
+
+def _secrets_in_urls(name: str, value: str) -> list[str]:
+    passwords = [url[2] for url in _PASSWORD_IN_URL.finditer(value)]
+    parts = _USER_IN_URL.findall(value)  # A token may stand in the place of the user's name.
+    if "webhook" in name.lower():
+        parts += value.split("/")[3:]
+    return [*passwords, *map(unquote, passwords), *filter(_RANDOM.fullmatch, parts)]
+
+
+def _with_parts(name: str, value: str) -> list[str]:
+    """A secret and its parts, such as the lines of a private key or the token after "Bearer"."""
+    if not _is_named_secret(name, value) or _ABOUT_A_SECRET.search(name) or _is_path(value):
+        return []
+    if not _ENDS_IN_SECRET.search(name) and _IDENTIFIER.fullmatch(value):  # As in SORT_KEY.
+        return []
+    return [value, *filter(_RANDOM.fullmatch, _SEPARATOR.split(value))]
 
 
 def _is_named_secret(name: str, value: str) -> bool:
@@ -58,9 +88,11 @@ def _is_named_secret(name: str, value: str) -> bool:
 
 def _is_path(value: str) -> bool:
     """`PWD` and `GOOGLE_APPLICATION_CREDENTIALS` hold paths."""
-    return value.startswith(("/", "~/", "./", "../")) and not _BASE64.fullmatch(value)
+    if value.startswith(("/", "~/", "./", "../")):
+        return not _BASE64.fullmatch(value)
+    return _FILE_NAME.fullmatch(value) is not None
 
 
 def _is_unmistakable(secret: str) -> bool:
     shortest = _SHORTEST_WORD if _WORD_OR_NUMBER.fullmatch(secret) else _SHORTEST_SECRET
-    return len(secret) >= shortest
+    return len(secret) >= shortest and not _PLACEHOLDER.fullmatch(secret)

@@ -29,6 +29,7 @@ class Spending:
         self.on_spend: Callable[[Usage], None] | None = None
         self.below: set[Spending] = set()
         self._stop = stop
+        self._set_aside = Usage()  # For detached children that this child has started.
         self._may_be_done = False
         self._refusal: str | None = None
 
@@ -40,7 +41,10 @@ class Spending:
             self.needs_price |= limits_cost(self._budget)
 
     def left_after(self, spent: Usage) -> Allowance:
-        return Allowance.left_of(self._budget, spent)
+        return Allowance.left_of(self._budget, spent + self._set_aside)
+
+    def set_aside(self, share: Allowance) -> None:
+        self._set_aside += share.as_usage()
 
     def leave_task_budget(self) -> None:
         """To the supervisor that runs the child."""
@@ -73,7 +77,7 @@ class Spending:
             self.on_spend(event.usage)
 
     def check(self, total: Usage) -> None:
-        if (part := used_up(self._budget, total)) is not None:
+        if self._budget is not None and (part := used_up(self._budget, total + self._set_aside)):
             self.forbid(f"the task's budget of {part}")
 
 

@@ -308,7 +308,9 @@ class Supervisor:
         if family is not None:
             family.require_free_session(task)
         parent = family.parent if family else None
-        above = (*parent.descent.agents, parent.task.agent) if parent else ()
+        # A check may have its work reviewed by the same named agent, which is no cycle.
+        name = None if parent is None or (call and call.is_check) else parent.task.agent
+        above = (*parent.descent.agents, name) if parent else ()
         origin = origin or Origin(
             absolute_cwd(task),
             membership=membership or Membership(),
@@ -356,11 +358,12 @@ class Supervisor:
         journal = self._require_journal("a detached child")
         runner = runner_to_hand_over(task, self._shared.runner)
         order = Order(task, origin, self._limits, runner, journal.store.path, self._max_concurrency)
-        left = partial(self._budget_left, call.family.parent if call else None)
+        from_starter = call.family.parent.halve_budget() if call else Allowance()
+        left = partial(self._budget_left, from_starter)
         return Handover(order, journal, self._on_remote, left, self._take_share)
 
-    def _budget_left(self, starter: ChildRecord | None) -> Allowance:
-        return self._ledger.left.within(starter.budget_left() if starter else Allowance())
+    def _budget_left(self, most: Allowance) -> Allowance:
+        return self._ledger.left.within(most)
 
     def _take_share(self, record: ChildRecord) -> Allowance:
         """Children that are let go share what is left, with this supervisor too if it goes on."""

@@ -24,6 +24,7 @@ AnswerT = TypeVar("AnswerT", covariant=True, default=str)
 
 # A child has its own id in this, so a supervisor that it starts knows its parent.
 CHILD_VARIABLE: Final = "NURSERY_AGENTS_CHILD_ID"
+_LIST_OR_PATTERN: Final = frozenset(",;*? ")
 THINKING_LEVELS: Final = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
@@ -63,6 +64,8 @@ def environment_overlay(env: Mapping[str, str | None] | None) -> Mapping[str, st
     for name, value in env.items():
         if not isinstance(name, str) or not name or "=" in name or "\0" in name:
             raise ValueError("a name in env must be a non-empty str without '=' or NUL")
+        if value is None and not _LIST_OR_PATTERN.isdisjoint(name):
+            raise ValueError(f"{name!r} would unset nothing: give each variable's exact name")
         if value is not None and not isinstance(value, str):
             raise TypeError(f"env[{name!r}] must be a str, or None to unset it")
         if value is not None and "\0" in value:

@@ -258,6 +258,8 @@ def test_a_restriction_that_cannot_be_kept_breaks_the_file(lines, words):
         (front("timeoutMs: 0"), 3, "above 0"),
         (front("model: [a]"), 3, "one value"),
         ("\n\n" + front("description: Use when: asked"), 5, "needs quotes"),
+        (front("access: read-only"), 3, "write readonly: true"),
+        (front("writable: false"), 3, "cannot be kept"),
         (front("x: \x01"), 3, "not YAML"),
         (front("x: " + "[" * 10_000), 2, "nested too deeply"),
         (front("x: " + "y" * 100_000), 2, "over 65,536 characters"),

@@ -6,15 +6,17 @@ from pathlib import Path
 import pytest
 import trio
 
-from nursery_agents import Task, Worktree
+from nursery_agents import Task, Worktree, open_supervisor
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from tests.support import bash, git, wait_for_orphans
 from tests.worktrees.support import (
     COMMIT,
     IDENTITY,
+    SHELL_AGENT,
     changed_files,
     commit_all,
     completed,
+    job,
     leftovers,
     refs,
     show,
@@ -89,10 +91,24 @@ async def test_a_check_that_writes_it_into_a_tracked_file_does_not_pass():
     assert "a.txt (DB_TOKEN)" in result.error
 
 
-async def test_a_file_that_had_it_in_the_base_can_be_edited():
+async def test_a_value_that_the_base_has_is_no_leak():
     commit_all("echo $DB_TOKEN > old.conf")
-    changes = await completed(f"echo more >> old.conf; git add .; {COMMIT} mine")
+    changes = await completed(
+        f"git mv old.conf new.conf; echo more >> new.conf; git add .; {COMMIT} mine"
+    )
     assert (git("log", "-1", "--format=%s", changes.commit), changes.folder) == ("mine", None)
+
+
+async def test_a_secret_that_only_a_subagent_has_is_its_parents_too():
+    own = "made-up-token-of-a-subagent-77"
+
+    async def helper(work):
+        await supervisor.run(Task('["echo $OWN_TOKEN >> a.txt"]', env={"OWN_TOKEN": own}))
+
+    async with open_supervisor(runner=SHELL_AGENT) as supervisor:
+        result = await supervisor.run(job("true", "cat a.txt", verify=helper))
+    assert (result.stop_reason, result.changes.branch) == ("verify_failed", None)
+    assert result.output.endswith("a\n[secret:OWN_TOKEN]\n")
 
 
 async def test_files_that_are_never_committed_may_have_it():

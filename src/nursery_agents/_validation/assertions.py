@@ -16,6 +16,7 @@ from .problems import Outcome
 Assertion: TypeAlias = Callable[[Context, Any, Any, Schema, Outcome], None]
 
 WRONG_TYPE: Final = "{} is not of type {}"
+_LARGEST_INTEGER: Final = 2**53 - 1  # Pi reads JSON in JavaScript, which rounds a larger one.
 _TYPE_NAMES: Final = {
     type(None): "null",
     bool: "boolean",
@@ -38,6 +39,8 @@ def _type(context: Context, wanted: Any, data: Any, _: Schema, outcome: Outcome)
     name = json_type(data.__class__)
     if name not in names and not (name == "number" and "integer" in names and data % 1 == 0):
         outcome.fail(WRONG_TYPE, data, wanted)
+    elif name == "number" and "number" not in names and abs(data) > _LARGEST_INTEGER:
+        outcome.fail("{} is too large an integer to have arrived with all its digits", data)
 
 
 def _enum(context: Context, choices: Any, data: Any, _: Schema, outcome: Outcome) -> None:

@@ -62,7 +62,7 @@ class PiFlags:
         no_tools: Allow no tools.
         delegate: Let the agent hand work to subagents.
         env: NAME=VALUE to set for the agent, or NAME to pass on your own value. May be repeated.
-        unset_env: A variable to hide from the agent. May be repeated.
+        unset_env: Variables to hide from the agent, separated by commas. May be repeated.
         start_timeout: Seconds until the prompt is accepted (120). "inf" is no limit.
         idle_timeout: Seconds without progress (600).
         run_timeout: Seconds in all (7200).
@@ -92,7 +92,8 @@ class PiFlags:
 
     @property
     def overlay(self) -> dict[str, str | None]:
-        return {**dict(map(_assignment, self.env or ())), **dict.fromkeys(self.unset_env or ())}
+        unset = ",".join(self.unset_env or ()).replace(",", " ").split()
+        return {**dict(map(_assignment, self.env or ())), **dict.fromkeys(unset)}
 
     @property
     def masker(self) -> Masker:

@@ -35,7 +35,7 @@ _RESTRICTIONS: Final = _by_spelling(
     "permissionMode approvalMode",
     "sandboxMode",
     "permission permissions",
-    "maxTurns turnLimit steps maxSteps maxIterations",
+    "maxTurns turns turnLimit steps maxSteps maxIterations",
     "maxCost maxBudgetUsd",
     "inactivityTimeout",
     "timeoutMs",
@@ -84,7 +84,7 @@ _UNSUPPORTED_WORDS: Final = {
     "allownestedsubagents": _Unsupported(("", *YES, *NO)),  # It can only widen.
 }
 # An unknown key with one of these words in it is taken for a restriction.
-_GRANTING: Final = re.compile(r"allow(ed|list)?|can|permit(ted)?|whitelist")
+_GRANTING: Final = re.compile(r"allow(ed|list)?|can|permit(ted)?|whitelist|writ(e?able)")
 _WITHHOLDING: Final = re.compile(
     r"den(y|ied|ylist)|disallow(ed)?|block(ed|list)?|blacklist|forbid(den)?|exclude(d)?|no"
     r"|disabled?|restrict(ed|ions?)?|protected|permissions?|approval|sandbox(ed)?|readonly|only"
@@ -132,6 +132,8 @@ def _require_harmless(field: Field, tools: frozenset[str]) -> None:
             raise field.error(f"is not a key; did you mean {_RESTRICTIONS.get(meant, meant)}?")
         if spelling in tools and (field.is_mapping or field.is_one_of((*NO, "deny", "ask"))):
             raise field.error("is not a key; name the tool in excludeTools")
+        if field.is_one_of(("readonly", "read-only", "read_only", "read only")):
+            raise field.error("is not a key; write readonly: true")
         rule = _rule_from_words(field.key)
     if rule is not None and not field.is_one_of(rule.harmless):
         raise field.error(f"is a restriction that cannot be kept here: {rule.advice}")

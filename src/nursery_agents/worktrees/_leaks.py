@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from .._commands import Commands
 from .._masker import Masker
 from .._scopes import in_thread
-from ._git import as_lines
+from ._git import Git, as_lines
 from ._repository import list_new_objects
 from ._snapshot import State
 
@@ -20,7 +20,7 @@ _CHUNK_BYTES: Final = 1024 * 1024
 
 
 class Leak(NamedTuple):
-    """A file with secrets that the base's version of the file does not have.
+    """A file with secrets that no file of the base has.
 
     Attributes:
         names: The names of the secrets' variables.
@@ -37,14 +37,14 @@ class _Search:
     def __init__(self, masker: Masker) -> None:
         self.found: set[str] = set()
         self.beginning = b""
-        self._wanted = {os.fsencode(value): name for value, name in masker.secrets.items()}
+        self._wanted = {os.fsencode(value): value for value in masker.secrets}
         self._overlap = max(map(len, self._wanted), default=1)
         self._end = b""
 
     def feed(self, data: bytes) -> None:
         self.beginning += data[: _POINTER_BYTES - len(self.beginning)]
         data = self._end + data
-        self.found.update(name for value, name in self._wanted.items() if value in data)
+        self.found.update(value for encoded, value in self._wanted.items() if encoded in data)
         self._end = data[-self._overlap :]
 
 
@@ -52,7 +52,7 @@ class _ObjectReader:
     """Searches each object in the output of `git cat-file --batch`.
 
     Attributes:
-        found: For each object in turn, the names of its secrets.
+        found: For each object in turn, its secrets.
         large_files: By the object's place in `found`, the Git LFS file for which it stands.
     """
 
@@ -87,7 +87,7 @@ class _ObjectReader:
 
 
 def secrets_in_file(masker: Masker, file: Path) -> set[str]:
-    """The names of the secrets in `file`. This blocks."""
+    """This blocks."""
     search = _Search(masker)
     if masker.secrets:
         with file.open("rb") as stream:
@@ -104,16 +104,13 @@ async def find_leaking_files(commands: Commands, state: State, masker: Masker) -
     git = state.checkout.git(commands)
     fields = await git.records("diff-tree", *options, state.checkout.base, state.tree, "--")
     entries = [raw.removeprefix(":").split() for raw in fields[::2]]
-    found = await _search_objects(commands, state, masker, [entry[3] for entry in entries])
+    found = await _find_new_secrets(commands, state, masker, [entry[3] for entry in entries])
     leaks = {}
-    for path, entry, names in zip(fields[1::2], entries, found, strict=True):
+    for path, entry, secrets in zip(fields[1::2], entries, found, strict=True):
         old_mode, _, old_object, _, status = entry
         if status == "A":
-            names |= {name for value, name in masker.secrets.items() if value in path}
-        elif names:
-            [known] = await _search_objects(commands, state, masker, [old_object], in_lfs=False)
-            names -= known
-        if names:
+            secrets |= {value for value in masker.secrets if value in path}
+        if names := {masker.secrets[value] for value in secrets}:
             leaks[path] = Leak(names, None if status == "A" else f"{old_mode} {old_object}")
     return leaks
 
@@ -126,33 +123,44 @@ async def history_leaks(
     if not masker.secrets or not set(tips) - {base}:
         return False
     listing = await list_new_objects(state.checkout.git(commands), [*tips, f"^{base}^{{tree}}"])
-    objects = [line.partition(" ") for line in os.fsdecode(listing).split("\n") if line]
-    found = await _search_objects(commands, state, masker, [name for name, _, _ in objects])
-    suspects = [(path, names) for (_, _, path), names in zip(objects, found, strict=True) if names]
-    in_base = [f"{base}:{path}" for path, _ in suspects]
-    known = await _search_objects(commands, state, masker, in_base, in_lfs=False)
-    return any(names - old for (_, names), old in zip(suspects, known, strict=True))
+    return any(await _find_new_secrets(commands, state, masker, _object_names(listing)))
 
 
 def explain_leaks(leaks: Iterable[tuple[str, Leak]]) -> list[str]:
     return [f"{path} ({', '.join(sorted(leak.names))})" for path, leak in leaks]
 
 
-async def _search_objects(
-    commands: Commands, state: State, masker: Masker, objects: Sequence[str], *, in_lfs: bool = True
+async def _find_new_secrets(
+    commands: Commands, state: State, masker: Masker, objects: Sequence[str]
 ) -> list[set[str]]:
-    reader, checkout = _ObjectReader(masker), state.checkout
-    if objects:
-        git = checkout.git(commands)
-        await git.run("cat-file", "--batch", stdin=as_lines(objects), consume=reader.consume)
+    """For each object, its secrets. Those that the base has are on the user's branches already."""
+    git = state.checkout.git(commands)
+    reader = await _search_objects(git, masker, objects)
+    found = reader.found
+    if any(found):
+        listing = await git.run("rev-list", "--objects", f"{state.checkout.base}^{{tree}}", "--")
+        in_base = await _search_objects(git, masker, _object_names(listing))
+        known = set().union(*in_base.found)
+        found = [secrets - known for secrets in found]
 
     def search_large_files() -> None:
         for place, name in reader.large_files.items():
             for storage in state.lfs_storages:
                 if (file := storage / "objects" / name[:2] / name[2:4] / name).is_file():
-                    reader.found[place] |= secrets_in_file(masker, file)
+                    found[place] |= secrets_in_file(masker, file)
                     break
 
-    if in_lfs and reader.large_files:
+    if reader.large_files:
         await in_thread(search_large_files)
-    return reader.found
+    return found
+
+
+async def _search_objects(git: Git, masker: Masker, objects: Sequence[str]) -> _ObjectReader:
+    reader = _ObjectReader(masker)
+    if objects:
+        await git.run("cat-file", "--batch", stdin=as_lines(objects), consume=reader.consume)
+    return reader
+
+
+def _object_names(listing: bytes) -> list[str]:
+    return [line.partition(b" ")[0].decode() for line in listing.split(b"\n") if line]

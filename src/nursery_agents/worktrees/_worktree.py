@@ -83,11 +83,15 @@ class OpenWorktree:
             return await _find_secrets(commands, await take_snapshot(commands, self._claim), masker)
 
     async def check(
-        self, commands: Commands, masker: Masker, verify: Callable[[], Awaitable[str | None]]
+        self,
+        commands: Commands,
+        masker: Callable[[], Masker],
+        verify: Callable[[], Awaitable[str | None]],
     ) -> str | None:
         """Run the worktree's own checks and `verify`, on what would be committed.
 
         Return the failure, if any. If this is cut short, closing the worktree tidies up.
+        `masker` is asked again after `verify`, whose subagents may have brought more secrets.
         """
         self.versions.passed = None
         with _explained():
@@ -95,7 +99,7 @@ class OpenWorktree:
             changed = await before.changed_paths(commands, self._start)
             altered = await in_thread(partial(self._altered_copies, before))
             failure = self._broken_rule(before, changed, altered)
-            if failure := failure or await _find_secrets(commands, before, masker):
+            if failure := failure or await _find_secrets(commands, before, masker()):
                 return failure
             if self._task.verify is None:
                 self.versions.passed = before
@@ -109,7 +113,7 @@ class OpenWorktree:
             still_changed, leak = changed, None
             if after.trees != before.trees:
                 still_changed = await after.changed_paths(commands, self._start)
-                leak = await _find_secrets(commands, after, masker)
+                leak = await _find_secrets(commands, after, masker())
         if changed - still_changed:
             self.versions.undone_by_checks.append(before)
         if failure is not None:

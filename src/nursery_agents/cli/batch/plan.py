@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Final
@@ -105,9 +106,11 @@ def make_plan(
     settings = partial(Settings, pi.args if pi else (), environment(pi.overlay if pi else {}))
     catalogue = cache(lambda cwd: Catalogue(settings(cwd)))
     usual_model = cache(lambda cwd: settings(cwd).default_model() if pi else None)
+    usual_tools_in = cache(lambda cwd: _usual_tools(settings(cwd) if pi else None))
 
     def check(task: Task[Any]) -> None:
-        cwd, usual_tools = absolute_cwd(task), "Pi's usual (read, bash, edit, write)"
+        cwd = absolute_cwd(task)
+        usual_tools = usual_tools_in(cwd)
         if task.agent is not None and pi is None:
             usual_tools = f"those of the agent {task.agent}"
         elif task.agent is not None:
@@ -144,6 +147,13 @@ def _spell_out(models: Mapping[str, Path | None], pi: PiFlags | None) -> list[st
             found = trio.run(look_up_model, name, cwd, pi.args, pi.overlay)
             names[index] += f", which is {found}" if found else ", for which Pi found no model"
     return names
+
+
+def _usual_tools(settings: Settings | None) -> str:
+    with suppress(CannotStartError):  # A child will say what is wrong with the settings.
+        if settings is not None and isinstance(names := settings.value("defaultTools"), list):
+            return f"Pi's defaultTools ({', '.join(map(str, names)) or 'none'})"
+    return "Pi's usual (read, bash, edit, write)"
 
 
 def _read(recipe: Recipe, file: str | None, globs: Sequence[str], form: Format | None) -> list[Row]:

@@ -145,6 +145,7 @@ def prepare_child(
     message = {
         "type": "open",
         "cwd": str(settings.real_cwd),  # As a process that was started there sees it.
+        "project": str(settings.project),
         "trusted": settings.trusts(settings.project),
         # The host takes no lock, so it gets the very settings that were read whole and checked.
         "settings": {"global": json.dumps(user), "project": json.dumps(project)},

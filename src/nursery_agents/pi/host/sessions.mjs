@@ -30,7 +30,9 @@ export class Sessions {
     report(flags.diagnostics, warn);
     const needsTrust = pi.hasTrustRequiringProjectResources(cwd);
     const { trusted } = spec; // The SDK would trust any project.
-    if (needsTrust && !trusted) warn(`${cwd} is not trusted, so its own Pi files were not loaded`);
+    if (needsTrust && !trusted) {
+      warn(`${spec.project} is not trusted, so its own Pi files were not loaded (see --approve)`);
+    }
     const settingsManager = this.#settings({ ...spec.settings }, trusted);
     this.models.configureHttp(settingsManager);
     const resourceLoaderOptions = this.#loaderOptions(spec, flags, settingsManager);
