@@ -85,7 +85,7 @@ end:
   :: atomic { is_alive(Supervisor) && stage == IDLE ->
        step(Supervisor, "starts a child"); stage = HIRING }
 
-  /* src/nursery_agents/runners/_rpc_agent.py RpcAgent.start:57 `self._keeper.spawn(` */
+  /* src/nursery_agents/runners/_rpc_agent.py RpcAgent._spawn:110 `self._keeper.spawn(` */
   :: atomic { is_alive(Supervisor) && stage == HIRING && (ready || !KEEPER) ->
        step(Supervisor, "orders the spawn"); stage = SPAWNING; spawn_ordered = true }
 
@@ -330,7 +330,7 @@ end:
 active proctype fate() {
 end:
   do
-  /* src/nursery_agents/_record.py ChildRecord._stop:226 `self.scope.cancel()` */
+  /* src/nursery_agents/_record.py ChildRecord._stop:239 `self.scope.cancel()` */
   :: atomic { !all_is_calm && !cancelled && stage >= HIRING && stage <= RUNNING ->
        step(Fate, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od

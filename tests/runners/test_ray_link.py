@@ -8,6 +8,7 @@ import pytest
 import trio
 
 from nursery_agents import Persistent, StopReason, Task, events, open_supervisor
+from nursery_agents._masker import masker_of
 from nursery_agents._reports import Unsaved
 from nursery_agents.process.duplex import Outbox
 from nursery_agents.runners import Failed, Launch, Settled
@@ -133,7 +134,7 @@ async def test_a_node_that_is_behind_sheds_deltas_and_says_so():
 
     runner = ScriptedRunner({"task": Reply(["a", "b", "c"])})
     packed = parcel.pack(Launch("c", Task("task", cwd=Path.cwd()), print))
-    visit = Visit("c", packed, Line(), None, is_behind=lambda: True)
+    visit = Visit("c", packed, masker_of(), Line(), None, is_behind=lambda: True)
     await visit.live(lambda: runner)
     missed = sum((Counter(r.counts) for r in reports if isinstance(r, events.Missed)), Counter())
     assert missed["text_delta"] == 3
