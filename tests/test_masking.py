@@ -23,6 +23,8 @@ MASK = "[secret:MY_API_KEY]"
         ("STRIPE_KEY", KEY),
         ("API_KEYS", KEY),
         ("API_KEY2", KEY),
+        ("OPENAI_KEYS", KEY),
+        ("PUBLICATION_DB_PASSWORD", "/x7Kq9mZp2Lw4Rt8"),
         ("db_token", "hunter22"),
         ("PGPASSWORD", "correct horse battery"),
         ("MYSQL_PWD", "s3cr3t!!"),
@@ -44,6 +46,9 @@ def test_a_secret_is_masked_as_it_is_and_as_json(name, value):
         ("PWD", "/home/me/Projects/2026/a/rather/long/path"),
         ("GOOGLE_APPLICATION_CREDENTIALS", "/etc/google/key.json"),
         ("GOOGLE_APPLICATION_CREDENTIALS", "service-account.json"),
+        ("STRIPE_PUBLIC_KEY", KEY),
+        ("MAX_TOKENS", "10000000"),
+        ("DATABASE_URL", "postgres://app:${DB_PASSWORD}@db/main"),
         ("TLS_KEY", "certs/server-private.key"),
         ("SORT_KEY", "created_at_timestamp"),
         ("TOKEN_MODEL", "cl100k_base"),
@@ -94,6 +99,11 @@ def test_a_password_in_a_url_is_a_secret_under_any_name():
     assert masker.text(text) == (
         "postgres://app:[secret:DATABASE_URL]@db/main has the password [secret:DATABASE_URL]"
     )
+
+
+def test_a_word_that_begins_a_password_is_left_alone_and_an_at_sign_is_part_of_one():
+    masker = masker_of({"PGPASSWORD": "postgres123", "URL": "db://app:Xy7@kLm92pQr@db/x"})
+    assert masker.excerpt("Xy7@kLm92pQr for postgres") == "[secret:URL] for postgres"
 
 
 def test_secrets_that_overlap_leave_nothing():

@@ -135,6 +135,22 @@ async def test_a_checks_subagent_is_held_to_the_parents_named_agent(
     assert [sorted(request.tools) for request in model.requests] == [tools, tools]
 
 
+async def test_a_subagents_session_keeps_its_model_and_a_new_one_has_the_parents(new_pi, kind):
+    async def review(work):
+        for name in ("old", "new"):
+            (await supervisor.run(Task(name, context=Persistent(name)))).check()
+
+    async with new_pi.open(obey, kind=kind) as (supervisor, model):
+        add_model(model, "other")
+        await supervisor.run(Task("old", context=Persistent("old")))
+        task = Task("task", model="scripted/other", tools=["read"], verify=review)
+        (await supervisor.run(task)).check()
+    assert [(r.prompt, r.model, r.tools) for r in model.requests[2:]] == [
+        ("old", "scripted-1", ("read",)),
+        ("new", "other", ("read",)),
+    ]
+
+
 async def test_a_model_cannot_win_tools_by_giving_a_subagent_only_a_python_tool(new_pi, kind):
     script = by_prompt(
         {"task": relay(subagent("middle", tools=["helper"])), "middle": CALLS_HELPER}

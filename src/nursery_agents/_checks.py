@@ -15,10 +15,11 @@ from ._lifecycle import StopReason
 from ._permissions import Permissions
 from ._policies import Command, argv_of
 from ._record import ChildRecord
-from ._scopes import explain_error, unprotected
+from ._scopes import explain_error, in_thread, unprotected
 from ._sizes import PREVIEW_CHARS
 from ._task import CHILD_VARIABLE, Verifier, Work, is_verified
-from .worktrees import Folder, WorktreeError
+from ._worktree_env import Location
+from .worktrees import Folder, WorktreeError, note_secrets
 
 _FAILURE_CHARS: Final = 20_000
 
@@ -45,7 +46,12 @@ class Checks:
 
     async def set_up(self) -> None:
         options, child = self._task.worktree, self._child
-        if options is None or self._worktree is None:
+        if child.masker.secrets and (location := Location.of(self._permissions.env)):
+            try:
+                await in_thread(partial(note_secrets, location.worktree, child.id, child.masker))
+            except OSError as error:
+                child.decide(Cause(StopReason.WORKTREE_ERROR, f"cannot use the worktree: {error}"))
+        if options is None or self._worktree is None or child.cause is not None:
             return
         failure = None
         if options.setup is not None:
@@ -58,7 +64,7 @@ class Checks:
             child.decide(Cause(StopReason.WORKTREE_ERROR, f"the set-up failed: {failure}"))
             return
         try:
-            await self._worktree.end_set_up(self._commands, child.masker)
+            await self._worktree.end_set_up(self._commands)
         except WorktreeError as error:
             child.decide(Cause(StopReason.WORKTREE_ERROR, str(error)))
 

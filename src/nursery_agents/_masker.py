@@ -38,10 +38,6 @@ class Masker:
         self._longest = max(map(len, self.secrets), default=0)
         self._opening = re.compile("|".join(map(_opening_pattern, self.secrets)) or "(?!)")
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(sorted(set(self.secrets.values())))
-
     def union(self, other: "Masker") -> "Masker":
         if other.secrets.keys() <= self.secrets.keys():
             return self
@@ -145,7 +141,7 @@ def _beginnings(value: str, text: str) -> Iterator[tuple[int, int]]:
             end += 1
         yield start, end
     for size in range(_SHORTEST_PIECE_AT_EDGE, len(head)):
-        if text.endswith(head[:size]):
+        if text.endswith(head[:size]) and not head[:size].isalpha():  # A word may be chance.
             yield len(text) - size, len(text)
 
 

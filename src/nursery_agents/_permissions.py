@@ -6,7 +6,7 @@ from typing import Any, Final, Self, TypeVar
 
 import attrs
 
-from ._context import Persistent
+from ._context import Independent, Persistent
 from ._descent import Defaults
 from ._questions import Approver, DialogHandler
 from ._reports import Resolved
@@ -93,8 +93,12 @@ class Permissions:
                 fields[field.name] = getattr(task, field.name) or getattr(self, field.name)
             elif (rule := field.metadata[_RULE]) is not None:
                 fields[field.name] = rule(self, task)
-        if task.agent is None:  # Otherwise its runner does this, after reading the agent's file.
-            fields |= self.defaults.fields_for(task.tools, task.model, task.thinking)
+        # A named agent or a session comes before the parent, and only the runner can read those.
+        if task.agent is None:
+            chosen = self.defaults.fields_for(task.tools, task.model, task.thinking)
+            fields |= (
+                chosen if isinstance(task.context, Independent) else {"tools": chosen["tools"]}
+            )
         if task.on_shutdown == "detach" and Location.of(fields["env"]) is not None:
             raise ValueError(
                 "a detached child would outlive the worktree of the child that starts it. "

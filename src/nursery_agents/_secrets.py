@@ -7,23 +7,23 @@ from typing import Final
 from urllib.parse import unquote
 
 _SECRET_WORD: Final = (
-    r"(token|secrets?|passw(or)?ds?|passphrase|credentials?|authorization|cookie"
+    r"(tokens?|secrets?|passw(or)?ds?|passphrase|credentials?|authorization|cookie"
     r"|(api|access|private|license|signing|encryption)[_-]?keys?|(\b|_)(pass|pwd|pat|auth))\d*"
 )
 _SECRET_NAME: Final = re.compile(rf"{_SECRET_WORD}(\b|_)", re.IGNORECASE)
 _ENDS_IN_SECRET: Final = re.compile(rf"{_SECRET_WORD}(_\d+)?$", re.IGNORECASE)
-_KEY_NAME: Final = re.compile(r"key\d*(\b|_)", re.IGNORECASE)
+_KEY_NAME: Final = re.compile(r"keys?\d*(\b|_)", re.IGNORECASE)
 _SHORTEST_KEY: Final = 16  # A shorter "key" names something, such as a ticket.
 # Such a variable says where a secret is, whose it is or how it is used.
 _ABOUT_A_SECRET: Final = re.compile(
     r"_(file|path|dir|sock|name|user|username|mode|type|method|provider|backend|helper|host|domain"
     r"|endpoint|url|uri|model|service|project|region|bucket|table|prefix|issuer|audience|scopes?"
-    r"|algorithm|hasher)$|public|^git_config_key_\d+$",
+    r"|algorithm|hasher)$|(^|_)public_(\w+_)?keys?$|^git_config_key_\d+$",
     re.IGNORECASE,
 )
 
 _PASSWORD_IN_URL: Final = re.compile(r"(?<=://)([^/@:\s]*):([^/@\s]*)@")
-_USER_IN_URL: Final = re.compile(r"(?<=://)([^/@:\s]+)(?::[^/@\s]*)?@")
+_LOGIN_IN_URL: Final = re.compile(r"(?<=://)[^/\s]+(?=@)")  # A password may have an `@` in it.
 # As in a URL's query, a connection string, a command's options or JSON.
 _ASSIGNMENT: Final = re.compile(
     r"""(?<![\w-])(?P<name>[\w-]+)(?:=|"\s*:\s*)(?:"(?P<quoted>[^"]*)"|(?P<bare>[^\s&;,"]+))"""
@@ -35,7 +35,9 @@ _RANDOM: Final = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+/_=.-]{16,}")
 _BASE64: Final = re.compile(r"(?=.*\d)(?=.*[A-Z])(?!/(Users|home)/)[A-Za-z0-9+/]{32,}=*")
 _FILE_NAME: Final = re.compile(r"[\w./-]+\.(json|ya?ml|toml|ini|txt|csv|pem|key|crt|p12|pfx|env)")
 _IDENTIFIER: Final = re.compile(r"[a-z]+(_[a-z]+)+")
-_PLACEHOLDER: Final = re.compile(r"<.*>|your[_-].*[_-]here", re.IGNORECASE)
+_PLACEHOLDER: Final = re.compile(
+    r"<.*>|\$\{\w+\}|(?-i:\$[A-Z_]+)|your[_-].*[_-]here", re.IGNORECASE
+)
 _WORD_OR_NUMBER: Final = re.compile(r"[A-Za-z_ -]+|[\d.]+")
 _SHORTEST_SECRET: Final = 8
 _SHORTEST_WORD: Final = 12  # "postgres" and "development" occur by chance.
@@ -64,8 +66,9 @@ def _secrets_in(name: str, value: str) -> tuple[str, ...]:
 
 
 def _secrets_in_urls(name: str, value: str) -> list[str]:
-    passwords = [url[2] for url in _PASSWORD_IN_URL.finditer(value)]
-    parts = _USER_IN_URL.findall(value)  # A token may stand in the place of the user's name.
+    logins = [login.partition(":") for login in _LOGIN_IN_URL.findall(value)]
+    passwords = [password for _, _, password in logins]
+    parts = [user for user, _, _ in logins]  # A token may stand in the place of the user's name.
     if "webhook" in name.lower():
         parts += value.split("/")[3:]
     return [*passwords, *map(unquote, passwords), *filter(_RANDOM.fullmatch, parts)]
@@ -73,7 +76,9 @@ def _secrets_in_urls(name: str, value: str) -> list[str]:
 
 def _with_parts(name: str, value: str) -> list[str]:
     """A secret and its parts, such as the lines of a private key or the token after "Bearer"."""
-    if not _is_named_secret(name, value) or _ABOUT_A_SECRET.search(name) or _is_path(value):
+    if not _is_named_secret(name, value) or _ABOUT_A_SECRET.search(name):
+        return []
+    if _is_path(value) and not name.lower().endswith("password"):
         return []
     if not _ENDS_IN_SECRET.search(name) and _IDENTIFIER.fullmatch(value):  # As in SORT_KEY.
         return []

@@ -130,3 +130,16 @@ def test_a_worktree_of_a_worktree_is_judged_by_the_users_checkout(tmp_path):
     settings = Settings([], env | Location(str(inner), str(outer)).variables, inner / "sub")
     assert settings.project == checkout / "sub"
     assert [settings.trusts(each) for each in (inner, checkout, tmp_path)] == [True, True, False]
+
+
+@pytest.mark.parametrize("key", ["extensions", "packages"])
+async def test_a_folder_that_the_settings_list_must_be_the_same_but_for_logs(new_pi, key):
+    write(".pi/settings.json", {key: ["./guards"]})
+    write(".pi/guards/extensions/idle.js", "export default function () {}")
+    commit()
+    write(".pi/guards/debug.log", "ran")
+    result, _ = await new_pi.run(obey, TOUCH, args=["--approve"])
+    assert result.value == "ran\n"
+    write(".pi/guards/guard.js", GUARD)
+    result, _ = await new_pi.run(obey, TOUCH, args=["--approve"])
+    assert_refused(result, "guards/guard.js")

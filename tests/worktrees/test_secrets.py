@@ -99,6 +99,11 @@ async def test_a_value_that_the_base_has_is_no_leak():
     assert (git("log", "-1", "--format=%s", changes.commit), changes.folder) == ("mine", None)
 
 
+async def test_a_folder_of_the_base_may_have_it_for_a_name():
+    commit_all("mkdir $DB_TOKEN; touch $DB_TOKEN/old")
+    assert (await completed("touch $DB_TOKEN/new")).files == 1
+
+
 async def test_a_secret_that_only_a_subagent_has_is_its_parents_too():
     own = "made-up-token-of-a-subagent-77"
 
@@ -123,9 +128,35 @@ async def test_a_killed_run_is_rescued_only_by_one_that_knows_its_secrets(monkey
     await trio.to_thread.run_sync(wait_for_orphans)
     monkeypatch.delenv("DB_TOKEN")
     await completed("true")
-    assert "a run that has DB_TOKEN set" in caplog.text
+    assert "a run that has the same DB_TOKEN" in caplog.text
     assert [ref for ref in refs() if ref.startswith("refs/heads/")] == ["refs/heads/main"]
     monkeypatch.setenv("DB_TOKEN", TOKEN)
     await completed("true")
     assert "now on the branch" in caplog.text
     assert not is_in_repository()
+
+
+SUBAGENT_WRITES = """
+from nursery_agents import Task, open_supervisor
+from tests.worktrees.support import SHELL_AGENT, job
+async def main():
+    async def verify(work):
+        env = {"OWN_TOKEN": "tenant-b-7731"}
+        await supervisor.run(Task('["echo $OWN_TOKEN >> a.txt"]', env=env))
+        die()
+    async with open_supervisor(runner=SHELL_AGENT) as supervisor:
+        await supervisor.run(job("echo fine > good.txt", verify=verify))
+trio.run(main)
+"""
+
+
+@pytest.mark.usefixtures("orphanage")
+async def test_a_rescue_waits_for_a_task_with_the_same_value_as_a_subagent_had():
+    assert await (await start_program(SUBAGENT_WRITES)).wait() == 9
+    await trio.to_thread.run_sync(wait_for_orphans)
+    async with open_supervisor(runner=SHELL_AGENT) as supervisor:
+        for value, branches in [("tenant-a-7731", 1), ("tenant-b-7731", 2)]:
+            await supervisor.run(job("true", env={"OWN_TOKEN": value}))
+            assert len([ref for ref in refs() if ref.startswith("refs/heads/")]) == branches
+    assert "tenant-b" not in (log := git("log", "--all", "--patch"))
+    assert "good.txt" in log

@@ -31,15 +31,20 @@ def excluded_tools(task: Task[object], agent: NamedAgent | None) -> tuple[str, .
     return tuple(dict.fromkeys([*own, *task._defaults.excluded_tools]))
 
 
-def with_parents_defaults(task: Task[object], agent: NamedAgent) -> Task[object]:
-    """`task`, with its parent's tools and model where neither it nor its agent chooses any."""
+def with_parents_defaults(
+    task: Task[object], agent: NamedAgent | None, *, keeps_model: bool
+) -> Task[object]:
+    """`task`, with its parent's tools and model where neither it nor its agent chooses any.
+
+    With `keeps_model`, its session has a model, whose history must not go to the parent's.
+    """
     defaults = task._defaults
-    if defaults == Defaults():
-        return task
-    if defaults.tools is not None:
+    if keeps_model:
+        defaults = attrs.evolve(defaults, model=None, thinking=None)
+    if defaults.tools is not None and agent is not None:
         kept = tuple(name for name in defaults.tools if name not in agent.excluded_tools)
         defaults = attrs.evolve(defaults, tools=kept)
-    filled = agent.fill(task)
+    filled = agent.fill(task) if agent else task
     return attrs.evolve(task, **defaults.fields_for(filled.tools, filled.model, filled.thinking))
 
 

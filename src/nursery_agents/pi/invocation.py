@@ -59,7 +59,6 @@ class Invocation:
     argv: list[str]
     cwd: str
     env: dict[str, str] = attrs.field(repr=False)
-    warning: str | None = None
     expected: Expected | None = None
 
 
@@ -117,7 +116,7 @@ def prepare(
     if ahead.checks and ahead.checks["packages"]:
         argv += ["--extension", str(_SDK_EXTENSION)]
     argv += ahead.flags  # Our extension comes before the project's, as it does without a worktree.
-    return Invocation(argv, str(cwd), env, session.warning, ahead.expected)
+    return Invocation(argv, str(cwd), env, ahead.expected)
 
 
 def require_folder(cwd: Path) -> None:
@@ -128,7 +127,6 @@ def require_folder(cwd: Path) -> None:
 class Session(NamedTuple):
     file: Path | None
     has_history: bool
-    warning: str | None = None
 
     @property
     def history(self) -> Path | None:
@@ -145,7 +143,8 @@ def open_session(context: Context, settings: Settings, fork: Path) -> Session:
         )
     if isinstance(context, Forked):
         fork.unlink(missing_ok=True)  # A try that met a lock may have written the file.
-        return Session(fork, True, sessions.write_fork(context.session_file, fork, settings.cwd))
+        sessions.write_fork(context.session_file, fork, settings.cwd)
+        return Session(fork, True)
     return Session(context.session_file, sessions.make_ready(context, settings.cwd))
 
 

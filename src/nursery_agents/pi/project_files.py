@@ -8,6 +8,7 @@ Nothing is written to either folder, and all of this may block.
 import filecmp
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -18,6 +19,10 @@ _NPM_SOURCE: Final = re.compile(r"npm:\s*(@?[^@]+?)\s*(?:@.*)?")
 _IGNORE_FILES: Final = frozenset({".gitignore", ".ignore", ".fdignore"})
 _INDEX_FILES: Final = frozenset({"index.ts", "index.js"})
 _SCRIPTS: Final = (".ts", ".js")
+_NOT_A_PATH: Final = re.compile(
+    r"^[!+~-]|[*?]|^\w+:"
+)  # A pattern, a source, or not in the project.
+_BY_PRODUCT: Final = re.compile(r"logs|cache|tmp|__pycache__|.*\.(log|tmp|pid|tsbuildinfo)")
 
 
 class FromCheckout(NamedTuple):
@@ -46,6 +51,8 @@ def take_from_checkout(settings: Settings) -> FromCheckout:
     if not settings.has_switch("--no-extensions", "-ne"):
         if not settings.has_switch("--no-mcp"):
             _require_same(copy, original, Path("mcp.json"))
+        for entry in _local_entries(listed):
+            _require_same_entry(copy, original, entry)
         paths = [*_extensions_in_checkout(copy, original, listed), *packages.values()]
     flags = [word for path in paths for word in ("--extension", str(path))]
     return FromCheckout(("--approve", *flags), tuple(packages))
@@ -90,6 +97,22 @@ def _extensions_in_checkout(copy: Path, original: Path, listed: dict[str, Any]) 
     return found
 
 
+def _local_entries(listed: dict[str, Any]) -> Iterator[Path]:
+    """The extensions and packages that the settings name by a path from `.pi`."""
+    for key in ("extensions", "packages"):
+        for entry in listed[key] if isinstance(listed.get(key), list) else ():
+            source = entry.get("source") if isinstance(entry, dict) else entry
+            if isinstance(source, str) and not _NOT_A_PATH.search(source.strip()):
+                yield Path(os.path.normpath(source.strip()))
+
+
+def _require_same_entry(copy: Path, original: Path, entry: Path) -> None:
+    """If the project itself is the package, only the parts that Pi loads must be the same."""
+    is_project = set(entry.parts) <= {".."}
+    for name in (entry / "package.json", entry / "extensions") if is_project else (entry,):
+        _require_same(copy, original, name)
+
+
 def _require_same(copy: Path, original: Path, name: Path) -> None:
     ours, theirs = copy / name, original / name
     if os.path.realpath(ours) == os.path.realpath(theirs):
@@ -105,12 +128,13 @@ def _require_same(copy: Path, original: Path, name: Path) -> None:
 
 
 def _names(folder: Path) -> set[str]:
-    """The entries of a folder, without those in which Pi looks for no extension."""
+    """The entries of a folder, without those that are no part of an extension."""
     try:
         names = set(os.listdir(folder)) - {"node_modules"}
     except (FileNotFoundError, NotADirectoryError):
         return set()
-    return {name for name in names if not name.startswith(".") or name in _IGNORE_FILES}
+    shown = {name for name in names if not name.startswith(".") or name in _IGNORE_FILES}
+    return {name for name in shown if not _BY_PRODUCT.fullmatch(name)}
 
 
 def _refusal(copy: Path, original: Path, name: Path) -> CannotStartError:

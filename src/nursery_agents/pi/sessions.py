@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Final
 
-from .._context import Persistent
+from .._context import Context, Independent, Persistent
 from .session_reader import Entry, open_session_file, refusal
 
 _VERSION: Final = 3
@@ -17,7 +17,7 @@ _VERSION: Final = 3
 _NAME_CHARS_IN_ID: Final = 40
 
 
-def write_fork(parent: Path, fork: Path, cwd: Path) -> str | None:
+def write_fork(parent: Path, fork: Path, cwd: Path) -> None:
     """Write a new header and the active branch of `parent`, which Pi may be appending to."""
     with open_session_file(parent) as source:
         branch = source.active_branch()
@@ -27,13 +27,16 @@ def write_fork(parent: Path, fork: Path, cwd: Path) -> str | None:
             copy.write(_encode({**source.header, **own, "parentSession": str(parent)}))
             for line in branch:
                 copy.write(source.text_of(line).rstrip() + b"\n")
-    return None
 
 
 def folder_of(session: Path) -> Path | None:
     """Where the session's tools run: Pi takes that from the header, not from its process."""
     with open_session_file(session) as source:
         return _folder(source.header)
+
+
+def has_history(context: Context) -> bool:
+    return not isinstance(context, Independent) and not _is_blank(context.session_file)
 
 
 def make_ready(session: Persistent, cwd: Path) -> bool:

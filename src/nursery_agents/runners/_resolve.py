@@ -5,7 +5,8 @@ from functools import partial
 
 import attrs
 
-from .._context import Persistent
+from .._context import Independent, Persistent
+from .._descent import Defaults
 from .._reports import Failed, Resolved
 from .._scopes import in_thread
 from .._task import Task
@@ -38,7 +39,11 @@ async def resolve(
                 task = attrs.evolve(task, cwd=folder)
         if task.agent is not None:
             agent = (await in_thread(read_catalogue)).find(task.agent)
-            task = with_parents_defaults(task, agent)
+        if task._defaults != Defaults():
+            # The `subagent` tool's sessions are the caller's own, and follow the caller's model.
+            is_asked = caller is None and reads_sessions and not isinstance(session, Independent)
+            keeps_model = is_asked and await in_thread(partial(sessions.has_history, session))
+            task = with_parents_defaults(task, agent, keeps_model=keeps_model)
         if caller is not None:
             task, withheld = narrow_tools(task, agent, caller)
             if withheld:

@@ -105,8 +105,6 @@ class RpcAgent(ProtocolAgent):
             tmp = await self._keeper.open(root, self._pipes.far_ends, self._held)
             self._pipes.close_far_ends()
             call = await self._when_unlocked(partial(prepare, *child, self._options, tmp, root))
-            if call.warning is not None:
-                self._remark(call.warning)
             leader = await self._keeper.spawn(call.argv, call.cwd, call.env)
         except (CannotStartError, OSError, ValueError) as error:
             self._report_failed_start(error)

@@ -10,6 +10,7 @@ from ._git import Git, WorktreeError
 from ._pool import Folder, forget_folders, open_folder, rescue_worktrees
 from ._presence import Presence
 from ._repository import Repository, find_repository, require_free_prefix, resolve_base
+from ._secret_notes import note_secrets
 from ._worktree import OpenWorktree
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "find_files_to_copy",
     "find_repository",
     "forget_folders",
+    "note_secrets",
     "open_folder",
     "require_free_prefix",
     "rescue_worktrees",

@@ -60,7 +60,6 @@ class Record:
         checkouts: Each comes before its submodules.
         stage: No agent has worked in a worktree that is "making", so all of it may go.
         changes: Where the work is, once it is "saved".
-        secret_names: The variables whose values the agent's work must be searched for.
         is_linked: It is one of git's linked worktrees, as store schema 1 had them.
     """
 
@@ -70,7 +69,6 @@ class Record:
     stage: Literal["making", "working", "saved"] = "making"
     authorship: Authorship = attrs.field(factory=Authorship)
     changes: Changes | None = None
-    secret_names: tuple[str, ...] = ()
     is_linked: bool = False
 
 

@@ -104,12 +104,14 @@ async def find_leaking_files(commands: Commands, state: State, masker: Masker) -
     git = state.checkout.git(commands)
     fields = await git.records("diff-tree", *options, state.checkout.base, state.tree, "--")
     entries = [raw.removeprefix(":").split() for raw in fields[::2]]
-    found = await _find_new_secrets(commands, state, masker, [entry[3] for entry in entries])
+    names_to_search = [
+        path if entry[4] == "A" else "" for path, entry in zip(fields[1::2], entries, strict=True)
+    ]
+    objects = [entry[3] for entry in entries]
+    found = await _find_new_secrets(commands, state, masker, objects, names_to_search)
     leaks = {}
     for path, entry, secrets in zip(fields[1::2], entries, found, strict=True):
         old_mode, _, old_object, _, status = entry
-        if status == "A":
-            secrets |= {value for value in masker.secrets if value in path}
         if names := {masker.secrets[value] for value in secrets}:
             leaks[path] = Leak(names, None if status == "A" else f"{old_mode} {old_object}")
     return leaks
@@ -131,16 +133,23 @@ def explain_leaks(leaks: Iterable[tuple[str, Leak]]) -> list[str]:
 
 
 async def _find_new_secrets(
-    commands: Commands, state: State, masker: Masker, objects: Sequence[str]
+    commands: Commands,
+    state: State,
+    masker: Masker,
+    objects: Sequence[str],
+    paths: Sequence[str] = (),
 ) -> list[set[str]]:
-    """For each object, its secrets. Those that the base has are on the user's branches already."""
+    """For each object, the secrets in it or in its path, apart from those that the base has."""
     git = state.checkout.git(commands)
     reader = await _search_objects(git, masker, objects)
     found = reader.found
+    for secrets, path in zip(found, paths, strict=False):
+        secrets.update(value for value in masker.secrets if value in path)
     if any(found):
         listing = await git.run("rev-list", "--objects", f"{state.checkout.base}^{{tree}}", "--")
         in_base = await _search_objects(git, masker, _object_names(listing))
-        known = set().union(*in_base.found)
+        known = {value for value in masker.secrets if os.fsencode(value) in listing}
+        known.update(*in_base.found)
         found = [secrets - known for secrets in found]
 
     def search_large_files() -> None:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Final, NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol, TypeVar
 
 import attrs
 import trio
@@ -27,8 +27,10 @@ from ._git import LOCATING_VARIABLES, WorktreeError
 from ._making import fill_worktree, new_record
 from ._repository import Repository, find_repository, resolve_base
 from ._saving import Versions
+from ._secret_notes import unknown_secrets
 from ._worktree import OpenWorktree, explain_missing
 
+_T = TypeVar("_T")
 _AT_ONCE: Final = 4
 
 
@@ -84,6 +86,7 @@ class _Worktrees(trio.abc.AsyncResource):
         services.get(Wardens)  # First, so that it is closed after this.
         self._services = services
         self._homes: dict[Path, Masker] = {}  # Each has the secrets to look for in a rescue.
+        self._put_off: set[Path] = set()  # The worktrees whose rescue needs other secrets.
         self._told: set[Path] = set()
         self._unreported: dict[str, list[Claim]] = defaultdict(list)
         self._makers = trio.Semaphore(_AT_ONCE)
@@ -130,7 +133,7 @@ class _Worktrees(trio.abc.AsyncResource):
         """Rescue what has not been looked for yet, and return the home of new worktrees."""
         homes = await in_thread(partial(homes_of, repository))
         for home in homes:
-            if home not in self._homes:
+            if home not in self._homes or (self._put_off and self._homes[home] is not masker):
                 self._homes[home] = masker
                 await self._rescue(home)
         return homes[0]
@@ -197,21 +200,21 @@ class _Worktrees(trio.abc.AsyncResource):
 
     async def _rescue_one(self, claim: Claim, masker: Masker) -> None:
         """A folder that stays keeps its claim, so that each run tells of it until it is gone."""
-        unknown = sorted(set(claim.record.secret_names) - set(masker.names))
-        if unknown and claim.record.stage == "working" and await _exists(claim.folder):
-            if claim.folder not in self._told:
-                self._told.add(claim.folder)
+        if unknown := await _secrets_that_forbid_rescue(claim, masker):
+            if claim.folder not in self._put_off:
                 LOG.warning(
-                    "a killed run left files in %s. They are committed by a run that has %s set, "
-                    "and so can keep its value off the branch",
+                    "a killed run left files in %s. They are committed by a run that has the same "
+                    "%s, and so can keep that secret off the branch",
                     *(claim.folder, ", ".join(unknown)),
                 )
+            self._put_off.add(claim.folder)
             await _shielded(claim.release)
             return
+        self._put_off.discard(claim.folder)
         changes, _ = await self._close(claim, Versions(), None, masker)
         stays = False
         if changes is not None:
-            stays = changes.folder is not None and await _exists(changes.folder)
+            stays = changes.folder is not None and await _shielded(Path(changes.folder).exists)
             if claim.folder not in self._told:
                 self._told.add(claim.folder)
                 _tell_of(changes, stays=stays)
@@ -240,15 +243,17 @@ def _tell_of(changes: Changes, *, stays: bool) -> None:
         LOG.warning("a killed run left files in %s, which is yours to remove", changes.folder)
 
 
-async def _exists(folder: str | Path) -> bool:
-    found: list[bool] = []
-    await _shielded(lambda: found.append(os.path.exists(folder)))
-    return all(found)
-
-
-async def _shielded(function: Callable[[], None]) -> None:
-    with trio.CancelScope(shield=True):
+async def _secrets_that_forbid_rescue(claim: Claim, masker: Masker) -> list[str]:
+    def look() -> list[str]:
         try:
-            await in_thread(function)
-        except OSError:  # There is no thread to be had, and the lock must go all the same.
-            function()
+            return unknown_secrets(claim.folder, masker) if claim.folder.exists() else []
+        except (OSError, ValueError):
+            return ["secrets"]  # Their names cannot be read.
+
+    return await _shielded(look) if claim.record.stage == "working" else []
+
+
+async def _shielded(function: Callable[[], _T]) -> _T:
+    with trio.CancelScope(shield=True), suppress(OSError):
+        return await in_thread(function)
+    return function()  # There is no thread to be had, and a lock must go all the same.

@@ -62,7 +62,7 @@ class OpenWorktree:
             )
             await in_thread(partial(self._exclude, self._authorship.copied))
 
-    async def end_set_up(self, commands: Commands, masker: Masker) -> None:
+    async def end_set_up(self, commands: Commands) -> None:
         """From now on, whatever changes outside a check is the agent's work."""
         row = self._task._row
         needed = row.path if row is not None and row.needs_path else None
@@ -75,7 +75,7 @@ class OpenWorktree:
                 self._authorship.end_set_up(snapshot.untracked)
                 await in_thread(lambda: self._exclude(snapshot.foreign_paths()))
                 await in_thread(self._guard_copies)
-            await in_thread(partial(self._claim.update, stage="working", secret_names=masker.names))
+            await in_thread(partial(self._claim.update, stage="working"))
 
     async def check_for_secrets(self, commands: Commands, masker: Masker) -> str | None:
         """For a task with no other check. Return the failure, if any."""

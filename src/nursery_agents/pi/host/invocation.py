@@ -157,5 +157,5 @@ def prepare_child(
         "checks": ahead.checks,
         "sharesExtensions": shares_extensions,
     }
-    warnings = [*filter(None, (session.warning, needs.of_keys(settings)))]
+    warnings = [*filter(None, [needs.of_keys(settings)])]
     return Opening(message, variables, warnings, ahead.expected)
