@@ -85,7 +85,7 @@ end:
   :: atomic { is_alive(Supervisor) && stage == IDLE ->
        step(Supervisor, "starts a child"); stage = HIRING }
 
-  /* src/nursery_agents/runners/_rpc_agent.py RpcAgent._spawn:110 `self._keeper.spawn(` */
+  /* src/nursery_agents/runners/_rpc_agent.py RpcAgent._spawn:108 `self._keeper.spawn(` */
   :: atomic { is_alive(Supervisor) && stage == HIRING && (ready || !KEEPER) ->
        step(Supervisor, "orders the spawn"); stage = SPAWNING; spawn_ordered = true }
 
@@ -280,7 +280,7 @@ end:
   :: atomic { is_alive(Wrapper) && (born & ~living & the(Pi)) ->
        step(Wrapper, "exits, as Pi has"); die(the(Wrapper)) }
 
-  /* src/nursery_agents/pi/invocation.py prepare:116 `"--nursery-agents-task"` */
+  /* src/nursery_agents/pi/invocation.py prepare:115 `"--nursery-agents-task"` */
   :: atomic { is_alive(Pi) && prompted && !accepted ->
        step(Pi, "takes the task"); took_the_task = took_the_task | the(Pi) }
 
