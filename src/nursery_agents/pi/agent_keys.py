@@ -132,7 +132,8 @@ def _require_harmless(field: Field, tools: frozenset[str]) -> None:
             raise field.error(f"is not a key; did you mean {_RESTRICTIONS.get(meant, meant)}?")
         if spelling in tools and (field.is_mapping or field.is_one_of((*NO, "deny", "ask"))):
             raise field.error("is not a key; name the tool in excludeTools")
-        if field.is_one_of(("readonly", "read-only", "read_only", "read only")):
+        is_read_only = field.is_one_of(("readonly", "read-only", "read_only", "read only"))
+        if is_read_only and spelling != "acceptancerole":  # That key only says how work is judged.
             raise field.error("is not a key; write readonly: true")
         rule = _rule_from_words(field.key)
     if rule is not None and not field.is_one_of(rule.harmless):
