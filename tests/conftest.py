@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from nursery_agents.process import wardens
+from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import open_scripted_model
 from tests import macos, ray_cluster
 from tests.support import NEW, OLD, git, real_pi, using
@@ -30,6 +31,11 @@ def pi(request):
 @pytest.fixture
 def new_pi():
     return real_pi(NEW)
+
+
+@pytest.fixture(params=[SubprocessRunner, SdkRunner])
+def kind(request):
+    return request.param
 
 
 @pytest.fixture

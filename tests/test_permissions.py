@@ -12,6 +12,7 @@ from nursery_agents._permissions import Permissions
 from nursery_agents.runners import AutoRunner, RayRunner, SdkRunner, SubprocessRunner
 from nursery_agents.store import Store
 from nursery_agents.testing import Call, Reply, ScriptedRunner, open_scripted_model
+from tests.pi.set_up import write
 from tests.ray_cluster import ON_RAY
 from tests.support import (
     ANSWER,
@@ -33,11 +34,6 @@ TOKEN = "made-up-token-91c4e07b55d2"
 CALLS_HELPER = relay(Call("helper"))
 
 
-@pytest.fixture(params=[SubprocessRunner, SdkRunner])
-def kind(request):
-    return request.param
-
-
 def helper_of(supervisor, task):
     async def helper() -> str:
         return (await supervisor.run(task)).value
@@ -46,8 +42,7 @@ def helper_of(supervisor, task):
 
 
 def write_agent(model, name, front_matter):
-    (folder := model.agent_dir / "agents").mkdir(exist_ok=True)
-    (folder / f"{name}.md").write_text(f"---\n{front_matter}\n---\n")
+    write(model.agent_dir / "agents" / f"{name}.md", f"---\n{front_matter}\n---\n")
 
 
 def add_model(model, name):

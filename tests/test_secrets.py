@@ -11,7 +11,7 @@ import pytest
 
 from nursery_agents import Task, open_supervisor
 from nursery_agents._context import state_folder
-from nursery_agents.runners import ChildRunner, RayRunner, SdkRunner, SubprocessRunner
+from nursery_agents.runners import ChildRunner, RayRunner
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
 from tests.ray_cluster import ON_RAY
 from tests.support import (
@@ -36,11 +36,6 @@ PRINT_BOTH = "echo $MY_API_KEY $DB_TOKEN"
 MASKS = "[secret:MY_API_KEY] [secret:DB_TOKEN]"
 # Any twelve characters in a row of either secret.
 PIECES = [s[start : start + 12] for s in (KEY, TOKEN) for start in range(len(s) - 11)]
-
-
-@pytest.fixture(params=[SubprocessRunner, SdkRunner])
-def kind(request):
-    return request.param
 
 
 def leaks(text):

@@ -181,8 +181,8 @@ def _with_strings_changed(data: object, change: Callable[[str], str]) -> Any:
         item = holder[place]
         if isinstance(item, str):
             holder[place] = change(item)
-        elif _is_long_number(item) and change(str(item)) != str(item):
-            holder[place] = change(str(item))
+        elif _is_long_number(item) and (changed := change(str(item))) != str(item):
+            holder[place] = changed
         elif isinstance(item, dict):
             copy = {change(k) if isinstance(k, str) else k: value for k, value in item.items()}
             holder[place] = copy

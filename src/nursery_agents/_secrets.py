@@ -22,7 +22,7 @@ _ABOUT_A_SECRET: Final = re.compile(
     re.IGNORECASE,
 )
 
-_PASSWORD_IN_URL: Final = re.compile(r"(?<=://)([^/@:\s]*):([^/@\s]*)@")
+_PASSWORD_IN_URL: Final = re.compile(r"(?<=://)([^/@:\s]*):[^/@\s]*@")
 _LOGIN_IN_URL: Final = re.compile(r"(?<=://)[^/\s]+(?=@)")  # A password may have an `@` in it.
 # As in a URL's query, a connection string, a command's options or JSON.
 _ASSIGNMENT: Final = re.compile(

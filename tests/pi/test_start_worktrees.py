@@ -20,20 +20,16 @@ from tests.pi.set_up import (
     write,
 )
 from tests.support import by_prompt, git, obey, relay, subagent
+from tests.worktrees.support import commit_all
 
 pytestmark = pytest.mark.usefixtures("repository")
 TOUCH = Task("$ touch ran; echo ran", worktree=Worktree())
 PACKAGES = {"packages": ["npm:guard@1.0.0"]}
 
 
-def commit():
-    git("add", ".")
-    git("-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-qm", "More")
-
-
 def committed_extension():
     write(".pi/extensions/guard.js", GUARD)
-    commit()
+    commit_all()
 
 
 def uncommitted_extension():
@@ -44,7 +40,7 @@ def ignored_package(settings=PACKAGES):
     write(".pi/settings.json", settings)
     write(".pi/npm/.gitignore", "*\n")
     install_guard(".pi")
-    commit()
+    commit_all()
 
 
 def checkout_files():
@@ -136,7 +132,7 @@ def test_a_worktree_of_a_worktree_is_judged_by_the_users_checkout(tmp_path):
 async def test_a_folder_that_the_settings_list_must_be_the_same_but_for_logs(new_pi, key):
     write(".pi/settings.json", {key: ["./guards"]})
     write(".pi/guards/extensions/idle.js", "export default function () {}")
-    commit()
+    commit_all()
     write(".pi/guards/debug.log", "ran")
     result, _ = await new_pi.run(obey, TOUCH, args=["--approve"])
     assert result.value == "ran\n"

@@ -5,11 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-import pytest
 import trio
 
 from nursery_agents import Dialog, Task, events
-from nursery_agents.runners import SdkRunner, SubprocessRunner
+from nursery_agents.runners import SdkRunner
 from nursery_agents.testing import Call, Reply, open_scripted_model
 from tests.support import (
     alive,
@@ -21,11 +20,6 @@ from tests.support import (
     until_child,
     wait_for_orphans,
 )
-
-
-@pytest.fixture(params=[SubprocessRunner, SdkRunner])
-def kind(request):
-    return request.param
 
 
 async def test_a_python_tool_is_called_and_is_cancelled_in_mid_call(pi, kind):

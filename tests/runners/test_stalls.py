@@ -11,14 +11,8 @@ import trio
 
 from nursery_agents import Budget, Task, Timeouts
 from nursery_agents._validation import validation
-from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import Call, Reply, _openai
 from tests.support import Review, bash, by_prompt, relay, subagent, submit
-
-
-@pytest.fixture(params=[SubprocessRunner, SdkRunner])
-def kind(request):
-    return request.param
 
 
 @attrs.frozen

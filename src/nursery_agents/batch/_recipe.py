@@ -14,7 +14,7 @@ from .._policies import Worktree
 from .._row_origin import RowOrigin
 from .._task import Task
 from .._tools import CORE_TOOLS
-from ..pi.agent_file import misspelt
+from ..pi.agent_keys import misspelt
 from ._row import InputError, Row, as_text, normal
 from ._template import Template
 

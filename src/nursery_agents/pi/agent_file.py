@@ -12,7 +12,6 @@ from .._policies import Budget
 from .._task import THINKING_LEVELS, Task
 from .._timeouts import Timeouts
 from .agent_keys import known_fields, require_no_keys
-from .agent_keys import misspelt as misspelt
 from .agent_tools import TOOL_NAMES, read_tools
 from .front_matter import Field, split
 

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, ExitStack
 from functools import partial
 from typing import Any
 
-from .._errors import require_count, require_seconds
+from .._errors import require_count, require_seconds, require_switch
 from .._scopes import open_transparent_nursery, protected_context
 from .._task import Task
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
@@ -53,8 +53,7 @@ class SdkRunner(ChildRunner):
         max_children_per_host: int = 1000,
         hang_timeout: float = 30.0,
     ) -> None:
-        if not isinstance(share_extensions, bool):
-            raise TypeError(f"share_extensions must be True or False, not {share_extensions!r}")
+        require_switch("share_extensions", share_extensions)
         if require_seconds("hang_timeout", hang_timeout) == 0:
             raise ValueError("hang_timeout must be above 0; infinity is no limit")
         self._options = HostOptions(

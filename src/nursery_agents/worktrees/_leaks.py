@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -31,13 +31,32 @@ class Leak(NamedTuple):
     base_entry: str | None
 
 
+class _Change(NamedTuple):
+    """The fields of one file in the output of `git diff-tree --raw`."""
+
+    old_mode: str
+    new_mode: str
+    old_object: str
+    new_object: str
+    status: str
+
+    @property
+    def base_entry(self) -> str | None:
+        return None if self.status == "A" else f"{self.old_mode} {self.old_object}"
+
+
+def _by_bytes(masker: Masker) -> dict[bytes, str]:
+    """Each secret, by the bytes that stand for the secret in a file."""
+    return {os.fsencode(value): value for value in masker.secrets}
+
+
 class _Search:
     """Finds secrets in one file, which comes in pieces."""
 
-    def __init__(self, masker: Masker) -> None:
+    def __init__(self, wanted: Mapping[bytes, str]) -> None:
         self.found: set[str] = set()
         self.beginning = b""
-        self._wanted = {os.fsencode(value): value for value in masker.secrets}
+        self._wanted = wanted
         self._overlap = max(map(len, self._wanted), default=1)
         self._end = b""
 
@@ -59,9 +78,9 @@ class _ObjectReader:
     def __init__(self, masker: Masker) -> None:
         self.found: list[set[str]] = []
         self.large_files: dict[int, str] = {}
-        self._masker = masker
+        self._wanted = _by_bytes(masker)
         self._header = b""
-        self._search = _Search(masker)
+        self._search = _Search(self._wanted)
         self._unread = 0
 
     async def consume(self, data: bytes) -> None:
@@ -73,7 +92,7 @@ class _ObjectReader:
             self._header += line
             if has_ended:
                 size, self._header = self._header.rpartition(b" ")[2], b""
-                self._search = _Search(self._masker)
+                self._search = _Search(self._wanted)
                 self.found.append(self._search.found)
                 self._unread = int(size) + 1 if size.isdigit() else 0  # Otherwise it is missing.
 
@@ -88,7 +107,7 @@ class _ObjectReader:
 
 def secrets_in_file(masker: Masker, file: Path) -> set[str]:
     """This blocks."""
-    search = _Search(masker)
+    search = _Search(_by_bytes(masker))
     if masker.secrets:
         with file.open("rb") as stream:
             for piece in iter(partial(stream.read, _CHUNK_BYTES), b""):
@@ -103,18 +122,18 @@ async def find_leaking_files(commands: Commands, state: State, masker: Masker) -
     options = ("-r", "-z", "--raw", "--no-renames", "--diff-filter=d", "--ignore-submodules=all")
     git = state.checkout.git(commands)
     fields = await git.records("diff-tree", *options, state.checkout.base, state.tree, "--")
-    entries = [raw.removeprefix(":").split() for raw in fields[::2]]
-    names_to_search = [
-        path if entry[4] == "A" else "" for path, entry in zip(fields[1::2], entries, strict=True)
-    ]
-    objects = [entry[3] for entry in entries]
-    found = await _find_new_secrets(commands, state, masker, objects, names_to_search)
-    leaks = {}
-    for path, entry, secrets in zip(fields[1::2], entries, found, strict=True):
-        old_mode, _, old_object, _, status = entry
-        if names := {masker.secrets[value] for value in secrets}:
-            leaks[path] = Leak(names, None if status == "A" else f"{old_mode} {old_object}")
-    return leaks
+    changes = {
+        path: _Change(*raw.removeprefix(":").split())
+        for raw, path in zip(fields[::2], fields[1::2], strict=True)
+    }
+    objects = [change.new_object for change in changes.values()]
+    new_paths = [path if change.status == "A" else "" for path, change in changes.items()]
+    found = await _find_new_secrets(commands, state, masker, objects, new_paths)
+    return {
+        path: Leak({masker.secrets[value] for value in secrets}, change.base_entry)
+        for (path, change), secrets in zip(changes.items(), found, strict=True)
+        if secrets
+    }
 
 
 async def history_leaks(
