@@ -33,12 +33,12 @@ test-browser: .venv/group-browser
 
 # Needs git-lfs and git-crypt on PATH.
 test-git: .venv/group-test
-	$(BIN)/python -m pytest tests/worktrees/git_extensions.py $(ARGS)
+	$(BIN)/python -m pytest tests/workspace/git_extensions.py $(ARGS)
 
 # KILLS says how often a batch is killed, in fives. The default is 10.
 test-kills: .venv/group-test
 	$(BIN)/nursery-agents install-pi
-	$(BIN)/python -m pytest tests/worktrees/kills.py $(ARGS)
+	$(BIN)/python -m pytest tests/workspace/kills.py $(ARGS)
 
 # ARGS may name rows, and `--quick` makes it a smoke test.
 bench: .venv/group-bench

@@ -8,7 +8,7 @@ import hypothesis
 import psutil
 import pytest
 
-from nursery_agents.process import wardens
+from nursery_agents.process import keeper_servers
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import open_scripted_model
 from tests import macos, ray_cluster
@@ -95,7 +95,7 @@ def repository(temp_root, tmp_path, monkeypatch):
 
 @pytest.fixture
 def keepers_of_macos(monkeypatch):
-    monkeypatch.setattr(wardens, "_BOOTSTRAP", macos.bootstrap(wardens._BOOTSTRAP))
+    monkeypatch.setattr(keeper_servers, "_BOOTSTRAP", macos.bootstrap(keeper_servers._BOOTSTRAP))
 
 
 def set_subreaper(on):

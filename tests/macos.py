@@ -78,5 +78,5 @@ def imitate_in_warden():
 def bootstrap(original):
     """The warden's start-up code, with the imitation before it."""
     with open(__file__) as source:
-        prelude = f"exec({source.read()!r}); imitate_in_warden(); from keepers.warden"
-    return original.replace("from keepers.warden", prelude)
+        prelude = f"exec({source.read()!r}); imitate_in_warden(); from keepers.server"
+    return original.replace("from keepers.server", prelude)

@@ -16,8 +16,8 @@ import psutil
 import pytest
 import trio
 
-from nursery_agents._commands import Commands
-from nursery_agents._services import open_services
+from nursery_agents._util.services import open_services
+from nursery_agents._workspace.commands import Commands
 from nursery_agents.runners import RayRunner
 
 ON_RAY = pytest.mark.xdist_group("ray")

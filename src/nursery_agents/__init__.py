@@ -1,22 +1,22 @@
 """Run coding agents as supervised children in a trio nursery."""
 
 from . import events, runners, store
-from ._child import Child
-from ._context import Forked, Independent, Persistent
-from ._conversation import Conversation
-from ._errors import ChildFinishedError, SupervisorClosedError
-from ._lifecycle import State, StopReason, Transition
-from ._map import Results, Stop
-from ._policies import Budget, Retries, Worktree
-from ._progress import ToolCall
-from ._questions import Dialog, ToolRequest
-from ._result import Attempt, Changes, ChildError, Result
-from ._streams import EventStream
-from ._supervisor import Supervisor, open_supervisor
-from ._task import Task, Work
-from ._task_record import TaskRecord
-from ._timeouts import Timeouts
-from ._usage import Usage
+from ._child.handle import Child
+from ._child.progress import ToolCall
+from ._child.streams import EventStream
+from ._supervisor.conversation import Conversation
+from ._supervisor.map import Results, Stop
+from ._supervisor.supervisor import Supervisor, open_supervisor
+from ._tools.questions import Dialog, ToolRequest
+from ._util.errors import ChildFinishedError, SupervisorClosedError
+from ._values.context import Forked, Independent, Persistent
+from ._values.lifecycle import State, StopReason, Transition
+from ._values.policies import Budget, Retries, Worktree
+from ._values.result import Attempt, Changes, ChildError, Result
+from ._values.task import Task, Work
+from ._values.task_record import TaskRecord
+from ._values.timeouts import Timeouts
+from ._values.usage import Usage
 from .runners import ChildRunner
 
 __all__ = [

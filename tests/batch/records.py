@@ -8,9 +8,9 @@ from contextlib import closing
 import attrs
 
 from nursery_agents import Result, State, StopReason, Task, Transition, Usage, events
-from nursery_agents._task_record import record_task
-from nursery_agents._text import one_line
-from nursery_agents._timeouts import Limits
+from nursery_agents._util.text import one_line
+from nursery_agents._values.task_record import record_task
+from nursery_agents._values.timeouts import Limits
 from nursery_agents.store import ChildStatus
 from nursery_agents.store._database import encode, open_for_writing, transaction
 

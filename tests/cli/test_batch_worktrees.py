@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import bash, cli, git, obey, results
-from tests.worktrees.support import COMMIT, commit_all, leftovers, sh, users_state
+from tests.workspace.support import COMMIT, commit_all, leftovers, sh, users_state
 
 pytestmark = pytest.mark.usefixtures("repository")
 EDIT = ("--prompt", "$ echo edited >> {path}", "--verify", "grep edited {path}", "--worktree")

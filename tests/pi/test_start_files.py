@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from nursery_agents import Task
-from nursery_agents.runners import SdkRunner, _protocol_agent
+from nursery_agents.runners import SdkRunner
+from nursery_agents.runners._pi import protocol_agent
 from tests.pi.set_up import (
     GUARD,
     ON_BOTH,
@@ -35,7 +36,7 @@ def before_each_try(monkeypatch):
                     step()
                     yield 0
 
-        monkeypatch.setattr(_protocol_agent, "_LOCK_WAITS", Waits())
+        monkeypatch.setattr(protocol_agent, "_LOCK_WAITS", Waits())
 
     return plan
 
@@ -85,7 +86,7 @@ async def test_a_child_can_be_cancelled_between_two_starts(new_pi, monkeypatch):
             child.cancel()
             yield 1000
 
-        monkeypatch.setattr(_protocol_agent, "_LOCK_WAITS", waits())
+        monkeypatch.setattr(protocol_agent, "_LOCK_WAITS", waits())
         child = supervisor.spawn("task")
         await until_state(child, "cancelled")
     assert (alive(child.pid), model.requests) == (False, [])

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from nursery_agents import Task, Worktree
-from nursery_agents._context import state_folder
-from nursery_agents._worktree_env import Location, python_hook_folder
+from nursery_agents._values.context import state_folder
+from nursery_agents._values.worktree_env import Location, python_hook_folder
 from nursery_agents.pi.settings import Settings
 from nursery_agents.runners import AutoRunner, SdkRunner
 from tests.pi.set_up import (
@@ -20,7 +20,7 @@ from tests.pi.set_up import (
     write,
 )
 from tests.support import by_prompt, git, obey, relay, subagent
-from tests.worktrees.support import commit_all
+from tests.workspace.support import commit_all
 
 pytestmark = pytest.mark.usefixtures("repository")
 TOUCH = Task("$ touch ran; echo ran", worktree=Worktree())

@@ -16,7 +16,7 @@ import psutil
 import trio
 
 from nursery_agents import Timeouts, open_supervisor
-from nursery_agents.process import lifeline, wardens
+from nursery_agents.process import keeper_client, keeper_servers
 from nursery_agents.runners import Graces, SdkRunner, SubprocessRunner
 
 sys.path.append(os.path.dirname(os.path.dirname(__file__)))
@@ -39,19 +39,19 @@ async def until_ready(stream):
 
 
 def die_on_the_sigterm_rung():
-    terminate = lifeline.Lifeline.terminate
+    terminate = keeper_client.Lifeline.terminate
 
     async def terminate_and_die(self):
         with trio.move_on_after(0.05):
             await terminate(self)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    lifeline.Lifeline.terminate = terminate_and_die
+    keeper_client.Lifeline.terminate = terminate_and_die
 
 
 async def main(command, ending, mode, graces, idle, count, env, in_host):
     if mode == "trace":
-        wardens._BOOTSTRAP = macos.bootstrap(wardens._BOOTSTRAP)
+        keeper_servers._BOOTSTRAP = macos.bootstrap(keeper_servers._BOOTSTRAP)
     descriptors = psutil.Process().num_fds()
     runner = (SdkRunner if in_host else SubprocessRunner)(command, graces=Graces(**graces), env=env)
     timeouts = Timeouts(idle=idle if ending == "timeout" else 100, tool=100)

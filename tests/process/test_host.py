@@ -77,7 +77,7 @@ trio.run(main)
         ("signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])", "os.umask(0o027)"),
         (
             f"sys.path.append({str(Path(macos.__file__).parent)!r}); import macos; "
-            "from nursery_agents.process import wardens as w; "
+            "from nursery_agents.process import keeper_servers as w; "
             "w._BOOTSTRAP = macos.bootstrap(w._BOOTSTRAP)",
             "signal.signal(signal.SIGHUP, signal.SIG_IGN)",
         ),

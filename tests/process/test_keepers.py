@@ -12,7 +12,7 @@ import trio
 
 from nursery_agents import Task, events, open_supervisor
 from nursery_agents.cli import doctor
-from nursery_agents.process import lifeline, wardens
+from nursery_agents.process import keeper_client, keeper_servers
 from nursery_agents.process.keepers.adopted import AdoptedTree
 from nursery_agents.runners import Graces, SubprocessRunner
 from tests.support import ANSWER, alive, fake, run_one, until, until_state
@@ -47,8 +47,8 @@ def mode(request):
 def patch_keepers(monkeypatch):
     def patch(code):
         imports = "import os; from keepers import adopted, keeper, system"
-        bootstrap = wardens._BOOTSTRAP.replace("; main()", f"; {imports}\n{code}\nmain()")
-        monkeypatch.setattr(wardens, "_BOOTSTRAP", bootstrap)
+        bootstrap = keeper_servers._BOOTSTRAP.replace("; main()", f"; {imports}\n{code}\nmain()")
+        monkeypatch.setattr(keeper_servers, "_BOOTSTRAP", bootstrap)
 
     return patch
 
@@ -220,8 +220,8 @@ async def test_a_warden_is_replaced_and_its_children_go_on(number, monkeypatch):
     async with open_supervisor(runner=runner) as supervisor:
         first, descendant = await with_descendant(supervisor)
         keeper_of(first).parent().send_signal(number)
-        monkeypatch.setattr(wardens, "PATIENCE", 3)
-        monkeypatch.setattr(lifeline, "PATIENCE", 0)
+        monkeypatch.setattr(keeper_servers, "PATIENCE", 3)
+        monkeypatch.setattr(keeper_client, "PATIENCE", 0)
         second, _ = await with_descendant(supervisor)
         assert (first.state, alive(descendant)) == ("running", True)
         supervisor.shutdown()
@@ -238,7 +238,7 @@ async def test_a_tree_that_no_keeper_could_end_is_reported(patch_keepers, temp_r
             process.kill()
         remark = await until(child, events.Diagnostic)
     assert (child.result.stop_reason, "may be left" in remark.text) == ("keeper_lost", True)
-    wardens.folders.sweep(str(temp_root))
+    keeper_servers.folders.sweep(str(temp_root))
 
 
 async def test_a_warden_that_cannot_start_is_a_spawn_error_with_its_words(patch_keepers):

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from nursery_agents import Task, Worktree, open_supervisor
-from nursery_agents.process import wardens
+from nursery_agents._workspace.worktrees import claims
+from nursery_agents.process import keeper_servers
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.store import Store, _sockets
 from nursery_agents.testing import ScriptedRunner
-from nursery_agents.worktrees import _claims
 from tests import macos
 from tests.support import HANG, alive, bash, fake, git, obey, relay, run_one, until_stored
 
@@ -71,7 +71,7 @@ async def test_a_store_with_a_long_path_takes_commands(monkeypatch):
 async def test_an_agents_sockets_fit_in_its_temporary_folder(monkeypatch, temp_root):
     (root := temp_root / ("T" * max(47 - len(str(temp_root)), 1))).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(root))
-    on_macos(monkeypatch, wardens)
+    on_macos(monkeypatch, keeper_servers)
     manager = "import multiprocessing as m; print(m.Manager().address)"
     source = f"import subprocess; text = subprocess.check_output({[sys.executable, '-c', manager]})"
     result = await run_one(fake(f"{source}; accept(); say(text.decode()); settle(); serve()"))
@@ -83,7 +83,7 @@ async def test_an_agents_sockets_fit_in_its_temporary_folder(monkeypatch, temp_r
 async def test_a_worktrees_path_has_no_space(repository, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "home/Library/Application Support"))
-    on_macos(monkeypatch, _claims)
+    on_macos(monkeypatch, claims)
     folders = []
 
     async def note(work):

@@ -8,13 +8,13 @@ import pytest
 import trio
 
 from nursery_agents import Persistent, StopReason, Task, events, open_supervisor
-from nursery_agents._masker import masker_of
-from nursery_agents._reports import Unsaved
+from nursery_agents._secrets.masker import masker_of
+from nursery_agents._values.reports import Unsaved
 from nursery_agents.process.duplex import Outbox
 from nursery_agents.runners import Failed, Launch, Settled
-from nursery_agents.runners._ray import messages, parcel
+from nursery_agents.runners._ray import messages, packed_launch
 from nursery_agents.runners._ray.link import Link
-from nursery_agents.runners._ray.visit import Visit
+from nursery_agents.runners._ray.remote_run import Visit
 from nursery_agents.testing import Reply, ScriptedRunner
 
 BEAT = messages.encode(messages.Beat(0))
@@ -95,9 +95,9 @@ def test_a_session_comes_back(before, after, saved, tmp_path):
     if before is not None:  # Somebody else writes to it meanwhile.
         session.session_file.touch(0o600)
         session.session_file.write_bytes(before + b"other\n")
-    copy = parcel.SessionCopy(session, before, node)
+    copy = packed_launch.SessionCopy(session, before, node)
     copy.context.session_file.write_bytes(after)
-    parcel.save_session(session.session_file, messages.Closed("c", *copy.changes()))
+    packed_launch.save_session(session.session_file, messages.Closed("c", *copy.changes()))
     assert session.session_file.read_bytes() == saved
     assert session.session_file.stat().st_mode & 0o777 == 0o600
     assert sorted(Path().iterdir()) == [Path("node"), Path("s.jsonl")]
@@ -133,7 +133,7 @@ async def test_a_node_that_is_behind_sheds_deltas_and_says_so():
                             visit.receive(messages.Close("c", is_cancelled=False))
 
     runner = ScriptedRunner({"task": Reply(["a", "b", "c"])})
-    packed = parcel.pack(Launch("c", Task("task", cwd=Path.cwd()), print))
+    packed = packed_launch.pack(Launch("c", Task("task", cwd=Path.cwd()), print))
     visit = Visit("c", packed, masker_of(), Line(), None, is_behind=lambda: True)
     await visit.live(lambda: runner)
     missed = sum((Counter(r.counts) for r in reports if isinstance(r, events.Missed)), Counter())

@@ -13,7 +13,8 @@ import trio
 from nursery_agents import Persistent, Task, Timeouts, events, open_supervisor
 from nursery_agents.pi.host import frames
 from nursery_agents.process.keepers.system import watch_exit
-from nursery_agents.runners import Graces, SdkRunner, _host_pool, _shared_host
+from nursery_agents.runners import Graces, SdkRunner
+from nursery_agents.runners._pi import host_pool, shared_host
 from nursery_agents.testing import Call, Reply
 from tests.support import alive, collect, hanging, obey, remarks, run_one, until
 
@@ -38,8 +39,8 @@ async def test_a_host_starts_on_first_use_serves_many_and_ends_with_the_block(ne
 async def test_children_spread_over_cores_and_are_bounded_per_host(
     new_pi, monkeypatch, most, per_core, expected
 ):
-    monkeypatch.setattr(_host_pool, "cores", lambda: 2)
-    monkeypatch.setattr(_host_pool, "_CHILDREN_PER_CORE", per_core)
+    monkeypatch.setattr(host_pool, "cores", lambda: 2)
+    monkeypatch.setattr(host_pool, "_CHILDREN_PER_CORE", per_core)
     async with new_pi.open(obey, kind=SdkRunner, max_children_per_host=most) as (supervisor, _):
         children = [await hanging(supervisor) for _ in range(5)]
         supervisor.shutdown()
@@ -206,7 +207,7 @@ async def test_a_line_over_the_limit_fails_only_its_child(new_pi):
 
 
 async def test_an_idle_host_exits_and_the_next_child_gets_another(new_pi, monkeypatch):
-    monkeypatch.setattr(_shared_host, "_IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(shared_host, "_IDLE_SECONDS", 0.5)
     async with new_pi.open(obey, kind=SdkRunner) as (supervisor, _):
         first = await hanging(supervisor)
         host = watch_exit(first.pid)
@@ -232,7 +233,7 @@ async def test_children_that_are_cancelled_while_their_host_boots_call_no_model(
 
 
 async def test_a_cancelled_child_does_not_wait_for_its_hosts_boot(new_pi, monkeypatch):
-    monkeypatch.setattr(_shared_host, "PATIENCE", 1000)
+    monkeypatch.setattr(shared_host, "PATIENCE", 1000)
     Path("slow.cjs").write_text("for (;;);")
     env = {"NODE_OPTIONS": f"--require={Path('slow.cjs').absolute()}"}
     task = Task("task", timeouts=Timeouts(start=0.2))

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from nursery_agents import Budget, Task, Timeouts
-from nursery_agents._validation import validation
+from nursery_agents._tools.validation import validation
 from nursery_agents.testing import Call, Reply, _openai
 from tests.support import Review, bash, by_prompt, relay, subagent, submit
 

@@ -12,7 +12,7 @@ import pytest
 from nursery_agents.store import Store
 from tests.store.fixtures.make_killed_batch import ARGUMENTS, ENV, PLACE
 from tests.support import bash, cli, git
-from tests.worktrees.support import completed, leftovers
+from tests.workspace.support import completed, leftovers
 
 KILLED = "nursery-agents/3c3aa5059268"
 

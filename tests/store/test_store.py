@@ -15,7 +15,8 @@ import psutil
 import pytest
 import trio
 
-from nursery_agents import Persistent, Result, Task, _journal, events, open_supervisor
+from nursery_agents import Persistent, Result, Task, events, open_supervisor
+from nursery_agents._persistence import journal
 from nursery_agents.store import ChildStatus, Store, StoreError, _database, _writer
 from nursery_agents.store._watch import Follower
 from nursery_agents.testing import Call, Reply, ScriptedRunner
@@ -302,7 +303,7 @@ async def test_a_full_disk_loses_no_child(monkeypatch):
         connection.execute("PRAGMA max_page_count = 50")
         return connection
 
-    monkeypatch.setattr(_journal, "open_for_writing", open_small)
+    monkeypatch.setattr(journal, "open_for_writing", open_small)
     runner = ScriptedRunner({"big": "x" * 1_000_000, "small": "ok"})
     async with open_supervisor(runner=runner, store="store.db") as supervisor:
         big, small = await supervisor.run("big"), await supervisor.run("small")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Final, NamedTuple
 
-from .._text import one_line
+from .._util.text import one_line
 from ._row import InputError, MissingFieldError, Row, normal
 
 _SEPARATORS: Final = ",;\t|"

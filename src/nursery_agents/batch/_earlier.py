@@ -10,10 +10,10 @@ from typing import Any, Final
 
 import attrs
 
-from .._fingerprints import digest_cells, fingerprint
-from .._resume import require_ended
-from .._task import Task
-from .._usage import Usage
+from .._persistence.fingerprints import digest_cells, fingerprint
+from .._persistence.resume import require_ended
+from .._values.task import Task
+from .._values.usage import Usage
 from ..store import StoreError
 from ..store._batches import (
     BatchChild,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final
 
-from .._result import Result
+from .._values.result import Result
 from ..store._reader import Reader
 from ._output import PLACE_COLUMNS, Csv, JsonLines
 from ._row import Row

@@ -6,10 +6,10 @@ from typing import Any, Final
 
 import attrs
 
-from .._fingerprints import Questions, asked_by, asked_fields
-from .._lifecycle import State
-from .._resume import Changed, History, Match
-from .._task import Task
+from .._persistence.fingerprints import Questions, asked_by, asked_fields
+from .._persistence.resume import Changed, History, Match
+from .._values.lifecycle import State
+from .._values.task import Task
 from ..runners import ChildRunner
 from ..store._batches import BatchChild
 from ..store._reader import Reader

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import attrs
 
-from .._result import Changes, Result
+from .._values.result import Changes, Result
 from ._row import Row, as_text
 
 _OWN_COLUMNS: Final = (

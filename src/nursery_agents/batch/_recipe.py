@@ -9,11 +9,11 @@ from typing import Any, Final
 
 import attrs
 
-from .._images import check_file
-from .._policies import Worktree
-from .._row_origin import RowOrigin
-from .._task import Task
-from .._tools import CORE_TOOLS
+from .._tools.tools import CORE_TOOLS
+from .._values.images import check_file
+from .._values.policies import Worktree
+from .._values.row_origin import RowOrigin
+from .._values.task import Task
 from ..pi.agent_keys import misspelt
 from ._row import InputError, Row, as_text, normal
 from ._template import Template

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from .._masker import Masker
+from .._secrets.masker import Masker
 
 
 class InputError(ValueError):

@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 
 from .. import Forked, Independent, Persistent
-from .._context import Context
+from .._values.context import Context
 from ..store import Store, StoreError
 from .terminal import UsageError
 

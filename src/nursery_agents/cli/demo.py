@@ -13,7 +13,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .. import Child, State, StopReason, Task, Timeouts, events, open_supervisor
+from .. import Child, State, StopReason, Task, Timeouts, open_supervisor
+from .._values import events
 from ..pi.locate import CannotStartError, find_pi
 from ..testing import Call, Reply, Request, open_scripted_model
 from .interrupts import Interrupts

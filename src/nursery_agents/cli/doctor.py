@@ -15,7 +15,7 @@ from ..pi.explain import HOW_TO_LOG_IN
 from ..pi.locate import COMMAND_VARIABLE, CannotStartError, FoundPi, find_pi
 from ..pi.search_programs import HOW_TO_INSTALL_BY_HAND, SEARCH_PROGRAMS, SearchProgram
 from ..pi.settings import Settings
-from ..process.lifeline import probe
+from ..process.keeper_client import probe
 from .terminal import FAILED, OK, printable
 
 _TESTED_VERSIONS: Final = ("0.82.1", "1.10.0")

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from .._subagent_tool import DetachableCall, declaration
+from .._tools.subagent_tool import DetachableCall, declaration
 from ..pi import loader
 from ..pi.settings import Settings, environment
 from ..store import Store

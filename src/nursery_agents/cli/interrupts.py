@@ -11,7 +11,7 @@ from typing import Any, Final, TypeVar
 import trio
 
 from .. import Supervisor
-from .._scopes import open_transparent_nursery
+from .._util.scopes import open_transparent_nursery
 from .terminal import CANCELLED
 
 _T = TypeVar("_T")

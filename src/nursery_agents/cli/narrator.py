@@ -6,7 +6,8 @@ from typing import Final
 import trio
 from rich.text import Text
 
-from .. import Child, State, events
+from .. import Child, State
+from .._values import events
 from .terminal import printable, say
 
 _PREVIEW_LINES: Final = 6

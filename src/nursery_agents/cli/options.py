@@ -8,7 +8,7 @@ import attrs
 from cyclopts import Parameter
 
 from .. import Timeouts
-from .._masker import Masker, masker_for
+from .._secrets.masker import Masker, masker_for
 from ..runners import AutoRunner, ChildRunner, RayRunner, SdkRunner, SubprocessRunner
 from .terminal import UsageError
 

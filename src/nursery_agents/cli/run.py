@@ -12,7 +12,8 @@ import trio
 from cyclopts import Parameter
 from rich.console import Console
 
-from .. import Child, Result, State, Task, events, open_supervisor
+from .. import Child, Result, State, Task, open_supervisor
+from .._values import events
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..runners import ChildRunner
 from ..store import Store, StoreError

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from .. import Usage
-from .._text import one_line
+from .._util.text import one_line
 from ..store import ChildStatus, Store
 from .terminal import (
     OK,

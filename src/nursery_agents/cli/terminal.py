@@ -16,8 +16,8 @@ from rich.console import Console, RenderableType
 from rich.live import Live
 
 from .. import Usage
-from .._lifecycle import EXIT_CODES, State
-from .._masker import Masker, masker_for
+from .._secrets.masker import Masker, masker_for
+from .._values.lifecycle import EXIT_CODES, State
 
 OK: Final = 0
 FAILED: Final = 1

@@ -8,9 +8,9 @@ from typing import Final, TypeVar
 
 import attrs
 
-from .._policies import Budget
-from .._task import THINKING_LEVELS, Task
-from .._timeouts import Timeouts
+from .._values.policies import Budget
+from .._values.task import THINKING_LEVELS, Task
+from .._values.timeouts import Timeouts
 from .agent_keys import known_fields, require_no_keys
 from .agent_tools import TOOL_NAMES, read_tools
 from .front_matter import Field, split

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Final
 
-from .._tools import CORE_TOOLS, SUBAGENT_TOOL
+from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL
 from .agent_keys import NO, YES, misspelt, plain
 from .front_matter import Field
 

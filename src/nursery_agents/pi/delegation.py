@@ -6,10 +6,10 @@ from typing import Final
 
 import attrs
 
-from .._descent import Caller, Defaults
-from .._lifecycle import StopReason
-from .._task import Task
-from .._tools import SUBAGENT_TOOL
+from .._tools.tools import SUBAGENT_TOOL
+from .._values.descent import Caller, Defaults
+from .._values.lifecycle import StopReason
+from .._values.task import Task
 from .agent_file import NamedAgent
 from .locate import CannotStartError
 

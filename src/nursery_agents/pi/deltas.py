@@ -7,8 +7,8 @@ from typing import Final
 
 import attrs
 
-from .._reports import Report
-from ..events import TextDelta, ThinkingDelta
+from .._values.events import TextDelta, ThinkingDelta
+from .._values.reports import Report
 from .framing import Oversized
 
 # With this many lines in one read, nobody is watching the pieces arrive.

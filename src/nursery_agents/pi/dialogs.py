@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable
 from typing import Final
 
-from .._descent import Caller
-from .._lifecycle import StopReason
-from .._reports import Asked, Failed, Report, Withdrawn
-from .._sizes import short_diagnostic
+from .._values.descent import Caller
+from .._values.lifecycle import StopReason
+from .._values.reports import Asked, Failed, Report, Withdrawn
+from .._values.sizes import short_diagnostic
 from . import explain
 from .translate import Record, field
 

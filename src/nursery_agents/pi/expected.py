@@ -11,8 +11,8 @@ from typing import Final, Protocol
 
 import attrs
 
-from .._lifecycle import StopReason
-from .._task import THINKING_LEVELS
+from .._values.lifecycle import StopReason
+from .._values.task import THINKING_LEVELS
 from .locate import CannotStartError
 from .settings import LockedError
 from .translate import Record, field

@@ -5,7 +5,7 @@ import re
 import signal
 from typing import Final
 
-from .._tools import CORE_TOOLS, SUBAGENT_TOOL
+from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL
 from .framing import EXCERPT_BYTES
 
 HOW_TO_LOG_IN: Final = (

@@ -9,14 +9,14 @@ from typing import Any, Final, NamedTuple
 
 import attrs
 
-from .._answers import ANSWER_TOOL, answer_format
-from .._context import Context, Forked, Independent
-from .._descent import Descent
-from .._lifecycle import StopReason
-from .._subagent_tool import offered_tools
-from .._task import CHILD_VARIABLE, Task
-from .._tools import CORE_TOOLS, SUBAGENT_TOOL
-from .._worktree_env import Location, worktree_variables
+from .._tools.answers import ANSWER_TOOL, answer_format
+from .._tools.subagent_tool import offered_tools
+from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL
+from .._values.context import Context, Forked, Independent
+from .._values.descent import Descent
+from .._values.lifecycle import StopReason
+from .._values.task import CHILD_VARIABLE, Task
+from .._values.worktree_env import Location, worktree_variables
 from . import sessions
 from .agent_file import NamedAgent
 from .delegation import descend, excluded_tools

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, Final
 
-from .._task import CHILD_VARIABLE
+from .._values.task import CHILD_VARIABLE
 
 LOADER_NAME: Final = "nursery-agents.js"
 _EXTENSION: Final = Path(__file__).with_name("interactive.mjs")

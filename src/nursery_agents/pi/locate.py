@@ -10,7 +10,7 @@ from typing import Final
 import attrs
 import platformdirs
 
-from .._lifecycle import StopReason
+from .._values.lifecycle import StopReason
 
 PINNED_VERSION: Final = "1.10.0"
 COMMAND_VARIABLE: Final = "NURSERY_AGENTS_PI"

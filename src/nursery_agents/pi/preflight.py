@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-from .._lifecycle import StopReason
-from .._task import Task
-from .._tools import CORE_TOOLS
+from .._tools.tools import CORE_TOOLS
+from .._values.lifecycle import StopReason
+from .._values.task import Task
 from .agent_file import NamedAgent
 from .expected import (
     DefaultModel,

@@ -8,11 +8,11 @@ from typing import Final
 
 import attrs
 
-from .. import events
-from .._lifecycle import StopReason
-from .._refusals import explain_no_price
-from .._reports import Accepted, Failed, Report, Settled
-from .._sizes import short_diagnostic
+from .._values import events
+from .._values.lifecycle import StopReason
+from .._values.refusals import explain_no_price
+from .._values.reports import Accepted, Failed, Report, Settled
+from .._values.sizes import short_diagnostic
 from . import explain
 from .deltas import BEHIND_LINES, Merger
 from .dialogs import Dialogs

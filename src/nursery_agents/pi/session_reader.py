@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Final, NamedTuple, NoReturn
 
-from .._lifecycle import StopReason
+from .._values.lifecycle import StopReason
 from .locate import CannotStartError
 
 MAX_SESSION_BYTES: Final = 128 * 1024 * 1024  # Pi takes several times as much memory.

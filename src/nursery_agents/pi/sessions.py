@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Final
 
-from .._context import Context, Independent, Persistent
+from .._values.context import Context, Independent, Persistent
 from .session_reader import Entry, open_session_file, refusal
 
 _VERSION: Final = 3

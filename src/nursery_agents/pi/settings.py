@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import attrs
 
-from .._worktree_env import Location, python_hook_folder
+from .._values.worktree_env import Location, python_hook_folder
 from .locate import CannotStartError
 
 _MODEL_FLAGS: Final = frozenset({"--model", "--models", "--provider", "--agent-dir"})

@@ -5,11 +5,11 @@ A field of the wrong shape raises `TypeError`. Fields that are not needed are no
 
 from typing import Any, Final, TypeVar
 
-from .. import events
-from .._lifecycle import StopReason
-from .._reports import Settled
-from .._sizes import PREVIEW_CHARS, short_diagnostic
-from .._usage import Usage
+from .._values import events
+from .._values.lifecycle import StopReason
+from .._values.reports import Settled
+from .._values.sizes import PREVIEW_CHARS, short_diagnostic
+from .._values.usage import Usage
 
 Record = dict[str, Any]
 _T = TypeVar("_T")

@@ -11,9 +11,9 @@ from typing import Final
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .._scopes import open_transparent_nursery
+from .._util.scopes import open_transparent_nursery
+from .keeper_client import Lifeline, raw_command
 from .keepers import messages
-from .lifeline import Lifeline, raw_command
 
 # As in Pi: a background job may hold the pipe, so this much silence after the exit ends the output.
 _QUIET_SECONDS: Final = 0.1

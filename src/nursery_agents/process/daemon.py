@@ -14,8 +14,8 @@ from typing import Any, Final
 
 import trio
 
+from .keeper_servers import PATIENCE
 from .python import command_for
-from .wardens import PATIENCE
 
 _READY: Final = b"\0ready"
 _GO: Final = b"!"

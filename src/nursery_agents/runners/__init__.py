@@ -1,6 +1,6 @@
 """What runs a child: the `ChildRunner` contract and its implementations."""
 
-from .._reports import (
+from .._values.reports import (
     Accepted,
     Asked,
     Exited,
@@ -13,12 +13,12 @@ from .._reports import (
     Spawned,
     Withdrawn,
 )
-from ._auto import AutoRunner
 from ._contract import Agent, ChildRunner, Launch
 from ._ladder import Graces
+from ._pi.auto import AutoRunner
+from ._pi.sdk import SdkRunner
+from ._pi.subprocess import SubprocessRunner
 from ._ray import RayRunner
-from ._sdk import SdkRunner
-from ._subprocess import SubprocessRunner
 
 __all__ = [
     "Accepted",

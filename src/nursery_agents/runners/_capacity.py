@@ -6,11 +6,11 @@ from typing import Final
 
 import trio
 
-from .._context import Persistent
-from .._services import Services, open_services
-from .._slots import Ticket
-from .._task import Task
-from ..events import Diagnostic
+from .._util.services import Services, open_services
+from .._util.slots import Ticket
+from .._values.context import Persistent
+from .._values.events import Diagnostic
+from .._values.task import Task
 from ..process.limits import descriptor_limit, descriptors, descriptors_in_reserve
 from ._contract import Launch
 

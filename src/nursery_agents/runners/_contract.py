@@ -7,13 +7,13 @@ from typing import Any
 
 import attrs
 
-from .._answers import answer_format
-from .._deadline import give_time_back
-from .._descent import Descent
-from .._reports import Report
-from .._services import Services
-from .._subagent_tool import offered_tools
-from .._task import Task
+from .._tools.answers import answer_format
+from .._tools.subagent_tool import offered_tools
+from .._util.deadline import give_time_back
+from .._util.services import Services
+from .._values.descent import Descent
+from .._values.reports import Report
+from .._values.task import Task
 
 
 @attrs.frozen

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 import attrs
 import trio
 
-from .._errors import require_seconds
-from ..process.lifeline import Lifeline
+from .._util.errors import require_seconds
+from ..process.keeper_client import Lifeline
 from ..process.pipes import Pipes
 
 

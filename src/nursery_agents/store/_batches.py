@@ -7,9 +7,9 @@ from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 import attrs
 
-from .._identity import Identity
-from .._usage import Usage
-from .._verdicts import MAY_BE_KILLED, is_verdict
+from .._values.identity import Identity
+from .._values.usage import Usage
+from .._values.verdicts import MAY_BE_KILLED, is_verdict
 from ._database import StoreError, encode
 from ._reader import Reader
 from ._status import ChildStatus, total_usage

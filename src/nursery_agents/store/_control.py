@@ -13,8 +13,8 @@ from typing import Any, Final
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .._errors import ChildFinishedError
-from .._scopes import in_thread, open_transparent_nursery
+from .._util.errors import ChildFinishedError
+from .._util.scopes import in_thread, open_transparent_nursery
 from ._database import StoreError, locate
 from ._reader import Row
 from ._sockets import Sockets, keep_from_forks

@@ -6,8 +6,8 @@ from typing import Any, Final, NamedTuple
 
 import attrs
 
-from .. import events
-from .._sizes import PREVIEW_CHARS, weigh, weigh_event
+from .._values import events
+from .._values.sizes import PREVIEW_CHARS, weigh, weigh_event
 
 MAX_LOG_BYTES: Final = 4 * 1024 * 1024
 _MAX_ENTRY_BYTES: Final = 64 * 1024

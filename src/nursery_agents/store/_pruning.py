@@ -6,7 +6,7 @@ from typing import Final
 
 import attrs
 
-from .._lifecycle import State
+from .._values.lifecycle import State
 from ._batches import BatchChild, Run, program_of, read_children, read_launches, read_runs
 from ._database import StoreError, encode
 from ._reader import Reader, Row

@@ -11,10 +11,10 @@ from typing import Any, Final, NamedTuple, TypeVar, cast
 import attrs
 import cattrs
 
-from .. import events
-from .._lifecycle import State, StopReason
-from .._result import Result
-from .._task_record import TaskRecord
+from .._values import events
+from .._values.lifecycle import State, StopReason
+from .._values.result import Result
+from .._values.task_record import TaskRecord
 from ._database import StoreError, as_text, checkpoint, locate, open_existing, transaction
 from ._log import Entry
 from ._sockets import Sockets

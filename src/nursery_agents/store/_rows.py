@@ -9,9 +9,9 @@ from typing import Any, Final, TypeAlias
 
 import attrs
 
-from .._identity import Identity
-from .._result import Result
-from .._task_record import TaskRecord
+from .._values.identity import Identity
+from .._values.result import Result
+from .._values.task_record import TaskRecord
 from ._batches import RUN_STATEMENT
 from ._database import as_text, encode
 from ._log import Changes

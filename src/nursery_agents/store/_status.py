@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 
 import attrs
 
-from .._lifecycle import State, StopReason, Transition
-from .._usage import Usage
+from .._values.lifecycle import State, StopReason, Transition
+from .._values.usage import Usage
 
 
 @attrs.frozen(kw_only=True)

@@ -9,13 +9,13 @@ from typing import Final, TypeVar
 
 import trio
 
-from .. import events
-from .._context import state_folder
-from .._errors import ChildFinishedError, require_count, require_seconds, require_text
-from .._lifecycle import State
-from .._result import Result
-from .._scopes import in_thread
-from .._task_record import TaskRecord
+from .._util.errors import ChildFinishedError, require_count, require_seconds, require_text
+from .._util.scopes import in_thread
+from .._values import events
+from .._values.context import state_folder
+from .._values.lifecycle import State
+from .._values.result import Result
+from .._values.task_record import TaskRecord
 from ..process.support import require_posix
 from . import _control
 from ._database import StoreError, locate

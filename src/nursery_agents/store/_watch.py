@@ -11,9 +11,9 @@ import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .. import events
-from .._result import Result
-from .._scopes import in_thread, open_transparent_nursery
+from .._util.scopes import in_thread, open_transparent_nursery
+from .._values import events
+from .._values.result import Result
 from ._database import explained, locate
 from ._log import Delta, Entry
 from ._reader import Row, open_reader

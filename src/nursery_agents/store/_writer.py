@@ -13,7 +13,7 @@ from typing import Final, NamedTuple
 
 import trio
 
-from .._sizes import weigh
+from .._values.sizes import weigh
 from ._batches import Run
 from ._database import checkpoint, transaction
 from ._log import Changes

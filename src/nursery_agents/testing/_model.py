@@ -15,7 +15,7 @@ import h11
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .._scopes import in_thread, open_transparent_nursery, protected_context
+from .._util.scopes import in_thread, open_transparent_nursery, protected_context
 from ..process.keepers.folders import Folder, sweep
 from ..process.support import require_posix
 from ..runners import SubprocessRunner

@@ -13,16 +13,16 @@ import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .. import _images
-from .._answers import ANSWER_TOOL
-from .._context import Forked, Independent
-from .._descent import Caller
-from .._errors import require_seconds
-from .._lifecycle import StopReason
-from .._scopes import in_thread, open_transparent_nursery, protected_context
-from .._task import Task, absolute_cwd
-from .._tools import SUBAGENT_TOOL
-from ..events import MessageEnded
+from .._tools.answers import ANSWER_TOOL
+from .._tools.tools import SUBAGENT_TOOL
+from .._util.errors import require_seconds
+from .._util.scopes import in_thread, open_transparent_nursery, protected_context
+from .._values import images
+from .._values.context import Forked, Independent
+from .._values.descent import Caller
+from .._values.events import MessageEnded
+from .._values.lifecycle import StopReason
+from .._values.task import Task, absolute_cwd
 from ..pi.agent_file import NamedAgent
 from ..pi.delegation import descend
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
@@ -30,8 +30,8 @@ from ..pi.locate import CannotStartError
 from ..pi.settings import Settings, environment
 from ..pi.translate import translate, verdict
 from ..runners import Accepted, Agent, Asked, ChildRunner, Exited, Failed, Launch
-from ..runners._defaults import describe_agent
-from ..runners._resolve import resolve
+from ..runners._pi.defaults import describe_agent
+from ..runners._pi.resolve import resolve
 from ._script import (
     DOLLARS_PER_MILLION,
     MODEL,
@@ -151,10 +151,10 @@ class _ScriptedAgent(Agent):
             except CannotStartError as error:
                 self._launch.report(Failed(error.stop_reason, str(error)))
         if self._task.images:
-            load = partial(_images.load, self._task.images, Path(), DEFAULT_MAX_LINE_BYTES)
+            load = partial(images.load, self._task.images, Path(), DEFAULT_MAX_LINE_BYTES)
             try:
                 self._history.images += [media_type for media_type, _ in await in_thread(load)]
-            except _images.DamagedImageError as error:
+            except images.DamagedImageError as error:
                 self._launch.report(Failed(StopReason.PROMPT_REJECTED, str(error)))
             except (OSError, ValueError) as error:
                 self._launch.report(Failed(StopReason.SPAWN_ERROR, str(error)))

@@ -8,9 +8,9 @@ from pathlib import Path
 import attrs
 import trio
 
-from ..._errors import require_text
-from ..._lifecycle import State
-from ..._scopes import in_thread
+from ..._util.errors import require_text
+from ..._util.scopes import in_thread
+from ..._values.lifecycle import State
 from ...store import Store
 from ...store._database import locate
 from ...store._reader import open_reader

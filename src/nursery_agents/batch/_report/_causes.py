@@ -7,8 +7,8 @@ from typing import Final
 
 import attrs
 
-from ..._lifecycle import State
-from ..._text import one_line
+from ..._util.text import one_line
+from ..._values.lifecycle import State
 from ._child import ChildEntry
 
 _MESSAGE_CHARS: Final = 200

@@ -7,10 +7,10 @@ from typing import Any, Final, NamedTuple, TypeVar
 
 import attrs
 
-from ..._lifecycle import State, StopReason
-from ..._result import Attempt, Changes, Result
-from ..._task_record import TaskRecord
-from ..._usage import difference
+from ..._values.lifecycle import State, StopReason
+from ..._values.result import Attempt, Changes, Result
+from ..._values.task_record import TaskRecord
+from ..._values.usage import difference
 from ...store import ChildStatus, StoreError
 from ...store._reader import Reader
 from ._log import Payment, Phase, Step, cost_of, find_payments, find_steps, since

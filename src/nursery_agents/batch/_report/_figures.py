@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 
 import attrs
 
-from ..._lifecycle import State
+from ..._values.lifecycle import State
 from ._causes import Cause, find_causes
 from ._child import ChildEntry
 from ._log import Step

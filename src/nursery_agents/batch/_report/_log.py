@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Final, Literal, NamedTuple
 
-from ... import events
-from ..._lifecycle import State
-from ..._text import one_line
-from ..._usage import Usage
+from ..._util.text import one_line
+from ..._values import events
+from ..._values.lifecycle import State
+from ..._values.usage import Usage
 
 _NOTE_CHARS: Final = 500
 

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from rich.console import Console
 
 from ... import Result, State, Stop
-from ..._masker import Masker
+from ..._secrets.masker import Masker
 from ...batch._earlier import family
 from ...batch._outlook import Outlook, look_ahead
 from ...batch._output import Csv, JsonLines

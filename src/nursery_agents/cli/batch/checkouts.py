@@ -10,15 +10,12 @@ from typing import Any, Final, NamedTuple
 import attrs
 
 from ... import Task
-from ..._commands import Commands
-from ..._fingerprints import fingerprint
-from ..._scopes import in_thread
-from ..._services import open_services
-from ..._task import absolute_cwd
-from ...batch._earlier import Earlier
-from ...batch._recipe import Recipe
-from ...batch._row import InputError, Row
-from ...worktrees import (
+from ..._persistence.fingerprints import fingerprint
+from ..._util.scopes import in_thread
+from ..._util.services import open_services
+from ..._values.task import absolute_cwd
+from ..._workspace.commands import Commands
+from ..._workspace.worktrees import (
     Git,
     Repository,
     WorktreeError,
@@ -27,6 +24,9 @@ from ...worktrees import (
     require_free_prefix,
     resolve_base,
 )
+from ...batch._earlier import Earlier
+from ...batch._recipe import Recipe
+from ...batch._row import InputError, Row
 
 _LONGEST_PATH: Final = 4096
 _KEPT_LISTINGS: Final = 32

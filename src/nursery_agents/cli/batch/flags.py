@@ -8,7 +8,7 @@ import attrs
 from cyclopts import Parameter
 
 from ... import Budget, Retries, Task, Worktree
-from ..._json_limits import MAX_SCHEMA_CHARS, SCHEMA_LIMITS, OverLimitError
+from ..._tools.json_limits import MAX_SCHEMA_CHARS, SCHEMA_LIMITS, OverLimitError
 from ...batch._recipe import COLUMNS, Recipe, WorktreeRecipe
 from ...batch._template import Template
 from ..options import PiFlags, Repeated

@@ -11,7 +11,7 @@ import attrs
 import trio
 
 from ... import Budget, Task
-from ..._task import absolute_cwd
+from ..._values.task import absolute_cwd
 from ...batch._earlier import Earlier
 from ...batch._outlook import Outlook
 from ...batch._recipe import Recipe
@@ -20,7 +20,7 @@ from ...batch._rows import Format, glob_rows, read_rows
 from ...pi.agents import Catalogue
 from ...pi.locate import CannotStartError
 from ...pi.settings import Settings, environment
-from ...runners._model_lookup import look_up_model
+from ...runners._pi.model_lookup import look_up_model
 from ..options import PiFlags
 from ..terminal import UsageError
 from .checkouts import Checkouts, survey_checkouts

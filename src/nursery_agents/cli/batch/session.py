@@ -10,12 +10,13 @@ from typing import Any, Final
 import attrs
 import trio
 
-from ... import Child, EventStream, Result, State, Stop, Supervisor, Task, events, open_supervisor
-from ..._masker import Masker
-from ..._scopes import open_transparent_nursery
+from ... import Child, EventStream, Result, State, Stop, Supervisor, Task, open_supervisor
+from ..._secrets.masker import Masker
+from ..._util.scopes import open_transparent_nursery
+from ..._values import events
+from ..._workspace.worktrees import Repository, rescue_worktrees
 from ...runners import ChildRunner
 from ...store import Store
-from ...worktrees import Repository, rescue_worktrees
 from ..interrupts import Interrupts
 from ..terminal import say
 from .flags import LimitFlags

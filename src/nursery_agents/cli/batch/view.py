@@ -11,8 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ... import Budget, Child, Result, State, Task, TaskRecord, Usage
-from ..._masker import Masker
-from ..._text import one_line
+from ..._secrets.masker import Masker
+from ..._util.text import one_line
 from ...batch._earlier import Earlier
 from ...batch._outlook import Outlook
 from ...batch._row import Row, as_text

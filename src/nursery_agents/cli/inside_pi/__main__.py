@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 import trio
 
 from ... import open_supervisor
-from ..._scopes import in_thread, open_transparent_nursery
+from ..._util.scopes import in_thread, open_transparent_nursery
 from ...store import StoreError
 from ..interrupts import Interrupts
 from .link import Link, open_link

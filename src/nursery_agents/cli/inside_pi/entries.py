@@ -4,8 +4,8 @@ from collections import Counter
 from typing import Any
 
 from ... import Result, State, StopReason, Supervisor
-from ..._record import ChildRecord
-from ..._roster import Roster, Subagent, label_of
+from ..._child.record import ChildRecord
+from ..._delegation.subagent_registry import Roster, Subagent, label_of
 from ...store import Store, StoreError
 from .link import Link
 

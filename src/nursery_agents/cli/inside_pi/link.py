@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import trio
 
-from ..._scopes import open_transparent_nursery
+from ..._util.scopes import open_transparent_nursery
 from ...pi.framing import LineSplitter, Oversized
 
 _MAX_LINE_BYTES: Final = 1024**3  # More than a string of Node's, in which a fork comes.

@@ -7,15 +7,15 @@ import attrs
 import trio
 
 from ... import Supervisor, Task
-from ..._context import sessions_folder
-from ..._descent import Caller
-from ..._permissions import Permissions
-from ..._record import ChildRecord
-from ..._scopes import open_transparent_nursery
-from ..._slots import Slots
-from ..._subagent_tool import DetachableCall, read_call
-from ..._subagents import Subagents
-from ..._tools import ToolError
+from ..._child.record import ChildRecord
+from ..._delegation.subagents import Subagents
+from ..._tools.subagent_tool import DetachableCall, read_call
+from ..._tools.tools import ToolError
+from ..._util.scopes import open_transparent_nursery
+from ..._util.slots import Slots
+from ..._values.context import sessions_folder
+from ..._values.descent import Caller
+from ..._values.permissions import Permissions
 from ..terminal import printable
 from .dialogs import User
 from .entries import Entries

@@ -7,9 +7,9 @@ from typing import Any, Final
 import trio
 
 from ... import Child, EventStream, State, Supervisor
-from ..._roster import label_of
-from ..._scopes import open_transparent_nursery
-from ..._text import one_line
+from ..._delegation.subagent_registry import label_of
+from ..._util.scopes import open_transparent_nursery
+from ..._util.text import one_line
 from ..terminal import printable
 from ..tree import as_tree
 from .entries import Entries

@@ -10,10 +10,10 @@ from typing import Any, Final
 
 import attrs
 
-from ..._context import Forked
-from ..._descent import Descent
-from ..._task import CHILD_VARIABLE, Task
-from ..._worktree_env import Location, worktree_variables
+from ..._values.context import Forked
+from ..._values.descent import Descent
+from ..._values.task import CHILD_VARIABLE, Task
+from ..._values.worktree_env import Location, worktree_variables
 from ..agent_file import NamedAgent
 from ..delegation import descend
 from ..expected import Expected

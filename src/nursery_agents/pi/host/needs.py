@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
-from ..._context import Independent
-from ..._task import Task
-from ..._worktree_env import WORKTREE_VARIABLES
+from ..._values.context import Independent
+from ..._values.task import Task
+from ..._values.worktree_env import WORKTREE_VARIABLES
 from ..loader import LOADER_NAME
 from ..settings import Settings
 

@@ -13,14 +13,14 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, Final
 
-from ..._errors import require_optional, require_seconds, require_size, require_text
-from ..._scopes import protected_context
-from ..._task import Task
+from ..._util.errors import require_optional, require_seconds, require_size, require_text
+from ..._util.scopes import protected_context
+from ..._values.task import Task
 from ...pi.delegation import GUARD_VARIABLES
 from ...process.support import require_posix
 from .._capacity import services_of
 from .._contract import Agent, ChildRunner, Launch
-from .._subprocess import SubprocessRunner
+from .._pi.subprocess import SubprocessRunner
 from .agent import RemoteAgent
 from .cluster import Cluster
 from .connection import ClusterOptions

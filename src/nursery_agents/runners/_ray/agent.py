@@ -10,18 +10,18 @@ from typing import Any
 import attrs
 import trio
 
-from ..._context import Persistent
-from ..._lifecycle import StopReason
-from ..._refusals import is_bad_key
-from ..._reports import Failed, Report, Resolved, Routed, Settled, Unsaved
-from ..._scopes import in_thread
-from ...events import Diagnostic
+from ..._util.scopes import in_thread
+from ..._values.context import Persistent
+from ..._values.events import Diagnostic
+from ..._values.lifecycle import StopReason
+from ..._values.refusals import is_bad_key
+from ..._values.reports import Failed, Report, Resolved, Routed, Settled, Unsaved
 from ...pi.locate import CannotStartError
 from ...process.locks import WriterLock
 from .._contract import Agent, Launch
-from .._failures import failed_start
-from .._session_lock import lock_session
-from . import messages, parcel
+from .._pi.failures import failed_start
+from .._pi.session_lock import lock_session
+from . import messages, packed_launch
 from .connection import Seat
 from .link import FromOutpost, Link
 
@@ -63,8 +63,8 @@ class RemoteAgent(Agent):
             await link.wait_for_lease()
             if isinstance(task.context, Persistent):
                 self._lock = await in_thread(partial(lock_session, task.context, self._id))
-            async with link.one_large_parcel if parcel.has_files(task) else nullcontext():
-                packed = await in_thread(partial(parcel.pack, self._launch))
+            async with link.one_large_parcel if packed_launch.has_files(task) else nullcontext():
+                packed = await in_thread(partial(packed_launch.pack, self._launch))
                 link.send(messages.Open(self._id, packed, env, shared_names))
                 del packed
                 self._has_left = self._loss is None
@@ -173,7 +173,9 @@ class RemoteAgent(Agent):
             self._launch.report(Unsaved(self._loss.stop_reason, error))
         elif self._closed is not None and self._closed.written:
             try:
-                await in_thread(partial(parcel.save_session, session.session_file, self._closed))
+                await in_thread(
+                    partial(packed_launch.save_session, session.session_file, self._closed)
+                )
             except OSError as failure:
                 error = f"could not save this turn in {session.session_file}: {failure}"
                 self._launch.report(Unsaved(StopReason.SESSION_ERROR, error))

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import trio
 
-from ..._services import Services
-from ...process.wardens import Wardens
+from ..._util.services import Services
+from ...process.keeper_servers import Wardens
 from .connection import ClusterOptions, Connection, Seat
 from .messages import Size
 

@@ -13,18 +13,18 @@ import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from ..._deadline import Deadline, give_time_back
-from ..._lifecycle import StopReason
-from ..._refusals import NO_CLUSTER
-from ..._reports import Failed
-from ..._scopes import in_thread, open_transparent_nursery
+from ..._util.deadline import Deadline, give_time_back
+from ..._util.scopes import in_thread, open_transparent_nursery
+from ..._values.lifecycle import StopReason
+from ..._values.refusals import NO_CLUSTER
+from ..._values.reports import Failed
 from ...pi import explain
 from ...pi.settings import environment
 from ...process.duplex import Duplex
-from ...process.lifeline import Lifeline
+from ...process.keeper_client import Lifeline
+from ...process.keeper_servers import Wardens
 from ...process.limits import descriptors, name_limit
 from ...process.python import command_for
-from ...process.wardens import Wardens
 from .._ladder import Graces
 from . import messages
 from .link import Link

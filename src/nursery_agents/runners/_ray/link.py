@@ -10,9 +10,9 @@ from typing import Final, Protocol, TypeAlias
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from ..._deadline import Deadline, give_time_back
-from ..._lifecycle import StopReason
-from ..._reports import Failed
+from ..._util.deadline import Deadline, give_time_back
+from ..._values.lifecycle import StopReason
+from ..._values.reports import Failed
 from ...process.duplex import Outbox
 from ...process.keepers.tree import ABANDONED_GRACE
 from . import messages

@@ -6,9 +6,9 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple
 
-from ..._descent import Descent
-from ..._reports import Failed, Report
-from ..._task import Task
+from ..._values.descent import Descent
+from ..._values.reports import Failed, Report
+from ..._values.task import Task
 
 _LENGTH: Final = struct.Struct("!Q")
 

@@ -15,12 +15,12 @@ import trio
 from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ..._lifecycle import StopReason
-from ..._reports import Failed
-from ..._text import one_line
+from ..._util.text import one_line
+from ..._values.lifecycle import StopReason
+from ..._values.reports import Failed
 from ...process.duplex import End, Outbox, take_stdin
 from . import messages
-from .gate import CHUNK_BYTES, Gate, this_build
+from .node_actor import CHUNK_BYTES, Gate, this_build
 from .reservations import Reservations, outcome
 
 _KNOCK_SECONDS: Final = 10.0

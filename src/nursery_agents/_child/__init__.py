@@ -1,0 +1,1 @@
+"""One child's state, and the caller's handle on that child."""

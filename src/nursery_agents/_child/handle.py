@@ -1,0 +1,188 @@
+"""The caller's handle on a child."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Generic, Self, cast
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from .._util.errors import ChildFinishedError, require_text
+from .._util.scopes import protected_exit, require_trio
+from .._values.lifecycle import State, Transition
+from .._values.result import Result
+from .._values.task import AnswerT, Task
+from .._values.usage import Usage
+from .progress import ToolCall
+from .record import ChildRecord
+from .streams import DEFAULT_BUFFER_BYTES, EventStream
+
+
+class Child(Generic[AnswerT]):
+    """A child of a supervisor, as `Supervisor.spawn` returns it.
+
+    `async with child:` ties it to a block: leaving cancels it and waits for its teardown, or
+    lets go of one that is detached or attached.
+    Everything here stays readable after the child, or its supervisor, has ended.
+    """
+
+    def __init__(self, record: ChildRecord) -> None:
+        self._record = record
+
+    def __repr__(self) -> str:
+        return f"<Child {self.id} {self.state}>"
+
+    @property
+    def id(self) -> str:
+        return self._record.id
+
+    @property
+    def task(self) -> Task[AnswerT]:
+        return cast("Task[AnswerT]", self._record.task)
+
+    @property
+    def state(self) -> State:
+        return self._record.state
+
+    @property
+    def transitions(self) -> tuple[Transition, ...]:
+        return self._record.transitions
+
+    @property
+    def pid(self) -> int | None:
+        """The process that it has or had. None before the spawn."""
+        return self._record.pid
+
+    @property
+    def result(self) -> Result[AnswerT] | None:
+        """None until the child has ended and been torn down."""
+        return self._record.result
+
+    @property
+    def usage(self) -> Usage:
+        return (self._record.result or self._record).usage
+
+    @property
+    def parent(self) -> str | None:
+        """The id of the child from whose tool or callback it was started."""
+        return self._record.parent.id if self._record.parent else None
+
+    @property
+    def status(self) -> str:
+        """A few words on what it is doing, or its stop reason once it has ended."""
+        return self._record.status
+
+    @property
+    def preview(self) -> str:
+        """The last 2,000 characters of the latest text that the model wrote."""
+        return self._record.progress.preview
+
+    @property
+    def tool_calls(self) -> Mapping[str, ToolCall]:
+        """A snapshot of its latest 256 tool calls by id, oldest first."""
+        return dict(self._record.progress.tool_calls)
+
+    @property
+    def last_event_type(self) -> str:
+        return self._record.last_event.type
+
+    @property
+    def last_event_at(self) -> float:
+        """In seconds since the epoch."""
+        return self._record.last_event.at
+
+    @enable_ki_protection
+    def events(self, *, buffer_bytes: int = DEFAULT_BUFFER_BYTES) -> EventStream:
+        """Subscribe from now on, after a replay of the state changes so far.
+
+        The stream ends with the terminal state, by when `result` is set.
+        """
+        return self._record.events.subscribe(buffer_bytes, self._record.history())
+
+    @enable_ki_protection
+    def cancel(self, initiator: str = "user") -> None:
+        """Stop the child, unless it is already ending. `wait()` waits for the teardown."""
+        require_text("initiator", initiator)
+        if self.result is None:
+            require_trio("cancel()")
+            self._record.cancel(initiator)
+
+    async def wait(self) -> Result[AnswerT]:
+        """Wait for the result. Cancelling this only stops the waiting."""
+        await self._record.finished.wait()
+        if self._record.mark_read is not None:
+            await self._record.mark_read()
+        assert self._record.result is not None
+        return self._record.result
+
+    async def steer(self, text: str) -> None:
+        """Give the agent `text` before its next model call. Waits until the child runs.
+
+        During a check or between attempts, it waits for whether the agent goes on. If this is
+        cancelled, the agent may or may not get the text.
+
+        Raises:
+            ChildFinishedError: The child settled or was stopped first.
+        """
+        await self._send(text, follow_up=False)
+
+    async def follow_up(self, text: str) -> None:
+        """Like `steer`, but the agent gets `text` only when it would otherwise stop."""
+        await self._send(text, follow_up=True)
+
+    @enable_ki_protection
+    async def _send(self, text: str, *, follow_up: bool) -> None:
+        require_text("the message", text)
+        record = self._record
+        while True:
+            await (attempt := record.attempt).past_start.wait()
+            rest = attempt.at_rest
+            if attempt.cause is None and (agent := attempt.agent) is not None:
+                send = agent.follow_up if follow_up else agent.steer
+                if await send(text):
+                    return
+            if record.attempt is attempt:
+                if not record.may_go_on:
+                    raise ChildFinishedError(
+                        f"child {self.id} takes no more messages ({self.status})"
+                    )
+                if attempt.at_rest is rest:
+                    await record.second_chance.park()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    @protected_exit
+    async def __aexit__(self, *exc_info: object) -> None:
+        await stop_and_wait([self._record])
+
+
+async def stop_and_wait(records: list[ChildRecord]) -> None:
+    """End children whose caller is leaving. The wait is shielded; the ladder bounds it."""
+    if trio.current_effective_deadline() == -math.inf:
+        # The same cancellation may have reached the children, and then it is their first cause.
+        await trio.lowlevel.cancel_shielded_checkpoint()
+    for record in records:
+        record.leave("caller")
+    interrupt = None
+    with trio.CancelScope(shield=True):
+        for record in records:
+            while not record.finished.is_set():
+                try:
+                    await record.finished.wait()
+                except KeyboardInterrupt as error:  # It goes through shields.
+                    interrupt = error
+    if interrupt is not None:
+        raise interrupt
+
+
+async def carry_out(child: Child[Any] | None, command: str, text: str) -> None:
+    """A command from another process."""
+    if child is None:
+        raise ChildFinishedError("the child has ended")
+    if command == "cancel":
+        child.cancel(text)
+    elif command in ("steer", "follow_up"):
+        await getattr(child, command)(text)
+    else:
+        raise ValueError(f"its supervisor has no command {command!r}")

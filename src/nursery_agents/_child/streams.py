@@ -1,0 +1,133 @@
+"""Events on their way to subscribers, who can never hold a child up."""
+
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterable
+from typing import Final, Self
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from .._util.errors import require_count
+from .._util.scopes import protected_exit
+from .._values import events
+from .._values.sizes import weigh_event
+
+DEFAULT_BUFFER_BYTES: Final = 16 * 1024 * 1024
+# Some 50,000 children. A supervisor can outlive any buffer, so even these need a limit.
+MAX_UNREAD_STATE_CHANGES: Final = 250_000
+_BACKLOG: Final = 256
+
+
+class EventStream:
+    """One subscription: enter it with `async with`, and read it with `async for`.
+
+    It collects events from the moment it is made. While its buffer is full it keeps only state
+    changes, and a `Missed` event stands where the others would have been. Cancelling a read
+    loses nothing.
+    """
+
+    def __init__(self, buffer_bytes: int, history: Iterable[events.Event]) -> None:
+        self._room = require_count("buffer_bytes", buffer_bytes)
+        self._queue = deque((event, 0) for event in history)
+        self._state_changes = sum(type(event) is events.StateChanged for event, _ in self._queue)
+        self._gaps: dict[str, events.Missed] = {}
+        self._readers = trio.lowlevel.ParkingLot()
+        self._ended = False
+
+    def _offer(self, event: events.Event, weight: int) -> None:
+        if self._ended:
+            return
+        if self._state_changes >= MAX_UNREAD_STATE_CHANGES:
+            self._count_as_missed(event, child_id="")
+        elif isinstance(event, events.StateChanged):
+            self._state_changes += 1
+            self._append(event, 0)
+        elif self._room > 0:
+            self._append(event, weight)
+        else:
+            self._count_as_missed(event, event.child_id)
+
+    def _append(self, event: events.Event, weight: int) -> None:
+        self._gaps.pop(event.child_id, None)
+        self._queue.append((event, weight))
+        self._room -= weight
+        if self._readers:
+            self._readers.unpark_all()
+
+    def _count_as_missed(self, event: events.Event, child_id: str) -> None:
+        if (gap := self._gaps.get(child_id)) is None:
+            gap = events.Missed(child_id=child_id, at=time.time(), counts={})
+            self._append(gap, 0)
+            self._gaps[child_id] = gap
+        gap.counts[event.type] = gap.counts.get(event.type, 0) + 1
+
+    def _end(self) -> None:
+        self._ended = True
+        self._readers.unpark_all()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    @protected_exit
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._end()
+        self._queue.clear()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    @enable_ki_protection
+    async def __anext__(self) -> events.Event:
+        # A runner delivers hundreds of events per turn of the loop. A reader that took one
+        # per turn would fall behind however fast it was, so a backlog is read without yielding.
+        if len(self._queue) > _BACKLOG:
+            await trio.lowlevel.checkpoint_if_cancelled()
+        elif self._queue or self._ended:
+            await trio.lowlevel.checkpoint()
+        while not self._queue:
+            if self._ended:
+                raise StopAsyncIteration
+            await self._readers.park()
+        event, weight = self._queue.popleft()
+        self._room += weight
+        if isinstance(event, events.StateChanged):
+            self._state_changes -= 1
+        elif self._gaps.get(event.child_id) is event:
+            del self._gaps[event.child_id]
+        return event
+
+
+class Broadcast:
+    """Hands each event to every subscriber, and then to those of `parent`."""
+
+    def __init__(self, parent: "Broadcast | None" = None) -> None:
+        self._parent = parent
+        # No WeakSet: its callback is Python code, and a Ctrl-C that strikes there is lost.
+        self._streams: set[weakref.ref[EventStream]] = set()
+        self._ended = False
+
+    def subscribe(self, buffer_bytes: int, history: Iterable[events.Event]) -> EventStream:
+        stream = EventStream(buffer_bytes, history)
+        if self._ended:
+            stream._end()
+        else:
+            self._streams.add(weakref.ref(stream, self._streams.discard))
+        return stream
+
+    def publish(self, event: events.Event) -> None:
+        if self._streams:
+            weight = weigh_event(event)
+            for stream in self._subscribers():
+                stream._offer(event, weight)
+        if self._parent is not None:
+            self._parent.publish(event)
+
+    def end(self) -> None:
+        self._ended = True
+        for stream in self._subscribers():
+            stream._end()
+
+    def _subscribers(self) -> list[EventStream]:
+        return [stream for each in self._streams.copy() if (stream := each()) is not None]

@@ -1,0 +1,59 @@
+"""What a child has said and spent, for its result."""
+
+import io
+from collections import deque
+from typing import Any, Final
+
+from .._values import events
+from .._values.sizes import weigh
+from .._values.usage import Usage
+
+MAX_BYTES: Final = 64 * 1024 * 1024
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.usage = Usage()  # Of all attempts.
+        self.clear()
+
+    def clear(self) -> None:
+        self.model: str | None = None
+        self.answer = ""
+        self.dropped = 0
+        self._latest_text = ""
+        self._unfinished = io.StringIO(newline="")
+        self._messages: deque[tuple[dict[str, Any], int]] = deque()
+        self._bytes = 0
+
+    @property
+    def messages(self) -> tuple[dict[str, Any], ...]:
+        return tuple(message for message, _ in self._messages)
+
+    @property
+    def partial_output(self) -> str:
+        """The latest text. An abort ends with an empty message, which must not hide it."""
+        return self._unfinished.getvalue() or self._latest_text
+
+    def observe(self, event: events.Event) -> None:
+        match event:
+            case events.TextDelta():
+                if self._unfinished.tell() < MAX_BYTES:
+                    self._unfinished.write(event.text)
+            case events.Compacted():
+                self.usage += event.usage
+            case events.MessageEnded():
+                self.usage += event.usage
+                self._keep(event.message)
+                if event.role == "assistant":
+                    self.model = event.model
+                    self.answer = event.text
+                    self._latest_text = event.text or self.partial_output
+                    self._unfinished = io.StringIO(newline="")
+
+    def _keep(self, message: dict[str, Any]) -> None:
+        size = weigh(message)
+        self._messages.append((message, size))
+        self._bytes += size
+        while self._bytes > MAX_BYTES and len(self._messages) > 1:
+            self._bytes -= self._messages.popleft()[1]
+            self.dropped += 1

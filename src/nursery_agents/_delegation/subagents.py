@@ -1,0 +1,258 @@
+"""What the `subagent` tool does, for one agent, which can name no subagents but its own."""
+
+import json
+import re
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Final, NamedTuple, Protocol
+
+import attrs
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from .._child.handle import Child, stop_and_wait
+from .._child.record import ChildRecord
+from .._tools.answers import ANSWER_TOOL
+from .._tools.subagent_tool import MAX_TASKS, Assignment, SubagentCall
+from .._tools.tools import SUBAGENT_TOOL, PythonTool, ToolError
+from .._util.errors import ChildFinishedError, SupervisorClosedError, require_count, require_text
+from .._util.scopes import in_thread
+from .._util.services import Services
+from .._util.slots import Slots
+from .._util.text import one_line
+from .._values.context import Context, Forked, Independent, Persistent
+from .._values.descent import Caller
+from .._values.lifecycle import State
+from .._values.permissions import Permissions
+from .._values.task import THINKING_LEVELS, Task
+from .._values.timeouts import Timeouts
+from .._workspace.temporary import TemporarySessions, remove_session
+from ..store import StoreError
+from .subagent_registry import Roster, Subagent, answers
+
+_MAX_LIVE: Final = 1000
+_MAX_MAIL: Final = 100
+_SESSION_NAME: Final = re.compile(r"[A-Za-z0-9]([\w.-]{0,62}[A-Za-z0-9])?", re.ASCII)
+_DESCRIPTION_CHARS: Final = 300
+
+
+class Spawn(Protocol):
+    def __call__(self, task: Task[Any], *, caller: Caller, gate: Slots) -> ChildRecord: ...
+
+
+class News(NamedTuple):
+    text: str
+    were_cancelled: bool
+    ids: list[str]
+
+
+class Subagents:
+    """Close this after they have ended.
+
+    Args:
+        functions: The agent's Python tools, which it may give to them.
+        owner, session_folder: Whose persistent ones are, and where. With none, they do not last.
+        named_agents: The description of each. It may block.
+        waiting: A block in which the agent waits for them.
+    """
+
+    def __init__(
+        self,
+        spawn: Spawn,
+        services: Services,
+        *,
+        functions: Mapping[str, PythonTool],
+        owner: str,
+        session_folder: Path | None,
+        named_agents: Callable[[], dict[str, str]],
+        nursery: trio.Nursery,
+        waiting: Callable[[], AbstractContextManager[object]],
+    ) -> None:
+        self.roster = Roster()
+        self._spawn = spawn
+        self._services = services
+        self._functions = functions
+        self._owner = owner
+        self._session_folder = session_folder
+        self._named_agents = named_agents
+        self._nursery = nursery
+        self._waiting = waiting
+        self._temporary: set[Path] = set()
+        self._forks: dict[Path, list[Subagent]] = {}
+
+    async def obey(self, call: SubagentCall, caller: Caller, permissions: Permissions) -> str:
+        """Raises `ToolError`. Cancelling this cancels the subagents that it started."""
+        try:
+            match call.action:
+                case "run":
+                    return await self._run(call, caller, permissions)
+                case "wait":
+                    if call.offset and not call.id:
+                        raise ToolError("offset needs an id")
+                    chosen = self.roster.find(call.id) if call.id else self.roster.untold
+                    require_count("offset", call.offset, minimum=0)
+                    return await self._wait(chosen, call.offset) if chosen else "None is at work."
+                case "status":
+                    return self.roster.status(call.id)
+                case "steer":
+                    return self.steer(call.id, call.message)
+                case "cancel":
+                    return await self.cancel(call.id, "parent")
+                case "agents":
+                    agents = (await in_thread(self._named_agents)).items()
+                    lines = [one_line(f"{n}: {text}", _DESCRIPTION_CHARS) for n, text in agents]
+                    return "\n".join(lines) or "There are no named agents."
+        except (
+            ValueError,
+            OSError,
+            SupervisorClosedError,
+            StoreError,
+        ) as error:
+            raise ToolError(str(error)) from None
+
+    def steer(self, name: str, message: str) -> str:
+        """It does not wait, since the subagent may be waiting for a slot that the caller has."""
+        if not name:
+            raise ToolError("steer needs an id")
+        [subagent] = self.roster.find(name)
+        if (record := subagent.record) is None:
+            raise ToolError(f"{subagent.id} has ended: {subagent.outcome}")
+        if len(subagent.mail) >= _MAX_MAIL:
+            raise ToolError(f"{subagent.id} has not yet taken {_MAX_MAIL} earlier messages")
+        subagent.mail.append(require_text("the message", message))
+        if len(subagent.mail) == 1:
+            self._nursery.start_soon(_deliver, Child(record), subagent.mail)
+        return f"{subagent.id} gets that before its next step, unless it ends first."
+
+    async def cancel(self, name: str, initiator: str) -> str:
+        live = {each: each.record for each in self.roster.find(name) if each.record is not None}
+        for subagent, record in live.items():
+            subagent.is_told = initiator == "parent"
+            record.cancel(initiator)
+        for record in live.values():
+            await record.finished.wait()
+        return "\n".join(each.line for each in live) or "None is at work."
+
+    def take_news(self) -> News | None:
+        """The answers that the agent has not been given, and is not waiting for."""
+        if not (ended := [e for e in self.roster.untold if e.record is None and not e.waiters]):
+            return None
+        were_cancelled = all(each.state is State.CANCELLED for each in ended)
+        text = f"Background subagents have ended.\n\n{answers(ended)}"
+        return News(text, were_cancelled, [each.id for each in ended])
+
+    async def aclose(self) -> None:
+        with trio.CancelScope(shield=True):
+            await self._remove([*self._temporary, *self._forks])
+
+    async def _run(self, call: SubagentCall, caller: Caller, permissions: Permissions) -> str:
+        if bool(call.task.strip()) == bool(call.tasks):
+            raise ToolError("give either task or tasks")
+        assignments = call.tasks or [call]
+        if len(assignments) > MAX_TASKS or len(assignments) + len(self.roster.live) > _MAX_LIVE:
+            raise ToolError(f"the limits are {MAX_TASKS} tasks a call and {_MAX_LIVE:,} under way")
+        gate = Slots(MAX_TASKS if call.limit is None else require_count("limit", call.limit))
+        detaches = getattr(call, "detach", False)
+        await self._remove([f for f, users in self._forks.items() if _have_ended(users)])
+        folder = Path()  # Not used, unless some task has a context of its own.
+        if any(each.context or each.session for each in (call, *assignments)):
+            folder = Path(await self._services.get(TemporarySessions).path())
+        fork = folder / f"fork-{secrets.token_hex(6)}.jsonl"
+        thinking = caller.thinking if caller.thinking in THINKING_LEVELS else None
+        # Only Pi knows the model that it has chosen, or has been switched to.
+        in_use = attrs.evolve(permissions.defaults, model=caller.model, thinking=thinking)
+        restrict = attrs.evolve(permissions, defaults=in_use).restrict
+        tasks = [restrict(self._task(each, call, caller, fork, detaches)) for each in assignments]
+        started: list[Subagent] = []
+        if any(isinstance(task.context, Forked) for task in tasks):
+            self._forks[fork] = started
+            await in_thread(partial(_write_session, fork, caller.branch or []))
+        await trio.lowlevel.checkpoint_if_cancelled()
+        caller = attrs.evolve(caller, branch=None)
+        records = [self._spawn(task, caller=caller, gate=gate) for task in tasks]
+        started += map(self.roster.add, records)
+        if call.background or detaches:
+            lines = "\n".join(f"{each.id} {each.label}" for each in started)
+            return f"Started in the background. You will be given their answers.\n{lines}"
+        try:
+            text = await self._wait(started)
+        except BaseException:
+            for each in started:
+                each.is_told = True
+            await stop_and_wait(records)
+            raise
+        if not any(each.state is State.COMPLETED for each in started):
+            raise ToolError(text)
+        return text
+
+    async def _wait(self, chosen: Sequence[Subagent], offset: int = 0) -> str:
+        with self.roster.expecting(chosen):
+            if live := [each.record for each in chosen if each.record is not None]:
+                with self._waiting():
+                    for record in live:
+                        await record.finished.wait()
+            return answers(chosen, offset)
+
+    def _task(
+        self, own: Assignment, call: SubagentCall, caller: Caller, fork: Path, detaches: bool
+    ) -> Task:
+        held = [name for name in caller.tools if name != ANSWER_TOOL]
+        wanted = next(tools for tools in (own.tools, call.tools, held) if tools is not None)
+        if extra := [name for name in wanted if name not in held]:
+            raise ToolError(f"you cannot give {', '.join(extra)}: you have only {', '.join(held)}")
+        return Task(
+            own.task,
+            tools=[self._functions.get(n, n) for n in dict.fromkeys(wanted) if n != SUBAGENT_TOOL],
+            delegate=SUBAGENT_TOOL in wanted,
+            agent=own.agent or call.agent or None,
+            context=self._context(own, call, fork, detaches),
+            timeouts=Timeouts(run=call.timeout, idle=call.idle_timeout),
+            on_shutdown="detach" if detaches else "cancel",
+        )
+
+    def _context(self, own: Assignment, call: SubagentCall, fork: Path, detaches: bool) -> Context:
+        mode = own.context or (None if own.session else call.context)
+        name = own.session or (call.session if mode in (None, "persistent") else "")
+        if mode == "forked" and detaches:
+            raise ToolError("a fork is not saved, so it cannot be detached")
+        if name and mode not in (None, "persistent"):
+            raise ToolError(f"session goes with the persistent context, not with {mode}")
+        if mode == "forked":
+            return Forked(fork)
+        if not name and mode != "persistent":
+            if not detaches:
+                return Independent()
+            name = secrets.token_hex(4)
+        if not _SESSION_NAME.fullmatch(name):
+            raise ToolError("session must be a name of up to 64 letters, digits and hyphens")
+        # A folder of the caller's own, so that no name of its choice is another's session.
+        folder = (self._session_folder or fork.parent) / f"{self._owner}.subagents"
+        session = Persistent(f"{self._owner[:100]}-{name}", folder)
+        if self._session_folder is None:
+            self._temporary.add(session.session_file)
+        return session
+
+    async def _remove(self, files: list[Path]) -> None:
+        for file in files:
+            await in_thread(partial(remove_session, file))
+            self._forks.pop(file, None)
+
+
+@enable_ki_protection
+async def _deliver(child: Child[Any], mail: list[str]) -> None:
+    with suppress(ChildFinishedError, StoreError):
+        while mail:
+            await child.steer(mail[0])
+            del mail[0]
+
+
+def _have_ended(subagents: list[Subagent]) -> bool:
+    return bool(subagents) and all(each.record is None for each in subagents)
+
+
+def _write_session(file: Path, entries: list[dict[str, Any]]) -> None:
+    with open(file, "x") as session:
+        session.writelines(json.dumps(entry) + "\n" for entry in entries)

@@ -1,0 +1,1 @@
+"""A supervisor's use of its store: recording, resuming and detaching children."""

@@ -1,0 +1,164 @@
+"""One map's use of the store: its place in a batch, and the results that it can take from there."""
+
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import attrs
+import trio
+
+from .._tools.answers import InvalidAnswerError, answer_format
+from .._util.logging import LOG
+from .._util.scopes import in_thread
+from .._util.services import Services
+from .._values.identity import Membership, digest
+from .._values.lifecycle import State
+from .._values.result import Result
+from .._values.task import Task
+from .._values.usage import Usage
+from .._workspace.commands import Commands
+from .._workspace.worktrees import Presence, WorktreeError
+from ..runners import ChildRunner
+from ..store import StoreError, _batches
+from ..store._database import UnwritableError
+from ..store._reader import Reader
+from .fingerprints import Question, Questions
+from .journal import Journal
+from .resume import Changed, History, Match
+
+
+@attrs.frozen(kw_only=True)
+class ResumeOptions:
+    """`count_earlier` gets what each earlier supervisor of this program spent."""
+
+    retry_failed: bool
+    changed: Changed
+    count_earlier: Callable[[Mapping[str, Usage]], None]
+
+
+class BatchRun:
+    """Call `begin`, then `look_up` for each task in turn, and whatever came of those, `end`."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        services: Services,
+        runner: ChildRunner,
+        batch: str,
+        resume: ResumeOptions | None,
+    ) -> None:
+        self._journal = journal
+        self._store = journal.store
+        self._resume = resume
+        self._run = _batches.Run(secrets.token_hex(8), journal.owner, batch, resume is not None)
+        self._questions = Questions(runner)
+        self._round = time.time()
+        self._history: History | None = None
+        self._rivals: _batches.Rivals | None = None
+        self._planned: deque[tuple[Question, Match | None]] = deque()
+        self._commands = Commands(services)
+        self._presence = Presence(self._commands)
+        self._has_begun = False
+        self._reported: set[tuple[str, ...]] = set()
+
+    @property
+    def resumes(self) -> bool:
+        return self._resume is not None
+
+    async def begin(self, tasks: Sequence[Task[Any]] | None) -> None:
+        """`tasks` are all that will come, if they are known. Raises `StoreError`."""
+        if (resume := self._resume) is None:
+            self._has_begun = True
+            self._journal.record_run(self._run)
+            return
+        run = self._run
+        with trio.CancelScope(shield=True):
+            self._rivals = await self._store._write(partial(_batches.begin_run, run=run))
+            self._has_begun = True
+        children, spent = await self._store._read(partial(_batches.recall, name=run.batch))
+        resume.count_earlier({owner: each for owner, each in spent.items() if owner != run.owner})
+
+        def match() -> list[Question]:
+            self._history = History(
+                children, retry_failed=resume.retry_failed, changed=resume.changed
+            )
+            questions = [*map(self._questions.of, tasks or ())]
+            self._planned += zip(questions, self._history.claim(questions), strict=True)
+            self._round = self._history.round
+            return [
+                question for question, found in self._planned if not (found and found.is_reused)
+            ]
+
+        await self._claim(await in_thread(match))
+
+    async def look_up(self, task: Task[Any]) -> Result[Any] | Membership:
+        """The stored result of the next task, or else what its child is to be stored under."""
+        is_claimed = bool(self._planned)
+        question, found = self._planned.popleft() if self._planned else await self._match(task)
+        if found is not None and found.is_reused:
+            if (result := await self._restore(found, task)) is not None:
+                return result
+            is_claimed = False
+        elif found is not None and found.child.status.state is State.COMPLETED:
+            self._report(found.changes)
+        if self._resume is not None and not is_claimed:
+            # A store that takes no write is no reason to stop, and takes no rival's claim either.
+            with trio.CancelScope(shield=True), suppress(UnwritableError):
+                await self._claim([question])
+        identity = attrs.evolve(question.identity, round=self._round)
+        replaces = None if found is None else found.latest
+        return Membership(self._run.batch, question.fingerprint, replaces, identity)
+
+    async def end(self, *, is_finished: bool) -> None:
+        """With `is_finished`, nothing is left for a resume to do."""
+        if self._has_begun:
+            state: _batches.RunState = "finished" if is_finished else "stopped"
+            self._journal.record_run(attrs.evolve(self._run, state=state))
+        await self._commands.aclose()
+
+    async def _match(self, task: Task[Any]) -> tuple[Question, Match | None]:
+        ask = partial(self._questions.of, task)
+        with trio.CancelScope(shield=True):  # The task has left its input, and is owed a result.
+            question = await in_thread(ask) if self._questions.reads_files(task) else ask()
+        return question, self._history.claim([question])[0] if self._history else None
+
+    async def _claim(self, questions: Sequence[Question]) -> None:
+        def claim(reader: Reader) -> None:
+            assert self._rivals is not None
+            tasks = {digest([self._run.batch, each.key, each.identity.parts]) for each in questions}
+            _batches.claim_tasks(reader, self._run, self._rivals, tasks)
+
+        if questions:
+            await self._store._write(claim)
+
+    def _report(self, changes: tuple[str, ...]) -> None:
+        if changes and changes not in self._reported:
+            self._reported.add(changes)
+            LOG.warning("a completed task runs again, as this has changed: %s", ", ".join(changes))
+
+    async def _restore(self, found: Match, task: Task[Any]) -> Result[Any] | None:
+        """The stored result, unless it is missing or does not have the type that is now wanted."""
+        child_id = found.child.status.id
+        result: Result[Any] | None = await self._store._read(lambda reader: reader.result(child_id))
+        if result is None:
+            return None
+        answer, has_completed = result.answer, result.state is State.COMPLETED
+        if has_completed and (task.output_type is None) != (result.task.output_schema is None):
+            return None
+        if task.output_type is not None and (has_completed or answer is not None):
+            try:
+                answer = await answer_format(task.output_type).structure(answer)
+            except InvalidAnswerError:
+                return None
+        try:
+            result = await self._presence.update(result)
+        except WorktreeError as error:
+            raise StoreError(
+                f"cannot tell whether the work of {child_id} exists: {error}"
+            ) from None
+        record = attrs.evolve(result.task, metadata=dict(task.metadata))
+        return attrs.evolve(result, task=record, answer=answer, resumed=True)

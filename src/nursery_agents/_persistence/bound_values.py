@@ -1,0 +1,154 @@
+"""The values that a task's Python functions carry: by `partial`, closure, default or `self`."""
+
+import dataclasses
+import datetime
+import dis
+import inspect
+import numbers
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from enum import Enum
+from functools import lru_cache, partial
+from pathlib import PurePath
+from types import CodeType, FunctionType
+from typing import Any, Final, NamedTuple
+
+import attrs
+
+from .._secrets.detection import without_secret
+from .._values.identity import digest
+
+_MAX_DEPTH: Final = 20
+_REMEMBERED: Final = 256
+_SPELT_OUT: Final = (
+    numbers.Number,
+    bytes,
+    PurePath,
+    Enum,
+    range,
+    datetime.date,
+    datetime.timedelta,
+)
+
+
+class Reading(NamedTuple):
+    """Digests of some values.
+
+    Attributes:
+        fixed: Of the texts, numbers and other values that cannot change.
+        contents: Of what is in lists, dicts, sets and records. None if all are empty.
+        has_hidden_state: Some value is, or has, an object that cannot be read.
+    """
+
+    fixed: str
+    contents: str | None = None
+    has_hidden_state: bool = False
+
+
+class BoundValues:
+    """Reads the functions of one map's tasks.
+
+    A container that the tasks share is read once, before any of their children can have changed it.
+    """
+
+    def __init__(self) -> None:
+        self._first_seen: OrderedDict[int, tuple[object, Reading]] = OrderedDict()
+
+    def read(self, functions: Iterable[tuple[str, Callable[..., object]]]) -> Reading:
+        return self._read_all(functions, (), remembers=True)
+
+    def _read_all(
+        self, named: Iterable[tuple[str, object]], above: tuple[int, ...], *, remembers: bool
+    ) -> Reading:
+        read = self._remembered if remembers else self._read
+        readings = [(name, read(name, value, above)) for name, value in named]
+        contents = [(name, each.contents) for name, each in readings if each.contents]
+        return Reading(
+            digest([(name, each.fixed) for name, each in readings]),
+            digest(contents) if contents else None,
+            any(each.has_hidden_state for _, each in readings),
+        )
+
+    def _remembered(self, name: str, value: object, above: tuple[int, ...]) -> Reading:
+        if isinstance(value, str):  # Its name decides whether it is a secret.
+            return self._read(name, value, above)
+        if id(value) not in self._first_seen:
+            self._first_seen[id(value)] = (value, self._read(name, value, above))
+        self._first_seen.move_to_end(id(value))
+        _, reading = self._first_seen[id(value)]
+        if len(self._first_seen) > _REMEMBERED:
+            self._first_seen.popitem(last=False)
+        return reading
+
+    def _read(self, name: str, value: object, above: tuple[int, ...]) -> Reading:
+        kind, inside = type(value).__qualname__, (*above, id(value))
+        if isinstance(value, str):
+            return Reading(without_secret(name, value))
+        if value is None or isinstance(value, _SPELT_OUT) or kind == "UUID":
+            return Reading(repr(value))
+        if inspect.isclass(value) or inspect.ismodule(value) or inspect.isbuiltin(value):
+            return Reading(value.__name__)
+        if id(value) in above or len(above) > _MAX_DEPTH:
+            return Reading(kind, has_hidden_state=id(value) not in above)
+        if isinstance(value, partial | FunctionType) or inspect.ismethod(value):
+            return self._read_all(_bound(value), inside, remembers=True)
+        if (items := _items(name, value)) is None:
+            return Reading(kind, has_hidden_state=True)
+        reading = self._read_all(items, inside, remembers=False)
+        if isinstance(value, tuple | frozenset):
+            return reading
+        is_empty = all(isinstance(each, list | dict | set) and not each for _, each in items)
+        contents = None if is_empty else digest([reading.fixed, reading.contents])
+        return Reading(kind, contents, reading.has_hidden_state)
+
+
+def _bound(function: Any) -> Iterator[tuple[str, object]]:
+    if isinstance(function, partial):
+        code = getattr(function.func, "__code__", None)
+        names = code.co_varnames[inspect.ismethod(function.func) : code.co_argcount] if code else ()
+        yield "function", function.func
+        for place, value in enumerate(function.args):
+            yield names[place] if place < len(names) else "", value
+        yield from sorted(function.keywords.items())
+    elif inspect.ismethod(function):
+        yield from (("function", function.__func__), ("self", function.__self__))
+    else:
+        code = function.__code__
+        yield "name", function.__name__
+        names = code.co_varnames[: code.co_argcount]
+        yield from zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
+        yield from sorted((function.__kwdefaults__ or {}).items())
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # The variable has no value yet.
+                if name not in _assigned_by(code):
+                    yield name, cell.cell_contents
+
+
+@lru_cache(maxsize=256)
+def _assigned_by(code: CodeType) -> frozenset[str]:
+    """A function's `nonlocal` variables are its state, and no part of the task."""
+    steps = dis.get_instructions(code)
+    return frozenset(step.argval for step in steps if step.opname == "STORE_DEREF")
+
+
+def _items(name: str, value: Any) -> list[tuple[str, object]] | None:
+    """What a container or a record has, or None for any other object."""
+    if isinstance(value, dict):
+        keys = [
+            (key, str(key)) for key in list(value) if isinstance(key, (str, *_SPELT_OUT, tuple))
+        ]
+        return sorted(((text, value[key]) for key, text in keys), key=lambda item: item[0])
+    if isinstance(value, set | frozenset):
+        return [(name, each) for each in sorted(value, key=repr)]
+    if isinstance(value, list | tuple):
+        return [(name, each) for each in value]
+    if type(value).__module__.partition(".")[0] in ("trio", "nursery_agents"):
+        return None  # The fields of a nursery or a channel say what is going on, not what is asked.
+    if attrs.has(type(value)):
+        names = [field.name for field in attrs.fields(type(value))]
+    elif dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+    else:
+        return None
+    return [(each, getattr(value, each, None)) for each in names]

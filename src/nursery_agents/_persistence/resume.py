@@ -1,0 +1,224 @@
+"""Matching tasks with what a batch has already done."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Final, Literal, NamedTuple, TypeAlias
+
+from .._values.identity import Identity, digest
+from .._values.lifecycle import State
+from ..store import ChildStatus, StoreError
+from ..store._batches import BatchChild
+from .fingerprints import CONTENTS, Question, digest_cells
+
+Changed: TypeAlias = Literal["rerun", "keep"]
+_Label: TypeAlias = tuple[str | None, ...]
+
+
+class Match(NamedTuple):
+    """An earlier child of a task.
+
+    Attributes:
+        latest: The id of the child that a new one replaces. That is a later one than `child` if
+            the task has asked something else since, and has come back.
+        is_reused: Its stored result stands for the task, which does not run.
+        changes: The parts of the question that differ, as far as the store can tell.
+        has_same_cells: Both are from the same row of a task file, so the row is not what changed.
+    """
+
+    child: BatchChild
+    latest: str
+    is_reused: bool
+    changes: tuple[str, ...]
+    has_same_cells: bool
+
+
+class History:
+    """The children of one batch, each of which stands for at most one task.
+
+    A child from store schema 1 has no identity. It is known by its fingerprint or key alone.
+
+    Attributes:
+        round: That of the latest children.
+    """
+
+    def __init__(
+        self, children: Sequence[BatchChild], *, retry_failed: bool, changed: Changed
+    ) -> None:
+        identities = [child.identity for child in children if child.identity]
+        self.round = max((identity.round for identity in identities), default=0.0)
+        self._retry_failed = retry_failed
+        self._keeps_changed = changed == "keep"
+        used_names = (each.cell_names for each in reversed(identities) if each.cells)
+        self._cell_names = list(dict.fromkeys(used_names))  # The latest come first.
+        self._claimed: set[str] = set()
+        self._by_label: dict[_Label, deque[BatchChild]] = defaultdict(deque)
+        self._latest: dict[str | None, str] = {}  # Only for the children that were replaced.
+        for status in (child.status for child in reversed(children) if child.status.replaces):
+            self._latest.setdefault(status.replaces, self._latest.get(status.id, status.id))
+        for child in self._best_first(children):
+            for label in _labels_of(child, is_replaced=child.status.id in self._latest):
+                self._by_label[label].append(child)
+
+    def claim(self, questions: Sequence[Question]) -> list[Match | None]:
+        """Raises `StoreError` if the child of one is still at work."""
+        found: list[Match | None] = [None] * len(questions)
+        # Each way is tried for all before the next, so that tasks which are alike keep their own.
+        for way in (*_WAYS_TO_THE_SAME, _by_fingerprint, self._by_row, _by_key):
+            is_same = way in _WAYS_TO_THE_SAME
+            for place, question in enumerate(questions):
+                if found[place] is None:
+                    found[place] = self._match(question, way, is_same=is_same)
+        return found
+
+    def _match(
+        self, question: Question, way: Callable[[Question], Iterator[_Label]], *, is_same: bool
+    ) -> Match | None:
+        stands_for_it = is_same or self._keeps_changed
+        for label in way(question):
+            candidates = self._by_label.get(label)
+            while candidates:
+                child = candidates.popleft()
+                if child.status.id in self._claimed:
+                    continue
+                if stands_for_it:  # Otherwise a later task of a lazy input may yet be its own.
+                    require_ended(child.status)
+                    self._claimed.add(child.status.id)
+                elif not child.status.state.is_terminal:
+                    continue
+                is_reused = stands_for_it and self._is_finished(child)
+                changes = _changes(child, question, is_same=is_same)
+                latest = self._latest.get(child.status.id, child.status.id)
+                has_same_cells = _has_same_cells(child.identity, question)
+                return Match(child, latest, is_reused, changes, has_same_cells)
+        return None
+
+    def _by_row(self, question: Question) -> Iterator[_Label]:
+        if question.cell is not None:
+            for names in self._cell_names:
+                yield "row", *names, digest_cells(question.cell, names)
+            # The row may have gone back to the cells that it once had.
+            for names in self._cell_names[:1]:
+                yield "replaced row", *names, digest_cells(question.cell, names)
+
+    def _is_finished(self, child: BatchChild) -> bool:
+        is_retried = self._retry_failed and child.status.state is not State.COMPLETED
+        return child.has_result and child.is_verdict and not is_retried
+
+    def _best_first(self, children: Sequence[BatchChild]) -> list[BatchChild]:
+        """Those that still count. Equal ones keep the order in which their tasks first ran."""
+        by_id = {child.status.id: child for child in children}
+        places: dict[str | None, int] = {}
+        superseded = set()
+        for place, child in enumerate(children):
+            places[child.status.id] = places.get(child.status.replaces, place)
+            old = by_id.get(child.status.replaces or "")
+            if old is not None and not _answers_another_question(old, child):
+                superseded.add(old.status.id)
+
+        def rank(child: BatchChild) -> tuple[bool, bool, float, int]:
+            status, identity = child.status, child.identity or Identity(parts={}, metadata="")
+            # Tasks with hidden state may differ after all, so only their order can pair them.
+            has_merit = not identity.has_hidden_state
+            return (
+                has_merit and status.state is not State.COMPLETED,
+                has_merit and not self._is_finished(child),
+                -identity.round,
+                places[status.id],
+            )
+
+        return sorted((each for each in children if each.status.id not in superseded), key=rank)
+
+
+def _answers_another_question(old: BatchChild, new: BatchChild) -> bool:
+    """Such a result is still good for a task that goes back to what `old` was asked."""
+    if old.identity is None or new.identity is None or old.status.state is not State.COMPLETED:
+        return False
+    return (old.status.key, old.identity.parts) != (new.status.key, new.identity.parts)
+
+
+def _labels_of(child: BatchChild, *, is_replaced: bool) -> Iterator[_Label]:
+    key, identity = child.status.key, child.identity
+    if identity is None:
+        yield "old fingerprint", key, child.status.fingerprint
+        yield "old key", key
+        return
+    yield from _exact_labels(key, identity.parts, identity.metadata)
+    prefix = "replaced " if is_replaced else ""
+    yield f"{prefix}row", *identity.cell_names, identity.cells
+    yield f"{prefix}fingerprint", key, child.status.fingerprint
+    if not is_replaced:
+        yield "key", key
+
+
+def _exact_labels(key: str | None, parts: dict[str, str], metadata: str) -> Iterator[_Label]:
+    asked = digest(parts)
+    yield "all", key, asked, metadata
+    yield "question", key, asked
+
+
+def _same_in_all(question: Question) -> Iterator[_Label]:
+    yield "all", question.key, digest(question.identity.parts), question.identity.metadata
+
+
+def _same_question(question: Question) -> Iterator[_Label]:
+    yield "question", question.key, digest(question.identity.parts)
+
+
+def _same_but_for_contents(question: Question) -> Iterator[_Label]:
+    """A container that was empty when the child began is one that its functions fill."""
+    if CONTENTS in question.identity.parts:
+        parts = {name: each for name, each in question.identity.parts.items() if name != CONTENTS}
+        yield from _exact_labels(question.key, parts, question.identity.metadata)
+
+
+def _by_old_fingerprint(question: Question) -> Iterator[_Label]:
+    yield "old fingerprint", question.key, question.fingerprint
+
+
+def _by_old_key(question: Question) -> Iterator[_Label]:
+    if question.key is not None:
+        yield "old key", question.key
+
+
+# A child that is found in one of these ways counts as having been asked the same question.
+_WAYS_TO_THE_SAME: Final = (
+    _same_in_all,
+    _same_question,
+    _same_but_for_contents,
+    _by_old_fingerprint,
+    _by_old_key,
+)
+
+
+def _by_fingerprint(question: Question) -> Iterator[_Label]:
+    yield "fingerprint", question.key, question.fingerprint
+    yield "replaced fingerprint", question.key, question.fingerprint
+
+
+def _by_key(question: Question) -> Iterator[_Label]:
+    if question.key is not None:
+        yield "key", question.key
+
+
+def _changes(child: BatchChild, question: Question, *, is_same: bool) -> tuple[str, ...]:
+    if child.identity is None:
+        return () if child.status.fingerprint == question.fingerprint else ("task",)
+    if is_same:
+        return ()
+    old = {**child.identity.parts, "key": child.status.key}
+    new = {**question.identity.parts, "key": question.key}
+    return tuple(name for name in {**old, **new} if old.get(name) != new.get(name))
+
+
+def _has_same_cells(identity: Identity | None, question: Question) -> bool:
+    if identity is None or question.cell is None:
+        return False
+    return identity.cells == digest_cells(question.cell, identity.cell_names)
+
+
+def require_ended(child: ChildStatus) -> None:
+    if not child.state.is_terminal:
+        raise StoreError(
+            f"the batch {child.batch!r} is still running: process {child.supervisor_pid} has its "
+            f"child {child.id}. Let that end, or stop it, before you resume"
+        )

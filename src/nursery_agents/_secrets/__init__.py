@@ -1,0 +1,1 @@
+"""Finding secrets, and masking them in text, events and results."""

@@ -1,0 +1,139 @@
+"""A child's events, task and result without secrets.
+
+All that is stored, logged, printed or returned of a child comes from these.
+"""
+
+from typing import Any, TypeVar, cast
+
+import attrs
+
+from .._values import events
+from .._values.refusals import is_whole_reply
+from .._values.reports import Exited, Failed, Report, Settled
+from .._values.result import Changes, Result
+from .._values.task_record import TaskRecord
+from .masker import Masker
+
+_ValueT = TypeVar("_ValueT")
+
+Delta = events.TextDelta | events.ThinkingDelta
+
+
+class EventMasker:
+    """Masks one child's events in their order, so that a secret may span several deltas."""
+
+    def __init__(self, masker: Masker) -> None:
+        self.masker = masker
+        self._held: Delta | None = None  # Its text may be the beginning of a secret.
+
+    def take(self, event: events.Event) -> list[events.Event]:
+        """The events to pass on in the place of `event`."""
+        if not self.masker.secrets:
+            return [event]
+        if isinstance(event, Delta):
+            return self._take_delta(event)
+        masked = _mask_event(self.masker, event)
+        # Only the end of a message shows that no more of its text will come.
+        return [*self.flush(), masked] if isinstance(event, events.MessageEnded) else [masked]
+
+    def flush(self) -> list[events.Event]:
+        """The text that has been held back, once no more will follow it."""
+        held, self._held = self._held, None
+        return [] if held is None else [_with(held, text=self.masker.excerpt(held.text))]
+
+    def _take_delta(self, delta: Delta) -> list[events.Event]:
+        if self._held is not None and type(self._held) is not type(delta):
+            return [*self.flush(), *self._take_delta(delta)]
+        earlier = "" if self._held is None else self._held.text
+        shown, rest = self.masker.stream(earlier + delta.text)
+        self._held = attrs.evolve(delta, text=rest) if rest else None
+        if shown == delta.text:
+            return [delta]
+        return [attrs.evolve(delta, text=shown)] if shown else []
+
+
+def mask_ending(masker: Masker, report: Report) -> Report:
+    """For a report that is no event."""
+    match report:
+        case Settled(error=str(error)) | Failed(error=error):
+            return _with(report, error=masker.excerpt(error))
+        case Exited():
+            explanation = masker.excerpt(report.explanation)
+            return _with(report, stderr=masker.excerpt(report.stderr), explanation=explanation)
+    return report
+
+
+def mask_task(masker: Masker, task: TaskRecord) -> TaskRecord:
+    if not masker.secrets:
+        return task
+    return _with(
+        task,
+        prompt=masker.text(task.prompt),
+        system_prompt=task.system_prompt and masker.text(task.system_prompt),
+        key=task.key and masker.text(task.key),
+        metadata=masker.data(task.metadata),
+        output_schema=masker.data(task.output_schema),
+        verify=task.verify and tuple(map(masker.text, task.verify)),
+        worktree_setup=task.worktree_setup and tuple(map(masker.text, task.worktree_setup)),
+    )
+
+
+def mask_result(masker: Masker, result: Result[Any]) -> Result[Any]:
+    """Its task, answer and messages have been masked already."""
+    if not masker.secrets:
+        return result
+    attempts = tuple(
+        _with(
+            each,
+            error=each.error and masker.excerpt(each.error),
+            changes=_mask_changes(masker, each.changes),
+        )
+        for each in result.attempts
+    )
+    return _with(
+        result,
+        error=result.error and masker.excerpt(result.error),
+        stderr=masker.excerpt(result.stderr),
+        runtime_reason=result.runtime_reason and masker.text(result.runtime_reason),
+        cancelled_by=result.cancelled_by and masker.text(result.cancelled_by),
+        attempts=attempts,
+        changes=_mask_changes(masker, result.changes),
+    )
+
+
+def _mask_changes(masker: Masker, changes: Changes | None) -> Changes | None:
+    if changes is None:
+        return None
+    error = changes.error and masker.excerpt(changes.error)
+    return _with(changes, error=error, kept=tuple(map(masker.text, changes.kept)))
+
+
+def _mask_event(masker: Masker, event: events.Event) -> events.Event:
+    match event:
+        case events.MessageEnded():
+            is_whole = is_whole_reply(event)  # Pi cuts the output of tools.
+            text = masker.text(event.text) if is_whole else masker.excerpt(event.text)
+            message = masker.data(event.message, has_excerpts=not is_whole)
+            if text == event.text and message is event.message:
+                return event
+            return attrs.evolve(event, text=text, message=message)
+        case events.ToolStarted():
+            name, arguments = masker.text(event.name), masker.data(event.arguments)
+            if name == event.name and arguments is event.arguments:
+                return event
+            return attrs.evolve(event, name=name, arguments=arguments)
+        case events.ToolUpdated() | events.ToolEnded() | events.Checked():
+            return _with(event, preview=masker.excerpt(event.preview))
+        case events.Retrying():
+            return _with(event, error=masker.excerpt(event.error))
+        case events.Diagnostic():
+            return _with(event, text=masker.excerpt(event.text))
+    return event
+
+
+def _with(value: _ValueT, **fields: object) -> _ValueT:
+    """Like `attrs.evolve`, which is slow, but `value` itself if no field changes."""
+    if all(getattr(value, name) == new for name, new in fields.items()):
+        return value
+    changed: _ValueT = attrs.evolve(cast("Any", value), **fields)
+    return changed

@@ -1,0 +1,171 @@
+"""What stands between an agent that has settled and its result: subagents, answer and `verify`."""
+
+from functools import partial
+from typing import Any, Final
+
+import attrs
+import trio
+
+from .._child.attempt import Answer, Cause
+from .._child.record import ChildRecord
+from .._delegation.callbacks import Callbacks
+from .._tools.answers import ANSWER_TOOL, InvalidAnswerError
+from .._util.scopes import explain_error, in_thread, unprotected
+from .._values import events
+from .._values.lifecycle import StopReason
+from .._values.permissions import Permissions
+from .._values.policies import Command, argv_of
+from .._values.sizes import PREVIEW_CHARS
+from .._values.task import CHILD_VARIABLE, Verifier, Work, is_verified
+from .._values.worktree_env import Location
+from .._workspace.commands import Commands
+from .._workspace.worktrees import Folder, WorktreeError, note_secrets
+
+_FAILURE_CHARS: Final = 20_000
+
+
+class Checks:
+    """The set-up and the checks of one attempt, which works in `folder`."""
+
+    def __init__(
+        self,
+        child: ChildRecord,
+        permissions: Permissions,
+        folder: Folder,
+        commands: Commands,
+        callbacks: Callbacks | None,
+    ) -> None:
+        self._child = child
+        self._permissions = permissions
+        self._task = folder.task
+        self._worktree = folder.worktree
+        self._commands = commands
+        self._run_command = child.attempt.run_command or commands.run
+        self._callbacks = callbacks
+        self._failures = 0
+
+    async def set_up(self) -> None:
+        options, child = self._task.worktree, self._child
+        if child.masker.secrets and (location := Location.of(self._permissions.env)):
+            try:
+                await in_thread(partial(note_secrets, location.worktree, child.id, child.masker))
+            except OSError as error:
+                child.decide(Cause(StopReason.WORKTREE_ERROR, f"cannot use the worktree: {error}"))
+        if options is None or self._worktree is None or child.cause is not None:
+            return
+        failure = None
+        if options.setup is not None:
+            child.report(events.Activity(child_id=child.id, name="setting_up"))
+            try:
+                failure = await self._run(options.setup, None)
+            except OSError as error:
+                failure = str(error)
+        if failure is not None:
+            child.decide(Cause(StopReason.WORKTREE_ERROR, f"the set-up failed: {failure}"))
+            return
+        try:
+            await self._worktree.end_set_up(self._commands)
+        except WorktreeError as error:
+            child.decide(Cause(StopReason.WORKTREE_ERROR, str(error)))
+
+    async def judge(self) -> str | None:
+        """Decide how the attempt ends, or return what the agent is told next."""
+        child, submissions = self._child, self._child.attempt.submissions
+        news = await self._callbacks.wait_for_subagents() if self._callbacks else None
+        if child.cause is not None:
+            return None
+        if news is not None:
+            if submissions is not None:
+                submissions.discard()
+            how = f"call {ANSWER_TOOL} again" if submissions else "give your final answer"
+            return f"{news}\n\nWith these in mind, {how}."
+        answer = Answer(child.transcript.answer)
+        if (verdict := child.attempt.verdict).stop_reason is StopReason.EMPTY_ANSWER:
+            child.settle(attrs.evolve(verdict, answer=answer))
+            return None
+        if submissions is not None:
+            try:
+                with trio.CancelScope() as child.attempt.checking:
+                    answer = Answer(*await submissions.take())
+            except InvalidAnswerError as problem:
+                if (error := submissions.exhausted) is None:
+                    return (
+                        f"Your answer was not accepted:\n{problem}\n\n"
+                        f"Call {ANSWER_TOOL} with your answer. Nothing else is read."
+                    )
+                child.settle(Cause(StopReason.INVALID_ANSWER, error, answer=answer))
+                return None
+        if child.cause is not None:
+            return None
+        failure = None
+        with trio.CancelScope() as child.attempt.checking:
+            try:
+                failure = await self._check(answer)
+            except OSError as error:  # No fault of the agent's.
+                child.settle(Cause(StopReason.VERIFY_FAILED, str(error), answer=answer))
+            except WorktreeError as error:
+                child.settle(Cause(StopReason.WORKTREE_ERROR, str(error), answer=answer))
+        if failure is None:
+            child.settle(attrs.evolve(verdict, answer=answer))
+            return None
+        self._failures += 1
+        if self._failures < self._task.verify_tries:
+            again = f", and call {ANSWER_TOOL} again" if submissions else ""
+            return f"Your work failed its check:\n\n{failure}\n\nFix the cause{again}."
+        error_text = f"check {self._failures} of {self._failures} failed: {failure}"
+        child.settle(Cause(StopReason.VERIFY_FAILED, error_text, answer=answer))
+        return None
+
+    async def _check(self, answer: Answer) -> str | None:
+        """Return the failure, if any."""
+        child, began = self._child, trio.current_time()
+        if is_verified(self._task):
+            child.report(events.Activity(child_id=child.id, name="verifying"))
+            failure = await self._run_checks(answer)
+        elif self._worktree is not None and child.masker.secrets:
+            failure = await self._worktree.check_for_secrets(self._commands, child.masker)
+            if failure is None:
+                return None  # The user has asked for no check, and is told of none.
+        else:
+            return None
+        child.report(
+            events.Checked(
+                child_id=child.id,
+                passed=failure is None,
+                seconds=trio.current_time() - began,
+                preview=(failure or "")[-PREVIEW_CHARS:],
+            )
+        )
+        return failure and failure[-_FAILURE_CHARS:]
+
+    async def _run_checks(self, answer: Answer) -> str | None:
+        verify = partial(self._verify, answer)
+        if self._worktree is None:
+            return await verify()
+        return await self._worktree.check(self._commands, lambda: self._child.masker, verify)
+
+    async def _verify(self, answer: Answer) -> str | None:
+        verify = self._task.verify
+        assert verify is not None
+        if not callable(verify):
+            return await self._run(verify, answer.text)
+        value = answer.text if self._task.output_type is None else answer.value
+        work = Work(child_id=self._child.id, cwd=self._permissions.cwd, value=value)
+        assert self._callbacks is not None
+        return await self._callbacks.run_check(partial(_call, verify, work))
+
+    async def _run(self, command: Command, answer: str | None) -> str | None:
+        cwd, env = self._permissions.cwd, self._permissions.command_env
+        env[CHILD_VARIABLE] = self._child.id
+        code, output = await self._run_command(argv_of(command), cwd, env, answer)
+        return f"{output}\n(exit code {code})".lstrip() if code else None
+
+
+async def _call(verify: Verifier, work: Work[Any]) -> str | None:
+    try:
+        outcome = await unprotected(partial(verify, work))
+    except Exception as error:
+        return explain_error(error)
+    if outcome is None or outcome is True:
+        return None
+    return str(outcome or "") or "It gave no reason."

@@ -1,0 +1,1 @@
+"""Python types and functions as a model's tools."""

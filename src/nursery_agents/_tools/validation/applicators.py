@@ -1,0 +1,191 @@
+"""The keywords that apply subschemas.
+
+Each is a generator, which yields a subschema and a value and is sent their outcome. So a deep
+answer needs no deep stack, and a validation can pause at any step.
+"""
+
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, Final, TypeAlias
+
+from ..schema import Schema
+from .assertions import WRONG_TYPE
+from .context import Context
+from .problems import MAX_PROBLEMS, Outcome
+
+Steps: TypeAlias = Generator[tuple[Schema | bool, Any], Outcome, None]
+# The arguments after the context are the keyword's value, the data and the keyword's schema.
+Applicator: TypeAlias = Callable[[Context, Any, Any, Schema, Outcome], Steps]
+
+
+def _reference(keyword: str) -> Applicator:
+    def follow(context: Context, _: Any, data: Any, schema: Schema, outcome: Outcome) -> Steps:
+        outcome.add((yield context.schema.target(schema, keyword), data))
+
+    return follow
+
+
+def _all_of(context: Context, parts: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
+    for part in parts:
+        outcome.add((yield part, data))
+
+
+def _any_of(context: Context, branches: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
+    failures = []
+    for branch in branches:
+        result = yield branch, data
+        if result.problems:
+            failures.append(result)
+            continue
+        outcome.add(result)
+        if not context.schema.has_unevaluated:
+            return
+    if len(failures) == len(branches):
+        _fit_no_branch(failures, data, outcome)
+
+
+def _one_of(context: Context, branches: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
+    results = []
+    for branch in branches:
+        results.append((yield branch, data))
+    fits = [result for result in results if not result.problems]
+    if not fits:
+        _fit_no_branch(results, data, outcome)
+    elif len(fits) > 1:
+        outcome.fail("{} is valid under more than one of the given schemas", data)
+    else:
+        outcome.add(fits[0])
+
+
+def _fit_no_branch(failures: list[Outcome], data: Any, outcome: Outcome) -> None:
+    """Where only one branch takes this type of data, that branch's problems say the most."""
+    near = [
+        failure
+        for failure in failures
+        if not any(each.template == WRONG_TYPE and not each.path for each in failure.problems)
+    ]
+    if len(near) == 1:
+        outcome.add(near[0])
+    else:
+        outcome.fail("{} is not valid under any of the given schemas", data)
+
+
+def _not(context: Context, forbidden: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
+    if not (yield forbidden, data).problems:
+        outcome.fail("{} should not be valid under {}", data, forbidden)
+
+
+def _if(context: Context, condition: Any, data: Any, schema: Schema, outcome: Outcome) -> Steps:
+    result = yield condition, data
+    if not result.problems:
+        outcome.add(result)
+    outcome.add((yield schema.get("else" if result.problems else "then", True), data))
+
+
+def _members(pairs: Iterable[tuple[Any, Any]], data: Any, outcome: Outcome) -> Steps:
+    """Apply the subschema of each pair to the item or property with that pair's key."""
+    for key, subschema in pairs:
+        if len(outcome.problems) >= MAX_PROBLEMS:
+            return
+        if subschema is False and isinstance(key, str):
+            outcome.evaluated.add(key)
+            outcome.fail("the property {} is not allowed", key)
+        else:
+            outcome.add_member(key, (yield subschema, data[key]))
+
+
+def _prefix_items(context: Context, row: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
+    return _members(enumerate(row[: len(data)]), data, outcome)
+
+
+def _items(context: Context, each: Any, data: Any, schema: Schema, outcome: Outcome) -> Steps:
+    row = schema.get("prefixItems", []) if "prefixItems" in context.schema.keywords else []
+    if isinstance(each, list):  # Before draft 2020-12, this was how to write `prefixItems`.
+        row, each = each, schema.get("additionalItems")
+        yield from _prefix_items(context, row, data, schema, outcome)
+    if each is not None:
+        yield from _members(((index, each) for index in range(len(row), len(data))), data, outcome)
+
+
+def _contains(context: Context, wanted: Any, data: Any, schema: Schema, outcome: Outcome) -> Steps:
+    count = 0
+    for index, item in enumerate(data):
+        if not (yield wanted, item).problems:
+            count += 1
+            outcome.evaluated.add(index)
+    bounds = schema if "minContains" in context.schema.keywords else {}
+    least, most = bounds.get("minContains", 1), bounds.get("maxContains", count)
+    if count < least:
+        outcome.fail("at least {} of the items must be valid under {}", least, wanted)
+    elif count > most:
+        outcome.fail("at most {} of the items may be valid under {}", most, wanted)
+
+
+def _properties(context: Context, named: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
+    return _members(((name, named[name]) for name in data if name in named), data, outcome)
+
+
+def _pattern_properties(
+    context: Context, patterns: Any, data: Any, _: Schema, outcome: Outcome
+) -> Steps:
+    search = context.matcher.search
+    pairs = ((name, patterns[each]) for name in data for each in patterns if search(each, name))
+    return _members(pairs, data, outcome)
+
+
+def _additional_properties(
+    context: Context, others: Any, data: Any, schema: Schema, outcome: Outcome
+) -> Steps:
+    named, patterns = schema.get("properties", ()), schema.get("patternProperties", ())
+    pairs = (
+        (name, others)
+        for name in data
+        if name not in named and not any(context.matcher.search(each, name) for each in patterns)
+    )
+    return _members(pairs, data, outcome)
+
+
+def _property_names(context: Context, each: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
+    for name in data:
+        outcome.add((yield each, name))
+
+
+def _dependents(context: Context, needs: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
+    for name, needed in needs.items():
+        if name in data and not isinstance(needed, list):
+            outcome.add((yield needed, data))
+
+
+def _unevaluated(context: Context, rest: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
+    keys = data if isinstance(data, dict) else range(len(data))
+    return _members(((key, rest) for key in keys if key not in outcome.evaluated), data, outcome)
+
+
+# For each type of data, the keywords that apply, in order. Those under None come first, and apply
+# to every type. The `unevaluated` keywords depend on all the others.
+APPLICATORS: Final[dict[str | None, dict[str, Applicator]]] = {
+    None: {
+        "$ref": _reference("$ref"),
+        "$dynamicRef": _reference("$dynamicRef"),
+        "$recursiveRef": _reference("$recursiveRef"),
+        "allOf": _all_of,
+        "anyOf": _any_of,
+        "oneOf": _one_of,
+        "not": _not,
+        "if": _if,
+    },
+    "array": {
+        "prefixItems": _prefix_items,
+        "items": _items,
+        "contains": _contains,
+        "unevaluatedItems": _unevaluated,
+    },
+    "object": {
+        "properties": _properties,
+        "patternProperties": _pattern_properties,
+        "additionalProperties": _additional_properties,
+        "propertyNames": _property_names,
+        "dependentSchemas": _dependents,
+        "dependencies": _dependents,
+        "unevaluatedProperties": _unevaluated,
+    },
+}

@@ -1,0 +1,150 @@
+"""A schema with its references resolved."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any, Final
+
+from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
+from referencing import Specification
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import specification_with
+
+from ..schema import Schema
+from .problems import shorten
+
+_LATEST: Final = "https://json-schema.org/draft/2020-12/schema"
+_OLDER: Final = (
+    "https://json-schema.org/draft/2019-09/schema",
+    *(f"http://json-schema.org/draft-0{number}/schema" for number in (7, 6, 4)),
+)
+_REFERENCES: Final = ("$ref", "$dynamicRef", "$recursiveRef")
+# The value of each of these keywords is a subschema, or a list of subschemas.
+_HOLDERS: Final = frozenset(
+    {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
+    | {"prefixItems", "items", "additionalItems", "contains", "unevaluatedItems"}
+    | {"additionalProperties", "propertyNames", "unevaluatedProperties"}
+)
+# The value of each of these keywords maps names to subschemas.
+_MAPS: Final = frozenset(
+    {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
+)
+
+
+class LinkedSchema:
+    """A schema, and the target of each reference in it. Nothing is fetched.
+
+    Attributes:
+        parts: The schema itself and every subschema, by `id`.
+        shared: The `id` of each subschema that a reference leads to.
+        keywords: The keywords that the schema's draft has.
+    """
+
+    def __init__(
+        self,
+        root: Schema,
+        draft: str,
+        keywords: frozenset[str],
+        require_valid: Callable[[Any], None] | None,
+    ) -> None:
+        """Raises `ValueError`. Only a draft's own meta-schema has no `require_valid`."""
+        self.root = root
+        self.keywords = keywords
+        self.checks_formats = require_valid is not None
+        self.reference_hides_siblings = "/draft-0" in draft
+        self.parts: dict[int, Schema] = {}
+        self._targets: dict[tuple[int, str], Schema | bool] = {}
+        self._specification: Specification[Any] = specification_with(draft)
+        self._link(require_valid)
+        if require_valid is not None:
+            self._refuse_dynamic_scopes()
+        self.shared = {id(target) for target in self._targets.values()}
+        self.has_unevaluated = any(
+            "unevaluatedItems" in part or "unevaluatedProperties" in part
+            for part in self.parts.values()
+        )
+
+    def target(self, part: Schema, keyword: str) -> Schema | bool:
+        return self._targets[id(part), keyword]
+
+    def _link(self, require_valid: Callable[[Any], None] | None) -> None:
+        if require_valid is not None:
+            require_valid(self.root)
+        resource = self._specification.create_resource(self.root)
+        address = resource.id() or ""
+        registry = REGISTRY.with_resource(address, resource)
+        with suppress(AttributeError, TypeError):  # It trips over some forms of `dependencies`.
+            registry = registry.crawl()  # Or else each look-up of an anchor would crawl anew.
+        targets = [(self.root, registry.resolver(address))]
+        while targets:
+            target, resolver = targets.pop()
+            if id(target) in self.parts:
+                continue
+            # A reference may lead to a place that the meta-schema has not looked at.
+            if require_valid is not None and target is not self.root:
+                require_valid(target)
+            for part, scope, keyword in [*self._walk(target, resolver)]:
+                reference = part[keyword]
+                try:
+                    found = scope.lookup(reference)
+                except (Unresolvable, AttributeError, TypeError, ValueError):
+                    raise unresolvable(reference) from None
+                is_root = self._leads_to_root(keyword, reference, found.contents)
+                self._targets[id(part), keyword] = self.root if is_root else found.contents
+                targets.append((found.contents, found.resolver))
+
+    def _walk(self, part: Any, resolver: Any) -> Iterator[tuple[Schema, Any, str]]:
+        """Note `part` and its subschemas, and yield each reference with its resolver."""
+        if not isinstance(part, dict) or id(part) in self.parts:
+            return
+        self.parts[id(part)] = part
+        for keyword, value in part.items():
+            if keyword not in self.keywords:
+                continue
+            if keyword in _REFERENCES:
+                yield part, resolver, keyword
+            elif keyword in _MAPS or keyword in _HOLDERS:
+                members = value.values() if keyword in _MAPS else value
+                is_one = keyword in _HOLDERS and not isinstance(value, list)
+                for member in [value] if is_one else members:
+                    if isinstance(member, dict):
+                        resource = self._specification.create_resource(member)
+                        yield from self._walk(member, resolver.in_subresource(resource))
+
+    def _refuse_dynamic_scopes(self) -> None:
+        """Where a dynamic reference leads would depend on the way by which it was reached."""
+        has_dynamic = any(keyword != "$ref" for _, keyword in self._targets)
+        inner_parts = (part for part in self.parts.values() if part is not self.root)
+        if has_dynamic and any("$id" in part for part in inner_parts):
+            raise ValueError("a schema with a dynamic reference may have an $id only at its root")
+
+    def _leads_to_root(self, keyword: str, reference: str, target: Any) -> bool:
+        """A dynamic reference leads to the outermost schema that has its anchor."""
+        if keyword == "$ref" or not isinstance(target, dict):
+            return False
+        if keyword == "$recursiveRef":
+            return bool(target.get("$recursiveAnchor") and self.root.get("$recursiveAnchor"))
+        anchor = reference.partition("#")[2]
+        return bool(target.get("$dynamicAnchor") == anchor == self.root.get("$dynamicAnchor"))
+
+
+def unresolvable(reference: object) -> ValueError:
+    return ValueError(
+        f"the $ref {shorten(reference)} must point into the same schema, like '#/$defs/Name'"
+    )
+
+
+def draft_of(schema: Schema) -> str:
+    """The address of the draft that the schema names, or else of the latest draft."""
+    address = str(schema.get("$schema")).rstrip("#")
+    return address if address in _OLDER else _LATEST
+
+
+@cache
+def meta_schema(draft: str) -> LinkedSchema:
+    """The schema that every schema of this draft must fit."""
+    root = REGISTRY.contents(draft)
+    resolver = REGISTRY.resolver(draft)
+    vocabularies = [resolver.lookup(part["$ref"]).contents for part in root.get("allOf", ())]
+    keywords = {"$ref", "format"}.union(*(part["properties"] for part in [root, *vocabularies]))
+    return LinkedSchema(root, draft, frozenset(keywords), None)

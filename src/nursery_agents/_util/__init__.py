@@ -1,0 +1,1 @@
+"""Additions to trio and the standard library."""

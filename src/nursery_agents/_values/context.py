@@ -1,0 +1,89 @@
+"""Which conversation a task belongs to."""
+
+import os
+import re
+from pathlib import Path
+from typing import ClassVar, Final, TypeAlias
+
+import attrs
+import platformdirs
+
+from .._util.errors import require_text
+
+# Pi's rule, and short enough for a file's name.
+_SESSION_ID: Final = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,198}[A-Za-z0-9])?")
+_SUFFIX: Final = ".jsonl"
+
+
+def _full_path(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(_path_text(path))))
+
+
+def _path_text(path: str | os.PathLike[str]) -> str:
+    if path is None:
+        raise TypeError("the session is None; only a persistent child's result has one")
+    text = require_text("the session", os.fspath(path) if isinstance(path, os.PathLike) else path)
+    if "\0" in text:
+        raise ValueError("the session's name contains NUL")
+    return text
+
+
+@attrs.frozen
+class Independent:
+    """A conversation of the child's own, which is not saved."""
+
+    mode: ClassVar[str] = "independent"
+
+
+@attrs.frozen
+class Forked:
+    """A private copy of a Pi session's active branch, as it is when the child starts."""
+
+    mode: ClassVar[str] = "forked"
+    session_file: Path = attrs.field(converter=_full_path)
+
+
+@attrs.frozen(init=False)
+class Persistent:
+    """A saved conversation, which the first task begins and later ones continue.
+
+    Args:
+        session_id: Letters and digits, with `-`, `_` or `.` between them. Or the path of a
+            `.jsonl` session file that exists, such as `result.session`.
+        folder: Where the session with this id is kept. Default: `sessions` in the user's state
+            folder.
+    """
+
+    mode: ClassVar[str] = "persistent"
+    session_id: str
+    session_file: Path
+    by_path: bool = attrs.field(repr=False)
+
+    def __init__(
+        self, session_id: str | os.PathLike[str], folder: str | os.PathLike[str] | None = None
+    ) -> None:
+        name = _path_text(session_id)
+        if by_path := name.endswith(_SUFFIX):
+            if folder is not None:
+                raise ValueError("a folder goes with a session id, not with a file's path")
+            file = _full_path(name)
+        elif _SESSION_ID.fullmatch(name):
+            folder = sessions_folder() if folder is None else folder
+            file = _full_path(folder) / (name + _SUFFIX)
+        else:
+            raise ValueError(
+                f"{name!r} is neither the path of a {_SUFFIX} file nor a session id, which is up "
+                "to 200 letters and digits, with '-', '_' or '.' between them"
+            )
+        self.__attrs_init__(file.stem, file, by_path)
+
+
+Context: TypeAlias = Independent | Forked | Persistent
+
+
+def sessions_folder() -> Path:
+    return state_folder() / "sessions"
+
+
+def state_folder() -> Path:
+    return platformdirs.user_state_path("nursery-agents")

@@ -1,0 +1,204 @@
+"""How much a task may spend, how often it is tried, and where it works."""
+
+import math
+import os
+import random
+from collections.abc import Iterable, Sequence
+from typing import Final, TypeAlias
+
+import attrs
+
+from .._util.errors import (
+    require_count,
+    require_number,
+    require_seconds,
+    require_switch,
+    require_text,
+)
+from .lifecycle import State, StopReason
+from .usage import Usage
+
+# A line for `sh`, or a program and its arguments.
+Command: TypeAlias = str | tuple[str, ...]
+
+_PASSING_TROUBLE: Final = frozenset(
+    {
+        StopReason.MODEL_ERROR,
+        StopReason.EMPTY_ANSWER,
+        StopReason.START_TIMEOUT,
+        StopReason.IDLE_TIMEOUT,
+        StopReason.NONZERO_EXIT,
+        StopReason.EARLY_EXIT,
+        StopReason.KEEPER_LOST,
+        StopReason.HOST_LOST,
+        StopReason.NODE_LOST,
+    }
+)
+_FINAL: Final = (StopReason.BUDGET_EXCEEDED, StopReason.RUNNER_ERROR)
+_JITTER: Final = random.SystemRandom()  # It leaves the application's seed alone.
+
+
+@attrs.frozen(kw_only=True)
+class Budget:
+    """What may be spent, over all attempts. None is no limit.
+
+    Attributes:
+        cost: US dollars. A model with no price fails with `no_price`.
+        tokens: `Usage.total_tokens`.
+        turns: Model calls.
+    """
+
+    cost: float | None = None
+    tokens: int | None = None
+    turns: int | None = None
+
+    def __attrs_post_init__(self) -> None:
+        name, cost = "a budget's cost", self.cost
+        if cost is not None and not 0 < require_number(name, cost, "dollars") < math.inf:
+            raise ValueError(f"{name} must be above 0 and finite, not {cost}")
+        for name in ("tokens", "turns"):
+            if (count := getattr(self, name)) is not None:
+                require_count(f"a budget's {name}", count)
+
+
+def limits_cost(budget: Budget | None) -> bool:
+    return budget is not None and budget.cost is not None
+
+
+def used_up(budget: Budget | None, spent: Usage) -> str | None:
+    """Which part of `budget` is gone, in words that follow "budget of"."""
+    if budget is None:
+        return None
+    if budget.cost is not None and spent.cost >= budget.cost * (1 - 1e-9):  # It is a sum of floats.
+        return f"${budget.cost:g} is used up (${spent.cost:.4f} spent)"
+    if budget.tokens is not None and spent.total_tokens >= budget.tokens:
+        return f"{budget.tokens:,} tokens is used up ({spent.total_tokens:,} spent)"
+    if budget.turns is not None and spent.turns >= budget.turns:
+        return f"{budget.turns:,} turns is used up ({spent.turns:,} taken)"
+    return None
+
+
+def _reasons(on: Iterable[str]) -> frozenset[StopReason]:
+    if isinstance(on, str):
+        raise TypeError(f"on must be a list of stop reasons, such as {[str(on)]!r}")
+    known = [
+        reason
+        for reason in StopReason
+        if reason.state in (State.FAILED, State.TIMED_OUT) and reason not in _FINAL
+    ]
+    for name in (names := tuple(on)):
+        if name not in known:
+            raise ValueError(f"{str(name)!r} cannot be retried; these can: {', '.join(known)}")
+    return frozenset(map(StopReason, names))
+
+
+def _models(models: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(models, str):
+        raise TypeError(f"fallback_models must be a list, such as {[models]!r}")
+    return tuple(require_text("a fallback model", model) for model in models)
+
+
+@attrs.frozen
+class Retries:
+    """How often a failed child starts afresh.
+
+    Attributes:
+        times: Attempts after the first.
+        on: The stop reasons to retry. Default: those that may pass by themselves.
+        delay: Seconds before the first retry. It doubles up to `max_delay`, and each wait is a
+            random half to all of that.
+        fallback_models: The model of each retry in turn. The last one stays.
+    """
+
+    times: int = 2
+    on: frozenset[StopReason] = attrs.field(
+        default=_PASSING_TROUBLE, converter=_reasons, kw_only=True
+    )
+    delay: float = attrs.field(default=2.0, kw_only=True)
+    max_delay: float = attrs.field(default=60.0, kw_only=True)
+    fallback_models: tuple[str, ...] = attrs.field(default=(), converter=_models, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        require_count("the number of retries", self.times, minimum=0)
+        require_seconds("max_delay", self.max_delay)
+        if math.isinf(require_seconds("delay", self.delay)):
+            raise ValueError("delay must be finite")
+        if len(self.fallback_models) > self.times:
+            raise ValueError(
+                f"{len(self.fallback_models)} fallback model(s) need as many retries, "
+                f"not {self.times}"
+            )
+
+
+def backoff(retries: Retries, failures: int) -> float:
+    longest = min(retries.delay * 2.0 ** min(failures - 1, 64), retries.max_delay)
+    return _JITTER.uniform(longest / 2, longest)
+
+
+def model_after(retries: Retries, failures: int) -> str | None:
+    """None is the task's own."""
+    return next(reversed(retries.fallback_models[:failures]), None)
+
+
+def checked_command(command: str | Sequence[str | os.PathLike[str]] | None) -> Command | None:
+    if command is None:
+        return None
+    if not isinstance(command, str | list | tuple):
+        raise TypeError(f"a command must be a str or a list, not {type(command).__name__}")
+    words = (command,) if isinstance(command, str) else tuple(map(os.fspath, command))
+    require_text("the command", words[0] if words else "")
+    if any("\0" in word for word in words):
+        raise ValueError("the command contains NUL")
+    return command if isinstance(command, str) else words
+
+
+def argv_of(command: Command) -> tuple[str, ...]:
+    return ("/bin/sh", "-c", command) if isinstance(command, str) else command
+
+
+def _patterns(name: str, patterns: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
+    if isinstance(patterns, str | os.PathLike):
+        raise TypeError(f"{name} must be a list, such as {[os.fspath(patterns)]!r}")
+    texts = tuple(require_text(f"a pattern in {name}", os.fspath(each)) for each in patterns)
+    for text in texts:
+        if "\0" in text or text.startswith(("/", "~/")):
+            raise ValueError(f"{text!r} in {name} must be a path from the task's folder")
+    return texts
+
+
+def _files_to_copy(patterns: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
+    return _patterns("copy", patterns)
+
+
+def _allowed_paths(patterns: Iterable[str | os.PathLike[str]] | None) -> tuple[str, ...] | None:
+    return None if patterns is None else _patterns("allow_paths", patterns)
+
+
+@attrs.frozen
+class Worktree:
+    """A git worktree for each attempt, in the repository that has the task's `cwd`.
+
+    A pattern is a path from the task's `cwd`, with `*`, `?`, `[...]` and `**`. A pattern that
+    matches a folder covers all that is in the folder.
+
+    Attributes:
+        base: The commit to start from. Uncommitted changes in your checkout are not in it.
+        setup: Runs there before the agent: a line for `sh`, or a program and its arguments.
+        copy: Patterns of files that git does not track, such as `.env`. They are copied from your
+            checkout before `setup`, and never committed.
+        require_changes: A check that fails if the agent has changed nothing.
+        allow_paths: A check that fails if a file outside these patterns has changed, even a copy.
+    """
+
+    base: str = "HEAD"
+    setup: Command | None = attrs.field(default=None, converter=checked_command, kw_only=True)
+    copy: tuple[str, ...] = attrs.field(default=(), converter=_files_to_copy, kw_only=True)
+    require_changes: bool = attrs.field(default=False, kw_only=True)
+    allow_paths: tuple[str, ...] | None = attrs.field(
+        default=None, converter=_allowed_paths, kw_only=True
+    )
+
+    def __attrs_post_init__(self) -> None:
+        if "\0" in require_text("base", self.base):
+            raise ValueError("base contains NUL")
+        require_switch("require_changes", self.require_changes)

@@ -1,0 +1,38 @@
+"""Whether a child's ending says anything about its task."""
+
+import re
+from typing import Any, Final
+
+from .lifecycle import State, StopReason
+from .refusals import is_setup_error
+from .result import Result
+
+_LOST: Final = (StopReason.KEEPER_LOST, StopReason.HOST_LOST, StopReason.NODE_LOST)
+# SIGHUP, SIGINT, SIGKILL and SIGTERM. A program that handles one exits with 128 more.
+_STOP_SIGNALS: Final = (1, 2, 9, 15)
+_KILLED: Final = frozenset(code for number in _STOP_SIGNALS for code in (-number, 128 + number))
+_COMMANDS_CODE: Final = re.compile(r"\(exit code (-\d+)\)\Z")
+# For these, only the whole result tells whether a process was killed.
+MAY_BE_KILLED: Final = (
+    StopReason.NONZERO_EXIT,
+    StopReason.VERIFY_FAILED,
+    StopReason.WORKTREE_ERROR,
+)
+
+
+def is_verdict(
+    stop_reason: StopReason | None, error: str | None, result: Result[Any] | None
+) -> bool:
+    """Whether the task has completed, or has failed by itself. If not, a resume runs it again."""
+    if stop_reason is None or stop_reason.state not in (State.FAILED, State.TIMED_OUT):
+        return stop_reason is not None and stop_reason.state is State.COMPLETED
+    if stop_reason in (*_LOST, StopReason.BUDGET_EXCEEDED) or is_setup_error(stop_reason, error):
+        return False
+    return result is None or not _was_killed_from_outside(result)
+
+
+def _was_killed_from_outside(result: Result[Any]) -> bool:
+    if result.stop_reason is StopReason.NONZERO_EXIT:
+        return result.exit_code in _KILLED
+    ending = _COMMANDS_CODE.search((result.error or "")[-100:])
+    return result.stop_reason in MAY_BE_KILLED and ending is not None and int(ending[1]) in _KILLED

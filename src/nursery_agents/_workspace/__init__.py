@@ -1,0 +1,1 @@
+"""Where a child works, and the commands that the supervisor runs there."""

@@ -1,0 +1,192 @@
+"""Commands that the supervisor runs for a child, contained like the child's own."""
+
+import os
+import shutil
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Final, NamedTuple, Self
+
+import trio
+
+from .._util.scopes import in_thread, protected_context
+from .._util.services import Services
+from .._values.reports import Reaped
+from .._values.worktree_env import worktree_variables
+from ..pi.invocation import WITHHELD_VARIABLES
+from ..pi.settings import environment
+from ..process.commands import CommandKeeper, Consume
+from ..process.keeper_servers import Wardens
+from ..process.limits import name_limit
+from ..process.support import require_posix
+
+_ANSWER_VARIABLE: Final = "NURSERY_AGENTS_ANSWER_FILE"
+_KEPT_BYTES: Final = 16 * 1024
+_MAX_CAPTURED_BYTES: Final = 1024**3  # git lists ten million files in this.
+_REDIRECT: Final = 'exec <"$1" 2>"$2" && shift 2 && exec "$@"'
+_TERMINATE_GRACE: Final = 2.0
+_KILL_GRACE: Final = 5.0
+
+
+class Outcome(NamedTuple):
+    code: int
+    output: str  # The end of stdout and stderr.
+
+
+class Captured(NamedTuple):
+    code: int
+    stdout: bytes
+    stderr: str  # Its end, and only if the command failed.
+
+
+class Commands:
+    """A block whose exit ends all that its commands left running. Its keeper starts on first use.
+
+    Args:
+        lock: A descriptor that the keeper holds for as long as any of them lives.
+        spared: `Supervisor.kill` leaves them alone.
+    """
+
+    def __init__(
+        self, services: Services, lock: int | None = None, *, spared: bool = False
+    ) -> None:
+        self._services = services
+        self._lock = lock
+        self._spared = spared
+        self._keeper: CommandKeeper | None = None
+        self._folder: Path | None = None
+
+    async def folder(self) -> Path:
+        """Their TMPDIR. Raises `OSError`."""
+        if self._folder is None:
+            require_posix()
+            wardens = self._services.get(Wardens)
+            self._keeper = CommandKeeper(
+                wardens,
+                self._services.nursery,
+                terminate_grace=_TERMINATE_GRACE,
+                kill_grace=_KILL_GRACE,
+                on_lost=lambda _: None,  # The command that needs it fails.
+            )
+            self._keeper.is_spared = self._spared
+            root = await wardens.swept_root(None)
+            self._folder = Path(await self._keeper.open(root, (), self._lock))
+        return self._folder
+
+    async def run(
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str | None],
+        answer: str | None = None,
+    ) -> Outcome:
+        """Raises `OSError`. Cancelling this kills the command.
+
+        `env` is an overlay. `answer` goes into a file, which a variable names.
+        """
+        tail, cut = bytearray(), False
+
+        async def keep(data: bytes) -> None:
+            nonlocal cut
+            tail.extend(data)
+            cut = cut or len(tail) > _KEPT_BYTES
+            del tail[:-_KEPT_BYTES]
+
+        with _explained(argv[0]):
+            if answer is not None:
+                file = await self.folder() / "nursery-agents-answer"
+                await in_thread(partial(file.write_text, answer, "utf-8", "backslashreplace"))
+                env = {**env, _ANSWER_VARIABLE: str(file)}
+            code = await self._run((), argv, cwd, env, keep)
+        return Outcome(code, "[…]" * cut + tail.decode(errors="replace").rstrip())
+
+    async def capture(
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str | None],
+        stdin: bytes | Path,
+        consume: Consume | None = None,
+    ) -> Captured:
+        """Like `run`, for a command whose stdout is data. Only one may be under way at a time.
+
+        With `consume`, stdout goes there as it comes, and is not kept.
+        """
+        stdout = bytearray()
+
+        async def keep(data: bytes) -> None:
+            stdout.extend(data)
+            if len(stdout) > _MAX_CAPTURED_BYTES:
+                raise OSError(f"it printed over {_MAX_CAPTURED_BYTES:,} bytes")
+
+        with _explained(argv[0]):
+            folder = await self.folder()
+            source, errors = Path(os.devnull), folder / "nursery-agents-stderr"
+            if isinstance(stdin, Path):
+                source = stdin
+            elif stdin:
+                source = folder / "nursery-agents-stdin"
+                await in_thread(partial(source.write_bytes, stdin))
+            redirection = ("/bin/sh", "-c", _REDIRECT, "sh", str(source), str(errors))
+            code = await self._run(redirection, argv, cwd, env, consume or keep)
+            stderr = await in_thread(partial(_read_end, errors)) if code else ""
+        return Captured(code, bytes(stdout), stderr)
+
+    async def _run(
+        self,
+        wrapper: Sequence[str],
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str | None],
+        consume: Consume,
+    ) -> int:
+        whole_env = environment({"TMPDIR": str(await self.folder())}, env, WITHHELD_VARIABLES)
+        assert self._keeper is not None
+
+        def find_program() -> str | None:
+            whole_env.update(worktree_variables(env, whole_env))
+            return argv[0] if "/" in argv[0] else shutil.which(argv[0], path=whole_env.get("PATH"))
+
+        if (program := await in_thread(find_program)) is None:
+            raise FileNotFoundError("it is not on PATH")
+        return await self._keeper.run([*wrapper, program, *argv[1:]], str(cwd), whole_env, consume)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        if self._keeper is not None:
+            with trio.CancelScope(shield=True):
+                await self._keeper.stop()
+
+
+@contextmanager
+def _explained(program: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise OSError(name_limit(f"could not run {program}: {error}")) from None
+
+
+def _read_end(file: Path) -> str:
+    with file.open("rb") as stream:
+        stream.seek(max(file.stat().st_size - _KEPT_BYTES, 0))
+        return stream.read().decode(errors="replace").strip()
+
+
+@protected_context
+async def open_commands(
+    services: Services, lock: int | None, report: Callable[[Reaped], None]
+) -> AsyncIterator[Commands]:
+    """A child's own. What they left running is reported as its leftovers."""
+    commands = Commands(services, lock)
+    try:
+        async with commands:
+            yield commands
+    finally:
+        if commands._keeper is not None and (end := commands._keeper.end) is not None:
+            report(Reaped(end.leftovers, end.survivors))

@@ -1,0 +1,31 @@
+"""A git worktree for a child, whose work ends up on a branch or in a named folder. Private.
+
+`_pool` owns a worktree's life: `_making`, then the checks of `_worktree`, then `_saving` and
+`_closing`. All of them see the worktree through `_snapshot`, which believes neither the config nor
+the index flags of the git folder that the agent can write to.
+"""
+
+from .copying import find_files_to_copy
+from .git import Git, WorktreeError
+from .pool import Folder, forget_folders, open_folder, rescue_worktrees
+from .presence import Presence
+from .repository import Repository, find_repository, require_free_prefix, resolve_base
+from .secret_notes import note_secrets
+from .worktree import OpenWorktree
+
+__all__ = [
+    "Folder",
+    "Git",
+    "OpenWorktree",
+    "Presence",
+    "Repository",
+    "WorktreeError",
+    "find_files_to_copy",
+    "find_repository",
+    "forget_folders",
+    "note_secrets",
+    "open_folder",
+    "require_free_prefix",
+    "rescue_worktrees",
+    "resolve_base",
+]

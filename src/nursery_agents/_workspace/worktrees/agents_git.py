@@ -1,0 +1,96 @@
+"""What an agent has left in its git folder. All of this may block.
+
+The files are read directly, because git would also obey the config that the agent can write.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Final
+
+import attrs
+
+from .files import files_below
+from .git import WorktreeError
+
+_OBJECT_NAME: Final = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
+_AUTOSTASHES: Final = ("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
+_MAX_LINKS: Final = 5  # git follows no more symbolic refs than this.
+
+
+@attrs.frozen(kw_only=True)
+class AgentsGit:
+    """The commits that an agent's repository names.
+
+    Attributes:
+        head: None on a branch that has no commit yet, or if the git folder is gone.
+        merging: The other parents of a merge that has not been committed.
+        refs: The value of each ref that is not symbolic.
+        stashes: The oldest comes first.
+    """
+
+    head: str | None = None
+    merging: tuple[str, ...] = ()
+    refs: dict[str, str] = attrs.field(factory=dict)
+    stashes: tuple[str, ...] = ()
+
+
+def locate_git_folder(work_tree: Path) -> Path:
+    """`git submodule` may have replaced the folder with a file that says where it went."""
+    text = _read(work_tree / ".git")
+    return work_tree / (text.removeprefix("gitdir: ") if text.startswith("gitdir: ") else ".git")
+
+
+def read_agents_git(folder: Path) -> AgentsGit:
+    """Raises `WorktreeError` or `OSError`."""
+    if (folder / "reftable").exists():
+        raise WorktreeError(f"the refs in {folder} have been converted to another format")
+    texts = dict(_packed_refs(folder))
+    for file in files_below(folder / "refs"):
+        if file.suffix != ".lock":
+            texts[file.relative_to(folder).as_posix()] = _read(file)
+    log = _read(folder / "logs/refs/stash").split("\n")
+    stashes = [line.split(" ")[1] for line in log if " " in line]
+    stashes += [texts.get("refs/stash", ""), *(_read(folder / name) for name in _AUTOSTASHES)]
+    refs = {name: _checked(text, name) for name, text in texts.items() if text[:5] != "ref: "}
+    return attrs.evolve(
+        read_head(folder, texts),
+        refs=refs,
+        stashes=tuple(_checked(each, "the stash") for each in dict.fromkeys(stashes) if each),
+    )
+
+
+def read_head(folder: Path, refs: dict[str, str]) -> AgentsGit:
+    head = _read(folder / "HEAD")
+    for _ in range(_MAX_LINKS):
+        if head.startswith("ref: "):
+            head = refs.get(head.removeprefix("ref: "), "")
+    merging = (_checked(each, "MERGE_HEAD") for each in _read(folder / "MERGE_HEAD").split())
+    return AgentsGit(head=_checked(head, "HEAD") if head else None, merging=tuple(merging))
+
+
+def find_dependants(folder: Path) -> Iterator[str]:
+    """Say what would be lost or broken with the git folder, although no ref has it."""
+    for note in folder.glob("worktrees/*/gitdir"):
+        if (linked := note.parent / _read(note)).exists():
+            yield f"the agent made another worktree, {linked.parent}"
+    if (folder / "annex/objects").exists():
+        yield "git-annex has files in it"
+
+
+def _packed_refs(folder: Path) -> Iterator[tuple[str, str]]:
+    for line in _read(folder / "packed-refs").split("\n"):
+        if line[:1] not in ("", "#", "^"):
+            value, _, name = line.partition(" ")
+            yield name, value
+
+
+def _checked(value: str, where: str) -> str:
+    if not _OBJECT_NAME.fullmatch(value):
+        raise WorktreeError(f"{where} is damaged in the agent's git folder")
+    return value
+
+
+def _read(file: Path) -> str:
+    return os.fsdecode(file.read_bytes()).strip() if file.is_file() else ""

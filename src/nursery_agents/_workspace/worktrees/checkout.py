@@ -1,0 +1,262 @@
+"""One repository's files in a worktree: the top one's, or a submodule's."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Final, NamedTuple
+
+import attrs
+
+from ..._util.scopes import in_thread
+from ..commands import Commands
+from .agents_git import locate_git_folder
+from .git import Git, WorktreeError, as_records
+from .repository import Repository
+
+# A setting or an index extension that saves git a look at a file can also hide a change to it.
+_LOOK_AT_EVERYTHING: Final = (
+    *("core.ignoreStat=false", "core.trustCtime=true", "core.checkStat=default"),
+    *("core.untrackedCache=false", "core.splitIndex=false", "index.sparse=false"),
+    *("submodule.recurse=false", "core.safecrlf=false"),
+)
+_LIST_INDEX: Final = ("ls-files", "-z", "--stage", "-t")
+_GITLINK: Final = re.compile(rb"\0. 160000 (\w+) \d\t([^\0]*)")
+_SKIPPED: Final = re.compile(rb"\0S [^\t]*\t([^\0]*)")
+
+
+class Tracked(NamedTuple):
+    """The state of the working index, with paths from the checkout's own top.
+
+    Attributes:
+        touched: The tracked files that may differ from the base.
+        gitlinks: The submodules that have a folder.
+        is_base: Nothing tracked has been touched, added or deleted.
+    """
+
+    touched: list[str]
+    gitlinks: list[str]
+    is_base: bool
+
+
+@attrs.frozen(kw_only=True)
+class Checkout:
+    """Plain data, which a claim stores.
+
+    Its git commands take their config, filters and keys from the user's git folder. They use an
+    index in `private`, and write their objects there.
+
+    Attributes:
+        prefix: Its path from the worktree's top, with a slash at the end unless it is the top.
+        settings: What git must know about the file system.
+        lfs_storage: Where Git LFS keeps its files, from a git folder.
+    """
+
+    folder: str
+    private: str
+    prefix: str
+    repository: Repository
+    base: str
+    settings: tuple[str, ...] = ()
+    lfs_storage: str = "lfs"
+
+    def git(self, commands: Commands, index: str = "working-index") -> Git:
+        git = self._git_with_users_objects(commands, index)
+        settings = ("core.sparseCheckout=false", "core.commitGraph=false", "core.fsync=none")
+        return attrs.evolve(
+            git,
+            env={**git.env, "GIT_OBJECT_DIRECTORY": f"{self.private}/objects"},
+            settings=(*git.settings, *settings, f"lfs.storage={self.private}/lfs"),
+        )
+
+    def _git_with_users_objects(self, commands: Commands, index: str) -> Git:
+        places = {"GIT_DIR": self.repository.git_dir, "GIT_WORK_TREE": self.folder}
+        env = {**places, "GIT_INDEX_FILE": f"{self.private}/{index}"}
+        return Git(commands, Path(self.folder), env, (*_LOOK_AT_EVERYTHING, *self.settings))
+
+    async def fill(self, commands: Commands) -> dict[str, str]:
+        """Check the base out, as sparsely as the user has. Return each submodule's commit."""
+        git = self._git_with_users_objects(commands, "base-index")
+        await git.run("read-tree", "-u", "--reset", self.base)
+        index = Path(self.private, "base-index")
+        await in_thread(partial(shutil.copy2, index, Path(self.folder, ".git/index")))
+        return await self._note_base_index(commands)
+
+    async def adopt(self, commands: Commands) -> None:
+        """In place of `fill`, for files that are there already. Each of them counts as touched."""
+        await self.git(commands, "base-index").run("read-tree", self.base)
+        await self._note_base_index(commands)
+
+    async def _note_base_index(self, commands: Commands) -> dict[str, str]:
+        git = self._git_with_users_objects(commands, "base-index")
+        listing = await git.run(*_LIST_INDEX)
+        await in_thread(partial(Path(self.private, "base-listing").write_bytes, listing))
+        if skipped := _skipped(listing):
+            options = ("--no-skip-worktree", "-z", "--stdin")
+            await git.run("update-index", *options, stdin=as_records(skipped))
+        return {path: commit for path, commit in _gitlinks(listing).items() if path not in skipped}
+
+    def prepare_objects(self) -> None:
+        """Let `git` read the user's objects and the agent's. This blocks."""
+        for name in ("info", "pack"):
+            Path(self.private, "objects", name).mkdir(parents=True, exist_ok=True)
+        places = [Path(self.repository.common), locate_git_folder(Path(self.folder))]
+        lines = [bytes(place / "objects") for place in places if (place / "objects").is_dir()]
+        Path(self.private, "objects/info/alternates").write_bytes(b"\n".join(lines) + b"\n")
+
+    async def track(
+        self, commands: Commands, git_folder: Path, is_copied: Callable[[str], bool]
+    ) -> Tracked:
+        """Start the working index afresh, with the files that the agent tracks and that exist.
+
+        The agent's index says which paths those are. It has no say in what has changed.
+        """
+        git = self.git(commands)
+        await in_thread(self._prepare_private_folder)
+        await self._age_base_index(commands)
+        base, is_sparse = await in_thread(partial(self._reset_working_index, git_folder))
+        listing = await self._list_agents_index(git, git_folder / "index") or base
+        added, removed = await in_thread(partial(_difference, base, listing))
+        added = {path: entry for path, entry in added.items() if not is_copied(self.prefix + path)}
+        await self._set_entries(git, added, removed)
+        # A sparse checkout leaves these out, so their absence is no deletion.
+        skipped = _skipped(listing) if is_sparse else set()
+        options = ("-z", "--name-status", "--ignore-submodules=all")
+        fields = await git.records("diff-files", *options)
+        differing = dict(zip(fields[1::2], fields[::2], strict=True))
+        gone = {path for path, status in differing.items() if status == "D"}
+        links = _gitlinks(listing).keys()
+        if links:
+            gone |= await in_thread(lambda: {p for p in links if not Path(self.folder, p).is_dir()})
+        await self._set_entries(git, {}, gone - skipped)
+        touched = (differing.keys() | added.keys()) - gone - links
+        is_base = not (touched or added or removed or gone - skipped)
+        return Tracked(sorted(touched), sorted(links - gone), is_base)
+
+    async def list_untracked(self, commands: Commands) -> tuple[list[str], set[str]]:
+        """After `track`: the topmost untracked paths, and all below them that git would add."""
+        git = self.git(commands)
+        roots = await git.records("ls-files", "-z", "--others", "--directory")
+        addable = await git.records("ls-files", "-z", "-o", "--exclude-standard") if roots else []
+        return [root.rstrip("/") for root in roots], {path.rstrip("/") for path in addable}
+
+    async def add(self, commands: Commands, paths: Collection[str]) -> set[str]:
+        """Put the files into the working index. Return those whose names git refuses."""
+        if not paths:
+            return set()
+        git, options = self.git(commands), ("--add", "--remove", "--replace", "-z", "--stdin")
+        await git.run("update-index", *options, stdin=as_records(paths))
+        return {*paths} - {*await git.records("ls-files", "-z")}  # git skips them and exits with 0.
+
+    async def with_submodules(
+        self, commands: Commands, tree: str, commits: Mapping[str, str]
+    ) -> str:
+        """`tree`, with the submodules at these commits."""
+        entries = {path: f"160000 {each}" for path, each in commits.items()}
+        return await self.with_entries(commands, tree, entries)
+
+    async def with_entries(
+        self, commands: Commands, tree: str, entries: Mapping[str, str | None]
+    ) -> str:
+        """`tree`, with this mode and object at each path. None removes the path."""
+        if not entries:
+            return tree
+        git = self.git(commands, "editing-index")
+        await git.run("read-tree", tree)
+        added = {path: entry for path, entry in entries.items() if entry is not None}
+        await self._set_entries(git, added, entries.keys() - added.keys())
+        return await git.line("write-tree")
+
+    def _prepare_private_folder(self) -> None:
+        self.prepare_objects()
+        for lock in Path(self.private).glob("*.lock"):  # A cancelled command has left this lock.
+            lock.unlink()
+
+    async def _age_base_index(self, commands: Commands) -> None:
+        """Have git read, once and for all, the files that were written in the index's own second.
+
+        git cannot judge those by their times. It would otherwise read them at every snapshot.
+        """
+        git, private = self.git(commands, "aged-index"), Path(self.private)
+        base, aged, mark = private / "base-index", private / "aged-index", private / "is-aged"
+
+        def begin() -> float | None:
+            """Return the file system's time, if there is work to do."""
+            if mark.exists():
+                return None
+            now = shutil.copyfile(base, aged).stat().st_mtime
+            shutil.copystat(base, aged)
+            return now if int(now) > int(base.stat().st_mtime) else None
+
+        if (now := await in_thread(begin)) is None:
+            return
+        fields = await git.records("diff-files", "-z", "--raw", "--ignore-submodules=all")
+        entries = (raw.removeprefix(":").split() for raw in fields[::2])
+        touched = {path: f"{e[0]} {e[2]}" for path, e in zip(fields[1::2], entries, strict=True)}
+        await in_thread(partial(os.utime, aged, (now, now)))
+        await self._set_entries(git, touched, ())  # An entry that is set anew is always read.
+        await in_thread(partial(aged.replace, base))
+        await in_thread(mark.touch)
+
+    def _reset_working_index(self, git_folder: Path) -> tuple[bytes, bool]:
+        """Return the listing of the base, and whether the agent's checkout is sparse."""
+        private = Path(self.private)
+        # With its time, by which git knows the files that were too new to be judged by theirs.
+        shutil.copy2(private / "base-index", private / "working-index")
+        base = (private / "base-listing").read_bytes()
+        return base, (git_folder / "info/sparse-checkout").exists() or bool(_skipped(base))
+
+    async def _list_agents_index(self, git: Git, index: Path) -> bytes | None:
+        """None if the agent has deleted, emptied or damaged it."""
+        if await in_thread(index.is_file):
+            with suppress(WorktreeError):
+                env = {**git.env, "GIT_INDEX_FILE": str(index)}
+                return await attrs.evolve(git, env=env).run(*_LIST_INDEX) or None
+        return None
+
+    async def _set_entries(
+        self, git: Git, added: Mapping[str, str], removed: Iterable[str]
+    ) -> None:
+        entries = [f"0 {'0' * len(self.base)}\t{path}" for path in removed]
+        entries += [f"{entry}\t{path}" for path, entry in added.items()]
+        if entries:
+            await git.run(
+                "update-index", "--replace", "-z", "--index-info", stdin=as_records(entries)
+            )
+
+
+def _difference(base: bytes, listing: bytes) -> tuple[dict[str, str], set[str]]:
+    """The mode and object of each path that `listing` adds or changes, and the paths it drops."""
+    if base == listing:
+        return {}, set()
+    before, after = ({record[2:] for record in each.split(b"\0")} for each in (base, listing))
+    added = {}
+    for record in sorted(after - before - {b""}):
+        entry, _, path = os.fsdecode(record).partition("\t")
+        added[path] = entry.rpartition(" ")[0]  # Any side of a conflict will do.
+    dropped = {os.fsdecode(record).partition("\t")[2] for record in before - after - {b""}}
+    return added, dropped - added.keys()
+
+
+def _gitlinks(listing: bytes) -> dict[str, str]:
+    return {
+        os.fsdecode(path): commit.decode() for commit, path in _GITLINK.findall(b"\0" + listing)
+    }
+
+
+def _skipped(listing: bytes) -> set[str]:
+    return set(map(os.fsdecode, _SKIPPED.findall(b"\0" + listing)))
+
+
+def probe_file_system(folder: Path) -> tuple[str, ...]:
+    """The user's config describes the file system of their checkout, and not that of `folder`."""
+    (probe := folder / "probe").touch(0o600)
+    was_executable = probe.stat().st_mode & 0o100
+    with suppress(OSError):
+        probe.chmod(0o700)
+    has_modes = not was_executable and bool(probe.stat().st_mode & 0o100)
+    ignores_case = (folder / "PROBE").exists()
+    return f"core.fileMode={str(has_modes).lower()}", f"core.ignoreCase={str(ignores_case).lower()}"

@@ -1,0 +1,95 @@
+"""Running git, and reading what it prints."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Final
+
+import attrs
+
+from ...process.commands import Consume
+from ..commands import Commands
+
+# Inside a git hook these are set, and would point every command at the user's own checkout.
+LOCATING_VARIABLES: Final = (
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_NAMESPACE"),
+)
+_ENV: Final = {
+    **dict.fromkeys(LOCATING_VARIABLES),
+    "LC_ALL": "C",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_OPTIONAL_LOCKS": "0",  # `git status` would otherwise rewrite the user's index.
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_REF_PARANOIA": "0",  # A ref that a sibling is deleting looks broken, and must be skipped.
+}
+_SETTINGS: Final = (
+    # Teardown cannot wait for a hook or a passphrase, and would kill a daemon.
+    *("core.hooksPath=/dev/null", "core.fsmonitor=", "commit.gpgSign=false"),
+    # Siblings and other programs write refs too.
+    *("core.packedRefsTimeout=30000", "core.filesRefLockTimeout=30000"),
+)
+# Older versions ignore GIT_CONFIG_GLOBAL, so an agent's `git config --global` would reach the user.
+_OLDEST_VERSION: Final = [2, 32]
+
+
+class WorktreeError(Exception):
+    """A worktree could not be made, read or saved, as the message says."""
+
+
+@attrs.frozen
+class Git:
+    """Runs git in one place. Every method raises `WorktreeError`, and none returns stderr.
+
+    Attributes:
+        settings: Each is `name=value`, and overrides the config files.
+    """
+
+    commands: Commands
+    cwd: Path
+    env: Mapping[str, str] = attrs.field(factory=dict)
+    settings: tuple[str, ...] = ()
+
+    async def run(
+        self,
+        *arguments: str,
+        stdin: bytes | Path = b"",
+        may_find_nothing: bool = False,
+        consume: Consume | None = None,
+    ) -> bytes:
+        """With `may_find_nothing`, exit code 1 is how the command says that it has no answer."""
+        options = [word for setting in (*_SETTINGS, *self.settings) for word in ("-c", setting)]
+        argv = ["git", *options, *arguments]
+        try:
+            code, stdout, stderr = await self.commands.capture(
+                argv, self.cwd, {**_ENV, **self.env}, stdin, consume
+            )
+        except OSError as error:
+            raise WorktreeError(f"{error} (in {self.cwd})") from None
+        if code and not (code == 1 and may_find_nothing):
+            raise WorktreeError(f"git, in {self.cwd}: {stderr} (exit code {code})")
+        return stdout
+
+    async def line(self, *arguments: str, may_find_nothing: bool = False) -> str:
+        stdout = await self.run(*arguments, may_find_nothing=may_find_nothing)
+        return os.fsdecode(stdout).removesuffix("\n")
+
+    async def records(self, *arguments: str, may_find_nothing: bool = False) -> list[str]:
+        """For a command that ends each record with NUL."""
+        stdout = await self.run(*arguments, may_find_nothing=may_find_nothing)
+        return os.fsdecode(stdout).split("\0")[:-1]
+
+    async def require_recent_version(self) -> None:
+        version = await self.line("version")
+        if [int(number) for number in re.findall(r"\d+", version)] < _OLDEST_VERSION:
+            oldest = ".".join(map(str, _OLDEST_VERSION))
+            raise WorktreeError(f"a worktree needs git {oldest} or newer, and PATH has {version}")
+
+
+def as_records(records: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{record}\0" for record in records))
+
+
+def as_lines(lines: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{line}\n" for line in lines))

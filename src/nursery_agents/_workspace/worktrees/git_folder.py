@@ -1,0 +1,151 @@
+"""Making the git folder of an agent: a repository of its own, which borrows from the user's."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+import attrs
+
+from ..._values.worktree_env import git_setting
+from .git import Git
+from .repository import Repository, is_shared_ref
+
+_WANTED_SETTINGS: Final = (
+    r"^(includeif\.gitdir.*\.path|core\.(hookspath|worktree)|user\.(name|email)"
+    r"|extensions\.partialclone|lfs\.storage)$"
+)
+_OVERRIDES: Final = (
+    "core.bare=false",
+    # The index must be one file, which this library can read.
+    *("core.splitIndex=false", "index.sparse=false"),
+    # These would start work that is of no use to a repository that is about to be removed.
+    *("core.fsmonitor=", "gc.auto=0", "maintenance.auto=false"),
+)
+_SHA_256_DIGITS: Final = 64
+
+
+@attrs.frozen
+class UsersConfig:
+    """What must be known of the user's config, which is otherwise only included.
+
+    Attributes:
+        values: The last value of each of a few settings.
+        files: The files to include, in order.
+    """
+
+    values: dict[str, str]
+    files: list[Path]
+
+
+async def read_users_config(git: Git, repository: Repository) -> UsersConfig:
+    """`git` runs in the user's checkout, where `includeIf "gitdir:..."` holds as it should."""
+    question = ("config", "-z", "--show-scope", "--show-origin", "--get-regexp", _WANTED_SETTINGS)
+    fields = await git.records(*question, may_find_nothing=True)
+    values: dict[str, str] = {}
+    conditional: list[tuple[str, Path]] = []
+    for scope, origin, setting in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+        name, _, value = setting.partition("\n")
+        if scope != "command" and name.startswith("includeif."):
+            folder = Path(origin.removeprefix("file:")).parent
+            conditional.append((scope, folder / os.path.expanduser(value)))  # noqa: ASYNC240
+        elif scope != "command":
+            values[name] = value
+    if conditional:
+        # Only names are listed, since a value may be a secret.
+        origins = await git.records("config", "-z", "--show-origin", "--name-only", "--list")
+        in_force = {Path(origin.removeprefix("file:")) for origin in origins[::2]}
+        conditional = [(scope, file) for scope, file in conditional if file in in_force]
+    files = [file for scope, file in conditional if scope in ("system", "global")]
+    files += [Path(repository.common, "config"), Path(repository.git_dir, "config.worktree")]
+    files += [file for scope, file in conditional if scope not in ("system", "global")]
+    return UsersConfig(values, files)
+
+
+def make_git_folder(
+    folder: Path,
+    repository: Repository,
+    config: UsersConfig,
+    settings: Iterable[str],
+    listed_refs: bytes,
+    branch: str,
+    base: str,
+) -> None:
+    """Write the layout of gitrepository-layout(5), with `branch` at `base`. This blocks.
+
+    `git init` and `git update-ref` would write a file for each ref, and obey the user's templates.
+    """
+    for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
+        (folder / name).mkdir(parents=True)
+    common, git_dir = Path(repository.common), Path(repository.git_dir)
+    _write(folder / "objects/info/alternates", f"{common / 'objects'}\n")
+    _write_refs(folder, listed_refs, branch, base)
+    for name in ("shallow", "info/exclude", "info/attributes", "info/grafts"):
+        with suppress(FileNotFoundError):
+            shutil.copyfile(common / name, folder / name)
+    with suppress(FileNotFoundError):
+        shutil.copyfile(git_dir / "info/sparse-checkout", folder / "info/sparse-checkout")
+    for key in (git_dir / "git-crypt/keys").glob("*"):  # A link for each: `git-crypt lock` deletes.
+        (folder / "git-crypt/keys").mkdir(parents=True, exist_ok=True)
+        (folder / "git-crypt/keys" / key.name).symlink_to(key)
+    with (folder / "info/exclude").open("a") as exclude:
+        exclude.write("\n__pycache__/\n")
+    own = dict(setting.split("=") for setting in (*_OVERRIDES, *settings))
+    hooks = Path(os.path.expanduser(config.values.get("core.hookspath", common / "hooks")))
+    if hooks.is_absolute():  # A relative path leads into the worktree by itself.
+        _forward_hooks(hooks, folder / "hooks")
+        if "core.hookspath" in config.values:
+            own["core.hooksPath"] = str(folder / "hooks")
+    _write_config(folder / "config", config, own, base)
+
+
+def _write_refs(folder: Path, listed_refs: bytes, branch: str, base: str) -> None:
+    packed = ["# pack-refs with: sorted \n"]
+    loose = {"HEAD": f"ref: refs/heads/{branch}", f"refs/heads/{branch}": base}
+    for line in os.fsdecode(listed_refs).split("\n")[:-1]:
+        value, name, target = line.split(" ")
+        if target:
+            loose[name] = f"ref: {target}"
+        elif is_shared_ref(name):
+            packed.append(f"{value} {name}\n")
+    _write(folder / "packed-refs", "".join(packed))
+    for name, text in loose.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        _write(folder / name, f"{text}\n")
+
+
+def _forward_hooks(users: Path, own: Path) -> None:
+    """The user's hooks run from where they are, and a hook that the agent installs stays here."""
+    for hook in users.glob("*"):
+        if hook.is_file() and os.access(hook, os.X_OK) and hook.suffix != ".sample":
+            _write(own / hook.name, f'#!/bin/sh\nexec {shlex.quote(str(hook))} "$@"\n')
+            (own / hook.name).chmod(0o755)
+
+
+def _write_config(file: Path, config: UsersConfig, own: dict[str, str], base: str) -> None:
+    """git reads a repository's format from this file alone, and not from the included ones."""
+    extensions = {"extensions.objectFormat": "sha256"} if len(base) == _SHA_256_DIGITS else {}
+    if remote := config.values.get("extensions.partialclone"):
+        extensions["extensions.partialClone"] = remote
+    if "core.worktree" in config.values:
+        own["core.worktree"] = ".."
+    identity = {name: value for name, value in config.values.items() if name.startswith("user.")}
+    own |= {"core.repositoryFormatVersion": "1" if extensions else "0", **extensions, **identity}
+    lines = [git_setting("include.path", included) for included in config.files]
+    _write(file, "".join([*lines, *(git_setting(name, value) for name, value in own.items())]))
+
+
+def exclude_from_git(git_folder: Path, paths: Iterable[str]) -> None:
+    """Keep the agent's `git add --all` away from `paths`. This blocks."""
+    escaped = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?") for path in paths)
+    if lines := "".join(f"\n/{path}" for path in escaped):
+        with suppress(OSError), (git_folder / "info/exclude").open("ab") as exclude:
+            exclude.write(os.fsencode(lines + "\n"))
+
+
+def _write(file: Path, text: str) -> None:
+    file.write_bytes(os.fsencode(text))

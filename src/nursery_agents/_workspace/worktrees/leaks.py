@@ -1,0 +1,194 @@
+"""Finding secrets in a worktree's work before that reaches a ref of the user's."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from ..._secrets.masker import Masker
+from ..._util.scopes import in_thread
+from ..commands import Commands
+from .git import Git, as_lines
+from .repository import list_new_objects
+from .snapshot import State
+
+_LFS_POINTER: Final = re.compile(rb"version https://git-lfs\S+\n(?:ext-.*\n)*oid sha256:(\w{64})\n")
+_POINTER_BYTES: Final = 1024
+_CHUNK_BYTES: Final = 1024 * 1024
+
+
+class Leak(NamedTuple):
+    """A file with secrets that no file of the base has.
+
+    Attributes:
+        names: The names of the secrets' variables.
+        base_entry: The file's mode and object in the base, or None if the file is new.
+    """
+
+    names: set[str]
+    base_entry: str | None
+
+
+class _Change(NamedTuple):
+    """The fields of one file in the output of `git diff-tree --raw`."""
+
+    old_mode: str
+    new_mode: str
+    old_object: str
+    new_object: str
+    status: str
+
+    @property
+    def base_entry(self) -> str | None:
+        return None if self.status == "A" else f"{self.old_mode} {self.old_object}"
+
+
+def _by_bytes(masker: Masker) -> dict[bytes, str]:
+    """Each secret, by the bytes that stand for the secret in a file."""
+    return {os.fsencode(value): value for value in masker.secrets}
+
+
+class _Search:
+    """Finds secrets in one file, which comes in pieces."""
+
+    def __init__(self, wanted: Mapping[bytes, str]) -> None:
+        self.found: set[str] = set()
+        self.beginning = b""
+        self._wanted = wanted
+        self._overlap = max(map(len, self._wanted), default=1)
+        self._end = b""
+
+    def feed(self, data: bytes) -> None:
+        self.beginning += data[: _POINTER_BYTES - len(self.beginning)]
+        data = self._end + data
+        self.found.update(value for encoded, value in self._wanted.items() if encoded in data)
+        self._end = data[-self._overlap :]
+
+
+class _ObjectReader:
+    """Searches each object in the output of `git cat-file --batch`.
+
+    Attributes:
+        found: For each object in turn, its secrets.
+        large_files: By the object's place in `found`, the Git LFS file for which it stands.
+    """
+
+    def __init__(self, masker: Masker) -> None:
+        self.found: list[set[str]] = []
+        self.large_files: dict[int, str] = {}
+        self._wanted = _by_bytes(masker)
+        self._header = b""
+        self._search = _Search(self._wanted)
+        self._unread = 0
+
+    async def consume(self, data: bytes) -> None:
+        while data:
+            if self._unread:
+                data = self._read_contents(data)
+                continue
+            line, has_ended, data = data.partition(b"\n")
+            self._header += line
+            if has_ended:
+                size, self._header = self._header.rpartition(b" ")[2], b""
+                self._search = _Search(self._wanted)
+                self.found.append(self._search.found)
+                self._unread = int(size) + 1 if size.isdigit() else 0  # Otherwise it is missing.
+
+    def _read_contents(self, data: bytes) -> bytes:
+        piece = data[: self._unread]
+        self._search.feed(piece)
+        self._unread -= len(piece)
+        if not self._unread and (pointer := _LFS_POINTER.match(self._search.beginning)):
+            self.large_files[len(self.found) - 1] = pointer[1].decode()
+        return data[len(piece) :]
+
+
+def secrets_in_file(masker: Masker, file: Path) -> set[str]:
+    """This blocks."""
+    search = _Search(_by_bytes(masker))
+    if masker.secrets:
+        with file.open("rb") as stream:
+            for piece in iter(partial(stream.read, _CHUNK_BYTES), b""):
+                search.feed(piece)
+    return search.found
+
+
+async def find_leaking_files(commands: Commands, state: State, masker: Masker) -> dict[str, Leak]:
+    """By their paths from the checkout's own top. Raises `WorktreeError` or `OSError`."""
+    if not masker.secrets:
+        return {}
+    options = ("-r", "-z", "--raw", "--no-renames", "--diff-filter=d", "--ignore-submodules=all")
+    git = state.checkout.git(commands)
+    fields = await git.records("diff-tree", *options, state.checkout.base, state.tree, "--")
+    changes = {
+        path: _Change(*raw.removeprefix(":").split())
+        for raw, path in zip(fields[::2], fields[1::2], strict=True)
+    }
+    objects = [change.new_object for change in changes.values()]
+    new_paths = [path if change.status == "A" else "" for path, change in changes.items()]
+    found = await _find_new_secrets(commands, state, masker, objects, new_paths)
+    return {
+        path: Leak({masker.secrets[value] for value in secrets}, change.base_entry)
+        for (path, change), secrets in zip(changes.items(), found, strict=True)
+        if secrets
+    }
+
+
+async def history_leaks(
+    commands: Commands, state: State, masker: Masker, tips: Collection[str]
+) -> bool:
+    """Whether a file, a name or a message that is new in `tips` has a secret."""
+    base = state.checkout.base
+    if not masker.secrets or not set(tips) - {base}:
+        return False
+    listing = await list_new_objects(state.checkout.git(commands), [*tips, f"^{base}^{{tree}}"])
+    return any(await _find_new_secrets(commands, state, masker, _object_names(listing)))
+
+
+def explain_leaks(leaks: Iterable[tuple[str, Leak]]) -> list[str]:
+    return [f"{path} ({', '.join(sorted(leak.names))})" for path, leak in leaks]
+
+
+async def _find_new_secrets(
+    commands: Commands,
+    state: State,
+    masker: Masker,
+    objects: Sequence[str],
+    paths: Sequence[str] = (),
+) -> list[set[str]]:
+    """For each object, the secrets in it or in its path, apart from those that the base has."""
+    git = state.checkout.git(commands)
+    reader = await _search_objects(git, masker, objects)
+    found = reader.found
+    for secrets, path in zip(found, paths, strict=False):
+        secrets.update(value for value in masker.secrets if value in path)
+    if any(found):
+        listing = await git.run("rev-list", "--objects", f"{state.checkout.base}^{{tree}}", "--")
+        in_base = await _search_objects(git, masker, _object_names(listing))
+        known = {value for value in masker.secrets if os.fsencode(value) in listing}
+        known.update(*in_base.found)
+        found = [secrets - known for secrets in found]
+
+    def search_large_files() -> None:
+        for place, name in reader.large_files.items():
+            for storage in state.lfs_storages:
+                if (file := storage / "objects" / name[:2] / name[2:4] / name).is_file():
+                    found[place] |= secrets_in_file(masker, file)
+                    break
+
+    if reader.large_files:
+        await in_thread(search_large_files)
+    return found
+
+
+async def _search_objects(git: Git, masker: Masker, objects: Sequence[str]) -> _ObjectReader:
+    reader = _ObjectReader(masker)
+    if objects:
+        await git.run("cat-file", "--batch", stdin=as_lines(objects), consume=reader.consume)
+    return reader
+
+
+def _object_names(listing: bytes) -> list[str]:
+    return [line.partition(b" ")[0].decode() for line in listing.split(b"\n") if line]

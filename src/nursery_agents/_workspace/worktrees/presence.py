@@ -1,0 +1,79 @@
+"""Which of the places that a stored result names are still there."""
+
+import os
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from ..._util.scopes import in_thread
+from ..._values.result import Changes, Result
+from ..commands import Commands
+from .git import Git, WorktreeError
+from .repository import Repository, find_repository, resolve_base
+
+
+class Presence:
+    """It lists each repository's refs once, so make one for each resume."""
+
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+        self._repositories: dict[Path, Repository | None] = {}
+        self._refs: dict[Repository, set[str]] = {}
+
+    async def update(self, result: Result[Any]) -> Result[Any]:
+        """`result`, without the branches, commits and folders that have been deleted."""
+        if result.changes is None:
+            return result
+        cwd, attempts = Path(result.task.cwd), []
+        for attempt in result.attempts:
+            changes = attempt.changes and await self._update(cwd, attempt.changes)
+            attempts.append(attrs.evolve(attempt, changes=changes))
+        latest = [attempt.changes for attempt in attempts if attempt.changes]
+        changes = latest[-1] if latest else await self._update(cwd, result.changes)
+        return attrs.evolve(result, changes=changes, attempts=tuple(attempts))
+
+    async def _update(self, cwd: Path, changes: Changes) -> Changes:
+        notes = [changes.error]
+        if changes.folder and not await in_thread(partial(os.path.exists, changes.folder)):
+            notes = [f"the folder {changes.folder} has been deleted"]
+            changes = attrs.evolve(changes, folder=None, kept=())
+        if changes.branch and not await self._has_ref(cwd, f"refs/heads/{changes.branch}"):
+            commit = changes.commit if await self._has_commit(cwd, changes.commit) else None
+            fate = f"its commit is {commit}" if commit else "its work is gone"
+            if changes.commit is not None:
+                notes.append(f"the branch {changes.branch} has been deleted, and {fate}")
+            changes = attrs.evolve(changes, branch=None, commit=commit)
+        refs = [ref for ref in changes.refs if await self._has_ref(cwd, ref)]
+        return attrs.evolve(changes, refs=tuple(refs), error="; ".join(filter(None, notes)) or None)
+
+    async def _has_ref(self, cwd: Path, ref: str) -> bool:
+        submodule, _, name = ref.rpartition(":")
+        repository = await self._repository(cwd)
+        if repository is not None and submodule:
+            repository = await self._repository(Path(repository.top, submodule))
+        if repository is None:
+            return False
+        if repository not in self._refs:
+            self._refs[repository] = set(await repository.refs(self._commands))
+        return name in self._refs[repository]
+
+    async def _has_commit(self, cwd: Path, commit: str | None) -> bool:
+        repository = await self._repository(cwd)
+        with suppress(WorktreeError):
+            if commit is not None and repository is not None:
+                return bool(await resolve_base(self._commands, Path(repository.top), commit))
+        return False
+
+    async def _repository(self, cwd: Path) -> Repository | None:
+        """The task's folder may be gone, while its repository is not."""
+        if cwd not in self._repositories:
+            self._repositories[cwd] = None
+            folder = await in_thread(lambda: next(p for p in (cwd, *cwd.parents) if p.is_dir()))
+            # A missing or old git must not be taken for a missing repository.
+            await Git(self._commands, folder).require_recent_version()
+            with suppress(WorktreeError):
+                self._repositories[cwd] = (await find_repository(self._commands, folder))[0]
+        return self._repositories[cwd]

@@ -1,0 +1,232 @@
+"""Bringing the work in one checkout into the user's repository."""
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Final, NamedTuple
+
+import attrs
+
+from ..._secrets.masker import Masker
+from ..._util.scopes import in_thread
+from ..commands import Commands
+from .agents_git import AgentsGit
+from .claims import Record
+from .files import files_below, sync
+from .git import WorktreeError
+from .leaks import explain_leaks, find_leaking_files, history_leaks, secrets_in_file
+from .patterns import all_parents, is_below, name_some
+from .repository import is_shared_ref, list_new_objects, parse_refs
+from .snapshot import Snapshot, State
+
+_STAND_IN: Final = ("-c", "user.name=nursery-agents", "-c", "user.email=nursery-agents@localhost")
+_FETCHED_REFS: Final = ("refs/remotes/", "refs/prefetch/")  # Their commits are on a remote.
+_LFS_OBJECT: Final = re.compile(r"[0-9a-f]{64}")
+
+
+@attrs.define
+class Versions:
+    """The earlier states of a worktree that matter to its commit.
+
+    Attributes:
+        passed: What the last check passed. The branch gets this, whatever has changed since.
+        undone_by_checks: Each has a change of the agent's that a check then undid.
+    """
+
+    passed: Snapshot | None = None
+    undone_by_checks: list[Snapshot] = attrs.field(factory=list)
+
+
+class Saved(NamedTuple):
+    """What has been saved of one checkout.
+
+    Attributes:
+        commit: The base, if nothing has changed.
+        doubts: Why the folder must stay.
+        is_whole: False if the commit lacks a file because of a secret in that file.
+    """
+
+    commit: str
+    refs: list[str]
+    doubts: list[str]
+    is_whole: bool
+
+
+class Saver:
+    """Saves one checkout. Its methods raise `WorktreeError` or `OSError`."""
+
+    def __init__(self, commands: Commands, record: Record, final: State, masker: Masker) -> None:
+        self._masker = masker
+        self._commands = commands
+        self._record = record
+        self._final = final
+        self._checkout = final.checkout
+        self._repository = final.checkout.repository
+        self._git = final.checkout.git(commands)
+        self._branch = f"refs/heads/{record.branch}"
+
+    async def save(self, versions: Versions, submodules: Mapping[str, str]) -> Saved:
+        """`submodules` has the new commit of each that has changed, by its path."""
+        final, prefix = self._final, self._checkout.prefix
+        passed = versions.passed.states.get(prefix, final) if versions.passed else final
+        chosen = final if passed.tree == final.tree else passed
+        spare = {"after-check": final} if chosen is not final else {}
+        for number, snapshot in enumerate(versions.undone_by_checks, 1):
+            if (state := snapshot.states.get(prefix, chosen)).tree != chosen.tree:
+                spare[f"before-check-{number}"] = state
+        own_refs = await in_thread(self._changed_refs)
+        doubts = []
+        if what := await self._unfit_history(chosen, [*spare.values()], own_refs):
+            doubts.append(f"the agent committed {what}, so its own commits stay there")
+            chosen, own_refs, spare = chosen._replace(agents_git=AgentsGit()), {}, {}
+        if leaks := await find_leaking_files(self._commands, chosen, self._masker):
+            files = name_some(explain_leaks((prefix + path, each) for path, each in leaks.items()))
+            doubts.append(f"these files have a secret in them, and are not committed: {files}")
+            entries = {path: leak.base_entry for path, leak in leaks.items()}
+            tree = await self._checkout.with_entries(self._commands, chosen.tree, entries)
+            chosen = chosen._replace(tree=tree)
+        commit, refs = await self._save_branch(chosen, submodules), []
+        try:
+            for name, state in spare.items():
+                own_refs[f"{self._branch}.{name}"] = await self._commit(state.tree, state, None)
+            refs = await self._save_refs(own_refs)
+        except WorktreeError as error:
+            doubts.append(f"the agent's other refs could not be saved: {error}")
+        return Saved(commit, refs, doubts, is_whole=not leaks)
+
+    async def _save_branch(self, state: State, submodules: Mapping[str, str]) -> str:
+        # The branch exists already if a run was killed as it saved this worktree.
+        old = await self._repository.refs(self._commands, self._branch)
+        tree = await self._checkout.with_submodules(self._commands, state.tree, submodules)
+        commit = await self._commit(tree, state, old.get(self._branch))
+        if commit != self._checkout.base:
+            await self._send([commit])
+            await self._repository.break_lock(self._branch)
+            await self._repository.set_refs(self._commands, {self._branch: commit}, old)
+        return commit
+
+    async def _commit(self, tree: str, state: State, earlier: str | None) -> str:
+        """A commit of `tree` that keeps all that the agent had on our branch and at HEAD."""
+        git, base, agents = self._git, self._checkout.base, state.agents_git
+        parents = [agents.head or base, *agents.merging]
+        for tip in (agents.refs.get(self._branch, base), earlier or base):
+            if tip != base and await self._has_more(tip, parents):
+                parents.insert(0, tip)
+        if base not in parents and not await git.line(
+            "merge-base", base, *parents, may_find_nothing=True
+        ):
+            parents.insert(0, base)  # The agent began a new history, which nobody could merge.
+        first, *others = parents
+        if first == earlier and not any([await self._has_more(each, [first]) for each in others]):
+            parents = [first]
+        if parents == [first] and await git.line("rev-parse", f"{first}^{{tree}}") == tree:
+            return first
+        options = [word for parent in parents for word in ("-p", parent)]
+        command = ("commit-tree", *options, "-m", self._record.subject, tree)
+        try:
+            return await git.line(*command)
+        except WorktreeError:  # git may not know who the user is.
+            return await git.line(*_STAND_IN, *command)
+
+    async def _has_more(self, tip: str, others: list[str]) -> bool:
+        return tip not in others and bool(
+            await self._git.line("rev-list", "-1", tip, "--not", *others)
+        )
+
+    def _changed_refs(self) -> dict[str, str]:
+        """The agent's stashes, and the refs that it made or moved, under the names they ask for."""
+        agents = self._final.agents_git
+        if not agents.refs and not agents.stashes:
+            return {}
+        before = parse_refs(Path(self._checkout.private, "base-refs").read_bytes())
+        changed = {f"{self._branch}.stash-{n}": each for n, each in enumerate(agents.stashes, 1)}
+        for name, value in agents.refs.items():
+            is_work = is_shared_ref(name) and not name.startswith(_FETCHED_REFS)
+            if is_work and name != self._branch and value != before.get(name):
+                is_new = name not in before and name.startswith(("refs/heads/", "refs/tags/"))
+                changed[name if is_new else self._prefixed(name)] = value
+        return changed
+
+    def _prefixed(self, name: str) -> str:
+        """A tag does not stay a tag, which `git describe` and `git push --tags` would pick up."""
+        if name.startswith("refs/heads/"):
+            return f"{self._branch}.refs/{name.removeprefix('refs/heads/')}"
+        return f"refs/{self._record.branch}.{name}"
+
+    async def _save_refs(self, wanted: dict[str, str]) -> list[str]:
+        if not wanted:
+            return []
+        await self._send(wanted.values())
+        try:
+            return await self._create_refs(wanted)
+        except WorktreeError:  # A sibling may have taken a name since the refs were listed.
+            return await self._create_refs(wanted, avoids_all=True)
+
+    async def _create_refs(self, wanted: dict[str, str], *, avoids_all: bool = False) -> list[str]:
+        existing = await self._repository.refs(self._commands)
+        # `main` would come to mean a tag of that name, and some file systems ignore case.
+        taken = {_short_name(name) for name in existing} | {"head", _short_name(self._branch)}
+        in_the_way = all_parents(taken)
+        chosen = {}
+        for name, value in wanted.items():
+            short = _short_name(name)
+            clashes = avoids_all or short in in_the_way or is_below(short, taken)
+            is_ours = f"/{self._record.branch}." in name
+            keeps_name = is_ours or existing.get(name) == value or not clashes
+            chosen[name if keeps_name else self._prefixed(name)] = value
+        await self._repository.set_refs(self._commands, chosen, existing)
+        return sorted(chosen)
+
+    async def _unfit_history(
+        self, chosen: State, spare: list[State], own_refs: Mapping[str, str]
+    ) -> str | None:
+        """What the agent's commits and other refs have that must not reach the user's."""
+        tips = set(own_refs.values())
+        for agents in (state.agents_git for state in (chosen, *spare)):
+            tips.update(filter(None, [agents.head, agents.refs.get(self._branch), *agents.merging]))
+        if await self._has_copied_file(tips):
+            return "a file that was copied in"
+        tips.update(state.tree for state in spare)
+        is_in_a_name = any(self._masker.text(name) != name for name in own_refs)
+        if is_in_a_name or await history_leaks(self._commands, chosen, self._masker, tips):
+            return "a secret"
+        return None
+
+    async def _has_copied_file(self, tips: Collection[str]) -> bool:
+        if not (copied := set(self._record.authorship.copied)):
+            return False
+        lines = os.fsdecode(await list_new_objects(self._git, tips))
+        paths = (line.partition(" ")[2] for line in lines.split("\n"))
+        return any(path and is_below(self._checkout.prefix + path, copied) for path in paths)
+
+    async def _send(self, tips: Collection[str]) -> None:
+        await in_thread(self._send_large_files)
+        await self._repository.receive(self._git, tips, Path(self._checkout.private))
+
+    def _send_large_files(self) -> None:
+        """Git LFS keeps the files outside git's objects."""
+        target, arrived = Path(self._repository.common, self._checkout.lfs_storage), []
+        for source in self._final.lfs_storages:
+            for file in files_below(source / "objects") if source != target else ():
+                copy = target / file.relative_to(source)
+                is_new = _LFS_OBJECT.fullmatch(file.name) and not copy.exists()
+                if is_new and not secrets_in_file(self._masker, file):
+                    _copy_whole(file, copy, target / "tmp")
+                    arrived.append(copy)
+        if arrived:
+            sync(arrived, target.parent)
+
+
+def _copy_whole(file: Path, copy: Path, drafts: Path) -> None:
+    for folder in (drafts, copy.parent):
+        folder.mkdir(parents=True, exist_ok=True)
+    draft = drafts / os.urandom(8).hex()
+    shutil.copyfile(file, draft)
+    sync([draft], drafts)
+    draft.replace(copy)
+
+
+def _short_name(ref: str) -> str:
+    return re.sub(r"^refs/((heads|tags|remotes)/)?", "", ref).casefold()

@@ -1,0 +1,153 @@
+"""Looking at a worktree: what would be committed, and what of the agent's work would not."""
+
+import os
+from collections.abc import Collection, Mapping
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import attrs
+
+from ..._util.scopes import in_thread
+from ..commands import Commands
+from . import linked
+from .agents_git import AgentsGit, locate_git_folder, read_agents_git, read_head
+from .checkout import Checkout
+from .claims import Claim
+from .patterns import all_parents, is_below
+from .untracked import Kind, Untracked, find_untracked, sign_repository
+
+
+class State(NamedTuple):
+    """One checkout at one moment.
+
+    Attributes:
+        tree: Its submodules are at the commits that the agent's index gives.
+        written: The files that were read to make `tree`, from the checkout's own top.
+    """
+
+    checkout: Checkout
+    git_folder: Path
+    agents_git: AgentsGit
+    tree: str
+    written: list[str]
+
+    @property
+    def lfs_storages(self) -> list[Path]:
+        """Where Git LFS has put the new files, for our own commands and for the agent's."""
+        return [Path(self.checkout.private, "lfs"), self.git_folder / self.checkout.lfs_storage]
+
+
+@attrs.define
+class Snapshot:
+    """Its paths start from the worktree's top.
+
+    Attributes:
+        states: By prefix. A submodule that the agent has removed has none.
+        untracked: All untracked files but caches, whoever made them.
+        agents_own: The part of `untracked` that is the agent's work.
+        roots: The topmost untracked files and folders, caches included.
+    """
+
+    states: dict[str, State] = attrs.field(factory=dict)
+    untracked: dict[str, Untracked] = attrs.field(factory=dict)
+    agents_own: dict[str, Untracked] = attrs.field(factory=dict)
+    roots: list[str] = attrs.field(factory=list)
+
+    @property
+    def left_out(self) -> dict[str, Kind]:
+        """The agent's work that the trees lack."""
+        return {path: e.kind for path, e in self.agents_own.items() if e.kind is not Kind.NEW}
+
+    @property
+    def trees(self) -> dict[str, str]:
+        return {prefix: state.tree for prefix, state in self.states.items()}
+
+    def foreign_paths(self) -> list[str]:
+        """Few paths that cover all that git would add, and that is not the agent's work."""
+        shared = all_parents(self.agents_own)
+        whole = {root for root in self.roots if root not in shared}
+        others = self.untracked.keys() - self.agents_own.keys()
+        addable = [path for path in others if self.untracked[path].kind is not Kind.IGNORED]
+        return sorted(whole | {path for path in addable if not is_below(path, whole)})
+
+    async def changed_paths(self, commands: Commands, since: Mapping[str, str]) -> set[str]:
+        """`since` has a tree for each prefix, and by default it is the base."""
+        changed: set[str] = set()
+        for prefix, state in self.states.items():
+            if (start := since.get(prefix, state.checkout.base)) != state.tree:
+                options = ("-r", "-z", "--name-only", "--ignore-submodules=none")
+                git = state.checkout.git(commands)
+                paths = await git.records("diff-tree", *options, start, state.tree, "--")
+                changed.update(prefix + path for path in paths)
+        return changed
+
+
+async def take_snapshot(commands: Commands, claim: Claim, *, adds_files: bool = True) -> Snapshot:
+    """Without `adds_files`, no untracked file counts as the agent's.
+
+    Raises `WorktreeError` or `OSError`.
+    """
+    snapshot, present = Snapshot(), {""}
+    authorship, copied = claim.record.authorship, set(claim.record.authorship.copied)
+    filled = {checkout.prefix for checkout in claim.record.checkouts}
+    for checkout in claim.record.checkouts:
+        if checkout.prefix not in present:
+            continue
+        git_folder, agents_git = await _read_git_folder(commands, claim, checkout)
+        tracked = await checkout.track(commands, git_folder, partial(is_below, roots=copied))
+        roots, addable = await checkout.list_untracked(commands)
+        look = partial(_look, checkout, roots, addable, tracked.gitlinks, filled, copied)
+        untracked, submodules = await in_thread(look)
+        own = authorship.agents_own(untracked) if adds_files else {}
+        new = [p.removeprefix(checkout.prefix) for p, e in own.items() if e.kind is Kind.NEW]
+        refused = await checkout.add(commands, [*tracked.touched, *new])
+        for path in {checkout.prefix + each for each in refused} & own.keys():
+            own[path] = untracked[path] = own[path]._replace(kind=Kind.IGNORED)
+        is_base = tracked.is_base and not new
+        question = ("rev-parse", f"{checkout.base}^{{tree}}") if is_base else ("write-tree",)
+        tree = await checkout.git(commands).line(*question)
+        written = [path for path in (*tracked.touched, *new) if path not in refused]
+        snapshot.states[checkout.prefix] = State(checkout, git_folder, agents_git, tree, written)
+        snapshot.untracked |= untracked
+        snapshot.agents_own |= own
+        snapshot.roots += [checkout.prefix + root for root in roots]
+        present |= submodules
+    return snapshot
+
+
+async def _read_git_folder(
+    commands: Commands, claim: Claim, checkout: Checkout
+) -> tuple[Path, AgentsGit]:
+    if claim.record.is_linked:  # Its refs are the user's own.
+        folder = linked.git_folder_of(claim)
+        refs = await checkout.repository.refs(commands)
+        return folder, await in_thread(partial(read_head, folder, refs))
+    folder = await in_thread(partial(locate_git_folder, Path(checkout.folder)))
+    return folder, await in_thread(partial(read_agents_git, folder))
+
+
+def _look(
+    checkout: Checkout,
+    roots: list[str],
+    addable: set[str],
+    gitlinks: list[str],
+    filled: Collection[str],
+    copied: Collection[str],
+) -> tuple[dict[str, Untracked], set[str]]:
+    """Return the untracked files, and the prefixes of our submodules that are still in place."""
+    top, prefix = Path(checkout.folder), checkout.prefix
+    found, submodules = dict(find_untracked(top, roots, addable)), set()
+    for path in gitlinks:  # git itself never looks into their folders.
+        names = os.listdir(top / path)
+        if ".git" not in names:
+            found.update(find_untracked(top, [f"{path}/{name}" for name in names], ()))
+        elif f"{prefix}{path}/" in filled:
+            submodules.add(f"{prefix}{path}/")
+        else:
+            found[path] = Untracked(Kind.SUBMODULE, sign_repository(top / path))
+    untracked = {prefix + path: each for path, each in found.items()}
+    for path, each in untracked.items():
+        if each.kind is Kind.NEW and is_below(path, copied):
+            untracked[path] = each._replace(kind=Kind.IGNORED)
+    return untracked, submodules

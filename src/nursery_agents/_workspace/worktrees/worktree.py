@@ -1,0 +1,245 @@
+"""A worktree while an attempt works in it: the end of its set-up, and each of its checks."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+from ..._secrets.masker import Masker
+from ..._util.scopes import in_thread
+from ..._values.policies import Worktree, argv_of
+from ..._values.task import Task
+from ..commands import Commands
+from .agents_git import locate_git_folder
+from .claims import Claim
+from .copying import copy_files, differs_from_original, find_files_to_copy
+from .files import move_files, remove_empty_folders
+from .git import WorktreeError
+from .git_folder import exclude_from_git
+from .leaks import explain_leaks, find_leaking_files
+from .patterns import is_below, matches, name_some
+from .saving import Versions
+from .snapshot import Snapshot, take_snapshot
+from .untracked import Kind
+
+_WORD: Final = re.compile(r"""[^\s"'`;&|<>()=]+""")
+
+
+class OpenWorktree:
+    """Its methods raise `WorktreeError`.
+
+    Attributes:
+        cwd: The task's folder in the worktree.
+        versions: What the checks have seen, for the commit.
+    """
+
+    def __init__(self, claim: Claim, task: Task[object], subfolder: str) -> None:
+        assert task.worktree is not None
+        self.cwd = claim.folder / subfolder
+        self.versions = Versions()
+        self._claim = claim
+        self._task = task
+        self._options: Worktree = task.worktree
+        self._subfolder = subfolder
+        self._authorship = claim.record.authorship
+        self._start: dict[str, str] = {}  # The trees after the set-up, by prefix.
+        self._excluded: set[str] = set()
+        self._guarded_copies: set[str] = set()  # The copied files outside `allow_paths`.
+
+    async def copy_from(self, commands: Commands, checkout: Path) -> None:
+        """Raises `OSError` too."""
+        # The base lacks the task's folder if git tracks nothing in that folder.
+        await in_thread(partial(self.cwd.mkdir, parents=True, exist_ok=True))
+        if self._options.copy:
+            find = partial(find_files_to_copy, checkout, self._subfolder, self._options.copy)
+            paths = await in_thread(find)
+            self._authorship.copied += await copy_files(
+                commands, checkout, self._claim.folder, paths
+            )
+            await in_thread(partial(self._exclude, self._authorship.copied))
+
+    async def end_set_up(self, commands: Commands) -> None:
+        """From now on, whatever changes outside a check is the agent's work."""
+        row = self._task._row
+        needed = row.path if row is not None and row.needs_path else None
+        with _explained():
+            if needed is not None and not await in_thread((self.cwd / needed).exists):
+                raise WorktreeError(explain_missing(needed))
+            if self._options.copy or self._options.setup is not None:
+                snapshot = await take_snapshot(commands, self._claim, adds_files=False)
+                self._start = snapshot.trees
+                self._authorship.end_set_up(snapshot.untracked)
+                await in_thread(lambda: self._exclude(snapshot.foreign_paths()))
+                await in_thread(self._guard_copies)
+            await in_thread(partial(self._claim.update, stage="working"))
+
+    async def check_for_secrets(self, commands: Commands, masker: Masker) -> str | None:
+        """For a task with no other check. Return the failure, if any."""
+        with _explained():
+            return await _find_secrets(commands, await take_snapshot(commands, self._claim), masker)
+
+    async def check(
+        self,
+        commands: Commands,
+        masker: Callable[[], Masker],
+        verify: Callable[[], Awaitable[str | None]],
+    ) -> str | None:
+        """Run the worktree's own checks and `verify`, on what would be committed.
+
+        Return the failure, if any. If this is cut short, closing the worktree tidies up.
+        `masker` is asked again after `verify`, whose subagents may have brought more secrets.
+        """
+        self.versions.passed = None
+        with _explained():
+            before = await take_snapshot(commands, self._claim)
+            changed = await before.changed_paths(commands, self._start)
+            altered = await in_thread(partial(self._altered_copies, before))
+            failure = self._broken_rule(before, changed, altered)
+            if failure := failure or await _find_secrets(commands, before, masker()):
+                return failure
+            if self._task.verify is None:
+                self.versions.passed = before
+                return None
+            hidden = await in_thread(partial(self._hide_uncommitted, before))
+        failure = await verify()
+        with _explained():
+            await in_thread(partial(bring_back_hidden, self._claim))
+            after = await take_snapshot(commands, self._claim)
+            await in_thread(partial(self._end_check, after))
+            still_changed, leak = changed, None
+            if after.trees != before.trees:
+                still_changed = await after.changed_paths(commands, self._start)
+                leak = await _find_secrets(commands, after, masker())
+        if changed - still_changed:
+            self.versions.undone_by_checks.append(before)
+        if failure is not None:
+            return f"{failure}\n\n{_explain_hidden(hidden)}" if hidden else failure
+        if (failure := self._broken_rule(after, still_changed, []) or leak) is not None:
+            return f"The check passed, but changed files as it ran. {failure}"
+        self.versions.passed = after
+        return None
+
+    def _broken_rule(
+        self, snapshot: Snapshot, changed: set[str], altered_copies: list[str]
+    ) -> str | None:
+        if self._options.require_changes and not changed:
+            note = f" {_explain_left_out(snapshot.left_out)}" if snapshot.left_out else ""
+            return f"This task requires a change, and your folder has none now.{note}"
+        outside = [*altered_copies, *(path for path in changed if not self._is_allowed(path))]
+        if not outside:
+            return None
+        allowed = ", ".join(self._options.allow_paths or ()) or "no file at all"
+        names = name_some([os.path.relpath(f"/{path}", f"/{self._subfolder}") for path in outside])
+        failure = f"This task may change only {allowed}. Undo the changes to: {names}"
+        if altered_copies:
+            failure += "\nIf git does not track a file, copy it from $NURSERY_AGENTS_CHECKOUT."
+        return failure
+
+    def _is_allowed(self, path: str) -> bool:
+        patterns = self._options.allow_paths
+        return patterns is None or any(matches(each, self._subfolder, path) for each in patterns)
+
+    def _guard_copies(self) -> None:
+        copied = set(self._authorship.copied)
+        forbidden = (path for path in self._authorship.provided if not self._is_allowed(path))
+        self._guarded_copies = {path for path in forbidden if is_below(path, copied)}
+
+    def _altered_copies(self, snapshot: Snapshot) -> list[str]:
+        """A copied file is never committed, but it may be part of the check. This blocks."""
+        checkout = Path(self._claim.record.checkouts[0].repository.top)
+        return [
+            path
+            for path in self._guarded_copies
+            if (path in snapshot.agents_own or path not in snapshot.untracked)
+            and differs_from_original(self._claim.folder / path, checkout / path)
+        ]
+
+    def _hide_uncommitted(self, snapshot: Snapshot) -> list[str]:
+        """Move what the branch will lack out of the check's sight, and return those paths."""
+        outputs = set(self._named_by_check())
+        hidden = [
+            path
+            for path, kind in snapshot.left_out.items()
+            if kind is not Kind.SUBMODULE
+            and path not in self._authorship.provided
+            and path not in outputs
+        ]
+        # A file that the agent has staged is still its own if the check unstages it.
+        written = [key + path for key, state in snapshot.states.items() for path in state.written]
+        self._authorship.begin_check({*snapshot.agents_own, *written}, hidden)
+        self._claim.update()
+        move_files(hidden, self._claim.folder, self._claim.kept)
+        return hidden
+
+    def _named_by_check(self) -> Iterator[str]:
+        """A file that the check's command names is an output that the user knows of."""
+        if (command := self._task.verify) is not None and not callable(command):
+            for argument in argv_of(command):
+                for word in (argument, *_WORD.findall(argument)):
+                    yield os.path.normpath(os.path.join(self._subfolder, word))
+
+    def _end_check(self, snapshot: Snapshot) -> None:
+        self._authorship.end_check(snapshot.untracked)
+        self._guarded_copies &= snapshot.untracked.keys()  # The check may have deleted some.
+        self._claim.update()
+        self._exclude(snapshot.foreign_paths())
+
+    def _exclude(self, paths: Iterable[str]) -> None:
+        checkouts = self._claim.record.checkouts[::-1]  # Submodules come before their parents.
+        by_folder = defaultdict(list)
+        for path in sorted(set(paths) - self._excluded):
+            owner = next(each for each in checkouts if path.startswith(each.prefix))
+            by_folder[owner.folder].append(path.removeprefix(owner.prefix))
+            self._excluded.add(path)
+        for folder, own_paths in by_folder.items():
+            exclude_from_git(locate_git_folder(Path(folder)), own_paths)
+
+
+async def _find_secrets(commands: Commands, snapshot: Snapshot, masker: Masker) -> str | None:
+    files = []
+    for prefix, state in snapshot.states.items():
+        leaks = await find_leaking_files(commands, state, masker)
+        files += explain_leaks((prefix + path, leak) for path, leak in leaks.items())
+    if not files:
+        return None
+    return (
+        "These files have the value of a secret variable in them, which must not be committed: "
+        f"{name_some(files)}. Remove the value, and read it from the environment instead."
+    )
+
+
+def bring_back_hidden(claim: Claim) -> None:
+    """The agent's files take the place of any that the check made. This blocks."""
+    move_files(claim.record.authorship.hidden, claim.kept, claim.folder)
+    remove_empty_folders(claim.kept)
+
+
+def explain_missing(path: str) -> str:
+    return (
+        f"{path} is not in the worktree, since the base does not have it. "
+        "Commit it, or bring it with --copy or --setup"
+    )
+
+
+def _explain_hidden(paths: Iterable[str]) -> str:
+    return f"{_explain_left_out(paths)} The check ran without them."
+
+
+def _explain_left_out(paths: Iterable[str]) -> str:
+    return (
+        f"git ignores these files or cannot add them, so they will not be on your branch: "
+        f"{name_some(list(paths))}. If your change needs one, add it with `git add --force` or "
+        "change .gitignore. Delete the `.git` of a folder that should be added."
+    )
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WorktreeError(f"could not look at the worktree: {error}") from None

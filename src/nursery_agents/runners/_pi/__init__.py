@@ -1,0 +1,1 @@
+"""The runners for Pi: a process for each child, a shared host, or a choice of the two."""

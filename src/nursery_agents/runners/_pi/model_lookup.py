@@ -1,0 +1,27 @@
+"""Asking Pi which model a name stands for, with no call to that model."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Final
+
+import trio
+
+from ..._values.task import Task
+from .._contract import Launch
+from .rpc_agent import RpcAgent
+from .subprocess import SubprocessRunner
+
+_PATIENCE: Final = 30.0
+
+
+async def look_up_model(
+    name: str, cwd: Path, args: Sequence[str], env: Mapping[str, str | None]
+) -> str | None:
+    """The `provider/id` that Pi takes for `name`, or None if Pi takes none or does not start."""
+    launch = Launch("model-lookup", Task("unsent", cwd=cwd, model=name), lambda _: None)
+    async with SubprocessRunner(args=args, env=env, allow_stray_lines=True).open(launch) as agent:
+        assert isinstance(agent, RpcAgent)
+        with trio.move_on_after(_PATIENCE):
+            await agent.start()
+            return await agent.ask_for_model()
+    return None

@@ -1,0 +1,44 @@
+"""The arguments that all of Pi's runners take, checked."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from ..._util.errors import require_count, require_switch
+from ..._values.task import environment_overlay
+from ...pi.invocation import PiOptions
+from ...process.support import require_posix
+from .._ladder import Graces
+
+Words = Sequence[str | os.PathLike[str]]
+
+
+def pi_options(
+    command: Words | None,
+    args: Words,
+    env: Mapping[str, str | None] | None,
+    max_line_bytes: int,
+    allow_stray_lines: bool,
+) -> PiOptions:
+    require_posix()
+    options = PiOptions(
+        command=None if command is None else _words("command", command),
+        args=_words("args", args),
+        env=environment_overlay(env),
+        max_line_bytes=require_count("max_line_bytes", max_line_bytes, minimum=1024),
+        allow_stray_lines=require_switch("allow_stray_lines", allow_stray_lines),
+    )
+    if options.command == ():
+        raise ValueError("command is empty")
+    return options
+
+
+def graces_or_default(graces: Graces | None) -> Graces:
+    if not isinstance(graces, Graces | None):
+        raise TypeError(f"graces must be like Graces(abort=2), not {graces!r}")
+    return graces or Graces()
+
+
+def _words(name: str, words: Words) -> tuple[str, ...]:
+    if isinstance(words, str | os.PathLike):
+        raise TypeError(f"{name} must be a list, such as {[os.fspath(words)]!r}")
+    return tuple(os.fspath(word) for word in words)

@@ -1,0 +1,69 @@
+"""What a task's agent and context stand for, found out while the child is still queued."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import attrs
+
+from ..._util.scopes import in_thread
+from ..._values.context import Independent, Persistent
+from ..._values.descent import Defaults
+from ..._values.events import Diagnostic
+from ..._values.reports import Failed, Resolved
+from ..._values.task import Task
+from ...pi import sessions
+from ...pi.agent_file import NamedAgent
+from ...pi.agents import Catalogue
+from ...pi.delegation import all_tools, chosen_by, narrow_tools, with_parents_defaults
+from ...pi.locate import CannotStartError
+from ...pi.settings import Settings, environment
+from .._contract import Launch
+from .failures import failed_start
+
+
+async def resolve(
+    launch: Launch, args: Sequence[str], env: Mapping[str, str | None], *, reads_sessions: bool
+) -> tuple[Task[object], NamedAgent | None]:
+    """Report `Resolved` or `Failed`. Return the task with its real `cwd`, and its agent."""
+    task, agent, caller = launch.task, None, launch._descent.caller
+
+    def read_catalogue() -> Catalogue:
+        assert task.cwd is not None
+        return Catalogue(Settings(args, environment(env, task.env), task.cwd))
+
+    try:
+        session = task.context
+        if isinstance(session, Persistent) and session.by_path and reads_sessions:
+            folder = await in_thread(partial(sessions.folder_of, session.session_file))
+            if launch.cwd_is_default and folder is not None:
+                task = attrs.evolve(task, cwd=folder)
+        if task.agent is not None:
+            agent = (await in_thread(read_catalogue)).find(task.agent)
+        if task._defaults != Defaults():
+            # The `subagent` tool's sessions are the caller's own, and follow the caller's model.
+            is_asked = caller is None and reads_sessions and not isinstance(session, Independent)
+            keeps_model = is_asked and await in_thread(partial(sessions.has_history, session))
+            task = with_parents_defaults(task, agent, keeps_model=keeps_model)
+        if caller is not None:
+            task, withheld = narrow_tools(task, agent, caller)
+            if withheld:
+                text = f"its parent lacks {', '.join(withheld)}, so it does too"
+                launch.report(Diagnostic(child_id=launch.child_id, text=text))
+    except CannotStartError as error:
+        launch.report(Failed(error.stop_reason, str(error)))
+    except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.
+        launch.report(failed_start("could not start Pi", error))
+    else:
+        resolved = Resolved(
+            task.cwd,
+            agent.file if agent else None,
+            agent.timeouts if agent else None,
+            honours=("images", "output_type", "callbacks", "delegate"),
+            tools=None if caller is None else tuple(map(str, all_tools(task))),
+            agents=(lambda: read_catalogue().descriptions) if task.delegate else dict,
+            env=env,
+            budget=agent.budget if agent else None,
+            chosen=chosen_by(task, agent),
+        )
+        launch.report(resolved)
+    return task, agent

@@ -1,0 +1,98 @@
+"""Many children in each of a few Node processes."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, ExitStack
+from functools import partial
+from typing import Any
+
+from ..._util.errors import require_count, require_seconds, require_switch
+from ..._util.scopes import open_transparent_nursery, protected_context
+from ..._values.task import Task
+from ...pi.framing import DEFAULT_MAX_LINE_BYTES
+from ...pi.host import needs
+from .._capacity import release_when_booted, services_of
+from .._contract import Agent, ChildRunner, Launch
+from .._ladder import Graces
+from .defaults import describe_pi
+from .host_pool import HostPool
+from .options import Words, graces_or_default, pi_options
+from .sdk_agent import SdkAgent
+from .shared_host import HostOptions
+
+
+class SdkRunner(ChildRunner):
+    """Runs each child as a session of Pi's SDK, in a Node host that it shares with others.
+
+    A task that needs a process of its own, or with which an extension would load, fails with
+    `spawn_error`. `AutoRunner` gives those a process.
+
+    Args:
+        command, env, graces, max_line_bytes: As for `SubprocessRunner`. The command must be Pi's
+            own script, or Node and that script.
+        args: Those of Pi's arguments that a host can honour, such as `["--no-extensions"]`.
+        share_extensions: Load the user's extensions into the host, where they share a process.
+        max_children_per_host: More children get more hosts.
+        hang_timeout: The seconds of silence after which a host is ended.
+
+    Raises:
+        ValueError: For an argument of Pi's that a host cannot honour.
+        RuntimeError: On Windows, where it needs WSL.
+    """
+
+    name = "in-process-sdk"
+
+    def __init__(
+        self,
+        command: Words | None = None,
+        *,
+        args: Words = (),
+        env: Mapping[str, str | None] | None = None,
+        graces: Graces | None = None,
+        max_line_bytes: int = DEFAULT_MAX_LINE_BYTES,
+        share_extensions: bool = False,
+        max_children_per_host: int = 1000,
+        hang_timeout: float = 30.0,
+    ) -> None:
+        require_switch("share_extensions", share_extensions)
+        if require_seconds("hang_timeout", hang_timeout) == 0:
+            raise ValueError("hang_timeout must be above 0; infinity is no limit")
+        self._options = HostOptions(
+            pi=pi_options(command, args, env, max_line_bytes, allow_stray_lines=False),
+            graces=graces_or_default(graces),
+            shares_extensions=share_extensions,
+            max_children=require_count("max_children_per_host", max_children_per_host),
+            hang_timeout=hang_timeout,
+        )
+        self._key = object()  # A subclass need not be hashable.
+        if why := needs.of_arguments(self._options.pi.args, shares_extensions=share_extensions):
+            raise ValueError(f"{why}. Use AutoRunner or SubprocessRunner")
+
+    def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
+        return self._open(launch)
+
+    def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
+        return describe_pi(task, self._options.pi)
+
+    @property
+    def _environment(self) -> Mapping[str, str | None]:
+        return self._options.pi.env
+
+    def _for_another_process(self) -> ChildRunner | None:
+        return self if type(self) is SdkRunner else None
+
+    @protected_context
+    async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
+        async with services_of(launch) as services:
+            pool = services.get(partial(HostPool, self._options, services), key=self._key)
+            with ExitStack() as reservations, ExitStack() as boot:
+                async with open_transparent_nursery() as nursery:
+                    agent = SdkAgent(launch, self._options, pool, nursery, reservations)
+                    await agent.reserve()
+                    await boot.enter_context(pool.starts.join()).wait()
+                    nursery.start_soon(release_when_booted, boot, agent.booted)
+                    try:
+                        await agent.resolve()
+                        yield agent
+                        await agent.flush()
+                    finally:
+                        await agent.tear_down()

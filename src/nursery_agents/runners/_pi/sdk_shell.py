@@ -1,0 +1,126 @@
+"""The shell commands of a child in a shared host, under a keeper that is started on first use."""
+
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, Final
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from ..._util.deadline import Deadline, give_time_back
+from ..._util.scopes import open_transparent_nursery
+from ...pi.host import frames
+from ...process.commands import CommandKeeper
+from ...process.limits import descriptors, name_limit
+from .shared_host import Host
+
+_COMMANDS_AT_ONCE: Final = 64  # The keeper's answers to this many fit in its line.
+
+
+class Shell:
+    def __init__(
+        self,
+        host: Host,
+        number: int,
+        variables: Mapping[str, str],
+        open_keeper: Callable[[], Awaitable[tuple[CommandKeeper, str] | None]],
+        nursery: trio.Nursery,
+    ) -> None:
+        """`open_keeper` returns one and its temporary folder, or None if the child has failed."""
+        self._host = host
+        self._number = number
+        self._variables = variables
+        self._open_keeper = open_keeper
+        self._nursery = nursery
+        self._kept: tuple[CommandKeeper, str] | None = None
+        self._opened: trio.Event | None = None
+        self._turns = trio.Semaphore(_COMMANDS_AT_ONCE)
+        self._own_pipe = trio.StrictFIFOLock()
+        self._tasks: dict[int | None, trio.CancelScope] = {}  # By command; None opens the keeper.
+        self._changes = trio.lowlevel.ParkingLot()
+        self._stopped = False
+
+    def obey(self, order: frames.Control) -> None:
+        if order["type"] == "run" and not self._stopped:
+            if self._opened is None:
+                self._opened = trio.Event()
+                self._start(None, partial(self._open, self._opened))
+            self._start(order["command"], partial(self._run, order, self._opened))
+        elif (scope := self._tasks.get(order["command"])) is not None:
+            scope.cancel()
+
+    async def stop(self) -> None:
+        """Stop the running commands, and take no more. The caller shields this."""
+        self._stopped = True
+        for scope in self._tasks.values():
+            scope.cancel()
+        while self._tasks:
+            await self._changes.park()
+
+    def _start(self, key: int | None, work: Callable[[], Awaitable[None]]) -> None:
+        # An outer cancellation must not stop a command before the agent has been told to.
+        scope = self._tasks[key] = trio.CancelScope(shield=True)
+
+        @enable_ki_protection
+        async def run() -> None:
+            try:
+                with scope:
+                    await work()
+            finally:
+                del self._tasks[key]
+                self._changes.unpark_all()
+
+        self._nursery.start_soon(run)
+
+    async def _open(self, opened: trio.Event) -> None:
+        self._kept = await self._open_keeper()
+        opened.set()
+
+    async def _run(self, order: frames.Control, opened: trio.Event) -> None:
+        await opened.wait()
+        if self._kept is None:
+            return
+        keeper, folder = self._kept
+        env = {**order["env"], **self._variables, "TMPDIR": folder}
+        reply: dict[str, Any] = {"type": "ran", "command": order["command"]}
+        consume, timeout = partial(self._pass_on, order["command"]), order.get("timeout", math.inf)
+        try:
+            async with self._turn(), _time_limit(timeout):
+                reply["code"] = await keeper.run(order["argv"], order["cwd"], env, consume)
+        except (OSError, ValueError) as error:
+            reply["error"] = name_limit(f"The command could not be run: {error}")
+        self._host.send(frames.control(self._number, reply))
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """The child has reserved one pipe. More run beside it only while descriptors are free."""
+        async with self._turns:
+            if self._own_pipe.locked() and (budget := descriptors()).has_room_for(2):
+                with budget.overdraw(2):
+                    yield
+            else:
+                async with self._own_pipe:
+                    yield
+
+    async def _pass_on(self, command: int, data: bytes) -> None:
+        self._host.send(frames.output(self._number, command, data))
+        await self._host.wait_for_room()
+
+
+@asynccontextmanager
+async def _time_limit(seconds: float) -> AsyncIterator[None]:
+    """Like `move_on_after`, but a command that ended while the loop was blocked is in time."""
+    deadline = Deadline()
+    deadline.move_to(trio.current_time() + seconds)
+
+    @enable_ki_protection
+    async def watch(scope: trio.CancelScope) -> None:
+        if await deadline.passes_before(trio.Event(), give_time_back):
+            scope.cancel()
+
+    async with open_transparent_nursery() as nursery:
+        nursery.start_soon(watch, nursery.cancel_scope)
+        yield
+        nursery.cancel_scope.cancel()

@@ -1,0 +1,24 @@
+"""One writer for each persistent session."""
+
+import os
+
+from ..._values.context import Persistent
+from ..._values.lifecycle import StopReason
+from ...pi.locate import CannotStartError
+from ...process.locks import LockedError, WriterLock
+
+
+def lock_session(session: Persistent, child_id: str) -> WriterLock:
+    """This may block. Raises `CannotStartError`."""
+    try:
+        return WriterLock(session.session_file, f"child {child_id} of process {os.getpid()}")
+    except LockedError as holder:
+        raise CannotStartError(
+            f"session {session.session_id!r} is in use by {holder}. It is free once that child's "
+            "processes have ended, which takes seconds if its supervisor has died",
+            StopReason.SESSION_LOCKED,
+        ) from None
+    except OSError as error:
+        raise CannotStartError(
+            f"could not lock the session {session.session_file}: {error}", StopReason.SESSION_ERROR
+        ) from None

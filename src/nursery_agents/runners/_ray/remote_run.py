@@ -1,0 +1,185 @@
+"""The outpost's side of one child: the local runner's block, driven from afar."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Final
+
+import attrs
+import trio
+
+from ..._secrets.masker import Masker
+from ..._secrets.masking import EventMasker, mask_ending
+from ..._util.scopes import explain_error, in_thread, open_transparent_nursery
+from ..._util.services import Services
+from ..._values import events
+from ..._values.context import Independent, Persistent
+from ..._values.lifecycle import StopReason
+from ..._values.reports import Failed, Report, Resolved, Routed, Unsaved
+from ..._workspace.commands import Commands, open_commands
+from ...pi.locate import CannotStartError
+from ...process.duplex import Outbox
+from .._contract import Agent, ChildRunner, Launch
+from . import messages, packed_launch
+
+# Their loss changes no answer, message or usage.
+_EXPENDABLE: Final = (events.TextDelta, events.ThinkingDelta, events.ToolUpdated, events.Activity)
+
+
+class Visit:
+    def __init__(
+        self,
+        child_id: str,
+        packed: bytes,
+        masker: Masker,
+        supervisor: Outbox,
+        services: Services,
+        is_behind: Callable[[], bool],
+    ) -> None:
+        """`masker` has the secrets that only this node knows, and that must not leave it."""
+        self._id = child_id
+        self._masker = masker
+        self._masking = EventMasker(masker)
+        self._packed = packed
+        self._supervisor = supervisor
+        self._services = services
+        self._is_behind = is_behind
+        self._commands: Commands | None = None
+        self._scope = trio.CancelScope()
+        self._closing = trio.Event()
+        self._agent: Agent | None = None
+        self._nursery: trio.Nursery | None = None  # For as long as it takes calls.
+        self._calls: dict[int, trio.CancelScope] = {}
+        self._resolved = Resolved()
+        self._missed: Counter[str] = Counter()
+        self._session: packed_launch.SessionCopy | None = None
+
+    async def live(self, runner: Callable[[], ChildRunner]) -> messages.Closed:
+        """`runner` raises `CannotStartError`."""
+        # This keeper removes the session's copy, come what may, and no sooner for a kill.
+        async with Commands(self._services, spared=True) as scratch:
+            async with open_commands(self._services, None, self._report) as self._commands:
+                with self._scope:
+                    try:
+                        await self._run(runner(), await self._unpack(scratch))
+                    except CannotStartError as error:
+                        self._report(Failed(error.stop_reason, str(error)))
+                    except Exception as error:
+                        self._blame_runner(error)
+            self._agent = None
+            return await self._close()
+
+    def receive(
+        self, message: messages.Tell | messages.Call | messages.CancelCall | messages.Close
+    ) -> None:
+        match message:
+            case messages.Close():
+                self._closing.set()
+                if message.is_cancelled:
+                    self._scope.cancel()
+            case messages.Tell() if self._agent is not None:  # A shutdown hook may want a reply.
+                try:
+                    getattr(self._agent, message.method)(*message.arguments)
+                except Exception as error:
+                    self._blame_runner(error)
+            case messages.Call() if self._nursery is not None:
+                self._calls[message.number] = trio.CancelScope()
+                self._nursery.start_soon(self._answer, message)
+            case messages.CancelCall() if message.number in self._calls:
+                self._calls[message.number].cancel()
+
+    async def _unpack(self, scratch: Commands) -> Launch:
+        got: messages.Parcel = packed_launch.unpickle(self._packed, "a part of the task")
+        self._packed = b""  # It may hold a whole session.
+        task, context = got.task, got.task.context
+        assert task.cwd is not None
+        try:
+            if task.worktree is not None and not await in_thread(task.cwd.is_dir):
+                raise CannotStartError(
+                    f"it cannot see the worktree {task.cwd}. A task with a worktree needs that "
+                    "and its repository on a file system that the nodes share"
+                )
+            if not isinstance(context, Independent):
+                copy = partial(
+                    packed_launch.SessionCopy, context, got.session, await scratch.folder()
+                )
+                self._session = await in_thread(copy)
+                task = attrs.evolve(task, context=self._session.context)
+        except OSError as error:
+            raise CannotStartError(f"could not take the task: {error}") from None
+        return Launch(
+            self._id,
+            task,
+            self._report,
+            self._services,
+            cwd_is_default=got.cwd_is_default,
+            needs_price=got.needs_price,
+            descent=got.descent,
+        )
+
+    async def _run(self, runner: ChildRunner, launch: Launch) -> None:
+        self._report(Routed(runner.name, ""))
+        async with runner.open(launch) as self._agent, open_transparent_nursery() as nursery:
+            agents: dict[str, str] = {}
+            with suppress(OSError, ValueError):
+                agents = await in_thread(self._resolved.agents) if launch.task.delegate else {}
+            self._nursery = nursery
+            try:
+                self._send(messages.Entered(self._id, agents))
+                await self._closing.wait()
+            finally:
+                self._nursery = None
+                nursery.cancel_scope.cancel()
+
+    async def _answer(self, call: messages.Call) -> None:
+        method = getattr(self._commands if call.method == "run" else self._agent, call.method)
+        with self._calls[call.number]:
+            try:
+                value, error = await method(*call.arguments), None
+                if call.method == "run":
+                    value = value._replace(output=self._masker.excerpt(value.output))
+            except (OSError, ValueError) as failure:
+                if call.method == "start":  # It is to report its failures.
+                    raise
+                value, error = None, (OSError if call.method == "run" else ValueError)(str(failure))
+            self._send(messages.Returned(self._id, call.number, value, error))
+        del self._calls[call.number]
+
+    async def _close(self) -> messages.Closed:
+        if self._session is not None and isinstance(self._session.context, Persistent):
+            try:
+                return messages.Closed(self._id, *await in_thread(self._session.changes))
+            except OSError as error:
+                why = f"the session lacks this turn, as the node lost its copy: {error}"
+                self._report(Unsaved(StopReason.SESSION_ERROR, why))
+        return messages.Closed(self._id)
+
+    def _blame_runner(self, error: Exception) -> None:
+        self._report(Failed(StopReason.RUNNER_ERROR, f"the runner raised {explain_error(error)}"))
+
+    def _report(self, report: Report) -> None:
+        if isinstance(report, events.Event):
+            for event in self._masking.take(report):
+                self._pass_on(event)
+        else:
+            self._pass_on(mask_ending(self._masker, report))
+
+    def _pass_on(self, report: Report) -> None:
+        if isinstance(report, _EXPENDABLE) and self._is_behind():
+            self._missed[report.type] += 1
+            return
+        if self._missed:
+            counts, self._missed = dict(self._missed), Counter()
+            self._report(events.Missed(child_id=self._id, counts=counts))
+        if isinstance(report, Resolved):
+            self._resolved, report = report, attrs.evolve(report, agents=dict)
+        elif isinstance(report, Failed) and self._session is not None:
+            report = attrs.evolve(report, error=self._session.name_original(report.error))
+        try:
+            self._send(messages.Reported(self._id, report))
+        except RecursionError:
+            self._report(Failed(StopReason.PROTOCOL_ERROR, "an event is nested too deep to travel"))
+
+    def _send(self, message: object) -> None:
+        self._supervisor.send(messages.encode(message))

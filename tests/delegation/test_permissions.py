@@ -1,0 +1,350 @@
+"""A child's set-up, checks and subagents are held to what the child may do."""
+
+import os
+from pathlib import Path
+
+import attrs
+import pytest
+import trio
+
+from nursery_agents import Budget, Persistent, Task, Worktree, events, open_supervisor
+from nursery_agents._values.permissions import Permissions
+from nursery_agents.runners import AutoRunner, RayRunner, SdkRunner, SubprocessRunner
+from nursery_agents.store import Store
+from nursery_agents.testing import Call, Reply, ScriptedRunner, open_scripted_model
+from tests.pi.set_up import write
+from tests.ray_cluster import ON_RAY
+from tests.support import (
+    ANSWER,
+    bash,
+    by_prompt,
+    cli,
+    fake,
+    git,
+    obey,
+    relay,
+    run_one,
+    subagent,
+    until,
+    wait_for_orphans,
+)
+from tests.workspace.support import show
+
+TOKEN = "made-up-token-91c4e07b55d2"
+CALLS_HELPER = relay(Call("helper"))
+
+
+def helper_of(supervisor, task):
+    async def helper() -> str:
+        return (await supervisor.run(task)).value
+
+    return helper
+
+
+def write_agent(model, name, front_matter):
+    write(model.agent_dir / "agents" / f"{name}.md", f"---\n{front_matter}\n---\n")
+
+
+def add_model(model, name):
+    file = model.agent_dir / "models.json"
+    file.write_text(file.read_text().replace('"models": [', f'"models": [{{"id": "{name}"}}, '))
+
+
+@pytest.mark.usefixtures("repository")
+@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+async def test_a_python_tools_subagent_has_its_parents_approval_folder_and_env(
+    new_pi, kind, monkeypatch
+):
+    monkeypatch.setenv("PROD_TOKEN", TOKEN)
+    hidden, asked = {"PROD_TOKEN": None}, []
+    on_task, on_runner = (hidden, {}) if kind is SubprocessRunner else ({}, hidden)
+
+    async def approve(request):
+        asked.append(request.name)
+        return "rm" not in request.arguments.get("command", "")
+
+    below = relay(bash("rm a.txt"), bash("echo new > new.txt; echo ${PROD_TOKEN-unset}"))
+    script = by_prompt({"task": CALLS_HELPER, "below": below})
+    async with new_pi.open(script, kind=kind, env=on_runner) as (supervisor, _):
+        tools = [helper_of(supervisor, "below")]
+        task = Task("task", tools=tools, approve=approve, env=on_task, worktree=Worktree())
+        result = await supervisor.run(task)
+    assert (result.value, asked) == ("unset\n", ["helper", "bash", "bash"])
+    assert (show(result.changes, "new.txt"), result.changes.files) == ("new", 1)
+    assert git("status", "--porcelain") == ""
+
+
+@pytest.mark.usefixtures("repository")
+async def test_a_subagents_own_values_win_and_its_env_is_laid_over_its_parents(new_pi, monkeypatch):
+    monkeypatch.setenv("PROD_TOKEN", TOKEN)
+
+    async def only_helper(request):
+        return request.name == "helper"
+
+    async def anything(request):
+        return True
+
+    command = "$ echo $PWD $A $B ${PROD_TOKEN-unset} ${NURSERY_AGENTS_WORKTREE-none}"
+    own = Task(command, cwd=Path.cwd(), env={"B": "own"}, tools=["bash"], approve=anything)
+    async with new_pi.open(by_prompt({"task": CALLS_HELPER})) as (supervisor, _):
+        env, tools = {"A": "a", "B": "b", "PROD_TOKEN": None}, ["ls", helper_of(supervisor, own)]
+        task = Task("task", tools=tools, approve=only_helper, env=env, worktree=Worktree())
+        assert (await supervisor.run(task)).value == f"{Path.cwd()} a own unset none\n"
+
+
+@pytest.mark.parametrize(
+    ("front_matter", "tools", "model_id"),
+    [
+        (None, ["ls", "read"], "other"),
+        ("description: It chooses nothing", ["ls", "read"], "other"),
+        ("disallowedTools: ls", ["read"], "other"),
+        ("tools: write\nmodel: scripted/scripted-1", ["write"], "scripted-1"),
+    ],
+)
+async def test_a_subagent_has_its_parents_tools_and_model_unless_its_agent_chooses(
+    new_pi, kind, front_matter, tools, model_id
+):
+    async with new_pi.open(by_prompt({"task": CALLS_HELPER}), kind=kind) as (supervisor, model):
+        add_model(model, "other")
+        write_agent(model, "named", front_matter)
+        helper = helper_of(supervisor, Task("below", agent=front_matter and "named"))
+        task = Task("task", tools=["read", "ls", helper], model="scripted/other")
+        assert (await supervisor.run(task)).value == "below"
+    _, below, _ = model.requests
+    assert (sorted(below.tools), below.model) == (tools, model_id)
+
+
+@pytest.mark.parametrize(
+    ("front_matter", "tools"),
+    [("tools: read", ["read"]), ("disallowedTools: bash, write", ["edit", "read"])],
+)
+async def test_a_checks_subagent_is_held_to_the_parents_named_agent(
+    new_pi, kind, front_matter, tools
+):
+    async def review(work):
+        return (await supervisor.run("review")).value == "review"
+
+    async with new_pi.open(obey, kind=kind) as (supervisor, model):
+        write_agent(model, "named", front_matter)
+        (await supervisor.run(Task("task", agent="named", verify=review))).check()
+    assert [sorted(request.tools) for request in model.requests] == [tools, tools]
+
+
+async def test_a_subagents_session_keeps_its_model_and_a_new_one_has_the_parents(new_pi, kind):
+    async def review(work):
+        for name in ("old", "new"):
+            (await supervisor.run(Task(name, context=Persistent(name)))).check()
+
+    async with new_pi.open(obey, kind=kind) as (supervisor, model):
+        add_model(model, "other")
+        await supervisor.run(Task("old", context=Persistent("old")))
+        task = Task("task", model="scripted/other", tools=["read"], verify=review)
+        (await supervisor.run(task)).check()
+    assert [(r.prompt, r.model, r.tools) for r in model.requests[2:]] == [
+        ("old", "scripted-1", ("read",)),
+        ("new", "other", ("read",)),
+    ]
+
+
+async def test_a_model_cannot_win_tools_by_giving_a_subagent_only_a_python_tool(new_pi, kind):
+    script = by_prompt(
+        {"task": relay(subagent("middle", tools=["helper"])), "middle": CALLS_HELPER}
+    )
+    async with new_pi.open(script, kind=kind) as (supervisor, model):
+        task = Task("task", tools=["read", helper_of(supervisor, "below")], delegate=True)
+        (await supervisor.run(task)).check()
+    assert [r.tools for r in model.requests if r.prompt == "below"] == [("read",)]
+
+
+async def test_a_subagent_of_approve_has_no_tools_that_would_need_approving(new_pi, kind):
+    async def approve(request):
+        return (await supervisor.run("yes")).value == "yes"
+
+    async with new_pi.open(obey, kind=kind) as (supervisor, model):
+        assert (await supervisor.run(Task("$ echo ran", approve=approve))).value == "ran\n"
+    assert [r.tools for r in model.requests if r.prompt == "yes"] == [()]
+
+
+async def test_a_map_and_a_conversation_inherit_too(tmp_path):
+    (folder := tmp_path / "there").mkdir()
+    seen = []
+
+    async def helper() -> str:
+        async with supervisor.map(["below"]) as mapped:
+            seen.extend([result async for result in mapped])
+        async with supervisor.conversation() as conversation:
+            seen.append(await conversation.send("below").wait())
+        return "done"
+
+    runner = ScriptedRunner(by_prompt({"task": CALLS_HELPER}))
+    async with open_supervisor(runner=runner, store="store.db") as supervisor:
+        task = Task("task", cwd=folder, env={"A": None}, tools=["read", helper], isolated=True)
+        (await supervisor.run(task)).check()
+    inherited = [(r.task.cwd, r.task.env_names, r.task.tools, r.task.isolated) for r in seen]
+    assert inherited == [(str(folder), ("A",), ("read",), True)] * 2
+
+
+def test_a_new_field_of_permissions_is_inherited_by_default():
+    @attrs.frozen(kw_only=True)
+    class More(Permissions):
+        cpus: float | None
+
+    assert More.of(Task("parent", cpus=2), Path.cwd()).restrict(Task("below")).cpus == 2
+
+
+@pytest.mark.usefixtures("repository")
+@pytest.mark.parametrize(
+    "place", [SubprocessRunner, SdkRunner, AutoRunner, pytest.param(RayRunner, marks=ON_RAY)]
+)
+async def test_the_set_up_and_the_check_get_the_runners_env(new_pi, place, monkeypatch, request):
+    monkeypatch.setenv("DB", "prod")
+    monkeypatch.setenv("PROD_TOKEN", TOKEN)
+    monkeypatch.setenv("OSC7577_TOKEN", TOKEN)
+    show_env = 'echo "$DB ${PROD_TOKEN-unset}$OSC7577_TOKEN"'
+    task = Task(
+        "task",
+        worktree=Worktree(setup=f"{show_env} > from-set-up"),
+        verify=f"cat from-set-up; {show_env}; exit 1",
+        verify_tries=2,
+    )
+    async with open_scripted_model(obey) as model:
+        env = {**model.env, "DB": "test", "PROD_TOKEN": None}
+        if place is RayRunner:
+            address = request.getfixturevalue("cluster").address
+            local = SubprocessRunner(new_pi.command, env=env)
+            runner = RayRunner(address, runner=local, forward_env=["DB", "PROD_TOKEN"])
+        else:
+            runner = place(new_pi.command, env=env)
+        await run_one(runner, task)
+    assert "\n\ntest unset\ntest unset\n(exit code 1)" in model.requests[-1].user_messages[-1]
+
+
+@pytest.mark.parametrize("name", ["allow_commands", "isolated", "delegate"])
+@pytest.mark.parametrize("value", ["false", 0])
+def test_a_switch_must_be_a_bool(name, value):
+    with pytest.raises(TypeError, match=f"{name} must be True or False"):
+        Task("task", **{name: value})
+
+
+@pytest.mark.parametrize("name", ["A,B", "DB_*"])
+def test_a_name_that_would_unset_nothing_is_refused(name):
+    with pytest.raises(ValueError, match="would unset nothing"):
+        Task("task", env={name: None})
+
+
+async def test_unset_env_takes_a_list(model):
+    async with model(obey):
+        run = ["run", "--quiet", "--unset-env", "A, B", "$ echo ${A-unset} ${B-unset} $C"]
+        assert await cli(*run, env=dict.fromkeys("ABC", "x")) == (0, "unset unset x\n", "")
+
+
+async def test_a_check_may_have_the_same_named_agent_review_the_work(new_pi):
+    async def review(work):
+        return (await supervisor.run(Task("review", agent="named"))).value == "review"
+
+    async with new_pi.open(obey) as (supervisor, model):
+        write_agent(model, "named", "tools: read")
+        assert (await supervisor.run(Task("task", agent="named", verify=review))).value == "task"
+
+
+async def test_a_verify_function_lends_its_slot_to_the_review_that_it_runs(new_pi, kind):
+    async def verify(work):
+        review = await supervisor.run(f"review of {work.value}")
+        return review.parent == work.child_id
+
+    async with new_pi.open(obey, kind=kind, max_concurrency=2) as (supervisor, _):
+        children = [supervisor.spawn(Task(f"work {n}", verify=verify)) for n in range(3)]
+    assert [(c.result.state, c.result.subagent_usage.turns) for c in children] == [
+        ("completed", 1)
+    ] * 3
+
+
+async def test_eight_workers_and_their_reviews_keep_to_the_limit(autojump_clock):
+    async def verify(work):
+        supervisor.spawn("in the background")
+        return (await supervisor.run("review")).value == "ok"
+
+    runner = ScriptedRunner(lambda request: Reply("ok", delay=10))
+    async with open_supervisor(runner=runner, max_concurrency=8) as supervisor:
+        children = [supervisor.spawn(Task("work", verify=verify)) for _ in range(8)]
+    assert {(c.state, c.usage.turns) for c in children} == {("completed", 3)}
+    assert 30 <= trio.current_time() <= 40  # Twenty-four replies of 10 s, eight at a time.
+
+
+async def test_a_named_agents_turn_limit_is_a_budget(new_pi, kind):
+    async with new_pi.open(relay(*[bash("true")] * 9), kind=kind) as (supervisor, model):
+        write_agent(model, "brief", "maxTurns: 2")
+        result = await supervisor.run(Task("task", agent="brief"))
+        assert (result.stop_reason, result.usage.turns) == ("budget_exceeded", 2)
+        result = await supervisor.run(Task("task", agent="brief", budget=Budget(turns=3)))
+        assert (result.stop_reason, result.usage.turns) == ("budget_exceeded", 3)
+
+
+def detached(name, **fields):
+    return Task(name, context=Persistent(name), on_shutdown="detach", **fields)
+
+
+@pytest.mark.usefixtures("orphanage")
+@pytest.mark.parametrize(("count", "turns"), [(1, 2), (2, 6)])
+async def test_detached_children_take_what_is_left_of_the_budget_along(new_pi, count, turns):
+    os.mkfifo("go")
+
+    def script(request):
+        if request.prompt == "first":
+            return "done"
+        return bash("true" if request.turn else "read < go") if request.turn < 9 else "done"
+
+    async with open_scripted_model(script) as model:
+        options = {"store": "store.db", "budget": Budget(turns=1 + turns)}
+        async with open_supervisor(runner=model.runner(new_pi.command), **options) as supervisor:
+            await supervisor.run("first")
+            children = []
+            for number in range(count):
+                children.append(supervisor.spawn(detached(f"s{number}")))
+                await until(children[-1], events.ToolStarted)
+        async with await trio.open_file("go", "r+b", buffering=0) as go:
+            await go.write(b"\n" * count)
+            async with open_supervisor(store="store.db") as supervisor:
+                ends = [await (await supervisor.attach(each.id)).wait() for each in children]
+        await trio.to_thread.run_sync(wait_for_orphans)
+    assert [(end.stop_reason, end.usage.turns) for end in ends] == [
+        ("budget_exceeded", turns // count)
+    ] * count
+
+
+@pytest.mark.usefixtures("orphanage")
+async def test_detached_children_and_their_starter_share_its_tasks_budget(new_pi):
+    children = []
+
+    async def helper() -> str:
+        children.extend(supervisor.spawn(detached(f"s{number}")) for number in range(2))
+        return "started"
+
+    def script(request):
+        is_first = (request.prompt, request.turn) == ("task", 0)
+        return Call("helper") if is_first else bash("true") if request.turn < 20 else "done"
+
+    async with new_pi.open(script, store="store.db") as (supervisor, _):
+        task = Task("task", tools=["bash", helper], budget=Budget(turns=9))
+        ends = [await supervisor.run(task), *[await child.wait() for child in children]]
+    await trio.to_thread.run_sync(wait_for_orphans)
+    assert {end.stop_reason for end in ends} == {"budget_exceeded"}
+    assert [end.usage.turns for end in ends] == [3, 4, 2]
+
+
+@pytest.mark.usefixtures("repository")
+async def test_a_detached_child_is_refused_if_it_could_not_be_held_to_its_starter():
+    async def approve(request):
+        return True
+
+    async def verify(work):
+        supervisor.spawn(detached("s"))
+
+    async with open_supervisor(runner=fake(ANSWER), store="../store.db") as supervisor:
+        for fields, words in [
+            ({"worktree": Worktree()}, "would outlive the worktree"),
+            ({"approve": approve}, "takes no Python tool, approve"),
+        ]:
+            result = await supervisor.run(Task("task", verify=verify, verify_tries=1, **fields))
+            assert words in result.error
+    assert len(await Store("../store.db").children()) == 2
