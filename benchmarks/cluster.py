@@ -24,7 +24,7 @@ from .suite import stand_ins
 QUICK = "--quick" in sys.argv
 CHILDREN = 20 if QUICK else 5000
 SMALL = 0.001  # Of a core, so that two nodes hold them all.
-PARTS = {"relay": "_ray.relay", "gates": "ray::Gate", "outposts": "_ray.node_worker"}
+PARTS = {"relay": "_ray.relay", "gates": "ray::NodeActor", "outposts": "_ray.node_worker"}
 PARTS |= {"head": "gcs_server", "raylets": "raylet/raylet"}
 
 

@@ -81,7 +81,7 @@ inline die(victims) {
 active proctype supervisor() {
 end:
   do
-  /* src/nursery_agents/process/keeper_client.py Lifeline.open:81 `self._wardens.hire(order,` */
+  /* src/nursery_agents/process/keeper_client.py KeeperClient.open:81 `self._wardens.hire(order,` */
   :: atomic { is_alive(Supervisor) && stage == IDLE ->
        step(Supervisor, "starts a child"); stage = HIRING }
 
@@ -108,22 +108,22 @@ end:
                (cancelled || exited || lost || (KEEPER && line_is_closed)))) ->
        step(Supervisor, "orders SIGTERM"); stage = TERMINATE }
 
-  /* src/nursery_agents/process/keeper_client.py Lifeline.close:131 `self._order(messages.KILL)` */
+  /* src/nursery_agents/process/keeper_client.py KeeperClient.close:131 `self._order(messages.KILL)` */
   :: atomic { is_alive(Supervisor) && stage == TERMINATE ->
        step(Supervisor, "orders SIGKILL"); stage = KILL }
 
-  /* src/nursery_agents/process/keeper_client.py Lifeline._have_it_taken_over:203 `.hire(order, self._locks)` */
+  /* src/nursery_agents/process/keeper_client.py KeeperClient._have_it_taken_over:203 `.hire(order, self._locks)` */
   :: atomic { is_alive(Supervisor) && stage >= HIRING && needs_heir ->
        step(Supervisor, "has a new keeper, the heir, take over");
        living = living | the(Heir); phase[Heir] = TERMING; alone[Heir] = true }
 
-  /* src/nursery_agents/process/keeper_client.py Lifeline.close:136 `await self._closed.wait()` */
+  /* src/nursery_agents/process/keeper_client.py KeeperClient.close:136 `await self._closed.wait()` */
   :: atomic { is_alive(Supervisor) && stage == KILL &&
               (KEEPER -> line_is_closed && !needs_heir && !is_alive(Heir)
                        : phase[Supervisor] == DONE) ->
        step(Supervisor, "gives the result"); stage = RESULT }
 
-  /* src/nursery_agents/process/keeper_servers.py _Warden.dismiss:141 `self.process.kill()` */
+  /* src/nursery_agents/process/keeper_servers.py _ServerProcess.dismiss:141 `self.process.kill()` */
   :: atomic { is_alive(Supervisor) && stage == RESULT && is_alive(Warden) ->
        step(Supervisor, "dismisses the warden"); die(the(Warden)) }
   od
@@ -142,30 +142,30 @@ end:
        step(Warden, "locks the folder, and names it as ours");
        folder = NAMED; lock_holders = the(Warden) }
 
-  /* src/nursery_agents/process/keepers/server.py _Warden._fork_keeper:105 `pid = os.fork()` */
+  /* src/nursery_agents/process/keepers/server.py KeeperServer._fork_keeper:105 `pid = os.fork()` */
   :: atomic { is_alive(Warden) && folder >= NAMED && !(born & the(Keeper)) ->
        step(Warden, "forks the keeper");
        living = living | the(Keeper); born = born | the(Keeper);
        lock_holders = lock_holders | the(Keeper) }
 
-  /* src/nursery_agents/process/keepers/server.py _Warden._take_over:181 `self._ending.abandon(` */
+  /* src/nursery_agents/process/keepers/server.py KeeperServer._take_over:181 `self._ending.abandon(` */
   :: atomic { is_alive(Warden) && LINUX && (born & ~living & the(Keeper)) &&
               phase[Keeper] != DONE && phase[Warden] == KEEPING ->
        step(Warden, "reaps the killed keeper, and adopts its tree");
        lost = true; phase[Warden] = TERMING; alone[Warden] = true }
 
-  /* src/nursery_agents/process/keepers/server.py _Warden._take_over:183 `ward.folder.release()` */
+  /* src/nursery_agents/process/keepers/server.py KeeperServer._take_over:183 `ward.folder.release()` */
   :: atomic { is_alive(Warden) && !LINUX && (born & ~living & the(Keeper)) &&
               phase[Keeper] != DONE && warden_has_line ->
        step(Warden, "reaps the killed keeper, and closes the lifeline");
        lost = true; warden_has_line = false; lock_holders = 0 }
 
-  /* src/nursery_agents/process/keepers/server.py _Warden._discharge:197 `ward.close()` */
+  /* src/nursery_agents/process/keepers/server.py KeeperServer._discharge:197 `ward.close()` */
   :: atomic { is_alive(Warden) && warden_has_line &&
               (phase[Keeper] == DONE || phase[Warden] == DONE) ->
        step(Warden, "closes the lifeline"); warden_has_line = false }
 
-  /* src/nursery_agents/process/keepers/server.py _Warden.serve:63 `while self._serving or` */
+  /* src/nursery_agents/process/keepers/server.py KeeperServer.serve:63 `while self._serving or` */
   :: atomic { is_alive(Warden) && sees_supervisor_dead && !warden_has_line ->
        step(Warden, "exits"); die(the(Warden)) }
   od
@@ -177,7 +177,7 @@ end:
 active proctype keeper() {
 end:
   do
-  /* src/nursery_agents/process/keepers/server.py _Warden._be_keeper:131 `messages.READY` */
+  /* src/nursery_agents/process/keepers/server.py KeeperServer._be_keeper:131 `messages.READY` */
   :: atomic { is_alive(Keeper) && !ready ->
        step(Keeper, "is ready"); ready = true }
 

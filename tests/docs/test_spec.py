@@ -9,7 +9,7 @@ STEP = """\
   :: atomic {{ true ->
        step(Warden, "forks") }}
 """
-FORK = "src/nursery_agents/process/keepers/server.py _Warden._fork_keeper:1 `os.fork()`"
+FORK = "src/nursery_agents/process/keepers/server.py KeeperServer._fork_keeper:1 `os.fork()`"
 
 
 def test_every_step_cites_a_line_that_is_there():
@@ -25,7 +25,7 @@ def test_every_step_cites_a_line_that_is_there():
         (FORK.replace("os.fork", "os.spoon"), "it is gone"),
         (FORK.replace("_fork_keeper", "serve"), "it is gone"),
         (FORK.replace("_fork_keeper", "renamed"), "it is gone"),
-        (FORK.replace("warden.py", "moved.py"), "it is gone"),
+        (FORK.replace("server.py", "moved.py"), "it is gone"),
         ("trust me", "no citation"),
     ],
 )

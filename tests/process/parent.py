@@ -39,14 +39,14 @@ async def until_ready(stream):
 
 
 def die_on_the_sigterm_rung():
-    terminate = keeper_client.Lifeline.terminate
+    terminate = keeper_client.KeeperClient.terminate
 
     async def terminate_and_die(self):
         with trio.move_on_after(0.05):
             await terminate(self)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    keeper_client.Lifeline.terminate = terminate_and_die
+    keeper_client.KeeperClient.terminate = terminate_and_die
 
 
 async def main(command, ending, mode, graces, idle, count, env, in_host):

@@ -14,7 +14,7 @@ from nursery_agents.process.duplex import Outbox
 from nursery_agents.runners import Failed, Launch, Settled
 from nursery_agents.runners._ray import messages, packed_launch
 from nursery_agents.runners._ray.link import Link
-from nursery_agents.runners._ray.remote_run import Visit
+from nursery_agents.runners._ray.remote_run import RemoteRun
 from nursery_agents.testing import Reply, ScriptedRunner
 
 BEAT = messages.encode(messages.Beat(0))
@@ -134,7 +134,7 @@ async def test_a_node_that_is_behind_sheds_deltas_and_says_so():
 
     runner = ScriptedRunner({"task": Reply(["a", "b", "c"])})
     packed = packed_launch.pack(Launch("c", Task("task", cwd=Path.cwd()), print))
-    visit = Visit("c", packed, masker_of(), Line(), None, is_behind=lambda: True)
+    visit = RemoteRun("c", packed, masker_of(), Line(), None, is_behind=lambda: True)
     await visit.live(lambda: runner)
     missed = sum((Counter(r.counts) for r in reports if isinstance(r, events.Missed)), Counter())
     assert missed["text_delta"] == 3

@@ -13,7 +13,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._child.record import ChildRecord
-from .._limits.admission import Place
+from .._limits.admission import AdmissionTicket
 from .._tools.questions import Dialog, ToolRequest
 from .._tools.subagent_tool import read_call
 from .._tools.tools import MAX_OUTPUT_CHARS, SUBAGENT_TOOL, ToolError, as_output, python_tools
@@ -25,7 +25,7 @@ from .._values.permissions import Permissions
 from .._values.reports import Asked, Withdrawn
 from .._values.sizes import short_diagnostic
 from .._values.task import Task
-from .subagent_group import CallOrigin, Family
+from .subagent_group import CallOrigin, SubagentGroup
 from .subagents import Spawn, Subagents
 
 _T = TypeVar("_T")
@@ -38,7 +38,7 @@ class Callbacks:
     """Those of one attempt. Each runs in a task of the child's own nursery."""
 
     def __init__(
-        self, family: Family, task: Task[object], subagents: Subagents, calling: Calling
+        self, family: SubagentGroup, task: Task[object], subagents: Subagents, calling: Calling
     ) -> None:
         self._family = family
         self._child = family.parent
@@ -195,7 +195,7 @@ class Callbacks:
 async def open_callbacks(
     child: ChildRecord,
     task: Task[object],
-    place: Place,
+    place: AdmissionTicket,
     services: Services,
     spawn: Spawn,
     calling: Calling,
@@ -207,7 +207,7 @@ async def open_callbacks(
 
     session = task.context if isinstance(task.context, Persistent) else None
     async with AsyncExitStack() as at_last, open_transparent_nursery() as nursery:
-        family = Family(child, place, nursery)
+        family = SubagentGroup(child, place, nursery)
         subagents = Subagents(
             spawn,
             services,

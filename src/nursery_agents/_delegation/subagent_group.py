@@ -8,7 +8,7 @@ from typing import Final, Literal, NamedTuple
 import trio
 
 from .._child.record import ChildRecord
-from .._limits.admission import Place
+from .._limits.admission import AdmissionTicket
 from .._values.permissions import Permissions
 from .._values.task import Task, session_file
 
@@ -22,12 +22,12 @@ _EXCUSES: Final[dict[Wait, str]] = {
 }
 
 
-class Family:
+class SubagentGroup:
     """Its slot is lent while the agent waits for subagents, or for a kind of function that has
     started some. So however such a function waits for them, they get to run.
     """
 
-    def __init__(self, parent: ChildRecord, place: Place, nursery: trio.Nursery) -> None:
+    def __init__(self, parent: ChildRecord, place: AdmissionTicket, nursery: trio.Nursery) -> None:
         self.parent = parent
         self.place = place
         self.nursery = nursery
@@ -108,6 +108,6 @@ class Family:
 class CallOrigin(NamedTuple):
     """The child whose function is running, and what the children that this starts may do."""
 
-    family: Family
+    family: SubagentGroup
     permissions: Permissions
     is_check: bool = False

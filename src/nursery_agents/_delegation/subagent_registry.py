@@ -64,7 +64,7 @@ class Subagent:
             self.text = result.error + last_words
 
 
-class Roster:
+class SubagentRegistry:
     """One agent's latest subagents.
 
     Attributes:

@@ -31,7 +31,7 @@ from .._values.task import THINKING_LEVELS, Task
 from .._values.timeouts import Timeouts
 from .._workspace.temporary import TemporarySessions, remove_session
 from ..store import StoreError
-from .subagent_registry import Roster, Subagent, answers
+from .subagent_registry import Subagent, SubagentRegistry, answers
 
 _MAX_LIVE: Final = 1000
 _MAX_MAIL: Final = 100
@@ -71,7 +71,7 @@ class Subagents:
         nursery: trio.Nursery,
         waiting: Callable[[], AbstractContextManager[object]],
     ) -> None:
-        self.roster = Roster()
+        self.roster = SubagentRegistry()
         self._spawn = spawn
         self._services = services
         self._functions = functions

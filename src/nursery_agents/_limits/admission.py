@@ -17,13 +17,15 @@ class Admission:
     def __init__(self, max_concurrency: int) -> None:
         self._slots = Slots(max_concurrency)
         self._depths = slots_by_depth(max_concurrency)
-        self._sessions: dict[Path, OrderedDict[Place, None]] = {}
+        self._sessions: dict[Path, OrderedDict[AdmissionTicket, None]] = {}
 
-    def join(self, session: Path | None, parent: "Place | None", gate: Slots | None) -> "Place":
+    def join(
+        self, session: Path | None, parent: "AdmissionTicket | None", gate: Slots | None
+    ) -> "AdmissionTicket":
         """`gate` is one more limit, which comes first."""
         depth = 0 if parent is None else parent._depth + 1
         gates = [*filter(None, [gate]), self._depths[depth]]
-        place = Place(self, session, gates, depth, parent)
+        place = AdmissionTicket(self, session, gates, depth, parent)
         if session is not None:
             line = self._sessions.setdefault(session, OrderedDict())
             for ahead in line if parent else ():
@@ -35,7 +37,7 @@ class Admission:
             place._join()
         return place
 
-    def _leave(self, place: "Place", session: Path) -> None:
+    def _leave(self, place: "AdmissionTicket", session: Path) -> None:
         line = self._sessions[session]
         del line[place]
         if line:
@@ -44,7 +46,7 @@ class Admission:
             del self._sessions[session]
 
 
-class Place:
+class AdmissionTicket:
     """One that waits for its session takes no slot, which a sibling can use meanwhile.
 
     A slot that is lent stays in the lender's subtree, and comes back from there. So a tree always
@@ -61,7 +63,7 @@ class Place:
         session: Path | None,
         gates: list[Slots],
         depth: int,
-        lender: "Place | None",
+        lender: "AdmissionTicket | None",
     ) -> None:
         self.is_free = self.has_lent = False
         self._admission = admission
@@ -69,7 +71,7 @@ class Place:
         self._gates = gates
         self._depth = depth
         self._lender = lender
-        self._borrowers: dict[Place, None] = {}  # Those that have asked for a slot.
+        self._borrowers: dict[AdmissionTicket, None] = {}  # Those that have asked for a slot.
         self._lends = self._is_hurried = False
         self._tickets: list[Ticket] = []  # For the gates that it has come to.
         self._slot: Ticket | None = None
@@ -119,7 +121,7 @@ class Place:
         if self._is_hurried:
             self._tickets[-1].admit_now()
 
-    def _hurry(self, lender: "Place | None") -> None:
+    def _hurry(self, lender: "AdmissionTicket | None") -> None:
         """A subagent waits for this one's turn on a session, and its ancestors fill the gates."""
         self._is_hurried, self._lender = True, self._lender or lender
         for ticket in self._tickets:

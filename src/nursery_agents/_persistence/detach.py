@@ -13,7 +13,7 @@ from trio.lowlevel import enable_ki_protection
 
 from .._child.attempt import Cause
 from .._child.record import ChildRecord, Origin
-from .._limits.admission import Place
+from .._limits.admission import AdmissionTicket
 from .._util.errors import ChildFinishedError
 from .._values import events
 from .._values.allowance import Allowance
@@ -79,7 +79,9 @@ def runner_to_hand_over(task: Task[Any], runner: ChildRunner) -> ChildRunner:
 
 
 @enable_ki_protection
-async def supervise_detached(child: ChildRecord, place: Place, handover: Handover) -> None:
+async def supervise_detached(
+    child: ChildRecord, place: AdmissionTicket, handover: Handover
+) -> None:
     """The child keeps its place here for as long as it is mirrored."""
     journal = handover.journal
     mirror = Mirror(child, journal.store)

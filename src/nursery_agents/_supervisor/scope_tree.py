@@ -5,7 +5,7 @@ from trio.lowlevel import enable_ki_protection
 
 from .._child.attempt import Cause
 from .._child.record import ChildRecord
-from .._limits.admission import Place
+from .._limits.admission import AdmissionTicket
 from .._values.lifecycle import StopReason
 from .._values.permissions import Permissions
 from .._workspace.commands import open_commands
@@ -16,7 +16,7 @@ from .shared import Shared
 
 
 @enable_ki_protection  # Ctrl-C would go through the ladder's shield; the parent takes it instead.
-async def supervise(child: ChildRecord, place: Place, shared: Shared) -> None:
+async def supervise(child: ChildRecord, place: AdmissionTicket, shared: Shared) -> None:
     if child.parent is not None:
         shared.calling.set(None)  # This task began with a copy of its caller's.
     try:
@@ -45,7 +45,7 @@ async def supervise(child: ChildRecord, place: Place, shared: Shared) -> None:
         child.finish(result)
 
 
-async def _attempt(child: ChildRecord, place: Place, shared: Shared) -> None:
+async def _attempt(child: ChildRecord, place: AdmissionTicket, shared: Shared) -> None:
     async with (
         shared.folder(child) as folder,  # Its exit commits a worktree.
         open_commands(shared.services, folder.lock, child.report) as commands,

@@ -7,7 +7,7 @@ import attrs
 from .._child.record import ChildRecord
 from .._delegation.callbacks import Callbacks, Calling, open_callbacks
 from .._delegation.subagents import Spawn
-from .._limits.admission import Place
+from .._limits.admission import AdmissionTicket
 from .._limits.throttle import Throttle
 from .._persistence.journal import Journal
 from .._util.services import Services
@@ -31,7 +31,7 @@ class Shared:
         return open_folder(task, child.id, child.attempts, self.services, child.attempt)
 
     def callbacks(
-        self, child: ChildRecord, task: Task[object], place: Place
+        self, child: ChildRecord, task: Task[object], place: AdmissionTicket
     ) -> AbstractAsyncContextManager[Callbacks | None]:
         if not calls_back(task) and not callable(task.verify):
             return nullcontext()

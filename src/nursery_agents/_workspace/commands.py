@@ -17,7 +17,7 @@ from .._values.worktree_env import worktree_variables
 from ..pi.invocation import WITHHELD_VARIABLES
 from ..pi.settings import environment
 from ..process.commands import CommandKeeper, Consume
-from ..process.keeper_servers import Wardens
+from ..process.keeper_servers import KeeperServers
 from ..process.limits import name_limit
 from ..process.support import require_posix
 
@@ -61,7 +61,7 @@ class Commands:
         """Their TMPDIR. Raises `OSError`."""
         if self._folder is None:
             require_posix()
-            wardens = self._services.get(Wardens)
+            wardens = self._services.get(KeeperServers)
             self._keeper = CommandKeeper(
                 wardens,
                 self._services.nursery,

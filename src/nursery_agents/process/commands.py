@@ -12,7 +12,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._util.scopes import open_transparent_nursery
-from .keeper_client import Lifeline, raw_command
+from .keeper_client import KeeperClient, raw_command
 from .keepers import messages
 
 # As in Pi: a background job may hold the pipe, so this much silence after the exit ends the output.
@@ -22,7 +22,7 @@ _READ_BYTES: Final = 64 * 1024
 Consume = Callable[[bytes], Awaitable[None]]
 
 
-class CommandKeeper(Lifeline):
+class CommandKeeper(KeeperClient):
     """Call `open`, then `run` as often as needed, and whatever came of those, `close`."""
 
     @cached_property

@@ -12,7 +12,7 @@ from trio.lowlevel import enable_ki_protection
 
 from .._util.deadline import Deadline, give_time_back
 from .._util.scopes import open_transparent_nursery
-from .keeper_servers import PATIENCE, Wardens
+from .keeper_servers import PATIENCE, KeeperServers
 from .keepers import messages
 from .keepers.folders import Folder
 from .keepers.tree import ABANDONED_GRACE
@@ -32,20 +32,20 @@ class End:
     survivors: tuple[int, ...]
 
 
-class Lifeline:
+class KeeperClient:
     """Orders go down it and news comes up. If it closes, the keeper ends the tree by itself.
 
     Call `open`, then `spawn`, and whatever came of those, `close`.
 
     Attributes:
-        is_spared: Set it before `open`, to be left out of `Wardens.kill`.
+        is_spared: Set it before `open`, to be left out of `KeeperServers.kill`.
         pid, exit_code: The leader's: the process that `spawn` started.
         end: None until the tree has ended, and for good if no keeper lived to say so.
     """
 
     def __init__(
         self,
-        wardens: Wardens,
+        wardens: KeeperServers,
         nursery: trio.Nursery,
         *,
         terminate_grace: float,
@@ -253,8 +253,10 @@ def raw_command(
 
 async def probe() -> Reach:
     """Start a keeper, to learn what it can do on this system. Raises `OSError`."""
-    async with Wardens() as wardens, open_transparent_nursery() as nursery:
-        keeper = Lifeline(wardens, nursery, terminate_grace=0, kill_grace=0, on_lost=lambda _: None)
+    async with KeeperServers() as wardens, open_transparent_nursery() as nursery:
+        keeper = KeeperClient(
+            wardens, nursery, terminate_grace=0, kill_grace=0, on_lost=lambda _: None
+        )
         try:
             await keeper.open(await wardens.swept_root(None), ())
         finally:

@@ -32,11 +32,11 @@ _BOOTSTRAP: Final = (
 )
 
 
-class Wardens(trio.abc.AsyncResource):
+class KeeperServers(trio.abc.AsyncResource):
     def __init__(self) -> None:
         self.on_kill: set[Callable[[], None]] = set()
-        self._current: _Warden | None = None
-        self._started: list[_Warden] = []
+        self._current: _ServerProcess | None = None
+        self._started: list[_ServerProcess] = []
         self._one_at_a_time = trio.StrictFIFOLock()
         self._roots: dict[str | None, str] = {}
 
@@ -57,7 +57,7 @@ class Wardens(trio.abc.AsyncResource):
                 self._current.retire()
                 self._current = None
                 self._started = [warden for warden in self._started if not warden.reap()]
-            self._current = await _Warden.start(heritage)
+            self._current = await _ServerProcess.start(heritage)
             self._started.append(self._current)
             return await self._current.hire(order, fds)
 
@@ -77,7 +77,7 @@ class _WardenLostError(OSError):
     pass
 
 
-class _Warden:
+class _ServerProcess:
     def __init__(
         self, process: trio.Process, requests: trio.socket.SocketType, heritage: object
     ) -> None:

@@ -6,7 +6,7 @@ import attrs
 import trio
 
 from .._util.errors import require_seconds
-from ..process.keeper_client import Lifeline
+from ..process.keeper_client import KeeperClient
 from ..process.pipes import Pipes
 
 
@@ -35,7 +35,7 @@ class Graces:
             require_seconds(f"the {name} grace", seconds)
 
 
-async def exits_by_itself(keeper: Lifeline, pipes: Pipes, seconds: float) -> bool:
+async def exits_by_itself(keeper: KeeperClient, pipes: Pipes, seconds: float) -> bool:
     """Close a settled Pi's stdin, and give its extensions time for their last entries."""
     with trio.move_on_after(seconds) as scope:
         await keeper.survey()
@@ -45,7 +45,7 @@ async def exits_by_itself(keeper: Lifeline, pipes: Pipes, seconds: float) -> boo
 
 
 async def climb_ladder(
-    keeper: Lifeline, pipes: Pipes, abort: Callable[[], Awaitable[None]] | None, graces: Graces
+    keeper: KeeperClient, pipes: Pipes, abort: Callable[[], Awaitable[None]] | None, graces: Graces
 ) -> None:
     """End a child and all that it started.
 

@@ -19,7 +19,7 @@ from ..._values.reports import Reaped
 from ..._values.result import Attempt, Changes
 from ..._values.task import Task
 from ..._values.worktree_env import Location
-from ...process.keeper_servers import Wardens
+from ...process.keeper_servers import KeeperServers
 from ..commands import Commands
 from .claims import Claim, claimed_folders, homes_of
 from .closing import PATIENCE, Ending, close_worktree
@@ -83,7 +83,7 @@ def _pool(services: Services) -> "_Worktrees":
 
 class _Worktrees(trio.abc.AsyncResource):
     def __init__(self, services: Services) -> None:
-        services.get(Wardens)  # First, so that it is closed after this.
+        services.get(KeeperServers)  # First, so that it is closed after this.
         self._services = services
         self._homes: dict[Path, Masker] = {}  # Each has the secrets to look for in a rescue.
         self._put_off: set[Path] = set()  # The worktrees whose rescue needs other secrets.

@@ -5,7 +5,7 @@ from typing import Any
 
 from ... import Result, State, StopReason, Supervisor
 from ..._child.record import ChildRecord
-from ..._delegation.subagent_registry import Roster, Subagent, label_of
+from ..._delegation.subagent_registry import Subagent, SubagentRegistry, label_of
 from ...store import Store, StoreError
 from .link import Link
 
@@ -17,7 +17,7 @@ class Entries:
         ended: How those ended that did so under this supervisor.
     """
 
-    def __init__(self, link: Link, store: Store, roster: Roster) -> None:
+    def __init__(self, link: Link, store: Store, roster: SubagentRegistry) -> None:
         self.ended: Counter[State] = Counter()
         self._link = link
         self._store = store

@@ -35,10 +35,10 @@ def main() -> None:
     except ProcessLookupError:
         return
     if os.getppid() == owner_pid:  # Otherwise it has died, and that pid may be a stranger's.
-        _Warden(owner_pid, owner, adopts=system.become_subreaper()).serve()
+        KeeperServer(owner_pid, owner, adopts=system.become_subreaper()).serve()
 
 
-class _Warden:
+class KeeperServer:
     def __init__(self, owner_pid: int, owner: int | None, *, adopts: bool) -> None:
         self._owner_pid = owner_pid
         self._owner = owner

@@ -10,7 +10,7 @@ from ..._util.slots import Slots
 from ...pi.invocation import WITHHELD_VARIABLES
 from ...pi.settings import environment
 from ...process.inherited_state import current_heritage
-from ...process.keeper_servers import Wardens
+from ...process.keeper_servers import KeeperServers
 from ...process.limits import highest_descriptor_limit
 from .._capacity import cores
 from .shared_host import Host, HostOptions
@@ -25,7 +25,7 @@ _DESCRIPTORS_PER_CHILD: Final = 2  # Its connection to the model, and a file.
 
 class HostPool(trio.abc.AsyncResource):
     def __init__(self, options: HostOptions, services: Services) -> None:
-        self.wardens = services.get(Wardens)
+        self.wardens = services.get(KeeperServers)
         self._cores = cores()
         self.starts = Slots(_STARTS_PER_CORE * self._cores)
         self._options = options

@@ -21,7 +21,7 @@ from ...pi.locate import CannotStartError
 from ...pi.rpc import RpcClient
 from ...pi.settings import LockedError
 from ...pi.translate import Record
-from ...process.keeper_client import Lifeline
+from ...process.keeper_client import KeeperClient
 from ...process.limits import name_limit
 from ...process.locks import WriterLock
 from .._contract import Agent, Launch
@@ -168,7 +168,7 @@ class ProtocolAgent(Agent):
         if isinstance(session := self._task.context, Persistent):
             self._lock = await in_thread(partial(lock_session, session, self._launch.child_id))
 
-    def _let_go(self, keeper: Lifeline | None) -> None:
+    def _let_go(self, keeper: KeeperClient | None) -> None:
         """Call this last, once the child's keeper has closed."""
         self.booted.set()
         end, unaccounted = (keeper.end, keeper.unaccounted) if keeper else (None, False)

@@ -13,8 +13,8 @@ from ...pi.invocation import PiOptions, prepare
 from ...pi.locate import CannotStartError
 from ...pi.settings import LockedError
 from ...pi.translate import Record
-from ...process.keeper_client import Lifeline
-from ...process.keeper_servers import Wardens
+from ...process.keeper_client import KeeperClient
+from ...process.keeper_servers import KeeperServers
 from ...process.limits import name_limit
 from ...process.readable_pipes import ReadablePipes
 from .._contract import Launch
@@ -28,7 +28,7 @@ class RpcAgent(ProtocolAgent):
         launch: Launch,
         options: PiOptions,
         graces: Graces,
-        wardens: Wardens,
+        wardens: KeeperServers,
         nursery: trio.Nursery,
     ) -> None:
         super().__init__(launch, options)
@@ -88,8 +88,8 @@ class RpcAgent(ProtocolAgent):
         await self._end_process()
         self._let_go(self._keeper)
 
-    def _new_keeper(self) -> Lifeline:
-        return Lifeline(
+    def _new_keeper(self) -> KeeperClient:
+        return KeeperClient(
             self._wardens,
             self._nursery,
             terminate_grace=self._graces.terminate,

@@ -20,8 +20,8 @@ from ...pi.host.invocation import Installation, beat_seconds, find_installation,
 from ...pi.invocation import PiOptions
 from ...pi.locate import CannotStartError
 from ...process.duplex import Duplex
-from ...process.keeper_client import Lifeline
-from ...process.keeper_servers import PATIENCE, Wardens
+from ...process.keeper_client import KeeperClient
+from ...process.keeper_servers import PATIENCE, KeeperServers
 from ...process.limits import descriptors, name_limit
 from .._ladder import Graces
 from .failures import failed_start
@@ -42,7 +42,7 @@ class HostOptions:
 @attrs.frozen
 class Started:
     pi: Installation
-    keeper: Lifeline
+    keeper: KeeperClient
     leader: tuple[int, int]
     scratch: str
     temp_root: str
@@ -62,7 +62,9 @@ class Host:
         gone: All of its processes have ended.
     """
 
-    def __init__(self, options: HostOptions, env: Mapping[str, str], wardens: Wardens) -> None:
+    def __init__(
+        self, options: HostOptions, env: Mapping[str, str], wardens: KeeperServers
+    ) -> None:
         self.env = env
         self.guests: dict[int, Guest] = {}
         self.takes_guests = True
@@ -119,7 +121,7 @@ class Host:
             at_last.callback(self.gone.set)
             at_last.enter_context(descriptors().overdraw(_DESCRIPTORS))
             async with open_transparent_nursery() as nursery:
-                keeper = Lifeline(
+                keeper = KeeperClient(
                     self._wardens,
                     nursery,
                     terminate_grace=graces.terminate,
@@ -136,7 +138,7 @@ class Host:
                 finally:
                     await keeper.close()
 
-    async def _start(self, keeper: Lifeline, at_last: ExitStack) -> Duplex | None:
+    async def _start(self, keeper: KeeperClient, at_last: ExitStack) -> Duplex | None:
         options, env = self._options, self.env
         find = partial(find_installation, shares_extensions=options.shares_extensions)
         try:
@@ -168,7 +170,7 @@ class Host:
             else:
                 self.retire()
 
-    async def _let_exit(self, link: Duplex, keeper: Lifeline) -> None:
+    async def _let_exit(self, link: Duplex, keeper: KeeperClient) -> None:
         """One that has not booted, or has failed, gets the signals at once."""
         if self._heard_at is not None and not self._failed:
             with trio.move_on_after(self._options.graces.exit):
@@ -177,7 +179,7 @@ class Host:
                 await keeper.wait_for_exit()
 
     @enable_ki_protection
-    async def _serve(self, link: Duplex, keeper: Lifeline) -> None:
+    async def _serve(self, link: Duplex, keeper: KeeperClient) -> None:
         await link.serve(self._receive, keeper.wait_for_exit)
         self.exit_code = keeper.exit_code
         when = "" if self._heard_at else " as it started (see `nursery-agents doctor`)"

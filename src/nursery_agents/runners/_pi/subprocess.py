@@ -10,7 +10,7 @@ from ..._util.scopes import once_per_run, open_transparent_nursery, protected_co
 from ..._util.slots import Slots, slots_by_depth
 from ..._values.task import Task
 from ...pi.framing import DEFAULT_MAX_LINE_BYTES
-from ...process.keeper_servers import Wardens
+from ...process.keeper_servers import KeeperServers
 from .._capacity import (
     cores,
     descriptors_beside,
@@ -91,7 +91,7 @@ class SubprocessRunner(ChildRunner):
             await reserve_descriptors(launch, (count, life), (_BOOT_DESCRIPTORS, boot))
             async with services_of(launch) as services, open_transparent_nursery() as nursery:
                 agent = RpcAgent(
-                    launch, self._options, self._graces, services.get(Wardens), nursery
+                    launch, self._options, self._graces, services.get(KeeperServers), nursery
                 )
                 nursery.start_soon(release_when_booted, boot, agent.booted)
                 try:

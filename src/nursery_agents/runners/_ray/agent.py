@@ -22,7 +22,7 @@ from .._contract import Agent, Launch
 from .._pi.failures import failed_start
 from .._pi.session_lock import lock_session
 from . import messages, packed_launch
-from .connection import Seat
+from .connection import Reservation
 from .link import FromOutpost, Link
 
 
@@ -46,7 +46,7 @@ class RemoteAgent(Agent):
 
     async def travel(
         self,
-        seating: AbstractContextManager[Seat],
+        seating: AbstractContextManager[Reservation],
         env: dict[str, str],
         shared_names: frozenset[str],
     ) -> None:

@@ -6,21 +6,21 @@ from contextlib import contextmanager
 import trio
 
 from ..._util.services import Services
-from ...process.keeper_servers import Wardens
-from .connection import ClusterOptions, Connection, Seat
+from ...process.keeper_servers import KeeperServers
+from .connection import ClusterOptions, Connection, Reservation
 from .messages import Size
 
 
 class Cluster(trio.abc.AsyncResource):
     def __init__(self, options: ClusterOptions, services: Services) -> None:
-        self._wardens = services.get(Wardens)
+        self._wardens = services.get(KeeperServers)
         self._options = options
         self._nursery = services.nursery
         self._connections: list[Connection] = []
-        self._seats: dict[str, Seat] = {}
+        self._seats: dict[str, Reservation] = {}
 
     @contextmanager
-    def seat(self, child_id: str, parent_id: str | None, size: Size) -> Iterator[Seat]:
+    def seat(self, child_id: str, parent_id: str | None, size: Size) -> Iterator[Reservation]:
         """A subagent shares its parent's, since parents may hold all the cluster and its files."""
         seat = self._seats.get(parent_id or "") or self._connect().reserve(size)
         self._seats[child_id] = seat

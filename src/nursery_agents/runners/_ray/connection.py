@@ -21,8 +21,8 @@ from ..._values.reports import Failed
 from ...pi import explain
 from ...pi.settings import environment
 from ...process.duplex import Duplex
-from ...process.keeper_client import Lifeline
-from ...process.keeper_servers import Wardens
+from ...process.keeper_client import KeeperClient
+from ...process.keeper_servers import KeeperServers
 from ...process.limits import descriptors, name_limit
 from ...process.python import command_for
 from .._ladder import Graces
@@ -48,7 +48,7 @@ class ClusterOptions:
     node_timeout: float
 
 
-class Seat:
+class Reservation:
     """Room on a node, for a child and its subagents."""
 
     def __init__(self, connection: "Connection", number: int, size: messages.Size) -> None:
@@ -80,7 +80,9 @@ class Seat:
 class Connection:
     """Run `live` in a task. It ends when the relay has failed, or on `aclose`."""
 
-    def __init__(self, options: ClusterOptions, wardens: Wardens, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, options: ClusterOptions, wardens: KeeperServers, nursery: trio.Nursery
+    ) -> None:
         self.is_private = options.address is None
         self.failure: Failed | None = None
         self.gone = trio.Event()
@@ -90,7 +92,7 @@ class Connection:
         self._relay = Duplex()
         self._decoder = messages.Decoder()
         self._numbers = itertools.count()
-        self._seats: dict[int, Seat] = {}
+        self._seats: dict[int, Reservation] = {}
         self._links: dict[int, Link] = {}
         self._newest: dict[messages.Node, Link] = {}
         self._losses: Counter[messages.Node] = Counter()
@@ -98,13 +100,13 @@ class Connection:
         self._deadline = Deadline()
         self._ending = trio.Event()
 
-    def reserve(self, size: messages.Size) -> Seat:
-        seat = Seat(self, next(self._numbers), size)
+    def reserve(self, size: messages.Size) -> Reservation:
+        seat = Reservation(self, next(self._numbers), size)
         self._seats[seat.number] = seat
         self._relay.send(messages.encode(messages.Reserve(seat.number, size)))
         return seat
 
-    def release(self, seat: Seat) -> None:
+    def release(self, seat: Reservation) -> None:
         del self._seats[seat.number]
         is_sound = seat.node is None or self._losses[seat.node] == seat.losses
         self._relay.send(messages.encode(messages.Release(seat.number, is_sound)))
@@ -137,7 +139,7 @@ class Connection:
             at_last.enter_context(descriptors().overdraw(_DESCRIPTORS))
             at_last.enter_context(closing(self._relay))
             async with open_transparent_nursery() as nursery:
-                keeper = Lifeline(
+                keeper = KeeperClient(
                     self._wardens,
                     nursery,
                     terminate_grace=Graces().terminate,
@@ -155,7 +157,7 @@ class Connection:
                 finally:
                     await keeper.close()  # Ray takes back all that a dead driver had.
 
-    async def _start(self, keeper: Lifeline) -> None:
+    async def _start(self, keeper: KeeperClient) -> None:
         # Not TMPDIR, which may be too long for the sockets that Ray makes far below it.
         root = await self._wardens.swept_root(os.environ.get("RAY_TMPDIR", "/tmp"))
         folder = await keeper.open(root, self._relay.far_ends)
@@ -170,7 +172,7 @@ class Connection:
         self._deadline.move_to(trio.current_time() + _CONNECT_SECONDS)
 
     @enable_ki_protection
-    async def _serve(self, keeper: Lifeline) -> None:
+    async def _serve(self, keeper: KeeperClient) -> None:
         await self._relay.serve(self._receive, keeper.wait_for_exit)
         self._fail(explain.exit_and_last_words(keeper.exit_code, self._relay.printed))
 

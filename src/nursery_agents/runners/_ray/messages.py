@@ -127,7 +127,7 @@ class Beat(NamedTuple):
     sent: float
 
 
-class Parcel(NamedTuple):
+class PackedLaunch(NamedTuple):
     """A launch, with the contents of its session in place of the file."""
 
     task: Task[object]

@@ -23,7 +23,7 @@ def this_build() -> str:
     return digest.hexdigest()
 
 
-class Gate:
+class NodeActor:
     """Its methods block, each in a thread of Ray's. When it dies, the outpost reads an end."""
 
     def __init__(self, build: str) -> None:

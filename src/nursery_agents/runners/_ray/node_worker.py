@@ -13,7 +13,7 @@ from ..._util.services import Services, open_services
 from ...process.duplex import End, take_stdin
 from . import messages
 from .packed_launch import unpickle
-from .remote_run import Visit
+from .remote_run import RemoteRun
 
 _BEATS_PER_LEASE: Final = 10
 _MOST_BACKLOG_BYTES: Final = 16 * 1024 * 1024
@@ -27,7 +27,7 @@ def main() -> None:
 async def _serve(line: int) -> None:
     async with trio.open_nursery() as nursery:
         async with open_services() as services, trio.open_nursery() as visits:
-            outpost = _Outpost(End(line), services, nursery, visits)
+            outpost = NodeWorker(End(line), services, nursery, visits)
             nursery.start_soon(outpost.listen)
             await outpost.retired.wait()
         nursery.cancel_scope.cancel()
@@ -38,7 +38,7 @@ def _abandon() -> NoReturn:
     os._exit(1)
 
 
-class _Outpost:
+class NodeWorker:
     def __init__(
         self, supervisor: End, services: Services, nursery: trio.Nursery, visits: trio.Nursery
     ) -> None:
@@ -47,7 +47,7 @@ class _Outpost:
         self._services = services
         self._nursery = nursery
         self._visits_nursery = visits
-        self._visits: dict[str, Visit] = {}
+        self._visits: dict[str, RemoteRun] = {}
         self._decoder = messages.Decoder()
         self._lease = trio.CancelScope()  # It begins with the first echo, and no child is earlier.
         self._timeout = math.inf
@@ -75,7 +75,7 @@ class _Outpost:
                 case messages.Open(child_id, parcel, env, shared_names):
                     os.environ.update(env.items() - os.environ.items())
                     own = {name: os.environ[name] for name in os.environ.keys() - shared_names}
-                    self._visits[child_id] = Visit(
+                    self._visits[child_id] = RemoteRun(
                         child_id,
                         parcel,
                         masker_of(own),

@@ -20,7 +20,7 @@ from ...pi.framing import DEFAULT_MAX_LINE_BYTES
 from ...pi.locate import CannotStartError
 from ...pi.session_reader import refusal, require_size
 from .._contract import Launch
-from .messages import Closed, Parcel, pickle_plainly
+from .messages import Closed, PackedLaunch, pickle_plainly
 
 
 async def _stays_with_the_supervisor(question: object) -> NoReturn:
@@ -46,7 +46,7 @@ def pack(launch: Launch) -> bytes:
     session = None if isinstance(task.context, Independent) else _read(task.context.session_file)
     defaults = (launch.cwd_is_default, launch.needs_price)
     try:
-        return pickle_plainly(Parcel(Task(**fields), *defaults, launch._descent, session))
+        return pickle_plainly(PackedLaunch(Task(**fields), *defaults, launch._descent, session))
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise CannotStartError(f"it cannot be pickled: {error}") from None
 

@@ -20,7 +20,7 @@ from ..._values.lifecycle import StopReason
 from ..._values.reports import Failed
 from ...process.duplex import End, Outbox, take_stdin
 from . import messages
-from .node_actor import CHUNK_BYTES, Gate, this_build
+from .node_actor import CHUNK_BYTES, NodeActor, this_build
 from .reservations import Reservations, outcome
 
 _KNOCK_SECONDS: Final = 10.0
@@ -90,7 +90,7 @@ class _Relay:
         self._decoder = messages.Decoder()
         self._reservations = Reservations(nursery, self._tell)
         self._links: dict[int, tuple[Outbox, trio.CancelScope]] = {}
-        self._gate: Any = ray.remote(Gate)
+        self._gate: Any = ray.remote(NodeActor)
         self._build = this_build()
 
     async def serve(self) -> None:

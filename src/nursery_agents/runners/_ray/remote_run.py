@@ -27,7 +27,7 @@ from . import messages, packed_launch
 _EXPENDABLE: Final = (events.TextDelta, events.ThinkingDelta, events.ToolUpdated, events.Activity)
 
 
-class Visit:
+class RemoteRun:
     def __init__(
         self,
         child_id: str,
@@ -90,7 +90,7 @@ class Visit:
                 self._calls[message.number].cancel()
 
     async def _unpack(self, scratch: Commands) -> Launch:
-        got: messages.Parcel = packed_launch.unpickle(self._packed, "a part of the task")
+        got: messages.PackedLaunch = packed_launch.unpickle(self._packed, "a part of the task")
         self._packed = b""  # It may hold a whole session.
         task, context = got.task, got.task.context
         assert task.cwd is not None
