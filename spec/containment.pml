@@ -93,16 +93,16 @@ end:
   :: atomic { is_alive(Supervisor) && stage == SPAWNING && spawned ->
        step(Supervisor, "writes the prompt"); stage = RUNNING; prompted = true }
 
-  /* src/nursery_agents/runners/_ladder.py climb_ladder:59 `await abort()` */
+  /* src/nursery_agents/runners/_ladder.py climb_ladder:61 `await abort()` */
   :: atomic { is_alive(Supervisor) && stage == RUNNING && accepted &&
               (settled || cancelled || exited || lost || (KEEPER && line_is_closed)) ->
        step(Supervisor, "begins the ladder, and sends abort"); stage = ABORTING }
 
-  /* src/nursery_agents/runners/_ladder.py climb_ladder:60 `pipes.close_stdin()` */
+  /* src/nursery_agents/runners/_ladder.py climb_ladder:62 `pipes.close_stdin()` */
   :: atomic { is_alive(Supervisor) && stage == ABORTING ->
        step(Supervisor, "closes Pi's stdin"); stage = CLOSED }
 
-  /* src/nursery_agents/runners/_ladder.py climb_ladder:64 `await keeper.terminate()` */
+  /* src/nursery_agents/runners/_ladder.py climb_ladder:66 `await keeper.terminate()` */
   :: atomic { is_alive(Supervisor) && (stage == CLOSED ||
               (stage >= HIRING && stage <= RUNNING && !accepted &&
                (cancelled || exited || lost || (KEEPER && line_is_closed)))) ->

@@ -1,57 +1,26 @@
-"""Run coding agents as supervised children in a trio nursery."""
+"""Run coding agents as supervised children in a trio nursery.
 
-from . import events, runners, store
-from ._child.handle import Child
-from ._child.progress import ToolCall
-from ._child.streams import EventStream
-from ._supervisor.conversation import Conversation
-from ._supervisor.map import Results, Stop
-from ._supervisor.supervisor import Supervisor, open_supervisor
-from ._tools.questions import Dialog, ToolRequest
-from ._util.errors import ChildFinishedError, SupervisorClosedError
-from ._values.context import Forked, Independent, Persistent
-from ._values.lifecycle import State, StopReason, Transition
-from ._values.policies import Budget, Retries, Worktree
-from ._values.result import Attempt, Changes, ChildError, Result
-from ._values.task import Task, Work
-from ._values.task_record import TaskRecord
-from ._values.timeouts import Timeouts
-from ._values.usage import Usage
-from .runners import ChildRunner
+The folders, from the bottom up. A folder imports only from the folders before it.
 
-__all__ = [
-    "Attempt",
-    "Budget",
-    "Changes",
-    "Child",
-    "ChildError",
-    "ChildFinishedError",
-    "ChildRunner",
-    "Conversation",
-    "Dialog",
-    "EventStream",
-    "Forked",
-    "Independent",
-    "Persistent",
-    "Result",
-    "Results",
-    "Retries",
-    "State",
-    "Stop",
-    "StopReason",
-    "Supervisor",
-    "SupervisorClosedError",
-    "Task",
-    "TaskRecord",
-    "Timeouts",
-    "ToolCall",
-    "ToolRequest",
-    "Transition",
-    "Usage",
-    "Work",
-    "Worktree",
-    "events",
-    "open_supervisor",
-    "runners",
-    "store",
-]
+    _util/         additions to trio and the standard library
+    _tools/        Python types and functions as a model's tools
+    _values/       frozen data, and the table of a child's states
+    _secrets/      finding and masking secrets
+    process/       the operating system: processes, pipes and locks
+    pi/, store/    Pi's protocol and files; the SQLite store
+    _workspace/    where a child works, and the supervisor's own commands there
+    runners/       the runner contract, and the runners
+    _limits/       who may start
+    _child/        one child's state and handle
+    _persistence/  a supervisor's use of its store
+    _delegation/   what an agent asks of the supervisor
+    _supervisor/   the scope tree and its entry points; start reading at `scope_tree.py`
+    testing/       the scripted model and runner
+    batch/         task files, output files and the report
+    cli/           the command line
+"""
+
+import lazy_loader
+
+# `__init__.pyi` lists the public names. Each one's module is imported when the name is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

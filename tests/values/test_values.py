@@ -137,7 +137,7 @@ async def test_check_and_value_raise_unless_the_child_completed():
 
 
 def test_importing_the_package_loads_no_cli_or_extra():
-    code = "import sys, nursery_agents; print(*sys.modules)"
+    code = "import sys; from nursery_agents import *; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "trio" in modules
     assert not {"rich", "cyclopts", "rattler", "h11", "nursery_agents.cli"} & set(modules)

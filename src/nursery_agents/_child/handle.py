@@ -8,6 +8,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._util.errors import ChildFinishedError, require_text
+from .._util.public import public_in
 from .._util.scopes import protected_exit, require_trio
 from .._values.lifecycle import State, Transition
 from .._values.result import Result
@@ -18,6 +19,7 @@ from .record import ChildRecord
 from .streams import DEFAULT_BUFFER_BYTES, EventStream
 
 
+@public_in("nursery_agents")
 class Child(Generic[AnswerT]):
     """A child of a supervisor, as `Supervisor.spawn` returns it.
 

@@ -4,12 +4,14 @@ from typing import Final, Literal
 
 import attrs
 
+from .._util.public import public_in
 from .._values import events
 from .._values.sizes import PREVIEW_CHARS
 
 _KEPT_TOOL_CALLS: Final = 256
 
 
+@public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class ToolCall:
     """One tool call. `summary` is a short line such as "bash: make test"."""

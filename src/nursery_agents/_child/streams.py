@@ -10,6 +10,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._util.errors import require_count
+from .._util.public import public_in
 from .._util.scopes import protected_exit
 from .._values import events
 from .._values.sizes import weigh_event
@@ -20,6 +21,7 @@ MAX_UNREAD_STATE_CHANGES: Final = 250_000
 _BACKLOG: Final = 256
 
 
+@public_in("nursery_agents")
 class EventStream:
     """One subscription: enter it with `async with`, and read it with `async for`.
 

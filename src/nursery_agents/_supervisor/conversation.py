@@ -15,6 +15,7 @@ from .._child.record import ChildRecord
 from .._tools.questions import Approver, DialogHandler
 from .._tools.tools import ToolFunction
 from .._util.errors import SupervisorClosedError
+from .._util.public import public_in
 from .._util.scopes import in_thread, protected_context
 from .._util.services import Services
 from .._values.context import Persistent
@@ -48,6 +49,7 @@ class TaskFields(TypedDict, total=False):
     memory: float | None
 
 
+@public_in("nursery_agents")
 class Conversation:
     """Turns that remember each other. Get one from `Supervisor.conversation`.
 

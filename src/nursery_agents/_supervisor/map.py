@@ -20,6 +20,7 @@ from trio.lowlevel import disable_ki_protection, enable_ki_protection
 from .._child.handle import stop_and_wait
 from .._child.record import ChildRecord
 from .._persistence.batch_run import BatchRun
+from .._util.public import public_in
 from .._util.scopes import open_transparent_nursery, protected_context
 from .._values.identity import Membership
 from .._values.lifecycle import State, StopReason
@@ -32,6 +33,7 @@ Tasks = Iterable[Task[Any] | str] | AsyncIterable[Task[Any] | str]
 Spawn = Callable[[Task[Any], Membership], ChildRecord]
 
 
+@public_in("nursery_agents")
 @attrs.frozen
 class Stop:
     """Why a `map` did not run all its tasks to their end. `message` is for a person."""
@@ -48,6 +50,7 @@ class MapOptions:
     stop_on_setup_error: bool
 
 
+@public_in("nursery_agents")
 class Results(Generic[AnswerT]):
     """The async iterator that `Supervisor.map` yields."""
 

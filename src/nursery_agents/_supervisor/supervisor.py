@@ -33,6 +33,7 @@ from .._persistence.detach import (
 )
 from .._persistence.journal import Journal, open_journal
 from .._util.errors import SupervisorClosedError, require_count, require_optional, require_text
+from .._util.public import public_in
 from .._util.scopes import open_transparent_nursery, protected_context, require_trio
 from .._util.services import Services, open_services
 from .._util.slots import Slots
@@ -56,6 +57,7 @@ _Ts = TypeVarTuple("_Ts")
 _ORDERED_WINDOW: Final = 4  # Times the concurrency, so that one slow task does not idle the rest.
 
 
+@public_in("nursery_agents")
 class Supervisor:
     """Starts children and owns them. Get one from `open_supervisor`."""
 

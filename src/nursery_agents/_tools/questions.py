@@ -7,7 +7,10 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
+from .._util.public import public_in
 
+
+@public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class ToolRequest:
     """A tool call that has not run yet.
@@ -26,6 +29,7 @@ class ToolRequest:
     cwd: Path
 
 
+@public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class Dialog:
     """A question from one of Pi's extensions.

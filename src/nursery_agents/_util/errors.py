@@ -1,10 +1,14 @@
 """A caller's mistakes, which raise at the call."""
 
+from .public import public_in
 
+
+@public_in("nursery_agents")
 class SupervisorClosedError(RuntimeError):
     """The supervisor was shut down, or its block has ended."""
 
 
+@public_in("nursery_agents")
 class ChildFinishedError(RuntimeError):
     """The child has settled or is being stopped, so it takes no more messages."""
 

@@ -9,6 +9,7 @@ import attrs
 import platformdirs
 
 from .._util.errors import require_text
+from .._util.public import public_in
 
 # Pi's rule, and short enough for a file's name.
 _SESSION_ID: Final = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,198}[A-Za-z0-9])?")
@@ -28,6 +29,7 @@ def _path_text(path: str | os.PathLike[str]) -> str:
     return text
 
 
+@public_in("nursery_agents")
 @attrs.frozen
 class Independent:
     """A conversation of the child's own, which is not saved."""
@@ -35,6 +37,7 @@ class Independent:
     mode: ClassVar[str] = "independent"
 
 
+@public_in("nursery_agents")
 @attrs.frozen
 class Forked:
     """A private copy of a Pi session's active branch, as it is when the child starts."""
@@ -43,6 +46,7 @@ class Forked:
     session_file: Path = attrs.field(converter=_full_path)
 
 
+@public_in("nursery_agents")
 @attrs.frozen(init=False)
 class Persistent:
     """A saved conversation, which the first task begins and later ones continue.

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
+from .._util.public import public_in
 from .._util.text import one_line
 from .lifecycle import State, StopReason
 from .usage import Usage
@@ -16,6 +17,7 @@ class _Event:
     at: float = attrs.field(factory=time.time)
 
 
+@public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class StateChanged(_Event):
     """The child entered `state`. A terminal state comes with its `stop_reason`."""
@@ -25,6 +27,7 @@ class StateChanged(_Event):
     stop_reason: StopReason | None = None
 
 
+@public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class TextDelta(_Event):
     """The next piece of the text that the model is writing."""
@@ -33,6 +36,7 @@ class TextDelta(_Event):
     text: str
 
 
+@public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class ThinkingDelta(_Event):
     """The next piece of the model's reasoning."""
@@ -41,6 +45,7 @@ class ThinkingDelta(_Event):
     text: str
 
 
+@public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class MessageEnded(_Event):
     """A message is whole. `role` is "user", "assistant", "toolResult" or an extension's own."""
@@ -53,6 +58,7 @@ class MessageEnded(_Event):
     model: str | None = None
 
 
+@public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class ToolStarted(_Event):
     """A tool call began. Several may run at once."""
@@ -71,6 +77,7 @@ class ToolStarted(_Event):
         return one_line(f"{self.name}: {subject}", 80).removesuffix(":")
 
 
+@public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class ToolUpdated(_Event):
     """The end of a tool's output so far. It replaces the last preview."""
@@ -80,6 +87,7 @@ class ToolUpdated(_Event):
     preview: str
 
 
+@public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class ToolEnded(_Event):
     """A tool call ended. The agent sees an error, and usually goes on."""
@@ -90,6 +98,7 @@ class ToolEnded(_Event):
     is_error: bool
 
 
+@public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class Retrying(_Event):
     """A model call failed, and the agent will try again in `delay` seconds."""
@@ -100,6 +109,7 @@ class Retrying(_Event):
     error: str
 
 
+@public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class Compacted(_Event):
     """The agent summarised its conversation to make room, at the cost of `usage`."""
@@ -108,6 +118,7 @@ class Compacted(_Event):
     usage: Usage
 
 
+@public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class Checked(_Event):
     """The task's `verify` has run. `preview` is the end of what it said."""
@@ -118,6 +129,7 @@ class Checked(_Event):
     preview: str
 
 
+@public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class Activity(_Event):
     """Any other sign of progress. `name` is the backend's own word for it."""
@@ -126,6 +138,7 @@ class Activity(_Event):
     name: str
 
 
+@public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class Diagnostic(_Event):
     """A remark for a person, such as an extension's error. It is no sign of progress."""
@@ -134,6 +147,7 @@ class Diagnostic(_Event):
     text: str
 
 
+@public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class Missed(_Event):
     """This subscriber came late or fell behind. `counts` has what it lost here, by `type`."""

@@ -6,7 +6,10 @@ from typing import Final
 
 import attrs
 
+from .._util.public import public_in
 
+
+@public_in("nursery_agents")
 class State(StrEnum):
     """Where a child is in its life."""
 
@@ -49,6 +52,7 @@ MOVES: Final[Mapping[State, frozenset[State]]] = {
 EXIT_CODES: Final = {State.CANCELLED: 130, State.TIMED_OUT: 124}
 
 
+@public_in("nursery_agents")
 class StopReason(StrEnum):
     """Why a child ended. Each reason belongs to one terminal state."""
 
@@ -101,6 +105,7 @@ _ENDINGS: Final = {
 }
 
 
+@public_in("nursery_agents")
 @attrs.frozen
 class Transition:
     """A child entered `state` at `at`, in seconds since the epoch."""

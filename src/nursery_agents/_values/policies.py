@@ -15,6 +15,7 @@ from .._util.errors import (
     require_switch,
     require_text,
 )
+from .._util.public import public_in
 from .lifecycle import State, StopReason
 from .usage import Usage
 
@@ -38,6 +39,7 @@ _FINAL: Final = (StopReason.BUDGET_EXCEEDED, StopReason.RUNNER_ERROR)
 _JITTER: Final = random.SystemRandom()  # It leaves the application's seed alone.
 
 
+@public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class Budget:
     """What may be spent, over all attempts. None is no limit.
@@ -98,6 +100,7 @@ def _models(models: Iterable[str]) -> tuple[str, ...]:
     return tuple(require_text("a fallback model", model) for model in models)
 
 
+@public_in("nursery_agents")
 @attrs.frozen
 class Retries:
     """How often a failed child starts afresh.
@@ -174,6 +177,7 @@ def _allowed_paths(patterns: Iterable[str | os.PathLike[str]] | None) -> tuple[s
     return None if patterns is None else _patterns("allow_paths", patterns)
 
 
+@public_in("nursery_agents")
 @attrs.frozen
 class Worktree:
     """A git worktree for each attempt, in the repository that has the task's `cwd`.

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
+from .._util.public import public_in
 from .descent import Caller, Defaults
 from .events import Event
 from .lifecycle import StopReason
@@ -18,6 +19,7 @@ RunCommand: TypeAlias = Callable[
 ]
 
 
+@public_in("nursery_agents.runners")
 @attrs.frozen
 class Routed:
     """Another runner takes the child. These become the result's `runtime` and `runtime_reason`."""
@@ -27,6 +29,7 @@ class Routed:
     _run_command: RunCommand | None = attrs.field(default=None, repr=False, eq=False, kw_only=True)
 
 
+@public_in("nursery_agents.runners")
 @attrs.frozen
 class Resolved:
     """The runner honours the task's `agent` and `context`. Report it on entry, before `start`.
@@ -53,6 +56,7 @@ class Resolved:
     _chosen: Defaults | None = attrs.field(default=None, repr=False, kw_only=True)
 
 
+@public_in("nursery_agents.runners")
 @attrs.frozen
 class Spawned:
     """The agent has a process. `start` tells it from a later one with the same pid."""
@@ -61,11 +65,13 @@ class Spawned:
     start: int | None = None
 
 
+@public_in("nursery_agents.runners")
 @attrs.frozen
 class Accepted:
     """The agent took the prompt."""
 
 
+@public_in("nursery_agents.runners")
 @attrs.frozen(kw_only=True)
 class Asked:
     """The agent waits for `Agent.reply` to this `id`, which no other open question has.
@@ -85,6 +91,7 @@ class Asked:
     _caller: Caller | None = None
 
 
+@public_in("nursery_agents.runners")
 @attrs.frozen
 class Withdrawn:
     """The agent no longer waits for the reply to this question."""
@@ -92,6 +99,7 @@ class Withdrawn:
     id: str
 
 
+@public_in("nursery_agents.runners")
 @attrs.frozen
 class Settled:
     """The agent will do no more by itself. The reason's state is `completed` or `failed`."""
@@ -100,6 +108,7 @@ class Settled:
     error: str | None = None
 
 
+@public_in("nursery_agents.runners")
 @attrs.frozen
 class Failed:
     """The agent cannot go on. The reason's state is `failed`."""
@@ -108,6 +117,7 @@ class Failed:
     error: str
 
 
+@public_in("nursery_agents.runners")
 @attrs.frozen
 class Exited:
     """The agent's process is gone. If it had not settled, `explanation` becomes the error."""
@@ -117,6 +127,7 @@ class Exited:
     explanation: str = "the agent exited before it settled"
 
 
+@public_in("nursery_agents.runners")
 @attrs.frozen
 class Reaped:
     """Teardown is over. These become the result's fields of the same names."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, cast
 import attrs
 from typing_extensions import TypeVar
 
+from .._util.public import public_in
 from .lifecycle import State, StopReason, Transition
 from .task_record import TaskRecord
 from .usage import Usage
@@ -16,6 +17,7 @@ else:
     AnswerT = TypeVar("AnswerT", covariant=True, default=Any)
 
 
+@public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class Changes:
     """What a child did in its worktree.
@@ -48,6 +50,7 @@ class Changes:
         return f"{self.files} file{'s' * (self.files != 1)}, +{self.insertions} -{self.deletions}"
 
 
+@public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class Attempt:
     """One start of a child. Times are seconds since the epoch."""
@@ -61,6 +64,7 @@ class Attempt:
     changes: Changes | None = None
 
 
+@public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class Result(Generic[AnswerT]):
     """The one result of a child: plain data that round-trips through JSON with cattrs.
@@ -135,6 +139,7 @@ class Result(Generic[AnswerT]):
         return cast("AnswerT", self.output if self.task.output_schema is None else self.answer)
 
 
+@public_in("nursery_agents")
 class ChildError(Exception):
     """Raised by `Result.check()` for a child that did not complete.
 

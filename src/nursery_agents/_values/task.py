@@ -19,6 +19,7 @@ from .._util.errors import (
     require_switch,
     require_text,
 )
+from .._util.public import public_in
 from .context import Context, Independent, Persistent
 from .descent import Defaults
 from .images import Image, checked_images, name_of
@@ -34,6 +35,7 @@ _LIST_OR_PATTERN: Final = frozenset(",;*? ")
 THINKING_LEVELS: Final = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
+@public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class Work(Generic[AnswerT]):
     """What a `verify` function is given.
@@ -98,6 +100,7 @@ def _plain_json(metadata: Mapping[str, Any] | None) -> Mapping[str, Any]:
         raise type(error)(f"metadata must be JSON data: {error}") from None
 
 
+@public_in("nursery_agents")
 @attrs.frozen
 class Task(Generic[AnswerT]):
     """A prompt and the setting in which to run it.

@@ -8,6 +8,7 @@ import attrs
 
 from .._tools.answers import answer_format
 from .._tools.questions import name_of_function
+from .._util.public import public_in
 from .context import Context, Forked, Independent, Persistent
 from .images import name_of
 from .policies import Budget, Command, argv_of
@@ -15,6 +16,7 @@ from .task import Task, Verifier
 from .timeouts import Limits, Timeouts
 
 
+@public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class TaskRecord:
     """A task as plain data that is safe to store: it has no environment values.

@@ -5,8 +5,10 @@ from typing import Self
 import attrs
 
 from .._util.errors import require_seconds
+from .._util.public import public_in
 
 
+@public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class Timeouts:
     """Limits in seconds. None inherits the supervisor's, and `math.inf` is no limit.

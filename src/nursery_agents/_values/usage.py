@@ -2,7 +2,10 @@
 
 import attrs
 
+from .._util.public import public_in
 
+
+@public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class Usage:
     """What model calls used. `cost` is in US dollars, and 0 for a model with no price."""

@@ -1,5 +1,6 @@
 """Reports on batches. The files and templates of the `batch` command are here too, and private."""
 
-from ._report import Report, render_report, write_report
+import lazy_loader
 
-__all__ = ["Report", "render_report", "write_report"]
+# `__init__.pyi` lists the public names. Each one's module is imported when the name is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

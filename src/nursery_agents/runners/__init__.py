@@ -1,43 +1,6 @@
 """What runs a child: the `ChildRunner` contract and its implementations."""
 
-from .._values.reports import (
-    Accepted,
-    Asked,
-    Exited,
-    Failed,
-    Reaped,
-    Report,
-    Resolved,
-    Routed,
-    Settled,
-    Spawned,
-    Withdrawn,
-)
-from ._contract import Agent, ChildRunner, Launch
-from ._ladder import Graces
-from ._pi.auto import AutoRunner
-from ._pi.sdk import SdkRunner
-from ._pi.subprocess import SubprocessRunner
-from ._ray import RayRunner
+import lazy_loader
 
-__all__ = [
-    "Accepted",
-    "Agent",
-    "Asked",
-    "AutoRunner",
-    "ChildRunner",
-    "Exited",
-    "Failed",
-    "Graces",
-    "Launch",
-    "RayRunner",
-    "Reaped",
-    "Report",
-    "Resolved",
-    "Routed",
-    "SdkRunner",
-    "Settled",
-    "Spawned",
-    "SubprocessRunner",
-    "Withdrawn",
-]
+# `__init__.pyi` lists the public names. Each one's module is imported when the name is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

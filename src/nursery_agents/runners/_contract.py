@@ -10,12 +10,43 @@ import attrs
 from .._tools.answers import answer_format
 from .._tools.subagent_tool import offered_tools
 from .._util.deadline import give_time_back
+from .._util.public import public_in
 from .._util.services import Services
 from .._values.descent import Descent
-from .._values.reports import Report
+from .._values.reports import (
+    Accepted,
+    Asked,
+    Exited,
+    Failed,
+    Reaped,
+    Report,
+    Resolved,
+    Routed,
+    Settled,
+    Spawned,
+    Withdrawn,
+)
 from .._values.task import Task
 
+__all__ = [
+    "Accepted",
+    "Agent",
+    "Asked",
+    "ChildRunner",
+    "Exited",
+    "Failed",
+    "Launch",
+    "Reaped",
+    "Report",
+    "Resolved",
+    "Routed",
+    "Settled",
+    "Spawned",
+    "Withdrawn",
+]
 
+
+@public_in("nursery_agents.runners")
 @attrs.frozen
 class Launch:
     """One child, as a runner gets it.
@@ -52,6 +83,7 @@ class Launch:
         return None if kind is None else answer_format(kind).tool
 
 
+@public_in("nursery_agents.runners")
 class Agent(ABC):
     """An open child. Its failures are reported through `Launch.report`, never raised."""
 
@@ -95,6 +127,7 @@ class Agent(ABC):
         await give_time_back(late)
 
 
+@public_in("nursery_agents.runners")
 class ChildRunner(ABC):
     """Opens children for a supervisor. `name` becomes `Result.runtime`."""
 

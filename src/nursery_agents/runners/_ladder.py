@@ -6,10 +6,12 @@ import attrs
 import trio
 
 from .._util.errors import require_seconds
+from .._util.public import public_in
 from ..process.keeper_client import KeeperClient
 from ..process.pipes import Pipes
 
 
+@public_in("nursery_agents.runners")
 @attrs.frozen(kw_only=True)
 class Graces:
     """The most seconds that each rung of the ladder waits. A rung that works ends at once.

@@ -1,7 +1,6 @@
 """Children's records, which outlive their supervisors and which any process can read."""
 
-from ._database import StoreError
-from ._status import ChildStatus
-from ._store import Store
+import lazy_loader
 
-__all__ = ["ChildStatus", "Store", "StoreError"]
+# `__init__.pyi` lists the public names. Each one's module is imported when the name is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -11,6 +11,8 @@ from typing import Any, Final
 
 import attrs
 
+from .._util.public import public_in
+
 if sys.platform != "win32":
     import fcntl
 
@@ -70,6 +72,7 @@ PRAGMA application_id = {_APPLICATION_ID};
 """
 
 
+@public_in("nursery_agents.store")
 class StoreError(Exception):
     """The store cannot be used, or a command was not carried out, as the message says."""
 

@@ -4,10 +4,12 @@ from collections.abc import Callable, Collection
 
 import attrs
 
+from .._util.public import public_in
 from .._values.lifecycle import State, StopReason, Transition
 from .._values.usage import Usage
 
 
+@public_in("nursery_agents.store")
 @attrs.frozen(kw_only=True)
 class ChildStatus:
     """Plain data that round-trips through JSON with cattrs. Times are seconds since the epoch.

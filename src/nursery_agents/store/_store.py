@@ -10,6 +10,7 @@ from typing import Final, TypeVar
 import trio
 
 from .._util.errors import ChildFinishedError, require_count, require_seconds, require_text
+from .._util.public import public_in
 from .._util.scopes import in_thread
 from .._values import events
 from .._values.context import state_folder
@@ -29,6 +30,7 @@ _T = TypeVar("_T")
 STORE_VARIABLE: Final = "NURSERY_AGENTS_STORE"
 
 
+@public_in("nursery_agents.store")
 class Store:
     """Reads a store, and passes commands to the supervisors that write it. It holds nothing open.
 

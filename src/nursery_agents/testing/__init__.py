@@ -4,18 +4,7 @@
 works with `trio.testing.MockClock`. Both play the same scripts.
 """
 
-from ._model import ScriptedModel, open_scripted_model
-from ._runner import ScriptedRunner
-from ._script import Call, HttpError, Reply, Request, Script, UnscriptedTaskError
+import lazy_loader
 
-__all__ = [
-    "Call",
-    "HttpError",
-    "Reply",
-    "Request",
-    "Script",
-    "ScriptedModel",
-    "ScriptedRunner",
-    "UnscriptedTaskError",
-    "open_scripted_model",
-]
+# `__init__.pyi` lists the public names. Each one's module is imported when the name is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -15,6 +15,7 @@ import h11
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from .._util.public import public_in
 from .._util.scopes import in_thread, open_transparent_nursery, protected_context
 from ..process.keepers.folders import Folder, sweep
 from ..process.support import require_posix
@@ -26,6 +27,7 @@ _KEPT_REQUESTS: Final = 1000
 _MAX_BODY_BYTES: Final = 256 * 1024 * 1024
 
 
+@public_in("nursery_agents.testing")
 class ScriptedModel:
     """A running scripted model. Get one from `open_scripted_model`.
 

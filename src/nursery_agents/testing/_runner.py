@@ -16,6 +16,7 @@ from trio.lowlevel import enable_ki_protection
 from .._tools.answers import ANSWER_TOOL
 from .._tools.tools import SUBAGENT_TOOL
 from .._util.errors import require_seconds
+from .._util.public import public_in
 from .._util.scopes import in_thread, open_transparent_nursery, protected_context
 from .._values import images
 from .._values.context import Forked, Independent
@@ -58,6 +59,7 @@ class _History:
     turns: int = 0
 
 
+@public_in("nursery_agents.testing")
 class ScriptedRunner(ChildRunner):
     """Children that behave as Pi does with a scripted model, except that none of its tools runs.
 

@@ -7,14 +7,18 @@ from typing import Any, Final, Literal, TypeAlias
 import attrs
 from trio.lowlevel import disable_ki_protection
 
+from .._util.public import public_in
+
 MODEL: Final = "scripted/scripted-1"
 DOLLARS_PER_MILLION: Final = {"input": 1.0, "output": 5.0}
 
 
+@public_in("nursery_agents.testing")
 class UnscriptedTaskError(AssertionError):
     """The script has no reply to a request."""
 
 
+@public_in("nursery_agents.testing")
 @attrs.frozen
 class Call:
     """A tool call. Real Pi runs the tool; `ScriptedRunner` acts out the other fields."""
@@ -26,6 +30,7 @@ class Call:
     is_error: bool = attrs.field(default=False, kw_only=True)
 
 
+@public_in("nursery_agents.testing")
 @attrs.frozen
 class Reply:
     """One message from the model.
@@ -54,6 +59,7 @@ class Reply:
         return [self.text] if isinstance(self.text, str) else self.text
 
 
+@public_in("nursery_agents.testing")
 @attrs.frozen
 class HttpError:
     """A provider's refusal. Pi retries 429 and 5xx."""
@@ -62,6 +68,7 @@ class HttpError:
     message: str = "scripted error"
 
 
+@public_in("nursery_agents.testing")
 @attrs.frozen(kw_only=True)
 class Request:
     """What the model is asked.

@@ -9,6 +9,7 @@ import attrs
 import trio
 
 from ..._util.errors import require_text
+from ..._util.public import public_in
 from ..._util.scopes import in_thread
 from ..._values.lifecycle import State
 from ...store import Store
@@ -22,6 +23,7 @@ from ._page import render_page
 from ._selection import select
 
 
+@public_in("nursery_agents.batch")
 @attrs.frozen(kw_only=True)
 class Report:
     """A page, and what it is about.

@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from ..._util.public import public_in
 from ..._util.scopes import in_thread, once_per_run, protected_context
 from ..._util.slots import Slots
 from ..._values.reports import Routed
@@ -26,6 +27,7 @@ from .sdk import SdkRunner
 from .subprocess import SubprocessRunner
 
 
+@public_in("nursery_agents.runners")
 class AutoRunner(ChildRunner):
     """Chooses `SdkRunner` or `SubprocessRunner` for each child, by what its task needs.
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ..._util.errors import require_count, require_seconds, require_switch
+from ..._util.public import public_in
 from ..._util.scopes import open_transparent_nursery, protected_context
 from ..._values.task import Task
 from ...pi.framing import DEFAULT_MAX_LINE_BYTES
@@ -20,6 +21,7 @@ from .sdk_agent import SdkAgent
 from .shared_host import HostOptions
 
 
+@public_in("nursery_agents.runners")
 class SdkRunner(ChildRunner):
     """Runs each child as a session of Pi's SDK, in a Node host that it shares with others.
 

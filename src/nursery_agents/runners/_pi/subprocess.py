@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, ExitStack
 from typing import Any, Final, Self
 
 from ..._util.errors import require_count
+from ..._util.public import public_in
 from ..._util.scopes import once_per_run, open_transparent_nursery, protected_context
 from ..._util.slots import Slots, slots_by_depth
 from ..._values.task import Task
@@ -28,6 +29,7 @@ _DESCRIPTORS: Final = 4  # Three pipes and the keeper's line.
 _BOOT_DESCRIPTORS: Final = 5  # Their other ends, and a file.
 
 
+@public_in("nursery_agents.runners")
 class SubprocessRunner(ChildRunner):
     """Runs each child as `pi --mode rpc`, under a keeper that ends all that it starts.
 

@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from typing import Any, Final
 
 from ..._util.errors import require_optional, require_seconds, require_size, require_text
+from ..._util.public import public_in
 from ..._util.scopes import protected_context
 from ..._values.task import Task
 from ...pi.delegation import GUARD_VARIABLES
@@ -29,6 +30,7 @@ from .messages import Size
 _LONGEST_NODE_TIMEOUT: Final = 3600
 
 
+@public_in("nursery_agents.runners")
 class RayRunner(ChildRunner):
     """Runs each child on a node that Ray chooses, through a local runner there.
 

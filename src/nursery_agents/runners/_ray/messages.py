@@ -15,7 +15,7 @@ _LENGTH: Final = struct.Struct("!Q")
 
 class _PlainPickler(pickle.Pickler):
     def reducer_override(self, value: object) -> Any:
-        if not type(value).__module__.startswith("nursery_agents."):
+        if type(value).__module__.partition(".")[0] != "nursery_agents":
             for kind, plain in ((str, str.__str__), (int, int), (float, float)):
                 if isinstance(value, kind):
                     return kind, (plain(value),)

@@ -1,0 +1,55 @@
+from . import events, runners, store
+from ._child.handle import Child
+from ._child.progress import ToolCall
+from ._child.streams import EventStream
+from ._supervisor.conversation import Conversation
+from ._supervisor.map import Results, Stop
+from ._supervisor.supervisor import Supervisor, open_supervisor
+from ._tools.questions import Dialog, ToolRequest
+from ._util.errors import ChildFinishedError, SupervisorClosedError
+from ._values.context import Forked, Independent, Persistent
+from ._values.lifecycle import State, StopReason, Transition
+from ._values.policies import Budget, Retries, Worktree
+from ._values.result import Attempt, Changes, ChildError, Result
+from ._values.task import Task, Work
+from ._values.task_record import TaskRecord
+from ._values.timeouts import Timeouts
+from ._values.usage import Usage
+from .runners import ChildRunner
+
+__all__ = [
+    "Attempt",
+    "Budget",
+    "Changes",
+    "Child",
+    "ChildError",
+    "ChildFinishedError",
+    "ChildRunner",
+    "Conversation",
+    "Dialog",
+    "EventStream",
+    "Forked",
+    "Independent",
+    "Persistent",
+    "Result",
+    "Results",
+    "Retries",
+    "State",
+    "Stop",
+    "StopReason",
+    "Supervisor",
+    "SupervisorClosedError",
+    "Task",
+    "TaskRecord",
+    "Timeouts",
+    "ToolCall",
+    "ToolRequest",
+    "Transition",
+    "Usage",
+    "Work",
+    "Worktree",
+    "events",
+    "open_supervisor",
+    "runners",
+    "store",
+]

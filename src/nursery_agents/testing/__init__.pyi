@@ -1,0 +1,15 @@
+from ._model import ScriptedModel, open_scripted_model
+from ._runner import ScriptedRunner
+from ._script import Call, HttpError, Reply, Request, Script, UnscriptedTaskError
+
+__all__ = [
+    "Call",
+    "HttpError",
+    "Reply",
+    "Request",
+    "Script",
+    "ScriptedModel",
+    "ScriptedRunner",
+    "UnscriptedTaskError",
+    "open_scripted_model",
+]
