@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 OLDEST_PI := 0.82.1
+NEWEST_PI := 1.11.0
 OXLINT := oxlint@1
 
-.PHONY: demo test test-browser test-git test-kills bench verify lint check-typing check-install
+.PHONY: demo test test-all test-browser test-git test-kills bench verify lint check-typing check-install
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -24,8 +25,13 @@ demo: .venv/ready
 test: .venv/group-test
 	$(BIN)/python -m compileall -q src
 	$(BIN)/nursery-agents install-pi
+	$(BIN)/python -m pytest --numprocesses 3 -m 'not extended' $(ARGS)
+
+# This adds the whole kill matrix, Ray, and the runners' contract on the oldest and the newest Pi.
+test-all: test
 	$(BIN)/nursery-agents install-pi --pi-version $(OLDEST_PI)
-	$(BIN)/python -m pytest --numprocesses 3 $(ARGS)
+	$(BIN)/nursery-agents install-pi --pi-version $(NEWEST_PI)
+	$(BIN)/python -m pytest --numprocesses 3 -m extended $(ARGS)
 
 # Needs Chromium on PATH. The file's name keeps it out of `make test`.
 test-browser: .venv/group-browser

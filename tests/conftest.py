@@ -12,7 +12,7 @@ from nursery_agents.process import keeper_servers
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import open_scripted_model
 from tests import macos, ray_cluster
-from tests.support import NEW, OLD, git, real_pi, using
+from tests.support import PINNED, git, real_pi, using
 
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -23,14 +23,16 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
-@pytest.fixture(params=[NEW, OLD])
-def pi(request):
-    return real_pi(request.param)
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if ray_cluster.ON_RAY.mark in item.iter_markers():
+            item.add_marker(pytest.mark.extended)
 
 
 @pytest.fixture
-def new_pi():
-    return real_pi(NEW)
+def pi():
+    return real_pi(PINNED)
 
 
 @pytest.fixture(params=[SubprocessRunner, SdkRunner])
@@ -39,13 +41,13 @@ def kind(request):
 
 
 @pytest.fixture
-def model(new_pi, monkeypatch):
+def model(pi, monkeypatch):
     """Opens a scripted model, which the command line and real Pi then use."""
 
     @asynccontextmanager
     async def model(script):
         async with open_scripted_model(script, settings={"retry": {"baseDelayMs": 10}}) as served:
-            for name, value in {**served.env, **using(new_pi.command)}.items():
+            for name, value in {**served.env, **using(pi.command)}.items():
                 monkeypatch.setenv(name, value)
             yield served
 

@@ -1,5 +1,4 @@
 import base64
-import json
 import os
 import shlex
 import subprocess
@@ -10,7 +9,6 @@ from pathlib import Path
 
 import attrs
 import psutil
-import trio
 
 from nursery_agents import Task, events, open_supervisor
 from nursery_agents.pi.locate import managed_command
@@ -18,7 +16,8 @@ from nursery_agents.runners import Graces, SubprocessRunner
 from nursery_agents.testing import Call, Reply, open_scripted_model
 
 FAKE_PI = Path(__file__).with_name("fake_pi.py")
-NEW, OLD = "1.10.0", "0.82.1"
+# The tests run on the pinned Pi. The runners' contract also runs on the oldest and the newest.
+OLDEST, PINNED, NEWEST = "0.82.1", "1.10.0", "1.11.0"
 HANG = Reply("partial", end="hang")
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -138,29 +137,8 @@ def write_extension(model, body):
 
 def real_pi(version):
     command = managed_command(version)
-    assert command, f"Pi {version} is not installed; `make test` installs it"
+    assert command, f"Pi {version} is not installed; `make test-all` installs it"
     return RealPi(version, command)
-
-
-CLI = [sys.executable, "-m", "nursery_agents"]
-
-
-async def cli(*arguments, env=None, stdin=b""):
-    """Run the command line to its end. Return its exit code, stdout and stderr."""
-    done = await trio.run_process(
-        [*CLI, *arguments],
-        env={**os.environ, **(env or {})},
-        stdin=stdin,
-        capture_stdout=True,
-        capture_stderr=True,
-        check=False,
-    )
-    return done.returncode, done.stdout.decode(), done.stderr.decode()
-
-
-def results(text):
-    """The results in a batch's JSON Lines output."""
-    return [json.loads(line) for line in text.splitlines()]
 
 
 async def read_until(stream, words, seen=b""):

@@ -12,18 +12,16 @@ import trio
 
 from nursery_agents.store import Store
 from nursery_agents.testing import HttpError
+from tests.command_line import CLI, cli, results
 from tests.support import (
-    CLI,
     HANG,
     alive,
     bash,
     by_prompt,
-    cli,
     git,
     obey,
     read_until,
     relay,
-    results,
     subagent,
     submit,
     wait_for_orphans,

@@ -14,7 +14,8 @@ import pytest
 import trio
 
 from nursery_agents.store import Store
-from tests.support import CLI, HANG, cli, read_until, wait_for_orphans
+from tests.command_line import CLI, cli
+from tests.support import HANG, read_until, wait_for_orphans
 
 BATCH = ("batch", "t.csv", "--prompt", "Do {n}", "-j1")
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import bash, cli, git, obey, results
+from tests.command_line import cli, results
+from tests.support import bash, git, obey
 from tests.workspace.support import COMMIT, commit_all, leftovers, sh, users_state
 
 pytestmark = pytest.mark.usefixtures("repository")

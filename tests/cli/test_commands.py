@@ -5,7 +5,8 @@ import subprocess
 import psutil
 
 from nursery_agents.testing import open_scripted_model
-from tests.support import CLI, cli, using, write_program
+from tests.command_line import CLI, cli
+from tests.support import using, write_program
 
 
 def processes_under(folder):
@@ -27,10 +28,10 @@ async def test_the_demo_runs_real_tools_and_leaves_nothing(pi, temp_root, monkey
     assert (list(temp_root.iterdir()), processes_under(temp_root)) == ([], [])
 
 
-def test_an_interrupted_demo_leaves_nothing(new_pi, temp_root, tmp_path):
+def test_an_interrupted_demo_leaves_nothing(pi, temp_root, tmp_path):
     os.mkfifo("started")
     wrapper = write_program(tmp_path / "pi", f'echo 1<>{tmp_path}/started; exec "$@"')
-    env = {**os.environ, **using([str(wrapper), *new_pi.command])}
+    env = {**os.environ, **using([str(wrapper), *pi.command])}
     with (
         open("started", "r+b", buffering=0) as started,
         subprocess.Popen([*CLI, "demo"], env=env, stdout=subprocess.DEVNULL) as demo,
@@ -65,9 +66,9 @@ async def test_doctor(pi):
     assert "1 usable: scripted/scripted-1" in out
 
 
-async def test_doctor_names_a_missing_rg_or_fd_and_knows_pis_own(new_pi, tmp_path):
+async def test_doctor_names_a_missing_rg_or_fd_and_knows_pis_own(pi, tmp_path):
     write_program(tmp_path / "no-agent-dir/bin/rg", "")
-    env = {"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), **using(new_pi.command)}
+    env = {"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), **using(pi.command)}
     _, out, _ = await cli("doctor", env=env)
     assert f"ok  rg      {tmp_path}/no-agent-dir/bin/rg" in out
     assert "FIX fd      not found, so Pi's tool find does not work" in out

@@ -13,11 +13,11 @@ from nursery_agents import Task, open_supervisor
 from nursery_agents.runners import AutoRunner
 from nursery_agents.store import Store
 from nursery_agents.testing import open_scripted_model
+from tests.command_line import cli
 from tests.support import (
     HANG,
     alive,
     by_prompt,
-    cli,
     relay,
     subagent,
     until_stored,
@@ -141,10 +141,10 @@ async def test_tasks_run_and_only_their_answers_reach_the_model(pi):
         assert [entry["usage"]["totalTokens"] for entry in entries("usage")] == [120, 120]
 
 
-async def test_an_abort_cancels_and_returns_once_nothing_is_left(new_pi):
+async def test_an_abort_cancels_and_returns_once_nothing_is_left(pi):
     async with (
         open_model({"go": relay(subagent(SLEEPER))}) as model,
-        open_parent(new_pi, model) as parent,
+        open_parent(pi, model) as parent,
     ):
         sleeper = await start_sleeper(parent)
         await parent.send("abort")
@@ -165,7 +165,7 @@ async def test_sigkill_to_the_parent_leaves_nothing_alive(orphanage, pi):
     assert [child.state for child in await Store("db").children()] == ["cancelled"] * 2
 
 
-async def test_a_background_answer_wakes_the_parent_and_its_dialog_is_the_users(new_pi):
+async def test_a_background_answer_wakes_the_parent_and_its_dialog_is_the_users(pi):
     def go(request):
         steps = [subagent("$ echo fine", background=True), "Started.", request.user_messages[-1]]
         return steps[request.turn]
@@ -177,7 +177,7 @@ async def test_a_background_answer_wakes_the_parent_and_its_dialog_is_the_users(
                 block: toolName === "bash" && (await ui.select("Run?", ["no", "yes"])) !== "yes",
             }));""",
         )
-        async with open_parent(new_pi, model) as parent:
+        async with open_parent(pi, model) as parent:
             assert await parent.ask("go") == "Started."
             await parent.until("has a question")
             await parent.send("prompt", message="/subagents")
@@ -187,7 +187,7 @@ async def test_a_background_answer_wakes_the_parent_and_its_dialog_is_the_users(
             assert "$ echo fine: completed]\nfine" in await parent.answer()
 
 
-async def test_a_new_start_attaches_to_detached_children_and_shows_the_lost(orphanage, new_pi):
+async def test_a_new_start_attaches_to_detached_children_and_shows_the_lost(orphanage, pi):
     waiter = "$ cat gate"
     calls = [
         subagent("say early"),
@@ -204,7 +204,7 @@ async def test_a_new_start_attaches_to_detached_children_and_shows_the_lost(orph
 
     os.mkfifo("gate")
     async with open_model({"go": go}) as model:
-        async with open_parent(new_pi, model) as parent:
+        async with open_parent(pi, model) as parent:
             assert await parent.ask("go") == "Started."
             detached = (await Store("db").children())[1]
             await until_stored(Store("db"), detached.id, "running")
@@ -219,7 +219,7 @@ async def test_a_new_start_attaches_to_detached_children_and_shows_the_lost(orph
         lost = {"type": "custom", "customType": "nursery-agents", "data": data}
         lost |= {"id": "abcd1234", "parentId": json.loads(last)["id"]}
         Path("parent.jsonl").write_text("\n".join([*lines, json.dumps(lost), ""]))
-        async with open_parent(new_pi, model) as parent:
+        async with open_parent(pi, model) as parent:
             await parent.until("subagents: 1 running, 1 orphaned")
             assert "000000000000 lost: orphaned" in await parent.command("")
             await trio.Path("gate").write_text("late")
@@ -258,7 +258,7 @@ async def test_in_print_mode_it_waits_and_passes_on_the_flags_of_extensions(pi):
     assert done.stdout.decode().endswith("completed]\nno\n")
 
 
-async def test_a_reload_cancels_and_the_tool_still_works(new_pi):
+async def test_a_reload_cancels_and_the_tool_still_works(pi):
     steps = [subagent("hang", background=True), "Started.", subagent("say again")]
 
     def go(request):
@@ -266,7 +266,7 @@ async def test_a_reload_cancels_and_the_tool_still_works(new_pi):
 
     async with open_model({"go": go}) as model:
         write_extension(model, 'pi.registerCommand("again", { handler: (_, c) => c.reload() });')
-        async with open_parent(new_pi, model) as parent:
+        async with open_parent(pi, model) as parent:
             assert await parent.ask("go") == "Started."
             await parent.send("prompt", message="/again")
             await parent.until('"command":"prompt"')
@@ -275,10 +275,10 @@ async def test_a_reload_cancels_and_the_tool_still_works(new_pi):
     assert [entry["state"] for entry in entries()] == ["queued", "cancelled", "queued", "completed"]
 
 
-async def test_the_extension_gives_a_child_no_tool_and_costs_it_no_host(new_pi):
+async def test_the_extension_gives_a_child_no_tool_and_costs_it_no_host(pi):
     async with open_model({"task": lambda request: " ".join(request.tools)}) as model:
         for isolated in (False, True):
-            runner = AutoRunner(new_pi.command, env=model.env)
+            runner = AutoRunner(pi.command, env=model.env)
             async with open_supervisor(runner=runner) as supervisor:
                 result = await supervisor.run(Task("task", isolated=isolated))
             assert "subagent" not in result.output.split()

@@ -10,21 +10,22 @@ import pytest
 
 from nursery_agents import Result
 from nursery_agents.testing import Call, Reply, open_scripted_model
-from tests.support import ANSWER, CLI, alive, cli, fake_command, using
+from tests.command_line import CLI, cli
+from tests.support import ANSWER, alive, fake_command, using
 
 
-async def test_the_answer_goes_to_stdout_and_progress_to_stderr(new_pi):
+async def test_the_answer_goes_to_stdout_and_progress_to_stderr(pi):
     calls = [Call("bash", {"command": "true"}), Call("read", {})]
     script = {"Look": [Reply("Looking.", calls=calls), "All well."]}
     async with open_scripted_model(script) as model:
-        code, out, err = await cli("run", "Look", env={**model.env, **using(new_pi.command)})
+        code, out, err = await cli("run", "Look", env={**model.env, **using(pi.command)})
     assert (code, out) == (0, "All well.\n")
     assert "Looking.\n> bash: true\n" in err
     assert "tool error: - path: missing\n" in err
     assert "scripted/scripted-1, 240 tokens" in err
 
 
-async def test_the_runtime_is_chosen_by_flags_and_named(new_pi):
+async def test_the_runtime_is_chosen_by_flags_and_named(pi):
     cases = {
         "--runtime auto": "ran as subprocess-rpc: extensions would load",
         "--runtime auto --no-extensions": "ran as in-process-sdk",
@@ -36,14 +37,14 @@ async def test_the_runtime_is_chosen_by_flags_and_named(new_pi):
     async with open_scripted_model({"task": "ok"}) as model:
         (model.agent_dir / "extensions").mkdir()
         (model.agent_dir / "extensions/e.js").write_text("export default () => {};")
-        env = {**model.env, **using(new_pi.command)}
+        env = {**model.env, **using(pi.command)}
         ran = [await cli("run", "task", *flags.split(), env=env) for flags in cases]
     assert [code for code, _, _ in ran] == [0, 0, 0, 0, 1, 2]
     for (_, _, err), words in zip(ran, cases.values(), strict=True):
         assert words in err
 
 
-async def test_flags_fill_the_task_and_json_is_the_result(new_pi, tmp_path):
+async def test_flags_fill_the_task_and_json_is_the_result(pi, tmp_path):
     def script(request):
         if request.turn == 0:
             return Call("bash", {"command": 'echo "$PWD $A ${B-unset}"'})
@@ -58,7 +59,7 @@ async def test_flags_fill_the_task_and_json_is_the_result(new_pi, tmp_path):
         code, out, err = await cli(
             *["run", *flags.split(), "--model", model.name, "--tools", "bash, read"],
             *["--system-prompt", "Be brief", "--metadata", '{"row": 1}'],
-            env={**model.env, **using(new_pi.command), "B": "1"},
+            env={**model.env, **using(pi.command), "B": "1"},
             stdin="\ufeffFrom stdin ü".encode(),
         )
     result = cattrs.structure(json.loads(out), Result)
@@ -69,9 +70,9 @@ async def test_flags_fill_the_task_and_json_is_the_result(new_pi, tmp_path):
     assert task.timeouts == {"start": 70, "idle": 50, "run": None, "tool": 80}
 
 
-async def test_pis_warning_about_an_unknown_model_id_is_shown(new_pi):
+async def test_pis_warning_about_an_unknown_model_id_is_shown(pi):
     async with open_scripted_model({"hi": "ok"}) as model:
-        env = {**model.env, **using(new_pi.command)}
+        env = {**model.env, **using(pi.command)}
         _, _, err = await cli("run", "hi", "--model", "scripted/typo", env=env)
     assert "pi: Warning:" in err
 

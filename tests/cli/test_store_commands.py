@@ -12,7 +12,8 @@ import trio
 from nursery_agents import Task, open_supervisor
 from nursery_agents.store import Store
 from nursery_agents.testing import Call, Reply, ScriptedRunner
-from tests.support import ANSWER, CLI, HANG, cli, fake_command, until_stored, using
+from tests.command_line import CLI, cli
+from tests.support import ANSWER, HANG, fake_command, until_stored, using
 
 NASTY = "\x1b]0;title\x07[bold]x \ud800"
 SHOWN = r"\x1b]0;title\x07[bold]x \ud800"

@@ -12,13 +12,13 @@ from nursery_agents._values.permissions import Permissions
 from nursery_agents.runners import AutoRunner, RayRunner, SdkRunner, SubprocessRunner
 from nursery_agents.store import Store
 from nursery_agents.testing import Call, Reply, ScriptedRunner, open_scripted_model
+from tests.command_line import cli
 from tests.pi.set_up import write
 from tests.ray_cluster import ON_RAY
 from tests.support import (
     ANSWER,
     bash,
     by_prompt,
-    cli,
     fake,
     git,
     obey,
@@ -53,7 +53,7 @@ def add_model(model, name):
 @pytest.mark.usefixtures("repository")
 @pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
 async def test_a_python_tools_subagent_has_its_parents_approval_folder_and_env(
-    new_pi, kind, monkeypatch
+    pi, kind, monkeypatch
 ):
     monkeypatch.setenv("PROD_TOKEN", TOKEN)
     hidden, asked = {"PROD_TOKEN": None}, []
@@ -65,7 +65,7 @@ async def test_a_python_tools_subagent_has_its_parents_approval_folder_and_env(
 
     below = relay(bash("rm a.txt"), bash("echo new > new.txt; echo ${PROD_TOKEN-unset}"))
     script = by_prompt({"task": CALLS_HELPER, "below": below})
-    async with new_pi.open(script, kind=kind, env=on_runner) as (supervisor, _):
+    async with pi.open(script, kind=kind, env=on_runner) as (supervisor, _):
         tools = [helper_of(supervisor, "below")]
         task = Task("task", tools=tools, approve=approve, env=on_task, worktree=Worktree())
         result = await supervisor.run(task)
@@ -75,7 +75,7 @@ async def test_a_python_tools_subagent_has_its_parents_approval_folder_and_env(
 
 
 @pytest.mark.usefixtures("repository")
-async def test_a_subagents_own_values_win_and_its_env_is_laid_over_its_parents(new_pi, monkeypatch):
+async def test_a_subagents_own_values_win_and_its_env_is_laid_over_its_parents(pi, monkeypatch):
     monkeypatch.setenv("PROD_TOKEN", TOKEN)
 
     async def only_helper(request):
@@ -86,7 +86,7 @@ async def test_a_subagents_own_values_win_and_its_env_is_laid_over_its_parents(n
 
     command = "$ echo $PWD $A $B ${PROD_TOKEN-unset} ${NURSERY_AGENTS_WORKTREE-none}"
     own = Task(command, cwd=Path.cwd(), env={"B": "own"}, tools=["bash"], approve=anything)
-    async with new_pi.open(by_prompt({"task": CALLS_HELPER})) as (supervisor, _):
+    async with pi.open(by_prompt({"task": CALLS_HELPER})) as (supervisor, _):
         env, tools = {"A": "a", "B": "b", "PROD_TOKEN": None}, ["ls", helper_of(supervisor, own)]
         task = Task("task", tools=tools, approve=only_helper, env=env, worktree=Worktree())
         assert (await supervisor.run(task)).value == f"{Path.cwd()} a own unset none\n"
@@ -102,9 +102,9 @@ async def test_a_subagents_own_values_win_and_its_env_is_laid_over_its_parents(n
     ],
 )
 async def test_a_subagent_has_its_parents_tools_and_model_unless_its_agent_chooses(
-    new_pi, kind, front_matter, tools, model_id
+    pi, kind, front_matter, tools, model_id
 ):
-    async with new_pi.open(by_prompt({"task": CALLS_HELPER}), kind=kind) as (supervisor, model):
+    async with pi.open(by_prompt({"task": CALLS_HELPER}), kind=kind) as (supervisor, model):
         add_model(model, "other")
         write_agent(model, "named", front_matter)
         helper = helper_of(supervisor, Task("below", agent=front_matter and "named"))
@@ -118,24 +118,22 @@ async def test_a_subagent_has_its_parents_tools_and_model_unless_its_agent_choos
     ("front_matter", "tools"),
     [("tools: read", ["read"]), ("disallowedTools: bash, write", ["edit", "read"])],
 )
-async def test_a_checks_subagent_is_held_to_the_parents_named_agent(
-    new_pi, kind, front_matter, tools
-):
+async def test_a_checks_subagent_is_held_to_the_parents_named_agent(pi, kind, front_matter, tools):
     async def review(work):
         return (await supervisor.run("review")).value == "review"
 
-    async with new_pi.open(obey, kind=kind) as (supervisor, model):
+    async with pi.open(obey, kind=kind) as (supervisor, model):
         write_agent(model, "named", front_matter)
         (await supervisor.run(Task("task", agent="named", verify=review))).check()
     assert [sorted(request.tools) for request in model.requests] == [tools, tools]
 
 
-async def test_a_subagents_session_keeps_its_model_and_a_new_one_has_the_parents(new_pi, kind):
+async def test_a_subagents_session_keeps_its_model_and_a_new_one_has_the_parents(pi, kind):
     async def review(work):
         for name in ("old", "new"):
             (await supervisor.run(Task(name, context=Persistent(name)))).check()
 
-    async with new_pi.open(obey, kind=kind) as (supervisor, model):
+    async with pi.open(obey, kind=kind) as (supervisor, model):
         add_model(model, "other")
         await supervisor.run(Task("old", context=Persistent("old")))
         task = Task("task", model="scripted/other", tools=["read"], verify=review)
@@ -146,21 +144,21 @@ async def test_a_subagents_session_keeps_its_model_and_a_new_one_has_the_parents
     ]
 
 
-async def test_a_model_cannot_win_tools_by_giving_a_subagent_only_a_python_tool(new_pi, kind):
+async def test_a_model_cannot_win_tools_by_giving_a_subagent_only_a_python_tool(pi, kind):
     script = by_prompt(
         {"task": relay(subagent("middle", tools=["helper"])), "middle": CALLS_HELPER}
     )
-    async with new_pi.open(script, kind=kind) as (supervisor, model):
+    async with pi.open(script, kind=kind) as (supervisor, model):
         task = Task("task", tools=["read", helper_of(supervisor, "below")], delegate=True)
         (await supervisor.run(task)).check()
     assert [r.tools for r in model.requests if r.prompt == "below"] == [("read",)]
 
 
-async def test_a_subagent_of_approve_has_no_tools_that_would_need_approving(new_pi, kind):
+async def test_a_subagent_of_approve_has_no_tools_that_would_need_approving(pi, kind):
     async def approve(request):
         return (await supervisor.run("yes")).value == "yes"
 
-    async with new_pi.open(obey, kind=kind) as (supervisor, model):
+    async with pi.open(obey, kind=kind) as (supervisor, model):
         assert (await supervisor.run(Task("$ echo ran", approve=approve))).value == "ran\n"
     assert [r.tools for r in model.requests if r.prompt == "yes"] == [()]
 
@@ -196,7 +194,7 @@ def test_a_new_field_of_permissions_is_inherited_by_default():
 @pytest.mark.parametrize(
     "place", [SubprocessRunner, SdkRunner, AutoRunner, pytest.param(RayRunner, marks=ON_RAY)]
 )
-async def test_the_set_up_and_the_check_get_the_runners_env(new_pi, place, monkeypatch, request):
+async def test_the_set_up_and_the_check_get_the_runners_env(pi, place, monkeypatch, request):
     monkeypatch.setenv("DB", "prod")
     monkeypatch.setenv("PROD_TOKEN", TOKEN)
     monkeypatch.setenv("OSC7577_TOKEN", TOKEN)
@@ -211,10 +209,10 @@ async def test_the_set_up_and_the_check_get_the_runners_env(new_pi, place, monke
         env = {**model.env, "DB": "test", "PROD_TOKEN": None}
         if place is RayRunner:
             address = request.getfixturevalue("cluster").address
-            local = SubprocessRunner(new_pi.command, env=env)
+            local = SubprocessRunner(pi.command, env=env)
             runner = RayRunner(address, runner=local, forward_env=["DB", "PROD_TOKEN"])
         else:
-            runner = place(new_pi.command, env=env)
+            runner = place(pi.command, env=env)
         await run_one(runner, task)
     assert "\n\ntest unset\ntest unset\n(exit code 1)" in model.requests[-1].user_messages[-1]
 
@@ -238,21 +236,21 @@ async def test_unset_env_takes_a_list(model):
         assert await cli(*run, env=dict.fromkeys("ABC", "x")) == (0, "unset unset x\n", "")
 
 
-async def test_a_check_may_have_the_same_named_agent_review_the_work(new_pi):
+async def test_a_check_may_have_the_same_named_agent_review_the_work(pi):
     async def review(work):
         return (await supervisor.run(Task("review", agent="named"))).value == "review"
 
-    async with new_pi.open(obey) as (supervisor, model):
+    async with pi.open(obey) as (supervisor, model):
         write_agent(model, "named", "tools: read")
         assert (await supervisor.run(Task("task", agent="named", verify=review))).value == "task"
 
 
-async def test_a_verify_function_lends_its_slot_to_the_review_that_it_runs(new_pi, kind):
+async def test_a_verify_function_lends_its_slot_to_the_review_that_it_runs(pi, kind):
     async def verify(work):
         review = await supervisor.run(f"review of {work.value}")
         return review.parent == work.child_id
 
-    async with new_pi.open(obey, kind=kind, max_concurrency=2) as (supervisor, _):
+    async with pi.open(obey, kind=kind, max_concurrency=2) as (supervisor, _):
         children = [supervisor.spawn(Task(f"work {n}", verify=verify)) for n in range(3)]
     assert [(c.result.state, c.result.subagent_usage.turns) for c in children] == [
         ("completed", 1)
@@ -271,8 +269,8 @@ async def test_eight_workers_and_their_reviews_keep_to_the_limit(autojump_clock)
     assert 30 <= trio.current_time() <= 40  # Twenty-four replies of 10 s, eight at a time.
 
 
-async def test_a_named_agents_turn_limit_is_a_budget(new_pi, kind):
-    async with new_pi.open(relay(*[bash("true")] * 9), kind=kind) as (supervisor, model):
+async def test_a_named_agents_turn_limit_is_a_budget(pi, kind):
+    async with pi.open(relay(*[bash("true")] * 9), kind=kind) as (supervisor, model):
         write_agent(model, "brief", "maxTurns: 2")
         result = await supervisor.run(Task("task", agent="brief"))
         assert (result.stop_reason, result.usage.turns) == ("budget_exceeded", 2)
@@ -286,7 +284,7 @@ def detached(name, **fields):
 
 @pytest.mark.usefixtures("orphanage")
 @pytest.mark.parametrize(("count", "turns"), [(1, 2), (2, 6)])
-async def test_detached_children_take_what_is_left_of_the_budget_along(new_pi, count, turns):
+async def test_detached_children_take_what_is_left_of_the_budget_along(pi, count, turns):
     os.mkfifo("go")
 
     def script(request):
@@ -296,7 +294,7 @@ async def test_detached_children_take_what_is_left_of_the_budget_along(new_pi, c
 
     async with open_scripted_model(script) as model:
         options = {"store": "store.db", "budget": Budget(turns=1 + turns)}
-        async with open_supervisor(runner=model.runner(new_pi.command), **options) as supervisor:
+        async with open_supervisor(runner=model.runner(pi.command), **options) as supervisor:
             await supervisor.run("first")
             children = []
             for number in range(count):
@@ -313,7 +311,7 @@ async def test_detached_children_take_what_is_left_of_the_budget_along(new_pi, c
 
 
 @pytest.mark.usefixtures("orphanage")
-async def test_detached_children_and_their_starter_share_its_tasks_budget(new_pi):
+async def test_detached_children_and_their_starter_share_its_tasks_budget(pi):
     children = []
 
     async def helper() -> str:
@@ -324,7 +322,7 @@ async def test_detached_children_and_their_starter_share_its_tasks_budget(new_pi
         is_first = (request.prompt, request.turn) == ("task", 0)
         return Call("helper") if is_first else bash("true") if request.turn < 20 else "done"
 
-    async with new_pi.open(script, store="store.db") as (supervisor, _):
+    async with pi.open(script, store="store.db") as (supervisor, _):
         task = Task("task", tools=["bash", helper], budget=Budget(turns=9))
         ends = [await supervisor.run(task), *[await child.wait() for child in children]]
     await trio.to_thread.run_sync(wait_for_orphans)

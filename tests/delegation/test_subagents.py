@@ -24,12 +24,12 @@ from nursery_agents import (
 )
 from nursery_agents.store import Store
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner
+from tests.command_line import cli
 from tests.support import (
     HANG,
     Review,
     bash,
     by_prompt,
-    cli,
     collect,
     recall,
     relay,

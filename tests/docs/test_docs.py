@@ -31,7 +31,7 @@ def answer(request):
 
 
 @pytest.mark.parametrize(("language", "code"), EXAMPLES)
-async def test_example(language, code, new_pi, tmp_path, orphanage):
+async def test_example(language, code, pi, tmp_path, orphanage):
     if code.startswith("make "):  # These would run this suite again, so CI must run them.
         targets = re.findall(r"^make (\S+)", code, re.M)
         assert set(targets) <= set((ROOT / ".ci/run").read_text().split())
@@ -52,7 +52,7 @@ async def test_example(language, code, new_pi, tmp_path, orphanage):
         (model.agent_dir / "agents").mkdir()
         (model.agent_dir / "agents/reviewer.md").write_text(AGENT_FILE)
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        env = {**new_pi.environment(model), "PATH": path}
+        env = {**pi.environment(model), "PATH": path}
         options = {"capture_stdout": True, "capture_stderr": True, "check": False}
         done = await trio.run_process(argv, env=env, **options)
         await trio.to_thread.run_sync(wait_for_orphans)

@@ -23,11 +23,11 @@ from nursery_agents import (
 from nursery_agents.runners import SubprocessRunner
 from nursery_agents.store import Store, StoreError, _database
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
+from tests.command_line import cli
 from tests.support import (
     ANSWER,
     HANG,
     alive,
-    cli,
     collect,
     fake,
     recall,
@@ -283,13 +283,13 @@ async def test_what_cannot_be_detached_raises_at_the_call():
                 await supervisor.attach("s")
 
 
-async def test_the_command_line_from_detach_to_prune(new_pi):
+async def test_the_command_line_from_detach_to_prune(pi):
     def script(request):
         return recall(request) if request.turn else Call("bash", {"command": "cat gate"})
 
     os.mkfifo("gate")
     async with open_scripted_model(script) as model:
-        env = {**model.env, **using(new_pi.command), "NURSERY_AGENTS_STORE": STORE}
+        env = {**model.env, **using(pi.command), "NURSERY_AGENTS_STORE": STORE}
         code, out, err = await cli("run", "one", "--detach", env=env)
         child_id = out.strip()
         assert (code, len(child_id), err) == (0, 12, "")
@@ -314,11 +314,11 @@ async def test_the_command_line_from_detach_to_prune(new_pi):
     assert os.path.exists(row["session"])
 
 
-async def test_a_detached_child_is_retried_and_checked_by_its_own_supervisor(new_pi):
+async def test_a_detached_child_is_retried_and_checked_by_its_own_supervisor(pi):
     steps = iter([HttpError(400), submit(value=1), submit(value=2)])
     verify = 'grep 2 "$NURSERY_AGENTS_ANSWER_FILE"'
     fields = {"context": Persistent("s"), "on_shutdown": "detach", "retries": Retries(delay=0)}
-    async with new_pi.open(lambda request: next(steps), store="s.db") as (supervisor, _):
+    async with pi.open(lambda request: next(steps), store="s.db") as (supervisor, _):
         with pytest.raises(ValueError, match="as a JSON Schema"):
             supervisor.spawn(Task("a", output_type=int, **fields))
         child = supervisor.spawn(
@@ -329,13 +329,13 @@ async def test_a_detached_child_is_retried_and_checked_by_its_own_supervisor(new
     assert seen == [transition.state for transition in child.result.transitions]
 
 
-async def test_the_supervisors_budget_covers_a_detached_childs_subagents(new_pi, orphanage):
+async def test_the_supervisors_budget_covers_a_detached_childs_subagents(pi, orphanage):
     script = {"root": [subagent("dear"), HANG], "dear": Reply("x", input_tokens=10**5)}
     task = Task("root", delegate=True, context=Persistent("s"), on_shutdown="detach")
     async with (
         open_scripted_model(script) as model,
         open_supervisor(
-            runner=model.runner(new_pi.command), store="db", budget=Budget(cost=0.05)
+            runner=model.runner(pi.command), store="db", budget=Budget(cost=0.05)
         ) as supervisor,
     ):
         assert (await supervisor.run(task)).stop_reason == "budget_exceeded"

@@ -255,9 +255,9 @@ async def test_programs_with_tasks_of_their_own_may_share_a_batch():
 
 
 @pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
-async def test_a_child_that_was_killed_from_outside_runs_again(new_pi, kind):
+async def test_a_child_that_was_killed_from_outside_runs_again(pi, kind):
     replies = iter([HANG, "done"])
-    async with new_pi.open(lambda _: next(replies), kind=kind, store="s.db") as (supervisor, _):
+    async with pi.open(lambda _: next(replies), kind=kind, store="s.db") as (supervisor, _):
         async with supervisor.map(["a"]) as results:
             await until(supervisor, events.TextDelta)
             psutil.Process(supervisor.children[0].pid).send_signal(signal.SIGTERM)

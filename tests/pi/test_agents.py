@@ -12,7 +12,8 @@ from nursery_agents.pi.locate import CannotStartError
 from nursery_agents.pi.settings import Settings
 from nursery_agents.runners import SdkRunner, Settled, SubprocessRunner
 from nursery_agents.testing import Call, ScriptedRunner
-from tests.support import HANG, bash, cli, fake, relay, run_one
+from tests.command_line import cli
+from tests.support import HANG, bash, fake, relay, run_one
 
 CLEAN = """\
 ---
@@ -383,11 +384,11 @@ def test_the_users_agent_does_not_stand_in_for_a_folder_that_cannot_be_read(monk
 @pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
 @pytest.mark.parametrize("worktree", [None, Worktree()], ids=["checkout", "worktree"])
 async def test_a_projects_agent_is_used_if_trusted_and_is_otherwise_ambiguous(
-    kind, worktree, new_pi, repository
+    kind, worktree, pi, repository
 ):
     file = save(front("tools: read"), folder=".pi/agents").absolute()
     task = Task("task", agent="reviewer", cwd="sub", worktree=worktree)
-    async with new_pi.open(lambda request: "ok", kind=kind) as (supervisor, model):
+    async with pi.open(lambda request: "ok", kind=kind) as (supervisor, model):
         save(front(""), folder=model.agent_dir / "agents")
         refused = await supervisor.run(task)
         save(json.dumps({os.getcwd(): True}), "trust.json", model.agent_dir)

@@ -12,7 +12,8 @@ import pytest
 
 from nursery_agents.pi import conda_forge, install
 from nursery_agents.pi.locate import find_pi, managed_command, managed_folder, search_tools_folder
-from tests.support import CLI, cli, write_program
+from tests.command_line import CLI, cli
+from tests.support import write_program
 
 NPM = """
 while [ "$1" != --prefix ]; do shift; done

@@ -8,7 +8,7 @@ import pytest
 from nursery_agents import Task, Timeouts, events
 from nursery_agents.runners import Graces, SubprocessRunner
 from nursery_agents.testing import Call, HttpError, Reply
-from tests.support import HANG, NEW, alive, bash, collect, run_one, until
+from tests.support import HANG, PINNED, alive, bash, collect, run_one, until
 
 OK = {"task": "ok"}
 
@@ -244,7 +244,7 @@ async def test_logs_of_long_output_are_removed_but_the_compile_cache_is_shared(p
         root = Path(model.env["TMPDIR"])
         assert "pi-bash-" in model.requests[-1].tool_results[-1]
         assert list(root.rglob("pi-bash-*")) == []
-        assert any((root / "node-compile-cache").iterdir()) == (pi.version == NEW)
+        assert any((root / "node-compile-cache").iterdir()) == (pi.version == PINNED)
 
 
 async def test_cancelling_ends_a_command_and_what_it_detached(pi):

@@ -26,9 +26,9 @@ from nursery_agents.pi.locate import CannotStartError
 from nursery_agents.pi.sessions import make_ready, write_fork
 from nursery_agents.runners import Graces, SdkRunner, SubprocessRunner
 from nursery_agents.testing import Call, Reply, ScriptedRunner
+from tests.command_line import CLI
 from tests.support import (
     ANSWER,
-    CLI,
     HANG,
     alive,
     bash,
@@ -231,10 +231,10 @@ async def test_a_persistent_session_remembers_here_in_a_fork_and_in_pi_itself(pi
     assert stat.S_IMODE(os.stat(first.session).st_mode) == 0o600
 
 
-async def test_a_session_from_another_folder_is_refused_and_not_begun_afresh(new_pi, tmp_path):
+async def test_a_session_from_another_folder_is_refused_and_not_begun_afresh(pi, tmp_path):
     (tmp_path / "other").mkdir()
     (tmp_path / "link").symlink_to(tmp_path)
-    async with new_pi.open(recall) as (supervisor, _):
+    async with pi.open(recall) as (supervisor, _):
         turns = [("typo", "nowhere"), ("one", "."), ("two", "other"), ("three", "link")]
         typo, _, elsewhere, linked = [
             await supervisor.run(Task(text, cwd=cwd, context=Persistent("s")))
@@ -330,18 +330,18 @@ pi.on("session_shutdown", async () => {
 """
 
 
-async def test_a_persistent_pi_gets_the_flush_timeout_to_finish_writing(new_pi):
+async def test_a_persistent_pi_gets_the_flush_timeout_to_finish_writing(pi):
     graces = Graces(exit=0, terminate=0, flush=1000)
     task = Task("one", context=Persistent("s"))
-    result, _ = await new_pi.run(recall, task, extension=SLOW_SHUTDOWN, graces=graces)
+    result, _ = await pi.run(recall, task, extension=SLOW_SHUTDOWN, graces=graces)
     assert (result.state, result.exit_code) == ("completed", 0)
     assert "last-words" in Path(result.session).read_text().splitlines()[-1]
 
 
-async def test_after_the_flush_timeout_comes_the_ladder_and_the_session_goes_on(new_pi):
+async def test_after_the_flush_timeout_comes_the_ladder_and_the_session_goes_on(pi):
     hung = 'pi.on("session_shutdown", () => new Promise(() => setInterval(() => {}, 1000)));'
     graces = Graces(exit=0, terminate=0.1, flush=0.5)
-    async with new_pi.open(recall, extension=hung, graces=graces) as (supervisor, _):
+    async with pi.open(recall, extension=hung, graces=graces) as (supervisor, _):
         first, second = (supervisor.spawn(Task(t, context=Persistent("s"))) for t in ("a", "b"))
         seen = await collect(first.events())
     settled, ended = first.result.transitions[-2:]

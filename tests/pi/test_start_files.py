@@ -71,15 +71,15 @@ async def test_a_lock_that_stays_is_named(pi, locked, before_each_try):
 
 
 @ON_BOTH
-async def test_default_tools_hold_under_a_lock(new_pi, kind, before_each_try):
+async def test_default_tools_hold_under_a_lock(pi, kind, before_each_try):
     options = {"kind": kind, "settings": {"defaultTools": ["read"]}}
-    async with new_pi.open(lambda r: " ".join(r.tools), **options) as (supervisor, model):
+    async with pi.open(lambda r: " ".join(r.tools), **options) as (supervisor, model):
         before_each_try(hold_lock(model.agent_dir / "settings.json").rmdir)
         assert (await supervisor.run("task")).value == "read"
 
 
-async def test_a_child_can_be_cancelled_between_two_starts(new_pi, monkeypatch):
-    async with new_pi.open(obey) as (supervisor, model):
+async def test_a_child_can_be_cancelled_between_two_starts(pi, monkeypatch):
+    async with pi.open(obey) as (supervisor, model):
         hold_lock(model.agent_dir / "settings.json")
 
         def waits():
@@ -94,8 +94,8 @@ async def test_a_child_can_be_cancelled_between_two_starts(new_pi, monkeypatch):
 
 @ON_BOTH
 @pytest.mark.parametrize("file", ["user", "project", "trust"])
-async def test_a_file_that_is_being_rewritten_is_waited_for(new_pi, kind, file, before_each_try):
-    async with new_pi.open(obey, kind=kind) as (supervisor, model):
+async def test_a_file_that_is_being_rewritten_is_waited_for(pi, kind, file, before_each_try):
+    async with pi.open(obey, kind=kind) as (supervisor, model):
         path = trusted_project(model)[file]
         whole, lock = path.read_text(), hold_lock(path)
         path.write_text("")
@@ -184,16 +184,16 @@ async def test_a_package_must_be_installed_in_its_version(pi, kind, scope):
 
 
 @pytest.mark.parametrize("source", ["./gone", {"source": "git:example.invalid/user/gone"}])
-async def test_a_host_without_extensions_refuses_a_missing_package_too(new_pi, source):
-    result, requests = await new_pi.run(obey, kind=SdkRunner, settings={"packages": [source]})
+async def test_a_host_without_extensions_refuses_a_missing_package_too(pi, source):
+    result, requests = await pi.run(obey, kind=SdkRunner, settings={"packages": [source]})
     assert_refused(result, "gone")
     assert requests == []
 
 
 @WITH_EXTENSIONS
-async def test_an_extension_that_the_settings_name_must_exist(new_pi, kind):
+async def test_an_extension_that_the_settings_name_must_exist(pi, kind):
     settings = {"extensions": ["guard.js", "-other.js"]}
-    async with new_pi.open(obey, kind=kind, settings=settings) as (supervisor, model):
+    async with pi.open(obey, kind=kind, settings=settings) as (supervisor, model):
         assert_refused(await supervisor.run("$ :"), "the extension guard.js")
         write(model.agent_dir / "guard.js", GUARD)
         assert (await supervisor.run("$ :")).value == "blocked"
@@ -203,8 +203,8 @@ async def test_an_extension_that_the_settings_name_must_exist(new_pi, kind):
     "args",
     [["--skill", "gone"], ["--append-system-prompt", "gone.md"], ["--extension", "npm:gone"]],
 )
-async def test_what_an_argument_names_must_exist(new_pi, args):
-    result, requests = await new_pi.run(obey, args=args)
+async def test_what_an_argument_names_must_exist(pi, args):
+    result, requests = await pi.run(obey, args=args)
     assert_refused(result, "gone")
     assert requests == []
 

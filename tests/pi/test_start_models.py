@@ -7,8 +7,9 @@ import pytest
 from nursery_agents import Forked, Persistent, Task
 from nursery_agents.pi.session_model import remembered_model
 from nursery_agents.testing import Call
+from tests.command_line import cli
 from tests.pi.set_up import ON_BOTH, assert_refused, set_models, trust, write
-from tests.support import by_prompt, cli, obey, relay, remarks
+from tests.support import by_prompt, obey, relay, remarks
 
 
 def name_model(request):
@@ -53,11 +54,11 @@ async def test_a_lost_default_does_not_become_another_model(pi, kind, user, proj
     assert model.requests == []
 
 
-async def test_an_extension_may_replace_the_default_but_not_a_named_model(new_pi):
+async def test_an_extension_may_replace_the_default_but_not_a_named_model(pi):
     extension = """
     pi.on("session_start", (_, ctx) => pi.setModel(ctx.modelRegistry.find("scripted", "other")));
     """
-    async with new_pi.open(name_model, extension=extension) as (supervisor, model):
+    async with pi.open(name_model, extension=extension) as (supervisor, model):
         set_models(model, "scripted-1", "other")
         assert (await supervisor.run("task")).value == "other"
         assert_refused(await supervisor.run(Task("task", model=model.name)), "scripted/other")
@@ -111,12 +112,12 @@ async def test_a_thinking_level_that_the_model_lacks(pi, kind):
     assert child.result.value == "task"
 
 
-async def test_a_level_from_a_parents_agent_file_does_not_refuse_a_subagent(new_pi):
+async def test_a_level_from_a_parents_agent_file_does_not_refuse_a_subagent(pi):
     async def ask() -> str:
         """Run a subagent."""
         return (await supervisor.run("child")).value
 
-    async with new_pi.open(by_prompt({"parent": relay(Call("ask"))})) as (supervisor, model):
+    async with pi.open(by_prompt({"parent": relay(Call("ask"))})) as (supervisor, model):
         agent = "---\nname: deep\ndescription: Thinks.\nthinking: high\n---\n"
         set_models(model, {"id": "scripted-1", "reasoning": False})
         write(model.agent_dir / "agents/deep.md", agent)

@@ -37,9 +37,9 @@ async def test_an_mcp_tool_with_no_server_is_refused(pi, kind):
 
 @WITH_EXTENSIONS
 @pytest.mark.parametrize("exposure", ["direct", "codemode"])
-async def test_an_mcp_tool_is_waited_for(new_pi, kind, exposure):
+async def test_an_mcp_tool_is_waited_for(pi, kind, exposure):
     script = by_prompt({"task": relay(Call("mcp__t__ping")), "parent": relay(subagent("task"))})
-    async with new_pi.open(script, kind=kind) as (supervisor, model):
+    async with pi.open(script, kind=kind) as (supervisor, model):
         servers = {"t": {**SERVER, "exposure": exposure}, "dead": {"command": "false"}}
         write(model.agent_dir / "mcp.json", {"mcpServers": servers})
         for name in ["mcp__t__pong", "mcp__dead__ping"]:
@@ -60,10 +60,8 @@ async def test_grep_and_find_need_their_programs(pi, kind, bare_path):
 
 
 @ON_BOTH
-async def test_default_tools_need_their_programs_too(new_pi, kind, bare_path):
-    result, _ = await new_pi.run(
-        obey, kind=kind, env=bare_path, settings={"defaultTools": ["+grep"]}
-    )
+async def test_default_tools_need_their_programs_too(pi, kind, bare_path):
+    result, _ = await pi.run(obey, kind=kind, env=bare_path, settings={"defaultTools": ["+grep"]})
     assert_refused(result, "cannot find rg")
 
 
@@ -78,9 +76,9 @@ async def test_our_programs_are_found_after_the_users_own(pi, kind, bare_path, f
     assert f"found-by-{folders[-1]}" in result.value
 
 
-async def test_an_agents_excluded_tools_add_to_the_runners(new_pi):
+async def test_an_agents_excluded_tools_add_to_the_runners(pi):
     args = ["--exclude-tools", "bash"]
-    async with new_pi.open(lambda r: " ".join(r.tools), args=args) as (supervisor, model):
+    async with pi.open(lambda r: " ".join(r.tools), args=args) as (supervisor, model):
         agent = "---\nname: a\ndescription: Reads.\nexcludeTools: write\n---\n"
         write(model.agent_dir / "agents/a.md", agent)
         assert (await supervisor.run(Task("task", agent="a"))).value == "read edit"
@@ -95,17 +93,17 @@ async def test_blocked_images_are_refused(pi, kind):
 
 
 @ON_BOTH
-async def test_an_image_that_pi_cannot_decode_is_refused(new_pi, kind):
+async def test_an_image_that_pi_cannot_decode_is_refused(pi, kind):
     pixels = b"IDAT" + bytes(13)  # The file is whole and has the right checksums, but no picture.
     damaged = PIXEL[:37] + pixels + zlib.crc32(pixels).to_bytes(4) + PIXEL[58:]
-    async with new_pi.open(lambda r: " ".join(r.images), kind=kind) as (supervisor, model):
+    async with pi.open(lambda r: " ".join(r.images), kind=kind) as (supervisor, model):
         result = await supervisor.run(Task("a", images=[PIXEL, damaged]))
         assert_refused(result, "could not decode an image", "prompt_rejected")
         assert (await supervisor.run(Task("b", images=[PIXEL]))).value == "image/png"
     assert [request.prompt for request in model.requests] == ["b"]
 
 
-async def test_eight_children_run_codemode_scripts_at_once_in_one_host(new_pi):
+async def test_eight_children_run_codemode_scripts_at_once_in_one_host(pi):
     arrived, all_arrived = [], trio.Event()
 
     async def meet() -> str:
@@ -117,7 +115,7 @@ async def test_eight_children_run_codemode_scripts_at_once_in_one_host(new_pi):
         return "met"
 
     script = relay(Call("codemode", {"code": "return await tools.meet({});"}))
-    async with new_pi.open(script, kind=SdkRunner) as (supervisor, _):
+    async with pi.open(script, kind=SdkRunner) as (supervisor, _):
         children = [supervisor.spawn(Task("task", tools=["codemode", meet])) for _ in range(8)]
     assert len({child.pid for child in children}) == 1
     assert ["met" in child.result.value for child in children] == [True] * 8

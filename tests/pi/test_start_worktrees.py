@@ -61,28 +61,28 @@ async def test_the_checkouts_guard_blocks_a_command_in_the_worktree(pi, kind, ad
 
 
 @pytest.mark.parametrize("add_guard", [committed_extension, uncommitted_extension, ignored_package])
-async def test_a_guard_gets_a_process_or_is_refused_by_a_host(new_pi, add_guard):
+async def test_a_guard_gets_a_process_or_is_refused_by_a_host(pi, add_guard):
     add_guard()
-    result, _ = await new_pi.run(obey, TOUCH, kind=AutoRunner, args=["--approve"])
+    result, _ = await pi.run(obey, TOUCH, kind=AutoRunner, args=["--approve"])
     assert (result.value, result.runtime) == ("blocked", "subprocess-rpc")
-    result, _ = await new_pi.run(obey, TOUCH, kind=SdkRunner, args=["--approve"])
+    result, _ = await pi.run(obey, TOUCH, kind=SdkRunner, args=["--approve"])
     assert_refused(result, "AutoRunner")
 
 
 @WITH_EXTENSIONS
-async def test_a_subagent_in_its_parents_worktree_has_the_guard_too(new_pi, kind):
+async def test_a_subagent_in_its_parents_worktree_has_the_guard_too(pi, kind):
     write(".pi/extensions/guard.js", GUARD.replace("() => (", '(e) => e.toolName == "bash" && ('))
     script = by_prompt({"parent": relay(subagent("$ echo ran"))})
-    async with new_pi.open(script, kind=kind) as (supervisor, model):
+    async with pi.open(script, kind=kind) as (supervisor, model):
         trust(model, ".")
         result = await supervisor.run(Task("parent", worktree=Worktree(), delegate=True))
     assert "blocked" in result.value
 
 
 @WITH_EXTENSIONS
-async def test_a_worktree_is_not_trusted_because_of_where_it_is(new_pi, kind):
+async def test_a_worktree_is_not_trusted_because_of_where_it_is(pi, kind):
     committed_extension()
-    async with new_pi.open(obey, kind=kind) as (supervisor, model):
+    async with pi.open(obey, kind=kind) as (supervisor, model):
         trust(model, state_folder())
         assert (await supervisor.run(TOUCH)).value == "ran\n"
 
@@ -99,9 +99,9 @@ async def test_uncommitted_settings_are_refused_unless_they_are_copied(pi, kind)
 
 
 @WITH_EXTENSIONS
-async def test_an_edited_extension_and_one_that_only_the_base_has_are_refused(new_pi, kind):
+async def test_an_edited_extension_and_one_that_only_the_base_has_are_refused(pi, kind):
     committed_extension()
-    async with new_pi.open(obey, kind=kind, args=["--approve"]) as (supervisor, model):
+    async with pi.open(obey, kind=kind, args=["--approve"]) as (supervisor, model):
         write(".pi/extensions/guard.js", f"{GUARD}\n// Stricter.")
         assert_refused(await supervisor.run(TOUCH), "extensions/guard.js differs")
         os.remove(".pi/extensions/guard.js")
@@ -110,9 +110,9 @@ async def test_an_edited_extension_and_one_that_only_the_base_has_are_refused(ne
 
 
 @WITH_EXTENSIONS
-async def test_a_package_with_filters_must_be_copied(new_pi, kind):
+async def test_a_package_with_filters_must_be_copied(pi, kind):
     ignored_package({"packages": [{"source": "npm:guard", "skills": []}]})
-    async with new_pi.open(obey, kind=kind, args=["--approve"]) as (supervisor, _):
+    async with pi.open(obey, kind=kind, args=["--approve"]) as (supervisor, _):
         assert_refused(await supervisor.run(TOUCH), "--copy .pi")
         result = await supervisor.run(Task(TOUCH.prompt, worktree=Worktree(copy=[".pi"])))
     assert result.value == "blocked"
@@ -129,13 +129,13 @@ def test_a_worktree_of_a_worktree_is_judged_by_the_users_checkout(tmp_path):
 
 
 @pytest.mark.parametrize("key", ["extensions", "packages"])
-async def test_a_folder_that_the_settings_list_must_be_the_same_but_for_logs(new_pi, key):
+async def test_a_folder_that_the_settings_list_must_be_the_same_but_for_logs(pi, key):
     write(".pi/settings.json", {key: ["./guards"]})
     write(".pi/guards/extensions/idle.js", "export default function () {}")
     commit_all()
     write(".pi/guards/debug.log", "ran")
-    result, _ = await new_pi.run(obey, TOUCH, args=["--approve"])
+    result, _ = await pi.run(obey, TOUCH, args=["--approve"])
     assert result.value == "ran\n"
     write(".pi/guards/guard.js", GUARD)
-    result, _ = await new_pi.run(obey, TOUCH, args=["--approve"])
+    result, _ = await pi.run(obey, TOUCH, args=["--approve"])
     assert_refused(result, "guards/guard.js")

@@ -30,29 +30,27 @@ async def test_subprocesses_wait_for_descriptors():
     assert await exhaust("crowd", count=80) == {"endings": {"ok": 80}, "remarks": WAITED}
 
 
-async def test_children_of_a_host_wait_for_descriptors(new_pi):
+async def test_children_of_a_host_wait_for_descriptors(pi):
     def script(request):
         if request.turn == 0:
             return Reply(calls=[bash("flock -s gate sleep 0.3; echo ok", timeout=100)] * 4)
         return "ok" if request.tool_results == ("ok\n",) * 4 else ""
 
     async with open_scripted_model(script) as model:
-        facts = await exhaust("crowd", count=100, command=new_pi.command, env=model.env)
+        facts = await exhaust("crowd", count=100, command=pi.command, env=model.env)
     assert facts == {"endings": {"ok": 100}, "remarks": WAITED}
 
 
-async def test_parents_leave_descriptors_for_their_subagents(new_pi):
+async def test_parents_leave_descriptors_for_their_subagents(pi):
     script = by_prompt({"root": relay(bash("true"), subagent("$ echo ok"))})
     async with open_scripted_model(script) as model:
-        assert await exhaust("forest", count=80, command=new_pi.command, env=model.env) == {
-            "ok": 80
-        }
+        assert await exhaust("forest", count=80, command=pi.command, env=model.env) == {"ok": 80}
 
 
 @pytest.mark.parametrize("in_host", [False, True])
-async def test_with_no_descriptor_to_wait_for_a_child_fails_with_the_limits_name(new_pi, in_host):
+async def test_with_no_descriptor_to_wait_for_a_child_fails_with_the_limits_name(pi, in_host):
     async with open_scripted_model(obey) as model:
-        pi = {"command": new_pi.command, "env": model.env} if in_host else {}
+        pi = {"command": pi.command, "env": model.env} if in_host else {}
         errors = await exhaust("hoard", **pi)
     assert (errors[0] is None, errors[-1]) == (False, None)
     assert [error for error in errors if error and "ulimit -n is 256" not in error] == []
@@ -70,12 +68,12 @@ async def test_with_no_process_to_be_had_a_child_fails_with_the_limits_name():
         ({"kind": SdkRunner, "share_extensions": True}, "host_lost"),
     ],
 )
-async def test_a_pi_that_runs_out_of_memory_fails_with_the_limits_name(new_pi, options, reason):
+async def test_a_pi_that_runs_out_of_memory_fails_with_the_limits_name(pi, options, reason):
     extension = """
     pi.on("input", ({ text }) => { for (const a = []; text === "eat"; ) a.push([...a]); });
     """
     env = {"NODE_OPTIONS": "--max-old-space-size=128"}
-    async with new_pi.open(obey, extension=extension, env=env, **options) as (supervisor, _):
+    async with pi.open(obey, extension=extension, env=env, **options) as (supervisor, _):
         result = await supervisor.run("eat")
         assert (result.stop_reason, "memory ran out" in result.error) == (reason, True)
         assert (await supervisor.run("next")).value == "next"

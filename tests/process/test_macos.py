@@ -25,28 +25,28 @@ def on_macos(monkeypatch, module):
 
 
 @pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
-async def test_a_worktree_and_a_second_command_work(new_pi, repository, kind):
+async def test_a_worktree_and_a_second_command_work(pi, repository, kind):
     script = relay(bash("echo 1 > one"), bash("echo 2 > two; echo done"))
     task = Task("a", worktree=Worktree(), verify="test -e one -a -e two")
-    result, _ = await new_pi.run(script, task, kind=kind)
+    result, _ = await pi.run(script, task, kind=kind)
     assert (result.value, git("show", f"{result.changes.branch}:two")) == ("done\n", "2")
 
 
 @pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
-async def test_jobs_whose_environment_is_hidden_end_with_their_child(new_pi, kind):
+async def test_jobs_whose_environment_is_hidden_end_with_their_child(pi, kind):
     job = "sleep 150 >/dev/null 2>&1 & echo $! >> pids"
     # The last job starts only after its shell, and then its parent, have exited.
     late = f"mkfifo go gone; (read < go; {job}; echo > gone) >/dev/null 2>&1 &"
     script = relay(*[bash(job)] * 5, bash(late), bash("echo > go; read < gone"), bash("echo ok"))
-    result, _ = await new_pi.run(script, kind=kind)
+    result, _ = await pi.run(script, kind=kind)
     pids = [int(pid) for pid in Path("pids").read_text().split()]
     assert (result.value, len(pids), [*filter(alive, pids)]) == ("ok\n", 6, [])
 
 
-async def test_the_users_own_bash_env_still_runs(new_pi):
+async def test_the_users_own_bash_env_still_runs(pi):
     Path("start.sh").write_text("GREETING=hello")
     task = Task("$ echo $GREETING", env={"BASH_ENV": str(Path("start.sh").absolute())})
-    assert (await new_pi.run(obey, task))[0].value == "hello\n"
+    assert (await pi.run(obey, task))[0].value == "hello\n"
 
 
 async def test_a_store_with_a_long_path_takes_commands(monkeypatch):

@@ -18,7 +18,7 @@ import pytest
 import trio
 
 from nursery_agents.testing import Reply, open_scripted_model
-from tests.support import HANG, NEW, OLD, alive, bash, real_pi, write_program
+from tests.support import HANG, OLDEST, PINNED, alive, bash, real_pi, write_program
 
 pytestmark = pytest.mark.usefixtures("orphanage")
 
@@ -190,8 +190,8 @@ async def play_with_pi(version, kind, ending, **options):
 @pytest.mark.parametrize(
     ("version", "kind", "ending"),
     [
-        *((NEW, kind, ending) for kind in DETACHERS for ending in list(ENDINGS)[:-1]),
-        *((OLD, "forking-wrapper", ending) for ending in ["cancel", "sigkill", "keeper", "pi"]),
+        *((PINNED, kind, ending) for kind in DETACHERS for ending in list(ENDINGS)[:-1]),
+        *((OLDEST, "forking-wrapper", ending) for ending in ["cancel", "sigkill", "keeper", "pi"]),
     ],
 )
 async def test_with_real_pi(version, kind, ending):
@@ -203,13 +203,13 @@ async def test_with_real_pi(version, kind, ending):
     ("version", "kind", "ending", "mode"),
     [
         *(
-            (NEW, kind, ending, "adopt")
+            (PINNED, kind, ending, "adopt")
             for kind in ("setsid", "cleared-daemon")
             for ending in HOST_ENDINGS
             if ending != "keeper-and-warden"
         ),
-        *((NEW, "setsid", ending, "trace") for ending in ["completion", "sigkill", "keeper"]),
-        *((OLD, "cleared-daemon", ending, "adopt") for ending in ["cancel", "sigkill"]),
+        *((PINNED, "setsid", ending, "trace") for ending in ["completion", "sigkill", "keeper"]),
+        *((OLDEST, "cleared-daemon", ending, "adopt") for ending in ["cancel", "sigkill"]),
     ],
 )
 async def test_in_a_shared_host(version, kind, ending, mode):
@@ -219,4 +219,6 @@ async def test_in_a_shared_host(version, kind, ending, mode):
 
 @pytest.mark.parametrize("in_host", [False, True])
 async def test_eight_real_agents_end_with_a_killed_parent(in_host):
-    assert await play_with_pi(NEW, "setsid", "sigkill", count=8, graces={}, in_host=in_host) == []
+    assert (
+        await play_with_pi(PINNED, "setsid", "sigkill", count=8, graces={}, in_host=in_host) == []
+    )

@@ -54,21 +54,21 @@ EXTENSION = {"user/extensions/e.ts": ""}
         ({".pi/settings.json": '{"httpIdleTimeoutMs": 1}', **TRUSTED}, {}, {}, "whole process"),
     ],
 )
-async def test_the_choice(new_pi, monkeypatch, files, options, fields, words):
+async def test_the_choice(pi, monkeypatch, files, options, fields, words):
     monkeypatch.setenv("PI_CODING_AGENT_DIR", str(Path("user").absolute()))
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
     reports = []
     launch = Launch("c", Task("task", cwd=Path.cwd(), **fields), reports.append)
-    async with AutoRunner(new_pi.command, **options).open(launch):
+    async with AutoRunner(pi.command, **options).open(launch):
         [routed] = [report for report in reports if isinstance(report, Routed)]
     assert routed.runtime == (PROCESS if words else HOST)
     assert (words or "nothing") in routed.reason
 
 
-async def test_one_supervisor_uses_both_and_its_results_and_store_say_which(new_pi):
-    async with new_pi.open(obey, kind=AutoRunner, store="store.db") as (supervisor, model):
+async def test_one_supervisor_uses_both_and_its_results_and_store_say_which(pi):
+    async with pi.open(obey, kind=AutoRunner, store="store.db") as (supervisor, model):
         shared = await supervisor.run("$ echo [$A]")
         own = await supervisor.run(Task("$ echo [$A]", env={"A": "1"}))
         (model.agent_dir / "extensions").mkdir()
@@ -87,16 +87,16 @@ async def test_one_supervisor_uses_both_and_its_results_and_store_say_which(new_
     assert await Store("store.db").result(own.id) == own
 
 
-async def test_a_wrapper_gets_a_process(new_pi):
+async def test_a_wrapper_gets_a_process(pi):
     wrapper = write_program(Path("pi").absolute(), 'touch wrapped; exec "$@"')
-    async with open_supervisor(runner=AutoRunner([wrapper, *new_pi.command])) as supervisor:
+    async with open_supervisor(runner=AutoRunner([wrapper, *pi.command])) as supervisor:
         result = await supervisor.run("task")
     assert (result.runtime, Path("wrapped").exists()) == (PROCESS, True)
 
 
 @pytest.mark.parametrize(("kind", "runtime"), [(AutoRunner, PROCESS), (SdkRunner, HOST)])
-async def test_a_child_can_be_detached(new_pi, orphanage, kind, runtime):
-    async with new_pi.open(obey, kind=kind, store="store.db") as (supervisor, _):
+async def test_a_child_can_be_detached(pi, orphanage, kind, runtime):
+    async with pi.open(obey, kind=kind, store="store.db") as (supervisor, _):
         result = await supervisor.run(Task("task", context=Persistent("s"), on_shutdown="detach"))
     await trio.to_thread.run_sync(wait_for_orphans)
     assert (result.value, result.runtime) == ("task", runtime)

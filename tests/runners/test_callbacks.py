@@ -78,7 +78,7 @@ async def test_a_denied_command_never_runs(pi, kind):
     assert "could not be obtained" in raised
 
 
-async def test_no_command_runs_once_the_channel_is_lost(orphanage, new_pi, kind):
+async def test_no_command_runs_once_the_channel_is_lost(orphanage, pi, kind):
     program = f"""
 import trio, nursery_agents as n
 from nursery_agents.runners import {kind.__name__} as Runner
@@ -92,7 +92,7 @@ trio.run(main)
 """
     async with open_scripted_model({"task": [bash("touch ran"), "done"]}) as model:
         parent = await trio.lowlevel.open_process(
-            [sys.executable, "-c", program], env=new_pi.environment(model), stdout=-1
+            [sys.executable, "-c", program], env=pi.environment(model), stdout=-1
         )
         async with parent.stdout:
             await read_until(parent.stdout, "asked")
@@ -102,7 +102,7 @@ trio.run(main)
     assert [*Path().iterdir()] == []
 
 
-async def test_a_command_has_no_way_into_the_channel(new_pi, kind):
+async def test_a_command_has_no_way_into_the_channel(pi, kind):
     fds = [0] if kind is SdkRunner else [0, 1]  # A host's stdin goes both ways.
 
     async def approve(request):
@@ -121,7 +121,7 @@ async def test_a_command_has_no_way_into_the_channel(new_pi, kind):
             "env | grep -c nursery-agents:channel; true"
         )
 
-    async with new_pi.open(script, kind=kind) as (supervisor, _):
+    async with pi.open(script, kind=kind) as (supervisor, _):
         child = supervisor.spawn(Task("task", tools=["bash", pi_pid], approve=approve))
     assert child.result.output.split() == ["closed"] * len(fds) + ["0"]
 
@@ -175,7 +175,7 @@ async def test_a_tree_three_deep_completes_in_one_slot(pi, kind):
     assert (result.usage.turns, result.subagent_usage.turns) == (5, 3)
 
 
-async def test_cancelling_the_middle_ends_only_that_subtree(new_pi, kind):
+async def test_cancelling_the_middle_ends_only_that_subtree(pi, kind):
     command = "$ echo $$; exec sleep 1000"
     script = by_prompt(
         {
@@ -183,7 +183,7 @@ async def test_cancelling_the_middle_ends_only_that_subtree(new_pi, kind):
             "middle": relay(subagent(command)),
         }
     )
-    async with new_pi.open(script, kind=kind, max_concurrency=1) as (supervisor, _):
+    async with pi.open(script, kind=kind, max_concurrency=1) as (supervisor, _):
         root = supervisor.spawn(Task("root", delegate=True))
         leaf = await until_child(supervisor, command, events.ToolUpdated, lambda e: e.preview)
         [sleeper] = [int(call.preview) for call in leaf.tool_calls.values()]

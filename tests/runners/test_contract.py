@@ -23,9 +23,10 @@ from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_
 from tests.ray_cluster import ON_RAY
 from tests.support import (
     HANG,
-    NEW,
-    OLD,
+    NEWEST,
+    OLDEST,
     PATIENT,
+    PINNED,
     PIXEL,
     Review,
     collect,
@@ -44,8 +45,13 @@ RUNNERS = {"subprocess": SubprocessRunner, "sdk": SdkRunner}
 @pytest.fixture(
     params=[
         "scripted",
-        *(f"{kind} {version}" for kind in RUNNERS for version in (NEW, OLD)),
-        pytest.param(f"subprocess {NEW} ray", marks=ON_RAY),
+        *(f"{kind} {PINNED}" for kind in RUNNERS),
+        *(
+            pytest.param(f"{kind} {version}", marks=pytest.mark.extended)
+            for kind in RUNNERS
+            for version in (OLDEST, NEWEST)
+        ),
+        pytest.param(f"subprocess {PINNED} ray", marks=ON_RAY),
     ]
 )
 def open_runner(request, monkeypatch):

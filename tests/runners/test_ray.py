@@ -28,14 +28,13 @@ from nursery_agents.process.keepers.system import watch_exit
 from nursery_agents.runners import AutoRunner, Failed, Launch, RayRunner, SubprocessRunner
 from nursery_agents.store import Store
 from nursery_agents.testing import Call, HttpError, ScriptedRunner, open_scripted_model
+from tests.command_line import CLI, cli
 from tests.ray_cluster import CPUS, ON_RAY, ONLY_THE_WORKER_HAS
 from tests.support import (
     ANSWER,
-    CLI,
     PIXEL,
     alive,
     by_prompt,
-    cli,
     fake,
     fake_command,
     git,
@@ -103,7 +102,7 @@ async def test_children_are_placed_by_their_size_and_wait_in_the_queue(cluster):
     assert cluster.head.processes("_ray.outpost") == cluster.worker.processes("_ray.outpost") == []
 
 
-async def test_tools_run_here_and_subagents_and_checks_run_there(cluster, new_pi):
+async def test_tools_run_here_and_subagents_and_checks_run_there(cluster, pi):
     async def where(question: str) -> int:
         return os.getpid()
 
@@ -128,7 +127,7 @@ async def test_tools_run_here_and_subagents_and_checks_run_there(cluster, new_pi
     async with open_scripted_model(forks_too) as model:
         (model.agent_dir / "agents").mkdir()
         (model.agent_dir / "agents/scout.md").write_text("---\ndescription: Looks.\n---\nLook.")
-        runner = cluster.runner(AutoRunner(new_pi.command, env=model.env), cpus=CPUS)
+        runner = cluster.runner(AutoRunner(pi.command, env=model.env), cpus=CPUS)
         async with open_supervisor(runner=runner) as supervisor:
             # Between them they hold the whole cluster.
             denied = supervisor.spawn(Task("denied", approve=approve, isolated=True))
@@ -142,9 +141,9 @@ async def test_tools_run_here_and_subagents_and_checks_run_there(cluster, new_pi
     assert not alive(root.pid)
 
 
-async def test_a_bad_key_names_the_cure_and_a_session_outlasts_a_kill(cluster, new_pi):
+async def test_a_bad_key_names_the_cure_and_a_session_outlasts_a_kill(cluster, pi):
     async with open_scripted_model(by_prompt({"task": HttpError(401, "bad key")})) as model:
-        runner = cluster.runner(SubprocessRunner(new_pi.command, env=model.env))
+        runner = cluster.runner(SubprocessRunner(pi.command, env=model.env))
         async with open_supervisor(runner=runner) as supervisor:
             assert "named in forward_env" in (await supervisor.run("task")).error
             child = supervisor.spawn(Task("$ echo begun; sleep 1000", context=Persistent("s")))

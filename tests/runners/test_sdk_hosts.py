@@ -21,8 +21,8 @@ from tests.support import alive, collect, hanging, obey, remarks, run_one, until
 SHARED = {"kind": SdkRunner, "share_extensions": True}
 
 
-async def test_a_host_starts_on_first_use_serves_many_and_ends_with_the_block(new_pi):
-    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, _):
+async def test_a_host_starts_on_first_use_serves_many_and_ends_with_the_block(pi):
+    async with pi.open(obey, kind=SdkRunner) as (supervisor, _):
         assert psutil.Process().children() == []
         children = [supervisor.spawn(f"task {number}") for number in range(40)]
         for child in children:
@@ -37,11 +37,11 @@ async def test_a_host_starts_on_first_use_serves_many_and_ends_with_the_block(ne
     ("most", "per_core", "expected"), [(2, 100, [2, 2, 1]), (100, 1, [3, 2]), (100, 100, [5])]
 )
 async def test_children_spread_over_cores_and_are_bounded_per_host(
-    new_pi, monkeypatch, most, per_core, expected
+    pi, monkeypatch, most, per_core, expected
 ):
     monkeypatch.setattr(host_pool, "cores", lambda: 2)
     monkeypatch.setattr(host_pool, "_CHILDREN_PER_CORE", per_core)
-    async with new_pi.open(obey, kind=SdkRunner, max_children_per_host=most) as (supervisor, _):
+    async with pi.open(obey, kind=SdkRunner, max_children_per_host=most) as (supervisor, _):
         children = [await hanging(supervisor) for _ in range(5)]
         supervisor.shutdown()
     assert list(Counter(child.pid for child in children).values()) == expected
@@ -50,9 +50,9 @@ async def test_children_spread_over_cores_and_are_bounded_per_host(
 @pytest.mark.parametrize(
     ("number", "words"), [(signal.SIGKILL, "by signal 9"), (signal.SIGSTOP, "did not answer")]
 )
-async def test_a_host_that_fails_takes_only_its_own_children_and_is_replaced(new_pi, number, words):
+async def test_a_host_that_fails_takes_only_its_own_children_and_is_replaced(pi, number, words):
     options = {"max_children_per_host": 2, "hang_timeout": 8, "graces": Graces(terminate=0.2)}
-    async with new_pi.open(obey, kind=SdkRunner, **options) as (supervisor, _):
+    async with pi.open(obey, kind=SdkRunner, **options) as (supervisor, _):
         working = supervisor.spawn("$ setsid sleep 150 & echo $$ $!; sleep 150")
         update = await until(working, events.ToolUpdated, lambda e: e.preview.endswith("\n"))
         waiting, elsewhere = await hanging(supervisor), await hanging(supervisor)
@@ -70,37 +70,37 @@ async def test_a_host_that_fails_takes_only_its_own_children_and_is_replaced(new
         supervisor.shutdown()
 
 
-async def test_cancelling_all_children_of_a_frozen_host_does_not_wait_for_the_hang_timeout(new_pi):
+async def test_cancelling_all_children_of_a_frozen_host_does_not_wait_for_the_hang_timeout(pi):
     options = {"hang_timeout": 1000, "graces": Graces(abort=0.1, exit=0.1, terminate=0.1)}
-    async with new_pi.open(obey, kind=SdkRunner, **options) as (supervisor, _):
+    async with pi.open(obey, kind=SdkRunner, **options) as (supervisor, _):
         child = await hanging(supervisor)
         os.kill(child.pid, signal.SIGSTOP)
         child.cancel()
         assert ((await child.wait()).state, alive(child.pid)) == ("cancelled", False)
 
 
-async def test_a_busy_loop_in_an_extension_is_a_hung_host(new_pi):
+async def test_a_busy_loop_in_an_extension_is_a_hung_host(pi):
     extension = 'pi.on("agent_start", () => { console.error("spinning"); for (;;); });'
     graces = Graces(terminate=0.2)
-    result, _ = await new_pi.run(obey, extension=extension, hang_timeout=5, graces=graces, **SHARED)
+    result, _ = await pi.run(obey, extension=extension, hang_timeout=5, graces=graces, **SHARED)
     assert (result.stop_reason, result.stderr) == ("host_lost", "spinning\n")
 
 
-async def test_a_host_whose_threads_are_all_blocked_is_replaced(new_pi):
+async def test_a_host_whose_threads_are_all_blocked_is_replaced(pi):
     os.mkfifo("pipe")
     script = {"task": Reply(calls=[Call("read", {"path": "pipe"})] * 8), "next": "ok"}
     options = {"hang_timeout": 5, "graces": Graces(terminate=0.2)}
-    async with new_pi.open(script, kind=SdkRunner, **options) as (supervisor, _):
+    async with pi.open(script, kind=SdkRunner, **options) as (supervisor, _):
         result = await supervisor.run("task")
         assert (result.stop_reason, "threads blocked" in result.error) == ("host_lost", True)
         assert (await supervisor.run("next")).value == "ok"
 
 
-async def test_a_read_that_may_keep_a_thread_retires_its_host(new_pi):
+async def test_a_read_that_may_keep_a_thread_retires_its_host(pi):
     os.mkfifo("pipe")
     script = {"task": Call("read", {"path": "pipe"})}
     graces = Graces(exit=0.2, terminate=0.2)
-    async with new_pi.open(script, kind=SdkRunner, graces=graces) as (supervisor, _):
+    async with pi.open(script, kind=SdkRunner, graces=graces) as (supervisor, _):
         async with supervisor.spawn("task") as child:
             await until(child, events.ToolStarted)
         assert not alive(child.pid)
@@ -133,7 +133,7 @@ async def test_a_tool_that_ignores_abort_retires_its_host(pi):
         assert not alive(sibling.pid)
 
 
-async def test_a_persistent_child_gets_the_flush_timeout_and_then_lets_go_of_its_session(new_pi):
+async def test_a_persistent_child_gets_the_flush_timeout_and_then_lets_go_of_its_session(pi):
     extension = """
     pi.on("session_shutdown", async () => {
       await new Promise((resolve) => setTimeout(resolve, 300));
@@ -142,19 +142,19 @@ async def test_a_persistent_child_gets_the_flush_timeout_and_then_lets_go_of_its
     });
     """
     graces = Graces(exit=0.01, flush=2)
-    async with new_pi.open(obey, extension=extension, graces=graces, **SHARED) as (supervisor, _):
+    async with pi.open(obey, extension=extension, graces=graces, **SHARED) as (supervisor, _):
         for _ in range(2):
             child = supervisor.spawn(Task("task", context=Persistent("s")))
             assert "did not shut down" in (await remarks(child))[-1]
     assert Path(child.result.check().session).read_text().count("last-words") == 2
 
 
-async def test_the_hosts_keeper_holds_a_sessions_lock_for_as_long_as_the_child_lives(new_pi):
+async def test_the_hosts_keeper_holds_a_sessions_lock_for_as_long_as_the_child_lives(pi):
     def locks(child):
         files = psutil.Process(child.pid).parent().open_files()
         return [file.path for file in files if file.path.endswith(".jsonl.lock")]
 
-    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, _):
+    async with pi.open(obey, kind=SdkRunner) as (supervisor, _):
         first = await hanging(supervisor, context=Persistent("one"))
         assert len(locks(first)) == 1
         first.cancel()
@@ -164,11 +164,11 @@ async def test_the_hosts_keeper_holds_a_sessions_lock_for_as_long_as_the_child_l
         supervisor.shutdown()
 
 
-async def test_a_flooding_child_does_not_starve_its_sibling(new_pi):
+async def test_a_flooding_child_does_not_starve_its_sibling(pi):
     def script(request):
         return Reply(["x" * 1000] * 10**6) if request.prompt == "flood" else obey(request)
 
-    async with new_pi.open(script, kind=SdkRunner) as (supervisor, _):
+    async with pi.open(script, kind=SdkRunner) as (supervisor, _):
         floods = [supervisor.spawn("flood")]
         await until(floods[0], events.TextDelta)
         floods.append(supervisor.spawn("$ yes"))
@@ -179,7 +179,7 @@ async def test_a_flooding_child_does_not_starve_its_sibling(new_pi):
         supervisor.shutdown()
 
 
-async def test_each_round_of_a_hosts_output_has_only_a_share_of_a_flood(new_pi):
+async def test_each_round_of_a_hosts_output_has_only_a_share_of_a_flood(pi):
     source = f"""
     import {{ Link }} from "{Path(frames.__file__).with_name("link.mjs").as_uri()}";
     const link = new Link(() => {{}}, process.exit);
@@ -188,27 +188,27 @@ async def test_each_round_of_a_hosts_output_has_only_a_share_of_a_flood(new_pi):
     """
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        argv = [new_pi.command[0], "--input-type=module", "--eval", source]
+        argv = [pi.command[0], "--input-type=module", "--eval", source]
         node = await trio.lowlevel.open_process(argv, stdin=theirs)
         head = await trio.to_thread.run_sync(ours.recv, 80_000, socket.MSG_WAITALL)
     await node.wait()
     assert (2, b'"heard"\n') in list(frames.FrameReader().feed(head))
 
 
-async def test_a_line_over_the_limit_fails_only_its_child(new_pi):
+async def test_a_line_over_the_limit_fails_only_its_child(pi):
     def script(request):
         return "x" * 200_000 if request.prompt == "long" else obey(request)
 
-    async with new_pi.open(script, kind=SdkRunner, max_line_bytes=100_000) as (supervisor, _):
+    async with pi.open(script, kind=SdkRunner, max_line_bytes=100_000) as (supervisor, _):
         sibling = await hanging(supervisor)
         assert (await supervisor.run("long")).stop_reason == "protocol_error"
         assert sibling.state == "running"
         supervisor.shutdown()
 
 
-async def test_an_idle_host_exits_and_the_next_child_gets_another(new_pi, monkeypatch):
+async def test_an_idle_host_exits_and_the_next_child_gets_another(pi, monkeypatch):
     monkeypatch.setattr(shared_host, "_IDLE_SECONDS", 0.5)
-    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, _):
+    async with pi.open(obey, kind=SdkRunner) as (supervisor, _):
         first = await hanging(supervisor)
         host = watch_exit(first.pid)
         first.cancel()
@@ -217,32 +217,32 @@ async def test_an_idle_host_exits_and_the_next_child_gets_another(new_pi, monkey
         assert (await supervisor.run("again")).value == "again"
 
 
-async def test_a_child_gets_the_environment_of_its_own_time(new_pi, monkeypatch):
-    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, _):
+async def test_a_child_gets_the_environment_of_its_own_time(pi, monkeypatch):
+    async with pi.open(obey, kind=SdkRunner) as (supervisor, _):
         for value in ("old", "new"):
             monkeypatch.setenv("ROTATED", value)
             assert (await supervisor.run("$ echo $ROTATED")).value == f"{value}\n"
 
 
-async def test_children_that_are_cancelled_while_their_host_boots_call_no_model(new_pi):
-    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, model):
+async def test_children_that_are_cancelled_while_their_host_boots_call_no_model(pi):
+    async with pi.open(obey, kind=SdkRunner) as (supervisor, model):
         child = supervisor.spawn("task")
         await until(child, events.StateChanged, lambda event: event.state == "starting")
         supervisor.shutdown()
     assert (child.state, model.requests) == ("cancelled", [])
 
 
-async def test_a_cancelled_child_does_not_wait_for_its_hosts_boot(new_pi, monkeypatch):
+async def test_a_cancelled_child_does_not_wait_for_its_hosts_boot(pi, monkeypatch):
     monkeypatch.setattr(shared_host, "PATIENCE", 1000)
     Path("slow.cjs").write_text("for (;;);")
     env = {"NODE_OPTIONS": f"--require={Path('slow.cjs').absolute()}"}
     task = Task("task", timeouts=Timeouts(start=0.2))
-    result, _ = await new_pi.run(obey, task, kind=SdkRunner, env=env, hang_timeout=1000)
+    result, _ = await pi.run(obey, task, kind=SdkRunner, env=env, hang_timeout=1000)
     assert result.stop_reason == "start_timeout"
 
 
-async def test_a_host_that_cannot_boot_fails_each_child_with_nodes_words(new_pi):
-    runner = SdkRunner(new_pi.command, env={"NODE_OPTIONS": "--require=/no/such/module"})
+async def test_a_host_that_cannot_boot_fails_each_child_with_nodes_words(pi):
+    runner = SdkRunner(pi.command, env={"NODE_OPTIONS": "--require=/no/such/module"})
     async with open_supervisor(runner=runner) as supervisor:
         children = [supervisor.spawn("task") for _ in range(12)]
     assert {child.result.stop_reason for child in children} == {"host_lost"}

@@ -81,8 +81,8 @@ async def test_an_extension_that_would_load_is_refused_unless_it_is_turned_off(p
     assert (result.state, Path("loaded").exists()) == ("completed", False)
 
 
-async def test_mcp_servers_count_as_extensions(new_pi):
-    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, model):
+async def test_mcp_servers_count_as_extensions(pi):
+    async with pi.open(obey, kind=SdkRunner) as (supervisor, model):
         (model.agent_dir / "mcp.json").write_text('{"mcpServers": {"a": {"command": "true"}}}')
         assert "mcp.json would load" in (await supervisor.run("task")).error
 
@@ -99,13 +99,13 @@ async def test_mcp_servers_count_as_extensions(new_pi):
         ),
     ],
 )
-async def test_a_shared_extension_that_cannot_be_honoured_is_refused(new_pi, extension, words):
+async def test_a_shared_extension_that_cannot_be_honoured_is_refused(pi, extension, words):
     write_project_extension()
-    result, requests = await new_pi.run(obey, extension=extension, **SHARED)
+    result, requests = await pi.run(obey, extension=extension, **SHARED)
     assert (result.stop_reason, words in result.error, requests) == ("spawn_error", True, [])
 
 
-async def test_tasks_that_a_host_cannot_honour_are_refused_before_any_model_call(new_pi):
+async def test_tasks_that_a_host_cannot_honour_are_refused_before_any_model_call(pi):
     tasks = {
         "is isolated": Task("task", isolated=True),
         "its own environment": Task("task", env={"A": "secret"}),
@@ -115,7 +115,7 @@ async def test_tasks_that_a_host_cannot_honour_are_refused_before_any_model_call
         "no such working folder": Task("task", cwd="missing"),
         "may be from llama.cpp": Task("task", model="scripted-1"),
     }
-    async with new_pi.open(obey, kind=SdkRunner, env={"LLAMA_BASE_URL": "set"}) as (
+    async with pi.open(obey, kind=SdkRunner, env={"LLAMA_BASE_URL": "set"}) as (
         supervisor,
         model,
     ):
@@ -125,18 +125,18 @@ async def test_tasks_that_a_host_cannot_honour_are_refused_before_any_model_call
     assert model.requests == []
 
 
-async def test_a_wrapper_and_unknown_arguments_are_refused(new_pi):
+async def test_a_wrapper_and_unknown_arguments_are_refused(pi):
     wrapper = write_program(Path("pi").absolute(), 'exec "$@"')
-    assert "not Pi's own script" in (await run_one(SdkRunner([wrapper, *new_pi.command]))).error
-    assert "--verbose" in (await run_one(SdkRunner([*new_pi.command, "--verbose"]))).error
+    assert "not Pi's own script" in (await run_one(SdkRunner([wrapper, *pi.command]))).error
+    assert "--verbose" in (await run_one(SdkRunner([*pi.command, "--verbose"]))).error
     for args in (["--api-key=secret"], ["--api-key", "secret"], ["-e", "secret.js"]):
         with pytest.raises(ValueError, match="Use AutoRunner") as caught:
             SdkRunner(args=args)
         assert "secret" not in str(caught.value)
 
 
-async def test_pi_is_found_through_npms_link_with_node_on_the_path(new_pi, monkeypatch):
-    node, link = new_pi.command
+async def test_pi_is_found_through_npms_link_with_node_on_the_path(pi, monkeypatch):
+    node, link = pi.command
     monkeypatch.setenv("PATH", f"{Path(link).parent}:{Path(node).parent}")
     result = await run_one(SdkRunner())
     assert (result.stop_reason, "nursery-agents pi" in result.error) == ("prompt_rejected", True)
@@ -259,20 +259,20 @@ async def test_a_running_host_sees_new_models_and_settings_whoever_holds_their_l
         assert (await supervisor.run("task")).model == "scripted/second"
 
 
-async def test_a_key_command_works_with_a_warning(new_pi):
+async def test_a_key_command_works_with_a_warning(pi):
     def ask_for_the_key(models):
         provider = models["providers"]["scripted"]
         provider["apiKey"] = f"!echo {provider['apiKey']}"
 
-    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, model):
+    async with pi.open(obey, kind=SdkRunner) as (supervisor, model):
         edit_json(model.agent_dir / "models.json", ask_for_the_key)
         child = supervisor.spawn("task")
         assert "blocks its whole process" in (await remarks(child))[0]
     assert child.result.value == "task"
 
 
-async def test_a_key_that_could_not_be_had_once_is_asked_for_again(new_pi):
-    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, model):
+async def test_a_key_that_could_not_be_had_once_is_asked_for_again(pi):
+    async with pi.open(obey, kind=SdkRunner) as (supervisor, model):
         models, keys = model.agent_dir / "models.json", []
         edit_json(models, lambda m: keys.append(m["providers"]["scripted"].pop("apiKey")))
         login = {"type": "api_key", "key": "!cat key.txt"}
@@ -282,17 +282,15 @@ async def test_a_key_that_could_not_be_had_once_is_asked_for_again(new_pi):
         assert (await supervisor.run("task")).value == "task"
 
 
-async def test_pis_warnings_are_diagnostics(new_pi):
-    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, _):
+async def test_pis_warnings_are_diagnostics(pi):
+    async with pi.open(obey, kind=SdkRunner) as (supervisor, _):
         child = supervisor.spawn(Task("task", model="scripted/unlisted"))
         assert "custom model id" in (await remarks(child))[0]
 
 
-async def test_default_and_built_in_tools_are_those_of_the_command_line(new_pi):
+async def test_default_and_built_in_tools_are_those_of_the_command_line(pi):
     settings = {"defaultTools": ["read", "codemode"]}
-    async with new_pi.open(
-        lambda r: " ".join(r.tools), kind=SdkRunner, settings=settings
-    ) as opened:
+    async with pi.open(lambda r: " ".join(r.tools), kind=SdkRunner, settings=settings) as opened:
         tasks = [Task("task"), Task("task", tools=["bash", "tool_search"])]
         tools = [sorted((await opened[0].run(task)).value.split()) for task in tasks]
     assert tools == [["codemode", "read"], ["bash", "tool_search"]]
@@ -323,9 +321,9 @@ async def test_the_proxy_in_the_users_settings_is_used_while_it_is_there(pi):
 
 
 @pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
-async def test_a_model_that_cannot_do_the_task_is_never_asked(new_pi, kind):
+async def test_a_model_that_cannot_do_the_task_is_never_asked(pi, kind):
     Path("text.png").write_text("not an image")
-    async with new_pi.open({}, kind=kind) as (supervisor, model):
+    async with pi.open({}, kind=kind) as (supervisor, model):
         listed = json.loads((file := model.agent_dir / "models.json").read_text())
         listed["providers"]["scripted"]["models"] = [{"id": "scripted-1"}]
         file.write_text(json.dumps(listed))

@@ -51,41 +51,41 @@ async def test_commands_behave_as_in_a_pi_of_their_own(pi):
     assert "timed out after 2 seconds" in seen[1][0][1]
 
 
-async def test_a_command_inherits_neither_its_keepers_line_nor_a_lock(new_pi):
+async def test_a_command_inherits_neither_its_keepers_line_nor_a_lock(pi):
     task = Task("$ ls /proc/self/fd", context=Persistent("s"))
-    result, _ = await new_pi.run(obey, task, kind=SdkRunner)
+    result, _ = await pi.run(obey, task, kind=SdkRunner)
     assert result.value.split() == ["0", "1", "2", "3"]  # The last is the listing's own.
 
 
-async def test_a_blocked_event_loop_does_not_time_a_command_out(new_pi):
+async def test_a_blocked_event_loop_does_not_time_a_command_out(pi):
     os.mkfifo("gate")
     script = {"task": [bash("echo waiting; cat gate", timeout=3), "ok"]}
-    async with new_pi.open(script, kind=SdkRunner) as (supervisor, model):
+    async with pi.open(script, kind=SdkRunner) as (supervisor, model):
         await until(supervisor.spawn("task"), events.ToolUpdated, lambda event: event.preview)
         Path("gate").write_text("done")
         time.sleep(4)  # noqa: ASYNC251
     assert model.requests[-1].tool_results == ("waiting\ndone",)
 
 
-async def test_a_relative_shell_path_starts_at_the_childs_folder(new_pi):
+async def test_a_relative_shell_path_starts_at_the_childs_folder(pi):
     write_program(Path("project/my-shell"), "echo mine")
     task, settings = Task("$ true", cwd="project"), {"shellPath": "./my-shell"}
-    result, _ = await new_pi.run(obey, task, kind=SdkRunner, settings=settings)
+    result, _ = await pi.run(obey, task, kind=SdkRunner, settings=settings)
     assert result.value == "mine\n"
 
 
-async def test_a_command_that_cannot_start_is_the_tools_error(new_pi):
+async def test_a_command_that_cannot_start_is_the_tools_error(pi):
     script = {"task": [bash("a\0b"), bash("true", timeout=-1), bash("rmdir $PWD"), bash(":"), "ok"]}
     Path("folder").mkdir()
-    result, requests = await new_pi.run(script, Task("task", cwd="folder"), kind=SdkRunner)
+    result, requests = await pi.run(script, Task("task", cwd="folder"), kind=SdkRunner)
     nul, timeout, _, gone = requests[-1].tool_results
     assert result.value == "ok"
     assert ("null byte" in nul, "Invalid timeout" in timeout, "folder" in gone) == (True,) * 3
 
 
-async def test_each_child_has_its_own_folder_id_and_place_in_the_delegation_stack(new_pi):
+async def test_each_child_has_its_own_folder_id_and_place_in_the_delegation_stack(pi):
     command = "$ echo $PWD $TMPDIR $NURSERY_AGENTS_CHILD_ID $PI_SUBAGENT_STACK"
-    async with new_pi.open(obey, kind=SdkRunner) as (supervisor, model):
+    async with pi.open(obey, kind=SdkRunner) as (supervisor, model):
         (model.agent_dir / "agents").mkdir()
         for name in "ab":
             Path(name).mkdir()
@@ -115,10 +115,10 @@ async def test_a_childs_logs_and_fork_are_removed_while_its_host_goes_on(pi):
 
 
 @pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
-async def test_kill_skips_the_graces_and_still_commits(new_pi, kind, repository, tmp_path):
+async def test_kill_skips_the_graces_and_still_commits(pi, kind, repository, tmp_path):
     await trio.run_process(["mkfifo", fifo := tmp_path / "pid"])
     stubborn = f"""setsid sh -c 'trap "" TERM; touch new; echo $$ > {fifo}; sleep 1000' & wait"""
-    async with new_pi.open(obey, kind=kind) as (supervisor, _):
+    async with pi.open(obey, kind=kind) as (supervisor, _):
         child = supervisor.spawn(Task(f"$ {stubborn}", worktree=Worktree()))
         pid = int(await trio.Path(fifo).read_text())
         supervisor.kill("me")

@@ -68,7 +68,7 @@ async def test_many_unique_items_are_accepted_and_a_repeat_is_not(pi, kind):
 
 
 @pytest.mark.parametrize("ending", ["run_timeout", "cancelled"])
-async def test_a_validation_under_way_is_stopped(new_pi, kind, ending, monkeypatch, mock_clock):
+async def test_a_validation_under_way_is_stopped(pi, kind, ending, monkeypatch, mock_clock):
     mock_clock.rate = 1
     monkeypatch.setattr(validation, "MAX_SECONDS", math.inf)
     schema = {"type": "array", "items": {"anyOf": [{"const": n} for n in range(3000)]}}
@@ -85,7 +85,7 @@ async def test_a_validation_under_way_is_stopped(new_pi, kind, ending, monkeypat
             under_way.remove(self)
 
     monkeypatch.setattr(validation.Validation, "advance", watched)
-    async with new_pi.open({"task": submit(value=[2999] * 90_000)}, kind=kind) as (supervisor, _):
+    async with pi.open({"task": submit(value=[2999] * 90_000)}, kind=kind) as (supervisor, _):
         child = supervisor.spawn(task)
         await has_begun.wait()
         if ending == "cancelled":

@@ -13,17 +13,16 @@ from nursery_agents import Task, open_supervisor
 from nursery_agents._values.context import state_folder
 from nursery_agents.runners import ChildRunner, RayRunner
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
+from tests.command_line import cli, results
 from tests.ray_cluster import ON_RAY
 from tests.support import (
     bash,
     by_prompt,
-    cli,
     collect,
     fake,
     git,
     obey,
     relay,
-    results,
     run_one,
     subagent,
     submit,
@@ -140,16 +139,16 @@ class Finding:
     )
 
 
-async def test_a_typed_answer_is_masked_and_must_then_still_be_valid(new_pi, kind):
+async def test_a_typed_answer_is_masked_and_must_then_still_be_valid(pi, kind):
     script = {"task": [submit(text="", word=TOKEN), submit(text=f"it is {TOKEN}")]}
     task = Task("task", output_type=Finding)
-    result, requests = await new_pi.run(script, task, kind=kind, env={"DB_TOKEN": TOKEN})
+    result, requests = await pi.run(script, task, kind=kind, env={"DB_TOKEN": TOKEN})
     assert result.value == Finding("it is [secret:DB_TOKEN]")
     assert "it contains a secret" in requests[-1].user_messages[-1]
     assert not leaks(repr(attrs.asdict(result)))
 
 
-async def test_a_python_tool_gets_the_real_value_and_the_log_does_not(new_pi, kind, caplog):
+async def test_a_python_tool_gets_the_real_value_and_the_log_does_not(pi, kind, caplog):
     caplog.set_level(logging.DEBUG, "nursery_agents.text")
     given = []
 
@@ -158,7 +157,7 @@ async def test_a_python_tool_gets_the_real_value_and_the_log_does_not(new_pi, ki
         raise ConnectionError(f"{token} was refused")
 
     script = relay(Call("connect", {"token": TOKEN}))
-    async with new_pi.open(script, kind=kind, env={"DB_TOKEN": TOKEN}) as (supervisor, _):
+    async with pi.open(script, kind=kind, env={"DB_TOKEN": TOKEN}) as (supervisor, _):
         child = supervisor.spawn(Task(f"use {TOKEN}", tools=[connect]))
         shown = await collect(child.events())
     assert (given, child.result.value) == (
@@ -190,9 +189,9 @@ async def test_the_secrets_of_a_wrapped_runner_are_masked_also_in_stderr_and_par
 
 
 @ON_RAY
-async def test_a_secret_that_only_a_node_has_is_masked_there(new_pi, cluster):
+async def test_a_secret_that_only_a_node_has_is_masked_there(pi, cluster):
     async with open_scripted_model(obey) as model:
-        runner = RayRunner(cluster.address, runner=model.runner(new_pi.command))
+        runner = RayRunner(cluster.address, runner=model.runner(pi.command))
         task = Task("$ echo $NODE_TOKEN", verify="echo $NODE_TOKEN; exit 1", verify_tries=1)
         async with open_supervisor(runner=runner) as supervisor:
             result = await supervisor.run(task)

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from nursery_agents.store import Store
+from tests.command_line import cli
 from tests.store.fixtures.make_killed_batch import ARGUMENTS, ENV, PLACE
-from tests.support import bash, cli, git
+from tests.support import bash, git
 from tests.workspace.support import completed, leftovers
 
 KILLED = "nursery-agents/3c3aa5059268"

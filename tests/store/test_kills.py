@@ -58,12 +58,12 @@ async def kill_one(env, after, delay):
 
 
 @pytest.mark.parametrize("seed", range(5))
-async def test_the_store_holds_every_result_that_was_seen(seed, new_pi, orphanage):
+async def test_the_store_holds_every_result_that_was_seen(seed, pi, orphanage):
     dice, store, seen = random.Random(seed), Store("store.db"), []
     # The first strikes as the store is being made.
     moments = [(b"\n", 0.02), *[(b"\n", 0.8)] * 6, *[(b"subprocess-rpc", 0.3)] * 3]
     async with open_scripted_model({"task": "ok"}) as model:
-        env = new_pi.environment(model)
+        env = pi.environment(model)
         for after, longest in moments:
             seen += await kill_one(env, after, dice.uniform(0, longest))
             children = await store.children()

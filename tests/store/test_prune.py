@@ -3,7 +3,8 @@ import trio
 from nursery_agents import Budget, Persistent, Task, open_supervisor
 from nursery_agents.store import Store
 from nursery_agents.testing import ScriptedRunner
-from tests.support import ANSWER, cli, fake, obey, until_stored, wait_for_orphans
+from tests.command_line import cli
+from tests.support import ANSWER, fake, obey, until_stored, wait_for_orphans
 
 
 async def run_batches(turns, **batches):

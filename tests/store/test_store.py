@@ -20,7 +20,8 @@ from nursery_agents._persistence import journal
 from nursery_agents.store import ChildStatus, Store, StoreError, _database, _writer
 from nursery_agents.store._watch import Follower
 from nursery_agents.testing import Call, Reply, ScriptedRunner
-from tests.support import ANSWER, CLI, HANG, fake, read_log, until_state, until_stored
+from tests.command_line import CLI
+from tests.support import ANSWER, HANG, fake, read_log, until_state, until_stored
 
 ECHO = ScriptedRunner(lambda request: HANG if request.prompt == "hang" else request.prompt)
 
@@ -42,12 +43,12 @@ def impatient(monkeypatch):
     monkeypatch.setattr(_database, "BUSY_SECONDS", 0.05)
 
 
-async def test_a_childs_record(new_pi, tmp_path):
+async def test_a_childs_record(pi, tmp_path):
     script = {
         "Look \ud800": [Reply("Looking.", calls=[Call("bash", {"command": "true"})]), "Fine."]
     }
     store = Store("deep/store.db")
-    async with new_pi.open(script, store=store) as (supervisor, model):
+    async with pi.open(script, store=store) as (supervisor, model):
         (model.agent_dir / "agents").mkdir()
         (file := model.agent_dir / "agents/scout.md").write_text("---\n---\n")
         task = Task("Look \ud800", agent="scout", context=Persistent("s"), env={"KEY": "hunter2"})

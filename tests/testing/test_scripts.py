@@ -13,9 +13,9 @@ async def test_an_unscripted_task_fails_the_test(script):
         await run_one(ScriptedRunner(script))
 
 
-async def test_an_unscripted_task_fails_the_test_on_real_pi(new_pi):
+async def test_an_unscripted_task_fails_the_test_on_real_pi(pi):
     with pytest.raises(UnscriptedTaskError, match="'task'"):
-        await new_pi.run({"another": "ok"})
+        await pi.run({"another": "ok"})
 
 
 async def test_failures_are_attempts_at_the_next_reply(autojump_clock):
@@ -25,9 +25,9 @@ async def test_failures_are_attempts_at_the_next_reply(autojump_clock):
     assert (stops, result.output) == (["error", "toolUse", "error", "error", "stop"], "ok")
 
 
-async def test_replies_follow_the_task_not_the_order(new_pi):
+async def test_replies_follow_the_task_not_the_order(pi):
     script = {prompt: [Call("bash", {"command": ":"}), prompt.upper()] for prompt in "abc"}
-    async with new_pi.open(script) as (supervisor, _), supervisor.map(list("abcab")) as results:
+    async with pi.open(script) as (supervisor, _), supervisor.map(list("abcab")) as results:
         pairs = sorted([(result.task.prompt, result.output) async for result in results])
     assert pairs == [(prompt, prompt.upper()) for prompt in "aabbc"]
 

@@ -19,7 +19,8 @@ from nursery_agents._child.submissions import Submissions
 from nursery_agents._tools.answers import InvalidAnswerError, answer_format
 from nursery_agents.store import Store
 from nursery_agents.testing import Call, Reply, ScriptedRunner
-from tests.support import Review, cli, run_one, submit
+from tests.command_line import cli
+from tests.support import Review, run_one, submit
 
 T = TypeVar("T")
 
@@ -276,8 +277,8 @@ async def test_a_problem_shows_no_part_of_a_secret(is_error):
     assert submissions.exhausted.endswith("$.score: '[masked]' is not of type 'integer'")
 
 
-async def test_an_integer_that_pi_has_rounded_is_not_an_answer(new_pi):
+async def test_an_integer_that_pi_has_rounded_is_not_an_answer(pi):
     script = {"task": [submit(value=1234567890123456789), submit(value=2**53 - 1)]}
-    result, requests = await new_pi.run(script, Task("task", output_type=int))
+    result, requests = await pi.run(script, Task("task", output_type=int))
     assert result.value == 2**53 - 1
     assert "too large an integer" in requests[-1].user_messages[-1]

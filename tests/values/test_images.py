@@ -9,7 +9,8 @@ from nursery_agents import Task
 from nursery_agents._values import images
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import ScriptedRunner
-from tests.support import PIXEL, cli, run_one
+from tests.command_line import cli
+from tests.support import PIXEL, run_one
 
 # The JPEG is progressive and has an end marker in a comment. The GIF has two frames.
 IMAGES = {

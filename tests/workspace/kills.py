@@ -17,7 +17,8 @@ import pytest
 import trio
 
 from nursery_agents.store import Store
-from tests.support import CLI, HANG, bash, git, read_until, wait_for_orphans
+from tests.command_line import CLI
+from tests.support import HANG, bash, git, read_until, wait_for_orphans
 from tests.workspace.support import COMMIT, commit_all, leftovers, refs, users_state
 
 KILLS_PER_ROUND = 5

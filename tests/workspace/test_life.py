@@ -30,10 +30,10 @@ pytestmark = pytest.mark.usefixtures("repository")
 
 
 @pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
-async def test_agents_work_side_by_side_and_leave_branches(new_pi, kind):
+async def test_agents_work_side_by_side_and_leave_branches(pi, kind):
     sh("echo 'mine, unsaved' > a.txt; echo staged > staged.txt; git add staged.txt")
     before, worktree = users_state(), Worktree(setup="echo built > ignored")
-    async with new_pi.open(obey, kind=kind) as (supervisor, _):
+    async with pi.open(obey, kind=kind) as (supervisor, _):
         edit = Task(
             "$ cat ignored >> b.txt; rm ../a.txt", cwd="sub", key="../x y", worktree=worktree
         )

@@ -96,13 +96,11 @@ async def test_an_agents_editable_install_leaves_the_users_environment_working(p
 
 
 @pytest.mark.parametrize("kind", [SubprocessRunner, AutoRunner])
-async def test_an_agent_imports_it_too_and_keeps_its_own_python_path(
-    new_pi, python, kind, tmp_path
-):
+async def test_an_agent_imports_it_too_and_keeps_its_own_python_path(pi, python, kind, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('mine')")
     shell = (
         f"echo WORKS=7 > src/app/core.py; {json.dumps(python)} -c 'import app; print(app.WORKS)'"
     )
     task, env = Task("a", worktree=Worktree()), {"PYTHONPATH": str(tmp_path)}
-    result, _ = await new_pi.run(relay(bash(shell)), task, kind=kind, env=env)
+    result, _ = await pi.run(relay(bash(shell)), task, kind=kind, env=env)
     assert result.value.split() == ["mine", "7"]

@@ -38,10 +38,10 @@ def is_in_repository():
 
 
 @pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
-async def test_the_agent_is_told_and_its_mended_work_is_committed(new_pi, kind):
+async def test_the_agent_is_told_and_its_mended_work_is_committed(pi, kind):
     steps = [bash("echo $DB_TOKEN > db.conf"), "done", bash("echo '$DB_TOKEN' > db.conf"), "mended"]
     task = Task("task", worktree=Worktree())
-    result, requests = await new_pi.run({"task": steps}, task, kind=kind)
+    result, requests = await pi.run({"task": steps}, task, kind=kind)
     assert "must not be committed: db.conf (DB_TOKEN)" in requests[-1].user_messages[-1]
     assert (result.value, show(result.changes, "db.conf")) == ("mended", "$DB_TOKEN")
     assert (is_in_repository(), leftovers()) == (False, [])
