@@ -69,6 +69,18 @@ class Writer:
         self._batch_tried.set()
         _running[self] = (os.getpid(), path)
 
+    def set_patience(self, seconds: float) -> None:
+        """Set how long a failing commit is retried. This applies to commits under way too."""
+        self.patience = seconds
+
+    def set_lock_patience(self, seconds: float) -> None:
+        """Set how long a commit is retried while another program has the store locked."""
+        self.lock_patience = seconds
+
+    def spill_to(self, file: Path) -> None:
+        """Name the file that gets whatever is still unwritten when the writer closes."""
+        self.spill = file
+
     def submit(self, update: Update) -> None:
         with self._changed:
             self._merge(self._pending, update)
