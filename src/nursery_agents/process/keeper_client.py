@@ -51,8 +51,9 @@ class KeeperClient:
         terminate_grace: float,
         kill_grace: float,
         on_lost: Callable[[str], None],
+        is_spared: bool = False,
     ) -> None:
-        self.is_spared = False
+        self.is_spared = is_spared
         self.reach: Reach | None = None
         self.exit_code: int | None = None
         self.end: End | None = None

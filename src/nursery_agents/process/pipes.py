@@ -44,6 +44,12 @@ class Pipes:
     def stderr(self) -> str:
         return self._stderr_tail.decode(errors="replace")
 
+    def stderr_so_far(self) -> str:
+        """Return the end of stderr, with all that the process wrote before its latest stdout."""
+        with suppress(BlockingIOError):
+            self._keep_stderr(os.read(self._stderr.fileno(), _LARGEST_PIPE_BYTES))
+        return self.stderr
+
     def send(self, line: bytes) -> None:
         """Queue a whole line for stdin. Raises `trio.WouldBlock` if too many are unwritten."""
         with suppress(trio.BrokenResourceError):  # Stdin is closed, and the exit will tell why.
