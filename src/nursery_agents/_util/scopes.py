@@ -1,4 +1,4 @@
-"""Nurseries, context managers and threads as this library needs them."""
+"""Variants of trio's nurseries, context managers and threads, for orderly errors and Ctrl-C."""
 
 import errno
 import os
@@ -18,6 +18,8 @@ _ExitT = TypeVar("_ExitT", bound=Callable[..., Awaitable[Any]])
 
 
 class _BoundByClosure:
+    """A descriptor that gives an async method as a plain function, and not as a bound method."""
+
     def __init__(self, method: Callable[..., Awaitable[Any]]) -> None:
         self._method = method
 
@@ -30,17 +32,20 @@ class _BoundByClosure:
 
 
 def protected_exit(method: _ExitT) -> _ExitT:
-    """For `__aexit__`: Ctrl-C can neither strike inside it nor keep it from running.
+    """Decorate an `__aexit__`, so that Ctrl-C can neither interrupt nor skip the method.
 
-    Before 3.14, CPython looks for signals between calling a bound `__aexit__` and awaiting it,
-    so a Ctrl-C during the block's last operation would skip the exit. It does not look after
-    calling a plain function.
+    Before 3.14, CPython looks for signals between calling a bound `__aexit__` and awaiting the
+    result, so a Ctrl-C during the block's last operation would skip the exit. CPython does not
+    look for signals after calling a plain function.
     """
     return cast("_ExitT", _BoundByClosure(enable_ki_protection(method)))
 
 
 class _NeedsAsyncWith(Generic[_T]):
-    """Named for the errors that Python raises when it is awaited or iterated."""
+    """A wrapper that protects the entry and exit of an async context manager from Ctrl-C.
+
+    The class's name is a hint: Python shows the name to a user who awaits or iterates the manager.
+    """
 
     def __init__(self, manager: AbstractAsyncContextManager[_T]) -> None:
         self._manager = manager
@@ -62,7 +67,7 @@ class _NeedsAsyncWith(Generic[_T]):
 def protected_context(
     generator: Callable[_P, AsyncIterator[_T]],
 ) -> Callable[_P, AbstractAsyncContextManager[_T]]:
-    """`asynccontextmanager`, except that Ctrl-C cannot strike inside entry or exit.
+    """Make a context manager as `asynccontextmanager` does, with Ctrl-C kept out of entry and exit.
 
     Protecting the generator alone would leave contextlib's own frames open, and an interrupt
     there skips the teardown.
@@ -78,38 +83,39 @@ def protected_context(
 
 @protected_context
 async def open_transparent_nursery() -> AsyncIterator[trio.Nursery]:
-    """A nursery from which a lone exception comes out as itself, not in a group."""
-    bodys_group = None
+    """Open a nursery from which a lone exception comes out as itself, and not in a group."""
+    group_from_body = None
     try:
         async with trio.open_nursery() as nursery:
             try:
                 yield nursery
             except ExceptionGroup as group:
-                bodys_group = group  # The nursery's cancel scope passes on only a copy.
+                group_from_body = group  # The nursery's cancel scope passes on only a copy.
                 raise
     except BaseExceptionGroup as group:
-        # As in a `finally` block, an error takes the place of a cancellation, and the scope
+        # As in a `finally` block, an error replaces a cancellation, and the scope
         # that is still cancelled raises again at its next checkpoint.
         errors = [e for e in group.exceptions if not isinstance(e, trio.Cancelled)]
         if len(errors) > 1 and not all(isinstance(e, KeyboardInterrupt) for e in errors):
             raise
-        lone = bodys_group or (errors or group.exceptions)[0]
+        lone = group_from_body or (errors or group.exceptions)[0]
     else:
         return
     context = lone.__context__
     try:
         raise lone
     finally:
-        lone.__context__ = context
-        del lone, context, errors, bodys_group  # Each is a reference cycle through this frame.
+        lone.__context__ = context  # Raising an exception again may overwrite its context.
+        del lone, context, errors, group_from_body  # Each is a reference cycle through this frame.
 
 
 @disable_ki_protection
 async def unprotected(function: Callable[[], Awaitable[_T]]) -> _T:
-    """Run the caller's code, which Ctrl-C must be able to interrupt.
+    """Run a user's function so that Ctrl-C can interrupt the function.
 
-    An error in the clean-up of its cancelled nursery comes out as one in a `finally` block does:
-    in place of the cancellation, which the next checkpoint raises again.
+    If the function is cancelled and a nursery of its own fails while cleaning up, the error
+    replaces the cancellation, as in a `finally` block. The next checkpoint raises the
+    cancellation again.
     """
     try:
         return await function()
@@ -121,14 +127,14 @@ async def unprotected(function: Callable[[], Awaitable[_T]]) -> _T:
 
 
 def explain_error(error: BaseException) -> str:
-    """Its type and message or, for a nursery's group, those of the errors in it."""
+    """Return an exception's type and message, or those of each exception in a group."""
     if isinstance(error, BaseExceptionGroup):
         return "\n".join(map(explain_error, error.exceptions))
     return "".join(traceback.format_exception_only(error)).strip()
 
 
 def once_per_run(make: Callable[[], _T]) -> Callable[[], _T]:
-    """Like `functools.cache`, except that each `trio.run` makes a value of its own."""
+    """Cache a function's value as `functools.cache` does, but anew for each `trio.run`."""
     variable = trio.lowlevel.RunVar[_T](make.__name__)
 
     def get() -> _T:
@@ -142,7 +148,10 @@ def once_per_run(make: Callable[[], _T]) -> Callable[[], _T]:
 
 
 def require_trio(name: str) -> None:
-    """Refuse before any state has changed; trio's own error would come halfway through."""
+    """Raise `RuntimeError` outside `trio.run`.
+
+    Call this before changing any state, since trio's own error would come halfway through.
+    """
     if not trio.lowlevel.in_trio_run():
         raise RuntimeError(
             f"{name} must be called inside trio.run(), or from a thread through trio.from_thread"
@@ -150,14 +159,14 @@ def require_trio(name: str) -> None:
 
 
 async def in_thread(function: Callable[[], _T]) -> _T:
-    """Run blocking work without queueing behind the host application's threads."""
+    """Run blocking work in a thread, without queueing behind the application's own threads."""
     with threads_as_resource():
         return await trio.to_thread.run_sync(function, limiter=trio.CapacityLimiter(1))
 
 
 @contextmanager
 def threads_as_resource() -> Iterator[None]:
-    """Make the lack of a thread an `OSError`, as that of a process is."""
+    """Turn a failure to start a thread into an `OSError`, like a failure to start a process."""
     try:
         yield
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""A limit that admits strictly in the order of asking."""
+"""A limit on concurrency that admits strictly in the order of asking."""
 
 from collections import OrderedDict, defaultdict
 from functools import partial
@@ -7,100 +7,129 @@ import trio
 
 
 class Slots:
-    """Like `trio.CapacityLimiter`, but a place in line is taken without a checkpoint.
+    """A fixed number of slots, and the line of tickets that wait for them.
 
-    Trio runs the tasks of one batch in any order. So the line is joined before a task starts,
-    and each holder wakes before the next is admitted.
+    Unlike `trio.CapacityLimiter`, the line is joined without a checkpoint. Trio runs the tasks
+    that are ready in any order, so a caller joins the line before starting its task, and each
+    admitted ticket's task must wake before the next ticket is admitted.
     """
 
     def __init__(self, total: int) -> None:
-        self._free = self._total = total
-        self._asked = 0
+        self._total = total
+        self._free = total  # Negative after an admission out of turn for which there was no room.
+        self._wanted_by_line = 0
         self._line: OrderedDict[Ticket, None] = OrderedDict()
-        self._waking: Ticket | None = None
+        self._waking: Ticket | None = None  # Admitted, but its task has not run since.
 
     @property
     def is_unused(self) -> bool:
+        """Whether no ticket holds a slot or waits for one."""
         return self._free == self._total and not self._line
 
     def has_room_for(self, count: int) -> bool:
-        """Whether one who joins now is admitted without a holder having to leave."""
-        return self._free >= self._asked + count
+        """Whether a new ticket for `count` slots would be admitted without any holder leaving."""
+        return self._free >= self._wanted_by_line + count
 
     def join(self, count: int = 1) -> "Ticket":
+        """Put a ticket for `count` slots at the end of the line."""
         ticket = Ticket(self, count)
         self._line[ticket] = None
-        self._asked += count
+        self._wanted_by_line += count
         self._admit_next()
         return ticket
 
     def overdraw(self, count: int) -> "Ticket":
-        """Take slots at once, free or not. Those in line make up for it."""
-        (ticket := self.join(count)).admit_now()
+        """Take slots at once, even beyond the total. The tickets in line then wait longer."""
+        ticket = self.join(count)
+        ticket.admit_now()
         return ticket
 
-    def _admit_next(self) -> None:
-        if self._waking is None and self._line and self._free >= next(iter(self._line))._count:
-            self._waking, _ = self._line.popitem(last=False)
-            self._free -= self._waking._count
-            self._asked -= self._waking._count
-            self._waking._admitted.set()
+    # The next three methods are for `Ticket`.
 
-    def _admit_out_of_turn(self, ticket: "Ticket") -> None:
+    def admit_out_of_turn(self, ticket: "Ticket") -> None:
+        """Admit a ticket that is still in line, whether or not there is room."""
         if ticket in self._line:
-            del self._line[ticket]
-            self._free -= ticket._count
-            self._asked -= ticket._count
-            ticket._admitted.set()
-        self._woke(ticket)
+            self._admit(ticket)
+        self.note_awake(ticket)
 
-    def _woke(self, ticket: "Ticket") -> None:
+    def note_awake(self, ticket: "Ticket") -> None:
+        """Note that the ticket's task no longer waits, so that the next ticket may be admitted."""
         if self._waking is ticket:
             self._waking = None
         self._admit_next()
 
-    def _leave(self, ticket: "Ticket") -> None:
+    def release(self, ticket: "Ticket") -> None:
+        """Take a ticket out of the line or, if the ticket was admitted, free its slots."""
         if ticket in self._line:
             del self._line[ticket]
-            self._asked -= ticket._count
+            self._wanted_by_line -= ticket.count
         else:
-            self._free += ticket._count
-        self._woke(ticket)
+            self._free += ticket.count
+        self.note_awake(ticket)
+
+    def _admit_next(self) -> None:
+        if self._waking is None and self._line:
+            first = next(iter(self._line))
+            if self._free >= first.count:
+                self._waking = first
+                self._admit(first)
+
+    def _admit(self, ticket: "Ticket") -> None:
+        del self._line[ticket]
+        self._wanted_by_line -= ticket.count
+        self._free -= ticket.count
+        ticket.mark_admitted()
 
 
 class Ticket:
-    """A place in line, and then a slot. Leaving its `with` block gives up either."""
+    """A request for slots, which first waits in line and then holds the slots.
+
+    Leaving the ticket's `with` block leaves the line or frees the slots.
+
+    Attributes:
+        count: How many slots the ticket is for.
+    """
 
     def __init__(self, slots: Slots, count: int) -> None:
+        self.count = count
         self._slots = slots
-        self._count = count
         self._admitted = trio.Event()
-        self._released = False
+        self._is_released = False
 
     @property
     def is_admitted(self) -> bool:
+        """Whether the wait is over, because the ticket was admitted or released."""
         return self._admitted.is_set()
 
     async def wait(self) -> None:
+        """Wait until the ticket is admitted or released."""
         try:
             await self._admitted.wait()
         finally:
-            self._slots._woke(self)
+            self._slots.note_awake(self)
 
     def admit_now(self) -> None:
-        """Whether there is room or not."""
-        self._slots._admit_out_of_turn(self)
+        """Take the slots at once, whether or not there is room."""
+        self._slots.admit_out_of_turn(self)
+
+    def mark_admitted(self) -> None:
+        """End the wait. Only `Slots` calls this, once the slots are counted as taken."""
+        self._admitted.set()
 
     def __enter__(self) -> "Ticket":
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        if not self._released:
-            self._released = True
-            self._admitted.set()  # For another task that waits on it.
-            self._slots._leave(self)
+        if not self._is_released:
+            self._is_released = True
+            self._admitted.set()  # Another task may still be waiting on this ticket.
+            self._slots.release(self)
 
 
 def slots_by_depth(total: int) -> dict[int, Slots]:
-    """So that parents, and those who wait for them, cannot hold all that subagents need."""
+    """Make separate slots for each depth of subagents.
+
+    With one set of slots, parents that wait for their subagents could hold every slot that those
+    subagents need.
+    """
     return defaultdict(partial(Slots, total))

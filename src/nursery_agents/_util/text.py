@@ -1,7 +1,7 @@
-"""Text made short."""
+"""Shortening text for display."""
 
 
 def one_line(text: str, limit: int) -> str:
-    """At most `limit` characters, with single spaces between the words."""
+    """Return the text as one line of at most `limit` characters, with single spaces."""
     line = " ".join(text[: 25 * limit].split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
