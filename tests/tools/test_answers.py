@@ -1,3 +1,5 @@
+"""Typed answers: the schema of each type, the limits, and a child's tries."""
+
 import collections
 import dataclasses
 import datetime
@@ -142,7 +144,8 @@ def record(**fields):
 
 
 def test_an_answer_has_a_limit_on_its_depth_and_its_size():
-    deepest, widest = nested(64, lambda inner: [inner], 1), [0] * 99_999
+    deepest = nested(64, lambda inner: [inner], 1)
+    widest = [0] * 99_999
     assert (read(Any, deepest), read(Any, widest)) == (deepest, widest)
     with pytest.raises(InvalidAnswerError, match="nested more than 64 deep"):
         read(Any, [deepest])
@@ -173,7 +176,8 @@ def test_a_schema_has_a_limit_on_its_depth_and_its_size(depth, wrap, core, words
 
 
 def test_a_schema_just_within_the_limit_works():
-    kind, data = nested(48, lambda inner: record(a=inner), int), nested(48, lambda a: {"a": a}, 1)
+    kind = nested(48, lambda inner: record(a=inner), int)
+    data = nested(48, lambda inner: {"a": inner}, 1)
     assert dataclasses.asdict(read(kind, data)) == data
     assert read(nested(100, lambda inner: {"items": inner}, {}), [[]]) == [[]]
 
@@ -190,7 +194,7 @@ def test_a_tools_arguments_have_the_limits_of_a_schema():
     ("depth", "words"),
     [(150, "more than 100 deep"), (100_000, "more than 100 deep"), (0, "10,000,000 bytes")],
 )
-async def test_the_flag_for_a_schema_has_those_limits(depth, words):
+async def test_the_schema_flag_has_the_same_limits(depth, words):
     Path("t.txt").write_text("task\n")
     Path("s.json").write_text('{"type": "array", "items": ' * depth + "{}" + "}" * depth)
     code, _, error = await cli("batch", "t.txt", "--schema", "s.json" if depth else "/dev/zero")
@@ -201,7 +205,8 @@ async def test_a_typed_result_is_still_plain_data():
     runner = ScriptedRunner({"a": submit(score=2, notes=["é"])})
     async with open_supervisor(runner=runner, store="s.db") as supervisor:
         result = await supervisor.run(Task("a", output_type=Review))
-    data, converter = {"score": 2, "notes": ["é"]}, make_converter()
+    data = {"score": 2, "notes": ["é"]}
+    converter = make_converter()
     line = converter.dumps(result)
     assert (result.value, json.loads(result.output)) == (Review(2, ["é"]), data)
     assert converter.loads(line, Result[Review]).value == result.value

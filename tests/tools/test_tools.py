@@ -4,6 +4,7 @@ import datetime
 import enum
 import json
 import math
+import pickle
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -66,6 +67,13 @@ def test_the_schema_is_from_the_signature_and_the_docstring():
         "items": {"type": "string"},
         "description": "Words to find it by.",
     }
+
+
+def test_a_tool_can_be_pickled_with_or_without_its_function():
+    [tool] = Task("task", tools=[file_ticket]).tools
+    whole, declared = pickle.loads(pickle.dumps([tool, tool.without_code()]))
+    assert (whole, whole.declaration, whole.function) == (tool, tool.declaration, file_ticket)
+    assert (declared, vars(declared)) == (tool, {"declaration": tool.declaration})
 
 
 async def test_arguments_are_structured_and_the_value_is_json():
@@ -248,7 +256,7 @@ async def test_only_true_allows(verdict, told, is_a_fault):
     runner = ScriptedRunner(relay(Call("bash", {"command": "ls"}, output="ran")))
     async with open_supervisor(runner=runner) as supervisor:
         child = supervisor.spawn(Task("task", approve=approve))
-        assert len(await remarks(child)) == is_a_fault
+        assert len(await remarks(child)) == (1 if is_a_fault else 0)
     assert child.result.output == told
 
 

@@ -1,4 +1,4 @@
-"""The validator: its verdicts against those of `jsonschema`, and inputs that would stall that."""
+"""The validator: its agreement with `jsonschema`, and inputs that would stall `jsonschema`."""
 
 import math
 
@@ -63,12 +63,16 @@ def problems(schema, data):
     return validation.Validation(validation.link(schema), data, is_quick=False).advance(math.inf)
 
 
-@settings(max_examples=200)
-@given(with_keywords(ASSERTIONS) | with_subschemas(SUBSCHEMAS), st.lists(DATA, min_size=5))
-def test_the_verdict_is_that_of_jsonschema(schema, answers):
-    reference = jsonschema.Draft202012Validator(schema)
-    for data in answers:
-        assert (problems(schema, data) == []) == reference.is_valid(data), data
+@pytest.mark.parametrize("examples", [40, pytest.param(200, marks=pytest.mark.extended)])
+def test_the_verdict_agrees_with_jsonschema(examples):
+    @settings(max_examples=examples)
+    @given(with_keywords(ASSERTIONS) | with_subschemas(SUBSCHEMAS), st.lists(DATA, min_size=5))
+    def compare(schema, answers):
+        reference = jsonschema.Draft202012Validator(schema)
+        for data in answers:
+            assert (problems(schema, data) == []) == reference.is_valid(data), data
+
+    compare()
 
 
 def draft(number, **schema):
@@ -119,7 +123,7 @@ def test_a_reference_that_leads_nowhere_ends():
     assert problems({"allOf": [{"$ref": "#"}]}, 1) == ["$: the schema refers to itself without end"]
 
 
-def test_a_problem_in_an_optional_value_has_its_place():
+def test_a_problem_in_an_optional_value_has_its_path():
     schema = {"items": {"anyOf": [{"type": "null"}, {"properties": {"a b": {"minimum": 1}}}]}}
     assert problems(schema, [None, {"a b": 0}]) == ['$[1]["a b"]: 0 must be at least 1']
 
@@ -145,11 +149,12 @@ def test_a_schema_whose_references_double_is_linear():
     assert (problems(schema, "a"), problems(schema, 1)[0]) == ([], "$: 1 is not of type 'string'")
 
 
-async def test_unique_items_are_linear():
+@pytest.mark.parametrize("count", [3000, pytest.param(45_000, marks=pytest.mark.extended)])
+async def test_unique_items_are_linear(count):
     form = answer_format({"uniqueItems": True, "unevaluatedItems": {"type": "object"}})
-    items = [{"n": n} for n in range(45_000)]
+    items = [{"n": n} for n in range(count)]
     assert await form.structure(items) == items
-    with pytest.raises(InvalidAnswerError, match="7 and 45000 are both"):
+    with pytest.raises(InvalidAnswerError, match=f"7 and {count} are both"):
         await form.structure([*items, {"n": 7}])
 
 
@@ -171,18 +176,19 @@ async def test_a_pattern_that_runs_out_of_time_refuses_the_answer(monkeypatch, s
         await answer_format(schema).structure(data)
 
 
-# Each of the items is tried against each of the branches, which takes many minutes.
-WIDE = {"items": {"anyOf": [{"const": n} for n in range(3000)]}}
+# Each of the items is tried against each of the branches, which takes about a minute.
+WIDE = {"items": {"anyOf": [{"const": n} for n in range(300)]}}
 
 
 async def test_a_validation_that_runs_out_of_time_refuses_the_answer(monkeypatch):
     monkeypatch.setattr(validation, "MAX_SECONDS", 0.05)
     with pytest.raises(InvalidAnswerError, match="could not be checked"):
-        await answer_format(WIDE).structure([2999] * 90_000)
+        await answer_format(WIDE).structure([299] * 90_000)
 
 
 async def test_the_loop_runs_while_a_pattern_is_matched(monkeypatch):
-    is_matching, turns = False, 0
+    is_matching = False
+    turns = 0
     compiled = patterns.compile_pattern(ENDLESS)
 
     class Watched:
@@ -198,8 +204,10 @@ async def test_the_loop_runs_while_a_pattern_is_matched(monkeypatch):
         nonlocal turns
         while True:
             await trio.lowlevel.checkpoint()
-            turns += is_matching
+            if is_matching:
+                turns += 1
 
+    monkeypatch.setattr(patterns, "MAX_SECONDS", 0.2)
     monkeypatch.setattr(patterns, "compile_pattern", lambda pattern: Watched())
     async with trio.open_nursery() as nursery:
         nursery.start_soon(count_turns)

@@ -1,9 +1,11 @@
-"""How large a schema and an answer may be."""
+"""Limits on the depth and size of a schema and of an answer."""
 
 from typing import Final, NamedTuple
 
 
 class JsonLimits(NamedTuple):
+    """How deeply JSON data may be nested, and how many values the data may have in all."""
+
     depth: int
     values: int
 
@@ -14,7 +16,10 @@ MAX_SCHEMA_CHARS: Final = 1_000_000
 
 
 class OverLimitError(ValueError):
-    """The message is a predicate, such as "is nested more than 64 deep"."""
+    """JSON data is too deep or too large.
+
+    The message is a sentence without its subject, such as "is nested more than 64 deep".
+    """
 
     @classmethod
     def too_deep(cls, limits: JsonLimits) -> "OverLimitError":
@@ -26,8 +31,9 @@ class OverLimitError(ValueError):
 
 
 def count_values(data: object, limits: JsonLimits) -> int:
-    """Raises `OverLimitError`, without looking at more values than the limits allow."""
-    count, level = 1, [data]
+    """Count the values in JSON data, or raise `OverLimitError` as soon as a limit is passed."""
+    count = 1
+    level = [data]
     for _ in range(limits.depth + 1):
         below: list[object] = []
         for value in level:

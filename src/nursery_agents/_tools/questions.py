@@ -1,4 +1,4 @@
-"""What an agent asks of the program that runs it."""
+"""The questions that an agent puts to the user's program, and the callbacks that answer them."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -16,10 +16,11 @@ class ToolRequest:
     """A tool call that has not run yet.
 
     Attributes:
-        child_id: The agent that asks, which may be a subagent of the task's own.
-        call_id: As in its `ToolStarted` event.
-        arguments: JSON data. Changing it changes nothing.
-        cwd: Where that agent works, which is in its worktree if it has one.
+        child_id: The agent that makes the call, which may be a subagent of the task's agent.
+        call_id: The same id as in the call's `ToolStarted` event.
+        name: The tool's name.
+        arguments: The arguments as JSON data. Changing them has no effect on the call.
+        cwd: The folder where the agent works, which is inside its worktree if it has one.
     """
 
     child_id: str
@@ -35,8 +36,9 @@ class Dialog:
     """A question from one of Pi's extensions.
 
     Attributes:
-        kind: "confirm" takes True or False, "select" one of `options`, and the others any text.
-        text: The message to confirm, an input's placeholder, or what an editor starts with.
+        kind: Answer "confirm" with True or False, "select" with one of `options`, and the other
+            kinds with any text.
+        text: The message to confirm, an input's placeholder, or an editor's first text.
     """
 
     child_id: str
@@ -51,11 +53,13 @@ DialogHandler: TypeAlias = Callable[[Dialog], Awaitable[bool | str | None]]
 
 
 def is_async_function(function: object) -> bool:
+    """Whether `function` is an async function, or an object with an async `__call__`."""
     return callable(function) and any(
         map(inspect.iscoroutinefunction, (function, type(function).__call__))
     )
 
 
 def name_of_function(function: object) -> str:
-    plain = getattr(function, "func", function)  # A partial's arguments may be secret.
+    """Return a callback's name, without a partial's arguments, which may be secret."""
+    plain = getattr(function, "func", function)
     return getattr(plain, "__qualname__", type(plain).__qualname__)

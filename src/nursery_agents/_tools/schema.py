@@ -1,4 +1,4 @@
-"""Python types as JSON Schema."""
+"""Writing the JSON Schema of a Python type."""
 
 import collections.abc
 import dataclasses
@@ -39,120 +39,132 @@ _WRAPPERS: Final = (
 
 
 class Describer:
-    """Describes one type. Only a type that contains itself gets a `$ref`, which some providers
-    do not pass on to the model.
+    """A writer of the JSON Schema for one Python type.
+
+    Only a type that contains itself gets a `$ref`, because some providers do not pass a
+    reference on to the model.
 
     Attributes:
-        opaque: The types whose form only their cattrs hook knows. They take any value.
+        opaque_types: The types met whose form only their cattrs hook knows. The schema allows any
+            value for such a type.
     """
 
     def __init__(self) -> None:
-        self.opaque: list[Any] = []
+        self.opaque_types: list[Any] = []
         self._depth = 0
         self._count = 0
-        self._open: list[object] = []
-        self._names: dict[object, str] = {}
+        self._enclosing: list[object] = []  # The named types whose schemas are being written.
+        self._names: dict[object, str] = {}  # The name in `$defs` of each recursive type.
         self._definitions: dict[str, Schema] = {}
 
     def describe(self, kind: object) -> Schema:
-        """Raises `OverLimitError`."""
-        schema = self._of(kind, {})
+        """Return the type's whole schema, or raise `OverLimitError`."""
+        schema = self._describe(kind, {})
         return {**schema, "$defs": self._definitions} if self._definitions else schema
 
-    def _of(self, kind: Any, bound: dict[object, Any]) -> Schema:
-        """`bound` has the values of the type variables in `kind`."""
+    def _describe(self, kind: Any, bound: dict[object, Any]) -> Schema:
+        """Describe a type within the limits. `bound` has the values of its type variables."""
         self._count += 1  # A class is written out at each use, which can double with each level.
         if self._count > SCHEMA_LIMITS.values:
             raise OverLimitError.too_many(SCHEMA_LIMITS)
         if self._depth > SCHEMA_LIMITS.depth:
             raise OverLimitError.too_deep(SCHEMA_LIMITS)
         self._depth += 1
-        schema = self._of_any(kind, bound)
+        schema = self._describe_by_kind(kind, bound)
         self._depth -= 1
         return schema
 
-    def _of_any(self, kind: Any, bound: dict[object, Any]) -> Schema:
+    def _describe_by_kind(self, kind: Any, bound: dict[object, Any]) -> Schema:
         kind = _substitute(kind, bound)
-        origin, args = get_origin(kind) or kind, get_args(kind)
+        origin = get_origin(kind) or kind
+        args = get_args(kind)
         if origin in _WRAPPERS:
             notes = [note for note in args[1:] if isinstance(note, str)]
-            return _described(self._of(args[0], {}), " ".join(notes))
+            return _with_description(self._describe(args[0], {}), " ".join(notes))
         if origin in _SCALARS:
             return dict(_SCALARS[origin])
         if origin in (typing.Literal, typing_extensions.Literal):
-            return _choice(args)
+            return _enum_schema(args)
         if origin in (typing.Union, types.UnionType):
-            return {"anyOf": [self._of(each, {}) for each in args]}
+            return {"anyOf": [self._describe(each, {}) for each in args]}
         if isinstance(kind, typing.NewType):
-            return self._of(kind.__supertype__, {})
+            return self._describe(kind.__supertype__, {})
         if _is_record(origin) or type(origin).__name__ == "TypeAliasType":
-            return self._named(kind, origin, args)
-        if inspect.isclass(origin) and (schema := self._of_class(origin, args)) is not None:
+            return self._describe_named(kind, origin, args)
+        schema = self._describe_class(origin, args) if inspect.isclass(origin) else None
+        if schema is not None:
             return schema
-        self.opaque.append(kind)
+        self.opaque_types.append(kind)
         return {}
 
-    def _of_class(self, origin: type, args: tuple[Any, ...]) -> Schema | None:
+    def _describe_class(self, origin: type, args: tuple[Any, ...]) -> Schema | None:
+        """Describe an enum, a kind of text or a collection. Return None for any other class."""
         if issubclass(origin, Enum):
-            return _choice(tuple(origin))
+            return _enum_schema(tuple(origin))
         if issubclass(origin, str | PurePath):
             return {"type": "string"}
         if issubclass(origin, collections.abc.Mapping):
-            values = int if origin is collections.Counter else args[1] if args else Any
-            return {"type": "object", "additionalProperties": self._of(values, {})}
+            if origin is collections.Counter:
+                values: Any = int
+            else:
+                values = args[1] if args else Any
+            return {"type": "object", "additionalProperties": self._describe(values, {})}
         if issubclass(origin, tuple) and hasattr(origin, "_fields"):
             hints = typing.get_type_hints(origin, include_extras=True)
-            return self._row([hints.get(name, Any) for name in origin._fields])
+            return self._describe_tuple([hints.get(name, Any) for name in origin._fields])
         if origin is tuple and args and args[-1] is not ...:
-            return self._row(args)
+            return self._describe_tuple(args)
         if issubclass(origin, collections.abc.Sequence | collections.abc.Set):
-            return {"type": "array", "items": self._of(args[0] if args else Any, {})}
+            return {"type": "array", "items": self._describe(args[0] if args else Any, {})}
         return None
 
-    def _row(self, kinds: collections.abc.Sequence[Any]) -> Schema:
-        # Providers refuse an array that has no `items`.
-        each = [self._of(kind, {}) for kind in kinds]
+    def _describe_tuple(self, kinds: collections.abc.Sequence[Any]) -> Schema:
+        """Describe a tuple of fixed length. Providers refuse an array that has no `items`."""
+        each = [self._describe(kind, {}) for kind in kinds]
         size = {"minItems": len(each), "maxItems": len(each)}
         return {"type": "array", "prefixItems": each, "items": {"anyOf": each}, **size}
 
-    def _named(self, kind: object, origin: Any, args: tuple[Any, ...]) -> Schema:
-        if kind in self._open:
+    def _describe_named(self, kind: object, origin: Any, args: tuple[Any, ...]) -> Schema:
+        """Describe a record or a type alias, either of which may contain itself."""
+        if kind in self._enclosing:
             name = self._names.setdefault(kind, f"{origin.__name__}{len(self._names) or ''}")
             return {"$ref": f"#/$defs/{name}"}
         bound = _bindings(origin, args)
-        self._open.append(kind)
-        schema = (
-            self._record(origin, bound) if _is_record(origin) else self._of(origin.__value__, bound)
-        )
-        self._open.pop()
+        self._enclosing.append(kind)
+        if _is_record(origin):
+            schema = self._describe_record(origin, bound)
+        else:
+            schema = self._describe(origin.__value__, bound)
+        self._enclosing.pop()
         if kind in self._names:
             self._definitions[self._names[kind]] = schema
         return dict(schema)
 
-    def _record(self, origin: Any, bound: dict[object, Any]) -> Schema:
+    def _describe_record(self, origin: Any, bound: dict[object, Any]) -> Schema:
         hints = typing.get_type_hints(
             origin, localns={origin.__name__: origin}, include_extras=True
         )
         fields = _fields(origin, hints)
         schema = {
             "type": "object",
-            "properties": {name: self._of(kind, bound) for name, (kind, _) in fields.items()},
+            "properties": {name: self._describe(kind, bound) for name, (kind, _) in fields.items()},
             "required": [name for name, (_, is_required) in fields.items() if is_required],
             "additionalProperties": False,  # A misspelt optional field would be lost.
         }
         text = origin.__dict__.get("__doc__") or ""
         # A dataclass with no docstring is given its signature.
-        return _described(schema, "" if text.startswith(f"{origin.__name__}(") else text)
+        return _with_description(schema, "" if text.startswith(f"{origin.__name__}(") else text)
 
 
 def _is_record(kind: Any) -> bool:
+    """Whether `kind` is an attrs class, a dataclass or a `TypedDict`."""
     return inspect.isclass(kind) and (
         attrs.has(kind) or dataclasses.is_dataclass(kind) or typing_extensions.is_typeddict(kind)
     )
 
 
 def _fields(record: Any, hints: dict[str, Any]) -> dict[str, tuple[Any, bool]]:
-    """The type of each field, and whether it is required."""
+    """Return each field's type, and whether the field is required."""
     if attrs.has(record):
         return {
             field.name: (hints.get(field.name, field.type or Any), field.default is attrs.NOTHING)
@@ -160,8 +172,9 @@ def _fields(record: Any, hints: dict[str, Any]) -> dict[str, tuple[Any, bool]]:
             if field.init
         }
     if dataclasses.is_dataclass(record):
+        # `default` and `default_factory` are the same object only if both are `MISSING`.
         return {
-            field.name: (hints[field.name], field.default is field.default_factory)  # Both missing.
+            field.name: (hints[field.name], field.default is field.default_factory)
             for field in dataclasses.fields(record)
             if field.init
         }
@@ -174,27 +187,31 @@ def _fields(record: Any, hints: dict[str, Any]) -> dict[str, tuple[Any, bool]]:
 
 
 def _bindings(origin: Any, args: tuple[Any, ...]) -> dict[object, Any]:
+    """Return the value of each type variable of a generic class and of its base classes."""
     bound = dict(zip(getattr(origin, "__parameters__", ()), args, strict=False))
     for base in getattr(origin, "__orig_bases__", ()):
-        if _is_record(parent := get_origin(base)):
+        parent = get_origin(base)
+        if _is_record(parent):
             inherited = _bindings(parent, get_args(_substitute(base, bound)))
             bound = {**inherited, **bound}
     return bound
 
 
 def _substitute(kind: Any, bound: dict[object, Any]) -> Any:
+    """Replace each type variable in `kind` with its value, or with `Any` if it has none."""
     if isinstance(kind, typing.TypeVar):
         return bound.get(kind, Any)
-    if get_origin(kind) and (variables := getattr(kind, "__parameters__", ())):
+    variables = getattr(kind, "__parameters__", ()) if get_origin(kind) else ()
+    if variables:
         return kind[tuple(bound.get(variable, Any) for variable in variables)]
     return kind
 
 
-def _choice(members: tuple[Any, ...]) -> Schema:
+def _enum_schema(members: tuple[Any, ...]) -> Schema:
     values = [member.value if isinstance(member, Enum) else member for member in members]
     is_text = all(isinstance(value, str) for value in values)
     return {"type": "string", "enum": values} if is_text else {"enum": values}
 
 
-def _described(schema: Schema, text: str) -> Schema:
+def _with_description(schema: Schema, text: str) -> Schema:
     return {**schema, "description": inspect.cleandoc(text)} if text else schema

@@ -1,4 +1,8 @@
-"""The `subagent` tool, as a model sees it."""
+"""The description and parameters of the `subagent` tool, as a model sees them.
+
+The classes here have comments in place of docstrings, because a docstring would become part of
+the schema that the model is given.
+"""
 
 from typing import Annotated, Any, Final, Literal, cast
 
@@ -17,6 +21,7 @@ _DESCRIPTION: Final = (
 Mode = Literal["independent", "forked", "persistent"]
 
 
+# One task for one subagent.
 @attrs.frozen(kw_only=True)
 class Assignment:
     task: Annotated[str, "What to do, and what to report back."] = ""
@@ -30,6 +35,7 @@ class Assignment:
     session: Annotated[str, "A name of your choice, for a persistent conversation."] = ""
 
 
+# The arguments of one call of the tool.
 @attrs.frozen(kw_only=True)
 class SubagentCall(Assignment):
     tasks: Annotated[
@@ -49,6 +55,7 @@ class SubagentCall(Assignment):
     offset: Annotated[int, "For wait with an id: the character to read a long answer from."] = 0
 
 
+# The arguments of a call from a person's interactive Pi, whose subagents may outlive that Pi.
 @attrs.frozen(kw_only=True)
 class DetachableCall(SubagentCall):
     detach: Annotated[
@@ -59,14 +66,15 @@ class DetachableCall(SubagentCall):
 async def read_call(
     arguments: dict[str, Any], kind: type[SubagentCall] = SubagentCall
 ) -> SubagentCall:
-    """Raises `ToolError`."""
+    """Validate and convert the arguments of a call, or raise `ToolError`."""
     return cast("SubagentCall", await read_arguments(answer_format(kind), arguments))
 
 
 def declaration(kind: type[SubagentCall] = SubagentCall) -> dict[str, Any]:
+    """Return the tool's name, description and parameters."""
     return declare(SUBAGENT_TOOL, _DESCRIPTION, answer_format(kind))
 
 
 def offered_tools(tools: tuple[str, ...] | None, *, delegates: bool) -> list[dict[str, Any]]:
-    """The declaration of each tool that the supervisor runs."""
+    """Return the declaration of each tool that the supervisor runs for a child."""
     return [*declarations(tools), declaration()] if delegates else declarations(tools)

@@ -1,7 +1,8 @@
-"""The keywords that apply subschemas.
+"""The JSON Schema keywords that apply subschemas, such as `anyOf` and `properties`.
 
-Each is a generator, which yields a subschema and a value and is sent their outcome. So a deep
-answer needs no deep stack, and a validation can pause at any step.
+Each keyword is a generator. The generator yields a subschema with a value, and is sent the outcome
+of applying that subschema to that value. So a deep answer needs no deep stack, and a validation can
+pause at any step.
 """
 
 from collections.abc import Callable, Generator, Iterable
@@ -13,7 +14,8 @@ from .context import Context
 from .problems import MAX_PROBLEMS, Outcome
 
 Steps: TypeAlias = Generator[tuple[Schema | bool, Any], Outcome, None]
-# The arguments after the context are the keyword's value, the data and the keyword's schema.
+# The arguments are the context, the keyword's value, the data, the schema that has the keyword,
+# and the outcome to add to.
 Applicator: TypeAlias = Callable[[Context, Any, Any, Schema, Outcome], Steps]
 
 
@@ -40,7 +42,7 @@ def _any_of(context: Context, branches: Any, data: Any, _: Schema, outcome: Outc
         if not context.schema.has_unevaluated:
             return
     if len(failures) == len(branches):
-        _fit_no_branch(failures, data, outcome)
+        _report_no_branch_fits(failures, data, outcome)
 
 
 def _one_of(context: Context, branches: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
@@ -49,28 +51,32 @@ def _one_of(context: Context, branches: Any, data: Any, _: Schema, outcome: Outc
         results.append((yield branch, data))
     fits = [result for result in results if not result.problems]
     if not fits:
-        _fit_no_branch(results, data, outcome)
+        _report_no_branch_fits(results, data, outcome)
     elif len(fits) > 1:
         outcome.fail("{} is valid under more than one of the given schemas", data)
     else:
         outcome.add(fits[0])
 
 
-def _fit_no_branch(failures: list[Outcome], data: Any, outcome: Outcome) -> None:
-    """Where only one branch takes this type of data, that branch's problems say the most."""
-    near = [
+def _report_no_branch_fits(failures: list[Outcome], data: Any, outcome: Outcome) -> None:
+    """Report that the data fits no branch of an `anyOf` or a `oneOf`.
+
+    If only one branch allows the data's type, that branch's own problems say the most.
+    """
+    of_right_type = [
         failure
         for failure in failures
         if not any(each.template == WRONG_TYPE and not each.path for each in failure.problems)
     ]
-    if len(near) == 1:
-        outcome.add(near[0])
+    if len(of_right_type) == 1:
+        outcome.add(of_right_type[0])
     else:
         outcome.fail("{} is not valid under any of the given schemas", data)
 
 
 def _not(context: Context, forbidden: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
-    if not (yield forbidden, data).problems:
+    result = yield forbidden, data
+    if not result.problems:
         outcome.fail("{} should not be valid under {}", data, forbidden)
 
 
@@ -81,39 +87,43 @@ def _if(context: Context, condition: Any, data: Any, schema: Schema, outcome: Ou
     outcome.add((yield schema.get("else" if result.problems else "then", True), data))
 
 
-def _members(pairs: Iterable[tuple[Any, Any]], data: Any, outcome: Outcome) -> Steps:
+def _apply_to_members(pairs: Iterable[tuple[Any, Any]], data: Any, outcome: Outcome) -> Steps:
     """Apply the subschema of each pair to the item or property with that pair's key."""
     for key, subschema in pairs:
         if len(outcome.problems) >= MAX_PROBLEMS:
             return
         if subschema is False and isinstance(key, str):
-            outcome.evaluated.add(key)
+            outcome.mark_evaluated(key)
             outcome.fail("the property {} is not allowed", key)
         else:
             outcome.add_member(key, (yield subschema, data[key]))
 
 
-def _prefix_items(context: Context, row: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
-    return _members(enumerate(row[: len(data)]), data, outcome)
+def _prefix_items(context: Context, prefix: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
+    return _apply_to_members(enumerate(prefix[: len(data)]), data, outcome)
 
 
 def _items(context: Context, each: Any, data: Any, schema: Schema, outcome: Outcome) -> Steps:
-    row = schema.get("prefixItems", []) if "prefixItems" in context.schema.keywords else []
+    prefix = schema.get("prefixItems", []) if "prefixItems" in context.schema.keywords else []
     if isinstance(each, list):  # Before draft 2020-12, this was how to write `prefixItems`.
-        row, each = each, schema.get("additionalItems")
-        yield from _prefix_items(context, row, data, schema, outcome)
+        prefix = each
+        each = schema.get("additionalItems")
+        yield from _prefix_items(context, prefix, data, schema, outcome)
     if each is not None:
-        yield from _members(((index, each) for index in range(len(row), len(data))), data, outcome)
+        pairs = ((index, each) for index in range(len(prefix), len(data)))
+        yield from _apply_to_members(pairs, data, outcome)
 
 
 def _contains(context: Context, wanted: Any, data: Any, schema: Schema, outcome: Outcome) -> Steps:
     count = 0
     for index, item in enumerate(data):
-        if not (yield wanted, item).problems:
+        result = yield wanted, item
+        if not result.problems:
             count += 1
-            outcome.evaluated.add(index)
+            outcome.mark_evaluated(index)
     bounds = schema if "minContains" in context.schema.keywords else {}
-    least, most = bounds.get("minContains", 1), bounds.get("maxContains", count)
+    least = bounds.get("minContains", 1)
+    most = bounds.get("maxContains", count)
     if count < least:
         outcome.fail("at least {} of the items must be valid under {}", least, wanted)
     elif count > most:
@@ -121,7 +131,8 @@ def _contains(context: Context, wanted: Any, data: Any, schema: Schema, outcome:
 
 
 def _properties(context: Context, named: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
-    return _members(((name, named[name]) for name in data if name in named), data, outcome)
+    pairs = ((name, named[name]) for name in data if name in named)
+    return _apply_to_members(pairs, data, outcome)
 
 
 def _pattern_properties(
@@ -129,19 +140,20 @@ def _pattern_properties(
 ) -> Steps:
     search = context.matcher.search
     pairs = ((name, patterns[each]) for name in data for each in patterns if search(each, name))
-    return _members(pairs, data, outcome)
+    return _apply_to_members(pairs, data, outcome)
 
 
 def _additional_properties(
     context: Context, others: Any, data: Any, schema: Schema, outcome: Outcome
 ) -> Steps:
-    named, patterns = schema.get("properties", ()), schema.get("patternProperties", ())
+    named = schema.get("properties", ())
+    patterns = schema.get("patternProperties", ())
     pairs = (
         (name, others)
         for name in data
         if name not in named and not any(context.matcher.search(each, name) for each in patterns)
     )
-    return _members(pairs, data, outcome)
+    return _apply_to_members(pairs, data, outcome)
 
 
 def _property_names(context: Context, each: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
@@ -157,11 +169,13 @@ def _dependents(context: Context, needs: Any, data: Any, _: Schema, outcome: Out
 
 def _unevaluated(context: Context, rest: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:
     keys = data if isinstance(data, dict) else range(len(data))
-    return _members(((key, rest) for key in keys if key not in outcome.evaluated), data, outcome)
+    pairs = ((key, rest) for key in keys if key not in outcome.evaluated)
+    return _apply_to_members(pairs, data, outcome)
 
 
-# For each type of data, the keywords that apply, in order. Those under None come first, and apply
-# to every type. The `unevaluated` keywords depend on all the others.
+# This table has the keywords for each type of data, in the order in which they are applied. The
+# keywords under None come first, and apply to every type. The `unevaluated` keywords come last,
+# because they depend on all the others.
 APPLICATORS: Final[dict[str | None, dict[str, Applicator]]] = {
     None: {
         "$ref": _reference("$ref"),

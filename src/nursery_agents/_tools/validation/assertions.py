@@ -1,4 +1,4 @@
-"""The keywords that judge a value without the help of a subschema."""
+"""The JSON Schema keywords that check a value without a subschema, such as `type` and `minimum`."""
 
 import math
 import operator
@@ -12,11 +12,12 @@ from .context import Context
 from .formats import has_format
 from .problems import Outcome
 
-# The arguments after the context are the keyword's value, the data and the keyword's schema.
+# The arguments are the context, the keyword's value, the data, the schema that has the keyword,
+# and the outcome to add to.
 Assertion: TypeAlias = Callable[[Context, Any, Any, Schema, Outcome], None]
 
 WRONG_TYPE: Final = "{} is not of type {}"
-_LARGEST_INTEGER: Final = 2**53 - 1  # Pi reads JSON in JavaScript, which rounds a larger one.
+_LARGEST_INTEGER: Final = 2**53 - 1  # Pi reads JSON in JavaScript, which rounds larger integers.
 _TYPE_NAMES: Final = {
     type(None): "null",
     bool: "boolean",
@@ -30,7 +31,7 @@ _TYPE_NAMES: Final = {
 
 @lru_cache(maxsize=64)
 def json_type(kind: type) -> str:
-    """Empty for a class that JSON does not have."""
+    """Return JSON's name for a Python class, or "" if JSON has no such type."""
     return next((name for base, name in _TYPE_NAMES.items() if issubclass(kind, base)), "")
 
 
@@ -66,7 +67,7 @@ _less_than: Final = _bound(operator.lt, "less than")
 
 
 def _inclusive_bound(inclusive: Assertion, flag: str, exclusive: Assertion) -> Assertion:
-    """In draft 4, a flag beside `minimum` or `maximum` makes the bound exclusive."""
+    """Make the check for `minimum` or `maximum`, which a flag makes exclusive in draft 4."""
 
     def check(context: Context, bound: Any, data: Any, schema: Schema, outcome: Outcome) -> None:
         chosen = exclusive if schema.get(flag) is True else inclusive
@@ -76,7 +77,7 @@ def _inclusive_bound(inclusive: Assertion, flag: str, exclusive: Assertion) -> A
 
 
 def _multiple_of(context: Context, step: Any, data: Any, _: Schema, outcome: Outcome) -> None:
-    # As decimals, since 0.07 is no multiple of 0.01 in binary.
+    # The numbers are compared as decimals, since 0.07 is no multiple of 0.01 in binary.
     is_finite = isinstance(data, int) or math.isfinite(data)
     if not is_finite or Fraction(repr(data)) % Fraction(repr(step)):
         outcome.fail("{} is not a multiple of {}", data, step)
@@ -103,9 +104,11 @@ def _format(context: Context, name: Any, data: Any, _: Schema, outcome: Outcome)
 
 
 def _unique(context: Context, is_asked: Any, data: Any, _: Schema, outcome: Outcome) -> None:
-    first_places: dict[object, int] = {}
-    for index, item in enumerate(data if is_asked else ()):
-        first = first_places.setdefault(context.key(item), index)
+    if not is_asked:
+        return
+    first_indexes: dict[object, int] = {}
+    for index, item in enumerate(data):
+        first = first_indexes.setdefault(context.key(item), index)
         if first != index:
             outcome.fail("the items must be unique, but {} and {} are both {}", first, index, item)
             return
@@ -125,7 +128,7 @@ def _dependents(context: Context, needs: Any, data: Any, _: Schema, outcome: Out
                     outcome.fail("{} is a dependency of {}", other, name)
 
 
-# For each type of data, the keywords that apply. Those under None apply to every type.
+# This table has the keywords for each type of data. The keywords under None apply to every type.
 ASSERTIONS: Final[dict[str | None, dict[str, Assertion]]] = {
     None: {"type": _type, "enum": _enum, "const": _const},
     "number": {

@@ -1,4 +1,4 @@
-"""What the keywords share during one validation."""
+"""The state that all keywords share during one validation."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -8,15 +8,17 @@ from .schemas import LinkedSchema
 
 
 class Context:
+    """The schema, the pattern matcher and the caches for comparing values, for one validation."""
+
     def __init__(self, schema: LinkedSchema, matcher: Matcher) -> None:
         self.schema = schema
         self.matcher = matcher
-        # These are keyed by `id`, since the schema and the data outlive the validation.
+        # The caches can be keyed by `id`, since the schema and the data outlive the validation.
         self._keys: dict[int, Hashable] = {}
         self._choices: dict[int, frozenset[Hashable]] = {}
 
     def key(self, value: Any) -> Hashable:
-        """A key that is equal for equal JSON values: 1 is 1.0, but is not true."""
+        """Return a key that is equal for equal JSON values. In JSON, 1 equals 1.0 and not true."""
         if isinstance(value, bool):
             return (value,)
         if not isinstance(value, dict | list):
@@ -29,6 +31,7 @@ class Context:
         return self._keys[id(value)]
 
     def is_among(self, value: Any, choices: list[Any]) -> bool:
+        """Whether `value` equals one of an `enum`'s choices, which are hashed only once."""
         if id(choices) not in self._choices:
             self._choices[id(choices)] = frozenset(map(self.key, choices))
         return self.key(value) in self._choices[id(choices)]

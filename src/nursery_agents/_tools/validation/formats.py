@@ -1,4 +1,4 @@
-"""The values of `format` that are checked. Any other format is only a hint to the model."""
+"""The checks for JSON Schema's `format`. A format with no check is only a hint to the model."""
 
 import datetime
 import ipaddress
@@ -36,7 +36,7 @@ _PATTERNS: Final = {
     "json-pointer": _POINTER,
     "relative-json-pointer": rf"(0|[1-9]\d*)(#|{_POINTER})",
 }
-# Each raises `ValueError` for a text that has the right shape and is wrong all the same.
+# Each parser raises `ValueError` for a text that matches its pattern and is wrong all the same.
 _PARSERS: Final[dict[str, Callable[[str], object]]] = {
     "date": datetime.date.fromisoformat,
     "date-time": lambda text: datetime.date.fromisoformat(text[:10]),
@@ -45,10 +45,17 @@ _PARSERS: Final[dict[str, Callable[[str], object]]] = {
 }
 
 
+def format_pattern(name: str) -> str | None:
+    """Return the pattern that a text of this format must match, or None if there is no check."""
+    return f"^(?:{_PATTERNS[name]})$" if name in _PATTERNS else None
+
+
 def has_format(name: str, text: str, matcher: Matcher) -> bool:
-    if name not in _PATTERNS:
+    """Whether the text has the named format. Every text has a format that is not checked."""
+    pattern = format_pattern(name)
+    if pattern is None:
         return True
-    if not matcher.search(f"^(?:{_PATTERNS[name]})$", text):
+    if not matcher.search(pattern, text):
         return False
     try:
         _PARSERS.get(name, str)(text)

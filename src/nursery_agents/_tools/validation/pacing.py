@@ -1,6 +1,6 @@
-"""Running a validation so that the event loop goes on, and so that it can be cancelled."""
+"""Running a validation in short turns, so that the event loop goes on and can cancel the work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, Final, TypeVar
@@ -8,48 +8,60 @@ from typing import Any, Final, TypeVar
 import trio
 
 from ..._util.scopes import in_thread
+from ..schema import Schema
 from .patterns import NotQuickError
-from .schemas import LinkedSchema
-from .validation import Validation
+from .validation import Validation, link
 
 _T = TypeVar("_T")
 
-# Data with no more values than this is tried without a thread, which would cost more than the
-# work does, and during which a test's mock clock would jump.
+# Data with no more values than this is first tried without a thread. A thread would cost more than
+# the work does, and a test's mock clock would jump while the thread runs.
 _FEW_VALUES: Final = 2000
 _QUICK_TURNS: Final = 10
 _QUICK_TURN_SECONDS: Final = 0.002
-# A thread hands back after each turn, so that it cannot keep the GIL from the event loop.
+# The thread returns after each turn, so that it cannot keep the GIL from the event loop.
 _THREAD_TURN_SECONDS: Final = 0.01
 
 
-async def find_problems(schema: LinkedSchema, data: Any, values: int) -> list[str]:
-    """`values` is the number of values in `data`."""
-    if values <= _FEW_VALUES:
-        validation = Validation(schema, data, is_quick=True)
+class PacedValidator:
+    """A validator for one schema, which never keeps the event loop waiting for long.
+
+    In each method, `size` is the number of values in the data, as `count_values` gives it.
+    """
+
+    def __init__(self, schema: Schema) -> None:
+        """Prepare the schema, or raise `ValueError` if it is not valid."""
+        self._schema = link(schema)
+
+    async def find_problems(self, data: Any, size: int) -> list[str]:
+        """Return the data's problems. If the quick turns do not finish, start again in a thread."""
+        for problems in self._quick_turns(data, size):
+            await trio.lowlevel.checkpoint()
+            if problems is not None:
+                return problems
+        validation = Validation(self._schema, data, is_quick=False)
+        while True:
+            problems = await in_thread(partial(validation.advance, _THREAD_TURN_SECONDS))
+            if problems is not None:
+                return problems
+
+    def find_problems_quickly(self, data: Any, size: int) -> list[str]:
+        """Return the data's problems, or an empty list if the quick turns do not finish."""
+        for problems in self._quick_turns(data, size):
+            if problems is not None:
+                return problems
+        return []
+
+    @staticmethod
+    async def run_linear(work: Callable[[], _T], size: int) -> _T:
+        """Run other work whose time is linear in the data, in a thread if the data is large."""
+        return work() if size <= _FEW_VALUES else await in_thread(work)
+
+    def _quick_turns(self, data: Any, size: int) -> Iterator[list[str] | None]:
+        """Validate for a few short turns. Yield the problems at the end, and None before that."""
+        if size > _FEW_VALUES:
+            return
+        validation = Validation(self._schema, data, is_quick=True)
         with suppress(NotQuickError):
             for _ in range(_QUICK_TURNS):
-                await trio.lowlevel.checkpoint()
-                if (problems := validation.advance(_QUICK_TURN_SECONDS)) is not None:
-                    return problems
-    validation = Validation(schema, data, is_quick=False)
-    while True:
-        problems = await in_thread(partial(validation.advance, _THREAD_TURN_SECONDS))
-        if problems is not None:
-            return problems
-
-
-def find_problems_now(schema: LinkedSchema, data: Any, values: int) -> list[str]:
-    """The problems, or none if finding them takes more than a moment."""
-    if values <= _FEW_VALUES:
-        validation = Validation(schema, data, is_quick=True)
-        with suppress(NotQuickError):
-            for _ in range(_QUICK_TURNS):
-                if (problems := validation.advance(_QUICK_TURN_SECONDS)) is not None:
-                    return problems
-    return []
-
-
-async def run_linear(work: Callable[[], _T], values: int) -> _T:
-    """Run work that takes a moment for each of so many values."""
-    return work() if values <= _FEW_VALUES else await in_thread(work)
+                yield validation.advance(_QUICK_TURN_SECONDS)

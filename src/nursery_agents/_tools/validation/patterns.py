@@ -1,4 +1,4 @@
-"""A schema's regular expressions, with a limit on their time.
+"""Matching a schema's regular expressions, with a limit on the time that matching takes.
 
 The `regex` package takes a timeout and releases the GIL while it matches. `re` does neither.
 """
@@ -13,17 +13,18 @@ from .problems import GaveUpError, shorten
 if TYPE_CHECKING:
     import regex
 
-MAX_PATTERN_SIZE: Final = 100_000  # For all the patterns of a schema, by `expanded_size`.
+MAX_PATTERN_SIZE: Final = 100_000  # The limit on the sum of `expanded_size` over a schema.
 MAX_SECONDS: Final = 1.0
 MAX_TEXT_CHARS: Final = 1_000_000  # `regex` looks at the clock less often in a longer text.
 _QUICK_SECONDS: Final = 0.005
 _QUICK_TEXT_CHARS: Final = 10_000
 
-# An escape, a set, a count of repeats, or any other character.
+# A token is an escape, a set, a count of repeats, or any other character.
 _TOKEN: Final = re.compile(
     r"\\.|\[\^?\]?(?:\\.|[^\\\]])*+\]?|\{(?P<least>\d+)(?:,\d*)?\}|.", re.DOTALL
 )
-# JavaScript has neither comments nor the verbose flag, which could part a repeat from its group.
+# Comments and the verbose flag are refused. JavaScript has neither, and either could separate a
+# repeat from its group, which would mislead `expanded_size`.
 _COMMENTS: Final = re.compile(r"\(\?(#|[A-Za-z01-]{0,20}x[A-Za-z01-]{0,20}[:)])")
 _ESCAPE: Final = re.compile(r"\\.", re.DOTALL)
 # A schema's patterns are JavaScript's, where these classes are ASCII and `$` is the very end.
@@ -46,14 +47,22 @@ class NotQuickError(Exception):
 
 
 class Matcher:
-    """Matches the patterns for one validation, which share one allowance of CPU time."""
+    """The pattern matcher of one validation, whose matches share one allowance of CPU time.
+
+    A quick matcher runs on the event loop, and so has a much smaller allowance.
+    """
 
     def __init__(self, *, is_quick: bool) -> None:
         self._is_quick = is_quick
         self._seconds_left = _QUICK_SECONDS if is_quick else MAX_SECONDS
 
     def search(self, pattern: str, text: str) -> bool:
-        """Raises `GaveUpError`, or `NotQuickError` if the matcher is a quick one."""
+        """Return whether the pattern matches anywhere in the text.
+
+        Raises:
+            NotQuickError: If the matcher is quick and the match is not.
+            GaveUpError: If the text is too long, or the full allowance of time is used up.
+        """
         if len(text) > MAX_TEXT_CHARS:
             raise GaveUpError(
                 f"{shorten(text)} has over {MAX_TEXT_CHARS:,} characters, too many for a pattern"
@@ -78,20 +87,21 @@ class Matcher:
 
 @lru_cache(maxsize=1024)
 def compile_pattern(pattern: str) -> "regex.Pattern[str]":
-    """Raises `ValueError`. Check the pattern's `expanded_size` first."""
-    import regex  # Here, as most schemas have no pattern.
+    """Compile a JavaScript pattern, or raise `ValueError`. Check its `expanded_size` first."""
+    import regex  # The package is slow to import, and most schemas have no pattern.
 
     try:
         return regex.compile(_TOKEN.sub(_translate, pattern), regex.VERSION0, cache_pattern=False)
     except (regex.error, ValueError, OverflowError, RecursionError) as error:
-        reason = getattr(error, "msg", error)  # Its position is one in the translated pattern.
+        # The error's full text has a position in the translated pattern, which would mislead.
+        reason = getattr(error, "msg", error)
         raise ValueError(f"{shorten(pattern)} is not a regular expression: {reason}") from None
 
 
 def expanded_size(pattern: str) -> int:
-    """The pattern's length once each required repeat is written out, as `regex` compiles it."""
-    groups = [0]
-    last = 0
+    """Return the pattern's length with each required repeat written out, as `regex` compiles it."""
+    groups = [0]  # The size so far of the whole pattern, and of each group that is open.
+    last = 0  # The size of the last item, to which a repeat would apply.
     for token in _TOKEN.finditer(pattern):
         if token[0] == "(":
             groups.append(1)
@@ -109,6 +119,7 @@ def expanded_size(pattern: str) -> int:
 
 
 def _translate(token: re.Match[str]) -> str:
+    """Rewrite one token of a JavaScript pattern so that it means the same to `regex`."""
     if token[0] == "(" and _COMMENTS.match(token.string, token.start()):
         raise ValueError("it may have no comments and no flag x")
     if token[0].startswith("["):

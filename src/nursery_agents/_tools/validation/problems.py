@@ -1,4 +1,4 @@
-"""What is wrong with a value, and how a model is told."""
+"""The problems that a validation finds, and their wording for a model."""
 
 import json
 from collections.abc import Iterator
@@ -14,7 +14,9 @@ class GaveUpError(Exception):
 
 
 class Problem(NamedTuple):
-    """Most problems arise in a branch that does not count, so the text is made only on demand.
+    """One way in which a value does not fit its schema.
+
+    Most problems arise in a branch that does not count, so the text is made only on demand.
 
     Attributes:
         template: A sentence with `{}` for each of `values`.
@@ -26,8 +28,8 @@ class Problem(NamedTuple):
     path: tuple[str | int, ...] = ()
 
     def __str__(self) -> str:
-        place = "".join(map(_path_step, self.path))
-        return f"${place}: {self.template.format(*map(shorten, self.values))}"
+        path = "".join(map(_path_step, self.path))
+        return f"${path}: {self.template.format(*map(shorten, self.values))}"
 
 
 class Outcome:
@@ -44,8 +46,17 @@ class Outcome:
         self.evaluated: set[str | int] = set()
 
     def fail(self, template: str, *values: Any) -> None:
+        """Add a problem with the value itself. The template has `{}` for each of `values`."""
         if len(self.problems) < MAX_PROBLEMS:
             self.problems.append(Problem(template, values))
+
+    def mark_evaluated(self, key: str | int) -> None:
+        """Note that a subschema has dealt with one item or property of the value."""
+        self.evaluated.add(key)
+
+    def forget_evaluated(self) -> None:
+        """Free the memory of `evaluated`, which only the `unevaluated` keywords read."""
+        self.evaluated.clear()
 
     def add(self, other: "Outcome") -> None:
         """Take over the outcome of another schema for the same value."""
@@ -60,7 +71,7 @@ class Outcome:
 
 
 def shorten(value: Any) -> str:
-    """The start of the value's `repr`, at a cost that does not grow with the value."""
+    """Return the start of the value's `repr`, at a cost that does not grow with the value."""
     text = ""
     for piece in _pieces(value):
         text += piece

@@ -1,4 +1,4 @@
-"""A schema with its references resolved."""
+"""Finding a schema's draft, its subschemas and the targets of its references."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -13,20 +13,20 @@ from referencing.jsonschema import specification_with
 from ..schema import Schema
 from .problems import shorten
 
-_LATEST: Final = "https://json-schema.org/draft/2020-12/schema"
-_OLDER: Final = (
+_LATEST_DRAFT: Final = "https://json-schema.org/draft/2020-12/schema"
+_OLDER_DRAFTS: Final = (
     "https://json-schema.org/draft/2019-09/schema",
     *(f"http://json-schema.org/draft-0{number}/schema" for number in (7, 6, 4)),
 )
-_REFERENCES: Final = ("$ref", "$dynamicRef", "$recursiveRef")
+_REFERENCE_KEYWORDS: Final = ("$ref", "$dynamicRef", "$recursiveRef")
 # The value of each of these keywords is a subschema, or a list of subschemas.
-_HOLDERS: Final = frozenset(
+_SUBSCHEMA_KEYWORDS: Final = frozenset(
     {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
     | {"prefixItems", "items", "additionalItems", "contains", "unevaluatedItems"}
     | {"additionalProperties", "propertyNames", "unevaluatedProperties"}
 )
 # The value of each of these keywords maps names to subschemas.
-_MAPS: Final = frozenset(
+_MAP_KEYWORDS: Final = frozenset(
     {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
 )
 
@@ -38,6 +38,9 @@ class LinkedSchema:
         parts: The schema itself and every subschema, by `id`.
         shared: The `id` of each subschema that a reference leads to.
         keywords: The keywords that the schema's draft has.
+        checks_formats: Whether `format` is checked, which it is not in a meta-schema.
+        reference_hides_siblings: Whether keywords beside a `$ref` are ignored, as up to draft 7.
+        has_unevaluated: Whether any part has `unevaluatedItems` or `unevaluatedProperties`.
     """
 
     def __init__(
@@ -47,7 +50,11 @@ class LinkedSchema:
         keywords: frozenset[str],
         require_valid: Callable[[Any], None] | None,
     ) -> None:
-        """Raises `ValueError`. Only a draft's own meta-schema has no `require_valid`."""
+        """Resolve the references, or raise `ValueError`.
+
+        `require_valid` checks a schema against its draft's meta-schema. It is None only when
+        `root` is that meta-schema.
+        """
         self.root = root
         self.keywords = keywords
         self.checks_formats = require_valid is not None
@@ -65,6 +72,7 @@ class LinkedSchema:
         )
 
     def target(self, part: Schema, keyword: str) -> Schema | bool:
+        """Return the subschema to which the reference under `keyword` in `part` leads."""
         return self._targets[id(part), keyword]
 
     def _link(self, require_valid: Callable[[Any], None] | None) -> None:
@@ -73,14 +81,16 @@ class LinkedSchema:
         resource = self._specification.create_resource(self.root)
         address = resource.id() or ""
         registry = REGISTRY.with_resource(address, resource)
-        with suppress(AttributeError, TypeError):  # It trips over some forms of `dependencies`.
-            registry = registry.crawl()  # Or else each look-up of an anchor would crawl anew.
+        # Without this crawl, each look-up of an anchor would crawl anew. The crawl fails on some
+        # forms of `dependencies`.
+        with suppress(AttributeError, TypeError):
+            registry = registry.crawl()
         targets = [(self.root, registry.resolver(address))]
         while targets:
             target, resolver = targets.pop()
             if id(target) in self.parts:
                 continue
-            # A reference may lead to a place that the meta-schema has not looked at.
+            # A reference may lead to a part that the meta-schema has not looked at.
             if require_valid is not None and target is not self.root:
                 require_valid(target)
             for part, scope, keyword in [*self._walk(target, resolver)]:
@@ -88,7 +98,7 @@ class LinkedSchema:
                 try:
                     found = scope.lookup(reference)
                 except (Unresolvable, AttributeError, TypeError, ValueError):
-                    raise unresolvable(reference) from None
+                    raise bad_reference_error(reference) from None
                 is_root = self._leads_to_root(keyword, reference, found.contents)
                 self._targets[id(part), keyword] = self.root if is_root else found.contents
                 targets.append((found.contents, found.resolver))
@@ -101,25 +111,33 @@ class LinkedSchema:
         for keyword, value in part.items():
             if keyword not in self.keywords:
                 continue
-            if keyword in _REFERENCES:
+            if keyword in _REFERENCE_KEYWORDS:
                 yield part, resolver, keyword
-            elif keyword in _MAPS or keyword in _HOLDERS:
-                members = value.values() if keyword in _MAPS else value
-                is_one = keyword in _HOLDERS and not isinstance(value, list)
-                for member in [value] if is_one else members:
+            elif keyword in _MAP_KEYWORDS or keyword in _SUBSCHEMA_KEYWORDS:
+                if keyword in _MAP_KEYWORDS:
+                    members = value.values()
+                else:
+                    members = value if isinstance(value, list) else [value]
+                for member in members:
                     if isinstance(member, dict):
                         resource = self._specification.create_resource(member)
                         yield from self._walk(member, resolver.in_subresource(resource))
 
     def _refuse_dynamic_scopes(self) -> None:
-        """Where a dynamic reference leads would depend on the way by which it was reached."""
+        """Refuse a schema that has both a dynamic reference and an inner `$id`.
+
+        The target of the reference would then depend on the path by which it was reached.
+        """
         has_dynamic = any(keyword != "$ref" for _, keyword in self._targets)
         inner_parts = (part for part in self.parts.values() if part is not self.root)
         if has_dynamic and any("$id" in part for part in inner_parts):
             raise ValueError("a schema with a dynamic reference may have an $id only at its root")
 
     def _leads_to_root(self, keyword: str, reference: str, target: Any) -> bool:
-        """A dynamic reference leads to the outermost schema that has its anchor."""
+        """Whether a reference leads to the root, and not to the `target` that a look-up found.
+
+        A dynamic reference leads to the outermost schema that has the reference's anchor.
+        """
         if keyword == "$ref" or not isinstance(target, dict):
             return False
         if keyword == "$recursiveRef":
@@ -128,21 +146,22 @@ class LinkedSchema:
         return bool(target.get("$dynamicAnchor") == anchor == self.root.get("$dynamicAnchor"))
 
 
-def unresolvable(reference: object) -> ValueError:
+def bad_reference_error(reference: object) -> ValueError:
+    """Return the error for a reference that does not lead to a part of its own schema."""
     return ValueError(
         f"the $ref {shorten(reference)} must point into the same schema, like '#/$defs/Name'"
     )
 
 
 def draft_of(schema: Schema) -> str:
-    """The address of the draft that the schema names, or else of the latest draft."""
+    """Return the address of the draft that the schema names, or else of the latest draft."""
     address = str(schema.get("$schema")).rstrip("#")
-    return address if address in _OLDER else _LATEST
+    return address if address in _OLDER_DRAFTS else _LATEST_DRAFT
 
 
 @cache
 def meta_schema(draft: str) -> LinkedSchema:
-    """The schema that every schema of this draft must fit."""
+    """Return the schema that every schema of this draft must fit."""
     root = REGISTRY.contents(draft)
     resolver = REGISTRY.resolver(draft)
     vocabularies = [resolver.lookup(part["$ref"]).contents for part in root.get("allOf", ())]

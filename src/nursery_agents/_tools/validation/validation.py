@@ -9,12 +9,13 @@ from ..schema import Schema
 from .applicators import APPLICATORS, Applicator, Steps
 from .assertions import ASSERTIONS, Assertion, json_type
 from .context import Context
+from .formats import format_pattern
 from .patterns import MAX_PATTERN_SIZE, Matcher, compile_pattern, expanded_size
 from .problems import GaveUpError, Outcome
 from .schemas import LinkedSchema, draft_of, meta_schema
 
 MAX_SECONDS: Final = 10.0
-_VALID: Final = Outcome()  # Most outcomes that are kept are this one, which saves memory.
+_VALID: Final = Outcome()  # The outcomes with no problem share this object, to save memory.
 
 
 class _Plan(NamedTuple):
@@ -25,10 +26,10 @@ class _Plan(NamedTuple):
 
 
 class Validation:
-    """One check of `data`, which `advance` carries out.
+    """One check of data against a schema, which `advance` carries out some steps at a time.
 
-    The outcome of each subschema that references lead to is kept for each value. So no subschema
-    is applied to the same value again and again, however many branches lead there.
+    When a reference leads to a subschema, the subschema's outcome is kept for each value. So no
+    subschema is applied to the same value again and again, however many branches lead there.
 
     Args:
         is_quick: Raise `NotQuickError` rather than spend long on a pattern.
@@ -39,17 +40,18 @@ class Validation:
         self._context = Context(schema, Matcher(is_quick=is_quick))
         self._seconds_used = 0.0
         self._plans: dict[tuple[int, type], _Plan] = {}
-        self._known: dict[tuple[int, int], Outcome | None] = {}  # None while it is under way.
+        # The key is the `id` of a subschema and of a value. None marks a check that is under way.
+        self._kept_outcomes: dict[tuple[int, int], Outcome | None] = {}
         self.start(data)
 
     def start(self, data: Any) -> None:
-        """Go on to other data. The earlier data must be kept alive, as its outcomes are kept."""
+        """Begin to check other data. Keep the earlier data alive, since its `id`s stay cached."""
         self._outcome = Outcome()
         self._stack = [self._begin(data)]
         self._reply: Any = None
 
     def advance(self, seconds: float) -> list[str] | None:
-        """Work for about so long. Return the problems at the end, and None before that."""
+        """Work for about `seconds`. Return the problems if the check has ended, or else None."""
         began = time.thread_time()
         try:
             self._step_until(time.perf_counter() + seconds)
@@ -85,10 +87,10 @@ class Validation:
                 outcome.fail("{} is not allowed here", data)
             return outcome
         key = (id(part), id(data))
-        if key in self._known:
-            if self._known[key] is None:
+        if key in self._kept_outcomes:
+            if self._kept_outcomes[key] is None:
                 raise GaveUpError("the schema refers to itself without end")
-            return self._known[key]
+            return self._kept_outcomes[key]
         plan = self._plan(part, type(data))
         for assertion, value in plan.assertions:
             assertion(self._context, value, data, part, outcome)
@@ -100,14 +102,14 @@ class Validation:
     def _apply(self, plan: _Plan, part: Schema, data: Any, outcome: Outcome) -> Any:
         is_shared = id(part) in self._schema.shared
         if is_shared:
-            self._known[id(part), id(data)] = None
+            self._kept_outcomes[id(part), id(data)] = None
         for applicator, value in plan.applicators:
             yield from applicator(self._context, value, data, part, outcome)
         if not self._schema.has_unevaluated:
-            outcome.evaluated.clear()
+            outcome.forget_evaluated()
             outcome = outcome if outcome.problems else _VALID
         if is_shared:
-            self._known[id(part), id(data)] = outcome
+            self._kept_outcomes[id(part), id(data)] = outcome
         return outcome
 
     def _plan(self, part: Schema, kind: type) -> _Plan:
@@ -126,7 +128,7 @@ class Validation:
 
 
 def link(schema: Schema) -> LinkedSchema:
-    """Make a schema ready for validations. Raises `ValueError` if it is no valid schema."""
+    """Make a schema ready for validations, or raise `ValueError` if the schema is not valid."""
     draft = draft_of(schema)
     meta = meta_schema(draft)
     require_valid = partial(_require_valid, Validation(meta, schema, is_quick=False))
@@ -139,6 +141,9 @@ def link(schema: Schema) -> LinkedSchema:
             f"the schema's patterns have more than {MAX_PATTERN_SIZE:,} characters, "
             "with their repeats written out"
         )
+    # Compiling the formats' patterns now keeps the import of `regex` out of an answer's check.
+    formats = {str(part["format"]) for part in parts if "format" in part}
+    patterns.update(filter(None, map(format_pattern, formats)))
     for pattern in patterns:
         compile_pattern(pattern)
     return linked
@@ -146,5 +151,6 @@ def link(schema: Schema) -> LinkedSchema:
 
 def _require_valid(against_meta_schema: Validation, schema: Any) -> None:
     against_meta_schema.start(schema)
-    if problems := against_meta_schema.advance(math.inf):
+    problems = against_meta_schema.advance(math.inf)
+    if problems:
         raise ValueError(f"not a JSON Schema: at {problems[0]}")
