@@ -47,7 +47,7 @@ def resumed_batch():
     ]
 
 
-def crowd():
+def large_batch():
     for n in range(5000):
         reason, error = ("idle_timeout", "silent") if n % 100 == 99 else ("finished", None)
         life = {"start": n, "end": n + 50, "log": call(n + 5, n + 20)}
@@ -66,7 +66,8 @@ def never_started():
 
 
 def tree():
-    root, middle = {"id": "a" * 12, "batch": "b"}, {"id": "b" * 12, "parent": "a" * 12, "depth": 1}
+    root = {"id": "a" * 12, "batch": "b"}
+    middle = {"id": "b" * 12, "parent": "a" * 12, "depth": 1}
     return [
         record("root", cost=7, subagent_usage=Usage(cost=6), **root),
         record("other", start=1, cost=5, batch="b"),
@@ -77,13 +78,14 @@ def tree():
 
 @pytest.fixture(autouse=True)
 def temp_root():
-    """In place of the suite's, which would take the shared browser for a leaked process."""
+    """Replace the suite's fixture, which would take the shared browser for a leaked process."""
 
 
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
-    folder, addresses = tmp_path_factory.mktemp("reports"), {}
-    for records in (resumed_batch, crowd, hostile, never_started, tree):
+    folder = tmp_path_factory.mktemp("reports")
+    addresses = {}
+    for records in (resumed_batch, large_batch, hostile, never_started, tree):
         file = folder / f"{records.__name__}.html"
         trio.run(write_report, write_store(file.with_suffix(".db"), records()), file)
         addresses[records] = file.as_uri()
@@ -91,15 +93,17 @@ def reports(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def window(reports):  # After those, since Playwright has an event loop of its own.
+def window(reports):  # The reports come first, since Playwright has an event loop of its own.
     with open_chromium() as browser:
         yield browser.new_context(timezone_id="UTC", viewport={"width": 1280, "height": 900})
 
 
 @pytest.fixture
-def visit(window, reports):
+def open_report(window, reports):
     """Fail the test on an error, a breach of the page's policy, or a request for anything else."""
-    page, trouble, requests = window.new_page(), [], []
+    page = window.new_page()
+    trouble = []
+    requests = []
     page.on("pageerror", trouble.append)
     page.on("console", trouble.append)
     page.on("request", lambda request: requests.append(request.url))
@@ -122,8 +126,8 @@ def section(page, title):
     return page.locator("dialog section", has=page.get_by_role("heading", name=title))
 
 
-def test_the_summary_leads_from_a_cause_to_a_child(visit):
-    page = visit(resumed_batch)
+def test_the_summary_leads_from_a_cause_to_a_child(open_report):
+    page = open_report(resumed_batch)
     expect(page.locator("#headline")).to_have_text("3 of 6 tasks completed")
     expect(page.locator("#totals .value")).to_have_text(["$7.00", "3 min 20 s", "6"])
     expect(page.locator("#causes .tally")).to_have_text(["3", "2", "1"])
@@ -138,8 +142,8 @@ def test_the_summary_leads_from_a_cause_to_a_child(visit):
     expect(page.get_by_role("dialog", name="broken")).to_be_visible()
 
 
-def test_the_keyboard_alone_reaches_all_of_a_child(visit):
-    page = visit(resumed_batch)
+def test_the_keyboard_alone_reaches_all_of_a_child(open_report):
+    page = open_report(resumed_batch)
     for key in ["/", "Enter", "End", "Home", "Enter"]:
         page.keyboard.press(key)
     expect(page.locator("#details-body")).to_be_focused()
@@ -157,8 +161,8 @@ def test_the_keyboard_alone_reaches_all_of_a_child(visit):
     expect(page.locator("#selected")).to_contain_text("limited-1")
 
 
-def test_search_filters_order_and_answers(visit):
-    page = visit(resumed_batch)
+def test_search_filters_order_and_answers(open_report):
+    page = open_report(resumed_batch)
     page.get_by_label("Order").select_option("cost")
     expect(page.locator("#rows .cost").first).to_have_text("$4.00")
     page.get_by_role("searchbox").fill('ZEBRA "make test"')
@@ -171,8 +175,8 @@ def test_search_filters_order_and_answers(visit):
     expect(names(page)).to_have_count(7)
 
 
-def test_hours_between_runs_take_little_room(visit):
-    page = visit(resumed_batch)
+def test_hours_between_runs_take_little_room(open_report):
+    page = open_report(resumed_batch)
     expect(page.locator("#charts")).to_contain_text("4 h 58 min pause")
     room = page.locator("#axis").bounding_box()["width"]
     bars = page.locator("#rows path.running")
@@ -185,8 +189,8 @@ def test_hours_between_runs_take_little_room(visit):
     assert bars.last.bounding_box()["x"] == bars.first.bounding_box()["x"]
 
 
-def test_a_moment_in_the_charts_lists_those_at_work(visit):
-    page = visit(resumed_batch)
+def test_a_moment_in_the_charts_lists_the_children_at_work(open_report):
+    page = open_report(resumed_batch)
     page.get_by_role("slider").press("End")
     expect(page.locator("#readout")).to_contain_text("$7.00 spent")
     page.get_by_role("slider").click(position={"x": 200, "y": 50})
@@ -194,8 +198,8 @@ def test_a_moment_in_the_charts_lists_those_at_work(visit):
     expect(names(page)).to_have_text(["retried", "killed"])
 
 
-def test_an_address_names_a_child_which_links_to_its_replacement(visit):
-    page = visit(resumed_batch, "#00000000dead")
+def test_an_address_names_a_child_which_links_to_its_replacement(open_report):
+    page = open_report(resumed_batch, "#00000000dead")
     expect(page.locator(".verdict strong")).to_have_text("orphaned")
     page.get_by_role("dialog").get_by_role("link").click()
     expect(page.locator(".verdict strong")).to_have_text("completed")
@@ -203,8 +207,8 @@ def test_an_address_names_a_child_which_links_to_its_replacement(visit):
     expect(page.locator(".verdict strong")).to_have_text("orphaned")
 
 
-def test_a_narrow_dark_window_with_a_huge_answer(visit):
-    page = visit(resumed_batch)
+def test_a_narrow_dark_window_with_a_huge_answer(open_report):
+    page = open_report(resumed_batch)
     background = "getComputedStyle(document.documentElement).backgroundColor"
     light = page.evaluate(background)
     page.emulate_media(color_scheme="dark")
@@ -216,8 +220,8 @@ def test_a_narrow_dark_window_with_a_huge_answer(visit):
     assert page.locator("#details-body").evaluate("body => body.scrollWidth <= body.clientWidth")
 
 
-def test_text_stays_text(visit):
-    page = visit(hostile)
+def test_text_stays_text(open_report):
+    page = open_report(hostile)
     expect(names(page)).to_have_text([SPELT])
     page.get_by_role("button", name="Answers").click()
     page.get_by_role("option", name="model_error").click()
@@ -225,8 +229,8 @@ def test_text_stays_text(visit):
     expect(page.locator("img, b")).to_have_count(0)
 
 
-def test_children_with_no_key_and_no_time_at_all(visit):
-    page = visit(never_started)
+def test_children_with_no_key_and_no_time_at_all(open_report):
+    page = open_report(never_started)
     expect(names(page)).to_have_text(["…a.py", "…ab.py"])
     for zoom in ("whole", "aligned"):
         page.get_by_label("Time axis").select_option(zoom)
@@ -235,8 +239,8 @@ def test_children_with_no_key_and_no_time_at_all(visit):
     assert re.findall("NaN|Infinity|undefined|null", markup) == []
 
 
-def test_five_thousand_children(visit):
-    page = visit(crowd)
+def test_five_thousand_children(open_report):
+    page = open_report(large_batch)
     expect(page.locator("#headline")).to_have_text("4,950 of 5,000 tasks completed")
     page.get_by_role("listbox").press("End")
     expect(page.get_by_role("option", name="task-4999")).to_be_in_viewport()
@@ -252,8 +256,8 @@ def test_five_thousand_children(visit):
     expect(section(page, "Answer")).to_contain_text("answer 3141.")
 
 
-def test_subagents_stand_under_their_parent_and_count_once(visit):
-    page = visit(tree)
+def test_subagents_stand_under_their_parent_and_count_once(open_report):
+    page = open_report(tree)
     expect(page.locator("#headline")).to_contain_text("2 tasks")
     expect(page.locator("#totals .value").first).to_have_text("$12.00")
     expect(names(page)).to_have_text(["root", "middle", "leaf", "other"])

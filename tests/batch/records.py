@@ -1,4 +1,4 @@
-"""Children's records with times of one's choosing, which no real supervisor can give."""
+"""Building stores whose children have chosen times, which no real supervisor could give."""
 
 import itertools
 import json
@@ -25,7 +25,7 @@ def event(kind, at, **fields):
 
 
 def call(start, end, command="ls", *, name="bash", error=None, call_id=None):
-    """With no `end`, a call that never returned."""
+    """Return the events of one tool call. With no `end`, the call never returned."""
     call_id = call_id or f"call-{next(_NUMBERS)}"
     log = [event(events.ToolStarted, start, call_id=call_id, name=name, arguments={"a": command})]
     if end is not None:
@@ -41,6 +41,8 @@ def reply(at, cost, text=""):
 
 @attrs.frozen
 class Record:
+    """All that a store holds about one child."""
+
     status: ChildStatus
     task: object
     result: Result | None
@@ -68,8 +70,11 @@ def record(
     result=None,
     **status,
 ):
-    """Times count from `EPOCH`, and `moves` are those before the end. No `reason` is an orphan."""
-    reason = reason and StopReason(reason)
+    """Return one child's record. A child with no `reason` is an orphan.
+
+    Times count from `EPOCH`. `moves` are the child's transitions before its end.
+    """
+    reason = StopReason(reason) if reason else None
     moves = moves or [("queued", start), ("starting", start), ("running", start)]
     moves = [*moves, (reason.state, end)] if reason else moves
     shared = {
@@ -83,6 +88,18 @@ def record(
     task = attrs.evolve(_TASK, prompt=prompt, key=key, **(task or {}))
     ending = {"messages": (), "model": "scripted/scripted-1", "stderr": "", **(result or {})}
     unused = dict.fromkeys(["parent", "agent", "agent_file", "session", "pid", "pid_start"])
+    stored_result = None
+    if reason:
+        stored_result = Result(
+            **shared,
+            **ending,
+            task=task,
+            error=error,
+            output=output,
+            messages_dropped=0,
+            exit_code=0,
+            cancelled_by=None,
+        )
     return Record(
         ChildStatus(
             **shared,
@@ -97,17 +114,7 @@ def record(
             last_event_at=EPOCH + end,
         ),
         task,
-        reason
-        and Result(
-            **shared,
-            **ending,
-            task=task,
-            error=error,
-            output=output,
-            messages_dropped=0,
-            exit_code=0,
-            cancelled_by=None,
-        ),
+        stored_result,
         list(log),
     )
 

@@ -1,3 +1,5 @@
+"""The report's data, its file and its command. `browser_report.py` tests the page's scripts."""
+
 import errno
 import json
 import os
@@ -34,7 +36,7 @@ async def report_on(*records, **options):
 
 @pytest.fixture
 def store(tmp_path):
-    """Three batches, of which `beta` queued a child last, and then a child in none."""
+    """A store with three batches, of which `beta` queued a child last, and a child in no batch."""
     batches = ["beta", "alpha", "alpha-2", "beta", None]
     records = [record(start=n, batch=batch) for n, batch in enumerate(batches)]
     return write_store(tmp_path / "store.db", records)
@@ -51,7 +53,7 @@ def command(monkeypatch, capfd):
     return run
 
 
-async def test_a_supervisor_s_children_as_they_stand():
+async def test_a_running_supervisors_children_are_reported():
     script = {
         "Build": [Call("bash", {"command": "make"}, output="no rule", is_error=True), "Built."],
         "Refuse": HttpError(400, "bad request"),
@@ -90,7 +92,7 @@ async def test_a_supervisor_s_children_as_they_stand():
         ({"all": True}, None, 5),
     ],
 )
-async def test_which_children(store, options, batch, tasks):
+async def test_the_options_choose_the_children(store, options, batch, tasks):
     report = await render_report(store, **options)
     assert (report.batch, report.tasks) == (batch, tasks)
 
@@ -244,7 +246,7 @@ async def test_a_store_of_the_first_release(tmp_path):
     assert [gap for child in children for gap in child["gaps"]] == []
 
 
-async def test_conversations_are_not_held_together(tmp_path):
+async def test_the_conversations_are_not_all_in_memory_at_once(tmp_path):
     talkative = {"messages": [{"text": "x" * 500_000}]}
     store = write_store(tmp_path / "s.db", [record(result=talkative) for _ in range(20)])
     await render_report(store)  # Imports and cattrs' hooks are not what is measured.
@@ -258,7 +260,8 @@ async def test_conversations_are_not_held_together(tmp_path):
 
 
 async def test_cancellation_stops_the_reading(store, monkeypatch):
-    read_child, read = _report.read_child, []
+    read_child = _report.read_child
+    read = []
 
     def cancel_and_read(*arguments):
         trio.from_thread.run_sync(scope.cancel)
@@ -294,7 +297,8 @@ async def test_an_earlier_report_is_replaced_and_made_private(store):
     ids=["page", "link", "dangling link", "empty", "folder", "fifo"],
 )
 async def test_nothing_else_is_replaced(store, make):
-    make(path := Path("out.html"))
+    path = Path("out.html")
+    make(path)
     before = path.lstat()
     with pytest.raises(FileExistsError, match="is not a report"):
         await write_report(store, path)
@@ -305,7 +309,8 @@ async def test_a_failed_write_leaves_the_earlier_report_and_no_draft(store, monk
     def fail(*_):
         raise OSError(errno.ENOSPC, "full")
 
-    (folder := Path("out")).mkdir()
+    folder = Path("out")
+    folder.mkdir()
     earlier = await write_report(store, folder / "r.html")
     monkeypatch.setattr(os, "replace", fail)
     with pytest.raises(OSError, match="full"):

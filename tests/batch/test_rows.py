@@ -1,3 +1,5 @@
+"""Reading task files, and filling a row's fields into templates."""
+
 import io
 import subprocess
 
@@ -77,12 +79,12 @@ def test_a_lone_column_and_plain_lines_keep_their_commas():
     ],
     ids=lambda value: repr(value)[:30],
 )
-def test_what_is_ambiguous_is_named(text, form, words):
+def test_an_ambiguous_file_is_refused_with_the_reason(text, form, words):
     with pytest.raises(InputError, match=words):
         read(text, format=form)
 
 
-def test_limits(monkeypatch):
+def test_a_file_has_a_limit_on_its_rows_and_bytes(monkeypatch):
     monkeypatch.setattr(_rows, "MAX_ROWS", 2)
     monkeypatch.setattr(_rows, "MAX_BYTES", 10)
     for text, words in (("a\nb\nc", "over 2 rows"), ("a" * 11, "MiB")):

@@ -1,4 +1,4 @@
-"""Which batch in the store a command goes on with. All of this may block."""
+"""Finding the stored batch that the `batch` command resumes. Every function here may block."""
 
 import hashlib
 import re
@@ -29,15 +29,16 @@ _NAMED_CANDIDATES: Final = 10
 
 
 class WhichBatchError(ValueError):
-    """Only the user can say which batch is meant."""
+    """No batch came from this command, but others have its tasks, so the user must name one."""
 
 
 @attrs.frozen
 class Earlier:
-    """What a batch has done.
+    """A batch's name, and what the batch has done in its earlier launches.
 
     Attributes:
-        bases: The commit that it fixed for each checkout and base, as its last launch noted them.
+        exists: Whether the store knows the batch.
+        bases: The commit that each checkout's base was fixed at, as the last launch noted.
         old_bases: For a batch of store schema 1, the commit for each task's folder and base.
     """
 
@@ -50,22 +51,29 @@ class Earlier:
 
 
 def family(source: str, output: Path | None) -> str:
-    """The start of the name of each batch from this source to this output."""
+    """Return the prefix of the name of every batch with this source, folder and output."""
     stem = "-".join(re.findall(r"\w+", Path(source).stem))[:30] or "batch"
-    places = repr((source, str(Path.cwd()), output and str(output)))
-    return f"{stem}-{hashlib.sha256(places.encode()).hexdigest()[:6]}-"
+    paths = repr((source, str(Path.cwd()), None if output is None else str(output)))
+    return f"{stem}-{hashlib.sha256(paths.encode()).hexdigest()[:6]}-"
 
 
-def new_batch(family: str) -> Earlier:
-    return Earlier(family + secrets.token_hex(3))
+def new_batch(prefix: str) -> Earlier:
+    """Return a batch that has done nothing yet, with a random name that starts with `prefix`."""
+    return Earlier(prefix + secrets.token_hex(3))
 
 
 def find_batch(
     reader: Reader, tasks: Sequence[Task[Any]], family: str, name: str | None
 ) -> Earlier:
-    """Raises `WhichBatchError`, or `StoreError` if the batch is still running."""
+    """Return the batch called `name`, or else the batch that fits the tasks, or else a new batch.
+
+    Raises:
+        WhichBatchError: If the user has to name the batch.
+        StoreError: If the batch is still running.
+    """
     launches = read_launches(reader)
-    if (name := name or _choose(reader, launches, tasks, family)) is None:
+    name = name or _choose(reader, launches, tasks, family)
+    if name is None:
         return new_batch(family)
     children, spent = recall(reader, name)
     for child in children:
@@ -86,23 +94,26 @@ def _choose(
     reader: Reader,
     launches: Mapping[str, Mapping[str, Any]],
     tasks: Sequence[Task[Any]],
-    family: str,
+    prefix: str,
 ) -> str | None:
-    """The latest batch of this family that has any of the tasks, or else any of their rows."""
+    """Name the latest batch with this prefix that has any of the tasks, or else any of their rows.
+
+    A batch that the user named has its prefix in the note of its launch, under the key "family".
+    """
     batches: dict[str, list[BatchChild]] = defaultdict(list)
     for child in read_children(reader, None):
         batches[child.status.batch or ""].append(child)
     latest_first = list(dict.fromkeys([*reversed(list(launches)), *reversed(batches)]))
-    kin = [
+    with_prefix = [
         name
         for name in latest_first
-        if name.startswith(family) or launches.get(name, {}).get("family") == family
+        if name.startswith(prefix) or launches.get(name, {}).get("family") == prefix
     ]
     digests = set(map(fingerprint, tasks))
-    for name in kin:  # One with no child was killed as it began.
+    for name in with_prefix:  # A batch with no child was killed as it began, and fits any tasks.
         if not batches[name] or any(each.status.fingerprint in digests for each in batches[name]):
             return name
-    for name in kin:
+    for name in with_prefix:
         if _may_have_rows(batches[name], tasks):
             return name
     candidates = [name for name in latest_first if _has_most(batches[name], digests)]
@@ -117,29 +128,39 @@ def _choose(
 
 
 def _may_have_rows(children: Sequence[BatchChild], tasks: Sequence[Task[Any]]) -> bool:
-    """Store schema 1 does not say which row a child is from, unless the row has a key."""
+    """Whether any of the children may have come from the same row as one of the tasks."""
     keys = {task.key for task in tasks} - {None}
-    if any(c.status.key in keys or not (c.identity or c.status.key) for c in children):
+    if any(child.status.key in keys for child in children):
         return True
-    stored = {(c.identity.cell_names, c.identity.cells) for c in children if c.identity}
+    # Store schema 1 does not say which row a child is from, unless the row has a key.
+    if any(not child.identity and not child.status.key for child in children):
+        return True
+    identities = [child.identity for child in children if child.identity]
+    stored = {(identity.cell_names, identity.cells) for identity in identities}
     rows = [task._row for task in tasks if task._row]
     used = {names for names, _ in stored}
     return any((names, digest_cells(row.cell, names)) in stored for names in used for row in rows)
 
 
 def _has_most(children: Sequence[BatchChild], digests: set[str]) -> bool:
-    theirs = {child.status.fingerprint for child in children}
-    return 2 * len(theirs & digests) > min(len(theirs), len(digests))
+    """Whether the children and `digests` share over half of the smaller side's fingerprints."""
+    stored = {child.status.fingerprint for child in children}
+    return 2 * len(stored & digests) > min(len(stored), len(digests))
 
 
 def _describe(children: Sequence[BatchChild]) -> str:
-    finished = sum(child.is_verdict for child in children)
-    return f"{finished:,} finished, in {children[0].status.cwd}"
+    finished = [child for child in children if child.is_verdict]
+    return f"{len(finished):,} finished, in {children[0].status.cwd}"
 
 
 def _bases_in_results(
     reader: Reader, children: Sequence[BatchChild]
 ) -> dict[tuple[str, str | None], str]:
+    """Return the commit for each folder and base, from the first result in each folder."""
     firsts = {child.status.cwd: child for child in reversed(children) if child.has_result}
     results = filter(None, (reader.result(child.status.id) for child in firsts.values()))
-    return {(r.task.cwd, r.task.worktree_base): r.changes.base for r in results if r.changes}
+    return {
+        (result.task.cwd, result.task.worktree_base): result.changes.base
+        for result in results
+        if result.changes
+    }

@@ -1,4 +1,4 @@
-"""Whether a batch's old output has anything that a new one could not have. All of this blocks."""
+"""Checking whether a resume would lose anything by overwriting its old output. All of it blocks."""
 
 import csv
 import json
@@ -8,60 +8,62 @@ from typing import Any, Final
 
 from .._values.result import Result
 from ..store._reader import Reader
-from ._output import PLACE_COLUMNS, Csv, JsonLines
+from ._output import LOCATION_COLUMNS, Csv, JsonLines
 from ._row import Row
 
-# A resume rewrites these in a stored result.
-_RESTATED: Final = ("resumed", "stored", "store_error", "changes", "attempts", "task")
+# A resume may write other values for these fields than the first run did.
+_REWRITTEN_FIELDS: Final = ("resumed", "stored", "store_error", "changes", "attempts", "task")
 
 
 def is_dispensable(
     output: Path, layout: Csv | JsonLines, rows: Sequence[Row], reader: Reader
 ) -> bool:
-    """Whether each record is a stored result beside one of `rows`, and nothing else."""
+    """Whether each record of the output is only one of `rows` with a result that the store has."""
     csv.field_size_limit(max(csv.field_size_limit(), output.stat().st_size))
     try:
         with output.open(encoding="utf-8", newline="") as stream:
             if isinstance(layout, Csv):
-                return _is_plain_csv(csv.reader(stream, strict=True), layout, rows, reader)
-            return _is_plain_json(map(json.loads, stream), rows, reader)
+                return _csv_is_reproducible(csv.reader(stream, strict=True), layout, rows, reader)
+            return _json_is_reproducible(map(json.loads, stream), rows, reader)
     except (ValueError, csv.Error, RecursionError):
         return False
 
 
-def _is_plain_csv(
+def _csv_is_reproducible(
     records: Iterator[list[str]], layout: Csv, rows: Sequence[Row], reader: Reader
 ) -> bool:
     header = next(records, [])
-    if "id" not in header or header != layout.header[: len(header)]:  # Columns are only added.
+    # Later releases only add columns, so an old header is the start of today's header.
+    if "id" not in header or header != layout.header[: len(header)]:
         return False
     inputs = {tuple(layout.input_cells(row)) for row in rows}
     width = len(next(iter(inputs)))
     for record in records:
         if len(record) != len(header) or tuple(record[:width]) not in inputs:
             return False
-        if (result := _stored(reader, record[header.index("id")])) is None:
+        result = _stored_result(reader, record[header.index("id")])
+        if result is None:
             return False
         cells = zip(header[width:], record[width:], layout.result_cells(result), strict=False)
-        if any(old != new and name not in PLACE_COLUMNS for name, old, new in cells):
+        if any(old != new and name not in LOCATION_COLUMNS for name, old, new in cells):
             return False
     return True
 
 
-def _is_plain_json(records: Iterator[Any], rows: Sequence[Row], reader: Reader) -> bool:
+def _json_is_reproducible(records: Iterator[Any], rows: Sequence[Row], reader: Reader) -> bool:
     inputs = {json.dumps(row.fields) for row in rows}
     for record in records:
         if not isinstance(record, dict) or json.dumps(record.pop("input", None)) not in inputs:
             return False
-        if (result := _stored(reader, record.get("id"))) is None:
+        result = _stored_result(reader, record.get("id"))
+        if result is None:
             return False
         stored: Mapping[str, Any] = json.loads(JsonLines().line(result, rows[0]))
-        if any(
-            n not in _RESTATED and (n not in stored or stored[n] != v) for n, v in record.items()
-        ):
-            return False
+        for name, value in record.items():
+            if name not in _REWRITTEN_FIELDS and (name not in stored or stored[name] != value):
+                return False
     return True
 
 
-def _stored(reader: Reader, child_id: object) -> Result[Any] | None:
+def _stored_result(reader: Reader, child_id: object) -> Result[Any] | None:
     return reader.result(child_id) if isinstance(child_id, str) and child_id.isascii() else None

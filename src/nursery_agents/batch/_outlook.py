@@ -1,4 +1,4 @@
-"""What a resume would keep and what it would run again, worked out before anything is spent."""
+"""Working out which rows a resume would keep and which it would run, before anything is spent."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,14 +7,15 @@ from typing import Any, Final
 import attrs
 
 from .._persistence.fingerprints import Questions, asked_by, asked_fields
-from .._persistence.resume import Changed, History, Match
+from .._persistence.resume import Changed, History
 from .._values.lifecycle import State
 from .._values.task import Task
 from ..runners import ChildRunner
 from ..store._batches import BatchChild
 from ..store._reader import Reader
 
-_CAUSES: Final = {
+# This names what a user changes to change a task's field. Other fields have a flag of their name.
+_FLAGS_BY_FIELD: Final = {
     "cwd": "the folder or --cwd",
     "model": "--model or Pi's default model",
     "thinking": "--thinking or Pi's default for it",
@@ -33,16 +34,16 @@ _CAUSES: Final = {
 
 
 class ChangedError(ValueError):
-    """Only the user can say whether completed rows are to be paid for again."""
+    """Completed rows would be paid for again, and the user has not asked for that."""
 
 
 @attrs.frozen
 class Outlook:
-    """Rows are known by their index.
+    """What a resume will do with the rows that already have a result.
 
     Attributes:
-        finished: The rows whose stored result is kept.
-        kept_changed: How many of those now ask something else.
+        finished: The index of each row whose stored result is kept.
+        kept_changed: How many of the kept rows now ask something else.
         rerun_changed: How many rows had completed, and run again since they ask something else.
     """
 
@@ -60,52 +61,66 @@ def look_ahead(
     retry_failed: bool,
     changed: Changed | None,
 ) -> Outlook:
-    """This blocks. Raises `ChangedError`."""
+    """Match the tasks with the batch's stored children, as the resume will. This blocks.
+
+    Raises:
+        ChangedError: If a changed flag would have completed rows run again, and `changed` does
+            not allow that.
+    """
     if not children:
         return Outlook()
     history = History(children, retry_failed=retry_failed, changed=changed or "rerun")
     found = history.claim([*map(Questions(runner).of, tasks)])
     matches = {index: match for index, match in enumerate(found) if match is not None}
-    rerun = [m for m in matches.values() if m.changes and not m.is_reused and _is_paid(m.child)]
-    if changed is None and (by_flags := [match for match in rerun if match.has_same_cells]):
+    rerun = [
+        match
+        for match in matches.values()
+        if match.changes and not match.is_reused and _is_completed(match.child)
+    ]
+    by_flags = [match for match in rerun if match.has_same_cells]
+    if changed is None and by_flags:
         raise ChangedError(
-            f"{_name_causes(name for match in by_flags for name in match.changes)} has changed, "
+            f"{_name_flags(name for match in by_flags for name in match.changes)} has changed, "
             f"so {len(by_flags):,} completed row(s) would be paid for again. To do that, add "
             "--changed rerun. To keep their results and run only the rest, add --changed keep"
         )
     if changed != "rerun" and not matches:
-        _require_nothing_stranded(reader, children, tasks)
+        _require_no_unmatched_old_results(reader, children, tasks)
     finished = {index: match for index, match in matches.items() if match.is_reused}
-    return Outlook(frozenset(finished), _count_changed(finished.values()), len(rerun))
+    kept_changed = [match for match in finished.values() if match.changes]
+    return Outlook(frozenset(finished), len(kept_changed), len(rerun))
 
 
-def _is_paid(child: BatchChild) -> bool:
+def _is_completed(child: BatchChild) -> bool:
     return child.has_result and child.status.state is State.COMPLETED
 
 
-def _count_changed(matches: Iterable[Match]) -> int:
-    return sum(bool(match.changes) for match in matches)
-
-
-def _require_nothing_stranded(
+def _require_no_unmatched_old_results(
     reader: Reader, children: Sequence[BatchChild], tasks: Sequence[Task[Any]]
 ) -> None:
-    """Store schema 1 does not say which row a child is from, so its results cannot be kept."""
-    if not (stranded := [child for child in children if _is_paid(child) and not child.identity]):
+    """Raise `ChangedError` if a batch that matches no task has completed children of schema 1.
+
+    Store schema 1 does not say which row a child is from, so such a result cannot be kept for a
+    task that has changed.
+    """
+    unmatched = [child for child in children if _is_completed(child) and not child.identity]
+    if not unmatched:
         return
     names: list[str] = []
-    if (record := reader.task(stranded[0].status.id)) is not None:
+    record = reader.task(unmatched[0].status.id)
+    if record is not None:
         index = record.metadata.get("index", 0)
         then = asked_fields(record, None)
         now = asked_by(tasks[index if index in range(len(tasks)) else 0])
         names = [name for name in {**then, **now} if then.get(name) != now.get(name)]
     raise ChangedError(
-        f"{_name_causes(names) or 'every row'} has changed, so {len(stranded):,} completed row(s) "
+        f"{_name_flags(names) or 'every row'} has changed, so {len(unmatched):,} completed row(s) "
         "would be paid for again. To do that, add --changed rerun. To keep their results, give "
         "the flags and rows with which the batch began"
     )
 
 
-def _name_causes(parts: Iterable[str]) -> str:
-    names = [name for name, _ in Counter(parts).most_common()]
-    return ", and ".join(_CAUSES.get(name, f"--{name.replace('_', '-')}") for name in names)
+def _name_flags(fields: Iterable[str]) -> str:
+    """Name the flags behind some changed fields, with the commonest first."""
+    names = [name for name, _ in Counter(fields).most_common()]
+    return ", and ".join(_FLAGS_BY_FIELD.get(name, f"--{name.replace('_', '-')}") for name in names)

@@ -1,4 +1,4 @@
-"""Results as lines of JSON or CSV."""
+"""Formatting a batch's results as JSON Lines or CSV."""
 
 import csv
 import io
@@ -12,26 +12,33 @@ import attrs
 from .._values.result import Changes, Result
 from ._row import Row, as_text
 
-_OWN_COLUMNS: Final = (
+_RESULT_COLUMNS: Final = (
     *("state", "stop_reason", "output", "error", "branch", "changes", "cost", "tokens", "model"),
     *("attempts", "id"),
 )
 _WORKTREE_COLUMNS: Final = ("changes.commit", "changes.refs", "changes.folder", "changes.note")
-# These say where the work is, which may have changed since the result was stored.
-PLACE_COLUMNS: Final = ("branch", *_WORKTREE_COLUMNS)
-# A spreadsheet would run these.
+# These columns say where the work is, which may have changed since the result was stored.
+LOCATION_COLUMNS: Final = ("branch", *_WORKTREE_COLUMNS)
+# A spreadsheet would run a cell that starts like this as a formula.
 _FORMULA: Final = re.compile(r"(?![+-]?\d+(\.\d+)?\Z)(\s*[=+@-]|[\t\r])")
 _OUR_FIRST_LINE: Final = re.compile(rb'\{"id": "\w+", "task": |.*state.stop_reason.')
 
 
 class JsonLines:
+    """The JSON Lines layout: each line has a result's fields, and its row under "input"."""
+
     def line(self, result: Result[Any], row: Row) -> str:
+        """Return the line for one result."""
         fields = {**_fields(result), "input": row.fields}
         return json.dumps(fields, default=_fields) + "\n"
 
 
 class Csv:
-    """The input's columns, a column for each field of a typed answer, and then the result's."""
+    """The CSV layout: the input's columns, a typed answer's fields, and then the result's columns.
+
+    Attributes:
+        header: The names of the columns. An input column whose name is taken starts with "input.".
+    """
 
     def __init__(
         self, rows: Sequence[Row], schema: Mapping[str, Any] | None, *, has_worktrees: bool
@@ -39,38 +46,44 @@ class Csv:
         self._inputs = list(dict.fromkeys(name for row in rows for name in row.fields))
         self._answers = list((schema or {}).get("properties", ()))
         self._has_worktrees = has_worktrees
-        later = [*(f"answer.{name}" for name in self._answers), *_OWN_COLUMNS]
-        later += _WORKTREE_COLUMNS if has_worktrees else ()
+        later = [*(f"answer.{name}" for name in self._answers), *_RESULT_COLUMNS]
+        if has_worktrees:
+            later += _WORKTREE_COLUMNS
         first = [f"input.{name}" if name.lower() in later else name for name in self._inputs]
         self.header = _cells([*first, *later])
-        self._has_begun = False
+        self._has_written_header = False
 
     def line(self, result: Result[Any], row: Row) -> str:
-        records = [[*self.input_cells(row), *self.result_cells(result)]]
-        csv.writer(text := io.StringIO()).writerows(
-            records if self._has_begun else [self.header, *records]
-        )
-        self._has_begun = True
+        """Return the record for one result. The first call puts the header before the record."""
+        text = io.StringIO()
+        writer = csv.writer(text)
+        if not self._has_written_header:
+            writer.writerow(self.header)
+        writer.writerow([*self.input_cells(row), *self.result_cells(result)])
+        self._has_written_header = True
         return text.getvalue()
 
     def input_cells(self, row: Row) -> list[str]:
+        """Return the cells of a record that repeat the input's row."""
         return _cells([*map(row.fields.get, self._inputs)])
 
     def result_cells(self, result: Result[Any]) -> list[str]:
+        """Return the cells of a record that follow the input's cells."""
         answer = result.answer if isinstance(result.answer, dict) else {}
         changes = result.changes or Changes(base="")
-        own: list[object] = [
+        values: list[object] = [
             *(result.state, result.stop_reason, result.output, result.error),
             *(changes.branch, changes.summary if result.changes else None),
             *(f"{result.usage.cost:.6f}", result.usage.total_tokens, result.model),
             *(len(result.attempts), result.id),
         ]
         if self._has_worktrees:
-            own += [changes.commit, " ".join(changes.refs), changes.folder, changes.error]
-        return _cells([*map(answer.get, self._answers), *own])
+            values += [changes.commit, " ".join(changes.refs), changes.folder, changes.error]
+        return _cells([*map(answer.get, self._answers), *values])
 
 
 def is_our_output(first_line: bytes) -> bool:
+    """Whether a file that starts with this line looks like a batch's output, in either layout."""
     return _OUR_FIRST_LINE.match(first_line) is not None
 
 
@@ -79,6 +92,7 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _cells(values: Sequence[object]) -> list[str]:
+    """Return the values as text, with no NUL and with a quote before each would-be formula."""
     texts = [as_text(value).replace("\0", "\ufffd") for value in values]
     return [
         f"'{text}" if not isinstance(value, float) and _FORMULA.match(text) else text

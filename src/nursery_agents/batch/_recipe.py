@@ -1,4 +1,4 @@
-"""How a row becomes a task. All of this may block."""
+"""Turning the rows of a task file into tasks. Every function here may block."""
 
 import os
 import re
@@ -15,21 +15,30 @@ from .._values.policies import Worktree
 from .._values.row_origin import RowOrigin
 from .._values.task import Task
 from ..pi.agent_keys import misspelt
-from ._row import InputError, Row, as_text, normal
+from ._row import InputError, Row, as_text, normal_name
 from ._template import Template
 
+# Without a template for the prompt, a column with one of these names sets that field of the task.
 COLUMNS: Final = (
     *("prompt", "key", "cwd", "model", "thinking", "tools", "system_prompt", "agent", "images"),
 )
-# To pass these on as data would run the row without a limit or check that it seems to set.
-_NOT_COLUMNS: Final = ("verify", "env", "timeouts", "budget", "worktree", "output_type", "retries")
+# To pass these columns on as data would run a row without a limit or check that it seems to set.
+_REFUSED_COLUMNS: Final = (
+    "verify",
+    "env",
+    "timeouts",
+    "budget",
+    "worktree",
+    "output_type",
+    "retries",
+)
 _SEEN_BY_AGENT: Final = ("prompt", "system_prompt")
 _SHOWN_ERRORS: Final = 10
 
 
 @attrs.frozen(kw_only=True)
 class WorktreeRecipe:
-    """The templates for a `Worktree`."""
+    """The templates from which each row's `Worktree` is made."""
 
     base: Template
     setup: Template | None
@@ -38,10 +47,12 @@ class WorktreeRecipe:
     allow_paths: Sequence[Template] | None
 
     @property
-    def with_paths(self) -> list[Template]:
+    def templates_with_paths(self) -> list[Template]:
+        """The templates in which a cell may be the path of a file."""
         return [*filter(None, [self.setup]), *self.copy, *(self.allow_paths or ())]
 
     def fill(self, row: Row, cwd: Path) -> Worktree:
+        """Return the `Worktree` for a row whose task works in `cwd`."""
         allowed = self.allow_paths
         return Worktree(
             self.base.fill(row) or "HEAD",
@@ -54,12 +65,15 @@ class WorktreeRecipe:
 
 @attrs.frozen(kw_only=True)
 class Recipe:
-    """With a template for the prompt, a row is data, and only its `key` means anything by itself.
-    Without one, its `COLUMNS` are the task's fields.
+    """The rules by which each row of a task file becomes a task.
+
+    With a template for the prompt, a row is only data for the templates, and `key` is the one
+    column with a meaning of its own. Without such a template, a row's `COLUMNS` set the task's
+    fields.
 
     Attributes:
-        base: What all tasks share.
-        templates: By the name of a column, whose value they give where the row has none.
+        base: A task with the fields that all tasks share.
+        templates: For each of some `COLUMNS`, the template to use if the row gives no value.
     """
 
     base: Task[Any]
@@ -70,58 +84,72 @@ class Recipe:
 
     @property
     def fields(self) -> list[str]:
-        """Those that every row must have."""
-        own = [] if "prompt" in self.templates else ["prompt"]
-        names = [*own, *(name for template in self._all for name in template.fields)]
-        return list({normal(name): name for name in names}.values())
+        """The fields that every row must have."""
+        names = [] if "prompt" in self.templates else ["prompt"]
+        names += [name for template in self._all_templates for name in template.fields]
+        return list({normal_name(name): name for name in names}.values())
 
     @property
-    def _all(self) -> list[Template]:
-        of_worktree = [self.worktree.base, *self.worktree.with_paths] if self.worktree else []
+    def _all_templates(self) -> list[Template]:
+        of_worktree = (
+            [self.worktree.base, *self.worktree.templates_with_paths] if self.worktree else []
+        )
         return [*self.templates.values(), *self.images, *filter(None, [self.verify]), *of_worktree]
 
     @cached_property
     def used_cells(self) -> tuple[str, ...]:
         """The fields that go into a task."""
-        mentioned = {normal(name) for template in self._all for name in template.mentions}
+        mentioned = {
+            normal_name(name) for template in self._all_templates for name in template.mentions
+        }
         return tuple(sorted({*mentioned, *self._columns}))
 
     @cached_property
     def cells_seen_by_agent(self) -> tuple[str, ...]:
-        """The fields that are read where the agent works, so that a path in one starts there."""
+        """The fields that are read where the agent works, so that their paths start from there."""
         templates = [*map(self.templates.get, _SEEN_BY_AGENT), self.verify]
-        templates += self.worktree.with_paths if self.worktree else ()
+        if self.worktree is not None:
+            templates += self.worktree.templates_with_paths
         names = (name for template in templates if template for name in template.mentions)
-        return tuple(dict.fromkeys(map(normal, names)))
+        return tuple(dict.fromkeys(map(normal_name, names)))
 
     def unused(self, rows: Sequence[Row]) -> list[str]:
-        """The fields that are only passed on to the output."""
+        """Return the fields that go into no task, and are only passed on to the output."""
         names = dict.fromkeys(name for row in rows for name in row.fields)
-        return [name for name in names if normal(name) not in self.used_cells]
+        return [name for name in names if normal_name(name) not in self.used_cells]
 
     @property
     def _columns(self) -> Sequence[str]:
+        """The columns that set a task's field directly."""
         if "prompt" not in self.templates:
             return COLUMNS
         return () if "key" in self.templates else ("key",)
 
     def tasks(self, rows: Sequence[Row], check: Callable[[Task[Any]], None]) -> list[Task[Any]]:
-        """Each has the index of its row as `metadata["index"]`. `check` may raise `InputError`."""
+        """Return a task for each row, with the row's index as `metadata["index"]`.
+
+        `check` is called with each task, and may raise `InputError`.
+
+        Raises:
+            InputError: With the errors of the first few bad rows.
+        """
         if "prompt" not in self.templates:
             for name in self.unused(rows):
-                if normal(name) in _NOT_COLUMNS:
+                if normal_name(name) in _REFUSED_COLUMNS:
                     row = next(row for row in rows if name in row)
                     raise InputError(
                         f"row {row.number}, field {name!r}: a row cannot set this. Use the flag"
                     )
-        tasks, errors = [], []
+        tasks = []
+        errors = []
         for index, row in enumerate(rows):
             try:
-                tasks.append(task := self.task(index, row, row))
+                task = self.task(index, row, row)
                 check(task)
+                tasks.append(task)
             except (OSError, TypeError, ValueError) as error:
-                is_placed = str(error).startswith("row ")
-                errors.append(str(error) if is_placed else f"row {row.number}, {error}")
+                names_row = str(error).startswith("row ")
+                errors.append(str(error) if names_row else f"row {row.number}, {error}")
         if len(errors) > _SHOWN_ERRORS:
             errors[_SHOWN_ERRORS:] = [f"and {len(errors) - _SHOWN_ERRORS:,} more rows"]
         if errors:
@@ -129,7 +157,10 @@ class Recipe:
         return tasks
 
     def task(self, index: int, row: Row, in_worktree: Row) -> Task[Any]:
-        """`in_worktree` is the row, with paths that lead to its files from the agent's folder."""
+        """Return the task for one row, or raise `InputError`.
+
+        `in_worktree` is the same row, with paths that lead to its files from the agent's folder.
+        """
         values: dict[str, Any] = {
             name: row[name] for name in self._columns if name in row and as_text(row[name]).strip()
         }
@@ -145,7 +176,8 @@ class Recipe:
             values["worktree"] = self.worktree
         origin = RowOrigin(cell=row.text, used_cells=self.used_cells)
         task = attrs.evolve(self.base, metadata={"index": index}, row=origin)
-        for name, value in sorted(values.items()):  # So `cwd` comes before `images`.
+        # Sorted, `cwd` is set before `images` and `worktree`, whose paths start from `cwd`.
+        for name, value in sorted(values.items()):
             try:
                 if value or name in ("prompt", "tools") or (name == "key" and type(value) is int):
                     task = attrs.evolve(task, **{name: _convert(name, value, task, in_worktree)})
@@ -157,19 +189,22 @@ class Recipe:
 
 
 def _convert(name: str, value: Any, task: Task[Any], row: Row) -> Any:
+    """Turn a cell or a template into the value of the task's field `name`."""
     match name:
         case "key":
             return as_text(value)
         case "thinking":
             return as_text(value).strip().lower()
         case "cwd":
-            if not (folder := Path(as_text(value)).expanduser()).is_dir():
+            folder = Path(as_text(value)).expanduser()
+            if not folder.is_dir():
                 raise ValueError(f"there is no folder {folder}")
             return folder
         case "tools":
-            return _tools(_listed(value, r"[\s,;]+"))
+            return _checked_tool_names(_as_list(value, r"[\s,;]+"))
         case "images":
-            names = _listed(value, r"(?:(?<!\s)\s*)?[;\n]\s*")  # Linear in a run of spaces.
+            # The look-behind keeps the time linear in a long run of spaces.
+            names = _as_list(value, r"(?:(?<!\s)\s*)?[;\n]\s*")
             files = [Path(each).expanduser() for each in names]
             for file in files:
                 check_file((task.cwd or Path()) / file)
@@ -182,21 +217,27 @@ def _convert(name: str, value: Any, task: Task[Any], row: Row) -> Any:
 
 
 def _patterns(templates: Sequence[Template], row: Row, cwd: Path) -> list[str]:
-    """A cell's absolute path becomes a relative one, which names the same file from `cwd`."""
+    """Fill in patterns of paths. An absolute path is made relative to `cwd`."""
     patterns = filter(None, (template.pattern(row) for template in templates))
     return [os.path.relpath(each, cwd) if os.path.isabs(each) else each for each in patterns]
 
 
-def _listed(value: object, separator: str) -> list[str]:
+def _as_list(value: object, separator: str) -> list[str]:
+    """Return the items of a JSON list, or of a text that is split at the pattern `separator`."""
     items = re.split(separator, value) if isinstance(value, str) else value
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
         raise TypeError("it must be text, or a list of texts")
     return [item for item in items if item]
 
 
-def _tools(names: list[str]) -> list[str]:
+def _checked_tool_names(names: list[str]) -> list[str]:
+    """Put the names of Pi's core tools in lower case, and refuse a misspelling of such a name.
+
+    Any other name passes, since only Pi knows the tools of its extensions.
+    """
     names = [name.lower() if name.lower() in (*CORE_TOOLS, "none") else name for name in names]
-    for name in names:  # Only Pi knows the tools of its extensions.
-        if name not in CORE_TOOLS and (meant := misspelt(name.lower(), CORE_TOOLS)):
+    for name in names:
+        meant = None if name in CORE_TOOLS else misspelt(name.lower(), CORE_TOOLS)
+        if meant:
             raise ValueError(f"there is no tool {name!r}; did you mean {meant!r}?")
     return [] if names == ["none"] else names

@@ -11,19 +11,20 @@ from .._secrets.masker import Masker
 
 
 class InputError(ValueError):
-    """A task file cannot be used, as the message says."""
+    """A task file cannot be used. The message tells the user why."""
 
 
 class MissingFieldError(InputError):
-    """No row can have a field that is needed."""
+    """A task file has no column for a field that every row needs."""
 
 
-def normal(name: str) -> str:
-    """A field's name, whatever its letter case and whatever joins its words."""
+def normal_name(name: str) -> str:
+    """Return a field's name in lower case, with one underscore between its words."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def as_text(value: object) -> str:
+    """Return a cell's value as text: "" for None, and JSON for anything else but a str."""
     if value is None or isinstance(value, str):
         return value or ""
     return json.dumps(value, ensure_ascii=False)
@@ -31,11 +32,13 @@ def as_text(value: object) -> str:
 
 @attrs.frozen
 class Row:
-    """`row[name]` finds a field in any letter case, and raises `InputError` if there is none.
+    """The fields of one row of a task file.
+
+    `row[name]` finds a field by its `normal_name`, and raises `InputError` if there is none.
 
     Attributes:
-        number: Its line, or its row as a spreadsheet counts.
-        fields: Under their names in the file.
+        number: The row's line in the file or, in CSV, its number as a spreadsheet counts.
+        fields: The values, under the names that the file gives them.
     """
 
     number: int
@@ -46,24 +49,25 @@ class Row:
     def _index(self) -> dict[str, str]:
         names: dict[str, str] = {}
         for name in self.fields:
-            if (twin := names.setdefault(normal(name), name)) != name:
-                raise InputError(f"row {self.number} has both {twin!r} and {name!r}")
+            first_spelling = names.setdefault(normal_name(name), name)
+            if first_spelling != name:
+                raise InputError(f"row {self.number} has both {first_spelling!r} and {name!r}")
         return names
 
     def __contains__(self, name: str) -> bool:
-        return normal(name) in self._names
+        return normal_name(name) in self._names
 
     def text(self, name: str) -> str:
-        """The field as text, which is empty if the row has no such field."""
+        """Return a field as text, or "" if the row has no such field."""
         return as_text(self[name]) if name in self else ""
 
     def with_cells(self, cells: Mapping[str, str]) -> "Row":
-        """A copy, with other values in some of its fields."""
-        changed = {self._names[normal(name)]: text for name, text in cells.items()}
+        """Return a copy of the row, with other values in some fields."""
+        changed = {self._names[normal_name(name)]: text for name, text in cells.items()}
         return Row(self.number, {**self.fields, **changed})
 
     def masked(self, masker: Masker) -> "Row":
-        """The row as it is shown and written to the output."""
+        """Return the row with its secrets masked, to be shown and written to the output."""
         fields = masker.data(self.fields)
         return self if fields is self.fields else Row(self.number, fields)
 
@@ -71,4 +75,4 @@ class Row:
         if name not in self:
             known = ", ".join(list(self.fields)[:20])
             raise InputError(f"row {self.number} has no field {name!r}, only: {known}")
-        return self.fields[self._names[normal(name)]]
+        return self.fields[self._names[normal_name(name)]]

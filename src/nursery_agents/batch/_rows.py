@@ -1,4 +1,4 @@
-"""Task files, as people and spreadsheets save them. All of this may block."""
+"""Reading task files, as people and spreadsheets save them. Every function here may block."""
 
 import glob
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Final, Literal
 
 from . import _csv
-from ._row import InputError, MissingFieldError, Row, normal
+from ._row import InputError, MissingFieldError, Row, normal_name
 
 MAX_BYTES: Final = 256 * 1024 * 1024
 MAX_ROWS: Final = 250_000
@@ -37,14 +37,16 @@ def read_rows(
     """Read a whole UTF-8 file of JSON Lines, CSV or plain lines. This blocks.
 
     Args:
-        fields: Those that you need. They find a CSV's header, and a lone one names a plain line.
-        format: Default: by the file's name, or else its first lines.
+        fields: The fields that every row needs. A CSV's header is found by these names. A file of
+            plain lines can give only one field, and each line is that field's value.
+        format: By default, the format is told from the file's name, or else from its first lines.
 
     Raises:
-        InputError: With the row, if one is to blame.
+        InputError: The message names the row, if one row is to blame.
     """
     if isinstance(source, str | os.PathLike):
-        if (suffix := Path(source).suffix.lower()) in _WORKBOOKS:
+        suffix = Path(source).suffix.lower()
+        if suffix in _WORKBOOKS:
             raise InputError("this is a workbook; save its sheet as CSV in UTF-8")
         try:
             with open(source, "rb") as stream:
@@ -53,23 +55,24 @@ def read_rows(
             raise InputError(error.strerror or str(error)) from None
     text = _decode(source.read(MAX_BYTES + 1))
     if format == "jsonl" or (format is None and _STARTS_AS_JSON.match(text)):
-        return _limited(_json_rows(text, fields))
+        return _list_within_limit(_json_rows(text, fields))
     if format == "csv" or (format is None and _csv.has_header(text, fields)):
-        return _limited(_csv.rows(text, fields))
-    return _limited(_plain_rows(text, fields))
+        return _list_within_limit(_csv.rows(text, fields))
+    return _list_within_limit(_plain_rows(text, fields))
 
 
 def glob_rows(patterns: Sequence[str], folder: Path) -> list[Row]:
-    """A row with a `path` for each file that matches."""
+    """Return a row with the field `path` for each file that matches any of the patterns."""
     paths: dict[str, None] = {}
     for pattern in patterns:
         found = glob.iglob(os.path.expanduser(pattern), root_dir=folder, recursive=True)
         files = (path for path in found if (folder / path).is_file())
-        if not (matches := sorted(islice(files, MAX_ROWS + 1))):
+        matches = sorted(islice(files, MAX_ROWS + 1))
+        if not matches:
             raise InputError(f"no file in {folder} matches {pattern!r}")
-        # A command would take such a name for an option.
-        paths |= dict.fromkeys("./" * path.startswith("-") + path for path in matches)
-    return _limited(Row(number, {"path": path}) for number, path in enumerate(paths, 1))
+        # A command would take a name that starts with a dash for an option.
+        paths |= dict.fromkeys(f"./{path}" if path.startswith("-") else path for path in matches)
+    return _list_within_limit(Row(number, {"path": path}) for number, path in enumerate(paths, 1))
 
 
 def _decode(data: bytes) -> str:
@@ -85,21 +88,24 @@ def _decode(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _limited(rows: Iterator[Row]) -> list[Row]:
-    if len(listed := list(islice(rows, MAX_ROWS + 1))) > MAX_ROWS:
+def _list_within_limit(rows: Iterator[Row]) -> list[Row]:
+    listed = list(islice(rows, MAX_ROWS + 1))
+    if len(listed) > MAX_ROWS:
         raise InputError(f"it has over {MAX_ROWS:,} rows; split it")
     return listed
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    # Not `splitlines`, which also splits at characters that JSON leaves unescaped.
+    """Yield each line that is not blank, with its number."""
+    # `splitlines` would also split at characters that JSON leaves unescaped.
     for number, match in enumerate(re.finditer(r"(?m)^.*$", text), 1):
-        if line := match[0].lstrip("\ufeff").strip():
+        line = match[0].lstrip("\ufeff").strip()
+        if line:
             yield number, line
 
 
 def _plain_rows(text: str, fields: Collection[str]) -> Iterator[Row]:
-    if len({normal(name) for name in fields}) != 1:
+    if len({normal_name(name) for name in fields}) != 1:
         raise MissingFieldError(
             f"a plain line is one field, and these are needed: {', '.join(fields)}. "
             "For CSV, name them in its first line"
@@ -110,9 +116,9 @@ def _plain_rows(text: str, fields: Collection[str]) -> Iterator[Row]:
 def _json_rows(text: str, fields: Collection[str]) -> Iterator[Row]:
     values: Iterator[tuple[int, Any]]
     if _STARTS_AS_ARRAY.match(text):
-        values = enumerate(_load(text, 1), 1)
+        values = enumerate(_parse_json(text, 1), 1)
     else:
-        values = ((number, _load(line, number)) for number, line in _lines(text))
+        values = ((number, _parse_json(line, number)) for number, line in _lines(text))
     for number, value in values:
         if isinstance(value, str) and len(fields) == 1:
             value = {next(iter(fields)): value}
@@ -122,11 +128,12 @@ def _json_rows(text: str, fields: Collection[str]) -> Iterator[Row]:
             yield Row(number, value)
 
 
-def _load(text: str, first_line: int) -> Any:
+def _parse_json(text: str, first_line: int) -> Any:
     def no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(made := dict(pairs)) < len(pairs):
+        members = dict(pairs)
+        if len(members) < len(pairs):
             raise ValueError("an object has the same name twice")
-        return made
+        return members
 
     try:
         return json.loads(text, object_pairs_hook=no_repeats)

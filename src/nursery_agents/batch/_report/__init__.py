@@ -1,4 +1,8 @@
-"""One HTML page on the children in a store."""
+"""Making a report, which is one self-contained HTML page about the children in a store.
+
+`_selection` picks the children. `_child` and `_log` read each child, and `_figures` and `_causes`
+sum them up. `_page` joins that data with the scripts in `page/`, and `_file` saves the page.
+"""
 
 import os
 import time
@@ -26,12 +30,13 @@ from ._selection import select
 @public_in("nursery_agents.batch")
 @attrs.frozen(kw_only=True)
 class Report:
-    """A page, and what it is about.
+    """A report's HTML page, with the name and the headline figures of its batch.
 
     Attributes:
-        batch: Its whole name, or None if the page has every child.
-        tasks: How many children it has, without subagents and those that a later one replaced.
-        completed: How many of those completed.
+        batch: The batch's whole name, or None if the page has every child in the store.
+        tasks: How many children the page has, without subagents and without the children that a
+            resume replaced.
+        completed: How many of those tasks completed.
     """
 
     html: str = attrs.field(repr=False)
@@ -43,13 +48,16 @@ class Report:
 async def render_report(
     store: str | os.PathLike[str], *, batch: str | None = None, all: bool = False
 ) -> Report:
-    """Make the page. Raises `StoreError`, also if there is no such batch, or no child at all.
+    """Make a report on a batch, and return the report without saving it.
 
     Args:
         store: A `Store`, or its path.
-        batch: A batch's name or the start of that. Default: the batch that last queued a child
-            or, if there is none, every child.
-        all: Take every child, in a batch or not.
+        batch: A batch's name, or the start of the name. The default is the batch that last queued
+            a child or, if the store has no batch, every child.
+        all: Report on every child, in a batch or not.
+
+    Raises:
+        StoreError: If the store cannot be read, has no such batch, or has no child at all.
     """
     if batch is not None:
         require_text("the batch's name", batch)
@@ -65,12 +73,16 @@ async def write_report(
     batch: str | None = None,
     all: bool = False,
 ) -> Report:
-    """As `render_report`, and save the page with mode 600. It appears whole or not at all.
+    """Make a report as `render_report` does, and save the page at `path` with mode 600.
 
-    Raises `OSError`, which is `FileExistsError` if `path` is anything but an earlier report.
+    The file appears whole or not at all.
+
+    Raises:
+        FileExistsError: If `path` exists and is anything but an earlier report.
+        OSError: If the file cannot be written.
     """
     file = await in_thread(Path(require_text("the report's path", os.fspath(path))).expanduser)
-    await in_thread(partial(require_replaceable, file))  # Before the slow part.
+    await in_thread(partial(require_replaceable, file))  # Refuse before the slow rendering.
     report = await render_report(store, batch=batch, all=all)
     await in_thread(partial(save, report.html, file))
     return report
@@ -81,7 +93,8 @@ def _render(store: Path, name: str | None, everything: bool) -> Report:
     children = []
     with open_reader(store) as reader:
         batch, statuses = select([row.status for row in reader.rows(None)], name, everything, store)
-        now, origin = time.time(), statuses[0].transitions[0].at
+        now = time.time()
+        origin = statuses[0].transitions[0].at
         successors = {status.replaces: status.id for status in statuses}
         for status in statuses:
             trio.from_thread.check_cancelled()

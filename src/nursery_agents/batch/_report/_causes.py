@@ -1,4 +1,4 @@
-"""Failures, grouped by stop reason and then by what their errors have in common."""
+"""Grouping failures by stop reason, and then by what their errors have in common."""
 
 import re
 from collections import defaultdict
@@ -12,15 +12,20 @@ from ..._values.lifecycle import State
 from ._child import ChildEntry
 
 _MESSAGE_CHARS: Final = 200
-# A path, or a word with a digit in it: a count, a time, a pid or a request's id.
-_PARTICULAR: Final = re.compile(r"[\w.~-]*/[\w./-]+|[\w.,-]*\d[\w.,-]*")
-# These numbers are the cause: an HTTP status, an exit code or a signal.
+# A detail is a path or a word with a digit, such as a count, a time, a pid or a request's id.
+_DETAIL: Final = re.compile(r"[\w.~-]*/[\w./-]+|[\w.,-]*\d[\w.,-]*")
+# An HTTP status, an exit code or a signal is no detail, since that number is the cause.
 _CODE: Final = re.compile(r"(?:^|\b(?:status|HTTP|error):? )[45]\d\d\b|\b(?:code|signal) -?\d+")
 
 
 @attrs.frozen(kw_only=True)
 class Message:
-    """Errors that differ only in their particulars. `example` is the first."""
+    """A group of errors that differ only in details, such as paths and counts.
+
+    Attributes:
+        example: The first error of the group.
+        children: The id of each child that had such an error.
+    """
 
     example: str
     children: list[str]
@@ -28,14 +33,17 @@ class Message:
 
 @attrs.frozen(kw_only=True)
 class Cause:
+    """The failures with one stop reason, in groups of similar errors."""
+
     reason: str
     state: State
     messages: list[Message]
 
 
 def find_causes(children: Iterable[ChildEntry]) -> list[Cause]:
-    """Of the tasks that ended and did not complete. The commonest come first."""
-    failures = [c for c in children if c.outcome not in (State.COMPLETED, "live", "replaced")]
+    """Group the children that ended and did not complete, with the commonest cause first."""
+    not_failures = (State.COMPLETED, "live", "replaced")
+    failures = [child for child in children if child.outcome not in not_failures]
     return [
         Cause(
             reason=_reason(same_reason[0]),
@@ -65,5 +73,6 @@ def _message(child: ChildEntry) -> str:
 
 
 def _pattern(child: ChildEntry) -> str:
+    """Return the child's error without its details, so that similar errors compare equal."""
     message = _message(child)
-    return " ".join([*_CODE.findall(message), _PARTICULAR.sub("#", message)])
+    return " ".join([*_CODE.findall(message), _DETAIL.sub("#", message)])

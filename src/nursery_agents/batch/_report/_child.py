@@ -1,4 +1,4 @@
-"""What a report keeps of one child, which is far less than its log and result."""
+"""Reading one child for a report, which keeps far less than the child's log and result."""
 
 import json
 from collections.abc import Callable
@@ -22,12 +22,16 @@ _T = TypeVar("_T")
 
 
 class Clipped(NamedTuple):
+    """The start of a text, and the number of characters that were left out."""
+
     text: str
     omitted: int
 
 
 @attrs.frozen(kw_only=True)
 class AttemptEntry:
+    """What a report shows about one attempt of a child."""
+
     reason: StopReason
     error: Clipped
     model: str | None
@@ -39,13 +43,14 @@ class AttemptEntry:
 
 @attrs.frozen(kw_only=True)
 class ChildEntry:
-    """The page's scripts get all of this but `payments`.
+    """What a report shows about one child. The page's scripts get every field but `payments`.
 
     Attributes:
-        outcome: Its terminal state, or "live", or "replaced".
-        cost, tokens, turns: Its own, without its subagents'.
-        facts, changes: Text to show, by label.
-        gaps: What the store could not tell, for a person to read.
+        outcome: The child's terminal state, or "live", or "replaced".
+        doing: The status of a live child.
+        cost, tokens, turns: The child's own usage, without that of its subagents.
+        facts, changes: Texts to show, by label.
+        gaps: Sentences that tell the reader what the store could not say.
     """
 
     id: str
@@ -78,12 +83,13 @@ class ChildEntry:
 def read_child(
     reader: Reader, status: ChildStatus, replaced_by: str | None, origin: float, now: float
 ) -> ChildEntry:
+    """Read a child's entry from the store. The entry's times are seconds since `origin`."""
     gaps: list[str] = []
 
     def read(what: str, query: Callable[[str], _T]) -> _T | None:
         try:
             return query(status.id)
-        except StoreError:  # One record must not cost the report on all the others.
+        except StoreError:  # One bad record must not prevent the report on all the other children.
             gaps.append(f"This version cannot read its {what}.")
             return None
 
@@ -95,15 +101,16 @@ def read_child(
         gaps.append("Without its result, only the start of its answer or error is known.")
     answer, error = _answer_and_error(status, result)
     is_json = task is not None and task.output_schema is not None
-    own = difference(status.usage, status.subagent_usage)
-    phases, cost = _phases(status, origin, now), max(cost_of(own), 0)
+    own_usage = difference(status.usage, status.subagent_usage)
+    cost = max(cost_of(own_usage), 0)
+    phases = _phases(status, origin, now)
     return ChildEntry(
         id=status.id,
         key=status.key,
         parent=status.parent,
         depth=status.depth,
         state=status.state,
-        outcome="replaced" if replaced_by else status.state if has_ended else "live",
+        outcome=_outcome(status, replaced_by),
         reason=status.stop_reason,
         replaces=status.replaces,
         replaced_by=replaced_by,
@@ -114,8 +121,8 @@ def read_child(
         stderr=_tail(result.stderr) if result and error else "",
         doing="" if has_ended else status.summary,
         cost=cost,
-        tokens=own.total_tokens,
-        turns=own.turns,
+        tokens=own_usage.total_tokens,
+        turns=own_usage.turns,
         phases=phases,
         steps=find_steps(log, phases, origin),
         payments=find_payments(log, phases, origin, cost),
@@ -126,8 +133,17 @@ def read_child(
     )
 
 
+def _outcome(status: ChildStatus, replaced_by: str | None) -> str:
+    if replaced_by:
+        return "replaced"
+    return status.state if status.state.is_terminal else "live"
+
+
 def _phases(status: ChildStatus, origin: float, now: float) -> list[Phase]:
-    """An orphan's last phase ends with its last sign of life, and a live child's now."""
+    """Return the time that the child spent in each state.
+
+    An orphan's last phase ends with the orphan's last event, and a live child's ends `now`.
+    """
     moves = status.transitions
     last = max(moves[-1].at, status.last_event_at if status.state.is_terminal else now)
     ends = [*(move.at for move in moves[1:]), last]
@@ -139,6 +155,7 @@ def _phases(status: ChildStatus, origin: float, now: float) -> list[Phase]:
 
 
 def _answer_and_error(status: ChildStatus, result: Result[Any] | None) -> tuple[str, str]:
+    """Return the answer and the error, from the result or else from the status's summary."""
     if result is not None:
         return result.output, result.error or ""
     if status.state is State.COMPLETED:
@@ -209,6 +226,7 @@ def _facts(
 
 
 def _labelled(texts: dict[str, str | None]) -> dict[str, str]:
+    """Drop the empty texts, and clip the long texts."""
     return {
         label: text if len(text) <= TEXT_CHARS else text[:TEXT_CHARS] + "…"
         for label, text in texts.items()

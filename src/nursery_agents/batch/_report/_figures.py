@@ -1,4 +1,4 @@
-"""What a report says of all its children together."""
+"""Working out the totals and the time series of a report."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,12 +13,14 @@ from ._child import ChildEntry
 from ._log import Step
 
 _SPEND_POINTS: Final = 2000
-# A pause is cut from the time axis if it is longer than both of these.
+# A pause is cut from the time axis if it exceeds these seconds and this share of the busy time.
 _PAUSE_SECONDS: Final = 10.0
 _PAUSE_SHARE: Final = 0.02
 
 
 class Period(NamedTuple):
+    """A stretch of time in which the batch had unfinished children."""
+
     start: float
     end: float
 
@@ -31,7 +33,11 @@ class Point(NamedTuple):
 
 
 class Use(NamedTuple):
-    """Time spent on a kind of step or, outside steps, in a state. `tool` names a tool."""
+    """The time that was spent on one kind of step or, outside any step, in one state.
+
+    Attributes:
+        tool: The tool's name if `kind` is "tool", and otherwise "".
+    """
 
     kind: str
     tool: str
@@ -40,12 +46,16 @@ class Use(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class Figures:
-    """Replaced children are not in `tasks` and `causes`, nor subagents in those and `outcomes`.
+    """The figures about all of a report's children together.
 
     Attributes:
-        periods: When there were children, without the long pauses.
-        at_work, queued, spend: Children in and out of the queue, and dollars so far.
-        uses: They add up to the children's time out of the queue. The largest comes first.
+        tasks: The number of children, without subagents and replaced children.
+        outcomes: The number of children with each outcome, without subagents.
+        causes: The failures among the children that count as `tasks`.
+        periods: The report's time axis, without the long pauses.
+        at_work, queued: The number of children out of the queue and in the queue, over time.
+        spend: The dollars spent so far, over time.
+        uses: Where the children's time out of the queue went, with the largest use first.
     """
 
     tasks: int
@@ -59,6 +69,7 @@ class Figures:
 
 
 def sum_up(children: Sequence[ChildEntry]) -> Figures:
+    """Work out the figures. A subagent whose parent is not in the report counts as a task."""
     ids = {child.id for child in children}
     roots = [child for child in children if not (child.depth and child.parent in ids)]
     outcomes = Counter(child.outcome for child in roots)
@@ -68,19 +79,21 @@ def sum_up(children: Sequence[ChildEntry]) -> Figures:
         outcomes=dict(outcomes),
         causes=find_causes(roots),
         periods=periods,
-        at_work=_head_count(children, in_queue=False),
-        queued=_head_count(children, in_queue=True),
-        spend=_spend(children, _length(periods)),
+        at_work=_count_over_time(children, in_queue=False),
+        queued=_count_over_time(children, in_queue=True),
+        spend=_spend(children, _total_seconds(periods)),
         uses=_uses(children),
     )
 
 
 def _periods(children: Sequence[ChildEntry]) -> list[Period]:
-    busy = _join(sorted(Period(c.phases[0].start, c.phases[-1].end) for c in children), 0)
-    return _join(busy, max(_PAUSE_SECONDS, _PAUSE_SHARE * _length(busy)))
+    lifetimes = sorted(Period(child.phases[0].start, child.phases[-1].end) for child in children)
+    busy = _join(lifetimes, 0)
+    return _join(busy, max(_PAUSE_SECONDS, _PAUSE_SHARE * _total_seconds(busy)))
 
 
 def _join(periods: list[Period], longest_pause: float) -> list[Period]:
+    """Merge the sorted periods that are at most `longest_pause` apart."""
     joined = periods[:1]
     for period in periods[1:]:
         if period.start - joined[-1].end > longest_pause:
@@ -90,11 +103,12 @@ def _join(periods: list[Period], longest_pause: float) -> list[Period]:
     return joined
 
 
-def _length(periods: list[Period]) -> float:
+def _total_seconds(periods: list[Period]) -> float:
     return sum(period.end - period.start for period in periods)
 
 
-def _head_count(children: Sequence[ChildEntry], *, in_queue: bool) -> list[Point]:
+def _count_over_time(children: Sequence[ChildEntry], *, in_queue: bool) -> list[Point]:
+    """Return how many children were in the queue, or else at work, from each change on."""
     changes: dict[float, int] = defaultdict(int)
     for child in children:
         for phase in child.phases:
@@ -107,12 +121,13 @@ def _head_count(children: Sequence[ChildEntry], *, in_queue: bool) -> list[Point
 
 
 def _spend(children: Sequence[ChildEntry], busy_seconds: float) -> list[Point]:
-    """Only the last point of each short while, since no chart could show more."""
-    short_while = busy_seconds / _SPEND_POINTS or 1.0
-    total, points = 0.0, {}
+    """Return the running cost, with one point for each short interval, as no chart shows more."""
+    interval = busy_seconds / _SPEND_POINTS or 1.0
+    total = 0.0
+    points = {}
     for at, cost in sorted(payment for child in children for payment in child.payments):
         total += cost
-        points[at // short_while] = Point(at, round(total, 6))
+        points[at // interval] = Point(at, round(total, 6))
     return list(points.values())
 
 
@@ -126,17 +141,23 @@ def _uses(children: Sequence[ChildEntry]) -> list[Use]:
 
 
 def _divide_time(child: ChildEntry) -> Iterator[Use]:
-    """Each moment counts once. Of steps that overlap, the earlier has it."""
+    """Divide a child's time at work among its steps and states.
+
+    Each moment counts once. Where steps overlap, the moment goes to the step that began first.
+    """
     for phase in child.phases:
         if phase.state is State.QUEUED:
             continue
-        counted_until, rest = phase.start, phase.end - phase.start
+        counted_until = phase.start
+        outside_steps = phase.end - phase.start
         for step in child.steps:
-            start, end = max(step.start, counted_until), min(step.end, phase.end)
+            start = max(step.start, counted_until)
+            end = min(step.end, phase.end)
             if start < end:
                 yield Use(step.kind, _tool(step), end - start)
-                counted_until, rest = end, rest - (end - start)
-        yield Use(phase.state, "", rest)
+                counted_until = end
+                outside_steps -= end - start
+        yield Use(phase.state, "", outside_steps)
 
 
 def _tool(step: Step) -> str:

@@ -1,4 +1,4 @@
-"""Saving a report, over nothing but an earlier one. All of this may block."""
+"""Saving a report without overwriting any file but an earlier report. All of it may block."""
 
 import errno
 import os
@@ -6,19 +6,21 @@ import tempfile
 from pathlib import Path
 from typing import Final
 
-# Every report begins with this. A release that changed it could not replace the older ones.
+# Every report begins with this text. A release that changed it could not replace older reports.
 SIGNATURE: Final = "<!doctype html>\n<!-- nursery-agents report -->\n"
 
 
 def require_replaceable(path: Path) -> None:
+    """Raise `FileExistsError` if `path` exists and is not a report."""
     if os.path.lexists(path) and not _is_report(path):
         reason = "it exists and is not a report, so it is left as it is"
         raise FileExistsError(errno.EEXIST, reason, str(path))
 
 
 def save(html: str, path: Path) -> None:
+    """Write the page to a temporary file with mode 600, and then move that file to `path`."""
     file = Path(os.path.realpath(path))  # A link to a report stays a link.
-    fd, draft = tempfile.mkstemp(prefix=".report-", dir=file.parent)  # With mode 600.
+    fd, draft = tempfile.mkstemp(prefix=".report-", dir=file.parent)
     try:
         with open(fd, "wb") as stream:
             stream.write(html.encode())

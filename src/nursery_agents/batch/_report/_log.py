@@ -1,4 +1,7 @@
-"""What a child's log says of where its time and money went."""
+"""Reading from a child's log where the child's time and money went.
+
+All times in a report are seconds since its origin, which is when its first child was queued.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ _NOTE_CHARS: Final = 500
 
 
 class Phase(NamedTuple):
-    """A stretch in one state. Here, as in all of a report, times count from its origin."""
+    """A stretch of time that a child spent in one state."""
 
     start: float
     end: float
@@ -21,7 +24,10 @@ class Phase(NamedTuple):
 
 
 class Step(NamedTuple):
-    """What a child did besides waiting for its model. `lost` is a stretch that the log dropped."""
+    """A stretch of time in which a child did something other than wait for its model.
+
+    A step of the kind "lost" stands for the events that the log has dropped.
+    """
 
     start: float
     end: float
@@ -32,21 +38,26 @@ class Step(NamedTuple):
 
 
 class Payment(NamedTuple):
+    """The cost of one call of a model, at the time when the call ended."""
+
     at: float
     cost: float
 
 
 def since(origin: float, at: float) -> float:
+    """Return the seconds from `origin` to `at`, to the millisecond."""
     return round(at - origin, 3)
 
 
 def cost_of(usage: Usage) -> float:
-    return usage.cost if math.isfinite(usage.cost) else 0.0  # JSON has no NaN.
+    """Return the cost, or 0 if the cost is NaN or infinite, which JSON cannot hold."""
+    return usage.cost if math.isfinite(usage.cost) else 0.0
 
 
 def find_steps(log: Sequence[events.Event], phases: Sequence[Phase], origin: float) -> list[Step]:
+    """Return a child's tool calls, checks and waits to retry, in the order of their starts."""
     steps: list[Step] = []
-    open_calls: dict[str, int] = {}
+    open_calls: dict[str, int] = {}  # The index in `steps` of each call that has not ended.
     for event in log:
         match event:
             case events.ToolStarted():
@@ -61,14 +72,15 @@ def find_steps(log: Sequence[events.Event], phases: Sequence[Phase], origin: flo
                 step = Step(start, max(start, since(origin, event.at)), kind, summary)
                 steps[index] = _failed(step, event.preview) if event.is_error else step
             case events.Checked():
-                start, end = since(origin, event.at - event.seconds), since(origin, event.at)
-                step = Step(start, end, "check", "verify")
+                start = since(origin, event.at - event.seconds)
+                step = Step(start, since(origin, event.at), "check", "verify")
                 steps.append(step if event.passed else _failed(step, event.preview))
             case events.Retrying():
                 at = since(origin, event.at)
                 end = min(since(origin, event.at + event.delay), _attempt_end(phases, at))
                 steps.append(Step(at, end, "backoff", f"retry after {one_line(event.error, 200)}"))
-    if (lost := _lost_stretch(log, phases, origin)) is not None:
+    lost = _lost_stretch(log, phases, origin)
+    if lost is not None:
         steps.insert(0, lost)
     return sorted(steps, key=lambda step: step.start)
 
@@ -76,14 +88,18 @@ def find_steps(log: Sequence[events.Event], phases: Sequence[Phase], origin: flo
 def find_payments(
     log: Sequence[events.Event], phases: Sequence[Phase], origin: float, total: float
 ) -> list[Payment]:
-    """They add up to `total`. What the log has dropped is paid where the rest of it begins."""
+    """Return a child's payments, which add up to `total`.
+
+    Any cost that the log lacks becomes one payment, at the end of the log's dropped stretch or
+    else at the child's end.
+    """
     payments = [
-        Payment(since(origin, event.at), cost)
+        Payment(since(origin, event.at), cost_of(event.usage))
         for event in log
-        if isinstance(event, events.MessageEnded | events.Compacted)
-        and (cost := cost_of(event.usage))
+        if isinstance(event, events.MessageEnded | events.Compacted) and cost_of(event.usage)
     ]
-    if not math.isclose(logged := sum(payment.cost for payment in payments), total):
+    logged = sum(payment.cost for payment in payments)
+    if not math.isclose(logged, total):
         lost = _lost_stretch(log, phases, origin)
         payments.append(Payment((lost or phases[-1]).end, total - logged))
     return payments
@@ -95,17 +111,21 @@ def _failed(step: Step, output: str) -> Step:
 
 
 def _attempt_end(phases: Sequence[Phase], at: float) -> float:
-    requeued = (p.start for p in phases[1:] if p.state is State.QUEUED and p.start >= at)
+    """Return the end of the attempt that was under way at the time `at`."""
+    requeued = (
+        phase.start for phase in phases[1:] if phase.state is State.QUEUED and phase.start >= at
+    )
     return next(requeued, max(at, phases[-1].end))
 
 
 def _lost_stretch(
     log: Sequence[events.Event], phases: Sequence[Phase], origin: float
 ) -> Step | None:
+    """Return a step for the time whose events the log has dropped, or None if the log is whole."""
     missed = next((event for event in log if isinstance(event, events.Missed)), None)
     if missed is None:
         return None
-    kept = (e.at for e in log if not isinstance(e, events.Missed | events.StateChanged))
+    kept = (event.at for event in log if not isinstance(event, events.Missed | events.StateChanged))
     end = next((since(origin, at) for at in kept), phases[-1].end)
     start = next((phase.start for phase in phases if phase.state is State.RUNNING), end)
     summary = f"the log has dropped {sum(missed.counts.values()):,} older events"

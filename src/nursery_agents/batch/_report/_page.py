@@ -1,4 +1,4 @@
-"""A report's data and the files in `page/`, put together as one document."""
+"""Joining a report's data and the files in `page/` into one HTML document."""
 
 import base64
 import hashlib
@@ -14,7 +14,8 @@ from ._child import TEXT_CHARS, ChildEntry
 from ._figures import Figures
 from ._file import SIGNATURE
 
-# They become one module, so each follows those that it imports, and no two may declare one name.
+# The scripts are joined into one module. So each script comes after the scripts that it imports,
+# and no two scripts may declare the same name.
 _SCRIPTS: Final = (
     "format",
     "dom",
@@ -35,7 +36,8 @@ _IMPORT: Final = re.compile(r'^import \{[^}]*\} from "\./\w+\.mjs";\n', re.MULTI
 def render_page(
     batch: str | None, children: Sequence[ChildEntry], figures: Figures, origin: float, now: float
 ) -> str:
-    import jinja2  # Here, so that the other commands do not wait for it.
+    """Return the page's HTML. This blocks."""
+    import jinja2  # The import is slow, and the other commands should not wait for it.
 
     style = _asset("report.css")
     script = "\n".join(_IMPORT.sub("", _asset(f"{name}.mjs")) for name in _SCRIPTS)
@@ -64,11 +66,16 @@ def _asset(name: str) -> str:
 
 
 def _hash(source: str) -> str:
+    """Return the hash by which the page's Content Security Policy allows a script or a style."""
     return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
 def _inert_json(data: object) -> str:
-    """Without `<`, nothing in it can end its element. A lone surrogate becomes JSON's escape."""
+    """Return JSON that is safe inside a script element.
+
+    Each `<` is escaped, so that no text can end the element. So is each lone surrogate, which
+    UTF-8 cannot encode.
+    """
     text = json.dumps(data, default=_fields, ensure_ascii=False, separators=(",", ":"))
     return text.replace("<", r"\u003c").encode(errors="backslashreplace").decode()
 

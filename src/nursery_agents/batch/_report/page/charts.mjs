@@ -1,4 +1,4 @@
-// Concurrency, failures and spend on one time axis, with a cursor for the pointer or the keys.
+// The charts of concurrency, spend and failures, with a cursor that the pointer or the keys move.
 
 import { childById, dateAt, figures, most, wholeRun } from "./data.mjs";
 import { byId, fill, onWidthChange, svg } from "./dom.mjs";
@@ -15,9 +15,10 @@ const PLOTS_BOTTOM = figures.causes.length
   ? FAILURES_TOP + FAILURES_HEIGHT
   : SPEND_TOP + PLOT_HEIGHT;
 
-/** How many of the points are at or before `time`. */
+/** Count the points that are at or before `time`. */
 function pointsUntil(points, time) {
-  let [low, high] = [0, points.length];
+  let low = 0;
+  let high = points.length;
   while (low < high) {
     const middle = (low + high) >> 1;
     if (points[middle][0] <= time) low = middle + 1;
@@ -29,7 +30,7 @@ function pointsUntil(points, time) {
 const describePeak = (count) => `peak ${whole(count)}`;
 const valueAt = (points, time) => points[pointsUntil(points, time) - 1]?.[1] ?? 0;
 
-/** Each column of pixels has the highest value in its time, so that no peak is lost. */
+/** Draw one series. Each column of pixels shows its highest value, so that no peak is lost. */
 function drawPlot(points, scale, top, kind, title, format) {
   const peak = most(points, ([, value]) => value);
   const bottom = top + PLOT_HEIGHT;
@@ -72,7 +73,10 @@ function drawFailures(scale) {
   ];
 }
 
-/** Only where it keeps clear of the titles and of the last one. Each break has a tooltip too. */
+/**
+ * Label each pause where there is room between the titles and the previous label.
+ * A pause with no label still has its tooltip.
+ */
 function drawPauseLabels({ pieces, width }) {
   let free = 170;
   return pieces.slice(1).map((piece, index) => {
@@ -84,9 +88,9 @@ function drawPauseLabels({ pieces, width }) {
   });
 }
 
-/** `showAtWork(label, time)` is called when the reader picks a moment. */
+/** Draw the charts. `showAtWork(label, time)` is called when the reader picks a moment. */
 export function drawCharts(showAtWork) {
-  const host = byId("charts");
+  const container = byId("charts");
   const cursor = svg("path", { class: "cursor" });
   let scale;
   let cursorX = 0;
@@ -95,7 +99,7 @@ export function drawCharts(showAtWork) {
   const pick = () => showAtWork(`at work on ${moment()}`, scale.timeAt(cursorX));
 
   function draw() {
-    scale = new Scale(wholeRun, host.clientWidth);
+    scale = new Scale(wholeRun, container.clientWidth);
     const ticks = scale.clockTicks();
     const picture = svg(
       "svg",
@@ -109,7 +113,7 @@ export function drawCharts(showAtWork) {
       scale.drawLabels(ticks, PLOTS_BOTTOM + 16),
       cursor,
     );
-    fill(host, picture);
+    fill(container, picture);
   }
 
   function moveTo(x) {
@@ -123,18 +127,18 @@ export function drawCharts(showAtWork) {
     ].join(" · ");
     cursor.setAttribute("d", `M${cursorX} ${WORK_TOP}V${PLOTS_BOTTOM}`);
     fill(byId("readout"), text);
-    host.setAttribute("aria-valuenow", Math.round((100 * cursorX) / scale.width));
-    host.setAttribute("aria-valuetext", text);
+    container.setAttribute("aria-valuenow", Math.round((100 * cursorX) / scale.width));
+    container.setAttribute("aria-valuetext", text);
   }
 
-  const follow = (event) => moveTo(event.clientX - host.getBoundingClientRect().left);
-  host.addEventListener("pointermove", follow);
-  host.addEventListener("click", (event) => {
+  const follow = (event) => moveTo(event.clientX - container.getBoundingClientRect().left);
+  container.addEventListener("pointermove", follow);
+  container.addEventListener("click", (event) => {
     follow(event);
     pick();
   });
-  host.addEventListener("focus", () => moveTo(cursorX));
-  host.addEventListener("keydown", (event) => {
+  container.addEventListener("focus", () => moveTo(cursorX));
+  container.addEventListener("keydown", (event) => {
     const stride = scale.width / 100;
     const moves = { ArrowLeft: -stride, ArrowRight: stride, Home: -Infinity, End: Infinity };
     if (event.key === "Enter") pick();
@@ -143,5 +147,5 @@ export function drawCharts(showAtWork) {
     event.preventDefault();
   });
   draw();
-  onWidthChange(host, draw);
+  onWidthChange(container, draw);
 }

@@ -1,4 +1,4 @@
-// The report's data. Its times are seconds since `report.origin`.
+// The report's data, and the values derived from it. All times are seconds since `report.origin`.
 
 import { byId } from "./dom.mjs";
 import { oneLine } from "./format.mjs";
@@ -7,8 +7,7 @@ const NAME_CHARS = 120;
 const SHORTEST_PREAMBLE = 20;
 
 export const report = JSON.parse(byId("data").textContent);
-export const { figures, children } = report;
-export const childById = new Map(children.map((child) => [child.id, child]));
+export const { figures } = report;
 export const wholeRun = [figures.periods[0][0], figures.periods.at(-1)[1]];
 
 export const dateAt = (seconds) => new Date(Math.round((report.origin + seconds) * 1000));
@@ -17,7 +16,10 @@ export const most = (items, amount) => items.reduce((top, item) => Math.max(top,
 export const lengthOf = ([start, end]) => end - start;
 export const isWork = ([, , state]) => state !== "queued";
 
-/** Prompts from one template begin alike, and a name should begin where they differ. */
+/**
+ * Return the length of the words with which all the prompts begin, or 0 if those words are few.
+ * Prompts from one template begin alike, and a child's name should begin where they differ.
+ */
 function preambleLength(prompts) {
   const [first = ""] = prompts;
   let length = first.length;
@@ -31,32 +33,48 @@ function preambleLength(prompts) {
   return length < SHORTEST_PREAMBLE ? 0 : length;
 }
 
-const preamble = preambleLength(children.filter((c) => !c.key && !c.parent).map((c) => c.prompt[0]));
+const namedByPrompt = report.children.filter((entry) => !entry.key && !entry.parent);
+const preamble = preambleLength(namedByPrompt.map((entry) => entry.prompt[0]));
 
-for (const child of children) {
-  const work = child.phases.filter(isWork);
+/** Return a child's entry together with its name, its times and its number of retries. */
+function withDerivedFields(entry) {
+  const work = entry.phases.filter(isWork);
+  const end = entry.phases.at(-1)[1];
   const ownWords =
-    preamble && !child.parent ? `…${child.prompt[0].slice(preamble)}` : child.prompt[0];
-  child.name = oneLine(child.key || ownWords, NAME_CHARS);
-  child.end = child.phases.at(-1)[1];
-  child.start = work[0]?.[0] ?? child.end;
-  child.seconds = sum(work, lengthOf);
-  child.retries = child.phases.length - work.length - 1;
-  child.subagents = [];
+    preamble && !entry.parent ? `…${entry.prompt[0].slice(preamble)}` : entry.prompt[0];
+  return {
+    ...entry,
+    name: oneLine(entry.key || ownWords, NAME_CHARS),
+    start: work[0]?.[0] ?? end,
+    end,
+    seconds: sum(work, lengthOf),
+    retries: entry.phases.length - work.length - 1,
+  };
 }
+
+export const children = report.children.map(withDerivedFields);
+export const childById = new Map(children.map((child) => [child.id, child]));
 export const subagents = children.filter((child) => child.depth && childById.has(child.parent));
-for (const child of subagents) childById.get(child.parent).subagents.push(child);
 
-export const costOfTree = (child) => child.cost + sum(child.subagents, costOfTree);
+const subagentsById = new Map(children.map((child) => [child.id, []]));
+for (const child of subagents) subagentsById.get(child.parent).push(child);
 
-/** `list` with each subagent after its parent, if that is in it. This sets each one's `level`. */
+export const subagentsOf = (child) => subagentsById.get(child.id);
+export const costOfTree = (child) => child.cost + sum(subagentsOf(child), costOfTree);
+
+/**
+ * Return a map from each child in `list` to its level of indentation.
+ * In the map's order, each subagent follows its parent, if the parent is in `list`.
+ */
 export function asTree(list) {
   const below = new Map(list.map((child) => [child.id, []]));
   const roots = [];
   for (const child of list) (below.get(child.parent) ?? roots).push(child);
-  const walk = (level) => (child) => {
-    child.level = level;
-    return [child, ...below.get(child.id).flatMap(walk(level + 1))];
-  };
-  return roots.flatMap(walk(0));
+  const levels = new Map();
+  function add(child, level) {
+    levels.set(child, level);
+    for (const subagent of below.get(child.id)) add(subagent, level + 1);
+  }
+  for (const root of roots) add(root, 0);
+  return levels;
 }

@@ -1,6 +1,6 @@
-// The panel with all that is known of one child. The address names that child.
+// The panel that shows all that is known about one child.
 
-import { childById, costOfTree, dateAt, report } from "./data.mjs";
+import { childById, costOfTree, dateAt, report, subagentsOf } from "./data.mjs";
 import { byId, fill, html, isPlainKey, svg } from "./dom.mjs";
 import { counted, dayAndClock, duration, money, whole } from "./format.mjs";
 import { icon, verdict } from "./outcomes.mjs";
@@ -9,6 +9,7 @@ import { TRACK_HEIGHT, drawTrack } from "./track.mjs";
 
 const STEP_ICONS = { ok: "completed", failed: "failed", unfinished: "cancelled" };
 
+/** The details dialog. While the dialog is open, the page's address ends with its child's id. */
 export class Details {
   #dialog = byId("details");
   #rows;
@@ -21,7 +22,7 @@ export class Details {
     byId("next").addEventListener("click", () => this.#step(1));
     byId("close").addEventListener("click", () => this.#dialog.close());
     this.#dialog.addEventListener("pointerdown", (event) => {
-      if (event.target === this.#dialog) this.#dialog.close(); // Its backdrop.
+      if (event.target === this.#dialog) this.#dialog.close(); // The press was on the backdrop.
     });
     this.#dialog.addEventListener("keydown", (event) => {
       const direction = { j: 1, k: -1 }[event.key];
@@ -33,6 +34,7 @@ export class Details {
     addEventListener("hashchange", () => this.followAddress());
   }
 
+  /** Show the child that the page's address names, or close the dialog if it names none. */
   followAddress() {
     const child = childById.get(location.hash.slice(1));
     if (child) this.open(child);
@@ -51,24 +53,27 @@ export class Details {
     const opening = !this.#dialog.open;
     if (opening) this.#dialog.showModal();
     const body = byId("details-body");
-    const life = html("div", { class: "life" });
-    fill(body, describe(child, life));
-    fill(life, drawLife(child, life.clientWidth));
+    const timeline = html("div", { class: "timeline" });
+    fill(body, describe(child, timeline));
+    fill(timeline, drawTimeline(child, timeline.clientWidth));
     body.scrollTop = 0;
-    // Not `autofocus`, which would also act as the page loads, and race with the first key.
-    // In an open dialog, what had the focus may just have been disabled or removed.
+    // `autofocus` would also act as the page loads, and would race with the first key.
+    // In an open dialog, the element that had the focus may just have been disabled or removed.
     if (opening || !document.activeElement.matches("#details-head :enabled")) body.focus();
     history.replaceState(null, "", `#${child.id}`);
   }
 
   #step(direction) {
     const index = this.#rows.shown.indexOf(this.#child);
-    const neighbour = index >= 0 && this.#rows.shown[index + direction];
+    if (index < 0) return;
+    const neighbour = this.#rows.shown[index + direction];
     if (neighbour) this.open(neighbour);
   }
 }
 
-function describe(child, life) {
+/** Return the dialog's content, with the element `timeline` in its position. */
+function describe(child, timeline) {
+  const ownSubagents = subagentsOf(child);
   const part = (title, ...content) => html("section", {}, html("h3", {}, title), content);
   const passage = (title, clipped, kind) =>
     clipped[0] && part(title, drawText(child, clipped, kind));
@@ -78,7 +83,7 @@ function describe(child, life) {
     money(child.cost),
     counted(child.tokens, "token"),
     counted(child.turns, "turn"),
-    ...(child.subagents.length > 0 ? [`${money(costOfTree(child))} with its subagents`] : []),
+    ...(ownSubagents.length > 0 ? [`${money(costOfTree(child))} with its subagents`] : []),
   ];
   const queuedAt = dayAndClock(dateAt(child.phases[0][0]), 1);
   const facts = { Id: child.id, Key: child.key, Queued: queuedAt };
@@ -90,16 +95,15 @@ function describe(child, life) {
       html("span", { class: "muted" }, figuresLine.join(" · ")),
     ),
     child.doing && html("p", { class: "note" }, `When this was written: ${child.doing}`),
-    drawRelative("A resume ran this task again, as ", child.replaced_by),
-    drawRelative("This runs again the task of ", child.replaces),
-    childById.has(child.parent) && drawRelative("A subagent of ", child.parent),
+    drawRelatedChild("A resume ran this task again, as ", child.replaced_by),
+    drawRelatedChild("This runs again the task of ", child.replaces),
+    childById.has(child.parent) && drawRelatedChild("A subagent of ", child.parent),
     child.gaps.map((gap) => html("p", { class: "note" }, gap)),
-    life,
+    timeline,
     passage("Error", child.error, "code problem"),
     passage(isPartial ? "Its last words" : "Answer", child.answer, child.is_json ? "code" : ""),
     passage("Prompt", child.prompt, ""),
-    child.subagents.length > 0 &&
-      part("Subagents", html("ol", {}, child.subagents.map(drawSubagent))),
+    ownSubagents.length > 0 && part("Subagents", html("ol", {}, ownSubagents.map(drawSubagent))),
     child.changes.Base && part("Changes", drawFacts(child.changes)),
     child.attempts.length > 1 &&
       part("Attempts", html("ol", {}, child.attempts.map((each) => drawAttempt(child, each)))),
@@ -109,7 +113,7 @@ function describe(child, life) {
   ];
 }
 
-function drawRelative(words, id) {
+function drawRelatedChild(words, id) {
   if (!id) return null;
   const other = childById.get(id);
   const link = other ? [html("a", { href: `#${id}` }, id), `: ${verdict(other)}`] : id;
@@ -122,7 +126,7 @@ function drawSubagent(child) {
   return html("li", {}, link, html("span", { class: "muted" }, notes));
 }
 
-function drawLife(child, width) {
+function drawTimeline(child, width) {
   if (!child.seconds) return null;
   const scale = plainScale([child.start, child.end], width);
   const ticks = scale.elapsedTicks();

@@ -4,7 +4,10 @@ import { printable } from "./format.mjs";
 
 export const byId = (id) => document.getElementById(id);
 
-/** Content may be nested in arrays, and what is false, null or empty is left out. */
+/**
+ * Replace an element's children. The content may be nested in arrays, and each item that is false,
+ * null or empty is left out.
+ */
 export function fill(element, ...content) {
   const nodes = document.createDocumentFragment();
   for (const item of content.flat(Infinity)) {
@@ -17,7 +20,7 @@ export function fill(element, ...content) {
 function build(element, attributes, content) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name, value);
-    // The page's policy forbids the attribute, and allows this.
+    // The page's Content Security Policy forbids a `style` attribute, but allows the property.
     else if (name === "style") Object.assign(element.style, value);
     else element.setAttribute(name, value);
   }
@@ -35,7 +38,7 @@ export function onWidthChange(element, draw) {
   new ResizeObserver(() => {
     if (width === element.clientWidth) return;
     width = element.clientWidth;
-    requestAnimationFrame(draw); // To draw at once may resize what is being observed.
+    requestAnimationFrame(draw); // Drawing at once could resize the element that is observed.
   }).observe(element);
 }
 

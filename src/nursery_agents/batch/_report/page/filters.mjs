@@ -1,4 +1,4 @@
-// Which children the list has, and in what order.
+// The controls that choose which children the list shows, and in what order.
 
 import { asTree, children, costOfTree } from "./data.mjs";
 import { byId, fill, html, isPlainKey } from "./dom.mjs";
@@ -14,8 +14,16 @@ const ORDERS = {
   name: (a, b) => NATURALLY.compare(a.name, b.name),
 };
 
+const searchTexts = new Map();
+
+/** Return all of a child's searchable text in lower case. Each text is built on first use. */
 function searchText(child) {
-  child.searchText ??= [
+  if (!searchTexts.has(child)) searchTexts.set(child, buildSearchText(child));
+  return searchTexts.get(child);
+}
+
+function buildSearchText(child) {
+  return [
     [child.id, child.key, child.state, child.reason, child.stderr],
     [child.prompt[0], child.answer[0], child.error[0]],
     Object.values({ ...child.facts, ...child.changes }),
@@ -25,16 +33,16 @@ function searchText(child) {
     .flat()
     .join("\n")
     .toLowerCase();
-  return child.searchText;
 }
 
+/** The search box, the choice of order, and the chips, which are buttons that each set a filter. */
 export class Filters {
   #show;
   #chips = [];
   #chosen;
   #group = null;
 
-  /** `show(children)` is called with each new selection. */
+  /** `show(levels)` is called with each new selection, in the form that `asTree` returns. */
   constructor(show) {
     this.#show = show;
     this.#addChip("all", null, () => true);
@@ -61,7 +69,7 @@ export class Filters {
     this.#choose(this.#chips[0]);
   }
 
-  /** List just these, whatever was chosen before, and take the reader there. */
+  /** List only the children that pass `test`, in place of any other filter, and scroll there. */
   showOnly(label, test) {
     const button = html(
       "button",
@@ -81,10 +89,9 @@ export class Filters {
   #addChip(label, picture, test) {
     const count = children.filter(test).length;
     if (!count) return;
-    const chip = { test };
     const tally = html("span", { class: "muted" }, whole(count));
     const attributes = { "aria-pressed": false, click: () => this.#choose(chip) };
-    chip.button = html("button", attributes, picture, `${label} `, tally);
+    const chip = { test, button: html("button", attributes, picture, `${label} `, tally) };
     this.#chips.push(chip);
     byId("chips").append(chip.button);
   }

@@ -1,4 +1,4 @@
-// Numbers, times and other people's text, as a person reads them.
+// Formatting numbers, times and untrusted text for a reader.
 
 const COLOUR_CODE = new RegExp(`${String.fromCharCode(27)}\\[[\\d;]*m`, "g");
 const UNPRINTABLE = /(?![\n\t])[\p{Cc}\p{Cs}\u202a-\u202e\u2066-\u2069]/gu;
@@ -7,7 +7,7 @@ const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFracti
 const CENTS = new Intl.NumberFormat("en", { style: "currency", currency: "USD" });
 const DAY = new Intl.DateTimeFormat("en-GB", { weekday: "short", day: "numeric", month: "short" });
 
-/** Without a terminal's colours, and with what would hide or reorder text spelt out. */
+/** Remove a terminal's colour codes, and escape each character that would hide or reorder text. */
 export function printable(text) {
   const plain = text.replace(COLOUR_CODE, "").replaceAll("\r\n", "\n");
   return plain.replace(UNPRINTABLE, (character) => {
@@ -45,7 +45,7 @@ function twoUnits(count, large, small) {
 
 export const day = (date) => DAY.format(date).replace(",", "");
 
-/** The time of day, as exact as is needed to tell times `step` seconds apart. */
+/** Return the time of day, exact enough to tell apart two times that differ by `step` seconds. */
 export function clock(date, step = 60) {
   const text = date.toTimeString().slice(0, step < 60 ? 8 : 5);
   return step < 1 ? `${text}.${String(date.getMilliseconds()).padStart(3, "0")}` : text;

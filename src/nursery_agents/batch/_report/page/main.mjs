@@ -1,4 +1,4 @@
-// Draws the page, and connects its parts.
+// The page's entry point, which draws the parts and connects them.
 
 import { drawCharts } from "./charts.mjs";
 import { isWork } from "./data.mjs";
@@ -9,7 +9,7 @@ import { drawSummary } from "./summary.mjs";
 
 const rowList = new Rows((child) => detailsPanel.open(child));
 const detailsPanel = new Details(rowList);
-const filters = new Filters((shown) => rowList.show(shown));
+const filters = new Filters((levels) => rowList.show(levels));
 
 drawSummary((label, ids) => {
   const members = new Set(ids);

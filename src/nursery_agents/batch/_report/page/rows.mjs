@@ -1,4 +1,4 @@
-// The list of children. Only the rows in view exist, so its length costs nothing.
+// The list of children, as a timeline or with their answers.
 
 import { children, costOfTree, most, wholeRun } from "./data.mjs";
 import { byId, fill, html, isPlainKey, onWidthChange, svg } from "./dom.mjs";
@@ -10,8 +10,10 @@ import { TRACK_HEIGHT, drawLegend, drawTrack } from "./track.mjs";
 const GIST_CHARS = 300;
 const AXIS_HEIGHT = 18;
 
+/** The scrolling list. Only the rows in view have elements, so a long list costs nothing more. */
 export class Rows {
   shown = [];
+  #levels = new Map();
   #list = byId("rows");
   #selected = 0;
 
@@ -24,7 +26,7 @@ export class Rows {
       const row = event.target.closest(".row");
       if (row) open(this.shown[row.dataset.index]);
     });
-    this.#list.addEventListener("keydown", (event) => this.#obey(event, open));
+    this.#list.addEventListener("keydown", (event) => this.#handleKey(event, open));
     byId("zoom").addEventListener("change", () => this.#draw());
     for (const button of byId("views").children) {
       button.addEventListener("click", () => this.#setView(button.dataset.view));
@@ -33,15 +35,17 @@ export class Rows {
     addEventListener("resize", () => this.#draw());
   }
 
-  show(shown) {
-    this.shown = shown;
-    byId("no-rows").hidden = shown.length > 0;
+  /** List the children that are the keys of `levels`, each indented by its level. */
+  show(levels) {
+    this.#levels = levels;
+    this.shown = [...levels.keys()];
+    byId("no-rows").hidden = this.shown.length > 0;
     this.select(0);
   }
 
   select(index) {
     this.#selected = Math.max(0, Math.min(index, this.shown.length - 1));
-    this.#stretch();
+    this.#resizeSpacer();
     const top = this.#selected * this.#rowHeight;
     const lowest = top + this.#rowHeight - this.#list.clientHeight;
     this.#list.scrollTop = Math.min(top, Math.max(this.#list.scrollTop, lowest));
@@ -52,7 +56,7 @@ export class Rows {
     return parseFloat(getComputedStyle(this.#list).getPropertyValue("--row-height"));
   }
 
-  #stretch() {
+  #resizeSpacer() {
     byId("spacer").style.height = `${this.shown.length * this.#rowHeight}px`;
   }
 
@@ -63,12 +67,12 @@ export class Rows {
     for (const button of byId("views").children) {
       button.setAttribute("aria-pressed", button.dataset.view === view);
     }
-    this.#stretch();
+    this.#resizeSpacer();
     this.#list.scrollTop = topRow * this.#rowHeight;
     this.#draw();
   }
 
-  #obey(event, open) {
+  #handleKey(event, open) {
     if (!isPlainKey(event) || !this.shown.length) return;
     const page = Math.floor(this.#list.clientHeight / this.#rowHeight);
     const moves = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: page, PageUp: -page };
@@ -82,12 +86,12 @@ export class Rows {
   }
 
   #draw() {
-    this.#stretch();
+    this.#resizeSpacer();
     const height = this.#rowHeight;
     const { scrollTop, clientHeight } = this.#list;
     const first = Math.floor(scrollTop / height);
     const inView = this.shown.slice(first, Math.ceil((scrollTop + clientHeight) / height));
-    // The head has no scroll bar, and its columns must be as wide as the rows'.
+    // The head has no scroll bar, but its columns must be as wide as the columns of the rows.
     byId("rows-head").style.width = `${this.#list.clientWidth}px`;
     const isTimeline = byId("table").dataset.view === "timeline";
     const { head, cell } = isTimeline && inView.length ? timelineColumn(inView) : ANSWER_COLUMN;
@@ -99,6 +103,7 @@ export class Rows {
   }
 
   #row(child, index, height, cell) {
+    const level = this.#levels.get(child);
     const figures = [duration(child.seconds), money(costOfTree(child))];
     const state = `${verdict(child)}${child.replaced_by ? ", replaced" : ""}`;
     return html(
@@ -118,8 +123,8 @@ export class Rows {
       html(
         "span",
         { class: "name" },
-        child.level > 0 &&
-          html("b", { class: "branch", style: { "padding-left": `${child.level - 1}rem` } }, "└"),
+        level > 0 &&
+          html("b", { class: "branch", style: { "padding-left": `${level - 1}rem` } }, "└"),
         icon(child.outcome),
         html("span", {}, child.name),
         child.retries > 0 && html("small", {}, `${child.retries + 1} tries`),
@@ -168,14 +173,15 @@ function timelineColumn(inView) {
   };
 }
 
-/** Beside the bar, on a side that has room. */
+/** Write a child's stop reason beside its bar, on a side that has room. */
 function drawReason(child, scale) {
   if (child.state === "completed") return null;
   const label = `${child.reason ?? child.state}${child.replaced_by ? ", replaced" : ""}`;
   const room = 7 * label.length + 6;
   const [left, right] = [scale.x(child.start), scale.x(child.end)];
-  const place =
+  const position =
     scale.width - right >= room ? { x: right + 6 } : { x: left - 6, "text-anchor": "end" };
   const fits = scale.width - right >= room || left >= room;
-  return fits && svg("text", { ...place, class: "reason", y: TRACK_HEIGHT / 2 + 4 }, label);
+  if (!fits) return null;
+  return svg("text", { ...position, class: "reason", y: TRACK_HEIGHT / 2 + 4 }, label);
 }

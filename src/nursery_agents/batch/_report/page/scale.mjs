@@ -1,4 +1,4 @@
-// From times to pixels, with the long pauses between runs cut down to a narrow break.
+// Time axes, with their ticks, labels and grid lines.
 
 import { dateAt, figures, lengthOf, sum } from "./data.mjs";
 import { svg } from "./dom.mjs";
@@ -11,6 +11,7 @@ const HOUR = 3600;
 const TICK_STEPS = [0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800];
 TICK_STEPS.push(...[1, 2, 3, 6, 12, 24].map((hours) => hours * HOUR));
 
+/** A mapping between times and pixels, in which each long pause is only a narrow break. */
 export class Scale {
   constructor([from, to], width, periods = figures.periods) {
     const shown = periods
@@ -18,7 +19,7 @@ export class Scale {
       .filter(([start, end]) => start <= end);
     const breaks = shown.length - 1;
     this.width = width;
-    this.breakWidth = breaks && Math.min(BREAK_PIXELS, (width * BREAKS_SHARE) / breaks);
+    this.breakWidth = breaks === 0 ? 0 : Math.min(BREAK_PIXELS, (width * BREAKS_SHARE) / breaks);
     this.perSecond = (width - breaks * this.breakWidth) / Math.max(sum(shown, lengthOf), 0.001);
     let left = 0;
     this.pieces = shown.map(([start, end]) => {
@@ -44,7 +45,10 @@ export class Scale {
     return TICK_STEPS.find((step) => step >= least) ?? Math.ceil(least / (24 * HOUR)) * 24 * HOUR;
   }
 
-  /** Round times of day. A new day is named, and so is the start of a piece too short for one. */
+  /**
+   * Return ticks at round times of day. The first tick of a new day names the day.
+   * A piece that is too short to have a round time gets a tick at its start.
+   */
   clockTicks() {
     const { step } = this;
     const ticks = [];

@@ -19,7 +19,7 @@ const USES = {
   rest: "Everything else",
 };
 
-/** `showOnly(label, ids)` is called when the reader picks a group of failures. */
+/** Draw the summary. `showOnly(label, ids)` is called when the reader picks a group of failures. */
 export function drawSummary(showOnly) {
   const [from, to] = wholeRun.map((time) => dayAndClock(dateAt(time)));
   fill(byId("when"), from, from !== to && ` to ${to}`);

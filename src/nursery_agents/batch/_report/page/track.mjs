@@ -1,10 +1,10 @@
-// One child's life as a bar. Its parts differ in height as well as in colour.
+// The bar that shows one child's phases and steps. The parts differ in height as well as in colour.
 
 import { html, svg } from "./dom.mjs";
 
 export const TRACK_HEIGHT = 28;
 
-// In the order of painting.
+// The parts are painted in this order.
 const PARTS = {
   queued: { height: 2, label: "queued" },
   starting: { height: 8, label: "starting or settling" },
