@@ -3,7 +3,7 @@ from ._child.handle import Child
 from ._child.progress import ToolCall
 from ._child.streams import EventStream
 from ._supervisor.conversation import Conversation
-from ._supervisor.map import Results, Stop
+from ._supervisor.map_results import Results, Stop
 from ._supervisor.supervisor import Supervisor, open_supervisor
 from ._tools.questions import Dialog, ToolRequest
 from ._util.errors import ChildFinishedError, SupervisorClosedError

@@ -3,12 +3,10 @@
 import os
 from pathlib import Path
 
-import attrs
 import pytest
 import trio
 
 from nursery_agents import Budget, Persistent, Task, Worktree, events, open_supervisor
-from nursery_agents._values.permissions import Permissions
 from nursery_agents.runners import AutoRunner, RayRunner, SdkRunner, SubprocessRunner
 from nursery_agents.store import Store
 from nursery_agents.testing import Call, Reply, ScriptedRunner, open_scripted_model
@@ -180,14 +178,6 @@ async def test_a_map_and_a_conversation_inherit_too(tmp_path):
         (await supervisor.run(task)).check()
     inherited = [(r.task.cwd, r.task.env_names, r.task.tools, r.task.isolated) for r in seen]
     assert inherited == [(str(folder), ("A",), ("read",), True)] * 2
-
-
-def test_a_new_field_of_permissions_is_inherited_by_default():
-    @attrs.frozen(kw_only=True)
-    class More(Permissions):
-        cpus: float | None
-
-    assert More.of(Task("parent", cpus=2), Path.cwd()).restrict(Task("below")).cpus == 2
 
 
 @pytest.mark.usefixtures("repository")

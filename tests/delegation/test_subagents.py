@@ -475,7 +475,7 @@ def test_any_forest_ends_within_its_limit(roots, slots, cancelled):
                 nursery.start_soon(watch, supervisor, supervisor.events())
                 children = [supervisor.spawn(Task(json.dumps(r), delegate=True)) for r in roots]
         assert supervisor.usage.turns == sum(child.usage.turns for child in children)
-        assert supervisor._admission._slots.is_unused
+        assert supervisor._core.spawner._admission.slots.is_unused
 
     trio.run(main, clock=MockClock(autojump_threshold=0))
     assert 1 <= most <= slots

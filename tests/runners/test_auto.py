@@ -4,6 +4,7 @@ import pytest
 import trio
 
 from nursery_agents import Persistent, Task, open_supervisor
+from nursery_agents._util.services import open_services
 from nursery_agents.runners import AutoRunner, Launch, Routed, SdkRunner
 from nursery_agents.store import Store
 from tests.support import obey, wait_for_orphans, write_program
@@ -60,8 +61,13 @@ async def test_the_choice(pi, monkeypatch, files, options, fields, words):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
     reports = []
-    launch = Launch("c", Task("task", cwd=Path.cwd(), **fields), reports.append)
-    async with AutoRunner(pi.command, **options).open(launch):
+    task = Task("task", cwd=Path.cwd(), **fields)
+    async with (
+        open_services() as services,
+        AutoRunner(pi.command, **options).open(
+            Launch("c", task, reports.append, services=services)
+        ),
+    ):
         [routed] = [report for report in reports if isinstance(report, Routed)]
     assert routed.runtime == (PROCESS if words else HOST)
     assert (words or "nothing") in routed.reason

@@ -18,6 +18,7 @@ from nursery_agents import (
     events,
     open_supervisor,
 )
+from nursery_agents._util.services import open_services
 from nursery_agents.runners import Launch, SdkRunner, Settled, SubprocessRunner
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
 from tests.ray_cluster import ON_RAY
@@ -201,8 +202,9 @@ async def test_a_budget_ends_a_loop_and_a_typed_answer_needs_no_other_tool(open_
 
 async def test_an_abort_right_after_the_prompt_is_not_lost(open_runner):
     reports = []
-    async with open_runner({"task": HANG}) as runner:
-        async with runner.open(Launch("c", Task("task", cwd=Path.cwd()), reports.append)) as agent:
+    async with open_runner({"task": HANG}) as runner, open_services() as services:
+        launch = Launch("c", Task("task", cwd=Path.cwd()), reports.append, services=services)
+        async with runner.open(launch) as agent:
             await agent.start()
             agent.prompt("task")
             await trio.lowlevel.checkpoint()

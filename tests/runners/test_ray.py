@@ -193,7 +193,9 @@ async def test_a_worktree_works_where_the_node_sees_it_and_other_tasks_are_refus
         stranger = supervisor.spawn(Task("f", timeouts=OwnTimeouts(), cpus=0.01))
         local = supervisor.spawn(Task("g", timeouts=type("Local", (Timeouts,), {})()))
         unseen = Task("e", cwd=Path("/nowhere"), worktree=Worktree())
-        async with runner.open(Launch("e", unseen, reports.append, supervisor._shared.services)):
+        async with runner.open(
+            Launch("e", unseen, reports.append, services=supervisor._core.services)
+        ):
             pass
     assert git("show", f"{edits.result.check().changes.branch}:a.txt") in ("head", "worker")
     assert [child.result.stop_reason for child in (lost, fork, image, cut)] == [

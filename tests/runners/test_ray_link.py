@@ -133,7 +133,7 @@ async def test_a_node_that_is_behind_sheds_deltas_and_says_so():
                             visit.receive(messages.Close("c", is_cancelled=False))
 
     runner = ScriptedRunner({"task": Reply(["a", "b", "c"])})
-    packed = packed_launch.pack(Launch("c", Task("task", cwd=Path.cwd()), print))
+    packed = packed_launch.pack(Launch("c", Task("task", cwd=Path.cwd()), print, services=None))
     visit = RemoteRun("c", packed, masker_of(), Line(), None, is_behind=lambda: True)
     await visit.live(lambda: runner)
     missed = sum((Counter(r.counts) for r in reports if isinstance(r, events.Missed)), Counter())

@@ -163,18 +163,18 @@ def test_ctrl_c_is_not_lost_as_a_subscription_is_dropped():
 # has handled, so that no two signals are sent so close together that they merge.
 BLOCKED_CLI = """
 import os, re, signal, sys
-from nursery_agents._record import ChildRecord
+from nursery_agents._child.reports import ReportTaker
 from nursery_agents.cli import main
 
-def block(child):
+def block(reports):
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *given, handler=signal.getsignal(number): (
             handler(*given), os.write(1, b"handled\\n")
         ))
-    os.write(1, b"%d\\n" % child.pid)
+    os.write(1, b"%d\\n" % reports._child.placement.pid)
     re.match("(a|a)*b", "a" * 100)
 
-ChildRecord._accept = block
+ReportTaker._accept = block
 sys.exit(main())
 """
 

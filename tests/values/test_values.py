@@ -73,8 +73,9 @@ def test_a_mistaken_timeout_raises_at_the_call(seconds):
         Timeouts(idle=seconds)
 
 
-def test_delegate_may_be_none():
-    assert Task("task", delegate=None) == Task("task")
+def test_delegate_takes_no_none():
+    with pytest.raises(TypeError, match="delegate must be True or False"):
+        Task("task", delegate=None)
 
 
 async def test_a_result_round_trips_through_strict_json_without_secrets():

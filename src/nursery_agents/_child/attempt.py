@@ -1,113 +1,163 @@
-"""What is known of one attempt at a child's task. Nothing here waits."""
+"""The state of one attempt at a child's task."""
 
-import math
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, Self
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Protocol
 
 import attrs
 import trio
 
 from .._secrets.masker import Masker
-from .._util.deadline import Deadline
-from .._values.context import Independent
+from .._tools.answers import answer_format
 from .._values.lifecycle import State, StopReason
 from .._values.permissions import Permissions
 from .._values.reports import Asked, Reaped, Resolved, RunCommand, Withdrawn, add_reaped
 from .._values.result import Attempt, Changes
-from .._values.task import Task, has_functions
+from .._values.timeouts import Limits
 from .._values.usage import Usage
+from .cause import Cause
+from .deadlines import Deadlines
+from .masking import ChildMasker
 from .submissions import Submissions
 
 
-class Answer(NamedTuple):
-    text: str
-    value: Any = None  # Of a typed one.
+class AgentInbox(Protocol):
+    """The part of an agent that takes messages and replies."""
 
-
-@attrs.frozen
-class Cause:
-    stop_reason: StopReason
-    error: str | None
-    cancelled_by: str | None = None
-    answer: Answer | None = None  # Only an agent that settled has one.
-
-    @classmethod
-    def cancelled(cls, initiator: str) -> Self:
-        return cls(StopReason.CANCELLED, f"cancelled by {initiator}", initiator)
-
-
-class Listener(Protocol):
     async def steer(self, text: str) -> bool: ...
     async def follow_up(self, text: str) -> bool: ...
-
-
-class Respondent(Listener, Protocol):
     def reply(self, question: str, value: str | bool | None, error: str | None) -> None: ...
 
 
 class AttemptRecord:
-    def __init__(self, masker: Masker) -> None:
-        self.masker = masker
-        self.agent: Listener | None = None
-        self.respondent: Respondent | None = None
-        self.folder_lock: int | None = None
-        self.run_command: RunCommand | None = None
-        self.resolved: Resolved | None = None
-        self.permissions: Permissions | None = None  # They are fixed as the attempt begins.
-        self.submissions: Submissions | None = None
-        self.changes: Changes | None = None
-        self.reaped = Reaped(0)
+    """One attempt: why it ends, what it may do, and what it has used. No method waits.
+
+    Attributes:
+        cause: Why the attempt ends, once that has been decided.
+        verdict: The cause with which the attempt ends if its work passes the checks.
+        past_start: Set once the agent runs, or once it is certain that it never will.
+        at_rest: Set once the cause is decided, or the agent waits for its checks.
+        agent: Takes messages, from the attempt's beginning until the child's result.
+        run_command: Runs the set-up and the checks, if the agent works on another machine.
+        folder_lock: A descriptor that keeps the worktree in which the attempt works.
+    """
+
+    def __init__(self, limits: Limits, masking: ChildMasker) -> None:
         self.cause: Cause | None = None
-        self.verdict = Cause(StopReason.FINISHED, None)  # Unless it fails its checks.
-        self.usage = Usage()
-        self.model: str | None = None
-        self.started_at: float | None = None
-        self.silent_until = -math.inf  # The agent has said so.
-        self.excuse: str | None = None  # Why its silence is not its fault.
-        self.start_deadline, self.idle_deadline = Deadline(), Deadline()
-        self.past_start = trio.Event()  # Running, or never going to.
-        self.at_rest = trio.Event()  # Decided, or waiting for its checks.
-        self.checking: trio.CancelScope | None = None
-        self.on_decide: list[Callable[[], None]] = []
-        self.on_question: Callable[[Asked | Withdrawn], None] | None = None
+        self.verdict = Cause(StopReason.FINISHED, None)
+        self.past_start = trio.Event()
+        self.at_rest = trio.Event()
+        self.deadlines = Deadlines(limits)
+        self.agent: AgentInbox | None = None
+        self.resolved: Resolved | None = None
+        self.run_command: RunCommand | None = None
+        self.folder_lock: int | None = None
+        self.permissions: Permissions | None = None
+        self.submissions: Submissions | None = None
+        self.reaped = Reaped(0)
+        self._masking = masking
+        self._changes: Changes | None = None
+        self._usage = Usage()
+        self._model: str | None = None
+        self._started_at: float | None = None
+        self._on_decide: list[Callable[[], None]] = []
+        self._on_question: Callable[[Asked | Withdrawn], None] | None = None
+
+    @property
+    def masker(self) -> Masker:
+        return self._masking.masker
+
+    @property
+    def has_begun(self) -> bool:
+        return self._started_at is not None
+
+    def begin(self, agent: AgentInbox, permissions: Permissions) -> None:
+        """Fix what the attempt may do, once the runner has opened the child."""
+        self.agent = agent
+        self.permissions = permissions
+        self._started_at = time.time()
+        task = permissions.task
+        if task.output_type is not None:
+            self.submissions = Submissions(
+                answer_format(task.output_type), task.answer_tries, self._masking.mask_data
+            )
+
+    def mirror(self, agent: AgentInbox) -> None:
+        """Send the messages for an agent that another supervisor runs to `agent`."""
+        self.agent = agent
+
+    def release(self) -> None:
+        """Let go of the agent, once the child has its result."""
+        self.agent = None
+        self._on_question = None
+        self.past_start.set()
 
     def decide(self, cause: Cause) -> None:
-        """Latch why it ends. Only the first call counts."""
+        """Fix why the attempt ends. Only the first call counts."""
         if self.cause is None:
             self.cause = cause
             self.past_start.set()
             self.at_rest.set()
-            if self.checking is not None:
-                self.checking.cancel()
-            while self.on_decide:
-                self.on_decide.pop()()
+            while self._on_decide:
+                self._on_decide.pop()()
 
-    def dropped_from(self, task: Task[object]) -> str | None:
-        """What a runner that knows nothing of it would leave out."""
-        honours = () if self.resolved is None else self.resolved.honours
-        if self.resolved is None and (task.agent or not isinstance(task.context, Independent)):
-            return "named agent and no context mode"
-        if task.images and "images" not in honours:
-            return "images"
-        if has_functions(task) and "callbacks" not in honours:
-            return "Python tool, approve or on_dialog"
-        if task.delegate and "delegate" not in honours:
-            return "task that delegates"
-        return None if task.output_type is None or "output_type" in honours else "output_type"
+    def on_decide(self, callback: Callable[[], None]) -> None:
+        self._on_decide.append(callback)
+
+    @contextmanager
+    def until_decided(self) -> Iterator[None]:
+        """Open a cancel scope that the decision of the cause cancels."""
+        with trio.CancelScope() as scope:
+            self._on_decide.append(scope.cancel)
+            try:
+                yield
+            finally:
+                if self.cause is None:
+                    self._on_decide.remove(scope.cancel)
+
+    def wait_for_checks(self, verdict: Cause) -> None:
+        """Note that the agent has settled, and that its work is still to be checked."""
+        self.verdict = verdict
+        self.at_rest.set()
+
+    def resume(self) -> None:
+        """Note that the agent goes on after a check."""
+        self.at_rest = trio.Event()
+
+    def send_questions_to(self, handler: Callable[[Asked | Withdrawn], None]) -> None:
+        self._on_question = handler
+
+    def take_question(self, report: Asked | Withdrawn) -> None:
+        if self._on_question is not None:
+            self._on_question(report)
+
+    def note_resolved(self, resolved: Resolved) -> None:
+        self.resolved = resolved
+
+    def run_commands_with(self, run_command: RunCommand | None) -> None:
+        self.run_command = run_command
+
+    def hold_folder(self, lock: int | None) -> None:
+        self.folder_lock = lock
+
+    def note_reaped(self, more: Reaped) -> None:
+        self.reaped = add_reaped(self.reaped, more)
+
+    def count_usage(self, usage: Usage, model: str | None = None) -> None:
+        self._usage += usage
+        self._model = model or self._model
 
     def keep(self, changes: Changes, *, is_saved: bool) -> None:
-        self.changes = changes
+        """Take what became of the attempt's worktree."""
+        self._changes = changes
         if not is_saved:
             where = f"are in {changes.folder}, and " if changes.folder else "are "
             error = f"its changes {where}not committed: {changes.error}"
             self.lose_work(StopReason.WORKTREE_ERROR, error)
 
-    def note_reaped(self, more: Reaped) -> None:
-        self.reaped = add_reaped(self.reaped, more)
-
     def lose_work(self, stop_reason: StopReason, error: str) -> None:
-        """Work that should have been saved, and was not, has not completed."""
+        """Fail an attempt that had completed, because its work could not be saved."""
         if self.cause is not None and self.cause.stop_reason.state is State.COMPLETED:
             self.cause = attrs.evolve(self.cause, stop_reason=stop_reason, error=error)
 
@@ -117,9 +167,9 @@ class AttemptRecord:
         return Attempt(
             stop_reason=self.cause.stop_reason,
             error=self.cause.error,
-            model=self.model,
-            usage=self.usage,
-            started_at=self.started_at or now,
+            model=self._model,
+            usage=self._usage,
+            started_at=self._started_at or now,
             ended_at=now,
-            changes=self.changes,
+            changes=self._changes,
         )

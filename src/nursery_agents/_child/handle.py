@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Generic, Self, cast
+from typing import Generic, Self, cast
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -23,8 +23,9 @@ from .streams import DEFAULT_BUFFER_BYTES, EventStream
 class Child(Generic[AnswerT]):
     """A child of a supervisor, as `Supervisor.spawn` returns it.
 
-    `async with child:` ties it to a block: leaving cancels it and waits for its teardown, or
-    lets go of one that is detached or attached.
+    `async with child:` ties the child to a block. Leaving the block cancels the child and waits
+    for its teardown, or lets go of a child that is detached or attached.
+
     Everything here stays readable after the child, or its supervisor, has ended.
     """
 
@@ -48,12 +49,12 @@ class Child(Generic[AnswerT]):
 
     @property
     def transitions(self) -> tuple[Transition, ...]:
-        return self._record.transitions
+        return self._record.timeline.transitions
 
     @property
     def pid(self) -> int | None:
-        """The process that it has or had. None before the spawn."""
-        return self._record.pid
+        """The id of the child's process, also after its end. None before the spawn."""
+        return self._record.placement.pid
 
     @property
     def result(self) -> Result[AnswerT] | None:
@@ -62,36 +63,36 @@ class Child(Generic[AnswerT]):
 
     @property
     def usage(self) -> Usage:
-        return (self._record.result or self._record).usage
+        return (self._record.result or self._record.spending).usage
 
     @property
     def parent(self) -> str | None:
-        """The id of the child from whose tool or callback it was started."""
+        """The id of the child from whose tool or callback this child was started."""
         return self._record.parent.id if self._record.parent else None
 
     @property
     def status(self) -> str:
-        """A few words on what it is doing, or its stop reason once it has ended."""
+        """A few words on what the child is doing, or its stop reason once it has ended."""
         return self._record.status
 
     @property
     def preview(self) -> str:
         """The last 2,000 characters of the latest text that the model wrote."""
-        return self._record.progress.preview
+        return self._record.output.progress.preview
 
     @property
     def tool_calls(self) -> Mapping[str, ToolCall]:
-        """A snapshot of its latest 256 tool calls by id, oldest first."""
-        return dict(self._record.progress.tool_calls)
+        """A snapshot of the child's latest 256 tool calls by id, oldest first."""
+        return dict(self._record.output.progress.tool_calls)
 
     @property
     def last_event_type(self) -> str:
-        return self._record.last_event.type
+        return self._record.timeline.last_event.type
 
     @property
     def last_event_at(self) -> float:
-        """In seconds since the epoch."""
-        return self._record.last_event.at
+        """The time of the latest event, in seconds since the epoch."""
+        return self._record.timeline.last_event.at
 
     @enable_ki_protection
     def events(self, *, buffer_bytes: int = DEFAULT_BUFFER_BYTES) -> EventStream:
@@ -99,7 +100,7 @@ class Child(Generic[AnswerT]):
 
         The stream ends with the terminal state, by when `result` is set.
         """
-        return self._record.events.subscribe(buffer_bytes, self._record.history())
+        return self._record.timeline.subscribe(buffer_bytes)
 
     @enable_ki_protection
     def cancel(self, initiator: str = "user") -> None:
@@ -111,17 +112,16 @@ class Child(Generic[AnswerT]):
 
     async def wait(self) -> Result[AnswerT]:
         """Wait for the result. Cancelling this only stops the waiting."""
-        await self._record.finished.wait()
-        if self._record.mark_read is not None:
-            await self._record.mark_read()
+        await self._record.timeline.finished.wait()
+        await self._record.note_result_taken()
         assert self._record.result is not None
         return self._record.result
 
     async def steer(self, text: str) -> None:
         """Give the agent `text` before its next model call. Waits until the child runs.
 
-        During a check or between attempts, it waits for whether the agent goes on. If this is
-        cancelled, the agent may or may not get the text.
+        During a check or between attempts, this call waits to learn whether the agent goes on.
+        If the call is cancelled, the agent may or may not get the text.
 
         Raises:
             ChildFinishedError: The child settled or was stopped first.
@@ -137,19 +137,20 @@ class Child(Generic[AnswerT]):
         require_text("the message", text)
         record = self._record
         while True:
-            await (attempt := record.attempt).past_start.wait()
+            attempt = record.attempt
+            await attempt.past_start.wait()
             rest = attempt.at_rest
-            if attempt.cause is None and (agent := attempt.agent) is not None:
-                send = agent.follow_up if follow_up else agent.steer
+            if attempt.cause is None and attempt.agent is not None:
+                send = attempt.agent.follow_up if follow_up else attempt.agent.steer
                 if await send(text):
                     return
             if record.attempt is attempt:
-                if not record.may_go_on:
+                if not record.may_be_reprompted:
                     raise ChildFinishedError(
                         f"child {self.id} takes no more messages ({self.status})"
                     )
                 if attempt.at_rest is rest:
-                    await record.second_chance.park()
+                    await record.reprompted.park()
 
     async def __aenter__(self) -> Self:
         return self
@@ -162,29 +163,17 @@ class Child(Generic[AnswerT]):
 async def stop_and_wait(records: list[ChildRecord]) -> None:
     """End children whose caller is leaving. The wait is shielded; the ladder bounds it."""
     if trio.current_effective_deadline() == -math.inf:
-        # The same cancellation may have reached the children, and then it is their first cause.
+        # The same cancellation may have reached the children, and is then their first cause.
         await trio.lowlevel.cancel_shielded_checkpoint()
     for record in records:
         record.leave("caller")
     interrupt = None
     with trio.CancelScope(shield=True):
         for record in records:
-            while not record.finished.is_set():
+            while not record.timeline.finished.is_set():
                 try:
-                    await record.finished.wait()
-                except KeyboardInterrupt as error:  # It goes through shields.
+                    await record.timeline.finished.wait()
+                except KeyboardInterrupt as error:  # Ctrl-C goes through shields.
                     interrupt = error
     if interrupt is not None:
         raise interrupt
-
-
-async def carry_out(child: Child[Any] | None, command: str, text: str) -> None:
-    """A command from another process."""
-    if child is None:
-        raise ChildFinishedError("the child has ended")
-    if command == "cancel":
-        child.cancel(text)
-    elif command in ("steer", "follow_up"):
-        await getattr(child, command)(text)
-    else:
-        raise ValueError(f"its supervisor has no command {command!r}")

@@ -39,8 +39,13 @@ class Progress:
         return next(reversed(self._running.values())) if self._running else None
 
     @property
+    def is_in_tool(self) -> bool:
+        return bool(self._running)
+
+    @property
     def status(self) -> str:
-        return tool.summary if (tool := self.running_tool) else self._doing
+        tool = self.running_tool
+        return self._doing if tool is None else tool.summary
 
     def observe(self, event: events.Event) -> None:
         match event:

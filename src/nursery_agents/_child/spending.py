@@ -1,6 +1,7 @@
-"""When a child has to stop because a budget is gone."""
+"""What a child has spent, and when it has to stop because a budget is gone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import reduce
 
 import attrs
 
@@ -10,28 +11,57 @@ from .._values.allowance import Allowance
 from .._values.lifecycle import StopReason
 from .._values.policies import Budget, limits_cost, used_up
 from .._values.refusals import explain_no_price, is_reply
-from .._values.usage import Usage
-from .attempt import Cause
+from .._values.usage import Usage, difference
+from .cause import Cause
+from .origin import Supervision
 
 
 class Spending:
-    """A child that has just had a reply is stopped only if it goes on, since that may be its
+    """One child's usage, held to its task's budget, which also covers its subagents.
+
+    A child that has just had a reply is stopped only if it goes on, because that reply may be its
     answer, which is paid for.
 
     Attributes:
-        on_spend: Gets what each reply used.
-        below: That of each live subagent, which this budget covers too.
+        needs_price: The child, an ancestor or the supervisor has a budget of cost.
     """
 
-    def __init__(self, budget: Budget | None, stop: Callable[[Cause], None]) -> None:
+    def __init__(
+        self,
+        budget: Budget | None,
+        supervision: Supervision,
+        parent: "Spending | None",
+        stop: Callable[[Cause], None],
+    ) -> None:
+        self.needs_price: bool = limits_cost(budget) or supervision.needs_price
+        self.subagent_usage = Usage()
+        self._own_usage = Usage()
         self._budget = budget
-        self.needs_price = limits_cost(budget)
-        self.on_spend: Callable[[Usage], None] | None = None
-        self.below: set[Spending] = set()
+        self._count_for_supervisor = supervision.count_usage
+        self._parent = parent
+        self._subagents: set[Spending] = set()
         self._stop = stop
-        self._set_aside = Usage()  # For detached children that this child has started.
+        self._set_aside = Usage()  # This is for the detached children that the child has started.
         self._may_be_done = False
         self._refusal: str | None = None
+        if parent is not None:
+            self.needs_price |= parent.needs_price
+            parent.add_subagent(self)
+
+    @property
+    def usage(self) -> Usage:
+        """The sum over all attempts and subagents."""
+        return self._own_usage + self.subagent_usage
+
+    @property
+    def counts_for_supervisor(self) -> bool:
+        return self._count_for_supervisor is not None
+
+    def add_subagent(self, subagent: "Spending") -> None:
+        self._subagents.add(subagent)
+
+    def remove_subagent(self, subagent: "Spending") -> None:
+        self._subagents.remove(subagent)
 
     def complete_budget(self, default: Budget | None) -> None:
         """Take from `default` the parts that the task's own budget leaves open."""
@@ -40,30 +70,23 @@ class Spending:
             self._budget = attrs.evolve(default, **own)
             self.needs_price |= limits_cost(self._budget)
 
-    def left_after(self, spent: Usage) -> Allowance:
-        return Allowance.left_of(self._budget, spent + self._set_aside)
+    def count(self, usage: Usage) -> None:
+        """Add the child's own usage. `enforce` then acts on the event that had that usage."""
+        self._own_usage += usage
 
-    def set_aside(self, share: Allowance) -> None:
-        self._set_aside += share.as_usage()
+    def count_subagent(self, usage: Usage) -> None:
+        self.subagent_usage += usage
+        self._check_budget()
 
-    def leave_task_budget(self) -> None:
-        """To the supervisor that runs the child."""
-        self._budget, self.needs_price = None, False
+    def copy_subagent_usage(self, total: Usage) -> None:
+        """Take the subagents' total from the other supervisor that runs the child."""
+        more = difference(total, self.subagent_usage)
+        self.subagent_usage = total
+        if self._count_for_supervisor is not None:
+            self._count_for_supervisor(more)
 
-    def forbid(self, why: str) -> None:
-        self._refusal = self._refusal or why
-        for subagent in self.below:
-            subagent.forbid(why)
-        if not self._may_be_done:
-            self.go_on()
-
-    def go_on(self) -> None:
-        """The child is about to call the model again."""
-        self._may_be_done = False
-        if self._refusal is not None:
-            self._stop(Cause(StopReason.BUDGET_EXCEEDED, self._refusal))
-
-    def observe(self, event: events.Event, own: Usage, subagents: Usage) -> None:
+    def enforce(self, event: events.Event) -> None:
+        """Stop the child if the event shows that it goes on past a budget, or with no price."""
         if self._may_be_done and _leads_to_a_call(event):
             self.go_on()
         if not isinstance(event, events.MessageEnded | events.Compacted):
@@ -72,13 +95,49 @@ class Spending:
             self._may_be_done = True
             if self.needs_price and is_reply(event) and not event.usage.cost:
                 self._stop(Cause(StopReason.NO_PRICE, explain_no_price(event.model)))
-        self.check(own + subagents)
-        if self.on_spend is not None:
-            self.on_spend(event.usage)
+        self._check_budget()
+        if self._count_for_supervisor is not None:
+            self._count_for_supervisor(event.usage)
 
-    def check(self, total: Usage) -> None:
-        if self._budget is not None and (part := used_up(self._budget, total + self._set_aside)):
-            self.forbid(f"the task's budget of {part}")
+    def forbid(self, why: str) -> None:
+        """Allow the child and its subagents no further call of the model."""
+        self._refusal = self._refusal or why
+        for subagent in self._subagents:
+            subagent.forbid(why)
+        if not self._may_be_done:
+            self.go_on()
+
+    def go_on(self) -> None:
+        """Note that the child is about to call the model again, and stop it if it may not."""
+        self._may_be_done = False
+        if self._refusal is not None:
+            self._stop(Cause(StopReason.BUDGET_EXCEEDED, self._refusal))
+
+    def give_away_half(self) -> Allowance:
+        """Give a detached child half of what this child's and its ancestors' budgets allow."""
+        payers = list(self._with_ancestors())
+        half = reduce(Allowance.within, (each.left for each in payers)).share(2)
+        for each in payers:
+            each.set_aside(half)
+        return half
+
+    @property
+    def left(self) -> Allowance:
+        return Allowance.left_of(self._budget, self.usage + self._set_aside)
+
+    def set_aside(self, share: Allowance) -> None:
+        self._set_aside += share.as_usage()
+
+    def _with_ancestors(self) -> Iterator["Spending"]:
+        yield self
+        if self._parent is not None:
+            yield from self._parent._with_ancestors()
+
+    def _check_budget(self) -> None:
+        if self._budget is not None:
+            part = used_up(self._budget, self.usage + self._set_aside)
+            if part is not None:
+                self.forbid(f"the task's budget of {part}")
 
 
 def _leads_to_a_call(event: events.Event) -> bool:

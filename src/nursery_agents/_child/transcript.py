@@ -1,4 +1,4 @@
-"""What a child has said and spent, for its result."""
+"""What an agent has said in one attempt, kept for the child's result."""
 
 import io
 from collections import deque
@@ -6,17 +6,19 @@ from typing import Any, Final
 
 from .._values import events
 from .._values.sizes import weigh
-from .._values.usage import Usage
 
 MAX_BYTES: Final = 64 * 1024 * 1024
 
 
 class Transcript:
-    def __init__(self) -> None:
-        self.usage = Usage()  # Of all attempts.
-        self.clear()
+    """The latest messages of an attempt, up to `MAX_BYTES`.
 
-    def clear(self) -> None:
+    Attributes:
+        model, answer: The model and the text of the last assistant message.
+        dropped: How many of the oldest messages have made room for newer ones.
+    """
+
+    def __init__(self) -> None:
         self.model: str | None = None
         self.answer = ""
         self.dropped = 0
@@ -31,7 +33,7 @@ class Transcript:
 
     @property
     def partial_output(self) -> str:
-        """The latest text. An abort ends with an empty message, which must not hide it."""
+        """The latest text. An abort ends with an empty message, which must not hide that text."""
         return self._unfinished.getvalue() or self._latest_text
 
     def observe(self, event: events.Event) -> None:
@@ -39,10 +41,7 @@ class Transcript:
             case events.TextDelta():
                 if self._unfinished.tell() < MAX_BYTES:
                     self._unfinished.write(event.text)
-            case events.Compacted():
-                self.usage += event.usage
             case events.MessageEnded():
-                self.usage += event.usage
                 self._keep(event.message)
                 if event.role == "assistant":
                     self.model = event.model

@@ -1,8 +1,9 @@
-"""The children of one attempt's own nursery, and what it lends them."""
+"""The subagents of one attempt, and the slot that their parent lends them."""
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Final, Literal, NamedTuple
 
 import trio
@@ -13,8 +14,9 @@ from .._values.permissions import Permissions
 from .._values.task import Task, session_file
 
 Wait = Literal["approval", "dialog", "tool", "check", "subagents", "slot"]
-_FUNCTIONS: Final[list[Wait]] = ["approval", "dialog", "tool", "check"]
-_EXCUSES: Final[dict[Wait, str]] = {
+_FUNCTION_WAITS: Final[list[Wait]] = ["approval", "dialog", "tool", "check"]
+# These waits pause the parent's start and idle timeouts, and are shown as its status.
+_PAUSES: Final[dict[Wait, str]] = {
     "approval": "waiting for approval",
     "dialog": "waiting for an answer to a dialog",
     "subagents": "waiting for subagents",
@@ -23,47 +25,54 @@ _EXCUSES: Final[dict[Wait, str]] = {
 
 
 class SubagentGroup:
-    """Its slot is lent while the agent waits for subagents, or for a kind of function that has
-    started some. So however such a function waits for them, they get to run.
+    """The subagents that live in the nursery of one attempt of `parent`.
+
+    The parent's slot is lent while its agent waits for subagents, or for a kind of function that
+    has started some. So the subagents get to run, however such a function waits for them.
     """
 
-    def __init__(self, parent: ChildRecord, place: AdmissionTicket, nursery: trio.Nursery) -> None:
+    def __init__(self, parent: ChildRecord, ticket: AdmissionTicket, nursery: trio.Nursery) -> None:
         self.parent = parent
-        self.place = place
+        self.ticket = ticket
         self.nursery = nursery
         self._attempt = parent.attempt
-        self._members: dict[ChildRecord, list[Wait]] = {}  # With the waits that may be for each.
+        # Each subagent has the kinds of wait that may be waits for that subagent.
+        self._members: dict[ChildRecord, list[Wait]] = {}
         self._waits: Counter[Wait] = Counter()
-        self._awaited: Counter[Wait] = Counter()
-        self._attempt.on_decide.append(self._stop)
+        self._waits_of_members: Counter[Wait] = Counter()
+        self._attempt.on_decide(self._stop)
 
     @property
     def is_open(self) -> bool:
-        """A task that a function left behind may still know of a family that is no more."""
+        """Whether subagents may join. A task that a function left behind may outlive the group."""
         return self._attempt.cause is None or self._waits.total() > 0
 
     def require_free_session(self, task: Task[object]) -> None:
+        """Raise `ValueError` if an ancestor has the task's session, and would wait for ever."""
+        file = session_file(task)
         above: ChildRecord | None = self.parent
-        while above is not None and (file := session_file(task)) is not None:
-            if above.session == str(file):
+        while above is not None and file is not None:
+            if session_file(above.task) == file:
                 raise ValueError(
                     f"the session {file} is in use by child {above.id}, which would wait for this "
                     "task for ever. Fork that session, or use another"
                 )
             above = above.parent
 
-    def adopt(self, child: ChildRecord) -> None:
-        functions = [] if child.descent.caller else [w for w in _FUNCTIONS if self._waits[w]]
-        self._members[child] = ["subagents", *functions]
-        self._awaited.update(self._members[child])
-        child.on_finish.append(self._forget)
+    def add(self, child: ChildRecord) -> None:
+        waits: list[Wait] = ["subagents"]
+        if child.origin.ancestry.caller is None:  # A function has started the child, and no agent.
+            waits += [each for each in _FUNCTION_WAITS if self._waits[each]]
+        self._members[child] = waits
+        self._waits_of_members.update(waits)
+        child.on_finish(self._forget)
         if self._attempt.cause is not None:
             child.cancel("parent")
         self._update()
 
     @contextmanager
     def waiting_for(self, what: Wait) -> Iterator[None]:
-        """Afterwards, `take_slot_back` before the agent goes on."""
+        """Mark the parent as waiting. Call `take_slot_back` before its agent goes on."""
         self._waits[what] += 1
         self._update()
         try:
@@ -75,39 +84,44 @@ class SubagentGroup:
     async def wait_for_all(self) -> None:
         while self._members:
             with self.waiting_for("subagents"):
-                await next(iter(self._members)).finished.wait()
+                await next(iter(self._members)).timeline.finished.wait()
 
     async def take_slot_back(self) -> None:
-        """Unless another of its calls still waits, which then does this in its turn."""
-        while self.place.has_lent and not self._lends:
+        """Wait for the parent's slot, unless another of its calls still waits for subagents."""
+        while self.ticket.has_lent and not self._lends:
             with self.waiting_for("slot"):
-                await self.place.take_slot()
+                await self.ticket.take_slot()
 
     @property
     def _lends(self) -> bool:
-        return bool(self._waits & self._awaited)
+        return bool(self._waits & self._waits_of_members)
 
     def _update(self) -> None:
         if self._attempt.cause is not None:
             return
-        self.place.lend(self._lends)
-        excuse = next((text for what, text in _EXCUSES.items() if self._waits[what]), None)
-        self.parent.excuse(_EXCUSES["subagents"] if self._lends and not excuse else excuse)
+        self.ticket.lend(self._lends)
+        why = next((text for what, text in _PAUSES.items() if self._waits[what]), None)
+        if why is None and self._lends:
+            why = _PAUSES["subagents"]
+        self.parent.pause_timeouts_for(why)
 
     def _forget(self, child: ChildRecord) -> None:
-        self._awaited.subtract(self._members.pop(child))
+        self._waits_of_members.subtract(self._members.pop(child))
         self._update()
 
     def _stop(self) -> None:
-        self.place.stop_waiting()
+        self.ticket.stop_waiting()
         for child in self._members:
-            child.spending.go_on()  # If the budget is used up, that is its cause too.
+            child.spending.go_on()  # If the budget is used up, that is the subagent's cause too.
             child.cancel("parent")
 
 
 class CallOrigin(NamedTuple):
-    """The child whose function is running, and what the children that this starts may do."""
+    """The child for which a user's function is running, and what its subagents may do."""
 
-    family: SubagentGroup
+    group: SubagentGroup
     permissions: Permissions
     is_check: bool = False
+
+
+CurrentCall = ContextVar[CallOrigin | None]  # It is set while a user's function runs for a child.

@@ -1,67 +1,125 @@
-"""What an agent is told of its subagents, and has been. Nothing here waits."""
+"""An agent's subagents as that agent is told of them, with what it has been told already."""
 
 import json
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from typing import Any, Final
 
-import attrs
 import trio
+from trio.lowlevel import enable_ki_protection
 
+from .._child.handle import Child
 from .._child.record import ChildRecord
 from .._tools.tools import SUBAGENT_TOOL, ToolError
+from .._util.errors import ChildFinishedError, require_text
 from .._util.text import one_line
 from .._values.lifecycle import State, StopReason
 from .._values.result import Result
 from .._values.task import Task
+from ..store import StoreError
 
-# For one subagent, and for all of one reply. No answer is cut shorter than the last.
-_ANSWER_CHARS: Final = 12_000
-_REPLY_CHARS: Final = 40_000
-_FEWEST_CHARS: Final = 200
+_ANSWER_CHARS: Final = 12_000  # This is the most for one subagent.
+_REPLY_CHARS: Final = 40_000  # This is the most for all subagents in one reply.
+_FEWEST_CHARS: Final = 200  # No answer is cut shorter than this.
 _KEPT: Final = 2000
+_MAX_UNSENT: Final = 100
 _LISTED: Final = 100
 _LABEL_CHARS: Final = 60
 
 
-@attrs.define(eq=False)
 class Subagent:
-    """Once it has ended, it lets go of its `record`, with all the messages in that.
+    """One subagent. Once it has ended, it lets go of its `record` and the messages in that record.
 
     Attributes:
-        outcome, text: How it ended, and its error and answer.
-        waiters: How many calls are about to give the agent that.
-        mail: The messages that it has not taken yet.
+        outcome: How the subagent ended.
+        text: The subagent's error and answer.
+        is_told: The parent has been given the outcome, or does not want it.
     """
 
-    id: str
-    label: str
-    record: ChildRecord | None = None
-    state: State = State.ORPHANED
-    outcome: str = State.ORPHANED.value
-    text: str = ""
-    is_told: bool = False
-    waiters: int = 0
-    mail: list[str] = attrs.field(factory=list)
+    def __init__(
+        self,
+        child_id: str,
+        label: str,
+        record: ChildRecord | None = None,
+        *,
+        state: State = State.ORPHANED,
+        text: str = "",
+        is_told: bool = False,
+    ) -> None:
+        self.id = child_id
+        self.label = label
+        self.record = record
+        self.state = state
+        self.outcome = state.value
+        self.text = text
+        self.is_told = is_told
+        self._waiting_calls = 0
+        self._unsent: deque[str] = deque()
+
+    @property
+    def is_news(self) -> bool:
+        """Whether the subagent has ended, and the parent neither knows nor is about to be told."""
+        return self.record is None and not self.is_told and not self._waiting_calls
 
     @property
     def line(self) -> str:
-        if (record := self.record) is None:
-            missed = ", before it got your message" if self.mail else ""
+        record = self.record
+        if record is None:
+            missed = ", before it got your message" if self._unsent else ""
             return f"{self.id} {self.label}: {self.outcome}{missed}"
         doing = f", {record.status}" if record.status != record.state else ""
         return f"{self.id} {self.label}: {record.state}{doing}"
 
+    def set_told(self, is_told: bool) -> None:
+        self.is_told = is_told
+
+    @contextmanager
+    def awaited(self) -> Iterator[None]:
+        """Mark a call that is about to give the parent this subagent's outcome."""
+        self._waiting_calls += 1
+        try:
+            yield
+        finally:
+            self._waiting_calls -= 1
+
+    def steer(self, message: str, nursery: trio.Nursery) -> None:
+        """Queue a message, which a task in `nursery` delivers. Raises `ToolError`."""
+        if self.record is None:
+            raise ToolError(f"{self.id} has ended: {self.outcome}")
+        if len(self._unsent) >= _MAX_UNSENT:
+            raise ToolError(f"{self.id} has not yet taken {_MAX_UNSENT} earlier messages")
+        self._unsent.append(require_text("the message", message))
+        if len(self._unsent) == 1:
+            nursery.start_soon(self._deliver, Child(self.record))
+
+    @enable_ki_protection
+    async def _deliver(self, child: Child[Any]) -> None:
+        with suppress(ChildFinishedError, StoreError):
+            while self._unsent:
+                await child.steer(self._unsent[0])
+                self._unsent.popleft()
+
     def end_with(self, result: Result[Any]) -> None:
-        # An agent that was given a mask might write that into a file of the user's.
-        output = result.output if self.record is None else self.record.unmasked(result.output)
-        self.record, self.state, self.outcome = None, result.state, result.state.value
+        output = result.output
+        if self.record is not None:
+            # An agent that was given a mask might write that mask into a file of the user's.
+            output = self.record.masking.unmasked(output)
+        self.record = None
+        self.state = result.state
+        self.outcome = result.state.value
         self.text = output
         if result.error is not None:
-            self.outcome += f" ({result.stop_reason})" * (result.stop_reason != self.outcome)
+            if result.stop_reason != self.outcome:
+                self.outcome += f" ({result.stop_reason})"
             last_words = f"\nIts last words:\n{output}" if output else ""
             self.text = result.error + last_words
+        if result.stop_reason is StopReason.DETACHED:
+            self.is_told = True
+
+    def note_lost_result(self, why: str) -> None:
+        self.text = why
 
 
 class SubagentRegistry:
@@ -84,7 +142,7 @@ class SubagentRegistry:
         return [each for each in self._all.values() if not each.is_told]
 
     def add(self, record: ChildRecord) -> Subagent:
-        record.on_finish.append(self._on_finish)
+        record.on_finish(self._on_finish)
         return self.note(Subagent(record.id, label_of(record.task), record))
 
     def note(self, subagent: Subagent) -> Subagent:
@@ -95,7 +153,7 @@ class SubagentRegistry:
         return subagent
 
     def find(self, name: str) -> list[Subagent]:
-        """The one whose id begins so, or with no name all. Raises `ToolError`."""
+        """Return the subagent whose id begins with `name`, or all for "". Raises `ToolError`."""
         start = name.strip().lower()
         found = [each for each in self._all.values() if each.id.startswith(start)]
         if name and len(found) != 1:
@@ -104,25 +162,23 @@ class SubagentRegistry:
 
     def status(self, name: str) -> str:
         found = sorted(self.find(name), key=lambda each: each.record is not None)
-        more = [f"({len(found) - _LISTED:,} others)"] * (len(found) > _LISTED)
-        return "\n".join([*more, *(each.line for each in found[-_LISTED:])]) or "There are none."
+        lines = [each.line for each in found[-_LISTED:]]
+        if len(found) > _LISTED:
+            lines.insert(0, f"({len(found) - _LISTED:,} others)")
+        return "\n".join(lines) or "There are none."
 
     @contextmanager
     def expecting(self, chosen: Sequence[Subagent]) -> Iterator[None]:
-        for each in chosen:
-            each.waiters += 1
-        try:
-            yield
-        finally:
+        """Keep the chosen subagents out of the news while a call waits for them."""
+        with ExitStack() as stack:
+            stack.callback(self.changes.unpark_all)
             for each in chosen:
-                each.waiters -= 1
-            self.changes.unpark_all()
+                stack.enter_context(each.awaited())
+            yield
 
     def _on_finish(self, record: ChildRecord) -> None:
         assert record.result is not None
-        subagent = self._all[record.id]
-        subagent.end_with(record.result)
-        subagent.is_told |= record.result.stop_reason is StopReason.DETACHED
+        self._all[record.id].end_with(record.result)
         self.changes.unpark_all()
 
 
@@ -131,11 +187,12 @@ def label_of(task: Task[object]) -> str:
 
 
 def answers(ended: Sequence[Subagent], offset: int = 0) -> str:
-    """Each within its share of the reply. They count as told from now on."""
+    """Return the outcomes, each within its share of the reply, and mark them as told."""
     share = max(min(_ANSWER_CHARS, _REPLY_CHARS // len(ended)), _FEWEST_CHARS)
     parts = []
     for each in ended:
-        each.is_told, end = True, offset + share
+        each.set_told(True)
+        end = offset + share
         parts.append(f"[{each.line}]\n{each.text[offset:end]}")
         if len(each.text) > end:
             rest = json.dumps({"action": "wait", "id": each.id, "offset": end})

@@ -4,59 +4,63 @@ import json
 import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any, Final, NamedTuple, Protocol
 
 import attrs
 import trio
-from trio.lowlevel import enable_ki_protection
 
-from .._child.handle import Child, stop_and_wait
+from .._child.handle import stop_and_wait
 from .._child.record import ChildRecord
 from .._tools.answers import ANSWER_TOOL
 from .._tools.subagent_tool import MAX_TASKS, Assignment, SubagentCall
 from .._tools.tools import SUBAGENT_TOOL, PythonTool, ToolError
-from .._util.errors import ChildFinishedError, SupervisorClosedError, require_count, require_text
+from .._util.errors import SupervisorClosedError, require_count
 from .._util.scopes import in_thread
 from .._util.services import Services
 from .._util.slots import Slots
 from .._util.text import one_line
+from .._values.ancestry import Caller
 from .._values.context import Context, Forked, Independent, Persistent
-from .._values.descent import Caller
 from .._values.lifecycle import State
 from .._values.permissions import Permissions
-from .._values.task import THINKING_LEVELS, Task
+from .._values.task import Task
+from .._values.task_checks import THINKING_LEVELS
 from .._values.timeouts import Timeouts
 from .._workspace.temporary import TemporarySessions, remove_session
 from ..store import StoreError
 from .subagent_registry import Subagent, SubagentRegistry, answers
 
 _MAX_LIVE: Final = 1000
-_MAX_MAIL: Final = 100
 _SESSION_NAME: Final = re.compile(r"[A-Za-z0-9]([\w.-]{0,62}[A-Za-z0-9])?", re.ASCII)
 _DESCRIPTION_CHARS: Final = 300
 
 
 class Spawn(Protocol):
-    def __call__(self, task: Task[Any], *, caller: Caller, gate: Slots) -> ChildRecord: ...
+    """Queues a subagent for the agent `caller`, under the limit of one call of the tool."""
+
+    def __call__(self, task: Task[Any], *, caller: Caller, extra_limit: Slots) -> ChildRecord: ...
 
 
 class News(NamedTuple):
+    """The outcomes of background subagents that their parent has not seen."""
+
     text: str
     were_cancelled: bool
     ids: list[str]
 
 
 class Subagents:
-    """Close this after they have ended.
+    """Carries out one agent's calls of the `subagent` tool. Close it after the subagents' end.
 
     Args:
-        functions: The agent's Python tools, which it may give to them.
-        owner, session_folder: Whose persistent ones are, and where. With none, they do not last.
-        named_agents: The description of each. It may block.
-        waiting: A block in which the agent waits for them.
+        functions: The agent's Python tools, which the agent may give to its subagents.
+        owner: The name under which the agent's persistent subagents keep their sessions.
+        session_folder: Where those sessions are kept. With None, the sessions are temporary.
+        named_agents: Returns the description of each agent file. This call may block.
+        waiting: Returns a block in which the agent waits for subagents.
     """
 
     def __init__(
@@ -71,7 +75,7 @@ class Subagents:
         nursery: trio.Nursery,
         waiting: Callable[[], AbstractContextManager[object]],
     ) -> None:
-        self.roster = SubagentRegistry()
+        self.registry = SubagentRegistry()
         self._spawn = spawn
         self._services = services
         self._functions = functions
@@ -83,8 +87,13 @@ class Subagents:
         self._temporary: set[Path] = set()
         self._forks: dict[Path, list[Subagent]] = {}
 
-    async def obey(self, call: SubagentCall, caller: Caller, permissions: Permissions) -> str:
-        """Raises `ToolError`. Cancelling this cancels the subagents that it started."""
+    async def handle_call(
+        self, call: SubagentCall, caller: Caller, permissions: Permissions
+    ) -> str:
+        """Return the tool's output, or raise `ToolError`.
+
+        Cancelling this call cancels the subagents that the call has started.
+        """
         try:
             match call.action:
                 case "run":
@@ -92,11 +101,11 @@ class Subagents:
                 case "wait":
                     if call.offset and not call.id:
                         raise ToolError("offset needs an id")
-                    chosen = self.roster.find(call.id) if call.id else self.roster.untold
+                    chosen = self.registry.find(call.id) if call.id else self.registry.untold
                     require_count("offset", call.offset, minimum=0)
                     return await self._wait(chosen, call.offset) if chosen else "None is at work."
                 case "status":
-                    return self.roster.status(call.id)
+                    return self.registry.status(call.id)
                 case "steer":
                     return self.steer(call.id, call.message)
                 case "cancel":
@@ -105,40 +114,30 @@ class Subagents:
                     agents = (await in_thread(self._named_agents)).items()
                     lines = [one_line(f"{n}: {text}", _DESCRIPTION_CHARS) for n, text in agents]
                     return "\n".join(lines) or "There are no named agents."
-        except (
-            ValueError,
-            OSError,
-            SupervisorClosedError,
-            StoreError,
-        ) as error:
+        except (ValueError, OSError, SupervisorClosedError, StoreError) as error:
             raise ToolError(str(error)) from None
 
     def steer(self, name: str, message: str) -> str:
-        """It does not wait, since the subagent may be waiting for a slot that the caller has."""
+        """Queue a message without waiting, since the subagent may wait for the caller's slot."""
         if not name:
             raise ToolError("steer needs an id")
-        [subagent] = self.roster.find(name)
-        if (record := subagent.record) is None:
-            raise ToolError(f"{subagent.id} has ended: {subagent.outcome}")
-        if len(subagent.mail) >= _MAX_MAIL:
-            raise ToolError(f"{subagent.id} has not yet taken {_MAX_MAIL} earlier messages")
-        subagent.mail.append(require_text("the message", message))
-        if len(subagent.mail) == 1:
-            self._nursery.start_soon(_deliver, Child(record), subagent.mail)
+        [subagent] = self.registry.find(name)
+        subagent.steer(message, self._nursery)
         return f"{subagent.id} gets that before its next step, unless it ends first."
 
     async def cancel(self, name: str, initiator: str) -> str:
-        live = {each: each.record for each in self.roster.find(name) if each.record is not None}
+        live = {each: each.record for each in self.registry.find(name) if each.record is not None}
         for subagent, record in live.items():
-            subagent.is_told = initiator == "parent"
+            subagent.set_told(initiator == "parent")
             record.cancel(initiator)
         for record in live.values():
-            await record.finished.wait()
+            await record.timeline.finished.wait()
         return "\n".join(each.line for each in live) or "None is at work."
 
     def take_news(self) -> News | None:
-        """The answers that the agent has not been given, and is not waiting for."""
-        if not (ended := [e for e in self.roster.untold if e.record is None and not e.waiters]):
+        """Return the answers that the agent has not been given, and is not waiting for."""
+        ended = [each for each in self.registry.untold if each.is_news]
+        if not ended:
             return None
         were_cancelled = all(each.state is State.CANCELLED for each in ended)
         text = f"Background subagents have ended.\n\n{answers(ended)}"
@@ -152,12 +151,12 @@ class Subagents:
         if bool(call.task.strip()) == bool(call.tasks):
             raise ToolError("give either task or tasks")
         assignments = call.tasks or [call]
-        if len(assignments) > MAX_TASKS or len(assignments) + len(self.roster.live) > _MAX_LIVE:
+        if len(assignments) > MAX_TASKS or len(assignments) + len(self.registry.live) > _MAX_LIVE:
             raise ToolError(f"the limits are {MAX_TASKS} tasks a call and {_MAX_LIVE:,} under way")
-        gate = Slots(MAX_TASKS if call.limit is None else require_count("limit", call.limit))
+        limit = Slots(MAX_TASKS if call.limit is None else require_count("limit", call.limit))
         detaches = getattr(call, "detach", False)
         await self._remove([f for f, users in self._forks.items() if _have_ended(users)])
-        folder = Path()  # Not used, unless some task has a context of its own.
+        folder = Path()  # This is used only if some task has a context of its own.
         if any(each.context or each.session for each in (call, *assignments)):
             folder = Path(await self._services.get(TemporarySessions).path())
         fork = folder / f"fork-{secrets.token_hex(6)}.jsonl"
@@ -172,8 +171,8 @@ class Subagents:
             await in_thread(partial(_write_session, fork, caller.branch or []))
         await trio.lowlevel.checkpoint_if_cancelled()
         caller = attrs.evolve(caller, branch=None)
-        records = [self._spawn(task, caller=caller, gate=gate) for task in tasks]
-        started += map(self.roster.add, records)
+        records = [self._spawn(task, caller=caller, extra_limit=limit) for task in tasks]
+        started += map(self.registry.add, records)
         if call.background or detaches:
             lines = "\n".join(f"{each.id} {each.label}" for each in started)
             return f"Started in the background. You will be given their answers.\n{lines}"
@@ -181,7 +180,7 @@ class Subagents:
             text = await self._wait(started)
         except BaseException:
             for each in started:
-                each.is_told = True
+                each.set_told(True)
             await stop_and_wait(records)
             raise
         if not any(each.state is State.COMPLETED for each in started):
@@ -189,11 +188,12 @@ class Subagents:
         return text
 
     async def _wait(self, chosen: Sequence[Subagent], offset: int = 0) -> str:
-        with self.roster.expecting(chosen):
-            if live := [each.record for each in chosen if each.record is not None]:
+        with self.registry.expecting(chosen):
+            live = [each.record for each in chosen if each.record is not None]
+            if live:
                 with self._waiting():
                     for record in live:
-                        await record.finished.wait()
+                        await record.timeline.finished.wait()
             return answers(chosen, offset)
 
     def _task(
@@ -201,7 +201,8 @@ class Subagents:
     ) -> Task:
         held = [name for name in caller.tools if name != ANSWER_TOOL]
         wanted = next(tools for tools in (own.tools, call.tools, held) if tools is not None)
-        if extra := [name for name in wanted if name not in held]:
+        extra = [name for name in wanted if name not in held]
+        if extra:
             raise ToolError(f"you cannot give {', '.join(extra)}: you have only {', '.join(held)}")
         return Task(
             own.task,
@@ -228,7 +229,7 @@ class Subagents:
             name = secrets.token_hex(4)
         if not _SESSION_NAME.fullmatch(name):
             raise ToolError("session must be a name of up to 64 letters, digits and hyphens")
-        # A folder of the caller's own, so that no name of its choice is another's session.
+        # The folder is the caller's own, so no name that it chooses is another agent's session.
         folder = (self._session_folder or fork.parent) / f"{self._owner}.subagents"
         session = Persistent(f"{self._owner[:100]}-{name}", folder)
         if self._session_folder is None:
@@ -239,14 +240,6 @@ class Subagents:
         for file in files:
             await in_thread(partial(remove_session, file))
             self._forks.pop(file, None)
-
-
-@enable_ki_protection
-async def _deliver(child: Child[Any], mail: list[str]) -> None:
-    with suppress(ChildFinishedError, StoreError):
-        while mail:
-            await child.steer(mail[0])
-            del mail[0]
 
 
 def _have_ended(subagents: list[Subagent]) -> bool:

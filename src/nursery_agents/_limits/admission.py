@@ -1,4 +1,4 @@
-"""Whose turn it is: on a session, among the children of its depth, and then for a slot."""
+"""Whose turn it is: on a session, among the children of the same depth, and then for a slot."""
 
 from collections import OrderedDict
 from pathlib import Path
@@ -10,143 +10,176 @@ from .._util.slots import Slots, Ticket, slots_by_depth
 
 
 class Admission:
-    """A parent that lends its slot keeps its place at its depth. Otherwise the whole queue would
+    """A supervisor's queues: one for each session, one for each depth, and one for the slots.
+
+    A parent that lends its slot keeps its place at its depth. Otherwise the whole queue would
     start, each child only to wait for subagents that are in line behind the rest.
     """
 
     def __init__(self, max_concurrency: int) -> None:
-        self._slots = Slots(max_concurrency)
+        self.slots = Slots(max_concurrency)
         self._depths = slots_by_depth(max_concurrency)
         self._sessions: dict[Path, OrderedDict[AdmissionTicket, None]] = {}
 
     def join(
-        self, session: Path | None, parent: "AdmissionTicket | None", gate: Slots | None
+        self, session: Path | None, parent: "AdmissionTicket | None", extra_limit: Slots | None
     ) -> "AdmissionTicket":
-        """`gate` is one more limit, which comes first."""
-        depth = 0 if parent is None else parent._depth + 1
-        gates = [*filter(None, [gate]), self._depths[depth]]
-        place = AdmissionTicket(self, session, gates, depth, parent)
-        if session is not None:
-            line = self._sessions.setdefault(session, OrderedDict())
-            for ahead in line if parent else ():
-                if ahead._depth < depth:
-                    ahead._hurry(parent)
-            line[place] = None
-        if session is None or len(self._sessions[session]) == 1:
-            place.is_free = all(each.has_room_for(1) for each in (*gates, self._slots))
-            place._join()
-        return place
+        """Put a child in line. `extra_limit` is one more limit, which the child passes first."""
+        depth = 0 if parent is None else parent.depth + 1
+        limits = [self._depths[depth]]
+        if extra_limit is not None:
+            limits.insert(0, extra_limit)
+        line = None if session is None else self._sessions.setdefault(session, OrderedDict())
+        is_free = not line and all(each.has_room_for(1) for each in (*limits, self.slots))
+        ticket = AdmissionTicket(self, session, limits, depth, parent, is_free=is_free)
+        if not line:
+            ticket.grant_session()
+        elif parent is not None:
+            for ahead in line:
+                if ahead.depth < depth:
+                    ahead.skip_limits(parent)
+        if line is not None:
+            line[ticket] = None
+        return ticket
 
-    def _leave(self, place: "AdmissionTicket", session: Path) -> None:
+    def leave_session(self, ticket: "AdmissionTicket", session: Path) -> None:
         line = self._sessions[session]
-        del line[place]
+        del line[ticket]
         if line:
-            next(iter(line))._join()
+            next(iter(line)).grant_session()
         else:
             del self._sessions[session]
 
 
 class AdmissionTicket:
-    """One that waits for its session takes no slot, which a sibling can use meanwhile.
+    """One child's place in the queues, and then its slot. Leaving its block gives up all of that.
+
+    A child that waits for its session takes no slot, so a sibling can use the slot meanwhile.
 
     A slot that is lent stays in the lender's subtree, and comes back from there. So a tree always
-    has one, also when all others are held by children that wait for the tree's descriptors.
+    has a slot, also when all other slots are held by children that wait for the tree's descriptors.
 
     Attributes:
-        is_free: It has to wait for no other child to end.
-        has_lent: It must `take_slot` before it goes on.
+        is_free: The child has to wait for no other child to end.
+        has_lent: The child has lent its slot, and must call `take_slot` before it goes on.
     """
 
     def __init__(
         self,
         admission: Admission,
         session: Path | None,
-        gates: list[Slots],
+        limits: list[Slots],
         depth: int,
         lender: "AdmissionTicket | None",
+        *,
+        is_free: bool,
     ) -> None:
-        self.is_free = self.has_lent = False
+        self.is_free = is_free
+        self.depth = depth
+        self.has_lent = False
         self._admission = admission
         self._session = session
-        self._gates = gates
-        self._depth = depth
+        self._limits = limits
         self._lender = lender
-        self._borrowers: dict[AdmissionTicket, None] = {}  # Those that have asked for a slot.
-        self._lends = self._is_hurried = False
-        self._tickets: list[Ticket] = []  # For the gates that it has come to.
+        self._borrowers: dict[AdmissionTicket, None] = {}  # These subagents have asked for a slot.
+        self._lends = False
+        self._skips_limits = False
+        self._tickets: list[Ticket] = []  # There is one for each limit that the child has come to.
         self._slot: Ticket | None = None
         self._has_session = trio.Event()
 
     async def wait(self) -> None:
+        """Wait for the session, for each limit in turn, and for a slot."""
         if not self._has_session.is_set():
             await self._has_session.wait()
-        for number in range(len(self._gates)):
+        for number in range(len(self._limits)):
             if number == len(self._tickets):
-                self._join_next_gate()
+                self._join_next_limit()
             await self._tickets[number].wait()
         await self.take_slot()
 
     async def take_slot(self) -> None:
-        """It ends early if the slot is lent again. Several tasks may wait in this."""
-        if (slot := self._slot) is None:
-            slot = self._slot = self._admission._slots.join()
+        """Wait for a slot, or until the slot is lent again. Several tasks may wait here."""
+        slot = self._slot
+        if slot is None:
+            slot = self._slot = self._admission.slots.join()
             self._borrow()
         await slot.wait()
         if slot is self._slot:
             self.has_lent = False
 
     def lend(self, lends: bool) -> None:
-        """Say whether its subagents may have its slot."""
+        """Say whether the child's subagents may have its slot."""
         self._lends = lends
         self._pass_on()
 
     def stop_waiting(self) -> None:
+        """Neither lend a slot nor wait for one, because the child is ending."""
         self._lends = False
         if self._slot is not None and not self._slot.is_admitted:
             self._drop_slot()
 
     async def step_aside(self, seconds: float) -> None:
-        """Give up all but the session, and then join the end of the line."""
+        """Give up all but the session for some time, and then join the end of the line."""
         self._release()
         await trio.sleep(seconds)
         await self.wait()
 
-    def _join(self) -> None:
+    def grant_session(self) -> None:
+        """Note that no child is ahead on the session, and join the line for the first limit."""
         if not self._has_session.is_set():
-            self._join_next_gate()
+            self._join_next_limit()
             self._has_session.set()
 
-    def _join_next_gate(self) -> None:
-        self._tickets.append(self._gates[len(self._tickets)].join())
-        if self._is_hurried:
-            self._tickets[-1].admit_now()
+    def skip_limits(self, lender: "AdmissionTicket") -> None:
+        """Let this child through, because a subagent of `lender` is behind it on their session.
 
-    def _hurry(self, lender: "AdmissionTicket | None") -> None:
-        """A subagent waits for this one's turn on a session, and its ancestors fill the gates."""
-        self._is_hurried, self._lender = True, self._lender or lender
+        The ancestors of that subagent may fill the limits, and would then wait for ever.
+        """
+        self._skips_limits = True
+        self._lender = self._lender or lender
         for ticket in self._tickets:
             ticket.admit_now()
         if self._slot is not None:
             self._borrow()
 
+    def _join_next_limit(self) -> None:
+        self._tickets.append(self._limits[len(self._tickets)].join())
+        if self._skips_limits:
+            self._tickets[-1].admit_now()
+
     def _borrow(self) -> None:
         if self._lender is not None:
-            self._lender._borrowers[self] = None
-            self._lender._pass_on()
+            self._lender._add_borrower(self)
+
+    def _add_borrower(self, borrower: "AdmissionTicket") -> None:
+        self._borrowers[borrower] = None
+        self._pass_on()
+
+    def _remove_borrower(self, borrower: "AdmissionTicket", *, had_slot: bool) -> None:
+        """Forget a borrower, and take the slot that it gives up if this child's own is lent."""
+        if borrower not in self._borrowers:
+            return
+        del self._borrowers[borrower]
+        if self.has_lent and had_slot:
+            self._slot = self._slot or self._admission.slots.join()
+            self._slot.admit_now()
+            self.has_lent = False
+            self._pass_on()
 
     def _pass_on(self) -> None:
+        """Give this child's slot to the first borrower that waits, if the slot is to be lent."""
         if self._lends and self._borrowers and self._slot is not None:
-            wanted = (b._slot for b in self._borrowers if b._slot and not b._slot.is_admitted)
-            if self._slot.is_admitted and (first := next(wanted, None)):
-                first.admit_now()
+            if self._slot.is_admitted:
+                self._admit_first_borrower()
             self.has_lent = True
             self._drop_slot()
 
-    def _be_repaid(self) -> None:
-        self._slot = self._slot or self._admission._slots.join()
-        self._slot.admit_now()
-        self.has_lent = False
-        self._pass_on()
+    def _admit_first_borrower(self) -> None:
+        for borrower in self._borrowers:
+            if borrower._slot is not None and not borrower._slot.is_admitted:
+                borrower._slot.admit_now()
+                return
 
     def _drop_slot(self) -> None:
         if self._slot is not None:
@@ -154,10 +187,9 @@ class AdmissionTicket:
             self._slot = None
 
     def _release(self) -> None:
-        if (lender := self._lender) is not None and self in lender._borrowers:
-            del lender._borrowers[self]
-            if lender.has_lent and self._slot is not None and self._slot.is_admitted:
-                lender._be_repaid()
+        if self._lender is not None:
+            had_slot = self._slot is not None and self._slot.is_admitted
+            self._lender._remove_borrower(self, had_slot=had_slot)
         self.has_lent = False
         self._drop_slot()
         while self._tickets:
@@ -169,4 +201,4 @@ class AdmissionTicket:
     def __exit__(self, *exc_info: object) -> None:
         self._release()
         if self._session is not None:
-            self._admission._leave(self, self._session)
+            self._admission.leave_session(self, self._session)

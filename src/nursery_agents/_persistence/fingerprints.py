@@ -7,25 +7,27 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
+import attrs
+
 from .._secrets.detection import without_secret
 from .._secrets.masker import masker_for
 from .._tools.tools import python_tools
 from .._values.identity import Identity, digest
-from .._values.task import Task, absolute_cwd, session_file
+from .._values.task import FIELD_RULES, Task, absolute_cwd, session_file
 from .._values.task_record import TaskRecord, record_task
 from .._values.timeouts import Limits
 from ..runners import ChildRunner
 from .bound_values import BoundValues
 
-# Stored fingerprints are of these, where they are set. A new field must be unset in older tasks.
-_ASKED: Final = (
-    *("prompt", "cwd", "model", "thinking", "tools", "system_prompt", "allow_commands", "agent"),
-    *("forked_from", "images", "output_schema", "verify", "worktree_base", "worktree_setup"),
-    *("delegate", "worktree_copy", "worktree_require_changes", "worktree_allow_paths"),
-)
-_UNSET_IF_EMPTY: Final = (
-    *("images", "allow_commands", "delegate", "worktree_copy", "worktree_require_changes"),
-)
+_RECORD_FIELDS: Final = attrs.fields_dict(TaskRecord)
+# The record's fields that go into a fingerprint, each with the value at which it is left out.
+# A new field is at its default in older tasks, so their stored fingerprints still match.
+_ASKED: Final = {
+    stored: (field if stored == field.name else _RECORD_FIELDS[stored]).default
+    for field in attrs.fields(Task)
+    if FIELD_RULES[field.name].fingerprinted
+    for stored in FIELD_RULES[field.name].stored
+}
 # These say how a run gets by, and have no bearing on its answer.
 _PLUMBING: Final = frozenset(
     {"TMPDIR", "PI_CODING_AGENT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
@@ -45,11 +47,14 @@ class Question(NamedTuple):
 
 
 def asked_fields(record: TaskRecord, session: Path | str | None) -> dict[str, Any]:
-    asked = {name: getattr(record, name) for name in _ASKED}
-    asked["session"] = None if session is None else str(session)
-    asked["tools"] = None if record.tools is None else sorted(record.tools)
-    asked |= {name: asked[name] or None for name in _UNSET_IF_EMPTY}
-    return {name: value for name, value in asked.items() if value is not None}
+    """Return what goes into the fingerprint of the task that `record` stands for."""
+    values = {name: getattr(record, name) for name in _ASKED}
+    asked = {name: value for name, value in values.items() if value != _ASKED[name]}
+    if session is not None:
+        asked["session"] = str(session)
+    if record.tools is not None:
+        asked["tools"] = sorted(record.tools)
+    return asked
 
 
 def asked_by(task: Task[object]) -> dict[str, Any]:
@@ -103,7 +108,7 @@ class Questions:
             cells=digest_cells(row.cell, row.used_cells) if row else None,
         )
         as_typed = (row.fingerprint if row else None) or digest(asked, _FINGERPRINT_DIGITS)
-        key = task.key and masker_for(self._runner._environment, task.env).text(task.key)
+        key = task.key and masker_for(self._runner.base_environment(), task.env).text(task.key)
         return Question(key, as_typed, identity, row.cell if row else None)
 
     def _defaults_of(self, task: Task[object]) -> Mapping[str, Any]:

@@ -14,6 +14,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._child.record import ChildRecord
+from .._child.results import build_task_record, session_path
 from .._util.scopes import in_thread, open_transparent_nursery, protected_context
 from .._util.text import one_line
 from .._values import events
@@ -28,12 +29,15 @@ from ..store._log import Log
 from ..store._rows import Update
 from ..store._sockets import Sockets
 from ..store._writer import Writer
+from .mirror import RemoteRecord
 
 # Events wait this long, to be written together. States and results do not wait.
 _GATHERING_SECONDS: Final = 0.1
 
 
 class Journal:
+    """Writes the statuses, events and results of one supervisor's children to its store."""
+
     def __init__(self, store: Store, writer: Writer) -> None:
         self.store = store
         self._writer = writer
@@ -49,45 +53,53 @@ class Journal:
     def record_run(self, run: Run) -> None:
         self._writer.submit_run(run)
 
-    def insist(self, seconds: float) -> None:
-        """Set how long a commit that fails is tried again, also one that is under way."""
-        self._writer.patience = seconds
+    def set_patience(self, seconds: float) -> None:
+        """Set how long a commit that fails is tried again, also a commit that is under way."""
+        self._writer.set_patience(seconds)
 
-    def wait_out_locks(self, seconds: float) -> None:
-        """Like `insist`, but only while another program has the store locked."""
-        self._writer.lock_patience = seconds
+    def set_lock_patience(self, seconds: float) -> None:
+        """Like `set_patience`, but only while another program has the store locked."""
+        self._writer.set_lock_patience(seconds)
 
     def spill_to(self, file: Path) -> None:
         """Have what is still unwritten at the end put into `file`."""
-        self._writer.spill = file
+        self._writer.spill_to(file)
 
     def track(self, child: ChildRecord) -> None:
-        log = self._logs[child] = Log()
-        for event in child.history():
-            log.add(event)
-        child.on_change = partial(self._observe, child)
-        task, identity = child.task_record(), child.membership.identity
-        self._writer.submit(attrs.evolve(self._update(child), task=task, identity=identity))
+        """Write a new child, and from now on each change of that child."""
+        self._logs[child] = Log()
+        for event in child.timeline.history():
+            self._logs[child].add(event)
+        child.timeline.set_watcher(partial(self._observe, child))
+        update = attrs.evolve(
+            self._update(child),
+            task=build_task_record(child),
+            identity=child.origin.membership.identity,
+        )
+        self._writer.submit(update)
 
     async def flush(self, child: ChildRecord) -> str | None:
-        """Wait, shielded, until all of `child` is written. Return why it is not, or None."""
+        """Wait, shielded, until all of `child` is written. Return the failure, or None."""
         return await self._writer.commit(self._update(child))
 
     async def commit(self, child: ChildRecord, result: Result[Any]) -> Result[Any]:
         """Return `result`, marked as stored or not. The wait is shielded and bounded."""
         result = attrs.evolve(result, stored=True)
-        self._logs[child].add(child.state_change(result.transitions[-1], result.stop_reason))
+        self._logs[child].add(
+            child.timeline.state_change(result.transitions[-1], result.stop_reason)
+        )
         plain = result  # A typed answer is stored as JSON data.
         if result.answer is not None:
             plain = attrs.evolve(result, answer=json.loads(result.output))
         update = self._update(child, plain)
         self.forget(child)
-        if (error := await self._writer.commit(update)) is None:
+        error = await self._writer.commit(update)
+        if error is None:
             return result
         return attrs.evolve(result, stored=False, store_error=f"{self.store.path}: {error}")
 
     def forget(self, child: ChildRecord) -> None:
-        child.on_change = None
+        child.timeline.set_watcher(None)
         del self._logs[child]
         self._unwritten.pop(child, None)
 
@@ -111,59 +123,69 @@ class Journal:
 
     def _update(self, child: ChildRecord, result: Result[Any] | None = None) -> Update:
         self._unwritten.pop(child, None)
-        transitions = (result or child).transitions
+        transitions = (result or child.timeline).transitions
         summary = (result.error or result.output) if result else child.status
+        masker = child.masking.masker
+        placement = child.placement
+        membership = child.origin.membership
         status = ChildStatus(
             id=child.id,
             parent=child.parent.id if child.parent else self._parent,
-            depth=child.descent.depth,
+            depth=child.origin.ancestry.depth,
             supervisor_pid=os.getpid(),
             state=transitions[-1].state,
             stop_reason=result.stop_reason if result else None,
             summary=one_line(summary, SUMMARY_CHARS),
-            prompt=child.masker.excerpt(one_line(child.task.prompt, SUMMARY_CHARS)),
-            key=child.task.key and child.masker.text(child.task.key),
+            prompt=masker.excerpt(one_line(child.task.prompt, SUMMARY_CHARS)),
+            key=None if child.task.key is None else masker.text(child.task.key),
             agent=child.task.agent,
-            agent_file=None if child.agent_file is None else str(child.agent_file),
+            agent_file=None if placement.agent_file is None else str(placement.agent_file),
             context=child.task.context.mode,
-            session=child.session,
-            cwd=str(child.cwd),
-            runtime=child.runtime,
-            pid=child.pid,
-            pid_start=child.pid_start,
-            detached=child.task.on_shutdown == "detach" and not child.detaches,
+            session=session_path(child),
+            cwd=str(placement.cwd),
+            runtime=placement.runtime,
+            pid=placement.pid,
+            pid_start=placement.pid_start,
+            detached=child.task.on_shutdown == "detach" and not isinstance(child, RemoteRecord),
             transitions=transitions,
-            last_event_at=max(child.last_event.at, transitions[-1].at),
-            usage=child.usage,
-            subagent_usage=child.subagent_usage,
-            batch=child.membership.batch,
-            fingerprint=child.membership.fingerprint,
-            replaces=child.membership.replaces,
+            last_event_at=max(child.timeline.last_event.at, transitions[-1].at),
+            usage=child.spending.usage,
+            subagent_usage=child.spending.subagent_usage,
+            batch=membership.batch,
+            fingerprint=membership.fingerprint,
+            replaces=membership.replaces,
         )
         return Update(status, self._logs[child].take(), result=result)
 
 
+def require_journal(journal: Journal | None, needed_by: str) -> Journal:
+    if journal is None:
+        raise ValueError(f"{needed_by} needs a store: open_supervisor(store=path)")
+    return journal
+
+
 @protected_context
-async def open_journal(store: Store, obey: Obey) -> AsyncIterator[Journal]:
-    """Leave this after the last child has ended. Raises `StoreError`."""
+async def open_journal(store: Store, handle_command: Obey) -> AsyncIterator[Journal]:
+    """Open a store for writing. Leave the block after the last child. Raises `StoreError`."""
     async with open_transparent_nursery() as nursery:
         sockets, owner, listener, writer = await in_thread(partial(_open, store.path))
-        journal, writing = Journal(store, writer), trio.Event()
+        journal = Journal(store, writer)
+        writing = trio.Event()
 
         def write() -> bool:
             trio.from_thread.run_sync(writing.set)
             return writer.run()
 
-        # In a task of its own, since Ctrl-C goes through the main task's shields.
+        # This runs in a task of its own, since Ctrl-C goes through the main task's shields.
         @enable_ki_protection
         async def run() -> None:
             with trio.CancelScope(shield=True):
                 async with open_transparent_nursery() as services:
-                    services.start_soon(serve, listener, obey)
+                    services.start_soon(serve, listener, handle_command)
                     services.start_soon(journal.write_events)
                     is_complete = await in_thread(write)
                     services.cancel_scope.cancel()
-                if is_complete:  # Otherwise it stays, as proof that this owner is gone.
+                if is_complete:  # Otherwise the socket stays, as proof that this owner is gone.
                     await in_thread(partial(sockets.remove, owner))
 
         nursery.start_soon(run)
@@ -175,7 +197,8 @@ async def open_journal(store: Store, obey: Obey) -> AsyncIterator[Journal]:
 
 
 def _open(path: Path) -> tuple[Sockets, str, socket.socket, Writer]:
-    sockets = Sockets(path := locate(path))
+    path = locate(path)
+    sockets = Sockets(path)
     with explained(path), ExitStack() as unless_open:
         _require_not_deleted(path, sockets)
         connection = open_for_writing(path)
@@ -190,8 +213,11 @@ def _open(path: Path) -> tuple[Sockets, str, socket.socket, Writer]:
 
 
 def _require_not_deleted(path: Path, sockets: Sockets) -> None:
-    """A new file would share SQLite's other files with the programs that have the old one."""
-    if Path(f"{path}-shm").exists() and not path.exists() and (pids := sockets.live_pids()):
+    """Refuse to make a new file, which would share SQLite's other files with the deleted file."""
+    if path.exists() or not Path(f"{path}-shm").exists():
+        return
+    pids = sockets.live_pids()
+    if pids:
         raise StoreError(
             f"the store {path} has been deleted while process {pids[0]} is using it. "
             "Let that end, or name another store"

@@ -3,12 +3,11 @@
 All that is stored, logged, printed or returned of a child comes from these.
 """
 
-from typing import Any, TypeVar, cast
+from typing import Any, Final, TypeVar, cast
 
 import attrs
 
 from .._values import events
-from .._values.refusals import is_whole_reply
 from .._values.reports import Exited, Failed, Report, Settled
 from .._values.result import Changes, Result
 from .._values.task_record import TaskRecord
@@ -17,6 +16,12 @@ from .masker import Masker
 _ValueT = TypeVar("_ValueT")
 
 Delta = events.TextDelta | events.ThinkingDelta
+# These fields of a task's record are looked up again as names, paths or numbers.
+_TASK_NAMES: Final = frozenset(
+    {"cwd", "env_names", "model", "thinking", "tools", "timeouts", "agent", "agent_file", "budget"}
+    | {"forked_from", "images", "approve", "worktree_base", "worktree_copy", "worktree_allow_paths"}
+)
+_TASK_TEXTS: Final = [name for name in attrs.fields_dict(TaskRecord) if name not in _TASK_NAMES]
 
 
 class EventMasker:
@@ -25,6 +30,9 @@ class EventMasker:
     def __init__(self, masker: Masker) -> None:
         self.masker = masker
         self._held: Delta | None = None  # Its text may be the beginning of a secret.
+
+    def add_secrets(self, more: Masker) -> None:
+        self.masker = self.masker.union(more)
 
     def take(self, event: events.Event) -> list[events.Event]:
         """The events to pass on in the place of `event`."""
@@ -66,16 +74,13 @@ def mask_ending(masker: Masker, report: Report) -> Report:
 def mask_task(masker: Masker, task: TaskRecord) -> TaskRecord:
     if not masker.secrets:
         return task
-    return _with(
-        task,
-        prompt=masker.text(task.prompt),
-        system_prompt=task.system_prompt and masker.text(task.system_prompt),
-        key=task.key and masker.text(task.key),
-        metadata=masker.data(task.metadata),
-        output_schema=masker.data(task.output_schema),
-        verify=task.verify and tuple(map(masker.text, task.verify)),
-        worktree_setup=task.worktree_setup and tuple(map(masker.text, task.worktree_setup)),
-    )
+    return _with(task, **{name: _mask_field(masker, getattr(task, name)) for name in _TASK_TEXTS})
+
+
+def _mask_field(masker: Masker, value: object) -> object:
+    if isinstance(value, tuple):
+        return tuple(map(masker.data, value))
+    return masker.data(value)
 
 
 def mask_result(masker: Masker, result: Result[Any]) -> Result[Any]:
@@ -111,12 +116,14 @@ def _mask_changes(masker: Masker, changes: Changes | None) -> Changes | None:
 def _mask_event(masker: Masker, event: events.Event) -> events.Event:
     match event:
         case events.MessageEnded():
-            is_whole = is_whole_reply(event)  # Pi cuts the output of tools.
+            # An agent may cut the output of a tool, in the middle of a secret too.
+            is_whole = event.role == "assistant" and event.outcome == "complete"
             text = masker.text(event.text) if is_whole else masker.excerpt(event.text)
             message = masker.data(event.message, has_excerpts=not is_whole)
-            if text == event.text and message is event.message:
+            error = None if event.error is None else masker.excerpt(event.error)
+            if text == event.text and message is event.message and error == event.error:
                 return event
-            return attrs.evolve(event, text=text, message=message)
+            return attrs.evolve(event, text=text, message=message, error=error)
         case events.ToolStarted():
             name, arguments = masker.text(event.name), masker.data(event.arguments)
             if name == event.name and arguments is event.arguments:

@@ -6,11 +6,12 @@ from typing import Any, Final
 import attrs
 import trio
 
-from .._child.attempt import Answer, Cause
+from .._child.cause import Answer, Cause
 from .._child.record import ChildRecord
 from .._delegation.callbacks import Callbacks
+from .._delegation.user_code import UserCodeError, call_user_code
 from .._tools.answers import ANSWER_TOOL, InvalidAnswerError
-from .._util.scopes import explain_error, in_thread, unprotected
+from .._util.scopes import in_thread
 from .._values import events
 from .._values.lifecycle import StopReason
 from .._values.permissions import Permissions
@@ -36,6 +37,7 @@ class Checks:
         callbacks: Callbacks | None,
     ) -> None:
         self._child = child
+        self._attempt = child.attempt
         self._permissions = permissions
         self._task = folder.task
         self._worktree = folder.worktree
@@ -45,32 +47,45 @@ class Checks:
         self._failures = 0
 
     async def set_up(self) -> None:
-        options, child = self._task.worktree, self._child
-        if child.masker.secrets and (location := Location.of(self._permissions.env)):
+        """Make the attempt's worktree ready, or decide that the attempt has failed."""
+        error = await self._note_secrets()
+        if error is None and self._child.cause is None:
+            error = await self._set_up_worktree()
+        if error is not None:
+            self._attempt.decide(Cause(StopReason.WORKTREE_ERROR, error))
+
+    async def _note_secrets(self) -> str | None:
+        masker = self._attempt.masker
+        location = Location.of(self._task.env) if masker.secrets else None
+        if location is not None:
             try:
-                await in_thread(partial(note_secrets, location.worktree, child.id, child.masker))
+                await in_thread(partial(note_secrets, location.worktree, self._child.id, masker))
             except OSError as error:
-                child.decide(Cause(StopReason.WORKTREE_ERROR, f"cannot use the worktree: {error}"))
-        if options is None or self._worktree is None or child.cause is not None:
-            return
-        failure = None
+                return f"cannot use the worktree: {error}"
+        return None
+
+    async def _set_up_worktree(self) -> str | None:
+        options = self._task.worktree
+        if options is None or self._worktree is None:
+            return None
         if options.setup is not None:
-            child.report(events.Activity(child_id=child.id, name="setting_up"))
+            self._child.observe(events.Activity(child_id=self._child.id, name="setting_up"))
             try:
                 failure = await self._run(options.setup, None)
             except OSError as error:
                 failure = str(error)
-        if failure is not None:
-            child.decide(Cause(StopReason.WORKTREE_ERROR, f"the set-up failed: {failure}"))
-            return
+            if failure is not None:
+                return f"the set-up failed: {failure}"
         try:
             await self._worktree.end_set_up(self._commands)
         except WorktreeError as error:
-            child.decide(Cause(StopReason.WORKTREE_ERROR, str(error)))
+            return str(error)
+        return None
 
     async def judge(self) -> str | None:
-        """Decide how the attempt ends, or return what the agent is told next."""
-        child, submissions = self._child, self._child.attempt.submissions
+        """Decide how the attempt of a settled agent ends, or return what the agent is told next."""
+        child = self._child
+        submissions = self._attempt.submissions
         news = await self._callbacks.wait_for_subagents() if self._callbacks else None
         if child.cause is not None:
             return None
@@ -79,29 +94,33 @@ class Checks:
                 submissions.discard()
             how = f"call {ANSWER_TOOL} again" if submissions else "give your final answer"
             return f"{news}\n\nWith these in mind, {how}."
-        answer = Answer(child.transcript.answer)
-        if (verdict := child.attempt.verdict).stop_reason is StopReason.EMPTY_ANSWER:
-            child.settle(attrs.evolve(verdict, answer=answer))
+        answer = Answer(child.output.transcript.answer)
+        if self._attempt.verdict.stop_reason is StopReason.EMPTY_ANSWER:
+            child.settle(attrs.evolve(self._attempt.verdict, answer=answer))
             return None
         if submissions is not None:
             try:
-                with trio.CancelScope() as child.attempt.checking:
+                with self._attempt.until_decided():
                     answer = Answer(*await submissions.take())
             except InvalidAnswerError as problem:
-                if (error := submissions.exhausted) is None:
+                if submissions.exhausted is None:
                     return (
                         f"Your answer was not accepted:\n{problem}\n\n"
                         f"Call {ANSWER_TOOL} with your answer. Nothing else is read."
                     )
-                child.settle(Cause(StopReason.INVALID_ANSWER, error, answer=answer))
-                return None
+                child.settle(Cause(StopReason.INVALID_ANSWER, submissions.exhausted, answer=answer))
         if child.cause is not None:
             return None
+        return await self._judge_work(answer)
+
+    async def _judge_work(self, answer: Answer) -> str | None:
+        child = self._child
+        verdict = self._attempt.verdict
         failure = None
-        with trio.CancelScope() as child.attempt.checking:
+        with self._attempt.until_decided():
             try:
                 failure = await self._check(answer)
-            except OSError as error:  # No fault of the agent's.
+            except OSError as error:  # The agent is not at fault, so it gets no further try.
                 child.settle(Cause(StopReason.VERIFY_FAILED, str(error), answer=answer))
             except WorktreeError as error:
                 child.settle(Cause(StopReason.WORKTREE_ERROR, str(error), answer=answer))
@@ -110,25 +129,26 @@ class Checks:
             return None
         self._failures += 1
         if self._failures < self._task.verify_tries:
-            again = f", and call {ANSWER_TOOL} again" if submissions else ""
+            again = f", and call {ANSWER_TOOL} again" if self._attempt.submissions else ""
             return f"Your work failed its check:\n\n{failure}\n\nFix the cause{again}."
         error_text = f"check {self._failures} of {self._failures} failed: {failure}"
         child.settle(Cause(StopReason.VERIFY_FAILED, error_text, answer=answer))
         return None
 
     async def _check(self, answer: Answer) -> str | None:
-        """Return the failure, if any."""
-        child, began = self._child, trio.current_time()
+        """Run the checks, and return their failure, if any."""
+        child = self._child
+        began = trio.current_time()
         if is_verified(self._task):
-            child.report(events.Activity(child_id=child.id, name="verifying"))
+            child.observe(events.Activity(child_id=child.id, name="verifying"))
             failure = await self._run_checks(answer)
-        elif self._worktree is not None and child.masker.secrets:
-            failure = await self._worktree.check_for_secrets(self._commands, child.masker)
+        elif self._worktree is not None and self._attempt.masker.secrets:
+            failure = await self._worktree.check_for_secrets(self._commands, self._attempt.masker)
             if failure is None:
                 return None  # The user has asked for no check, and is told of none.
         else:
             return None
-        child.report(
+        child.observe(
             events.Checked(
                 child_id=child.id,
                 passed=failure is None,
@@ -136,13 +156,13 @@ class Checks:
                 preview=(failure or "")[-PREVIEW_CHARS:],
             )
         )
-        return failure and failure[-_FAILURE_CHARS:]
+        return None if failure is None else failure[-_FAILURE_CHARS:]
 
     async def _run_checks(self, answer: Answer) -> str | None:
         verify = partial(self._verify, answer)
         if self._worktree is None:
             return await verify()
-        return await self._worktree.check(self._commands, lambda: self._child.masker, verify)
+        return await self._worktree.check(self._commands, lambda: self._attempt.masker, verify)
 
     async def _verify(self, answer: Answer) -> str | None:
         verify = self._task.verify
@@ -155,7 +175,8 @@ class Checks:
         return await self._callbacks.run_check(partial(_call, verify, work))
 
     async def _run(self, command: Command, answer: str | None) -> str | None:
-        cwd, env = self._permissions.cwd, self._permissions.command_env
+        cwd = self._permissions.cwd
+        env = self._permissions.command_env
         env[CHILD_VARIABLE] = self._child.id
         code, output = await self._run_command(argv_of(command), cwd, env, answer)
         return f"{output}\n(exit code {code})".lstrip() if code else None
@@ -163,9 +184,9 @@ class Checks:
 
 async def _call(verify: Verifier, work: Work[Any]) -> str | None:
     try:
-        outcome = await unprotected(partial(verify, work))
-    except Exception as error:
-        return explain_error(error)
+        outcome = await call_user_code(partial(verify, work))
+    except UserCodeError as failure:
+        return str(failure)
     if outcome is None or outcome is True:
         return None
     return str(outcome or "") or "It gave no reason."

@@ -1,10 +1,10 @@
 """Many turns on one temporary session."""
 
-import os
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Any, TypedDict
+from typing import Any
 
 import attrs
 import trio
@@ -12,41 +12,36 @@ from trio.lowlevel import enable_ki_protection
 
 from .._child.handle import Child, stop_and_wait
 from .._child.record import ChildRecord
-from .._tools.questions import Approver, DialogHandler
-from .._tools.tools import ToolFunction
 from .._util.errors import SupervisorClosedError
 from .._util.public import public_in
 from .._util.scopes import in_thread, protected_context
-from .._util.services import Services
 from .._values.context import Persistent
-from .._values.policies import Budget, Retries
-from .._values.task import Task
-from .._values.timeouts import Timeouts
+from .._values.task import FIELD_RULES, Task, absolute_cwd
 from .._workspace.temporary import TemporarySessions, remove_session
+from .core import SupervisorCore
 
 
-class TaskFields(TypedDict, total=False):
-    """The fields of `Task` that every turn of a conversation shares."""
+class _Turns:
+    """The children of one conversation that have not ended."""
 
-    cwd: str | os.PathLike[str] | None
-    env: Mapping[str, str | None] | None
-    agent: str | None
-    model: str | None
-    thinking: str | None
-    tools: Iterable[str | ToolFunction] | None
-    system_prompt: str | None
-    timeouts: Timeouts | None
-    key: str | None
-    metadata: Mapping[str, Any] | None
-    allow_commands: bool
-    isolated: bool
-    budget: Budget | None
-    retries: Retries | None
-    approve: Approver | None
-    on_dialog: DialogHandler | None
-    delegate: bool
-    cpus: float | None
-    memory: float | None
+    def __init__(self, core: SupervisorCore, template: Task) -> None:
+        self._core = core
+        self._template = template
+        self._live: dict[ChildRecord, None] = {}
+        self._is_closed = False
+
+    def start(self, prompt: str) -> Child:
+        if self._is_closed:
+            raise SupervisorClosedError("this conversation's block has ended")
+        self._core.stopping.require_open()
+        turn = self._core.spawner.spawn(attrs.evolve(self._template, prompt=prompt))
+        self._live[turn] = None
+        turn.on_finish(self._live.pop)
+        return self._core.children.handle_of(turn)
+
+    async def aclose(self) -> None:
+        self._is_closed = True
+        await stop_and_wait(list(self._live))
 
 
 @public_in("nursery_agents")
@@ -54,47 +49,44 @@ class Conversation:
     """Turns that remember each other. Get one from `Supervisor.conversation`.
 
     Attributes:
-        session: Its file, which can be forked until the block ends.
+        session: The path of the session's file, which can be forked until the block ends.
     """
 
-    def __init__(self, spawn: Callable[[Task], Child], template: Task, session: Persistent) -> None:
-        self.session = str(session.session_file)
-        self._spawn = spawn
-        self._template = attrs.evolve(template, context=session)
-        self._turns: dict[str, ChildRecord] = {}
-        self._ended = False
+    def __init__(self, turns: _Turns, session: str) -> None:
+        self.session = session
+        self._turns = turns
 
     @enable_ki_protection
     def send(self, text: str) -> Child:
-        """Queue a turn, which starts when those before it have ended.
+        """Queue a turn, which starts when the turns before it have ended.
 
         Raises:
             SupervisorClosedError: This block, or the supervisor, has ended.
         """
-        if self._ended:
-            raise SupervisorClosedError("this conversation's block has ended")
-        child = self._spawn(attrs.evolve(self._template, prompt=text))
-        self._turns[child.id] = child._record
-        child._record.on_finish.append(self._forget)
-        return child
+        return self._turns.start(text)
 
-    def _forget(self, record: ChildRecord) -> None:
-        del self._turns[record.id]
+
+def open_conversation(
+    core: SupervisorCore, fields: Mapping[str, Any]
+) -> AbstractAsyncContextManager[Conversation]:
+    """Return the block of a conversation. A bad field raises at once."""
+    for name in sorted(fields):
+        if name not in FIELD_RULES or not FIELD_RULES[name].in_conversation:
+            raise TypeError(f"a conversation takes no {name!r}")
+    template = core.spawner.restricted(Task("a turn", **fields))
+    return _open(core, attrs.evolve(template, cwd=absolute_cwd(template)))
 
 
 @protected_context
-async def open_conversation(
-    spawn: Callable[[Task], Child], services: Services, template: Task
-) -> AsyncIterator[Conversation]:
-    folder = await services.get(TemporarySessions).path()
+async def _open(core: SupervisorCore, template: Task) -> AsyncIterator[Conversation]:
+    folder = await core.services.get(TemporarySessions).path()
     session = Persistent(f"conversation-{secrets.token_hex(6)}", folder)
-    conversation = Conversation(spawn, template, session)
+    turns = _Turns(core, attrs.evolve(template, context=session))
     try:
-        yield conversation
+        yield Conversation(turns, str(session.session_file))
     finally:
-        conversation._ended = True
         try:
-            await stop_and_wait(list(conversation._turns.values()))
+            await turns.aclose()
         finally:
             with trio.CancelScope(shield=True):
                 await in_thread(partial(remove_session, session.session_file))

@@ -1,219 +1,155 @@
-"""Fan-out over a lazy input, in bounded memory."""
+"""Fan-out: reading tasks lazily, and starting a child for each task that has no stored result."""
 
-from collections import deque
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterable,
-    AsyncIterator,
-    Callable,
-    Iterable,
-    Sequence,
-)
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing
 from functools import partial
-from typing import Any, Generic, Literal, Self
+from typing import Any
 
-import attrs
 import trio
 from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
 from .._child.handle import stop_and_wait
 from .._child.record import ChildRecord
-from .._persistence.batch_run import BatchRun
-from .._util.public import public_in
+from .._persistence.batch_run import BatchRun, ResumeOptions
+from .._persistence.journal import require_journal
 from .._util.scopes import open_transparent_nursery, protected_context
 from .._values.identity import Membership
-from .._values.lifecycle import State, StopReason
-from .._values.refusals import is_setup_error
 from .._values.result import Result
-from .._values.task import AnswerT, Task
-from .._values.verdicts import is_verdict
+from .._values.task import Task
+from .core import SupervisorCore
+from .map_policy import MapOptions, StopPolicy
+from .map_results import ResultQueue, Results, Stop
+from .spawner import Spawner
 
 Tasks = Iterable[Task[Any] | str] | AsyncIterable[Task[Any] | str]
-Spawn = Callable[[Task[Any], Membership], ChildRecord]
 
 
-@public_in("nursery_agents")
-@attrs.frozen
-class Stop:
-    """Why a `map` did not run all its tasks to their end. `message` is for a person."""
+def open_map(
+    core: SupervisorCore, tasks: Tasks, options: MapOptions
+) -> AbstractAsyncContextManager[Results[Any]]:
+    """Return the block of a map. Raises `ValueError` at once if a resume has no store."""
+    resume = None
+    if options.resume or options.retry_failed:
+        require_journal(core.journal, "resume")
+        resume = ResumeOptions(
+            retry_failed=options.retry_failed,
+            changed=options.changed,
+            count_earlier=core.ledger.add_earlier,
+        )
+    run = None
+    if core.journal is not None:
+        run = BatchRun(core.journal, core.services, core.options.runner, options.batch, resume)
+    return _open(core, _Feeder(core.spawner, tasks, options, run))
 
-    reason: Literal["budget_exceeded", "max_failures", "setup_error", "shutdown"]
-    message: str
+
+@protected_context
+async def _open(core: SupervisorCore, feeder: "_Feeder") -> AsyncIterator[Results[Any]]:
+    try:
+        await feeder.begin()
+        async with open_transparent_nursery() as nursery:
+            core.stopping.add_map(feeder.policy.stop)
+            nursery.start_soon(feeder.feed)
+            try:
+                yield Results(feeder.queue, feeder.why_stopped)
+            finally:
+                core.stopping.remove_map(feeder.policy.stop)
+                await feeder.abandon()
+    finally:
+        await feeder.end()
+    feeder.queue.raise_input_error()
 
 
-@attrs.frozen(kw_only=True)
-class MapOptions:
-    limit: int
-    ordered: bool
-    max_failures: int | None
-    stop_on_setup_error: bool
-
-
-@public_in("nursery_agents")
-class Results(Generic[AnswerT]):
-    """The async iterator that `Supervisor.map` yields."""
+class _Feeder:
+    """Reads one map's tasks as there is room for them, and gets each task its result."""
 
     def __init__(
-        self,
-        spawn: Spawn,
-        as_task: Callable[[Task[Any] | str], Task[Any]],
-        tasks: Tasks,
-        options: MapOptions,
-        run: BatchRun | None,
+        self, spawner: Spawner, tasks: Tasks, options: MapOptions, run: BatchRun | None
     ) -> None:
-        """`as_task` gives a task as it will run, with all that it inherits as a subagent."""
-        self._spawn = spawn
-        self._as_task = as_task
+        self.queue = ResultQueue(options.limit, ordered=options.ordered)
+        self.policy = StopPolicy(options, self._stop_reading)
+        self._spawner = spawner
         self._tasks = tasks
-        self._options = options
         self._run = run
-        self._resumes_list = self._needs_store = self._leaves_work = False
-        # A task has a place in the window from being read until its result is taken.
-        self._window = trio.Semaphore(options.limit)
-        self._ready: deque[Result[Any]] = deque()
-        self._too_early: dict[int, Result[Any]] = {}
-        self._taken = self._in_order = self._failures = 0
-        self._readers = trio.lowlevel.ParkingLot()
-        self._feeding = True
-        self._abandoned = self._has_read_all = self._cut_some = False
-        self._feed_scope = trio.CancelScope()
+        self._resumes_list = run is not None and run.resumes and isinstance(tasks, Sequence)
         self._live: dict[str, ChildRecord] = {}
-        self._input_error: Exception | None = None
-        self._why: Stop | None = None
+        self._scope = trio.CancelScope()
+        self._is_abandoned = False
+        self._has_read_all = False
 
-    @property
-    def stopped(self) -> Stop | None:
-        """Why it left tasks unread, or cut some short. Read it when the results have ended."""
-        return None if self._has_taken_all and not self._cut_some else self._why
+    def why_stopped(self) -> Stop | None:
+        has_run_all = self._has_taken_all and not self.policy.has_cut_some
+        return None if has_run_all else self.policy.reason
 
-    @property
-    def _has_taken_all(self) -> bool:
-        is_spent = isinstance(self._tasks, Sequence) and self._taken == len(self._tasks)
-        return self._has_read_all or is_spent
-
-    def __aiter__(self) -> Self:
-        return self
-
-    @enable_ki_protection
-    async def __anext__(self) -> Result[AnswerT]:
-        await trio.lowlevel.checkpoint()
-        while not self._ready:
-            if not self._feeding and not self._live:
-                await trio.lowlevel.checkpoint_if_cancelled()  # Ctrl-C may have ended the input.
-                self._raise_input_error()
-                raise StopAsyncIteration
-            await self._readers.park()
-        self._window.release()
-        return self._ready.popleft()
-
-    def _stop(self, why: Stop) -> None:
-        """Start no more. A list is read on, for the results that the store has."""
-        self._why = self._why or why
-        if not self._resumes_list:
-            self._feed_scope.cancel()
-
-    def _require_store(self) -> None:
-        """Start no more once a result could not be stored, as a resume would pay for it again."""
-        self._needs_store = True
-
-    async def _begin(self) -> None:
+    async def begin(self) -> None:
         if self._run is None:
             return
-        tasks = None
-        if self._run.resumes and isinstance(self._tasks, Sequence):
-            self._tasks = tasks = [*map(self._as_task, self._tasks)]
-            self._resumes_list = True
-        await self._run.begin(tasks)
-
-    async def _end(self) -> None:
-        if self._run is not None:
-            await self._run.end(is_finished=self._has_taken_all and not self._leaves_work)
+        known_tasks = None
+        if self._resumes_list:
+            assert isinstance(self._tasks, Sequence)
+            known_tasks = [self._spawner.restricted(task) for task in self._tasks]
+            self._tasks = known_tasks
+        await self._run.begin(known_tasks)
 
     @enable_ki_protection
-    async def _feed(self) -> None:
+    async def feed(self) -> None:
+        input_error = None
         try:
-            with self._feed_scope:
+            with self._scope:
                 async with aclosing(_read(self._tasks)) as source:
-                    await self._window.acquire()
+                    await self.queue.wait_for_room()
                     async for task in source:
-                        if self._abandoned:
+                        if self._is_abandoned:
                             break
-                        await self._take(self._as_task(task))
-                        await self._window.acquire()
+                        await self._take(self._spawner.restricted(task))
+                        await self.queue.wait_for_room()
                     else:
                         self._has_read_all = True
         except Exception as error:
             # Children that are under way cost money, so their results come before the error.
-            self._input_error = error
+            input_error = error
         finally:
-            self._feeding = False
-            self._readers.unpark_all()
+            self.queue.end_input(input_error)
+
+    async def abandon(self) -> None:
+        """Read no more, and end the live children, because the caller has left the block."""
+        self._is_abandoned = True
+        self._scope.cancel()
+        await stop_and_wait(list(self._live.values()))
+
+    async def end(self) -> None:
+        if self._run is not None:
+            await self._run.end(is_finished=self._has_taken_all and not self.policy.leaves_work)
+
+    @property
+    def _has_taken_all(self) -> bool:
+        is_spent = isinstance(self._tasks, Sequence) and self.queue.numbered == len(self._tasks)
+        return self._has_read_all or is_spent
+
+    def _stop_reading(self) -> None:
+        if not self._resumes_list:  # A list is read on, for the results that the store has.
+            self._scope.cancel()
 
     async def _take(self, task: Task[Any]) -> None:
         found = Membership() if self._run is None else await self._run.look_up(task)
-        if self._abandoned:  # The block has been left meanwhile.
+        if self._is_abandoned:  # The caller has left the block meanwhile.
             return
         if isinstance(found, Result):
-            self._taken += 1
-            self._deliver(self._taken - 1, found)
-            return
-        if self._why is not None and self._resumes_list:
-            self._cut_some = self._leaves_work = True
-            self._window.release()
-            return
-        record = self._spawn(task, found)
-        self._live[record.id] = record
-        record.on_finish.append(partial(self._collect, self._taken))
-        self._taken += 1
-        if self._why is not None:  # It was read just before.
-            record.cancel(self._why.reason)
-
-    def _collect(self, number: int, record: ChildRecord) -> None:
-        result, options = record.result, self._options
-        assert result is not None
-        del self._live[record.id]
-        self._deliver(number, result)
-        self._leaves_work |= not (
-            result.stored and is_verdict(result.stop_reason, result.error, result)
-        )
-        if self._needs_store and result.store_error is not None:
-            self._stop(Stop("setup_error", f"a result could not be stored: {result.store_error}"))
-            for other in self._live.values():
-                other.start_no_more("setup_error")
-                if other.state is State.STARTING:  # It took the slot of this one.
-                    other.cancel("setup_error")
-        if self._why is not None:
-            self._cut_some |= result.stop_reason in (
-                StopReason.CANCELLED,
-                StopReason.BUDGET_EXCEEDED,
-            )
-        if options.stop_on_setup_error and is_setup_error(result.stop_reason, result.error):
-            self._cut_some = True
-            self._stop(Stop("setup_error", result.error or ""))
-            for other in self._live.values():
-                other.cancel("setup_error")
-        elif result.state in (State.FAILED, State.TIMED_OUT):
-            self._failures += 1
-            if self._failures == options.max_failures and self._why is None:
-                self._stop(Stop("max_failures", f"{self._failures} task(s) failed"))
-                for other in self._live.values():
-                    other.start_no_more("max_failures")
-
-    def _deliver(self, number: int, result: Result[Any]) -> None:
-        if self._options.ordered:
-            self._too_early[number] = result
-            while self._in_order in self._too_early:
-                self._ready.append(self._too_early.pop(self._in_order))
-                self._in_order += 1
+            self.queue.deliver(self.queue.promise(), found)
+        elif self.policy.reason is not None and self._resumes_list:
+            self.policy.note_skipped()
+            self.queue.give_room_back()
         else:
-            self._ready.append(result)
-        self._readers.unpark_all()
+            child = self._spawner.spawn(task, found)
+            self._live[child.id] = child
+            child.on_finish(partial(self._collect, self.queue.promise()))
+            if self.policy.reason is not None:  # The task was read just before the stop.
+                child.cancel(self.policy.reason.reason)
 
-    def _raise_input_error(self) -> None:
-        error, self._input_error = self._input_error, None
-        if error is not None:
-            raise error
+    def _collect(self, number: int, child: ChildRecord) -> None:
+        assert child.result is not None
+        del self._live[child.id]
+        self.queue.deliver(number, child.result)
+        self.policy.note_result(child.result, self._live.values())
 
 
 @disable_ki_protection  # This runs the caller's code, which Ctrl-C must be able to interrupt.
@@ -228,27 +164,3 @@ async def _read(tasks: Tasks) -> AsyncGenerator[Task[Any] | str]:
     else:
         for task in tasks:
             yield task
-
-
-@protected_context
-async def open_map(
-    results: Results[Any],
-    enlist: Callable[[Results[Any]], None],
-    discharge: Callable[[Results[Any]], None],
-) -> AsyncIterator[Results[Any]]:
-    """While the map is open it is enlisted with its supervisor, which may stop it."""
-    try:
-        await results._begin()
-        async with open_transparent_nursery() as nursery:
-            enlist(results)
-            nursery.start_soon(results._feed)
-            try:
-                yield results
-            finally:
-                results._abandoned = True
-                discharge(results)
-                results._feed_scope.cancel()
-                await stop_and_wait(list(results._live.values()))
-    finally:
-        await results._end()
-    results._raise_input_error()

@@ -1,10 +1,17 @@
-"""A child's whole life, as one tree of scopes."""
+"""A child's whole life, as one tree of scopes.
+
+Completion, failure, a timeout, a cancellation and Ctrl-C all leave through the same exits.
+"""
+
+from contextlib import closing
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .._child.attempt import Cause
+from .._child.cause import Cause
 from .._child.record import ChildRecord
+from .._child.reports import ReportTaker
+from .._child.results import build_bare_result, build_result
 from .._limits.admission import AdmissionTicket
 from .._values.lifecycle import StopReason
 from .._values.permissions import Permissions
@@ -13,83 +20,105 @@ from .._workspace.worktrees import WorktreeError, forget_folders
 from ..runners import Agent
 from .checks import Checks
 from .shared import Shared
+from .starting import permissions_of, refuse_unless_honoured, start_agent
 
 
-@enable_ki_protection  # Ctrl-C would go through the ladder's shield; the parent takes it instead.
-async def supervise(child: ChildRecord, place: AdmissionTicket, shared: Shared) -> None:
+@enable_ki_protection  # Ctrl-C would go through the ladder's shield. The parent task takes it.
+async def supervise(child: ChildRecord, ticket: AdmissionTicket, shared: Shared) -> None:
+    """Run a child's attempts, and give the child its one result."""
     if child.parent is not None:
-        shared.calling.set(None)  # This task began with a copy of its caller's.
+        shared.current_call.set(None)  # This task began with a copy of its caller's context.
     try:
-        with child.scope, place:
-            await place.wait()
+        with child.scope, ticket:
+            await ticket.wait()
             while True:
                 try:
-                    await _attempt(child, place, shared)
+                    with closing(ReportTaker(child)) as reports:
+                        await _attempt(child, ticket, shared, reports)
                 except WorktreeError as error:
-                    child.decide(Cause(StopReason.WORKTREE_ERROR, str(error)))
-                except Exception as error:  # From the runner's entry or exit.
-                    child.blame_runner(error)
+                    child.attempt.decide(Cause(StopReason.WORKTREE_ERROR, str(error)))
+                except Exception as error:  # The runner's entry or exit has raised this.
+                    child.attempt.decide(Cause.runner_raised(error))
                     raise
                 finally:
                     delay = child.end_attempt()
                 if delay is None:
                     break
-                await place.step_aside(delay)
+                await ticket.step_aside(delay)
     finally:
-        child.cancel("parent")  # Counts only if nothing came first: it was still queued.
-        result = child.conclude()
-        if shared.journal is not None:
-            result = await shared.journal.commit(child, result)
-        if child.task.worktree is not None:
-            await forget_folders(shared.services, child.id)
-        child.finish(result)
+        child.cancel("parent")  # This counts only if no cause came first, as in the queue.
+        await _finish(child, shared)
 
 
-async def _attempt(child: ChildRecord, place: AdmissionTicket, shared: Shared) -> None:
+async def _attempt(
+    child: ChildRecord, ticket: AdmissionTicket, shared: Shared, reports: ReportTaker
+) -> None:
     async with (
-        shared.folder(child) as folder,  # Its exit commits a worktree.
-        open_commands(shared.services, folder.lock, child.report) as commands,
-        shared.callbacks(child, folder.task, place) as callbacks,  # Its subtree is in here.
-        shared.runner.open(shared.launch(child, folder)) as agent,  # Its exit is the ladder.
+        shared.folder(child) as folder,  # This exit commits a worktree.
+        open_commands(shared.services, folder.lock, reports.take) as commands,
+        shared.callbacks(child, folder.task, ticket) as callbacks,  # Subagents live in here.
+        shared.runner.open(
+            shared.launch(child, folder, reports.take)
+        ) as agent,  # Exit: the ladder.
     ):
         try:
             await trio.lowlevel.checkpoint_if_cancelled()
-            if child.can_start():
+            refuse_unless_honoured(child, shared.runner)
+            if child.cause is None:
                 await shared.throttle.wait()
                 with shared.throttle.at_work():
-                    permissions = child.permissions_for(folder.task)
+                    permissions = permissions_of(child, folder.task)
                     checks = Checks(child, permissions, folder, commands, callbacks)
                     await _run(child, agent, permissions, checks)
         except Exception as error:
-            child.blame_runner(error)
+            child.attempt.decide(Cause.runner_raised(error))
             raise
         except BaseException:
-            child.cancel("parent")  # Latched now, before the abort settles the agent.
+            child.cancel("parent")  # The cause is fixed now, before the abort settles the agent.
             raise
 
 
 async def _run(child: ChildRecord, agent: Agent, permissions: Permissions, checks: Checks) -> None:
     if child.cause is not None:
         return
-    attempt = child.attempt
     child.begin_attempt(agent, permissions)
-    with trio.move_on_after(child.limits.run) as run_scope:
+    attempt = child.attempt
+    deadlines = attempt.deadlines
+    with trio.move_on_after(deadlines.limits.run) as run_scope:
         await checks.set_up()
         if child.cause is None:
-            await agent.start()
-        if child.cause is None:
-            agent.prompt(child.task.prompt)
-        child.push_start_deadline()
-        if await attempt.start_deadline.passes_before(attempt.past_start, agent.catch_up):
-            error = f"the prompt was not accepted within {child.limits.start:g} s"
-            child.decide(Cause(StopReason.START_TIMEOUT, error))
+            await start_agent(child, agent)  # The start timeout is in here.
         while child.cause is None:
-            if await attempt.idle_deadline.passes_before(attempt.at_rest, agent.catch_up):
-                during = f" in {tool.summary}" if (tool := child.progress.running_tool) else ""
-                error = f"no progress for {child.silence_limit:g} s{during}"
-                child.decide(Cause(StopReason.IDLE_TIMEOUT, error))
-            elif child.cause is None and (complaint := await checks.judge()) and child.reopen():
-                agent.prompt(complaint)
+            if await deadlines.idle_passes_before(attempt.at_rest, agent.catch_up):
+                attempt.decide(_idle_timeout(child))
+            elif child.cause is None:
+                complaint = await checks.judge()
+                if complaint is not None and child.reopen():
+                    agent.prompt(complaint)
     if run_scope.cancelled_caught:
         await agent.catch_up(trio.current_time() - run_scope.deadline)
-        child.decide(Cause(StopReason.RUN_TIMEOUT, f"not done after {child.limits.run:g} s"))
+        attempt.decide(Cause(StopReason.RUN_TIMEOUT, f"not done after {deadlines.limits.run:g} s"))
+
+
+def _idle_timeout(child: ChildRecord) -> Cause:
+    tool = child.output.progress.running_tool
+    seconds = child.attempt.deadlines.idle_limit(in_tool=tool is not None)
+    during = "" if tool is None else f" in {tool.summary}"
+    return Cause(StopReason.IDLE_TIMEOUT, f"no progress for {seconds:g} s{during}")
+
+
+async def _finish(child: ChildRecord, shared: Shared) -> None:
+    """Store the result, and only then publish it. Every wait here is shielded."""
+    assert child.cause is not None
+    try:
+        result = build_result(child, child.cause)
+        if shared.journal is not None:
+            result = await shared.journal.commit(child, result)
+    except Exception as error:  # Those who wait for the child would otherwise wait for ever.
+        child.finish(build_bare_result(child, error))
+        raise
+    try:
+        if child.task.worktree is not None:
+            await forget_folders(shared.services, child.id)
+    finally:
+        child.finish(result)

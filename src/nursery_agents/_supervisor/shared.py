@@ -1,16 +1,19 @@
-"""What all of a supervisor's children use, and what an attempt is given of it."""
+"""What all of a supervisor's children use, and what each attempt is given of that."""
 
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 import attrs
 
 from .._child.record import ChildRecord
-from .._delegation.callbacks import Callbacks, Calling, open_callbacks
+from .._delegation.callbacks import Callbacks, open_callbacks
+from .._delegation.subagent_group import CurrentCall
 from .._delegation.subagents import Spawn
 from .._limits.admission import AdmissionTicket
 from .._limits.throttle import Throttle
 from .._persistence.journal import Journal
 from .._util.services import Services
+from .._values.reports import Report
 from .._values.task import Task, calls_back
 from .._values.worktree_env import Location
 from .._workspace.worktrees import Folder, open_folder
@@ -19,39 +22,45 @@ from ..runners import ChildRunner, Launch
 
 @attrs.frozen
 class Shared:
+    """The supervisor as the scope tree sees it."""
+
     runner: ChildRunner
     services: Services
     journal: Journal | None
     throttle: Throttle
-    calling: Calling
+    current_call: CurrentCall
     spawn: Spawn
 
     def folder(self, child: ChildRecord) -> AbstractAsyncContextManager[Folder]:
         task = child.task_for_attempt()
-        return open_folder(task, child.id, child.attempts, self.services, child.attempt)
+        return open_folder(task, child.id, child.retries.ended, self.services, child.attempt)
 
     def callbacks(
-        self, child: ChildRecord, task: Task[object], place: AdmissionTicket
+        self, child: ChildRecord, task: Task[object], ticket: AdmissionTicket
     ) -> AbstractAsyncContextManager[Callbacks | None]:
         if not calls_back(task) and not callable(task.verify):
             return nullcontext()
-        return open_callbacks(child, task, place, self.services, self.spawn, self.calling)
+        return open_callbacks(child, task, ticket, self.services, self.spawn, self.current_call)
 
-    def launch(self, child: ChildRecord, folder: Folder) -> Launch:
-        # A subagent may be at work in its parent's worktree.
-        inherited = child.parent.attempt.folder_lock if child.parent else None
-        child.attempt.folder_lock = inherited if folder.lock is None else folder.lock
+    def launch(
+        self, child: ChildRecord, folder: Folder, report: Callable[[Report], None]
+    ) -> Launch:
+        lock = folder.lock
+        if lock is None and child.parent is not None:
+            lock = child.parent.attempt.folder_lock  # A subagent may work in its parent's worktree.
+        child.attempt.hold_folder(lock)
         task = folder.task
-        if (location := Location.of(task.env)) is not None:
+        location = Location.of(task.env)
+        if location is not None:
             texts = filter(None, [task.system_prompt, location.sentence])
             task = attrs.evolve(task, system_prompt="\n\n".join(texts))
         return Launch(
             child.id,
             task,
-            child.report,
-            self.services,
+            report,
+            services=self.services,
             cwd_is_default=child.task.cwd is None,
             needs_price=child.spending.needs_price,
-            folder_lock=child.attempt.folder_lock,
-            descent=child.descent,
+            folder_lock=lock,
+            ancestry=child.origin.ancestry,
         )

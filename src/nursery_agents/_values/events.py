@@ -48,7 +48,13 @@ class ThinkingDelta(_Event):
 @public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class MessageEnded(_Event):
-    """A message is whole. `role` is "user", "assistant", "toolResult" or an extension's own."""
+    """A message is whole. `role` is "user", "assistant", "toolResult" or an extension's own.
+
+    Attributes:
+        message: The message in the agent program's own format. The supervisor only keeps it.
+        outcome: How a model's message ended. "cut_off" is at the token limit.
+        error: The start of what the provider said, if the outcome is "error".
+    """
 
     type: Literal["message_ended"] = "message_ended"
     role: str
@@ -56,6 +62,8 @@ class MessageEnded(_Event):
     message: dict[str, Any]
     usage: Usage = attrs.field(factory=Usage)
     model: str | None = None
+    outcome: Literal["complete", "cut_off", "error", "aborted"] = "complete"
+    error: str | None = None
 
 
 @public_in("nursery_agents.events")

@@ -1,104 +1,77 @@
 """What one attempt may do, as one value from which its commands and subagents take their own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Final, Self, TypeVar
 
 import attrs
 
-from .._tools.questions import Approver, DialogHandler
+from .._tools.questions import DialogHandler
 from .._tools.tools import python_tools
+from .ancestry import ToolsAndModel
 from .context import Independent, Persistent
-from .descent import Defaults
 from .reports import Resolved
-from .task import Task
+from .task import FIELD_RULES, Task
 from .worktree_env import WORKTREE_VARIABLES, Location
 
 _AnswerT = TypeVar("_AnswerT")
-_RULE: Final = "rule"
-
-
-def _folder(parent: "Permissions", task: Task[Any]) -> Path | None:
-    has_folder_of_session = isinstance(task.context, Persistent) and task.context.by_path
-    return task.cwd or (None if has_folder_of_session else parent.cwd)
-
-
-def _environment(parent: "Permissions", task: Task[Any]) -> dict[str, str | None]:
-    """A task that sets one variable must not get back a variable that its parent has unset."""
-    inherited, location = dict(parent.env), Location.of(parent.env)
-    if location and task.cwd and not task.cwd.absolute().is_relative_to(location.worktree):
-        for name in WORKTREE_VARIABLES:
-            del inherited[name]
-    return {**inherited, **task.env}
-
-
-def _dialogs(parent: "Permissions", task: Task[Any]) -> DialogHandler | None:
-    """No function can follow a detached child, whose dialogs are then all cancelled."""
-    return task.on_dialog or (None if task.on_shutdown == "detach" else parent.on_dialog)
 
 
 @attrs.frozen(kw_only=True, repr=False)
 class Permissions:
-    """Each field is named as in `Task`, and a subagent inherits it unless its task has its own.
+    """The folder, environment, approval, tools and model of one attempt.
 
-    A field may have a rule instead, which gives the subagent's value, or None for no such value.
-
-    Trust in a project follows from `cwd` and, in a worktree, from the checkout that `env` names.
-    A budget needs no field: `Spending` counts a child's subagents against that child's budget.
+    A subagent inherits each field of `task` that is declared as inherited. Trust in a project
+    follows from `cwd` and, in a worktree, from the checkout that the task's `env` names.
 
     Attributes:
-        env: The task's overlay, with the variables of its worktree.
-        runner_env: The runner's overlay, which lies beneath `env`. Subagents have the same runner.
-        defaults: The tools and the model, as the task and its named agent have chosen them.
+        task: The attempt's task, whose `env` has the variables of its worktree.
+        runner_env: The runner's overlay, which lies beneath the task's `env`.
+        defaults: The tools and the model, as the task and its agent file have chosen them.
     """
 
-    cwd: Path = attrs.field(metadata={_RULE: _folder})
-    env: Mapping[str, str | None] = attrs.field(metadata={_RULE: _environment})
-    runner_env: Mapping[str, str | None] = attrs.field(metadata={_RULE: None})
-    defaults: Defaults = attrs.field(metadata={_RULE: lambda parent, _: parent.defaults})
-    on_dialog: DialogHandler | None = attrs.field(metadata={_RULE: _dialogs})
-    approve: Approver | None
-    isolated: bool
+    task: Task[object]
+    cwd: Path
+    runner_env: Mapping[str, str | None]
+    defaults: ToolsAndModel
 
     @classmethod
     def of(cls, task: Task[object], cwd: Path, resolved: Resolved | None = None) -> Self:
-        """`task` is the attempt's, and `resolved` is what its runner has added."""
+        """Combine an attempt's task with what its runner has `resolved`."""
         resolved = resolved or Resolved()
-        chosen = resolved._chosen or Defaults(
+        chosen = resolved.chosen or ToolsAndModel(
             tools=task.tools, model=task.model, thinking=task.thinking
         )
-        worked_out: dict[str, Any] = {
-            "cwd": cwd,
-            "runner_env": resolved.env,
-            "defaults": _without_functions(chosen, task),
-        }
-        names = attrs.fields_dict(cls).keys() - worked_out.keys()
-        return cls(**worked_out, **{name: getattr(task, name) for name in names})
+        defaults = _without_functions(chosen, task)
+        return cls(task=task, cwd=cwd, runner_env=resolved.env, defaults=defaults)
 
     @property
     def command_env(self) -> dict[str, str | None]:
         """The overlay for the set-up and the checks, which have a `TMPDIR` of their own."""
         beneath = {name: value for name, value in self.runner_env.items() if name != "TMPDIR"}
-        return {**beneath, **self.env}
+        return {**beneath, **self.task.env}
 
     def for_approver(self) -> Self:
-        """For the subagents that `approve` starts, whose own calls it cannot be asked about."""
-        return attrs.evolve(self, approve=None, defaults=attrs.evolve(self.defaults, tools=()))
+        """Return the permissions of the subagents that `approve` starts.
+
+        `approve` cannot be asked about the calls of those subagents, so they inherit no tools.
+        """
+        task = attrs.evolve(self.task, approve=None)
+        return attrs.evolve(self, task=task, defaults=attrs.evolve(self.defaults, tools=()))
 
     def restrict(self, task: Task[_AnswerT]) -> Task[_AnswerT]:
-        """A subagent's task. Raises `ValueError` if the subagent cannot be held to these."""
-        fields: dict[str, Any] = {}
-        for field in attrs.fields(type(self)):
-            if _RULE not in field.metadata:
-                fields[field.name] = getattr(task, field.name) or getattr(self, field.name)
-            elif (rule := field.metadata[_RULE]) is not None:
-                fields[field.name] = rule(self, task)
-        # A named agent or a session comes before the parent, and only the runner can read those.
-        if task.agent is None:
-            chosen = self.defaults.fields_for(task.tools, task.model, task.thinking)
-            fields |= (
-                chosen if isinstance(task.context, Independent) else {"tools": chosen["tools"]}
-            )
+        """Return a subagent's task with all that it inherits.
+
+        Raises:
+            ValueError: The subagent cannot be held to these permissions.
+        """
+        fields: dict[str, Any] = {"defaults": self.defaults}
+        for field in _INHERITED:
+            own = getattr(task, field.name)
+            if field.name in _OWN_WAYS_TO_INHERIT:
+                fields[field.name] = _OWN_WAYS_TO_INHERIT[field.name](self, task)
+            elif own == field.default:
+                fields[field.name] = getattr(self.task, field.name)
         if task.on_shutdown == "detach" and Location.of(fields["env"]) is not None:
             raise ValueError(
                 "a detached child would outlive the worktree of the child that starts it. "
@@ -107,14 +80,63 @@ class Permissions:
         return attrs.evolve(task, **fields)
 
 
-def _without_functions(chosen: Defaults, task: Task[object]) -> Defaults:
-    """A Python tool that starts a subagent would start more without end if the subagent had it.
+def _inherit_cwd(parent: Permissions, task: Task[Any]) -> Path | None:
+    has_folder_of_session = isinstance(task.context, Persistent) and task.context.by_path
+    return task.cwd or (None if has_folder_of_session else parent.cwd)
 
-    An agent with only Python tools has no say in Pi's, so it hands down what its own parent did.
+
+def _inherit_env(parent: Permissions, task: Task[Any]) -> dict[str, str | None]:
+    """Merge the overlays, so that a task with one variable does not get back an unset one."""
+    inherited = dict(parent.task.env)
+    location = Location.of(inherited)
+    if location and task.cwd and not task.cwd.absolute().is_relative_to(location.worktree):
+        for name in WORKTREE_VARIABLES:
+            del inherited[name]
+    return {**inherited, **task.env}
+
+
+def _inherit_on_dialog(parent: Permissions, task: Task[Any]) -> DialogHandler | None:
+    """No function can follow a detached child, whose dialogs are then all cancelled."""
+    return task.on_dialog or (None if task.on_shutdown == "detach" else parent.task.on_dialog)
+
+
+def _inherit_choice(name: str) -> Callable[[Permissions, Task[Any]], object]:
+    """Return the rule for `tools`, `model` or `thinking`.
+
+    An agent file, and the model of a session, come before the parent's choice. Only the runner can
+    read those, so it completes such a task from `Task.parent_defaults`.
     """
-    if not (functions := python_tools(task.tools)):
+
+    def inherit(parent: Permissions, task: Task[Any]) -> object:
+        session_may_choose = name != "tools" and not isinstance(task.context, Independent)
+        if task.agent is not None or session_may_choose:
+            return getattr(task, name)
+        return parent.defaults.fields_for(task.tools, task.model, task.thinking)[name]
+
+    return inherit
+
+
+_INHERITED: Final = [field for field in attrs.fields(Task) if FIELD_RULES[field.name].inherited]
+# A subagent has any other inherited field from its parent if its task leaves that at the default.
+_OWN_WAYS_TO_INHERIT: Final[dict[str, Callable[[Permissions, Task[Any]], object]]] = {
+    "cwd": _inherit_cwd,
+    "env": _inherit_env,
+    "on_dialog": _inherit_on_dialog,
+    **{name: _inherit_choice(name) for name in ("tools", "model", "thinking")},
+}
+
+
+def _without_functions(chosen: ToolsAndModel, task: Task[object]) -> ToolsAndModel:
+    """Leave the task's Python tools out of what its subagents inherit.
+
+    A Python tool that starts a subagent would otherwise start more without end. An agent with only
+    Python tools has chosen none of Pi's, so it hands down what its own parent did.
+    """
+    functions = python_tools(task.tools)
+    if not functions:
         return chosen
-    if tools := tuple(name for name in chosen.tools or () if name not in functions):
+    tools = tuple(name for name in chosen.tools or () if name not in functions)
+    if tools:
         return attrs.evolve(chosen, tools=tools)
-    above = task._defaults
+    above = task.parent_defaults
     return attrs.evolve(chosen, tools=above.tools, excluded_tools=above.excluded_tools)

@@ -24,16 +24,11 @@ SUMMARY_CHARS: Final = 200
 
 def is_reply(event: MessageEnded) -> bool:
     """Whether the provider served the request."""
-    return event.role == "assistant" and event.message.get("stopReason") not in ("error", "aborted")
-
-
-def is_whole_reply(event: MessageEnded) -> bool:
-    """Whether the model has written the message to its end."""
-    return is_reply(event) and event.message.get("stopReason") != "length"
+    return event.role == "assistant" and event.outcome in ("complete", "cut_off")
 
 
 def is_rate_limit(event: MessageEnded) -> bool:
-    return _RATE_LIMIT.search(str(event.message.get("errorMessage"))[:SUMMARY_CHARS]) is not None
+    return _RATE_LIMIT.search((event.error or "")[:SUMMARY_CHARS]) is not None
 
 
 def is_bad_key(stop_reason: StopReason | None, error: str | None) -> bool:

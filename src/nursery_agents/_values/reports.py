@@ -5,44 +5,65 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import attrs
+from attrs.validators import instance_of, optional
 
 from .._util.public import public_in
-from .descent import Caller, Defaults
+from .ancestry import Caller, ToolsAndModel
 from .events import Event
-from .lifecycle import StopReason
+from .lifecycle import State, StopReason
 from .policies import Budget
 from .timeouts import Timeouts
 
-# `Commands.run`, for a child whose folder is on another machine.
+# Takes a command's arguments, folder, overlay and stdin, and gives its exit code and output.
 RunCommand: TypeAlias = Callable[
     [Sequence[str], Path, Mapping[str, str | None], str | None], Awaitable[tuple[int, str]]
 ]
 
 
+def _ends_in(*states: State) -> Callable[[object, object, StopReason], None]:
+    """Return a validator of a stop reason. Only the supervisor cancels a child or times it out."""
+
+    def check(report: object, field: object, reason: StopReason) -> None:
+        if reason.state not in states:
+            raise ValueError(
+                f"{type(report).__name__} takes a stop reason whose state is "
+                f"{' or '.join(states)}, and that of {reason.value!r} is {reason.state}"
+            )
+
+    return check
+
+
 @public_in("nursery_agents.runners")
 @attrs.frozen
 class Routed:
-    """Another runner takes the child. These become the result's `runtime` and `runtime_reason`."""
+    """Another runner takes the child. These become the result's `runtime` and `runtime_reason`.
 
-    runtime: str
-    reason: str
-    _run_command: RunCommand | None = attrs.field(default=None, repr=False, eq=False, kw_only=True)
+    Attributes:
+        run_command: Runs the set-up and the checks, if the child works on another machine. It takes
+            a command's arguments, folder, overlay and stdin, and gives its exit code and output.
+    """
+
+    runtime: str = attrs.field(validator=instance_of(str))
+    reason: str = attrs.field(validator=instance_of(str))
+    run_command: RunCommand | None = attrs.field(default=None, repr=False, eq=False, kw_only=True)
 
 
 @public_in("nursery_agents.runners")
 @attrs.frozen
 class Resolved:
-    """The runner honours the task's `agent` and `context`. Report it on entry, before `start`.
+    """What the task's `agent` and `context` stand for. Report it on entry, before `start`.
 
     Attributes:
         cwd: The working folder, if a session brought its own.
-        timeouts: The named agent's, which lie between the supervisor's and the task's.
-        honours: Which of "images", "output_type" and "callbacks" it honours too.
+        timeouts: The agent file's timeouts, which lie between the supervisor's and the task's.
+        honours: What the runner that took the child honours besides "agent" and "context". It
+            counts only if the supervisor's runner leaves `ChildRunner.honours` at None.
+        tools: For a child of the `subagent` tool, the tools that its agent file leaves it.
+        agents: A blocking call that describes each agent file, for a task that delegates.
         env: What the runner lays beneath the task's `env`. The set-up and the checks get it too,
             and its secrets are masked.
-        budget: The named agent's, for the parts that the task's own leaves open.
-        tools, agents: From the runners that honour "delegate", which only ours can: a subagent's
-            tools as its named agent leaves them, and a blocking call that describes those agents.
+        budget: The agent file's budget, for the parts that the task's own leaves open.
+        chosen: The tools and the model with which the child runs. Default: those of its task.
     """
 
     cwd: Path | None = None
@@ -53,7 +74,7 @@ class Resolved:
     agents: Callable[[], dict[str, str]] = attrs.field(default=dict, eq=False, kw_only=True)
     env: Mapping[str, str | None] = attrs.field(factory=dict, repr=False, eq=False, kw_only=True)
     budget: Budget | None = attrs.field(default=None, kw_only=True)
-    _chosen: Defaults | None = attrs.field(default=None, repr=False, kw_only=True)
+    chosen: ToolsAndModel | None = attrs.field(default=None, repr=False, kw_only=True)
 
 
 @public_in("nursery_agents.runners")
@@ -80,6 +101,7 @@ class Asked:
         kind: Whether a tool may run, what a tool of the supervisor's gives, or what a dialog does.
         name, arguments: The tool's. For a dialog, its kind, and the other fields of `Dialog`.
         timeout: Seconds after which the agent no longer waits.
+        caller: The agent's tools, model and conversation, with a call of the `subagent` tool.
     """
 
     id: str
@@ -88,7 +110,7 @@ class Asked:
     arguments: dict[str, Any]
     call_id: str = ""
     timeout: float | None = None
-    _caller: Caller | None = None
+    caller: Caller | None = None
 
 
 @public_in("nursery_agents.runners")
@@ -104,8 +126,10 @@ class Withdrawn:
 class Settled:
     """The agent will do no more by itself. The reason's state is `completed` or `failed`."""
 
-    stop_reason: StopReason
-    error: str | None = None
+    stop_reason: StopReason = attrs.field(
+        converter=StopReason, validator=_ends_in(State.COMPLETED, State.FAILED)
+    )
+    error: str | None = attrs.field(default=None, validator=optional(instance_of(str)))
 
 
 @public_in("nursery_agents.runners")
@@ -113,8 +137,8 @@ class Settled:
 class Failed:
     """The agent cannot go on. The reason's state is `failed`."""
 
-    stop_reason: StopReason
-    error: str
+    stop_reason: StopReason = attrs.field(converter=StopReason, validator=_ends_in(State.FAILED))
+    error: str = attrs.field(validator=instance_of(str))
 
 
 @public_in("nursery_agents.runners")
@@ -122,9 +146,11 @@ class Failed:
 class Exited:
     """The agent's process is gone. If it had not settled, `explanation` becomes the error."""
 
-    exit_code: int | None
-    stderr: str = ""
-    explanation: str = "the agent exited before it settled"
+    exit_code: int | None = attrs.field(validator=optional(instance_of(int)))
+    stderr: str = attrs.field(default="", validator=instance_of(str))
+    explanation: str = attrs.field(
+        default="the agent exited before it settled", validator=instance_of(str)
+    )
 
 
 @public_in("nursery_agents.runners")
@@ -140,12 +166,13 @@ def add_reaped(one: Reaped, other: Reaped) -> Reaped:
     return Reaped(one.leftovers + other.leftovers, one.survivors + other.survivors)
 
 
+@public_in("nursery_agents.runners")
 @attrs.frozen
 class Unsaved:
-    """Its work could not be kept. So a child that had completed has failed after all."""
+    """The agent's work could not be kept, so a child that had completed has failed after all."""
 
-    stop_reason: StopReason
-    error: str
+    stop_reason: StopReason = attrs.field(converter=StopReason, validator=_ends_in(State.FAILED))
+    error: str = attrs.field(validator=instance_of(str))
 
 
 Report: TypeAlias = (

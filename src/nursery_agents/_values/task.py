@@ -1,8 +1,7 @@
 """What a child is asked to do."""
 
-import json
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, Generic, Literal, TypeAlias
 
@@ -13,15 +12,13 @@ from .._tools.answers import answer_format
 from .._tools.questions import Approver, DialogHandler, is_async_function
 from .._tools.tools import checked_tools, declarations
 from .._util.errors import (
-    require_count,
-    require_optional,
     require_size,
-    require_switch,
-    require_text,
 )
 from .._util.public import public_in
+from . import task_checks
+from .ancestry import ToolsAndModel
 from .context import Context, Independent, Persistent
-from .descent import Defaults
+from .field_rules import rules, rules_by_name
 from .images import Image, checked_images, name_of
 from .policies import Budget, Command, Retries, Worktree, checked_command
 from .row_origin import RowOrigin
@@ -29,10 +26,15 @@ from .timeouts import Timeouts
 
 AnswerT = TypeVar("AnswerT", covariant=True, default=str)
 
-# A child has its own id in this, so a supervisor that it starts knows its parent.
+# This variable holds a child's id, so that a supervisor which the child starts knows its parent.
 CHILD_VARIABLE: Final = "NURSERY_AGENTS_CHILD_ID"
-_LIST_OR_PATTERN: Final = frozenset(",;*? ")
-THINKING_LEVELS: Final = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+_WORKTREE_FIELDS: Final = (
+    "worktree_base",
+    "worktree_setup",
+    "worktree_copy",
+    "worktree_require_changes",
+    "worktree_allow_paths",
+)
 
 
 @public_in("nursery_agents")
@@ -53,7 +55,7 @@ class Work(Generic[AnswerT]):
 Verifier: TypeAlias = Callable[[Work[Any]], Awaitable[str | bool | None]]
 
 
-def _check(
+def _checked_verify(
     verify: str | Sequence[str | os.PathLike[str]] | Verifier | None,
 ) -> Command | Verifier | None:
     if not callable(verify):
@@ -61,43 +63,6 @@ def _check(
     if not is_async_function(verify):
         raise TypeError("verify must be a command or an async function, or a partial of one")
     return verify
-
-
-def environment_overlay(env: Mapping[str, str | None] | None) -> Mapping[str, str | None]:
-    """A checked copy of `env`. No error shows a value, which may be a secret."""
-    if env is None:
-        return {}
-    if not isinstance(env, Mapping):
-        raise TypeError(f"env must be a mapping, not {type(env).__name__}")
-    for name, value in env.items():
-        if not isinstance(name, str) or not name or "=" in name or "\0" in name:
-            raise ValueError("a name in env must be a non-empty str without '=' or NUL")
-        if value is None and not _LIST_OR_PATTERN.isdisjoint(name):
-            raise ValueError(f"{name!r} would unset nothing: give each variable's exact name")
-        if value is not None and not isinstance(value, str):
-            raise TypeError(f"env[{name!r}] must be a str, or None to unset it")
-        if value is not None and "\0" in value:
-            raise ValueError(f"env[{name!r}] contains NUL")
-    return dict(env)
-
-
-def _directory(cwd: str | os.PathLike[str] | None) -> Path | None:
-    return None if cwd is None else Path(cwd)
-
-
-def _false_if_none(switch: bool | None) -> bool:
-    return False if switch is None else switch
-
-
-def _plain_json(metadata: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    if metadata is None:
-        return {}
-    if not isinstance(metadata, Mapping):
-        raise TypeError(f"metadata must be a mapping, not {type(metadata).__name__}")
-    try:
-        return dict(json.loads(json.dumps(dict(metadata), allow_nan=False)))
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"metadata must be JSON data: {error}") from None
 
 
 @public_in("nursery_agents")
@@ -139,95 +104,254 @@ class Task(Generic[AnswerT]):
         cpus, memory: The cores and bytes that `RayRunner` reserves for it. Default: the runner's.
     """
 
-    prompt: str
-    cwd: Path | None = attrs.field(default=None, converter=_directory, kw_only=True)
+    prompt: str = attrs.field(
+        validator=task_checks.check_prompt,
+        metadata=rules(
+            stored=True, fingerprinted=True, inherited=False, needs=None, in_conversation=False
+        ),
+    )
+    cwd: Path | None = attrs.field(
+        default=None,
+        converter=task_checks.as_path,
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=True, inherited=True, needs=None),
+    )
+    # A resume compares the variables apart from the fingerprint, without their secrets.
     env: Mapping[str, str | None] = attrs.field(
         default=None,
-        converter=environment_overlay,
+        converter=task_checks.environment_overlay,
         repr=lambda env: repr(dict.fromkeys(env, ...)),
         hash=False,
         kw_only=True,
+        metadata=rules(stored=("env_names",), fingerprinted=False, inherited=True, needs=None),
     )
-    model: str | None = attrs.field(default=None, kw_only=True)
-    thinking: str | None = attrs.field(default=None, kw_only=True)
-    tools: tuple[str, ...] | None = attrs.field(default=None, converter=checked_tools, kw_only=True)
-    system_prompt: str | None = attrs.field(default=None, kw_only=True)
-    timeouts: Timeouts | None = attrs.field(default=None, kw_only=True)
-    key: str | None = attrs.field(default=None, kw_only=True)
+    model: str | None = attrs.field(
+        default=None,
+        validator=task_checks.check_name,
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=True, inherited=True, needs=None),
+    )
+    thinking: str | None = attrs.field(
+        default=None,
+        validator=task_checks.check_thinking,
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=True, inherited=True, needs=None),
+    )
+    tools: tuple[str, ...] | None = attrs.field(
+        default=None,
+        converter=checked_tools,
+        kw_only=True,
+        metadata=rules(
+            stored=True, fingerprinted=True, inherited=True, needs="callbacks", in_use=declarations
+        ),
+    )
+    system_prompt: str | None = attrs.field(
+        default=None,
+        validator=task_checks.optional(str),
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=True, inherited=False, needs=None),
+    )
+    timeouts: Timeouts | None = attrs.field(
+        default=None,
+        validator=task_checks.optional(Timeouts),
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=False, inherited=False, needs=None),
+    )
+    key: str | None = attrs.field(
+        default=None,
+        validator=task_checks.optional(str),
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=False, inherited=False, needs=None),
+    )
     metadata: Mapping[str, Any] = attrs.field(
-        default=None, converter=_plain_json, hash=False, kw_only=True
+        default=None,
+        converter=task_checks.as_plain_json,
+        hash=False,
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=False, inherited=False, needs=None),
     )
-    allow_commands: bool = attrs.field(default=False, kw_only=True)
-    context: Context = attrs.field(default=Independent(), kw_only=True)
-    agent: str | None = attrs.field(default=None, kw_only=True)
-    on_shutdown: Literal["cancel", "detach"] = attrs.field(default="cancel", kw_only=True)
-    isolated: bool = attrs.field(default=False, kw_only=True)
+    allow_commands: bool = attrs.field(
+        default=False,
+        validator=task_checks.check_switch,
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=True, inherited=False, needs=None),
+    )
+    context: Context = attrs.field(
+        default=Independent(),
+        validator=task_checks.check_context,
+        kw_only=True,
+        metadata=rules(
+            stored=("forked_from",),
+            fingerprinted=True,
+            inherited=False,
+            needs="context",
+            in_conversation=False,
+        ),
+    )
+    agent: str | None = attrs.field(
+        default=None,
+        validator=task_checks.check_name,
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=True, inherited=False, needs="agent"),
+    )
+    on_shutdown: Literal["cancel", "detach"] = attrs.field(
+        default="cancel",
+        validator=task_checks.check_on_shutdown,
+        kw_only=True,
+        metadata=rules(
+            stored=False, fingerprinted=False, inherited=False, needs=None, in_conversation=False
+        ),
+    )
+    isolated: bool = attrs.field(
+        default=False,
+        validator=task_checks.check_switch,
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=False, inherited=True, needs=None),
+    )
     images: tuple[Image, ...] = attrs.field(
         default=(),
         converter=checked_images,
         repr=lambda images: repr([*map(name_of, images)]),
         kw_only=True,
+        metadata=rules(
+            stored=True, fingerprinted=True, inherited=False, needs="images", in_conversation=False
+        ),
     )
     output_type: type[AnswerT] | TypeForm[AnswerT] | Mapping[str, Any] | None = attrs.field(
-        default=None, hash=False, kw_only=True
+        default=None,
+        hash=False,
+        kw_only=True,
+        metadata=rules(
+            stored=("output_schema",),
+            fingerprinted=True,
+            inherited=False,
+            needs="output_type",
+            in_conversation=False,
+        ),
     )
-    answer_tries: int = attrs.field(default=3, kw_only=True)
-    verify: Command | Verifier | None = attrs.field(default=None, converter=_check, kw_only=True)
-    verify_tries: int = attrs.field(default=3, kw_only=True)
-    budget: Budget | None = attrs.field(default=None, kw_only=True)
-    retries: Retries | None = attrs.field(default=None, kw_only=True)
-    worktree: Worktree | None = attrs.field(default=None, kw_only=True)
-    approve: Approver | None = attrs.field(default=None, kw_only=True)
-    on_dialog: DialogHandler | None = attrs.field(default=None, kw_only=True)
-    delegate: bool = attrs.field(default=False, converter=_false_if_none, kw_only=True)
-    cpus: float | None = attrs.field(default=None, kw_only=True)
-    memory: float | None = attrs.field(default=None, kw_only=True)
-    _defaults: Defaults = attrs.field(default=Defaults(), repr=False, eq=False, kw_only=True)
-    _row: RowOrigin | None = attrs.field(default=None, repr=False, eq=False, kw_only=True)
+    answer_tries: int = attrs.field(
+        default=3,
+        validator=task_checks.check_count,
+        kw_only=True,
+        metadata=rules(
+            stored=False, fingerprinted=False, inherited=False, needs=None, in_conversation=False
+        ),
+    )
+    verify: Command | Verifier | None = attrs.field(
+        default=None,
+        converter=_checked_verify,
+        kw_only=True,
+        metadata=rules(
+            stored=True, fingerprinted=True, inherited=False, needs=None, in_conversation=False
+        ),
+    )
+    verify_tries: int = attrs.field(
+        default=3,
+        validator=task_checks.check_count,
+        kw_only=True,
+        metadata=rules(
+            stored=False, fingerprinted=False, inherited=False, needs=None, in_conversation=False
+        ),
+    )
+    # A parent's budget covers its subagents, which therefore need no copy.
+    budget: Budget | None = attrs.field(
+        default=None,
+        validator=task_checks.optional(Budget),
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=False, inherited=False, needs=None),
+    )
+    retries: Retries | None = attrs.field(
+        default=None,
+        validator=task_checks.optional(Retries),
+        kw_only=True,
+        metadata=rules(stored=False, fingerprinted=False, inherited=False, needs=None),
+    )
+    worktree: Worktree | None = attrs.field(
+        default=None,
+        validator=task_checks.optional(Worktree),
+        kw_only=True,
+        metadata=rules(
+            stored=_WORKTREE_FIELDS,
+            fingerprinted=True,
+            inherited=False,
+            needs=None,
+            in_conversation=False,
+        ),
+    )
+    approve: Approver | None = attrs.field(
+        default=None,
+        validator=task_checks.check_callback,
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=False, inherited=True, needs="callbacks"),
+    )
+    on_dialog: DialogHandler | None = attrs.field(
+        default=None,
+        validator=task_checks.check_callback,
+        kw_only=True,
+        metadata=rules(stored=False, fingerprinted=False, inherited=True, needs="callbacks"),
+    )
+    delegate: bool = attrs.field(
+        default=False,
+        validator=task_checks.check_switch,
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=True, inherited=False, needs="delegate"),
+    )
+    cpus: float | None = attrs.field(
+        default=None,
+        kw_only=True,
+        metadata=rules(stored=False, fingerprinted=False, inherited=False, needs=None),
+    )
+    memory: float | None = attrs.field(
+        default=None,
+        kw_only=True,
+        metadata=rules(stored=False, fingerprinted=False, inherited=False, needs=None),
+    )
+    _defaults: ToolsAndModel = attrs.field(
+        default=ToolsAndModel(),
+        repr=False,
+        eq=False,
+        kw_only=True,
+        metadata=rules(
+            stored=False, fingerprinted=False, inherited=False, needs=None, in_conversation=False
+        ),
+    )
+    _row: RowOrigin | None = attrs.field(
+        default=None,
+        repr=False,
+        eq=False,
+        kw_only=True,
+        metadata=rules(
+            stored=False, fingerprinted=False, inherited=False, needs=None, in_conversation=False
+        ),
+    )
 
     def __attrs_post_init__(self) -> None:
-        require_text("the prompt", self.prompt)
-        for name in ("model", "agent"):
-            if (text := getattr(self, name)) is not None:
-                require_text(name, text)
-        if not isinstance(self.context, Context):
-            raise TypeError(
-                "context must be Independent(), Forked(session_file) or Persistent(session_id), "
-                f"not {self.context!r}"
-            )
-        if self.on_shutdown not in ("cancel", "detach"):
-            raise ValueError(f"on_shutdown must be 'cancel' or 'detach', not {self.on_shutdown!r}")
         if self.on_shutdown == "detach" and not isinstance(self.context, Persistent):
             raise ValueError("only a task with context=Persistent(session_id) can be detached")
-        for name, kind in _OPTIONAL_FIELDS.items():
-            require_optional(name, getattr(self, name), kind)
-        for name in ("allow_commands", "isolated", "delegate"):
-            require_switch(name, getattr(self, name))
-        for name in ("approve", "on_dialog"):
-            if (callback := getattr(self, name)) is not None and not is_async_function(callback):
-                raise TypeError(f"{name} must be an async function, or a partial of one")
         if self.worktree is not None and isinstance(self.context, Persistent):
             raise ValueError("a persistent session belongs to one folder, so it takes no worktree")
-        require_count("answer_tries", self.answer_tries)
-        require_count("verify_tries", self.verify_tries)
         require_size(self.cpus, self.memory)
         if self.output_type is not None:
             answer_format(self.output_type)
-        if self.thinking is not None and self.thinking not in THINKING_LEVELS:
-            # Pi would only warn, and run at another level.
-            raise ValueError(
-                f"thinking must be one of {', '.join(THINKING_LEVELS)}, not {self.thinking!r}"
-            )
+
+    @property
+    def parent_defaults(self) -> ToolsAndModel:
+        """For a runner: what a subagent has where neither its task nor its agent file chooses."""
+        return self._defaults
 
 
-_OPTIONAL_FIELDS: Final = {
-    "system_prompt": str,
-    "key": str,
-    "timeouts": Timeouts,
-    "budget": Budget,
-    "retries": Retries,
-    "worktree": Worktree,
-}
+FIELD_RULES: Final = rules_by_name(Task)
+_NEEDS: Final = [
+    (name, each.needs, each.in_use) for name, each in FIELD_RULES.items() if each.needs
+]
+
+
+def unmet_need(task: Task[object], honoured: Collection[str]) -> str | None:
+    """Return a field that the task uses and that needs more of a runner than `honoured`."""
+    for name, need, in_use in _NEEDS:
+        if need not in honoured and in_use(getattr(task, name)):
+            return name
+    return None
 
 
 def as_task(task: Task[Any] | str) -> Task[Any]:
@@ -237,11 +361,12 @@ def as_task(task: Task[Any] | str) -> Task[Any]:
 
 
 def has_functions(task: Task[object]) -> bool:
-    """Whether its agent calls the user's Python code."""
+    """Whether the task's agent calls the user's Python code."""
     return bool(task.approve or task.on_dialog or declarations(task.tools))
 
 
 def calls_back(task: Task[object]) -> bool:
+    """Whether the task's agent may ask anything of the supervisor."""
     return task.delegate or has_functions(task)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import attrs
 
@@ -12,18 +12,31 @@ from .._util.public import public_in
 from .context import Context, Forked, Independent, Persistent
 from .images import name_of
 from .policies import Budget, Command, argv_of
-from .task import Task, Verifier
+from .task import FIELD_RULES, Task, Verifier
+from .task_checks import THINKING_LEVELS
 from .timeouts import Limits, Timeouts
+
+_STORED_BY_OWN_NAME: Final = [name for name, each in FIELD_RULES.items() if each.stored == (name,)]
+
+
+def _add_stored_fields(
+    record_class: type, fields: "list[attrs.Attribute[Any]]"
+) -> "list[attrs.Attribute[Any]]":
+    """Add each stored field of `Task` that the class does not spell out, with its default."""
+    present = {field.name for field in fields}
+    of_task = attrs.fields_dict(Task)
+    missing = [of_task[name] for name in _STORED_BY_OWN_NAME if name not in present]
+    return [*fields, *missing]
 
 
 @public_in("nursery_agents")
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=_add_stored_fields)
 class TaskRecord:
     """A task as plain data that is safe to store: it has no environment values.
 
-    `cwd` is absolute. `timeouts` are those that were in force, with None for no limit. The rest
-    is as the task had it, without what its agent added. A command is its arguments, a function its
-    name, and an image its path or digest.
+    `cwd` is absolute. `timeouts` are the limits that were in force, with None for no limit. The
+    other fields are as the task had them, without what its agent file added. A command is stored
+    as its arguments, a function as its name, and an image as its path or digest.
     """
 
     prompt: str
@@ -55,53 +68,54 @@ class TaskRecord:
 
 
 def revive_task(record: TaskRecord, session: str | None) -> Task:
-    """The task as far as its record tells, which is without its environment or checks."""
+    """Return the task as far as its record tells, which is without environment or checks."""
     context: Context = Independent()
     if session is not None:
         context = Persistent(session)
     elif record.forked_from is not None:
         context = Forked(record.forked_from)
-    fields = attrs.asdict(record, recurse=False, filter=lambda a, _: hasattr(Task, a.name))
+    fields = {name: getattr(record, name) for name in _STORED_BY_OWN_NAME}
     seconds = {name: math.inf if s is None else s for name, s in record.timeouts.items()}
     fields |= {"timeouts": Timeouts(**seconds), "images": (), "verify": None, "approve": None}
+    if record.thinking not in THINKING_LEVELS:  # A later version may have more levels.
+        fields["thinking"] = None
     return Task(**fields, context=context, output_type=record.output_schema)
 
 
 def record_task(
     task: Task[object], cwd: Path, limits: Limits, agent_file: Path | None
 ) -> TaskRecord:
+    """Return the record of a task that runs in `cwd` under `limits`."""
     in_force = {**attrs.asdict(limits), "tool": limits.tool or limits.idle}
-    return TaskRecord(
-        prompt=task.prompt,
-        cwd=str(cwd),
-        env_names=tuple(task.env),
-        model=task.model,
-        thinking=task.thinking,
-        tools=None if task.tools is None else tuple(map(str, task.tools)),
-        system_prompt=task.system_prompt,
-        timeouts={name: None if math.isinf(s) else s for name, s in in_force.items()},
-        key=task.key,
-        metadata=dict(task.metadata),
-        allow_commands=task.allow_commands,
-        agent=task.agent,
-        agent_file=None if agent_file is None else str(agent_file),
-        forked_from=str(task.context.session_file) if isinstance(task.context, Forked) else None,
-        isolated=bool(task.isolated),
-        images=tuple(map(name_of, task.images)),
-        output_schema=None if task.output_type is None else answer_format(task.output_type).schema,
-        verify=_spelt(task.verify),
-        budget=task.budget,
-        worktree_base=task.worktree.base if task.worktree else None,
-        worktree_setup=_spelt(task.worktree.setup) if task.worktree else None,
-        approve=None if task.approve is None else name_of_function(task.approve),
-        delegate=task.delegate,
-        worktree_copy=task.worktree.copy if task.worktree else (),
-        worktree_require_changes=task.worktree.require_changes if task.worktree else False,
-        worktree_allow_paths=task.worktree.allow_paths if task.worktree else None,
-    )
+    fields: dict[str, Any] = {name: getattr(task, name) for name in _STORED_BY_OWN_NAME}
+    # These values are no plain data, or are not the task's own.
+    fields |= {
+        "cwd": str(cwd),
+        "env_names": tuple(task.env),
+        "tools": None if task.tools is None else tuple(map(str, task.tools)),
+        "timeouts": {name: None if math.isinf(s) else s for name, s in in_force.items()},
+        "metadata": dict(task.metadata),
+        "agent_file": None if agent_file is None else str(agent_file),
+        "images": tuple(map(name_of, task.images)),
+        "verify": _command_or_name(task.verify),
+        "approve": None if task.approve is None else name_of_function(task.approve),
+    }
+    if isinstance(task.context, Forked):
+        fields["forked_from"] = str(task.context.session_file)
+    if task.output_type is not None:
+        fields["output_schema"] = answer_format(task.output_type).schema
+    if task.worktree is not None:
+        fields |= {
+            "worktree_base": task.worktree.base,
+            "worktree_setup": _command_or_name(task.worktree.setup),
+            "worktree_copy": task.worktree.copy,
+            "worktree_require_changes": task.worktree.require_changes,
+            "worktree_allow_paths": task.worktree.allow_paths,
+        }
+    return TaskRecord(**fields)
 
 
-def _spelt(check: Command | Verifier | None) -> tuple[str, ...] | None:
+def _command_or_name(check: Command | Verifier | None) -> tuple[str, ...] | None:
     if callable(check):
         return (name_of_function(check),)
     return None if check is None else argv_of(check)

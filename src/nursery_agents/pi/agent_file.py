@@ -9,7 +9,8 @@ from typing import Final, TypeVar
 import attrs
 
 from .._values.policies import Budget
-from .._values.task import THINKING_LEVELS, Task
+from .._values.task import Task
+from .._values.task_checks import THINKING_LEVELS
 from .._values.timeouts import Timeouts
 from .agent_keys import known_fields, require_no_keys
 from .agent_tools import TOOL_NAMES, read_tools

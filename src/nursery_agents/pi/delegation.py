@@ -7,7 +7,7 @@ from typing import Final
 import attrs
 
 from .._tools.tools import SUBAGENT_TOOL
-from .._values.descent import Caller, Defaults
+from .._values.ancestry import Caller, ToolsAndModel
 from .._values.lifecycle import StopReason
 from .._values.task import Task
 from .agent_file import NamedAgent
@@ -28,7 +28,7 @@ def all_tools(subagent: Task[object]) -> list[str]:
 def excluded_tools(task: Task[object], agent: NamedAgent | None) -> tuple[str, ...]:
     """The tools to take from Pi's usual ones, if neither the task nor its agent has a list."""
     own = agent.excluded_tools if agent else ()
-    return tuple(dict.fromkeys([*own, *task._defaults.excluded_tools]))
+    return tuple(dict.fromkeys([*own, *task.parent_defaults.excluded_tools]))
 
 
 def with_parents_defaults(
@@ -38,7 +38,7 @@ def with_parents_defaults(
 
     With `keeps_model`, its session has a model, whose history must not go to the parent's.
     """
-    defaults = task._defaults
+    defaults = task.parent_defaults
     if keeps_model:
         defaults = attrs.evolve(defaults, model=None, thinking=None)
     if defaults.tools is not None and agent is not None:
@@ -48,10 +48,10 @@ def with_parents_defaults(
     return attrs.evolve(task, **defaults.fields_for(filled.tools, filled.model, filled.thinking))
 
 
-def chosen_by(task: Task[object], agent: NamedAgent | None) -> Defaults:
+def chosen_by(task: Task[object], agent: NamedAgent | None) -> ToolsAndModel:
     """The tools and the model with which the task runs."""
     filled = agent.fill(task) if agent else task
-    return Defaults(
+    return ToolsAndModel(
         tools=None if filled.tools is None else tuple(map(str, filled.tools)),
         excluded_tools=excluded_tools(task, agent) if filled.tools is None else (),
         model=filled.model,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Final
 
-from .._values.descent import Caller
+from .._values.ancestry import Caller
 from .._values.lifecycle import StopReason
 from .._values.reports import Asked, Failed, Report, Withdrawn
 from .._values.sizes import short_diagnostic

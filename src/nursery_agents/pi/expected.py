@@ -12,7 +12,7 @@ from typing import Final, Protocol
 import attrs
 
 from .._values.lifecycle import StopReason
-from .._values.task import THINKING_LEVELS
+from .._values.task_checks import THINKING_LEVELS
 from .locate import CannotStartError
 from .settings import LockedError
 from .translate import Record, field

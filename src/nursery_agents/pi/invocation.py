@@ -12,8 +12,8 @@ import attrs
 from .._tools.answers import ANSWER_TOOL, answer_format
 from .._tools.subagent_tool import offered_tools
 from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL
+from .._values.ancestry import Ancestry
 from .._values.context import Context, Forked, Independent
-from .._values.descent import Descent
 from .._values.lifecycle import StopReason
 from .._values.task import CHILD_VARIABLE, Task
 from .._values.worktree_env import Location, worktree_variables
@@ -75,7 +75,7 @@ def prepare(
     child_id: str,
     task: Task[object],
     agent: NamedAgent | None,
-    descent: Descent,
+    ancestry: Ancestry,
     options: PiOptions,
     scratch: str,
     temp_root: str,
@@ -92,13 +92,16 @@ def prepare(
     overlays = (options.env, {"TMPDIR": scratch}, task.env, WITHHELD_VARIABLES)
     env = environment({"PI_OFFLINE": "1"}, *overlays)
     env |= search_path(env)
-    env |= {**descend(env, agent.name if agent else None, descent.agents), CHILD_VARIABLE: child_id}
+    env |= {
+        **descend(env, agent.name if agent else None, ancestry.agents),
+        CHILD_VARIABLE: child_id,
+    }
     env |= worktree_variables(task.env, env)
 
     command = find_pi(options.command).command
     settings = Settings([*command, *options.args], env, cwd)
     session = open_session(task.context, settings, Path(scratch, "fork.jsonl"))
-    ahead = preflight(task, agent, settings, session.history, is_subagent=bool(descent.caller))
+    ahead = preflight(task, agent, settings, session.history, is_subagent=bool(ancestry.caller))
     session_flags = ["--session", str(session.file)] if session.file else ["--no-session"]
     argv = [*command, "--mode", "rpc", *session_flags, *options.args]
     argv += task_flags(task, agent, settings, session)

@@ -196,7 +196,7 @@ def _look_up_model(
 def _thinking(
     task: Task[object], filled: Task[object], settings: Settings, *, is_subagent: bool
 ) -> Thinking | None:
-    inherited = task._defaults
+    inherited = task.parent_defaults
     if filled.thinking:
         is_own = task.thinking not in (None, inherited.thinking)
         return Thinking(filled.thinking, is_required=is_own and not is_subagent)

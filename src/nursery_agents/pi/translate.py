@@ -3,7 +3,7 @@
 A field of the wrong shape raises `TypeError`. Fields that are not needed are not looked at.
 """
 
-from typing import Any, Final, TypeVar
+from typing import Any, Final, Literal, TypeVar
 
 from .._values import events
 from .._values.lifecycle import StopReason
@@ -15,6 +15,11 @@ Record = dict[str, Any]
 _T = TypeVar("_T")
 
 # An extension can send these from a timer, which would hide a hung agent from its idle timeout.
+_OUTCOMES: Final[dict[str, Literal["cut_off", "error", "aborted"]]] = {
+    "length": "cut_off",
+    "error": "error",
+    "aborted": "aborted",
+}
 _NO_PROGRESS: Final = frozenset({"entry_appended", "session_info_changed", "queue_update"})
 
 
@@ -113,6 +118,8 @@ def _message_ended(child_id: str, message: Record) -> events.MessageEnded | None
         message=message,
         usage=_usage(message, turns=int(from_model and not placeholder)),
         model="/".join(filter(None, names)) or None,
+        outcome=_OUTCOMES.get(field(message, "stopReason", ""), "complete"),
+        error=field(message, "errorMessage", "")[:PREVIEW_CHARS] or None,
     )
 
 

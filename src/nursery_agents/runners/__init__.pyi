@@ -1,7 +1,9 @@
 from ._contract import (
     Accepted,
     Agent,
+    Ancestry,
     Asked,
+    Caller,
     ChildRunner,
     Exited,
     Failed,
@@ -10,8 +12,11 @@ from ._contract import (
     Report,
     Resolved,
     Routed,
+    Services,
     Settled,
     Spawned,
+    ToolsAndModel,
+    Unsaved,
     Withdrawn,
 )
 from ._ladder import Graces
@@ -23,8 +28,10 @@ from ._ray import RayRunner
 __all__ = [
     "Accepted",
     "Agent",
+    "Ancestry",
     "Asked",
     "AutoRunner",
+    "Caller",
     "ChildRunner",
     "Exited",
     "Failed",
@@ -36,8 +43,11 @@ __all__ = [
     "Resolved",
     "Routed",
     "SdkRunner",
+    "Services",
     "Settled",
     "Spawned",
     "SubprocessRunner",
+    "ToolsAndModel",
+    "Unsaved",
     "Withdrawn",
 ]

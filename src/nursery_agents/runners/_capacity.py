@@ -1,12 +1,11 @@
 """What a child waits for before it starts, besides the supervisor's slot."""
 
 import os
-from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from typing import Final
 
 import trio
 
-from .._util.services import Services, open_services
 from .._util.slots import Ticket
 from .._values.context import Persistent
 from .._values.events import Diagnostic
@@ -23,11 +22,6 @@ def cores() -> int:
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
-def services_of(launch: Launch) -> AbstractAsyncContextManager[Services]:
-    """A launch that came from no supervisor has no siblings to share them with."""
-    return open_services() if launch._services is None else nullcontext(launch._services)
-
-
 def descriptors_beside(task: Task[object]) -> int:
     """A lock, and the line and pipe of the keeper for `verify` and a worktree's commands."""
     has_commands = task.worktree is not None or isinstance(task.verify, str | tuple)
@@ -38,7 +32,7 @@ def descriptors_beside(task: Task[object]) -> int:
 async def reserve_descriptors(launch: Launch, *claims: tuple[int, ExitStack]) -> None:
     """Wait for some descriptors for each stack. Claims stand in line together, so none is stuck."""
     budget = descriptors()
-    if (depth := launch._descent.depth) and not budget.has_room_for(sum(n for n, _ in claims)):
+    if (depth := launch.ancestry.depth) and not budget.has_room_for(sum(n for n, _ in claims)):
         budget = descriptors_in_reserve(depth)
     if not budget.has_room_for(sum(count for count, _ in claims)):
         text = f"waiting for open files to be closed (ulimit -n is {descriptor_limit()})"

@@ -1,7 +1,7 @@
-"""The one extension point."""
+"""The contract between a supervisor and a runner, which is the library's extension point."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -12,7 +12,7 @@ from .._tools.subagent_tool import offered_tools
 from .._util.deadline import give_time_back
 from .._util.public import public_in
 from .._util.services import Services
-from .._values.descent import Descent
+from .._values.ancestry import Ancestry, Caller, ToolsAndModel
 from .._values.reports import (
     Accepted,
     Asked,
@@ -24,14 +24,17 @@ from .._values.reports import (
     Routed,
     Settled,
     Spawned,
+    Unsaved,
     Withdrawn,
 )
-from .._values.task import Task
+from .._values.task import Task, unmet_need
 
 __all__ = [
     "Accepted",
     "Agent",
+    "Ancestry",
     "Asked",
+    "Caller",
     "ChildRunner",
     "Exited",
     "Failed",
@@ -40,8 +43,11 @@ __all__ = [
     "Report",
     "Resolved",
     "Routed",
+    "Services",
     "Settled",
     "Spawned",
+    "ToolsAndModel",
+    "Unsaved",
     "Withdrawn",
 ]
 
@@ -52,21 +58,23 @@ class Launch:
     """One child, as a runner gets it.
 
     Attributes:
-        task: Its `cwd` is absolute.
+        task: The task, whose `cwd` is absolute.
         report: Takes each event and report as it happens, during teardown too. It never waits.
+        services: Holds what a supervisor's children share, such as a pool of processes.
         cwd_is_default: The caller named no `cwd`.
-        needs_price: It has a budget of cost, so a model with no price is best refused at once.
-        folder_lock: In a worktree, a descriptor to keep open while any of its processes lives.
+        needs_price: The child has a budget of cost, so a model with no price is best refused.
+        folder_lock: In a worktree, a descriptor to keep open while any process of the child lives.
+        ancestry: The children above a subagent.
     """
 
     child_id: str
     task: Task[object]
     report: Callable[[Report], None]
-    _services: Services | None = attrs.field(default=None, repr=False, eq=False)
+    services: Services = attrs.field(repr=False, eq=False, kw_only=True)
     cwd_is_default: bool = attrs.field(default=False, kw_only=True)
     needs_price: bool = attrs.field(default=False, kw_only=True)
     folder_lock: int | None = attrs.field(default=None, kw_only=True)
-    _descent: Descent = attrs.field(default=Descent(), repr=False, eq=False, kw_only=True)
+    ancestry: Ancestry = attrs.field(default=Ancestry(), kw_only=True)
 
     @property
     def offered_tools(self) -> list[dict[str, Any]]:
@@ -129,9 +137,17 @@ class Agent(ABC):
 
 @public_in("nursery_agents.runners")
 class ChildRunner(ABC):
-    """Opens children for a supervisor. `name` becomes `Result.runtime`."""
+    """Opens children for a supervisor. `name` becomes `Result.runtime`.
+
+    Attributes:
+        honours: Which of "agent", "context", "images", "output_type", "callbacks" and "delegate"
+            the runner can do. A task that needs more is refused before it is queued. A runner that
+            hands each child to another may leave this at None. It then reports `Resolved` on
+            entry, and a task that needs more than that report says is refused at that point.
+    """
 
     name: str
+    honours: Collection[str] | None = None
 
     @abstractmethod
     def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
@@ -148,11 +164,27 @@ class ChildRunner(ABC):
         """
         return {"runner": self.name}
 
-    @property
-    def _environment(self) -> Mapping[str, str | None]:
-        """The runner's own `env`, whose secrets are masked before the runner has opened a child."""
+    def explain_refusal(self, task: Task[object]) -> str | None:
+        """Say why this runner cannot run a task, or return None. This must not block.
+
+        The supervisor asks before it queues the task, which otherwise ends with `spawn_error`. The
+        default compares the task with `honours`.
+        """
+        return None if self.honours is None else explain_unmet_need(task, self.name, self.honours)
+
+    def base_environment(self) -> Mapping[str, str | None]:
+        """The overlay that this runner lays beneath each task's `env`, so that it can be masked."""
         return {}
 
-    def _for_another_process(self) -> "ChildRunner | None":
-        """A copy to pickle for a detached child, unless it has the user's Python code in it."""
+    def for_detached_child(self) -> "ChildRunner | None":
+        """A runner to pickle for a detached child's process, or None if there can be none."""
         return None
+
+
+def explain_unmet_need(task: Task[object], runner: str, honours: Collection[str]) -> str | None:
+    """Say which field of a task the runner with this name would leave out, or return None."""
+    field = unmet_need(task, honours)
+    if field is None:
+        return None
+    what = "Python function in tools" if field == "tools" else field
+    return f"the runner {runner!r} takes no {what}"

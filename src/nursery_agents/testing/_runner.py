@@ -19,8 +19,8 @@ from .._util.errors import require_seconds
 from .._util.public import public_in
 from .._util.scopes import in_thread, open_transparent_nursery, protected_context
 from .._values import images
+from .._values.ancestry import Caller
 from .._values.context import Forked, Independent
-from .._values.descent import Caller
 from .._values.events import MessageEnded
 from .._values.lifecycle import StopReason
 from .._values.task import Task, absolute_cwd
@@ -96,7 +96,7 @@ class ScriptedRunner(ChildRunner):
         task, named = await resolve(launch, (), {}, reads_sessions=False)
         launch = attrs.evolve(launch, task=task)
         history = self._history(launch)
-        if launch._descent.caller is not None and isinstance(task.context, Forked):
+        if launch.ancestry.caller is not None and isinstance(task.context, Forked):
             history = _History(**json.loads(await in_thread(task.context.session_file.read_bytes)))
         async with open_transparent_nursery() as nursery:
             agent = _ScriptedAgent(launch, named, history, self._script, self._start_delay, nursery)
@@ -146,7 +146,7 @@ class _ScriptedAgent(Agent):
 
     async def start(self) -> None:
         await trio.lowlevel.checkpoint()
-        if above := self._launch._descent.agents:  # Whatever runs the test is no part of the tree.
+        if above := self._launch.ancestry.agents:  # Whatever runs the test is no part of the tree.
             env = {name: value for name, value in self._task.env.items() if value is not None}
             try:
                 descend(env, self._task.agent, above)

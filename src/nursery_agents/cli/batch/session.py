@@ -10,8 +10,12 @@ from typing import Any, Final
 import attrs
 import trio
 
-from ... import Child, EventStream, Result, State, Stop, Supervisor, Task, open_supervisor
+from ... import Child, EventStream, Result, State, Stop, Supervisor, Task
+from ..._persistence.journal import require_journal
 from ..._secrets.masker import Masker
+from ..._supervisor.core import SupervisorCore, open_core
+from ..._supervisor.map import open_map
+from ..._supervisor.map_policy import MapOptions
 from ..._util.scopes import open_transparent_nursery
 from ..._values import events
 from ..._workspace.worktrees import Repository, rescue_worktrees
@@ -56,41 +60,42 @@ class Session:
         async with open_transparent_nursery() as nursery:
             nursery.start_soon(_say_each, unsaid)
             with notes, _warnings_to(note):
-                async with open_supervisor(
+                async with open_core(
                     max_concurrency=limits.jobs,
                     runner=self.runner,
                     store=self.store,
                     budget=limits.budget,
-                ) as supervisor:
+                ) as core:
+                    supervisor = Supervisor(core)
                     nursery.start_soon(self._watch, supervisor, supervisor.events(), notes.clone())
-                    stopped = await self._map(supervisor, tasks, note)
+                    stopped = await self._map(core, tasks, note)
         return stopped
 
     async def _map(
-        self, supervisor: Supervisor, tasks: Sequence[Task[Any]], note: Callable[[str], None]
+        self, core: SupervisorCore, tasks: Sequence[Task[Any]], note: Callable[[str], None]
     ) -> Stop | None:
-        limits, journal = self.limits, supervisor._require_journal("a batch")
-        journal.wait_out_locks(_LOCK_PATIENCE)  # Meanwhile the map has no room for more rows.
+        limits, journal = self.limits, require_journal(core.journal, "a batch")
+        journal.set_lock_patience(_LOCK_PATIENCE)  # Meanwhile the map has no room for more rows.
         if self.spill is not None:
             journal.spill_to(self.spill)
 
         def stop() -> None:
             note(_STOPPING)
-            journal.wait_out_locks(0)
+            journal.set_lock_patience(0)
 
         await self.note_launch()
         for repository in self.repositories:  # Also if no row is left to make a worktree there.
-            await rescue_worktrees(supervisor._shared.services, repository, self.masker)
-        async with supervisor.map(
-            tasks,
+            await rescue_worktrees(core.services, repository, self.masker)
+        options = MapOptions(
             # Those that wait for a retry, or for their turn in the output, need room.
             limit=limits.jobs * (8 if self.map_options["ordered"] else 2),
             max_failures=limits.max_failures,
             stop_on_setup_error=True,
+            stop_on_store_error=True,
             **self.map_options,
-        ) as results:
-            results._require_store()
-            self.interrupts.guard(supervisor, on_first=stop)
+        )
+        async with open_map(core, tasks, options) as results:
+            self.interrupts.guard(Supervisor(core), on_first=stop)
             async for result in results:
                 line = self.progress.count(result)
                 await trio.to_thread.run_sync(self._tell, result, line)

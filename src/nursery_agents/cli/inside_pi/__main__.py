@@ -5,7 +5,8 @@ from contextlib import AsyncExitStack
 
 import trio
 
-from ... import open_supervisor
+from ... import Supervisor
+from ..._supervisor.core import open_core
 from ..._util.scopes import in_thread, open_transparent_nursery
 from ...store import StoreError
 from ..interrupts import Interrupts
@@ -22,11 +23,12 @@ async def _serve(link: Link, interrupts: Interrupts) -> None:
     async with (
         open_transparent_nursery() as nursery,
         AsyncExitStack() as at_last,
-        open_supervisor(
+        open_core(
             max_concurrency=parent.max_concurrency, runner=parent.runner, store=parent.store
-        ) as supervisor,
+        ) as core,
     ):
-        server = await at_last.enter_async_context(Server(supervisor, link, parent))
+        supervisor = Supervisor(core)
+        server = await at_last.enter_async_context(Server(core, link, parent))
         nursery.start_soon(keep_showing, supervisor, supervisor.events(), server.entries, link)
         with trio.CancelScope() as serving:
             interrupts.guard(supervisor, on_first=serving.cancel)

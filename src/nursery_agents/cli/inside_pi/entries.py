@@ -3,68 +3,76 @@
 from collections import Counter
 from typing import Any
 
-from ... import Result, State, StopReason, Supervisor
+from ... import Result, State, StopReason
 from ..._child.record import ChildRecord
 from ..._delegation.subagent_registry import Subagent, SubagentRegistry, label_of
+from ..._persistence.mirror import RemoteRecord
+from ..._supervisor.spawner import Spawner
 from ...store import Store, StoreError
 from .link import Link
 
 
 class Entries:
-    """Each subagent gets one as it starts, and one once it has ended for good.
+    """Writes an entry into Pi's session as each subagent starts, and another once it has ended.
 
     Attributes:
-        ended: How those ended that did so under this supervisor.
+        ended: How many subagents have ended in each state under this supervisor.
     """
 
-    def __init__(self, link: Link, store: Store, roster: SubagentRegistry) -> None:
+    def __init__(self, link: Link, store: Store, registry: SubagentRegistry) -> None:
         self.ended: Counter[State] = Counter()
         self._link = link
         self._store = store
-        self._roster = roster
+        self._registry = registry
         self._unread: set[str] = set()
 
     def begin(self, record: ChildRecord) -> None:
-        self._write(record.id, label_of(record.task), record.state, detached=record.detaches)
-        record.on_finish.append(self._end)
+        self._write(
+            record.id,
+            label_of(record.task),
+            record.state,
+            detached=isinstance(record, RemoteRecord),
+        )
+        record.on_finish(self._end)
 
-    async def restore(self, entries: list[dict[str, Any]], supervisor: Supervisor) -> None:
-        """By its return, those that ended meanwhile are news in the roster."""
+    async def restore(self, entries: list[dict[str, Any]], spawner: Spawner) -> None:
+        """Register the session's earlier subagents. Any that have ended meanwhile become news."""
         for entry in entries:
             child_id, label = entry["id"], entry["label"]
             if entry["ended"]:
                 state = State(entry["state"])
-                self._roster.note(Subagent(child_id, label, None, state, state, is_told=True))
+                self._registry.note(Subagent(child_id, label, state=state, is_told=True))
                 self._unread.add(child_id)
                 continue
             try:
                 status = await self._store.status(child_id)
                 has_ended = status.state.is_terminal
-                if not (has_ended or entry["detached"]):  # It is another Pi's, as after a fork.
+                if not (has_ended or entry["detached"]):  # Another Pi has it, as after a fork.
                     continue
-                record = (await supervisor.attach(child_id))._record
+                record = await spawner.attach(child_id)
             except StoreError as error:
                 is_lost = entry["store"] == str(self._store.path)
                 text = str(error) if is_lost else f"It is in another store: {entry['store']}"
-                self._roster.note(Subagent(child_id, label, text=text, is_told=not is_lost))
+                self._registry.note(Subagent(child_id, label, text=text, is_told=not is_lost))
                 if is_lost:
                     self._write(child_id, label, State.ORPHANED)
                 self.ended[State.ORPHANED] += 1
                 continue
-            self._roster.add(record)
-            record.on_finish.append(self._end)
+            self._registry.add(record)
+            record.on_finish(self._end)
             if has_ended:
-                await record.finished.wait()
+                await record.timeline.finished.wait()
 
     async def recall(self, name: str) -> None:
-        """Fetch the answer of one that ended under an earlier supervisor."""
-        [subagent] = self._roster.find(name)
+        """Fetch the answer of a subagent that ended under an earlier supervisor."""
+        [subagent] = self._registry.find(name)
         if subagent.id in self._unread:
             try:
-                if (result := await self._store.result(subagent.id)) is not None:
+                result = await self._store.result(subagent.id)
+                if result is not None:
                     subagent.end_with(result)
             except StoreError as error:
-                subagent.text = str(error)
+                subagent.note_lost_result(str(error))
             self._unread.discard(subagent.id)
 
     def _end(self, record: ChildRecord) -> None:
@@ -83,8 +91,9 @@ class Entries:
 
 
 def _usage_of(result: Result[Any]) -> dict[str, Any]:
-    """As Pi adds it to its session's total. It has no use for the parts of the cost."""
-    usage, (provider, _, model) = result.usage, (result.model or "").partition("/")
+    """Return usage as Pi adds it to a session's total. Pi has no use for the parts of the cost."""
+    usage = result.usage
+    provider, _, model = (result.model or "").partition("/")
     tokens = {
         "input": usage.input_tokens,
         "output": usage.output_tokens,

@@ -10,8 +10,8 @@ from typing import Any, Final
 
 import attrs
 
+from ..._values.ancestry import Ancestry
 from ..._values.context import Forked
-from ..._values.descent import Descent
 from ..._values.task import CHILD_VARIABLE, Task
 from ..._values.worktree_env import Location, worktree_variables
 from ..agent_file import NamedAgent
@@ -117,7 +117,7 @@ def prepare_child(
     child_id: str,
     task: Task[object],
     agent: NamedAgent | None,
-    descent: Descent,
+    ancestry: Ancestry,
     settings: Settings,
     scratch: str,
     *,
@@ -129,12 +129,12 @@ def prepare_child(
     filled = agent.fill(task) if agent else task
     if why := needs.of_model(settings, filled) or needs.of_project(settings):
         raise CannotStartError(needs.refusal(why))
-    variables = descend(settings.env, agent.name if agent else None, descent.agents)
+    variables = descend(settings.env, agent.name if agent else None, ancestry.agents)
     variables |= {CHILD_VARIABLE: child_id, **worktree_variables(task.env, settings.env)}
     session = open_session(task.context, settings, Path(scratch, f"fork-{child_id}.jsonl"))
     temporary_files = [str(session.file)] if isinstance(task.context, Forked) else []
     try:
-        ahead = preflight(task, agent, settings, session.history, is_subagent=bool(descent.caller))
+        ahead = preflight(task, agent, settings, session.history, is_subagent=bool(ancestry.caller))
     except (CannotStartError, OSError):
         for file in temporary_files:  # The host removes only the files of a child that it opens.
             os.unlink(file)

@@ -87,11 +87,10 @@ class AutoRunner(ChildRunner):
     def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
         return describe_pi(task, self._options)
 
-    @property
-    def _environment(self) -> Mapping[str, str | None]:
+    def base_environment(self) -> Mapping[str, str | None]:
         return self._options.env
 
-    def _for_another_process(self) -> ChildRunner | None:
+    def for_detached_child(self) -> ChildRunner | None:
         twin = copy.copy(self)
         twin._always = self._always or "a detached child has nobody to share a host with"
         twin._subprocess = self._subprocess._without_boots()

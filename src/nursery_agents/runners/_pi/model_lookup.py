@@ -6,6 +6,7 @@ from typing import Final
 
 import trio
 
+from ..._util.services import open_services
 from ..._values.task import Task
 from .._contract import Launch
 from .rpc_agent import RpcAgent
@@ -18,10 +19,13 @@ async def look_up_model(
     name: str, cwd: Path, args: Sequence[str], env: Mapping[str, str | None]
 ) -> str | None:
     """The `provider/id` that Pi takes for `name`, or None if Pi takes none or does not start."""
-    launch = Launch("model-lookup", Task("unsent", cwd=cwd, model=name), lambda _: None)
-    async with SubprocessRunner(args=args, env=env, allow_stray_lines=True).open(launch) as agent:
-        assert isinstance(agent, RpcAgent)
-        with trio.move_on_after(_PATIENCE):
-            await agent.start()
-            return await agent.ask_for_model()
+    runner = SubprocessRunner(args=args, env=env, allow_stray_lines=True)
+    task = Task("unsent", cwd=cwd, model=name)
+    async with open_services() as services:
+        launch = Launch("model-lookup", task, lambda _: None, services=services)
+        async with runner.open(launch) as agent:
+            assert isinstance(agent, RpcAgent)
+            with trio.move_on_after(_PATIENCE):
+                await agent.start()
+                return await agent.ask_for_model()
     return None

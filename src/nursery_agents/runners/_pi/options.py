@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from ..._util.errors import require_count, require_switch
-from ..._values.task import environment_overlay
+from ..._values.task_checks import environment_overlay
 from ...pi.invocation import PiOptions
 from ...process.support import require_posix
 from .._ladder import Graces

@@ -6,8 +6,8 @@ from functools import partial
 import attrs
 
 from ..._util.scopes import in_thread
+from ..._values.ancestry import ToolsAndModel
 from ..._values.context import Independent, Persistent
-from ..._values.descent import Defaults
 from ..._values.events import Diagnostic
 from ..._values.reports import Failed, Resolved
 from ..._values.task import Task
@@ -25,7 +25,7 @@ async def resolve(
     launch: Launch, args: Sequence[str], env: Mapping[str, str | None], *, reads_sessions: bool
 ) -> tuple[Task[object], NamedAgent | None]:
     """Report `Resolved` or `Failed`. Return the task with its real `cwd`, and its agent."""
-    task, agent, caller = launch.task, None, launch._descent.caller
+    task, agent, caller = launch.task, None, launch.ancestry.caller
 
     def read_catalogue() -> Catalogue:
         assert task.cwd is not None
@@ -39,7 +39,7 @@ async def resolve(
                 task = attrs.evolve(task, cwd=folder)
         if task.agent is not None:
             agent = (await in_thread(read_catalogue)).find(task.agent)
-        if task._defaults != Defaults():
+        if task.parent_defaults != ToolsAndModel():
             # The `subagent` tool's sessions are the caller's own, and follow the caller's model.
             is_asked = caller is None and reads_sessions and not isinstance(session, Independent)
             keeps_model = is_asked and await in_thread(partial(sessions.has_history, session))

@@ -98,7 +98,7 @@ class RpcAgent(ProtocolAgent):
         )
 
     async def _spawn(self) -> bool:
-        child = (self._launch.child_id, self._task, self._named, self._launch._descent)
+        child = (self._launch.child_id, self._task, self._named, self._launch.ancestry)
         try:
             self._pipes = ReadablePipes(are_private=calls_back(self._task))
             root = await self._wardens.swept_root(self._options.env.get("TMPDIR"))

@@ -11,7 +11,7 @@ from ..._util.scopes import open_transparent_nursery, protected_context
 from ..._values.task import Task
 from ...pi.framing import DEFAULT_MAX_LINE_BYTES
 from ...pi.host import needs
-from .._capacity import release_when_booted, services_of
+from .._capacity import release_when_booted
 from .._contract import Agent, ChildRunner, Launch
 from .._ladder import Graces
 from .defaults import describe_pi
@@ -75,26 +75,25 @@ class SdkRunner(ChildRunner):
     def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
         return describe_pi(task, self._options.pi)
 
-    @property
-    def _environment(self) -> Mapping[str, str | None]:
+    def base_environment(self) -> Mapping[str, str | None]:
         return self._options.pi.env
 
-    def _for_another_process(self) -> ChildRunner | None:
+    def for_detached_child(self) -> ChildRunner | None:
         return self if type(self) is SdkRunner else None
 
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
-        async with services_of(launch) as services:
-            pool = services.get(partial(HostPool, self._options, services), key=self._key)
-            with ExitStack() as reservations, ExitStack() as boot:
-                async with open_transparent_nursery() as nursery:
-                    agent = SdkAgent(launch, self._options, pool, nursery, reservations)
-                    await agent.reserve()
-                    await boot.enter_context(pool.starts.join()).wait()
-                    nursery.start_soon(release_when_booted, boot, agent.booted)
-                    try:
-                        await agent.resolve()
-                        yield agent
-                        await agent.flush()
-                    finally:
-                        await agent.tear_down()
+        services = launch.services
+        pool = services.get(partial(HostPool, self._options, services), key=self._key)
+        with ExitStack() as reservations, ExitStack() as boot:
+            async with open_transparent_nursery() as nursery:
+                agent = SdkAgent(launch, self._options, pool, nursery, reservations)
+                await agent.reserve()
+                await boot.enter_context(pool.starts.join()).wait()
+                nursery.start_soon(release_when_booted, boot, agent.booted)
+                try:
+                    await agent.resolve()
+                    yield agent
+                    await agent.flush()
+                finally:
+                    await agent.tear_down()

@@ -76,7 +76,7 @@ class SdkAgent(ProtocolAgent):
                 self._launch.child_id,
                 self._task,
                 self._named,
-                self._launch._descent,
+                self._launch.ancestry,
                 Settings(args, env, cwd),
                 started.scratch,
                 shares_extensions=self._shares_extensions,

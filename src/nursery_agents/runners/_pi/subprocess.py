@@ -17,7 +17,6 @@ from .._capacity import (
     descriptors_beside,
     release_when_booted,
     reserve_descriptors,
-    services_of,
 )
 from .._contract import Agent, ChildRunner, Launch
 from .._ladder import Graces
@@ -72,11 +71,10 @@ class SubprocessRunner(ChildRunner):
     def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
         return describe_pi(task, self._options)
 
-    @property
-    def _environment(self) -> Mapping[str, str | None]:
+    def base_environment(self) -> Mapping[str, str | None]:
         return self._options.env
 
-    def _for_another_process(self) -> ChildRunner | None:
+    def for_detached_child(self) -> ChildRunner | None:
         return self._without_boots() if type(self) is SubprocessRunner else None
 
     def _without_boots(self) -> Self:
@@ -88,12 +86,12 @@ class SubprocessRunner(ChildRunner):
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
         with ExitStack() as life, ExitStack() as boot:
             boots = _boots_per_core() if self._boots is None else self._boots
-            await boot.enter_context(boots[launch._descent.depth].join()).wait()
+            await boot.enter_context(boots[launch.ancestry.depth].join()).wait()
             count = _DESCRIPTORS + descriptors_beside(launch.task)
             await reserve_descriptors(launch, (count, life), (_BOOT_DESCRIPTORS, boot))
-            async with services_of(launch) as services, open_transparent_nursery() as nursery:
+            async with open_transparent_nursery() as nursery:
                 agent = RpcAgent(
-                    launch, self._options, self._graces, services.get(KeeperServers), nursery
+                    launch, self._options, self._graces, launch.services.get(KeeperServers), nursery
                 )
                 nursery.start_soon(release_when_booted, boot, agent.booted)
                 try:

@@ -19,7 +19,6 @@ from ..._util.scopes import protected_context
 from ..._values.task import Task
 from ...pi.delegation import GUARD_VARIABLES
 from ...process.support import require_posix
-from .._capacity import services_of
 from .._contract import Agent, ChildRunner, Launch
 from .._pi.subprocess import SubprocessRunner
 from .agent import RemoteAgent
@@ -79,11 +78,10 @@ class RayRunner(ChildRunner):
     def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
         return self._local.describe_defaults(task)
 
-    @property
-    def _environment(self) -> Mapping[str, str | None]:
-        return self._local._environment
+    def base_environment(self) -> Mapping[str, str | None]:
+        return self._local.base_environment()
 
-    def _for_another_process(self) -> ChildRunner | None:
+    def for_detached_child(self) -> ChildRunner | None:
         return self if type(self) is RayRunner else None
 
     @protected_context
@@ -91,16 +89,16 @@ class RayRunner(ChildRunner):
         size = Size(launch.task.cpus or self._size.cpus, launch.task.memory or self._size.memory)
         env = {name: os.environ[name] for name in self._forwarded if name in os.environ}
         shared_names = frozenset(os.environ if self._options.address is None else env)
-        async with services_of(launch) as services:
-            cluster = services.get(partial(Cluster, self._options, services), key=self._key)
-            seating = cluster.seat(launch.child_id, launch._descent.parent, size)
-            agent = RemoteAgent(launch)
-            try:
-                await agent.travel(seating, env, shared_names)
-                yield agent
-                await agent.flush()
-            finally:
-                await agent.tear_down()
+        services = launch.services
+        cluster = services.get(partial(Cluster, self._options, services), key=self._key)
+        seating = cluster.seat(launch.child_id, launch.ancestry.parent, size)
+        agent = RemoteAgent(launch)
+        try:
+            await agent.travel(seating, env, shared_names)
+            yield agent
+            await agent.flush()
+        finally:
+            await agent.tear_down()
 
 
 def _checked(address: str | None) -> str | None:

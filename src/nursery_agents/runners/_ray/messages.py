@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple
 
-from ..._values.descent import Descent
+from ..._values.ancestry import Ancestry
 from ..._values.reports import Failed, Report
 from ..._values.task import Task
 
@@ -133,7 +133,7 @@ class PackedLaunch(NamedTuple):
     task: Task[object]
     cwd_is_default: bool
     needs_price: bool
-    descent: Descent
+    ancestry: Ancestry
     session: bytes | None
 
 

@@ -46,7 +46,7 @@ def pack(launch: Launch) -> bytes:
     session = None if isinstance(task.context, Independent) else _read(task.context.session_file)
     defaults = (launch.cwd_is_default, launch.needs_price)
     try:
-        return pickle_plainly(PackedLaunch(Task(**fields), *defaults, launch._descent, session))
+        return pickle_plainly(PackedLaunch(Task(**fields), *defaults, launch.ancestry, session))
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise CannotStartError(f"it cannot be pickled: {error}") from None
 

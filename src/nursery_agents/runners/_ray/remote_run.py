@@ -112,10 +112,10 @@ class RemoteRun:
             self._id,
             task,
             self._report,
-            self._services,
+            services=self._services,
             cwd_is_default=got.cwd_is_default,
             needs_price=got.needs_price,
-            descent=got.descent,
+            ancestry=got.ancestry,
         )
 
     async def _run(self, runner: ChildRunner, launch: Launch) -> None:

@@ -4,13 +4,16 @@ from typing import Any
 
 import attrs
 
+from .._util.public import public_in
 
+
+@public_in("nursery_agents.runners")
 @attrs.frozen(kw_only=True)
-class Defaults:
-    """The tools and the model that a parent gives to a subagent which chooses none.
+class ToolsAndModel:
+    """The tools and the model of an agent, which are the defaults of that agent's subagents.
 
     Attributes:
-        excluded_tools: If `tools` is None, the subagent has Pi's usual tools without these.
+        excluded_tools: If `tools` is None, the agent has its usual tools without these.
     """
 
     tools: tuple[str, ...] | None = None
@@ -21,21 +24,22 @@ class Defaults:
     def fields_for(
         self, tools: tuple[str, ...] | None, model: str | None, thinking: str | None
     ) -> dict[str, Any]:
-        """The fields of a task that has chosen these."""
+        """Return these three fields of a task, with the defaults where the task has None."""
         return {
             "tools": self.tools if tools is None else tools,
             "model": model or self.model,
-            # Another model has a default level of its own, which may be in its name.
+            # Another model has a default level of its own, which may be in the model's name.
             "thinking": thinking or (None if model else self.thinking),
         }
 
 
+@public_in("nursery_agents.runners")
 @attrs.frozen(kw_only=True)
 class Caller:
     """An agent at the moment that it calls the `subagent` tool.
 
     Attributes:
-        branch: The header and entries of its conversation, if it asks for a fork.
+        branch: The header and entries of the agent's conversation, if the call asks for a fork.
     """
 
     tools: list[str]
@@ -44,14 +48,16 @@ class Caller:
     branch: list[dict[str, Any]] | None = attrs.field(default=None, repr=False)
 
 
+@public_in("nursery_agents.runners")
 @attrs.frozen(kw_only=True)
-class Descent:
-    """Nothing, for a child that the program itself asked for.
+class Ancestry:
+    """A subagent's ancestors. It is empty for a top-level child.
 
     Attributes:
-        agents: For each child above it under the same supervisor, its named agent or None.
-        parent: The id of the nearest of them.
-        caller: The agent that wrote its task. Its `tools` are then the most that it may have.
+        agents: For each ancestor under the same supervisor, the name of its agent file, or None.
+        parent: The id of the nearest ancestor.
+        caller: The agent that wrote the subagent's task. The subagent may have no tool that the
+            caller lacks.
     """
 
     agents: tuple[str | None, ...] = ()

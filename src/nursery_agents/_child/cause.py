@@ -1,0 +1,32 @@
+"""Why an attempt at a child's task ends."""
+
+from typing import Any, NamedTuple, Self
+
+import attrs
+
+from .._values.lifecycle import StopReason
+
+
+class Answer(NamedTuple):
+    """An agent's final text and, for a typed answer, its value."""
+
+    text: str
+    value: Any = None
+
+
+@attrs.frozen
+class Cause:
+    """A stop reason with its details. Only an agent that has settled has an `answer`."""
+
+    stop_reason: StopReason
+    error: str | None
+    cancelled_by: str | None = None
+    answer: Answer | None = None
+
+    @classmethod
+    def cancelled(cls, initiator: str) -> Self:
+        return cls(StopReason.CANCELLED, f"cancelled by {initiator}", initiator)
+
+    @classmethod
+    def runner_raised(cls, error: Exception) -> Self:
+        return cls(StopReason.RUNNER_ERROR, f"the runner raised {error!r}")

@@ -1,0 +1,38 @@
+"""The secrets that are masked in one child's events and result."""
+
+from typing import Any
+
+from .._secrets.masker import Masker
+from .._secrets.masking import EventMasker
+from .._values import events
+
+
+class ChildMasker(EventMasker):
+    """Masks a child's events, and shares the child's secrets with its ancestors.
+
+    A subagent works in its ancestors' folder, so each may come across the other's secrets.
+    """
+
+    def __init__(self, masker: Masker, parent: "ChildMasker | None") -> None:
+        super().__init__(masker)
+        self._parent = parent
+        self._unmasked_reply = ""
+        if parent is not None:
+            self.add_secrets(parent.masker)
+
+    def add_secrets(self, more: Masker) -> None:
+        super().add_secrets(more)
+        if self._parent is not None:
+            self._parent.add_secrets(self.masker)
+
+    def note_reply(self, reply: events.MessageEnded) -> None:
+        self._unmasked_reply = reply.text or self._unmasked_reply
+
+    def unmasked(self, output: str) -> str:
+        """Return a result's `output` as the agent wrote it, for the agent that has asked for it."""
+        reply = self._unmasked_reply
+        return reply if self.masker.text(reply) == output else output
+
+    def mask_data(self, data: Any) -> Any:
+        """Mask JSON data with all the secrets that are known by now."""
+        return self.masker.data(data)

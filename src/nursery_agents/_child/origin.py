@@ -1,0 +1,56 @@
+"""What a child is given as it is spawned."""
+
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import attrs
+
+from .._values.ancestry import Ancestry
+from .._values.events import MessageEnded
+from .._values.identity import Membership
+from .._values.policies import Retries
+from .._values.timeouts import Limits
+from .._values.usage import Usage
+from .streams import Broadcast
+
+
+@attrs.frozen
+class Origin:
+    """What a child keeps under any supervisor, also once it has been detached.
+
+    Attributes:
+        retries: The policy of the supervisor that spawned the child.
+    """
+
+    cwd: Path
+    id: str = attrs.field(factory=lambda: secrets.token_hex(6))
+    queued_at: float = attrs.field(factory=time.time)
+    membership: Membership = attrs.field(default=Membership(), kw_only=True)
+    retries: Retries | None = attrs.field(default=None, kw_only=True)
+    ancestry: Ancestry = attrs.field(default=Ancestry(), kw_only=True)
+
+
+@attrs.frozen(kw_only=True)
+class Supervision:
+    """What a child has from the supervisor that holds its record.
+
+    Attributes:
+        limits: The timeouts for a task that sets none.
+        runtime: The name of the runner.
+        all_events: Gets each of the child's events too.
+        runner_env: The runner's overlay, whose secrets are masked.
+        needs_price: The supervisor has a budget of cost.
+        count_usage: Counts usage against the supervisor's budget. None for a child that is only
+            attached, since another program pays for that child.
+        count_message: Tells the supervisor's throttle of each message.
+    """
+
+    limits: Limits
+    runtime: str
+    all_events: Broadcast
+    runner_env: Mapping[str, str | None] = attrs.field(factory=dict, repr=False)
+    needs_price: bool = False
+    count_usage: Callable[[Usage], None] | None = None
+    count_message: Callable[[MessageEnded], None] | None = None

@@ -1,0 +1,71 @@
+"""The way of each event from a child's runner to all that keeps or counts the event."""
+
+from .._values import events
+from .._values.lifecycle import StopReason
+from .attempt import AttemptRecord
+from .cause import Cause
+from .masking import ChildMasker
+from .origin import Supervision
+from .progress import Progress
+from .spending import Spending
+from .timeline import Timeline
+from .transcript import Transcript
+
+
+class Output:
+    """Takes a child's events: masks them, keeps what the result needs, and publishes them.
+
+    Only a typed answer's validation and a parent agent see an event before it is masked. The
+    store, the streams and the result therefore agree, and need no masking of their own.
+    """
+
+    def __init__(
+        self, timeline: Timeline, masking: ChildMasker, spending: Spending, supervision: Supervision
+    ) -> None:
+        self.progress = Progress()
+        self.transcript = Transcript()
+        self._timeline = timeline
+        self._masking = masking
+        self._spending = spending
+        self._count_message = supervision.count_message
+
+    def start_afresh(self) -> None:
+        """Forget the output of an earlier attempt."""
+        self.progress = Progress()
+        self.transcript = Transcript()
+
+    def observe(self, event: events.Event, attempt: AttemptRecord) -> None:
+        if isinstance(event, events.MessageEnded) and event.role == "assistant":
+            self._masking.note_reply(event)
+        masked = self._masking.take(event)
+        for each in masked:
+            self._keep(each, attempt)
+        if not masked:  # A delta that is held back is a sign of progress too.
+            self.restart_idle_timeout(attempt)
+        if attempt.submissions is not None:
+            attempt.submissions.observe(event)
+            if attempt.submissions.exhausted is not None:
+                attempt.decide(Cause(StopReason.INVALID_ANSWER, attempt.submissions.exhausted))
+        self._spending.enforce(event)
+
+    def flush(self, attempt: AttemptRecord) -> None:
+        """Pass on the text that was held back because it might have begun a secret."""
+        for held_back in self._masking.flush():
+            self._keep(held_back, attempt)
+
+    def restart_idle_timeout(self, attempt: AttemptRecord) -> None:
+        attempt.deadlines.restart_idle(in_tool=self.progress.is_in_tool)
+
+    def _keep(self, event: events.Event, attempt: AttemptRecord) -> None:
+        self.progress.observe(event)
+        self.transcript.observe(event)
+        if isinstance(event, events.MessageEnded | events.Compacted):
+            self._spending.count(event.usage)
+            attempt.count_usage(event.usage, self.transcript.model)
+            if self._count_message is not None and isinstance(event, events.MessageEnded):
+                self._count_message(event)
+        elif isinstance(event, events.Retrying):
+            attempt.deadlines.expect_silence(event.delay)
+        if not isinstance(event, events.Diagnostic):
+            self.restart_idle_timeout(attempt)
+        self._timeline.publish(event)

@@ -1,0 +1,112 @@
+"""What each report of a runner does to a child's record."""
+
+from trio.lowlevel import enable_ki_protection
+
+from .._secrets.masker import masker_of
+from .._values.lifecycle import State, StopReason
+from .._values.reports import (
+    Accepted,
+    Asked,
+    Exited,
+    Failed,
+    Reaped,
+    Report,
+    Resolved,
+    Routed,
+    Settled,
+    Spawned,
+    Unsaved,
+    Withdrawn,
+)
+from .._values.sizes import short_diagnostic
+from .attempt import AttemptRecord
+from .cause import Answer, Cause
+from .record import ChildRecord
+
+
+class ReportTaker:
+    """Takes the reports of one attempt, and ignores any that come after the attempt's end.
+
+    Reports that are made during teardown still add output and usage.
+    """
+
+    def __init__(self, child: ChildRecord) -> None:
+        self._child = child
+        self._attempt: AttemptRecord = child.attempt
+        self._is_closed = False
+
+    def close(self) -> None:
+        self._is_closed = True
+
+    @enable_ki_protection
+    def take(self, report: Report) -> None:
+        if self._is_closed:
+            return
+        child = self._child
+        match report:
+            case Routed():
+                child.placement.note_routed(report)
+                self._attempt.run_commands_with(report.run_command)
+            case Resolved():
+                self._take_resolved(report)
+            case Spawned():
+                child.placement.note_spawned(report)
+                child.timeline.tell_watcher()
+            case Accepted():
+                self._accept()
+            case Asked() | Withdrawn():
+                self._attempt.take_question(report)
+            case Settled():
+                self._accept()
+                self._take_settled(report)
+            case Failed():
+                self._attempt.decide(Cause(report.stop_reason, report.error))
+            case Exited():
+                child.placement.note_exited(report)
+                reason = StopReason.NONZERO_EXIT if report.exit_code else StopReason.EARLY_EXIT
+                self._attempt.decide(Cause(reason, report.explanation))
+            case Reaped():
+                child.placement.note_reaped(report)
+                self._attempt.note_reaped(report)
+            case Unsaved():
+                child.observe(short_diagnostic(child.id, report.error))
+                self._attempt.lose_work(report.stop_reason, report.error)
+            case _:
+                child.observe(report)
+
+    def _accept(self) -> None:
+        child = self._child
+        if child.cause is None and child.state is State.STARTING:
+            child.move(State.RUNNING)
+            child.output.restart_idle_timeout(self._attempt)
+
+    def _take_resolved(self, resolved: Resolved) -> None:
+        child = self._child
+        self._attempt.note_resolved(resolved)
+        # The folder of a task with a worktree stays the user's checkout.
+        cwd = resolved.cwd if child.task.worktree is None else None
+        child.placement.note_resolved(cwd, resolved.agent_file)
+        deadlines = self._attempt.deadlines
+        with_agents = deadlines.limits.overridden_by(resolved.timeouts)
+        deadlines.set_limits(with_agents.overridden_by(child.task.timeouts))
+        child.spending.complete_budget(resolved.budget)
+        if resolved.env:  # A runner that wraps another may not have known this overlay before.
+            child.masking.add_secrets(masker_of(resolved.env))
+
+    def _take_settled(self, settled: Settled) -> None:
+        child = self._child
+        if child.state is State.QUEUED:
+            error = "the runner reported Settled before the agent was started"
+            self._attempt.decide(Cause(StopReason.RUNNER_ERROR, error))
+            return
+        reason = settled.stop_reason
+        if reason is StopReason.EMPTY_ANSWER and child.task.output_type is not None:
+            reason = StopReason.FINISHED  # A typed answer needs no text.
+        if reason is StopReason.EMPTY_ANSWER and child.task.delegate:
+            # An agent with no text may only be waiting for its subagents.
+            self._attempt.wait_for_checks(Cause(reason, settled.error))
+        elif reason.state is State.COMPLETED and child.has_checks:
+            self._attempt.wait_for_checks(Cause(reason, None))
+        else:
+            answer = Answer(child.output.transcript.answer)
+            child.settle(Cause(reason, settled.error, answer=answer))

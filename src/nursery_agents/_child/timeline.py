@@ -1,0 +1,112 @@
+"""A child's states and events in order, up to its result, and who is told of them."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import trio
+
+from .._util.logging import LOG
+from .._values import events
+from .._values.lifecycle import State, StopReason, Transition, advance
+from .._values.result import Result
+from .streams import Broadcast, EventStream
+
+Watcher = Callable[[events.Event | None], None]
+
+
+class Timeline:
+    """All that moves a child from state to state, and all that publishes its events.
+
+    Attributes:
+        finished: Set once the child has its result.
+    """
+
+    def __init__(self, child_id: str, queued_at: float, all_events: Broadcast) -> None:
+        self.transitions: tuple[Transition, ...] = (Transition(State.QUEUED, queued_at),)
+        self.result: Result[Any] | None = None
+        self.finished = trio.Event()
+        self._child_id = child_id
+        self._broadcast = Broadcast(all_events)
+        self._published: Counter[str] = Counter()
+        self._watcher: Watcher | None = None
+        self._on_finish: list[Callable[[], None]] = []
+        self._announce_state()
+
+    @property
+    def state(self) -> State:
+        return self.transitions[-1].state
+
+    def move(self, state: State) -> None:
+        self.transitions = advance(self.transitions, state, time.time())
+        self._announce_state()
+
+    def copy_move(self, transition: Transition) -> None:
+        """Take a move that another supervisor has made, whose table may be a later version's."""
+        self.transitions += (transition,)
+        self._announce_state()
+
+    def publish(self, event: events.Event) -> None:
+        """Pass on any event but a change of state."""
+        self._published[event.type] += 1
+        self._send(event)
+
+    def finish(self, result: Result[Any]) -> None:
+        """Enter the terminal state, end the streams, and call the callbacks, last first."""
+        self.result = result
+        self.transitions = result.transitions
+        self._announce_state()
+        self._broadcast.end()
+        self.finished.set()
+        while self._on_finish:
+            self._on_finish.pop()()
+
+    def on_finish(self, callback: Callable[[], None]) -> None:
+        self._on_finish.append(callback)
+
+    def subscribe(self, buffer_bytes: int) -> EventStream:
+        return self._broadcast.subscribe(buffer_bytes, self.history())
+
+    def set_watcher(self, watcher: Watcher | None) -> None:
+        """Have `watcher` called with each event, and with None for a change that has no event."""
+        self._watcher = watcher
+
+    def tell_watcher(self) -> None:
+        """Announce a change that has no event, such as a new pid."""
+        if self._watcher is not None:
+            self._watcher(None)
+
+    def history(self) -> Iterator[events.Event]:
+        """Yield what a new subscriber is told: the changes of state, and a count of the rest."""
+        *earlier, latest = map(self.state_change, self.transitions)
+        yield from earlier
+        if not latest.state.is_terminal:
+            yield latest
+        if self._published:
+            yield events.Missed(child_id=self._child_id, counts=dict(self._published))
+        if latest.state.is_terminal:
+            yield latest
+
+    def state_change(
+        self, transition: Transition, stop_reason: StopReason | None = None
+    ) -> events.StateChanged:
+        """Return the event for a transition. `stop_reason` stands in while there is no result."""
+        if transition.state.is_terminal and self.result is not None:
+            stop_reason = self.result.stop_reason
+        return events.StateChanged(
+            child_id=self._child_id,
+            at=transition.at,
+            state=transition.state,
+            stop_reason=stop_reason,
+        )
+
+    def _announce_state(self) -> None:
+        LOG.debug("child %s is %s", self._child_id, self.state)
+        self._send(self.state_change(self.transitions[-1]))
+
+    def _send(self, event: events.Event) -> None:
+        self.last_event = event
+        self._broadcast.publish(event)
+        if self._watcher is not None:
+            self._watcher(event)

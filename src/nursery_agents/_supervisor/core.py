@@ -1,0 +1,128 @@
+"""The parts of a supervisor, and the block in which they are opened.
+
+`Supervisor` is the public face of these parts. The command line and a detached child's process
+use the parts directly, for what no user's program needs.
+"""
+
+import json
+import os
+from collections.abc import AsyncIterator
+from contextlib import nullcontext
+from functools import partial
+
+import attrs
+import trio
+
+from .. import runners
+from .._child.streams import Broadcast
+from .._limits.ledger import Ledger
+from .._persistence.journal import Journal, open_journal
+from .._persistence.mirror import ALLOW_COMMAND
+from .._util.errors import ChildFinishedError, require_count, require_optional
+from .._util.scopes import in_thread, open_transparent_nursery, protected_context, require_trio
+from .._util.services import Services, open_services
+from .._values.allowance import Allowance
+from .._values.policies import Budget, Retries
+from .._values.timeouts import Limits, Timeouts
+from ..runners import ChildRunner
+from ..store import Store
+from .live_children import LiveChildren
+from .spawner import Options, Spawner
+from .stopping import Stopping
+
+
+@attrs.frozen(kw_only=True)
+class SupervisorCore:
+    """The parts of one open supervisor.
+
+    Attributes:
+        nursery: The nursery of the top-level children.
+        all_events: Gets the events of every child.
+    """
+
+    options: Options
+    nursery: trio.Nursery
+    services: Services
+    journal: Journal | None
+    all_events: Broadcast
+    children: LiveChildren
+    stopping: Stopping
+    ledger: Ledger
+    spawner: Spawner
+
+
+@protected_context
+async def open_core(
+    *,
+    max_concurrency: int,
+    runner: ChildRunner | None,
+    timeouts: Timeouts | None = None,
+    store: str | os.PathLike[str] | None = None,
+    budget: Budget | None = None,
+    retries: Retries | None = None,
+) -> AsyncIterator[SupervisorCore]:
+    """Open the root of the scope tree. The arguments are those of `open_supervisor`."""
+    require_trio("open_supervisor()")
+    require_count("max_concurrency", max_concurrency)
+    require_optional("budget", budget, Budget)
+    require_optional("retries", retries, Retries)
+    limits = Limits().overridden_by(timeouts)
+    if runner is None:
+        runner = await in_thread(lambda: runners.SubprocessRunner())  # Its first use imports it.
+    elif not isinstance(runner, ChildRunner):
+        raise TypeError(f"runner must be a ChildRunner instance, not {runner!r}")
+    options = Options(
+        runner=runner, max_concurrency=max_concurrency, limits=limits, retries=retries
+    )
+    all_events = Broadcast()
+    children = LiveChildren()
+    stopping = Stopping(children)
+    ledger = Ledger(budget, stopping.forbid_spending)
+    handle_command = partial(_handle_command, children, ledger)
+    try:
+        async with (
+            nullcontext()
+            if store is None
+            else open_journal(Store(store), handle_command) as journal,
+            open_services() as services,
+            open_transparent_nursery() as nursery,
+        ):
+            try:
+                yield SupervisorCore(
+                    options=options,
+                    nursery=nursery,
+                    services=services,
+                    journal=journal,
+                    all_events=all_events,
+                    children=children,
+                    stopping=stopping,
+                    ledger=ledger,
+                    spawner=Spawner(
+                        options, nursery, services, journal, all_events, children, stopping, ledger
+                    ),
+                )
+            finally:
+                children.end_body()
+    finally:
+        all_events.end()
+
+
+async def _handle_command(
+    children: LiveChildren, ledger: Ledger, command: str, child_id: str, text: str
+) -> None:
+    """Carry out a command that another process has sent through the store's socket."""
+    if command == ALLOW_COMMAND:
+        ledger.restrict(Allowance(*json.loads(text)))
+        return
+    record = children.find(child_id)
+    if record is None:
+        raise ChildFinishedError("the child has ended")
+    child = children.handle_of(record)
+    if command == "cancel":
+        child.cancel(text)
+    elif command == "steer":
+        await child.steer(text)
+    elif command == "follow_up":
+        await child.follow_up(text)
+    else:
+        raise ValueError(f"its supervisor has no command {command!r}")

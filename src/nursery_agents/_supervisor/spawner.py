@@ -1,0 +1,245 @@
+"""Putting a child into the scope tree: a top-level child, a subagent, or a remote child."""
+
+from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import attrs
+import trio
+
+from .._child.cause import Cause
+from .._child.origin import Origin, Supervision
+from .._child.record import ChildRecord
+from .._child.streams import Broadcast
+from .._delegation.subagent_group import CallOrigin, CurrentCall
+from .._limits.admission import Admission
+from .._limits.ledger import Ledger
+from .._limits.throttle import Throttle
+from .._persistence.detach import DetachOrder, Handover, runner_to_hand_over, supervise_detached
+from .._persistence.journal import Journal, require_journal
+from .._persistence.mirror import RemoteRecord, supervise_attached
+from .._util.scopes import require_trio
+from .._util.services import Services
+from .._util.slots import Slots
+from .._values.allowance import Allowance
+from .._values.ancestry import Ancestry, Caller
+from .._values.identity import Membership
+from .._values.lifecycle import StopReason
+from .._values.policies import Retries
+from .._values.task import Task, absolute_cwd, as_task, session_file
+from .._values.task_record import revive_task
+from .._values.timeouts import Limits
+from ..runners import ChildRunner
+from .live_children import LiveChildren
+from .scope_tree import supervise
+from .shared import Shared
+from .stopping import Stopping
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    """The arguments of `open_supervisor` that apply to each child, once they have been checked."""
+
+    runner: ChildRunner
+    max_concurrency: int
+    limits: Limits
+    retries: Retries | None
+
+
+class Spawner:
+    """Makes each child's record, puts the child in line, and starts the task that supervises it."""
+
+    def __init__(
+        self,
+        options: Options,
+        nursery: trio.Nursery,
+        services: Services,
+        journal: Journal | None,
+        all_events: Broadcast,
+        children: LiveChildren,
+        stopping: Stopping,
+        ledger: Ledger,
+    ) -> None:
+        self._options = options
+        self._nursery = nursery
+        self._all_events = all_events
+        self._children = children
+        self._stopping = stopping
+        self._ledger = ledger
+        self._admission = Admission(options.max_concurrency)
+        self._owed_a_share: set[ChildRecord] = set()  # These detached children were started here.
+        current_call: CurrentCall = ContextVar("current_call", default=None)
+        self._shared = Shared(
+            options.runner, services, journal, Throttle(), current_call, self.spawn
+        )
+
+    def restricted(self, task: Task[Any] | str) -> Task[Any]:
+        """Return a task as it will run. In a user's function, that is with all that it inherits."""
+        call = self._call_under_way()
+        return as_task(task) if call is None else call.permissions.restrict(as_task(task))
+
+    def spawn(
+        self,
+        task: Task[Any],
+        membership: Membership | None = None,
+        *,
+        caller: Caller | None = None,
+        extra_limit: Slots | None = None,
+    ) -> ChildRecord:
+        """Queue a child.
+
+        Args:
+            membership: What a child of a `map` is stored under.
+            caller: The agent that asks for the child with the `subagent` tool.
+            extra_limit: One more limit, which the child passes before the supervisor's own.
+        """
+        self._stopping.require_nursery()
+        require_trio("spawn()")
+        if caller is None:  # The `subagent` tool has restricted its tasks already.
+            task = self.restricted(task)
+        call = self._call_under_way()
+        is_detached = task.on_shutdown == "detach"
+        origin = Origin(
+            absolute_cwd(task),
+            membership=membership or Membership(),
+            retries=self._options.retries,
+            ancestry=_ancestry_below(None if is_detached else call, caller),
+        )
+        if is_detached:
+            child = self._start_detached(task, origin, call, extra_limit)
+        elif call is not None:
+            child = self._start_subagent(task, origin, call, extra_limit)
+        else:
+            child = self._start_top_level(task, origin, extra_limit)
+        self._stop_if_refused(child)
+        return child
+
+    def take_over(self, order: DetachOrder, extra_limit: Slots) -> ChildRecord:
+        """Queue a detached child here, in the process that has been started for it."""
+        child = self._start_top_level(order.task, order.origin, extra_limit)
+        self._stop_if_refused(child)
+        return child
+
+    async def attach(self, name: str) -> ChildRecord:
+        """Return the record of a child in the store. Raises `StoreError`."""
+        self._stopping.require_open()
+        store = require_journal(self._shared.journal, "attach()").store
+        status, stored_task = await store._find_with_task(name)
+        self._stopping.require_open()
+        known = self._children.find(status.id)
+        if known is not None:
+            return known
+        origin = Origin(Path(status.cwd), status.id, status.transitions[0].at)
+        supervision = Supervision(
+            limits=self._options.limits, runtime=status.runtime, all_events=self._all_events
+        )
+        child = RemoteRecord(revive_task(stored_task, status.session), origin, supervision, store)
+        self._nursery.start_soon(supervise_attached, child, child.start_mirror(), name=_name(child))
+        self._children.add(child)
+        self._children.note_remote(child)
+        return child
+
+    def _start_top_level(
+        self, task: Task[Any], origin: Origin, extra_limit: Slots | None
+    ) -> ChildRecord:
+        child = ChildRecord(task, origin, self._supervision(self._options.limits))
+        ticket = self._admission.join(session_file(task), None, extra_limit)
+        self._nursery.start_soon(supervise, child, ticket, self._shared, name=_name(child))
+        self._track(child)
+        return child
+
+    def _start_subagent(
+        self, task: Task[Any], origin: Origin, call: CallOrigin, extra_limit: Slots | None
+    ) -> ChildRecord:
+        group = call.group
+        group.require_free_session(task)
+        limits = self._options.limits
+        if origin.ancestry.caller is not None:
+            limits = group.parent.attempt.deadlines.limits
+        child = ChildRecord(task, origin, self._supervision(limits), group.parent)
+        ticket = self._admission.join(session_file(task), group.ticket, extra_limit)
+        group.nursery.start_soon(supervise, child, ticket, self._shared, name=_name(child))
+        self._track(child)
+        group.add(child)
+        return child
+
+    def _start_detached(
+        self, task: Task[Any], origin: Origin, call: CallOrigin | None, extra_limit: Slots | None
+    ) -> ChildRecord:
+        options = self._options
+        journal = require_journal(self._shared.journal, "a detached child")
+        runner = runner_to_hand_over(task, options.runner)
+        store = journal.store
+        order = DetachOrder(
+            task, origin, options.limits, runner, store.path, options.max_concurrency
+        )
+        most = Allowance() if call is None else call.group.parent.spending.give_away_half()
+        budget_left = partial(self._budget_left, most)
+        handover = Handover(
+            order, journal, self._children.note_remote, budget_left, self._take_share
+        )
+        child = RemoteRecord(task, origin, self._supervision(options.limits), store)
+        ticket = self._admission.join(session_file(task), None, extra_limit)
+        self._nursery.start_soon(supervise_detached, child, ticket, handover, name=_name(child))
+        self._track(child)
+        self._owed_a_share.add(child)
+        child.on_finish(self._owed_a_share.discard)
+        return child
+
+    def _supervision(self, limits: Limits) -> Supervision:
+        runner = self._options.runner
+        return Supervision(
+            limits=limits,
+            runtime=runner.name,
+            all_events=self._all_events,
+            runner_env=runner.base_environment(),
+            needs_price=self._ledger.needs_price,
+            count_usage=self._ledger.add,
+            count_message=self._shared.throttle.observe,
+        )
+
+    def _track(self, child: ChildRecord) -> None:
+        self._children.add(child)
+        if self._shared.journal is not None:
+            self._shared.journal.track(child)
+
+    def _stop_if_refused(self, child: ChildRecord) -> None:
+        """End a child that may not start, before it waits in any queue."""
+        if self._stopping.shut_down_by is not None:  # A map had already read the task.
+            child.cancel(self._stopping.shut_down_by)
+        elif self._ledger.refusal is not None:
+            child.spending.forbid(self._ledger.refusal)
+        else:
+            refusal = self._options.runner.explain_refusal(child.task)
+            if refusal is not None:
+                child.stop(Cause(StopReason.SPAWN_ERROR, refusal))
+
+    def _call_under_way(self) -> CallOrigin | None:
+        """Return the call for which a user's function runs, if a live child has made that call."""
+        call = self._shared.current_call.get()
+        return call if call is not None and call.group.is_open else None
+
+    def _budget_left(self, most: Allowance) -> Allowance:
+        return self._ledger.left.within(most)
+
+    def _take_share(self, child: ChildRecord) -> Allowance:
+        """Share what is left among the children that are let go and a supervisor that goes on."""
+        sharers = len(self._owed_a_share)
+        if not self._children.has_body_ended and self._stopping.shut_down_by is None:
+            sharers += 1
+        self._owed_a_share.discard(child)
+        return self._ledger.set_aside(sharers)
+
+
+def _ancestry_below(call: CallOrigin | None, caller: Caller | None) -> Ancestry:
+    if call is None:
+        return Ancestry(caller=caller)
+    parent = call.group.parent
+    # A check may have its work reviewed by the same named agent, which is no cycle.
+    name = None if call.is_check else parent.task.agent
+    return Ancestry(agents=(*parent.origin.ancestry.agents, name), parent=parent.id, caller=caller)
+
+
+def _name(child: ChildRecord) -> str:
+    return f"child {child.id}"

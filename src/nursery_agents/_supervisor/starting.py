@@ -1,0 +1,52 @@
+"""The steps between a runner's entry and a running agent."""
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from .._child.cause import Cause
+from .._child.record import ChildRecord
+from .._util.scopes import open_transparent_nursery
+from .._values.lifecycle import StopReason
+from .._values.permissions import Permissions
+from .._values.task import Task
+from ..runners import Agent, ChildRunner
+from ..runners._contract import explain_unmet_need
+
+
+def refuse_unless_honoured(child: ChildRecord, runner: ChildRunner) -> None:
+    """Hold a runner that declares nothing beforehand to what it has reported on entry."""
+    if runner.honours is not None:
+        return
+    resolved = child.attempt.resolved
+    honours = () if resolved is None else ("agent", "context", *resolved.honours)
+    refusal = explain_unmet_need(child.task, child.placement.runtime, honours)
+    if refusal is not None:
+        child.attempt.decide(Cause(StopReason.SPAWN_ERROR, refusal))
+
+
+def permissions_of(child: ChildRecord, attempts_task: Task[object]) -> Permissions:
+    """Work out what an attempt may do, once the runner has opened the child."""
+    cwd = child.placement.cwd  # A session may have brought a folder of its own.
+    if attempts_task.worktree is not None and attempts_task.cwd is not None:
+        cwd = attempts_task.cwd
+    return Permissions.of(attempts_task, cwd, child.attempt.resolved)
+
+
+async def start_agent(child: ChildRecord, agent: Agent) -> None:
+    """Start and prompt the agent. Return once it runs, or once the attempt has a cause to end."""
+    child.attempt.deadlines.restart_start()
+    async with open_transparent_nursery() as nursery:
+        nursery.start_soon(_keep_start_timeout, child, agent, nursery.cancel_scope)
+        await agent.start()
+        if child.cause is None:
+            agent.prompt(child.task.prompt)
+
+
+@enable_ki_protection
+async def _keep_start_timeout(child: ChildRecord, agent: Agent, starting: trio.CancelScope) -> None:
+    attempt = child.attempt
+    if await attempt.deadlines.start_passes_before(attempt.past_start, agent.catch_up):
+        error = f"the prompt was not accepted within {attempt.deadlines.limits.start:g} s"
+        attempt.decide(Cause(StopReason.START_TIMEOUT, error))
+    if attempt.cause is not None:
+        starting.cancel()

@@ -1,0 +1,66 @@
+"""Why a supervisor starts no more children, and telling its children and maps so."""
+
+from collections.abc import Callable
+
+from .._util.errors import SupervisorClosedError
+from .._util.scopes import require_trio
+from .live_children import LiveChildren
+from .map_results import Stop
+
+
+class Stopping:
+    """Passes a shutdown, or the end of the budget, on to the live children and the open maps.
+
+    Attributes:
+        shut_down_by: The initiator of the first shutdown.
+    """
+
+    def __init__(self, children: LiveChildren) -> None:
+        self.shut_down_by: str | None = None
+        self._children = children
+        self._budget_refusal: str | None = None
+        self._maps: set[Callable[[Stop], None]] = set()
+
+    def shut_down(self, initiator: str) -> None:
+        if self._children or self._maps:
+            require_trio("shutdown()")
+        self.shut_down_by = self.shut_down_by or initiator
+        self._stop_maps()
+        # Subagents come first. Otherwise the end of their parents would be their cause.
+        for child in sorted(self._children, key=lambda child: -child.origin.ancestry.depth):
+            child.leave(initiator)
+
+    def forbid_spending(self, why: str) -> None:
+        self._budget_refusal = why
+        self._stop_maps()
+        for child in self._children:
+            if child.spending.counts_for_supervisor:
+                child.spending.forbid(why)
+
+    def add_map(self, stop_map: Callable[[Stop], None]) -> None:
+        """Have an open map stopped once no more children may start, which may be at once."""
+        self._maps.add(stop_map)
+        self._stop_maps()
+
+    def remove_map(self, stop_map: Callable[[Stop], None]) -> None:
+        self._maps.remove(stop_map)
+
+    def require_nursery(self) -> None:
+        """Raise `SupervisorClosedError` if the nursery has closed. Live children hold it open."""
+        if self._children.has_body_ended and not self._children:
+            raise SupervisorClosedError("this supervisor's block has ended")
+
+    def require_open(self) -> None:
+        self.require_nursery()
+        if self.shut_down_by is not None:
+            raise SupervisorClosedError("this supervisor has been shut down")
+
+    def _stop_maps(self) -> None:
+        if self.shut_down_by is not None:
+            stop = Stop("shutdown", f"shut down by {self.shut_down_by}")
+        elif self._budget_refusal is not None:
+            stop = Stop("budget_exceeded", self._budget_refusal)
+        else:
+            return
+        for stop_map in self._maps:
+            stop_map(stop)
