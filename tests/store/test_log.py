@@ -88,7 +88,7 @@ STEPS = st.one_of(
 def test_a_log_stays_bounded_and_its_numbers_distinct_whenever_it_is_written(steps):
     limit, _log.MAX_LOG_BYTES = _log.MAX_LOG_BYTES, 10_000
     try:
-        log, stored = _log.Log(), _log.Changes()
+        log, stored = _log.Log(), _log.LogChanges()
         for step in [*steps, None]:
             log.add(step) if step else stored.add(log.take())
     finally:

@@ -11,7 +11,11 @@ from .._util.public import public_in
 
 @public_in("nursery_agents")
 class State(StrEnum):
-    """Where a child is in its life."""
+    """Where a child is in its life.
+
+    `UNKNOWN` is only ever read from a store: a later version ended the child in a state that this
+    version does not know.
+    """
 
     QUEUED = "queued"
     STARTING = "starting"
@@ -23,6 +27,7 @@ class State(StrEnum):
     TIMED_OUT = "timed_out"
     DETACHED = "detached"
     ORPHANED = "orphaned"
+    UNKNOWN = "unknown"
 
     @property
     def is_terminal(self) -> bool:
@@ -30,31 +35,37 @@ class State(StrEnum):
         return not MOVES[self]
 
 
-# Only for a child that another supervisor runs: we let go of it, or that supervisor died.
-_ELSEWHERE: Final = frozenset({State.DETACHED, State.ORPHANED})
-_STOPPED: Final = _ELSEWHERE | {State.FAILED, State.CANCELLED}
+# These endings are only for a child that another supervisor runs. This supervisor has stopped
+# following the child, or the other supervisor has died or is of a later version.
+_REMOTE_ENDINGS: Final = frozenset({State.DETACHED, State.ORPHANED, State.UNKNOWN})
+_STOPPED: Final = _REMOTE_ENDINGS | {State.FAILED, State.CANCELLED}
 
 MOVES: Final[Mapping[State, frozenset[State]]] = {
     State.QUEUED: _STOPPED | {State.STARTING},
-    # The way back to the queue is a retry.
+    # A move back to the queue is a retry.
     State.STARTING: _STOPPED | {State.RUNNING, State.TIMED_OUT, State.QUEUED},
     State.RUNNING: _STOPPED | {State.SETTLING, State.TIMED_OUT, State.QUEUED},
-    # The agent's verdict is in, so neither a cancellation nor a deadline can replace it.
-    State.SETTLING: _ELSEWHERE | {State.COMPLETED, State.FAILED, State.QUEUED},
+    # The agent has settled, so neither a cancellation nor a deadline can change the outcome.
+    State.SETTLING: _REMOTE_ENDINGS | {State.COMPLETED, State.FAILED, State.QUEUED},
     State.COMPLETED: frozenset(),
     State.FAILED: frozenset(),
     State.CANCELLED: frozenset(),
     State.TIMED_OUT: frozenset(),
     State.DETACHED: frozenset(),
     State.ORPHANED: frozenset(),
+    State.UNKNOWN: frozenset(),
 }
-# As a shell gives them for Ctrl-C, and `timeout` for its limit.
+# A shell gives the first code after Ctrl-C, and the `timeout` command gives the second.
 EXIT_CODES: Final = {State.CANCELLED: 130, State.TIMED_OUT: 124}
 
 
 @public_in("nursery_agents")
 class StopReason(StrEnum):
-    """Why a child ended. Each reason belongs to one terminal state."""
+    """Why a child ended. Each reason belongs to one terminal state.
+
+    The exception is `UNKNOWN`, which is only ever read from a store. It stands for a reason that a
+    later version has added, and the child keeps the state that was stored.
+    """
 
     FINISHED = "finished"
     HANDLED = "handled"
@@ -86,6 +97,7 @@ class StopReason(StrEnum):
     RUNNER_ERROR = "runner_error"
     DETACHED = "detached"
     ORPHANED = "orphaned"
+    UNKNOWN = "unknown"
 
     @property
     def state(self) -> State:
@@ -102,6 +114,7 @@ _ENDINGS: Final = {
     StopReason.RUN_TIMEOUT: State.TIMED_OUT,
     StopReason.DETACHED: State.DETACHED,
     StopReason.ORPHANED: State.ORPHANED,
+    StopReason.UNKNOWN: State.UNKNOWN,
 }
 
 

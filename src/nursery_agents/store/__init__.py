@@ -1,4 +1,8 @@
-"""Children's records, which outlive their supervisors and which any process can read."""
+"""The SQLite store: children's records, which outlive their supervisors.
+
+Any process can read a store through `Store`. Each supervisor writes its own children's records, and
+is called their owner.
+"""
 
 import lazy_loader
 

@@ -1,4 +1,7 @@
-"""Batches in a store: their children, their runs, and who may run what. All of this may block."""
+"""Batches in a store: their children, their runs, and which run may start which task.
+
+Everything here may block.
+"""
 
 import json
 from collections import defaultdict
@@ -8,9 +11,11 @@ from typing import Any, Final, Literal, NamedTuple, TypeAlias
 import attrs
 
 from .._values.identity import Identity
+from .._values.lifecycle import State, StopReason
 from .._values.usage import Usage
 from .._values.verdicts import MAY_BE_KILLED, is_verdict
 from ._database import StoreError, encode
+from ._decoding import decode_identity
 from ._reader import Reader
 from ._status import ChildStatus, total_usage
 
@@ -23,7 +28,7 @@ RUN_STATEMENT: Final = (
 
 @attrs.frozen
 class Run:
-    """One `map` over a batch. It is "finished" if it left nothing for a resume to do."""
+    """One `map` over a batch. A run is "finished" if it has left nothing for a resume to do."""
 
     id: str
     owner: str
@@ -37,14 +42,24 @@ class Run:
 
 
 class Rivals(NamedTuple):
-    """The numbers of a run, and of the others that were at work on its batch when it began."""
+    """What tells which other runs of a batch overlap with one run.
+
+    Attributes:
+        own: The run's number. Every run with a higher number began later.
+        earlier: The numbers of the runs that were still live when this run began.
+    """
 
     own: int
     earlier: frozenset[int]
 
 
 class BatchChild(NamedTuple):
-    """`identity` is None for a child that was stored with schema 1."""
+    """A stored child of a batch, with what a resume must know about the child.
+
+    Attributes:
+        identity: None for a child that was stored with schema 1.
+        is_verdict: The task has completed or has failed by itself, so a resume keeps the result.
+    """
 
     owner: str
     status: ChildStatus
@@ -54,28 +69,43 @@ class BatchChild(NamedTuple):
 
 
 def read_children(reader: Reader, name: str | None) -> list[BatchChild]:
-    """Those of the batch `name` or, with None, of any batch. The oldest comes first."""
+    """Return the children of the batch `name`, or with None of every batch, oldest first."""
     query = (
         "SELECT owner, status, identity, id IN (SELECT child FROM results) FROM children "
         "LEFT JOIN identities ON child = id WHERE instr(status, ?) ORDER BY number"
     )
+    rows = reader.execute(query, [_batch_field(name)]).fetchall()
     children = []
-    for owner, text, identity, has_result in reader.execute(query, [_mention(name)]).fetchall():
-        status = reader.judge(owner, text).status
-        result = reader.result(status.id) if status.stop_reason in MAY_BE_KILLED else None
-        known = None if identity is None else reader.decode(identity, Identity)
-        verdict = is_verdict(status.stop_reason, status.summary, result)
-        children.append(BatchChild(owner, status, known, bool(has_result), verdict))
+    for owner, status_text, identity_text, has_result in rows:
+        status = reader.make_row(owner, status_text).status
+        identity = None if identity_text is None else reader.decode(identity_text, decode_identity)
+        has_verdict = _has_verdict(reader, status)
+        children.append(BatchChild(owner, status, identity, bool(has_result), has_verdict))
     return children
 
 
-def _mention(name: str | None) -> str:
-    """How a status names its batch. Inside a string, JSON escapes these quotes."""
+def _has_verdict(reader: Reader, status: ChildStatus) -> bool:
+    """Whether a resume keeps the child's result.
+
+    With a stop reason from a later version, the state decides. Completed work is kept. A failure
+    may have had a cause outside the task, such as a lost machine, so the task runs again.
+    """
+    if status.stop_reason is StopReason.UNKNOWN:
+        return status.state is State.COMPLETED
+    result = reader.result(status.id) if status.stop_reason in MAY_BE_KILLED else None
+    return is_verdict(status.stop_reason, status.summary, result)
+
+
+def _batch_field(name: str | None) -> str:
+    """Return the JSON text by which a status names the batch, or with None any batch.
+
+    The text cannot occur inside a string, where JSON would escape the quotes.
+    """
     return '"batch":"' if name is None else f'"batch":{encode(name)}'
 
 
 def read_runs(reader: Reader) -> list[Run]:
-    """The oldest comes first."""
+    """Return all runs, oldest first."""
     rows = reader.execute("SELECT id, owner, batch, resumes, state FROM runs ORDER BY number")
     return [
         Run(id_, owner, json.loads(batch), bool(resumes), state)
@@ -84,11 +114,13 @@ def read_runs(reader: Reader) -> list[Run]:
 
 
 def program_of(runs: Collection[Run], batches: Iterable[str], owners: Iterable[str]) -> set[str]:
-    """All supervisors of the program that has `batches`, of which `owners` are some.
+    """Return all supervisors of the program that ran `batches`. `owners` are some of them.
 
-    Those are the supervisors that ran such a batch, or another batch that one of them resumed.
+    A supervisor belongs to the program if it ran one of `batches`, or ran a batch that another
+    supervisor of the program resumed.
     """
-    owners_of, resumed_by = defaultdict(set), defaultdict(set)
+    owners_of = defaultdict(set)
+    resumed_by = defaultdict(set)
     for run in runs:
         owners_of[run.batch].add(run.owner)
         if run.resumes:
@@ -96,33 +128,50 @@ def program_of(runs: Collection[Run], batches: Iterable[str], owners: Iterable[s
     found: set[str] = set()
     pending = [*owners, *(owner for batch in batches for owner in owners_of.pop(batch, ()))]
     while pending:
-        found.add(owner := pending.pop())
-        pending += (
-            each for batch in resumed_by.pop(owner, ()) for each in owners_of.pop(batch, ())
-        )
+        owner = pending.pop()
+        found.add(owner)
+        for batch in resumed_by.pop(owner, ()):
+            pending += owners_of.pop(batch, ())
     return found
 
 
 def recall(reader: Reader, name: str) -> tuple[list[BatchChild], dict[str, Usage]]:
-    """The children of a batch, and all that each supervisor of its program has spent."""
+    """Return the children of a batch to resume, and what each supervisor of its program spent.
+
+    Raises `StoreError` if a child ended in a state that this version does not know.
+    """
     children = read_children(reader, name)
+    _require_known_endings(children)
     owners = program_of(read_runs(reader), [name], {child.owner for child in children})
     by_owner = defaultdict(list)
     for child in children:
         by_owner[child.owner].append(child.status)
-    for owner, status in reader.rows_of(owners, without=_mention(name)):
+    for owner, status in reader.rows_of(owners, without=_batch_field(name)):
         by_owner[owner].append(status)
     return children, {owner: total_usage(each, reader.status) for owner, each in by_owner.items()}
 
 
+def _require_known_endings(children: Collection[BatchChild]) -> None:
+    """Refuse to guess. A rerun might pay twice, and keeping the result might leave work undone."""
+    replaced = {child.status.replaces for child in children}
+    for status in (child.status for child in children):
+        if status.state is State.UNKNOWN and status.id not in replaced:
+            raise StoreError(
+                f"the batch {status.batch!r} cannot be resumed: a later version of nursery-agents "
+                f"ended its child {status.id} in a state that this version does not know. Upgrade, "
+                "or start a new batch"
+            )
+
+
 def live_runs(reader: Reader, name: str) -> dict[int, str]:
-    """The owner of each run that is at work on the batch, by the run's number."""
+    """Return the owner of each live run of the batch, by the run's number."""
     query = "SELECT number, owner FROM runs WHERE batch = ? AND state = 'open'"
     rows = reader.execute(query, [encode(name)]).fetchall()
     return {number: owner for number, owner in rows if reader.sockets.is_alive(owner)}
 
 
 def begin_run(reader: Reader, run: Run) -> Rivals:
+    """Store a new run, and return what `claim_tasks` needs to find the runs that overlap it."""
     earlier = frozenset(live_runs(reader, run.batch))
     number = reader.execute(RUN_STATEMENT.format("(?, ?, ?, ?, ?)"), run.row).lastrowid
     assert number is not None
@@ -130,9 +179,9 @@ def begin_run(reader: Reader, run: Run) -> Rivals:
 
 
 def claim_tasks(reader: Reader, run: Run, rivals: Rivals, tasks: Collection[str]) -> None:
-    """Raises `StoreError` if another supervisor has taken any of them since `run` looked.
+    """Reserve `tasks` for `run`. Raises `StoreError` if an overlapping run has reserved any.
 
-    That one may have ended since, but `run` knows nothing of its results.
+    The other run may have ended since, but `run` read the batch too early to know its results.
     """
     query = "SELECT number, owner FROM claims JOIN runs ON run = number WHERE task = ?"
     for task in tasks:
@@ -143,6 +192,7 @@ def claim_tasks(reader: Reader, run: Run, rivals: Rivals, tasks: Collection[str]
 
 
 def explain_rival(batch: str, owner: str) -> str:
+    """Return the error message for a batch whose tasks the supervisor `owner` has taken."""
     return (
         f"the batch {batch!r} is still running: process {owner.partition('-')[0]} has taken the "
         "same tasks. Let that end, or stop it, before you resume"
@@ -150,7 +200,7 @@ def explain_rival(batch: str, owner: str) -> str:
 
 
 def read_launches(reader: Reader) -> dict[str, dict[str, Any]]:
-    """What the `batch` command noted of each of its batches. The latest to run comes last."""
+    """Return what the `batch` command noted about each batch. The latest to run comes last."""
     rows = reader.execute("SELECT batch, launch FROM launches ORDER BY rowid")
     return {json.loads(batch): json.loads(launch) for batch, launch in rows}
 

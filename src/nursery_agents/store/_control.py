@@ -1,6 +1,7 @@
-"""Commands to a child's owner, a line of JSON each way. Nobody else ever signals a child.
+"""Commands to the supervisor that owns a child, as one line of JSON each way over a socket.
 
-The owner speaks first, so a command is never left in the queue of one that is not listening.
+Only the owner ever signals a child. The owner sends a greeting first, so a command never waits in
+the queue of an owner that is not listening, to be carried out later.
 """
 
 import json
@@ -24,40 +25,47 @@ _MAX_LINE_BYTES: Final = 64 * 1024 * 1024
 _OUT_OF_DESCRIPTORS_PAUSE: Final = 0.1
 
 Message = dict[str, Any]
-Obey = Callable[[str, str, str], Awaitable[None]]  # The command, a child's id and a text.
+Obey = Callable[[str, str, str], Awaitable[None]]  # Takes a command, a child's id and a text.
 
 
 @enable_ki_protection
-async def serve(listening: socket.socket, obey: Obey) -> None:
-    """Until cancelled. `obey` may raise `ChildFinishedError` or `ValueError`."""
+async def serve(listening: socket.socket, handle_command: Obey) -> None:
+    """Answer commands until cancelled.
+
+    `handle_command` may raise `ChildFinishedError` or `ValueError`, which go to the sender.
+    """
     with keep_from_forks(trio.socket.from_stdlib_socket(listening)) as listener:
         async with open_transparent_nursery() as nursery:
             while True:
                 try:
-                    line, _ = await listener.accept()
-                except OSError:  # No event tells of a free descriptor; trio's servers wait too.
+                    connection, _ = await listener.accept()
+                except OSError:  # No event announces a free descriptor. trio's servers sleep too.
                     await trio.sleep(_OUT_OF_DESCRIPTORS_PAUSE)
                 else:
-                    nursery.start_soon(_answer, trio.SocketStream(keep_from_forks(line)), obey)
+                    stream = trio.SocketStream(keep_from_forks(connection))
+                    nursery.start_soon(_answer, stream, handle_command)
 
 
 @enable_ki_protection
-async def _answer(stream: trio.SocketStream, obey: Obey) -> None:
+async def _answer(stream: trio.SocketStream, handle_command: Obey) -> None:
+    """Serve one connection. The command is cancelled if its sender disconnects."""
     with stream.socket, suppress(trio.BrokenResourceError):
         await _send(stream, {})
-        if (request := await _receive(stream)) is None:
+        request = await _receive(stream)
+        if request is None:
             return
         async with open_transparent_nursery() as nursery:
-            nursery.start_soon(_cancel_on_hang_up, stream, nursery.cancel_scope)
-            await _send(stream, await _outcome(request, obey))
+            nursery.start_soon(_cancel_on_disconnect, stream, nursery.cancel_scope)
+            await _send(stream, await _carry_out(request, handle_command))
             nursery.cancel_scope.cancel()
 
 
-async def _outcome(request: Message, obey: Obey) -> Message:
+async def _carry_out(request: Message, handle_command: Obey) -> Message:
+    """Carry out a request, and return the reply."""
     match request:
         case {"command": str(command), "child": str(child_id), "text": str(text)}:
             try:
-                await obey(command, child_id, text)
+                await handle_command(command, child_id, text)
             except (ChildFinishedError, ValueError) as error:
                 return {"error": str(error), "finished": isinstance(error, ChildFinishedError)}
             return {}
@@ -65,14 +73,17 @@ async def _outcome(request: Message, obey: Obey) -> Message:
 
 
 @enable_ki_protection
-async def _cancel_on_hang_up(stream: trio.SocketStream, scope: trio.CancelScope) -> None:
+async def _cancel_on_disconnect(stream: trio.SocketStream, scope: trio.CancelScope) -> None:
     with suppress(trio.BrokenResourceError):
         await stream.receive_some()
     scope.cancel()
 
 
-async def command(path: Path, row: Row, name: str, text: str) -> None:
-    """Raises `ChildFinishedError`, or `StoreError` unless the owner says that it is done."""
+async def send_command(path: Path, row: Row, name: str, text: str) -> None:
+    """Send a command to the child's owner, and wait until the owner has carried it out.
+
+    Raises `ChildFinishedError` if the child has ended, and `StoreError` for any other failure.
+    """
     request = _encode({"command": name, "child": row.status.id, "text": text})
     if len(request) > _MAX_LINE_BYTES:
         raise ValueError(f"the text takes over {_MAX_LINE_BYTES:,} bytes")
@@ -84,8 +95,9 @@ async def command(path: Path, row: Row, name: str, text: str) -> None:
             f"{owner} cannot be reached ({error.strerror or error}), so nothing was done"
         ) from None
     reply = None
-    with trio.socket.from_stdlib_socket(connected) as line, suppress(trio.BrokenResourceError):
-        stream = trio.SocketStream(line)
+    connection = trio.socket.from_stdlib_socket(connected)
+    with connection, suppress(trio.BrokenResourceError):
+        stream = trio.SocketStream(connection)
         with trio.move_on_after(PATIENCE) as scope:
             await _receive(stream)
         if scope.cancelled_caught:
@@ -107,12 +119,17 @@ async def _send(stream: trio.SocketStream, message: Message) -> None:
 
 
 async def _receive(stream: trio.SocketStream) -> Message | None:
+    """Read one message. Return None if the line is cut short, too long or not a JSON object."""
     data = bytearray()
     while not data.endswith(b"\n"):  # The two sides take turns, so nothing follows a line.
-        if len(data) > _MAX_LINE_BYTES or not (piece := await stream.receive_some()):
+        if len(data) > _MAX_LINE_BYTES:
+            return None
+        piece = await stream.receive_some()
+        if not piece:
             return None
         data += piece
     with suppress(ValueError, RecursionError):
-        if isinstance(message := json.loads(data), dict):
+        message = json.loads(data)
+        if isinstance(message, dict):
             return message
     return None

@@ -1,4 +1,4 @@
-"""The SQLite file: its format, and opening it. All of this may block."""
+"""A store's SQLite file: its schema, and how it is made and opened. Everything here may block."""
 
 import json
 import os
@@ -37,7 +37,7 @@ _MIGRATION: Final = f"""
 CREATE INDEX IF NOT EXISTS claims_by_run ON claims (run);
 PRAGMA user_version = {SCHEMA_VERSION};
 """
-# Values are JSON in ASCII, which holds the lone surrogates that SQLite's text does not.
+# Values are JSON in ASCII, which can hold lone surrogates. SQLite's own text cannot.
 _SCHEMA: Final = f"""
 CREATE TABLE children (
     number INTEGER PRIMARY KEY,
@@ -78,16 +78,17 @@ class StoreError(Exception):
 
 
 class UnwritableError(StoreError):
-    """SQLite or the system has refused, as for a lock or a full disk."""
+    """SQLite or the system has refused an operation, as when the store is locked or full."""
 
 
 def locate(path: Path) -> Path:
-    """The real file, so that all who name it agree on what lies beside it."""
+    """Return the real path of the store's file, so that all users agree on the files beside it."""
     return Path(os.path.realpath(path / "store.db" if os.path.isdir(path) else path))
 
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
+    """Turn errors of SQLite and of the system into an `UnwritableError` that names the store."""
     try:
         yield
     except (sqlite3.Error, OSError) as error:
@@ -96,14 +97,15 @@ def explained(path: Path) -> Iterator[None]:
 
 @contextmanager
 def open_existing(path: Path, *, writes: bool = False) -> Iterator[sqlite3.Connection]:
-    """A store that nobody has written yet reads as an empty one, and is not made.
+    """Connect to a store without making it. A store that does not exist reads as empty.
 
-    Only writing migrates an older store. Until then, its missing tables read as empty ones.
+    An older store is migrated only with `writes`. Until then, its missing tables read as empty.
     """
     with explained(path):
         if path.exists():
             with closing(_connect(path)) as connection:
-                if version := _version(connection, path):
+                version = _version(connection, path)
+                if version:
                     if version < SCHEMA_VERSION and writes:
                         _migrate(connection)
                     elif version < SCHEMA_VERSION:
@@ -117,11 +119,11 @@ def open_existing(path: Path, *, writes: bool = False) -> Iterator[sqlite3.Conne
 
 
 def open_for_writing(path: Path) -> sqlite3.Connection:
-    """Make or migrate the store if need be."""
+    """Connect to a store, and first make or migrate the store if need be."""
     with explained(path), ExitStack() as unless_ready:
         if not _is_made(path):
-            # SQLite does not wait for a rival that also turns WAL on, but fails.
-            with _alone_in(make_live_folder(path)):
+            # SQLite does not wait for another process that is also turning WAL on, but fails.
+            with _exclusive_lock(make_live_folder(path)):
                 if not _is_made(path):
                     _make(path)
         connection = unless_ready.enter_context(closing(_connect(path)))
@@ -136,6 +138,7 @@ def _migrate(connection: sqlite3.Connection) -> None:
 
 
 def live_folder(path: Path) -> Path:
+    """Return the folder beside the store that holds the sockets of its users."""
     return path.with_name(path.name + "-live")
 
 
@@ -154,7 +157,7 @@ def _is_made(path: Path) -> bool:
 
 def _make(path: Path) -> None:
     if not path.exists():
-        for suffix in ("-wal", "-shm"):  # A deleted store may have left these.
+        for suffix in ("-wal", "-shm"):  # A deleted store may have left these files.
             Path(f"{path}{suffix}").unlink(missing_ok=True)
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     path.chmod(0o600)  # SQLite gives its other files the same mode.
@@ -176,8 +179,8 @@ def checkpoint(connection: sqlite3.Connection, path: Path) -> None:
     """Move a long write-ahead log into the store. Call this after writing, outside a transaction.
 
     SQLite 3.7.0 to 3.51.2 can lose commits if a writer resets the log while a checkpoint starts.
-    So no checkpoint is automatic, and a second connection keeps writers out during this one. A
-    FULL checkpoint would not do: it goes ahead without the write lock if it cannot get that.
+    So no checkpoint is automatic, and a second connection keeps writers out meanwhile. A FULL
+    checkpoint would not do, because it goes ahead even if it cannot get the write lock.
 
     After a failure, or if the lock is taken, the checkpoint is left to the next write.
     """
@@ -193,6 +196,7 @@ def encode(value: object) -> str:
 
 
 def as_text(name: str) -> str:
+    """Escape lone surrogates, which SQLite's text cannot hold."""
     return name.encode(errors="backslashreplace").decode()
 
 
@@ -202,7 +206,7 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _exclusive_lock(folder: Path) -> Iterator[None]:
     fd = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX)
@@ -223,14 +227,14 @@ def _connect(path: Path, *, waits: bool = True) -> sqlite3.Connection:
         check_same_thread=False,
     )
     connection.execute("PRAGMA foreign_keys = ON")
-    # See `checkpoint`. The log shrinks when it is reset, so its size tells when the next is due.
+    # See `checkpoint`. The log shrinks on a reset, so its size tells when a checkpoint is due.
     connection.execute("PRAGMA wal_autocheckpoint = 0")
     connection.execute(f"PRAGMA journal_size_limit = {CHECKPOINT_BYTES}")
     return connection
 
 
 def _version(connection: sqlite3.Connection, path: Path) -> int:
-    """0 for an empty file."""
+    """Return the schema version, or 0 for an empty file. Refuse a foreign or newer database."""
     application, version, tables = connection.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"

@@ -1,4 +1,9 @@
-"""One child's event log, which grows with what is said and not with the number of updates."""
+"""One child's stored event log, whose size follows the content and not the number of updates.
+
+Each entry has a slot, and a new entry replaces the entry in its slot. So a run of deltas becomes
+one entry, and a tool call keeps only its latest preview. A full log drops its lowest slots, apart
+from the negative slots, which hold the state changes and the count of what was dropped.
+"""
 
 import io
 from collections import Counter, OrderedDict
@@ -18,29 +23,47 @@ Delta = events.TextDelta | events.ThinkingDelta
 
 
 class Entry(NamedTuple):
-    """Entries are read in the order of `number`. Only the last one ever grows in place."""
+    """An event in a log. Entries are read in the order of `number`, and only the last can grow."""
 
     number: int
     event: events.Event
 
 
 @attrs.define
-class Changes:
-    """Entries by slot. Each replaces what is in its slot, and slots from 0 below `floor` go."""
+class LogChanges:
+    """The changes to a log that have not been written yet.
+
+    Attributes:
+        entries: The new entries, by slot.
+        floor: The slots from 0 to just below this number are deleted.
+    """
 
     entries: dict[int, Entry] = attrs.field(factory=dict)
     floor: int = 0
 
-    def add(self, later: "Changes") -> None:
+    def put(self, slot: int, entry: Entry) -> None:
+        self.entries[slot] = entry
+
+    def drop_oldest(self, slot: int) -> None:
+        """Delete `slot`, which is the lowest slot in use from 0 up."""
+        self.entries.pop(slot, None)
+        self.floor = slot + 1
+
+    def add(self, later: "LogChanges") -> None:
+        """Merge later changes into these."""
         self.entries |= later.entries
         if later.floor > self.floor:
             self.floor = later.floor
-            self.entries = {s: e for s, e in self.entries.items() if not 0 <= s < self.floor}
+            self.entries = {
+                slot: entry for slot, entry in self.entries.items() if not 0 <= slot < self.floor
+            }
 
 
 class Log:
+    """Turns one child's events into the changes that keep its stored log up to date."""
+
     def __init__(self) -> None:
-        self._changes = Changes()
+        self._changes = LogChanges()
         self._count = 0
         self._kept: OrderedDict[int, tuple[str, int]] = OrderedDict()  # Type and bytes, by slot.
         self._bytes = 0
@@ -59,10 +82,11 @@ class Log:
         match event:
             case events.TextDelta() | events.ThinkingDelta():
                 if self._first_delta is None:
-                    self._first_delta, self._text = event, io.StringIO(newline="")
+                    self._first_delta = event
+                    self._text = io.StringIO(newline="")
                 self._text.write(event.text[:MAX_LOG_BYTES])
-            case events.StateChanged():  # Below 0, and so never dropped.
-                self._changes.entries[_MISSED_SLOT - self._count] = Entry(self._count, event)
+            case events.StateChanged():  # A negative slot is never dropped.
+                self._changes.put(_MISSED_SLOT - self._count, Entry(self._count, event))
             case events.ToolUpdated():
                 self._put(self._preview_slot(event.call_id), event)
             case events.ToolEnded():
@@ -71,15 +95,18 @@ class Log:
             case _:
                 self._put(self._count, _clip(event))
 
-    def take(self) -> Changes:
-        """What has changed since the last call."""
+    def take(self) -> LogChanges:
+        """Return what has changed since the last call."""
         self._put_deltas()
-        changes, self._changes = self._changes, Changes(floor=self._changes.floor)
+        changes = self._changes
+        self._changes = LogChanges(floor=changes.floor)
         return changes
 
     def _preview_slot(self, call_id: str) -> int:
         if self._previews.get(call_id) not in self._kept:
-            self._previews = {c: s for c, s in self._previews.items() if s in self._kept}
+            self._previews = {
+                call: slot for call, slot in self._previews.items() if slot in self._kept
+            }
             self._previews[call_id] = self._count
         return self._previews[call_id]
 
@@ -91,19 +118,18 @@ class Log:
         size = weigh_event(event)
         self._bytes += size - self._kept.get(slot, ("", 0))[1]
         self._kept[slot] = (event.type, size)
-        self._changes.entries[slot] = Entry(self._count, event)
+        self._changes.put(slot, Entry(self._count, event))
         while self._bytes > MAX_LOG_BYTES and len(self._kept) > 1:
             oldest, (kind, size) = self._kept.popitem(last=False)
             self._bytes -= size
             self._dropped[kind] += 1
-            self._changes.entries.pop(oldest, None)
-            self._changes.floor = oldest + 1
+            self._changes.drop_oldest(oldest)
             missed = events.Missed(child_id=event.child_id, counts=dict(self._dropped))
-            self._changes.entries[_MISSED_SLOT] = Entry(oldest, missed)
+            self._changes.put(_MISSED_SLOT, Entry(oldest, missed))
 
 
 def _clip(event: events.Event) -> events.Event:
-    """The result has the messages whole."""
+    """Shorten a large event for the log. The child's result has the messages in full."""
     match event:
         case events.MessageEnded():
             return attrs.evolve(event, text=_shorten(event.text, _MAX_ENTRY_BYTES), message={})

@@ -1,8 +1,8 @@
-"""Deleting records, apart from those that somebody still needs. All of this may block."""
+"""Deleting the records that nobody needs any more. Everything here may block."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from typing import Final
+from typing import Final, Self
 
 import attrs
 
@@ -12,34 +12,36 @@ from ._database import StoreError, encode
 from ._reader import Reader, Row
 from ._status import ChildStatus
 
-_DELETIONS_PER_TRANSACTION: Final = 100  # Running supervisors wait for each one.
+_DELETIONS_PER_TRANSACTION: Final = 100  # Running supervisors wait for each transaction.
 
 
 @attrs.frozen
 class Pruning:
-    """Children by their ids.
+    """A plan of which children's records to delete, and which to spare.
 
     Attributes:
-        batches: How many of the doomed are in each batch.
+        doomed: The ids of the children to delete.
+        batches: How many of the children to delete are in each batch.
         unfinished: How many records of each unfinished batch are spared.
-        related: How many others are spared, since the same programs' budgets count them.
-        unread: The detached children that are spared, since nobody has read their results.
+        related: How many other records are spared, since those batches' budgets count them.
+        unread: The ids of the detached children that are spared, since their results are unread.
     """
 
-    doomed: list[str] = attrs.field(factory=list)
-    batches: Counter[str] = attrs.field(factory=Counter)
+    doomed: list[str]
+    batches: Counter[str]
     unfinished: dict[str, int] = attrs.field(factory=dict)
     related: int = 0
     unread: list[str] = attrs.field(factory=list)
 
-    def doom(self, status: ChildStatus) -> None:
-        self.doomed.append(status.id)
-        if status.batch is not None:
-            self.batches[status.batch] += 1
+    @classmethod
+    def deleting(cls, children: Collection[ChildStatus]) -> Self:
+        """Return a plan that deletes `children` and spares nothing."""
+        batches = Counter(child.batch for child in children if child.batch is not None)
+        return cls([child.id for child in children], batches)
 
 
 def plan_pruning(reader: Reader, before: float, batch: str | None, everything: bool) -> Pruning:
-    """Raises `StoreError` if there is no such `batch`."""
+    """Choose among the children that ended by `before`. An unknown batch raises `StoreError`."""
     rows = reader.rows(None)
     if batch is not None:
         rows = _rows_of_batch(rows, batch)
@@ -48,30 +50,39 @@ def plan_pruning(reader: Reader, before: float, batch: str | None, everything: b
     query = "SELECT id FROM children WHERE last_event_at <= ?"
     old_ids = {child for (child,) in reader.execute(query, [before])}
     old = [row for row in rows if row.status.state.is_terminal and row.status.id in old_ids]
-    pruning = Pruning()
     if everything or batch is not None:
-        for row in old:
-            pruning.doom(row.status)
-        return pruning
-    runs, children = read_runs(reader), read_children(reader, None)
+        return Pruning.deleting([row.status for row in old])
+    return _spare_what_is_needed(reader, old)
+
+
+def _spare_what_is_needed(reader: Reader, old: Sequence[Row]) -> Pruning:
+    """Plan to delete `old`, apart from what a resume needs and the unread detached results."""
+    runs = read_runs(reader)
+    children = read_children(reader, None)
     unfinished = _unfinished_batches(runs, children)
     owners = {child.owner for child in children if child.status.batch in unfinished}
     needed = program_of(runs, unfinished, owners)
     read = {child for (child,) in reader.execute("SELECT child FROM read_results")}
     spared = Counter[str]()
+    related = 0
+    unread = []
+    to_delete = []
     for owner, status in old:
-        has_news = status.detached and status.state not in (State.ORPHANED, State.CANCELLED)
-        if owner in needed:
-            spared[status.batch if status.batch in unfinished else ""] += 1
-        elif has_news and status.id not in read:
-            pruning.unread.append(status.id)
+        is_worth_reading = status.detached and status.state not in (State.ORPHANED, State.CANCELLED)
+        if owner in needed and status.batch in unfinished:
+            spared[status.batch] += 1
+        elif owner in needed:
+            related += 1
+        elif is_worth_reading and status.id not in read:
+            unread.append(status.id)
         else:
-            pruning.doom(status)
-    related = spared.pop("", 0)
-    return attrs.evolve(pruning, unfinished=dict(spared), related=related)
+            to_delete.append(status)
+    pruning = Pruning.deleting(to_delete)
+    return attrs.evolve(pruning, unfinished=dict(spared), related=related, unread=unread)
 
 
 def _rows_of_batch(rows: Sequence[Row], batch: str) -> list[Row]:
+    """Return the rows of the batch's children, and of their subagents."""
     chosen: dict[str | None, Row] = {}
     for row in rows:
         if row.status.batch == batch or (row.status.depth and row.status.parent in chosen):
@@ -80,7 +91,11 @@ def _rows_of_batch(rows: Sequence[Row], batch: str) -> list[Row]:
 
 
 def _unfinished_batches(runs: Sequence[Run], children: Collection[BatchChild]) -> set[str]:
-    """The last supervisor of a batch decides. Schema 1 has no runs, so there its children do."""
+    """Return the names of the batches that have work left for a resume.
+
+    The runs of a batch's last supervisor decide. Schema 1 has no runs, so there the children
+    decide.
+    """
     last_owners = {run.batch: run.owner for run in runs}
     states: dict[str, list[str]] = defaultdict(list)
     for run in runs:
@@ -90,18 +105,19 @@ def _unfinished_batches(runs: Sequence[Run], children: Collection[BatchChild]) -
     unfinished = {batch for batch, each in states.items() if set(each) != {"finished"}}
     replaced = {child.status.replaces for child in children}
     for child in children:
-        batch, is_done = child.status.batch, child.is_verdict or child.status.id in replaced
+        batch = child.status.batch
+        is_done = child.is_verdict or child.status.id in replaced
         if batch is not None and batch not in last_owners and not is_done:
             unfinished.add(batch)
     return unfinished
 
 
-def delete(reader: Reader, doomed: Sequence[str]) -> None:
-    """Call this outside a transaction."""
-    for start in range(0, len(doomed), _DELETIONS_PER_TRANSACTION):
-        chunk = doomed[start : start + _DELETIONS_PER_TRANSACTION]
+def delete(reader: Reader, child_ids: Sequence[str]) -> None:
+    """Delete the children, and the batches that are left empty. Call this outside a transaction."""
+    for start in range(0, len(child_ids), _DELETIONS_PER_TRANSACTION):
+        chunk = child_ids[start : start + _DELETIONS_PER_TRANSACTION]
         reader.execute(f"DELETE FROM children WHERE id IN ({','.join('?' * len(chunk))})", chunk)
-        reader.give_space_back()
+        reader.reclaim_space()
     runs = read_runs(reader)
     open_runs = (run for run in runs if run.state == "open")
     in_use = {run.batch for run in open_runs if reader.sockets.is_alive(run.owner)}
@@ -109,5 +125,5 @@ def delete(reader: Reader, doomed: Sequence[str]) -> None:
     for batch in {*(run.batch for run in runs), *read_launches(reader)} - in_use:
         for table in ("runs", "launches"):
             reader.execute(f"DELETE FROM {table} WHERE batch = ?", [encode(batch)])
-    reader.give_space_back()
+    reader.reclaim_space()
     reader.sockets.sweep()

@@ -1,4 +1,4 @@
-"""What is new of a child, as rows of the store's tables. All of this may block."""
+"""Updates to children, and the table rows that store the updates. Everything here may block."""
 
 import sqlite3
 import time
@@ -14,7 +14,7 @@ from .._values.result import Result
 from .._values.task_record import TaskRecord
 from ._batches import RUN_STATEMENT
 from ._database import as_text, encode
-from ._log import Changes
+from ._log import LogChanges
 from ._status import ChildStatus
 
 _ROWS_PER_STATEMENT: Final = 150  # Old versions of SQLite take 999 parameters.
@@ -37,34 +37,50 @@ Rows: TypeAlias = dict[str, list[Sequence[object]]]  # By the name of a statemen
 
 @attrs.define
 class Update:
-    """What is new of one child. Each of `waiters` is told why it was not written, or None."""
+    """What has changed about one child since its last write."""
 
     status: ChildStatus
-    log: Changes
+    log: LogChanges
     task: TaskRecord | None = None
     identity: Identity | None = None
     result: Result[Any] | None = None
-    waiters: list[Callable[[str | None], None]] = attrs.field(factory=list)
     made_at: float = attrs.field(factory=time.monotonic)
+    _waiters: list[Callable[[str | None], None]] = attrs.field(factory=list)
+
+    @property
+    def is_awaited(self) -> bool:
+        return bool(self._waiters)
+
+    def add_waiter(self, waiter: Callable[[str | None], None]) -> None:
+        self._waiters.append(waiter)
+
+    def wake_waiters(self, error: str | None) -> None:
+        """Tell each waiter why the update was not written, or None if it was."""
+        while self._waiters:
+            self._waiters.pop()(error)
 
     def add(self, later: "Update") -> None:
+        """Merge a later update of the same child into this update."""
         self.status = later.status
         self.log.add(later.log)
-        self.task, self.result = later.task or self.task, later.result or self.result
+        self.task = later.task or self.task
+        self.result = later.result or self.result
         self.identity = later.identity or self.identity
-        self.waiters += later.waiters
+        self._waiters += later._waiters
         self.made_at = later.made_at
 
 
 def rows_of(updates: Iterable[Update], owner: str, errors: dict[str, str]) -> Rows:
-    """`errors` gets, by the child's id, why a result has no row."""
+    """Encode `updates` as rows. If a result cannot be encoded, `errors` gets why, by child id."""
     rows: Rows = {table: [] for table in _STATEMENTS}
     for update in updates:
-        status, log = update.status, update.log
+        status = update.status
+        log = update.log
         session_id = None if status.session is None else as_text(Path(status.session).stem)
         columns = (session_id, status.state.is_terminal, status.last_event_at, encode(status))
         rows["children"].append((status.id, owner, *columns))
-        rows["floors"] += [(status.id, log.floor)] if log.floor else []
+        if log.floor:
+            rows["floors"].append((status.id, log.floor))
         for table, keys, value in [
             *(("events", (e.number, slot), e.event) for slot, e in log.entries.items()),
             ("tasks", (), update.task),
@@ -74,14 +90,17 @@ def rows_of(updates: Iterable[Update], owner: str, errors: dict[str, str]) -> Ro
             try:
                 if value is not None:
                     rows[table].append((status.id, *keys, encode(value)))
-            except (RecursionError, TypeError, ValueError) as error:  # It must spoil nothing else.
+            except (RecursionError, TypeError, ValueError) as error:  # Other rows still go in.
                 if table == "results":
                     errors[status.id] = f"it has no form in JSON: {error}"
     return rows
 
 
 def insert(connection: sqlite3.Connection, rows: Rows) -> None:
-    # Few statements: after each one, this thread waits for the GIL with the store locked.
+    """Write `rows` in as few statements as possible.
+
+    After each statement, this thread waits for the GIL while it has the store locked.
+    """
     for table, statement in _STATEMENTS.items():
         remaining = iter(rows.get(table, ()))
         while chunk := list(islice(remaining, _ROWS_PER_STATEMENT)):

@@ -1,12 +1,13 @@
-"""The private folder beside a store, in which its users listen. All of this may block.
+"""The sockets in the private folder beside a store. Everything here may block.
 
     store.db-live/
         <name>                  an owner: a supervisor that takes commands
-        <name>.<id's start>     a bell, which owners ring when they have written that child
-        <name>.                 a bell for all children
+        <name>.<id's start>     a watcher, which owners notify when they have written that child
+        <name>.                 a watcher of all children
 
-The kernel closes a dead process's sockets, so a refused connection proves that an owner is gone,
-also after a reboot or from another container.
+A name is a pid, a digest of that process's start time, and some random digits. The kernel closes a
+dead process's sockets, so a refused connection proves that an owner is gone, even after a reboot or
+from another container.
 """
 
 import os
@@ -29,24 +30,29 @@ import trio
 from ..process.support import SHORT_TEMPORARY_FOLDER, SOCKET_PATH_BYTES
 from ._database import StoreError, live_folder, make_live_folder
 
-_NAME: Final = re.compile(r"((\d{1,9})-[0-9a-f]{6})[0-9a-f]{6}(?:\.(\w*))?")
-_TOPIC_CHARS: Final = 4  # A socket's path is short, and a needless ring does no harm.
+_NAME: Final = re.compile(
+    r"(?P<identity>(?P<pid>\d{1,9})-[0-9a-f]{6})[0-9a-f]{6}(?:\.(?P<topic>\w*))?"
+)
+_TOPIC_CHARS: Final = 4  # A socket's path must be short, and a needless notice does no harm.
 
 _not_for_forks: WeakSet[trio.socket.SocketType] = WeakSet()
 
 
 class Sockets:
+    """Makes, reaches and removes the sockets of one store's owners and watchers."""
+
     def __init__(self, store: Path) -> None:
         self._store = store
         self.folder = live_folder(store)
 
     def listen(self) -> tuple[str, socket.socket]:
-        """Become an owner."""
+        """Become an owner. Return the owner's name and its listening socket."""
         name, listener = self._bind("", socket.SOCK_STREAM)
         listener.listen(socket.SOMAXCONN)
         return name, listener
 
-    def hang_bell(self, child_id: str = "") -> tuple[str, socket.socket]:
+    def bind_watcher(self, child_id: str = "") -> tuple[str, socket.socket]:
+        """Become a watcher of one child, or by default of all. Return the name and the socket."""
         return self._bind(f".{child_id[:_TOPIC_CHARS]}", socket.SOCK_DGRAM)
 
     def remove(self, name: str) -> None:
@@ -54,43 +60,46 @@ class Sockets:
             (self.folder / name).unlink()
 
     def ring(self, child_ids: Collection[str]) -> None:
+        """Notify the watchers of these children that the store has changed."""
         topics = {"", *(child_id[:_TOPIC_CHARS] for child_id in child_ids)}
         for match in self._names():
-            if match[3] in topics:
-                # A bell whose queue is full has been rung already.
-                with suppress(OSError), self.connect(match[0]) as bell:
-                    bell.send(b".")
+            if match["topic"] in topics:
+                # A watcher whose queue is full has been notified already.
+                with suppress(OSError), self.connect(match[0]) as watcher:
+                    watcher.send(b".")
 
     def connect(self, name: str) -> socket.socket:
-        """Never waits for the other side. Raises `OSError`."""
-        if (match := _NAME.fullmatch(name)) is None:
+        """Connect to an owner or a watcher without waiting for it. Raises `OSError`."""
+        match = _NAME.fullmatch(name)
+        if match is None:
             raise ConnectionRefusedError(f"{name!r} is not an owner's name")
         self._require_private()
-        kind = socket.SOCK_STREAM if match[3] is None else socket.SOCK_DGRAM
+        kind = socket.SOCK_STREAM if match["topic"] is None else socket.SOCK_DGRAM
         with ExitStack() as unless_connected, self._address(name) as address:
-            line = unless_connected.enter_context(socket.socket(socket.AF_UNIX, kind))
-            line.setblocking(False)
-            line.connect(address)
+            connection = unless_connected.enter_context(socket.socket(socket.AF_UNIX, kind))
+            connection.setblocking(False)
+            connection.connect(address)
             unless_connected.pop_all()
-        return line
+        return connection
 
     def is_alive(self, name: str) -> bool:
         try:
-            with self.connect(name) as line:
-                return not _listener_is_gone(line)
+            with self.connect(name) as connection:
+                return not _listener_is_gone(connection)
         except ConnectionRefusedError:
             return False
-        except FileNotFoundError:  # Somebody may have deleted it, which proves nothing.
+        except FileNotFoundError:  # Somebody may have deleted the socket, which proves nothing.
             return _process_lives(name)
-        except BlockingIOError:  # Its queue is full.
+        except BlockingIOError:  # The listener's queue is full.
             return True
 
     def live_pids(self) -> list[int]:
-        """Those of the supervisors that have the store open."""
-        return [int(m[2]) for m in self._names() if m[3] is None and self.is_alive(m[0])]
+        """Return the pids of the supervisors that have the store open."""
+        owners = (match for match in self._names() if match["topic"] is None)
+        return [int(owner["pid"]) for owner in owners if self.is_alive(owner[0])]
 
     def sweep(self) -> None:
-        """Remove what the dead have left."""
+        """Remove the sockets that dead processes have left."""
         for match in self._names():
             with suppress(OSError):
                 if not _process_lives(match[0]) and not self.is_alive(match[0]):
@@ -120,7 +129,7 @@ class Sockets:
 
     @contextmanager
     def _address(self, name: str) -> Iterator[str]:
-        """An address has room for about 100 bytes, so a long path needs a short way there."""
+        """Yield a short path to the socket `name`, as an address has room for about 100 bytes."""
         if sys.platform != "linux":
             with ExitStack() as links:
                 folder = str(self.folder)
@@ -137,15 +146,19 @@ class Sockets:
             os.close(fd)
 
 
-def keep_from_forks(line: trio.socket.SocketType) -> trio.socket.SocketType:
-    """A fork of the host that kept an owner's socket would make a dead owner look alive."""
-    _not_for_forks.add(line)
-    return line
+def keep_from_forks(connection: trio.socket.SocketType) -> trio.socket.SocketType:
+    """Have every fork of this process close `connection`.
+
+    A fork that kept an owner's socket would make a dead owner look alive.
+    """
+    _not_for_forks.add(connection)
+    return connection
 
 
 def _close_in_fork() -> None:
-    for line in list(_not_for_forks):
-        if (fd := line.detach()) >= 0:
+    for connection in list(_not_for_forks):
+        fd = connection.detach()
+        if fd >= 0:
             os.close(fd)
 
 
@@ -153,12 +166,16 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_close_in_fork)
 
 
-def _listener_is_gone(line: socket.socket) -> bool:
-    """A process that the owner was starting as it died holds its socket until the `exec`."""
+def _listener_is_gone(connection: socket.socket) -> bool:
+    """Whether the listening process has died, although the connection was made.
+
+    If an owner dies while it starts a process, that process holds the socket until its `exec`.
+    """
     if sys.platform == "linux":
-        pid, _, _ = struct.unpack("3i", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        pid, _, _ = struct.unpack("3i", credentials)
         try:
-            if pid:  # It is 0 for a bell, and for an owner outside our pid namespace.
+            if pid:  # The pid is 0 for a watcher, and for an owner outside our pid namespace.
                 os.getpgid(pid)
         except ProcessLookupError:
             return True
@@ -166,12 +183,14 @@ def _listener_is_gone(line: socket.socket) -> bool:
 
 
 def _identity(pid: int) -> str | None:
+    """Return a text that tells this process from a later process with the same pid."""
     with suppress(psutil.Error):
-        birth = hash(psutil.Process(pid))  # Of pid and start time. It holds when the clock is set.
+        # psutil hashes the pid and the start time, in a way that setting the clock does not change.
+        birth = hash(psutil.Process(pid))
         return f"{pid}-{zlib.crc32(str(birth).encode()) >> 8:06x}"
     return None
 
 
 def _process_lives(name: str) -> bool:
     match = _NAME.fullmatch(name)
-    return match is not None and _identity(int(match[2])) == match[1]
+    return match is not None and _identity(int(match["pid"])) == match["identity"]

@@ -1,7 +1,7 @@
-"""A file for the rows that a store would not take, from which a resume stores them.
+"""The spill file, which holds the rows that could not be written to a store.
 
-Each line is a JSON object with the `schema` version and the `rows` of one child. All of this may
-block.
+A resume moves the rows into the store. Each line is a JSON object with the `schema` version and the
+`rows` of one child. Everything here may block.
 """
 
 import json
@@ -32,7 +32,10 @@ ORDER BY number
 
 
 def rows_of_batches(connection: sqlite3.Connection, owner: str) -> Iterator[Rows]:
-    """All of the batches that `owner` has run. A deleted store can be read while it is open."""
+    """Yield the rows of every batch that `owner` has run.
+
+    This works on a store that has been deleted, for as long as `connection` is open.
+    """
     query = f"SELECT * FROM launches WHERE batch IN ({_OWN_BATCHES})"
     yield {"launches": connection.execute(query, {"owner": owner}).fetchall()}
     for child in connection.execute(_CHILDREN, {"owner": owner}):
@@ -44,7 +47,7 @@ def rows_of_batches(connection: sqlite3.Connection, owner: str) -> Iterator[Rows
 
 
 def write_spill(file: Path, children: Iterable[Rows]) -> None:
-    """Raises `OSError`."""
+    """Write the spill file atomically and durably. Raises `OSError`."""
     draft = file.with_name(f"{file.name}.draft")
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as stream:
@@ -58,7 +61,7 @@ def write_spill(file: Path, children: Iterable[Rows]) -> None:
 
 
 def store_spill(file: Path, store: Path) -> None:
-    """Store all of `file` and then delete it. Raises `StoreError`."""
+    """Move all rows of `file` into the store, and delete the file. Raises `StoreError`."""
     with explained(store), closing(open_for_writing(store)) as connection:
         connection.execute("PRAGMA synchronous = FULL")
         with file.open("rb") as lines, transaction(connection, writes=True):

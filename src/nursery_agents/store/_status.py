@@ -1,4 +1,4 @@
-"""What a store says of one child."""
+"""The status that a store keeps for each child."""
 
 from collections.abc import Callable, Collection
 
@@ -12,21 +12,25 @@ from .._values.usage import Usage
 @public_in("nursery_agents.store")
 @attrs.frozen(kw_only=True)
 class ChildStatus:
-    """Plain data that round-trips through JSON with cattrs. Times are seconds since the epoch.
+    """What a store knows about one child, apart from its result and its log.
+
+    A status is plain data that round-trips through JSON with cattrs. Times are seconds since the
+    epoch.
 
     Attributes:
-        parent: The id of the child from whose tools it, or its supervisor, was started.
-        depth: How many children are above it under the same supervisor. Their `usage` has its own.
-        subagent_usage: The part of `usage` that is in that of the children below it too.
-        supervisor_pid: The process that supervises it, or did.
+        parent: The id of the child whose tool started this child, or this child's supervisor.
+        depth: How many ancestors the child has under the same supervisor. Each ancestor's `usage`
+            includes this child's.
+        subagent_usage: The part of `usage` that the child's subagents used.
+        supervisor_pid: The process that supervises the child, or did.
         state: `orphaned` if that supervisor is gone and recorded no end.
-        summary: What it is doing or, once it has ended, the start of its error or answer.
-        prompt: Its start.
-        pid_start: A number that tells the process from a later one with the same `pid`.
-        detached: It has a supervisor process of its own.
-        batch: The name under which a `map` ran it.
-        fingerprint: In a batch, a digest of what its task asks.
-        replaces: The child whose task it runs again, in a resumed batch.
+        summary: What the child is doing or, once it has ended, the start of its error or answer.
+        prompt: The start of the prompt.
+        pid_start: A number that tells the child's process from a later one with the same `pid`.
+        detached: The child has a supervisor process of its own.
+        batch: The name under which a `map` ran the child.
+        fingerprint: In a batch, a digest of what the task asks.
+        replaces: In a resumed batch, the id of the earlier child whose task this child runs again.
     """
 
     id: str
@@ -59,12 +63,16 @@ class ChildStatus:
 def total_usage(
     children: Collection[ChildStatus], find: Callable[[str], ChildStatus | None]
 ) -> Usage:
-    """With each model call counted once. `find` gives any child by its id, unless it is pruned."""
+    """Add up the children's usage, and count each model call once.
+
+    A subagent's usage is part of its ancestors' usage. `find` returns any child by its id, or None
+    if the child has been pruned.
+    """
     ids = {child.id for child in children}
 
-    def is_in_anothers(child: ChildStatus | None) -> bool:
+    def is_counted_by_an_ancestor(child: ChildStatus | None) -> bool:
         if child is None or not child.depth or child.parent is None:
             return False
-        return child.parent in ids or is_in_anothers(find(child.parent))
+        return child.parent in ids or is_counted_by_an_ancestor(find(child.parent))
 
-    return sum((child.usage for child in children if not is_in_anothers(child)), Usage())
+    return sum((child.usage for child in children if not is_counted_by_an_ancestor(child)), Usage())

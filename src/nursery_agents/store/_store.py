@@ -1,4 +1,4 @@
-"""A store, as any process sees it."""
+"""`Store`, through which any process reads a store and commands its children."""
 
 import os
 import time
@@ -32,15 +32,16 @@ STORE_VARIABLE: Final = "NURSERY_AGENTS_STORE"
 
 @public_in("nursery_agents.store")
 class Store:
-    """Reads a store, and passes commands to the supervisors that write it. It holds nothing open.
+    """Reads a store, and passes commands to the supervisors that write to the store.
 
-    A `child` is a child's id or the start of that, or a session's id or path. A session stands for
-    the child at work on it, or else the last that was let in. Every method may raise `StoreError`,
-    as for a name that fits none or several.
+    A `Store` holds nothing open. A `child` argument is a child's id or the start of an id, or a
+    session's id or path. A session stands for the child that is at work on it, or else for the last
+    child that was not refused the session. Every method may raise `StoreError`, as for a name that
+    fits no child or several.
 
     Args:
-        path: An SQLite file, or a folder with `store.db` in it. Default: the command line's,
-            which is `NURSERY_AGENTS_STORE` or else in the user's state folder.
+        path: An SQLite file, or a folder with `store.db` in it. Default: the command line's store,
+            which `NURSERY_AGENTS_STORE` names, or else is in the user's state folder.
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
@@ -58,21 +59,21 @@ class Store:
         return str(self.path)
 
     async def children(self, *, recent: int | None = None) -> list[ChildStatus]:
-        """All of them, oldest first. With `recent`, the live ones and that many others."""
+        """Return all children, oldest first. With `recent`, the live ones and that many others."""
         return [row.status for row in await self._rows(recent)]
 
     def watch(
         self, *, recent: int | None = None
     ) -> AbstractAsyncContextManager[AsyncIterator[list[ChildStatus]]]:
-        """A block that gets `children`, now and whenever that has changed."""
+        """Open a block that iterates over the value of `children`, now and after each change."""
         return aclosing(self._watch(recent))
 
     async def status(self, child: str) -> ChildStatus:
-        """What is known of one child, live or ended."""
+        """Return the status of one child, live or ended."""
         return (await self._find(child)).status
 
     async def result(self, child: str) -> Result | None:
-        """None if the child has not ended, or its result was not stored."""
+        """Return the child's result, or None if it has not ended or no result was stored."""
         status = await self.status(child)
         result = await self._read(lambda reader: reader.result(status.id))
         if result is not None and status.detached:
@@ -82,13 +83,14 @@ class Store:
     def log(
         self, child: str, *, follow: bool = False
     ) -> AbstractAsyncContextManager[AsyncIterator[events.Event]]:
-        """A block that gets the child's events so far or, with `follow`, to its end."""
+        """Open a block that iterates over the child's events so far or, with `follow`, all."""
         return aclosing(self._log(require_text("the id", child), follow))
 
     async def cancel(self, child: str, initiator: str = "user") -> ChildStatus:
-        """Have its supervisor cancel it, unless it has ended, and wait for its teardown.
+        """Have the child's supervisor cancel the child, and wait for the teardown.
 
-        If this is cancelled, the child may or may not be.
+        A child that has ended is left as it is. If this call is cancelled, the child may or may not
+        have been cancelled.
         """
         require_text("initiator", initiator)
         row = await self._find(child)
@@ -97,11 +99,11 @@ class Store:
         asked = None
         async with Follower(self.path, row.status.id) as follower:
             while not row.status.state.is_terminal:
-                if row.owner != asked:  # It changes when a detached child is handed over.
+                if row.owner != asked:  # The owner changes when a detached child is handed over.
                     asked = row.owner
                     try:
                         with suppress(ChildFinishedError):
-                            await _control.command(self.path, row, "cancel", initiator)
+                            await _control.send_command(self.path, row, "cancel", initiator)
                     except StoreError:
                         row = (await follower.read()).row
                         if row.owner == asked and not row.status.state.is_terminal:
@@ -110,11 +112,11 @@ class Store:
         return row.status
 
     async def steer(self, child: str, text: str) -> None:
-        """As `Child.steer`, through its supervisor. Raises `ChildFinishedError` if it has ended."""
+        """Do `Child.steer` through the child's supervisor. May raise `ChildFinishedError`."""
         await self._send(child, "steer", text)
 
     async def follow_up(self, child: str, text: str) -> None:
-        """As `Child.follow_up`, through its supervisor."""
+        """Do `Child.follow_up` through the child's supervisor. May raise `ChildFinishedError`."""
         await self._send(child, "follow_up", text)
 
     async def prune(
@@ -125,7 +127,7 @@ class Store:
         What a resume needs is spared, and so is a detached child whose result nobody has read.
 
         Args:
-            older_than: Keep those whose last event was fewer seconds ago.
+            older_than: Keep the children whose last event was fewer seconds ago.
             batch: Delete only the records of this batch, even if it is unfinished.
             everything: Spare nothing that has ended.
         """
@@ -143,7 +145,7 @@ class Store:
         return pruning
 
     async def _mark_read(self, child_id: str) -> None:
-        with suppress(StoreError):  # The record is then only spared for longer.
+        with suppress(StoreError):  # After a failure, `prune` merely spares the record for longer.
             await self._write(lambda reader: reader.mark_read(child_id))
 
     async def _write(self, change: Callable[[Reader], _T]) -> _T:
@@ -173,7 +175,8 @@ class Store:
 
     async def _find_with_task(self, child: str) -> tuple[ChildStatus, TaskRecord]:
         status = await self.status(child)
-        if (task := await self._read(lambda reader: reader.task(status.id))) is None:
+        task = await self._read(lambda reader: reader.task(status.id))
+        if task is None:
             raise StoreError(f"only the status of child {status.id} was stored: {status.state}")
         return status, task
 
@@ -186,20 +189,22 @@ class Store:
             raise ChildFinishedError(
                 f"child {row.status.id} takes no more messages ({row.status.stop_reason})"
             )
-        await _control.command(self.path, row, command, text)
+        await _control.send_command(self.path, row, command, text)
 
     async def _watch(self, recent: int | None) -> AsyncGenerator[list[ChildStatus]]:
         shown: list[Row] | None = None
         async with Watch(self.path) as watch:
             while True:
                 await watch.wait(shown or ())
-                if (rows := await self._rows(recent)) != shown:
+                rows = await self._rows(recent)
+                if rows != shown:
                     shown = rows
                     yield [row.status for row in rows]
 
     async def _log(self, child: str, follow: bool) -> AsyncGenerator[events.Event]:
         row = await self._find(child)
-        follow = follow and not row.status.state.is_terminal
+        if row.status.state.is_terminal:
+            follow = False
         async with Follower(self.path, row.status.id) as follower:
             while True:
                 page = await (follower.next_page() if follow else follower.read())

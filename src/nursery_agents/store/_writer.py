@@ -1,4 +1,4 @@
-"""One supervisor's writes, made in batches by a thread."""
+"""One supervisor's writes to its store, which a thread makes in batches."""
 
 import os
 import sqlite3
@@ -16,7 +16,7 @@ import trio
 from .._values.sizes import weigh
 from ._batches import Run
 from ._database import checkpoint, transaction
-from ._log import Changes
+from ._log import LogChanges
 from ._rows import Update, insert, rows_of
 from ._spill import rows_of_batches, write_spill
 
@@ -25,24 +25,29 @@ _CATCH_UP_SECONDS = 1.0
 _MAX_UNWRITTEN_ENDINGS: Final = 10_000
 _MAX_LATE_BYTES: Final = 256 * 1024 * 1024
 
-_running: dict["Writer", tuple[int, Path]] = {}  # With the pid, since a fork has no such thread.
+# The pid and the store of each running writer. A fork inherits this dict, but not the threads.
+_running: dict["Writer", tuple[int, Path]] = {}
 
 
 class _Failure(NamedTuple):
+    """Why a write failed, and whether the cause is another program's lock."""
+
     why: str
     is_lock: bool
 
 
 class Writer:
-    """Holds at most one update per child. Its thread needs no turn of the event loop.
+    """Queues one supervisor's updates, and writes them in the thread that calls `run`.
 
-    A result whose failure has been told is late. It is tried again by itself, so that one that
-    will never fit holds up no other.
+    The queue holds at most one update per child, and the thread needs no turn of the event loop. A
+    result whose failed write has been reported is called late. Each late result is retried alone,
+    so that a result which will never fit holds up no other.
 
     Attributes:
-        patience: Seconds for which a commit is tried again before its failure is told.
-        lock_patience: The same, while the failure is that another program has the store locked.
-        spill: A file for what the store lacks at the end.
+        owner: The supervisor's name in the store.
+        patience: Seconds for which a commit is retried before its failure is reported.
+        lock_patience: The same, while another program has the store locked.
+        spill: The file for whatever the store still lacks at the end.
     """
 
     def __init__(
@@ -50,22 +55,28 @@ class Writer:
         path: Path,
         connection: sqlite3.Connection,
         owner: str,
-        ring: Callable[[Collection[str]], None],
+        notify_watchers: Callable[[Collection[str]], None],
     ) -> None:
-        self.patience = self.lock_patience = 0.0
+        self.patience = 0.0
+        self.lock_patience = 0.0
         self.spill: Path | None = None
         self.owner = owner
-        self._path, self._file = path, path.stat()
+        self._path = path
+        self._file = path.stat()
         self._connection = connection
-        self._ring = ring
+        self._notify_watchers = notify_watchers
         self._changed = threading.Condition()
         self._pending: dict[str, Update] = {}
         self._runs: dict[str, Run] = {}
-        self._late: deque[tuple[Update, int]] = deque()  # Each with its size.
+        self._late: deque[tuple[Update, int]] = deque()  # Each update comes with its size.
         self._late_bytes = 0
         self._late_due = 0.0
-        self._awaited = self._closing = self._lost_some = self._is_deleted = False
-        self._batch_tried, self._pending_tried = threading.Event(), threading.Event()
+        self._awaited = False
+        self._closing = False
+        self._lost_some = False
+        self._is_deleted = False
+        self._batch_tried = threading.Event()  # For the updates that the thread has taken.
+        self._pending_tried = threading.Event()  # For the updates that are still queued.
         self._batch_tried.set()
         _running[self] = (os.getpid(), path)
 
@@ -82,9 +93,11 @@ class Writer:
         self.spill = file
 
     def submit(self, update: Update) -> None:
+        """Queue an update, without waiting for the write."""
         with self._changed:
             self._merge(self._pending, update)
-            self._awaited = self._awaited or bool(update.waiters)
+            if update.is_awaited:
+                self._awaited = True
             self._changed.notify()
 
     def submit_run(self, run: Run) -> None:
@@ -93,14 +106,19 @@ class Writer:
             self._changed.notify()
 
     async def commit(self, update: Update) -> str | None:
-        """Return why it was not written, or None. SQLite's timeout bounds the shielded wait."""
-        token, done, errors = trio.lowlevel.current_trio_token(), trio.Event(), []
+        """Write an update. Return why it was not written, or None.
+
+        The wait is shielded. SQLite's timeout and the writer's patience bound it.
+        """
+        token = trio.lowlevel.current_trio_token()
+        done = trio.Event()
+        errors = []
 
         def wake(error: str | None) -> None:
             errors.append(error)
             token.run_sync_soon(done.set)
 
-        update.waiters.append(wake)
+        update.add_waiter(wake)
         self.submit(update)
         with trio.CancelScope(shield=True):
             await done.wait()
@@ -113,6 +131,7 @@ class Writer:
         tried.wait(_CATCH_UP_SECONDS)
 
     def close(self) -> None:
+        """Have `run` try the remaining writes once more, and then return."""
         with self._changed:
             self._closing = True
             self._changed.notify()
@@ -125,8 +144,10 @@ class Writer:
                     self._changed.wait_for(self._has_work, _RETRY_SECONDS if self._late else None)
                     batch, self._pending = self._pending, {}
                     runs, self._runs = self._runs, {}
-                    closing, self._awaited = self._closing, False
-                    self._batch_tried, self._pending_tried = self._pending_tried, threading.Event()
+                    closing = self._closing
+                    self._awaited = False
+                    self._batch_tried = self._pending_tried
+                    self._pending_tried = threading.Event()
                 written = self._write_batch(batch, runs.values())
                 self._batch_tried.set()
                 if written:
@@ -152,27 +173,34 @@ class Writer:
 
     @staticmethod
     def _merge(updates: dict[str, Update], later: Update) -> None:
-        if (earlier := updates.setdefault(later.status.id, later)) is not later:
+        earlier = updates.setdefault(later.status.id, later)
+        if earlier is not later:
             earlier.add(later)
 
     def _write_batch(self, batch: dict[str, Update], runs: Collection[Run]) -> bool:
+        """Write a batch, and wake the commits that are done or overdue. Return True on success."""
         if not batch and not runs:
             return True
         errors: dict[str, str] = {}
         failure = self._write(batch.values(), runs, errors)
-        patience = max(self.patience, self.lock_patience if failure and failure.is_lock else 0)
-        for child_id, update in batch.items():
-            is_overdue = self._is_deleted or time.monotonic() - update.made_at >= patience
-            while update.waiters and (failure is None or is_overdue):
-                update.waiters.pop()(failure.why if failure else errors.get(child_id))
-        return failure is None
+        if failure is None:
+            for child_id, update in batch.items():
+                update.wake_waiters(errors.get(child_id))
+            return True
+        patience = max(self.patience, self.lock_patience) if failure.is_lock else self.patience
+        for update in batch.values():
+            if self._is_deleted or time.monotonic() - update.made_at >= patience:
+                update.wake_waiters(failure.why)
+        return False
 
     def _write_late(self, *, tries_all: bool) -> None:
+        """Retry the late results. Stop at a lock or, without `tries_all`, at any failure."""
         if not tries_all and time.monotonic() < self._late_due:
             return
         for _ in range(len(self._late)):
             update, size = self._late.popleft()
-            if (failure := self._write([update], (), {})) is None:
+            failure = self._write([update], (), {})
+            if failure is None:
                 self._late_bytes -= size
                 continue
             self._late.append((update, size))
@@ -193,32 +221,37 @@ class Writer:
             is_lock = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
             failure = _Failure(str(error) or repr(error), is_lock)
         if not self._is_in_place():
-            self._is_deleted = True  # SQLite goes on with the old file, and that will never mend.
+            self._is_deleted = True  # SQLite goes on with the old file, so no retry can help.
             return _Failure("the file has been deleted or replaced", is_lock=False)
         if failure is None:
-            self._ring([update.status.id for update in updates])
+            self._notify_watchers([update.status.id for update in updates])
         return failure
 
     def _is_in_place(self) -> bool:
+        """Whether the store's path still leads to the file that the connection has open."""
         with suppress(OSError):
             return os.path.samestat(self._path.stat(), self._file)
         return False
 
     def _keep_for_later(self, batch: dict[str, Update], runs: dict[str, Run]) -> None:
+        """Queue a failed batch again. An ended child keeps only its status there."""
         endings = 0
         for child_id, update in list(batch.items()):
-            if update.status.state.is_terminal and not update.waiters:
+            if update.status.state.is_terminal and not update.is_awaited:
                 self._make_late(update)
-                batch[child_id] = Update(update.status, Changes(), identity=update.identity)
-                if (endings := endings + 1) > _MAX_UNWRITTEN_ENDINGS:
+                batch[child_id] = Update(update.status, LogChanges(), identity=update.identity)
+                endings += 1
+                if endings > _MAX_UNWRITTEN_ENDINGS:
                     del batch[child_id]
                     self._lost_some = True
         for later in self._pending.values():
             self._merge(batch, later)
-        self._pending, self._runs = batch, {**runs, **self._runs}
+        self._pending = batch
+        self._runs = {**runs, **self._runs}
 
     def _make_late(self, update: Update) -> None:
-        if (result := update.result) is not None and not self._is_deleted:
+        result = update.result
+        if result is not None and not self._is_deleted:
             size = weigh([result.task.prompt, result.output, *result.messages])
             if self._late_bytes + size <= _MAX_LATE_BYTES:
                 self._late.append((update, size))
@@ -237,7 +270,10 @@ class Writer:
 
 
 def await_own_writes(path: Path) -> None:
-    """`spawn` cannot wait for its record, so a reader in the same process does. This blocks."""
-    for writer, place in _running.copy().items():
-        if place == (os.getpid(), path):
+    """Block, briefly, until this process's queued updates to the store have been tried.
+
+    `spawn` cannot wait for its child's record, so a reader in the same process waits instead.
+    """
+    for writer, (pid, store) in _running.copy().items():
+        if pid == os.getpid() and store == path:
             writer.catch_up()

@@ -1,0 +1,85 @@
+"""Turning a store's JSON into values, including the JSON that a later version has written.
+
+A later version may add names and fields without a new schema version. They are read as follows:
+
+    a stop reason       `StopReason.UNKNOWN`, beside the state that was stored
+    a terminal state    `State.UNKNOWN`
+    a live state        `State.RUNNING`
+    an event type       an `Activity` with that name
+    a field             ignored
+
+The stored text is never changed, so the later version still reads what it wrote.
+"""
+
+from typing import Any, Final, cast, get_args
+
+import attrs
+import cattrs
+
+from .._values import events
+from .._values.identity import Identity
+from .._values.lifecycle import State, StopReason
+from .._values.result import Result
+from .._values.task_record import TaskRecord
+from .._values.timeouts import Timeouts
+from ._status import ChildStatus
+
+_STATES: Final = frozenset(State)
+_STOP_REASONS: Final = {reason.value: reason for reason in StopReason}
+_EVENT_CLASSES: Final = {attrs.fields(kind).type.default: kind for kind in get_args(events.Event)}
+_TIMEOUT_NAMES: Final = frozenset(attrs.fields_dict(Timeouts))
+
+_CONVERTER: Final = cattrs.Converter(detailed_validation=False)
+_CONVERTER.register_structure_hook(
+    StopReason, lambda name, _: _STOP_REASONS.get(name, StopReason.UNKNOWN)
+)
+
+
+def decode_status(fields: dict[str, Any]) -> ChildStatus:
+    _replace_unknown_states(fields)
+    return _CONVERTER.structure(fields, ChildStatus)
+
+
+def decode_result(fields: dict[str, Any]) -> Result[Any]:
+    _replace_unknown_states(fields)
+    _drop_unknown_timeouts(fields["task"])
+    return _CONVERTER.structure(fields, Result)
+
+
+def decode_task(fields: dict[str, Any]) -> TaskRecord:
+    _drop_unknown_timeouts(fields)
+    return _CONVERTER.structure(fields, TaskRecord)
+
+
+def decode_identity(fields: dict[str, Any]) -> Identity:
+    return _CONVERTER.structure(fields, Identity)
+
+
+def decode_event(fields: dict[str, Any]) -> events.Event:
+    kind = _EVENT_CLASSES.get(fields["type"])
+    if kind is None:
+        return events.Activity(child_id=fields["child_id"], at=fields["at"], name=fields["type"])
+    if kind is events.StateChanged:
+        _replace_unknown_state(fields, has_ended=fields["stop_reason"] is not None)
+    return cast("events.Event", _CONVERTER.structure(fields, kind))
+
+
+def _replace_unknown_states(fields: dict[str, Any]) -> None:
+    """Mend the states of a status or a result. Only a child that has ended has a stop reason."""
+    has_ended = fields["stop_reason"] is not None
+    _replace_unknown_state(fields, has_ended=has_ended)
+    *earlier, latest = fields["transitions"]
+    for transition in earlier:
+        _replace_unknown_state(transition, has_ended=False)
+    _replace_unknown_state(latest, has_ended=has_ended)
+
+
+def _replace_unknown_state(fields: dict[str, Any], *, has_ended: bool) -> None:
+    if fields["state"] not in _STATES:
+        fields["state"] = State.UNKNOWN if has_ended else State.RUNNING
+
+
+def _drop_unknown_timeouts(task: dict[str, Any]) -> None:
+    """Drop the fields that `Timeouts` lacks. cattrs would keep them, as they are in a dict."""
+    timeouts = dict(task["timeouts"])
+    task["timeouts"] = {name: timeouts[name] for name in timeouts if name in _TIMEOUT_NAMES}
