@@ -184,8 +184,8 @@ async def test_the_work_is_synced_before_the_folder_goes(monkeypatch):
 PROGRAM = """
 import os, sys, trio
 sys.path.append(sys.argv[1])
-from nursery_agents.worktrees import _claims, _closing, _pool, _repository, _saving
-from tests.worktrees.support import work
+from nursery_agents._workspace.worktrees import claims, closing, repository
+from tests.workspace.support import work
 def die(*arguments, **keywords):
     os._exit(9)
 exec(sys.argv[2])
@@ -240,12 +240,12 @@ async def test_a_later_run_saves_what_a_killed_one_left_and_tells_of_it(tmp_path
 @pytest.mark.parametrize(
     "step",
     [
-        "_repository.Repository.set_refs",
+        "repository.Repository.set_refs",
         "closing._keep_files",
         "closing.sync",
         "closing._remove_folders",
-        "_repository.Repository.unpin",
-        "_claims.Claim.give_up",
+        "repository.Repository.unpin",
+        "claims.Claim.give_up",
     ],
 )
 async def test_a_kill_at_any_step_of_the_closing_is_made_good(step, caplog):

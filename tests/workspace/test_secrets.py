@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from nursery_agents import Task, Worktree, open_supervisor
+from nursery_agents._workspace.worktrees import leaks
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from tests.support import bash, git, wait_for_orphans
 from tests.workspace.support import (
@@ -91,6 +92,37 @@ async def test_a_check_that_writes_it_into_a_tracked_file_does_not_pass():
     assert "a.txt (DB_TOKEN)" in result.error
 
 
+@pytest.mark.parametrize("verify", [None, "true"])
+async def test_work_that_has_not_changed_since_its_check_is_searched_once(verify, monkeypatch):
+    searches = []
+
+    async def search(*arguments, search=leaks._search_objects):
+        searches.append(arguments)
+        return await search(*arguments)
+
+    monkeypatch.setattr(leaks, "_search_objects", search)
+    assert changed_files(await completed("echo fine > good.txt", verify=verify)) == ["good.txt"]
+    assert len(searches) == 1
+
+
+async def test_work_that_changes_after_its_check_is_searched_again():
+    late = "(trap 'echo $DB_TOKEN > a.txt; exit' TERM; echo > ready; sleep 1000 & wait) >&- 2>&- &"
+    result = await work(f"echo fine > good.txt; mkfifo ready; {late} read < ready")
+    assert "a.txt (DB_TOKEN)" in result.changes.error
+    assert (changed_files(result.changes), is_in_repository()) == (["good.txt"], False)
+
+
+async def test_unchanged_work_is_searched_again_for_a_secret_that_is_new():
+    own = "made-up-token-of-a-subagent-77"
+
+    async def helper(work):
+        await supervisor.run(Task('["true"]', env={"OWN_TOKEN": own}))
+
+    async with open_supervisor(runner=SHELL_AGENT) as supervisor:
+        result = await supervisor.run(job(f"echo {own} > new", verify=helper))
+    assert (result.changes.branch, "new (OWN_TOKEN)" in result.changes.error) == (None, True)
+
+
 async def test_a_value_that_the_base_has_is_no_leak():
     commit_all("echo $DB_TOKEN > old.conf")
     changes = await completed(
@@ -123,7 +155,7 @@ async def test_files_that_are_never_committed_may_have_it():
 
 @pytest.mark.usefixtures("orphanage")
 async def test_a_killed_run_is_rescued_only_by_one_that_knows_its_secrets(monkeypatch, caplog):
-    program = await start_program("_closing._save = die", verify="echo $DB_TOKEN >> a.txt")
+    program = await start_program("closing._save = die", verify="echo $DB_TOKEN >> a.txt")
     assert await program.wait() == 9
     await trio.to_thread.run_sync(wait_for_orphans)
     monkeypatch.delenv("DB_TOKEN")
@@ -138,7 +170,7 @@ async def test_a_killed_run_is_rescued_only_by_one_that_knows_its_secrets(monkey
 
 SUBAGENT_WRITES = """
 from nursery_agents import Task, open_supervisor
-from tests.worktrees.support import SHELL_AGENT, job
+from tests.workspace.support import SHELL_AGENT, job
 async def main():
     async def verify(work):
         env = {"OWN_TOKEN": "tenant-b-7731"}

@@ -1,4 +1,4 @@
-"""Commands that the supervisor runs for a child, contained like the child's own."""
+"""Commands that the supervisor runs for a child. A keeper contains them, as it does an agent."""
 
 import os
 import shutil
@@ -30,22 +30,28 @@ _KILL_GRACE: Final = 5.0
 
 
 class Outcome(NamedTuple):
+    """A command's exit code, and the end of its stdout and stderr together."""
+
     code: int
-    output: str  # The end of stdout and stderr.
+    output: str
 
 
 class Captured(NamedTuple):
+    """A command's exit code, its whole stdout and, if it failed, the end of its stderr."""
+
     code: int
     stdout: bytes
-    stderr: str  # Its end, and only if the command failed.
+    stderr: str
 
 
 class Commands:
-    """A block whose exit ends all that its commands left running. Its keeper starts on first use.
+    """Runs commands, as a block whose exit ends every process that the commands left running.
+
+    The keeper starts on first use.
 
     Args:
-        lock: A descriptor that the keeper holds for as long as any of them lives.
-        spared: `Supervisor.kill` leaves them alone.
+        lock: A descriptor that the keeper holds for as long as any of the processes lives.
+        spared: `Supervisor.kill` leaves the commands alone.
     """
 
     def __init__(
@@ -57,20 +63,26 @@ class Commands:
         self._keeper: CommandKeeper | None = None
         self._folder: Path | None = None
 
+    @property
+    def reaped(self) -> Reaped | None:
+        """What the block's exit had to end. None before then, or if no command has run."""
+        end = None if self._keeper is None else self._keeper.end
+        return None if end is None else Reaped(end.leftovers, end.survivors)
+
     async def folder(self) -> Path:
-        """Their TMPDIR. Raises `OSError`."""
+        """Return the commands' TMPDIR, and start the keeper if need be. Raises `OSError`."""
         if self._folder is None:
             require_posix()
-            wardens = self._services.get(KeeperServers)
+            keeper_servers = self._services.get(KeeperServers)
             self._keeper = CommandKeeper(
-                wardens,
+                keeper_servers,
                 self._services.nursery,
                 terminate_grace=_TERMINATE_GRACE,
                 kill_grace=_KILL_GRACE,
-                on_lost=lambda _: None,  # The command that needs it fails.
+                on_lost=lambda _: None,  # The command that needs the keeper fails.
+                is_spared=self._spared,
             )
-            self._keeper.is_spared = self._spared
-            root = await wardens.swept_root(None)
+            root = await keeper_servers.swept_root(None)
             self._folder = Path(await self._keeper.open(root, (), self._lock))
         return self._folder
 
@@ -81,17 +93,20 @@ class Commands:
         env: Mapping[str, str | None],
         answer: str | None = None,
     ) -> Outcome:
-        """Raises `OSError`. Cancelling this kills the command.
+        """Run a command to its end. Cancelling this kills the command. Raises `OSError`.
 
-        `env` is an overlay. `answer` goes into a file, which a variable names.
+        `env` is laid over this process's environment. `answer` goes into a file, whose path the
+        command gets in a variable.
         """
-        tail, cut = bytearray(), False
+        tail = bytearray()
+        is_cut = False
 
         async def keep(data: bytes) -> None:
-            nonlocal cut
+            nonlocal is_cut
             tail.extend(data)
-            cut = cut or len(tail) > _KEPT_BYTES
-            del tail[:-_KEPT_BYTES]
+            if len(tail) > _KEPT_BYTES:
+                is_cut = True
+                del tail[:-_KEPT_BYTES]
 
         with _explained(argv[0]):
             if answer is not None:
@@ -99,7 +114,8 @@ class Commands:
                 await in_thread(partial(file.write_text, answer, "utf-8", "backslashreplace"))
                 env = {**env, _ANSWER_VARIABLE: str(file)}
             code = await self._run((), argv, cwd, env, keep)
-        return Outcome(code, "[…]" * cut + tail.decode(errors="replace").rstrip())
+        output = tail.decode(errors="replace").rstrip()
+        return Outcome(code, f"[…]{output}" if is_cut else output)
 
     async def capture(
         self,
@@ -109,9 +125,9 @@ class Commands:
         stdin: bytes | Path,
         consume: Consume | None = None,
     ) -> Captured:
-        """Like `run`, for a command whose stdout is data. Only one may be under way at a time.
+        """Like `run`, for a command whose stdout is data. Calls must not overlap.
 
-        With `consume`, stdout goes there as it comes, and is not kept.
+        With `consume`, stdout goes to that function as it comes, and is not kept.
         """
         stdout = bytearray()
 
@@ -122,7 +138,8 @@ class Commands:
 
         with _explained(argv[0]):
             folder = await self.folder()
-            source, errors = Path(os.devnull), folder / "nursery-agents-stderr"
+            errors = folder / "nursery-agents-stderr"
+            source = Path(os.devnull)
             if isinstance(stdin, Path):
                 source = stdin
             elif stdin:
@@ -148,7 +165,8 @@ class Commands:
             whole_env.update(worktree_variables(env, whole_env))
             return argv[0] if "/" in argv[0] else shutil.which(argv[0], path=whole_env.get("PATH"))
 
-        if (program := await in_thread(find_program)) is None:
+        program = await in_thread(find_program)
+        if program is None:
             raise FileNotFoundError("it is not on PATH")
         return await self._keeper.run([*wrapper, program, *argv[1:]], str(cwd), whole_env, consume)
 
@@ -182,11 +200,11 @@ def _read_end(file: Path) -> str:
 async def open_commands(
     services: Services, lock: int | None, report: Callable[[Reaped], None]
 ) -> AsyncIterator[Commands]:
-    """A child's own. What they left running is reported as its leftovers."""
+    """Open a child's own `Commands`, and at the end report the processes that were left running."""
     commands = Commands(services, lock)
     try:
         async with commands:
             yield commands
     finally:
-        if commands._keeper is not None and (end := commands._keeper.end) is not None:
-            report(Reaped(end.leftovers, end.survivors))
+        if commands.reaped is not None:
+            report(commands.reaped)

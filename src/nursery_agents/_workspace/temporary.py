@@ -1,4 +1,4 @@
-"""Sessions that last no longer than their supervisor."""
+"""Session files that last no longer than their supervisor."""
 
 import tempfile
 from contextlib import suppress
@@ -13,7 +13,10 @@ from ..process.support import require_posix
 
 
 class TemporarySessions(trio.abc.AsyncResource):
-    """One folder for all of a supervisor's, so that an idle session holds no descriptor."""
+    """The folder for a supervisor's temporary sessions, which is made on first use.
+
+    All the sessions share one folder, so that an idle session holds no descriptor.
+    """
 
     def __init__(self) -> None:
         self._folder: Folder | None = None
@@ -34,5 +37,5 @@ class TemporarySessions(trio.abc.AsyncResource):
 
 def remove_session(session: Path) -> None:
     for file in (session, lock_file_of(session)):
-        with suppress(OSError):  # It goes with the folder at the latest.
+        with suppress(OSError):  # The file is removed with its folder at the latest.
             file.unlink()

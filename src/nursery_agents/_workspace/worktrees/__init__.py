@@ -1,8 +1,8 @@
-"""A git worktree for a child, whose work ends up on a branch or in a named folder. Private.
+"""A git worktree for a child, whose work ends up on a branch or in a named folder.
 
-`_pool` owns a worktree's life: `_making`, then the checks of `_worktree`, then `_saving` and
-`_closing`. All of them see the worktree through `_snapshot`, which believes neither the config nor
-the index flags of the git folder that the agent can write to.
+`pool` owns a worktree's life: `making`, then the checks in `worktree`, then `saving` and `closing`.
+`rescue` closes the worktrees of killed runs. All of these see a worktree through `snapshot`, which
+trusts neither the config nor the index flags in the git folder that the agent can write to.
 """
 
 from .copying import find_files_to_copy

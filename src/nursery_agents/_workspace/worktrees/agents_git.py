@@ -1,6 +1,6 @@
-"""What an agent has left in its git folder. All of this may block.
+"""Reading the refs that an agent has left in its git folder. Everything here may block.
 
-The files are read directly, because git would also obey the config that the agent can write.
+The files are read directly, because git would also follow the config that the agent can write.
 """
 
 import os
@@ -16,7 +16,7 @@ from .git import WorktreeError
 
 _OBJECT_NAME: Final = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
 _AUTOSTASHES: Final = ("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
-_MAX_LINKS: Final = 5  # git follows no more symbolic refs than this.
+_MAX_LINKS: Final = 5  # git follows no more symbolic refs than this number.
 
 
 @attrs.frozen(kw_only=True)
@@ -27,7 +27,7 @@ class AgentsGit:
         head: None on a branch that has no commit yet, or if the git folder is gone.
         merging: The other parents of a merge that has not been committed.
         refs: The value of each ref that is not symbolic.
-        stashes: The oldest comes first.
+        stashes: The commits of the stashes, oldest first.
     """
 
     head: str | None = None
@@ -37,13 +37,16 @@ class AgentsGit:
 
 
 def locate_git_folder(work_tree: Path) -> Path:
-    """`git submodule` may have replaced the folder with a file that says where it went."""
+    """Return the git folder of `work_tree`.
+
+    `git submodule` may have replaced `.git` with a file that says where the folder went.
+    """
     text = _read(work_tree / ".git")
     return work_tree / (text.removeprefix("gitdir: ") if text.startswith("gitdir: ") else ".git")
 
 
 def read_agents_git(folder: Path) -> AgentsGit:
-    """Raises `WorktreeError` or `OSError`."""
+    """Read HEAD, the refs and the stashes of a git folder. Raises `WorktreeError` or `OSError`."""
     if (folder / "reftable").exists():
         raise WorktreeError(f"the refs in {folder} have been converted to another format")
     texts = dict(_packed_refs(folder))
@@ -62,6 +65,7 @@ def read_agents_git(folder: Path) -> AgentsGit:
 
 
 def read_head(folder: Path, refs: dict[str, str]) -> AgentsGit:
+    """Read only HEAD and MERGE_HEAD. `refs` resolves a symbolic HEAD."""
     head = _read(folder / "HEAD")
     for _ in range(_MAX_LINKS):
         if head.startswith("ref: "):
@@ -70,10 +74,11 @@ def read_head(folder: Path, refs: dict[str, str]) -> AgentsGit:
     return AgentsGit(head=_checked(head, "HEAD") if head else None, merging=tuple(merging))
 
 
-def find_dependants(folder: Path) -> Iterator[str]:
-    """Say what would be lost or broken with the git folder, although no ref has it."""
+def explain_dependants(folder: Path) -> Iterator[str]:
+    """Describe what the git folder's removal would lose or break, although no ref holds it."""
     for note in folder.glob("worktrees/*/gitdir"):
-        if (linked := note.parent / _read(note)).exists():
+        linked = note.parent / _read(note)
+        if linked.exists():
             yield f"the agent made another worktree, {linked.parent}"
     if (folder / "annex/objects").exists():
         yield "git-annex has files in it"

@@ -1,4 +1,4 @@
-"""One repository's files in a worktree: the top one's, or a submodule's."""
+"""A checkout: the part of a worktree that belongs to the top repository, or to one submodule."""
 
 import os
 import re
@@ -29,7 +29,7 @@ _SKIPPED: Final = re.compile(rb"\0S [^\t]*\t([^\0]*)")
 
 
 class Tracked(NamedTuple):
-    """The state of the working index, with paths from the checkout's own top.
+    """What has changed among a checkout's tracked files. Paths start from the checkout's top.
 
     Attributes:
         touched: The tracked files that may differ from the base.
@@ -44,15 +44,15 @@ class Tracked(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class Checkout:
-    """Plain data, which a claim stores.
+    """One checkout in a worktree, as plain data that a claim stores.
 
-    Its git commands take their config, filters and keys from the user's git folder. They use an
-    index in `private`, and write their objects there.
+    The git commands of a checkout take their config, filters and keys from the user's git folder.
+    They keep their indexes and new objects in the folder `private`.
 
     Attributes:
-        prefix: Its path from the worktree's top, with a slash at the end unless it is the top.
+        prefix: The path from the worktree's top, with a slash at the end. Empty for the top.
         settings: What git must know about the file system.
-        lfs_storage: Where Git LFS keeps its files, from a git folder.
+        lfs_storage: Where Git LFS keeps its files, relative to a git folder.
     """
 
     folder: str
@@ -86,15 +86,17 @@ class Checkout:
         return await self._note_base_index(commands)
 
     async def adopt(self, commands: Commands) -> None:
-        """In place of `fill`, for files that are there already. Each of them counts as touched."""
+        """Take on files that are there already, in place of `fill`. Each file counts as touched."""
         await self.git(commands, "base-index").run("read-tree", self.base)
         await self._note_base_index(commands)
 
     async def _note_base_index(self, commands: Commands) -> dict[str, str]:
+        """Save a listing of the base index, and return the commit of each submodule in use."""
         git = self._git_with_users_objects(commands, "base-index")
         listing = await git.run(*_LIST_INDEX)
         await in_thread(partial(Path(self.private, "base-listing").write_bytes, listing))
-        if skipped := _skipped(listing):
+        skipped = _skipped(listing)
+        if skipped:
             options = ("--no-skip-worktree", "-z", "--stdin")
             await git.run("update-index", *options, stdin=as_records(skipped))
         return {path: commit for path, commit in _gitlinks(listing).items() if path not in skipped}
@@ -112,7 +114,7 @@ class Checkout:
     ) -> Tracked:
         """Start the working index afresh, with the files that the agent tracks and that exist.
 
-        The agent's index says which paths those are. It has no say in what has changed.
+        The agent's index says which paths are tracked, but is not trusted on what has changed.
         """
         git = self.git(commands)
         await in_thread(self._prepare_private_folder)
@@ -122,7 +124,7 @@ class Checkout:
         added, removed = await in_thread(partial(_difference, base, listing))
         added = {path: entry for path, entry in added.items() if not is_copied(self.prefix + path)}
         await self._set_entries(git, added, removed)
-        # A sparse checkout leaves these out, so their absence is no deletion.
+        # A sparse checkout leaves these files out, so their absence is no deletion.
         skipped = _skipped(listing) if is_sparse else set()
         options = ("-z", "--name-status", "--ignore-submodules=all")
         fields = await git.records("diff-files", *options)
@@ -137,31 +139,36 @@ class Checkout:
         return Tracked(sorted(touched), sorted(links - gone), is_base)
 
     async def list_untracked(self, commands: Commands) -> tuple[list[str], set[str]]:
-        """After `track`: the topmost untracked paths, and all below them that git would add."""
+        """Return the topmost untracked paths, and the untracked files that git would add.
+
+        Call this after `track`.
+        """
         git = self.git(commands)
         roots = await git.records("ls-files", "-z", "--others", "--directory")
         addable = await git.records("ls-files", "-z", "-o", "--exclude-standard") if roots else []
         return [root.rstrip("/") for root in roots], {path.rstrip("/") for path in addable}
 
     async def add(self, commands: Commands, paths: Collection[str]) -> set[str]:
-        """Put the files into the working index. Return those whose names git refuses."""
+        """Put the files into the working index. Return the paths whose names git refuses."""
         if not paths:
             return set()
-        git, options = self.git(commands), ("--add", "--remove", "--replace", "-z", "--stdin")
+        git = self.git(commands)
+        options = ("--add", "--remove", "--replace", "-z", "--stdin")
         await git.run("update-index", *options, stdin=as_records(paths))
-        return {*paths} - {*await git.records("ls-files", "-z")}  # git skips them and exits with 0.
+        # git skips a name that it refuses, and still exits with 0.
+        return {*paths} - {*await git.records("ls-files", "-z")}
 
     async def with_submodules(
         self, commands: Commands, tree: str, commits: Mapping[str, str]
     ) -> str:
-        """`tree`, with the submodules at these commits."""
+        """Return a copy of `tree` that has the submodules at these commits."""
         entries = {path: f"160000 {each}" for path, each in commits.items()}
         return await self.with_entries(commands, tree, entries)
 
     async def with_entries(
         self, commands: Commands, tree: str, entries: Mapping[str, str | None]
     ) -> str:
-        """`tree`, with this mode and object at each path. None removes the path."""
+        """Return a copy of `tree` with this mode and object at each path. None removes a path."""
         if not entries:
             return tree
         git = self.git(commands, "editing-index")
@@ -178,10 +185,12 @@ class Checkout:
     async def _age_base_index(self, commands: Commands) -> None:
         """Have git read, once and for all, the files that were written in the index's own second.
 
-        git cannot judge those by their times. It would otherwise read them at every snapshot.
+        git cannot judge such files by their times, and would otherwise read them at every snapshot.
         """
-        git, private = self.git(commands, "aged-index"), Path(self.private)
-        base, aged, mark = private / "base-index", private / "aged-index", private / "is-aged"
+        git = self.git(commands, "aged-index")
+        base = Path(self.private, "base-index")
+        aged = Path(self.private, "aged-index")
+        mark = Path(self.private, "is-aged")
 
         def begin() -> float | None:
             """Return the file system's time, if there is work to do."""
@@ -191,7 +200,8 @@ class Checkout:
             shutil.copystat(base, aged)
             return now if int(now) > int(base.stat().st_mtime) else None
 
-        if (now := await in_thread(begin)) is None:
+        now = await in_thread(begin)
+        if now is None:
             return
         fields = await git.records("diff-files", "-z", "--raw", "--ignore-submodules=all")
         entries = (raw.removeprefix(":").split() for raw in fields[::2])
@@ -202,15 +212,15 @@ class Checkout:
         await in_thread(mark.touch)
 
     def _reset_working_index(self, git_folder: Path) -> tuple[bytes, bool]:
-        """Return the listing of the base, and whether the agent's checkout is sparse."""
+        """Reset the index. Return the base's listing, and whether the checkout is sparse."""
         private = Path(self.private)
-        # With its time, by which git knows the files that were too new to be judged by theirs.
+        # The copy keeps the index's time, from which git knows which files' times it can trust.
         shutil.copy2(private / "base-index", private / "working-index")
         base = (private / "base-listing").read_bytes()
         return base, (git_folder / "info/sparse-checkout").exists() or bool(_skipped(base))
 
     async def _list_agents_index(self, git: Git, index: Path) -> bytes | None:
-        """None if the agent has deleted, emptied or damaged it."""
+        """List the agent's index. Return None if the agent has deleted, emptied or damaged it."""
         if await in_thread(index.is_file):
             with suppress(WorktreeError):
                 env = {**git.env, "GIT_INDEX_FILE": str(index)}
@@ -229,7 +239,7 @@ class Checkout:
 
 
 def _difference(base: bytes, listing: bytes) -> tuple[dict[str, str], set[str]]:
-    """The mode and object of each path that `listing` adds or changes, and the paths it drops."""
+    """Return the entries that `listing` adds or changes, by path, and the paths that it drops."""
     if base == listing:
         return {}, set()
     before, after = ({record[2:] for record in each.split(b"\0")} for each in (base, listing))
@@ -252,8 +262,12 @@ def _skipped(listing: bytes) -> set[str]:
 
 
 def probe_file_system(folder: Path) -> tuple[str, ...]:
-    """The user's config describes the file system of their checkout, and not that of `folder`."""
-    (probe := folder / "probe").touch(0o600)
+    """Return the git settings that describe the file system of `folder`.
+
+    The user's config describes the file system of the user's checkout, which may be another.
+    """
+    probe = folder / "probe"
+    probe.touch(0o600)
     was_executable = probe.stat().st_mode & 0o100
     with suppress(OSError):
         probe.chmod(0o700)

@@ -1,10 +1,13 @@
-"""Who owns a worktree, in a form that outlasts its owner. All of this may block.
+"""Claims: files that say who owns a worktree, and that outlast the owner.
 
-<name>/          the worktree
-<name>.private/  our own indexes and objects
-<name>.kept/     the agent's files that are on no branch, or that a check must not see
-<name>.lock      held by the supervisor and the keepers, so by someone while a process may write
-<name>.json      its `Record`, for as long as it is ours to save, to remove or to tell of
+    <name>/          the worktree
+    <name>.private/  this library's own indexes and objects
+    <name>.kept/     the agent's files that are on no branch, or that a check must not see
+    <name>.lock      held by the supervisor and the keepers, and so while any process may write
+    <name>.json      the `ClaimRecord`, until nothing is left to save, remove or report
+
+These lie in a home, which is a folder for the worktrees of one repository. Everything here may
+block, apart from `in_shielded_thread`.
 """
 
 import hashlib
@@ -12,13 +15,16 @@ import json
 import os
 import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Final, Literal, Self
+from typing import Any, Final, Literal, Self, TypeVar
 
 import attrs
 import cattrs
+import trio
 
+from ..._util.scopes import in_thread
 from ..._values.context import state_folder
 from ..._values.result import Changes
 from ..._values.worktree_env import private_folder
@@ -28,24 +34,28 @@ from .files import sync
 from .repository import Repository
 from .untracked import Authorship
 
+_T = TypeVar("_T")
 ROOT_VARIABLE: Final = "NURSERY_AGENTS_WORKTREE_ROOT"
 _CONVERTER: Final = cattrs.Converter(detailed_validation=False)
 
 
 def homes_of(repository: Repository) -> list[Path]:
-    """The folders that may have the repository's worktrees. New ones go into the first.
+    """Return the folders that may have the repository's worktrees. The first gets new worktrees.
 
-    They are not in the temporary folder, which a reboot may clear.
+    No home is in the temporary folder, which a reboot may clear.
     """
-    common, states = Path(repository.common), [state_folder()]
+    common = Path(repository.common)
+    states = [state_folder()]
     if sys.platform == "darwin" and " " in str(states[0]):  # A space breaks some builds.
         states.insert(0, Path.home() / ".local/state/nursery-agents")
     roots = [(state / "worktrees").resolve() for state in states]
-    if chosen := os.environ.get(ROOT_VARIABLE):
-        # A folder of our own, since a rescue takes all that is in a home for ours.
+    chosen = os.environ.get(ROOT_VARIABLE)
+    if chosen:
+        # Use a subfolder, since a rescue takes everything in a home to be this library's.
         roots.insert(0, Path(os.path.expanduser(chosen), "nursery-agents-worktrees").resolve())
     for root in roots:
-        if common.is_relative_to(root):  # It is an agent's repository, and must be rescued with it.
+        if common.is_relative_to(root):
+            # The repository is in an agent's worktree, and both must be rescued together.
             return [root / common.relative_to(root).parts[0]]
     name = f"{common.parent.name}-{hashlib.sha256(bytes(common)).hexdigest()[:8]}"
     homes = [*(root / re.sub(r"[^\w.-]", "_", name) for root in roots), roots[-1] / name]
@@ -53,14 +63,14 @@ def homes_of(repository: Repository) -> list[Path]:
 
 
 @attrs.frozen(kw_only=True)
-class Record:
+class ClaimRecord:
     """All that a later run needs to save a worktree.
 
     Attributes:
-        checkouts: Each comes before its submodules.
-        stage: No agent has worked in a worktree that is "making", so all of it may go.
-        changes: Where the work is, once it is "saved".
-        is_linked: It is one of git's linked worktrees, as store schema 1 had them.
+        checkouts: Each checkout comes before its submodules.
+        stage: While this is "making", no agent has worked yet, so everything may be removed.
+        changes: Where the work is, once the stage is "saved".
+        is_linked: The worktree is one of git's linked worktrees, which store schema 1 used.
     """
 
     branch: str
@@ -75,7 +85,7 @@ class Record:
 class Claim:
     """The right to save and remove one worktree."""
 
-    def __init__(self, folder: Path, lock: WriterLock, record: Record) -> None:
+    def __init__(self, folder: Path, lock: WriterLock, record: ClaimRecord) -> None:
         self.folder = folder
         self.private = private_folder(folder)
         self.kept = Path(f"{folder}.kept")
@@ -83,7 +93,8 @@ class Claim:
         self.record = record
 
     @classmethod
-    def make(cls, folder: Path, record: Record) -> Self:
+    def make(cls, folder: Path, record: ClaimRecord) -> Self:
+        """Claim a new worktree. Raises `OSError`."""
         self = cls(folder, WriterLock(folder, "its supervisor"), record)
         try:
             self.update()
@@ -94,7 +105,10 @@ class Claim:
 
     @classmethod
     def take_over(cls, folder: Path) -> Self | None:
-        """None if it has an owner, has just been dealt with, or is of a later version."""
+        """Claim a worktree that a killed run has left.
+
+        Return None if the worktree has an owner, has just been closed, or is of a later version.
+        """
         try:
             lock = WriterLock(folder, "a later supervisor")
         except (LockedError, OSError):
@@ -109,33 +123,45 @@ class Claim:
         return None
 
     def update(self, **fields: Any) -> None:
-        """Store the record durably. After a power cut, a stale one would throw work away."""
+        """Store the record durably. After a power cut, a stale record would throw work away."""
         record = attrs.evolve(self.record, **fields)
         draft = Path(f"{self.folder}.draft")
         with draft.open("w") as stream:
             json.dump(_CONVERTER.unstructure(record), stream)
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(_note_of(self.folder))
+        draft.replace(_record_file(self.folder))
         sync([], self.folder.parent)
         self.record = record
 
     def give_up(self) -> None:
-        """No later run will touch the folder, or tell of it."""
-        for file in (Path(f"{self.folder}.draft"), _note_of(self.folder)):
+        """End the claim for good, so that no later run touches or reports the folder."""
+        for file in (Path(f"{self.folder}.draft"), _record_file(self.folder)):
             with suppress(OSError):
                 file.unlink()
         self.release()
 
     def release(self) -> None:
+        """Unlock the claim but keep its record, so that a later run can take over."""
         with suppress(OSError):
-            lock_file_of(self.folder).unlink()  # Whoever takes over sees that it has gone.
+            lock_file_of(self.folder).unlink()  # `take_over` notices if it locked a deleted file.
         self.lock.release()
 
 
+async def in_shielded_thread(function: Callable[[], _T]) -> _T:
+    """Run a blocking step that must not be skipped, such as the release of a claim."""
+    with trio.CancelScope(shield=True), suppress(OSError):
+        return await in_thread(function)
+    return function()  # No thread could be started, and the lock must be released all the same.
+
+
 def claimed_folders(home: Path) -> list[Path]:
-    """A lock file is empty until its maker holds it, and may outlast its note after a kill."""
-    found = {note.with_suffix("") for note in home.glob("*.json")}
+    """Return the worktrees in `home` that have a record or a lock file.
+
+    A lock file may outlast its record after a kill. An empty lock file is skipped, because its
+    maker does not hold the lock yet.
+    """
+    found = {file.with_suffix("") for file in home.glob("*.json")}
     for lock in home.glob("*.lock"):
         with suppress(OSError):
             if lock.stat().st_size:
@@ -143,23 +169,26 @@ def claimed_folders(home: Path) -> list[Path]:
     return sorted(found)
 
 
-def _read_record(folder: Path) -> Record:
-    if not _note_of(folder).exists():
-        # Schema 1 deleted the note once the work was committed, and only then the folder.
+def _read_record(folder: Path) -> ClaimRecord:
+    if not _record_file(folder).exists():
+        # Schema 1 deleted the record once the work was committed, and only then the folder.
         is_linked = folder.exists() and not (folder / ".git").is_dir()
-        return Record(branch="", subject="", stage="saved", is_linked=is_linked)
-    fields = json.loads(_note_of(folder).read_bytes())
+        return ClaimRecord(branch="", subject="", stage="saved", is_linked=is_linked)
+    fields = json.loads(_record_file(folder).read_bytes())
     record = (
-        _from_schema_1(fields) if "is_filled" in fields else _CONVERTER.structure(fields, Record)
+        _from_schema_1(fields)
+        if "is_filled" in fields
+        else _CONVERTER.structure(fields, ClaimRecord)
     )
     if any(Path(top.folder).resolve() != folder for top in record.checkouts[:1]):
-        raise ValueError("the note is a copy, and its paths lead to the original")
+        raise ValueError("the record is a copy, and its paths lead to the original")
     return record
 
 
-def _from_schema_1(fields: dict[str, Any]) -> Record:
+def _from_schema_1(fields: dict[str, Any]) -> ClaimRecord:
     old = fields["checkout"]
-    common, folder = old["repository"], old["folder"]
+    common = old["repository"]
+    folder = old["folder"]
     checkout = Checkout(
         folder=folder,
         private=str(private_folder(folder) / "0"),
@@ -167,7 +196,7 @@ def _from_schema_1(fields: dict[str, Any]) -> Record:
         repository=Repository(common, common, os.path.dirname(common)),
         base=old["base"],
     )
-    return Record(
+    return ClaimRecord(
         branch=old["branch"],
         subject=old["subject"],
         checkouts=(checkout,),
@@ -176,5 +205,5 @@ def _from_schema_1(fields: dict[str, Any]) -> Record:
     )
 
 
-def _note_of(folder: Path) -> Path:
+def _record_file(folder: Path) -> Path:
     return Path(f"{folder}.json")

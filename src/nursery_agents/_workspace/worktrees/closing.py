@@ -1,4 +1,4 @@
-"""The end of a worktree: its work is saved, and only what is provably saved is removed."""
+"""Closing a worktree: its work is saved, and only what is provably saved is removed."""
 
 import os
 import re
@@ -16,34 +16,38 @@ from ..._values.reports import Reaped
 from ..._values.result import Changes
 from ..commands import Commands
 from . import linked
-from .agents_git import find_dependants
+from .agents_git import explain_dependants
+from .check_history import CheckHistory
 from .claims import Claim
 from .conversions import find_lossy_files
 from .editable import redirect_editable_installs
 from .files import files_below, move_files, sync
 from .git import WorktreeError
 from .patterns import is_below, name_some
-from .saving import Saver, Versions
+from .saving import Saver
 from .snapshot import Snapshot, take_snapshot
 from .untracked import Kind
 from .worktree import bring_back_hidden
 
-PATIENCE: Final = 600.0  # For making a worktree, saving it, or removing it.
+PATIENCE: Final = 600.0  # The seconds allowed for making, saving or removing a worktree.
 _NAMED_FILES: Final = 1000
 _REMOVE: Final = 'rm -rf -- "$@" || { chmod -R u+rwx -- "$@"; rm -rf -- "$@"; }'
 
 
-class Ending(NamedTuple):
-    """`is_saved` is False if the branch lacks work that should be on it."""
+class Closed(NamedTuple):
+    """How a worktree was closed. `is_saved` is False if the branch lacks some of the work."""
 
     changes: Changes | None
     is_saved: bool = True
 
 
 async def close_worktree(
-    commands: Commands, claim: Claim, versions: Versions, reaped: Reaped | None, masker: Masker
-) -> Ending:
-    """Every step may be repeated after a kill. `reaped` is None if nobody saw the agent's end."""
+    commands: Commands, claim: Claim, history: CheckHistory, reaped: Reaped | None, masker: Masker
+) -> Closed:
+    """Save a worktree's work, and remove the worktree. After a kill, every step can be repeated.
+
+    `reaped` is None if nobody saw the agent's end.
+    """
     is_saved = True
     if claim.record.checkouts:
         checkout = Path(claim.record.checkouts[0].repository.top)
@@ -52,21 +56,22 @@ async def close_worktree(
     if claim.record.stage == "working":
         try:
             with trio.fail_after(PATIENCE):
-                changes, is_saved = await _save(commands, claim, versions, reaped, masker)
+                changes, is_saved = await _save(commands, claim, history, reaped, masker)
         except (WorktreeError, OSError, trio.TooSlowError) as error:
-            changes, is_saved = await in_thread(partial(_unsaved, claim, error)), False
+            changes = await in_thread(partial(_unsaved, claim, error))
+            is_saved = False
         try:
             await in_thread(partial(claim.update, stage="saved", changes=changes))
         except OSError as error:  # A later run would take half a removal for the agent's work.
             why = f"the worktree could not be marked as saved: {error}"
-            return Ending(_also_stays(claim, changes, why), is_saved)
-    return Ending(await _remove(commands, claim), is_saved)
+            return Closed(_also_stays(claim, changes, why), is_saved)
+    return Closed(await _remove(commands, claim), is_saved)
 
 
 async def _save(
-    commands: Commands, claim: Claim, versions: Versions, reaped: Reaped | None, masker: Masker
+    commands: Commands, claim: Claim, history: CheckHistory, reaped: Reaped | None, masker: Masker
 ) -> tuple[Changes, bool]:
-    """Return the changes, and whether the branch has all that should be on it."""
+    """Save the work. Return the changes, and whether the branch has everything that it should."""
     if not await in_thread(claim.folder.is_dir):
         raise WorktreeError("the worktree has been deleted")
     if claim.record.is_linked:
@@ -80,25 +85,25 @@ async def _save(
         for path in final.untracked.keys() - final.agents_own.keys():
             if final.untracked[path].signature != authorship.provided.get(path):
                 outside[path] = Kind.IGNORED
-    doubts = await _find_doubts(commands, claim, final, outside)
+    reasons_to_stay = await _find_reasons_to_stay(commands, claim, final, outside)
     if reaped is not None and reaped.survivors:
-        doubts.append("a process that outlasted SIGKILL may still write there")
+        reasons_to_stay.append("a process that outlasted SIGKILL may still write there")
     kept = [path for path, kind in outside.items() if kind is Kind.IGNORED]
     for state in final.states.values():
         kept += await find_lossy_files(commands, state)
-    changes, is_whole = await _commit(commands, claim, final, versions, doubts, masker)
-    if doubts:
-        keep = partial(_keep_folder, claim, changes, [*outside], kept, doubts)
+    changes, is_whole = await _commit(commands, claim, final, history, reasons_to_stay, masker)
+    if reasons_to_stay:
+        keep = partial(_keep_folder, claim, changes, [*outside], kept, reasons_to_stay)
     else:
         keep = partial(_keep_files, claim, changes, kept)
     return await in_thread(keep), is_whole
 
 
-async def _find_doubts(
+async def _find_reasons_to_stay(
     commands: Commands, claim: Claim, final: Snapshot, outside: dict[str, Kind]
 ) -> list[str]:
-    """Say what work there may be that neither a ref nor a moved file would keep."""
-    # This fails on a folder that cannot be read, of which git only warns.
+    """Describe any work that neither a ref nor a moved file would keep if the folder went."""
+    # `find` fails on a folder that cannot be read, while git only warns.
     search = ["find", ".", "-name", ".git", "-prune", "-print0"]
     code, stdout, stderr = await commands.capture(search, claim.folder, {}, b"")
     if code:
@@ -107,43 +112,48 @@ async def _find_doubts(
     known = {*final.roots, *final.untracked}
     inner = {p for p in found if p and f"{p}/" not in final.states and not is_below(p, known)}
     inner |= {path for path, kind in outside.items() if kind is not Kind.IGNORED}
-    doubts = [f"it has repositories inside: {name_some(inner)}"] if inner else []
+    reasons_to_stay = [f"it has repositories inside: {name_some(inner)}"] if inner else []
 
     def look_in_git_folders() -> None:
         is_one_removed = len(final.states) < len(claim.record.checkouts)
         for state in final.states.values():
-            doubts.extend(find_dependants(state.git_folder))
+            reasons_to_stay.extend(explain_dependants(state.git_folder))
             if is_one_removed and (state.git_folder / "modules").exists():
-                doubts.append("it has the repository of a submodule that was removed")
+                reasons_to_stay.append("it has the repository of a submodule that was removed")
 
     await in_thread(look_in_git_folders)
-    return doubts
+    return reasons_to_stay
 
 
 async def _commit(
     commands: Commands,
     claim: Claim,
     final: Snapshot,
-    versions: Versions,
-    doubts: list[str],
+    history: CheckHistory,
+    reasons_to_stay: list[str],
     masker: Masker,
 ) -> tuple[Changes, bool]:
-    record, refs, is_whole = claim.record, [], True
-    commits: dict[str, str] = {}  # Of the checkouts that have changed and await their parent.
+    """Commit each checkout, submodules first. Add to `reasons_to_stay` what was left out."""
+    record = claim.record
+    refs = []
+    is_whole = True
+    commits: dict[str, str] = {}  # By prefix, for the changed checkouts whose parent is to come.
     for prefix, state in reversed(final.states.items()):
         inner = [path for path in commits if path.startswith(prefix)]
         submodules = {path.removeprefix(prefix).rstrip("/"): commits.pop(path) for path in inner}
-        saved = await Saver(commands, record, state, masker).save(versions, submodules)
+        saved = await Saver(commands, record, state, masker).save(history, submodules)
         names = saved.refs
         if saved.commit != state.checkout.base:
             commits[prefix] = saved.commit
             names = [f"refs/heads/{record.branch}", *names] if prefix else names
         refs += [f"{prefix.rstrip('/')}:{name}" if prefix else name for name in names]
-        doubts += saved.doubts
-        is_whole &= saved.is_whole
+        reasons_to_stay += saved.reasons_to_stay
+        if not saved.is_whole:
+            is_whole = False
     top = record.checkouts[0]
     changes = Changes(base=top.base, refs=tuple(refs))
-    if (commit := commits.get("")) is None:
+    commit = commits.get("")
+    if commit is None:
         return changes, is_whole
     options = ("-r", "-M", "--shortstat", "--ignore-submodules=none")
     stat = await top.git(commands).line("diff-tree", *options, top.base, commit, "--")
@@ -160,18 +170,21 @@ async def _commit(
 
 
 def _keep_folder(
-    claim: Claim, changes: Changes, outside: list[str], kept: list[str], doubts: list[str]
+    claim: Claim, changes: Changes, outside: list[str], kept: list[str], reasons_to_stay: list[str]
 ) -> Changes:
+    """Sync the work that git lacks, and return changes that name the whole worktree."""
     paths = [claim.folder / path for path in {*outside, *kept}]
     sync([file for path in paths for file in (path, *files_below(path))], claim.folder.parent)
-    why = f"the worktree stays, as {'; and '.join(doubts)}"
+    why = f"the worktree stays, as {'; and '.join(reasons_to_stay)}"
     names = tuple(sorted(kept)[:_NAMED_FILES])
     return attrs.evolve(changes, folder=str(claim.folder), error=why, kept=names)
 
 
 def _keep_files(claim: Claim, changes: Changes, kept: list[str]) -> Changes:
+    """Move the files that git lacks out of the worktree, and return changes that name them."""
     move_files(kept, claim.folder, claim.kept)
-    if not (files := files_below(claim.kept)):  # A run that was killed may have moved some.
+    files = files_below(claim.kept)  # A run that was killed may have moved some files already.
+    if not files:
         return changes
     sync(files, claim.folder.parent)
     names = [file.relative_to(claim.kept).as_posix() for file in files]
@@ -194,9 +207,9 @@ def _also_stays(claim: Claim, changes: Changes, why: str) -> Changes:
 
 
 async def _remove(commands: Commands, claim: Claim) -> Changes | None:
-    """Remove all that the claim's `changes` do not name."""
+    """Remove everything that the claim's `changes` do not name."""
     record, changes = claim.record, claim.record.changes
-    if record.stage == "saved" and changes is None:  # There is no note, and so no proof.
+    if record.stage == "saved" and changes is None:  # No record proves that the work is saved.
         return await linked.finish_removal(commands, claim) if record.is_linked else None
     stays = changes is not None and changes.folder == str(claim.folder)
     folders = [claim.private] if stays else [claim.folder, claim.private]
@@ -211,15 +224,18 @@ async def _remove(commands: Commands, claim: Claim) -> Changes | None:
     with trio.move_on_after(PATIENCE):
         if record.is_linked and not stays:
             await linked.unregister(commands, claim)
-        # A folder that stays borrows its base from the user's repository.
-        for checkout in () if stays and changes and not changes.commit else record.checkouts:
+        # A folder that stays borrows its base from the user's repository. With no branch to keep
+        # the base from `git gc`, the pin must stay.
+        if stays and changes is not None and not changes.commit:
+            return changes
+        for checkout in record.checkouts:
             with suppress(WorktreeError, OSError):
                 await checkout.repository.unpin(commands, claim.folder.name)
     return changes
 
 
 async def _remove_folders(commands: Commands, folders: list[Path]) -> None:
-    """Tools such as Go leave folders that are read-only."""
+    """Remove the folders, including the read-only folders that tools such as Go leave."""
     argv = ["/bin/sh", "-c", _REMOVE, "sh", *map(str, folders)]
     code, output = await commands.run(argv, folders[0].parent, {})
     if code:

@@ -1,4 +1,4 @@
-"""Finding the files of which git's filters and line-ending rules would lose a part."""
+"""Finding the files that would lose content to git's filters or line-ending rules."""
 
 import filecmp
 import hashlib
@@ -12,17 +12,18 @@ import attrs
 from ..._util.scopes import in_thread
 from ..commands import Commands
 from .git import as_records
-from .snapshot import State
+from .snapshot import CheckoutState
 
 
-async def find_lossy_files(commands: Commands, state: State) -> list[str]:
-    """The files that a checkout of `state` would not give back. Call this after its snapshot."""
+async def find_lossy_files(commands: Commands, state: CheckoutState) -> list[str]:
+    """Return the files that checking `state` out would not restore. No later snapshot may exist."""
     checkout = state.checkout
     if not state.written:
         return []
     git = checkout.git(commands)
     listing = await git.records("ls-files", "-z", "--stage")
-    if not (converted := await in_thread(partial(_converted, state, listing))):
+    converted = await in_thread(partial(_converted, state, listing))
+    if not converted:
         return []
     restored = Path(checkout.private, "restored")
     git = attrs.evolve(git, env={**git.env, "GIT_LFS_SKIP_SMUDGE": "0"})
@@ -35,15 +36,16 @@ async def find_lossy_files(commands: Commands, state: State) -> list[str]:
         pair = (Path(checkout.folder, path), restored / path)
         if filecmp.cmp(*pair, shallow=False):
             return False
-        # Users who have git convert line endings expect that of an edit.
+        # Users who have git convert line endings expect the conversion in an edited file.
         return path not in changed or not _have_same_lines(*pair)
 
     return await in_thread(lambda: [checkout.prefix + path for path in converted if is_lossy(path)])
 
 
-def _converted(state: State, listing: list[str]) -> list[str]:
-    """The files whose blob is not their very bytes."""
-    written, converted = set(state.written), []
+def _converted(state: CheckoutState, listing: list[str]) -> list[str]:
+    """Return the files whose bytes differ from their blob's."""
+    written = set(state.written)
+    converted = []
     for record in listing:
         entry, _, path = record.partition("\t")
         if path in written and entry.startswith("100"):

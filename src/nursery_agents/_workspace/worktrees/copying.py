@@ -20,12 +20,15 @@ _FILES_PER_COMMAND: Final = 200
 
 
 def find_files_to_copy(top: Path, subfolder: str, patterns: Iterable[str]) -> list[str]:
-    """The matches in the user's checkout, from its top. This blocks. Raises `WorktreeError`."""
+    """Return the paths in the user's checkout that match `patterns`, relative to its top.
+
+    This blocks. Raises `WorktreeError`.
+    """
     found: set[str] = set()
     for pattern in patterns:
         start = top / subfolder
         matches = glob.glob(pattern, root_dir=start, recursive=True, include_hidden=True)
-        if os.path.lexists(start / pattern):  # Its brackets may be part of the name.
+        if os.path.lexists(start / pattern):  # Brackets may be part of a file's name.
             matches.append(pattern)
         if not matches:
             raise WorktreeError(f"there is nothing to copy: no file in {start} matches {pattern!r}")
@@ -49,7 +52,7 @@ async def copy_files(commands: Commands, source: Path, target: Path, paths: list
 
 
 def differs_from_original(copy: Path, original: Path) -> bool:
-    """A file that is missing or cannot be read counts as different. This blocks."""
+    """Compare two files. A missing or unreadable file counts as different. This blocks."""
     try:
         return not filecmp.cmp(copy, original, shallow=False)
     except OSError:
@@ -57,9 +60,11 @@ def differs_from_original(copy: Path, original: Path) -> bool:
 
 
 def _prepare(source: Path, target: Path, paths: list[str]) -> dict[str, list[str]]:
+    """Make the folders that the copies need. Return the paths to copy, by folder."""
     by_folder = defaultdict(list)
     for path in _missing(source, target, paths):
-        if (target / path).parent.resolve().is_relative_to(target):  # A link may lead out of it.
+        # A link may lead out of the worktree.
+        if (target / path).parent.resolve().is_relative_to(target):
             (target / path).parent.mkdir(parents=True, exist_ok=True)
             by_folder[os.path.dirname(path)].append(path)
     return by_folder
@@ -75,7 +80,10 @@ def _missing(source: Path, target: Path, paths: Iterable[str]) -> Iterator[str]:
 
 
 async def _copy(commands: Commands, files: list[str], folder: Path) -> None:
-    """A link that is named is followed, so that no edit of the copy reaches the original."""
+    """Copy `files` into `folder`.
+
+    A link among `files` is followed, so that no edit of the copy reaches the original.
+    """
     cloning = "-c" if sys.platform == "darwin" else "--reflink=auto"
     for options in ([cloning], ["-f"]):  # Not every `cp` can clone.
         argv = ["cp", "-R", "-H", "-p", *options, "--", *files, f"{folder}/"]

@@ -1,7 +1,7 @@
-"""Mending the editable installs that an agent has pointed at its worktree. All of this may block.
+"""Mending the editable installs that an agent has pointed at its worktree.
 
 `pip install -e .` in a worktree may write to the user's own Python environment. That environment
-could no longer import the project once the worktree is removed.
+could no longer import the project once the worktree is removed. Everything here may block.
 """
 
 import os
@@ -20,16 +20,19 @@ def redirect_editable_installs(worktree: Path, checkout: Path) -> None:
     for packages in _package_folders(checkout):
         pointers = [file for pattern in _POINTERS for file in packages.glob(pattern)]
         mended = [file for file in pointers if _redirect(file, worktree, bytes(checkout))]
-        for origin in packages.glob("*.dist-info/direct_url.json") if mended else ():
+        if not mended:
+            continue
+        for origin in packages.glob("*.dist-info/direct_url.json"):
             _redirect(origin, worktree, checkout.as_uri().removeprefix("file://").encode())
 
 
 def _package_folders(checkout: Path) -> Iterator[Path]:
-    """The folders of the active environment, of those on PATH, and of the checkout's own."""
+    """Yield the package folders of the environments that are active, on PATH or in the checkout."""
     prefixes = {Path(folder).parent for folder in os.get_exec_path()}
     prefixes |= {marker.parent for marker in checkout.glob("*/pyvenv.cfg")}
     prefixes.add(Path(os.path.expanduser("~/.local")))
-    if active := os.environ.get("VIRTUAL_ENV"):
+    active = os.environ.get("VIRTUAL_ENV")
+    if active:
         prefixes.add(Path(active))
     for prefix in prefixes:
         with suppress(OSError):
@@ -37,12 +40,14 @@ def _package_folders(checkout: Path) -> Iterator[Path]:
 
 
 def _redirect(file: Path, worktree: Path, replacement: bytes) -> bool:
-    """Return whether `file` has been changed. A retry's worktree has a name that starts alike."""
+    """Replace the worktree's path in `file`, and return whether the file has changed."""
+    # The name of a retry's worktree starts with this worktree's name, and must not match.
     mention = re.escape(bytes(worktree)) + rb"(?![\w.-])"
     with suppress(OSError):
         text, count = re.subn(mention, lambda _: replacement, file.read_bytes())
         if count:
-            (draft := file.with_name(f".{worktree.name}.draft")).write_bytes(text)
+            draft = file.with_name(f".{worktree.name}.draft")
+            draft.write_bytes(text)
             shutil.copymode(file, draft)
             draft.replace(file)
             return True

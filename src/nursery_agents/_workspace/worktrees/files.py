@@ -1,4 +1,4 @@
-"""Moving files, and making them outlast a power cut. All of this may block."""
+"""Moving files, and making files outlast a power cut. Everything here may block."""
 
 import errno
 import os
@@ -14,7 +14,7 @@ if sys.platform != "win32":
 
 
 def sync(paths: Iterable[Path], top: Path) -> None:
-    """Sync those of `paths` that exist, and the folders that lead to them from `top`."""
+    """Sync each of `paths` that exists, and the folders that lead to it from `top`."""
     folders: set[Path] = set()
     for path in paths:
         if _sync_one(path):
@@ -25,7 +25,7 @@ def sync(paths: Iterable[Path], top: Path) -> None:
 
 
 def _sync_one(path: Path, *, flushes_drive: bool = False) -> bool:
-    """Return whether `path` exists."""
+    """Sync a file or a folder, and return whether it exists."""
     try:
         mode = path.lstat().st_mode
     except (FileNotFoundError, NotADirectoryError):
@@ -34,10 +34,12 @@ def _sync_one(path: Path, *, flushes_drive: bool = False) -> bool:
         fd = os.open(path, os.O_RDONLY)
         try:
             os.fsync(fd)
-            if sys.platform == "darwin" and flushes_drive:  # There, `fsync` leaves its cache alone.
+            if (
+                sys.platform == "darwin" and flushes_drive
+            ):  # macOS's `fsync` skips the drive's cache.
                 fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
         except OSError as error:
-            # These two mean that the file system has no such call.
+            # These two errors mean that the file system has no such call.
             if error.errno not in (errno.EINVAL, errno.ENOTSUP):
                 raise
         finally:
@@ -46,7 +48,7 @@ def _sync_one(path: Path, *, flushes_drive: bool = False) -> bool:
 
 
 def move_files(paths: Iterable[str], source: Path, target: Path) -> None:
-    """Move each of `paths` that `source` has to the same place in `target`, over what is there."""
+    """Move each of `paths` that `source` has to `target`, and replace whatever is there."""
     for path in paths:
         if not os.path.lexists(source / path):
             continue
@@ -65,7 +67,7 @@ def remove_empty_folders(top: Path) -> None:
 
 
 def files_below(top: Path) -> list[Path]:
-    """All but the real folders, in order."""
+    """Return the sorted paths of the files and links below `top`."""
     found = []
     for folder, folders, files in os.walk(top):
         links = [name for name in folders if os.path.islink(os.path.join(folder, name))]

@@ -11,7 +11,7 @@ import attrs
 from ...process.commands import Consume
 from ..commands import Commands
 
-# Inside a git hook these are set, and would point every command at the user's own checkout.
+# A git hook has these variables set, which would point every command at the user's own checkout.
 LOCATING_VARIABLES: Final = (
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"),
     *("GIT_OBJECT_DIRECTORY", "GIT_NAMESPACE"),
@@ -40,10 +40,10 @@ class WorktreeError(Exception):
 
 @attrs.frozen
 class Git:
-    """Runs git in one place. Every method raises `WorktreeError`, and none returns stderr.
+    """Runs git in one folder. Every method raises `WorktreeError`, and none returns stderr.
 
     Attributes:
-        settings: Each is `name=value`, and overrides the config files.
+        settings: Each setting is `name=value`, and overrides the config files.
     """
 
     commands: Commands
@@ -58,7 +58,11 @@ class Git:
         may_find_nothing: bool = False,
         consume: Consume | None = None,
     ) -> bytes:
-        """With `may_find_nothing`, exit code 1 is how the command says that it has no answer."""
+        """Run git, and return its stdout.
+
+        With `may_find_nothing`, exit code 1 is no failure, but means that the command has no
+        answer.
+        """
         options = [word for setting in (*_SETTINGS, *self.settings) for word in ("-c", setting)]
         argv = ["git", *options, *arguments]
         try:
@@ -72,11 +76,12 @@ class Git:
         return stdout
 
     async def line(self, *arguments: str, may_find_nothing: bool = False) -> str:
+        """Run a command that prints one line, and return the line."""
         stdout = await self.run(*arguments, may_find_nothing=may_find_nothing)
         return os.fsdecode(stdout).removesuffix("\n")
 
     async def records(self, *arguments: str, may_find_nothing: bool = False) -> list[str]:
-        """For a command that ends each record with NUL."""
+        """Run a command that ends each record with NUL, and return the records."""
         stdout = await self.run(*arguments, may_find_nothing=may_find_nothing)
         return os.fsdecode(stdout).split("\0")[:-1]
 

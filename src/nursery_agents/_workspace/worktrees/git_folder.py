@@ -1,4 +1,4 @@
-"""Making the git folder of an agent: a repository of its own, which borrows from the user's."""
+"""Making an agent's git folder: a repository of its own, which borrows the user's objects."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _OVERRIDES: Final = (
     "core.bare=false",
     # The index must be one file, which this library can read.
     *("core.splitIndex=false", "index.sparse=false"),
-    # These would start work that is of no use to a repository that is about to be removed.
+    # These features do work that is of no use to a repository that is about to be removed.
     *("core.fsmonitor=", "gc.auto=0", "maintenance.auto=false"),
 )
 _SHA_256_DIGITS: Final = 64
@@ -31,7 +31,7 @@ _SHA_256_DIGITS: Final = 64
 
 @attrs.frozen
 class UsersConfig:
-    """What must be known of the user's config, which is otherwise only included.
+    """The few facts about the user's git config that including its files does not carry over.
 
     Attributes:
         values: The last value of each of a few settings.
@@ -43,7 +43,11 @@ class UsersConfig:
 
 
 async def read_users_config(git: Git, repository: Repository) -> UsersConfig:
-    """`git` runs in the user's checkout, where `includeIf "gitdir:..."` holds as it should."""
+    """Read the user's config.
+
+    `git` must run in the user's checkout, so that `includeIf "gitdir:..."` applies as it does for
+    the user.
+    """
     question = ("config", "-z", "--show-scope", "--show-origin", "--get-regexp", _WANTED_SETTINGS)
     fields = await git.records(*question, may_find_nothing=True)
     values: dict[str, str] = {}
@@ -77,11 +81,12 @@ def make_git_folder(
 ) -> None:
     """Write the layout of gitrepository-layout(5), with `branch` at `base`. This blocks.
 
-    `git init` and `git update-ref` would write a file for each ref, and obey the user's templates.
+    `git init` and `git update-ref` would write a file for each ref, and use the user's templates.
     """
     for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
         (folder / name).mkdir(parents=True)
-    common, git_dir = Path(repository.common), Path(repository.git_dir)
+    common = Path(repository.common)
+    git_dir = Path(repository.git_dir)
     _write(folder / "objects/info/alternates", f"{common / 'objects'}\n")
     _write_refs(folder, listed_refs, branch, base)
     for name in ("shallow", "info/exclude", "info/attributes", "info/grafts"):
@@ -89,7 +94,8 @@ def make_git_folder(
             shutil.copyfile(common / name, folder / name)
     with suppress(FileNotFoundError):
         shutil.copyfile(git_dir / "info/sparse-checkout", folder / "info/sparse-checkout")
-    for key in (git_dir / "git-crypt/keys").glob("*"):  # A link for each: `git-crypt lock` deletes.
+    # Link each key and not their folder, since `git-crypt lock` deletes the keys.
+    for key in (git_dir / "git-crypt/keys").glob("*"):
         (folder / "git-crypt/keys").mkdir(parents=True, exist_ok=True)
         (folder / "git-crypt/keys" / key.name).symlink_to(key)
     with (folder / "info/exclude").open("a") as exclude:
@@ -119,7 +125,11 @@ def _write_refs(folder: Path, listed_refs: bytes, branch: str, base: str) -> Non
 
 
 def _forward_hooks(users: Path, own: Path) -> None:
-    """The user's hooks run from where they are, and a hook that the agent installs stays here."""
+    """Write a script that calls each of the user's hooks.
+
+    The user's hooks then run from where they are, and a hook that the agent installs stays in
+    `own`.
+    """
     for hook in users.glob("*"):
         if hook.is_file() and os.access(hook, os.X_OK) and hook.suffix != ".sample":
             _write(own / hook.name, f'#!/bin/sh\nexec {shlex.quote(str(hook))} "$@"\n')
@@ -127,9 +137,13 @@ def _forward_hooks(users: Path, own: Path) -> None:
 
 
 def _write_config(file: Path, config: UsersConfig, own: dict[str, str], base: str) -> None:
-    """git reads a repository's format from this file alone, and not from the included ones."""
+    """Write a config that includes the user's files, and then overrides some settings.
+
+    The repository's format is repeated, because git does not read the format from an included file.
+    """
     extensions = {"extensions.objectFormat": "sha256"} if len(base) == _SHA_256_DIGITS else {}
-    if remote := config.values.get("extensions.partialclone"):
+    remote = config.values.get("extensions.partialclone")
+    if remote:
         extensions["extensions.partialClone"] = remote
     if "core.worktree" in config.values:
         own["core.worktree"] = ".."
@@ -142,7 +156,8 @@ def _write_config(file: Path, config: UsersConfig, own: dict[str, str], base: st
 def exclude_from_git(git_folder: Path, paths: Iterable[str]) -> None:
     """Keep the agent's `git add --all` away from `paths`. This blocks."""
     escaped = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?") for path in paths)
-    if lines := "".join(f"\n/{path}" for path in escaped):
+    lines = "".join(f"\n/{path}" for path in escaped)
+    if lines:
         with suppress(OSError), (git_folder / "info/exclude").open("ab") as exclude:
             exclude.write(os.fsencode(lines + "\n"))
 

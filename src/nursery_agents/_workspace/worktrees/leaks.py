@@ -1,4 +1,4 @@
-"""Finding secrets in a worktree's work before that reaches a ref of the user's."""
+"""Finding secrets in a worktree's work before the work reaches the user's repository."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from ..._util.scopes import in_thread
 from ..commands import Commands
 from .git import Git, as_lines
 from .repository import list_new_objects
-from .snapshot import State
+from .snapshot import CheckoutState
 
 _LFS_POINTER: Final = re.compile(rb"version https://git-lfs\S+\n(?:ext-.*\n)*oid sha256:(\w{64})\n")
 _POINTER_BYTES: Final = 1024
@@ -31,6 +31,40 @@ class Leak(NamedTuple):
     base_entry: str | None
 
 
+class CleanTrees:
+    """Remembers the last tree of each checkout that a search found free of secrets.
+
+    A tree's name fixes all of its paths and contents, so a second search for the same secrets would
+    find nothing either.
+    """
+
+    def __init__(self) -> None:
+        self._by_prefix: dict[str, tuple[str, Masker]] = {}
+
+    def add(self, state: CheckoutState, masker: Masker) -> None:
+        self._by_prefix[state.checkout.prefix] = (state.tree, masker)
+
+    def covers(self, state: CheckoutState, masker: Masker) -> bool:
+        """Whether this tree has been searched for all of the masker's secrets."""
+        if state.checkout.prefix not in self._by_prefix:
+            return False
+        tree, searched = self._by_prefix[state.checkout.prefix]
+        return tree == state.tree and masker.secrets.keys() <= searched.secrets.keys()
+
+
+class _Findings(NamedTuple):
+    """The outcome of a search through some objects.
+
+    Attributes:
+        secrets: The secrets of each object in turn.
+        is_final: No later search can find more. That is not so if an object is missing, or points
+            to a Git LFS file, which may appear later.
+    """
+
+    secrets: list[set[str]]
+    is_final: bool
+
+
 class _Change(NamedTuple):
     """The fields of one file in the output of `git diff-tree --raw`."""
 
@@ -46,7 +80,7 @@ class _Change(NamedTuple):
 
 
 def _by_bytes(masker: Masker) -> dict[bytes, str]:
-    """Each secret, by the bytes that stand for the secret in a file."""
+    """Return each secret, keyed by the bytes that stand for the secret in a file."""
     return {os.fsencode(value): value for value in masker.secrets}
 
 
@@ -71,13 +105,15 @@ class _ObjectReader:
     """Searches each object in the output of `git cat-file --batch`.
 
     Attributes:
-        found: For each object in turn, its secrets.
-        large_files: By the object's place in `found`, the Git LFS file for which it stands.
+        found: The secrets of each object in turn.
+        large_files: The name of the Git LFS file that an object points to, by its index in `found`.
+        has_missing: git could not find some object.
     """
 
     def __init__(self, masker: Masker) -> None:
         self.found: list[set[str]] = []
         self.large_files: dict[int, str] = {}
+        self.has_missing = False
         self._wanted = _by_bytes(masker)
         self._header = b""
         self._search = _Search(self._wanted)
@@ -91,22 +127,30 @@ class _ObjectReader:
             line, has_ended, data = data.partition(b"\n")
             self._header += line
             if has_ended:
-                size, self._header = self._header.rpartition(b" ")[2], b""
-                self._search = _Search(self._wanted)
-                self.found.append(self._search.found)
-                self._unread = int(size) + 1 if size.isdigit() else 0  # Otherwise it is missing.
+                self._begin_object()
+
+    def _begin_object(self) -> None:
+        size = self._header.rpartition(b" ")[2]
+        self._header = b""
+        self._search = _Search(self._wanted)
+        self.found.append(self._search.found)
+        if size.isdigit():
+            self._unread = int(size) + 1  # A line break follows the contents.
+        else:
+            self.has_missing = True
 
     def _read_contents(self, data: bytes) -> bytes:
         piece = data[: self._unread]
         self._search.feed(piece)
         self._unread -= len(piece)
-        if not self._unread and (pointer := _LFS_POINTER.match(self._search.beginning)):
+        pointer = None if self._unread else _LFS_POINTER.match(self._search.beginning)
+        if pointer is not None:
             self.large_files[len(self.found) - 1] = pointer[1].decode()
         return data[len(piece) :]
 
 
 def secrets_in_file(masker: Masker, file: Path) -> set[str]:
-    """This blocks."""
+    """Return the secrets that `file` contains. This blocks."""
     search = _Search(_by_bytes(masker))
     if masker.secrets:
         with file.open("rb") as stream:
@@ -115,9 +159,15 @@ def secrets_in_file(masker: Masker, file: Path) -> set[str]:
     return search.found
 
 
-async def find_leaking_files(commands: Commands, state: State, masker: Masker) -> dict[str, Leak]:
-    """By their paths from the checkout's own top. Raises `WorktreeError` or `OSError`."""
-    if not masker.secrets:
+async def find_leaking_files(
+    commands: Commands, state: CheckoutState, masker: Masker, clean_trees: CleanTrees
+) -> dict[str, Leak]:
+    """Return the changed files that have new secrets, by their paths from the checkout's top.
+
+    A tree in `clean_trees` is not searched again, and a tree that proves clean is added there.
+    Raises `WorktreeError` or `OSError`.
+    """
+    if not masker.secrets or clean_trees.covers(state, masker):
         return {}
     options = ("-r", "-z", "--raw", "--no-renames", "--diff-filter=d", "--ignore-submodules=all")
     git = state.checkout.git(commands)
@@ -129,22 +179,25 @@ async def find_leaking_files(commands: Commands, state: State, masker: Masker) -
     objects = [change.new_object for change in changes.values()]
     new_paths = [path if change.status == "A" else "" for path, change in changes.items()]
     found = await _find_new_secrets(commands, state, masker, objects, new_paths)
+    if found.is_final and not any(found.secrets):
+        clean_trees.add(state, masker)
     return {
         path: Leak({masker.secrets[value] for value in secrets}, change.base_entry)
-        for (path, change), secrets in zip(changes.items(), found, strict=True)
+        for (path, change), secrets in zip(changes.items(), found.secrets, strict=True)
         if secrets
     }
 
 
 async def history_leaks(
-    commands: Commands, state: State, masker: Masker, tips: Collection[str]
+    commands: Commands, state: CheckoutState, masker: Masker, tips: Collection[str]
 ) -> bool:
     """Whether a file, a name or a message that is new in `tips` has a secret."""
     base = state.checkout.base
     if not masker.secrets or not set(tips) - {base}:
         return False
     listing = await list_new_objects(state.checkout.git(commands), [*tips, f"^{base}^{{tree}}"])
-    return any(await _find_new_secrets(commands, state, masker, _object_names(listing)))
+    found = await _find_new_secrets(commands, state, masker, _object_names(listing))
+    return any(found.secrets)
 
 
 def explain_leaks(leaks: Iterable[tuple[str, Leak]]) -> list[str]:
@@ -153,12 +206,12 @@ def explain_leaks(leaks: Iterable[tuple[str, Leak]]) -> list[str]:
 
 async def _find_new_secrets(
     commands: Commands,
-    state: State,
+    state: CheckoutState,
     masker: Masker,
     objects: Sequence[str],
     paths: Sequence[str] = (),
-) -> list[set[str]]:
-    """For each object, the secrets in it or in its path, apart from those that the base has."""
+) -> _Findings:
+    """Find the secrets in each object and in its path, apart from the secrets that the base has."""
     git = state.checkout.git(commands)
     reader = await _search_objects(git, masker, objects)
     found = reader.found
@@ -172,15 +225,16 @@ async def _find_new_secrets(
         found = [secrets - known for secrets in found]
 
     def search_large_files() -> None:
-        for place, name in reader.large_files.items():
+        for index, name in reader.large_files.items():
             for storage in state.lfs_storages:
-                if (file := storage / "objects" / name[:2] / name[2:4] / name).is_file():
-                    found[place] |= secrets_in_file(masker, file)
+                file = storage / "objects" / name[:2] / name[2:4] / name
+                if file.is_file():
+                    found[index] |= secrets_in_file(masker, file)
                     break
 
     if reader.large_files:
         await in_thread(search_large_files)
-    return found
+    return _Findings(found, is_final=not (reader.large_files or reader.has_missing))
 
 
 async def _search_objects(git: Git, masker: Masker, objects: Sequence[str]) -> _ObjectReader:

@@ -13,7 +13,7 @@ from .git import Git, WorktreeError
 
 
 def git_folder_of(claim: Claim) -> Path:
-    """git keeps a linked worktree's HEAD and index in the user's repository."""
+    """Return the folder in the user's repository that has a linked worktree's HEAD and index."""
     [checkout] = claim.record.checkouts
     return Path(checkout.repository.common, "worktrees", claim.folder.name)
 
@@ -27,7 +27,7 @@ async def adopt(commands: Commands, claim: Claim) -> None:
 
 
 async def unregister(commands: Commands, claim: Claim) -> None:
-    """Call this once the folder is gone. A branch that is still at its base goes too."""
+    """Make git forget a removed worktree, and delete its branch if that is still at the base."""
     [checkout] = claim.record.checkouts
     await in_thread(partial(shutil.rmtree, git_folder_of(claim), ignore_errors=True))
     with suppress(WorktreeError):

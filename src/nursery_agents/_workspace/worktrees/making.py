@@ -1,4 +1,4 @@
-"""Filling a claimed worktree with all that the job needs."""
+"""Making a worktree: its branch's name, its checkouts and its Python hook."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from ..._values.task import Task
 from ..._values.worktree_env import python_hook_folder
 from ..commands import Commands
 from .checkout import Checkout, probe_file_system
-from .claims import Claim, Record
+from .claims import Claim, ClaimRecord
 from .git import Git, WorktreeError
 from .git_folder import make_git_folder, read_users_config
 from .repository import (
@@ -35,15 +35,16 @@ _PATH_CHARS: Final = 200
 _PIN_PATIENCE: Final = 60.0
 
 
-def new_record(task: Task[object], name: str) -> Record:
-    """Name the branch and its commit after the task's key, or else its row's file."""
+def new_record(task: Task[object], name: str) -> ClaimRecord:
+    """Return a new claim's record, which names the branch after the task's key or row's file."""
     path = None if task.key or task._row is None else task._row.path
     words = "-".join(re.findall(r"[A-Za-z0-9_]+", task.key or path or ""))
-    label = (words[-_LABEL_CHARS:] if path else words[:_LABEL_CHARS]).strip("-")  # Paths end apart.
+    # Paths differ most at their ends.
+    label = (words[-_LABEL_CHARS:] if path else words[:_LABEL_CHARS]).strip("-")
     key = one_line((task.key or "").replace("\0", " "), _SUBJECT_CHARS)
     purpose = key or one_line(path or "", _PATH_CHARS)
     subject = f"Work of agent {name} on {purpose}" if purpose else f"Work of agent {name}"
-    return Record(
+    return ClaimRecord(
         branch=f"{PREFIX}/{label}-{name}" if label else f"{PREFIX}/{name}",
         subject=subject.encode(errors="replace").decode(),
     )
@@ -52,7 +53,7 @@ def new_record(task: Task[object], name: str) -> Record:
 async def fill_worktree(
     commands: Commands, claim: Claim, repository: Repository, base: str, *, has_setup: bool
 ) -> None:
-    """Raises `WorktreeError` or `OSError`."""
+    """Check out `base` with the user's submodules. Raises `WorktreeError` or `OSError`."""
     await in_thread(partial(claim.private.mkdir, 0o700))
     settings = await in_thread(partial(probe_file_system, claim.private))
     pending = [("", repository, base)]
@@ -74,7 +75,7 @@ async def fill_worktree(
 
 
 async def _fill_checkout(commands: Commands, claim: Claim, checkout: Checkout) -> dict[str, str]:
-    """Return the commit of each submodule."""
+    """Make one checkout's git folder and files. Return the commit of each submodule."""
     repository = checkout.repository
     listed_refs = await repository.list_refs(commands)
     require_free_prefix(repository, await in_thread(partial(parse_refs, listed_refs)))
@@ -86,9 +87,14 @@ async def _fill_checkout(commands: Commands, claim: Claim, checkout: Checkout) -
         claim.update(checkouts=(*claim.record.checkouts, checkout))
         Path(checkout.private).mkdir()
         Path(checkout.private, "base-refs").write_bytes(listed_refs)
-        start = (listed_refs, claim.record.branch, checkout.base)
         make_git_folder(
-            Path(checkout.folder, ".git"), repository, config, checkout.settings, *start
+            Path(checkout.folder, ".git"),
+            repository,
+            config,
+            checkout.settings,
+            listed_refs,
+            claim.record.branch,
+            checkout.base,
         )
 
     await in_thread(prepare)
@@ -100,16 +106,16 @@ async def _fill_checkout(commands: Commands, claim: Claim, checkout: Checkout) -
 async def _users_copy(
     commands: Commands, folder: Path, commit: str, *, has_setup: bool
 ) -> Repository | None:
-    """The user's repository of a submodule, unless the submodule is to stay empty."""
+    """Return the user's repository of a submodule, or None if the submodule is to stay empty."""
     if not await in_thread((folder / ".git").exists):
         return None
     repository, subfolder = await find_repository(commands, folder)
-    if subfolder:  # Its `.git` is no repository, so git has found the one above.
+    if subfolder:  # The folder's `.git` is no repository, so git has found an outer repository.
         return None
     try:
         await resolve_base(commands, folder, commit)
     except WorktreeError:
-        if has_setup:  # The set-up may fetch it.
+        if has_setup:  # The set-up may fetch the commit.
             return None
         raise WorktreeError(
             f"the submodule {folder} lacks the commit {commit}, which the base needs. "
@@ -119,7 +125,8 @@ async def _users_copy(
 
 
 def _install_python_hook(worktree: Path, checkout: str) -> None:
-    (folder := python_hook_folder(worktree)).mkdir()
+    folder = python_hook_folder(worktree)
+    folder.mkdir()
     shutil.copyfile(_PYTHON_HOOK, folder / "sitecustomize.py")
     places = [str(worktree), checkout, *os.listdir(worktree)]
     (folder / "places").write_bytes(os.fsencode("\0".join(places)))

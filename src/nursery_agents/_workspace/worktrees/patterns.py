@@ -1,4 +1,4 @@
-"""Sets of paths from a worktree's top, given by patterns or by the folders that hold them."""
+"""Matching paths, which start from a worktree's top, against patterns and folders."""
 
 import posixpath
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
@@ -11,7 +11,8 @@ _NAMED_PATHS: Final = 20
 
 def matches(pattern: str, subfolder: str, path: str) -> bool:
     """Whether `pattern`, which starts from `subfolder`, matches `path` or a folder above it."""
-    wanted, start = _segments(pattern), _segments(subfolder)
+    wanted = _segments(pattern)
+    start = _segments(subfolder)
     while wanted[:1] == [".."] and start:
         del wanted[0], start[-1]
     segments = path.split("/")
@@ -42,16 +43,17 @@ def with_parents(path: str) -> Iterator[str]:
 
 
 def is_below(path: str, roots: Container[str]) -> bool:
-    """Whether `path` is one of `roots`, or in one."""
+    """Whether `path` is one of `roots`, or is inside one of `roots`."""
     return any(each in roots for each in with_parents(path))
 
 
 def all_parents(paths: Iterable[str]) -> set[str]:
-    """`paths`, and every folder above any of them."""
+    """Return `paths`, and every folder above any of the paths."""
     return {each for path in paths for each in with_parents(path)}
 
 
 def name_some(paths: Collection[str]) -> str:
+    """List the first few paths for a message, and count the others."""
     named = ", ".join(islice(sorted(paths), _NAMED_PATHS))
     others = len(paths) - _NAMED_PATHS
     return f"{named} and {others:,} more" if others > 0 else named

@@ -1,4 +1,4 @@
-"""Which of the places that a stored result names are still there."""
+"""Finding out which branches and folders of a stored result have been deleted since."""
 
 import os
 from contextlib import suppress
@@ -16,7 +16,10 @@ from .repository import Repository, find_repository, resolve_base
 
 
 class Presence:
-    """It lists each repository's refs once, so make one for each resume."""
+    """Brings the `changes` of stored results up to date.
+
+    Each repository's refs are listed only once, so make a new instance for each resume.
+    """
 
     def __init__(self, commands: Commands) -> None:
         self._commands = commands
@@ -24,12 +27,13 @@ class Presence:
         self._refs: dict[Repository, set[str]] = {}
 
     async def update(self, result: Result[Any]) -> Result[Any]:
-        """`result`, without the branches, commits and folders that have been deleted."""
+        """Return `result` without the branches, commits and folders that have been deleted."""
         if result.changes is None:
             return result
-        cwd, attempts = Path(result.task.cwd), []
+        cwd = Path(result.task.cwd)
+        attempts = []
         for attempt in result.attempts:
-            changes = attempt.changes and await self._update(cwd, attempt.changes)
+            changes = None if attempt.changes is None else await self._update(cwd, attempt.changes)
             attempts.append(attrs.evolve(attempt, changes=changes))
         latest = [attempt.changes for attempt in attempts if attempt.changes]
         changes = latest[-1] if latest else await self._update(cwd, result.changes)
@@ -68,7 +72,7 @@ class Presence:
         return False
 
     async def _repository(self, cwd: Path) -> Repository | None:
-        """The task's folder may be gone, while its repository is not."""
+        """Return the repository of `cwd`, if any. The repository may outlast `cwd` itself."""
         if cwd not in self._repositories:
             self._repositories[cwd] = None
             folder = await in_thread(lambda: next(p for p in (cwd, *cwd.parents) if p.is_dir()))

@@ -1,8 +1,8 @@
-"""Makes Python import a project from a worktree, where it would import the user's checkout.
+"""A hook that makes Python import a project from a worktree, and not from the user's checkout.
 
 An editable install names the checkout, in a `.pth` file or in an import hook. This file is copied
-to the front of PYTHONPATH as `sitecustomize.py`, which every interpreter loads after those. It
-must import nothing from this library, and must run on Python 3.7.
+to the front of PYTHONPATH as `sitecustomize.py`, which every interpreter loads after the `.pth`
+files. This file must import nothing from this library, and must run on Python 3.7.
 """
 
 from __future__ import annotations
@@ -18,13 +18,14 @@ if TYPE_CHECKING:
 
 
 def _below(folder: str, path: str) -> list[str] | None:
-    """The names that lead from `folder` to `path`, or None if `path` is elsewhere."""
-    start, names = folder.rstrip(os.sep).split(os.sep), path.split(os.sep)
+    """Return the names that lead from `folder` to `path`, or None if `path` is elsewhere."""
+    start = folder.rstrip(os.sep).split(os.sep)
+    names = path.split(os.sep)
     return names[len(start) :] if names[: len(start)] == start else None
 
 
 class WorktreeFinder:
-    """Asks the finders behind it, and swaps a file of the checkout for the worktree's."""
+    """An import finder that asks the other finders, and swaps checkout files for worktree files."""
 
     def __init__(self, worktree: str, checkout: str, top_names: Sequence[str]) -> None:
         self._worktree = worktree
@@ -32,15 +33,15 @@ class WorktreeFinder:
         self._top_names = frozenset(top_names)
         prefixes = map(os.path.realpath, (sys.prefix, sys.base_prefix))
         self._installations = [prefix for prefix in prefixes if _below(checkout, prefix)]
-        self._twins: dict[str, str | None] = {}
+        self._counterparts: dict[str, str | None] = {}
 
-    def twin_of(self, folder: str) -> str | None:
-        """The worktree's folder that stands for `folder`, if that is part of the project."""
-        if folder not in self._twins:
-            self._twins[folder] = self._find_twin(os.path.realpath(folder))
-        return self._twins[folder]
+    def counterpart_of(self, folder: str) -> str | None:
+        """Return the worktree's folder that stands for `folder`, or None outside the project."""
+        if folder not in self._counterparts:
+            self._counterparts[folder] = self._find_counterpart(os.path.realpath(folder))
+        return self._counterparts[folder]
 
-    def _find_twin(self, folder: str) -> str | None:
+    def _find_counterpart(self, folder: str) -> str | None:
         if any(_below(each, folder) is not None for each in (self._worktree, *self._installations)):
             return None
         # A sibling's `pip install -e .` may have pointed a shared environment at its own worktree.
@@ -62,22 +63,24 @@ class WorktreeFinder:
     def _redirect(self, spec: ModuleSpec) -> ModuleSpec | None:
         if not (spec.has_location and spec.origin):
             folders = list(spec.submodule_search_locations or ())
-            if any(map(self.twin_of, folders)):  # It is a namespace package.
-                spec.submodule_search_locations = [self.twin_of(each) or each for each in folders]
+            if any(map(self.counterpart_of, folders)):  # The module is a namespace package.
+                spec.submodule_search_locations = [
+                    self.counterpart_of(each) or each for each in folders
+                ]
             return spec
         folder, file = os.path.split(spec.origin)
-        twin = self.twin_of(folder)
-        if twin is None:
+        counterpart = self.counterpart_of(folder)
+        if counterpart is None:
             return spec
-        if not os.path.exists(os.path.join(twin, file)):
+        if not os.path.exists(os.path.join(counterpart, file)):
             raise ModuleNotFoundError(
-                f"No module named {spec.name!r} in the worktree, which lacks {twin}/{file}. "
+                f"No module named {spec.name!r} in the worktree, which lacks {counterpart}/{file}. "
                 "If git ignores that file, the worktree's `copy` or `setup` must bring it",
                 name=spec.name,
             )
         from importlib.util import spec_from_file_location
 
-        return spec_from_file_location(spec.name, os.path.join(twin, file))
+        return spec_from_file_location(spec.name, os.path.join(counterpart, file))
 
 
 def _run_the_usual_sitecustomize() -> None:
@@ -100,8 +103,8 @@ def _install() -> None:
         _run_the_usual_sitecustomize()
     finally:
         finder = WorktreeFinder(worktree, checkout, top_names)
-        # The originals stay behind their twins, as they may have the project's metadata.
-        entries = ((finder.twin_of(entry), entry) for entry in sys.path)
+        # Each original stays, after its counterpart, as it may have the project's metadata.
+        entries = ((finder.counterpart_of(entry), entry) for entry in sys.path)
         sys.path[:] = [each for pair in entries for each in pair if each is not None]
         sys.meta_path.insert(0, finder)
 

@@ -16,7 +16,7 @@ from .git import Git, WorktreeError, as_lines
 
 PREFIX: Final = "nursery-agents"
 _PINS: Final = f"refs/{PREFIX}/bases/"
-# These say where one checkout stands, and are not the project's.
+# These refs describe the state of one checkout, and are not the project's.
 _PRIVATE_REFS: Final = ("refs/stash", "refs/bisect/", "refs/worktree/", "refs/rewritten/", _PINS)
 _FEWEST_PACKED: Final = 100  # As in `git fetch`, fewer objects than this stay loose.
 _SYNCED: Final = "core.fsync=objects,pack-metadata,reference"  # git knows this since 2.36.
@@ -24,7 +24,7 @@ _SYNCED: Final = "core.fsync=objects,pack-metadata,reference"  # git knows this 
 
 @attrs.frozen
 class Repository:
-    """All paths are real ones.
+    """Where a repository of the user's is. All paths have their links resolved.
 
     Attributes:
         common: The git folder that all of the repository's checkouts share.
@@ -40,7 +40,7 @@ class Repository:
         return Git(commands, Path(self.common), {"GIT_DIR": self.common}, (_SYNCED,))
 
     async def list_refs(self, commands: Commands, *patterns: str) -> bytes:
-        """A line for each ref, in order: its object, its name and, if symbolic, its target."""
+        """Return a sorted line for each ref: its object, its name and, if symbolic, its target."""
         line = "--format=%(objectname) %(refname) %(symref)"
         return await self.git(commands).run("for-each-ref", line, *patterns)
 
@@ -49,11 +49,15 @@ class Repository:
         return await in_thread(partial(parse_refs, listing))
 
     async def pin(self, commands: Commands, name: str, commit: str) -> None:
-        """Keep `commit` from `git gc`, which knows nothing of the worktree that borrows it."""
+        """Keep `commit` from `git gc`, which knows nothing of a worktree's use of the commit."""
         await self.git(commands).run("update-ref", _PINS + name, commit)
 
     async def unpin(self, commands: Commands, name: str) -> None:
-        """git is asked only if need be, as a kill could leave its lock on all packed refs."""
+        """Remove a pin.
+
+        git is asked only if deleting the pin's file is not enough, because a killed git could leave
+        its lock on all packed refs.
+        """
         pin = _PINS + name
         await in_thread(partial(self._delete_files, f"{pin}.lock", pin, f"logs/{pin}"))
         if await self.list_refs(commands, pin):
@@ -69,10 +73,12 @@ class Repository:
                 Path(self.common, name).unlink()
 
     async def receive(self, source: Git, tips: Collection[str], scratch: Path) -> None:
-        """Copy from `source` all that `tips` need, prove that it is whole here, and sync it."""
-        git, stem = self.git(source.commands), str(scratch / "transfer")
-        if not (wanted := await list_new_objects(source, tips)):
+        """Copy the objects that `tips` need from `source`, check that all came, and sync them."""
+        wanted = await list_new_objects(source, tips)
+        if not wanted:
             return
+        git = self.git(source.commands)
+        stem = str(scratch / "transfer")
         packs = await source.run("pack-objects", "--quiet", stem, stdin=wanted)
         is_small = wanted.count(b"\n") < _FEWEST_PACKED
         command = ("unpack-objects", "-q") if is_small else ("index-pack", "--stdin")
@@ -87,7 +93,10 @@ class Repository:
     async def set_refs(
         self, commands: Commands, new: Mapping[str, str], old: Mapping[str, str]
     ) -> None:
-        """Set all or none, and sync them. Each must have its value in `old`, or else not exist."""
+        """Set all the refs or none, and sync them.
+
+        A ref in `old` must still have that value, and any other ref must not exist yet.
+        """
         orders = as_lines(
             f"update {name} {value} {old[name]}" if name in old else f"create {name} {value}"
             for name, value in new.items()
@@ -98,7 +107,7 @@ class Repository:
 
 
 async def list_new_objects(git: Git, tips: Iterable[str]) -> bytes:
-    """A line for each object that `tips` need and no ref of the user's has: its name and path."""
+    """List the name and path of each object that `tips` need and no ref of the user's has."""
     return await git.run("rev-list", "--objects", "--stdin", "--not", "--all", stdin=as_lines(tips))
 
 
@@ -108,6 +117,7 @@ def parse_refs(listing: bytes) -> dict[str, str]:
 
 
 def is_shared_ref(name: str) -> bool:
+    """Whether a ref belongs to the project, and not to one checkout."""
     return not name.startswith(_PRIVATE_REFS)
 
 
@@ -125,13 +135,16 @@ async def find_repository(commands: Commands, cwd: Path) -> tuple[Repository, st
 
 
 async def resolve_base(commands: Commands, cwd: Path, base: str) -> str:
+    """Return the commit that `base` names. Raises `WorktreeError`."""
     question = ("rev-parse", "--quiet", "--verify", "--end-of-options", f"{base}^{{commit}}")
-    if not (commit := await Git(commands, cwd).line(*question, may_find_nothing=True)):
+    commit = await Git(commands, cwd).line(*question, may_find_nothing=True)
+    if not commit:
         raise WorktreeError(f"{base!r} is no commit in the repository of {cwd}")
     return commit
 
 
 def require_free_prefix(repository: Repository, refs: Collection[str]) -> None:
+    """Raise `WorktreeError` if a branch of the user's blocks the names of the agents' branches."""
     if f"refs/heads/{PREFIX}" in refs:
         raise WorktreeError(
             f"the branch {PREFIX!r} in {repository.top} keeps git from making the agents' "

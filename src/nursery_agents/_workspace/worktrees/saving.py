@@ -7,57 +7,51 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Final, NamedTuple
 
-import attrs
-
 from ..._secrets.masker import Masker
 from ..._util.scopes import in_thread
 from ..commands import Commands
 from .agents_git import AgentsGit
-from .claims import Record
+from .check_history import CheckHistory
+from .claims import ClaimRecord
 from .files import files_below, sync
 from .git import WorktreeError
 from .leaks import explain_leaks, find_leaking_files, history_leaks, secrets_in_file
 from .patterns import all_parents, is_below, name_some
 from .repository import is_shared_ref, list_new_objects, parse_refs
-from .snapshot import Snapshot, State
+from .snapshot import CheckoutState
 
-_STAND_IN: Final = ("-c", "user.name=nursery-agents", "-c", "user.email=nursery-agents@localhost")
-_FETCHED_REFS: Final = ("refs/remotes/", "refs/prefetch/")  # Their commits are on a remote.
+_FALLBACK_IDENTITY: Final = (
+    "-c",
+    "user.name=nursery-agents",
+    "-c",
+    "user.email=nursery-agents@localhost",
+)
+_FETCHED_REFS: Final = ("refs/remotes/", "refs/prefetch/")  # A remote has these commits.
 _LFS_OBJECT: Final = re.compile(r"[0-9a-f]{64}")
-
-
-@attrs.define
-class Versions:
-    """The earlier states of a worktree that matter to its commit.
-
-    Attributes:
-        passed: What the last check passed. The branch gets this, whatever has changed since.
-        undone_by_checks: Each has a change of the agent's that a check then undid.
-    """
-
-    passed: Snapshot | None = None
-    undone_by_checks: list[Snapshot] = attrs.field(factory=list)
 
 
 class Saved(NamedTuple):
     """What has been saved of one checkout.
 
     Attributes:
-        commit: The base, if nothing has changed.
-        doubts: Why the folder must stay.
+        commit: The branch's commit, or the base if nothing has changed.
+        refs: The other refs that were saved.
+        reasons_to_stay: Why the folder must stay.
         is_whole: False if the commit lacks a file because of a secret in that file.
     """
 
     commit: str
     refs: list[str]
-    doubts: list[str]
+    reasons_to_stay: list[str]
     is_whole: bool
 
 
 class Saver:
     """Saves one checkout. Its methods raise `WorktreeError` or `OSError`."""
 
-    def __init__(self, commands: Commands, record: Record, final: State, masker: Masker) -> None:
+    def __init__(
+        self, commands: Commands, record: ClaimRecord, final: CheckoutState, masker: Masker
+    ) -> None:
         self._masker = masker
         self._commands = commands
         self._record = record
@@ -67,36 +61,51 @@ class Saver:
         self._git = final.checkout.git(commands)
         self._branch = f"refs/heads/{record.branch}"
 
-    async def save(self, versions: Versions, submodules: Mapping[str, str]) -> Saved:
-        """`submodules` has the new commit of each that has changed, by its path."""
-        final, prefix = self._final, self._checkout.prefix
-        passed = versions.passed.states.get(prefix, final) if versions.passed else final
+    async def save(self, history: CheckHistory, submodules: Mapping[str, str]) -> Saved:
+        """Commit the work to the branch, and save the agent's other refs.
+
+        `submodules` has the new commit of each changed submodule, by its path.
+        """
+        final = self._final
+        prefix = self._checkout.prefix
+        passed = history.passed.states.get(prefix, final) if history.passed else final
         chosen = final if passed.tree == final.tree else passed
-        spare = {"after-check": final} if chosen is not final else {}
-        for number, snapshot in enumerate(versions.undone_by_checks, 1):
-            if (state := snapshot.states.get(prefix, chosen)).tree != chosen.tree:
-                spare[f"before-check-{number}"] = state
+        # The states that differ from the branch get refs of their own, with these suffixes.
+        extra = {"after-check": final} if chosen is not final else {}
+        for number, snapshot in enumerate(history.undone, 1):
+            state = snapshot.states.get(prefix, chosen)
+            if state.tree != chosen.tree:
+                extra[f"before-check-{number}"] = state
         own_refs = await in_thread(self._changed_refs)
-        doubts = []
-        if what := await self._unfit_history(chosen, [*spare.values()], own_refs):
-            doubts.append(f"the agent committed {what}, so its own commits stay there")
-            chosen, own_refs, spare = chosen._replace(agents_git=AgentsGit()), {}, {}
-        if leaks := await find_leaking_files(self._commands, chosen, self._masker):
+        reasons_to_stay = []
+        forbidden = await self._find_forbidden_content(chosen, [*extra.values()], own_refs)
+        if forbidden is not None:
+            reasons_to_stay.append(
+                f"the agent committed {forbidden}, so its own commits stay there"
+            )
+            chosen = chosen._replace(agents_git=AgentsGit())
+            own_refs = {}
+            extra = {}
+        leaks = await find_leaking_files(self._commands, chosen, self._masker, history.clean_trees)
+        if leaks:
             files = name_some(explain_leaks((prefix + path, each) for path, each in leaks.items()))
-            doubts.append(f"these files have a secret in them, and are not committed: {files}")
+            reasons_to_stay.append(
+                f"these files have a secret in them, and are not committed: {files}"
+            )
             entries = {path: leak.base_entry for path, leak in leaks.items()}
             tree = await self._checkout.with_entries(self._commands, chosen.tree, entries)
             chosen = chosen._replace(tree=tree)
-        commit, refs = await self._save_branch(chosen, submodules), []
+        commit = await self._save_branch(chosen, submodules)
+        refs = []
         try:
-            for name, state in spare.items():
+            for name, state in extra.items():
                 own_refs[f"{self._branch}.{name}"] = await self._commit(state.tree, state, None)
             refs = await self._save_refs(own_refs)
         except WorktreeError as error:
-            doubts.append(f"the agent's other refs could not be saved: {error}")
-        return Saved(commit, refs, doubts, is_whole=not leaks)
+            reasons_to_stay.append(f"the agent's other refs could not be saved: {error}")
+        return Saved(commit, refs, reasons_to_stay, is_whole=not leaks)
 
-    async def _save_branch(self, state: State, submodules: Mapping[str, str]) -> str:
+    async def _save_branch(self, state: CheckoutState, submodules: Mapping[str, str]) -> str:
         # The branch exists already if a run was killed as it saved this worktree.
         old = await self._repository.refs(self._commands, self._branch)
         tree = await self._checkout.with_submodules(self._commands, state.tree, submodules)
@@ -107,9 +116,14 @@ class Saver:
             await self._repository.set_refs(self._commands, {self._branch: commit}, old)
         return commit
 
-    async def _commit(self, tree: str, state: State, earlier: str | None) -> str:
-        """A commit of `tree` that keeps all that the agent had on our branch and at HEAD."""
-        git, base, agents = self._git, self._checkout.base, state.agents_git
+    async def _commit(self, tree: str, state: CheckoutState, earlier: str | None) -> str:
+        """Return a commit of `tree` that descends from the agent's HEAD and from its branch.
+
+        `earlier` is the commit that a killed run has already put on the user's copy of the branch.
+        """
+        git = self._git
+        base = self._checkout.base
+        agents = state.agents_git
         parents = [agents.head or base, *agents.merging]
         for tip in (agents.refs.get(self._branch, base), earlier or base):
             if tip != base and await self._has_more(tip, parents):
@@ -128,15 +142,16 @@ class Saver:
         try:
             return await git.line(*command)
         except WorktreeError:  # git may not know who the user is.
-            return await git.line(*_STAND_IN, *command)
+            return await git.line(*_FALLBACK_IDENTITY, *command)
 
     async def _has_more(self, tip: str, others: list[str]) -> bool:
+        """Whether `tip` has a commit that none of `others` has."""
         return tip not in others and bool(
             await self._git.line("rev-list", "-1", tip, "--not", *others)
         )
 
     def _changed_refs(self) -> dict[str, str]:
-        """The agent's stashes, and the refs that it made or moved, under the names they ask for."""
+        """Return the agent's stashes and its new or moved refs, by the names to save them under."""
         agents = self._final.agents_git
         if not agents.refs and not agents.stashes:
             return {}
@@ -150,7 +165,10 @@ class Saver:
         return changed
 
     def _prefixed(self, name: str) -> str:
-        """A tag does not stay a tag, which `git describe` and `git push --tags` would pick up."""
+        """Return a name for the ref under this worktree's branch name.
+
+        A tag does not stay a tag, because `git describe` and `git push --tags` would pick a tag up.
+        """
         if name.startswith("refs/heads/"):
             return f"{self._branch}.refs/{name.removeprefix('refs/heads/')}"
         return f"refs/{self._record.branch}.{name}"
@@ -165,6 +183,7 @@ class Saver:
             return await self._create_refs(wanted, avoids_all=True)
 
     async def _create_refs(self, wanted: dict[str, str], *, avoids_all: bool = False) -> list[str]:
+        """Create the refs, and return their names. A name that clashes gets the prefix."""
         existing = await self._repository.refs(self._commands)
         # `main` would come to mean a tag of that name, and some file systems ignore case.
         taken = {_short_name(name) for name in existing} | {"head", _short_name(self._branch)}
@@ -179,23 +198,24 @@ class Saver:
         await self._repository.set_refs(self._commands, chosen, existing)
         return sorted(chosen)
 
-    async def _unfit_history(
-        self, chosen: State, spare: list[State], own_refs: Mapping[str, str]
+    async def _find_forbidden_content(
+        self, chosen: CheckoutState, extra: list[CheckoutState], own_refs: Mapping[str, str]
     ) -> str | None:
-        """What the agent's commits and other refs have that must not reach the user's."""
+        """Name anything in the agent's commits and refs that must stay out of the user's."""
         tips = set(own_refs.values())
-        for agents in (state.agents_git for state in (chosen, *spare)):
+        for agents in (state.agents_git for state in (chosen, *extra)):
             tips.update(filter(None, [agents.head, agents.refs.get(self._branch), *agents.merging]))
         if await self._has_copied_file(tips):
             return "a file that was copied in"
-        tips.update(state.tree for state in spare)
+        tips.update(state.tree for state in extra)
         is_in_a_name = any(self._masker.text(name) != name for name in own_refs)
         if is_in_a_name or await history_leaks(self._commands, chosen, self._masker, tips):
             return "a secret"
         return None
 
     async def _has_copied_file(self, tips: Collection[str]) -> bool:
-        if not (copied := set(self._record.authorship.copied)):
+        copied = set(self._record.authorship.copied)
+        if not copied:
             return False
         lines = os.fsdecode(await list_new_objects(self._git, tips))
         paths = (line.partition(" ")[2] for line in lines.split("\n"))
@@ -206,20 +226,23 @@ class Saver:
         await self._repository.receive(self._git, tips, Path(self._checkout.private))
 
     def _send_large_files(self) -> None:
-        """Git LFS keeps the files outside git's objects."""
-        target, arrived = Path(self._repository.common, self._checkout.lfs_storage), []
+        """Copy the new files of Git LFS, which are not among git's objects. This blocks."""
+        target = Path(self._repository.common, self._checkout.lfs_storage)
+        arrived = []
         for source in self._final.lfs_storages:
-            for file in files_below(source / "objects") if source != target else ():
+            if source == target:
+                continue
+            for file in files_below(source / "objects"):
                 copy = target / file.relative_to(source)
-                is_new = _LFS_OBJECT.fullmatch(file.name) and not copy.exists()
+                is_new = _LFS_OBJECT.fullmatch(file.name) is not None and not copy.exists()
                 if is_new and not secrets_in_file(self._masker, file):
-                    _copy_whole(file, copy, target / "tmp")
+                    _copy_atomically(file, copy, target / "tmp")
                     arrived.append(copy)
         if arrived:
             sync(arrived, target.parent)
 
 
-def _copy_whole(file: Path, copy: Path, drafts: Path) -> None:
+def _copy_atomically(file: Path, copy: Path, drafts: Path) -> None:
     for folder in (drafts, copy.parent):
         folder.mkdir(parents=True, exist_ok=True)
     draft = drafts / os.urandom(8).hex()

@@ -1,6 +1,6 @@
-"""Which secrets a worktree's work may have in it, for a run that rescues the worktree.
+"""Notes of which secrets a worktree's work may contain, for a run that rescues the worktree.
 
-No value is written down. All of this may block.
+No secret's value is written down. Everything here may block.
 """
 
 import hashlib
@@ -13,14 +13,15 @@ from ..._secrets.masker import Masker, masker_for
 from ..._values.worktree_env import private_folder
 from .files import sync
 
-# These tell one task's value from another's, and are too few to recover a value from.
+# So many digits of a hash tell two tasks' values apart, and are too few to recover a value from.
 _MARK_DIGITS: Final = 4
 
 
 def note_secrets(worktree: str, child_id: str, masker: Masker) -> None:
-    """Call this before the child, which may be a subagent, does anything in the worktree.
+    """Note the secrets of a child or a subagent, before it does anything in the worktree.
 
-    A variable of the program's own is noted by name alone, since many change with each login.
+    A variable of the program's own environment is noted by name alone, since many such variables
+    change with each login.
     """
     inherited = masker_for().secrets
     notes = {
@@ -35,7 +36,7 @@ def note_secrets(worktree: str, child_id: str, masker: Masker) -> None:
 
 
 def unknown_secrets(worktree: Path, masker: Masker) -> list[str]:
-    """The names of the noted secrets that `masker` could not find. Raises `OSError`."""
+    """Return the names of the noted secrets that `masker` does not know. Raises `OSError`."""
     known = {(name, mark) for value, name in masker.secrets.items() for mark in ("", _mark(value))}
     files = private_folder(worktree).glob("secrets-*")
     noted = {(name, mark) for file in files for name, mark in json.loads(file.read_bytes())}

@@ -1,4 +1,4 @@
-"""Looking at a worktree: what would be committed, and what of the agent's work would not."""
+"""Snapshots of a worktree: what would be committed, and which of the agent's files would not."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -18,11 +18,11 @@ from .patterns import all_parents, is_below
 from .untracked import Kind, Untracked, find_untracked, sign_repository
 
 
-class State(NamedTuple):
+class CheckoutState(NamedTuple):
     """One checkout at one moment.
 
     Attributes:
-        tree: Its submodules are at the commits that the agent's index gives.
+        tree: What would be committed. Submodules are at the commits that the agent's index gives.
         written: The files that were read to make `tree`, from the checkout's own top.
     """
 
@@ -38,21 +38,21 @@ class State(NamedTuple):
         return [Path(self.checkout.private, "lfs"), self.git_folder / self.checkout.lfs_storage]
 
 
-@attrs.define
+@attrs.frozen
 class Snapshot:
-    """Its paths start from the worktree's top.
+    """A whole worktree at one moment. Paths start from the worktree's top.
 
     Attributes:
-        states: By prefix. A submodule that the agent has removed has none.
+        states: The state of each checkout, by prefix. A submodule that was removed has no state.
         untracked: All untracked files but caches, whoever made them.
         agents_own: The part of `untracked` that is the agent's work.
         roots: The topmost untracked files and folders, caches included.
     """
 
-    states: dict[str, State] = attrs.field(factory=dict)
-    untracked: dict[str, Untracked] = attrs.field(factory=dict)
-    agents_own: dict[str, Untracked] = attrs.field(factory=dict)
-    roots: list[str] = attrs.field(factory=list)
+    states: dict[str, CheckoutState]
+    untracked: dict[str, Untracked]
+    agents_own: dict[str, Untracked]
+    roots: list[str]
 
     @property
     def left_out(self) -> dict[str, Kind]:
@@ -64,7 +64,7 @@ class Snapshot:
         return {prefix: state.tree for prefix, state in self.states.items()}
 
     def foreign_paths(self) -> list[str]:
-        """Few paths that cover all that git would add, and that is not the agent's work."""
+        """Return a few paths that cover every file which git would add but is not the agent's."""
         shared = all_parents(self.agents_own)
         whole = {root for root in self.roots if root not in shared}
         others = self.untracked.keys() - self.agents_own.keys()
@@ -72,10 +72,11 @@ class Snapshot:
         return sorted(whole | {path for path in addable if not is_below(path, whole)})
 
     async def changed_paths(self, commands: Commands, since: Mapping[str, str]) -> set[str]:
-        """`since` has a tree for each prefix, and by default it is the base."""
+        """Return the paths that differ from the trees in `since`, by prefix, or from the base."""
         changed: set[str] = set()
         for prefix, state in self.states.items():
-            if (start := since.get(prefix, state.checkout.base)) != state.tree:
+            start = since.get(prefix, state.checkout.base)
+            if start != state.tree:
                 options = ("-r", "-z", "--name-only", "--ignore-submodules=none")
                 git = state.checkout.git(commands)
                 paths = await git.records("diff-tree", *options, start, state.tree, "--")
@@ -84,12 +85,17 @@ class Snapshot:
 
 
 async def take_snapshot(commands: Commands, claim: Claim, *, adds_files: bool = True) -> Snapshot:
-    """Without `adds_files`, no untracked file counts as the agent's.
+    """Take a snapshot of a claimed worktree. Raises `WorktreeError` or `OSError`.
 
-    Raises `WorktreeError` or `OSError`.
+    Without `adds_files`, no untracked file counts as the agent's.
     """
-    snapshot, present = Snapshot(), {""}
-    authorship, copied = claim.record.authorship, set(claim.record.authorship.copied)
+    states = {}
+    all_untracked: dict[str, Untracked] = {}
+    agents_own: dict[str, Untracked] = {}
+    all_roots = []
+    present = {""}  # The prefixes of the checkouts that are still in place.
+    authorship = claim.record.authorship
+    copied = set(authorship.copied)
     filled = {checkout.prefix for checkout in claim.record.checkouts}
     for checkout in claim.record.checkouts:
         if checkout.prefix not in present:
@@ -97,8 +103,10 @@ async def take_snapshot(commands: Commands, claim: Claim, *, adds_files: bool = 
         git_folder, agents_git = await _read_git_folder(commands, claim, checkout)
         tracked = await checkout.track(commands, git_folder, partial(is_below, roots=copied))
         roots, addable = await checkout.list_untracked(commands)
-        look = partial(_look, checkout, roots, addable, tracked.gitlinks, filled, copied)
-        untracked, submodules = await in_thread(look)
+        find = partial(
+            _find_untracked_files, checkout, roots, addable, tracked.gitlinks, filled, copied
+        )
+        untracked, submodules = await in_thread(find)
         own = authorship.agents_own(untracked) if adds_files else {}
         new = [p.removeprefix(checkout.prefix) for p, e in own.items() if e.kind is Kind.NEW]
         refused = await checkout.add(commands, [*tracked.touched, *new])
@@ -108,18 +116,18 @@ async def take_snapshot(commands: Commands, claim: Claim, *, adds_files: bool = 
         question = ("rev-parse", f"{checkout.base}^{{tree}}") if is_base else ("write-tree",)
         tree = await checkout.git(commands).line(*question)
         written = [path for path in (*tracked.touched, *new) if path not in refused]
-        snapshot.states[checkout.prefix] = State(checkout, git_folder, agents_git, tree, written)
-        snapshot.untracked |= untracked
-        snapshot.agents_own |= own
-        snapshot.roots += [checkout.prefix + root for root in roots]
+        states[checkout.prefix] = CheckoutState(checkout, git_folder, agents_git, tree, written)
+        all_untracked |= untracked
+        agents_own |= own
+        all_roots += [checkout.prefix + root for root in roots]
         present |= submodules
-    return snapshot
+    return Snapshot(states, all_untracked, agents_own, all_roots)
 
 
 async def _read_git_folder(
     commands: Commands, claim: Claim, checkout: Checkout
 ) -> tuple[Path, AgentsGit]:
-    if claim.record.is_linked:  # Its refs are the user's own.
+    if claim.record.is_linked:  # A linked worktree shares the user's refs.
         folder = linked.git_folder_of(claim)
         refs = await checkout.repository.refs(commands)
         return folder, await in_thread(partial(read_head, folder, refs))
@@ -127,7 +135,7 @@ async def _read_git_folder(
     return folder, await in_thread(partial(read_agents_git, folder))
 
 
-def _look(
+def _find_untracked_files(
     checkout: Checkout,
     roots: list[str],
     addable: set[str],
@@ -135,10 +143,12 @@ def _look(
     filled: Collection[str],
     copied: Collection[str],
 ) -> tuple[dict[str, Untracked], set[str]]:
-    """Return the untracked files, and the prefixes of our submodules that are still in place."""
-    top, prefix = Path(checkout.folder), checkout.prefix
-    found, submodules = dict(find_untracked(top, roots, addable)), set()
-    for path in gitlinks:  # git itself never looks into their folders.
+    """Return the untracked files, and the prefixes of the filled submodules that remain."""
+    top = Path(checkout.folder)
+    prefix = checkout.prefix
+    found = dict(find_untracked(top, roots, addable))
+    submodules = set()
+    for path in gitlinks:  # git itself never looks into a submodule's folder.
         names = os.listdir(top / path)
         if ".git" not in names:
             found.update(find_untracked(top, [f"{path}/{name}" for name in names], ()))

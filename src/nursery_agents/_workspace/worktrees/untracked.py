@@ -1,4 +1,4 @@
-"""The files in a worktree that git does not track, and who made each. All of this may block."""
+"""A worktree's untracked files, and who made each file. Everything here may block."""
 
 import hashlib
 import os
@@ -27,6 +27,8 @@ _VIRTUAL_ENVIRONMENT: Final = frozenset(
 
 
 class Kind(Enum):
+    """What an untracked path is, as git sees it."""
+
     NEW = auto()  # A file that git would add.
     IGNORED = auto()  # A file that git would not add, or any repository that git ignores.
     REPOSITORY = auto()  # A repository inside the worktree, of which git knows nothing.
@@ -34,20 +36,25 @@ class Kind(Enum):
 
 
 class Untracked(NamedTuple):
+    """An untracked file or repository. The signature changes whenever the contents do."""
+
     kind: Kind
-    signature: str  # It changes whenever the file does.
+    signature: str
 
 
 @attrs.define
 class Authorship:
-    """What is known not to be the agent's work, with the signature that it had when it was made.
+    """A record of which untracked files are not the agent's work.
+
+    `provided` and `from_checks` have each file's signature, so a file that the agent has changed
+    since counts as the agent's.
 
     Attributes:
         copied: The files and folders that came from the user's checkout.
         provided: The files that were there when the agent began.
         from_checks: The files that a check made.
         before_check: While a check runs, the agent's new and changed files. Otherwise None.
-        hidden: Those of `before_check` that have been moved out of the check's sight.
+        hidden: The files of `before_check` that have been moved out of the check's sight.
     """
 
     copied: list[str] = attrs.field(factory=list)
@@ -57,6 +64,7 @@ class Authorship:
     hidden: list[str] = attrs.field(factory=list)
 
     def agents_own(self, found: Mapping[str, Untracked]) -> dict[str, Untracked]:
+        """Return the part of `found` that is the agent's work."""
         if self.before_check is not None:
             return {path: found[path] for path in self.before_check if path in found}
         return {
@@ -65,11 +73,15 @@ class Authorship:
             if each.signature not in (self.provided.get(path), self.from_checks.get(path))
         }
 
+    def add_copies(self, paths: Iterable[str]) -> None:
+        self.copied += paths
+
     def end_set_up(self, found: Mapping[str, Untracked]) -> None:
         self.provided = {path: each.signature for path, each in found.items()}
 
     def begin_check(self, agents_own: Iterable[str], hidden: Iterable[str]) -> None:
-        self.before_check, self.hidden = [*agents_own], [*hidden]
+        self.before_check = [*agents_own]
+        self.hidden = [*hidden]
 
     def end_check(self, found: Mapping[str, Untracked]) -> None:
         own = self.agents_own(found)
@@ -78,17 +90,19 @@ class Authorship:
             for path, each in found.items()
             if path not in own and each.signature != self.provided.get(path)
         }
-        self.before_check, self.hidden = None, []
+        self.before_check = None
+        self.hidden = []
 
 
 def find_untracked(
     top: Path, roots: Iterable[str], addable: Collection[str]
 ) -> Iterator[tuple[str, Untracked]]:
-    """All that is in or below `roots`, apart from well-known caches.
+    """Yield everything in or below `roots`, apart from well-known caches.
 
     `addable` has the files and repositories that git does not ignore.
     """
-    not_ignored, pending = all_parents(addable), list(roots)
+    not_ignored = all_parents(addable)
+    pending = list(roots)
     while pending:
         path = pending.pop()
         name = path.rpartition("/")[2]
@@ -114,6 +128,7 @@ def find_untracked(
 
 
 def sign_repository(folder: Path) -> str:
+    """Return a signature that changes whenever a file in the repository does."""
     digest = hashlib.sha256()
     for file in files_below(folder):
         # Merely looking at a repository rewrites its index, and running its code leaves caches.

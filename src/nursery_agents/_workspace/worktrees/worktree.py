@@ -15,6 +15,7 @@ from ..._values.policies import Worktree, argv_of
 from ..._values.task import Task
 from ..commands import Commands
 from .agents_git import locate_git_folder
+from .check_history import CheckHistory
 from .claims import Claim
 from .copying import copy_files, differs_from_original, find_files_to_copy
 from .files import move_files, remove_empty_folders
@@ -22,7 +23,6 @@ from .git import WorktreeError
 from .git_folder import exclude_from_git
 from .leaks import explain_leaks, find_leaking_files
 from .patterns import is_below, matches, name_some
-from .saving import Versions
 from .snapshot import Snapshot, take_snapshot
 from .untracked import Kind
 
@@ -30,17 +30,17 @@ _WORD: Final = re.compile(r"""[^\s"'`;&|<>()=]+""")
 
 
 class OpenWorktree:
-    """Its methods raise `WorktreeError`.
+    """A worktree in which an attempt is at work. The methods raise `WorktreeError`.
 
     Attributes:
         cwd: The task's folder in the worktree.
-        versions: What the checks have seen, for the commit.
+        history: What the checks have seen, for the commit.
     """
 
     def __init__(self, claim: Claim, task: Task[object], subfolder: str) -> None:
         assert task.worktree is not None
         self.cwd = claim.folder / subfolder
-        self.versions = Versions()
+        self.history = CheckHistory()
         self._claim = claim
         self._task = task
         self._options: Worktree = task.worktree
@@ -51,19 +51,18 @@ class OpenWorktree:
         self._guarded_copies: set[str] = set()  # The copied files outside `allow_paths`.
 
     async def copy_from(self, commands: Commands, checkout: Path) -> None:
-        """Raises `OSError` too."""
+        """Copy in the files that the task names, from the user's checkout. May raise `OSError`."""
         # The base lacks the task's folder if git tracks nothing in that folder.
         await in_thread(partial(self.cwd.mkdir, parents=True, exist_ok=True))
         if self._options.copy:
             find = partial(find_files_to_copy, checkout, self._subfolder, self._options.copy)
             paths = await in_thread(find)
-            self._authorship.copied += await copy_files(
-                commands, checkout, self._claim.folder, paths
-            )
+            copied = await copy_files(commands, checkout, self._claim.folder, paths)
+            self._authorship.add_copies(copied)
             await in_thread(partial(self._exclude, self._authorship.copied))
 
     async def end_set_up(self, commands: Commands) -> None:
-        """From now on, whatever changes outside a check is the agent's work."""
+        """Mark the end of the set-up. Any later change outside a check is the agent's work."""
         row = self._task._row
         needed = row.path if row is not None and row.needs_path else None
         with _explained():
@@ -78,9 +77,10 @@ class OpenWorktree:
             await in_thread(partial(self._claim.update, stage="working"))
 
     async def check_for_secrets(self, commands: Commands, masker: Masker) -> str | None:
-        """For a task with no other check. Return the failure, if any."""
+        """Check only for secrets, in a task with no other check. Return the failure, if any."""
         with _explained():
-            return await _find_secrets(commands, await take_snapshot(commands, self._claim), masker)
+            snapshot = await take_snapshot(commands, self._claim)
+            return await self._find_secrets(commands, snapshot, masker)
 
     async def check(
         self,
@@ -93,16 +93,18 @@ class OpenWorktree:
         Return the failure, if any. If this is cut short, closing the worktree tidies up.
         `masker` is asked again after `verify`, whose subagents may have brought more secrets.
         """
-        self.versions.passed = None
+        self.history.begin_check()
         with _explained():
             before = await take_snapshot(commands, self._claim)
             changed = await before.changed_paths(commands, self._start)
             altered = await in_thread(partial(self._altered_copies, before))
             failure = self._broken_rule(before, changed, altered)
-            if failure := failure or await _find_secrets(commands, before, masker()):
+            if failure is None:
+                failure = await self._find_secrets(commands, before, masker())
+            if failure is not None:
                 return failure
             if self._task.verify is None:
-                self.versions.passed = before
+                self.history.note_passed(before)
                 return None
             hidden = await in_thread(partial(self._hide_uncommitted, before))
         failure = await verify()
@@ -110,22 +112,40 @@ class OpenWorktree:
             await in_thread(partial(bring_back_hidden, self._claim))
             after = await take_snapshot(commands, self._claim)
             await in_thread(partial(self._end_check, after))
-            still_changed, leak = changed, None
+            still_changed = changed
+            leak = None
             if after.trees != before.trees:
                 still_changed = await after.changed_paths(commands, self._start)
-                leak = await _find_secrets(commands, after, masker())
+                leak = await self._find_secrets(commands, after, masker())
         if changed - still_changed:
-            self.versions.undone_by_checks.append(before)
+            self.history.note_undone(before)
         if failure is not None:
             return f"{failure}\n\n{_explain_hidden(hidden)}" if hidden else failure
-        if (failure := self._broken_rule(after, still_changed, []) or leak) is not None:
+        failure = self._broken_rule(after, still_changed, []) or leak
+        if failure is not None:
             return f"The check passed, but changed files as it ran. {failure}"
-        self.versions.passed = after
+        self.history.note_passed(after)
         return None
+
+    async def _find_secrets(
+        self, commands: Commands, snapshot: Snapshot, masker: Masker
+    ) -> str | None:
+        """Return a failure that names the files with secrets in them, if there are any."""
+        files = []
+        for prefix, state in snapshot.states.items():
+            leaks = await find_leaking_files(commands, state, masker, self.history.clean_trees)
+            files += explain_leaks((prefix + path, leak) for path, leak in leaks.items())
+        if not files:
+            return None
+        return (
+            "These files have the value of a secret variable in them, which must not be committed: "
+            f"{name_some(files)}. Remove the value, and read it from the environment instead."
+        )
 
     def _broken_rule(
         self, snapshot: Snapshot, changed: set[str], altered_copies: list[str]
     ) -> str | None:
+        """Return a failure if the work breaks `require_changes` or `allow_paths`."""
         if self._options.require_changes and not changed:
             note = f" {_explain_left_out(snapshot.left_out)}" if snapshot.left_out else ""
             return f"This task requires a change, and your folder has none now.{note}"
@@ -149,7 +169,10 @@ class OpenWorktree:
         self._guarded_copies = {path for path in forbidden if is_below(path, copied)}
 
     def _altered_copies(self, snapshot: Snapshot) -> list[str]:
-        """A copied file is never committed, but it may be part of the check. This blocks."""
+        """Return the copied files outside `allow_paths` that have been changed. This blocks.
+
+        A copied file is never committed, but the check may depend on the file.
+        """
         checkout = Path(self._claim.record.checkouts[0].repository.top)
         return [
             path
@@ -168,7 +191,7 @@ class OpenWorktree:
             and path not in self._authorship.provided
             and path not in outputs
         ]
-        # A file that the agent has staged is still its own if the check unstages it.
+        # A file that the agent has staged is still the agent's if the check unstages the file.
         written = [key + path for key, state in snapshot.states.items() for path in state.written]
         self._authorship.begin_check({*snapshot.agents_own, *written}, hidden)
         self._claim.update()
@@ -176,19 +199,21 @@ class OpenWorktree:
         return hidden
 
     def _named_by_check(self) -> Iterator[str]:
-        """A file that the check's command names is an output that the user knows of."""
-        if (command := self._task.verify) is not None and not callable(command):
+        """Yield the paths in the check's command. Such a file is an output that the user knows."""
+        command = self._task.verify
+        if command is not None and not callable(command):
             for argument in argv_of(command):
                 for word in (argument, *_WORD.findall(argument)):
                     yield os.path.normpath(os.path.join(self._subfolder, word))
 
     def _end_check(self, snapshot: Snapshot) -> None:
         self._authorship.end_check(snapshot.untracked)
-        self._guarded_copies &= snapshot.untracked.keys()  # The check may have deleted some.
+        self._guarded_copies &= snapshot.untracked.keys()  # The check may have deleted copies.
         self._claim.update()
         self._exclude(snapshot.foreign_paths())
 
     def _exclude(self, paths: Iterable[str]) -> None:
+        """Add the paths to the agent's `info/exclude`, each in the checkout that has the path."""
         checkouts = self._claim.record.checkouts[::-1]  # Submodules come before their parents.
         by_folder = defaultdict(list)
         for path in sorted(set(paths) - self._excluded):
@@ -199,21 +224,8 @@ class OpenWorktree:
             exclude_from_git(locate_git_folder(Path(folder)), own_paths)
 
 
-async def _find_secrets(commands: Commands, snapshot: Snapshot, masker: Masker) -> str | None:
-    files = []
-    for prefix, state in snapshot.states.items():
-        leaks = await find_leaking_files(commands, state, masker)
-        files += explain_leaks((prefix + path, leak) for path, leak in leaks.items())
-    if not files:
-        return None
-    return (
-        "These files have the value of a secret variable in them, which must not be committed: "
-        f"{name_some(files)}. Remove the value, and read it from the environment instead."
-    )
-
-
 def bring_back_hidden(claim: Claim) -> None:
-    """The agent's files take the place of any that the check made. This blocks."""
+    """Move the agent's hidden files back, over any files that the check made. This blocks."""
     move_files(claim.record.authorship.hidden, claim.kept, claim.folder)
     remove_empty_folders(claim.kept)
 

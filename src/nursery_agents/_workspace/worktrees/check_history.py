@@ -1,0 +1,28 @@
+"""What a worktree's checks have found, for use when the work is saved."""
+
+from .leaks import CleanTrees
+from .snapshot import Snapshot
+
+
+class CheckHistory:
+    """The earlier states of a worktree that matter to its commit.
+
+    Attributes:
+        passed: What the last check passed. The branch gets this, whatever has changed since.
+        undone: Each snapshot has a change of the agent's that a check then undid.
+        clean_trees: The trees in which a check has found no secret.
+    """
+
+    def __init__(self) -> None:
+        self.passed: Snapshot | None = None
+        self.undone: list[Snapshot] = []
+        self.clean_trees = CleanTrees()
+
+    def begin_check(self) -> None:
+        self.passed = None
+
+    def note_passed(self, snapshot: Snapshot) -> None:
+        self.passed = snapshot
+
+    def note_undone(self, snapshot: Snapshot) -> None:
+        self.undone.append(snapshot)
