@@ -1,4 +1,4 @@
-"""What a live child shows of itself."""
+"""A live child's status, latest text and tool calls, as its handle shows them."""
 
 from typing import Final, Literal
 

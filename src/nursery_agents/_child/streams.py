@@ -16,29 +16,27 @@ from .._values import events
 from .._values.sizes import weigh_event
 
 DEFAULT_BUFFER_BYTES: Final = 16 * 1024 * 1024
-# Some 50,000 children. A supervisor can outlive any buffer, so even these need a limit.
+# This is enough for some 50,000 children. A supervisor can outlive any buffer, so even changes of
+# state need a limit.
 MAX_UNREAD_STATE_CHANGES: Final = 250_000
 _BACKLOG: Final = 256
 
 
-@public_in("nursery_agents")
-class EventStream:
-    """One subscription: enter it with `async with`, and read it with `async for`.
-
-    It collects events from the moment it is made. While its buffer is full it keeps only state
-    changes, and a `Missed` event stands where the others would have been. Cancelling a read
-    loses nothing.
-    """
+class _Buffer:
+    """The events that one subscriber has not read yet."""
 
     def __init__(self, buffer_bytes: int, history: Iterable[events.Event]) -> None:
         self._room = require_count("buffer_bytes", buffer_bytes)
         self._queue = deque((event, 0) for event in history)
-        self._state_changes = sum(type(event) is events.StateChanged for event, _ in self._queue)
+        self._state_changes = sum(
+            1 for event, _ in self._queue if type(event) is events.StateChanged
+        )
         self._gaps: dict[str, events.Missed] = {}
         self._readers = trio.lowlevel.ParkingLot()
         self._ended = False
 
-    def _offer(self, event: events.Event, weight: int) -> None:
+    def offer(self, event: events.Event, weight: int) -> None:
+        """Keep an event if there is room for its `weight` in bytes, and otherwise count it."""
         if self._ended:
             return
         if self._state_changes >= MAX_UNREAD_STATE_CHANGES:
@@ -59,29 +57,23 @@ class EventStream:
             self._readers.unpark_all()
 
     def _count_as_missed(self, event: events.Event, child_id: str) -> None:
-        if (gap := self._gaps.get(child_id)) is None:
+        gap = self._gaps.get(child_id)
+        if gap is None:
             gap = events.Missed(child_id=child_id, at=time.time(), counts={})
             self._append(gap, 0)
             self._gaps[child_id] = gap
         gap.counts[event.type] = gap.counts.get(event.type, 0) + 1
 
-    def _end(self) -> None:
+    def end(self) -> None:
         self._ended = True
         self._readers.unpark_all()
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    @protected_exit
-    async def __aexit__(self, *exc_info: object) -> None:
-        self._end()
+    def discard(self) -> None:
+        self.end()
         self._queue.clear()
 
-    def __aiter__(self) -> Self:
-        return self
-
-    @enable_ki_protection
-    async def __anext__(self) -> events.Event:
+    async def take(self) -> events.Event | None:
+        """Return the next event, or None once the buffer has ended and is empty."""
         # A runner delivers hundreds of events per turn of the loop. A reader that took one
         # per turn would fall behind however fast it was, so a backlog is read without yielding.
         if len(self._queue) > _BACKLOG:
@@ -90,7 +82,7 @@ class EventStream:
             await trio.lowlevel.checkpoint()
         while not self._queue:
             if self._ended:
-                raise StopAsyncIteration
+                return None
             await self._readers.park()
         event, weight = self._queue.popleft()
         self._room += weight
@@ -101,35 +93,66 @@ class EventStream:
         return event
 
 
+@public_in("nursery_agents")
+class EventStream:
+    """One subscription: enter it with `async with`, and read it with `async for`.
+
+    A stream collects events from the moment that it is made. While its buffer is full it keeps
+    only state changes, and a `Missed` event stands where the other events would have been.
+    Cancelling a read loses nothing.
+    """
+
+    def __init__(self, buffer: _Buffer) -> None:
+        self._buffer = buffer
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    @protected_exit
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._buffer.discard()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    @enable_ki_protection
+    async def __anext__(self) -> events.Event:
+        event = await self._buffer.take()
+        if event is None:
+            raise StopAsyncIteration
+        return event
+
+
 class Broadcast:
-    """Hands each event to every subscriber, and then to those of `parent`."""
+    """Hands each event to every subscriber, and then to the subscribers of `parent`."""
 
     def __init__(self, parent: "Broadcast | None" = None) -> None:
         self._parent = parent
-        # No WeakSet: its callback is Python code, and a Ctrl-C that strikes there is lost.
-        self._streams: set[weakref.ref[EventStream]] = set()
+        # A WeakSet is unfit: its callback is Python code, and a Ctrl-C that strikes there is lost.
+        self._buffers: set[weakref.ref[_Buffer]] = set()
         self._ended = False
 
     def subscribe(self, buffer_bytes: int, history: Iterable[events.Event]) -> EventStream:
-        stream = EventStream(buffer_bytes, history)
+        buffer = _Buffer(buffer_bytes, history)
         if self._ended:
-            stream._end()
+            buffer.end()
         else:
-            self._streams.add(weakref.ref(stream, self._streams.discard))
-        return stream
+            self._buffers.add(weakref.ref(buffer, self._buffers.discard))
+        return EventStream(buffer)
 
     def publish(self, event: events.Event) -> None:
-        if self._streams:
+        if self._buffers:
             weight = weigh_event(event)
-            for stream in self._subscribers():
-                stream._offer(event, weight)
+            for buffer in self._live_buffers():
+                buffer.offer(event, weight)
         if self._parent is not None:
             self._parent.publish(event)
 
     def end(self) -> None:
         self._ended = True
-        for stream in self._subscribers():
-            stream._end()
+        for buffer in self._live_buffers():
+            buffer.end()
 
-    def _subscribers(self) -> list[EventStream]:
-        return [stream for each in self._streams.copy() if (stream := each()) is not None]
+    def _live_buffers(self) -> list[_Buffer]:
+        buffers = [reference() for reference in self._buffers.copy()]
+        return [buffer for buffer in buffers if buffer is not None]

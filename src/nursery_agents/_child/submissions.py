@@ -8,7 +8,7 @@ from .._values import events
 
 
 class Submissions:
-    """Follows the calls of the answer tool, of which the last one counts."""
+    """Follows the calls of the answer tool, of which the last call counts."""
 
     def __init__(self, answer_format: AnswerFormat, tries: int, mask: Callable[[Any], Any]) -> None:
         """`mask` returns JSON data without its secrets, or the very same object if it has none."""
@@ -18,7 +18,7 @@ class Submissions:
         self._failures = 0
         self._problem = ""
         self._running: dict[str, Any] = {}
-        self._submitted: list[Any] = []  # None is a possible answer.
+        self._submitted: list[Any] = []  # None is a possible answer, hence a list.
 
     @property
     def exhausted(self) -> str | None:
@@ -32,18 +32,19 @@ class Submissions:
             self._running[event.call_id] = event.arguments
         elif isinstance(event, events.ToolEnded) and event.call_id in self._running:
             # `take` never sees a call that is replaced, and an agent may replace calls without end.
-            if self._submitted and (problem := self._plain_problem(self._submitted[0])):
+            problem = self._quick_problem(self._submitted[0]) if self._submitted else None
+            if problem is not None:
                 self._fail(problem)
             self._submitted = [self._running.pop(event.call_id)]
-            if event.is_error:  # The runner refused it, and has shown the agent why.
-                # Pi's message ends with a copy of the arguments, and a preview is only the end.
-                self._fail(self._plain_problem(self._submitted.pop()) or event.preview)
+            if event.is_error:  # The runner has refused the call, and has shown the agent why.
+                # A preview is only the end of the message, which may be a copy of the arguments.
+                self._fail(self._quick_problem(self._submitted.pop()) or event.preview)
 
     def discard(self) -> None:
         self._submitted.clear()
 
     async def take(self) -> tuple[str, Any]:
-        """The answer as JSON and as a value. Raises `InvalidAnswerError`, which uses a try."""
+        """Return the answer as JSON and as a value. An `InvalidAnswerError` uses up a try."""
         try:
             if not self._submitted:
                 raise InvalidAnswerError(f"{ANSWER_TOOL} was not called with a valid answer")
@@ -55,7 +56,7 @@ class Submissions:
         return answer
 
     async def _read(self, arguments: Any) -> tuple[str, Any]:
-        """The answer with its secrets masked, which must be valid too."""
+        """Return the answer with its secrets masked, which must be valid too."""
         arguments = self._format.within_limits(arguments)
         masked = self._mask(arguments)
         if masked is arguments:
@@ -79,8 +80,8 @@ class Submissions:
             return False
         return True
 
-    def _plain_problem(self, arguments: Any) -> str | None:
-        """What is wrong with the arguments, if that can be found in a moment."""
+    def _quick_problem(self, arguments: Any) -> str | None:
+        """Say what is wrong with the arguments, if that can be found in a moment."""
         try:
             self._format.require_no_plain_problem(self._mask(self._format.within_limits(arguments)))
         except InvalidAnswerError as error:
