@@ -143,7 +143,7 @@ def _format_of_type(kind: Any, _spelling: str) -> AnswerFormat:
     def convert(data: Any) -> Any:
         try:
             return structure(data)
-        except Exception as error:  # The type's own validators may raise anything.
+        except (Exception, SystemExit) as error:  # The type's own validators may raise anything.
             problems = list_failures(error)
         raise _invalid_answer(problems)
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from .public import public_in
 from .scopes import open_transparent_nursery, protected_context
 
 _ResourceT = TypeVar("_ResourceT", bound=trio.abc.AsyncResource)
@@ -19,6 +20,7 @@ class _HasProcesses(Protocol):
     def kill(self) -> None: ...
 
 
+@public_in("nursery_agents.runners")
 class Services:
     """The resources that a supervisor's children share, such as a connection or a process pool.
 
