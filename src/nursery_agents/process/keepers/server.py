@@ -43,7 +43,7 @@ class KeeperServer:
         self._owner_pid = owner_pid
         self._owner = owner
         self._adopts = adopts
-        self._spawner = Spawner(on_linux=adopts)
+        self._spawner = Spawner()
         self._waker = system.Waker()
         self._requests = socket.socket(fileno=0)
         self._serving = True

@@ -1,51 +1,54 @@
-"""Starting the leader as if the supervisor had."""
+"""Starts a process in the state that it would have if the supervisor had started it."""
 
 import os
 import signal
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Final, NoReturn
 
-from .vfork import Vforker
-
-# Python ignores these from its start, and `subprocess` undoes that for a child.
+# Python ignores these signals from its start, and `subprocess` undoes that for a child.
 _IGNORED_BY_PYTHON: Final = (signal.SIGPIPE, signal.SIGXFSZ)
-# Only its lifeline ends a keeper.
-_OUTLIVED: Final = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+# A keeper survives these signals, because only its supervisor's orders or death should end it.
+_SURVIVED: Final = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_LONGEST_ERROR_BYTES: Final = 8192  # An error may name a path of 4,096 bytes.
 
 
 class Spawner:
-    """Making one sets up the signals of the warden and its keepers, in ways that a spawn undoes."""
+    """Starts processes with the signal mask and dispositions that the keeper server began with.
 
-    def __init__(self, *, on_linux: bool) -> None:
+    Making a spawner sets up the signals of the keeper server and its keepers. Each spawn undoes
+    that set-up in the new process.
+
+    A spawn is `fork` and `execve`. `os.posix_spawn` would be cheaper, but glibc's version leaves
+    the signals 32 and 33 ignored in the new process, and Python refuses to name those two in the
+    set of signals to reset. Nor could it make the new process alone ignore SIGCHLD.
+    """
+
+    def __init__(self) -> None:
         ignored = {n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN}
         blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         self._sigchld_was_ignored = signal.SIGCHLD in ignored
         self._sigchld_was_blocked = signal.SIGCHLD in blocked
-        for number in (signal.SIGCHLD, *_IGNORED_BY_PYTHON, *set(_OUTLIVED) - ignored):
+        for number in (signal.SIGCHLD, *_IGNORED_BY_PYTHON, *set(_SURVIVED) - ignored):
             signal.signal(number, lambda *_: None)  # Exec resets a handler, but keeps SIG_IGN.
-        self._vforker = None
-        if on_linux and not (self._sigchld_was_ignored or self._sigchld_was_blocked):
-            with suppress(OSError):  # Before glibc 2.26 it cannot start a session.
-                self._vforker = Vforker()
 
     def spawn(
         self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], stdio: Sequence[int]
     ) -> int:
-        """Return the pid of a new session's leader, or raise `OSError`."""
-        if self._vforker:
-            return self._vforker.spawn(argv, cwd, env, stdio)
-        errors, error_writer = os.pipe()
+        """Start a process in a session of its own, and return its pid. Raises `OSError`."""
+        error_reader, error_writer = os.pipe()
         try:
             try:
-                if (pid := os.fork()) == 0:
+                pid = os.fork()
+                if pid == 0:
                     self._execute(argv, cwd, env, stdio, error_writer)
             finally:
                 os.close(error_writer)
-            reason = os.read(errors, 512)  # Nothing, if the pipe was closed by exec.
+            # An exec that succeeds closes the pipe, so this then reads nothing.
+            reason = os.read(error_reader, _LONGEST_ERROR_BYTES)
         finally:
-            os.close(errors)
+            os.close(error_reader)
         if reason:
+            os.waitpid(pid, 0)  # Otherwise the failed fork could be counted as a leftover.
             raise OSError(reason.decode(errors="replace"))
         return pid
 
@@ -57,6 +60,7 @@ class Spawner:
         stdio: Sequence[int],
         error_writer: int,
     ) -> NoReturn:
+        """Turn the forked process into the program, or write why not to `error_writer`."""
         try:
             os.setsid()
             for number, fd in enumerate(stdio):
@@ -66,10 +70,16 @@ class Spawner:
                 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
             if self._sigchld_was_blocked:
                 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+            env.pop(b"", None)  # `os.environ` can have a nameless variable, which `execve` refuses.
             os.execve(argv[0], argv, env)
         except (OSError, ValueError) as error:
-            if isinstance(error, OSError):
-                error.filename = os.fsdecode(error.filename or argv[0])
-            os.write(error_writer, str(error).encode(errors="replace"))
+            os.write(error_writer, _describe(error, argv[0]).encode(errors="replace"))
         finally:
             os._exit(127)
+
+
+def _describe(error: OSError | ValueError, program: bytes) -> str:
+    """Return the error's message, with the path that it concerns as text and not as bytes."""
+    if isinstance(error, OSError):
+        return str(OSError(error.errno, error.strerror, os.fsdecode(error.filename or program)))
+    return str(error)
