@@ -1,8 +1,9 @@
-"""Starting a Python process that outlives this one, but only once both agree that it has begun.
+"""Starts a daemon: a Python process that outlives its parent, once both agree that it has begun.
 
     parent: the order ──▶ daemon: ready, or why not ──▶ parent: go
 
-The order goes through a pipe, so what is in it reaches neither a file nor the process table.
+The order is any object that tells the daemon what to do. It goes through a pipe, so its contents
+reach neither a file nor the process table.
 """
 
 import os
@@ -19,11 +20,14 @@ from .python import command_for
 
 _READY: Final = b"\0ready"
 _GO: Final = b"!"
-_LAST_WORDS_BYTES: Final = 4096
+_OUTPUT_TAIL_BYTES: Final = 4096
 
 
 async def start(module: str, order: object) -> None:
-    """Run `module.main()`. Call this shielded: it is bounded. Raises `OSError`."""
+    """Run `module.main()` in a daemon, and give it `order`. Raises `OSError`.
+
+    Shield this call from cancellation. It has a time limit of its own.
+    """
     process = await trio.lowlevel.open_process(
         command_for(module, forks=True),  # The fork leaves the parent no child to reap.
         stdin=subprocess.PIPE,
@@ -32,34 +36,42 @@ async def start(module: str, order: object) -> None:
         start_new_session=True,
     )
     assert process.stdio is not None
-    said = b""
+    output = b""
     async with process.stdio as pipes:
         with trio.move_on_after(2 * PATIENCE):
-            with suppress(trio.BrokenResourceError):  # Its last words will tell why.
+            with suppress(trio.BrokenResourceError):  # The daemon's output will tell why.
                 await pipes.send_all(pickle.dumps(order))
-            while not said.endswith(_READY) and (data := await pipes.receive_some()):
-                said = (said + data)[-_LAST_WORDS_BYTES:]
-        if said.endswith(_READY):
+            while not output.endswith(_READY):
+                data = await pipes.receive_some()
+                if not data:
+                    break
+                output = (output + data)[-_OUTPUT_TAIL_BYTES:]
+        if output.endswith(_READY):
             with suppress(trio.BrokenResourceError):
                 await pipes.send_all(_GO)
-    process.kill()  # The first of the two, which has exited unless Python hung as it started.
+    # This is the process that forked the daemon. It has exited, unless Python hung as it started.
+    process.kill()
     await process.wait()
-    if not said.endswith(_READY):
-        last_line = said.decode(errors="replace").strip().rpartition("\n")[2]
+    if not output.endswith(_READY):
+        last_line = output.decode(errors="replace").strip().rpartition("\n")[2]
         raise OSError(last_line or "it did not answer")
 
 
 def read_order() -> Any:
+    """In the daemon, read the order that the parent passed to `start`."""
     return pickle.load(sys.stdin.buffer)
 
 
 def agree() -> bool:
-    """Say that all is ready, and wait for the parent's word. Then let go of its pipes."""
+    """In the daemon, report that it is ready, and return whether the parent says to go on.
+
+    If so, the daemon's stdin, stdout and stderr become /dev/null in place of the parent's pipes.
+    """
     with suppress(OSError):
         os.write(1, _READY)
         if sys.stdin.buffer.read(1) == _GO:
-            with open(os.devnull, "r+b") as nothing:
+            with open(os.devnull, "r+b") as devnull:
                 for fd in range(3):
-                    os.dup2(nothing.fileno(), fd)
+                    os.dup2(devnull.fileno(), fd)
             return True
     return False

@@ -1,4 +1,7 @@
-"""What a new process would get from this one. One that is kept for later may be out of date."""
+"""The state that a new process would inherit from this process.
+
+A process that is started once and used for later children is out of date when this state changes.
+"""
 
 import os
 import signal
@@ -11,7 +14,10 @@ if sys.platform != "win32":
 
 
 def current_heritage() -> object:
-    """All but the signals, which Node resets."""
+    """Return the resource limits, user, groups and umask, as a value to compare.
+
+    The ignored signals are left out, because they do not matter to Node, which resets them.
+    """
     return (
         list(map(resource.getrlimit, _limits())),
         (os.getuid(), os.geteuid(), os.getgid(), os.getegid(), os.getgroups()),
@@ -29,7 +35,10 @@ def _limits() -> list[int]:
 
 
 def _umask() -> bytes | None:
-    """`os.umask` cannot read it without changing it, for other threads too."""
-    with suppress(OSError), open("/proc/self/status", "rb", 0) as status:  # In memory: no wait.
+    """Read the umask from /proc, if there is one. That file is in memory, so this does not block.
+
+    `os.umask` cannot read the umask without changing it, which other threads would notice.
+    """
+    with suppress(OSError), open("/proc/self/status", "rb", 0) as status:
         return status.read(256).partition(b"\nUmask:")[2][:5]
     return None

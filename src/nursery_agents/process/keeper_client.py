@@ -1,4 +1,4 @@
-"""The supervisor's hold on one child's keeper."""
+"""The supervisor's side of one child's keeper."""
 
 import os
 import socket
@@ -19,33 +19,51 @@ from .keepers.tree import ABANDONED_GRACE
 
 
 @attrs.frozen
-class Reach:
-    """What the system lets a keeper do."""
+class KeeperAbilities:
+    """What the system lets a keeper do.
+
+    Attributes:
+        adopts_orphans: The keeper is a subreaper, so no descendant can escape it.
+        watches_owner: The keeper sees the supervisor die even while a fork of the supervisor lives.
+    """
 
     adopts_orphans: bool
     watches_owner: bool
 
 
 @attrs.frozen
-class End:
+class TreeEnd:
+    """A keeper's report that a child's tree of processes has ended.
+
+    Attributes:
+        leftovers: How many processes other than the leader had to be signalled.
+        survivors: The pids of the processes that outlasted SIGKILL.
+    """
+
     leftovers: int
     survivors: tuple[int, ...]
 
 
 class KeeperClient:
-    """Orders go down it and news comes up. If it closes, the keeper ends the tree by itself.
+    """A connection to one keeper, which sends the keeper orders and reads its reports.
 
-    Call `open`, then `spawn`, and whatever came of those, `close`.
+    If the connection closes, the keeper ends the tree by itself. Call `open`, then `spawn`, and
+    at last `close`, even if the other two have failed.
+
+    Args:
+        nursery: The nursery for the task that reads the reports.
+        on_lost: Called at most once, if the keeper dies early, with words that say how it died.
+        is_spared: Whether `KeeperServers.kill` leaves this keeper's tree alone.
 
     Attributes:
-        is_spared: Set it before `open`, to be left out of `KeeperServers.kill`.
-        pid, exit_code: The leader's: the process that `spawn` started.
-        end: None until the tree has ended, and for good if no keeper lived to say so.
+        abilities: What the keeper can do, once `open` has returned.
+        exit_code: The exit code of the leader, which is the process that `spawn` started.
+        end: None until the tree has ended. It stays None if no keeper lived to report the end.
     """
 
     def __init__(
         self,
-        wardens: KeeperServers,
+        servers: KeeperServers,
         nursery: trio.Nursery,
         *,
         terminate_grace: float,
@@ -54,213 +72,242 @@ class KeeperClient:
         is_spared: bool = False,
     ) -> None:
         self.is_spared = is_spared
-        self.reach: Reach | None = None
+        self.abilities: KeeperAbilities | None = None
         self.exit_code: int | None = None
-        self.end: End | None = None
-        self._wardens = wardens
+        self.end: TreeEnd | None = None
+        self._servers = servers
         self._nursery = nursery
-        self._graces = (float(terminate_grace), float(kill_grace))
+        self._terminate_grace = float(terminate_grace)
+        self._kill_grace = float(kill_grace)
         self._on_lost = on_lost
-        self._socket: trio.socket.SocketType | None = None  # None again once it has closed.
+        self._socket: trio.socket.SocketType | None = None  # It is None again once it has closed.
         self._folder: Folder | None = None
         self._locks: list[int] = []
         self._leader: tuple[int, int] | None = None
-        self._refusal = "its keeper was lost"
-        self._refused = self._surveyed = self._lost = self._taken_over = False
+        self._refusal: str | None = None
+        self._surveyed = False
+        self._lost = False
+        self._replaced = False
         self._one_order_at_a_time = trio.StrictFIFOLock()
-        self._news = trio.lowlevel.ParkingLot()
+        self._waiting_for_report = trio.lowlevel.ParkingLot()
         self._listening = trio.CancelScope(shield=True)
-        self._closed: trio.Event | None = None  # None until there is a keeper.
+        self._closed: trio.Event | None = None  # It is None until there is a keeper.
 
     async def open(self, root: str, stdio: Sequence[int], lock: int | None = None) -> str:
-        """Get a keeper, and return the temporary folder that it will remove. Raises `OSError`.
+        """Start a keeper, and return the temporary folder that it will remove. Raises `OSError`.
 
-        The keeper holds a copy of `lock` until the tree is reaped. Keep yours open until `close`.
+        Args:
+            root: The folder in which to make the temporary folder.
+            stdio: The leader's stdin, stdout and stderr, or nothing if there will be no leader.
+            lock: The keeper holds a copy of this descriptor until the tree is reaped. Keep your
+                own copy open until `close`.
         """
         self._locks = [] if lock is None else [lock]
-        order = messages.encode(messages.KEEP, *self._graces, root, len(self._locks))
-        self._socket = await self._wardens.hire(order, [*self._locks, *stdio])
+        order = self._first_order(messages.KEEP, root)
+        self._socket = await self._servers.start_keeper(order, [*self._locks, *stdio])
         self._closed = trio.Event()
         if not self.is_spared:
-            self._wardens.on_kill.add(self._kill)
+            self._servers.add_kill_callback(self._kill)
         self._nursery.start_soon(self._listen, self._closed)
-        await self._until(lambda: self._folder is not None)
+        await self._wait_until(lambda: self._folder is not None)
         if self._folder is None:
-            raise OSError(self._refusal)
+            raise self._start_error()
         return self._folder.tmp
 
     async def spawn(self, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> tuple[int, int]:
         """Start the leader, and return its pid and birth. Raises `OSError`."""
-        await self._send((messages.SPAWN, *raw_command(argv, cwd, env)))
-        await self._until(lambda: self._leader is not None or self._refused)
+        await self._send((messages.SPAWN, *encode_command(argv, cwd, env)))
+        await self._wait_until(lambda: self._leader is not None or self._refusal is not None)
         if self._leader is None:
-            raise OSError(self._refusal)
+            raise self._start_error()
         return self._leader
 
     async def hold(self, lock: int) -> None:
         """Have the keeper hold a copy of one more lock, until `release` or the tree's end."""
-        await self._insist((messages.HOLD, lock), lock)
+        await self._send_shielded((messages.HOLD, lock), lock)
 
     async def release(self, lock: int) -> None:
-        await self._insist((messages.RELEASE, lock))
+        """Have the keeper close its copy of a lock that `hold` gave it."""
+        await self._send_shielded((messages.RELEASE, lock))
 
     async def survey(self) -> None:
         """Have a keeper that gets no orphans note the descendants, before their parents die."""
-        if self.reach is not None and not self.reach.adopts_orphans:
-            self._order(messages.SURVEY)
-            await self._until(lambda: self._surveyed)
+        if self.abilities is not None and not self.abilities.adopts_orphans:
+            self._send_nowait(messages.SURVEY)
+            await self._wait_until(lambda: self._surveyed)
 
     async def wait_for_exit(self) -> None:
-        """Wait until the leader has exited, or never will be known to."""
-        await self._until(lambda: self.exit_code is not None or self.end is not None)
+        """Wait until the leader has exited, or until no report of its exit can come any more."""
+        await self._wait_until(lambda: self.exit_code is not None or self.end is not None)
 
     async def terminate(self) -> None:
-        """Have SIGTERM sent once to each process, and wait until all have ended."""
-        self._order(messages.TERMINATE)
-        await self._until(lambda: self.end is not None)
+        """Have SIGTERM sent once to each process, and wait until all processes have ended."""
+        self._send_nowait(messages.TERMINATE)
+        await self._wait_until(lambda: self.end is not None)
 
     async def stop(self) -> None:
-        """`terminate` within its grace, and `close`."""
-        with trio.move_on_after(self._graces[0]):
+        """Call `terminate`, give it the terminate grace to finish, and then call `close`."""
+        with trio.move_on_after(self._terminate_grace):
             await self.terminate()
         await self.close()
 
     async def close(self) -> None:
-        """Have SIGKILL sent to what is left, and wait, within bounds, for the keeper's exit."""
+        """Have SIGKILL sent to what is left, and wait a limited time for the keeper's exit."""
         if self._closed is None:
             return
-        self._order(messages.KILL)
+        self._send_nowait(messages.KILL)
         deadline = Deadline()
-        deadline.move_to(trio.current_time() + ABANDONED_GRACE + self._graces[1] + PATIENCE)
+        deadline.move_to(trio.current_time() + ABANDONED_GRACE + self._kill_grace + PATIENCE)
         await deadline.passes_before(self._closed, give_time_back)
         self._listening.cancel()
         await self._closed.wait()
 
-    def _kill(self) -> None:
-        if not self._one_order_at_a_time.locked():  # No order can follow half of one.
-            self._order(messages.KILL)
-
     @property
     def unaccounted(self) -> bool:
-        """After `close`: whether there may be a tree of which no keeper has told the end."""
+        """Whether, after `close`, processes may be left because no keeper reported their end."""
         return self._folder is not None and self.end is None
 
-    async def _until(self, is_done: Callable[[], bool]) -> None:
+    def _first_order(self, word: str, folder: str, *rest: object) -> bytes:
+        """Encode the order from which the keeper server sets up a keeper."""
+        graces = (self._terminate_grace, self._kill_grace)
+        return messages.encode(word, *graces, folder, len(self._locks), *rest)
+
+    def _start_error(self) -> OSError:
+        return OSError(self._refusal or "its keeper was lost")
+
+    def _kill(self) -> None:
+        # While another order is half sent, the keeper would read this one as a part of it.
+        if not self._one_order_at_a_time.locked():
+            self._send_nowait(messages.KILL)
+
+    async def _wait_until(self, is_done: Callable[[], bool]) -> None:
+        """Wait until the reports make `is_done` true, or no more reports can come."""
         await trio.lowlevel.checkpoint()
         while not is_done() and self._closed is not None and not self._closed.is_set():
-            await self._news.park()
+            await self._waiting_for_report.park()
 
-    async def _insist(self, order: messages.Message, fd: int | None = None) -> None:
-        """Send an order whose cancellation must not end the tree."""
+    async def _send_shielded(self, order: messages.Message, fd: int | None = None) -> None:
+        """Send an order even if the caller is cancelled, as an unsent order would end the tree."""
         with trio.move_on_after(PATIENCE, shield=True):
             await self._send(order, fd)
 
     async def _send(self, order: messages.Message, fd: int | None = None) -> None:
+        """Send an order of any size, with a copy of `fd`. If that is cut short, the tree ends."""
         unsent = memoryview(messages.encode(*order))
         rights = [] if fd is None else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", [fd]))]
         try:
             async with self._one_order_at_a_time:
-                with suppress(OSError, trio.ClosedResourceError):  # The listener will learn why.
+                with suppress(OSError, trio.ClosedResourceError):  # `_listen` will learn why.
                     while unsent and self._socket is not None and not self._lost:
-                        unsent = unsent[await self._socket.sendmsg([unsent], rights) :]
+                        sent = await self._socket.sendmsg([unsent], rights)
+                        unsent = unsent[sent:]
                         rights = []
         finally:
-            if unsent and not self._lost:  # No order can follow half of one.
-                self._cut(socket.SHUT_WR)
+            if unsent and not self._lost:  # The keeper could decode no order after a partial one.
+                self._shut_down(socket.SHUT_WR)
 
-    def _order(self, word: str) -> None:
+    def _send_nowait(self, word: str) -> None:
+        """Send an order of one word, without a checkpoint. If that fails, the tree ends."""
         if self._socket is not None and self.end is None:
             try:
                 os.write(self._socket.fileno(), messages.encode(word))
             except OSError:
-                self._cut(socket.SHUT_WR)
+                self._shut_down(socket.SHUT_WR)
 
-    def _cut(self, how: int) -> None:
-        """Leave the keeper to go on alone. Closing would not do, if the host has forked."""
+    def _shut_down(self, how: int) -> None:
+        """Shut the socket down, so that the keeper ends the tree by itself.
+
+        Closing the socket would not be enough, because a fork of this process may have a copy.
+        """
         if self._socket is not None:
             with suppress(OSError):
                 self._socket.shutdown(how)
 
     @enable_ki_protection
     async def _listen(self, closed: trio.Event) -> None:
+        """Read the reports of the keeper, and of its replacement if it needs one."""
         try:
             with self._listening:
-                await self._read_to_the_end()
+                await self._read_reports()
                 if self.unaccounted:
-                    self._lose("was killed")
+                    self._note_loss("was killed")
                     with suppress(OSError):
-                        await self._have_it_taken_over()
+                        await self._replace_keeper()
         finally:
-            self._wardens.on_kill.discard(self._kill)
+            self._servers.remove_kill_callback(self._kill)
             closed.set()
-            self._news.unpark_all()
+            self._waiting_for_report.unpark_all()
 
-    async def _have_it_taken_over(self) -> None:
-        """The tree went to neither keeper nor warden, so a new keeper traces what it can."""
+    async def _replace_keeper(self) -> None:
+        """Have a new keeper end what it can trace, as no keeper server has ended the tree."""
         assert self._folder is not None
-        self._taken_over = True
-        ward = (*self._graces, self._folder.path, len(self._locks))
-        order = messages.encode(messages.TAKE_OVER, *ward, self._leader)
-        self._socket = await self._wardens.hire(order, self._locks)
-        await self._read_to_the_end()
+        self._replaced = True
+        order = self._first_order(messages.TAKE_OVER, self._folder.path, self._leader)
+        self._socket = await self._servers.start_keeper(order, self._locks)
+        await self._read_reports()
 
-    async def _read_to_the_end(self) -> None:
-        line, decoder = self._socket, messages.Decoder()
-        assert line is not None
+    async def _read_reports(self) -> None:
+        """Handle reports until the other end closes the socket, and then close our end."""
+        connection = self._socket
+        assert connection is not None
+        decoder = messages.Decoder()
         try:
             with suppress(ConnectionError):
-                while data := await line.recv(4096):
+                while data := await connection.recv(4096):
                     decoder.feed(data)
-                    for message in decoder:
-                        self._note(message)
-                    self._news.unpark_all()
+                    for report in decoder:
+                        self._handle_report(report)
+                    self._waiting_for_report.unpark_all()
         finally:
-            self._cut(socket.SHUT_RDWR)
+            self._shut_down(socket.SHUT_RDWR)
             self._socket = None
-            line.close()
+            connection.close()
 
-    def _note(self, message: messages.Message) -> None:
-        match message:
+    def _handle_report(self, report: messages.Message) -> None:
+        match report:
             case (messages.READY, path, adopts_orphans, watches_owner):
-                self._folder, self.reach = Folder(path), Reach(adopts_orphans, watches_owner)
+                self._folder = Folder(path)
+                self.abilities = KeeperAbilities(adopts_orphans, watches_owner)
             case (messages.SPAWNED, pid, birth):
                 self._leader = (pid, birth)
             case (messages.REFUSED, reason):
-                self._refused, self._refusal = True, reason
+                self._refusal = reason
             case (messages.SURVEYED,):
                 self._surveyed = True
             case (messages.EXITED, code):
                 self.exit_code = code
             case (messages.LOST, how):
-                self._lose(how)
+                self._note_loss(how)
             case (messages.ENDED, leftovers, survivors) if self.end is None:
-                # The warden cannot tell the leader from the rest.
-                if self._lost and not self._taken_over and self._leader and self.exit_code is None:
+                # The keeper server does not know the leader, and counts it as a leftover.
+                is_from_server = self._lost and not self._replaced
+                if is_from_server and self._leader is not None and self.exit_code is None:
                     leftovers = max(leftovers - 1, 0)
-                self.end = End(leftovers, tuple(survivors))
+                self.end = TreeEnd(leftovers, tuple(survivors))
 
-    def _lose(self, how: str) -> None:
+    def _note_loss(self, how: str) -> None:
         if not self._lost:
             self._lost = True
             self._on_lost(how)
 
 
-def raw_command(
+def encode_command(
     argv: Sequence[str], cwd: str, env: Mapping[str, str]
 ) -> tuple[list[bytes], bytes, dict[bytes, bytes]]:
+    """Return the arguments, folder and environment as the bytes that the system will get."""
     raw_env = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
     return list(map(os.fsencode, argv)), os.fsencode(cwd), raw_env
 
 
-async def probe() -> Reach:
+async def probe() -> KeeperAbilities:
     """Start a keeper, to learn what it can do on this system. Raises `OSError`."""
-    async with KeeperServers() as wardens, open_transparent_nursery() as nursery:
+    async with KeeperServers() as servers, open_transparent_nursery() as nursery:
         keeper = KeeperClient(
-            wardens, nursery, terminate_grace=0, kill_grace=0, on_lost=lambda _: None
+            servers, nursery, terminate_grace=0, kill_grace=0, on_lost=lambda _: None
         )
         try:
-            await keeper.open(await wardens.swept_root(None), ())
+            await keeper.open(await servers.swept_root(None), ())
         finally:
             await keeper.close()
-    assert keeper.reach is not None
-    return keeper.reach
+    assert keeper.abilities is not None
+    return keeper.abilities

@@ -1,4 +1,4 @@
-"""A supervisor's warden: started on first use, and replaced when it is dead or out of date."""
+"""Starts a supervisor's keeper server on first use, and replaces one that is dead or outdated."""
 
 import os
 import socket
@@ -20,12 +20,13 @@ from .keepers import folders
 from .python import interpreter
 from .support import SHORT_TEMPORARY_FOLDER
 
-# Seconds for the library's own processes to do what takes them milliseconds.
+# The library's own processes get this many seconds for work that normally takes milliseconds.
 PATIENCE: Final = 30.0
 
 # On macOS, programs fit their sockets' paths to a TMPDIR of 48 bytes, and a child's folder adds 30.
 _LONGEST_ROOT: Final = 18
-# `shutil` would load the compression libraries, and every fork would pay to map them.
+# This is the server's program. It keeps `shutil` from loading the compression libraries, because
+# every fork would pay to map them.
 _BOOTSTRAP: Final = (
     "import sys; sys.modules.update(bz2=None, lzma=None, compression=None); "
     "sys.path += sys.argv[2:]; from keepers.server import main; main()"
@@ -33,66 +34,91 @@ _BOOTSTRAP: Final = (
 
 
 class KeeperServers(trio.abc.AsyncResource):
+    """The source of one supervisor's keepers.
+
+    One keeper server is current, and forks all new keepers. A server that has been replaced runs
+    on until the last of its keepers has exited.
+    """
+
     def __init__(self) -> None:
-        self.on_kill: set[Callable[[], None]] = set()
+        self._kill_callbacks: set[Callable[[], None]] = set()
         self._current: _ServerProcess | None = None
         self._started: list[_ServerProcess] = []
         self._one_at_a_time = trio.StrictFIFOLock()
         self._roots: dict[str | None, str] = {}
 
     async def swept_root(self, folder: str | None) -> str:
-        """The full path of the place for temporary folders, cleared of what dead runs left."""
+        """Return the full path of the folder in which to make temporary folders.
+
+        That is mostly `folder`, or the system's temporary directory for None. The first call for
+        each `folder` removes the temporary folders that dead runs left there.
+        """
         if folder not in self._roots:
-            self._roots[folder] = await in_thread(lambda: _sweep(folder))
+            self._roots[folder] = await in_thread(lambda: _choose_and_sweep_root(folder))
         return self._roots[folder]
 
-    async def hire(self, order: bytes, fds: Sequence[int]) -> trio.socket.SocketType:
-        """Ask for a keeper, and return its lifeline. If this is cancelled, there is none."""
+    async def start_keeper(self, order: bytes, fds: Sequence[int]) -> trio.socket.SocketType:
+        """Have a keeper forked, and return the socket to that keeper. Raises `OSError`.
+
+        If this call is cancelled, no keeper has been forked.
+        """
         async with self._one_at_a_time:
-            heritage = (ignored_signals(), current_heritage())
-            if self._current is not None and self._current.heritage == heritage:
-                with suppress(_WardenLostError):
-                    return await self._current.hire(order, fds)
+            state = (ignored_signals(), current_heritage())
+            if self._current is not None and self._current.can_serve(state):
+                with suppress(_ServerLostError):
+                    return await self._current.start_keeper(order, fds)
             if self._current is not None:
-                self._current.retire()
+                self._current.stop_requests()
                 self._current = None
-                self._started = [warden for warden in self._started if not warden.reap()]
-            self._current = await _ServerProcess.start(heritage)
+                self._started = [server for server in self._started if not server.reap()]
+            self._current = await _ServerProcess.start(state)
             self._started.append(self._current)
-            return await self._current.hire(order, fds)
+            return await self._current.start_keeper(order, fds)
+
+    def add_kill_callback(self, callback: Callable[[], None]) -> None:
+        """Have `kill` call `callback`, which must order one keeper to send SIGKILL."""
+        self._kill_callbacks.add(callback)
+
+    def remove_kill_callback(self, callback: Callable[[], None]) -> None:
+        self._kill_callbacks.discard(callback)
 
     def kill(self) -> None:
-        for kill in self.on_kill:
-            kill()
+        """Have every keeper that is not spared send SIGKILL to its tree now."""
+        for callback in self._kill_callbacks:
+            callback()
 
     async def aclose(self) -> None:
+        """End the servers. Call this once the sockets of all keepers have closed."""
         with trio.move_on_after(PATIENCE, shield=True):
-            for warden in self._started:
-                warden.dismiss()
-            for warden in self._started:
-                await warden.process.wait()
+            for server in self._started:
+                server.kill()
+            for server in self._started:
+                await server.wait()
 
 
-class _WardenLostError(OSError):
-    pass
+class _ServerLostError(OSError):
+    """A keeper server did not answer a request, because it is dead or stopped."""
 
 
 class _ServerProcess:
+    """One keeper server's process, and the socket on which the server takes requests."""
+
     def __init__(
-        self, process: trio.Process, requests: trio.socket.SocketType, heritage: object
+        self, process: trio.Process, requests: trio.socket.SocketType, inherited_state: object
     ) -> None:
-        self.process = process
-        self.heritage = heritage
+        self._process = process
+        self._inherited_state = inherited_state
         self._requests = requests
+        self._is_lost = False
         assert isinstance(process.stderr, trio.lowlevel.FdStream)
         self._stderr = process.stderr
 
     @classmethod
-    async def start(cls, heritage: object) -> Self:
-        argv = await in_thread(_command)
+    async def start(cls, inherited_state: object) -> Self:
+        argv = await in_thread(_server_command)
         ours, theirs = socket.socketpair()
         with ours, theirs, threads_as_resource():
-            # In a session of its own, which signals to the host's group or terminal do not reach.
+            # In a session of its own, the server gets no signal for our process group or terminal.
             process = await trio.lowlevel.open_process(
                 argv,
                 stdin=theirs,
@@ -101,12 +127,16 @@ class _ServerProcess:
                 cwd="/",
                 start_new_session=True,
             )
-            return cls(process, trio.socket.socket(fileno=ours.detach()), heritage)
+            return cls(process, trio.socket.socket(fileno=ours.detach()), inherited_state)
 
-    async def hire(self, order: bytes, fds: Sequence[int]) -> trio.socket.SocketType:
+    def can_serve(self, inherited_state: object) -> bool:
+        """Return whether the server has always answered, and began with this inherited state."""
+        return not self._is_lost and self._inherited_state == inherited_state
+
+    async def start_keeper(self, order: bytes, fds: Sequence[int]) -> trio.socket.SocketType:
         ours, theirs = trio.socket.socketpair()
-        with ExitStack() as unless_hired, theirs:
-            unless_hired.enter_context(ours)
+        with ExitStack() as on_failure, theirs:
+            on_failure.enter_context(ours)
             await ours.send(order)
             rights = array("i", [theirs.fileno(), *fds])
             with trio.move_on_after(PATIENCE, shield=True), suppress(ConnectionError):
@@ -114,40 +144,48 @@ class _ServerProcess:
                     [b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)]
                 )
                 if await self._requests.recv(1):
-                    unless_hired.pop_all()
+                    on_failure.pop_all()
                     return ours
-        self.heritage = None  # So that it is never asked again.
-        raise _WardenLostError(
-            f"the warden ({sys.executable}) did not answer: {self._last_words()}"
+        self._is_lost = True
+        raise _ServerLostError(
+            f"the keeper server ({sys.executable}) did not answer: {self._explain_silence()}"
         )
 
-    def retire(self) -> None:
-        """Let it exit after the last of its keepers."""
+    def stop_requests(self) -> None:
+        """Close the socket for requests, so that the server exits after its last keeper."""
         with suppress(OSError):
-            self._requests.shutdown(socket.SHUT_WR)  # Closing is not enough if the host has forked.
+            # Closing would not be enough, because a fork of this process may have a copy.
+            self._requests.shutdown(socket.SHUT_WR)
         self._requests.close()
         self._stderr.close()
 
     def reap(self) -> bool:
-        return self.process.poll() is not None
+        """Reap the server if it has exited, and return whether it has."""
+        return self._process.poll() is not None
 
-    def dismiss(self) -> None:
-        """Call this when all lifelines have closed, so that it has nothing left to do.
+    def kill(self) -> None:
+        """Kill the server, which has nothing left to do once all keepers' sockets have closed.
 
-        It would wait for a keeper that stayed with an unkillable process, and we must not.
+        Left alone, the server would wait for a keeper that stays with an unkillable process, and
+        the supervisor must not wait for that.
         """
-        self.retire()
-        with suppress(PermissionError):  # The host has changed its user since.
-            self.process.kill()
+        self.stop_requests()
+        with suppress(PermissionError):  # This process has changed its user since the start.
+            self._process.kill()
 
-    def _last_words(self) -> str:
+    async def wait(self) -> None:
+        await self._process.wait()
+
+    def _explain_silence(self) -> str:
+        """Return the last line of the server's stderr, or else what seems to have become of it."""
         with suppress(BlockingIOError):
             text = os.read(self._stderr.fileno(), 64 * 1024).decode(errors="replace")
             return text.strip().rpartition("\n")[2] or "it has exited"
         return "it has stopped"
 
 
-def _command() -> list[str]:
+def _server_command() -> list[str]:
+    """Return the command for a bare interpreter that can import `keepers` and psutil."""
     psutil = find_spec("psutil")
     assert psutil is not None
     assert psutil.origin is not None
@@ -155,8 +193,9 @@ def _command() -> list[str]:
     return [interpreter(), "-I", "-S", "-c", _BOOTSTRAP, str(os.getpid()), *paths]
 
 
-def _sweep(folder: str | None) -> str:
-    os.close(os.open(os.devnull, os.O_RDONLY))  # With none to spare, tempfile blames the folders.
+def _choose_and_sweep_root(folder: str | None) -> str:
+    # Raise the true error if no descriptor is free. `tempfile` would say that no folder is usable.
+    os.close(os.open(os.devnull, os.O_RDONLY))
     root = os.path.abspath(folder or tempfile.gettempdir())
     is_long = len(os.fsencode(root)) > _LONGEST_ROOT
     if sys.platform != "linux" and is_long and os.access(SHORT_TEMPORARY_FOLDER, os.W_OK):

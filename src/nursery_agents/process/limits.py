@@ -1,4 +1,4 @@
-"""What the system can run out of: waiting for descriptors, and naming the limit that was hit."""
+"""The system's resource limits: sharing out descriptors, and naming the limit behind an error."""
 
 import errno
 import os
@@ -13,51 +13,63 @@ from .._util.slots import Slots, slots_by_depth
 if sys.platform != "win32":
     import resource
 
-# For the application, the store and the warden.
+# Children leave this many descriptors to the application, the store and the keeper server.
 _SPARE_DESCRIPTORS: Final = 48
-_FEWEST_DESCRIPTORS: Final = 16  # Enough for any one child, which may then try its luck.
-_LONGEST_MESSAGE: Final = 2000  # Node omits the caret below a line that is very long.
+_FEWEST_DESCRIPTORS: Final = 16  # This admits any one child, even if it may then fail.
+_LONGEST_MESSAGE: Final = 2000  # A longer line is source code, even with no caret below it.
 
 
-def _signs(codes: list[int], *phrases: str) -> re.Pattern[str]:
+def _error_pattern(codes: list[int], *phrases: str) -> re.Pattern[str]:
+    """Return a pattern for the messages and names of these error codes, and for the phrases."""
     words = [*map(os.strerror, codes), *(rf"\b{errno.errorcode[code]}\b" for code in codes)]
     return re.compile("|".join([*words, *phrases]))
 
 
-# As Python and Node word them.
-_SYSTEM_FILES: Final = _signs([errno.ENFILE])
-_FILES: Final = _signs([errno.EMFILE, errno.ETOOMANYREFS])
-_PROCESSES: Final = _signs([errno.EAGAIN], "thread_create")
-_MEMORY: Final = _signs([errno.ENOMEM], "out of memory", "MemoryError", "bad_alloc", r"\bOOM\b")
+# These match the errors as Python and Node word them.
+_SYSTEM_FILES: Final = _error_pattern([errno.ENFILE])
+_FILES: Final = _error_pattern([errno.EMFILE, errno.ETOOMANYREFS])
+_PROCESSES: Final = _error_pattern([errno.EAGAIN], "thread_create")
+_MEMORY: Final = _error_pattern(
+    [errno.ENOMEM], "out of memory", "MemoryError", "bad_alloc", r"\bOOM\b"
+)
 
 
 def descriptor_limit() -> int:
-    return _count(resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+    """Return the soft limit on open files."""
+    return _as_number(resource.getrlimit(resource.RLIMIT_NOFILE)[0])
 
 
 def highest_descriptor_limit() -> int:
-    """What Node raises its own to."""
-    return _count(resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    """Return the hard limit on open files, to which Node raises its own soft limit."""
+    return _as_number(resource.getrlimit(resource.RLIMIT_NOFILE)[1])
 
 
 def descriptors() -> Slots:
-    """Those that children may take, as counted when none had any. Join before a checkpoint."""
-    budgets, limit = _budgets(), descriptor_limit()
+    """Return a slot for each descriptor that children may open.
+
+    The free descriptors are counted anew whenever no child holds or awaits a slot. So join the
+    slots before the next checkpoint, or another call may have replaced them.
+    """
+    budgets = _budgets()
+    limit = descriptor_limit()
     if limit not in budgets or budgets[limit].is_unused:
         in_use = 0
-        with suppress(OSError):  # Counting them takes one.
+        with suppress(OSError):  # Listing the descriptors needs a free descriptor.
             in_use = len(os.listdir("/dev/fd"))
         budgets[limit] = Slots(max(limit - in_use - _SPARE_DESCRIPTORS, _FEWEST_DESCRIPTORS))
     return budgets[limit]
 
 
 def descriptors_in_reserve(depth: int) -> Slots:
-    """From the spare ones. All others may be held by parents that wait for these subagents."""
+    """Return slots for subagents at this depth, which come out of the spare descriptors.
+
+    Parents that wait for these subagents may hold all other descriptors.
+    """
     return _reserves()[depth]
 
 
 def name_limit(error: str, stderr: str = "") -> str:
-    """`error`, and the limit behind it if it or `stderr` tells of one."""
+    """Return `error`, with advice added if `error` or `stderr` shows that a limit was hit."""
     text = f"{error}\n{_without_source_code(stderr)}"
     if _SYSTEM_FILES.search(text):
         limit = "the system's limit on open files (fs.file-max) was reached"
@@ -75,7 +87,10 @@ def name_limit(error: str, stderr: str = "") -> str:
 
 
 def _without_source_code(stderr: str) -> str:
-    """Node quotes the line that threw, above a caret. A line of a bundle names many errors."""
+    """Remove the source code that Node quotes, since one line of a bundle names many errors.
+
+    Node prints the line that threw above a caret, but omits the caret if the line is very long.
+    """
     lines = stderr.splitlines()
     return "\n".join(
         line
@@ -84,12 +99,13 @@ def _without_source_code(stderr: str) -> str:
     )
 
 
-def _count(limit: int) -> int:
+def _as_number(limit: int) -> int:
     return sys.maxsize if limit == resource.RLIM_INFINITY else limit
 
 
 @once_per_run
 def _budgets() -> dict[int, Slots]:
+    """Return the slots for descriptors, by the limit under which they were counted."""
     return {}
 
 

@@ -1,4 +1,4 @@
-"""A lock on a file that the kernel drops with its last holder, so it is never stale."""
+"""A file lock that is never stale, because the kernel drops it when its last holder dies."""
 
 import os
 import sys
@@ -10,14 +10,20 @@ if sys.platform != "win32":
 
 
 class LockedError(Exception):
-    """The message is what the holder calls itself."""
+    """Somebody else holds the lock. The message is the name that the holder gave itself."""
 
 
 class WriterLock:
-    """The right to write `path`, for each process that has a copy of `fd`. Making one may block.
+    """The sole right to write `path`, which all processes with a copy of `fd` share.
+
+    Making a lock never waits for another holder, but may block on the file system.
+
+    Args:
+        holder: The name to show to anyone else who asks for the lock.
 
     Raises:
-        LockedError, OSError
+        LockedError: If somebody else holds the lock.
+        OSError: If the lock file cannot be made or written.
     """
 
     def __init__(self, path: Path, holder: str) -> None:
@@ -37,15 +43,22 @@ class WriterLock:
             raise
 
     def release(self) -> None:
-        """For all holders. Closing is not enough: any fork has a copy for a moment."""
+        """Unlock the file for all processes that share the lock.
+
+        Closing `fd` would not be enough, because any fork of this process briefly has a copy.
+        """
         with suppress(OSError):
             fcntl.flock(self.fd, fcntl.LOCK_UN)
         self.leave_to_others()
 
     def leave_to_others(self) -> None:
+        """Close this process's copy. The file stays locked until the other copies are closed."""
         os.close(self.fd)
 
 
 def lock_file_of(path: Path) -> Path:
-    """It stays for good: a lock on a file that has been unlinked would exclude nobody."""
+    """Return the path of the file that is locked in place of `path`.
+
+    Releasing a lock leaves this file, because a lock on an unlinked file would exclude nobody.
+    """
     return Path(os.path.realpath(path) + ".lock")

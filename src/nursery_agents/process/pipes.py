@@ -1,4 +1,4 @@
-"""A process's three pipes, always served."""
+"""A process's stdin, stdout and stderr, read without pause so that the process never blocks."""
 
 import os
 import socket
@@ -16,32 +16,31 @@ _LARGEST_PIPE_BYTES: Final = 1024 * 1024
 
 
 class Pipes:
-    """Whoever makes these must `close` them.
+    """The parent's ends of a process's three pipes. Whoever makes the pipes must `close` them.
 
     Args:
         are_private: Make stdin and stdout sockets, which no descendant can open through /proc.
 
     Attributes:
-        far_ends: The process's stdin, stdout and stderr.
+        far_ends: The descriptors to give the process as its stdin, stdout and stderr.
     """
 
     def __init__(self, *, are_private: bool = False) -> None:
-        fds: list[int] = []
-        with ExitStack() as unless_whole:
-            for is_socket in (are_private, are_private, False):
-                for fd in [end.detach() for end in socket.socketpair()] if is_socket else os.pipe():
-                    unless_whole.callback(os.close, fd)
-                    fds.append(fd)
-            unless_whole.pop_all()
-        self.far_ends = [fds[0], fds[3], fds[5]]
-        self._stdin, self._stdout, self._stderr = (
-            trio.lowlevel.FdStream(fd) for fd in (fds[1], fds[2], fds[4])
-        )
+        with ExitStack() as on_failure:
+            far_stdin, stdin = _open_pipe(on_failure, as_socket=are_private)
+            stdout, far_stdout = _open_pipe(on_failure, as_socket=are_private)
+            stderr, far_stderr = _open_pipe(on_failure, as_socket=False)
+            on_failure.pop_all()
+        self.far_ends = [far_stdin, far_stdout, far_stderr]
+        self._stdin = trio.lowlevel.FdStream(stdin)
+        self._stdout = trio.lowlevel.FdStream(stdout)
+        self._stderr = trio.lowlevel.FdStream(stderr)
         self._stderr_tail = b""
         self._outbox, self._unwritten = trio.open_memory_channel[bytes](_MAX_UNWRITTEN_LINES)
 
     @property
     def stderr(self) -> str:
+        """The end of what has been read from stderr."""
         return self._stderr_tail.decode(errors="replace")
 
     def stderr_so_far(self) -> str:
@@ -58,7 +57,7 @@ class Pipes:
     async def serve(
         self, on_stdout: Callable[[bytes], None], wait_for_exit: Callable[[], Awaitable[None]]
     ) -> None:
-        """Move data until the process has exited."""
+        """Write stdin, and read stdout and stderr, until the process has exited."""
         readers = ((self._stdout, on_stdout), (self._stderr, self._keep_stderr))
         # An outer cancellation must not stop the readers: the process would block on a full
         # pipe, and neither take a command nor exit.
@@ -69,13 +68,14 @@ class Pipes:
                     nursery.start_soon(_read, stream.fileno(), consume)
                 await wait_for_exit()
                 nursery.cancel_scope.cancel()
-        # All that it wrote is in the pipes by now. EOF may never come: a descendant can hold
-        # them open.
+        # All that the process wrote is in the pipes by now. EOF may never come, because a
+        # descendant can hold the pipes open.
         for stream, consume in readers:
             with suppress(BlockingIOError):
                 consume(os.read(stream.fileno(), _LARGEST_PIPE_BYTES))
 
     def close_far_ends(self) -> None:
+        """Close our copies of the process's descriptors, once a keeper has its own."""
         while self.far_ends:
             os.close(self.far_ends.pop())
 
@@ -89,13 +89,24 @@ class Pipes:
 
     @enable_ki_protection
     async def _write(self) -> None:
-        # The only writer: a caller cancelled in mid-write would leave half a line.
+        # Only this task writes, because a caller cancelled in mid-write would leave half a line.
         with self._unwritten, suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             async for line in self._unwritten:
                 await self._stdin.send_all(line)
 
     def _keep_stderr(self, data: bytes) -> None:
         self._stderr_tail = (self._stderr_tail + data)[-STDERR_TAIL_BYTES:]
+
+
+def _open_pipe(on_failure: ExitStack, *, as_socket: bool) -> tuple[int, int]:
+    """Return the reading and the writing end of a new pipe, which `on_failure` will close."""
+    if as_socket:
+        read_end, write_end = (end.detach() for end in socket.socketpair())
+    else:
+        read_end, write_end = os.pipe()
+    on_failure.callback(os.close, read_end)
+    on_failure.callback(os.close, write_end)
+    return read_end, write_end
 
 
 @enable_ki_protection

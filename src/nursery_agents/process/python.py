@@ -1,4 +1,4 @@
-"""Running one of this library's modules in a process of its own."""
+"""The command that runs one of this library's modules in a process of its own."""
 
 import json
 import sys
@@ -12,14 +12,18 @@ _FORK: Final = "import os; os.fork() and os._exit(0); "
 
 
 def interpreter() -> str:
-    """Raises `OSError`."""
+    """Return the path of this Python. Raises `OSError` in a frozen application."""
     if getattr(sys, "frozen", False) or not sys.executable:
         raise OSError("it needs a Python interpreter, and sys.executable is not one")
     return sys.executable
 
 
 def command_for(module: str, *arguments: str, forks: bool = False) -> list[str]:
-    """The command that calls the module's `main`, with our import path. Raises `OSError`."""
+    """Return the command that calls the module's `main`, with our import path. Raises `OSError`.
+
+    With `forks`, the process forks and exits at once, and its fork calls `main`.
+    """
+    code = _FORK + _RUN if forks else _RUN
     path = json.dumps([*map(str, sys.path)])
     # `-P` keeps the working folder out of the imports.
-    return [interpreter(), "-P", "-c", _FORK * forks + _RUN, path, module, *arguments]
+    return [interpreter(), "-P", "-c", code, path, module, *arguments]

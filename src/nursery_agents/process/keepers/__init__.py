@@ -1,8 +1,11 @@
-"""The program that runs beside a supervisor: one warden, and a keeper per child. Private.
+"""The program that runs beside a supervisor: one keeper server, and a keeper per child. Private.
 
-    supervisor ── warden ─┬─ keeper ── Pi ── ...
-                          └─ keeper ── Pi ── ...
+    supervisor ── keeper server ─┬─ keeper ── Pi ── ...
+                                 └─ keeper ── Pi ── ...
 
-A bare interpreter imports this package under its own name, so that a keeper is small and cheap
-to fork. It must import nothing from the rest of the library.
+A keeper starts its child's first process, which we call the leader. The leader and all its
+descendants are the child's tree. The keeper ends the tree when the supervisor orders that, or dies.
+
+A bare interpreter imports this package under the name `keepers`, so that a keeper is small and
+cheap to fork. The package must therefore import nothing from the rest of the library.
 """

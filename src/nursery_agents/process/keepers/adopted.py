@@ -1,4 +1,4 @@
-"""The tree of a Linux child subreaper: all its descendants, however they fork or detach."""
+"""Finds a child's processes on Linux, where a subreaper adopts every orphan below it."""
 
 import os
 from collections import defaultdict, deque
@@ -10,14 +10,21 @@ from .tree import Process, Tree
 
 
 class _Stat(NamedTuple):
+    """The fields of /proc/PID/stat that a search needs."""
+
     process: Process
     parent: int
     is_dead: bool
 
 
 class AdoptedTree(Tree):
+    """All descendants of this process, which is a subreaper, however they fork or detach.
+
+    Args:
+        apart_from: The pids of children to leave out, together with their descendants.
+    """
+
     def __init__(self, apart_from: Container[int] = ()) -> None:
-        """`apart_from` has the pids of children that are not members, nor is what is below them."""
         self._apart_from = apart_from
 
     def identify(self, pid: int) -> Process:
@@ -26,22 +33,24 @@ class AdoptedTree(Tree):
     def find(self, skip: Callable[[Process], bool] = lambda _: False) -> list[Process]:
         children_of = _child_lister()
         pending = deque(map(identify, self._children(children_of)))
-        found: dict[Process, None] = {}  # A set, with parents first.
+        found: dict[Process, None] = {}  # This is an ordered set, with parents first.
         while pending:
-            if skip(process := pending.popleft()):
+            process = pending.popleft()
+            if skip(process):
                 continue
             stats = [_stat(pid) for pid in children_of(process.pid)]
-            # Asked last: if the pid is still this process's, then those children are too.
-            if (latest := _stat(process.pid)) and latest.process == process:
+            # This is read last. If the process still has its pid, those children were its own.
+            latest = _stat(process.pid)
+            if latest is not None and latest.process == process:
                 pending += (stat.process for stat in stats if stat and stat.parent == process.pid)
                 if not latest.is_dead:
                     found[process] = None
-            elif not process.birth:  # Hidden by `hidepid`, but a child that we have not reaped.
+            elif not process.birth:  # `hidepid` hides it, but it is a child that is not reaped.
                 found[process] = None
         return list(found)
 
     def is_empty(self) -> bool:
-        # Every member is a child of ours or below one, and a child stays until it is reaped.
+        # Every member is our child or is below our child, and a child stays until it is reaped.
         if self._apart_from:
             return not self._children(_child_lister())
         try:
@@ -55,7 +64,9 @@ class AdoptedTree(Tree):
 
 
 def identify(pid: int) -> Process:
-    return stat.process if (stat := _stat(pid)) else Process(pid, 0)
+    """Return the process that has `pid` now. Its birth is 0 if it is gone or hidden."""
+    stat = _stat(pid)
+    return Process(pid, 0) if stat is None else stat.process
 
 
 def _read(path: str) -> bytes:
@@ -68,20 +79,26 @@ def _read(path: str) -> bytes:
 
 def _stat(pid: int) -> _Stat | None:
     # See proc_pid_stat(5). The name before these fields may have any character in it.
-    if not (fields := _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()):
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not fields:
         return None
-    state, parent, threads, started = fields[0], int(fields[1]), int(fields[17]), int(fields[19])
-    # A process whose first thread has exited looks like a zombie, yet its others run on.
+    state = fields[0]
+    parent = int(fields[1])
+    threads = int(fields[17])
+    started = int(fields[19])
+    # A process whose first thread has exited looks like a zombie, yet its other threads run on.
     return _Stat(Process(pid, started), parent, is_dead=state in b"ZX" and threads <= 1)
 
 
 def _child_lister() -> Callable[[int], list[int]]:
+    """Return a function that lists the children of a pid, for use in one search."""
     if os.path.exists("/proc/thread-self/children"):
         return _read_children
-    # A kernel built without CONFIG_PROC_CHILDREN.
+    # The kernel was built without CONFIG_PROC_CHILDREN, so the whole process table is read.
     children = defaultdict(list)
     for name in os.listdir("/proc"):
-        if name.isdigit() and (stat := _stat(int(name))):
+        stat = _stat(int(name)) if name.isdigit() else None
+        if stat is not None:
             children[stat.parent].append(stat.process.pid)
     return children.__getitem__
 

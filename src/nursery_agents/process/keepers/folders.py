@@ -1,11 +1,11 @@
 """Temporary folders that a later run can sweep, once their owners are provably dead.
 
     nursery-agents-<random>/
-        owner   locked by the owners, and holding the folder's name
-        tmp/    for use
+        owner   a file that the owners lock, and that contains the folder's name
+        tmp/    the folder for temporary files
 
-The proof is the lock, which the kernel drops when its last holder dies. Unlike a pid, it cannot
-be reused, and it means the same after a reboot and in another container.
+The proof is the lock, which the kernel drops when its last holder dies. Unlike a pid, a lock
+cannot be reused, and means the same after a reboot and in another container.
 """
 
 import os
@@ -22,6 +22,13 @@ _PREFIX: Final = "nursery-agents-"
 
 
 class Folder:
+    """A temporary folder, which a lock protects from a sweep while any of its owners lives.
+
+    Attributes:
+        lock: The descriptor of the owner file, while this process has that file open.
+        tmp: The subfolder in which to put temporary files.
+    """
+
     def __init__(self, path: str, lock: int | None = None) -> None:
         self.path = path
         self.lock = lock
@@ -31,12 +38,12 @@ class Folder:
 
     @classmethod
     def make(cls, root: str) -> Self:
-        """A new folder, owned by this process and by those that it forks."""
+        """Make a folder in `root`, owned by this process and by the processes that it forks."""
         self = cls(os.path.join(root, _PREFIX + os.urandom(5).hex()))
         os.mkdir(self.path, 0o700)
         try:
             self.lock = os.open(self._owner_file, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-            with suppress(OSError):  # A file system without locks: in use, but never swept.
+            with suppress(OSError):  # Without file locks the folder works, but is never swept.
                 fcntl.flock(self.lock, fcntl.LOCK_EX)
                 os.write(self.lock, self._name)  # Only now may a sweep trust the lock.
             os.mkdir(self.tmp, 0o700)
@@ -46,29 +53,35 @@ class Folder:
         return self
 
     def release(self) -> None:
+        """Give up this process's share of the lock, and leave the folder in place."""
         if self.lock is not None:
             os.close(self.lock)
             self.lock = None
 
     def remove(self) -> None:
-        """The owner file goes last, so that a sweep finishes a removal that did not."""
+        """Remove the folder, as far as that is possible.
+
+        The owner file goes last, so that a later sweep can finish a removal that was cut short.
+        """
         is_gone = _remove_flat(self.tmp)
         if not is_gone:
             with suppress(OSError, RecursionError):
                 _remove_tree(self.tmp)
-        self.release()  # First, since NFS keeps an open file in its folder.
+        self.release()  # This comes first, because NFS keeps an open file in its folder.
         if (is_gone or not os.path.lexists(self.tmp)) and not _remove_flat(self.path):
             with suppress(OSError):
                 os.unlink(self._owner_file)
             shutil.rmtree(self.path, ignore_errors=True)
 
     def remove_if_abandoned(self) -> None:
+        """Remove the folder if it is this user's, has its original name, and is not locked."""
         with suppress(OSError):
             status = os.lstat(self.path)
             if stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid():
                 self.lock = os.open(self._owner_file, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
                 fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # Otherwise it is still being made, or a user copied or renamed it to keep it.
+                # With another name, the folder is still being made, or is one that a user copied
+                # or renamed in order to keep it.
                 if os.read(self.lock, len(self._name) + 1) == self._name:
                     self.remove()
         self.release()
@@ -83,9 +96,10 @@ def sweep(root: str) -> None:
 
 
 def _remove_flat(path: str) -> bool:
-    """Remove a folder that has no folders in it, as most have not. Return whether it is gone.
+    """Remove a folder if it has no subfolders, which is usual. Return whether the folder is gone.
 
-    A keeper copies each page of the warden's that it touches, and `shutil` touches many.
+    This is cheaper than `shutil`. A keeper must copy each page of the keeper server's memory that
+    it touches, and `shutil` touches many pages.
     """
     try:
         fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -103,6 +117,7 @@ def _remove_flat(path: str) -> bool:
 
 
 def _remove_tree(path: str) -> None:
+    """Remove whatever is at `path`, even read-only folders, and follow no link."""
     if not stat.S_ISDIR(os.lstat(path).st_mode):  # The agent put a link or a file in its place.
         os.unlink(path)
         return
@@ -111,7 +126,8 @@ def _remove_tree(path: str) -> None:
         os.chmod(path, 0o700)
         for parent, names, _ in os.walk(path):
             for name in names:
-                if not os.path.islink(folder := os.path.join(parent, name)):
+                folder = os.path.join(parent, name)
+                if not os.path.islink(folder):
                     with suppress(OSError):
                         os.chmod(folder, 0o700)
         shutil.rmtree(path, ignore_errors=True)

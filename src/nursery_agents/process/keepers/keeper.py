@@ -1,4 +1,4 @@
-"""A keeper: it starts a leader or commands, ends their tree, removes its folder and exits last."""
+"""A keeper: the process that starts one child's processes, ends them all, and exits last."""
 
 import math
 import os
@@ -10,139 +10,170 @@ from typing import NamedTuple
 
 from . import messages, system
 from .folders import Folder
-from .line import Line
 from .spawn import Spawner
+from .supervisor_socket import SupervisorSocket
 from .tree import Ending, Tree
 
 
-class Ward(NamedTuple):
-    """One child, as its keeper and the warden know it."""
+class KeptChild(NamedTuple):
+    """What a keeper and the keeper server both hold for one child."""
 
-    line: Line
+    supervisor: SupervisorSocket
     folder: Folder
     terminate_grace: float
     kill_grace: float
-    locks: Sequence[int]  # Held until the tree is reaped.
+    locks: Sequence[int]  # These descriptors stay open until the tree is reaped.
 
     def close(self) -> None:
-        for fd in (*self.locks, self.line.fd):
+        """Close this process's copies of the locks and the socket."""
+        for fd in (*self.locks, self.supervisor.fd):
             os.close(fd)
 
 
 class Keeper:
+    """The main loop of a keeper process, which carries out the supervisor's orders for one child.
+
+    Args:
+        stdio: The leader's stdin, stdout and stderr.
+        supervisor_watch: A descriptor that is readable once the supervisor is dead. The socket
+            does not tell that while a fork of the supervisor holds it open.
+    """
+
     def __init__(
-        self, ward: Ward, tree: Tree, stdio: Sequence[int], spawner: Spawner, owner: int | None
+        self,
+        child: KeptChild,
+        tree: Tree,
+        stdio: Sequence[int],
+        spawner: Spawner,
+        supervisor_watch: int | None,
     ) -> None:
-        """`owner` is readable once the supervisor is dead, even if a fork of it has the line."""
-        self._ward = ward
-        self._line = ward.line
+        self._child = child
+        self._supervisor = child.supervisor
         self._tree = tree
         self._stdio = stdio
         self._spawner = spawner
-        self._owner = owner
+        self._supervisor_watch = supervisor_watch
         self._waker = system.Waker()
         self._ending: Ending | None = None
         self._running_leader: int | None = None
-        self._commands: dict[int, int] = {}  # The number of each unreaped one, by pid.
-        self._held: dict[int, int] = {}
+        self._commands: dict[int, int] = {}  # The number of each unreaped command, by its pid.
+        self._held_locks: dict[int, int] = {}  # Each lock's descriptor, by the lock's number.
         self._abandoned = False
 
     def keep(self) -> None:
+        """Handle orders until the tree has ended. Then report that, and remove the folder."""
         leftovers, survivors = self._wait_for_the_end()
-        self._line.send(messages.ENDED, leftovers, survivors)
-        self._ward.folder.remove()
+        self._supervisor.send(messages.ENDED, leftovers, survivors)
+        self._child.folder.remove()
         if not self._tree.is_empty():
-            # The supervisor need not wait for what cannot be killed, but somebody has to.
-            self._line.hang_up()
+            # The supervisor need not wait for a process that cannot be killed, so the keeper does.
+            self._supervisor.hang_up()
             self.abandon()
             self._wait_for_the_end()
-            self._ward.folder.remove()
+            self._child.folder.remove()
 
     def abandon(self) -> None:
-        """End the tree with no more orders."""
+        """End the tree without waiting for more orders from the supervisor."""
         self._abandoned = True
-        self._begin_ending().abandon(self._ward.terminate_grace)
+        self._begin_ending().abandon(self._child.terminate_grace)
 
     def _wait_for_the_end(self) -> tuple[int, list[int]]:
+        """Return how many processes besides the leader were signalled, and the survivors' pids."""
         while True:
             self._reap()
-            for order in self._line.inbox:
-                self._obey(order)
-            if self._ending and (survivors := self._ending.advance()) is not None:
-                self._reap()  # A traced tree is empty while the leader is still a zombie.
-                return self._ending.leftovers, survivors
-            lifelines = () if self._abandoned else (self._line.fd, self._owner)
-            readable = self._waker.wait(
-                (*lifelines, *self._tree.watches()),
-                self._ending.next_step if self._ending else math.inf,
-            )
-            self._tree.notice(readable)
-            if not self._abandoned and (
-                self._owner in readable or (self._line.fd in readable and not self._line.receive())
-            ):
-                self.abandon()
+            for order in self._supervisor.take_orders():
+                self._handle_order(order)
+            if self._ending is not None:
+                survivors = self._ending.advance()
+                if survivors is not None:
+                    self._reap()  # A traced tree is empty while the leader is still a zombie.
+                    return self._ending.leftovers, survivors
+            self._wait_for_event()
 
-    def _obey(self, order: messages.Message) -> None:
+    def _wait_for_event(self) -> None:
+        """Wait for an order, a change in the tree, the next signal or the supervisor's death."""
+        supervisor_fds = () if self._abandoned else (self._supervisor.fd, self._supervisor_watch)
+        readable = self._waker.wait(
+            (*supervisor_fds, *self._tree.watches()),
+            self._ending.next_step if self._ending else math.inf,
+        )
+        self._tree.handle_readable(readable)
+        if self._abandoned:
+            return
+        is_supervisor_gone = self._supervisor_watch in readable
+        if not is_supervisor_gone and self._supervisor.fd in readable:
+            is_supervisor_gone = not self._supervisor.receive()
+        if is_supervisor_gone:
+            self.abandon()
+
+    def _handle_order(self, order: messages.Message) -> None:
         match order:
             case (messages.SPAWN, argv, cwd, env):
-                self._spawn(argv, cwd, env)
+                self._spawn_leader(argv, cwd, env)
             case (messages.SURVEY,):
                 self._tree.survey()
-                self._line.send(messages.SURVEYED)
+                self._supervisor.send(messages.SURVEYED)
             case (messages.TERMINATE,):
                 self._begin_ending()
             case (messages.KILL,):
                 self._begin_ending().kill_by(time.monotonic())
             case (messages.RUN, number, argv, cwd, env):
-                self._run(number, argv, cwd, env)
+                self._start_command(number, argv, cwd, env)
             case (messages.STOP, number):
-                self._stop(number)
+                self._kill_command(number)
             case (messages.HOLD, number):
-                self._held[number] = self._line.descriptors.popleft()
-            case (messages.RELEASE, number) if number in self._held:
-                os.close(self._held.pop(number))
+                self._held_locks[number] = self._supervisor.take_descriptor()
+            case (messages.RELEASE, number) if number in self._held_locks:
+                os.close(self._held_locks.pop(number))
 
-    def _spawn(self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes]) -> None:
+    def _spawn_leader(self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes]) -> None:
         try:
             pid = self._spawner.spawn(argv, cwd, self._tree.environment(env), self._stdio)
         except OSError as error:
-            self._line.send(messages.REFUSED, str(error))
+            self._supervisor.send(messages.REFUSED, str(error))
         else:
             self._running_leader = pid
-            self._tree.leader = self._tree.identify(pid)
-            self._line.send(messages.SPAWNED, *self._tree.leader)
+            leader = self._tree.identify(pid)
+            self._tree.set_leader(leader)
+            self._supervisor.send(messages.SPAWNED, *leader)
         for fd in self._stdio:
             os.close(fd)
 
-    def _run(self, number: int, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes]) -> None:
-        output = self._line.descriptors.popleft()
+    def _start_command(
+        self, number: int, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes]
+    ) -> None:
+        output = self._supervisor.take_descriptor()
         try:
             env = self._tree.environment(env)
             pid = self._spawner.spawn(argv, cwd, env, (0, output, output))  # 0 is /dev/null.
         except OSError as error:
-            self._line.send(messages.RAN, number, str(error)[:500])
+            self._supervisor.send(messages.RAN, number, str(error)[:500])
         else:
             self._commands[pid] = number
             self._tree.add(pid)
         os.close(output)
 
-    def _stop(self, number: int) -> None:
-        # The group is provably ours: its leader is a child that we have not reaped.
+    def _kill_command(self, number: int) -> None:
+        """Send SIGKILL to the command's process group, unless the command has been reaped."""
+        # The group is provably ours, because its leader is a child that we have not reaped.
         for pid in (pid for pid, each in self._commands.items() if each == number):
             self._tree.survey()
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(pid, signal.SIGKILL)
 
     def _begin_ending(self) -> Ending:
-        self._ending = self._ending or Ending(self._tree, self._ward.kill_grace)
+        if self._ending is None:
+            self._ending = Ending(self._tree, self._child.kill_grace)
         return self._ending
 
     def _reap(self) -> None:
+        """Reap all dead children, and report the exits of the leader and of commands."""
         for pid, status in system.reap():
             if pid == self._running_leader:
                 self._running_leader = None
                 self._tree.survey(just_reaped=pid)
-                self._line.send(messages.EXITED, os.waitstatus_to_exitcode(status))
-            elif (number := self._commands.pop(pid, None)) is not None:
+                self._supervisor.send(messages.EXITED, os.waitstatus_to_exitcode(status))
+            elif pid in self._commands:
+                number = self._commands.pop(pid)
                 self._tree.survey(just_reaped=pid)
-                self._line.send(messages.RAN, number, os.waitstatus_to_exitcode(status))
+                self._supervisor.send(messages.RAN, number, os.waitstatus_to_exitcode(status))

@@ -1,7 +1,8 @@
-"""What travels on a lifeline, the socket between the supervisor and one child's keeper.
+"""The messages that travel on the socket between the supervisor and one child's keeper.
 
-A message is a tuple that starts with one of the words below. Both ends run the same interpreter
-and nobody else holds the socket, so `marshal` will do.
+A message is a tuple that starts with one of the words below. The comment beside a word lists the
+rest of the tuple. Both ends run the same interpreter and nobody else holds the socket, so
+`marshal` is a safe encoding.
 """
 
 import marshal
@@ -10,9 +11,9 @@ from typing import Any, Final, TypeAlias
 
 Message: TypeAlias = tuple[Any, ...]
 
-# From the supervisor. One of the first two is the first message, which the warden reads.
+# Orders, from the supervisor. The first is KEEP or TAKE_OVER, and the keeper server reads it.
 KEEP: Final = "keep"  # terminate grace, kill grace, where to make the folder, number of locks
-TAKE_OVER: Final = "take over"  # the same with the folder of a keeper that was lost; its leader
+TAKE_OVER: Final = "take over"  # as KEEP, but with a lost keeper's folder; then that one's leader
 SPAWN: Final = "spawn"  # argv, cwd, env
 SURVEY: Final = "survey"
 TERMINATE: Final = "terminate"
@@ -22,25 +23,28 @@ STOP: Final = "stop"  # a command's number
 HOLD: Final = "hold"  # a lock's number, with its descriptor
 RELEASE: Final = "release"  # a lock's number
 
-# To the supervisor. The lifeline closes once the keeper has been reaped.
-READY: Final = "ready"  # the folder, and whether the keeper adopts orphans and watches its owner
+# Reports, to the supervisor. The socket closes once the keeper has been reaped.
+READY: Final = "ready"  # the folder; whether the keeper adopts orphans, and watches the supervisor
 SPAWNED: Final = "spawned"  # the leader's pid and birth
-REFUSED: Final = "refused"  # why there is no keeper, or no leader
+REFUSED: Final = "refused"  # why the keeper or the leader could not start
 SURVEYED: Final = "surveyed"
 EXITED: Final = "exited"  # the leader's exit code
 RAN: Final = "ran"  # a command's number, and its exit code or why it could not start
-LOST: Final = "lost"  # how the keeper died; from the warden
-ENDED: Final = "ended"  # how many processes were signalled, and the pids of those that remain
+LOST: Final = "lost"  # how the keeper died, mostly as the keeper server saw it
+ENDED: Final = "ended"  # how many processes were signalled, and the pids that are still alive
 
 _HEADER_BYTES: Final = 4
 
 
 def encode(*message: Any) -> bytes:
+    """Return the message as bytes, with its length in front."""
     body = marshal.dumps(message)
     return len(body).to_bytes(_HEADER_BYTES) + body
 
 
 class Decoder:
+    """Turns a stream of bytes back into messages."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
 
@@ -49,9 +53,10 @@ class Decoder:
 
     def __iter__(self) -> Iterator[Message]:
         """Take the whole messages that have been fed."""
-        while len(self._buffer) >= (
-            end := _HEADER_BYTES + int.from_bytes(self._buffer[:_HEADER_BYTES])
-        ):
+        while True:
+            end = _HEADER_BYTES + int.from_bytes(self._buffer[:_HEADER_BYTES])
+            if len(self._buffer) < end:
+                return
             message = marshal.loads(self._buffer[_HEADER_BYTES:end])
             del self._buffer[:end]
             yield message

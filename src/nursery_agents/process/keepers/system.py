@@ -1,4 +1,4 @@
-"""The system calls that Python lacks, or lacks in some builds."""
+"""The system calls that keepers need, some of which Python lacks, or lacks in some builds."""
 
 import ctypes
 import errno
@@ -16,7 +16,7 @@ _PIDFD_SEND_SIGNAL: Final = 424
 _PIDFD_OPEN: Final = 434
 _PR_SET_NAME: Final = 15
 _PR_SET_CHILD_SUBREAPER: Final = 36
-WATCH_OUTLASTS_FORK: Final = sys.platform == "linux"  # A fork inherits a pidfd, and no kqueue.
+WATCH_OUTLASTS_FORK: Final = sys.platform == "linux"  # A fork inherits a pidfd, not a kqueue.
 _LONGEST_WAIT: Final = 86_400.0  # `select` refuses infinity.
 
 if sys.platform == "linux":
@@ -26,8 +26,11 @@ if sys.platform == "linux":
 
 
 def _call(function: Callable[..., int], *arguments: int) -> int:
-    if (result := function(*map(ctypes.c_long, arguments))) < 0:
-        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    """Call a C function, and raise `OSError` if it fails."""
+    result = function(*map(ctypes.c_long, arguments))
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
     return result
 
 
@@ -40,22 +43,22 @@ def become_subreaper() -> bool:
 
 
 def set_name(name: bytes) -> None:
-    """Show under this name in `top`, and stay out of the way of `killall python`."""
+    """Set the name that `top` shows for this process, so that `killall python` misses it."""
     if sys.platform == "linux":
         _prctl(_PR_SET_NAME, name, None, None, None)
 
 
 def watch_exit(pid: int) -> int | None:
-    """A descriptor that is readable once the process has exited, if the system has one.
+    """Return a descriptor that is readable once the process has exited, if the system can.
 
     Raises:
-        ProcessLookupError: If it is gone already.
+        ProcessLookupError: If the process is gone already.
     """
     try:
         if sys.platform == "linux":
             return _call(_syscall, _PIDFD_OPEN, pid, 0)
         if hasattr(select, "kqueue"):
-            queue = select.kqueue()  # Closed when it is dropped.
+            queue = select.kqueue()  # Python closes the queue when this function returns.
             watch = select.kevent(pid, select.KQ_FILTER_PROC, fflags=select.KQ_NOTE_EXIT)
             queue.control([watch], 0)
             return os.dup(queue.fileno())
@@ -66,13 +69,14 @@ def watch_exit(pid: int) -> int | None:
 
 
 def send_signal(pid: int, number: int, is_still_ours: Callable[[], bool]) -> None:
-    """Signal the process, but never one that has taken its pid.
+    """Signal a process, but not another process that has since been given the same pid.
 
-    A pidfd names one process for good, so a check that is made after opening it holds. Without
-    pidfds, the pid would have to be reused between the check and the next system call.
+    A pidfd names one process for good, so a check that is made after opening the pidfd stays true.
+    Without pidfds, a mistake needs the pid to be reused between the check and the next system call.
     """
     with suppress(ProcessLookupError, PermissionError):
-        if sys.platform == "linux" and (pidfd := watch_exit(pid)) is not None:
+        pidfd = watch_exit(pid) if sys.platform == "linux" else None
+        if sys.platform == "linux" and pidfd is not None:
             try:
                 if is_still_ours():
                     _call(_syscall, _PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)
@@ -83,7 +87,10 @@ def send_signal(pid: int, number: int, is_still_ours: Callable[[], bool]) -> Non
 
 
 class Waker:
-    """Makes SIGCHLD, once it has a handler, an event to wait for. A fork needs a new one."""
+    """Waits for descriptors, a deadline and SIGCHLD at the same time.
+
+    SIGCHLD must have a handler, which `Spawner` gives it. A forked process needs a new waker.
+    """
 
     def __init__(self) -> None:
         self._signals, writer = os.pipe()
@@ -91,7 +98,7 @@ class Waker:
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
 
     def wait(self, fds: Iterable[int | None], deadline: float) -> list[int]:
-        """Wait for news of a child, the deadline or one of `fds`. Return the readable ones."""
+        """Wait for a signal, the deadline or any of `fds`. Return the readable descriptors."""
         timeout = min(max(deadline - time.monotonic(), 0), _LONGEST_WAIT)
         watched = [self._signals, *(fd for fd in fds if fd is not None)]
         readable = select.select(watched, [], [], timeout)[0]
@@ -101,7 +108,10 @@ class Waker:
 
 
 def reap(options: int = 0) -> Iterator[tuple[int, int]]:
-    """The pid and status of each child that has one to collect."""
+    """Yield the pid and status of each child that has a status to collect, without blocking."""
     with suppress(ChildProcessError):
-        while (found := os.waitpid(-1, os.WNOHANG | options))[0]:
-            yield found
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG | options)
+            if pid == 0:
+                return
+            yield pid, status

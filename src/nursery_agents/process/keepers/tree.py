@@ -1,4 +1,4 @@
-"""Ending a tree of processes: SIGTERM once each, then SIGKILL until nothing is left."""
+"""A child's tree of processes, and its ending: SIGTERM once each, then SIGKILL until empty."""
 
 import math
 import signal
@@ -9,36 +9,44 @@ from typing import Final, NamedTuple
 
 from . import system
 
-# With nobody to take its result, an agent gets no longer than this, whatever the graces say.
+# An agent whose supervisor or keeper is gone gets at most these seconds, whatever the graces say.
 ABANDONED_GRACE: Final = 2.0
-_NAMED_SURVIVORS: Final = 256
+_MAX_REPORTED_SURVIVORS: Final = 256
 
 
 class Process(NamedTuple):
-    """A pid may be reused, but not with the same `birth`, which stands for its start time."""
+    """The identity of a process: its pid, and a `birth` that stands for its start time.
+
+    A pid may be reused, but never with the same birth.
+    """
 
     pid: int
     birth: int
 
 
 class Tree(ABC):
-    """The processes that are provably a child's."""
+    """The processes that provably belong to one child, which are called the tree's members."""
 
     leader: Process | None = None
 
+    def set_leader(self, leader: Process) -> None:
+        """Note the child's first process, which does not count as a leftover."""
+        self.leader = leader
+
     @abstractmethod
     def identify(self, pid: int) -> Process:
-        """The process that has `pid` now. Its birth is 0 if it is gone or hidden."""
+        """Return the process that has `pid` now. Its birth is 0 if it is gone or hidden."""
 
     @abstractmethod
     def find(self, skip: Callable[[Process], bool] = lambda _: False) -> list[Process]:
-        """The living members, without those to `skip` and what is below them."""
+        """Return the living members, apart from each member to `skip` and its descendants."""
 
     @abstractmethod
     def is_empty(self) -> bool:
-        """Call this after reaping, and before `find` and `watches`."""
+        """Return whether no member is left. Call it after reaping, before `find` and `watches`."""
 
     def signal(self, process: Process, number: int) -> None:
+        """Signal a member, unless another process has taken its pid."""
         system.send_signal(process.pid, number, lambda: self.identify(process.pid) == process)
 
     def add(self, pid: int) -> None:  # noqa: B027
@@ -48,60 +56,71 @@ class Tree(ABC):
         """Note the members now, in a tree that loses track of a process when its parent dies."""
 
     def watches(self) -> list[int]:
-        """Descriptors to wait on, in a tree that can change with no SIGCHLD."""
+        """Return the descriptors to wait on, in a tree that can change with no SIGCHLD."""
         return []
 
-    def notice(self, readable: list[int]) -> None:  # noqa: B027
-        """Take the news on those of `watches` that are readable."""
+    def handle_readable(self, readable: list[int]) -> None:  # noqa: B027
+        """Update the members if any descriptor from `watches` is among the readable ones."""
 
     def environment(self, env: dict[bytes, bytes]) -> dict[bytes, bytes]:
-        """The environment in which to start a member."""
+        """Return the environment in which to start a member."""
         return env
 
 
 class Ending:
-    """The signals. Call `advance` at `next_step`, and whenever a member may have exited."""
+    """The sequence of signals that ends one tree.
+
+    Call `advance` at the time `next_step`, and whenever a member may have exited.
+
+    Attributes:
+        leftovers: How many processes other than the leader have been signalled.
+    """
 
     def __init__(self, tree: Tree, kill_grace: float) -> None:
         self.leftovers = 0
         self._tree = tree
         self._kill_grace = kill_grace
         self._began = time.monotonic()
-        self._kill_at = self._give_up_at = math.inf
-        self._signalled: dict[int, Process] = {}  # By pid, so that it cannot grow without end.
+        self._kill_at = math.inf
+        self._is_killing = False
+        self._give_up_at = math.inf
+        self._signalled: dict[int, Process] = {}  # The key is the pid, which bounds the size.
 
     def abandon(self, terminate_grace: float) -> None:
-        """Go on to SIGKILL with no word from the supervisor."""
+        """Set the time for SIGKILL, since the supervisor will send no order for it."""
         self.kill_by(min(self._began + terminate_grace, time.monotonic() + ABANDONED_GRACE))
 
     def kill_by(self, moment: float) -> None:
+        """Go on to SIGKILL at `moment` at the latest, by the monotonic clock."""
         self._kill_at = min(self._kill_at, moment)
 
     @property
     def next_step(self) -> float:
-        return self._give_up_at if self._killing else self._kill_at
-
-    @property
-    def _killing(self) -> bool:
-        return self._kill_at == -math.inf
+        """The time at which `advance` must next be called, even if nothing else happens."""
+        return self._give_up_at if self._is_killing else self._kill_at
 
     def advance(self) -> list[int] | None:
-        """Signal what is due. At the end, return the pids of those that outlasted SIGKILL."""
+        """Send the signals that are due.
+
+        Return None until the end, and then the pids of the members that outlasted SIGKILL.
+        """
         if self._tree.is_empty():
             return []
         now = time.monotonic()
-        if not self._killing:
-            # Only newcomers whose parent has died. One that a member starts in order to shut
-            # down, such as a hook's `git stash`, is left to finish.
+        if not self._is_killing:
+            # A new process gets SIGTERM only once its parent has died. So a process that a member
+            # starts in order to shut down, such as a hook's `git stash`, is left to finish.
             self._send(signal.SIGTERM, self._tree.find(skip=self._was_signalled))
             if now < self._kill_at:
                 return None
-            self._kill_at, self._give_up_at = -math.inf, now + self._kill_grace
-        self._send(signal.SIGKILL, members := self._tree.find())
+            self._is_killing = True
+            self._give_up_at = now + self._kill_grace
+        members = self._tree.find()
+        self._send(signal.SIGKILL, members)
         if now < self._give_up_at:
             return None
         self._give_up_at = math.inf
-        return sorted(process.pid for process in members)[:_NAMED_SURVIVORS]
+        return sorted(process.pid for process in members)[:_MAX_REPORTED_SURVIVORS]
 
     def _was_signalled(self, process: Process) -> bool:
         return self._signalled.get(process.pid) == process
@@ -111,4 +130,5 @@ class Ending:
             self._tree.signal(process, number)
             if not self._was_signalled(process):
                 self._signalled[process.pid] = process
-                self.leftovers += process != self._tree.leader
+                if process != self._tree.leader:
+                    self.leftovers += 1
