@@ -1,6 +1,7 @@
 """An imitation of macOS on Linux, as strict as its man pages and psutil's notes.
 
-The warden runs this file's source before its own, so the file imports only what the warden can.
+The keeper server runs this file's source before its own, so the file imports only what the server
+can import.
 """
 
 import ctypes
@@ -18,12 +19,12 @@ _APPLES_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")
 
 
 def platform_of(module):
-    """What stands for `sys` in a module that is to think that it runs on macOS."""
+    """Return a stand-in for `sys` that makes the module think that it runs on macOS."""
     return types.SimpleNamespace(**{**vars(module.sys), "platform": "darwin"})
 
 
 class _Kqueue:
-    """Only what `EVFILT_PROC` with `NOTE_EXIT` needs. A pidfd becomes readable in the same way."""
+    """A kqueue that can only watch for a process's exit, by a pidfd that is then readable too."""
 
     def __init__(self):
         self._fd = None
@@ -32,7 +33,7 @@ class _Kqueue:
         [(pid, kind, flags)] = changes
         assert (kind, flags, max_events) == (select.KQ_FILTER_PROC, select.KQ_NOTE_EXIT, 0)
         self._fd = ctypes.CDLL(None).syscall(ctypes.c_long(_PIDFD_OPEN), pid, 0)
-        # A zombie cannot be watched either.
+        # macOS cannot watch a zombie either.
         if self._fd < 0 or select.select([self._fd], [], [], 0)[0]:
             raise OSError(errno.ESRCH, os.strerror(errno.ESRCH))
 
@@ -45,12 +46,12 @@ class _Kqueue:
 
 
 def _close_queues():
-    """kqueue(2): "The queue is not inherited by a child created with fork(2)"."""
+    """Close all imitated kqueues, because by kqueue(2) a fork does not inherit a queue."""
     for name in os.listdir("/proc/self/fd"):
         try:
             if "pidfd" in os.readlink(f"/proc/self/fd/{name}"):
                 os.close(int(name))
-        except FileNotFoundError:  # It was the listing's own.
+        except FileNotFoundError:  # That descriptor belonged to `listdir`.
             pass
 
 
@@ -63,12 +64,15 @@ def _hide_apples_environments(environ):
     return hiding
 
 
-def imitate_in_warden():
-    real, sys.platform = sys.platform, "darwin"
-    from keepers import system  # It has no subreapers and no pidfds, whoever asks.
+def imitate_in_keeper_server():
+    real_platform = sys.platform
+    sys.platform = "darwin"
+    from keepers import system  # Imported so, the module uses no subreapers and no pidfds.
 
-    system.sys, sys.platform = platform_of(system), real
-    select.KQ_FILTER_PROC, select.KQ_NOTE_EXIT = -5, 0x80000000
+    system.sys = platform_of(system)
+    sys.platform = real_platform
+    select.KQ_FILTER_PROC = -5
+    select.KQ_NOTE_EXIT = 0x80000000
     select.kqueue = _Kqueue
     select.kevent = lambda pid, kind, fflags: (pid, kind, fflags)
     os.register_at_fork(after_in_child=_close_queues)
@@ -76,7 +80,7 @@ def imitate_in_warden():
 
 
 def bootstrap(original):
-    """The warden's start-up code, with the imitation before it."""
+    """Return the keeper server's start-up code, with the imitation put before it."""
     with open(__file__) as source:
-        prelude = f"exec({source.read()!r}); imitate_in_warden(); from keepers.server"
+        prelude = f"exec({source.read()!r}); imitate_in_keeper_server(); from keepers.server"
     return original.replace("from keepers.server", prelude)

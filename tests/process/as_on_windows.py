@@ -1,4 +1,4 @@
-"""Takes away what Windows lacks, and then uses the package."""
+"""A script that removes from Python what Windows lacks, and then uses the package."""
 
 import importlib
 import os
@@ -8,7 +8,7 @@ import sys
 
 import trio
 
-# These choose their own code by platform, and are not what is tested.
+# These libraries choose their code by the platform as they load, and are not what is tested.
 for name in [
     "asyncio",
     "cattrs",

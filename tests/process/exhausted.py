@@ -1,4 +1,4 @@
-"""A host application that runs out of something: `exhausted.py CASE JSON`. It prints JSON."""
+"""An application that runs out of a resource: `exhausted.py CASE JSON`. It prints JSON."""
 
 import fcntl
 import json
@@ -14,7 +14,7 @@ import trio
 from nursery_agents import Persistent, Task, open_supervisor, runners
 
 ANSWER = """
-read -r _; echo '{"type":"agent_start"}'; flock -s gate true
+read -r _; echo '{"type":"agent_start"}'; flock -s lock true
 echo '{"type":"message_end","message":{"role":"assistant","content":"ok"}}'
 echo '{"type":"agent_settled"}'; cat
 """
@@ -24,16 +24,20 @@ def stand_in():
     return runners.SubprocessRunner(["sh", "-c", ANSWER])
 
 
-async def crowd(count, command=None, env=None):
-    """More children at once than 256 descriptors could serve. None ends before one has to wait."""
-    gate = os.open("gate", os.O_CREAT)
-    fcntl.flock(gate, fcntl.LOCK_EX)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+async def many_children(count, limit, command=None, env=None):
+    """Run more children at once than `limit` descriptors could serve.
+
+    A file lock keeps every child from ending until some child has had to wait.
+    """
+    lock = os.open("lock", os.O_CREAT)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
     runner = runners.SdkRunner(command, env=env) if command else stand_in()
     async with open_supervisor(
         runner=runner, max_concurrency=count, store="store.db"
     ) as supervisor:
-        stream, early = supervisor.events(), supervisor.events()
+        stream = supervisor.events()
+        early = supervisor.events()
         children = [
             supervisor.spawn(Task("task", context=Persistent(f"s{n}")) if n % 3 == 0 else "task")
             for n in range(count)
@@ -41,24 +45,24 @@ async def crowd(count, command=None, env=None):
         async with early:
             while (await anext(early)).type != "diagnostic":
                 pass
-        fcntl.flock(gate, fcntl.LOCK_UN)
+        fcntl.flock(lock, fcntl.LOCK_UN)
     return {
         "endings": Counter(c.result.error or c.result.store_error or "ok" for c in children),
-        "remarks": sorted({event.text async for event in stream if event.type == "diagnostic"}),
+        "diagnostics": sorted({event.text async for event in stream if event.type == "diagnostic"}),
     }
 
 
-async def forest(count, command, env):
-    """Parents take all descriptors, and then wait for subagents that need some."""
-    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+async def many_parents(count, limit, command, env):
+    """Have parents take all descriptors, and then wait for subagents that need some."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
     runner = runners.SdkRunner(command, env=env)
     async with open_supervisor(runner=runner, max_concurrency=count) as supervisor:
         children = [supervisor.spawn(Task("root", delegate=True)) for _ in range(count)]
     return Counter(c.result.error or c.result.output.split()[-1] for c in children)
 
 
-async def hoard(command=None, env=None):
-    """The application takes all descriptors but a few, and one fewer each time."""
+async def few_descriptors(command=None, env=None):
+    """Take all descriptors but a few and run a child, leaving one more descriptor each time."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
     runner = runners.SdkRunner(command, env=env) if command else stand_in()
     errors = []
@@ -77,7 +81,7 @@ async def hoard(command=None, env=None):
 
 
 async def no_pids():
-    """First this process can have no thread or child, then the warden no keeper."""
+    """Run children while this process, and later the keeper server, can start no process."""
     limits = resource.getrlimit(resource.RLIMIT_NPROC)
     results = []
     async with open_supervisor(runner=stand_in()) as supervisor:
@@ -85,9 +89,9 @@ async def no_pids():
         results.append(await supervisor.run("task"))
         resource.setrlimit(resource.RLIMIT_NPROC, limits)
         results.append(await supervisor.run("task"))
-        [warden] = psutil.Process().children()
+        [server] = psutil.Process().children()
         for soft in (1, limits[0]):
-            resource.prlimit(warden.pid, resource.RLIMIT_NPROC, (soft, limits[1]))
+            resource.prlimit(server.pid, resource.RLIMIT_NPROC, (soft, limits[1]))
             results.append(await supervisor.run("task"))
     return [result.error for result in results]
 

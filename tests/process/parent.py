@@ -1,7 +1,8 @@
-"""The host application of the kill matrix: `parent.py JSON`. It prints lines of JSON.
+"""The application that supervises the children of the kill matrix: `parent.py JSON`.
 
-First come the pids that the test needs. If it lives to leave the block, the results follow, and
-it waits for its stdin to close, so that the test sees the processes as they were at that moment.
+It prints a line of JSON with the pids that the test needs. If it lives to leave the supervisor's
+block, it prints another line with the results. It then waits for its stdin to close, so that the
+test sees the processes as they were when the block ended.
 """
 
 import json
@@ -14,6 +15,7 @@ from contextlib import suppress
 import cattrs
 import psutil
 import trio
+import trio.testing
 
 from nursery_agents import Timeouts, open_supervisor
 from nursery_agents.process import keeper_client, keeper_servers
@@ -22,8 +24,12 @@ from nursery_agents.runners import Graces, SdkRunner, SubprocessRunner
 sys.path.append(os.path.dirname(os.path.dirname(__file__)))
 import macos
 
+# This clock runs in real time, but can jump over the idle timeout once the child is ready.
+CLOCK = trio.testing.MockClock(rate=1)
+IDLE_SECONDS = 20
 
-def tell(**facts):
+
+def print_json(**facts):
     print(json.dumps(facts), flush=True)
 
 
@@ -49,12 +55,12 @@ def die_on_the_sigterm_rung():
     keeper_client.KeeperClient.terminate = terminate_and_die
 
 
-async def main(command, ending, mode, graces, idle, count, env, in_host):
+async def main(command, ending, mode, graces, count, env, in_host):
     if mode == "trace":
         keeper_servers._BOOTSTRAP = macos.bootstrap(keeper_servers._BOOTSTRAP)
     descriptors = psutil.Process().num_fds()
     runner = (SdkRunner if in_host else SubprocessRunner)(command, graces=Graces(**graces), env=env)
-    timeouts = Timeouts(idle=idle if ending == "timeout" else 100, tool=100)
+    timeouts = Timeouts(idle=IDLE_SECONDS if ending == "timeout" else 100, tool=100)
     with suppress(KeyboardInterrupt):
         async with open_supervisor(runner=runner, timeouts=timeouts) as supervisor:
             children = [supervisor.spawn("task") for _ in range(count)]
@@ -62,27 +68,29 @@ async def main(command, ending, mode, graces, idle, count, env, in_host):
             async with trio.open_nursery() as nursery:
                 for stream in streams:
                     nursery.start_soon(until_ready, stream)
-            [warden] = set(psutil.Process().children()) - {psutil.Process(BYSTANDER.pid)}
-            keepers = [keeper.pid for keeper in warden.children()]
-            tell(
-                bystander=BYSTANDER.pid, warden=warden.pid, leader=children[0].pid, keepers=keepers
+            [server] = set(psutil.Process().children()) - {psutil.Process(BYSTANDER.pid)}
+            keepers = [keeper.pid for keeper in server.children()]
+            print_json(
+                bystander=BYSTANDER.pid, server=server.pid, leader=children[0].pid, keepers=keepers
             )
+            if ending == "timeout":
+                CLOCK.jump(IDLE_SECONDS)
             if ending == "mid-ladder":
                 die_on_the_sigterm_rung()
             if ending in {"cancel", "mid-ladder"}:
                 children[0].cancel()
-    tell(
+    print_json(
         leaked_descriptors=psutil.Process().num_fds() - descriptors,
         results=[cattrs.unstructure(child.result) for child in children],
     )
 
 
-for number in (signal.SIGHUP, signal.SIGTERM):  # Even if the tests run under nohup.
+for number in (signal.SIGHUP, signal.SIGTERM):  # The tests may run under nohup.
     signal.signal(number, signal.SIG_DFL)
 signal.signal(signal.SIGINT, signal.default_int_handler)
-# Any signal that reaches it stays pending, where the test can see it.
+# Any signal that reaches the bystander stays pending, where the test can see it.
 BYSTANDER = subprocess.Popen(
     ["sleep", "150"], stdout=subprocess.DEVNULL, process_group=0, preexec_fn=block_all_signals
 )
-trio.run(lambda: main(**json.loads(sys.argv[1])))
+trio.run(lambda: main(**json.loads(sys.argv[1])), clock=CLOCK)
 sys.stdin.read()

@@ -1,7 +1,7 @@
-"""The children of the kill matrix: `stand_in.py KIND ENDING`.
+"""A stand-in for Pi, as each kind of child in the kill matrix: `stand_in.py KIND ENDING`.
 
-Each grows its tree and only then accepts the prompt. In the working folder, `born` gets the pid
-of each process, and `terminated` a pid for each SIGTERM that arrives.
+It starts its descendants, and only then accepts the prompt. In the working folder, the file `born`
+gets the pid of each process, and the file `terminated` gets a pid for each SIGTERM that arrives.
 """
 
 import os
@@ -36,23 +36,25 @@ def ignore():
 
 
 def fork():
-    if (pid := os.fork()) == 0:
-        signal.alarm(150)  # A failing test must not leave it behind.
+    pid = os.fork()
+    if pid == 0:
+        signal.alarm(150)  # A failing test must not leave the process behind.
         log("born")
     return pid
 
 
 def start(set_up, live=hang, keep_pipes=False):
-    """Return the pid of a new descendant, once it is set up."""
-    done, tell = os.pipe()
-    if (pid := fork()) == 0:
+    """Fork a descendant that runs `set_up` and then `live`. Return its pid once it is set up."""
+    reader, writer = os.pipe()
+    pid = fork()
+    if pid == 0:
         if not keep_pipes:
             os.closerange(0, 3)
         set_up()
-        os.close(tell)
+        os.close(writer)
         live()
-    os.close(tell)
-    os.read(done, 1)
+    os.close(writer)
+    os.read(reader, 1)
     return pid
 
 
@@ -70,7 +72,7 @@ def become_a_daemon():
 
 
 def keep_forking():
-    signal.pause()  # So that the forks straddle SIGKILL.
+    signal.pause()  # Wait for SIGTERM, so that forks come both before and after SIGKILL.
     for _ in range(100):
         if fork() == 0:
             os.setsid()
@@ -79,7 +81,7 @@ def keep_forking():
     hang()
 
 
-def be_the_agent(ending, stubborn=False, stop=False):
+def act_as_agent(ending, stubborn=False, stop=False):
     read()
     raw(READY)
     if ending == "completion":
@@ -95,7 +97,7 @@ def main(kind, ending):
     log("born")
     log("keeper", os.getppid())
     log(os.path.join(os.environ["TMPDIR"], "litter"))
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # It must not die of a note to a dead parent.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # A note to a dead parent would fail.
     on_sigterm(die)
     match kind:
         case "ignores-sigterm":
@@ -103,7 +105,8 @@ def main(kind, ending):
         case "hung-shutdown":
             on_sigterm(hang)
         case "forking-wrapper":  # It dies of SIGTERM and passes nothing on.
-            if agent := fork():
+            agent = fork()
+            if agent:
                 os.waitpid(agent, 0)
                 return
             on_sigterm(hang)
@@ -114,14 +117,15 @@ def main(kind, ending):
         case "cleared-daemon":
             os.waitpid(start(become_a_daemon), 0)
         case "stopped":
-            os.kill(descendant := start(detach), signal.SIGSTOP)
+            descendant = start(detach)
+            os.kill(descendant, signal.SIGSTOP)
             os.waitpid(descendant, os.WUNTRACED)
         case "keeps-forking":
             start(detach, keep_forking)
         case "holds-stdout":
             start(detach, keep_pipes=True)
     stubborn = kind in {"ignores-sigterm", "hung-shutdown", "forking-wrapper"}
-    be_the_agent(ending, stubborn, stop=kind == "stopped")
+    act_as_agent(ending, stubborn, stop=kind == "stopped")
 
 
 main(*sys.argv[1:3])

@@ -1,3 +1,5 @@
+"""Tests of children's temporary folders, and of the sweep that removes abandoned ones."""
+
 import os
 import shutil
 import signal
@@ -13,7 +15,7 @@ from nursery_agents import open_supervisor
 from nursery_agents.process.keepers.folders import Folder, sweep
 from tests.support import ANSWER, fake, fake_command, run_one, until_state
 
-HOST = """
+APPLICATION = """
 import sys, trio
 from nursery_agents import open_supervisor
 from nursery_agents.runners import SubprocessRunner
@@ -36,14 +38,14 @@ def folders(root):
 @pytest.mark.usefixtures("orphanage")
 def test_a_later_run_sweeps_what_a_run_that_was_killed_whole_has_left(temp_root):
     source = "accept(); open(os.environ['TMPDIR'] + '/litter', 'w'); delta('x'); hang()"
-    argv = [sys.executable, "-c", HOST, *fake_command(source)]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE) as host:
-        host.stdout.readline()
+    argv = [sys.executable, "-c", APPLICATION, *fake_command(source)]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE) as application:
+        application.stdout.readline()
         run = psutil.Process().children(recursive=True)
         for process in run:
             process.suspend()
         trio.run(run_one, fake(ANSWER))
-        assert len(folders(temp_root)) == 2  # The child's and the model's: stopped is not dead.
+        assert len(folders(temp_root)) == 2  # The child and the model are stopped, but not dead.
         for process in run:
             process.kill()
     for process in run:
@@ -58,9 +60,9 @@ async def test_the_keeper_alone_keeps_its_folder_from_a_sweep(temp_root):
     async with open_supervisor(runner=fake("accept(); serve()")) as supervisor:
         async with supervisor.spawn("task") as child:
             await until_state(child, "running")
-            warden = psutil.Process(child.pid).parents()[1]
-            warden.send_signal(signal.SIGKILL)
-            await trio.to_thread.run_sync(os.waitid, os.P_PID, warden.pid, os.WEXITED | os.WNOWAIT)
+            server = psutil.Process(child.pid).parents()[1]
+            server.send_signal(signal.SIGKILL)
+            await trio.to_thread.run_sync(os.waitid, os.P_PID, server.pid, os.WEXITED | os.WNOWAIT)
             sweep(str(temp_root))
             assert len(folders(temp_root)) == 1
 
@@ -73,10 +75,11 @@ def abandoned(root):
 
 
 def test_a_sweep_takes_only_what_is_provably_ours_and_abandoned(tmp_path, monkeypatch):
-    shutil.copytree(original := abandoned(tmp_path), tmp_path / "nursery-agents-copy")
+    original = abandoned(tmp_path)
+    shutil.copytree(original, tmp_path / "nursery-agents-copy")
     (tmp_path / "nursery-agents-checkout/tmp").mkdir(parents=True)
     (tmp_path / "nursery-agents-file").touch()
-    (abandoned(tmp_path) / "owner").write_text("")  # As just before its lock is taken.
+    (abandoned(tmp_path) / "owner").write_text("")  # This is a folder that is being made.
     (tmp_path / "nursery-agents-pipe").mkdir()
     os.mkfifo(tmp_path / "nursery-agents-pipe/owner")
     (tmp_path / "elsewhere").mkdir()
@@ -95,7 +98,7 @@ def test_a_sweep_takes_only_what_is_provably_ours_and_abandoned(tmp_path, monkey
 
 
 @pytest.mark.parametrize(
-    "mischief",
+    "command",
     [
         "ln -s $PWD/kept $TMPDIR/link",
         "rm -r $TMPDIR",
@@ -104,10 +107,10 @@ def test_a_sweep_takes_only_what_is_provably_ours_and_abandoned(tmp_path, monkey
         "touch $TMPDIR/../beside",
     ],
 )
-async def test_the_folder_goes_whatever_the_agent_did_with_it(mischief, tmp_path, temp_root):
+async def test_the_folder_goes_whatever_the_agent_did_with_it(command, tmp_path, temp_root):
     (tmp_path / "kept").mkdir(0o755)
     (tmp_path / "kept/file").touch()
-    (await run_one(fake(f"assert os.system({mischief!r}) == 0; {ANSWER}"))).check()
+    (await run_one(fake(f"assert os.system({command!r}) == 0; {ANSWER}"))).check()
     assert folders(temp_root) == []
     assert ((tmp_path / "kept/file").exists(), (tmp_path / "kept").stat().st_mode) == (
         True,

@@ -1,4 +1,4 @@
-"""What the kill matrix does not reach: hostile trees, odd systems, and trouble with the keepers."""
+"""Tests beyond the kill matrix: hostile trees, odd systems, and trouble with the keepers."""
 
 import os
 import resource
@@ -9,11 +9,14 @@ import sys
 import psutil
 import pytest
 import trio
+import trio.testing
 
 from nursery_agents import Task, events, open_supervisor
 from nursery_agents.cli import doctor
-from nursery_agents.process import keeper_client, keeper_servers
+from nursery_agents.process import keeper_servers
 from nursery_agents.process.keepers.adopted import AdoptedTree
+from nursery_agents.process.keepers.system import watch_exit
+from nursery_agents.process.keepers.tree import ABANDONED_GRACE
 from nursery_agents.runners import Graces, SubprocessRunner
 from tests.support import ANSWER, alive, fake, run_one, until, until_state
 
@@ -21,18 +24,18 @@ pytestmark = pytest.mark.usefixtures("orphanage")
 
 FORK = """
 accept()
-ready, tell = os.pipe()
+ready, report = os.pipe()
 if os.fork() == 0:
     {setup}
     signal.alarm(150)
-    os.write(tell, str(os.getpid()).encode())
+    os.write(report, str(os.getpid()).encode())
     hang()
 delta(os.read(ready, 20).decode())
 {then}
 """
 FINISH = "say('ok'); settle(); serve()"
-# Not `ignore_sigterm()`: its note would meet a closed pipe, and the process would die of that.
-DEAF = "signal.signal(signal.SIGTERM, signal.SIG_IGN)"
+# `ignore_sigterm()` will not do: its note would meet a closed pipe, which would end the process.
+IGNORE_SIGTERM = "signal.signal(signal.SIGTERM, signal.SIG_IGN)"
 DAEMON = "os.setsid(); os.fork() and os._exit(0)"
 QUICK = Graces(abort=0.1, exit=0.1, terminate=0.2)
 
@@ -98,8 +101,9 @@ async def test_a_descendant_is_found_without_the_childs_tmpdir(setup, then, temp
 
 
 async def test_a_process_that_keeps_changing_its_pid_is_caught():
-    hop = f"{DEAF}; os.write(tell, b'0'); [os.fork() and os._exit(0) for _ in range(50_000)]"
-    result = await run_one(fake(FORK.format(setup=hop, then=FINISH), graces=QUICK))
+    keep_forking = "[os.fork() and os._exit(0) for _ in range(50_000)]"
+    setup = f"{IGNORE_SIGTERM}; os.write(report, b'0'); {keep_forking}"
+    result = await run_one(fake(FORK.format(setup=setup, then=FINISH), graces=QUICK))
     assert (result.leftovers > 0, result.survivors, psutil.Process().children()) == (True, (), [])
 
 
@@ -146,7 +150,7 @@ def test_a_process_that_has_taken_a_members_pid_gets_no_signal():
 
 
 @pytest.mark.parametrize(
-    "lack",
+    "feature",
     [
         "system._PIDFD_OPEN = system._PIDFD_SEND_SIGNAL = 9999",
         "adopted._read_children = None; os.path.exists = lambda path: False",
@@ -154,15 +158,15 @@ def test_a_process_that_has_taken_a_members_pid_gets_no_signal():
     ],
     ids=["pidfds", "proc-children", "subreapers"],
 )
-async def test_a_kernel_that_lacks(lack, patch_keepers):
-    patch_keepers(lack)
-    runner = fake(FORK.format(setup=f"{DAEMON}; {DEAF}", then=FINISH), graces=QUICK)
+async def test_a_daemon_ends_on_a_kernel_that_lacks(feature, patch_keepers):
+    patch_keepers(feature)
+    runner = fake(FORK.format(setup=f"{DAEMON}; {IGNORE_SIGTERM}", then=FINISH), graces=QUICK)
     async with open_supervisor(runner=runner) as supervisor:
         child, descendant = await with_descendant(supervisor)
     assert (child.result.leftovers, child.result.survivors, alive(descendant)) == (1, (), False)
 
 
-def test_doctor_says_what_a_lesser_system_guarantees(patch_keepers):
+def test_doctor_says_what_a_system_without_subreapers_and_pidfds_guarantees(patch_keepers):
     patch_keepers("system._PIDFD_OPEN = system._PR_SET_CHILD_SUBREAPER = 9999")
     finding = doctor._examine_keepers()
     assert "clears its environment escapes" in finding.text
@@ -174,9 +178,9 @@ async def test_a_process_that_outlasts_sigkill_is_in_the_result(patch_keepers, t
     runner = fake(FORK.format(setup="pass", then=FINISH), graces=Graces(terminate=0, kill=0.2))
     async with open_supervisor(runner=runner) as supervisor:
         child, descendant = await with_descendant(supervisor)
-        remark = await until(child, events.Diagnostic)
+        diagnostic = await until(child, events.Diagnostic)
     assert (child.state, child.result.survivors) == ("completed", (descendant,))
-    assert str(descendant) in remark.text
+    assert str(descendant) in diagnostic.text
     assert list(temp_root.glob("nursery-agents-*")) == []
     keeper = psutil.Process(descendant).parent()
     assert keeper.name() == "nursery-keeper"
@@ -186,7 +190,7 @@ async def test_a_process_that_outlasts_sigkill_is_in_the_result(patch_keepers, t
 
 @pytest.mark.usefixtures("mode")
 async def test_a_killed_keeper_takes_only_its_own_child_with_it():
-    runner = fake(FORK.format(setup=f"{DAEMON}; {DEAF}", then="serve()"), graces=QUICK)
+    runner = fake(FORK.format(setup=f"{DAEMON}; {IGNORE_SIGTERM}", then="serve()"), graces=QUICK)
     async with open_supervisor(runner=runner) as supervisor:
         sibling, siblings_descendant = await with_descendant(supervisor)
         for _ in range(2):
@@ -208,23 +212,47 @@ async def test_a_keeper_that_raises_is_survived(patch_keepers):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGSTOP])
-async def test_a_keeper_outlives(number):
+async def test_a_keeper_survives_a_signal(number):
     source = f"accept(); os.kill(os.getppid(), {number}); {FINISH}"
     result = await run_one(fake(source))
     assert (result.state, result.exit_code) == ("completed", 0)
 
 
+@pytest.fixture
+def clock():
+    """Trio's clock for the test, which runs in real time but can jump."""
+    return trio.testing.MockClock(rate=1)
+
+
+def give_up_on_the_current_server_at_once(monkeypatch):
+    """Shorten the wait for a keeper server's answer, but only until a new server starts."""
+    patience = keeper_servers.PATIENCE
+    start = keeper_servers._ServerProcess.start
+
+    async def start_with_full_patience(state):
+        monkeypatch.setattr(keeper_servers, "PATIENCE", patience)
+        return await start(state)
+
+    monkeypatch.setattr(keeper_servers, "PATIENCE", 0.1)
+    monkeypatch.setattr(keeper_servers._ServerProcess, "start", start_with_full_patience)
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-async def test_a_warden_is_replaced_and_its_children_go_on(number, monkeypatch):
+async def test_a_keeper_server_is_replaced_and_its_children_go_on(number, monkeypatch, clock):
     runner = fake(FORK.format(setup=DAEMON, then="serve()"))
     async with open_supervisor(runner=runner) as supervisor:
         first, descendant = await with_descendant(supervisor)
         keeper_of(first).parent().send_signal(number)
-        monkeypatch.setattr(keeper_servers, "PATIENCE", 3)
-        monkeypatch.setattr(keeper_client, "PATIENCE", 0)
+        give_up_on_the_current_server_at_once(monkeypatch)
         second, _ = await with_descendant(supervisor)
         assert (first.state, alive(descendant)) == ("running", True)
-        supervisor.shutdown()
+        with open(watch_exit(keeper_of(first).pid)) as keepers_exit:  # noqa: ASYNC230
+            supervisor.shutdown()
+            await trio.lowlevel.wait_readable(keepers_exit)
+        await second.wait()
+        # A stopped server keeps the first child's socket open, so the supervisor has to give up.
+        await trio.testing.wait_all_tasks_blocked()
+        clock.jump(ABANDONED_GRACE + Graces().kill + keeper_servers.PATIENCE)
     assert [child.result.leftovers for child in (first, second)] == [1, 1]
 
 
@@ -236,12 +264,12 @@ async def test_a_tree_that_no_keeper_could_end_is_reported(patch_keepers, temp_r
         patch_keepers("raise SystemExit")
         for process in reversed(psutil.Process(child.pid).parents()[:2]):
             process.kill()
-        remark = await until(child, events.Diagnostic)
-    assert (child.result.stop_reason, "may be left" in remark.text) == ("keeper_lost", True)
+        diagnostic = await until(child, events.Diagnostic)
+    assert (child.result.stop_reason, "may be left" in diagnostic.text) == ("keeper_lost", True)
     keeper_servers.folders.sweep(str(temp_root))
 
 
-async def test_a_warden_that_cannot_start_is_a_spawn_error_with_its_words(patch_keepers):
+async def test_a_keeper_server_that_cannot_start_is_a_spawn_error_that_says_why(patch_keepers):
     patch_keepers("import no_such_module")
     result = await run_one(fake(ANSWER))
     assert (result.stop_reason, "no_such_module" in result.error) == ("spawn_error", True)
@@ -257,10 +285,17 @@ async def test_a_warden_that_cannot_start_is_a_spawn_error_with_its_words(patch_
     ],
 )
 async def test_a_refused_spawn_says_why(arguments, words, tmp_path):
-    (program := tmp_path / "pi").touch(0o755)
+    program = tmp_path / "pi"
+    program.touch(0o755)
     result = await run_one(SubprocessRunner([str(program)], args=arguments))
     assert result.stop_reason == "spawn_error"
     assert words.format(program) in result.error
+    assert result.leftovers == 0
+
+
+async def test_a_nameless_variable_in_the_environment_does_not_stop_a_spawn(monkeypatch):
+    monkeypatch.setattr(os, "environ", {**os.environ, "": "value"})
+    (await run_one(fake(ANSWER))).check()
 
 
 async def test_a_missing_temporary_folder_is_a_spawn_error():
@@ -270,8 +305,9 @@ async def test_a_missing_temporary_folder_is_a_spawn_error():
 
 @pytest.mark.parametrize("spare", range(0, 18, 2))
 async def test_running_out_of_descriptors_at_any_point_leaks_nothing(spare):
-    runner, limits = fake(ANSWER), resource.getrlimit(resource.RLIMIT_NOFILE)
-    await run_one(runner)  # For the imports.
+    runner = fake(ANSWER)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    await run_one(runner)  # A first run does the imports, which need descriptors too.
     before = set(os.listdir("/proc/self/fd"))
     free = [fd for fd in range(500) if str(fd) not in before]
     resource.setrlimit(resource.RLIMIT_NOFILE, (free[spare], limits[1]))
@@ -283,6 +319,6 @@ async def test_running_out_of_descriptors_at_any_point_leaks_nothing(spare):
     assert (set(os.listdir("/proc/self/fd")), psutil.Process().children()) == (before, [])
 
 
-async def test_a_frozen_application_is_not_started_as_its_own_warden(monkeypatch):
+async def test_a_frozen_application_is_not_started_as_its_own_keeper_server(monkeypatch):
     monkeypatch.setattr(sys, "frozen", True, raising=False)
     assert "sys.executable" in (await run_one(fake(ANSWER))).error

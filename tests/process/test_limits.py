@@ -1,4 +1,4 @@
-"""Running out of descriptors, processes or memory."""
+"""Tests of what happens when descriptors, processes or memory run out."""
 
 import json
 import os
@@ -14,7 +14,6 @@ from tests.support import bash, by_prompt, obey, relay, subagent
 
 pytestmark = pytest.mark.usefixtures("orphanage")
 
-WAITED = ["waiting for open files to be closed (ulimit -n is 256)"]
 # The limit on processes does not bind root. This user can still reach root's files.
 AS_ANOTHER_USER = ["setpriv", "--reuid=54321", "--inh-caps=+dac_override"]
 AS_ANOTHER_USER += ["--ambient-caps=+dac_override"]
@@ -26,39 +25,60 @@ async def exhaust(case, prefix=(), **arguments):
     return json.loads((await trio.run_process(argv, capture_stdout=True)).stdout)
 
 
+def all_ok_after_waiting(count, limit):
+    diagnostic = f"waiting for open files to be closed (ulimit -n is {limit})"
+    return {"endings": {"ok": count}, "diagnostics": [diagnostic]}
+
+
 async def test_subprocesses_wait_for_descriptors():
-    assert await exhaust("crowd", count=80) == {"endings": {"ok": 80}, "remarks": WAITED}
+    assert await exhaust("many_children", count=80, limit=256) == all_ok_after_waiting(80, 256)
 
 
-async def test_children_of_a_host_wait_for_descriptors(pi):
+@pytest.mark.parametrize(
+    ("count", "limit"), [(30, 128), pytest.param(100, 256, marks=pytest.mark.extended)]
+)
+async def test_children_of_a_host_wait_for_descriptors(pi, count, limit):
     def script(request):
         if request.turn == 0:
-            return Reply(calls=[bash("flock -s gate sleep 0.3; echo ok", timeout=100)] * 4)
+            return Reply(calls=[bash("flock -s lock sleep 0.3; echo ok", timeout=100)] * 4)
         return "ok" if request.tool_results == ("ok\n",) * 4 else ""
 
     async with open_scripted_model(script) as model:
-        facts = await exhaust("crowd", count=100, command=pi.command, env=model.env)
-    assert facts == {"endings": {"ok": 100}, "remarks": WAITED}
+        facts = await exhaust(
+            "many_children", count=count, limit=limit, command=pi.command, env=model.env
+        )
+    assert facts == all_ok_after_waiting(count, limit)
 
 
-async def test_parents_leave_descriptors_for_their_subagents(pi):
+@pytest.mark.parametrize(
+    ("count", "limit"), [(28, 128), pytest.param(80, 256, marks=pytest.mark.extended)]
+)
+async def test_parents_leave_descriptors_for_their_subagents(pi, count, limit):
     script = by_prompt({"root": relay(bash("true"), subagent("$ echo ok"))})
     async with open_scripted_model(script) as model:
-        assert await exhaust("forest", count=80, command=pi.command, env=model.env) == {"ok": 80}
+        endings = await exhaust(
+            "many_parents", count=count, limit=limit, command=pi.command, env=model.env
+        )
+    assert endings == {"ok": count}
 
 
 @pytest.mark.parametrize("in_host", [False, True])
 async def test_with_no_descriptor_to_wait_for_a_child_fails_with_the_limits_name(pi, in_host):
     async with open_scripted_model(obey) as model:
-        pi = {"command": pi.command, "env": model.env} if in_host else {}
-        errors = await exhaust("hoard", **pi)
+        arguments = {"command": pi.command, "env": model.env} if in_host else {}
+        errors = await exhaust("few_descriptors", **arguments)
     assert (errors[0] is None, errors[-1]) == (False, None)
     assert [error for error in errors if error and "ulimit -n is 256" not in error] == []
 
 
-async def test_with_no_process_to_be_had_a_child_fails_with_the_limits_name():
+async def test_when_no_process_can_start_a_child_fails_with_the_limits_name():
     errors = await exhaust("no_pids", AS_ANOTHER_USER if os.getuid() == 0 else ())
-    assert [error and "ulimit -u" in error for error in errors] == [True, None, True, None]
+    assert [None if error is None else "ulimit -u" in error for error in errors] == [
+        True,
+        None,
+        True,
+        None,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -70,7 +90,9 @@ async def test_with_no_process_to_be_had_a_child_fails_with_the_limits_name():
 )
 async def test_a_pi_that_runs_out_of_memory_fails_with_the_limits_name(pi, options, reason):
     extension = """
-    pi.on("input", ({ text }) => { for (const a = []; text === "eat"; ) a.push([...a]); });
+    pi.on("input", ({ text }) => {
+      for (const arrays = []; text === "eat"; ) arrays.push(new Array(1e6).fill(0));
+    });
     """
     env = {"NODE_OPTIONS": "--max-old-space-size=128"}
     async with pi.open(obey, extension=extension, env=env, **options) as (supervisor, _):

@@ -1,4 +1,4 @@
-"""What macOS does differently, under the imitation in `tests/macos.py`."""
+"""Tests of what macOS does differently, under the imitation in `tests/macos.py`."""
 
 import os
 import socket
@@ -24,7 +24,9 @@ def on_macos(monkeypatch, module):
     monkeypatch.setattr(module, "sys", macos.platform_of(module))
 
 
-@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+@pytest.mark.parametrize(
+    "kind", [pytest.param(SubprocessRunner, marks=pytest.mark.extended), SdkRunner]
+)
 async def test_a_worktree_and_a_second_command_work(pi, repository, kind):
     script = relay(bash("echo 1 > one"), bash("echo 2 > two; echo done"))
     task = Task("a", worktree=Worktree(), verify="test -e one -a -e two")
@@ -69,7 +71,8 @@ async def test_a_store_with_a_long_path_takes_commands(monkeypatch):
 
 
 async def test_an_agents_sockets_fit_in_its_temporary_folder(monkeypatch, temp_root):
-    (root := temp_root / ("T" * max(47 - len(str(temp_root)), 1))).mkdir()
+    root = temp_root / ("T" * max(47 - len(str(temp_root)), 1))
+    root.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(root))
     on_macos(monkeypatch, keeper_servers)
     manager = "import multiprocessing as m; print(m.Manager().address)"

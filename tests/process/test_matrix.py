@@ -1,6 +1,7 @@
-"""Every kind of child under every ending, as real processes.
+"""The kill matrix: every kind of child under every ending, as real processes.
 
 The test process adopts all orphans, so nothing can escape unseen, not even by dying late.
+`make test` runs a sample that has each kind and each ending. The other rows are `extended`.
 """
 
 import json
@@ -11,6 +12,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -18,12 +20,13 @@ import pytest
 import trio
 
 from nursery_agents.testing import Reply, open_scripted_model
-from tests.support import HANG, OLDEST, PINNED, alive, bash, real_pi, write_program
+from tests.support import HANG, alive, bash, write_program
 
 pytestmark = pytest.mark.usefixtures("orphanage")
 
 HERE = Path(__file__).parent
-# How many processes each kind has at the least, and how many of them completion has to end.
+# The fewest processes that each kind of child has, and its leftovers after a completion.
+# None stands for any number above zero.
 KINDS = {
     "plain": (1, 0),
     "ignores-sigterm": (1, 0),
@@ -36,7 +39,7 @@ KINDS = {
     "keeps-forking": (2, None),
     "holds-stdout": (2, 1),
 }
-# Who gets which signal, and the stop reason if the parent lives to have one.
+# The processes that get a signal, the signal, and the stop reason if the parent lives to give one.
 ENDINGS = {
     "completion": ((), None, "finished"),
     "cancel": ((), None, "cancelled"),
@@ -50,15 +53,53 @@ ENDINGS = {
     "keeper": (["keeper"], signal.SIGKILL, "keeper_lost"),
     "pi": (["leader"], signal.SIGKILL, "nonzero_exit"),
     "keeper-and-parent": (["keeper", "parent"], signal.SIGKILL, None),
-    "keeper-and-warden": (["warden", "keeper"], signal.SIGKILL, "keeper_lost"),
+    "keeper-and-server": (["server", "keeper"], signal.SIGKILL, "keeper_lost"),
 }
-# In a shared host, "keeper" is that of the child's commands.
+# In a shared host, "keeper" means the keeper of the child's commands.
 HOST_ENDINGS = {
     **ENDINGS,
     "pi": (["leader"], signal.SIGKILL, "host_lost"),
     "hosts-keeper": (["hosts-keeper"], signal.SIGKILL, "host_lost"),
 }
 QUICK = {"abort": 0.1, "exit": 0.1, "terminate": 0.2}
+# The sample has a kind for each ending where keepers adopt, and an ending for each kind where they
+# trace.
+SAMPLE_ON_LINUX = {
+    "completion": "holds-stdout",
+    "cancel": "keeps-forking",
+    "timeout": "stopped",
+    "sigint": "hung-shutdown",
+    "sigterm": "hung-descendant",
+    "sighup": "plain",
+    "sigkill": "cleared-daemon",
+    "sigkill-group": "forking-wrapper",
+    "mid-ladder": "ignores-sigterm",
+    "keeper": "cleared-daemon",
+    "pi": "setsid",
+    "keeper-and-parent": "forking-wrapper",
+    "keeper-and-server": "setsid",
+}
+SAMPLE_ON_OTHER_SYSTEMS = {
+    "plain": "sigterm",
+    "ignores-sigterm": "timeout",
+    "hung-shutdown": "sighup",
+    "forking-wrapper": "pi",
+    "hung-descendant": "sigkill-group",
+    "setsid": "completion",
+    "cleared-daemon": "sigint",
+    "stopped": "keeper",
+    "keeps-forking": "sigkill",
+    "holds-stdout": "cancel",
+}
+
+
+def extended_except(sample, rows):
+    """Return the rows as parameters, and mark each row that is not in the sample as extended."""
+    rows = list(rows)
+    assert set(sample) <= set(rows)
+    return [
+        row if row in sample else pytest.param(*row, marks=pytest.mark.extended) for row in rows
+    ]
 
 
 def logged(name):
@@ -70,14 +111,12 @@ def pending_signals(pid):
     return sum(int(line.split()[1], 16) for line in lines if line.startswith(("SigPnd", "ShdPnd")))
 
 
-def play(
-    command, ending, *, mode="adopt", graces=QUICK, idle=0.2, count=1, env=None, in_host=False
-):
-    """Run a parent to its ending. Return its results, and the processes that are left."""
+def run_parent(command, ending, *, mode="adopt", graces=QUICK, count=1, env=None, in_host=False):
+    """Run parent.py to its ending. Return its results, and the processes that are left."""
     victims, number, stop_reason = (HOST_ENDINGS if in_host else ENDINGS)[ending]
     if ending == "mid-ladder":
         graces = {**graces, "terminate": 1000}  # The keeper must cut this short.
-    plan = {"command": command, "ending": ending, "mode": mode, "graces": graces, "idle": idle}
+    plan = {"command": command, "ending": ending, "mode": mode, "graces": graces}
     plan |= {"count": count, "env": env, "in_host": in_host}
     argv = [sys.executable, HERE / "parent.py", json.dumps(plan)]
     pipe = subprocess.PIPE
@@ -86,7 +125,7 @@ def play(
         pids["keeper"] = logged("keeper")[0]
         if "hosts-keeper" in victims:
             pids["hosts-keeper"] = psutil.Process(pids["leader"]).ppid()
-        if ending == "keeper-and-parent":  # Or it could act between the two kills.
+        if ending == "keeper-and-parent":  # Otherwise the parent could act between the two kills.
             parent.send_signal(signal.SIGSTOP)
         for victim in victims:
             if victim == "group":
@@ -102,8 +141,8 @@ def play(
             assert facts["leaked_descriptors"] == 0
             results = facts["results"]
             assert {result["stop_reason"] for result in results} == {stop_reason}
-        if stop_reason is None or "warden" in victims:  # These are the last to go.
-            for pid in (pids["warden"], pids["keeper"], *pids["keepers"]):
+        if stop_reason is None or "server" in victims:  # These processes exit last.
+            for pid in (pids["server"], pids["keeper"], *pids["keepers"]):
                 with suppress(ChildProcessError):
                     os.waitpid(pid, 0)
         left = {process.pid for process in psutil.Process().children(recursive=True)}
@@ -115,31 +154,45 @@ def stand_in(kind, ending):
     return [sys.executable, "-S", str(HERE / "stand_in.py"), kind, ending]
 
 
-@pytest.mark.parametrize("ending", ENDINGS)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "ending"),
+    extended_except(
+        [(SAMPLE_ON_LINUX[ending], ending) for ending in ENDINGS], product(KINDS, ENDINGS)
+    ),
+)
 def test_on_linux(kind, ending, temp_root):
-    results, left = play(stand_in(kind, ending), ending)
-    if ending == "keeper-and-warden":  # Then there is no subreaper of ours left.
+    results, left = run_parent(stand_in(kind, ending), ending)
+    if ending == "keeper-and-server":  # Then there is no subreaper of ours left.
         check_what_a_trace_leaves(kind, left)
     else:
         assert left == set()
-    check_the_rest(kind, ending, results, temp_root)
+    check_signals_files_and_results(kind, ending, results, temp_root)
 
 
-@pytest.mark.parametrize("ending", [name for name in ENDINGS if "-and-" not in name])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "ending"),
+    extended_except(
+        [(kind, SAMPLE_ON_OTHER_SYSTEMS[kind]) for kind in KINDS],
+        product(KINDS, [name for name in ENDINGS if "-and-" not in name]),
+    ),
+)
 def test_as_on_other_systems(kind, ending, temp_root):
-    results, left = play(stand_in(kind, ending), ending, mode="trace")
+    results, left = run_parent(stand_in(kind, ending), ending, mode="trace")
     check_what_a_trace_leaves(kind, left)
-    check_the_rest(kind, ending, [] if kind == "cleared-daemon" else results, temp_root)
+    check_signals_files_and_results(
+        kind, ending, [] if kind == "cleared-daemon" else results, temp_root
+    )
 
 
 def check_what_a_trace_leaves(kind, left):
-    """Zombies here are orphans that init would have reaped. The daemon is a documented hole."""
+    """Check that nothing is alive but a daemon with a cleared environment, which is a known hole.
+
+    Any zombies are orphans that init would have reaped.
+    """
     assert list(filter(alive, left)) == (logged("born")[-1:] if kind == "cleared-daemon" else [])
 
 
-def check_the_rest(kind, ending, results, temp_root):
+def check_signals_files_and_results(kind, ending, results, temp_root):
     fewest, leftovers = KINDS[kind]
     assert len(logged("born")) >= fewest
     assert set(Counter(logged("terminated")).values()) <= {1}
@@ -153,18 +206,20 @@ def check_the_rest(kind, ending, results, temp_root):
 HUNG_SHUTDOWN = """export default function (pi) {
   pi.on("session_shutdown", () => new Promise(() => setInterval(() => {}, 1000)));
 }"""
-# Each returns once the process that it leaves behind ignores SIGTERM.
-DEAF = "sh -c 'trap \"\" TERM; echo $$ >> born; echo; exec ./sleep 150 >/dev/null' 2>/dev/null"
-DETACHERS = {
-    "setsid": f"read < <(setsid {DEAF})",
-    "cleared-daemon": f"(env -i setsid {DEAF} &) | read",
-    "forking-wrapper": f"read < <(setsid {DEAF})",
+IGNORES_SIGTERM = (
+    "sh -c 'trap \"\" TERM; echo $$ >> born; echo; exec ./sleep 150 >/dev/null' 2>/dev/null"
+)
+# Each command returns once the process that it leaves behind ignores SIGTERM.
+DETACHING_COMMANDS = {
+    "setsid": f"read < <(setsid {IGNORES_SIGTERM})",
+    "cleared-daemon": f"(env -i setsid {IGNORES_SIGTERM} &) | read",
+    "forking-wrapper": f"read < <(setsid {IGNORES_SIGTERM})",
 }
 
 
-async def play_with_pi(version, kind, ending, **options):
+async def run_with_pi(pi, kind, ending, **options):
     last = {"completion": "ready", "timeout": Reply("ready", end="hang")}.get(ending)
-    first = f"echo $PPID >> keeper; {DETACHERS[kind]}"
+    first = f"echo $PPID >> keeper; {DETACHING_COMMANDS[kind]}"
     # A Pi whose shutdown hangs may see its command die, and ask again before SIGKILL comes.
     script = {"task": [bash(first), last or bash("echo ready; sleep 150"), HANG]}
     shutil.copy("/bin/sleep", ".")  # macOS shows the environment of a program that is not Apple's.
@@ -174,11 +229,10 @@ async def play_with_pi(version, kind, ending, **options):
         run_pi = '"$@" --extension hung.js; exit $?'
     wrapper = write_program(Path("pi").absolute(), f"echo $PPID >> keeper; {run_pi}")
     async with open_scripted_model(script) as model:
-        command, env = [str(wrapper), *real_pi(version).command], dict(model.env)
-        if options.get("in_host"):
-            del command[0]
+        command = pi.command if options.get("in_host") else [str(wrapper), *pi.command]
+        env = dict(model.env)
         results, left = await trio.to_thread.run_sync(
-            lambda: play(command, ending, env=env, idle=5, **options)
+            lambda: run_parent(command, ending, env=env, **options)
         )
         # Zombies after a trace are orphans that init would have reaped.
         assert list(filter(alive, left) if options.get("mode") == "trace" else left) == []
@@ -188,37 +242,41 @@ async def play_with_pi(version, kind, ending, **options):
 
 
 @pytest.mark.parametrize(
-    ("version", "kind", "ending"),
-    [
-        *((PINNED, kind, ending) for kind in DETACHERS for ending in list(ENDINGS)[:-1]),
-        *((OLDEST, "forking-wrapper", ending) for ending in ["cancel", "sigkill", "keeper", "pi"]),
-    ],
+    ("kind", "ending"),
+    extended_except(
+        [("setsid", "completion"), ("cleared-daemon", "keeper"), ("forking-wrapper", "sigkill")],
+        product(DETACHING_COMMANDS, [name for name in ENDINGS if name != "keeper-and-server"]),
+    ),
 )
-async def test_with_real_pi(version, kind, ending):
-    for result in await play_with_pi(version, kind, ending):
+async def test_with_real_pi(pi, kind, ending):
+    for result in await run_with_pi(pi, kind, ending):
         assert (result["leftovers"] >= 1, result["survivors"]) == (True, [])
 
 
 @pytest.mark.parametrize(
-    ("version", "kind", "ending", "mode"),
-    [
-        *(
-            (PINNED, kind, ending, "adopt")
-            for kind in ("setsid", "cleared-daemon")
-            for ending in HOST_ENDINGS
-            if ending != "keeper-and-warden"
-        ),
-        *((PINNED, "setsid", ending, "trace") for ending in ["completion", "sigkill", "keeper"]),
-        *((OLDEST, "cleared-daemon", ending, "adopt") for ending in ["cancel", "sigkill"]),
-    ],
+    ("kind", "ending", "mode"),
+    extended_except(
+        [
+            ("setsid", "hosts-keeper", "adopt"),
+            ("cleared-daemon", "sigkill", "adopt"),
+            ("setsid", "keeper", "trace"),
+        ],
+        [
+            *product(
+                ["setsid", "cleared-daemon"],
+                [name for name in HOST_ENDINGS if name != "keeper-and-server"],
+                ["adopt"],
+            ),
+            *product(["setsid"], ["completion", "sigkill", "keeper"], ["trace"]),
+        ],
+    ),
 )
-async def test_in_a_shared_host(version, kind, ending, mode):
-    for result in await play_with_pi(version, kind, ending, mode=mode, in_host=True):
+async def test_in_a_shared_host(pi, kind, ending, mode):
+    for result in await run_with_pi(pi, kind, ending, mode=mode, in_host=True):
         assert (result["leftovers"] >= 1, result["survivors"]) == (True, [])
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("in_host", [False, True])
-async def test_eight_real_agents_end_with_a_killed_parent(in_host):
-    assert (
-        await play_with_pi(PINNED, "setsid", "sigkill", count=8, graces={}, in_host=in_host) == []
-    )
+async def test_eight_real_agents_end_with_a_killed_parent(pi, in_host):
+    assert await run_with_pi(pi, "setsid", "sigkill", count=8, graces={}, in_host=in_host) == []

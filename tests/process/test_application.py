@@ -1,4 +1,4 @@
-"""The host application is left as it was, and its children get what it would have given them."""
+"""Tests that the application is left as it was, and that children inherit its state as usual."""
 
 import ctypes
 import json
@@ -26,7 +26,7 @@ from nursery_agents.runners import Graces, SubprocessRunner
 CAT = ["/bin/cat", "--", "-"]  # It changes nothing of what it inherits, and echoes its prompt.
 ENV = {"TMPDIR": "/tmp", "PI_OFFLINE": "0", "ODD": "caf\\udce9 = \\n", "EMPTY": ""}
 
-def portrait(pid):
+def snapshot(pid):
     status = dict(line.split(":", 1) for line in open(f"/proc/{pid}/status"))
     return {
         **{name: status[name] for name in ["SigIgn", "SigBlk", "SigCgt", "Umask", "Uid"]},
@@ -41,7 +41,7 @@ async def compare(supervisor):
     async with supervisor.spawn(Task("task", env=ENV)) as child, child.events() as stream:
         async for event in stream:
             if event.type == "activity":
-                kept = portrait(child.pid)
+                kept = snapshot(child.pid)
                 if "macos" in sys.modules:  # There, a keeper has each bash report to it.
                     kept["env"] = [each for each in kept["env"] if "BASH_ENV=" not in each]
                 break
@@ -51,10 +51,11 @@ async def compare(supervisor):
     env |= search_path(env)
     with subprocess.Popen(CAT, stdin=pipe, stdout=pipe, env=env, start_new_session=True) as plain:
         os.write(plain.stdin.fileno(), b"."); plain.stdout.read(1)
-        print(json.dumps([kept, portrait(plain.pid)]))
+        print(json.dumps([kept, snapshot(plain.pid)]))
 
 async def main():
-    async with open_supervisor(runner=SubprocessRunner(CAT)) as supervisor:
+    runner = SubprocessRunner(CAT, graces=Graces(terminate=0))
+    async with open_supervisor(runner=runner) as supervisor:
         await compare(supervisor)
         exec(sys.argv[2])
         await compare(supervisor)
@@ -84,7 +85,7 @@ trio.run(main)
         ("os.set_inheritable(os.pipe()[0], True)", "os.environ['NEW'] = '1'; os.chdir('/')"),
     ],
 )
-def test_a_child_is_as_after_a_plain_spawn_even_if_the_host_changes(at_first, later):
+def test_a_child_is_as_after_a_plain_spawn_even_if_the_application_changes(at_first, later):
     env = {"LANG": "C", "TMPDIR": os.environ["TMPDIR"]}
     lines = subprocess.check_output([sys.executable, "-c", COMPARE, at_first, later], env=env)
     [(kept, plain), (kept_later, plain_later)] = map(json.loads, lines.splitlines())
@@ -92,21 +93,21 @@ def test_a_child_is_as_after_a_plain_spawn_even_if_the_host_changes(at_first, la
     assert plain != plain_later
 
 
-async def test_the_host_gets_no_handler_no_orphans_and_keeps_its_own_zombie():
-    def portrait():
+async def test_the_application_gets_no_handler_no_orphans_and_keeps_its_own_zombie():
+    def snapshot():
         flag = ctypes.c_int()
         ctypes.CDLL(None).prctl(PR_GET_CHILD_SUBREAPER, ctypes.byref(flag), None, None, None)
         return flag.value, [signal.getsignal(number) for number in signal.valid_signals()]
 
-    before = portrait()
+    before = snapshot()
     zombie = os.posix_spawnp("sh", ["sh", "-c", "exit 7"], os.environ)  # noqa: ASYNC221
     async with open_supervisor(runner=fake(ANSWER)) as supervisor:
         (await supervisor.run("task")).check()
-        assert portrait() == before
+        assert snapshot() == before
     assert os.waitstatus_to_exitcode(os.waitpid(zombie, 0)[1]) == 7  # noqa: ASYNC222
 
 
-FORKING_HOST = """
+FORKING_APPLICATION = """
 import os, signal, sys, trio
 from nursery_agents import open_supervisor
 from nursery_agents.runners import Graces, SubprocessRunner
@@ -118,7 +119,8 @@ async def main():
             async for event in stream:
                 if child.state == "running":
                     break
-            if (fork := os.fork()) == 0:  # With a copy of every pipe and socket.
+            fork = os.fork()  # The fork has a copy of every pipe and socket.
+            if fork == 0:
                 signal.alarm(150)
                 signal.pause()
             print(fork, child.pid, flush=True)
@@ -130,14 +132,14 @@ trio.run(main)
 
 @pytest.mark.usefixtures("orphanage")
 @pytest.mark.parametrize("ending", ["", "os.kill(os.getpid(), signal.SIGKILL)"])
-def test_a_fork_of_the_host_keeps_no_child_alive(ending):
-    argv = [sys.executable, "-c", FORKING_HOST, ending, *fake_command("accept(); hang()")]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE) as host:
-        fork, leader = map(int, host.stdout.readline().split())
-    for warden in psutil.Process().children():
-        if warden.name() == "nursery-warden":
-            warden.wait()
-    assert host.returncode == (-signal.SIGKILL if ending else 0)
+def test_a_fork_of_the_application_keeps_no_child_alive(ending):
+    argv = [sys.executable, "-c", FORKING_APPLICATION, ending, *fake_command("accept(); hang()")]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE) as application:
+        fork, leader = map(int, application.stdout.readline().split())
+    for process in psutil.Process().children():
+        if process.name() == "nursery-warden":
+            process.wait()
+    assert application.returncode == (-signal.SIGKILL if ending else 0)
     assert ([process.pid for process in psutil.Process().children()], alive(leader)) == (
         [fork],
         False,
