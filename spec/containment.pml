@@ -1,28 +1,31 @@
 /*
- * One child from its launch to the sweep, with kills and hung shutdowns in every order.
- * `make verify` checks it for each of configurations.toml, which also explains the parameters.
- * docs/containment.md has what it assumes.
+ * A model of one child from its launch to the sweep, with kills and hung shutdowns in every order.
+ * `make verify` checks the model under each configuration in configurations.toml, which also
+ * explains the parameters. The manual's page for contributors lists what the model assumes.
  *
- * Each step is atomic, and cites the line that does it: file, function, line number and text.
- * The steps of the agent and of fate cite the line of the tests that plays them.
+ * Each step is atomic, and cites the code that does the step: file, function, line number and text.
+ * The agent's steps and the kills from outside cite the line of the tests that acts them out.
+ *
+ * Server is the keeper server. Replacement is the keeper that takes over from a killed keeper.
+ * Wrapper is a command that forks Pi. Sweep is a later run, and Caller is the user's own code.
  */
 
-mtype = { Supervisor, Warden, Keeper, Heir, Wrapper, Pi, Descendant, Sweep, Fate };
+mtype = { Supervisor, Server, Keeper, Replacement, Wrapper, Pi, Descendant, Sweep, Caller };
 #define ROLES 10
 
 /* A set of processes is a bit mask. */
-#define the(p)     (1 << (p))
-#define TREE       (the(Wrapper) | the(Pi) | the(Descendant))
-#define is_alive(p) ((living & the(p)) != 0)
+#define set_of(p)     (1 << (p))
+#define TREE       (set_of(Wrapper) | set_of(Pi) | set_of(Descendant))
+#define is_alive(p) ((living & set_of(p)) != 0)
 #define LEADER     (WRAPPER -> Wrapper : Pi)
 #define step(who, text) printf("STEP %d %e\n", __LINE__, who)
 
-short living = the(Supervisor) | (KEEPER -> the(Warden) : 0);
+short living = set_of(Supervisor) | (KEEPER -> set_of(Server) : 0);
 short born, got_sigterm, hung;
 
-/* The supervisor's progress. The rungs of the ladder are also its orders to the keeper. */
+/* The supervisor's progress. TERMINATE and KILL also stand for its orders to the keeper. */
 #define IDLE       0
-#define HIRING     1
+#define OPENING     1
 #define SPAWNING   2
 #define RUNNING    3
 #define ABORTING   4
@@ -33,27 +36,30 @@ short born, got_sigterm, hung;
 byte stage = IDLE;
 bool spawn_ordered, prompted, cancelled, settled;
 
-/* What has come up the lifeline, which closes when the keeper and the warden have let go of it. */
-bool ready, spawned, exited, lost, ended, warden_has_line;
-#define line_is_closed \
-    (!is_alive(Keeper) && !(is_alive(Warden) && (warden_has_line || folder == UNMADE)))
-#define needs_heir (KEEPER && line_is_closed && ready && !ended && phase[Heir] == KEEPING)
-#define sees_supervisor_dead (!is_alive(Supervisor) && (!HOST_FORKS || WATCHES_OWNER))
+/* The reports on the keeper's socket, which closes when the keeper and the server have closed it. */
+bool ready, spawned, exited, lost, ended, server_has_socket;
+#define socket_is_closed \
+    (!is_alive(Keeper) && !(is_alive(Server) && (server_has_socket || folder == UNMADE)))
+#define needs_replacement (KEEPER && socket_is_closed && ready && !ended && phase[Replacement] == KEEPING)
+#define sees_supervisor_dead (!is_alive(Supervisor) && (!SUPERVISOR_FORKS || WATCHES_SUPERVISOR))
 
-/* How far each of those who can end the tree has come. */
+/* The progress of each process that can end the tree. */
 #define KEEPING    0
-#define TERMING    1
+#define TERMINATING    1
 #define KILLING    2
-#define TIDYING    3
+#define CLEANING_UP    3
 #define DONE       4
 byte phase[ROLES];
-bool alone[ROLES], knows_descendant[ROLES];
-short termed[ROLES], found[ROLES];
+bool abandoned[ROLES], knows_descendant[ROLES];
+short sent_sigterm[ROLES], found[ROLES];
 
-/* A subreaper finds all. A trace loses a daemon with its parent. A process group never has it. */
+/*
+ * A subreaper finds every descendant. A keeper that traces loses a daemon when the daemon's parent
+ * dies. A signal to Pi's process group never reaches a daemon.
+ */
 #define finds_descendant(who) (KEEPER && \
-    ((LINUX && who != Heir) || !CLEARS_ENVIRONMENT || is_alive(Pi) || knows_descendant[who]))
-#define members(who) (living & (finds_descendant(who) -> TREE : TREE & ~the(Descendant)))
+    ((LINUX && who != Replacement) || !CLEARS_ENVIRONMENT || is_alive(Pi) || knows_descendant[who]))
+#define members(who) (living & (finds_descendant(who) -> TREE : TREE & ~set_of(Descendant)))
 
 #define UNMADE     0
 #define EMPTY      1
@@ -63,16 +69,16 @@ byte folder = UNMADE;
 short lock_holders;
 bool swept_from_its_owner;
 
-/* Who has the pipe that the prompt comes down, and the flag that names the task's file. */
+/* Which processes have the pipe that carries the prompt, and the flag that names the task's file. */
 short has_stdin, has_flag, took_the_task;
-#define accepted (took_the_task & the(Pi))
+#define accepted (took_the_task & set_of(Pi))
 
-/* Kills, cancellations and the agent's own moves may stop. Every other step happens if it can. */
-bool all_is_calm;
+/* Kills, cancellations and the agent's optional steps may stop. Any other step happens if it can. */
+bool optional_steps_stopped;
 bool run_was_killed, at_rest;
 
 /* What a dead process knew is forgotten, which makes far fewer states. */
-#define forget(who) termed[who] = 0; found[who] = 0; alone[who] = 0; knows_descendant[who] = 0
+#define forget(who) sent_sigterm[who] = 0; found[who] = 0; abandoned[who] = 0; knows_descendant[who] = 0
 inline die(victims) {
   living = living & ~(victims);
   got_sigterm = got_sigterm & living; hung = hung & living
@@ -81,12 +87,12 @@ inline die(victims) {
 active proctype supervisor() {
 end:
   do
-  /* src/nursery_agents/process/keeper_client.py KeeperClient.open:81 `self._wardens.hire(order,` */
+  /* src/nursery_agents/process/keeper_client.py KeeperClient.open:107 `self._servers.start_keeper(order,` */
   :: atomic { is_alive(Supervisor) && stage == IDLE ->
-       step(Supervisor, "starts a child"); stage = HIRING }
+       step(Supervisor, "starts a child"); stage = OPENING }
 
   /* src/nursery_agents/runners/_pi/rpc_agent.py RpcAgent._spawn:108 `self._keeper.spawn(` */
-  :: atomic { is_alive(Supervisor) && stage == HIRING && (ready || !KEEPER) ->
+  :: atomic { is_alive(Supervisor) && stage == OPENING && (ready || !KEEPER) ->
        step(Supervisor, "orders the spawn"); stage = SPAWNING; spawn_ordered = true }
 
   /* src/nursery_agents/_supervisor/scope_tree.py _run:81 `agent.prompt(child.task.prompt)` */
@@ -95,7 +101,7 @@ end:
 
   /* src/nursery_agents/runners/_ladder.py climb_ladder:61 `await abort()` */
   :: atomic { is_alive(Supervisor) && stage == RUNNING && accepted &&
-              (settled || cancelled || exited || lost || (KEEPER && line_is_closed)) ->
+              (settled || cancelled || exited || lost || (KEEPER && socket_is_closed)) ->
        step(Supervisor, "begins the ladder, and sends abort"); stage = ABORTING }
 
   /* src/nursery_agents/runners/_ladder.py climb_ladder:62 `pipes.close_stdin()` */
@@ -104,201 +110,201 @@ end:
 
   /* src/nursery_agents/runners/_ladder.py climb_ladder:66 `await keeper.terminate()` */
   :: atomic { is_alive(Supervisor) && (stage == CLOSED ||
-              (stage >= HIRING && stage <= RUNNING && !accepted &&
-               (cancelled || exited || lost || (KEEPER && line_is_closed)))) ->
+              (stage >= OPENING && stage <= RUNNING && !accepted &&
+               (cancelled || exited || lost || (KEEPER && socket_is_closed)))) ->
        step(Supervisor, "orders SIGTERM"); stage = TERMINATE }
 
-  /* src/nursery_agents/process/keeper_client.py KeeperClient.close:131 `self._order(messages.KILL)` */
+  /* src/nursery_agents/process/keeper_client.py KeeperClient.close:158 `self._send_nowait(messages.KILL)` */
   :: atomic { is_alive(Supervisor) && stage == TERMINATE ->
        step(Supervisor, "orders SIGKILL"); stage = KILL }
 
-  /* src/nursery_agents/process/keeper_client.py KeeperClient._have_it_taken_over:203 `.hire(order, self._locks)` */
-  :: atomic { is_alive(Supervisor) && stage >= HIRING && needs_heir ->
-       step(Supervisor, "has a new keeper, the heir, take over");
-       living = living | the(Heir); phase[Heir] = TERMING; alone[Heir] = true }
+  /* src/nursery_agents/process/keeper_client.py KeeperClient._replace_keeper:246 `.start_keeper(order, self._locks)` */
+  :: atomic { is_alive(Supervisor) && stage >= OPENING && needs_replacement ->
+       step(Supervisor, "has a replacement keeper take over");
+       living = living | set_of(Replacement); phase[Replacement] = TERMINATING; abandoned[Replacement] = true }
 
-  /* src/nursery_agents/process/keeper_client.py KeeperClient.close:136 `await self._closed.wait()` */
+  /* src/nursery_agents/process/keeper_client.py KeeperClient.close:163 `await self._closed.wait()` */
   :: atomic { is_alive(Supervisor) && stage == KILL &&
-              (KEEPER -> line_is_closed && !needs_heir && !is_alive(Heir)
+              (KEEPER -> socket_is_closed && !needs_replacement && !is_alive(Replacement)
                        : phase[Supervisor] == DONE) ->
        step(Supervisor, "gives the result"); stage = RESULT }
 
-  /* src/nursery_agents/process/keeper_servers.py _ServerProcess.dismiss:141 `self.process.kill()` */
-  :: atomic { is_alive(Supervisor) && stage == RESULT && is_alive(Warden) ->
-       step(Supervisor, "dismisses the warden"); die(the(Warden)) }
+  /* src/nursery_agents/process/keeper_servers.py _ServerProcess.kill:174 `self._process.kill()` */
+  :: atomic { is_alive(Supervisor) && stage == RESULT && is_alive(Server) ->
+       step(Supervisor, "kills the keeper server"); die(set_of(Server)) }
   od
 }
 
-active proctype warden() {
+active proctype server() {
 end:
   do
-  /* src/nursery_agents/process/keepers/folders.py Folder.make:36 `os.mkdir(self.path, 0o700)` */
-  :: atomic { is_alive(Warden) && stage >= HIRING && folder == UNMADE ->
-       step(Warden, "takes the lifeline, and makes the folder");
-       folder = EMPTY; warden_has_line = true }
+  /* src/nursery_agents/process/keepers/folders.py Folder.make:43 `os.mkdir(self.path, 0o700)` */
+  :: atomic { is_alive(Server) && stage >= OPENING && folder == UNMADE ->
+       step(Server, "takes the keeper's socket, and makes the folder");
+       folder = EMPTY; server_has_socket = true }
 
-  /* src/nursery_agents/process/keepers/folders.py Folder.make:41 `os.write(self.lock, self._name)` */
-  :: atomic { is_alive(Warden) && folder == EMPTY ->
-       step(Warden, "locks the folder, and names it as ours");
-       folder = NAMED; lock_holders = the(Warden) }
+  /* src/nursery_agents/process/keepers/folders.py Folder.make:48 `os.write(self.lock, self._name)` */
+  :: atomic { is_alive(Server) && folder == EMPTY ->
+       step(Server, "locks the folder, and names it as ours");
+       folder = NAMED; lock_holders = set_of(Server) }
 
-  /* src/nursery_agents/process/keepers/server.py KeeperServer._fork_keeper:105 `pid = os.fork()` */
-  :: atomic { is_alive(Warden) && folder >= NAMED && !(born & the(Keeper)) ->
-       step(Warden, "forks the keeper");
-       living = living | the(Keeper); born = born | the(Keeper);
-       lock_holders = lock_holders | the(Keeper) }
+  /* src/nursery_agents/process/keepers/server.py KeeperServer._fork_keeper:119 `pid = os.fork()` */
+  :: atomic { is_alive(Server) && folder >= NAMED && !(born & set_of(Keeper)) ->
+       step(Server, "forks the keeper");
+       living = living | set_of(Keeper); born = born | set_of(Keeper);
+       lock_holders = lock_holders | set_of(Keeper) }
 
-  /* src/nursery_agents/process/keepers/server.py KeeperServer._take_over:181 `self._ending.abandon(` */
-  :: atomic { is_alive(Warden) && LINUX && (born & ~living & the(Keeper)) &&
-              phase[Keeper] != DONE && phase[Warden] == KEEPING ->
-       step(Warden, "reaps the killed keeper, and adopts its tree");
-       lost = true; phase[Warden] = TERMING; alone[Warden] = true }
+  /* src/nursery_agents/process/keepers/server.py KeeperServer._handle_lost_keeper:213 `self._ending.abandon(` */
+  :: atomic { is_alive(Server) && LINUX && (born & ~living & set_of(Keeper)) &&
+              phase[Keeper] != DONE && phase[Server] == KEEPING ->
+       step(Server, "reaps the killed keeper, and adopts its tree");
+       lost = true; phase[Server] = TERMINATING; abandoned[Server] = true }
 
-  /* src/nursery_agents/process/keepers/server.py KeeperServer._take_over:183 `ward.folder.release()` */
-  :: atomic { is_alive(Warden) && !LINUX && (born & ~living & the(Keeper)) &&
-              phase[Keeper] != DONE && warden_has_line ->
-       step(Warden, "reaps the killed keeper, and closes the lifeline");
-       lost = true; warden_has_line = false; lock_holders = 0 }
+  /* src/nursery_agents/process/keepers/server.py KeeperServer._handle_lost_keeper:215 `child.folder.release()` */
+  :: atomic { is_alive(Server) && !LINUX && (born & ~living & set_of(Keeper)) &&
+              phase[Keeper] != DONE && server_has_socket ->
+       step(Server, "reaps the killed keeper, and closes the keeper's socket");
+       lost = true; server_has_socket = false; lock_holders = 0 }
 
-  /* src/nursery_agents/process/keepers/server.py KeeperServer._discharge:197 `ward.close()` */
-  :: atomic { is_alive(Warden) && warden_has_line &&
-              (phase[Keeper] == DONE || phase[Warden] == DONE) ->
-       step(Warden, "closes the lifeline"); warden_has_line = false }
+  /* src/nursery_agents/process/keepers/server.py KeeperServer._clean_up:232 `child.close()` */
+  :: atomic { is_alive(Server) && server_has_socket &&
+              (phase[Keeper] == DONE || phase[Server] == DONE) ->
+       step(Server, "closes the keeper's socket"); server_has_socket = false }
 
-  /* src/nursery_agents/process/keepers/server.py KeeperServer.serve:63 `while self._serving or` */
-  :: atomic { is_alive(Warden) && sees_supervisor_dead && !warden_has_line ->
-       step(Warden, "exits"); die(the(Warden)) }
+  /* src/nursery_agents/process/keepers/server.py KeeperServer.serve:76 `while self._serving or` */
+  :: atomic { is_alive(Server) && sees_supervisor_dead && !server_has_socket ->
+       step(Server, "exits"); die(set_of(Server)) }
   od
 }
 
-/* With the keeper taken out, the supervisor does its work, on Pi's process group. */
-#define KEEPS (KEEPER -> Keeper : Supervisor)
+/* In a configuration with no keeper, the supervisor does the keeper's work on Pi's process group. */
+#define ACTING_KEEPER (KEEPER -> Keeper : Supervisor)
 
 active proctype keeper() {
 end:
   do
-  /* src/nursery_agents/process/keepers/server.py KeeperServer._be_keeper:131 `messages.READY` */
+  /* src/nursery_agents/process/keepers/server.py KeeperServer._run_keeper:152 `messages.READY` */
   :: atomic { is_alive(Keeper) && !ready ->
        step(Keeper, "is ready"); ready = true }
 
-  /* src/nursery_agents/process/keepers/spawn.py Spawner._execute:69 `os.execve(` */
-  :: atomic { is_alive(KEEPS) && spawn_ordered && phase[KEEPS] == KEEPING && !(born & TREE) ->
-       step(KEEPS, "starts the leader, with the pipes and the task's flag");
-       living = living | the(LEADER); born = born | the(LEADER);
-       has_stdin = the(LEADER); has_flag = the(LEADER) }
+  /* src/nursery_agents/process/keepers/spawn.py Spawner._execute:74 `os.execve(` */
+  :: atomic { is_alive(ACTING_KEEPER) && spawn_ordered && phase[ACTING_KEEPER] == KEEPING && !(born & TREE) ->
+       step(ACTING_KEEPER, "starts the leader, with the pipes and the task's flag");
+       living = living | set_of(LEADER); born = born | set_of(LEADER);
+       has_stdin = set_of(LEADER); has_flag = set_of(LEADER) }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._spawn:113 `messages.SPAWNED` */
-  :: atomic { is_alive(KEEPS) && (born & TREE) && !spawned ->
-       step(KEEPS, "reports the leader's pid"); spawned = true }
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._spawn_leader:138 `messages.SPAWNED` */
+  :: atomic { is_alive(ACTING_KEEPER) && (born & TREE) && !spawned ->
+       step(ACTING_KEEPER, "reports the leader's pid"); spawned = true }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._reap:145 `messages.EXITED` */
-  :: atomic { is_alive(KEEPS) && spawned && !is_alive(LEADER) && !exited ->
-       step(KEEPS, "reaps the leader"); exited = true }
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._reap:175 `messages.EXITED` */
+  :: atomic { is_alive(ACTING_KEEPER) && spawned && !is_alive(LEADER) && !exited ->
+       step(ACTING_KEEPER, "reaps the leader"); exited = true }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._obey:90 `self._tree.survey()` */
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._handle_order:114 `self._tree.survey()` */
   :: atomic { is_alive(Keeper) && !LINUX && stage == ABORTING && !knows_descendant[Keeper] &&
-              (members(Keeper) & the(Descendant)) ->
+              (members(Keeper) & set_of(Descendant)) ->
        step(Keeper, "notes the descendants"); knows_descendant[Keeper] = true }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._obey:92 `case (messages.TERMINATE,)` */
-  :: atomic { is_alive(KEEPS) && stage >= TERMINATE && phase[KEEPS] == KEEPING &&
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._handle_order:116 `case (messages.TERMINATE,)` */
+  :: atomic { is_alive(ACTING_KEEPER) && stage >= TERMINATE && phase[ACTING_KEEPER] == KEEPING &&
               (ready || !KEEPER) ->
-       step(KEEPS, "begins to end the tree"); phase[KEEPS] = TERMING }
+       step(ACTING_KEEPER, "begins to end the tree"); phase[ACTING_KEEPER] = TERMINATING }
 
-  /* src/nursery_agents/process/keepers/keeper.py Keeper._wait_for_the_end:83 `self.abandon()` */
-  :: atomic { is_alive(Keeper) && ready && sees_supervisor_dead && !alone[Keeper] ->
-       step(Keeper, "sees that the supervisor is dead, and goes on alone"); alone[Keeper] = true;
-       phase[Keeper] = (phase[Keeper] == KEEPING -> TERMING : phase[Keeper]) }
+  /* src/nursery_agents/process/keepers/keeper.py Keeper._wait_for_event:107 `self.abandon()` */
+  :: atomic { is_alive(Keeper) && ready && sees_supervisor_dead && !abandoned[Keeper] ->
+       step(Keeper, "sees that the supervisor is dead, and goes on alone"); abandoned[Keeper] = true;
+       phase[Keeper] = (phase[Keeper] == KEEPING -> TERMINATING : phase[Keeper]) }
   od
 }
 
-/* The same code ends the tree in the keeper, the warden and the heir. */
+/* The same code ends the tree in the keeper, the server and the replacement. */
 proctype ending(mtype who) {
 end:
   do
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:96 `self._send(signal.SIGTERM` */
-  :: atomic { is_alive(who) && phase[who] == TERMING && (members(who) & ~termed[who]) ->
-       step(who, "sends SIGTERM to those that have not had it");
-       got_sigterm = got_sigterm | members(who); termed[who] = termed[who] | members(who);
-       knows_descendant[who] = (termed[who] & the(Descendant)) != 0 }
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:113 `self._send(signal.SIGTERM` */
+  :: atomic { is_alive(who) && phase[who] == TERMINATING && (members(who) & ~sent_sigterm[who]) ->
+       step(who, "sends SIGTERM to the members that have not had it");
+       got_sigterm = got_sigterm | members(who); sent_sigterm[who] = sent_sigterm[who] | members(who);
+       knows_descendant[who] = (sent_sigterm[who] & set_of(Descendant)) != 0 }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:99 `= -math.inf, now +` */
-  :: atomic { is_alive(who) && phase[who] == TERMING && (alone[who] || stage >= KILL) &&
-              (termed[who] || !members(who)) ->
-       step(who, "goes on to SIGKILL"); phase[who] = KILLING; termed[who] = 0 }
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:116 `self._is_killing = True` */
+  :: atomic { is_alive(who) && phase[who] == TERMINATING && (abandoned[who] || stage >= KILL) &&
+              (sent_sigterm[who] || !members(who)) ->
+       step(who, "goes on to SIGKILL"); phase[who] = KILLING; sent_sigterm[who] = 0 }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:100 `members := self._tree.find()` */
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:118 `members = self._tree.find()` */
   :: atomic { is_alive(who) && phase[who] == KILLING && !found[who] &&
               (members(who) & ~UNKILLABLE) ->
        step(who, "looks for the members"); found[who] = members(who) }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending._send:111 `self._tree.signal(process, number)` */
+  /* src/nursery_agents/process/keepers/tree.py Ending._send:130 `self._tree.signal(process, number)` */
   :: atomic { is_alive(who) && found[who] ->
-       step(who, "sends SIGKILL to those that it found");
+       step(who, "sends SIGKILL to the members that it found");
        die(found[who] & ~UNKILLABLE); found[who] = 0;
-       phase[who] = (KILL_REPEATS -> KILLING : TIDYING); ended = ended || !KILL_REPEATS }
+       phase[who] = (KILL_REPEATS -> KILLING : CLEANING_UP); ended = ended || !KILL_REPEATS }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:90 `if self._tree.is_empty():` */
-  :: atomic { is_alive(who) && (phase[who] == TERMING || phase[who] == KILLING) && !found[who] &&
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:107 `if self._tree.is_empty():` */
+  :: atomic { is_alive(who) && (phase[who] == TERMINATING || phase[who] == KILLING) && !found[who] &&
               !members(who) ->
-       step(who, "finds the tree empty"); phase[who] = TIDYING; ended = true }
+       step(who, "finds the tree empty"); phase[who] = CLEANING_UP; ended = true }
 
-  /* src/nursery_agents/process/keepers/tree.py Ending.advance:104 `[:_NAMED_SURVIVORS]` */
+  /* src/nursery_agents/process/keepers/tree.py Ending.advance:123 `[:_MAX_REPORTED_SURVIVORS]` */
   :: atomic { is_alive(who) && phase[who] == KILLING && !found[who] && members(who) &&
               !(members(who) & ~UNKILLABLE) ->
-       step(who, "reports what outlasted SIGKILL"); phase[who] = TIDYING; ended = true }
+       step(who, "reports what outlasted SIGKILL"); phase[who] = CLEANING_UP; ended = true }
 
-  /* src/nursery_agents/process/keepers/folders.py Folder.remove:58 `_remove_tree(self.tmp)` */
-  :: atomic { is_alive(who) && phase[who] == TIDYING ->
+  /* src/nursery_agents/process/keepers/folders.py Folder.remove:69 `_remove_tree(self.tmp)` */
+  :: atomic { is_alive(who) && phase[who] == CLEANING_UP ->
        step(who, "removes the folder, and is done"); folder = REMOVED; phase[who] = DONE;
-       die(the(who) & (the(Keeper) | the(Heir))); forget(who) }
+       die(set_of(who) & (set_of(Keeper) | set_of(Replacement))); forget(who) }
   od
 }
 
 active proctype sweep() {
 end:
   do
-  /* src/nursery_agents/process/keepers/folders.py Folder.remove_if_abandoned:73 `self.remove()` */
+  /* src/nursery_agents/process/keepers/folders.py Folder.remove_if_abandoned:86 `self.remove()` */
   :: atomic { SWEEP && folder == NAMED && !(SWEEP_NEEDS_LOCK && (lock_holders & living)) ->
        step(Sweep, "removes the folder"); folder = REMOVED;
-       swept_from_its_owner = is_alive(Keeper) || (is_alive(Warden) && warden_has_line) }
+       swept_from_its_owner = is_alive(Keeper) || (is_alive(Server) && server_has_socket) }
   od
 }
 
-#define stdin_is_closed ((stage >= CLOSED || !is_alive(Supervisor)) && !HOST_FORKS)
-#define is_asked_to_end(p) ((got_sigterm & the(p)) || (p == Pi && stdin_is_closed))
+#define stdin_is_closed ((stage >= CLOSED || !is_alive(Supervisor)) && !SUPERVISOR_FORKS)
+#define is_asked_to_end(p) ((got_sigterm & set_of(p)) || (p == Pi && stdin_is_closed))
 
 active proctype agent() {
 end:
   do
-  /* tests/process/stand_in.py main:106 `if agent := fork():` */
-  :: atomic { is_alive(Wrapper) && !(born & the(Pi)) ->
-       step(Wrapper, "forks Pi"); living = living | the(Pi); born = born | the(Pi);
-       has_stdin = has_stdin | the(Pi); has_flag = has_flag | the(Pi) }
+  /* tests/process/stand_in.py main:108 `agent = fork()` */
+  :: atomic { is_alive(Wrapper) && !(born & set_of(Pi)) ->
+       step(Wrapper, "forks Pi"); living = living | set_of(Pi); born = born | set_of(Pi);
+       has_stdin = has_stdin | set_of(Pi); has_flag = has_flag | set_of(Pi) }
 
-  /* tests/process/stand_in.py main:107 `os.waitpid(agent, 0)` */
-  :: atomic { is_alive(Wrapper) && (born & ~living & the(Pi)) ->
-       step(Wrapper, "exits, as Pi has"); die(the(Wrapper)) }
+  /* tests/process/stand_in.py main:110 `os.waitpid(agent, 0)` */
+  :: atomic { is_alive(Wrapper) && (born & ~living & set_of(Pi)) ->
+       step(Wrapper, "exits, as Pi has"); die(set_of(Wrapper)) }
 
   /* src/nursery_agents/pi/invocation.py prepare:115 `"--nursery-agents-task"` */
   :: atomic { is_alive(Pi) && prompted && !accepted ->
-       step(Pi, "takes the task"); took_the_task = took_the_task | the(Pi) }
+       step(Pi, "takes the task"); took_the_task = took_the_task | set_of(Pi) }
 
-  /* tests/process/stand_in.py detach:60 `os.setsid()` */
-  :: atomic { is_alive(Pi) && DESCENDANT && !all_is_calm && !(born & the(Descendant)) ->
+  /* tests/process/stand_in.py detach:62 `os.setsid()` */
+  :: atomic { is_alive(Pi) && DESCENDANT && !optional_steps_stopped && !(born & set_of(Descendant)) ->
        step(Pi, "starts a descendant, another Pi, in a session of its own");
-       living = living | the(Descendant); born = born | the(Descendant);
-       has_stdin = has_stdin | (SHARES_STDIN -> the(Descendant) : 0);
-       has_flag = has_flag | (TASK_IN_ENVIRONMENT -> the(Descendant) : 0) }
+       living = living | set_of(Descendant); born = born | set_of(Descendant);
+       has_stdin = has_stdin | (SHARES_STDIN -> set_of(Descendant) : 0);
+       has_flag = has_flag | (TASK_IN_ENVIRONMENT -> set_of(Descendant) : 0) }
 
   /* tests/pi/test_real_pi.py test_a_pi_that_the_agent_starts_gets_neither_its_task_nor_its_pipes:266 `--print inner` */
   :: atomic { (living & ~took_the_task & (has_flag | (prompted -> has_stdin : 0)) &
-               the(Descendant)) ->
+               set_of(Descendant)) ->
        step(Descendant, "takes its ancestor's task");
-       took_the_task = took_the_task | the(Descendant) }
+       took_the_task = took_the_task | set_of(Descendant) }
 
-  /* tests/process/stand_in.py be_the_agent:87 `settle()` */
-  :: atomic { is_alive(Pi) && accepted && !all_is_calm && !settled ->
+  /* tests/process/stand_in.py act_as_agent:89 `settle()` */
+  :: atomic { is_alive(Pi) && accepted && !optional_steps_stopped && !settled ->
        step(Pi, "settles"); settled = true }
   od
 }
@@ -307,61 +313,62 @@ proctype shutdown(mtype who) {
 end:
   do
   /* tests/process/stand_in.py die:31 `os._exit(143)` */
-  :: atomic { (living & ~hung & ~UNKILLABLE & the(who)) && is_asked_to_end(who) ->
-       step(who, "shuts down, and only Pi passes that on"); die(the(who));
-       got_sigterm = got_sigterm | (who == Pi -> living & the(Descendant) : 0) }
+  :: atomic { (living & ~hung & ~UNKILLABLE & set_of(who)) && is_asked_to_end(who) ->
+       step(who, "shuts down, and only Pi passes that on"); die(set_of(who));
+       got_sigterm = got_sigterm | (who == Pi -> living & set_of(Descendant) : 0) }
 
   /* tests/fake_pi.py hang:65 `signal.pause()` */
-  :: atomic { (living & ~hung & MAY_HANG & the(who)) && is_asked_to_end(who) ->
-       step(who, "hangs in its shutdown"); hung = hung | the(who) }
+  :: atomic { (living & ~hung & MAY_HANG & set_of(who)) && is_asked_to_end(who) ->
+       step(who, "hangs in its shutdown"); hung = hung | set_of(who) }
   od
 }
 
 proctype kill(mtype who) {
 end:
   do
-  /* tests/process/test_matrix.py play:96 `os.kill(pids[victim], number)` */
-  :: atomic { !all_is_calm && (living & MAY_BE_KILLED & ~UNKILLABLE & the(who)) ->
-       step(who, "gets SIGKILL from outside"); die(the(who)); forget(who);
-       run_was_killed = run_was_killed || (who != Warden && who != Descendant) }
+  /* tests/process/test_matrix.py run_parent:135 `os.kill(pids[victim], number)` */
+  :: atomic { !optional_steps_stopped && (living & MAY_BE_KILLED & ~UNKILLABLE & set_of(who)) ->
+       step(who, "gets SIGKILL from outside"); die(set_of(who)); forget(who);
+       run_was_killed = run_was_killed || (who != Server && who != Descendant) }
   od
 }
 
-active proctype fate() {
+active proctype caller() {
 end:
   do
   /* src/nursery_agents/_child/record.py ChildRecord._stop:239 `self.scope.cancel()` */
-  :: atomic { !all_is_calm && !cancelled && stage >= HIRING && stage <= RUNNING ->
-       step(Fate, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
+  :: atomic { !optional_steps_stopped && !cancelled && stage >= OPENING && stage <= RUNNING ->
+       step(Caller, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od
 }
 
 init {
   atomic {
-    run ending(KEEPS); run ending(Warden); run ending(Heir);
+    run ending(ACTING_KEEPER); run ending(Server); run ending(Replacement);
     run shutdown(Wrapper); run shutdown(Pi); run shutdown(Descendant);
-    run kill(Supervisor); run kill(Warden); run kill(Keeper);
+    run kill(Supervisor); run kill(Server); run kill(Keeper);
     run kill(Wrapper); run kill(Pi); run kill(Descendant)
   }
-  all_is_calm = true; /* At any moment. */
+  optional_steps_stopped = true; /* This may happen at any moment. */
   timeout -> at_rest = true /* No step is left. */
 }
 
 #define launcher_is_done (stage == RESULT || !is_alive(Supervisor))
 
 /* Once the supervisor has died or has given the result, all that it started ends. */
-ltl NoProcessOutlivesLauncher { [] (at_rest && launcher_is_done -> !(living & ~the(Supervisor))) }
+ltl NoProcessOutlivesLauncher { [] (at_rest && launcher_is_done -> !(living & ~set_of(Supervisor))) }
 
-/* After a cancellation or a kill, Pi ends and the result comes: when the whole tree is dead. */
+/* After a cancellation or a kill, Pi ends, and the result comes once the whole tree is dead. */
 ltl KillEndsRun {
   [] ((at_rest && run_was_killed -> launcher_is_done && !is_alive(Pi)) &&
       (stage == RESULT -> !(living & TREE)))
 }
 
-/* The run's files go, and no sweep takes them from an owner that lives. */
+/* The run's files are removed, and no sweep removes them while an owner lives. */
 ltl NoRunLeftBehind { [] ((at_rest && launcher_is_done -> folder != NAMED) && !swept_from_its_owner) }
 
-ltl OnlyPiTakesTheTask { [] !(took_the_task & ~the(Pi)) }
+/* No descendant of Pi gets Pi's task or prompt. */
+ltl OnlyPiTakesTheTask { [] !(took_the_task & ~set_of(Pi)) }
 
-/* No order of steps goes on for ever, so what holds at rest does come to hold. */
+/* No order of steps goes on for ever, so every run does come to rest. */
 ltl ComesToRest { <> at_rest }

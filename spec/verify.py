@@ -14,12 +14,14 @@ from citations import MODEL, ROOT, read_steps
 
 INVARIANTS = dict(re.findall(r"^ltl (\w+) {\s*\[\] ([^}]*)}", MODEL.read_text(), re.M))
 assert [*INVARIANTS, "ComesToRest"] == re.findall(r"^ltl (\w+)", MODEL.read_text(), re.M)
-# Spin numbers them from the last, starting at 1.
+# Spin numbers the roles from the last, starting at 1.
 ROLES = re.search(r"^mtype = { (.*) }", MODEL.read_text(), re.M)[1].split(", ")
 
 
 class Counterexample(NamedTuple):
-    steps: list[tuple[int, str]]  # Each one's line in the model, and its actor.
+    """A run of the model that violates a property, and the processes that are alive at its end."""
+
+    steps: list[tuple[int, str]]  # Each step's line in the model, and who takes the step.
     alive: list[str]
 
     @classmethod
@@ -32,18 +34,23 @@ class Counterexample(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """What Spin found for one configuration."""
+
     states: int
     counterexamples: dict[str, Counterexample]  # By property.
-    unreached: set[int]
+    unreached: set[int]  # The lines of the steps that no run takes.
 
 
 def definition(name, value):
+    """Return the line of Promela that sets a parameter."""
     if isinstance(value, list):
-        return f"#define {name} ({' | '.join(['0', *(f'the({role})' for role in value)])})\n"
+        union = " | ".join(["0", *(f"set_of({role})" for role in value)])
+        return f"#define {name} ({union})\n"
     return f"#define {name} {int(value)}\n"
 
 
 def explore(parameters, expected):
+    """Search all states of one configuration, which should violate the `expected` properties."""
     holding = [name for name in INVARIANTS if name not in expected]
     with tempfile.TemporaryDirectory() as folder:
 
@@ -75,7 +82,8 @@ def explore(parameters, expected):
                 counterexamples[name] = Counterexample.parse(run("spin", "-t", "run.pml"))
             return report
 
-        # A search that finds nothing visits every state, so those that should are made as one.
+        # A search that finds nothing visits every state, so the properties that should hold share
+        # one search.
         states = int(re.search(r"(\d+) states, stored", search("Together", "./by-breadth"))[1])
         surprise = counterexamples.pop("Together", None)
         for name in INVARIANTS:
@@ -96,7 +104,8 @@ def judge(name, configuration, outcome, steps):
     if set(violated) != set(expected):
         yield f"{name} {verdict}, but should {f'violate {expected}' if expected else 'hold'}"
     if violated:
-        first = min(violated, key=lambda property: property in expected)  # A surprise, if any.
+        unexpected = [each for each in violated if each not in expected]
+        first = (unexpected or violated)[0]
         print(f"  Counterexample to {first}:")
         trail, alive = outcome.counterexamples[first]
         story = [f"{actor} {steps[line].text}" for line, actor in trail]
@@ -105,13 +114,15 @@ def judge(name, configuration, outcome, steps):
         print(f"  Alive: {', '.join(alive) or 'none'}\n")
         if not any(configuration.get("shows", "") in sentence for sentence in story):
             yield f"{name} is violated for another reason than {configuration['shows']!r}"
-    manual = (ROOT / "docs/containment.md").read_text()
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     if configuration.get("known_hole") and f"`{name}`" not in manual:
-        yield f"{name} is a known hole that docs/containment.md does not name"
+        yield f"{name} is a known hole that no page in docs/ names"
 
 
 def main(chosen):
-    if missing := [program for program in ("spin", "cc") if not shutil.which(program)]:
+    """Check the `chosen` configurations, or all if none is chosen. Return the problems."""
+    missing = [program for program in ("spin", "cc") if not shutil.which(program)]
+    if missing:
         return [f"not found: {', '.join(missing)}. On Debian, run `apt-get install spin gcc`"]
     steps, problems = read_steps(MODEL.read_text())
     if problems:

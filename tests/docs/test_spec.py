@@ -1,4 +1,4 @@
-"""The model's citations. `make verify` checks the model itself."""
+"""Tests of the citations in spec/containment.pml. `make verify` checks the model itself."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from spec.citations import MODEL, read_steps, renumbered
 STEP = """\
   /* {citation} */
   :: atomic {{ true ->
-       step(Warden, "forks") }}
+       step(Server, "forks") }}
 """
 FORK = "src/nursery_agents/process/keepers/server.py KeeperServer._fork_keeper:1 `os.fork()`"
 
