@@ -45,9 +45,6 @@ class Writer:
 
     Attributes:
         owner: The supervisor's name in the store.
-        patience: Seconds for which a commit is retried before its failure is reported.
-        lock_patience: The same, while another program has the store locked.
-        spill: The file for whatever the store still lacks at the end.
     """
 
     def __init__(
@@ -57,9 +54,9 @@ class Writer:
         owner: str,
         notify_watchers: Callable[[Collection[str]], None],
     ) -> None:
-        self.patience = 0.0
-        self.lock_patience = 0.0
-        self.spill: Path | None = None
+        self._patience = 0.0
+        self._lock_patience = 0.0
+        self._spill: Path | None = None
         self.owner = owner
         self._path = path
         self._file = path.stat()
@@ -82,15 +79,15 @@ class Writer:
 
     def set_patience(self, seconds: float) -> None:
         """Set how long a failing commit is retried. This applies to commits under way too."""
-        self.patience = seconds
+        self._patience = seconds
 
     def set_lock_patience(self, seconds: float) -> None:
         """Set how long a commit is retried while another program has the store locked."""
-        self.lock_patience = seconds
+        self._lock_patience = seconds
 
     def spill_to(self, file: Path) -> None:
         """Name the file that gets whatever is still unwritten when the writer closes."""
-        self.spill = file
+        self._spill = file
 
     def submit(self, update: Update) -> None:
         """Queue an update, without waiting for the write."""
@@ -187,7 +184,7 @@ class Writer:
             for child_id, update in batch.items():
                 update.wake_waiters(errors.get(child_id))
             return True
-        patience = max(self.patience, self.lock_patience) if failure.is_lock else self.patience
+        patience = max(self._patience, self._lock_patience) if failure.is_lock else self._patience
         for update in batch.values():
             if self._is_deleted or time.monotonic() - update.made_at >= patience:
                 update.wake_waiters(failure.why)
@@ -258,7 +255,7 @@ class Writer:
                 self._late_bytes += size
 
     def _write_spill(self, unwritten: Collection[Update]) -> None:
-        if self.spill is None:
+        if self._spill is None:
             return
         updates = [*unwritten, *(update for update, _ in self._late)]
         is_in_place = self._is_in_place()
@@ -266,7 +263,7 @@ class Writer:
             earlier = () if is_in_place else rows_of_batches(self._connection, self.owner)
             children = (rows_of([update], self.owner, {}) for update in updates)
             with suppress(OSError, sqlite3.Error):
-                write_spill(self.spill, chain(earlier, children))
+                write_spill(self._spill, chain(earlier, children))
 
 
 def await_own_writes(path: Path) -> None:
