@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from nursery_agents import ChildFinishedError, open_supervisor
+from nursery_agents import ChildFinishedError, Task, open_supervisor
 from nursery_agents.store import Store, StoreError, _control
 from nursery_agents.testing import Call, ScriptedRunner
 from tests.support import HANG, alive, read_log, recall, until_stored
@@ -61,14 +61,21 @@ def the_socket():
 
 
 async def test_steering_and_cancelling_from_outside_under_a_long_path():
+    all_sent = trio.Event()
+
+    async def wait() -> str:
+        """Keep the child at work until it has been sent every message."""
+        await all_sent.wait()
+        return "done"
+
     def script(request):
         if request.prompt == "hang":
             return HANG
-        return recall(request) if request.turn else Call("bash", seconds=1)
+        return recall(request) if request.turn else Call("wait")
 
     store = Store(Path("x" * 200, "store.db"))
     async with open_supervisor(max_concurrency=1, runner=ScriptedRunner(script), store=store) as s:
-        first, second = s.spawn("hang"), s.spawn("task")
+        first, second = s.spawn("hang"), s.spawn(Task("task", tools=[wait]))
         await until_stored(store, second.id, "queued")
         with trio.move_on_after(0.3):
             await store.steer(second.id, "given up on")
@@ -76,6 +83,7 @@ async def test_steering_and_cancelling_from_outside_under_a_long_path():
             nursery.start_soon(store.steer, second.id, "é \ud800\n")
             ended = await store.cancel(first.id[:8], "the operator")
         await store.follow_up(second.id, "later")
+        all_sent.set()
     assert (ended.state, first.result.cancelled_by) == ("cancelled", "the operator")
     assert second.result.output == "task|é \ud800\n|later"
     assert (await store.cancel(second.id)).state == "completed"
@@ -127,7 +135,7 @@ async def test_an_owner_that_died_while_starting_a_process_is_dead():
         assert (await store.status(child_id)).state == "orphaned"
 
 
-async def test_a_stopped_owner_is_not_dead_and_does_not_obey_later(monkeypatch):
+async def test_a_stopped_owner_is_not_dead_and_does_not_act_on_the_command_later(monkeypatch):
     store = Store(".")
     async with another_owner() as (owner, child_id):
         with closing(sqlite3.connect("store.db", isolation_level=None, timeout=100)) as connection:

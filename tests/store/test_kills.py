@@ -1,4 +1,4 @@
-"""SIGKILL at 50 random moments."""
+"""SIGKILL at random moments: 3 moments in `make test`, and 50 more in `make test-all`."""
 
 import json
 import random
@@ -16,6 +16,10 @@ from nursery_agents.store import Store
 from nursery_agents.testing import open_scripted_model
 from tests.support import wait_for_orphans
 
+# Each moment is a text to wait for, and the longest delay after that text. The first kill strikes
+# as the store is being made.
+FEW_MOMENTS = [(b"\n", 0.02), (b"scripted", 0.1), (b"subprocess-rpc", 0.1)]
+MANY_MOMENTS = [(b"\n", 0.02), *[(b"\n", 0.8)] * 6, *[(b"subprocess-rpc", 0.3)] * 3]
 # Scripted children beside the real ones keep the store in mid-write for most of the time.
 VICTIM = """
 import itertools, json, os, cattrs, trio
@@ -40,7 +44,7 @@ trio.run(main)
 
 
 async def kill_one(env, after, delay):
-    """Return the results that it had seen, `delay` seconds after it printed `after`."""
+    """Kill a program `delay` seconds after it prints `after`. Return the results that it saw."""
     argv = [sys.executable, "-c", VICTIM]
     victim = await trio.lowlevel.open_process(argv, env=env, stdout=subprocess.PIPE)
     seen = b""
@@ -57,11 +61,17 @@ async def kill_one(env, after, delay):
     return [cattrs.structure(json.loads(line), Result) for line in seen.split(b"\n")[1:-1]]
 
 
-@pytest.mark.parametrize("seed", range(5))
-async def test_the_store_holds_every_result_that_was_seen(seed, pi, orphanage):
-    dice, store, seen = random.Random(seed), Store("store.db"), []
-    # The first strikes as the store is being made.
-    moments = [(b"\n", 0.02), *[(b"\n", 0.8)] * 6, *[(b"subprocess-rpc", 0.3)] * 3]
+@pytest.mark.parametrize(
+    ("seed", "moments"),
+    [
+        (0, FEW_MOMENTS),
+        *(pytest.param(seed, MANY_MOMENTS, marks=pytest.mark.extended) for seed in range(5)),
+    ],
+)
+async def test_the_store_holds_every_result_that_was_seen(seed, moments, pi, orphanage):
+    dice = random.Random(seed)
+    store = Store("store.db")
+    seen = []
     async with open_scripted_model({"task": "ok"}) as model:
         env = pi.environment(model)
         for after, longest in moments:

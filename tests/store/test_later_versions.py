@@ -13,7 +13,6 @@ from nursery_agents.testing import Call, ScriptedRunner
 from tests.command_line import cli
 from tests.support import HANG, read_log, until_stored
 
-NEEDS_A_LENIENT_MIRROR = pytest.mark.xfail(reason="`attach` checks what another supervisor stored")
 RECORDS = {"children": "status", "tasks": "task", "results": "result", "events": "event"}
 
 
@@ -90,17 +89,9 @@ FAILED_ANEW = replacing(state=("completed", "failed"), stop_reason=NEW_REASON)
         ),
         pytest.param(add_fields, "completed", "finished", id="fields"),
         pytest.param(
-            replacing(state=("settling", "waiting")),
-            *("completed", "finished"),
-            id="live-state",
-            marks=NEEDS_A_LENIENT_MIRROR,
+            replacing(state=("settling", "waiting")), "completed", "finished", id="live-state"
         ),
-        pytest.param(
-            replacing(thinking=(None, "ultra")),
-            *("completed", "finished"),
-            id="thinking",
-            marks=NEEDS_A_LENIENT_MIRROR,
-        ),
+        pytest.param(replacing(thinking=(None, "ultra")), "completed", "finished", id="thinking"),
     ],
 )
 async def test_every_reader_takes_the_child_and_leaves_its_rows_alone(change, state, reason):
@@ -167,7 +158,6 @@ async def test_a_child_in_an_unknown_live_state_is_running_and_is_not_pruned():
     assert (await store.status("copy")).state == "orphaned"
 
 
-@NEEDS_A_LENIENT_MIRROR
 async def test_a_child_with_no_stored_result_keeps_its_state_when_attached():
     later, _ = await run_batch()
     rewrite(later.id, replacing(stop_reason=NEW_REASON))

@@ -1,11 +1,12 @@
 import os
 
 import hypothesis.strategies as st
+import pytest
 import trio
 from hypothesis import given
 
 from nursery_agents import events, open_supervisor
-from nursery_agents.store import Store, _log
+from nursery_agents.store import Store, _log, _writer
 from nursery_agents.testing import Call, Reply, ScriptedRunner
 from tests.support import fake, read_log
 
@@ -23,9 +24,10 @@ say("x" * 20_000); settle(); serve()
 """
 
 
-async def test_the_log_grows_with_the_answer_and_not_with_the_updates():
+@pytest.mark.parametrize("many", [1000, pytest.param(20_000, marks=pytest.mark.extended)])
+async def test_the_log_grows_with_the_answer_and_not_with_the_updates(many):
     sizes = []
-    for updates in (5, 20_000):
+    for updates in (5, many):
         store = Store(f"{updates}.db")
         async with open_supervisor(runner=fake(FLOOD.format(updates=updates)), store=store) as s:
             result = await s.run("task")
@@ -36,13 +38,13 @@ async def test_the_log_grows_with_the_answer_and_not_with_the_updates():
     assert sizes[1] < 1.2 * sizes[0]
 
 
-async def test_a_follower_gets_each_piece_once_as_it_comes():
+async def test_a_follower_gets_each_piece_once_as_it_comes(monkeypatch):
+    monkeypatch.setattr(_writer, "_CATCH_UP_SECONDS", None)
     words = [f"word{n} " for n in range(30)]
     store = Store(".")
     runner = ScriptedRunner({"task": Reply(words, delay=0.03)})
     async with open_supervisor(runner=runner, store=store) as supervisor:
         child = supervisor.spawn("task")
-        await supervisor._journal.flush(child._record)
         followed = await read_log(store, child.id, follow=True)
     pieces = [event.text for event in followed if event.type == "text_delta"]
     assert (len(pieces) > 1, "".join(pieces)) == (True, "".join(words))

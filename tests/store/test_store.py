@@ -33,14 +33,15 @@ def sql(query, *parameters, path="store.db"):
 
 @contextmanager
 def locked():
-    with closing(sqlite3.connect("store.db", isolation_level=None)) as rival:
-        rival.execute("BEGIN IMMEDIATE")
+    with closing(sqlite3.connect("store.db", isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
         yield
 
 
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(_database, "BUSY_SECONDS", 0.05)
+    monkeypatch.setattr(_writer, "_RETRY_SECONDS", 0.05)
 
 
 async def test_a_childs_record(pi, tmp_path):
@@ -170,16 +171,17 @@ print(flush=True); sys.stdin.read(); trio.run(main)
 """
 
 
-def test_several_processes_make_and_share_one_store():
+@pytest.mark.parametrize("count", [2, pytest.param(4, marks=pytest.mark.extended)])
+def test_several_processes_make_and_share_one_store(count):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    writers = [subprocess.Popen([sys.executable, "-c", WRITER], **pipes) for _ in range(4)]
+    writers = [subprocess.Popen([sys.executable, "-c", WRITER], **pipes) for _ in range(count)]
     for writer in writers:
         with writer.stdout:
             writer.stdout.readline()
     for writer in writers:
         writer.stdin.close()
-    assert [writer.wait() for writer in writers] == [0] * 4
-    assert sql("SELECT count(*) FROM results") == [(400,)]
+    assert [writer.wait() for writer in writers] == [0] * count
+    assert sql("SELECT count(*) FROM results") == [(100 * count,)]
 
 
 async def test_no_writer_can_get_in_during_a_checkpoint_and_the_log_stays_short(monkeypatch):
@@ -187,9 +189,9 @@ async def test_no_writer_can_get_in_during_a_checkpoint_and_the_log_stays_short(
 
     def try_to_write(statement):
         if "wal_checkpoint" in statement:
-            with closing(sqlite3.connect("store.db", timeout=0)) as rival:
+            with closing(sqlite3.connect("store.db", timeout=0)) as other:
                 try:
-                    rival.execute("BEGIN IMMEDIATE")
+                    other.execute("BEGIN IMMEDIATE")
                     was_locked.append(False)
                 except sqlite3.OperationalError:
                     was_locked.append(True)
@@ -288,13 +290,13 @@ async def test_a_locked_store_loses_no_child_and_catches_up(impatient):
 
 
 async def test_a_child_whose_end_was_never_written_is_orphaned_once_the_block_ends(impatient):
-    rival = locked()
+    other = locked()
     async with open_supervisor(runner=ECHO, store="store.db") as supervisor:
         child = supervisor.spawn("hang")
         await until_stored(Store("."), child.id, "running")
-        rival.__enter__()
+        other.__enter__()
         child.cancel()
-    rival.__exit__(None, None, None)
+    other.__exit__(None, None, None)
     assert (child.result.stored, (await Store(".").status(child.id)).state) == (False, "orphaned")
 
 
@@ -354,22 +356,22 @@ async def test_names(tmp_path):
     async with open_supervisor(runner=ECHO, store=store) as supervisor:
         plain = [supervisor.spawn("task") for _ in range(17)]
         sessions = [Persistent("notes"), Persistent("notes"), Persistent("notes-2")]
-        sessions += [Persistent("twin", "a"), Persistent("twin", "b")]
-        _, last, other, _, twin = [await supervisor.run(Task("t", context=s)) for s in sessions]
+        sessions += [Persistent("same", "a"), Persistent("same", "b")]
+        _, last, other, _, same = [await supervisor.run(Task("t", context=s)) for s in sessions]
     one = plain[0].id
     for name, found in [
         (one, one),
         (f" {one[:9].upper()} ", one),
         ("notes", last.id),
         ("notes-2", other.id),
-        ("b/twin.jsonl", twin.id),
+        ("b/same.jsonl", same.id),
     ]:
         assert (await store.status(name)).id == found
     initials = [child.id[0] for child in plain]
-    for name in [max(initials, key=initials.count), "twin"]:
+    for name in [max(initials, key=initials.count), "same"]:
         with pytest.raises(StoreError, match="is ambiguous"):
             await store.status(name)
-    for name in ["zzz", "notes-", "%", "_", "' OR 1 --", "\udcff", "c/twin.jsonl"]:
+    for name in ["zzz", "notes-", "%", "_", "' OR 1 --", "\udcff", "c/same.jsonl"]:
         with pytest.raises(StoreError, match="no child or session"):
             await store.status(name)
 
@@ -379,12 +381,12 @@ async def test_a_session_stands_for_the_child_that_has_it_or_had_it():
     runner = fake("accept(); serve()")
     async with (
         open_supervisor(runner=runner, store=store) as supervisor,
-        open_supervisor(runner=runner, store=store) as rival,
+        open_supervisor(runner=runner, store=store) as other,
     ):
         holder, waiting = (supervisor.spawn(Task("t", context=job)) for _ in range(2))
         await until_state(holder, "running")
-        turned_away = [job, Persistent("nowhere/job.jsonl")]
-        refusals = [(await rival.run(Task("t", context=s))).stop_reason for s in turned_away]
+        refused = [job, Persistent("nowhere/job.jsonl")]
+        refusals = [(await other.run(Task("t", context=s))).stop_reason for s in refused]
         assert refusals == ["session_locked", "session_error"]
         assert (await store.status("job")).id == holder.id
         supervisor.shutdown()

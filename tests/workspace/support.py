@@ -11,7 +11,8 @@ from tests.support import fake, git, run_one
 
 IDENTITY = "-c user.name=test -c user.email=test@localhost"
 COMMIT = f"git {IDENTITY} commit -qm"
-# Its first prompt lists a command for each try. It answers with all that it was told and printed.
+# The agent's first prompt lists a command for each try. The agent answers with everything that it
+# was told and that its commands printed.
 SHELL_AGENT = fake(
     """
     import subprocess
@@ -26,7 +27,7 @@ SHELL_AGENT = fake(
             break
         told += accept()
     """,
-    graces=Graces(abort=0, exit=0),  # It reads no order while a command runs.
+    graces=Graces(abort=0, exit=0),  # The agent reads no input while a command runs.
 )
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from nursery_agents._workspace.worktrees.patterns import matches
 from tests.support import git
+from tests.workspace.marks import extended
 from tests.workspace.support import (
     COMMIT,
     changed_files,
@@ -29,7 +30,7 @@ def ignores(repository, monkeypatch):
     commit_all(r"printf '*.csv\nlib/\nnode_modules/\n.env\ntarget/\n' > .gitignore")
 
 
-@pytest.mark.parametrize("verify", [None, "true", "test -s findings.csv"])
+@pytest.mark.parametrize("verify", [None, extended("true"), "test -s findings.csv"])
 async def test_an_ignored_file_is_kept_outside_git_and_only_caches_are_dropped(verify):
     changes = await completed(
         "echo 1,2 > findings.csv; mkdir -p node_modules/x __pycache__ target tool/bin; "
@@ -49,7 +50,9 @@ async def test_a_check_does_not_pass_on_a_file_that_the_branch_lacks():
     assert "src/lib/util.py" in result.error
 
 
-@pytest.mark.parametrize("cure", ["git add -f src/lib/util.py", "sed -i /^lib/d .gitignore"])
+@pytest.mark.parametrize(
+    "cure", ["git add -f src/lib/util.py", extended("sed -i /^lib/d .gitignore")]
+)
 async def test_the_agent_has_its_tries_to_put_such_a_file_on_the_branch(cure):
     changes = await completed("mkdir -p src/lib; echo x=1 > src/lib/util.py", cure, verify=IMPORT)
     assert (show(changes, "src/lib/util.py"), changes.folder) == ("x=1", None)
@@ -60,7 +63,7 @@ async def test_a_check_does_not_pass_on_a_repository_that_the_branch_lacks():
     assert changed_files(await completed(*steps, verify="ls app/*.py")) == ["app/main.py"]
 
 
-@pytest.mark.parametrize("then", ["true", f"git add -A; {COMMIT} all"])
+@pytest.mark.parametrize("then", [extended("true"), f"git add -A; {COMMIT} all"])
 async def test_new_files_of_the_set_up_and_the_check_are_not_committed(then, tmp_path):
     (tmp_path / "modules").mkdir()
     (tmp_path / "modules/dependency").touch()
@@ -149,7 +152,7 @@ async def test_allow_paths_keeps_an_agent_from_editing_its_check():
     assert changed_files(changes) == ["sub/fixed"]
 
 
-@pytest.mark.parametrize("cheat", ["echo true > secret/check.sh", "rm secret/check.sh"])
+@pytest.mark.parametrize("cheat", ["echo true > secret/check.sh", extended("rm secret/check.sh")])
 async def test_allow_paths_also_holds_for_a_check_that_was_copied(cheat):
     sh("mkdir secret; echo 'rm -f secret/old; test -e sub/fixed' > secret/check.sh")
     sh("touch secret/old")

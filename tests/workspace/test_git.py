@@ -7,6 +7,7 @@ import pytest
 
 from nursery_agents import open_supervisor
 from tests.support import git, write_program
+from tests.workspace.marks import extended
 from tests.workspace.support import (
     COMMIT,
     IDENTITY,
@@ -105,16 +106,16 @@ async def test_hooks_in_a_folder_of_the_users_choice_run_and_stay_as_they_are(tm
     "shell",
     [
         f"git add . && {COMMIT} mine",
-        "git checkout -q --detach",
-        "git checkout -q other",
-        "git checkout -q --orphan fresh",
-        "git branch -m renamed",
-        "touch .git/index.lock",
-        "rm .git/index",
-        "echo nonsense > .git/index",
+        extended("git checkout -q --detach"),
+        extended("git checkout -q other"),
+        extended("git checkout -q --orphan fresh"),
+        extended("git branch -m renamed"),
+        extended("touch .git/index.lock"),
+        extended("rm .git/index"),
+        extended("echo nonsense > .git/index"),
         "rm -rf .git",
-        f"rm -rf .git; git init -q; git add .; {COMMIT} mine",
-        f"git add . && {COMMIT} mine && git pack-refs --all && git gc -q",
+        extended(f"rm -rf .git; git init -q; git add .; {COMMIT} mine"),
+        extended(f"git add . && {COMMIT} mine && git pack-refs --all && git gc -q"),
         f"git add . && {COMMIT} mine && git checkout -q other && echo new > new.txt",
     ],
 )
@@ -173,17 +174,19 @@ async def test_a_merge_that_was_resolved_and_not_committed_has_both_parents():
     ("users", "agents"),
     [
         ("true", "git update-index --assume-unchanged a.txt; {edit}"),
-        ("true", "git update-index --skip-worktree a.txt; {edit}"),
-        ("true", "touch -r a.txt ../t$$; {edit}; touch -r ../t$$ a.txt; rm ../t$$"),
+        extended("true", "git update-index --skip-worktree a.txt; {edit}"),
+        extended("true", "touch -r a.txt ../t$$; {edit}; touch -r ../t$$ a.txt; rm ../t$$"),
         (
             "true",
             "{edit}; git config filter.x.clean 'echo a'; echo '* filter=x' > .git/info/attributes",
         ),
-        ("true", "{edit}; git config core.worktree /tmp; git config core.fsmonitor 'touch ran'"),
+        extended(
+            "true", "{edit}; git config core.worktree /tmp; git config core.fsmonitor 'touch ran'"
+        ),
         ("git config core.ignoreStat true", "{edit}"),
-        ("git config core.splitIndex true; git config core.untrackedCache true", "{edit}"),
-        ("git config core.fsyncObjectFiles true", "{edit}"),  # git warns of it on stderr.
-        ('git config core.worktree "$PWD"', "{edit}; git add -A"),
+        extended("git config core.splitIndex true; git config core.untrackedCache true", "{edit}"),
+        extended("git config core.fsyncObjectFiles true", "{edit}"),  # git warns of it on stderr.
+        extended('git config core.worktree "$PWD"', "{edit}; git add -A"),
     ],
 )
 async def test_no_flag_or_setting_hides_an_edit(users, agents):
@@ -216,7 +219,7 @@ async def test_what_a_filter_or_a_rule_for_line_endings_would_lose_is_kept():
     assert Path(changes.folder, "x.nb").read_text() == "code\noutput\n"
 
 
-@pytest.mark.parametrize("options", ["", "--sparse-index"])
+@pytest.mark.parametrize("options", [extended(""), "--sparse-index"])
 async def test_a_sparse_checkout_stays_sparse_and_loses_nothing(options):
     commit_all("mkdir far near; echo f > far/f; echo g > far/g; echo n > near/n")
     sh(f"git sparse-checkout init --cone {options} || git sparse-checkout init --cone")
@@ -233,13 +236,15 @@ async def test_a_sparse_checkout_stays_sparse_and_loses_nothing(options):
     "shell",
     [
         f"git init -q --object-format=sha256 ../c; cd ../c; echo a > a.txt; git add .; {COMMIT} 1",
-        'git clone -q --depth 1 "file://$PWD" ../c',
+        extended('git clone -q --depth 1 "file://$PWD" ../c'),
         "git config uploadpack.allowFilter true; "
         'git clone -qn --filter=blob:none "file://$PWD" ../c',
-        "git clone -q --bare . ../c",
-        "git worktree add -q ../c",
-        "git clone -q . ../c; cd ../c; H=$(git rev-parse HEAD); "
-        'seq -f "$H refs/tags/t%05.0f" 50000 > .git/packed-refs',
+        extended("git clone -q --bare . ../c"),
+        extended("git worktree add -q ../c"),
+        extended(
+            "git clone -q . ../c; cd ../c; H=$(git rev-parse HEAD); "
+            'seq -f "$H refs/tags/t%05.0f" 50000 > .git/packed-refs'
+        ),
     ],
     ids=["sha256", "shallow", "partial", "bare", "linked", "many-refs"],
 )
@@ -314,7 +319,7 @@ async def test_submodules_are_filled_from_the_users_copies_and_a_clean_folder_go
 
 
 @pytest.mark.usefixtures("vendor")
-@pytest.mark.parametrize("then", ["true", "git submodule -q absorbgitdirs; git add -A"])
+@pytest.mark.parametrize("then", [extended("true"), "git submodule -q absorbgitdirs; git add -A"])
 async def test_work_in_a_submodule_is_committed_there_and_named(then):
     before = users_state()
     changes = await completed(

@@ -13,6 +13,7 @@ from nursery_agents import Persistent, Retries, Task, Timeouts, Worktree, open_s
 from nursery_agents._workspace.worktrees import closing, files
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from tests.support import git, obey, run_one, wait_for_orphans, write_program
+from tests.workspace.marks import extended
 from tests.workspace.support import (
     COMMIT,
     SHELL_AGENT,
@@ -29,7 +30,7 @@ from tests.workspace.support import (
 pytestmark = pytest.mark.usefixtures("repository")
 
 
-@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+@pytest.mark.parametrize("kind", [SubprocessRunner, extended(SdkRunner)])
 async def test_agents_work_side_by_side_and_leave_branches(pi, kind):
     sh("echo 'mine, unsaved' > a.txt; echo staged > staged.txt; git add staged.txt")
     before, worktree = users_state(), Worktree(setup="echo built > ignored")
@@ -57,20 +58,29 @@ async def test_hooks_signing_and_a_hooks_variables_are_not_in_the_way(monkeypatc
     assert ((await completed("touch new && git add new")).files, users_state()) == (1, before)
 
 
-@pytest.mark.parametrize("ending", ["cancel", "shutdown", "kill", "timeout", "exception"])
-async def test_changes_outlast_any_ending_in_a_check(ending, tmp_path):
+@pytest.mark.parametrize(
+    "ending", ["cancel", extended("shutdown"), "kill", "timeout", extended("exception")]
+)
+async def test_changes_outlast_any_ending_in_a_check(ending, tmp_path, mock_clock):
+    mock_clock.rate = 1
     os.mkfifo(fifo := tmp_path / "ready")
     task = job(
         "echo new > new.txt; echo found > ignored",
         verify=f"touch by-check; echo > {fifo}; exec sleep 1000",
-        timeouts=Timeouts(run=4 if ending == "timeout" else None),
+        timeouts=Timeouts(run=100 if ending == "timeout" else None),
     )
     with trio.CancelScope() as scope:
         async with open_supervisor(runner=SHELL_AGENT) as supervisor:
             child = supervisor.spawn(task)
             await trio.Path(fifo).read_text()
-            ends = {"cancel": child.cancel, "shutdown": supervisor.shutdown}
-            {**ends, "kill": supervisor.kill, "exception": scope.cancel}.get(ending, list)()
+            ends = {
+                "cancel": child.cancel,
+                "shutdown": supervisor.shutdown,
+                "kill": supervisor.kill,
+                "timeout": lambda: mock_clock.jump(100),
+                "exception": scope.cancel,
+            }
+            ends[ending]()
     changes = child.result.changes
     assert child.state == ("timed_out" if ending == "timeout" else "cancelled")
     assert (show(changes, "new.txt"), changes.files) == ("new", 1)
@@ -91,10 +101,10 @@ async def test_a_cancellation_during_the_checkout_leaves_nothing(tmp_path):
     ("shell", "reason", "words"),
     [
         ("echo nonsense > .git/HEAD", "worktree_error", "HEAD is damaged"),
-        (f"git add .; {COMMIT} x; rm -rf .git/objects/??", "worktree_error", "git, in"),
+        extended(f"git add .; {COMMIT} x; rm -rf .git/objects/??", "worktree_error", "git, in"),
         ("git init -q inner", "finished", "repositories inside: inner"),
-        ("git clone -q . inner", "finished", "repositories inside: inner"),
-        ("git init -q sub", "finished", "repositories inside: sub"),
+        extended("git clone -q . inner", "finished", "repositories inside: inner"),
+        extended("git init -q sub", "finished", "repositories inside: sub"),
         ('git worktree add -q --detach "$OUTSIDE"', "finished", "another worktree"),
     ],
 )
@@ -241,11 +251,11 @@ async def test_a_later_run_saves_what_a_killed_one_left_and_tells_of_it(tmp_path
     "step",
     [
         "repository.Repository.set_refs",
-        "closing._keep_files",
-        "closing.sync",
-        "closing._remove_folders",
-        "repository.Repository.unpin",
-        "claims.Claim.give_up",
+        extended("closing._keep_files"),
+        extended("closing.sync"),
+        extended("closing._remove_folders"),
+        extended("repository.Repository.unpin"),
+        extended("claims.Claim.give_up"),
     ],
 )
 async def test_a_kill_at_any_step_of_the_closing_is_made_good(step, caplog):

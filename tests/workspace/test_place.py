@@ -2,7 +2,7 @@
 
 import json
 import os
-import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -11,7 +11,15 @@ from nursery_agents import Task, Worktree
 from nursery_agents.runners import AutoRunner, SubprocessRunner
 from nursery_agents.testing import Call
 from tests.support import bash, by_prompt, relay, subagent
-from tests.workspace.support import changed_files, commit_all, completed, sh, users_state, work
+from tests.workspace.marks import extended
+from tests.workspace.support import (
+    changed_files,
+    commit_all,
+    completed,
+    sh,
+    users_state,
+    work,
+)
 
 pytestmark = pytest.mark.usefixtures("repository")
 # What setuptools installs for a project that is not in `src`, cut down to how it finds a package.
@@ -53,14 +61,17 @@ async def test_write_and_edit_are_led_from_the_checkout_to_the_worktree(pi, kind
     assert result.runtime == ("subprocess-rpc" if kind is SubprocessRunner else "in-process-sdk")
 
 
-@pytest.fixture(params=["path", "finder"])
+@pytest.fixture
 def python(request):
-    """That of an environment inside the checkout, which has the project as an editable install."""
+    """The Python of an environment in the checkout, with the project as an editable install.
+
+    The parameter says whether the install is a "path" in a `.pth` file or an import "finder".
+    """
     commit_all(
         "mkdir -p src/app; echo 'from .core import WORKS' > src/app/__init__.py; "
         "echo 'WORKS = True' > src/app/core.py; echo .venv >> .gitignore"
     )
-    sh(f"{sys.executable} -m venv --without-pip .venv")
+    venv.create(".venv", symlinks=True)
     [packages] = Path(".venv").glob("lib/*/site-packages")
     (packages / "dependency.py").touch()
     finder = FINDER.format(os.path.abspath("src/app/__init__.py"))
@@ -71,12 +82,16 @@ def python(request):
 
 
 @pytest.mark.parametrize(
-    ("shell", "error"),
+    ("python", "shell", "error"),
     [
-        ("echo 'WORKS = False' > src/app/core.py", "AssertionError"),
-        ("rm src/app/core.py", "ModuleNotFoundError"),
-        ("rm -r src", "ModuleNotFoundError"),
+        extended("path", "echo 'WORKS = False' > src/app/core.py", "AssertionError"),
+        ("finder", "echo 'WORKS = False' > src/app/core.py", "AssertionError"),
+        ("path", "rm src/app/core.py", "ModuleNotFoundError"),
+        extended("finder", "rm src/app/core.py", "ModuleNotFoundError"),
+        extended("path", "rm -r src", "ModuleNotFoundError"),
+        extended("finder", "rm -r src", "ModuleNotFoundError"),
     ],
+    indirect=["python"],
 )
 async def test_a_check_imports_the_worktree_of_an_editable_install(python, shell, error):
     check = [python, "-c", "import dependency, app; assert app.WORKS"]
@@ -85,6 +100,7 @@ async def test_a_check_imports_the_worktree_of_an_editable_install(python, shell
     assert (result.stop_reason, error in result.error) == ("verify_failed", True)
 
 
+@pytest.mark.parametrize("python", ["path", "finder"], indirect=True)
 async def test_an_agents_editable_install_leaves_the_users_environment_working(python):
     [packages] = Path(".venv").absolute().glob("lib/*/site-packages")
     (packages / "app-1.dist-info").mkdir()
@@ -95,7 +111,16 @@ async def test_an_agents_editable_install_leaves_the_users_environment_working(p
     assert origin.read_text().strip() == Path.cwd().as_uri()
 
 
-@pytest.mark.parametrize("kind", [SubprocessRunner, AutoRunner])
+@pytest.mark.parametrize(
+    ("python", "kind"),
+    [
+        extended("path", SubprocessRunner),
+        ("path", AutoRunner),
+        extended("finder", SubprocessRunner),
+        extended("finder", AutoRunner),
+    ],
+    indirect=["python"],
+)
 async def test_an_agent_imports_it_too_and_keeps_its_own_python_path(pi, python, kind, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('mine')")
     shell = (

@@ -14,6 +14,7 @@ import trio
 
 from nursery_agents import open_supervisor
 from tests.support import git
+from tests.workspace.marks import extended
 from tests.workspace.support import (
     COMMIT,
     IDENTITY,
@@ -70,7 +71,7 @@ def blob_of(file):
     return git("hash-object", "--no-filters", file) if file.is_file() else None
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [SEEDS[0], *map(extended, SEEDS[1:])])
 async def test_each_agents_files_are_its_own_and_the_users_are_untouched(seed, tmp_path):
     commit_all("echo '*.log' >> .gitignore; git tag v1; git checkout -qb other; echo o > a.txt")
     sh(f"git checkout -q main; {COMMIT} two --allow-empty; echo 1 > a.txt; git {IDENTITY} stash -q")

@@ -10,6 +10,7 @@ from nursery_agents import Task, Worktree, open_supervisor
 from nursery_agents._workspace.worktrees import leaks
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from tests.support import bash, git, wait_for_orphans
+from tests.workspace.marks import extended
 from tests.workspace.support import (
     COMMIT,
     IDENTITY,
@@ -29,7 +30,7 @@ TOKEN = "made-up-token-91c4e07b55d2"
 
 
 @pytest.fixture(autouse=True)
-def secret(repository, monkeypatch):
+def secret(repository, no_inherited_secrets, monkeypatch):
     monkeypatch.setenv("DB_TOKEN", TOKEN)
 
 
@@ -38,7 +39,7 @@ def is_in_repository():
     return TOKEN.encode() in objects or TOKEN in str(refs())
 
 
-@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+@pytest.mark.parametrize("kind", [extended(SubprocessRunner), SdkRunner])
 async def test_the_agent_is_told_and_its_mended_work_is_committed(pi, kind):
     steps = [bash("echo $DB_TOKEN > db.conf"), "done", bash("echo '$DB_TOKEN' > db.conf"), "mended"]
     task = Task("task", worktree=Worktree())
@@ -48,18 +49,25 @@ async def test_the_agent_is_told_and_its_mended_work_is_committed(pi, kind):
     assert (is_in_repository(), leftovers()) == (False, [])
 
 
+LEAKS = [
+    "echo $DB_TOKEN > 'new file'",
+    "echo $DB_TOKEN >> a.txt",
+    "(head -c 65530 /dev/zero; echo $DB_TOKEN) > binary; cp binary copy",
+    "touch $DB_TOKEN.txt",
+    "ln -s $DB_TOKEN link",
+    f"echo $DB_TOKEN > new; git add .; {COMMIT} mine",
+]
+ENDINGS = ["verify_failed", "token_limit"]
+
+
 @pytest.mark.parametrize(
-    "leak",
+    ("leak", "ending"),
     [
-        "echo $DB_TOKEN > 'new file'",
-        "echo $DB_TOKEN >> a.txt",
-        "(head -c 65530 /dev/zero; echo $DB_TOKEN) > binary; cp binary twin",
-        "touch $DB_TOKEN.txt",
-        "ln -s $DB_TOKEN link",
-        f"echo $DB_TOKEN > new; git add .; {COMMIT} mine",
+        (leak, ending) if ending == ENDINGS[number % 2] else extended(leak, ending)
+        for number, leak in enumerate(LEAKS)
+        for ending in ENDINGS
     ],
 )
-@pytest.mark.parametrize("ending", ["verify_failed", "token_limit"])
 async def test_if_the_agent_leaves_it_the_rest_is_committed_and_the_folder_stays(leak, ending):
     result = await work(f"echo fine > good.txt; {leak}; test {ending} = verify_failed")
     changes = result.changes
@@ -73,10 +81,10 @@ async def test_if_the_agent_leaves_it_the_rest_is_committed_and_the_folder_stays
     "leak",
     [
         f"echo $DB_TOKEN > new; git add .; {COMMIT} mine; git rm -q new",
-        f"git add .; {COMMIT} $DB_TOKEN",
+        extended(f"git add .; {COMMIT} $DB_TOKEN"),
         f"git {IDENTITY} tag -am $DB_TOKEN v1",
-        f"echo $DB_TOKEN >> a.txt; git {IDENTITY} stash -q",
-        "git branch $DB_TOKEN",
+        extended(f"echo $DB_TOKEN >> a.txt; git {IDENTITY} stash -q"),
+        extended("git branch $DB_TOKEN"),
     ],
 )
 async def test_a_history_that_has_it_stays_in_the_folder(leak):
@@ -173,7 +181,7 @@ from nursery_agents import Task, open_supervisor
 from tests.workspace.support import SHELL_AGENT, job
 async def main():
     async def verify(work):
-        env = {"OWN_TOKEN": "tenant-b-7731"}
+        env = {"OWN_TOKEN": "value-of-b-7731"}
         await supervisor.run(Task('["echo $OWN_TOKEN >> a.txt"]', env=env))
         die()
     async with open_supervisor(runner=SHELL_AGENT) as supervisor:
@@ -187,8 +195,8 @@ async def test_a_rescue_waits_for_a_task_with_the_same_value_as_a_subagent_had()
     assert await (await start_program(SUBAGENT_WRITES)).wait() == 9
     await trio.to_thread.run_sync(wait_for_orphans)
     async with open_supervisor(runner=SHELL_AGENT) as supervisor:
-        for value, branches in [("tenant-a-7731", 1), ("tenant-b-7731", 2)]:
+        for value, branches in [("value-of-a-7731", 1), ("value-of-b-7731", 2)]:
             await supervisor.run(job("true", env={"OWN_TOKEN": value}))
             assert len([ref for ref in refs() if ref.startswith("refs/heads/")]) == branches
-    assert "tenant-b" not in (log := git("log", "--all", "--patch"))
+    assert "value-of-b" not in (log := git("log", "--all", "--patch"))
     assert "good.txt" in log
