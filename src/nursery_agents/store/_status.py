@@ -15,18 +15,19 @@ class ChildStatus:
     """What a store knows about one child, apart from its result and its log.
 
     A status is plain data that round-trips through JSON with cattrs. Times are seconds since the
-    epoch.
+    epoch. The fields that are not listed are as in the child's result, as far as they are known.
 
     Attributes:
         parent: The id of the child whose tool started this child, or this child's supervisor.
         depth: How many ancestors the child has under the same supervisor. Each ancestor's `usage`
-            includes this child's.
+            includes this child's, so for a total, add up only the children of depth 0.
         subagent_usage: The part of `usage` that the child's subagents used.
         supervisor_pid: The process that supervises the child, or did.
         state: `orphaned` if that supervisor is gone and recorded no end.
         summary: What the child is doing or, once it has ended, the start of its error or answer.
-        prompt: The start of the prompt.
+        prompt: The first 200 characters of the prompt, on one line.
         pid_start: A number that tells the child's process from a later one with the same `pid`.
+            On Linux it is the process's start, in clock ticks since boot.
         detached: The child has a supervisor process of its own.
         batch: The name under which a `map` ran the child.
         fingerprint: In a batch, a digest of what the task asks.

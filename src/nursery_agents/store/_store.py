@@ -87,7 +87,7 @@ class Store:
         return aclosing(self._log(require_text("the id", child), follow))
 
     async def cancel(self, child: str, initiator: str = "user") -> ChildStatus:
-        """Have the child's supervisor cancel the child, and wait for the teardown.
+        """Have the child's supervisor cancel the child, and return its status after the teardown.
 
         A child that has ended is left as it is. If this call is cancelled, the child may or may not
         have been cancelled.

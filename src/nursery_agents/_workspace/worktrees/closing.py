@@ -208,7 +208,8 @@ def _also_stays(claim: Claim, changes: Changes, why: str) -> Changes:
 
 async def _remove(commands: Commands, claim: Claim) -> Changes | None:
     """Remove everything that the claim's `changes` do not name."""
-    record, changes = claim.record, claim.record.changes
+    record = claim.record
+    changes = record.changes
     if record.stage == "saved" and changes is None:  # No record proves that the work is saved.
         return await linked.finish_removal(commands, claim) if record.is_linked else None
     stays = changes is not None and changes.folder == str(claim.folder)
