@@ -14,7 +14,7 @@ import pytest
 import trio
 
 from nursery_agents.store import Store
-from tests.command_line import CLI, cli
+from tests.command_line import CLI, cli, cli_process
 from tests.support import HANG, read_until, wait_for_orphans
 
 BATCH = ("batch", "t.csv", "--prompt", "Do {n}", "-j1")
@@ -85,7 +85,7 @@ async def test_two_commands_do_not_resume_one_batch(model):
         await cli(*BATCH, "--max-turns", "1")
         async with trio.open_nursery() as nursery:
             for _ in range(3):
-                nursery.start_soon(cli, *BATCH, "--resume")
+                nursery.start_soon(cli_process, *BATCH, "--resume")
         assert prompts(served) == ALL
 
 

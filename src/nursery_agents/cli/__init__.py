@@ -49,14 +49,19 @@ _COMMANDS: Final[tuple[Callable[..., int], ...]] = (
 
 
 def main() -> None:
+    sys.exit(dispatch(sys.argv[1:]))
+
+
+def dispatch(arguments: list[str]) -> int:
+    """Run the command that `arguments` name, and return its exit code."""
     try:
         require_posix()
     except RuntimeError as error:
         complain(str(error))
-        sys.exit(FAILED)
+        return FAILED
     # What follows `pi` is Pi's, `--help` and `--` included, so it is never parsed.
-    if sys.argv[1:2] == ["pi"]:
-        sys.exit(pi.pi(*sys.argv[2:]))
+    if arguments[:1] == ["pi"]:
+        return pi.pi(*arguments[1:])
     app = App(
         name="nursery-agents",
         help="Run Pi coding agents as supervised children.",
@@ -69,19 +74,19 @@ def main() -> None:
     for command in _COMMANDS:
         app.command(command)
     try:
-        sys.exit(app(sys.argv[1:]))
+        return int(app(arguments) or 0)
     except CycloptsError as error:
-        if isinstance(error, UnusedCliTokensError) and sys.argv[1] in ("run", "steer"):
+        if isinstance(error, UnusedCliTokensError) and arguments[0] in ("run", "steer"):
             complain("put a prompt of several words in quotes")
-        elif isinstance(error, UnusedCliTokensError) and sys.argv[1] == "batch":
+        elif isinstance(error, UnusedCliTokensError) and arguments[0] == "batch":
             complain("put a template, and the pattern of --glob, in quotes")
-        sys.exit(USAGE)
+        return USAGE
     except UsageError as error:
         complain(str(error))
-        sys.exit(USAGE)
+        return USAGE
     except (StoreError, ChildFinishedError, OutputError) as error:
         if not isinstance(error.__cause__, BrokenPipeError):
             complain(str(error))
-        sys.exit(FAILED)
+        return FAILED
     except KeyboardInterrupt:
-        sys.exit(CANCELLED)
+        return CANCELLED

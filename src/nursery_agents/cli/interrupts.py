@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import threading
 from collections.abc import Awaitable, Callable
 from functools import partial
 from types import FrameType
@@ -81,6 +82,8 @@ class Interrupts:
                 nursery.cancel_scope.cancel()
             return outcome
 
+        if threading.current_thread() is not threading.main_thread():
+            return trio.run(main)  # Python gives signals only to the main thread.
         return trio.run(listen_beside_main)
 
 

@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Final, TextIO, TypeVar
 
 import cattrs
@@ -28,7 +29,7 @@ SECONDS_IN: Final = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 _T = TypeVar("_T")
 _CONTROLS: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_masker = masker_for()
+_masker: Final = ContextVar[Masker]("masker")
 
 
 class UsageError(Exception):
@@ -41,8 +42,7 @@ class OutputError(Exception):
 
 def hide_secrets(masker: Masker) -> None:
     """Have `say` mask these secrets, which must include those of this process's environment."""
-    global _masker
-    _masker = masker
+    _masker.set(masker)
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -58,7 +58,8 @@ def say(text: str, end: str = "\n") -> None:
     """Write a line of progress. Losing it, as after a hang-up, is no reason to stop."""
     with suppress(OSError):
         if sys.stderr is not None:  # Closed. `print` would take stdout in its place.
-            print(printable(_masker.excerpt(text)), end=end, file=sys.stderr, flush=True)
+            masker = _masker.get(None) or masker_for()
+            print(printable(masker.excerpt(text)), end=end, file=sys.stderr, flush=True)
 
 
 def emit(text: str) -> None:
