@@ -1,4 +1,4 @@
-"""One named agent, as Pi's subagent extensions spell it."""
+"""Parses an agent file: Markdown that defines a named agent, as Pi's subagent extensions do."""
 
 import math
 import re
@@ -18,6 +18,7 @@ from .front_matter import Field, split
 
 _AnswerT = TypeVar("_AnswerT")
 
+# Each key for the run timeout, with its unit and the number of those units in a second.
 _RUN_TIMEOUTS: Final = {
     "timeoutMs": ("milliseconds", 1000),
     "timeoutSeconds": ("seconds", 1),
@@ -28,6 +29,14 @@ _NUMBER: Final = re.compile(r"\d+(_\d+)*(\.\d+)?", re.ASCII)
 
 @attrs.frozen(kw_only=True)
 class NamedAgent:
+    """An agent that a task can name, with the values that its file gives.
+
+    Attributes:
+        tools: The allowed tools, or None for Pi's default tools.
+        body: The text below the front matter, which goes into the system prompt.
+        replaces_prompt: The body replaces Pi's own system prompt, and is not appended to it.
+    """
+
     name: str
     file: Path
     description: str
@@ -41,7 +50,7 @@ class NamedAgent:
     budget: Budget | None = None
 
     def fill(self, task: Task[_AnswerT]) -> Task[_AnswerT]:
-        """`task`, with this agent's values where it has none of its own."""
+        """Return `task` with this agent's values, wherever the task has no value of its own."""
         appended = [None if self.replaces_prompt else self.body, task.system_prompt]
         return attrs.evolve(
             task,
@@ -54,9 +63,10 @@ class NamedAgent:
 
 
 def parse(file: Path, text: str) -> NamedAgent:
-    """Raises `BadLineError`."""
+    """Read the text of an agent file. Raises `BadLineError`."""
     all_fields, body = split(text)
-    require_no_keys(body, text.count("\n", 0, len(text.rstrip()) - len(body)) + 1)
+    body_start = len(text.rstrip()) - len(body)
+    require_no_keys(body, first_line=text.count("\n", 0, body_start) + 1)
     fields = known_fields(all_fields, TOOL_NAMES)
 
     def value(key: str) -> str:
@@ -93,12 +103,13 @@ def _choice(field: Field | None, choices: tuple[str, ...]) -> str | None:
 
 
 def _budget(fields: Mapping[str, Field]) -> Budget | None:
-    cost, turns = _number(fields.get("maxCost"), "dollars"), _turns(fields.get("maxTurns"))
+    cost = _number(fields.get("maxCost"), "dollars")
+    turns = _turns(fields.get("maxTurns"))
     return None if cost is None and turns is None else Budget(cost=cost, turns=turns)
 
 
 def _turns(field: Field | None) -> int | None:
-    if field is None or field.text in ("", "0"):  # To Pi's extensions, 0 is no limit.
+    if field is None or field.text in ("", "0"):  # Pi's extensions take 0 for no limit.
         return None
     turns = _number(field, "turns")
     if turns is None or not turns.is_integer():

@@ -1,17 +1,18 @@
-"""The tools that the keys of an agent file leave to its agent."""
+"""Works out which tools an agent has, from the keys of its file."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Final
 
 from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL
-from .agent_keys import NO, YES, misspelt, plain
+from .agent_keys import NO, YES, misspelt, normalize
 from .front_matter import Field
 
 _READING_TOOLS: Final = ("read", "grep", "find", "ls")
-# No pattern and no selector: what they match differs between extensions and versions of Pi.
+# Patterns and selectors are refused, because what they match differs between extensions and between
+# versions of Pi.
 _TOOL_NAME: Final = re.compile(r"\w[\w.-]*")
-# What other agent programs call each of Pi's tools. An excluded name takes Pi's tool with it.
+# What other agent programs call each of Pi's tools. Excluding such a name excludes Pi's tool too.
 _OTHER_NAMES: Final = {
     "bash": "shell execute terminal run_shell_command run_in_terminal runCommands run_terminal_cmd",
     "read": "view read_file read_many_files",
@@ -24,7 +25,9 @@ _OTHER_NAMES: Final = {
 }
 TOOL_NAMES: Final = (*CORE_TOOLS, *" ".join(_OTHER_NAMES.values()).split())
 _PI_TOOLS_BY_NAME: Final = {
-    plain(name): [tool for tool, others in _OTHER_NAMES.items() if name in (tool, *others.split())]
+    normalize(name): [
+        tool for tool, others in _OTHER_NAMES.items() if name in (tool, *others.split())
+    ]
     for name in TOOL_NAMES
 }
 _READ_ONLY_MODES: Final = ("plan", "readonly")
@@ -36,15 +39,19 @@ _PERMISSIONS_OF_NO_TOOL: Final = ("externaldirectory", "doomloop", "skill")
 
 
 def read_tools(fields: Mapping[str, Field]) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
-    """The allowed tools (None for Pi's usual ones) and the excluded ones. Raises `BadLineError`."""
+    """Return the allowed tools and the excluded tools. Raises `BadLineError`.
+
+    The allowed tools are None if the agent has Pi's default tools.
+    """
     excluded = _excluded_tools(fields.get("excludeTools"))
     if "permission" in fields:
         excluded += _denied_tools(fields["permission"])
     tools = () if _is_set(fields.get("noTools")) else _allowed_tools(fields.get("tools"))
     if _is_read_only(fields):
         tools = _READING_TOOLS if tools is None else tuple(n for n in tools if n in _READING_TOOLS)
-    kept = tools and tuple(name for name in tools if name not in excluded)
-    return kept, tuple(dict.fromkeys(excluded))
+    if tools is not None:
+        tools = tuple(name for name in tools if name not in excluded)
+    return tools, tuple(dict.fromkeys(excluded))
 
 
 def _is_set(field: Field | None) -> bool:
@@ -54,14 +61,14 @@ def _is_set(field: Field | None) -> bool:
 def _is_read_only(fields: Mapping[str, Field]) -> bool:
     modes = [fields[key] for key in ("permissionMode", "sandboxMode") if key in fields]
     for field in modes:
-        if plain(field.text) not in (*_READ_ONLY_MODES, *_OPEN_MODES):
+        if normalize(field.text) not in (*_READ_ONLY_MODES, *_OPEN_MODES):
             raise field.error(
                 f"cannot be {field.text!r:.80} here: write readonly: true, "
                 "or drop the line and list the tools in `tools`"
             )
-    is_planning = any(plain(field.text) in _READ_ONLY_MODES for field in modes)
+    is_planning = any(normalize(field.text) in _READ_ONLY_MODES for field in modes)
     # The other values of `mode` say who may call the agent.
-    mode = plain(fields["mode"].text) if "mode" in fields else ""
+    mode = normalize(fields["mode"].text) if "mode" in fields else ""
     is_mode = mode == "ask" or misspelt(mode, _READ_ONLY_MODES) is not None
     return _is_set(fields.get("readonly")) or is_planning or is_mode
 
@@ -69,7 +76,8 @@ def _is_read_only(fields: Mapping[str, Field]) -> bool:
 def _allowed_tools(field: Field | None) -> tuple[str, ...] | None:
     if field is None:
         return None
-    if (words := field.words) is None:  # No tools to one extension, and all of them to another.
+    words = field.words
+    if words is None:  # One of Pi's extensions reads this as no tools, and another as all tools.
         raise field.error("is empty: write [] for no tools, or drop the line for Pi's usual ones")
     match [word.lower() for word in words]:
         case ["all" | "*" | "inherit"]:
@@ -84,6 +92,7 @@ def _excluded_tools(field: Field | None) -> tuple[str, ...]:
 
 
 def _denied_tools(permission: Field) -> tuple[str, ...]:
+    """Return the tools that a `permission` key denies. Any finer rule raises `BadLineError`."""
     denied: list[str] = []
     for field, tool, pattern in _rules(permission):
         effect = field.choice(("allow", "deny", "ask"))
@@ -93,7 +102,7 @@ def _denied_tools(permission: Field) -> tuple[str, ...]:
             raise field.error("must be allow or deny; to be asked, give the task `approve`")
         if tool == "*":
             raise field.error("denies every tool: list those to keep in `tools` instead")
-        if pattern != "*" or plain(tool) in _PERMISSIONS_OF_NO_TOOL:
+        if pattern != "*" or normalize(tool) in _PERMISSIONS_OF_NO_TOOL:
             raise field.error("cannot be denied here: only a whole tool can")
         denied += _names_to_exclude(field, [tool])
     # In a permission, `edit` is every way to change a file, and `bash` is every shell.
@@ -102,7 +111,7 @@ def _denied_tools(permission: Field) -> tuple[str, ...]:
 
 
 def _rules(permission: Field) -> Iterator[tuple[Field, str, str]]:
-    """The field with each rule's effect, the rule's tool, and its pattern of arguments."""
+    """Yield each rule as the field that has its effect, its tool, and its pattern of arguments."""
     if permission.is_one_of(("",)):
         return
     if permission.is_list:
@@ -122,16 +131,21 @@ def _rules(permission: Field) -> Iterator[tuple[Field, str, str]]:
 
 
 def _names_to_exclude(field: Field, words: Iterable[str]) -> tuple[str, ...]:
+    """Return the names in `words`, each followed by Pi's own names for that tool.
+
+    A likely mistake raises `BadLineError`, because Pi ignores a name that it does not know.
+    """
     names: list[str] = []
-    for name in _tool_names(field, words):  # Pi ignores a name that it does not know.
+    for name in _tool_names(field, words):
         if name.lower() in ("all", "true", "yes"):
             raise field.error("must name each tool; for no tools, write noTools: true")
         if name.startswith("mcp__") and name.count("__") == 1:
             raise field.error(f"has {name!r:.80}, which is a server; name each of its tools")
-        same = _PI_TOOLS_BY_NAME.get(plain(name), [])
-        if not same and (meant := misspelt(name.lower(), CORE_TOOLS)):
+        pi_names = _PI_TOOLS_BY_NAME.get(normalize(name), [])
+        meant = None if pi_names else misspelt(name.lower(), CORE_TOOLS)
+        if meant:
             raise field.error(f"has {name!r}; did you mean {meant!r}?")
-        names += [name, *same]
+        names += [name, *pi_names]
     return tuple(names)
 
 

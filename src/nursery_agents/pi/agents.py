@@ -1,4 +1,7 @@
-"""Finding named agents. All of this may block."""
+"""Finds the named agents in the user's Pi folder and in a project.
+
+The functions here may block, so call them in a thread.
+"""
 
 import difflib
 import os
@@ -21,23 +24,28 @@ _NAME_LINE: Final = re.compile(r"^name[ \t]*:[ \t'\"]*([^\n\r'\"#]*)", re.MULTIL
 
 
 class _Broken(NamedTuple):
+    """An agent file that cannot be used, with the name that it would have given its agent."""
+
     name: str
     problem: str
 
 
 @attrs.frozen
 class _Folder:
+    """The agents in one folder, and the problems with its files."""
+
     path: Path
-    by_name: dict[str, NamedAgent | _Broken]  # In lower case.
+    by_name: dict[str, NamedAgent | _Broken]  # The keys are case-folded.
     problems: list[str]
     is_readable: bool = True
 
 
 class Catalogue:
-    """The agents that a task can name.
+    """The named agents that a task can choose from.
 
     Attributes:
-        untrusted: A project's folder of agents that are not used.
+        untrusted: The project's folder of agents, if it is unused because the project is not
+            trusted.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -46,21 +54,25 @@ class Catalogue:
         self._folders = [own]
         self._by_name = dict(own.by_name)
         self._ambiguous: dict[str, str] = {}
-        if (path := _project_folder(settings.project)) is None:
+        path = _project_folder(settings.project)
+        if path is None:
             return
         project = _read_folder(path)
         is_trusted = attrs.evolve(settings, cwd=settings.project).trusts(path.parent.parent)
         if is_trusted:
             self._folders.insert(0, project)
-            # A broken one wins too: the user's own of that name might have more tools.
+            # Even a broken agent of the project hides the user's agent of the same name, because
+            # the user's agent might have more tools.
             self._by_name |= project.by_name
         else:
             self.untrusted = path
         for key, agent in own.by_name.items():
-            rival = project.by_name.get(key, agent)
+            in_project = project.by_name.get(key, agent)
             if not project.is_readable:
                 self._make_ambiguous(key, f"{path}, which cannot be read, may have another")
-            elif not is_trusted and rival is not agent and not _same(agent, rival):
+            elif (
+                not is_trusted and in_project is not agent and not _is_same_agent(agent, in_project)
+            ):
                 self._make_ambiguous(key, f"{path} has another. Rename one, or trust the project")
 
     def _make_ambiguous(self, key: str, reason: str) -> None:
@@ -85,9 +97,10 @@ class Catalogue:
         return [folder.path for folder in self._folders]
 
     def find(self, name: str) -> NamedAgent:
-        """Raises `CannotStartError`."""
+        """Return the agent with this name. Raises `CannotStartError`, which says why not."""
         key = name.strip().casefold()
-        if isinstance(found := self._by_name.get(key), NamedAgent):
+        found = self._by_name.get(key)
+        if isinstance(found, NamedAgent):
             return found
         if key in self._ambiguous:
             hints = [] if self.untrusted is None else [explain_untrusted(self.untrusted)]
@@ -96,7 +109,8 @@ class Catalogue:
             raise CannotStartError(f"agent {name!r} is broken: {found.problem}")
         names = {key: each.name for key, each in sorted(self._by_name.items())}
         lines = [f"no agent {name!r} in {' or '.join(map(str, self.folders))}."]
-        if near := difflib.get_close_matches(key, names, n=1):
+        near = difflib.get_close_matches(key, names, n=1)
+        if near:
             lines[0] += f" Did you mean {names[near[0]]!r}?"
         elif names:
             lines[0] += f" There are: {', '.join(list(names.values())[:_LISTED_NAMES])}."
@@ -107,6 +121,7 @@ class Catalogue:
 
 
 def explain_untrusted(folder: Path) -> str:
+    """Say why a project's folder of agents is not used, and how to trust the project."""
     return (
         f"{folder} is not used, since the project is not trusted. "
         f"Type /trust in Pi there, or run in {folder.parent.parent} with --approve."
@@ -118,7 +133,7 @@ def _project_folder(cwd: Path) -> Path | None:
     return next(filter(os.path.isdir, folders), None)
 
 
-def _same(one: NamedAgent | _Broken, other: NamedAgent | _Broken) -> bool:
+def _is_same_agent(one: NamedAgent | _Broken, other: NamedAgent | _Broken) -> bool:
     if isinstance(one, _Broken) or isinstance(other, _Broken):
         return False
     return attrs.evolve(one, file=other.file) == other
@@ -132,16 +147,16 @@ def _read_folder(path: Path) -> _Folder:
     except OSError as error:
         return _Folder(path, {}, [f"{path}: {error.strerror}"], is_readable=False)
     broken = [each for each in outcomes if isinstance(each, _Broken)]
-    claims: dict[str, list[NamedAgent]] = defaultdict(list)
+    by_key: dict[str, list[NamedAgent]] = defaultdict(list)
     for each in outcomes:
         if isinstance(each, NamedAgent):
-            claims[each.name.casefold()].append(each)
-    for first, *others in claims.values():
+            by_key[each.name.casefold()].append(each)
+    for first, *others in by_key.values():
         if others:
-            rivals = " and ".join(str(agent.file) for agent in (first, *others))
-            broken.append(_Broken(first.name, f"{rivals} have the same name, {first.name!r}"))
-    sound = {key: agents[0] for key, agents in claims.items() if len(agents) == 1}
-    by_name = {each.name.casefold(): each for each in broken} | sound
+            files = " and ".join(str(agent.file) for agent in (first, *others))
+            broken.append(_Broken(first.name, f"{files} have the same name, {first.name!r}"))
+    usable = {key: agents[0] for key, agents in by_key.items() if len(agents) == 1}
+    by_name = {each.name.casefold(): each for each in broken} | usable
     return _Folder(path, by_name, [each.problem for each in broken])
 
 
@@ -155,7 +170,7 @@ def _read_file(file: Path) -> NamedAgent | _Broken:
         size = file.stat().st_size
         if not file.is_file() or size > MAX_FILE_BYTES:
             return _broken(file, f" not a plain file of up to {MAX_FILE_BYTES:,} bytes")
-        return _parse_once(file, file.read_text("utf-8-sig"))
+        return _parse_cached(file, file.read_text("utf-8-sig"))
     except OSError as error:
         return _broken(file, f" {error.strerror}")
     except UnicodeDecodeError as error:
@@ -165,7 +180,7 @@ def _read_file(file: Path) -> NamedAgent | _Broken:
 
 
 @lru_cache(maxsize=256)  # Each child of a fan-out reads every file, and YAML is slow.
-def _parse_once(file: Path, text: str) -> NamedAgent | _Broken:
+def _parse_cached(file: Path, text: str) -> NamedAgent | _Broken:
     try:
         return parse(file, text)
     except BadLineError as error:
@@ -173,6 +188,7 @@ def _parse_once(file: Path, text: str) -> NamedAgent | _Broken:
 
 
 def _broken(file: Path, reason: str, text: str = "") -> _Broken:
-    """It keeps the name that it gives itself, as far as that can be seen."""
-    declared = match[1].strip() if (match := _NAME_LINE.search(text)) else ""
+    """Describe a broken file, under the name that its text declares if that can be made out."""
+    match = _NAME_LINE.search(text)
+    declared = match[1].strip() if match else ""
     return _Broken(declared or file.stem, f"{file}:{reason}")

@@ -1,4 +1,5 @@
-// The tool for a typed answer. The supervisor reads its arguments from the events.
+// The tool with which an agent gives a typed answer. It only ends the run, because the supervisor
+// reads the answer from the tool call's event.
 import { checkedQuickly } from "./outline.mjs";
 
 export function answerTool(declaration) {

@@ -1,22 +1,25 @@
-// A child's questions to its supervisor. They travel as dialogs, so in the order of its events
-// and on a stream that no command inherits. `dialogs.py` is the other end.
+// Carries a child's questions to its supervisor: calls of Python tools, and requests for approval.
+// Each question travels as one of Pi's dialogs, so it stays in order with the child's events, on a
+// stream that no shell command inherits. `dialogs.py` is the other end.
 import { randomUUID } from "node:crypto";
 
 import { Tools } from "./tools.mjs";
 
-// It tells ours from other dialogs. A reload keeps it, since the supervisor takes only the first.
+// This title tells our dialogs from other extensions' dialogs. It is global so that it survives a
+// reload of the extension, because the supervisor accepts only the first title that it sees.
 const KEY = Symbol.for("nursery-agents.channel");
-const TITLE = (globalThis[KEY] ??= `nursery-agents:channel:${randomUUID()}`);
+globalThis[KEY] ??= `nursery-agents:channel:${randomUUID()}`;
+const TITLE = globalThis[KEY];
 const ENVELOPE_BYTES = 300;
 
-/** `brief()` says what the task needs, once the session has started. */
-export function openChannel(pi, brief) {
+/** Set up the channel. Once the session has started, `config()` gives its settings or null. */
+export function openChannel(pi, config) {
   async function ask(question, signal, { ui }) {
     const id = randomUUID();
     const text = JSON.stringify({ id, ...question });
-    if (Buffer.byteLength(JSON.stringify(text)) + ENVELOPE_BYTES > brief().maxBytes) {
+    if (Buffer.byteLength(JSON.stringify(text)) + ENVELOPE_BYTES > config().maxBytes) {
       const what = question.caller?.branch ? "conversation to fork" : "call";
-      throw new Error(`The ${what} takes over ${brief().maxBytes} bytes (max_line_bytes).`);
+      throw new Error(`The ${what} takes over ${config().maxBytes} bytes (max_line_bytes).`);
     }
     const reply = await ui.input(TITLE, text, { signal });
     if (typeof reply !== "string") {
@@ -31,14 +34,14 @@ export function openChannel(pi, brief) {
   const tools = new Tools(pi, ask);
 
   pi.on("session_start", (_event, ctx) => {
-    if (!brief()) return;
+    if (!config()) return;
     ctx.ui.notify(TITLE);
-    for (const declaration of brief().tools) tools.register(declaration);
+    for (const declaration of config().tools) tools.register(declaration);
   });
 
-  // Pi blocks a call if this throws, so all that is not a yes denies it.
+  // Pi blocks the call if this handler throws, so anything but an approval denies the call.
   pi.on("tool_call", async ({ toolName: name, toolCallId, input }, ctx) => {
-    if (!brief()?.approves || brief().unasked.includes(name)) return;
+    if (!config()?.approves || config().unasked.includes(name)) return;
     const question = { name, call_id: toolCallId, arguments: tools.argumentsOf(input) };
     await ask({ kind: "approve", ...question }, ctx.signal, ctx);
   });

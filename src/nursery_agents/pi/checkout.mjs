@@ -1,4 +1,4 @@
-// Keeps the `write` and `edit` of an agent in a worktree out of the user's own checkout.
+// Keeps the tools `write` and `edit` of an agent in a worktree out of the user's own checkout.
 import { readlink, realpath } from "node:fs/promises";
 import { homedir } from "node:os";
 import { basename, dirname, join, relative, resolve, sep } from "node:path";
@@ -6,17 +6,17 @@ import { fileURLToPath } from "node:url";
 
 const MAX_LINKS = 40;
 
-/** `location()` gives the real paths `worktree` and `checkout`, or null without a worktree. */
+/** Add the guard. `location()` gives the real paths `worktree` and `checkout`, or null. */
 export function guardCheckout(pi, location) {
   pi.on("tool_call", async ({ toolName, input }, ctx) => {
     if (!location() || !["write", "edit"].includes(toolName)) return undefined;
     const { worktree, checkout } = location();
     const target = await followLinks(resolveAsPiDoes(String(input.path), ctx.cwd));
     if (isWithin(worktree, target) || !isWithin(checkout, target)) return undefined;
-    const twin = join(worktree, relative(checkout, target));
-    const advice = isWithin(worktree, await followLinks(twin))
-      ? `Use ${twin}, which is the same file in your worktree.`
-      : `${twin} is only a link to it, so change other files in ${worktree}.`;
+    const inWorktree = join(worktree, relative(checkout, target));
+    const advice = isWithin(worktree, await followLinks(inWorktree))
+      ? `Use ${inWorktree}, which is the same file in your worktree.`
+      : `${inWorktree} is only a link to it, so change other files in ${worktree}.`;
     return { block: true, reason: `${target} is in the user's own checkout. ${advice}` };
   });
 }

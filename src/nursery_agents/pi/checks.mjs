@@ -1,16 +1,16 @@
-// The checks before a first model call that only code inside Pi can make. `preflight.py` writes
-// the orders, and `dialogs.py` reads a refusal.
+// The checks before the first model call that only code inside Pi can make. `preflight.py` says
+// what to check, and `dialogs.py` reads a refusal.
 import { missingPackages } from "./packages.mjs";
 
 const REFUSED = "nursery-agents:refused:";
 
-/** `orders()` gives the checks, or null. `sdk()` gives the exports of Pi's package. */
-export function checkStart(pi, orders, sdk) {
+/** Add the checks. `checks()` gives them, or null. `sdk()` gives the exports of Pi's package. */
+export function checkStart(pi, checks, sdk) {
   let isRefused = false;
   let hasSeenInput = false;
   let hasSeenPrompt = false;
 
-  // Pi goes on after a handler that throws, so a check that fails must refuse too.
+  // Pi goes on after a handler that throws, so an error in a check must become a refusal too.
   async function refuseIf(find, ctx) {
     const problem = await find().catch((error) => ({ kind: "unchecked", names: [`${error}`] }));
     if (!problem) return;
@@ -20,9 +20,9 @@ export function checkStart(pi, orders, sdk) {
 
   // By now every extension has registered its tools.
   pi.on("input", async (_event, ctx) => {
-    if (orders() && !hasSeenInput) {
+    if (checks() && !hasSeenInput) {
       hasSeenInput = true;
-      await refuseIf(() => problemAtInput(pi, ctx, orders(), sdk), ctx);
+      await refuseIf(() => problemAtInput(pi, ctx, checks(), sdk), ctx);
     }
     return { action: isRefused ? "handled" : "continue" };
   });
@@ -30,43 +30,45 @@ export function checkStart(pi, orders, sdk) {
   // Only now has Pi prepared the images, and waited for the MCP servers whose tools it declares.
   // Pi awaits this handler before it calls the model.
   pi.on("message_start", async ({ message }, ctx) => {
-    if (!orders() || message.role !== "user") return;
+    if (!checks() || message.role !== "user") return;
     if (!hasSeenPrompt) {
       hasSeenPrompt = true;
-      await refuseIf(async () => problemAtPrompt(pi, message, orders()), ctx);
+      await refuseIf(async () => problemAtPrompt(pi, message, checks()), ctx);
     }
     if (isRefused) ctx.abort();
   });
 }
 
-async function problemAtInput(pi, ctx, orders, sdk) {
-  const modelsError = orders.modelsFile && ctx.modelRegistry.getError();
+async function problemAtInput(pi, ctx, checks, sdk) {
+  const modelsError = checks.modelsFile && ctx.modelRegistry.getError();
   const signs = ["models.json", `Provider "${ctx.model?.provider}"`];
   if (modelsError && signs.some((sign) => modelsError.includes(sign))) {
     return { kind: "models", names: [modelsError] };
   }
-  if (orders.packages) {
-    const names = await missingPackages(sdk(), ctx.cwd, orders.packages);
-    if (names.length > 0) return { kind: orders.packages.checkout ? "uncopied" : "packages", names };
+  if (checks.packages) {
+    const names = await missingPackages(sdk(), ctx.cwd, checks.packages);
+    const kind = checks.packages.checkout ? "uncopied" : "packages";
+    if (names.length > 0) return { kind, names };
   }
-  if (orders.skill && !pi.getCommands().some(({ name }) => name === orders.skill)) {
-    return { kind: "skill", names: [orders.skill] };
+  if (checks.skill && !pi.getCommands().some(({ name }) => name === checks.skill)) {
+    return { kind: "skill", names: [checks.skill] };
   }
   const tools = new Map(pi.getAllTools().map((tool) => [tool.name, tool]));
-  const unknown = orders.tools.filter((name) => !isMcp(name) && !tools.has(name));
+  const unknown = checks.tools.filter((name) => !isMcp(name) && !tools.has(name));
   if (unknown.length > 0) return { kind: "tools", names: unknown };
   // An extension's tool of the same name may need no such program.
   const programs = pi
     .getActiveTools()
-    .filter((name) => Object.hasOwn(orders.programs, name))
+    .filter((name) => Object.hasOwn(checks.programs, name))
     .filter((name) => tools.get(name).sourceInfo.source === "builtin")
-    .map((name) => orders.programs[name]);
+    .map((name) => checks.programs[name]);
   if (programs.length > 0) return { kind: "programs", names: programs };
-  await connectMcpTools(pi, orders.mcpTools);
+  await connectMcpTools(pi, checks.mcpTools);
   return undefined;
 }
 
-// By default only codemode reaches a server's tools, and an allowlist may leave codemode out.
+// Wait for the MCP servers of these tools, and make each tool callable. By default only codemode
+// can call a server's tools, and the task's list of tools may leave codemode out.
 async function connectMcpTools(pi, names) {
   if (names.length === 0) return;
   const isNeeded = ({ namespace }) => names.some((name) => name.startsWith(namespace.name));
@@ -77,11 +79,11 @@ async function connectMcpTools(pi, names) {
   if (unreached.length > 0) pi.setActiveTools([...pi.getActiveTools(), ...unreached]);
 }
 
-function problemAtPrompt(pi, { content }, orders) {
+function problemAtPrompt(pi, { content }, checks) {
   const images = Array.isArray(content) ? content.filter(({ type }) => type === "image") : [];
-  if (images.length < orders.images) return { kind: "images", names: [] };
+  if (images.length < checks.images) return { kind: "images", names: [] };
   const usable = usableTools(pi);
-  const unknown = orders.tools.filter((name) => isMcp(name) && !usable.has(name));
+  const unknown = checks.tools.filter((name) => isMcp(name) && !usable.has(name));
   return unknown.length > 0 ? { kind: "mcp", names: unknown } : undefined;
 }
 

@@ -17,7 +17,7 @@ async def _fetch(prefix: str, *packages: str) -> None:
     await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
 
 
-# Python's shutdown is skipped. It crashes if a thread has yet to let go of the interpreter.
+# The script skips Python's shutdown, which crashes if a thread of rattler's still uses Python.
 if __name__ == "__main__":
     try:
         asyncio.run(_fetch(*sys.argv[1:]))

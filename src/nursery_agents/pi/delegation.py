@@ -1,32 +1,25 @@
-"""Guards on a subagent's tools, and on depth and cycles in the variables of `pi-subagent`."""
-
-import json
-from collections.abc import Mapping, Sequence
-from typing import Final
+"""Works out the tools and the model of a subagent, from its task, its agent and its parent."""
 
 import attrs
 
 from .._tools.tools import SUBAGENT_TOOL
 from .._values.ancestry import Caller, ToolsAndModel
-from .._values.lifecycle import StopReason
 from .._values.task import Task
 from .agent_file import NamedAgent
-from .locate import CannotStartError
-
-_DEPTH: Final = "PI_SUBAGENT_DEPTH"
-_MAX_DEPTH: Final = "PI_SUBAGENT_MAX_DEPTH"
-_STACK: Final = "PI_SUBAGENT_STACK"
-_PREVENT_CYCLES: Final = "PI_SUBAGENT_PREVENT_CYCLES"
-GUARD_VARIABLES: Final = (_DEPTH, _MAX_DEPTH, _STACK, _PREVENT_CYCLES)
-_DEFAULT_MAX_DEPTH: Final = 3
+from .nesting import GUARD_VARIABLES as GUARD_VARIABLES
+from .nesting import descend as descend
 
 
 def all_tools(subagent: Task[object]) -> list[str]:
-    return [*(subagent.tools or ()), *[SUBAGENT_TOOL] * subagent.delegate]
+    """Return the task's tools, with the `subagent` tool if the task may delegate."""
+    tools = list(subagent.tools or ())
+    if subagent.delegate:
+        tools.append(SUBAGENT_TOOL)
+    return tools
 
 
 def excluded_tools(task: Task[object], agent: NamedAgent | None) -> tuple[str, ...]:
-    """The tools to take from Pi's usual ones, if neither the task nor its agent has a list."""
+    """Return the tools to remove from Pi's defaults, for a task that has no list of tools."""
     own = agent.excluded_tools if agent else ()
     return tuple(dict.fromkeys([*own, *task.parent_defaults.excluded_tools]))
 
@@ -34,9 +27,10 @@ def excluded_tools(task: Task[object], agent: NamedAgent | None) -> tuple[str, .
 def with_parents_defaults(
     task: Task[object], agent: NamedAgent | None, *, keeps_model: bool
 ) -> Task[object]:
-    """`task`, with its parent's tools and model where neither it nor its agent chooses any.
+    """Give `task` its parent's tools and model, where neither the task nor its agent chooses.
 
-    With `keeps_model`, its session has a model, whose history must not go to the parent's.
+    Pass `keeps_model` if the task's session already has a model, since that session's history must
+    not go to the parent's model.
     """
     defaults = task.parent_defaults
     if keeps_model:
@@ -49,7 +43,7 @@ def with_parents_defaults(
 
 
 def chosen_by(task: Task[object], agent: NamedAgent | None) -> ToolsAndModel:
-    """The tools and the model with which the task runs."""
+    """Return the tools and the model with which the task runs."""
     filled = agent.fill(task) if agent else task
     return ToolsAndModel(
         tools=None if filled.tools is None else tuple(map(str, filled.tools)),
@@ -62,68 +56,16 @@ def chosen_by(task: Task[object], agent: NamedAgent | None) -> ToolsAndModel:
 def narrow_tools(
     task: Task[object], agent: NamedAgent | None, caller: Caller
 ) -> tuple[Task[object], list[str]]:
-    """A subagent's task, whose tools its agent can only narrow, and those that it wants in vain."""
-    held = all_tools(task)
-    wanted = held if agent is None or agent.tools is None else agent.tools
-    kept = [
-        name for name in held if name in wanted and not (agent and name in agent.excluded_tools)
-    ]
-    heir = attrs.evolve(
+    """Remove from a subagent's task the tools that its agent does not allow.
+
+    An agent cannot add a tool. Return the new task, and the tools that are wanted but that the
+    caller lacks.
+    """
+    offered = all_tools(task)
+    wanted = offered if agent is None or agent.tools is None else agent.tools
+    excluded = agent.excluded_tools if agent else ()
+    kept = [name for name in offered if name in wanted and name not in excluded]
+    narrowed = attrs.evolve(
         task, tools=[name for name in kept if name != SUBAGENT_TOOL], delegate=SUBAGENT_TOOL in kept
     )
-    return heir, [name for name in wanted if name not in caller.tools]
-
-
-def descend(
-    env: Mapping[str, str], agent: str | None, above: Sequence[str | None] = ()
-) -> dict[str, str]:
-    """The variables for a child below `env` and the agents `above`. Raises `CannotStartError`."""
-    depth = _count(env, _DEPTH, 0) + len(above)
-    max_depth = _count(env, _MAX_DEPTH, _DEFAULT_MAX_DEPTH)
-    stack = [*_stack(env), *(name.strip() for name in above if name is not None)]
-    prevent_cycles = _prevents_cycles(env)
-    if depth >= max_depth:
-        raise _refusal(f"this is at depth {depth}, and {_MAX_DEPTH} is {max_depth}")
-    if agent is not None:
-        is_cycle = agent.casefold() in (name.casefold() for name in stack)
-        stack.append(agent)
-        if is_cycle and prevent_cycles:
-            raise _refusal(
-                f"{' > '.join(stack)} is a cycle; to allow it, set {_PREVENT_CYCLES}=false"
-            )
-    return {
-        _DEPTH: str(depth + 1),
-        _MAX_DEPTH: str(max_depth),
-        _STACK: json.dumps(stack),
-        _PREVENT_CYCLES: "1" if prevent_cycles else "0",
-    }
-
-
-def _count(env: Mapping[str, str], name: str, default: int) -> int:
-    text = env.get(name, "").strip() or str(default)
-    if not text.isdecimal():
-        raise _refusal(f"{name} must be a whole number")
-    return int(text)
-
-
-def _stack(env: Mapping[str, str]) -> list[str]:
-    try:
-        stack = json.loads(env.get(_STACK, "").strip() or "[]")
-    except (ValueError, RecursionError):
-        stack = None
-    if not isinstance(stack, list) or not all(isinstance(name, str) for name in stack):
-        raise _refusal(f"{_STACK} must be a JSON array of names")
-    return stack
-
-
-def _prevents_cycles(env: Mapping[str, str]) -> bool:
-    match env.get(_PREVENT_CYCLES, "").strip().lower():
-        case "" | "1" | "true" | "yes" | "on":
-            return True
-        case "0" | "false" | "no" | "off":
-            return False
-    raise _refusal(f"{_PREVENT_CYCLES} must be true or false")
-
-
-def _refusal(reason: str) -> CannotStartError:
-    return CannotStartError(reason, StopReason.DELEGATION_REFUSED)
+    return narrowed, [name for name in wanted if name not in caller.tools]

@@ -1,4 +1,7 @@
-"""What extensions ask and tell through Pi's UI protocol, without I/O. Ours is `channel.mjs`."""
+"""Handles the dialogs and notices that extensions send through Pi's RPC. This does no I/O.
+
+Our own extension uses dialogs to put questions to the supervisor. `channel.mjs` is that end.
+"""
 
 import json
 from collections.abc import Callable
@@ -12,36 +15,38 @@ from . import explain
 from .translate import Record, field
 
 _DIALOGS: Final = ("select", "confirm", "input", "editor")
-_REFUSED: Final = "nursery-agents:refused:"  # From checks.mjs.
+_REFUSED: Final = "nursery-agents:refused:"  # `checks.mjs` begins a refusal with this prefix.
 _CHANNEL: Final = "nursery-agents:channel:"
 
 
 class Dialogs:
-    """One child's.
+    """The open dialogs of one child, from our extension and from other extensions.
 
     Attributes:
-        saw_one: Some other extension than ours has opened a dialog.
+        saw_other_dialog: An extension other than ours has opened a dialog.
     """
 
     def __init__(self, child_id: str, send: Callable[[Record], None], *, are_answered: bool):
-        self.saw_one = False
+        self.saw_other_dialog = False
         self._child_id = child_id
         self._send = send
         self._are_answered = are_answered
-        # A model may choose the title of an extension's dialog, but it never sees this one.
+        # Our questions have a random title. A model may choose the title of another extension's
+        # dialog, but never sees our title, so it cannot forge a question.
         self._our_title: str | None = None
-        self._ours: dict[str, object] = {}  # Pi's id for each of our extension's.
-        self._others: set[str] = set()
+        self._ours: dict[str, object] = {}  # Maps our id of a question to Pi's id of its dialog.
+        self._others: set[str] = set()  # Pi's ids of the other extensions' dialogs.
 
     def receive(self, request: Record) -> list[Report]:
-        """Raises `TypeError` for a field of the wrong shape."""
-        if (method := request.get("method")) == "notify":
+        """Turn a UI request into reports. Raises `TypeError` for a field of the wrong shape."""
+        method = request.get("method")
+        if method == "notify":
             return self._on_notice(str(request.get("message")))
         if method not in _DIALOGS:
             return []
         if self._our_title is not None and request.get("title") == self._our_title:
             return [self._on_question(request)]
-        self.saw_one = True
+        self.saw_other_dialog = True
         if self._are_answered:
             return [self._on_dialog(request)]
         self._respond(request.get("id"), cancelled=True)
@@ -52,6 +57,7 @@ class Dialogs:
         ]
 
     def reply(self, question: str, value: str | bool | None, error: str | None) -> None:
+        """Answer a question or a dialog, unless it is no longer open."""
         if question in self._ours:
             text = json.dumps({"value": value, "error": error}, ensure_ascii=False)
             self._respond(self._ours.pop(question), value=text)
@@ -59,11 +65,13 @@ class Dialogs:
             self._others.remove(question)
             if value is None or error is not None:
                 self._respond(question, cancelled=True)
+            elif isinstance(value, bool):
+                self._respond(question, confirmed=value)
             else:
-                self._respond(question, **{"confirmed" if type(value) is bool else "value": value})
+                self._respond(question, value=value)
 
     def cancel_all(self) -> None:
-        """And those to come. Ours end with the run."""
+        """Cancel the open and future dialogs of other extensions. Our own end with the run."""
         self._are_answered = False
         while self._others:
             self._respond(self._others.pop(), cancelled=True)
@@ -86,10 +94,11 @@ class Dialogs:
             raise TypeError("a question to the supervisor cannot be read") from None
         self._ours[question["id"]] = request.get("id")
         caller = question.pop("caller", None)
-        return Asked(**question, caller=caller and Caller(**caller))
+        return Asked(**question, caller=Caller(**caller) if caller else None)
 
     def _on_dialog(self, request: Record) -> Asked:
-        self._others.add(dialog_id := field(request, "id", ""))
+        dialog_id = field(request, "id", "")
+        self._others.add(dialog_id)
         texts = (request.get(name) for name in ("message", "placeholder", "prefill"))
         options: list[object] = field(request, "options", [])
         arguments = {
@@ -113,7 +122,8 @@ class Dialogs:
 def _refusal(text: str) -> Failed:
     try:
         problem = json.loads(text)
-        kind, names = problem["kind"], [str(name) for name in problem["names"]]
+        kind = problem["kind"]
+        names = [str(name) for name in problem["names"]]
     except (ValueError, KeyError, RecursionError):
         raise TypeError("a refusal cannot be read") from None
     reason = StopReason.PROMPT_REJECTED if kind in ("images", "skill") else StopReason.SPAWN_ERROR

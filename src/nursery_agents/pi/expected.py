@@ -1,7 +1,8 @@
-"""What a Pi must have taken before it gets a prompt, compared with its state, without I/O.
+"""Compares a Pi's state with what was asked of it, before it gets a prompt. This does no I/O.
 
-Pi goes on with something else where it cannot have what was asked, and warns at most.
-`preflight.py` says what to expect, and `checks.mjs` checks what only code inside Pi can see.
+When Pi cannot have the model or the settings that were asked for, it goes on with others, and at
+most prints a warning. `preflight.py` says what to expect, and `checks.mjs` checks what only code
+inside Pi can see.
 """
 
 import re
@@ -18,7 +19,8 @@ from .settings import LockedError
 from .translate import Record, field
 
 _LOCK_IS_HELD: Final = "Lock file is already being held"
-# As newer and older versions word it. The group `file` or the group `scope` says which file.
+# This matches the warning of both newer and older versions of Pi. Either the group `file` or the
+# group `scope` says which file was not read.
 _UNREAD_SETTINGS: Final = re.compile(
     r"Warning: (?:Invalid settings file (?P<file>.*?settings\.json):"
     r"|\([a-z ]+, (?P<scope>global|project) settings\)) (?P<why>[^\n\x1b]*)"
@@ -29,7 +31,7 @@ _HOW_TO_LIST: Final = "`nursery-agents pi --list-models` lists the models that y
 
 @attrs.frozen
 class Taken:
-    """The model that Pi has taken."""
+    """The model that Pi has chosen, as its state describes it."""
 
     provider: str
     id: str
@@ -38,9 +40,13 @@ class Taken:
 
     @classmethod
     def of(cls, state: Record) -> "Taken | None":
-        """None if Pi has no model, which Pi itself explains when it gets the prompt."""
+        """Read the model from Pi's state.
+
+        Return None if Pi has no model, which Pi itself explains when it gets the prompt.
+        """
         model: Record = field(state, "model", {})
-        if (provider := field(model, "provider", "unknown")) == "unknown":
+        provider = field(model, "provider", "unknown")
+        if provider == "unknown":
             return None
         is_virtual = model.get("api") == "pi-virtual"
         return cls(provider, field(model, "id", ""), field(model, "name", ""), is_virtual)
@@ -50,7 +56,10 @@ class Taken:
         return f"{self.provider}/{self.id}"
 
     def is_called(self, name: str) -> bool:
-        """Whether `name` is exactly its `provider/id`, or an id that has a slash of its own."""
+        """Return whether `name` is exactly the model's `provider/id`, or its id alone.
+
+        An id may have a slash of its own, and `name` may end in a thinking level.
+        """
         written = "/".join(part.strip() for part in name.lower().split("/"))
         return not {self.name.lower(), self.id.lower()}.isdisjoint(
             (written, split_thinking(written)[0])
@@ -58,13 +67,18 @@ class Taken:
 
 
 class ModelRule(Protocol):
+    """A rule that says which models Pi may choose for a child."""
+
     def check(self, taken: Taken, warnings: str) -> None:
-        """Raises `CannotStartError`."""
+        """Raise `CannotStartError` if Pi has chosen a model that breaks the rule."""
 
 
 @attrs.frozen
 class NamedModel:
-    """A model that the task, its agent or the runner names. A bare name is a search."""
+    """The rule for a model that the task, its agent or the runner names.
+
+    A name with a slash must match exactly. Pi searches for any other name, and any match will do.
+    """
 
     name: str
 
@@ -78,7 +92,7 @@ class NamedModel:
 
 @attrs.frozen
 class SessionModel:
-    """The model that a session remembers, with the fields of `Remembered`."""
+    """The rule for the model that a session remembers. The fields are `RememberedModel`'s."""
 
     used: str
     selected: str | None
@@ -94,12 +108,13 @@ class SessionModel:
 
 @attrs.frozen
 class DefaultModel:
-    """The default in Pi's settings.
+    """The rule for the default model in Pi's settings.
 
     Attributes:
-        is_passed: Pi has the name as `--model`, so it takes a model of a like name or none.
-            Any other model is then the choice of one of the user's extensions.
-        alternative: The default of a project that only an extension can have declared trusted.
+        is_passed: Pi got the name as `--model`, so it takes a model with a similar name or no
+            model. A quite different model is then the choice of one of the user's extensions.
+        alternative: The default with the project's settings included. It is allowed too, because an
+            extension may have declared the project trusted.
     """
 
     name: str
@@ -118,7 +133,7 @@ class DefaultModel:
 
 @attrs.frozen
 class EnabledModels:
-    """The patterns of `enabledModels` or `--models`, among whose matches Pi prefers `default`."""
+    """The rule for `enabledModels` or `--models`. Among the matches, Pi prefers `default`."""
 
     patterns: tuple[str, ...]
     default: str | None
@@ -153,7 +168,7 @@ class Thinking:
     model_name: str | None = None
 
     def check(self, taken: Taken, level: object) -> str | None:
-        """Return a remark, or raise `CannotStartError`."""
+        """Compare Pi's level with this level. Return a remark, or raise `CannotStartError`."""
         is_part_of_id = self.model_name is not None and taken.id.endswith(f":{self.level}")
         if level in (None, self.level) or is_part_of_id:
             return None
@@ -168,10 +183,11 @@ class Thinking:
 
 @attrs.frozen(kw_only=True)
 class Expected:
-    """What one child's Pi must have taken.
+    """What one child's Pi must have loaded and chosen before it gets a prompt.
 
     Attributes:
-        settings_files: The files in force that have any settings, by Pi's name for their scope.
+        settings_files: The settings files that are in force and not empty, by Pi's name for their
+            scope.
         address: The `provider/id` and the `baseUrl` of the named model, as `models.json` has them.
     """
 
@@ -183,6 +199,7 @@ class Expected:
 
     @property
     def needs_state(self) -> bool:
+        """Whether there is anything to check, so that Pi must be asked for its state."""
         return bool(self.model or self.thinking or self.settings_files)
 
     def check(self, state: Record, warnings: str) -> str | None:
@@ -191,7 +208,8 @@ class Expected:
         Raises `CannotStartError`, which is a `LockedError` if another start may succeed.
         """
         self._check_settings(warnings)
-        if (taken := Taken.of(state)) is None:
+        taken = Taken.of(state)
+        if taken is None:
             return None
         if self.model is not None:
             self.model.check(taken, warnings)
@@ -204,7 +222,7 @@ class Expected:
         return self.thinking.check(taken, state.get("thinkingLevel")) if self.thinking else None
 
     def lock_behind_exit(self, stderr: str) -> LockedError | None:
-        """The lock because of which Pi has exited as it started, if a lock was the cause."""
+        """Return the error for the lock that made Pi exit as it started, if a lock did."""
         try:
             self._check_settings(stderr)
         except CannotStartError as error:
@@ -217,7 +235,8 @@ class Expected:
     def _check_settings(self, warnings: str) -> None:
         for warning in _UNREAD_SETTINGS.finditer(warnings):
             # Pi also warns of the settings of a project that is not trusted.
-            if file := self.settings_files.get(warning["scope"] or self._scope(warning["file"])):
+            file = self.settings_files.get(warning["scope"] or self._scope(warning["file"]))
+            if file:
                 if _LOCK_IS_HELD in warning["why"]:
                     raise LockedError(Path(file))
                 raise CannotStartError(f"Pi could not read {file}: {warning['why']}")
@@ -228,7 +247,7 @@ class Expected:
 
 
 def split_thinking(name: str) -> tuple[str, str | None]:
-    """A model's name without a suffix such as `:high`, and the level in that suffix."""
+    """Split a model's name such as `big:high` into the model and the thinking level, if any."""
     model, colon, level = name.rpartition(":")
     return (model, level) if colon and level in THINKING_LEVELS else (name, None)
 

@@ -1,4 +1,4 @@
-"""Error messages that name a likely cause and its cure."""
+"""Builds the error messages about Pi, each with a likely cause and what to do about it."""
 
 import difflib
 import re
@@ -77,7 +77,7 @@ def rejected_prompt(error: str) -> str:
 
 
 def refused_start(kind: str, names: list[str]) -> str:
-    """A problem that `checks.mjs` has found."""
+    """Explain a problem that `checks.mjs` has found."""
     if kind == "tools":
         return _unknown_tools(names)
     return _REFUSALS.get(kind, "Pi's set-up could not be checked: {}").format(", ".join(names))
@@ -97,20 +97,25 @@ def _unknown_tools(names: list[str]) -> str:
 
 
 def exit_and_last_words(code: int | None, stderr: str, when: str = "") -> str:
+    """Say how a process ended, with the most useful lines of its stderr."""
     if code is not None and code < 0:
         message = f"was ended by signal {-code} ({signal.strsignal(-code)}){when}"
     else:
         message = f"exited with code {code}{when}"
-    # Node follows the line that matters with a stack trace.
+    # Node prints a stack trace after the line that matters, so lines that name an error are
+    # preferred.
     lines = [line for line in stderr.splitlines() if line.strip()]
-    if telling := ([line for line in lines if _ERROR_LINE.match(line)] or lines)[-_STDERR_LINES:]:
-        message += ": " + "\n".join(line[: 2 * EXCERPT_BYTES] for line in telling)
+    errors = [line for line in lines if _ERROR_LINE.match(line)]
+    shown = (errors or lines)[-_STDERR_LINES:]
+    if shown:
+        message += ": " + "\n".join(line[: 2 * EXCERPT_BYTES] for line in shown)
     return message
 
 
 def early_exit(
     code: int | None, stderr: str, *, accepted: bool, saw_dialog: bool, in_mid_line: bool
 ) -> str:
+    """Explain the exit of a Pi that had not settled."""
     when = " before it settled" if accepted else " before it accepted the prompt"
     if in_mid_line:
         when += ", in the middle of a line"

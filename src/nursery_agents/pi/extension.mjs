@@ -1,4 +1,5 @@
-// Loaded into a child whose task needs what Pi's flags cannot do.
+// Our extension for a child's Pi process. It is loaded only if the task needs something that Pi's
+// flags cannot do, and reads the JSON file that `invocation.py` wrote for the task.
 import { readFileSync } from "node:fs";
 
 import { answerTool } from "./answer.mjs";
@@ -9,12 +10,12 @@ import { checkStart } from "./checks.mjs";
 const FLAG = "nursery-agents-task";
 
 export default function (pi) {
-  // A flag, unlike a variable, is not inherited by a Pi that the agent starts.
+  // The file is named by a flag, because a Pi that the agent starts would inherit a variable.
   pi.registerFlag(FLAG, { type: "string", description: "Set by nursery-agents" });
-  let brief;
-  const task = () => (brief ??= JSON.parse(readFileSync(pi.getFlag(FLAG), "utf8")));
+  let config;
+  const task = () => (config ??= JSON.parse(readFileSync(pi.getFlag(FLAG), "utf8")));
 
-  // Flags have their values only from now on.
+  // A flag has no value until the session starts.
   pi.on("session_start", () => {
     if (task().answerTool) pi.registerTool(answerTool(task().answerTool));
   });
@@ -24,16 +25,17 @@ export default function (pi) {
   checkStart(
     pi,
     () => task().checks,
-    () => globalThis[Symbol.for("nursery-agents.sdk")], // From sdk.ts.
+    () => globalThis[Symbol.for("nursery-agents.sdk")], // `sdk.ts` sets this.
   );
 
-  // --append-system-prompt would take the place of the user's APPEND_SYSTEM.md.
+  // The task's system prompt is added here, because the flag --append-system-prompt would replace
+  // the user's APPEND_SYSTEM.md.
   pi.on("before_agent_start", (event) => {
     const text = task().systemPrompt;
     if (!text) return undefined;
     const before = event.systemPrompt;
     const options = event.systemPromptOptions;
-    // Newer versions render the prompt from these options, and later extensions may edit them.
+    // Newer versions of Pi render the prompt from these options, which later extensions may edit.
     if (options?.sections) {
       options.appendSystemPrompt = [options.appendSystemPrompt, text].filter(Boolean).join("\n\n");
     }

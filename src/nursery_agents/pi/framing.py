@@ -1,4 +1,4 @@
-"""Bytes to lines, split on LF alone. No byte is scanned twice."""
+"""Splits a stream of bytes into lines of a limited length."""
 
 from typing import Final
 
@@ -10,12 +10,14 @@ EXCERPT_BYTES: Final = 200
 
 @attrs.frozen
 class Oversized:
-    """A line passed the limit. This is its start; the rest is dropped as it comes."""
+    """A line that is longer than the limit. Only its first bytes, `head`, are kept."""
 
     head: bytes
 
 
 class LineSplitter:
+    """Collects chunks of bytes into lines. Only LF ends a line, and no byte is scanned twice."""
+
     def __init__(self, max_line_bytes: int) -> None:
         self._limit = max_line_bytes
         self._pending = bytearray()
@@ -26,6 +28,7 @@ class LineSplitter:
         return bool(self._pending) or self._skipping
 
     def feed(self, data: bytes) -> list[bytes | Oversized]:
+        """Return the lines that `data` completes, and any line that it takes over the limit."""
         lines: list[bytes | Oversized] = []
         *line_ends, rest = data.split(b"\n")
         is_whole = not self.in_mid_line

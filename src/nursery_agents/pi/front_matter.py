@@ -1,4 +1,4 @@
-"""Markdown with YAML front matter, with the line of every value."""
+"""Splits Markdown into its YAML front matter and its body, and keeps the line of every value."""
 
 import re
 from typing import Final
@@ -7,19 +7,24 @@ import attrs
 import yaml
 
 _FENCED: Final = re.compile(r"(\s*)---[ \t]*\n(.*?)^---+[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
-_MAX_BRACKETS: Final = 500  # PyYAML takes quadratic time over those that are open.
+_MAX_BRACKETS: Final = 500  # PyYAML's time is quadratic in the number of open brackets.
 _MAX_CHARS: Final = 65_536  # PyYAML takes many seconds for a megabyte.
 _NULLS: Final = ("", "~", "null")
 
 
 class BadLineError(Exception):
+    """A mistake in a file. The message begins with the number of the line."""
+
     def __init__(self, line: int, reason: str) -> None:
         super().__init__(f"{line}: {reason}")
 
 
 @attrs.frozen
 class Field:
-    """Scalars stay text, since YAML would make `thinking: off` false and `name: 007` seven."""
+    """One key of the front matter, with its value and its line.
+
+    Scalars stay text, because YAML would make `thinking: off` false and `name: 007` seven.
+    """
 
     key: str
     line: int
@@ -27,11 +32,12 @@ class Field:
     _first_line: int  # The line of the file at which the front matter begins.
 
     def error(self, reason: str) -> BadLineError:
+        """Build an error about this field. `reason` continues a sentence that the key begins."""
         return BadLineError(self.line, f"{self.key:.80} {reason}")
 
     @property
     def text(self) -> str:
-        """Empty for null."""
+        """The value as text, which is empty for null. A list or a mapping is an error."""
         if not isinstance(self._node, yaml.ScalarNode):
             raise self.error("must be one value, not a list or a mapping")
         text: str = self._node.value.strip()
@@ -39,7 +45,7 @@ class Field:
 
     @property
     def words(self) -> list[str] | None:
-        """A list, or one text with separators in it. None if it has no value at all."""
+        """The names in a list, or in a text with separators. None if there is no value."""
         if not all(_is_scalar(item._node) for item in self.items):
             raise self.error("must be names, in a list or with commas between them")
         texts = (item.text for item in self.items)
@@ -58,7 +64,7 @@ class Field:
     def items(self) -> list["Field"]:
         """The items of a list, or else this value alone."""
         nodes = self._node.value if self.is_list else [self._node]
-        # Each node once: aliases can repeat a long one many times.
+        # Repeats are dropped, because YAML's aliases can repeat a long node many times.
         return [self._part(self.key, node, node) for node in dict.fromkeys(nodes)]
 
     @property
@@ -69,15 +75,15 @@ class Field:
         return [self._part(key.value, key, value) for key, value in self._node.value]
 
     def choice(self, choices: tuple[str, ...]) -> str | None:
-        """The value in lower case, or None for null."""
+        """Return the value in lower case, or None for null. It must be among `choices`."""
         if self.text and self.text.lower() not in choices:
             raise self.error(f"must be one of {', '.join(choices)}, not {self.text!r:.80}")
         return self.text.lower() or None
 
     def is_one_of(self, values: tuple[str, ...]) -> bool:
-        """Whether the value, or the only item of a list, is one of `values`.
+        """Return whether the value, or the only item of a list, is among `values`.
 
-        An empty text among `values` stands for null, an empty list and an empty mapping.
+        An empty string among `values` stands for null, an empty list and an empty mapping.
         """
         if not self._node.value:
             return "" in values
@@ -93,8 +99,9 @@ def _is_scalar(node: yaml.Node) -> bool:
 
 
 def split(text: str) -> tuple[list[Field], str]:
-    """The fields and the body. Raises `BadLineError`."""
-    if (match := _FENCED.fullmatch(text)) is None:
+    """Return the fields of the front matter, and the body. Raises `BadLineError`."""
+    match = _FENCED.fullmatch(text)
+    if match is None:
         line = text.count("\n", 0, len(text) - len(text.lstrip())) + 1
         if text.lstrip().startswith("---"):
             raise BadLineError(line, "the front matter has no closing line of ---")
@@ -119,7 +126,7 @@ def _compose(source: str, first_line: int) -> yaml.Node | None:
         line = first_line + source.count("\n", 0, error.position)
         raise BadLineError(line, f"not YAML: {error.reason}") from None
     except yaml.MarkedYAMLError as error:
-        # An unclosed bracket or quote is noticed only further down.
+        # PyYAML notices an unclosed bracket or quote only further down, so name the opening line.
         unclosed = error.context is not None and "block" not in error.context
         mark = (error.context_mark if unclosed else None) or error.problem_mark
         raise BadLineError(

@@ -1,4 +1,7 @@
-"""Installing Pi in the user's cache. Only the command line does this, when asked."""
+"""Installs Pi in the user's cache, with Node, `rg` and `fd` if the machine lacks them.
+
+Only the command line installs anything, and only when the user asks.
+"""
 
 import importlib.util
 import os
@@ -34,7 +37,7 @@ class InstallError(Exception):
 
 
 def install_pi(version: str, say: Callable[[str], None]) -> tuple[str, ...]:
-    """Install `version` unless it is there, and return the command that runs it."""
+    """Install `version` unless it is installed, and return the command that runs it."""
     if not re.fullmatch(r"\d+\.\d+\.\d+(-[\w.]+)?", version):
         raise ValueError(f"{version!r} is not an exact version, such as 1.10.0")
     cache_folder().mkdir(parents=True, exist_ok=True)
@@ -57,7 +60,11 @@ def install_pi(version: str, say: Callable[[str], None]) -> tuple[str, ...]:
 
 
 class _Installer:
-    """Each folder gets its mark last, and one without its mark is wiped before use."""
+    """The steps of an install, which run while the install lock is held.
+
+    The last step for each folder is to create a marker, which is a link or a file. A folder without
+    its marker may be half-written, so it is emptied before it is used.
+    """
 
     def __init__(self, lock_fd: int, say: Callable[[str], None]) -> None:
         self._lock_fd = lock_fd
@@ -66,25 +73,26 @@ class _Installer:
     def install(self, version: str) -> None:
         runtime = node.usable_on_path() or self._own_node()
         folder = managed_folder(version)
-        mark, script = managed_paths(version)
-        mark.unlink(missing_ok=True)
+        marker, script = managed_paths(version)
+        marker.unlink(missing_ok=True)
         _make_empty(folder)
         self._say(f"Installing Pi {version} with npm in {folder}...")
         env = {
             **os.environ,
             "PATH": os.pathsep.join([str(runtime.parent), *os.get_exec_path()]),
-            "NODE_DISABLE_COMPILE_CACHE": "1",  # npm and Pi would leave theirs in TMPDIR.
+            "NODE_DISABLE_COMPILE_CACHE": "1",  # npm and Pi would leave a cache in TMPDIR.
         }
         npm = ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund"]
         self._run("npm", [*npm, "--prefix", folder, f"{_PACKAGE}@{version}"], env)
         self._run("the new Pi", [runtime, script, "--version"], env)
-        mark.symlink_to(runtime.resolve())
+        marker.symlink_to(runtime.resolve())
         self._say(f"Installed Pi {version}.")
 
     def add_search_programs(self) -> None:
-        """Pi runs without these programs, so a failure is only reported."""
+        """Fetch `rg` and `fd` if needed. Pi runs without them, so a failure is only reported."""
         for program in SEARCH_PROGRAMS:
-            if (found := program.find()) is None or not program.works(found):
+            found = program.find()
+            if found is None or not program.works(found):
                 try:
                     self._add_search_program(program, found)
                 except (InstallError, OSError) as error:
@@ -94,25 +102,28 @@ class _Installer:
                     )
 
     def _add_search_program(self, program: SearchProgram, unusable: str | None) -> None:
-        # Only the link is in the children's reach, and not the rest of what the package brings.
-        folder, mark = cache_folder() / program.name, search_tools_folder() / program.name
-        if unusable and unusable != str(mark) and Path(unusable).name == program.name:
+        # Only the link goes on a child's PATH, and not the package's other programs.
+        folder = cache_folder() / program.name
+        marker = search_tools_folder() / program.name
+        if unusable and unusable != str(marker) and Path(unusable).name == program.name:
             raise InstallError(f"{unusable} comes first, and is too old or broken. Remove it.")
         if not _can_fetch():
             raise InstallError(f"to have it fetched, {_HOW_TO_FETCH} and try again.")
         self._say(f"No usable {program.name} on PATH. Fetching one from conda-forge...")
-        mark.unlink(missing_ok=True)
+        marker.unlink(missing_ok=True)
         self._fetch(program.name, program.conda_package, folder)
-        mark.parent.mkdir(exist_ok=True)
-        mark.symlink_to(os.path.relpath(folder / "bin" / program.name, mark.parent))
-        if not program.works(mark):
-            mark.unlink()
+        marker.parent.mkdir(exist_ok=True)
+        marker.symlink_to(os.path.relpath(folder / "bin" / program.name, marker.parent))
+        if not program.works(marker):
+            marker.unlink()
             raise InstallError("conda-forge's build does not run on this machine.")
 
     def _own_node(self) -> Path:
+        """Return the Node in our cache, which is fetched if it is missing or too old."""
         folder = cache_folder() / "node"
-        runtime, mark = folder / "bin" / "node", folder / "whole"
-        if mark.exists() and node.is_new_enough(runtime):
+        runtime = folder / "bin" / "node"
+        marker = folder / "whole"
+        if marker.exists() and node.is_new_enough(runtime):
             return runtime
         if not _can_fetch():
             raise InstallError(
@@ -120,9 +131,9 @@ class _Installer:
                 f"{_HOW_TO_FETCH} and try again to have it fetched from conda-forge."
             )
         self._say(f"No Node {node.MINIMUM_TEXT}+ on PATH. Fetching one from conda-forge...")
-        mark.unlink(missing_ok=True)
+        marker.unlink(missing_ok=True)
         self._fetch("Node", node.CONDA_PACKAGE, folder)
-        mark.touch()
+        marker.touch()
         return runtime
 
     def _fetch(self, name: str, package: str, folder: Path) -> None:
@@ -132,20 +143,26 @@ class _Installer:
 
     def _run(self, what: str, argv: Sequence[str | Path], env: Mapping[str, str]) -> None:
         with ExitStack() as on_exit:
-            with _interrupts_held():  # One that struck in mid-start would leave it running.
-                # It inherits the lock: if we are killed, no other install starts while it writes.
+            # An interrupt in the middle of the start would leave the process running.
+            with _interrupts_held():
+                # The process inherits the lock, so that even if we are killed, no other install
+                # starts while the process still writes.
                 process = subprocess.Popen(
                     argv, env=env, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[self._lock_fd]
                 )
                 on_exit.callback(process.wait)
                 on_exit.callback(process.kill)
-            if code := process.wait():
+            code = process.wait()
+            if code != 0:
                 raise InstallError(f"{what} failed with exit code {code}; see above.")
 
 
 @contextmanager
 def _interrupts_held() -> Iterator[None]:
-    """By handlers, since a new process would inherit a signal mask."""
+    """Put off `KeyboardInterrupt` until the block ends.
+
+    This swaps the signal handlers, because a new process would inherit a signal mask.
+    """
     held: list[int] = []
     handlers = {
         number: signal.signal(number, lambda caught, _: held.append(caught))

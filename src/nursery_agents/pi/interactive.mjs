@@ -1,4 +1,5 @@
-// The `subagent` tool in a Pi that is no child. `cli/inside_pi` does the work, and this relays.
+// The extension that gives the user's own Pi the `subagent` tool and the command `/subagents`. It
+// only relays: a Python process, `cli/inside_pi`, supervises the subagents.
 import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 
@@ -9,14 +10,14 @@ const STDERR_CHARS = 2000;
 
 export default function (pi, { command, tool, options }, parseArgs) {
   let supervisor;
-  let isOver = false;
+  let isShuttingDown = false;
   let wasAborted = false;
 
   function ask(question, signal, ctx) {
-    if (isOver) throw new Error("This session is being shut down.");
+    if (isShuttingDown) throw new Error("This session is being shut down.");
     if (!supervisor?.isAlive) {
       const flags = [...parseArgs(process.argv.slice(2)).unknownFlags];
-      supervisor = new Supervisor(pi, ctx, command, { ...options, extension_flags: flags });
+      supervisor = new SupervisorProcess(pi, ctx, command, { ...options, extension_flags: flags });
     }
     return supervisor.ask({ ...question, cwd: ctx.cwd }, signal);
   }
@@ -29,14 +30,17 @@ export default function (pi, { command, tool, options }, parseArgs) {
       return;
     }
     tools.register(tool, { promptSnippet: "Hand tasks to other agents, one or several at once" });
-    // By the reply, the answers that came meanwhile are in the session.
+    // An empty command starts the supervisor. By the time it replies, it has added to the session
+    // the answers that came while Pi was not running.
     if (recordsOf(ctx).some((record) => !record.ended)) {
       await ask({ kind: "command", line: "" }, undefined, ctx);
     }
   });
 
   pi.on("agent_start", () => supervisor?.holdNews());
-  pi.on("agent_end", (_event, ctx) => void (wasAborted = ctx.signal?.aborted ?? false));
+  pi.on("agent_end", (_event, ctx) => {
+    wasAborted = ctx.signal?.aborted ?? false;
+  });
   pi.on("agent_settled", () => supervisor?.releaseNews({ mayWake: !wasAborted }));
 
   pi.registerCommand("subagents", {
@@ -44,55 +48,62 @@ export default function (pi, { command, tool, options }, parseArgs) {
     handler: async (line, ctx) => {
       try {
         const hasAny = supervisor || recordsOf(ctx).length > 0;
-        const text = hasAny && (await ask({ kind: "command", line }, undefined, ctx));
+        const text = hasAny ? await ask({ kind: "command", line }, undefined, ctx) : "";
         ctx.ui.notify(text || "There are none.", "info");
       } catch (error) {
-        if (!isOver) ctx.ui.notify(error.message, "error");
+        if (!isShuttingDown) ctx.ui.notify(error.message, "error");
       }
     },
   });
 
   pi.on("session_shutdown", async () => {
-    isOver = true;
+    isShuttingDown = true;
     await supervisor?.close();
   });
 }
 
-// The latest of each subagent.
+// Return the latest record of each subagent among the session's entries.
 function recordsOf(ctx, entries = ctx.sessionManager.getEntries()) {
   const ours = entries.filter((entry) => entry.type === "custom" && entry.customType === NAME);
   return [...new Map(ours.map(({ data }) => [data.id, data])).values()];
 }
 
-// Its stdin is a socket that no other process has. Once that closes, for whatever reason, it
-// cancels its children or lets go of them.
-class Supervisor {
+// The Python process that supervises the subagents. Its stdin is a socket that no other process
+// has. Once that socket closes, for whatever reason, the supervisor cancels or detaches its
+// children.
+class SupervisorProcess {
   isAlive = true;
   #pi;
   #ctx;
   #ui;
   #process;
-  #gone;
+  #exited;
   #waiting = new Map();
   #dialog;
   #news = [];
-  #count = 0;
+  #lastId = 0;
   #isClosing = false;
 
   constructor(pi, ctx, [program, ...args], options) {
-    [this.#pi, this.#ctx, this.#ui] = [pi, ctx, ctx.ui];
-    // In a session of its own, so that no signal from the terminal cuts a teardown short.
-    const child = (this.#process = spawn(program, args, { cwd: ctx.cwd, detached: true }));
-    let lastWords = "";
+    this.#pi = pi;
+    this.#ctx = ctx;
+    this.#ui = ctx.ui;
+    // The process is detached, so that no signal from the terminal cuts its teardown short.
+    const child = spawn(program, args, { cwd: ctx.cwd, detached: true });
+    this.#process = child;
+    let stderrTail = "";
     child.stderr.setEncoding("utf8").on("data", (text) => {
-      lastWords = (lastWords + text).slice(-STDERR_CHARS);
+      stderrTail = (stderrTail + text).slice(-STDERR_CHARS);
     });
-    child.on("error", (error) => (lastWords = `${error.message}. Run ${NAME} install-extension.`));
-    child.stdin.on("error", () => {}); // Its exit will tell why.
-    createInterface(child.stdout).on("line", (line) => this.#obey(JSON.parse(line)));
-    this.#gone = new Promise((resolve) => child.on("close", resolve)).then((code) => {
-      const reason = lastWords.trim().split("\n").at(-1) || child.signalCode || `exit code ${code}`;
-      this.#end(`The supervisor of subagents has ended: ${reason}`);
+    child.on("error", (error) => {
+      stderrTail = `${error.message}. Run ${NAME} install-extension.`;
+    });
+    child.stdin.on("error", () => {}); // The process has ended, and its exit is reported below.
+    createInterface(child.stdout).on("line", (line) => this.#handleMessage(JSON.parse(line)));
+    this.#exited = new Promise((resolve) => child.on("close", resolve)).then((code) => {
+      const lastLine = stderrTail.trim().split("\n").at(-1);
+      const reason = lastLine || child.signalCode || `exit code ${code}`;
+      this.#handleExit(`The supervisor of subagents has ended: ${reason}`);
     });
     this.#send({
       ...options,
@@ -105,10 +116,11 @@ class Supervisor {
     });
   }
 
-  // After an abort it still waits, so that Esc returns once the subagents are gone.
+  // Put a question to the supervisor, and return its reply. Even after an abort this waits for the
+  // reply, so that Esc returns only once the subagents are gone.
   async ask(question, signal) {
     if (signal?.aborted) throw new Error("Operation aborted");
-    const id = `${++this.#count}`;
+    const id = `${++this.#lastId}`;
     const withdraw = () => this.#send({ kind: "withdraw", id });
     signal?.addEventListener("abort", withdraw);
     const reply = new Promise((resolve) => this.#waiting.set(id, resolve));
@@ -120,42 +132,47 @@ class Supervisor {
     return value;
   }
 
-  // Pi's own queue is no place for an answer, since Esc clears that.
+  // News is a message with the answers of background subagents. While the agent is busy, news is
+  // held back here and in the supervisor, and not in Pi's own queue, which Esc clears.
   holdNews() {
     this.#send({ kind: "busy" });
   }
 
   releaseNews({ mayWake }) {
-    if (!this.#ctx.hasUI) return; // `pi -p` prints nothing unless the last word is the model's.
-    for (const news of this.#news.splice(0)) this.#tell({ ...news, wakes: news.wakes && mayWake });
+    // `pi -p` prints nothing unless the last message is the model's.
+    if (!this.#ctx.hasUI) return;
+    for (const news of this.#news.splice(0)) {
+      this.#deliver({ ...news, wakes: news.wakes && mayWake });
+    }
     this.#send({ kind: "idle", may_wake: mayWake });
   }
 
   async close() {
     this.#isClosing = true;
     this.#process.stdin.end();
-    await this.#gone;
-    for (const news of this.#news.splice(0)) this.#tell(news);
+    await this.#exited;
+    for (const news of this.#news.splice(0)) this.#deliver(news);
   }
 
   #send(message) {
     this.#process.stdin.write(`${JSON.stringify(message)}\n`);
   }
 
-  #obey({ kind, ...message }) {
+  #handleMessage({ kind, ...message }) {
     if (kind === "reply") this.#waiting.get(message.id)?.(message);
     else if (kind === "view") this.#show(message);
     else if (kind === "record") this.#pi.appendEntry(NAME, message);
     else if (kind === "usage") this.#pi.appendUsage?.({ kind: "subagent", ...message });
-    else if (kind === "dialog") this.#putToUser(message);
+    else if (kind === "dialog") this.#askUser(message);
     else if (kind === "dismiss") this.#dialog?.abort();
     else if (kind === "notice") this.#ui.notify(message.text, "warning");
-    else if (kind === "news" && this.#ctx.isIdle()) this.#tell(message);
+    else if (kind === "news" && this.#ctx.isIdle()) this.#deliver(message);
     else if (kind === "news") this.#news.push(message);
   }
 
-  #tell({ text, wakes, ids }) {
-    // The entry of a subagent's start is not in a branch that the user has moved to since.
+  #deliver({ text, wakes, ids }) {
+    // News wakes the agent only if the subagent was started on the session's current branch. The
+    // user may have moved to another branch since.
     const branch = this.#ctx.sessionManager.getBranch().filter(({ data }) => !data?.ended);
     const isExpected = recordsOf(this.#ctx, branch).some(({ id }) => ids.includes(id));
     const triggerTurn = wakes && isExpected && !this.#isClosing;
@@ -168,13 +185,14 @@ class Supervisor {
     this.#ui.setWidget(NAME, lines?.length ? lines : undefined);
   }
 
-  async #putToUser({ id, method, title, content }) {
-    const { signal } = (this.#dialog = new AbortController());
+  async #askUser({ id, method, title, content }) {
+    this.#dialog = new AbortController();
+    const { signal } = this.#dialog;
     const value = await this.#ui[method](title, content, { signal }).catch(() => null);
     this.#send({ kind: "answer", id, value: value ?? null });
   }
 
-  #end(error) {
+  #handleExit(error) {
     this.isAlive = false;
     this.#dialog?.abort();
     this.#show({});

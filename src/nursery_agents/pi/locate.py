@@ -1,4 +1,4 @@
-"""Finding Pi."""
+"""Finds the command that runs Pi, and names the folders that `install-pi` manages."""
 
 import os
 import shlex
@@ -27,6 +27,8 @@ class CannotStartError(Exception):
 
 @attrs.frozen
 class FoundPi:
+    """The command that runs Pi, and words for the user that say where it was found."""
+
     command: tuple[str, ...]
     source: str
 
@@ -36,7 +38,7 @@ def cache_folder() -> Path:
 
 
 def search_tools_folder() -> Path:
-    """The folder in which `install-pi` puts `rg` and `fd`, for Pi's tools `grep` and `find`."""
+    """Return the folder in which `install-pi` puts `rg` and `fd`."""
     return cache_folder() / "search-tools"
 
 
@@ -45,25 +47,26 @@ def managed_folder(version: str) -> Path:
 
 
 def managed_paths(version: str) -> tuple[Path, Path]:
-    """The link to Node, which the installer makes last, and Pi's script."""
+    """Return the link to Node, which the installer makes last, and Pi's script."""
     folder = managed_folder(version)
     return folder / "node", folder / "node_modules" / ".bin" / "pi"
 
 
 def managed_command(version: str = PINNED_VERSION) -> tuple[str, ...] | None:
-    """The command of a whole managed install, if there is one.
+    """Return the command for the Pi that `install-pi` installed, if that install is complete.
 
-    It names Node itself, so the agent's own commands keep the user's PATH and Node.
+    The command names Node by its path, so the agent's own commands keep the user's PATH and Node.
     """
     command = managed_paths(version)
     return tuple(map(str, command)) if all(path.exists() for path in command) else None
 
 
 def find_pi(command: Sequence[str] | None = None) -> FoundPi:
-    """Look in `command`, the variable, PATH and the managed install, in that order."""
+    """Find Pi in `command`, `NURSERY_AGENTS_PI`, PATH or the managed install, in that order."""
     if command is not None:
         return _resolve(command, "command=")
-    if text := os.environ.get(COMMAND_VARIABLE, "").strip():
+    text = os.environ.get(COMMAND_VARIABLE, "").strip()
+    if text:
         try:
             words = [text] if os.path.isfile(text) else shlex.split(text)
         except ValueError as error:
@@ -71,13 +74,14 @@ def find_pi(command: Sequence[str] | None = None) -> FoundPi:
         return _resolve(words, COMMAND_VARIABLE)
     if shutil.which("pi"):
         return _resolve(["pi"], "PATH")
-    if managed := managed_command():
+    managed = managed_command()
+    if managed:
         return FoundPi(managed, "the managed install")
     raise CannotStartError(f"Pi is not installed. {_HOW_TO_INSTALL}, or set {COMMAND_VARIABLE}.")
 
 
 def _resolve(command: Sequence[str], source: str) -> FoundPi:
-    # Here and now: the child has another working folder, and perhaps another PATH.
+    # The path is made absolute here, because the child has another folder and perhaps another PATH.
     program = shutil.which(os.path.expanduser(command[0]))
     if program is None:
         raise CannotStartError(

@@ -1,4 +1,4 @@
-"""Finding a Node that is new enough for Pi."""
+"""Finds a Node that is new enough for Pi."""
 
 import re
 import shutil
@@ -12,6 +12,7 @@ CONDA_PACKAGE: Final = f"nodejs >={MINIMUM_TEXT},<{MINIMUM[0] + 1}"
 
 
 def version_of(node: str | Path) -> tuple[int, ...] | None:
+    """Return the version of the Node at this path, or None if it does not run."""
     try:
         done = subprocess.run([node, "--version"], capture_output=True, timeout=30, check=True)
     except (OSError, subprocess.SubprocessError):
@@ -25,6 +26,7 @@ def is_new_enough(node: str | Path) -> bool:
 
 
 def usable_on_path() -> Path | None:
+    """Return the Node on PATH, if it is new enough and npm is on PATH too."""
     node = shutil.which("node")
     if node and shutil.which("npm") and is_new_enough(node):
         return Path(node).absolute()

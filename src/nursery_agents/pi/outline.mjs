@@ -1,10 +1,12 @@
-// Pi checks a tool's arguments in its one thread, which a whole host shares, and with no limit on
-// the time. So Pi checks only small arguments, and only against an outline of the schema. That
-// tells a model of a plain mistake at once. The supervisor checks every call against the whole.
+// Limits the time that Pi spends on checking a tool's arguments. Pi checks them with no time limit
+// in its one thread, which all of a host's children share. So we let Pi check only small arguments,
+// and only against an outline of the schema, which tells a model of a plain mistake at once. The
+// supervisor checks every call against the whole schema.
 
 const MAX_OUTLINE_DEPTH = 8;
 const MAX_OUTLINE_CHARS = 20_000;
-// Pi's error has a line for each wrong value, with its path, and then all the arguments.
+// These limits define small arguments. They also keep Pi's error short, which has a line for each
+// wrong value, with its path, and then all the arguments.
 const MAX_VALUES = 500;
 const MAX_CHARS = 20_000;
 const MAX_KEY_CHARS = 200;
@@ -15,16 +17,22 @@ const PLAIN_KEYWORDS = [
   ["minItems", "maxItems", "minProperties", "maxProperties"],
 ].flat();
 
-/** A tool's `prepareArguments`. `prepare(input, schema)` gives what Pi checks of small arguments. */
+/**
+ * Build a tool's `prepareArguments`. For small arguments, `prepare(input, schema)` gives the value
+ * that Pi checks.
+ */
 export function checkedQuickly(schema, prepare = (input) => input) {
   let outline;
-  // Pi calls this as a method of the tool, and reads the tool's `parameters` in the same tick. By
-  // its next request to the provider, they are the whole schema again.
+  // Pi calls this function as a method of the tool, and reads the tool's `parameters` in the same
+  // tick. By Pi's next request to the provider, `parameters` is the whole schema again.
   return function (input) {
     if (!isObject(input)) throw new Error("The arguments must be an object.");
     const isChecked = isSmall(input);
-    this.parameters = isChecked ? (outline ??= smallOutline(schema)) : ANY_OBJECT;
-    queueMicrotask(() => (this.parameters = schema));
+    if (isChecked) outline ??= smallOutline(schema);
+    this.parameters = isChecked ? outline : ANY_OBJECT;
+    queueMicrotask(() => {
+      this.parameters = schema;
+    });
     return isChecked ? prepare(input, schema) : input;
   };
 }
@@ -37,7 +45,8 @@ function smallOutline(schema) {
   return ANY_OBJECT;
 }
 
-// An outline takes all that its schema takes. It has no reference, pattern, format or comparison.
+// An outline accepts every value that its schema accepts. It leaves out what can be slow to check:
+// references, patterns, formats and comparisons of items.
 function outlineOf(schema, depth) {
   if (schema === false) return false;
   if (!isObject(schema) || depth === 0 || "$ref" in schema) return {};
@@ -57,7 +66,8 @@ function outlineOf(schema, depth) {
 }
 
 function isSmall(input) {
-  let [values, chars] = [0, 0];
+  let values = 0;
+  let chars = 0;
   const fits = (value, depth) => {
     if (typeof value === "string") chars += value.length;
     if (++values > MAX_VALUES || chars > MAX_CHARS || depth > MAX_DEPTH) return false;

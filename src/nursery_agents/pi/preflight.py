@@ -1,7 +1,9 @@
-"""What a task and Pi's files ask of a child's Pi, worked out before it starts. This may block.
+"""Checks a task against Pi's files before Pi starts, and says what is left to check afterwards.
 
-A fault that the files alone show is refused here. The rest becomes an `Expected`, which is
-compared with Pi's state, and the checks that `checks.mjs` makes inside Pi.
+A fault that shows in the files alone is refused here. The other checks become an `Expected`, which
+is compared with Pi's state, and a list for `checks.mjs`, which runs inside Pi.
+
+The functions here may block, so call them in a thread.
 """
 
 import os
@@ -28,23 +30,24 @@ from .expected import (
 )
 from .locate import CannotStartError
 from .project_files import take_from_checkout
-from .search_tools import missing_programs
-from .session_model import remembered_model
+from .search_programs import missing_programs
+from .sessions import Session
 from .settings import LockedError, Settings
 
 _STALE_LOCK_SECONDS: Final = 10.0  # Pi takes an older lock away from its holder.
-_PATTERN: Final = re.compile(r"^[!+-]|[*?]|^builtin:")
+_EXTENSION_PATTERN: Final = re.compile(r"^[!+-]|[*?]|^builtin:")
 _FILE_NAME: Final = re.compile(r"\S+\.(md|txt)")
 _REMOTE_SOURCE: Final = re.compile(r"(npm|git|https?|ssh):")
 
 
 class Preflight(NamedTuple):
-    """The outcome for one child.
+    """The outcome of the checks before one child's start.
 
     Attributes:
         flags: More arguments for Pi.
-        checks: The orders for `checks.mjs`. None if there are none, which spares a process the
-            cost of loading an extension.
+        checks: What `checks.mjs` must check. It is None if there is nothing to check, which spares
+            a process the cost of loading an extension.
+        expected: What Pi's state must show before Pi gets a prompt.
     """
 
     flags: tuple[str, ...]
@@ -52,50 +55,30 @@ class Preflight(NamedTuple):
     expected: Expected
 
 
-def _check_set_up(settings: Settings, task: Task[object]) -> None:
-    """Refuse what Pi would leave out in silence. Raises `CannotStartError`."""
-    for folder, listed in settings.in_force.items():
-        if not settings.has_switch("--no-extensions", "-ne"):
-            for entry in _texts(listed.get("extensions")):
-                if not _PATTERN.search(entry) and not _exists(settings, entry, folder):
-                    raise CannotStartError(
-                        f"the extension {entry} in {folder / 'settings.json'} does not exist"
-                    )
-        for name in ("SYSTEM.md", "APPEND_SYSTEM.md"):  # Pi would take the path for the prompt.
-            file = f"{folder}/{name}"
-            if os.access(file, os.F_OK) and not (os.path.isfile(file) and os.access(file, os.R_OK)):
-                raise CannotStartError(f"{file} cannot be read")
-    _check_arguments(settings)
-    _check_logins(settings)
-    if task.images and _blocks_images(settings):
-        raise CannotStartError(
-            "images.blockImages in Pi's settings would keep the images from the model",
-            StopReason.PROMPT_REJECTED,
-        )
-
-
 def preflight(
     task: Task[object],
     agent: NamedAgent | None,
     settings: Settings,
-    history: Path | None,
+    session: Session,
     *,
     is_subagent: bool,
 ) -> Preflight:
-    """`history` is the file of a session that goes on. Raises `CannotStartError` or `OSError`."""
+    """Make the checks that need no Pi. Raises `CannotStartError` or `OSError`."""
     filled = agent.fill(task) if agent else task
     from_checkout = take_from_checkout(settings)
     _check_set_up(settings, filled)
-    model = _model_rule(filled, settings, history)
+    model = _model_rule(filled, settings, session)
     address, needs_models_check = _look_up_model(settings, model)
-    # What a parent has and its subagent cannot find is only one tool less.
+    # A subagent is not refused for a tool of its parent's that it lacks. It runs without that tool.
     tools = () if is_subagent else filled.tools or ()
     is_skill = task.allow_commands and task.prompt.startswith("/skill:")
     checks = {
         "tools": [name for name in tools if name not in CORE_TOOLS],
         "mcpTools": [name for name in filled.tools or () if name.startswith("mcp__")],
-        "programs": {} if is_subagent else missing_programs(settings, _tools(filled, settings)),
-        "packages": _packages(settings, from_checkout.packages),
+        "programs": {}
+        if is_subagent
+        else missing_programs(settings, _possible_tools(filled, settings)),
+        "packages": _required_packages(settings, from_checkout.packages),
         "modelsFile": needs_models_check,
         "skill": task.prompt[1:].partition(" ")[0] if is_skill else None,
         "images": len(task.images),
@@ -115,7 +98,31 @@ def preflight(
     return Preflight(from_checkout.flags, checks if any(checks.values()) else None, expected)
 
 
+def _check_set_up(settings: Settings, task: Task[object]) -> None:
+    """Raise `CannotStartError` for anything that Pi would leave out without a word."""
+    for folder, listed in settings.in_force.items():
+        if not settings.has_switch("--no-extensions", "-ne"):
+            for entry in _texts(listed.get("extensions")):
+                if not _EXTENSION_PATTERN.search(entry) and not _exists(settings, entry, folder):
+                    raise CannotStartError(
+                        f"the extension {entry} in {folder / 'settings.json'} does not exist"
+                    )
+        # If Pi cannot read one of these files, it uses the file's path as the prompt.
+        for name in ("SYSTEM.md", "APPEND_SYSTEM.md"):
+            file = f"{folder}/{name}"
+            if os.access(file, os.F_OK) and not (os.path.isfile(file) and os.access(file, os.R_OK)):
+                raise CannotStartError(f"{file} cannot be read")
+    _check_arguments(settings)
+    _check_logins(settings)
+    if task.images and _blocks_images(settings):
+        raise CannotStartError(
+            "images.blockImages in Pi's settings would keep the images from the model",
+            StopReason.PROMPT_REJECTED,
+        )
+
+
 def _check_arguments(settings: Settings) -> None:
+    """Raise `CannotStartError` if one of the runner's arguments names a missing file."""
     for path in settings.options("--skill", "--prompt-template"):
         if not _REMOTE_SOURCE.match(path) and not _exists(settings, path, settings.cwd):
             raise CannotStartError(f"{path}, in the runner's arguments, does not exist")
@@ -125,7 +132,11 @@ def _check_arguments(settings: Settings) -> None:
 
 
 def _check_logins(settings: Settings) -> None:
-    """A Pi that cannot read its logins takes a key from the environment, of another account."""
+    """Raise `CannotStartError` if Pi's logins are broken or locked.
+
+    A Pi that cannot read its logins takes a key from the environment, which may belong to another
+    account.
+    """
     file = settings.agent_folder / "auth.json"
     if settings.require(file):
         with suppress(FileNotFoundError):
@@ -140,11 +151,13 @@ def _blocks_images(settings: Settings) -> bool:
     return bool(blocks)
 
 
-def _model_rule(task: Task[object], settings: Settings, history: Path | None) -> ModelRule | None:
-    if name := task.model or settings.option("--model"):
+def _model_rule(task: Task[object], settings: Settings, session: Session) -> ModelRule | None:
+    """Return the rule for the model that Pi must choose, or None if any model will do."""
+    name = task.model or settings.option("--model")
+    if name:
         return NamedModel(name)
-    if history is not None and (remembered := remembered_model(history)):
-        return SessionModel(remembered.used, remembered.selected)
+    if session.model is not None:
+        return SessionModel(session.model.used, session.model.selected)
     default = _default_name(settings.value("defaultProvider"), settings.value("defaultModel"))
     listed = settings.option("--models")
     patterns = listed.split(",") if listed else _texts(settings.value("enabledModels"))
@@ -154,7 +167,7 @@ def _model_rule(task: Task[object], settings: Settings, history: Path | None) ->
         return None
     merged = {**settings.read(settings.agent_folder), **settings.read(settings.cwd / ".pi")}
     alternative = _default_name(merged.get("defaultProvider"), merged.get("defaultModel"))
-    is_passed = history is None and settings.default_model() is not None
+    is_passed = not session.has_history and settings.default_model() is not None
     return DefaultModel(default, is_passed, alternative)
 
 
@@ -169,7 +182,7 @@ def _look_up_model(
 ) -> tuple[tuple[str, str] | None, bool]:
     """Return `Expected.address`, and whether Pi must be asked if it has loaded `models.json`.
 
-    Pi drops a faulty file in silence, and then calls a provider at its public address.
+    Pi drops a faulty file without a word, and then calls a provider at its public address.
     """
     try:
         providers = _table(settings.require(settings.agent_folder / "models.json"), "providers")
@@ -196,21 +209,24 @@ def _look_up_model(
 def _thinking(
     task: Task[object], filled: Task[object], settings: Settings, *, is_subagent: bool
 ) -> Thinking | None:
+    """Return the thinking level that was asked for, if any. `filled` has the agent's values."""
     inherited = task.parent_defaults
     if filled.thinking:
         is_own = task.thinking not in (None, inherited.thinking)
         return Thinking(filled.thinking, is_required=is_own and not is_subagent)
-    if level := settings.option("--thinking"):
+    level = settings.option("--thinking")
+    if level:
         return Thinking(level, is_required=not is_subagent)
     name = filled.model or settings.option("--model") or ""
-    if level := split_thinking(name)[1]:
+    _, level = split_thinking(name)
+    if level:
         is_own = filled.model == task.model and name != inherited.model
-        return Thinking(level, is_own and not is_subagent, name)
+        return Thinking(level, is_required=is_own and not is_subagent, model_name=name)
     return None
 
 
-def _tools(task: Task[object], settings: Settings) -> set[str]:
-    """The tools that may be turned on by name. Only Pi knows which of them really are."""
+def _possible_tools(task: Task[object], settings: Settings) -> set[str]:
+    """Return the tools that a list may turn on. Only Pi knows which of these tools are on."""
     if task.tools is not None:
         return set(task.tools)
     names = (settings.option("--tools", "-t") or "").split(",")
@@ -219,8 +235,8 @@ def _tools(task: Task[object], settings: Settings) -> set[str]:
     return {name.strip().removeprefix("+") for name in names}
 
 
-def _packages(settings: Settings, in_checkout: tuple[str, ...]) -> dict[str, Any] | None:
-    """The packages that must be installed, with what Pi needs in order to look for them."""
+def _required_packages(settings: Settings, in_checkout: tuple[str, ...]) -> dict[str, Any] | None:
+    """Return the packages that must be installed, and what Pi needs in order to look for them."""
     user, project, *_ = [*settings.in_force.values(), {}]
     temporary = [e for e in settings.options("--extension", "-e") if _REMOTE_SOURCE.match(e)]
     if not (user.get("packages") or project.get("packages") or temporary):
@@ -240,9 +256,11 @@ def _exists(settings: Settings, written: str, start: Path) -> bool:
 
 
 def _texts(setting: object) -> list[str]:
+    """Return the strings in a setting that should be a list of strings."""
     return [each for each in setting if isinstance(each, str)] if isinstance(setting, list) else []
 
 
 def _table(holder: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """Return the JSON object `holder[name]`, or an empty one if the value is anything else."""
     value = holder.get(name)
     return value if isinstance(value, dict) else {}

@@ -1,8 +1,10 @@
-"""Giving a Pi in a worktree the trust, extensions and packages of the user's checkout.
+"""Gives a Pi in a worktree the trust, extensions and packages of the user's checkout.
 
-Pi reads a project's files from its working folder alone, where git has put only the committed
-ones. Flags can add an extension or a package from the checkout. Any other difference is refused.
-Nothing is written to either folder, and all of this may block.
+Pi reads a project's files from its working folder alone, and a worktree has only the committed
+files. Flags can add an extension or a package from the checkout. Any other difference is refused.
+Here `original` is the checkout's `.pi` folder, and `copy` is the worktree's.
+
+Nothing is written to either folder. The functions here may block, so call them in a thread.
 """
 
 import filecmp
@@ -19,27 +21,28 @@ _NPM_SOURCE: Final = re.compile(r"npm:\s*(@?[^@]+?)\s*(?:@.*)?")
 _IGNORE_FILES: Final = frozenset({".gitignore", ".ignore", ".fdignore"})
 _INDEX_FILES: Final = frozenset({"index.ts", "index.js"})
 _SCRIPTS: Final = (".ts", ".js")
-_NOT_A_PATH: Final = re.compile(
-    r"^[!+~-]|[*?]|^\w+:"
-)  # A pattern, a source, or not in the project.
+# An entry in the settings that is a pattern, a remote source, or a path outside the project.
+_NOT_A_PATH: Final = re.compile(r"^[!+~-]|[*?]|^\w+:")
+# Files and folders that an extension writes as it runs.
 _BY_PRODUCT: Final = re.compile(r"logs|cache|tmp|__pycache__|.*\.(log|tmp|pid|tsbuildinfo)")
 
 
 class FromCheckout(NamedTuple):
-    """The flags for Pi, and the packages that are to be found in the checkout."""
+    """What a worktree takes from the checkout: flags for Pi, and the sources of packages."""
 
     flags: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
 
 
 def take_from_checkout(settings: Settings) -> FromCheckout:
-    """Raises `CannotStartError` or `OSError`."""
+    """Compare a worktree's Pi files with the checkout's. Raises `CannotStartError` or `OSError`."""
     if settings.project == settings.real_cwd:
         return FromCheckout()
     if not settings.trusts(settings.project):
         is_trusted_anyway = settings.trusts_by_path(settings.real_cwd)
         return FromCheckout(("--no-approve",) if is_trusted_anyway else ())
-    copy, original = settings.real_cwd / ".pi", settings.project / ".pi"
+    copy = settings.real_cwd / ".pi"
+    original = settings.project / ".pi"
     listed = settings.require(original / "settings.json")
     if listed != settings.require(copy / "settings.json"):
         raise _refusal(copy, original, Path("settings.json"))
@@ -59,13 +62,16 @@ def take_from_checkout(settings: Settings) -> FromCheckout:
 
 
 def _packages_in_checkout(settings: Settings, copy: Path, original: Path) -> dict[str, Path]:
-    """The folder of each package that only the checkout has, and that a flag can load."""
+    """Return the folder of each package that only the checkout has, and that a flag can load."""
     sources = settings.read(original).get("packages")
-    if not settings.is_offline or not isinstance(sources, list):  # Online, Pi installs its own.
+    # A Pi that is online installs missing packages itself.
+    if not settings.is_offline or not isinstance(sources, list):
         return {}
     found = {}
-    for source in sources:  # An object has filters, which a flag would drop.
-        if isinstance(source, str) and (name := _NPM_SOURCE.fullmatch(source)):
+    for source in sources:
+        # A source that is a JSON object has filters, which a flag would drop.
+        name = _NPM_SOURCE.fullmatch(source) if isinstance(source, str) else None
+        if name:
             folder = Path("npm", "node_modules", name[1])
             if (original / folder).is_dir() and not (copy / folder).exists():
                 found[source] = original / folder
@@ -73,15 +79,13 @@ def _packages_in_checkout(settings: Settings, copy: Path, original: Path) -> dic
 
 
 def _extensions_in_checkout(copy: Path, original: Path, listed: dict[str, Any]) -> list[Path]:
-    """The extensions that only the checkout has. The other extensions must be the same in both."""
+    """Return the extensions that only the checkout has. All others must be the same in both."""
     folder = Path("extensions")
-    in_copy, in_original = _names(copy / folder), _names(original / folder)
-    # Each of these can keep Pi from loading a file in the folder, and a flag would load the file.
-    has_rules = listed.get("extensions") or in_original & {
-        "package.json",
-        *_IGNORE_FILES,
-        *_INDEX_FILES,
-    }
+    in_copy = _names(copy / folder)
+    in_original = _names(original / folder)
+    # These files and the setting can keep Pi from loading an extension that a flag would load.
+    rule_files = {"package.json", *_IGNORE_FILES, *_INDEX_FILES}
+    has_rules = bool(listed.get("extensions") or in_original & rule_files)
     found = []
     for name in sorted(in_copy | in_original):
         path = original / folder / name
@@ -98,7 +102,7 @@ def _extensions_in_checkout(copy: Path, original: Path, listed: dict[str, Any]) 
 
 
 def _local_entries(listed: dict[str, Any]) -> Iterator[Path]:
-    """The extensions and packages that the settings name by a path from `.pi`."""
+    """Yield the extensions and packages that the settings name by a path from `.pi`."""
     for key in ("extensions", "packages"):
         for entry in listed[key] if isinstance(listed.get(key), list) else ():
             source = entry.get("source") if isinstance(entry, dict) else entry
@@ -107,28 +111,32 @@ def _local_entries(listed: dict[str, Any]) -> Iterator[Path]:
 
 
 def _require_same_entry(copy: Path, original: Path, entry: Path) -> None:
-    """If the project itself is the package, only the parts that Pi loads must be the same."""
+    """Require that an extension or a package is the same in the worktree and the checkout.
+
+    If the project itself is the package, only the parts that Pi loads must be the same.
+    """
     is_project = set(entry.parts) <= {".."}
     for name in (entry / "package.json", entry / "extensions") if is_project else (entry,):
         _require_same(copy, original, name)
 
 
 def _require_same(copy: Path, original: Path, name: Path) -> None:
-    ours, theirs = copy / name, original / name
-    if os.path.realpath(ours) == os.path.realpath(theirs):
+    in_copy = copy / name
+    in_original = original / name
+    if os.path.realpath(in_copy) == os.path.realpath(in_original):
         return
-    if ours.is_dir() and theirs.is_dir():
-        for entry in sorted(_names(ours) | _names(theirs)):
+    if in_copy.is_dir() and in_original.is_dir():
+        for entry in sorted(_names(in_copy) | _names(in_original)):
             _require_same(copy, original, name / entry)
-    elif ours.is_file() and theirs.is_file():
-        if not filecmp.cmp(ours, theirs, shallow=False):
+    elif in_copy.is_file() and in_original.is_file():
+        if not filecmp.cmp(in_copy, in_original, shallow=False):
             raise _refusal(copy, original, name)
-    elif ours.exists() or theirs.exists():
+    elif in_copy.exists() or in_original.exists():
         raise _refusal(copy, original, name)
 
 
 def _names(folder: Path) -> set[str]:
-    """The entries of a folder, without those that are no part of an extension."""
+    """List a folder, without the entries that are no part of an extension."""
     try:
         names = set(os.listdir(folder)) - {"node_modules"}
     except (FileNotFoundError, NotADirectoryError):

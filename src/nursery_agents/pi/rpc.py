@@ -1,10 +1,13 @@
-"""The client's side of `pi --mode rpc`, without I/O: bytes in, bytes and reports out."""
+"""The client's side of `pi --mode rpc`, the protocol of JSON lines that drives Pi.
+
+This module does no I/O. It takes Pi's bytes, and gives reports and bytes for Pi.
+"""
 
 import itertools
 import json
 import re
 from collections.abc import Callable, Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 import attrs
 
@@ -26,20 +29,37 @@ _ECHO_OVERHEAD_BYTES: Final = 200  # Pi sends a message back inside an event.
 
 @attrs.define
 class Receipt:
-    """What became of a steering or follow-up message."""
+    """Pi's response to a steering or follow-up message.
+
+    Attributes:
+        in_time: Pi was still running when it took the message. An idle Pi takes a message too, and
+            never acts on it.
+    """
 
     id: str
     answered: bool = False
     in_time: bool = False
     error: str | None = None
 
+    def record_response(self, *, in_time: bool, error: str | None) -> None:
+        self.answered = True
+        self.in_time = in_time
+        self.error = error
+
+
+class _HeldPrompt(NamedTuple):
+    """An encoded prompt that is held back until Pi has said which model it has."""
+
+    line: bytes
+    has_images: bool
+
 
 class RpcClient:
-    """One conversation. Only commands that leave the user's settings alone are ever sent.
+    """The state of one conversation with Pi. It sends no command that changes the user's settings.
 
     Attributes:
         busy: A prompt or a run is under way.
-        accepted: Pi has taken the prompt.
+        accepted: Pi has taken the first prompt.
     """
 
     def __init__(
@@ -54,7 +74,8 @@ class RpcClient:
         needs_price: bool = False,
         answers_dialogs: bool = False,
     ) -> None:
-        self.busy = self.accepted = False
+        self.busy = False
+        self.accepted = False
         self._dialogs = Dialogs(child_id, lambda r: send(_encode(r)), are_answered=answers_dialogs)
         self._lines = LineSplitter(max_line_bytes)
         self._child_id = child_id
@@ -65,9 +86,12 @@ class RpcClient:
         self._allow_commands = allow_commands
         self._needs_price = needs_price
         self._ids = map(str, itertools.count(1))
-        self._held_back: tuple[bytes, bool] | None = None  # A prompt, and whether it has images.
+        self._held_back: _HeldPrompt | None = None
         self._allows: Callable[[Record], bool] | None = None
-        self._taken = self._run_started = self._asked_state = self._aborting = False
+        self._prompt_taken = False  # Unlike `accepted`, this is about the latest prompt.
+        self._run_started = False
+        self._asked_state = False
+        self._aborting = False
         self._last_answer: events.MessageEnded | None = None
         self._state_query: str | None = None
         self._command_error: str | None = None
@@ -80,9 +104,10 @@ class RpcClient:
         images: Sequence[tuple[str, str]] = (),
         allows: Callable[[Record], bool] | None = None,
     ) -> None:
-        """Each image is a media type and Base64.
+        """Send a prompt. Each image is a media type and the data in Base64.
 
-        `allows` gets Pi's state first. If it returns False, the prompt is dropped with no report.
+        If `allows` is given, it is first called with Pi's state. If it returns False, the prompt is
+        dropped with no report.
         """
         blocks = [{"type": "image", "mimeType": kind, "data": data} for kind, data in images]
         try:
@@ -90,17 +115,21 @@ class RpcClient:
         except ValueError as error:
             self._report(Failed(StopReason.PROMPT_REJECTED, str(error)))
             return
-        self._taken = self._run_started = self._asked_state = False
-        self._last_answer, self._state_query, self.busy = None, None, True
+        self.busy = True
+        self._prompt_taken = False
+        self._run_started = False
+        self._asked_state = False
+        self._last_answer = None
+        self._state_query = None
         self._allows = allows
         if allows or images or (self._needs_price and not self.accepted):
-            self._held_back = (line, bool(images))  # Until Pi has said what its model is.
-            self._state_query = self._command("get_state")
+            self._held_back = _HeldPrompt(line, has_images=bool(images))
+            self._state_query = self._send_command("get_state")
         else:
             self._send(line)
 
     def queue(self, command: str, text: str) -> Receipt:
-        """Send "steer" or "follow_up". Only the latest receipt is filled in."""
+        """Send a "steer" or "follow_up" message. Only the latest receipt gets Pi's response."""
         command_id, line = self._encode_text(command, text, {})
         self._send(line)
         self._receipt = Receipt(command_id)
@@ -110,36 +139,39 @@ class RpcClient:
         self._dialogs.reply(question, value, error)
 
     def abort(self) -> None:
+        """Stop the run, now or as soon as Pi has accepted the prompt."""
         self._aborting = True
-        if self.accepted:  # Any earlier, it would succeed and be lost.
-            self._command("clear_queue")  # Older versions refuse this, which does no harm.
-            self._command("abort")
-        self._dialogs.cancel_all()  # An abort waits for them.
+        if self.accepted:  # Pi would confirm an earlier abort, and then run the prompt anyway.
+            # Older versions of Pi refuse this command, which does no harm.
+            self._send_command("clear_queue")
+            self._send_command("abort")
+        self._dialogs.cancel_all()  # Pi's abort waits for open dialogs.
 
     def receive(self, data: bytes) -> None:
+        """Take bytes from Pi, and make the reports that they lead to."""
         lines = self._lines.feed(data)
         if len(lines) < BEHIND_LINES:
             for line in lines:
-                for report in self._read(line):
+                for report in self._read_line(line):
                     self._report(report)
         else:
             merger = Merger(self._report)
             for line in lines:
                 if not merger.take_repeat(line):
-                    merger.add(line, self._read(line))
+                    merger.add(line, self._read_line(line))
             merger.flush()
-        # An extension may have taken the prompt, and may or may not have begun a run.
-        if self.busy and self._taken and not self._run_started and not self._asked_state:
+        # An extension may have handled the prompt. Only Pi's state shows whether a run will follow.
+        if self.busy and self._prompt_taken and not self._run_started and not self._asked_state:
             self._asked_state = True
-            self._state_query = self._command("get_state")
+            self._state_query = self._send_command("get_state")
 
     def explain_exit(self, code: int | None, stderr: str) -> str:
-        """Why Pi is gone, in case it had not settled."""
+        """Explain why Pi has exited. The text is for a Pi that had not settled."""
         return explain.early_exit(
             code,
             stderr,
             accepted=self.accepted,
-            saw_dialog=self._dialogs.saw_one,
+            saw_dialog=self._dialogs.saw_other_dialog,
             in_mid_line=self._lines.in_mid_line,
         )
 
@@ -155,32 +187,36 @@ class RpcClient:
             )
         return command_id, line
 
-    def _command(self, command: str) -> str:
-        self._send(_encode({"id": (command_id := next(self._ids)), "type": command}))
+    def _send_command(self, command: str) -> str:
+        command_id = next(self._ids)
+        self._send(_encode({"id": command_id, "type": command}))
         return command_id
 
-    def _read(self, line: bytes | Oversized) -> list[Report]:
+    def _read_line(self, line: bytes | Oversized) -> list[Report]:
         if isinstance(line, Oversized):
-            if _AGENT_END.match(line.head):  # It only repeats the run's messages.
+            if _AGENT_END.match(line.head):  # This event only repeats the run's messages.
                 return [events.Activity(child_id=self._child_id, name="agent_end")]
             error = explain.oversized_line(line.head, self._max_line_bytes)
             return [Failed(StopReason.PROTOCOL_ERROR, error)]
         text = line.decode(errors="replace")
-        if (record := _decode(text)) is not None:
-            return self._handle(record, text)
+        record = _decode(text)
+        if record is not None:
+            return self._on_record(record, text)
         if not text.strip():
             return []
         if not self._allow_stray_lines:
             return [Failed(StopReason.PROTOCOL_ERROR, explain.stray_line(text))]
         # Noise that lacks a newline of its own arrives in front of Pi's next record.
-        if (start := _RECORD_START.search(text)) and (record := _decode(text[start.start() :])):
+        start = _RECORD_START.search(text)
+        record = _decode(text[start.start() :]) if start else None
+        if start and record:
             return [
                 short_diagnostic(self._child_id, text[: start.start()]),
-                *self._handle(record, text),
+                *self._on_record(record, text),
             ]
         return [short_diagnostic(self._child_id, text)]
 
-    def _handle(self, record: Record, text: str) -> list[Report]:
+    def _on_record(self, record: Record, text: str) -> list[Report]:
         try:
             match record["type"]:
                 case "response":
@@ -199,16 +235,18 @@ class RpcClient:
         reports: list[Report] = []
         match record["type"]:
             case "agent_start":
-                self.busy = self._run_started = True
+                self.busy = True
+                self._run_started = True
                 if self._aborting and self.accepted:
-                    self.abort()  # Older versions go on to a queued message after an abort.
+                    self.abort()  # After an abort, older versions of Pi run a queued message.
                 reports += self._accept()
             case "queue_update":
                 queues: list[list[str]] = [field(record, q, []) for q in ("steering", "followUp")]
                 self._undelivered = sum(map(len, queues))
             case "extension_error" if record.get("event") == "command":
                 self._command_error = f"{record.get('extensionPath')}: {record.get('error')}"
-        if (event := translate(self._child_id, record)) is not None:
+        event = translate(self._child_id, record)
+        if event is not None:
             if isinstance(event, events.MessageEnded) and event.role == "assistant":
                 self._last_answer = event
             reports.append(event)
@@ -223,9 +261,9 @@ class RpcClient:
                 self.busy = False
                 return [Failed(StopReason.PROMPT_REJECTED, explain.rejected_prompt(error))]
             case "get_state" if record.get("id") not in (None, self._state_query):
-                pass  # It was asked about an earlier prompt.
+                pass  # This response is to a question about an earlier prompt.
             case "get_state" if self._held_back is not None:
-                return self._release(field(record, "data", {}), *self._held_back)
+                return self._send_held_prompt(field(record, "data", {}), self._held_back)
             case "get_state" if self.busy and not self._run_started and error is None:
                 state: Record = field(record, "data", {})
                 if not state.get("isStreaming"):
@@ -233,33 +271,34 @@ class RpcClient:
                     reason = StopReason.EXTENSION_ERROR if failure else StopReason.HANDLED
                     return self._settle(Settled(reason, failure))
             case "steer" | "follow_up" if self._receipt and self._receipt.id == record.get("id"):
-                # An idle Pi takes a message too, and never acts on it.
-                self._receipt.in_time = self.busy
-                self._receipt.answered, self._receipt.error = True, error
+                self._receipt.record_response(in_time=self.busy, error=error)
             case "parse":
                 return [Failed(StopReason.PROTOCOL_ERROR, f"Pi could not read its input: {error}")]
         return []
 
-    def _release(self, state: Record, prompt: bytes, has_images: bool) -> list[Report]:
-        self._held_back, self.busy = None, False
+    def _send_held_prompt(self, state: Record, prompt: _HeldPrompt) -> list[Report]:
+        """Send the prompt, unless Pi's state shows that it must be refused."""
+        self._held_back = None
+        self.busy = False
         if self._aborting:
             return [verdict(None, aborted=True)]
         if self._allows is not None and not self._allows(state):
             return []
         model: Record = field(state, "model", {})
         name = f"{model.get('provider')}/{model.get('id')}"
-        if model.get("provider") not in (None, "unknown"):  # Pi explains that better.
+        # If Pi has no model, its own error for the prompt explains more than ours would.
+        if model.get("provider") not in (None, "unknown"):
             if self._needs_price and not has_price(model):
                 return [Failed(StopReason.NO_PRICE, explain_no_price(name))]
-            if has_images and "image" not in field(model, "input", ["image"]):
-                # Pi would leave them out, and the model would answer all the same.
+            if prompt.has_images and "image" not in field(model, "input", ["image"]):
+                # Pi would leave the images out, and the model would answer all the same.
                 return [Failed(StopReason.PROMPT_REJECTED, f"the model {name} takes no images")]
         self.busy = True
-        self._send(prompt)
+        self._send(prompt.line)
         return []
 
     def _accept(self) -> list[Report]:
-        self._taken = True
+        self._prompt_taken = True
         if self.accepted:
             return []
         self.accepted = True
@@ -276,7 +315,7 @@ class RpcClient:
 
 
 def _encode(command: Record) -> bytes:
-    # backslashreplace writes a lone surrogate as the very escape that JSON has for it.
+    # backslashreplace writes a lone surrogate as the same escape that JSON uses.
     text = json.dumps(command, ensure_ascii=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace") + b"\n"
 

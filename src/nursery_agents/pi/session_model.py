@@ -1,12 +1,24 @@
-"""The model that a session remembers. This may block."""
+"""Works out from a session's entries which model Pi will go on with."""
 
-from pathlib import Path
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from .session_reader import open_session_file
+from .session_reader import Entry
 
 
-class Remembered(NamedTuple):
+class ModelNote(NamedTuple):
+    """What one entry of a session says about the model.
+
+    Attributes:
+        model: The `provider/id` that wrote an answer, or that the user changed to. It is None for
+            any other entry.
+    """
+
+    is_message: bool
+    model: str | None
+
+
+class RememberedModel(NamedTuple):
     """The models of a session's active branch, each as `provider/id`.
 
     Attributes:
@@ -18,22 +30,25 @@ class Remembered(NamedTuple):
     selected: str | None
 
 
-def remembered_model(session: Path) -> Remembered | None:
-    """Follow `getBranchSelection` in Pi's `core/virtual-models.js`. Raises `CannotStartError`.
+def model_note(entry: Entry) -> ModelNote:
+    """Reduce an entry to what `remembered_model` needs."""
+    if entry.get("type") == "model_change":
+        return ModelNote(is_message=False, model=f"{entry.get('provider')}/{entry.get('modelId')}")
+    message = entry.get("message")
+    if entry.get("type") != "message" or not isinstance(message, dict):
+        return ModelNote(is_message=False, model=None)
+    if message.get("role") == "assistant" and message.get("provider") and message.get("model"):
+        return ModelNote(is_message=True, model=f"{message['provider']}/{message['model']}")
+    return ModelNote(is_message=True, model=None)
 
-    Pi takes a session with no message for a new one, so such a session remembers nothing.
+
+def remembered_model(branch: Sequence[ModelNote]) -> RememberedModel | None:
+    """Return the models of a branch, as `getBranchSelection` in Pi's `virtual-models.js` does.
+
+    Pi takes a session with no message for a new session, so such a session remembers nothing.
     """
-    used = selected = None
-    has_messages = False
-    with open_session_file(session) as source:
-        for entry in map(source.entry_at, reversed(source.active_branch())):
-            if entry.get("type") == "model_change":
-                selected = selected or f"{entry.get('provider')}/{entry.get('modelId')}"
-                used = used or selected
-            elif entry.get("type") == "message" and isinstance(said := entry.get("message"), dict):
-                has_messages = True
-                if said.get("role") == "assistant" and said.get("provider") and said.get("model"):
-                    used = used or f"{said['provider']}/{said['model']}"
-            if selected and has_messages:
-                break
-    return Remembered(used, selected) if used and has_messages else None
+    models = [note.model for note in branch if note.model]
+    if not models or not any(note.is_message for note in branch):
+        return None
+    changes = [note.model for note in branch if note.model and not note.is_message]
+    return RememberedModel(used=models[-1], selected=changes[-1] if changes else None)

@@ -1,47 +1,60 @@
-"""Reading a Pi session: a header, then a tree of entries, one a line. All of this may block."""
+"""Reads a Pi session file, which has a header and then a tree of entries, one on each line.
+
+The functions here may block, so call them in a thread.
+"""
 
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, Final, NamedTuple, NoReturn
+from typing import Any, BinaryIO, Final, NamedTuple, NoReturn, TypeVar
 
 from .._values.lifecycle import StopReason
 from .locate import CannotStartError
 
 MAX_SESSION_BYTES: Final = 128 * 1024 * 1024  # Pi takes several times as much memory.
 MAX_LINES: Final = 500_000
-# `json` holds the GIL for all that it is given, so a longer line first loses its long strings.
+# `json` holds the GIL until it has decoded a whole line, so the long strings of a line that is
+# longer than this limit are emptied first.
 MAX_OUTLINE_BYTES: Final = 4 * 1024 * 1024
 _LONG_STRING_BYTES: Final = 256
 _CHUNK_BYTES: Final = 256 * 1024
 _STRING_CONTENT: Final = re.compile(rb'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
-_LOST: Final = ""  # In place of a parent's id. No entry has this id.
+# This stands for the parent of an entry whose parent is unknown. No entry has an empty id.
+_UNKNOWN_PARENT: Final = ""
 
 Entry = dict[str, Any]
+_SummaryT = TypeVar("_SummaryT")
 
 
 class Line(NamedTuple):
+    """The position of one line in a session file. `start` and `length` count bytes."""
+
     number: int
     start: int
     length: int
 
 
 def refusal(reason: str) -> CannotStartError:
+    """Build the error for a session that cannot be used."""
     return CannotStartError(reason, StopReason.SESSION_ERROR)
 
 
 def require_size(path: Path, size: int) -> None:
+    """Raise `CannotStartError` if a session of `size` bytes is too large."""
     if size > MAX_SESSION_BYTES:
         raise _too_large(path, f"{size:,} bytes", MAX_SESSION_BYTES)
 
 
 @contextmanager
 def open_session_file(path: Path) -> Iterator["SessionFile"]:
-    """Raises `CannotStartError`, also in place of an `OSError` from the block."""
-    if not path.is_file():  # Opening a pipe could block for good.
+    """Open a session for reading.
+
+    Raises `CannotStartError`, also in place of an `OSError` that the block raises.
+    """
+    if not path.is_file():  # Opening a pipe could block forever.
         raise refusal(f"no such session file: {path}")
     try:
         with open(path, "rb") as stream:
@@ -51,7 +64,7 @@ def open_session_file(path: Path) -> Iterator["SessionFile"]:
 
 
 class SessionFile:
-    """A session as far as it was written when it was opened."""
+    """An open session file. Whatever is appended after the file was opened is not read."""
 
     def __init__(self, path: Path, stream: BinaryIO) -> None:
         self._path = path
@@ -66,52 +79,57 @@ class SessionFile:
         self.header: Entry = header
         self.has_only_header = line.start + line.length == self._size
 
-    def active_branch(self) -> list[Line]:
-        """The lines from the root to the last entry, which is Pi's leaf. Call this once.
+    def active_branch(
+        self, summarize: Callable[[Entry], _SummaryT]
+    ) -> list[tuple[Line, _SummaryT]]:
+        """Return the lines from the root to the last entry, which Pi goes on from.
 
-        Where the chain is cut, Pi would go on with only the entries after the cut.
+        Each line comes with what `summarize` made of its entry, so that no entry is decoded twice
+        or kept in memory. In a line of over `MAX_OUTLINE_BYTES`, the long strings are empty.
+
+        This reads the rest of the file, so call it only once. A chain of entries that is cut
+        raises `CannotStartError`, because Pi would go on with only the entries after the cut.
         """
         if self.header.get("version", 1) == 1:
-            return self._linear_branch()
-        index: dict[str, tuple[Line, str | None]] = {}
-        leaf: tuple[Line, str | None] | None = None
+            return self._linear_branch(summarize)
+        by_id: dict[str, tuple[Line, _SummaryT, str | None]] = {}
+        leaf: tuple[Line, _SummaryT, str | None] | None = None
         for line, value in self._values:
-            entry = value if isinstance(value, dict) else {}
+            entry = _as_entry(value)
             if entry.get("type") == "session":
                 continue
-            # Only the first entry can lack the key and still be a root.
-            name, parent = entry.get("id"), entry.get("parentId", None if leaf is None else _LOST)
+            name = entry.get("id")
+            # Only the first entry can lack a `parentId` and still be a root.
+            parent = entry.get("parentId", None if leaf is None else _UNKNOWN_PARENT)
             if isinstance(name, str) and name and isinstance(parent, str | None):
-                index[name] = leaf = (line, parent)
+                by_id[name] = leaf = (line, summarize(entry), parent)
             else:
-                leaf = (line, _LOST)
+                leaf = (line, summarize(entry), _UNKNOWN_PARENT)
         if leaf is None:
             return []
-        line, parent = leaf
-        branch = [line]
+        line, summary, parent = leaf
+        branch = [(line, summary)]
         while parent is not None:
-            if parent not in index:
+            if parent not in by_id:
                 raise self._cut_before(line)
-            line, parent = index.pop(parent)  # Taken out, since Pi would follow a cycle for good.
-            branch.append(line)
+            # Removing the entry makes a cycle count as a cut. Pi would follow a cycle forever.
+            line, summary, parent = by_id.pop(parent)
+            branch.append((line, summary))
         return branch[::-1]
 
     def text_of(self, line: Line) -> bytes:
         self._stream.seek(line.start)
         return self._stream.read(line.length)
 
-    def entry_at(self, line: Line) -> Entry:
-        """In a line of more than `MAX_OUTLINE_BYTES`, the long strings are empty."""
-        value = self._decode(line, self.text_of(line))
-        return value if isinstance(value, dict) else {}
-
-    def _linear_branch(self) -> list[Line]:
-        """In the first format, each entry follows from the line before it."""
+    def _linear_branch(
+        self, summarize: Callable[[Entry], _SummaryT]
+    ) -> list[tuple[Line, _SummaryT]]:
+        """Read version 1 of the format, in which each entry follows from the line before it."""
         branch = []
-        for line, _ in self._values:
+        for line, value in self._values:
             if self._damaged:
                 raise self._cut_before(line)
-            branch.append(line)
+            branch.append((line, summarize(_as_entry(value))))
         return branch
 
     def _cut_before(self, line: Line) -> CannotStartError:
@@ -123,7 +141,7 @@ class SessionFile:
         )
 
     def _read_values(self) -> Iterator[tuple[Line, object]]:
-        """Like Pi, this skips a line that is not JSON."""
+        """Yield each line with its decoded value. Like Pi, skip a line that is not JSON."""
         number = start = 0
         while text := self._stream.readline(self._size - start):
             number += 1
@@ -151,6 +169,10 @@ class SessionFile:
             raise refusal(f"line {line.number} of {self._path} is nested too deeply") from None
 
 
+def _as_entry(value: object) -> Entry:
+    return value if isinstance(value, dict) else {}
+
+
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"Node does not read {name} as JSON")
 
@@ -159,11 +181,12 @@ _DECODER: Final = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
 def _outline(text: bytes) -> bytes:
-    """The line with its long strings emptied, and cut off soon after `MAX_OUTLINE_BYTES`.
+    """Return the line with its long strings emptied, and cut off soon after `MAX_OUTLINE_BYTES`.
 
     Raises `ValueError` if a string is not valid JSON.
     """
-    outline, position = bytearray(), 0
+    outline = bytearray()
+    position = 0
     while position < len(text) and len(outline) <= MAX_OUTLINE_BYTES:
         opening = text.find(b'"', position, position + _CHUNK_BYTES)
         if opening < 0:
@@ -172,15 +195,16 @@ def _outline(text: bytes) -> bytes:
             continue
         closing = _end_of_string(text, opening + 1)
         outline += text[position : opening + 1]
-        outline += (
-            b'"' if closing - opening > _LONG_STRING_BYTES else text[opening + 1 : closing + 1]
-        )
+        if closing - opening > _LONG_STRING_BYTES:
+            outline += b'"'
+        else:
+            outline += text[opening + 1 : closing + 1]
         position = closing + 1
     return bytes(outline)
 
 
 def _end_of_string(text: bytes, position: int) -> int:
-    """A chunk at a time, so that other threads get their turns."""
+    """Find a string's closing quote, a chunk at a time so that other threads get the GIL."""
     while not text.startswith(b'"', position):
         content = _STRING_CONTENT.match(text, position, position + _CHUNK_BYTES)
         if content is None or content.end() == position:

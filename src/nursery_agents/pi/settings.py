@@ -1,4 +1,7 @@
-"""The user's Pi configuration, read as a child would read it. All of this may block."""
+"""Reads the user's Pi configuration as a child's Pi would read it.
+
+The functions here may block, so call them in a thread.
+"""
 
 import json
 import os
@@ -30,7 +33,7 @@ class LockedError(CannotStartError):
 
 @attrs.frozen
 class Settings:
-    """What a Pi would find, if it were started with these arguments, variables and folder.
+    """The configuration of a Pi that is started with these arguments, variables and folder.
 
     Each file is read once, so all answers agree with each other.
     """
@@ -44,6 +47,7 @@ class Settings:
 
     @cached_property
     def agent_folder(self) -> Path:
+        """The user's Pi folder, which is `~/.pi/agent` by default."""
         folder = self.option("--agent-dir") or self.env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent"
         return self.path(folder, self.cwd)
 
@@ -66,9 +70,9 @@ class Settings:
 
     @cached_property
     def in_force(self) -> dict[Path, dict[str, Any]]:
-        """The user's settings and then a trusted project's, by folder.
+        """The user's settings and then a trusted project's settings, by their folders.
 
-        Raises `CannotStartError` for a file that Pi would go on without.
+        Raises `CannotStartError` for a broken file, which Pi would go on without.
         """
         folders = [self.agent_folder]
         if self.uses_project_files:
@@ -82,75 +86,86 @@ class Settings:
         return is_set or self.has_switch("--offline")
 
     def value(self, name: str) -> Any:
-        """The setting in force, or None. Raises `CannotStartError`."""
+        """Return the setting in force, or None. Raises `CannotStartError`."""
         return next((each[name] for each in reversed(self.in_force.values()) if name in each), None)
 
     def options(self, *flags: str) -> list[str]:
-        """The argument after each use of one of `flags`."""
+        """Return the argument after each use of any of `flags`."""
         return [word for before, word in pairwise(self.args) if before in flags]
 
     def option(self, *flags: str) -> str | None:
-        """The argument after the last use of one of `flags`, which is the use that counts."""
+        """Return the argument after the last use of any of `flags`, which is what Pi takes."""
         return next(reversed(self.options(*flags)), None)
 
     def has_switch(self, *flags: str) -> bool:
         return any(flag in self.args for flag in flags)
 
     def path(self, written: str, start: Path) -> Path:
-        """A path from an argument or a setting, which may begin with the child's `~`."""
+        """Resolve a path from an argument or a setting. A `~` is the child's home."""
         if written.startswith("~/") and "HOME" in self.env:
             written = self.env["HOME"] + written[1:]
         return start / os.path.expanduser(written)
 
     def read(self, folder: Path) -> dict[str, Any]:
-        """The `settings.json` in `folder`. A broken file counts as empty."""
+        """Read the `settings.json` in `folder`. A broken file counts as empty."""
         return self._read_or_empty(folder / "settings.json")
 
     def require(self, file: Path) -> dict[str, Any]:
-        """One of Pi's JSON files. A missing file counts as empty. Raises `CannotStartError`."""
+        """Read one of Pi's JSON files. A missing file counts as empty.
+
+        Raises `CannotStartError` if the file is broken or cannot be read.
+        """
         if file not in self._files:
             self._files[file] = _read_object(file)
-        if isinstance(content := self._files[file], CannotStartError):
+        content = self._files[file]
+        if isinstance(content, CannotStartError):
             raise content
         return content
 
     def default_model(self) -> str | None:
-        """The user's default model, where nothing else has a say.
+        """Return the user's default model, unless a flag or another setting affects the choice.
 
-        A Pi that does not know its default model picks some other model, unless it is named.
+        We pass this name to Pi as `--model`. Without that flag, a Pi that does not know its default
+        model picks some other model.
         """
         project = self.read(self.cwd / ".pi")
         if not _MODEL_FLAGS.isdisjoint(self.args) or not _MODEL_SETTINGS.isdisjoint(project):
             return None
         user = self.read(self.agent_folder)
-        provider, model = user.get("defaultProvider"), user.get("defaultModel")
-        return (
-            f"{provider}/{model}" if provider and model and not user.get("enabledModels") else None
-        )
+        provider = user.get("defaultProvider")
+        model = user.get("defaultModel")
+        if not provider or not model or user.get("enabledModels"):
+            return None
+        return f"{provider}/{model}"
 
     def trusts(self, project: Path) -> bool:
-        """Whether the user has said that they trust `project`, a real path at or above `cwd`.
+        """Return whether the user has said that they trust `project`.
 
-        A folder in a worktree is judged by the same folder in the user's checkout, and `project`
-        may be either. Pi also takes a project with none of its own files in `.pi` as trusted.
-        That is no word from the user, so it does not count here.
+        `project` is a real path at or above `cwd`, in a worktree or in the user's checkout. A
+        folder in a worktree is judged by the same folder in the checkout.
+
+        Pi also trusts a project that has none of Pi's own files in `.pi`. The user has not said so,
+        and so that rule does not count here.
         """
-        cwd, project = self.project, self._in_checkout(project)
+        cwd = self.project
+        project = self._in_checkout(project)
         flags = [_TRUST_FLAGS[word] for word in self.args if word in _TRUST_FLAGS]
-        # Approval speaks of this project, and not of a shared folder above it, such as /tmp.
+        # `--approve` covers this project, and not a shared folder above it, such as /tmp.
         if flags and (not flags[-1] or project == cwd or (project / ".git").exists()):
             return flags[-1]
         return self._saved_trust(cwd) is not False and self.trusts_by_path(project)
 
     def trusts_by_path(self, folder: Path) -> bool:
-        """What Pi decides with no flag. Pi knows nothing of a worktree's checkout."""
-        if (decision := self._saved_trust(folder)) is not None:
+        """Return whether Pi, with no flag, trusts `folder`. Pi knows nothing of worktrees."""
+        decision = self._saved_trust(folder)
+        if decision is not None:
             return decision
         return self.read(self.agent_folder).get("defaultProjectTrust") == "always"
 
     def _saved_trust(self, folder: Path) -> bool | None:
-        """The decision in `trust.json` on `folder`, or on the nearest folder above it."""
-        if not (saved := self._read_or_empty(self.agent_folder / "trust.json")):
+        """Return the decision in `trust.json` on `folder`, or on the nearest folder above it."""
+        saved = self._read_or_empty(self.agent_folder / "trust.json")
+        if not saved:
             return None
         decisions = (saved.get(str(each)) for each in (folder, *folder.parents))
         return next((decision for decision in decisions if isinstance(decision, bool)), None)
@@ -167,7 +182,9 @@ class Settings:
             return {}
 
     def _in_checkout(self, folder: Path) -> Path:
-        location, seen = Location.of(self.env), set()
+        """Map a folder in a worktree to the same folder in the user's checkout."""
+        location = Location.of(self.env)
+        seen = set()
         while location and location not in seen and folder.is_relative_to(location.worktree):
             seen.add(location)
             folder = location.checkout / folder.relative_to(location.worktree)
@@ -176,7 +193,7 @@ class Settings:
 
 
 def environment(*overlays: Mapping[str, str | None]) -> dict[str, str]:
-    """This process's environment, beneath `overlays`."""
+    """Return this process's environment with `overlays` applied. None removes a variable."""
     layers: dict[str, str | None] = dict(os.environ)
     for overlay in overlays:
         layers.update(overlay)
@@ -184,7 +201,10 @@ def environment(*overlays: Mapping[str, str | None]) -> dict[str, str]:
 
 
 def _location_of_worktree(folder: str) -> Location | None:
-    """A subagent's worktree may have been made from its parent's worktree."""
+    """Return the location of `folder`, if the folder is itself one of our worktrees.
+
+    A subagent's worktree may have been made from its parent's worktree.
+    """
     try:
         places = (python_hook_folder(folder) / "places").read_bytes()
     except OSError:
@@ -194,7 +214,9 @@ def _location_of_worktree(folder: str) -> Location | None:
 
 
 def _read_object(file: Path) -> dict[str, Any] | CannotStartError:
-    # Pi rewrites a file in place, under a lock. The writer may finish right after the first read.
+    """Read a JSON object. An error is returned and not raised, so that it can be cached."""
+    # Pi rewrites a file in place, under a lock. A second read is needed in case the writer finishes
+    # between the first read and the look for its lock.
     for _ in range(2):
         try:
             data = file.read_bytes()

@@ -1,4 +1,5 @@
-// Tools that the supervisor runs, for a child and for a Pi that is no child.
+// Registers tools with Pi whose calls the supervisor runs. Both a child's Pi and the user's own Pi
+// use this class.
 import { checkedQuickly } from "./outline.mjs";
 
 export class Tools {
@@ -12,17 +13,20 @@ export class Tools {
   constructor(pi, ask) {
     this.#pi = pi;
     this.#ask = ask;
-    // Pi coerces arguments, null to 0 for one. It prepares a message's calls one at a time.
+    // Pi coerces arguments, for example null to 0, so these handlers keep the arguments as the
+    // model wrote them. Pi prepares the calls of a message one at a time.
     pi.on("tool_execution_start", ({ toolCallId, toolName, args }) => {
       if (this.#names.has(toolName)) this.#justStarted.set(toolCallId, args);
     });
     pi.on("tool_call", ({ toolCallId, toolName, input }) => {
       if (this.#names.has(toolName)) this.#asWritten.set(input, this.#justStarted.get(toolCallId));
     });
-    pi.on("tool_execution_end", ({ toolCallId }) => void this.#justStarted.delete(toolCallId));
+    pi.on("tool_execution_end", ({ toolCallId }) => {
+      this.#justStarted.delete(toolCallId);
+    });
   }
 
-  /** The arguments that a tool will run with. */
+  /** Return the arguments that a tool will run with: for our tools, those that the model wrote. */
   argumentsOf(input) {
     return this.#asWritten.get(input) ?? input;
   }
@@ -35,7 +39,8 @@ export class Tools {
       label: name,
       prepareArguments: checkedQuickly(declaration.parameters, withoutNulls),
       execute: async (callId, input, signal, _onUpdate, ctx) => {
-        const question = { kind: "call", name, call_id: callId, arguments: this.argumentsOf(input) };
+        const written = this.argumentsOf(input);
+        const question = { kind: "call", name, call_id: callId, arguments: written };
         if (name === "subagent") question.caller = describeCaller(this.#pi, ctx, callId, input);
         const text = await this.#ask(question, signal, ctx);
         return { content: [{ type: "text", text }], details: {} };
@@ -45,7 +50,8 @@ export class Tools {
   }
 }
 
-// Only so that Pi's own check passes. The supervisor reads the arguments as they were written.
+// Drop the nulls of optional fields, so that Pi's own check passes. The supervisor still gets the
+// arguments as they were written.
 function withoutNulls(data, { items, properties, required } = {}) {
   if (Array.isArray(data)) return data.map((item) => withoutNulls(item, items));
   if (!properties || !data || typeof data !== "object") return data;
@@ -59,15 +65,16 @@ function describeCaller(pi, ctx, callId, input) {
     tools: pi.getActiveTools(),
     model: ctx.model ? `${ctx.model.provider}/${ctx.model.id}` : null,
     thinking: pi.getThinkingLevel(),
-    branch: forks ? liveBranch(ctx.sessionManager, callId) : null,
+    branch: forks ? branchToFork(ctx.sessionManager, callId) : null,
   };
 }
 
-// From memory: there may be no file, or it may end in another branch. The message with this very
-// call is left out, or the fork would find that it has delegated its own task.
-function liveBranch(session, callId) {
+// Return the conversation to fork. It is read from memory, because there may be no session file, or
+// the file may end in another branch. The message with this call is left out, or the fork would
+// find that it has already delegated its own task.
+function branchToFork(session, callId) {
   const entries = session.getBranch();
-  const isThisCall = (block) => block.type === "toolCall" && `${callId}/`.startsWith(`${block.id}/`);
+  const isThisCall = ({ type, id }) => type === "toolCall" && `${callId}/`.startsWith(`${id}/`);
   const end = entries.findLastIndex(
     ({ message }) => message?.role === "assistant" && message.content.some(isThisCall),
   );

@@ -1,4 +1,4 @@
-"""Pi's session events as neutral ones, and its last message as a verdict.
+"""Translates Pi's events into our own, and judges a run by its last message.
 
 A field of the wrong shape raises `TypeError`. Fields that are not needed are not looked at.
 """
@@ -14,17 +14,18 @@ from .._values.usage import Usage
 Record = dict[str, Any]
 _T = TypeVar("_T")
 
-# An extension can send these from a timer, which would hide a hung agent from its idle timeout.
 _OUTCOMES: Final[dict[str, Literal["cut_off", "error", "aborted"]]] = {
     "length": "cut_off",
     "error": "error",
     "aborted": "aborted",
 }
+# These events do not count as progress. An extension can send them from a timer, which would hide a
+# hung agent from its idle timeout.
 _NO_PROGRESS: Final = frozenset({"entry_appended", "session_info_changed", "queue_update"})
 
 
 def field(record: Record, name: str, default: _T) -> _T:
-    """`record[name]`, which must have the type of `default` unless it is missing or null."""
+    """Return `record[name]`, which must have the type of `default` unless it is missing or null."""
     value = record.get(name)
     if value is None:
         return default
@@ -34,6 +35,7 @@ def field(record: Record, name: str, default: _T) -> _T:
 
 
 def translate(child_id: str, record: Record) -> events.Event | None:
+    """Return our event for one of Pi's records, or None if the record is to be ignored."""
     kind = record["type"]
     match kind:
         case "message_update":
@@ -81,7 +83,10 @@ def translate(child_id: str, record: Record) -> events.Event | None:
 
 
 def verdict(last_answer: events.MessageEnded | None, *, aborted: bool) -> Settled:
-    """Judge a settled run. Pi reports success, and exits 0, whatever the provider said."""
+    """Judge a settled run by its last answer.
+
+    Pi itself reports success, and exits with 0, whatever the provider said.
+    """
     message = last_answer.message if last_answer else {}
     stop = message.get("stopReason")
     if aborted or stop == "aborted":
@@ -98,6 +103,7 @@ def verdict(last_answer: events.MessageEnded | None, *, aborted: bool) -> Settle
 
 
 def has_price(model: Record) -> bool:
+    """Return whether Pi knows what the model's tokens cost."""
     cost: Record = field(model, "cost", {})
     prices = [cost.get("input"), cost.get("output")]
     return any(isinstance(price, int | float) and price > 0 for price in prices)
@@ -105,18 +111,19 @@ def has_price(model: Record) -> bool:
 
 def _message_ended(child_id: str, message: Record) -> events.MessageEnded | None:
     role = field(message, "role", "")
-    if role == "system":  # Only newer versions send it, and it is the same for every child.
+    # Only newer versions of Pi send the system prompt, which is the same for every child.
+    if role == "system":
         return None
     from_model = role == "assistant"
     # An abort during a tool call adds an empty answer, for which no model was asked.
-    placeholder = message.get("stopReason") == "aborted" and not message.get("content")
+    is_placeholder = message.get("stopReason") == "aborted" and not message.get("content")
     names = [field(message, "provider", ""), field(message, "model", "")] if from_model else []
     return events.MessageEnded(
         child_id=child_id,
         role=role,
         text=_text(message),
         message=message,
-        usage=_usage(message, turns=int(from_model and not placeholder)),
+        usage=_usage(message, turns=1 if from_model and not is_placeholder else 0),
         model="/".join(filter(None, names)) or None,
         outcome=_OUTCOMES.get(field(message, "stopReason", ""), "complete"),
         error=field(message, "errorMessage", "")[:PREVIEW_CHARS] or None,
@@ -124,7 +131,7 @@ def _message_ended(child_id: str, message: Record) -> events.MessageEnded | None
 
 
 def _text(holder: object) -> str:
-    # Extensions fill these in, and Pi passes on whatever shape they chose.
+    # An extension can give a result or a message any shape, and Pi passes it on unchanged.
     content = holder.get("content") if isinstance(holder, dict) else holder
     if not isinstance(content, list):
         return content if isinstance(content, str) else ""
@@ -148,7 +155,7 @@ def _usage(holder: Record, turns: int = 0) -> Usage:
         output_tokens=int(_number(usage, "output")),
         cache_read_tokens=int(_number(usage, "cacheRead")),
         cache_write_tokens=int(_number(usage, "cacheWrite")),
-        # A catalogue may mark a varying price with a negative one.
+        # A catalogue of models may use a negative number for a price that varies.
         cost=0.0 if isinstance(total, int | float) and total < 0 else _number(cost, "total"),
         turns=turns,
     )

@@ -1,50 +1,56 @@
-// One child: its session, the part of Pi's RPC that the supervisor uses, and its teardown.
+// One child in the host: its session, the RPC commands that the supervisor sends, and its teardown.
 import { AsyncLocalStorage } from "node:async_hooks";
 import { rmSync } from "node:fs";
 
 import { Dialogs } from "./dialogs.mjs";
-import { slim } from "./events.mjs";
+import { slimEvent } from "./events.mjs";
 import { Shell } from "./shell.mjs";
-import { isInTime } from "./timers.mjs";
+import { settlesWithin } from "./timers.mjs";
 
-// Set only where there may be extensions, since it slows down every promise in the process.
-export const whoseCode = new AsyncLocalStorage();
+// The child whose code is running, so that an uncaught error fails only that child. It is set only
+// where there may be extensions, because it slows down every promise in the process.
+export const currentChild = new AsyncLocalStorage();
 
 export class Child {
   #sessions;
   #spec;
   #outlet;
-  #forget;
+  #onClosed;
   #session;
   #opened;
   #prompted;
   #unsubscribe;
   #shutDown;
   #dialogs = new Dialogs((method, fields) => this.#ui(method, fields));
-  #reads = new Set();
+  #pendingReads = new Set();
   #warnings = [];
+  #shell;
   #failed = false;
   #halted = false;
   #closed = false;
 
-  constructor(sessions, spec, outlet, forget) {
+  constructor(sessions, spec, outlet, onClosed) {
     this.#sessions = sessions;
     this.#spec = spec;
     this.#outlet = outlet;
-    this.#forget = forget;
-    this.shell = new Shell(outlet);
-    this.#opened = this.#asItself(() => this.#open()).catch((error) =>
+    this.#onClosed = onClosed;
+    this.#shell = new Shell(outlet);
+    this.#opened = this.#runAsCurrent(() => this.#open()).catch((error) =>
       this.fail("spawn_error", `could not start Pi: ${error.message}`),
     );
   }
 
-  obey(message) {
-    this.#asItself(async () => {
-      if (message.type === "ran") this.shell.ended(message);
+  handleMessage(message) {
+    this.#runAsCurrent(async () => {
+      if (message.type === "ran") this.#shell.ended(message);
       else if (message.type === "close") await this.#close(message);
       else if (message.type === "extension_ui_response") this.#dialogs.answer(message);
-      else await this.#answer(message);
+      else await this.#runCommand(message);
     });
+  }
+
+  receiveOutput(command, data) {
+    this.#shell.receive(command, data);
   }
 
   fail(reason, error) {
@@ -52,6 +58,7 @@ export class Child {
     if (!this.#closed) this.#outlet.control({ type: "failed", reason, error });
   }
 
+  // Stop the session without a reply, because the host is about to exit.
   abandon() {
     this.#halt();
     this.#sessions.models.release(this.#session);
@@ -59,17 +66,18 @@ export class Child {
 
   #halt() {
     this.#halted = true;
-    // Such a call returns on abort, while one that hangs keeps one of Node's four threads.
-    if (this.#reads.size > 0) this.#outlet.control({ type: "retire" });
+    // A call of `read` or `ls` returns on abort. But if its read hangs, it keeps one of Node's four
+    // I/O threads forever, so this host must take no more children.
+    if (this.#pendingReads.size > 0) this.#outlet.control({ type: "retire" });
     this.#session?.clearQueue();
-    this.#session?.abortCompaction(); // Older versions leave this out of `abort`.
+    this.#session?.abortCompaction(); // In older versions of Pi, `abort` leaves this out.
     const stopped = this.#session?.abort();
     this.#dialogs.cancelAll();
     return stopped;
   }
 
-  #asItself(work) {
-    return this.#spec.sharesExtensions ? whoseCode.run(this, work) : work();
+  #runAsCurrent(work) {
+    return this.#spec.sharesExtensions ? currentChild.run(this, work) : work();
   }
 
   #emit(record) {
@@ -77,11 +85,11 @@ export class Child {
   }
 
   #observe(event) {
-    if (event.type === "tool_execution_end") this.#reads.delete(event.toolCallId);
+    if (event.type === "tool_execution_end") this.#pendingReads.delete(event.toolCallId);
     if (event.type === "tool_execution_start" && ["read", "ls"].includes(event.toolName)) {
-      this.#reads.add(event.toolCallId);
+      this.#pendingReads.add(event.toolCallId);
     }
-    this.#emit(slim(event));
+    this.#emit(slimEvent(event));
   }
 
   #ui(method, fields) {
@@ -91,7 +99,7 @@ export class Child {
   async #open() {
     const notify = (message) => this.#ui("notify", { message });
     const session = await this.#sessions.create(this.#spec, {
-      shell: this.shell,
+      shell: this.#shell,
       warn: (message) => {
         this.#warnings.push(message);
         notify(message);
@@ -101,7 +109,8 @@ export class Child {
     this.#session = session;
     if (this.#halted) return;
     this.#unsubscribe = session.subscribe((event) => this.#observe(event));
-    // An abort before the run has begun is lost. This listener outlasts `dispose`.
+    // Pi loses an abort that comes before the run has begun, so it is repeated on each event. This
+    // listener outlasts `dispose`.
     session.agent.subscribe(() => (this.#halted ? session.agent.abort() : undefined));
     session.agent.subscribe(() => this.#outlet.waitForRoom());
     await session.bindExtensions(this.#bindings(session, notify));
@@ -109,7 +118,8 @@ export class Child {
   }
 
   #bindings(session, notify) {
-    // A reload resets the providers of every session, and the others would replace this one.
+    // A reload would reset the providers of every session in the host, and the other three actions
+    // would replace this session.
     const refuse = (name) => async () => {
       throw new Error(`${name}() needs a Pi process of its own; set isolated=True`);
     };
@@ -133,7 +143,7 @@ export class Child {
     };
   }
 
-  async #answer({ id, type, message, images }) {
+  async #runCommand({ id, type, message, images }) {
     await this.#opened;
     if (this.#failed || this.#halted) return;
     const session = this.#session;
@@ -146,9 +156,12 @@ export class Child {
     let data;
     try {
       if (type === "prompt") {
-        // Older versions call this with false before they throw.
-        const preflightResult = (taken) => taken && respond({ success: true });
-        await (this.#prompted = session.prompt(message, { ...options, images, preflightResult }));
+        // Older versions of Pi call this function with false before they throw.
+        const preflightResult = (taken) => {
+          if (taken) respond({ success: true });
+        };
+        this.#prompted = session.prompt(message, { ...options, images, preflightResult });
+        await this.#prompted;
       } else if (type === "steer") await session.steer(message, undefined, options);
       else if (type === "follow_up") await session.followUp(message, undefined, options);
       else if (type === "clear_queue") session.clearQueue();
@@ -157,42 +170,43 @@ export class Child {
       else throw new Error(`Unknown command: ${type}`);
       respond({ success: true, data });
     } catch (error) {
-      // Pi keeps a key that it could not get, as under a held lock, for the life of the process.
+      // If Pi could not get an API key, as under a held lock, it remembers that failure for the
+      // life of the process. So after a refused prompt this host must take no more children.
       if (type === "prompt" && !answered) this.#outlet.control({ type: "retire" });
       respond({ success: false, error: error.message });
     }
   }
 
-  // A second order to close may come with shorter graces, and then the first to end counts.
+  // A second request to close may come with shorter graces. The first request to finish counts.
   async #close(graces) {
     const stop = async () => {
       this.#halted = true;
-      if (!this.#prompted) this.#dialogs.cancelAll(); // One of them may hold up its start.
+      if (!this.#prompted) this.#dialogs.cancelAll(); // A dialog may be holding up the start.
       await this.#opened;
       await Promise.allSettled([this.#halt(), this.#prompted]);
     };
-    const hasStopped = await isInTime(stop(), graces.abort);
+    const hasStopped = await settlesWithin(stop(), graces.abort);
     this.#unsubscribe?.();
     const runner = this.#session?.extensionRunner;
     this.#shutDown ??= (async () => runner?.emit({ type: "session_shutdown", reason: "quit" }))();
-    let hasShutDown = await isInTime(this.#shutDown, graces.exit);
+    let hasShutDown = await settlesWithin(this.#shutDown, graces.exit);
     if (this.#closed) return;
     this.#closed = true;
     try {
       this.#sessions.models.release(this.#session);
       this.#session?.dispose();
-      for (const file of [...this.shell.logs, ...this.#spec.temporaryFiles]) {
+      for (const file of [...this.#shell.logs, ...this.#spec.temporaryFiles]) {
         rmSync(file, { force: true });
       }
     } catch {
-      hasShutDown = false; // What is left goes with this host.
+      hasShutDown = false; // The host is then retired, and its exit cleans up.
     }
-    this.#forget();
+    this.#onClosed();
     this.#outlet.control({ type: "closed", hasStopped, hasShutDown });
   }
 }
 
-// A process has its warnings on stderr.
+// Build the answer to `get_state`. It includes the warnings, which a process prints on stderr.
 function stateOf({ isStreaming, thinkingLevel, model }, warnings) {
   const { provider, id, name, api, baseUrl, cost, input } = model ?? {};
   const chosen = { provider, id, name, api, baseUrl, cost, input };

@@ -1,9 +1,10 @@
-// Pi limits the codemode workers of a whole process. A host has that many for each child.
+// Raises Pi's limit on codemode workers. The limit applies to a whole process, so a host multiplies
+// it by its number of children.
 const VARIABLE = "PI_CODEMODE_MAX_WORKERS";
-const PIS_DEFAULT = 2;
+const DEFAULT_WORKERS = 2;
 const usersValue = process.env[VARIABLE];
 const isValid = Number.isInteger(Number(usersValue)) && Number(usersValue) > 0;
-const perChild = isValid ? Number(usersValue) : PIS_DEFAULT;
+const perChild = isValid ? Number(usersValue) : DEFAULT_WORKERS;
 let mostChildren = 1;
 
 // The limit never falls, since the worker of a child that has left may still be exiting.
@@ -13,7 +14,7 @@ export function allowWorkersFor(children) {
   process.env[VARIABLE] = String(perChild * children);
 }
 
-/** A command's variables as they would be without the host's own limit. */
+/** Return a shell command's variables with the user's own limit in place of the host's. */
 export function withUsersLimit(env) {
   return { ...env, [VARIABLE]: usersValue };
 }

@@ -1,4 +1,4 @@
-// A session's dialogs, as `pi --mode rpc` has them.
+// The dialogs that a session's extensions open. They behave as in `pi --mode rpc`.
 import { randomUUID } from "node:crypto";
 
 export class Dialogs {
@@ -25,7 +25,7 @@ export class Dialogs {
     this.#open.get(response.id)?.(response);
   }
 
-  // And those to come.
+  // Cancel the open dialogs, and every dialog that is opened later.
   cancelAll() {
     this.#send = (_method, { id }) => this.answer({ id });
     for (const id of this.#open.keys()) this.answer({ id });

@@ -1,9 +1,10 @@
-// Pi's events, without what translate.py would not look at. Most of their bytes are repeats.
+// Strips from Pi's events what `translate.py` would not look at. Most of their bytes are repeats.
 
-// Twice the characters of a preview and one more, as a character may take two of these.
+// This is twice one more than the characters of a preview, because a character may take two UTF-16
+// units.
 const PREVIEW_UNITS = 4002;
 
-export function slim(event) {
+export function slimEvent(event) {
   const { type, toolCallId } = event;
   switch (type) {
     case "message_update": {
@@ -28,7 +29,7 @@ export function slim(event) {
   }
 }
 
-// Extensions fill these in, in whatever shape they choose.
+// Return the end of a tool result's text. An extension can give a result any shape.
 function preview(result) {
   let text = result?.content ?? result;
   if (Array.isArray(text)) {

@@ -1,4 +1,5 @@
-// Frames to and from the supervisor, as in frames.py.
+// The host's connection to the supervisor, which carries the frames that `frames.py` describes.
+// Output is written in rounds, and each round takes what every child has ready.
 import { Socket } from "node:net";
 
 const RPC = 0;
@@ -6,7 +7,7 @@ export const CONTROL = 1;
 export const OUTPUT = 2;
 const HEADER_BYTES = 9;
 // A child with this much unsent waits for the next round, so none can crowd out its siblings.
-const SHARE_CHARS = 32 * 1024;
+const MAX_UNSENT_CHARS = 32 * 1024;
 
 export class Link {
   #socket = new Socket({ fd: 0, readable: true, writable: true, allowHalfOpen: true });
@@ -47,7 +48,9 @@ export class Link {
     for (;;) {
       const end = HEADER_BYTES + (rest.length < HEADER_BYTES ? 0 : rest.readUInt32BE(5));
       if (rest.length < end) {
-        [this.#unread, this.#unreadBytes, this.#neededBytes] = [[rest], rest.length, end];
+        this.#unread = [rest];
+        this.#unreadBytes = rest.length;
+        this.#neededBytes = end;
         return;
       }
       onFrame(rest.readUInt32BE(0), rest[4], rest.subarray(HEADER_BYTES, end));
@@ -56,7 +59,7 @@ export class Link {
   }
 }
 
-// One child's way out. Records are serialised at once, since Pi goes on to change them.
+// One child's output. A record is serialised at once, because Pi goes on to change the object.
 class Outlet {
   #number;
   #askForRound;
@@ -84,14 +87,16 @@ class Outlet {
   }
 
   waitForRoom() {
-    if (this.#unsentChars < SHARE_CHARS) return undefined;
-    return (this.#room ??= Promise.withResolvers()).promise;
+    if (this.#unsentChars < MAX_UNSENT_CHARS) return undefined;
+    this.#room ??= Promise.withResolvers();
+    return this.#room.promise;
   }
 
   take() {
     this.#frameLines();
     this.#room?.resolve();
-    [this.#room, this.#unsentChars] = [undefined, 0];
+    this.#room = undefined;
+    this.#unsentChars = 0;
     return this.#frames.splice(0);
   }
 

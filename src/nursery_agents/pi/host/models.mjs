@@ -1,4 +1,4 @@
-// The way to the models, which a host's sessions share: catalogue, credentials and HTTP.
+// What a host's sessions share in order to reach a model: the catalogue, credentials and HTTP.
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 
@@ -11,7 +11,7 @@ export class Models {
   #pi;
   #agentDir;
   #shared;
-  #stamp;
+  #fileVersions;
   #found = {};
   #http;
   #unsetProxies = PROXY_VARIABLES.filter((name) => !(name in process.env));
@@ -22,7 +22,8 @@ export class Models {
     this.#agentDir = pi.getAgentDir();
   }
 
-  // Only the command line does this. Requests that are under way keep their dispatcher.
+  // Apply the HTTP settings, which Pi's command line does and its SDK does not. Requests that are
+  // under way keep their old dispatcher.
   configureHttp(settings) {
     const { httpProxy } = settings.getGlobalSettings();
     const idleMs = settings.getHttpIdleTimeoutMs();
@@ -33,6 +34,7 @@ export class Models {
     this.#http = `${httpProxy} ${idleMs}`;
   }
 
+  // Keep track of the credentials that a closing session is still writing.
   release(session) {
     const saved = Promise.allSettled([session?.modelRuntime.settleCredentialWrites?.()]);
     this.#saving.add(saved);
@@ -43,7 +45,8 @@ export class Models {
     return Promise.all(this.#saving);
   }
 
-  // Pi goes on without the logins if their file is locked, and would then bill another account.
+  // Create a model runtime. Pi goes on without the logins if their file is locked, and would then
+  // bill another account, so that case is an error here.
   async create() {
     const file = join(this.#agentDir, "auth.json");
     const hasLogins = existsSync(file) && readFileSync(file, "utf8").includes('"type"');
@@ -54,25 +57,30 @@ export class Models {
     return runtime;
   }
 
-  // Made anew when the user has logged in or edited a model since, as a new Pi would see that.
+  // Return the runtime that sessions share. It is made anew once the user has logged in or edited a
+  // model, because a new Pi process would see that change.
   shared() {
     const stat = (name) => statSync(join(this.#agentDir, name), { throwIfNoEntry: false });
     const files = ["auth.json", "models.json"].map(stat);
-    const stamp = files.map((file) => `${file?.mtimeMs} ${file?.size}`).join();
-    if (stamp !== this.#stamp) {
-      this.#stamp = stamp;
+    const fileVersions = files.map((file) => `${file?.mtimeMs} ${file?.size}`).join();
+    if (fileVersions !== this.#fileVersions) {
+      this.#fileVersions = fileVersions;
       this.#shared = this.create();
-      this.#shared.catch(() => (this.#stamp = undefined));
+      this.#shared.catch(() => {
+        this.#fileVersions = undefined;
+      });
     }
     return this.#shared;
   }
 
-  // The search goes through every provider's catalogue, and costs an eighth of a short task.
+  // The result is cached, because the search goes through every provider's catalogue, and costs an
+  // eighth of a short task.
   #findModel({ provider: cliProvider, model: cliModel, thinking: cliThinking }, modelRuntime) {
     if (this.#found.in !== modelRuntime || this.#found.models.size > REMEMBERED_MODELS) {
       this.#found = { in: modelRuntime, models: new Map() };
     }
-    const [{ models }, key] = [this.#found, JSON.stringify([cliProvider, cliModel, cliThinking])];
+    const { models } = this.#found;
+    const key = JSON.stringify([cliProvider, cliModel, cliThinking]);
     if (!models.has(key)) {
       const question = { cliProvider, cliModel, cliThinking, modelRuntime };
       models.set(key, this.#pi.resolveCliModel(question));

@@ -1,4 +1,7 @@
-"""Why a task cannot share a host. Each `of_` function returns the reason, or None."""
+"""Finds the reasons why a task needs a Pi process of its own, and cannot share a host.
+
+Each function whose name begins with `of_` looks at one thing, and returns a reason or None.
+"""
 
 import os
 import re
@@ -18,7 +21,7 @@ _SWITCHES: Final = frozenset(
 )
 _EXTENSION_OPTIONS: Final = frozenset({"--extension", "-e"})
 _OPTIONS: Final = _EXTENSION_OPTIONS | {"--model", "--provider", "--thinking", "--skill"}
-# They start agents from the process's own variables, and outside the child's keeper.
+# Tools with these names start agents with the host's variables, and outside the child's keeper.
 _DELEGATION_TOOLS: Final = frozenset({"subagent", "subagents", "delegate", "agent", "task"})
 _KEY_COMMAND: Final = re.compile(rb'"\s*:\s*"!')
 _KEY_COMMAND_HARMS: Final = {
@@ -28,16 +31,18 @@ _KEY_COMMAND_HARMS: Final = {
 
 
 def refusal(reason: str) -> str:
+    """Turn a reason into the error message of a runner that has only shared hosts."""
     return (
         f"{reason}, so it cannot share a host. Use AutoRunner (--runtime auto) or SubprocessRunner"
     )
 
 
 def of_task(task: Task[object]) -> str | None:
-    """`task` has been filled in by its agent."""
+    """Look at the task's own fields. Its named agent must have filled the task in already."""
     if task.isolated:
         return "the task is isolated"
-    if task.env.keys() - WORKTREE_VARIABLES:  # Only the child's commands need a worktree's.
+    # A worktree's variables are no obstacle, because only the child's shell commands need them.
+    if task.env.keys() - WORKTREE_VARIABLES:
         return "the task has its own environment"
     for name in task.tools or ():
         if name.lower() in _DELEGATION_TOOLS:
@@ -46,6 +51,7 @@ def of_task(task: Task[object]) -> str | None:
 
 
 def of_arguments(args: Sequence[str], *, shares_extensions: bool) -> str | None:
+    """Look for an argument of Pi's that a host does not take."""
     words = iter(args)
     for word in words:
         if word in _EXTENSION_OPTIONS and not shares_extensions:
@@ -53,20 +59,23 @@ def of_arguments(args: Sequence[str], *, shares_extensions: bool) -> str | None:
         if word in _OPTIONS:
             next(words, None)
         elif word not in _SWITCHES:
-            # No more of it: what follows may be a key.
+            # The argument's value is left out of the message, because the value may be an API key.
             return f"a shared host does not take Pi's argument {word.partition('=')[0]}"
     return None
 
 
 def of_extensions(settings: Settings) -> str | None:
-    """A guess, which errs towards a process: the host asks Pi itself. This may block."""
+    """Look for extensions and MCP servers that Pi may load. This may block.
+
+    The answer is a guess, which prefers a process when in doubt. A host asks Pi itself.
+    """
     if settings.has_switch("--no-extensions", "-ne"):
         return None
     folders = [settings.agent_folder]
     if settings.uses_project_files:
         folders.append(settings.project / ".pi")
     for folder in folders:
-        if _has_entries(folder / "extensions"):
+        if _has_extensions(folder / "extensions"):
             return f"extensions would load from {folder / 'extensions'}"
         if (folder / "mcp.json").exists() and "--no-mcp" not in settings.args:
             return f"MCP servers would load from {folder / 'mcp.json'}"
@@ -78,31 +87,36 @@ def of_extensions(settings: Settings) -> str | None:
 
 
 def of_model(settings: Settings, task: Task[object]) -> str | None:
-    """Pi would fall back to another provider, and send it the history. This may block."""
+    """Look for a model that may be from llama.cpp. This may block.
+
+    A host lacks that provider, so Pi would fall back to another provider and send it the history.
+    """
     logins = settings.require(settings.agent_folder / "auth.json")
     if settings.env.get("LLAMA_BASE_URL") or "llama.cpp" in logins:
-        is_new = isinstance(task.context, Independent)  # A session remembers its own model.
-        provider, _, model = (task.model or (is_new and settings.default_model()) or "").partition(
-            "/"
-        )
+        name = task.model
+        if not name and isinstance(task.context, Independent):  # A session remembers its model.
+            name = settings.default_model()
+        provider, _, model = (name or "").partition("/")
         if not model or provider.lower() == "llama.cpp" or "--provider" in settings.args:
             return "its model may be from llama.cpp, which only Pi's command line has"
     return None
 
 
 def of_project(settings: Settings) -> str | None:
-    """This may block."""
+    """Look for a project's setting that would affect all of a host's children. This may block."""
     if not settings.uses_project_files:
         return None
-    if "httpIdleTimeoutMs" in settings.read(folder := settings.cwd / ".pi"):
+    folder = settings.cwd / ".pi"
+    if "httpIdleTimeoutMs" in settings.read(folder):
         return f"httpIdleTimeoutMs in {folder / 'settings.json'} would apply to a whole process"
     return None
 
 
 def of_keys(settings: Settings) -> str | None:
-    """A host can run these, but badly. This may block."""
+    """Look for an API key that comes from a command, which a host runs badly. This may block."""
     for name, harm in _KEY_COMMAND_HARMS.items():
-        if _KEY_COMMAND.search(_read(file := settings.agent_folder / name)):
+        file = settings.agent_folder / name
+        if _KEY_COMMAND.search(_read(file)):
             return f'a "!command" in {file} {harm}'
     return None
 
@@ -114,7 +128,7 @@ def _read(file: Path) -> bytes:
         return b""
 
 
-def _has_entries(folder: Path) -> bool:
+def _has_extensions(folder: Path) -> bool:
     try:
         names = os.listdir(folder)
         return any(not name.startswith(".") and name != LOADER_NAME for name in names)

@@ -1,4 +1,5 @@
-// Making a session as `pi --mode rpc` would. Pi's SDK has other defaults, and shares more.
+// Creates a session as `pi --mode rpc` would. Pi's SDK has other defaults, and shares more between
+// sessions.
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 
@@ -9,7 +10,7 @@ import { checkStart } from "../checks.mjs";
 import { report } from "./diagnostics.mjs";
 import { Models } from "./models.mjs";
 
-const OURS = "nursery-agents";
+const EXTENSION_NAME = "nursery-agents";
 const OWN_PROCESS =
   "needs a Pi process of its own: use SubprocessRunner, or AutoRunner with isolated=True";
 
@@ -25,7 +26,9 @@ export class Sessions {
   }
 
   async create(spec, { shell, warn, isWanted }) {
-    const [pi, agentDir, { cwd }] = [this.#pi, this.#agentDir, spec];
+    const pi = this.#pi;
+    const agentDir = this.#agentDir;
+    const { cwd } = spec;
     const flags = pi.parseArgs(spec.args);
     report(flags.diagnostics, warn);
     const needsTrust = pi.hasTrustRequiringProjectResources(cwd);
@@ -39,7 +42,8 @@ export class Sessions {
 
     let resourceLoader, modelRuntime;
     if (spec.sharesExtensions) {
-      // With models of its own, as a provider that an extension registers stays in them.
+      // The session gets a model runtime of its own, because a provider that an extension registers
+      // stays in the runtime.
       const services = await pi.createAgentSessionServices({
         cwd,
         agentDir,
@@ -66,7 +70,8 @@ export class Sessions {
     if (broken) throw new Error(`the extension ${broken.path} did not load: ${broken.error}`);
     const [unread] = settingsManager.drainErrors();
     if (unread) throw new Error(`the ${unread.scope} settings are broken: ${unread.error.message}`);
-    if (!isWanted()) throw new Error("it was stopped"); // Its session may be another's by now.
+    // A child that was stopped must not open its session file, which another child may have by now.
+    if (!isWanted()) throw new Error("it was stopped");
 
     const { SessionManager } = pi;
     const sessionManager = spec.sessionFile
@@ -94,32 +99,35 @@ export class Sessions {
     return session;
   }
 
-  // Call this after `session_start`. Our bash would take the place of one registered there.
+  // Refuse an extension that registers `bash` late, because our `bash` would silently replace that
+  // tool. Call this after `session_start`.
   check(session) {
-    const theirs = session.extensionRunner.getAllRegisteredTools();
-    const bash = theirs.find((tool) => tool.definition.name === "bash")?.definition;
+    const registered = session.extensionRunner.getAllRegisteredTools();
+    const bash = registered.find((tool) => tool.definition.name === "bash")?.definition;
     if (bash && (session.getToolDefinition("bash") ?? bash) !== bash) {
       throw new Error(`an extension that replaces bash after it has loaded ${OWN_PROCESS}`);
     }
   }
 
-  // Pi's own storage would let a setter rewrite the user's file, and would spin on its lock.
+  // Keep the settings in memory. Pi's own storage would let a setter rewrite the user's file, and
+  // would spin on the file's lock.
   #settings(texts, projectTrusted) {
     const withLock = (scope, update) => {
       texts[scope] = update(texts[scope]) ?? texts[scope];
     };
     const settings = this.#pi.SettingsManager.fromStorage({ withLock }, { projectTrusted });
-    // What `install-extension` wrote is for a Pi that is no child.
-    const loader = join(this.#agentDir, "extensions", `${OURS}.js`);
+    // The extension that `install-extension` wrote is for the user's own Pi, so it is turned off.
+    const loader = join(this.#agentDir, "extensions", `${EXTENSION_NAME}.js`);
     if (existsSync(loader)) {
-      settings.setExtensionPaths([...(settings.getGlobalSettings().extensions ?? []), `-${loader}`]);
+      const listed = settings.getGlobalSettings().extensions ?? [];
+      settings.setExtensionPaths([...listed, `-${loader}`]);
     }
     return settings;
   }
 
   #loaderOptions(spec, flags, settings) {
     const inFolder = (path) => (/^(~|\w+:)/.test(path) ? path : resolve(spec.cwd, path));
-    // Unless something calls for them, these do nothing but cost memory.
+    // Pi's built-in extensions cost memory, so they are loaded only if something may use them.
     const names = [...(flags.tools ?? []), ...(settings.getDefaultTools?.() ?? [])];
     const isNeeded = ({ tool }) => spec.sharesExtensions || names.includes(tool);
     const builtIn = [
@@ -143,15 +151,19 @@ export class Sessions {
           () => this.#pi,
         );
       };
-      extensionFactories.push({ name: OURS, factory });
+      extensionFactories.push({ name: EXTENSION_NAME, factory });
     }
-    const isOurs = ({ path }) => path === `<inline:${OURS}>`;
+    const isOurs = ({ path }) => path === `<inline:${EXTENSION_NAME}>`;
     return {
       extensionFactories,
-      // Ours comes first, as in a process: the first to register a name has that tool.
+      // Our extension comes first, as in a process, because the first to register a tool's name
+      // wins.
       extensionsOverride: (loaded) => ({
         ...loaded,
-        extensions: loaded.extensions.toSorted((a, b) => isOurs(b) - isOurs(a)),
+        extensions: [
+          ...loaded.extensions.filter(isOurs),
+          ...loaded.extensions.filter((each) => !isOurs(each)),
+        ],
       }),
       disabledBuiltinExtensions: flags.noMcp ? ["mcp"] : undefined,
       additionalExtensionPaths: flags.extensions?.map(inFolder),
@@ -161,7 +173,8 @@ export class Sessions {
       noPromptTemplates: flags.noPromptTemplates,
       noContextFiles: flags.noContextFiles,
       noThemes: true,
-      // As overrides, since Pi would take a text that names a file for that file.
+      // The prompts are passed as overrides, because Pi would read a text that names a file as a
+      // path.
       systemPromptOverride: (users) => spec.basePrompt ?? users,
       appendSystemPromptOverride: (users) => [...users, spec.systemPrompt].filter(Boolean),
     };
@@ -188,6 +201,6 @@ export class Sessions {
 }
 
 function refuseTrustHooks({ extensionsResult }) {
-  const judge = extensionsResult.extensions.find((each) => each.handlers.has("project_trust"));
-  if (judge) throw new Error(`${judge.path} decides on project trust, and ${OWN_PROCESS}`);
+  const decider = extensionsResult.extensions.find((each) => each.handlers.has("project_trust"));
+  if (decider) throw new Error(`${decider.path} decides on project trust, and ${OWN_PROCESS}`);
 }

@@ -1,4 +1,5 @@
-// Pi's bash tool, whose commands the supervisor runs under the child's own keeper.
+// Pi's `bash` tool for a child in the host. The supervisor runs each command, under the child's own
+// keeper.
 import { resolve as resolvePath } from "node:path";
 
 import { withUsersLimit } from "./codemode.mjs";
@@ -8,7 +9,7 @@ export class Shell {
   #outlet;
   #commands = new Map();
   #count = 0;
-  // Pi saves long output in this process's temporary folder, and never removes it.
+  // The files in which Pi has saved long output. Pi never removes them, so the child does.
   logs = new Set();
 
   constructor(outlet) {
@@ -30,7 +31,8 @@ export class Shell {
     };
     return {
       ...bash,
-      defaultActive: false, // Or it would be on even where the user's `defaultTools` leave it out.
+      // Without this, the tool would be on even where the user's `defaultTools` leave it out.
+      defaultActive: false,
       execute: (id, input, signal, onUpdate, context) =>
         bash
           .execute(id, input, signal, (update) => onUpdate?.(noteLog(update)), context)
@@ -42,14 +44,14 @@ export class Shell {
     this.#commands.get(number)?.onData(data);
   }
 
-  // With neither a code nor an error, it timed out.
+  // Handle the end of a command. A message with neither a code nor an error means a timeout.
   ended({ command, code, error }) {
     const { resolve, reject, timeout } = this.#commands.get(command) ?? {};
     if (code !== undefined) resolve?.({ exitCode: code < 0 ? 128 - code : code });
     else reject?.(new Error(error ?? `timeout:${timeout}`));
   }
 
-  // Pi knows a timeout and an abort by these very messages.
+  // Pi recognises a timeout and an abort by the exact messages of these errors.
   async #exec(argv, cwd, { onData, signal, timeout, env }) {
     if (timeout !== undefined && !(timeout > 0 && timeout * 1000 <= LONGEST_TIMER_MS)) {
       throw new Error(`Invalid timeout: it must be above 0, up to ${LONGEST_TIMER_MS / 1000} s`);

@@ -1,0 +1,100 @@
+"""Builds the message that tells a shared host to open a session for one child."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from ..._values.ancestry import Ancestry
+from ..._values.context import Forked
+from ..._values.task import CHILD_VARIABLE, Task
+from ..._values.worktree_env import Location, worktree_variables
+from ..agent_file import NamedAgent
+from ..expected import Expected
+from ..invocation import require_folder
+from ..locate import CannotStartError
+from ..nesting import descend
+from ..preflight import preflight
+from ..sessions import open_session
+from ..settings import Settings
+from ..task_arguments import extension_config, task_flags
+from . import needs
+
+
+@attrs.frozen
+class Opening:
+    """All that is needed to open one child's session in a host.
+
+    Attributes:
+        message: The control message for the host.
+        variables: The environment variables that only this child's shell commands get.
+        warnings: Diagnostics for the user.
+        expected: What the session's state must show before it gets a prompt.
+    """
+
+    message: dict[str, Any]
+    variables: dict[str, str]
+    warnings: list[str]
+    expected: Expected
+
+
+def in_worktree_of(task: Task[object], env: Mapping[str, str]) -> Mapping[str, str]:
+    """Return a host's variables, with the two that name the task's worktree if it has one."""
+    location = Location.of(task.env)
+    return env if location is None else {**env, **location.variables}
+
+
+def prepare_child(
+    child_id: str,
+    task: Task[object],
+    agent: NamedAgent | None,
+    ancestry: Ancestry,
+    settings: Settings,
+    scratch: str,
+    *,
+    shares_extensions: bool,
+    max_line_bytes: int,
+) -> Opening:
+    """Check the task, make its session file, and build its message. This may block.
+
+    `scratch` is the host's temporary folder. The caller must hold the lock of a persistent session.
+    """
+    require_folder(settings.cwd)
+    filled = agent.fill(task) if agent else task
+    why = needs.of_model(settings, filled) or needs.of_project(settings)
+    if why:
+        raise CannotStartError(needs.refusal(why))
+    variables = descend(settings.env, agent.name if agent else None, ancestry.agents)
+    variables |= {CHILD_VARIABLE: child_id, **worktree_variables(task.env, settings.env)}
+    session = open_session(task.context, settings, Path(scratch, f"fork-{child_id}.jsonl"))
+    temporary_files = [str(session.file)] if isinstance(task.context, Forked) else []
+    try:
+        checked = preflight(task, agent, settings, session, is_subagent=bool(ancestry.caller))
+    except (CannotStartError, OSError):
+        for file in temporary_files:  # The host removes only the files of a child that it opens.
+            os.unlink(file)
+        raise
+    if "--extension" in checked.flags and not shares_extensions:
+        raise CannotStartError(needs.refusal(f"extensions may load from {settings.project}/.pi"))
+    user, project, *_ = [*settings.in_force.values(), {}]
+    message = {
+        "type": "open",
+        # A process that was started in the folder would also see its real path.
+        "cwd": str(settings.real_cwd),
+        "project": str(settings.project),
+        "trusted": settings.trusts(settings.project),
+        # The host does not lock Pi's files, so it is sent the settings that were checked here.
+        "settings": {"global": json.dumps(user), "project": json.dumps(project)},
+        "args": [*settings.args, *task_flags(task, agent, settings, session), *checked.flags],
+        "sessionFile": str(session.file) if session.file else None,
+        "temporaryFiles": temporary_files,
+        "basePrompt": agent.body if agent and agent.replaces_prompt and agent.body else None,
+        **extension_config(filled, max_line_bytes),
+        "checks": checked.checks,
+        "sharesExtensions": shares_extensions,
+    }
+    warning = needs.of_keys(settings)
+    return Opening(message, variables, [warning] if warning else [], checked.expected)

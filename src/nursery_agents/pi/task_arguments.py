@@ -1,0 +1,77 @@
+"""Translates a task into Pi's flags, and into the configuration of our extension.
+
+A Pi process and a session in a shared host get the same flags and configuration.
+"""
+
+from typing import Any, Final
+
+from .._tools.answers import ANSWER_TOOL, answer_format
+from .._tools.subagent_tool import offered_tools
+from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL
+from .._values.task import Task
+from .._values.worktree_env import Location
+from .agent_file import NamedAgent
+from .delegation import excluded_tools
+from .sessions import Session
+from .settings import Settings
+
+_HOW_TO_ANSWER: Final = (
+    f"Give your final answer by calling the tool {ANSWER_TOOL}. A program reads that, and no text."
+)
+
+
+def task_flags(
+    task: Task[object], agent: NamedAgent | None, settings: Settings, session: Session
+) -> list[str]:
+    """Return the flags for the model, the thinking level and the tools. This may block."""
+    flags = []
+    excluded = list(excluded_tools(task, agent))
+    if task.delegate:
+        excluded = [name for name in excluded if name != SUBAGENT_TOOL]
+    if excluded and task.tools is None:
+        # Pi takes only the last use of this flag, so the runner's exclusions are repeated.
+        from_runner = settings.options("--exclude-tools", "-xt")[-1:]
+        flags += ["--exclude-tools", ",".join([*from_runner, *excluded])]
+    if agent is not None:
+        task = agent.fill(task)
+    model = task.model
+    if not model and not session.has_history:  # A session with a history remembers its model.
+        model = settings.default_model()
+    if model:
+        flags += ["--model", model]
+    if task.thinking:
+        flags += ["--thinking", task.thinking]
+    if task.tools is not None:
+        allowed = [*task.tools]
+        if not set(task.tools) <= set(CORE_TOOLS):
+            # Unless some entry has this prefix, Pi lets other tools call every MCP tool.
+            allowed.append("mcp__")
+        if task.output_type is not None:
+            allowed.append(ANSWER_TOOL)
+        if task.delegate:
+            allowed.append(SUBAGENT_TOOL)
+        flags += ["--tools", ",".join(allowed)] if allowed else ["--no-tools"]
+    return flags
+
+
+def extension_config(task: Task[object], max_line_bytes: int) -> dict[str, Any]:
+    """Return the parts of a task that no flag of Pi's can express, for `extension.mjs`.
+
+    The task's named agent must have filled the task in already.
+    """
+    tool = None if task.output_type is None else answer_format(task.output_type).tool
+    texts = [task.system_prompt, _HOW_TO_ANSWER if tool else None]
+    offered = offered_tools(task.tools, delegates=task.delegate)
+    channel = {
+        "tools": offered,
+        "approves": task.approve is not None,
+        "unasked": [ANSWER_TOOL] if tool else [],
+        "maxBytes": max_line_bytes,
+    }
+    location = Location.of(task.env)
+    return {
+        "channel": channel if offered or task.approve else None,
+        "systemPrompt": "\n\n".join(filter(None, texts)),
+        "answerTool": tool,
+        "location": location._asdict() if location else None,
+    }
