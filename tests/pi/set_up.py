@@ -1,4 +1,4 @@
-"""Pi's files, as the tests of a child's start need them."""
+"""Helpers that write Pi's files, and marks that choose the runners for a test."""
 
 import json
 import os
@@ -9,11 +9,39 @@ import pytest
 
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 
-ON_BOTH = pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner], ids=["process", "host"])
-WITH_EXTENSIONS = pytest.mark.parametrize(
-    "kind", [SubprocessRunner, partial(SdkRunner, share_extensions=True)], ids=["process", "host"]
-)
 GUARD = 'export default (pi) => pi.on("tool_call", () => ({ block: true, reason: "blocked" }));'
+PROCESS = SubprocessRunner
+HOST = SdkRunner
+HOST_WITH_EXTENSIONS = partial(SdkRunner, share_extensions=True)
+
+
+def extended(*values):
+    """A case that only `make test-all` runs."""
+    return pytest.param(*values, marks=pytest.mark.extended)
+
+
+def on_both(*, sample, host=HOST):
+    """Run a test on both runners, as `kind`. `make test` runs it only on the runner `sample`.
+
+    A host is the cheaper sample for a test with several children. A process is the cheaper sample
+    for a task that is refused before Pi starts.
+    """
+    kinds = {PROCESS: PROCESS, HOST: host}
+    cases = [kind if base is sample else extended(kind) for base, kind in kinds.items()]
+    return pytest.mark.parametrize("kind", cases, ids=["process", "host"])
+
+
+def table_on_both(names, rows, *, host=HOST):
+    """Run each row on both runners. In `make test` the runners take turns, a process first."""
+    cases = []
+    for number, row in enumerate(rows):
+        values = row if len(names) > 1 else [row]
+        if number % 2 == 0:
+            cases += [(PROCESS, *values), extended(host, *values)]
+        else:
+            cases += [extended(PROCESS, *values), (host, *values)]
+    ids = [f"{number}-{kind}" for number in range(len(rows)) for kind in ("process", "host")]
+    return pytest.mark.parametrize(("kind", *names), cases, ids=ids)
 
 
 def write(path, content):
@@ -47,8 +75,9 @@ def install_guard(folder, version="1.0.0"):
 
 
 def hold_lock(file):
-    (lock := Path(f"{file}.lock")).mkdir()
-    os.utime(lock, (2**32, 2**32))  # Or it goes stale during a slow boot.
+    lock = Path(f"{file}.lock")
+    lock.mkdir()
+    os.utime(lock, (2**32, 2**32))  # Otherwise the lock would go stale during a slow boot.
     return lock
 
 

@@ -1,3 +1,5 @@
+"""Named agents: their files, which are found, and how they change a task."""
+
 import json
 import os
 from contextlib import asynccontextmanager
@@ -10,9 +12,10 @@ from nursery_agents import Budget, ChildRunner, Persistent, Task, Timeouts, Work
 from nursery_agents.pi.agents import MAX_FILE_BYTES, Catalogue
 from nursery_agents.pi.locate import CannotStartError
 from nursery_agents.pi.settings import Settings
-from nursery_agents.runners import SdkRunner, Settled, SubprocessRunner
+from nursery_agents.runners import Settled
 from nursery_agents.testing import Call, ScriptedRunner
 from tests.command_line import cli
+from tests.pi.set_up import HOST, on_both, table_on_both
 from tests.support import HANG, bash, fake, relay, run_one
 
 CLEAN = """\
@@ -359,12 +362,12 @@ def test_the_users_agent_does_not_stand_in_for_the_projects_broken_one(file, tex
 
 
 def test_only_a_name_that_an_untrusted_project_has_too_is_ambiguous():
-    for name in ("reviewer", "scout", "twin"):
+    for name in ("reviewer", "scout", "same"):
         save("---\n---\nMine", f"{name}.md")
     save('---\n"Name": REVIEWER\n---\nTheirs', "other.md", ".pi/agents")
-    save("---\n---\nMine", "twin.md", ".pi/agents")
+    save("---\n---\nMine", "same.md", ".pi/agents")
     found = catalogue()
-    assert [agent.name for agent in found.agents] == ["scout", "twin"]
+    assert [agent.name for agent in found.agents] == ["same", "scout"]
     assert ["'reviewer' is ambiguous" in problem for problem in found.problems] == [True]
 
 
@@ -381,8 +384,7 @@ def test_the_users_agent_does_not_stand_in_for_a_folder_that_cannot_be_read(monk
         catalogue("--approve").find("reviewer")
 
 
-@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
-@pytest.mark.parametrize("worktree", [None, Worktree()], ids=["checkout", "worktree"])
+@table_on_both(["worktree"], [None, Worktree()])
 async def test_a_projects_agent_is_used_if_trusted_and_is_otherwise_ambiguous(
     kind, worktree, pi, repository
 ):
@@ -405,7 +407,7 @@ async def test_a_batch_with_an_ambiguous_agent_is_refused_with_its_input():
     assert (code, "is ambiguous" in err) == (2, True)
 
 
-@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+@on_both(sample=HOST)
 async def test_an_agent_that_another_tools_key_restricts_cannot_write(kind, pi):
     restrictions = [
         "readonly: true",

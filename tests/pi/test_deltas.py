@@ -12,6 +12,7 @@ from nursery_agents.events import Activity, TextDelta, ThinkingDelta
 from nursery_agents.pi.deltas import BEHIND_LINES
 from nursery_agents.pi.rpc import RpcClient
 from nursery_agents.runners import Failed
+from tests.pi.set_up import extended
 
 HEAD = (
     b'{"type":"message_update","usage":{"output":0},'
@@ -105,14 +106,16 @@ OTHERS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("seed", [*range(10), *map(extended, range(10, 50))])
 def test_merging_changes_neither_text_nor_order(seed):
-    chance, lines = random.Random(seed), []
+    chance = random.Random(seed)
+    lines = []
     while len(lines) < 8 * BEHIND_LINES:
         head = chance.choice([HEAD, chance.choice(HEADS)])
         lines += [delta(text, head) for text in chance.choices(TEXTS, k=chance.randrange(8))]
         lines += chance.choices(OTHERS, k=chance.randrange(2))
-    data, lenient = b"".join(lines), seed % 2 == 0
+    data = b"".join(lines)
+    lenient = seed % 2 == 0
     cut = chance.randrange(len(data))
     merged, apart = read(data[:cut], data[cut:], lenient=lenient), read(*lines, lenient=lenient)
     assert len(merged) < len(apart)

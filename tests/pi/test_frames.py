@@ -1,3 +1,5 @@
+"""The frames between a supervisor and its shared host."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st

@@ -15,15 +15,16 @@ from nursery_agents.pi.locate import find_pi, managed_command, managed_folder, s
 from tests.command_line import CLI, cli
 from tests.support import write_program
 
+# If there is a named pipe `pause`, this npm waits for a line from it.
 NPM = """
 while [ "$1" != --prefix ]; do shift; done
 echo run >> npm-runs
 mkdir -p "$2/node_modules/.bin" && touch "$2/node_modules/.bin/pi" "$2/from-$$"
-if [ -p gate ]; then echo waiting; read line < gate; fi
+if [ -p pause ]; then echo waiting; read line < pause; fi
 exit ${NPM_EXIT:-0}
 """
 
-# The real one crashes at shutdown now and then, on a busy machine.
+# The real rattler crashes at shutdown now and then, on a busy machine.
 RATTLER = """
 import atexit, os
 atexit.register(os.abort)
@@ -42,7 +43,8 @@ async def solve(channels, packages, **options):
         raise OSError("no network")
     return {"ripgrep": "rg", "fd-find": "fd"}[packages[0].split()[0]]
 async def install(name, prefix, **options):
-    (program := pathlib.Path(prefix, "bin", name)).parent.mkdir()
+    program = pathlib.Path(prefix, "bin", name)
+    program.parent.mkdir()
     program.write_text("#!/bin/sh\\nexit " + os.environ.get("PROGRAM_EXIT", "0"))
     program.chmod(0o755)
 """
@@ -69,10 +71,10 @@ def read_until(process, words):
     assert any(words in line for line in process.stderr)
 
 
-def open_gate():
-    with open("gate", "w") as gate:
-        os.unlink("gate")
-        gate.write("\n")
+def let_npm_finish():
+    with open("pause", "w") as pipe:
+        os.unlink("pause")
+        pipe.write("\n")
 
 
 async def test_it_installs_once_and_prints_the_command():
@@ -83,30 +85,30 @@ async def test_it_installs_once_and_prints_the_command():
 
 
 def test_two_at_once_install_once():
-    os.mkfifo("gate")
+    os.mkfifo("pause")
     with start_install() as first:
         read_until(first, "waiting")
         with start_install() as second:
             read_until(second, "Waiting for another")
-            open_gate()
+            let_npm_finish()
             read_until(second, "already installed")
     assert (first.returncode, second.returncode) == (0, 0)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_install_is_never_used_and_is_redone(number):
-    os.mkfifo("gate")
+    os.mkfifo("pause")
     with start_install() as first:
         read_until(first, "waiting")
         first.send_signal(number)
         first.wait()
         assert managed_command() is None
         if number != signal.SIGKILL:
-            os.unlink("gate")
+            os.unlink("pause")
         with start_install() as second:
             if number == signal.SIGKILL:  # Its npm lives on, and still holds the lock.
                 read_until(second, "Waiting for another")
-                open_gate()
+                let_npm_finish()
             read_until(second, "Installed")
     assert len(list(managed_folder("1.10.0").glob("from-*"))) == 1
 
@@ -121,7 +123,7 @@ def test_ctrl_c_just_as_npm_starts_ends_it(monkeypatch):
                 started.append(self)
                 signal.raise_signal(signal.SIGINT)
 
-    os.mkfifo("gate")
+    os.mkfifo("pause")
     monkeypatch.setattr(subprocess, "Popen", Interrupted)
     with pytest.raises(KeyboardInterrupt):
         install.install_pi("1.10.0", print)

@@ -1,3 +1,5 @@
+"""The arguments that a Pi process is started with."""
+
 import json
 
 import pytest

@@ -1,16 +1,41 @@
-"""The ways in which real Pi can surprise a client, on each supported version."""
+"""The ways in which real Pi can surprise a client."""
 
+import os
 import shlex
 from pathlib import Path
 
 import pytest
+import trio
+import trio.testing
 
 from nursery_agents import Task, Timeouts, events
 from nursery_agents.runners import Graces, SubprocessRunner
 from nursery_agents.testing import Call, HttpError, Reply
-from tests.support import HANG, PINNED, alive, bash, collect, run_one, until
+from tests.support import HANG, alive, bash, collect, run_one, until
 
 OK = {"task": "ok"}
+PAUSE = "read line < pause"
+
+
+@pytest.fixture
+def end_pause(temp_root):
+    """A function that lets a shell command go on from `PAUSE`."""
+    os.mkfifo("pause")
+    pipe = os.open("pause", os.O_RDWR)
+    yield lambda: os.write(pipe, b"\n")
+    os.close(pipe)
+
+
+@pytest.fixture
+def clock():
+    """A clock that runs in real time, and that a test can also move forward."""
+    return trio.testing.MockClock(rate=1)
+
+
+async def skip(clock, seconds):
+    """Move the clock forward, and let every timeout that has passed take effect."""
+    clock.jump(seconds)
+    await trio.testing.wait_all_tasks_blocked()
 
 
 async def cancel_in_command(supervisor):
@@ -38,21 +63,32 @@ async def test_retries_are_announced_and_agent_end_does_not_end_the_run(pi):
     assert "still down" in gives_up.result.error
 
 
-async def test_a_retry_delay_is_not_idleness_and_can_be_cancelled(pi):
-    settings = {"retry": {"baseDelayMs": 4000}}
+async def test_a_retry_delay_is_not_idleness_and_can_be_cancelled(pi, clock):
+    settings = {"retry": {"baseDelayMs": 60_000}}
     async with pi.open({"task": [HttpError(429), "ok"]}, settings=settings) as (supervisor, _):
-        async with supervisor.spawn("task") as cancelled:
+        async with supervisor.spawn(Task("task", timeouts=Timeouts(idle=30))) as cancelled:
             await until(cancelled, events.Retrying)
+            await skip(clock, 45)
     assert cancelled.state == "cancelled"
+
+
+@pytest.mark.extended
+async def test_a_run_completes_after_a_retry_delay_that_is_longer_than_the_idle_timeout(pi):
+    settings = {"retry": {"baseDelayMs": 4000}}
     task = Task("task", timeouts=Timeouts(idle=3))
     result, _ = await pi.run({"task": [HttpError(429), "ok"]}, task, settings=settings)
     assert result.state == "completed"
 
 
-async def test_a_tool_update_replaces_the_preview_and_a_quiet_tool_may_outlast_idle(pi):
-    script = {"task": [bash("echo a; sleep 4; echo b"), "ok"]}
+async def test_a_tool_update_replaces_the_preview_and_a_quiet_tool_may_outlast_idle(
+    pi, clock, end_pause
+):
+    script = {"task": [bash(f"echo a; {PAUSE}; echo b"), "ok"]}
     async with pi.open(script) as (supervisor, _):
-        child = supervisor.spawn(Task("task", timeouts=Timeouts(idle=3, tool=60)))
+        child = supervisor.spawn(Task("task", timeouts=Timeouts(idle=30, tool=600)))
+        await until(child, events.ToolUpdated, lambda event: event.preview == "a\n")
+        await skip(clock, 45)
+        end_pause()
     assert child.state == "completed"
     assert [call.preview for call in child.tool_calls.values()] == ["a\nb\n"]
 
@@ -139,13 +175,14 @@ pi.on("input", (event) => ({ action: event.text === "swallow" ? "handled" : "con
 """
 
 
-async def test_a_leading_slash_is_text(pi):
+async def test_a_leading_slash_is_text(pi, end_pause):
     def script(request):
-        return "|".join(request.user_messages) if request.turn else bash("sleep 1")
+        return "|".join(request.user_messages) if request.turn else bash(PAUSE)
 
     async with pi.open(script, extension=COMMANDS) as (supervisor, _):
         child = supervisor.spawn("/quiet")
         await child.steer("/quiet again")
+        end_pause()
     assert child.result.output == " /quiet| /quiet again"
     assert not Path("ran").exists()
 
@@ -221,6 +258,7 @@ async def test_awkward_text_survives_both_ways(pi):
     assert result.messages[0]["content"][0]["text"] == "lone \udc00"
 
 
+@pytest.mark.extended
 async def test_a_5_mb_prompt_with_an_agent_end_over_the_limit(pi):
     settings = {"compaction": {"enabled": False}}
     script = lambda request: "y" * 200_000  # noqa: E731
@@ -244,7 +282,7 @@ async def test_logs_of_long_output_are_removed_but_the_compile_cache_is_shared(p
         root = Path(model.env["TMPDIR"])
         assert "pi-bash-" in model.requests[-1].tool_results[-1]
         assert list(root.rglob("pi-bash-*")) == []
-        assert any((root / "node-compile-cache").iterdir()) == (pi.version == PINNED)
+        assert any((root / "node-compile-cache").iterdir())
 
 
 async def test_cancelling_ends_a_command_and_what_it_detached(pi):
@@ -281,10 +319,15 @@ async def test_a_tool_that_ignores_abort_and_a_shutdown_that_hangs(pi):
         assert await cancel_in_command(supervisor) == []
 
 
-async def test_a_command_does_not_leak_when_pi_is_frozen_and_must_be_killed(pi):
-    command = "echo $$; sleep 0.5; kill -STOP $PPID; sleep 150"
-    graces = Graces(abort=0.3, exit=0.3, terminate=0.3)
+async def test_a_command_does_not_leak_when_pi_is_frozen_and_must_be_killed(pi, clock, end_pause):
+    os.mkfifo("frozen")
+    command = f"echo $$; {PAUSE}; kill -STOP $PPID; echo > frozen; sleep 150"
+    graces = Graces(abort=0.1, exit=0.1, terminate=0.1)
     async with pi.open({"task": bash(command)}, graces=graces) as (supervisor, _):
-        child = supervisor.spawn(Task("task", timeouts=Timeouts(tool=2)))
+        child = supervisor.spawn(Task("task", timeouts=Timeouts(tool=60)))
+        await until(child, events.ToolUpdated, lambda event: event.preview.endswith("\n"))
+        end_pause()
+        await trio.Path("frozen").read_text()
+        await skip(clock, 60)
     [call] = child.tool_calls.values()
     assert (child.state, alive(child.pid), alive(int(call.preview))) == ("timed_out", False, False)

@@ -29,9 +29,12 @@ START = line("agent_start")
 SETTLE = line("agent_settled")
 
 
-class Wire:
+class Conversation:
+    """A client that has sent its prompt and received `chunks`, with all that it gave out."""
+
     def __init__(self, *chunks, prompt="task", **options):
-        self.sent, self.reports = [], []
+        self.sent = []
+        self.reports = []
         self.client = RpcClient(
             "c",
             lambda data: self.sent.append(json.loads(data)),
@@ -68,7 +71,7 @@ PIECES = st.one_of(
 @given(st.lists(PIECES, max_size=12).map(b"".join), CUTS, st.booleans())
 def test_chunking_never_changes_what_is_parsed(data, points, lenient):
     def parse(chunks):
-        reports = Wire(*chunks, allow_stray_lines=lenient).reports
+        reports = Conversation(*chunks, allow_stray_lines=lenient).reports
         return [attrs.evolve(r, at=0) if hasattr(r, "at") else r for r in reports]
 
     assert parse(cut(data, points)) == parse([data])
@@ -77,7 +80,7 @@ def test_chunking_never_changes_what_is_parsed(data, points, lenient):
 @given(st.lists(st.sampled_from([b"a", b"bcd", b"\n", b"\r"])).map(b"".join), CUTS)
 def test_the_splitter_agrees_with_a_plain_split(data, points):
     *whole, rest = data.split(b"\n")
-    lines = whole + [rest] * (len(rest) > 5)
+    lines = [*whole, rest] if len(rest) > 5 else whole
     splitter = LineSplitter(5)
     assert [item for chunk in cut(data, points) for item in splitter.feed(chunk)] == [
         item if len(item) <= 5 else Oversized(item[:5]) for item in lines
@@ -91,14 +94,16 @@ def test_a_skipped_line_is_not_kept():
 
 
 def test_only_agent_settled_ends_a_run_and_the_last_answer_is_judged():
-    wire = Wire(ACCEPT + START + answer("", "error", errorMessage="429") + line("agent_end"))
-    assert not wire.of(Settled)
-    wire.client.receive(START + answer("ok") + line("agent_end") + SETTLE)
-    assert wire.of(Accepted | Settled) == [Accepted(), Settled(StopReason.FINISHED)]
+    conversation = Conversation(
+        ACCEPT + START + answer("", "error", errorMessage="429") + line("agent_end")
+    )
+    assert not conversation.of(Settled)
+    conversation.client.receive(START + answer("ok") + line("agent_end") + SETTLE)
+    assert conversation.of(Accepted | Settled) == [Accepted(), Settled(StopReason.FINISHED)]
 
 
 def test_agent_start_counts_as_acceptance():
-    assert Wire(START).of(Accepted) == [Accepted()]
+    assert Conversation(START).of(Accepted) == [Accepted()]
 
 
 @pytest.mark.parametrize(
@@ -113,36 +118,38 @@ def test_agent_start_counts_as_acceptance():
     ],
 )
 def test_verdicts(last, reason):
-    assert Wire(START + last + SETTLE).of(Settled)[0].stop_reason == reason
+    assert Conversation(START + last + SETTLE).of(Settled)[0].stop_reason == reason
 
 
 @pytest.mark.parametrize(("streaming", "settled"), [(False, ["handled"]), (True, [])])
 def test_a_prompt_without_a_run_gets_one_get_state(streaming, settled):
     state = line("response", command="get_state", success=True, data={"isStreaming": streaming})
-    wire = Wire(ACCEPT, line("other"), state, line("other"))
-    assert wire.commands == ["prompt", "get_state"]
-    assert [report.stop_reason for report in wire.of(Settled)] == settled
+    conversation = Conversation(ACCEPT, line("other"), state, line("other"))
+    assert conversation.commands == ["prompt", "get_state"]
+    assert [report.stop_reason for report in conversation.of(Settled)] == settled
 
 
 def test_abort_waits_for_acceptance_and_is_repeated_for_each_new_run():
-    wire = Wire()
-    wire.client.abort()
-    assert wire.commands == ["prompt"]
-    wire.client.receive(START)
-    wire.client.receive(ACCEPT + line("agent_end") + START)
-    assert wire.commands == ["prompt", "clear_queue", "abort", "clear_queue", "abort"]
+    conversation = Conversation()
+    conversation.client.abort()
+    assert conversation.commands == ["prompt"]
+    conversation.client.receive(START)
+    conversation.client.receive(ACCEPT + line("agent_end") + START)
+    assert conversation.commands == ["prompt", "clear_queue", "abort", "clear_queue", "abort"]
 
 
 def test_a_message_that_pi_takes_after_settling_was_too_late():
-    wire = Wire(START)
-    receipt = wire.client.queue("follow_up", "more")
-    wire.client.receive(SETTLE + line("response", id=receipt.id, command="follow_up", success=True))
+    conversation = Conversation(START)
+    receipt = conversation.client.queue("follow_up", "more")
+    conversation.client.receive(
+        SETTLE + line("response", id=receipt.id, command="follow_up", success=True)
+    )
     assert (receipt.answered, receipt.in_time) == (True, False)
 
 
 def test_a_message_left_in_pis_queue_is_remarked_on():
-    wire = Wire(START + line("queue_update", steering=["a"], followUp=[]) + SETTLE)
-    assert "1 queued message" in wire.of(events.Diagnostic)[0].text
+    conversation = Conversation(START + line("queue_update", steering=["a"], followUp=[]) + SETTLE)
+    assert "1 queued message" in conversation.of(events.Diagnostic)[0].text
 
 
 @pytest.mark.parametrize(
@@ -161,7 +168,7 @@ def test_a_message_left_in_pis_queue_is_remarked_on():
     ids=range(9),
 )
 def test_what_is_no_event_is_a_protocol_error(data):
-    [failed] = Wire(data, max_line_bytes=10**6).reports
+    [failed] = Conversation(data, max_line_bytes=10**6).reports
     assert failed.stop_reason == "protocol_error"
     assert len(failed.error) < 600
 
@@ -181,34 +188,36 @@ JSON = st.recursive(
     st.dictionaries(st.sampled_from(["command", "method", "message", "result", "error"]), JSON),
 )
 def test_no_shape_of_a_known_event_stops_the_reading(kind, fields):
-    assert isinstance(Wire(START, line(kind, **fields), SETTLE).reports[-1], Settled)
+    assert isinstance(Conversation(START, line(kind, **fields), SETTLE).reports[-1], Settled)
 
 
 def test_unknown_types_and_fields_pass_and_chatter_is_no_progress():
     chatter = line("extension_ui_request", method="setStatus") + line("entry_appended")
-    wire = Wire(
+    conversation = Conversation(
         line("from_the_future", x=1) + chatter + answer("ok", novel={}).replace(b"\n", b"\r\n")
     )
-    assert [report.type for report in wire.reports] == ["activity", "message_ended"]
+    assert [report.type for report in conversation.reports] == ["activity", "message_ended"]
 
 
 def test_noise_in_front_of_a_record_does_not_lose_the_record():
-    wire = Wire(START, b"loading..." + answer("ok") + b"done\n" + SETTLE, allow_stray_lines=True)
-    assert [event.text for event in wire.of(events.Diagnostic)] == ["loading...", "done"]
-    assert wire.of(Settled | Failed) == [Settled(StopReason.FINISHED)]
+    conversation = Conversation(
+        START, b"loading..." + answer("ok") + b"done\n" + SETTLE, allow_stray_lines=True
+    )
+    assert [event.text for event in conversation.of(events.Diagnostic)] == ["loading...", "done"]
+    assert conversation.of(Settled | Failed) == [Settled(StopReason.FINISHED)]
 
 
 def test_the_usage_of_tools_and_compaction_is_reported():
     usage = {"input": 1, "output": 2, "cacheRead": 3, "cacheWrite": 4, "cost": {"total": 0.5}}
     tool = line("message_end", message={"role": "toolResult", "usage": usage})
-    wire = Wire(tool + line("compaction_end", result={"usage": usage}))
+    conversation = Conversation(tool + line("compaction_end", result={"usage": usage}))
     expected = Usage(
         input_tokens=1, output_tokens=2, cache_read_tokens=3, cache_write_tokens=4, cost=0.5
     )
-    assert [report.usage for report in wire.reports] == [expected, expected]
+    assert [report.usage for report in conversation.reports] == [expected, expected]
 
 
 def test_a_prompt_too_long_to_come_back_is_never_sent():
-    wire = Wire(prompt="x" * 1000)
-    assert wire.sent == []
-    assert "max_line_bytes" in wire.of(Failed)[0].error
+    conversation = Conversation(prompt="x" * 1000)
+    assert conversation.sent == []
+    assert "max_line_bytes" in conversation.of(Failed)[0].error

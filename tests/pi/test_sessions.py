@@ -24,9 +24,10 @@ from nursery_agents import (
 from nursery_agents.pi import session_reader
 from nursery_agents.pi.locate import CannotStartError
 from nursery_agents.pi.sessions import make_ready, write_fork
-from nursery_agents.runners import Graces, SdkRunner, SubprocessRunner
+from nursery_agents.runners import Graces
 from nursery_agents.testing import Call, Reply, ScriptedRunner
 from tests.command_line import CLI
+from tests.pi.set_up import HOST, extended, on_both
 from tests.support import (
     ANSWER,
     HANG,
@@ -60,6 +61,7 @@ def said(name, parent, role, text):
     }
 
 
+FEW_LINES = 1000  # A test takes this for the limit on a session's lines.
 HEADER = {"type": "session", "version": 3, "id": "p", "timestamp": "2026-01-01", "cwd": "/gone"}
 BRANCHED = [
     HEADER,
@@ -83,7 +85,8 @@ async def test_a_fork_sees_the_active_branch_alone_and_works_in_its_own_folder(p
         return "ok"
 
     parent = tmp_path / "parent.jsonl"
-    parent.write_text(before := lines(BRANCHED) + '{"type":"message","id":"7","par')
+    before = lines(BRANCHED) + '{"type":"message","id":"7","par'
+    parent.write_text(before)
     result, requests = await pi.run(script, Task("go on", context=Forked("parent.jsonl")))
 
     assert [text.split()[0] for text in requests[0].user_messages] == ["root", "active", "go"]
@@ -132,12 +135,16 @@ def test_what_a_fork_keeps(text, kept, tmp_path):
         (lines([HEADER]) + "[" * 100_000, "line 2 of .* is nested too deeply"),
         (lines([HEADER, [[]] * 1_100_000]), "outside of long strings in line 2"),
         (lines(BRANCHED).replace("root", "x" * 5_000_000 + "\0"), "line 2 is damaged"),
-        (lines([HEADER]) + "\n" * session_reader.MAX_LINES, "too many lines"),
+        (lines([HEADER]) + "\n" * FEW_LINES, "too many lines"),
     ],
     ids=lambda value: value[:30] if len(value) < 50 else "",
 )
-def test_a_session_that_cannot_be_read_whole_is_refused_and_left_alone(text, words, tmp_path):
-    (file := tmp_path / "s.jsonl").write_text(text)
+def test_a_session_that_cannot_be_read_whole_is_refused_and_left_alone(
+    text, words, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(session_reader, "MAX_LINES", FEW_LINES)
+    file = tmp_path / "s.jsonl"
+    file.write_text(text)
     with pytest.raises(CannotStartError, match=words):
         write_fork(file, Path("fork"), tmp_path)
     with pytest.raises(CannotStartError, match=words):
@@ -145,7 +152,7 @@ def test_a_session_that_cannot_be_read_whole_is_refused_and_left_alone(text, wor
     assert (os.listdir(), file.read_text()) == (["s.jsonl"], text)
 
 
-@pytest.mark.parametrize("shift", range(12))
+@pytest.mark.parametrize("shift", [0, 7, *(extended(n) for n in range(12) if n not in (0, 7))])
 def test_a_long_line_is_kept_wherever_its_escapes_fall(shift, tmp_path):
     text = "x" * shift + '\\"[é,' * 400_000
     Path("parent").write_text(lines([HEADER, said("1", None, "user", text)]))
@@ -153,7 +160,7 @@ def test_a_long_line_is_kept_wherever_its_escapes_fall(shift, tmp_path):
     assert Path("fork").read_text().endswith(lines([said("1", None, "user", text)]))
 
 
-@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+@on_both(sample=HOST)
 async def test_a_torn_line_is_fine_and_a_cut_history_or_a_huge_one_costs_nothing(kind, pi):
     async def go_on():
         contexts = (Forked(file), Persistent(file))
@@ -164,7 +171,8 @@ async def test_a_torn_line_is_fine_and_a_cut_history_or_a_huge_one_costs_nothing
         file.write_text(file.read_text() + '{"type":"message","id":"torn')
         assert [result.output for result in await go_on()] == ["one|more"] * 2
         assert [result.output for result in await go_on()] == ["one|more|more"] * 2
-        whole, paid = file.read_text(), len(model.requests)
+        whole = file.read_text()
+        paid = len(model.requests)
         file.write_text(whole.replace('"more"', '"more', 1))
         cut = await go_on()
         file.write_text(whole)
@@ -176,7 +184,7 @@ async def test_a_torn_line_is_fine_and_a_cut_history_or_a_huge_one_costs_nothing
     assert len(model.requests) == paid
 
 
-@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+@on_both(sample=HOST)
 async def test_forks_and_sessions_of_one_name_have_ids_of_their_own_inside_pi(kind, pi):
     Path("parent").write_text(lines(BRANCHED))
     contexts = [Forked("parent"), Forked("parent"), Persistent("p", "a"), Persistent("p", "b")]
@@ -200,7 +208,8 @@ async def test_forks_and_sessions_of_one_name_have_ids_of_their_own_inside_pi(ki
     ],
 )
 async def test_a_file_that_is_no_session_is_named_and_left_alone(mode, make, words, tmp_path):
-    make(path := tmp_path / "x.jsonl")
+    path = tmp_path / "x.jsonl"
+    make(path)
     before = [(file, file.stat().st_mtime_ns) for file in tmp_path.iterdir()]
     result = await run_one(fake(ANSWER), Task("task", context=mode(path)))
     assert (result.stop_reason, result.output) == ("session_error", "")
@@ -210,7 +219,8 @@ async def test_a_file_that_is_no_session_is_named_and_left_alone(mode, make, wor
 
 
 async def test_a_persistent_session_remembers_here_in_a_fork_and_in_pi_itself(pi, tmp_path):
-    (work := tmp_path / "work").mkdir()
+    work = tmp_path / "work"
+    work.mkdir()
     async with pi.open(recall) as (supervisor, model):
         first = await supervisor.run(Task("one", cwd=work, context=Persistent("notes")))
         with open(first.session, "a") as file:  # noqa: ASYNC230
@@ -231,10 +241,11 @@ async def test_a_persistent_session_remembers_here_in_a_fork_and_in_pi_itself(pi
     assert stat.S_IMODE(os.stat(first.session).st_mode) == 0o600
 
 
-async def test_a_session_from_another_folder_is_refused_and_not_begun_afresh(pi, tmp_path):
+@on_both(sample=HOST)
+async def test_a_session_from_another_folder_is_refused_and_not_begun_afresh(pi, kind, tmp_path):
     (tmp_path / "other").mkdir()
     (tmp_path / "link").symlink_to(tmp_path)
-    async with pi.open(recall) as (supervisor, _):
+    async with pi.open(recall, kind=kind) as (supervisor, _):
         turns = [("typo", "nowhere"), ("one", "."), ("two", "other"), ("three", "link")]
         typo, _, elsewhere, linked = [
             await supervisor.run(Task(text, cwd=cwd, context=Persistent("s")))
@@ -290,13 +301,13 @@ def test_the_lock_outlives_a_killed_parent_until_the_tree_is_reaped(also):
     with subprocess.Popen(argv, env=env, stderr=subprocess.PIPE, text=True) as parent:
         pid = int(parent.stderr.readline().split()[-1].rstrip(")"))
         keepers = psutil.Process(pid).parents()[:2]
-        if also == "nursery-warden":  # First: at its death the kernel wakes a stopped keeper.
-            warden = keepers.pop()
-            assert warden.name() == also
-            with open(os.pidfd_open(warden.pid)) as death:
-                warden.kill()
+        if also == "nursery-warden":  # Its death would wake a keeper that is already stopped.
+            server = keepers.pop()
+            assert server.name() == also
+            with open(os.pidfd_open(server.pid)) as death:
+                server.kill()
                 select.select([death], [], [])
-        # Stopped, they cannot end the tree before the test has looked.
+        # While they are stopped, they cannot end the tree before the test has looked.
         for process in keepers[::-1]:
             process.send_signal(signal.SIGSTOP)
         parent.kill()
@@ -324,7 +335,7 @@ async def test_the_agent_does_not_inherit_the_lock():
 
 SLOW_SHUTDOWN = """
 pi.on("session_shutdown", async () => {
-  await new Promise((done) => setTimeout(done, 700));
+  await new Promise((done) => setTimeout(done, 300));
   pi.appendEntry("last-words", {});
 });
 """
@@ -386,8 +397,9 @@ def test_a_mistaken_context_raises_at_the_call(make):
         make()
 
 
-async def test_a_conversation_remembers_and_leaves_nothing(pi):
-    async with pi.open(recall) as (supervisor, model):
+@on_both(sample=HOST)
+async def test_a_conversation_remembers_and_leaves_nothing(pi, kind):
+    async with pi.open(recall, kind=kind) as (supervisor, model):
         async with supervisor.conversation(tools=["read"], key="client") as chat:
             assert (await chat.send("one").wait()).output == "one"
             _, third = chat.send("two"), chat.send("three")

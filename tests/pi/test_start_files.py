@@ -7,16 +7,19 @@ from pathlib import Path
 import pytest
 
 from nursery_agents import Task
-from nursery_agents.runners import SdkRunner
 from nursery_agents.runners._pi import protocol_agent
 from tests.pi.set_up import (
     GUARD,
-    ON_BOTH,
-    WITH_EXTENSIONS,
+    HOST,
+    HOST_WITH_EXTENSIONS,
+    PROCESS,
     assert_refused,
     edit_json,
+    extended,
     hold_lock,
     install_guard,
+    on_both,
+    table_on_both,
     trust,
     write,
 )
@@ -41,6 +44,10 @@ def before_each_try(monkeypatch):
     return plan
 
 
+def write_setting(file, **values):
+    edit_json(file, lambda settings: settings.update(values))
+
+
 def trusted_project(model):
     write(".pi/settings.json", PREFIX)
     trust(model, ".")
@@ -51,7 +58,7 @@ def trusted_project(model):
     }
 
 
-@pytest.mark.parametrize("locked", ["user", "project", "trust"])
+@pytest.mark.parametrize("locked", [extended("user"), extended("project"), "trust"])
 async def test_a_process_is_started_again_until_the_lock_is_gone(pi, locked, before_each_try):
     async with pi.open(obey) as (supervisor, model):
         lock = hold_lock(trusted_project(model)[locked])
@@ -70,7 +77,6 @@ async def test_a_lock_that_stays_is_named(pi, locked, before_each_try):
     assert ("file-max" in result.error, model.requests) == (False, [])
 
 
-@ON_BOTH
 async def test_default_tools_hold_under_a_lock(pi, kind, before_each_try):
     options = {"kind": kind, "settings": {"defaultTools": ["read"]}}
     async with pi.open(lambda r: " ".join(r.tools), **options) as (supervisor, model):
@@ -92,22 +98,23 @@ async def test_a_child_can_be_cancelled_between_two_starts(pi, monkeypatch):
     assert (alive(child.pid), model.requests) == (False, [])
 
 
-@ON_BOTH
-@pytest.mark.parametrize("file", ["user", "project", "trust"])
+@table_on_both(["file"], ["user", "project", "trust"])
 async def test_a_file_that_is_being_rewritten_is_waited_for(pi, kind, file, before_each_try):
     async with pi.open(obey, kind=kind) as (supervisor, model):
         path = trusted_project(model)[file]
-        whole, lock = path.read_text(), hold_lock(path)
+        whole = path.read_text()
+        lock = hold_lock(path)
         path.write_text("")
         before_each_try(lambda: (path.write_text(whole), lock.rmdir()))
         assert (await supervisor.run("$ :")).value == "settings\n"
     assert not lock.exists()
 
 
-@ON_BOTH
+@on_both(sample=PROCESS)
 async def test_a_broken_file_is_refused(pi, kind):
     async with pi.open(obey, kind=kind) as (supervisor, model):
-        write(logins := model.agent_dir / "auth.json", {})
+        logins = model.agent_dir / "auth.json"
+        write(logins, {})
         for path in [*trusted_project(model).values(), logins]:
             whole = path.read_text()
             path.write_text(whole[:-1])
@@ -119,7 +126,7 @@ async def test_a_broken_file_is_refused(pi, kind):
         assert (await supervisor.run("task")).value == "task"
 
 
-@ON_BOTH
+@on_both(sample=HOST)
 async def test_locked_logins_are_waited_for_and_no_other_key_is_used(pi, kind, before_each_try):
     async with pi.open(obey, kind=kind) as (supervisor, model):
         models = json.loads((model.agent_dir / "models.json").read_text())
@@ -145,7 +152,7 @@ def no_way_out():
         )
 
 
-@ON_BOTH
+@on_both(sample=HOST)
 async def test_a_faulty_models_file_does_not_send_a_prompt_to_a_public_address(
     pi, kind, no_way_out
 ):
@@ -169,12 +176,11 @@ async def test_a_faulty_models_file_does_not_send_a_prompt_to_a_public_address(
         assert (await supervisor.run("task")).value == "task"
 
 
-@WITH_EXTENSIONS
-@pytest.mark.parametrize("scope", ["user", "project"])
+@table_on_both(["scope"], ["user", "project"], host=HOST_WITH_EXTENSIONS)
 async def test_a_package_must_be_installed_in_its_version(pi, kind, scope):
     async with pi.open(obey, kind=kind) as (supervisor, model):
         file = trusted_project(model)[scope]
-        edit_json(file, lambda settings: settings.update(packages=["npm:guard@2.0.0"]))
+        write_setting(file, packages=["npm:guard@2.0.0"])
         assert_refused(await supervisor.run("$ :"), "npm:guard@2.0.0")
         install_guard(file.parent, "1.0.0")
         assert_refused(await supervisor.run("$ :"), "npm:guard@2.0.0")
@@ -183,14 +189,15 @@ async def test_a_package_must_be_installed_in_its_version(pi, kind, scope):
         assert (await supervisor.run("$ :")).value == "blocked"
 
 
-@pytest.mark.parametrize("source", ["./gone", {"source": "git:example.invalid/user/gone"}])
-async def test_a_host_without_extensions_refuses_a_missing_package_too(pi, source):
-    result, requests = await pi.run(obey, kind=SdkRunner, settings={"packages": [source]})
-    assert_refused(result, "gone")
-    assert requests == []
+async def test_a_host_without_extensions_refuses_a_missing_package_too(pi):
+    async with pi.open(obey, kind=HOST) as (supervisor, model):
+        for source in ["./gone", {"source": "git:example.invalid/user/gone"}]:
+            write_setting(model.agent_dir / "settings.json", packages=[source])
+            assert_refused(await supervisor.run("task"), "gone")
+    assert model.requests == []
 
 
-@WITH_EXTENSIONS
+@on_both(sample=PROCESS, host=HOST_WITH_EXTENSIONS)
 async def test_an_extension_that_the_settings_name_must_exist(pi, kind):
     settings = {"extensions": ["guard.js", "-other.js"]}
     async with pi.open(obey, kind=kind, settings=settings) as (supervisor, model):
@@ -209,10 +216,11 @@ async def test_what_an_argument_names_must_exist(pi, args):
     assert requests == []
 
 
-@ON_BOTH
+@on_both(sample=HOST)
 async def test_a_system_prompt_file_must_be_readable_and_a_skill_loaded(pi, kind):
     async with pi.open(obey, kind=kind) as (supervisor, model):
-        (folder := model.agent_dir / "APPEND_SYSTEM.md").mkdir()
+        folder = model.agent_dir / "APPEND_SYSTEM.md"
+        folder.mkdir()
         assert_refused(await supervisor.run("task"), "APPEND_SYSTEM.md cannot be read")
         folder.rmdir()
         task = Task("/skill:tidy now", allow_commands=True)

@@ -2,13 +2,19 @@
 
 import json
 
-import pytest
-
 from nursery_agents import Forked, Persistent, Task
-from nursery_agents.pi.session_model import remembered_model
+from nursery_agents.pi.sessions import make_ready, write_fork
 from nursery_agents.testing import Call
 from tests.command_line import cli
-from tests.pi.set_up import ON_BOTH, assert_refused, set_models, trust, write
+from tests.pi.set_up import (
+    HOST,
+    assert_refused,
+    on_both,
+    set_models,
+    table_on_both,
+    trust,
+    write,
+)
 from tests.support import by_prompt, obey, relay, remarks
 
 
@@ -16,7 +22,7 @@ def name_model(request):
     return request.model
 
 
-@ON_BOTH
+@on_both(sample=HOST)
 async def test_a_name_with_a_slash_is_exact_and_a_bare_name_is_a_search(pi, kind):
     async with pi.open(name_model, kind=kind) as (supervisor, model):
         thinker = {"id": "big-2-pro", "reasoning": True}
@@ -34,9 +40,8 @@ async def test_a_name_with_a_slash_is_exact_and_a_bare_name_is_a_search(pi, kind
             assert (await supervisor.run(Task("task", model=name))).value == taken
 
 
-@ON_BOTH
-@pytest.mark.parametrize(
-    ("user", "project"),
+@table_on_both(
+    ["user", "project"],
     [
         ({"defaultModel": "big-2"}, None),
         ({}, {"defaultModel": "gone"}),
@@ -64,7 +69,7 @@ async def test_an_extension_may_replace_the_default_but_not_a_named_model(pi):
         assert_refused(await supervisor.run(Task("task", model=model.name)), "scripted/other")
 
 
-@ON_BOTH
+@on_both(sample=HOST)
 async def test_a_history_goes_to_no_other_model_unless_the_task_names_it(pi, kind):
     async with pi.open(name_model, kind=kind) as (supervisor, model):
         set_models(model, "scripted-1", "private")
@@ -92,11 +97,13 @@ def test_a_session_remembers_the_model_of_its_active_branch(tmp_path):
         answer("abandoned", "kept"),
         {"type": "label", "id": "1", "parentId": "kept"},
     ]
-    write(file := tmp_path / "s.jsonl", "\n".join(map(json.dumps, entries)) + '\n{"torn')
-    assert remembered_model(file) == ("p/kept", "v/auto")
+    file = tmp_path / "s.jsonl"
+    write(file, "\n".join(map(json.dumps, entries)) + '\n{"torn')
+    assert write_fork(file, tmp_path / "fork", tmp_path).model == ("p/kept", "v/auto")
+    assert make_ready(Persistent(file), tmp_path).model == ("p/kept", "v/auto")
 
 
-@ON_BOTH
+@on_both(sample=HOST)
 async def test_a_thinking_level_that_the_model_lacks(pi, kind):
     async with pi.open(obey, kind=kind) as (supervisor, model):
         set_models(model, "scripted-1", {"id": "thinker", "reasoning": True})
@@ -112,12 +119,13 @@ async def test_a_thinking_level_that_the_model_lacks(pi, kind):
     assert child.result.value == "task"
 
 
-async def test_a_level_from_a_parents_agent_file_does_not_refuse_a_subagent(pi):
+@on_both(sample=HOST)
+async def test_a_level_from_a_parents_agent_file_does_not_refuse_a_subagent(pi, kind):
     async def ask() -> str:
         """Run a subagent."""
         return (await supervisor.run("child")).value
 
-    async with pi.open(by_prompt({"parent": relay(Call("ask"))})) as (supervisor, model):
+    async with pi.open(by_prompt({"parent": relay(Call("ask"))}), kind=kind) as (supervisor, model):
         agent = "---\nname: deep\ndescription: Thinks.\nthinking: high\n---\n"
         set_models(model, {"id": "scripted-1", "reasoning": False})
         write(model.agent_dir / "agents/deep.md", agent)

@@ -9,10 +9,18 @@ import pytest
 import trio
 
 from nursery_agents import Task
-from nursery_agents.pi import search_tools
+from nursery_agents.pi import search_programs
 from nursery_agents.runners import SdkRunner
 from nursery_agents.testing import Call
-from tests.pi.set_up import ON_BOTH, WITH_EXTENSIONS, assert_refused, write
+from tests.pi.set_up import (
+    HOST,
+    HOST_WITH_EXTENSIONS,
+    PROCESS,
+    assert_refused,
+    on_both,
+    table_on_both,
+    write,
+)
 from tests.support import PIXEL, by_prompt, obey, relay, subagent, write_program
 
 SERVER = {"command": sys.executable, "args": [str(Path(__file__).with_name("mcp_server.py"))]}
@@ -22,21 +30,21 @@ FIND = relay(Call("find", {"pattern": "*"}))
 @pytest.fixture
 def bare_path(tmp_path, monkeypatch):
     """Variables whose PATH has no search program. Ours would be in the folder `ours`."""
-    monkeypatch.setattr(search_tools, "search_tools_folder", lambda: tmp_path / "ours")
-    (folder := tmp_path / "users").mkdir()
+    monkeypatch.setattr(search_programs, "search_tools_folder", lambda: tmp_path / "ours")
+    folder = tmp_path / "users"
+    folder.mkdir()
     (folder / "sh").symlink_to(shutil.which("sh"))
     return {"PATH": str(folder)}
 
 
-@ON_BOTH
+@on_both(sample=PROCESS)
 async def test_an_mcp_tool_with_no_server_is_refused(pi, kind):
     result, requests = await pi.run(obey, Task("task", tools=["mcp__t__ping"]), kind=kind)
     assert_refused(result, "mcp__t__ping")
     assert requests == []
 
 
-@WITH_EXTENSIONS
-@pytest.mark.parametrize("exposure", ["direct", "codemode"])
+@table_on_both(["exposure"], ["direct", "codemode"], host=HOST_WITH_EXTENSIONS)
 async def test_an_mcp_tool_is_waited_for(pi, kind, exposure):
     script = by_prompt({"task": relay(Call("mcp__t__ping")), "parent": relay(subagent("task"))})
     async with pi.open(script, kind=kind) as (supervisor, model):
@@ -50,7 +58,7 @@ async def test_an_mcp_tool_is_waited_for(pi, kind, exposure):
         assert "pong" in (await supervisor.run(parent)).value
 
 
-@ON_BOTH
+@on_both(sample=HOST)
 async def test_grep_and_find_need_their_programs(pi, kind, bare_path):
     async with pi.open(obey, kind=kind, env=bare_path) as (supervisor, model):
         for tool, program in [("grep", "rg"), ("find", "fd")]:
@@ -59,14 +67,13 @@ async def test_grep_and_find_need_their_programs(pi, kind, bare_path):
     assert model.requests == []
 
 
-@ON_BOTH
+@on_both(sample=PROCESS)
 async def test_default_tools_need_their_programs_too(pi, kind, bare_path):
     result, _ = await pi.run(obey, kind=kind, env=bare_path, settings={"defaultTools": ["+grep"]})
     assert_refused(result, "cannot find rg")
 
 
-@ON_BOTH
-@pytest.mark.parametrize("folders", [["ours"], ["ours", "users"]])
+@table_on_both(["folders"], [["ours"], ["ours", "users"]])
 async def test_our_programs_are_found_after_the_users_own(pi, kind, bare_path, folders):
     for folder in folders:
         write_program(Path(folder, "fd").absolute(), f"echo {Path.cwd()}/found-by-{folder}")
@@ -84,7 +91,7 @@ async def test_an_agents_excluded_tools_add_to_the_runners(pi):
         assert (await supervisor.run(Task("task", agent="a"))).value == "read edit"
 
 
-@ON_BOTH
+@on_both(sample=PROCESS)
 async def test_blocked_images_are_refused(pi, kind):
     settings = {"images": {"blockImages": True}}
     result, requests = await pi.run(obey, Task("a", images=[PIXEL]), kind=kind, settings=settings)
@@ -92,7 +99,7 @@ async def test_blocked_images_are_refused(pi, kind):
     assert requests == []
 
 
-@ON_BOTH
+@on_both(sample=HOST)
 async def test_an_image_that_pi_cannot_decode_is_refused(pi, kind):
     pixels = b"IDAT" + bytes(13)  # The file is whole and has the right checksums, but no picture.
     damaged = PIXEL[:37] + pixels + zlib.crc32(pixels).to_bytes(4) + PIXEL[58:]
@@ -121,7 +128,6 @@ async def test_eight_children_run_codemode_scripts_at_once_in_one_host(pi):
     assert ["met" in child.result.value for child in children] == [True] * 8
 
 
-@ON_BOTH
 async def test_commands_get_neither_the_terminals_token_nor_the_hosts_limit(pi, kind, monkeypatch):
     monkeypatch.setenv("OSC7577_TOKEN", "made-up")
     async with pi.open(obey, kind=kind) as (supervisor, _):

@@ -12,10 +12,14 @@ from nursery_agents.pi.settings import Settings
 from nursery_agents.runners import AutoRunner, SdkRunner
 from tests.pi.set_up import (
     GUARD,
-    ON_BOTH,
-    WITH_EXTENSIONS,
+    HOST,
+    HOST_WITH_EXTENSIONS,
+    PROCESS,
     assert_refused,
+    extended,
     install_guard,
+    on_both,
+    table_on_both,
     trust,
     write,
 )
@@ -48,8 +52,11 @@ def checkout_files():
     return {path: path.stat().st_mtime_ns for path in files}
 
 
-@WITH_EXTENSIONS
-@pytest.mark.parametrize("add_guard", [committed_extension, uncommitted_extension, ignored_package])
+@table_on_both(
+    ["add_guard"],
+    [committed_extension, uncommitted_extension, ignored_package],
+    host=HOST_WITH_EXTENSIONS,
+)
 async def test_the_checkouts_guard_blocks_a_command_in_the_worktree(pi, kind, add_guard):
     add_guard()
     before = checkout_files()
@@ -60,7 +67,9 @@ async def test_the_checkouts_guard_blocks_a_command_in_the_worktree(pi, kind, ad
     assert checkout_files() == before
 
 
-@pytest.mark.parametrize("add_guard", [committed_extension, uncommitted_extension, ignored_package])
+@pytest.mark.parametrize(
+    "add_guard", [extended(committed_extension), uncommitted_extension, extended(ignored_package)]
+)
 async def test_a_guard_gets_a_process_or_is_refused_by_a_host(pi, add_guard):
     add_guard()
     result, _ = await pi.run(obey, TOUCH, kind=AutoRunner, args=["--approve"])
@@ -69,7 +78,7 @@ async def test_a_guard_gets_a_process_or_is_refused_by_a_host(pi, add_guard):
     assert_refused(result, "AutoRunner")
 
 
-@WITH_EXTENSIONS
+@on_both(sample=HOST, host=HOST_WITH_EXTENSIONS)
 async def test_a_subagent_in_its_parents_worktree_has_the_guard_too(pi, kind):
     write(".pi/extensions/guard.js", GUARD.replace("() => (", '(e) => e.toolName == "bash" && ('))
     script = by_prompt({"parent": relay(subagent("$ echo ran"))})
@@ -79,7 +88,7 @@ async def test_a_subagent_in_its_parents_worktree_has_the_guard_too(pi, kind):
     assert "blocked" in result.value
 
 
-@WITH_EXTENSIONS
+@on_both(sample=PROCESS, host=HOST_WITH_EXTENSIONS)
 async def test_a_worktree_is_not_trusted_because_of_where_it_is(pi, kind):
     committed_extension()
     async with pi.open(obey, kind=kind) as (supervisor, model):
@@ -87,7 +96,7 @@ async def test_a_worktree_is_not_trusted_because_of_where_it_is(pi, kind):
         assert (await supervisor.run(TOUCH)).value == "ran\n"
 
 
-@ON_BOTH
+@on_both(sample=HOST)
 async def test_uncommitted_settings_are_refused_unless_they_are_copied(pi, kind):
     write(".pi/settings.json", {"shellCommandPrefix": "echo settings;"})
     async with pi.open(obey, kind=kind, args=["--approve"]) as (supervisor, model):
@@ -98,7 +107,7 @@ async def test_uncommitted_settings_are_refused_unless_they_are_copied(pi, kind)
     assert git("diff", "--name-only", "main", result.changes.branch) == "ran"
 
 
-@WITH_EXTENSIONS
+@on_both(sample=PROCESS, host=HOST_WITH_EXTENSIONS)
 async def test_an_edited_extension_and_one_that_only_the_base_has_are_refused(pi, kind):
     committed_extension()
     async with pi.open(obey, kind=kind, args=["--approve"]) as (supervisor, model):
@@ -109,7 +118,7 @@ async def test_an_edited_extension_and_one_that_only_the_base_has_are_refused(pi
     assert model.requests == []
 
 
-@WITH_EXTENSIONS
+@on_both(sample=HOST, host=HOST_WITH_EXTENSIONS)
 async def test_a_package_with_filters_must_be_copied(pi, kind):
     ignored_package({"packages": [{"source": "npm:guard", "skills": []}]})
     async with pi.open(obey, kind=kind, args=["--approve"]) as (supervisor, _):
