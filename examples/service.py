@@ -13,14 +13,25 @@ import trio
 
 from nursery_agents import Child, Supervisor, Task, events, open_supervisor
 
+MAX_PROMPT_BYTES = 100_000
+
+
+async def read_prompt(client: trio.SocketStream) -> str:
+    """Return the client's first line, or "" if the client leaves first or sends too much."""
+    line = b""
+    async for data in client:
+        line += data
+        if len(line) > MAX_PROMPT_BYTES:
+            break
+        if line.endswith(b"\n"):
+            return line.decode(errors="replace").strip()
+    return ""
+
 
 async def serve(supervisor: Supervisor, client: trio.SocketStream) -> None:
     with suppress(trio.BrokenResourceError):
-        line = b""
-        while not line.endswith(b"\n"):
-            if not (data := await client.receive_some()) or len(line := line + data) > 100_000:
-                return
-        if prompt := line.decode(errors="replace").strip():
+        prompt = await read_prompt(client)
+        if prompt:
             # However this block is left, the agent and all its processes end with it.
             async with supervisor.spawn(Task(prompt, tools=["read"])) as child:
                 await relay(child, client)
@@ -28,14 +39,16 @@ async def serve(supervisor: Supervisor, client: trio.SocketStream) -> None:
 
 
 async def relay(child: Child, client: trio.SocketStream) -> None:
-    async def until_it_leaves() -> None:
+    """Send the agent's text to the client, until the agent ends or the client leaves."""
+
+    async def cancel_when_client_leaves() -> None:
         with suppress(trio.BrokenResourceError):
             while await client.receive_some():
                 pass
         nursery.cancel_scope.cancel()
 
     async with child.events() as stream, trio.open_nursery() as nursery:
-        nursery.start_soon(until_it_leaves)
+        nursery.start_soon(cancel_when_client_leaves)
         with suppress(trio.BrokenResourceError):
             async for event in stream:
                 if isinstance(event, events.TextDelta):
