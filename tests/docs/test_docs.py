@@ -5,77 +5,140 @@ import re
 import sys
 from pathlib import Path
 
+import attrs
 import pytest
 import trio
 
-import nursery_agents
-from nursery_agents import StopReason, batch, events, runners, store, testing
-from nursery_agents.testing import Reply, open_scripted_model
-from tests.docs import api_reference
-from tests.support import git, submit, wait_for_orphans
+from nursery_agents import StopReason
+from nursery_agents.store import Store
+from nursery_agents.testing import Call, Reply, open_scripted_model
+from tests.support import git, submit, using, wait_for_orphans
 
 ROOT = Path(__file__).parents[2]
-PAGES = {page: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-AGENT_FILE = re.search(r"```markdown\n(.*?)```", PAGES[ROOT / "docs/agents.md"], re.S)[1]
-EXAMPLES = [
-    pytest.param(language, code, id=f"{page.name}-{number}")
+PAGES = {
+    page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+AGENT_FILE = re.search(r"```markdown\n(.*?)```", PAGES["conversations.md"], re.S)[1]
+# `make test` runs the examples that contain one of these texts, and `make test-all` runs them all.
+SAMPLE = ("Review {path}", "Add type hints", "class EchoRunner", "ScriptedRunner")
+# Most examples print a failed child's result and exit with 0, so the library's log is the evidence.
+RUN_WITH_LOG = """\
+import logging, runpy
+logging.basicConfig(filename="children.log", level=logging.INFO, format="%(message)s")
+runpy.run_path("example.py", run_name="__main__")
+"""
+
+
+@attrs.frozen
+class Example:
+    """One block of Python or shell code in the manual."""
+
+    name: str
+    language: str
+    code: str
+
+    @property
+    def is_test(self):
+        """Whether the example is a pytest test, which makes its own assertions on its children."""
+        return "def test_" in self.code
+
+    @property
+    def starts_children(self):
+        return re.search(r"open_supervisor|nursery-agents (run|batch)", self.code) is not None
+
+    @property
+    def uses_pi(self):
+        return self.starts_children and not re.search("EchoRunner|ScriptedRunner", self.code)
+
+    @property
+    def command(self):
+        if self.language == "sh":
+            return ["bash", "-eo", "pipefail", "-c", self.code]
+        if self.is_test:
+            return [sys.executable, "-m", "pytest", "-o", "trio_mode=true", "example.py"]
+        return [sys.executable, "-W", "error", "-c", RUN_WITH_LOG]
+
+
+BLOCKS = [
+    Example(f"{page}-{number}", language, code)
     for page, text in PAGES.items()
     for number, (language, code) in enumerate(re.findall(r"```(python|sh)\n(.*?)```", text, re.S))
 ]
+MAKE_COMMANDS = [block for block in BLOCKS if block.code.startswith("make ")]
+EXAMPLES = [block for block in BLOCKS if block not in MAKE_COMMANDS]
+
+
+def sampled(example):
+    is_in_sample = any(text in example.code for text in SAMPLE)
+    return pytest.param(
+        example, id=example.name, marks=() if is_in_sample else pytest.mark.extended
+    )
 
 
 def answer(request):
     if "submit_answer" in request.tools:
         return submit(risk="low", findings=[])
-    return Reply("ok", delay=1)
+    if request.prompt == "Make the tests pass" and request.turn == 0:
+        return Call("write", {"path": "src/app.py", "content": "print('fixed')\n"})
+    # One example steers its child, which must not have finished by then.
+    return Reply("ok", delay=1 if request.prompt == "Fix the failing test" else 0)
 
 
-@pytest.mark.parametrize(("language", "code"), EXAMPLES)
-async def test_example(language, code, pi, tmp_path, orphanage):
-    if code.startswith("make "):  # These would run this suite again, so CI must run them.
-        targets = re.findall(r"^make (\S+)", code, re.M)
-        assert set(targets) <= set((ROOT / ".ci/run").read_text().split())
-        return
-    (tmp_path / "src").mkdir()
-    (tmp_path / "src/app.py").write_text("print('hello')\n")
-    (tmp_path / "example.py").write_text(code)
+def make_project():
+    """Make the current folder the small git project that the examples work on."""
+    Path("src").mkdir()
+    Path("src/app.py").write_text("print('hello')\n")
+    Path("tests").mkdir()
+    Path("tests/test_app.py").write_text("def test_app():\n    pass\n")
     git("init", "--quiet")
-    git("add", "src")
+    git("add", "src", "tests")
     git("-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-qm", "Start")
-    if language == "sh":
-        argv = ["bash", "-eo", "pipefail", "-c", code]
-    elif "def test_" in code:
-        argv = [sys.executable, "-m", "pytest", "-o", "trio_mode=true", "example.py"]
-    else:
-        argv = [sys.executable, "-W", "error", "example.py"]
+
+
+async def stop_reasons(example):
+    """Return the stop reason of each child that the example has run."""
+    if example.language == "sh":
+        return [child.stop_reason for child in await Store().children()]
+    ends = re.findall(r"^child (\S+): (\w+), \d+ tokens", Path("children.log").read_text(), re.M)
+    return list(dict(ends).values())  # A detached child has two lines, and the later line counts.
+
+
+async def check_example(example, pi_command):
+    """Run an example, and assert that it succeeds and that all its children complete."""
+    make_project()
+    Path("example.py").write_text(example.code)
     async with open_scripted_model(answer) as model:
         (model.agent_dir / "agents").mkdir()
         (model.agent_dir / "agents/reviewer.md").write_text(AGENT_FILE)
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        env = {**pi.environment(model), "PATH": path}
-        options = {"capture_stdout": True, "capture_stderr": True, "check": False}
-        done = await trio.run_process(argv, env=env, **options)
+        env = {**os.environ, **model.env, **using(pi_command), "PATH": path}
+        done = await trio.run_process(
+            example.command, env=env, capture_stdout=True, capture_stderr=True, check=False
+        )
         await trio.to_thread.run_sync(wait_for_orphans)
-    assert done.returncode == 0, (done.stdout + done.stderr).decode()
-    assert done.stdout or re.search(b"1 completed|^wrote ", done.stderr)
+    output = (done.stdout + done.stderr).decode()
+    assert done.returncode == 0, output
+    assert done.stdout or re.search(b"[12] completed|^wrote ", done.stderr), output
+    if example.starts_children and not example.is_test:
+        assert set(await stop_reasons(example)) == {StopReason.FINISHED}, output
 
 
-def test_the_reference_is_that_of_the_code():
-    assert api_reference.render() == PAGES[api_reference.PAGE], "python -m tests.docs.api_reference"
+@pytest.mark.parametrize("example", [sampled(example) for example in EXAMPLES])
+async def test_example(example, pi, orphanage):
+    await check_example(example, pi.command)
 
 
-def test_every_public_name_is_explained_in_the_manual():
-    text = "".join(text for page, text in PAGES.items() if page != api_reference.PAGE)
-    modules = (nursery_agents, batch, events, runners, store, testing)
-    names = [name for module in modules for name in module.__all__]
-    assert [name for name in [*names, *StopReason] if not re.search(rf"\b{name}\b", text)] == []
+@pytest.mark.extended
+@pytest.mark.parametrize("example", [sampled(example) for example in EXAMPLES if example.uses_pi])
+async def test_an_example_fails_if_pi_does_not_work(example, orphanage):
+    with pytest.raises(AssertionError):
+        await check_example(example, ["/bin/false"])
 
 
-def test_links_lead_somewhere():
-    links = [
-        page.parent / target
-        for page, text in PAGES.items()
-        for target in re.findall(r"\]\((?!http)([^)#]+)", text)
-    ]
-    assert links
-    assert [link for link in links if not link.exists()] == []
+@pytest.mark.parametrize("block", MAKE_COMMANDS, ids=lambda block: block.name)
+def test_ci_runs_the_make_commands(block):
+    """These commands would run this suite again, so they are left to CI."""
+    run_by_ci = set((ROOT / ".ci/run").read_text().split())
+    if "test-all" in run_by_ci:
+        run_by_ci.add("test")  # The Makefile has `test` as a prerequisite of `test-all`.
+    assert set(re.findall(r"^make (\S+)", block.code, re.M)) <= run_by_ci

@@ -1,8 +1,11 @@
+"""Runs the programs in examples/, on real Pi with a scripted model."""
+
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import trio
 
 from nursery_agents.testing import open_scripted_model
@@ -25,6 +28,7 @@ async def test_review_files(pi):
     assert len(model.requests) == 2
 
 
+@pytest.mark.extended
 async def test_best_of_n(pi, repository):
     edits = iter(["seq 5 > fix", "seq 2 > fix", "touch wrong"])
     async with open_scripted_model(lambda r: "Done." if r.turn else bash(next(edits))) as model:
