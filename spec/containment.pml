@@ -1,7 +1,7 @@
 /*
  * A model of one child from its launch to the sweep, with kills and hung shutdowns in every order.
  * `make verify` checks the model under each configuration in configurations.toml, which also
- * explains the parameters. The manual's page for contributors lists what the model assumes.
+ * explains the parameters. docs/contributing.md lists what the model assumes.
  *
  * Each step is atomic, and cites the code that does the step: file, function, line number and text.
  * The agent's steps and the kills from outside cite the line of the tests that acts them out.
@@ -95,7 +95,7 @@ end:
   :: atomic { is_alive(Supervisor) && stage == OPENING && (ready || !KEEPER) ->
        step(Supervisor, "orders the spawn"); stage = SPAWNING; spawn_ordered = true }
 
-  /* src/nursery_agents/_supervisor/scope_tree.py _run:81 `agent.prompt(child.task.prompt)` */
+  /* src/nursery_agents/_supervisor/starting.py start_agent:42 `agent.prompt(child.task.prompt)` */
   :: atomic { is_alive(Supervisor) && stage == SPAWNING && spawned ->
        step(Supervisor, "writes the prompt"); stage = RUNNING; prompted = true }
 
@@ -286,7 +286,7 @@ end:
   :: atomic { is_alive(Wrapper) && (born & ~living & set_of(Pi)) ->
        step(Wrapper, "exits, as Pi has"); die(set_of(Wrapper)) }
 
-  /* src/nursery_agents/pi/invocation.py prepare:115 `"--nursery-agents-task"` */
+  /* src/nursery_agents/pi/invocation.py prepare:118 `"--nursery-agents-task"` */
   :: atomic { is_alive(Pi) && prompted && !accepted ->
        step(Pi, "takes the task"); took_the_task = took_the_task | set_of(Pi) }
 
@@ -326,7 +326,7 @@ end:
 proctype kill(mtype who) {
 end:
   do
-  /* tests/process/test_matrix.py run_parent:135 `os.kill(pids[victim], number)` */
+  /* tests/process/test_matrix.py run_parent:130 `os.kill(pids[victim], number)` */
   :: atomic { !optional_steps_stopped && (living & MAY_BE_KILLED & ~UNKILLABLE & set_of(who)) ->
        step(who, "gets SIGKILL from outside"); die(set_of(who)); forget(who);
        run_was_killed = run_was_killed || (who != Server && who != Descendant) }
@@ -336,7 +336,7 @@ end:
 active proctype caller() {
 end:
   do
-  /* src/nursery_agents/_child/record.py ChildRecord._stop:239 `self.scope.cancel()` */
+  /* src/nursery_agents/_child/record.py ChildRecord.stop:200 `self.scope.cancel()` */
   :: atomic { !optional_steps_stopped && !cancelled && stage >= OPENING && stage <= RUNNING ->
        step(Caller, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od

@@ -62,8 +62,7 @@ HOST_ENDINGS = {
     "hosts-keeper": (["hosts-keeper"], signal.SIGKILL, "host_lost"),
 }
 QUICK = {"abort": 0.1, "exit": 0.1, "terminate": 0.2}
-# The sample has a kind for each ending where keepers adopt, and an ending for each kind where they
-# trace.
+# The kind of child with which the sample runs each ending. Every kind is here.
 SAMPLE_ON_LINUX = {
     "completion": "holds-stdout",
     "cancel": "keeps-forking",
@@ -79,18 +78,14 @@ SAMPLE_ON_LINUX = {
     "keeper-and-parent": "forking-wrapper",
     "keeper-and-server": "setsid",
 }
-SAMPLE_ON_OTHER_SYSTEMS = {
-    "plain": "sigterm",
-    "ignores-sigterm": "timeout",
-    "hung-shutdown": "sighup",
-    "forking-wrapper": "pi",
-    "hung-descendant": "sigkill-group",
-    "setsid": "completion",
-    "cleared-daemon": "sigint",
-    "stopped": "keeper",
-    "keeps-forking": "sigkill",
-    "holds-stdout": "cancel",
-}
+assert set(SAMPLE_ON_LINUX.values()) == set(KINDS)
+SAMPLE_ON_OTHER_SYSTEMS = [
+    ("setsid", "completion"),
+    ("cleared-daemon", "cancel"),
+    ("keeps-forking", "sigkill"),
+    ("stopped", "keeper"),
+    ("forking-wrapper", "pi"),
+]
 
 
 def extended_except(sample, rows):
@@ -172,7 +167,7 @@ def test_on_linux(kind, ending, temp_root):
 @pytest.mark.parametrize(
     ("kind", "ending"),
     extended_except(
-        [(kind, SAMPLE_ON_OTHER_SYSTEMS[kind]) for kind in KINDS],
+        SAMPLE_ON_OTHER_SYSTEMS,
         product(KINDS, [name for name in ENDINGS if "-and-" not in name]),
     ),
 )
