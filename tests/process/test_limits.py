@@ -62,7 +62,7 @@ async def test_parents_leave_descriptors_for_their_subagents(pi, count, limit):
     assert endings == {"ok": count}
 
 
-@pytest.mark.parametrize("in_host", [False, True])
+@pytest.mark.parametrize("in_host", [False, pytest.param(True, marks=pytest.mark.extended)])
 async def test_with_no_descriptor_to_wait_for_a_child_fails_with_the_limits_name(pi, in_host):
     async with open_scripted_model(obey) as model:
         arguments = {"command": pi.command, "env": model.env} if in_host else {}
@@ -84,7 +84,7 @@ async def test_when_no_process_can_start_a_child_fails_with_the_limits_name():
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"kind": SubprocessRunner}, "nonzero_exit"),
+        pytest.param({"kind": SubprocessRunner}, "nonzero_exit", marks=pytest.mark.extended),
         ({"kind": SdkRunner, "share_extensions": True}, "host_lost"),
     ],
 )
