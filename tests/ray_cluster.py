@@ -9,7 +9,7 @@ import secrets
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -32,7 +32,7 @@ CPUS = 2
 ONLY_THE_WORKER_HAS = 2_000_000_000  # Bytes.
 SETTINGS = {
     **DRIVER_ENV,
-    "RAY_worker_niceness": "0",  # Or other tests would starve it.
+    "RAY_worker_niceness": "0",  # Otherwise other tests would starve Ray's workers.
     "RAY_health_check_initial_delay_ms": "0",
     "RAY_health_check_period_ms": "500",
     "RAY_enable_worker_prestart": "0",
@@ -52,6 +52,8 @@ print(node.gcs_address)
 
 
 class Node:
+    """One running node. Its processes end when `stop` closes the stdin of their launcher."""
+
     def __init__(self, name, folder, **options):
         options |= {"node_name": name, "node_ip_address": "127.0.0.1", "temp_dir": folder}
         options |= {"object_store_memory": 80 << 20, "include_log_monitor": False}
@@ -75,13 +77,12 @@ class Node:
         self.head_address = output.split()[-1]
 
     def processes(self, words):
-        """Those of its own that have these words in their command line."""
+        """Return this node's processes that have these words in their command line."""
         found = []
         for process in self.root.children(recursive=True):
-            try:
-                found += [process] * (words in " ".join(process.cmdline()))
-            except psutil.Error:
-                continue
+            with suppress(psutil.Error):
+                if words in " ".join(process.cmdline()):
+                    found.append(process)
         return found
 
     def stop(self):
@@ -92,9 +93,12 @@ class Node:
 
 
 class Cluster:
+    """A head and a worker. Only the worker has the memory `ONLY_THE_WORKER_HAS`."""
+
     def __init__(self, folder, cpus, stack):
         self.folder = Path(folder)
-        self._cpus, self._stack = cpus, stack
+        self._cpus = cpus
+        self._stack = stack
         self.head = self._start("head", memory=ONLY_THE_WORKER_HAS // 2, no_monitor=True)
         self.address = self.head.head_address
         self.start_worker()
@@ -119,6 +123,7 @@ def open_cluster(cpus=CPUS):
 
 
 async def keep_node(options):
+    """Start a node under a keeper, print the outcome, and keep the node until stdin closes."""
     async with open_services() as services, Commands(services) as commands:
         env = {"TMPDIR": os.environ["TMPDIR"]}
         outcome = await commands.run([sys.executable, "-c", START, options], Path("/"), env)

@@ -49,7 +49,8 @@ from tests.support import (
 
 pytestmark = ON_RAY
 
-# It tells its pid and a daemon's. Both outlast SIGTERM, and neither answers an abort.
+# This agent streams its own pid and a daemon's. Both outlast SIGTERM. The agent heeds an abort
+# only if its prompt is "polite".
 STUBBORN = """
     prompt = accept()
     if prompt == "answer":
@@ -70,7 +71,8 @@ async def pids_of(child):
 async def wait_for_exits(pids):
     for pid in pids:
         with suppress(ProcessLookupError):
-            await trio.lowlevel.wait_readable(watch := watch_exit(pid))
+            watch = watch_exit(pid)
+            await trio.lowlevel.wait_readable(watch)
             os.close(watch)
 
 
@@ -99,7 +101,11 @@ async def test_children_are_placed_by_their_size_and_wait_in_the_queue(cluster):
         f"on {node}, subprocess-rpc" for node in ("worker", "head", "head")
     ]
     assert states(never.result) == ["queued", "cancelled"]
-    assert cluster.head.processes("_ray.outpost") == cluster.worker.processes("_ray.outpost") == []
+    assert (
+        cluster.head.processes("_ray.node_worker")
+        == cluster.worker.processes("_ray.node_worker")
+        == []
+    )
 
 
 async def test_tools_run_here_and_subagents_and_checks_run_there(cluster, pi):
@@ -152,7 +158,7 @@ async def test_a_bad_key_names_the_cure_and_a_session_outlasts_a_kill(cluster, p
     assert "echo begun" in Path(child.result.session).read_text()
 
 
-async def test_only_the_named_variables_travel_and_ray_keeps_none(cluster, monkeypatch):
+async def test_only_the_named_variables_reach_a_node_and_ray_keeps_none(cluster, monkeypatch):
     names = ["FORWARDED", "KEPT", "RUNNERS", "TASKS", "PI_SUBAGENT_DEPTH", "RAY_AUTH_TOKEN"]
     monkeypatch.setenv("FORWARDED", "s3cret-1")
     monkeypatch.setenv("KEPT", "s3cret-2")
@@ -183,14 +189,15 @@ async def test_a_worktree_works_where_the_node_sees_it_and_other_tasks_are_refus
 ):
     Path("notes.jsonl").write_text("no session\n")
     reports = []
-    async with open_supervisor(runner=(runner := cluster.runner(fake(ANSWER)))) as supervisor:
+    runner = cluster.runner(fake(ANSWER))
+    async with open_supervisor(runner=runner) as supervisor:
         edits = supervisor.spawn(Task("a", worktree=Worktree(setup="echo $NODE_NAME > a.txt")))
         lost = supervisor.spawn(Task("b", cwd="nowhere"))
         fork = supervisor.spawn(Task("c", context=Forked("notes.jsonl")))
         image = supervisor.spawn(Task("d", images=["none.png"]))
         cut = supervisor.spawn(Task("d", images=[PIXEL[:-20]]))
         odd = supervisor.spawn(Task(Words.PROMPT, key=Words.PROMPT, cpus=0.01))
-        stranger = supervisor.spawn(Task("f", timeouts=OwnTimeouts(), cpus=0.01))
+        unimportable = supervisor.spawn(Task("f", timeouts=OwnTimeouts(), cpus=0.01))
         local = supervisor.spawn(Task("g", timeouts=type("Local", (Timeouts,), {})()))
         unseen = Task("e", cwd=Path("/nowhere"), worktree=Worktree())
         async with runner.open(
@@ -206,14 +213,16 @@ async def test_a_worktree_works_where_the_node_sees_it_and_other_tasks_are_refus
     assert f"{Path.cwd()}/notes.jsonl is not a Pi session" in fork.result.error
     assert "no such image" in image.result.error
     assert odd.result.output == "done"
-    assert "a part of the task must be in a module that it can import" in stranger.result.error
+    assert "a part of the task must be in a module that it can import" in unimportable.result.error
     assert "cannot be pickled" in local.result.error
     [refusal] = [report.error for report in reports if isinstance(report, Failed)]
     assert "a file system that the nodes share" in refusal
 
 
 async def test_only_the_worktrees_need_a_shared_folder(cluster, repository, tmp_path, monkeypatch):
-    monkeypatch.setenv("NURSERY_AGENTS_WORKTREE_ROOT", str(tmp_path))  # It has the repository too.
+    monkeypatch.setenv(
+        "NURSERY_AGENTS_WORKTREE_ROOT", str(tmp_path)
+    )  # The repository is in there too.
     task = Task("a", worktree=Worktree(setup="pwd > a.txt"))
     async with open_supervisor(runner=cluster.runner(fake(ANSWER)), store=Store()) as supervisor:
         result = await supervisor.run(task)
@@ -226,11 +235,14 @@ async def test_nothing_is_uploaded_or_imported_from_the_drivers_folder(cluster, 
     monkeypatch.setenv("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "1")
     async with open_supervisor(runner=cluster.runner(fake(ANSWER))) as supervisor:
         (await supervisor.run("task")).check()
-        processes = psutil.Process().children(recursive=True)
-        [driver] = [each for each in processes if "_ray.relay" in " ".join(each.cmdline())]
+        driver = my_relay()
         assert driver.environ()["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] == "0"
-        assert os.listdir(folder := driver.cwd()) == []
-        workers = [*cluster.head.processes("outpost"), *cluster.worker.processes("outpost")]
+        folder = driver.cwd()
+        assert os.listdir(folder) == []
+        workers = [
+            *cluster.head.processes("_ray.node_worker"),
+            *cluster.worker.processes("_ray.node_worker"),
+        ]
         import_paths = [word for each in workers for word in each.cmdline() if "site-pack" in word]
         assert import_paths
         assert not any(folder in path for path in import_paths)
@@ -324,10 +336,10 @@ async def test_the_trees_of_a_killed_driver_end_and_its_room_is_free_again(
         await read_until(driver.stderr, "running")
         tree = cluster.worker.processes("fake_pi.py")
         assert tree
-        outposts = cluster.worker.processes("_ray.outpost")
+        node_workers = cluster.worker.processes("_ray.node_worker")
         driver.kill()
         await driver.wait()
-    await wait_for_exits(process.pid for process in (*tree, *outposts))
+    await wait_for_exits(process.pid for process in (*tree, *node_workers))
     await wait_for_exits(process.pid for process in cluster.worker.processes("fake_pi.py"))
     await trio.to_thread.run_sync(wait_for_orphans)
     code, output, _ = await cli("batch", *flags, stdin=b"answer\n")
@@ -343,7 +355,8 @@ async def test_a_private_ray_speaks_to_nobody_else_and_leaves_nothing(monkeypatc
         assert (await fits.wait()).output == "done"
         assert "has only this machine" in (await too_big.wait()).error
         commands, hosts = [], set()
-        for process in (processes := psutil.Process().children(recursive=True)):
+        processes = psutil.Process().children(recursive=True)
+        for process in processes:
             with suppress(psutil.NoSuchProcess):
                 commands.append(process.cmdline())
                 hosts |= {a.ip for c in process.net_connections() for a in (c.laddr, c.raddr) if a}

@@ -1,4 +1,4 @@
-"""The lease on the mock clock, and a session's way there and back."""
+"""Parts of the Ray runner that need no cluster: the lease, the messages, a session's copy."""
 
 from collections import Counter
 from contextlib import asynccontextmanager
@@ -9,9 +9,8 @@ import trio
 
 from nursery_agents import Persistent, StopReason, Task, events, open_supervisor
 from nursery_agents._secrets.masker import masker_of
-from nursery_agents._values.reports import Unsaved
 from nursery_agents.process.duplex import Outbox
-from nursery_agents.runners import Failed, Launch, Settled
+from nursery_agents.runners import Failed, Launch, Settled, Unsaved
 from nursery_agents.runners._ray import messages, packed_launch
 from nursery_agents.runners._ray.link import Link
 from nursery_agents.runners._ray.remote_run import RemoteRun
@@ -21,7 +20,7 @@ BEAT = messages.encode(messages.Beat(0))
 LOSS = Failed(StopReason.NODE_LOST, "gone")
 
 
-class Guest:
+class Child:
     lost_at = None
 
     def lose_node(self, failure):
@@ -31,7 +30,7 @@ class Guest:
 @pytest.fixture
 async def link(nursery):
     link = Link(0, messages.Node("id", "n"), messages.Runner(b"", 30), Outbox(), lambda _: None)
-    nursery.start_soon(link.live)
+    nursery.start_soon(link.run)
     link.receive(BEAT)
     return link
 
@@ -43,33 +42,35 @@ async def link(nursery):
 async def test_a_lost_node_is_gone_only_once_its_lease_and_grace_are(
     link, autojump_clock, news, lost_at, gone_at
 ):
-    link.welcome("c", guest := Guest())
+    child = Child()
+    link.add_child("c", child)
     await trio.sleep(20)
     link.receive(BEAT)
     await trio.sleep(5)
     if news is not None:
         link.lose(LOSS, **news)
     await link.gone.wait()
-    assert (guest.lost_at, trio.current_time()) == (lost_at, gone_at)
+    assert (child.lost_at, trio.current_time()) == (lost_at, gone_at)
 
 
 async def test_old_beats_do_not_renew_a_lease_that_lapsed_while_the_loop_was_blocked(
     link, autojump_clock
 ):
-    link.welcome("c", guest := Guest())
+    child = Child()
+    link.add_child("c", child)
     autojump_clock.jump(100)
-    assert not link.takes_guests
+    assert not link.takes_children
     link.receive(BEAT * 3)
     await link.gone.wait()
-    assert (guest.lost_at, trio.current_time()) == (100, 100)
+    assert (child.lost_at, trio.current_time()) == (100, 100)
 
 
-async def test_an_idle_outpost_retires(link, autojump_clock):
+async def test_an_idle_node_worker_retires(link, autojump_clock):
     for _ in range(3):
-        assert link.takes_guests
+        assert link.takes_children
         await trio.sleep(25)
         link.receive(BEAT)
-    assert not link.takes_guests
+    assert not link.takes_children
     link.lose(LOSS, has_exited=True)
     await link.gone.wait()
     assert trio.current_time() == 75
@@ -90,7 +91,8 @@ def test_a_message_may_come_in_any_pieces():
     ],
 )
 def test_a_session_comes_back(before, after, saved, tmp_path):
-    (node := tmp_path / "node").mkdir()
+    node = tmp_path / "node"
+    node.mkdir()
     session = Persistent("s", tmp_path)
     if before is not None:  # Somebody else writes to it meanwhile.
         session.session_file.touch(0o600)
@@ -119,23 +121,23 @@ async def test_a_turn_that_was_not_saved_has_not_completed():
 async def test_a_node_that_is_behind_sheds_deltas_and_says_so():
     reports, decoder = [], messages.Decoder()
 
-    class Line(Outbox):
+    class Supervisor(Outbox):
         def send(self, data):
             for message in decoder.feed(data):
                 match message:
                     case messages.Entered():
-                        visit.receive(messages.Call("c", 0, "start", ()))
+                        remote_run.receive(messages.Call("c", 0, "start", ()))
                     case messages.Returned():
-                        visit.receive(messages.Tell("c", "prompt", ("task",)))
+                        remote_run.receive(messages.Tell("c", "prompt", ("task",)))
                     case messages.Reported(report=report):
                         reports.append(report)
                         if isinstance(report, Settled):
-                            visit.receive(messages.Close("c", is_cancelled=False))
+                            remote_run.receive(messages.Close("c", is_cancelled=False))
 
     runner = ScriptedRunner({"task": Reply(["a", "b", "c"])})
     packed = packed_launch.pack(Launch("c", Task("task", cwd=Path.cwd()), print, services=None))
-    visit = RemoteRun("c", packed, masker_of(), Line(), None, is_behind=lambda: True)
-    await visit.live(lambda: runner)
+    remote_run = RemoteRun("c", packed, masker_of(), Supervisor(), None, is_behind=lambda: True)
+    await remote_run.run(lambda: runner)
     missed = sum((Counter(r.counts) for r in reports if isinstance(r, events.Missed)), Counter())
     assert missed["text_delta"] == 3
     assert [r.text for r in reports if isinstance(r, events.MessageEnded)] == ["task", "abc"]

@@ -19,7 +19,7 @@ from ._contract import (
     Unsaved,
     Withdrawn,
 )
-from ._ladder import Graces
+from ._graces import Graces
 from ._pi.auto import AutoRunner
 from ._pi.sdk import SdkRunner
 from ._pi.subprocess import SubprocessRunner

@@ -78,14 +78,14 @@ class Launch:
 
     @property
     def offered_tools(self) -> list[dict[str, Any]]:
-        """Tools that the supervisor runs, declared as `answer_tool` is. Report calls as `Asked`."""
+        """Tools that the supervisor runs, in the form of `answer_tool`. Report calls as `Asked`."""
         return offered_tools(self.task.tools, delegates=self.task.delegate)
 
     @property
     def answer_tool(self) -> dict[str, Any] | None:
         """For a typed answer: the `name`, `description` and `parameters` of a tool to offer.
 
-        A call of it does nothing but end the run. The supervisor reads its arguments.
+        A call of this tool does nothing but end the run. The supervisor reads the call's arguments.
         """
         kind = self.task.output_type
         return None if kind is None else answer_format(kind).tool
@@ -93,17 +93,17 @@ class Launch:
 
 @public_in("nursery_agents.runners")
 class Agent(ABC):
-    """An open child. Its failures are reported through `Launch.report`, never raised."""
+    """The agent of one open child. It reports failures through `Launch.report`, never raising."""
 
     @abstractmethod
     async def start(self) -> None:
-        """Bring the agent into being, or report `Failed`. This may be cancelled."""
+        """Start the agent's process or session, or report `Failed`. This may be cancelled."""
 
     @abstractmethod
     def prompt(self, text: str) -> None:
         """Begin a run. Report `Accepted`, events, and then `Settled`, `Failed` or `Exited`.
 
-        After `Settled` it is called again if the work fails its checks.
+        After `Settled`, this method is called again if the work fails its checks.
         """
 
     @abstractmethod
@@ -129,8 +129,8 @@ class Agent(ABC):
     async def catch_up(self, late: float) -> None:
         """Report what is pending. Called `late` seconds after a deadline, before it counts.
 
-        A late call means that the event loop was blocked, and with it this agent's pipes. The
-        default gives the runner's tasks that time back, up to a second.
+        A late call means that the event loop was blocked, so nobody has read this agent's pipes.
+        The default gives the runner's tasks that time back, up to a second.
         """
         await give_time_back(late)
 
@@ -151,16 +151,18 @@ class ChildRunner(ABC):
 
     @abstractmethod
     def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
-        """Entry waits for capacity, while the child is still queued, and starts nothing.
+        """Return the context manager within which one child's agent lives.
 
-        Exit is the only teardown. It must be shielded and bounded, and leave nothing running.
+        Entry waits for capacity, while the child is still queued, and starts nothing. Exit is the
+        only teardown. The exit must be shielded and bounded, and leave nothing running.
         """
 
     def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
-        """What this runner adds to a task, as JSON data by name. This may block.
+        """Describe what this runner adds to a task, as JSON data by name. This may block.
 
-        A resume runs the task again if any of that has changed. It may depend on the task's `cwd`,
-        `env`, `agent`, `model` and `thinking`. A runner that wraps another should ask that one.
+        A resume runs the task again if the description has changed. The description may depend on
+        the task's `cwd`, `env`, `agent`, `model` and `thinking`. A runner that wraps another should
+        ask the wrapped runner.
         """
         return {"runner": self.name}
 
@@ -173,11 +175,11 @@ class ChildRunner(ABC):
         return None if self.honours is None else explain_unmet_need(task, self.name, self.honours)
 
     def base_environment(self) -> Mapping[str, str | None]:
-        """The overlay that this runner lays beneath each task's `env`, so that it can be masked."""
+        """Return the variables that lie beneath each task's `env`, whose secrets get masked."""
         return {}
 
     def for_detached_child(self) -> "ChildRunner | None":
-        """A runner to pickle for a detached child's process, or None if there can be none."""
+        """Return a runner to pickle for a detached child's process, or None if there is none."""
         return None
 
 

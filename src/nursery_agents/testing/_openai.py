@@ -7,6 +7,7 @@ from ._script import Reply, Request, calls_by_id
 
 
 def read_request(body: bytes) -> Request:
+    """Turn the body of Pi's HTTP request into what a script gets, with an `attempt` of 0."""
     payload = json.loads(body)
 
     def texts(*roles: str) -> tuple[str, ...]:
@@ -15,7 +16,7 @@ def read_request(body: bytes) -> Request:
     user_messages = texts("user")
     prompt = user_messages[0] if user_messages else ""
     return Request(
-        # The runner puts a space before a leading slash, so that Pi takes it as text.
+        # The runner puts a space before a leading slash, so that Pi takes the prompt as text.
         prompt=prompt[1:] if prompt.startswith(" /") else prompt,
         turn=len(texts("assistant")),
         attempt=0,
@@ -41,10 +42,12 @@ def _text(content: str | list[dict[str, Any]] | None) -> str:
 
 
 def text_chunk(text: str) -> bytes:
+    """Encode one piece of a streamed reply's text."""
     return _chunk({"role": "assistant", "content": text})
 
 
 def closing_chunks(reply: Reply, turn: int) -> bytes:
+    """Encode the end of a streamed reply: its tool calls, its finish reason and its usage."""
     calls = [
         {
             "index": index,

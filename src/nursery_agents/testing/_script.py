@@ -1,4 +1,4 @@
-"""What a scripted model says, as a function of what it is asked."""
+"""Scripts, which say what a scripted model replies to each request."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -74,10 +74,10 @@ class Request:
     """What the model is asked.
 
     Attributes:
-        prompt: The conversation's first prompt, which is the task's unless it has a history.
+        prompt: The conversation's first prompt, which is the task's unless there is a history.
         turn: How many replies this conversation has had.
         attempt: How many requests for this prompt and turn have just failed.
-        user_messages: That prompt, then later ones, steering and follow-ups.
+        user_messages: The first prompt, and then later prompts, steering and follow-ups.
         tool_results: The output of each tool call so far.
         tools: The names of the tools on offer.
         model: The id that was asked for.
@@ -101,15 +101,18 @@ Script: TypeAlias = Mapping[str, Steps] | Callable[[Request], Steps | None]
 
 
 def calls_by_id(reply: Reply, turn: int) -> dict[str, Call]:
+    """Give each of a reply's tool calls an id that is unique in its conversation."""
     return {f"call_{turn}_{index}": call for index, call in enumerate(reply.calls)}
 
 
 def is_failure(step: Step) -> bool:
+    """Whether the step makes the model call fail, so that the step is no turn."""
     return isinstance(step, HttpError) or (isinstance(step, Reply) and step.end == "cut")
 
 
 @disable_ki_protection  # The script is the user's code.
 def play(script: Script, request: Request) -> Reply | HttpError:
+    """Return the script's reply to a request. Raises `UnscriptedTaskError` if there is none."""
     steps = script(request) if callable(script) else script.get(request.prompt)
     if inspect.iscoroutine(steps):
         steps.close()
@@ -129,7 +132,10 @@ def play(script: Script, request: Request) -> Reply | HttpError:
 
 
 def _step_for(request: Request, steps: Sequence[Step]) -> Step | None:
-    """Failures are no turn of their own: each is one attempt at the reply that follows it."""
+    """Pick the step for a request's turn and attempt.
+
+    A failure is no turn of its own, but one attempt at the reply that follows the failure.
+    """
     turn = 0
     attempts: list[Step] = []
     for step in steps:
@@ -137,5 +143,6 @@ def _step_for(request: Request, steps: Sequence[Step]) -> Step | None:
             raise TypeError(f"a step must be a str, Call, Reply or HttpError, not {step!r}")
         if turn == request.turn:
             attempts.append(step)
-        turn += not is_failure(step)
+        if not is_failure(step):
+            turn += 1
     return attempts[min(request.attempt, len(attempts) - 1)] if attempts else None

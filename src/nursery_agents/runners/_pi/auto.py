@@ -1,6 +1,5 @@
-"""A shared host for each child that can do with one, and a process for the rest."""
+"""The runner that gives a child a shared host where that will do, and otherwise a process."""
 
-import copy
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
@@ -19,10 +18,10 @@ from ...pi.host.invocation import find_installation, in_worktree_of
 from ...pi.locate import CannotStartError
 from ...pi.settings import Settings, environment
 from .._contract import Agent, ChildRunner, Launch
-from .._ladder import Graces
+from .._graces import Graces
 from .defaults import describe_pi
-from .options import Words
-from .resolve import resolve
+from .options import Words, pi_options
+from .resolve import HONOURS, resolve
 from .sdk import SdkRunner
 from .subprocess import SubprocessRunner
 
@@ -31,7 +30,7 @@ from .subprocess import SubprocessRunner
 class AutoRunner(ChildRunner):
     """Chooses `SdkRunner` or `SubprocessRunner` for each child, by what its task needs.
 
-    `Result.runtime` says which, and `Result.runtime_reason` why.
+    `Result.runtime` names the chosen runner, and `Result.runtime_reason` says why.
 
     Args:
         command, args, env, graces, max_line_bytes, allow_stray_lines, max_boots: As for
@@ -41,6 +40,7 @@ class AutoRunner(ChildRunner):
     """
 
     name = "auto"
+    honours = HONOURS
 
     def __init__(
         self,
@@ -57,19 +57,19 @@ class AutoRunner(ChildRunner):
         hang_timeout: float = 30.0,
         debug: bool = False,
     ) -> None:
+        self._options = pi_options(command, args, env, max_line_bytes, allow_stray_lines)
         self._subprocess = SubprocessRunner(
-            command,
-            args=args,
+            self._options.command,
+            args=self._options.args,
             env=env,
             graces=graces,
             max_line_bytes=max_line_bytes,
             allow_stray_lines=allow_stray_lines,
             max_boots=max_boots,
         )
-        self._options = self._subprocess._options
         self._shares_extensions = share_extensions
         refusal = needs.of_arguments(self._options.args, shares_extensions=share_extensions)
-        self._always = "debugging is on" if debug else refusal
+        self._why_always_a_process = "debugging is on" if debug else refusal
         self._sdk = SdkRunner(
             self._options.command,
             args=() if refusal else self._options.args,
@@ -91,47 +91,76 @@ class AutoRunner(ChildRunner):
         return self._options.env
 
     def for_detached_child(self) -> ChildRunner | None:
-        twin = copy.copy(self)
-        twin._always = self._always or "a detached child has nobody to share a host with"
-        twin._subprocess = self._subprocess._without_boots()
-        return twin if type(self) is AutoRunner else None
+        runner = self._subprocess.for_detached_child()
+        if runner is None or type(self) is not AutoRunner:  # A subclass has the user's code in it.
+            return None
+        why = self._why_always_a_process or "a detached child has nobody to share a host with"
+        return _FixedChoice(runner, why)
 
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
-        # In turn: children stay in their order, and a thousand of them need no thousand threads.
-        with _turns().join() as turn:
+        # Choosing for one child at a time keeps the children in order, and needs only one thread.
+        with _turns_to_choose().join() as turn:
             await turn.wait()
-            why = self._always or await self._why_a_process(launch)
+            why = self._why_always_a_process or await self._why_a_process(launch)
         runner = self._subprocess if why else self._sdk
         launch.report(Routed(runner.name, why or "nothing calls for a process of its own"))
         async with runner.open(launch) as agent:
             yield agent
 
     async def _why_a_process(self, launch: Launch) -> str | None:
+        """Say why the child cannot share a host, or return None."""
         quiet = attrs.evolve(launch, report=lambda _: None)  # The chosen runner will report.
         options = self._options
         task, agent = await resolve(quiet, options.words, options.env, reads_sessions=True)
-        task = agent.fill(task) if agent else task
+        if agent is not None:
+            task = agent.fill(task)
         try:
-            return needs.of_task(task) or await in_thread(partial(self._look_at_set_up, task))
+            return needs.of_task(task) or await in_thread(partial(self._why_by_set_up, task))
         except (CannotStartError, OSError, ValueError, RuntimeError) as error:
             return str(error)
 
-    def _look_at_set_up(self, task: Task[object]) -> str | None:
+    def _why_by_set_up(self, task: Task[object]) -> str | None:
+        """Say what in Pi's installation or settings rules out a shared host. This may block."""
         assert task.cwd is not None
-        env, shares = environment(self._options.env), self._shares_extensions
-        pi = find_installation(self._options.command, env, shares_extensions=shares)
+        env = environment(self._options.env)
+        shares_extensions = self._shares_extensions
+        pi = find_installation(self._options.command, env, shares_extensions=shares_extensions)
         if "--inspect" in " ".join([*pi.node, env.get("NODE_OPTIONS", "")]):
             return "Node's debugger is on"
         settings = Settings([*pi.args, *self._options.args], in_worktree_of(task, env), task.cwd)
         return (
-            (None if shares else needs.of_extensions(settings))
+            (None if shares_extensions else needs.of_extensions(settings))
             or needs.of_model(settings, task)
             or needs.of_project(settings)
             or needs.of_keys(settings)
         )
 
 
+class _FixedChoice(ChildRunner):
+    """What an `AutoRunner` becomes in a detached child's process: one choice for all children."""
+
+    name = AutoRunner.name
+    honours = HONOURS
+
+    def __init__(self, chosen: ChildRunner, reason: str) -> None:
+        self._chosen = chosen
+        self._reason = reason
+
+    def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
+        launch.report(Routed(self._chosen.name, self._reason))
+        return self._chosen.open(launch)
+
+    def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
+        return self._chosen.describe_defaults(task)
+
+    def base_environment(self) -> Mapping[str, str | None]:
+        return self._chosen.base_environment()
+
+    def for_detached_child(self) -> ChildRunner | None:
+        return self
+
+
 @once_per_run
-def _turns() -> Slots:
+def _turns_to_choose() -> Slots:
     return Slots(1)

@@ -1,5 +1,6 @@
-"""What Pi's set-up adds to a task, so that a resume can tell when that has changed."""
+"""A description of what Pi's set-up adds to a task, by which a resume notices a change."""
 
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +13,7 @@ from ...pi.settings import Settings, environment
 
 
 def describe_agent(task: Task[object], settings: Settings) -> tuple[Task[object], object]:
-    """The task as its named agent fills it in, and that agent as JSON data. This may block."""
+    """Return the task as its named agent fills it in, and the agent as JSON data. May block."""
     if task.agent is None:
         return task, None
     try:
@@ -24,23 +25,34 @@ def describe_agent(task: Task[object], settings: Settings) -> tuple[Task[object]
 
 
 def describe_pi(task: Task[object], options: PiOptions) -> dict[str, Any]:
-    """This may block."""
+    """Describe the defaults that Pi and a runner's options give a task. This may block."""
     settings = Settings(options.words, environment(options.env, task.env), absolute_cwd(task))
     filled, agent = describe_agent(task, settings)
-    chosen = {**settings.read(settings.agent_folder), **settings.read(settings.cwd / ".pi")}
-    model = "/".join(
-        str(chosen[key]) for key in ("defaultProvider", "defaultModel") if key in chosen
-    )
-    enabled = chosen.get("enabledModels")
-    arguments = [
-        without_secret(word.partition("=")[0] if word[:1] == "-" and "=" in word else before, word)
-        for before, word in pairwise(["", *options.args])
-    ]
+    merged = {**settings.read(settings.agent_folder), **settings.read(settings.cwd / ".pi")}
     return {
         "runner": "pi",  # A process, a shared host and a node give the same answers.
-        "arguments": arguments or None,
+        "arguments": _without_secrets(options.args) or None,
         "env": dict(options.env),
         "agent": agent,
-        "model": filled.model or ([model, enabled] if enabled else model or None),
-        "thinking": filled.thinking or chosen.get("defaultThinkingLevel"),
+        "model": filled.model or _describe_default_model(merged),
+        "thinking": filled.thinking or merged.get("defaultThinkingLevel"),
     }
+
+
+def _describe_default_model(settings: Mapping[str, Any]) -> object:
+    keys = [key for key in ("defaultProvider", "defaultModel") if key in settings]
+    model = "/".join(str(settings[key]) for key in keys)
+    enabled = settings.get("enabledModels")
+    if enabled:
+        return [model, enabled]
+    return model or None
+
+
+def _without_secrets(args: Sequence[str]) -> list[str]:
+    """Blank the secrets in a command line. A value is judged by the name of its option."""
+    described = []
+    for previous, word in pairwise(["", *args]):
+        has_its_option = word.startswith("-") and "=" in word
+        option = word.partition("=")[0] if has_its_option else previous
+        described.append(without_secret(option, word))
+    return described

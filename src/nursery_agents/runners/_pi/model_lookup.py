@@ -12,20 +12,20 @@ from .._contract import Launch
 from .rpc_agent import RpcAgent
 from .subprocess import SubprocessRunner
 
-_PATIENCE: Final = 30.0
+_LONGEST_WAIT: Final = 30.0
 
 
 async def look_up_model(
     name: str, cwd: Path, args: Sequence[str], env: Mapping[str, str | None]
 ) -> str | None:
-    """The `provider/id` that Pi takes for `name`, or None if Pi takes none or does not start."""
+    """Return the `provider/id` that Pi takes for `name`. None if there is none or Pi fails."""
     runner = SubprocessRunner(args=args, env=env, allow_stray_lines=True)
     task = Task("unsent", cwd=cwd, model=name)
     async with open_services() as services:
         launch = Launch("model-lookup", task, lambda _: None, services=services)
         async with runner.open(launch) as agent:
             assert isinstance(agent, RpcAgent)
-            with trio.move_on_after(_PATIENCE):
+            with trio.move_on_after(_LONGEST_WAIT):
                 await agent.start()
                 return await agent.ask_for_model()
     return None

@@ -1,4 +1,4 @@
-"""The arguments that all of Pi's runners take, checked."""
+"""Checking the arguments that all of Pi's runners take."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from ..._util.errors import require_count, require_switch
 from ..._values.task_checks import environment_overlay
 from ...pi.invocation import PiOptions
 from ...process.support import require_posix
-from .._ladder import Graces
+from .._graces import Graces
 
 Words = Sequence[str | os.PathLike[str]]
 
@@ -19,6 +19,7 @@ def pi_options(
     max_line_bytes: int,
     allow_stray_lines: bool,
 ) -> PiOptions:
+    """Check a runner's arguments and bundle them. Raises `TypeError` or `ValueError`."""
     require_posix()
     options = PiOptions(
         command=None if command is None else _words("command", command),
@@ -33,6 +34,7 @@ def pi_options(
 
 
 def graces_or_default(graces: Graces | None) -> Graces:
+    """Check a runner's `graces`, and put the defaults in place of None."""
     if not isinstance(graces, Graces | None):
         raise TypeError(f"graces must be like Graces(abort=2), not {graces!r}")
     return graces or Graces()

@@ -1,4 +1,4 @@
-"""What is the same for every agent that speaks Pi's RPC, whatever carries it."""
+"""The part of an agent that speaks Pi's RPC protocol, to a process or to a shared host."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -30,46 +30,62 @@ from .resolve import resolve
 from .session_lock import lock_session
 
 _T = TypeVar("_T")
-# The seconds before each new try after a lock. Together they outlast the 10 s after which Pi
-# takes a lock away from a holder that has died.
+# The seconds to wait before each new try, when one of Pi's files is locked. Together the waits
+# outlast the 10 s after which Pi takes a lock away from a holder that has died.
 _LOCK_WAITS: Final = (0.1, 0.4, 1.5, 3.0, 6.5)
+_REPORTS_AFTER_BOOT: Final = (Accepted, Settled, Failed, Exited)
 
 
 class ProtocolAgent(Agent):
+    """The base of the agents that talk to Pi. A subclass starts Pi, carries the lines, and ends Pi.
+
+    A runner calls `resolve` on entry, `flush` after a block that raised nothing, and `tear_down`
+    in every case.
+
+    Attributes:
+        booted: Set once Pi has accepted its prompt, or never will.
+    """
+
     def __init__(self, launch: Launch, options: PiOptions) -> None:
         self.booted = trio.Event()
         self._launch = launch
         self._options = options
         self._task: Task[object] = launch.task
-        self._named: NamedAgent | None = None
-        self._lock: WriterLock | None = None
+        self._named_agent: NamedAgent | None = None
+        self._session_lock: WriterLock | None = None
         self._rpc = self._new_client()
-        self._expected: Expected | None = None  # None again once Pi has been found to have it.
+        # What Pi's state must show before the first prompt. None again once Pi has passed.
+        self._expected: Expected | None = None
         self._lock_waits = iter(_LOCK_WAITS)
-        self._images: list[tuple[str, str]] = []
+        self._unsent_images: list[tuple[str, str]] = []
         self._changes = trio.lowlevel.ParkingLot()
         self._one_message_at_a_time = trio.StrictFIFOLock()
-        self._settled = self._gone = False
+        self._has_settled = False
+        self._is_gone = False
 
     async def resolve(self) -> None:
-        self._task, self._named = await resolve(
+        """Find the task's named agent and session, and report `Resolved` or `Failed`."""
+        self._task, self._named_agent = await resolve(
             self._launch, self._options.words, self._options.env, reads_sessions=True
         )
 
     @abstractmethod
     async def flush(self) -> None:
-        """Give a persistent child that has settled time for its last entries."""
+        """Give a persistent child that has settled the time to write its last entries."""
 
     @abstractmethod
-    async def tear_down(self) -> None: ...
+    async def tear_down(self) -> None:
+        """End all that the child has running. This is shielded and bounded."""
 
     def prompt(self, text: str) -> None:
-        attached, self._images, self._settled = self._images, [], False
+        attached = self._unsent_images
+        self._unsent_images = []
+        self._has_settled = False
         needs_state = self._expected is not None and self._expected.needs_state
-        self._rpc.prompt(text, attached, self._has_taken_all if needs_state else None)
+        self._rpc.prompt(text, attached, self._check_state if needs_state else None)
 
     def reply(self, question: str, value: str | bool | None, error: str | None) -> None:
-        if not self._gone:
+        if not self._is_gone:
             self._rpc.reply(question, value, error)
 
     async def steer(self, text: str) -> bool:
@@ -80,10 +96,10 @@ class ProtocolAgent(Agent):
 
     async def _queue(self, command: str, text: str) -> bool:
         async with self._one_message_at_a_time:
-            if not self._busy:
+            if not self._is_busy:
                 return False
             receipt = self._rpc.queue(command, text)
-            while not receipt.answered and self._busy:
+            while not receipt.answered and self._is_busy:
                 await self._changes.park()
         if receipt.error is not None:
             raise ValueError(f"Pi refused the message: {receipt.error}")
@@ -91,26 +107,28 @@ class ProtocolAgent(Agent):
 
     async def abort(self) -> None:
         await trio.lowlevel.checkpoint()
-        if self._busy:
+        if self._is_busy:
             self._rpc.abort()
-        while self._busy:
+        while self._is_busy:
             await self._changes.park()
 
     def receive(self, data: bytes) -> None:
+        """Take the next piece of Pi's output."""
         self._rpc.receive(data)
         if self._changes:
             self._changes.unpark_all()
 
     @property
-    def _busy(self) -> bool:
-        return self._rpc.busy and not self._gone
+    def _is_busy(self) -> bool:
+        return self._rpc.busy and not self._is_gone
 
     @abstractmethod
-    def _send(self, line: bytes) -> None: ...
+    def _send(self, line: bytes) -> None:
+        """Queue a line for Pi."""
 
     @abstractmethod
     def _warnings(self, state: Record) -> str:
-        """All that Pi had warned of when it gave `state`."""
+        """Return all of the warnings that Pi had given by the time that it sent `state`."""
 
     def _new_client(self) -> RpcClient:
         launch = self._launch
@@ -125,8 +143,8 @@ class ProtocolAgent(Agent):
             answers_dialogs=launch.task.on_dialog is not None,
         )
 
-    def _has_taken_all(self, state: Record) -> bool:
-        """Compare Pi's state with what was asked. Only then is the first prompt sent."""
+    def _check_state(self, state: Record) -> bool:
+        """Return whether Pi has taken all that the task asks for, and so may get its prompt."""
         assert self._expected is not None
         try:
             remark = self._expected.check(state, self._warnings(state))
@@ -143,45 +161,54 @@ class ProtocolAgent(Agent):
 
     async def _when_unlocked(self, prepare: Callable[[], _T]) -> _T:
         """Call `prepare` in a thread, and try again later if one of Pi's files is locked."""
-        try:
-            return await in_thread(prepare)
-        except LockedError:
-            if (seconds := next(self._lock_waits, None)) is None:
-                raise
-        await trio.sleep(seconds)
-        return await self._when_unlocked(prepare)
+        while True:
+            try:
+                return await in_thread(prepare)
+            except LockedError:
+                seconds = next(self._lock_waits, None)
+                if seconds is None:
+                    raise
+            await trio.sleep(seconds)
 
     def _note_gone(self) -> None:
-        self._gone = True
+        """Note that Pi will send nothing more, and wake every task that waits for Pi."""
+        self._is_gone = True
         self._changes.unpark_all()
 
     @property
-    def _held(self) -> int | None:
-        """The lock that its keepers hold too. A persistent child has no worktree."""
-        return self._lock.fd if self._lock else self._launch.folder_lock
+    def _lock_for_keepers(self) -> int | None:
+        """The session's or the worktree's lock, which the child's keepers must hold too.
 
-    async def _prepare(self) -> None:
-        if self._task.images:
-            assert self._task.cwd is not None
-            where = (self._task.images, self._task.cwd, self._options.max_line_bytes)
-            self._images = await in_thread(partial(images.load, *where))
-        if isinstance(session := self._task.context, Persistent):
-            self._lock = await in_thread(partial(lock_session, session, self._launch.child_id))
+        One descriptor is enough, because a persistent child has no worktree.
+        """
+        return self._session_lock.fd if self._session_lock else self._launch.folder_lock
 
-    def _let_go(self, keeper: KeeperClient | None) -> None:
-        """Call this last, once the child's keeper has closed."""
+    async def _load_images_and_lock_session(self) -> None:
+        task = self._task
+        if task.images:
+            assert task.cwd is not None
+            load = partial(images.load, task.images, task.cwd, self._options.max_line_bytes)
+            self._unsent_images = await in_thread(load)
+        if isinstance(task.context, Persistent):
+            lock = partial(lock_session, task.context, self._launch.child_id)
+            self._session_lock = await in_thread(lock)
+
+    def _finish_teardown(self, keeper: KeeperClient | None) -> None:
+        """Unlock the session, and report what the keeper ended. Call this once it has closed."""
         self.booted.set()
-        end, unaccounted = (keeper.end, keeper.unaccounted) if keeper else (None, False)
-        if self._lock is not None:
-            if unaccounted or (end and end.survivors):
-                self._lock.leave_to_others()
+        end = None if keeper is None else keeper.end
+        is_unaccounted = keeper is not None and keeper.unaccounted
+        has_survivors = end is not None and bool(end.survivors)
+        if self._session_lock is not None:
+            if is_unaccounted or has_survivors:  # A process may still write to the session.
+                self._session_lock.leave_to_others()
             else:
-                self._lock.release()
+                self._session_lock.release()
         if end is not None:
             self._report(Reaped(end.leftovers, end.survivors))
-            if end.survivors:
+            if has_survivors:
                 self._remark(f"these processes outlasted SIGKILL: {list(end.survivors)}")
-        elif unaccounted:
+        elif is_unaccounted:
             self._remark("processes may be left, as no keeper lived to end them")
 
     def _report_failed_start(self, error: Exception) -> None:
@@ -195,10 +222,8 @@ class ProtocolAgent(Agent):
         self._report(Diagnostic(child_id=self._launch.child_id, text=text))
 
     def _report(self, report: Report) -> None:
-        if isinstance(report, _PAST_BOOT):
+        if isinstance(report, _REPORTS_AFTER_BOOT):
             self.booted.set()
-            self._settled = self._settled or isinstance(report, Settled)
+            if isinstance(report, Settled):
+                self._has_settled = True
         self._launch.report(report)
-
-
-_PAST_BOOT = (Accepted, Settled, Failed, Exited)

@@ -1,7 +1,8 @@
-"""What a task's agent and context stand for, found out while the child is still queued."""
+"""Finding out what a task's agent and context stand for, while the child is still queued."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Final
 
 import attrs
 
@@ -20,12 +21,24 @@ from ...pi.settings import Settings, environment
 from .._contract import Launch
 from .failures import failed_start
 
+# `Resolved` reports these too, for a user's runner that wraps one of ours and declares nothing.
+_HONOURS_TO_REPORT: Final = ("images", "output_type", "callbacks", "delegate")
+# What every runner that calls `resolve` declares as its `honours`.
+HONOURS: Final = ("agent", "context", *_HONOURS_TO_REPORT)
+
 
 async def resolve(
     launch: Launch, args: Sequence[str], env: Mapping[str, str | None], *, reads_sessions: bool
 ) -> tuple[Task[object], NamedAgent | None]:
-    """Report `Resolved` or `Failed`. Return the task with its real `cwd`, and its agent."""
-    task, agent, caller = launch.task, None, launch.ancestry.caller
+    """Report `Resolved` or `Failed`. Return the task with its real `cwd`, and its named agent.
+
+    Args:
+        args, env: The runner's command line for Pi, and its variables.
+        reads_sessions: Whether the runner keeps sessions in Pi's files, which can then be read.
+    """
+    task = launch.task
+    caller = launch.ancestry.caller
+    agent = None
 
     def read_catalogue() -> Catalogue:
         assert task.cwd is not None
@@ -41,8 +54,9 @@ async def resolve(
             agent = (await in_thread(read_catalogue)).find(task.agent)
         if task.parent_defaults != ToolsAndModel():
             # The `subagent` tool's sessions are the caller's own, and follow the caller's model.
-            is_asked = caller is None and reads_sessions and not isinstance(session, Independent)
-            keeps_model = is_asked and await in_thread(partial(sessions.has_history, session))
+            keeps_model = False
+            if caller is None and reads_sessions and not isinstance(session, Independent):
+                keeps_model = await in_thread(partial(sessions.has_history, session))
             task = with_parents_defaults(task, agent, keeps_model=keeps_model)
         if caller is not None:
             task, withheld = narrow_tools(task, agent, caller)
@@ -51,14 +65,14 @@ async def resolve(
                 launch.report(Diagnostic(child_id=launch.child_id, text=text))
     except CannotStartError as error:
         launch.report(Failed(error.stop_reason, str(error)))
-    except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.
+    except (OSError, ValueError, RuntimeError) as error:  # `RuntimeError` is a symlink loop.
         launch.report(failed_start("could not start Pi", error))
     else:
         resolved = Resolved(
             task.cwd,
             agent.file if agent else None,
             agent.timeouts if agent else None,
-            honours=("images", "output_type", "callbacks", "delegate"),
+            honours=_HONOURS_TO_REPORT,
             tools=None if caller is None else tuple(map(str, all_tools(task))),
             agents=(lambda: read_catalogue().descriptions) if task.delegate else dict,
             env=env,

@@ -1,4 +1,4 @@
-"""Where Pi's protocol meets a process of the child's own."""
+"""The agent of a child that has a Pi process of its own."""
 
 from functools import partial
 
@@ -6,47 +6,46 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..._values.lifecycle import StopReason
-from ..._values.reports import Exited, Failed, Spawned
+from ..._values.reports import Exited, Failed
 from ..._values.task import calls_back
 from ...pi.expected import Taken
-from ...pi.invocation import PiOptions, prepare
+from ...pi.invocation import Invocation, PiOptions, prepare
 from ...pi.locate import CannotStartError
 from ...pi.settings import LockedError
 from ...pi.translate import Record
-from ...process.keeper_client import KeeperClient
 from ...process.keeper_servers import KeeperServers
 from ...process.limits import name_limit
-from ...process.readable_pipes import ReadablePipes
+from ...process.pipes import Pipes
+from .._contained_process import ContainedProcess, TempFolders
 from .._contract import Launch
-from .._ladder import Graces, climb_ladder, exits_by_itself
+from .._graces import Graces
 from .protocol_agent import ProtocolAgent
 
 
 class RpcAgent(ProtocolAgent):
+    """An agent that runs `pi --mode rpc` as a contained process.
+
+    If Pi finds one of its files locked as it boots, the agent ends that process and starts another.
+    """
+
     def __init__(
-        self,
-        launch: Launch,
-        options: PiOptions,
-        graces: Graces,
-        wardens: KeeperServers,
-        nursery: trio.Nursery,
+        self, launch: Launch, options: PiOptions, graces: Graces, nursery: trio.Nursery
     ) -> None:
         super().__init__(launch, options)
         self._graces = graces
-        self._wardens = wardens
+        self._keeper_servers = launch.services.get(KeeperServers)
         self._nursery = nursery
-        self._keeper = self._new_keeper()
-        self._pipes: ReadablePipes | None = None
-        self._served: trio.Event | None = None  # None until the pipes are being served.
+        self._process: ContainedProcess[Pipes] | None = None  # The latest, after a restart.
+        # The text and the images, kept for a restart until Pi's state has been checked.
         self._first_prompt: tuple[str, list[tuple[str, str]]] | None = None
-        self._is_replaced = False  # The present process is being ended, to make way for another.
-        self._restarts = trio.CancelScope()
+        self._is_being_replaced = False  # The process is being ended, to make way for another.
+        self._restart_scope = trio.CancelScope()
         self._restarted: trio.Event | None = None
         self._is_closing = False
 
     async def start(self) -> None:
         try:
-            await self._prepare()
+            await self._load_images_and_lock_session()
         except (CannotStartError, OSError, ValueError) as error:
             self._report_failed_start(error)
         else:
@@ -54,135 +53,146 @@ class RpcAgent(ProtocolAgent):
 
     def prompt(self, text: str) -> None:
         if self._expected is not None:
-            self._first_prompt = (text, self._images)
+            self._first_prompt = (text, self._unsent_images)
         super().prompt(text)
 
     async def ask_for_model(self) -> str | None:
-        """In place of a prompt: the `provider/id` that Pi has taken, or None if it has none."""
+        """Return the `provider/id` that Pi has taken, or None. Call this in place of `prompt`."""
         states: list[Record] = []
 
-        def note(state: Record) -> bool:
+        def keep_state_and_send_no_prompt(state: Record) -> bool:
             states.append(state)
             return False
 
         self._expected = None
-        if self._served is not None:
-            self._rpc.prompt("", allows=note)
-        while self._busy:
+        if self._process is not None and self._process.has_spawned:
+            self._rpc.prompt("", allows=keep_state_and_send_no_prompt)
+        while self._is_busy:
             await self._changes.park()
         taken = Taken.of(states[0]) if states else None
         return None if taken is None else taken.name
 
     async def flush(self) -> None:
-        if self._settled and self._lock is not None and self._pipes is not None:
+        if self._has_settled and self._session_lock is not None and self._process is not None:
             seconds = self._graces.flush
-            if not await exits_by_itself(self._keeper, self._pipes, seconds):
+            if not await self._process.let_exit(seconds):
                 self._remark(f"Pi did not exit within the flush timeout of {seconds:g} s")
 
     async def tear_down(self) -> None:
         self._is_closing = True
         if self._restarted is not None:
-            self._restarts.cancel()
+            self._restart_scope.cancel()
             with trio.CancelScope(shield=True):
                 await self._restarted.wait()
-        await self._end_process()
-        self._let_go(self._keeper)
-
-    def _new_keeper(self) -> KeeperClient:
-        return KeeperClient(
-            self._wardens,
-            self._nursery,
-            terminate_grace=self._graces.terminate,
-            kill_grace=self._graces.kill,
-            on_lost=self._report_lost_keeper,
-        )
+        if self._process is None:
+            self._finish_teardown(None)
+            return
+        # A Pi that has not accepted its prompt gets the signals at once. Given time, that Pi would
+        # finish booting, find the prompt in its pipe and call the model.
+        await self._process.end(self.abort if self._rpc.accepted else None)
+        self._finish_teardown(self._process.keeper)
 
     async def _spawn(self) -> bool:
-        child = (self._launch.child_id, self._task, self._named, self._launch.ancestry)
+        """Start a Pi process and return True, or report why that failed."""
         try:
-            self._pipes = ReadablePipes(are_private=calls_back(self._task))
-            root = await self._wardens.swept_root(self._options.env.get("TMPDIR"))
-            tmp = await self._keeper.open(root, self._pipes.far_ends, self._held)
-            self._pipes.close_far_ends()
-            call = await self._when_unlocked(partial(prepare, *child, self._options, tmp, root))
-            leader = await self._keeper.spawn(call.argv, call.cwd, call.env)
+            process = self._process = ContainedProcess(
+                Pipes(are_private=calls_back(self._task)),
+                self._keeper_servers,
+                self._nursery,
+                self._graces,
+                on_keeper_lost=self._report_lost_keeper,
+            )
+            folders = await process.open(self._options.env.get("TMPDIR"), self._lock_for_keepers)
+            call = await self._when_unlocked(partial(self._prepare_invocation, folders))
+            spawned = await process.spawn(call.argv, call.cwd, call.env)
         except (CannotStartError, OSError, ValueError) as error:
             self._report_failed_start(error)
             return False
-        self._expected, self._served = call.expected, trio.Event()
-        self._nursery.start_soon(self._serve, self._pipes, self._served)
-        self._report(Spawned(*leader))
+        self._expected = call.expected
+        self._nursery.start_soon(self._serve, process)
+        self._report(spawned)
         return True
 
-    async def _end_process(self) -> None:
-        if self._pipes is not None:
-            abort = self.abort if self._rpc.accepted else None
-            await climb_ladder(self._keeper, self._pipes, abort, self._graces)
-            if self._served is None:
-                self._pipes.close()
+    def _prepare_invocation(self, folders: TempFolders) -> Invocation:
+        return prepare(
+            self._launch.child_id,
+            self._task,
+            self._named_agent,
+            self._launch.ancestry,
+            self._options,
+            folders.own,
+            folders.root,
+        )
 
-    def _has_taken_all(self, state: Record) -> bool:
-        if has_taken_all := super()._has_taken_all(state):
-            self._first_prompt = None  # Its images may be large.
-        return has_taken_all
+    def _check_state(self, state: Record) -> bool:
+        has_passed = super()._check_state(state)
+        if has_passed:
+            self._first_prompt = None  # The prompt's images may be large.
+        return has_passed
 
     def _warnings(self, state: Record) -> str:
-        assert self._pipes is not None
-        return self._pipes.stderr_so_far()
+        assert self._process is not None
+        return self._process.streams.stderr_so_far()
 
     def _refuse(self, error: CannotStartError) -> None:
-        """Start Pi again if the cause is a lock, and there are tries left."""
+        """Start Pi again if the cause is a lock and there are tries left. Otherwise, fail."""
         seconds = next(self._lock_waits, None) if isinstance(error, LockedError) else None
         if seconds is None or self._first_prompt is None or self._is_closing:
             super()._refuse(error)
             return
-        self._is_replaced = True
-        self._restarts, self._restarted = trio.CancelScope(), trio.Event()
-        self._nursery.start_soon(self._restart, error, seconds, self._restarts, self._restarted)
+        self._is_being_replaced = True
+        self._restart_scope = trio.CancelScope()
+        self._restarted = trio.Event()
+        self._nursery.start_soon(
+            self._restart, error, seconds, self._restart_scope, self._restarted
+        )
 
     @enable_ki_protection
     async def _restart(
         self, cause: CannotStartError, seconds: float, scope: trio.CancelScope, done: trio.Event
     ) -> None:
-        assert self._served is not None
+        """End the process, wait for `seconds`, and give the first prompt to a new process."""
+        old = self._process
+        assert old is not None
         assert self._first_prompt is not None
         try:
             with scope:
-                await self._end_process()
-                await self._served.wait()
-                if self._keeper.end is None or self._keeper.end.survivors:
+                await old.end()
+                await old.served.wait()
+                if old.keeper.end is None or old.keeper.end.survivors:
                     super()._refuse(cause)  # Teardown then accounts for the processes.
                     return
-                self._pipes = self._served = None
                 await trio.sleep(seconds)
-                self._keeper, self._rpc = self._new_keeper(), self._new_client()
-                self._is_replaced = self._gone = False
+                self._rpc = self._new_client()
+                self._is_being_replaced = False
+                self._is_gone = False
                 if await self._spawn():
-                    text, self._images = self._first_prompt
+                    text, self._unsent_images = self._first_prompt
                     self.prompt(text)
         finally:
             done.set()
 
     @enable_ki_protection
-    async def _serve(self, pipes: ReadablePipes, served: trio.Event) -> None:
+    async def _serve(self, process: ContainedProcess[Pipes]) -> None:
+        """Carry Pi's lines until the process has exited, and then report the exit or restart Pi."""
         try:
-            await pipes.serve(self.receive, self._keeper.wait_for_exit)
+            await process.serve(self.receive)
         finally:
-            pipes.close()
             self._note_gone()
-            served.set()
-        code, stderr = self._keeper.exit_code, pipes.stderr
-        expected = None if self._is_replaced or self._rpc.accepted else self._expected
-        if expected is not None and (lock := expected.lock_behind_exit(stderr)):
-            self._refuse(lock)
-        if not self._is_replaced:
+        code = process.keeper.exit_code
+        stderr = process.streams.stderr
+        if self._expected is not None and not (self._is_being_replaced or self._rpc.accepted):
+            lock_error = self._expected.lock_behind_exit(stderr)
+            if lock_error is not None:
+                self._refuse(lock_error)
+        if not self._is_being_replaced:
             explanation = name_limit(self._rpc.explain_exit(code, stderr), stderr)
             self._report(Exited(code, stderr, explanation))
 
     def _send(self, line: bytes) -> None:
-        if self._pipes is None:  # A late reply was for a process that has been replaced.
+        if self._process is None:  # The start has failed, and has reported why.
             return
         try:
-            self._pipes.send(line)
+            self._process.streams.send(line)
         except trio.WouldBlock:
             self._report(Failed(StopReason.PROTOCOL_ERROR, "Pi has stopped reading its stdin"))

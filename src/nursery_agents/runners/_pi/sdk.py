@@ -1,9 +1,11 @@
-"""Many children in each of a few Node processes."""
+"""The runner that puts many children into each of a few Node processes, the shared hosts."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack
 from functools import partial
 from typing import Any
+
+import attrs
 
 from ..._util.errors import require_count, require_seconds, require_switch
 from ..._util.public import public_in
@@ -13,10 +15,11 @@ from ...pi.framing import DEFAULT_MAX_LINE_BYTES
 from ...pi.host import needs
 from .._capacity import release_when_booted
 from .._contract import Agent, ChildRunner, Launch
-from .._ladder import Graces
+from .._graces import Graces
 from .defaults import describe_pi
 from .host_pool import HostPool
 from .options import Words, graces_or_default, pi_options
+from .resolve import HONOURS
 from .sdk_agent import SdkAgent
 from .shared_host import HostOptions
 
@@ -26,7 +29,7 @@ class SdkRunner(ChildRunner):
     """Runs each child as a session of Pi's SDK, in a Node host that it shares with others.
 
     A task that needs a process of its own, or with which an extension would load, fails with
-    `spawn_error`. `AutoRunner` gives those a process.
+    `spawn_error`. `AutoRunner` gives such a task a process.
 
     Args:
         command, env, graces, max_line_bytes: As for `SubprocessRunner`. The command must be Pi's
@@ -42,6 +45,7 @@ class SdkRunner(ChildRunner):
     """
 
     name = "in-process-sdk"
+    honours = HONOURS
 
     def __init__(
         self,
@@ -65,8 +69,9 @@ class SdkRunner(ChildRunner):
             max_children=require_count("max_children_per_host", max_children_per_host),
             hang_timeout=hang_timeout,
         )
-        self._key = object()  # A subclass need not be hashable.
-        if why := needs.of_arguments(self._options.pi.args, shares_extensions=share_extensions):
+        self._pool_key = object()  # The runner cannot be the key: a subclass may be unhashable.
+        why = needs.of_arguments(self._options.pi.args, shares_extensions=share_extensions)
+        if why is not None:
             raise ValueError(f"{why}. Use AutoRunner or SubprocessRunner")
 
     def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
@@ -75,22 +80,30 @@ class SdkRunner(ChildRunner):
     def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
         return describe_pi(task, self._options.pi)
 
+    def explain_refusal(self, task: Task[object]) -> str | None:
+        if task.isolated or task.env:
+            # The tools are checked on entry, since an agent file may still change them.
+            why = needs.of_task(attrs.evolve(task, tools=None))
+            if why is not None:
+                return needs.refusal(why)
+        return super().explain_refusal(task)
+
     def base_environment(self) -> Mapping[str, str | None]:
         return self._options.pi.env
 
     def for_detached_child(self) -> ChildRunner | None:
-        return self if type(self) is SdkRunner else None
+        return self if type(self) is SdkRunner else None  # A subclass has the user's code in it.
 
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
         services = launch.services
-        pool = services.get(partial(HostPool, self._options, services), key=self._key)
-        with ExitStack() as reservations, ExitStack() as boot:
+        pool = services.get(partial(HostPool, self._options, services), key=self._pool_key)
+        with ExitStack() as held_for_life, ExitStack() as held_for_boot:
             async with open_transparent_nursery() as nursery:
-                agent = SdkAgent(launch, self._options, pool, nursery, reservations)
-                await agent.reserve()
-                await boot.enter_context(pool.starts.join()).wait()
-                nursery.start_soon(release_when_booted, boot, agent.booted)
+                agent = SdkAgent(launch, self._options, pool, nursery, held_for_life)
+                await agent.reserve_descriptors()
+                await held_for_boot.enter_context(pool.starts.join()).wait()
+                nursery.start_soon(release_when_booted, held_for_boot, agent.booted)
                 try:
                     await agent.resolve()
                     yield agent

@@ -1,4 +1,4 @@
-"""Where Pi's protocol meets a session in a shared host."""
+"""The agent of a child whose session is in a shared host."""
 
 from contextlib import ExitStack
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Final
 import trio
 
 from ..._values.lifecycle import StopReason
-from ..._values.reports import Exited, Failed, Spawned
+from ..._values.reports import Exited, Failed
 from ...pi.host import frames, needs
 from ...pi.host.invocation import Opening, in_worktree_of, prepare_child
 from ...pi.locate import CannotStartError
@@ -15,78 +15,93 @@ from ...pi.settings import Settings
 from ...pi.translate import Record, field
 from ...process.commands import CommandKeeper
 from ...process.limits import name_limit
-from .._capacity import descriptors_beside, reserve_descriptors
+from .._capacity import descriptors_besides_agent, reserve_descriptors
 from .._contract import Launch
 from .failures import failed_start
 from .host_pool import HostPool
 from .protocol_agent import ProtocolAgent
 from .sdk_shell import Shell
-from .shared_host import Host, HostOptions
+from .shared_host import HostOptions, SharedHost
 
-_SHELL_DESCRIPTORS: Final = 3  # The keeper's line, and both ends of a command's pipe.
+_SHELL_DESCRIPTORS: Final = 3  # The keeper's socket, and both ends of a command's pipe.
 _LONGEST_GRACE: Final = 1e9  # JSON has no infinity.
 
 
 class SdkAgent(ProtocolAgent):
+    """An agent that is one session in a shared host, with a keeper of its own for shell commands.
+
+    Args:
+        held_for_life: Takes the descriptors that are reserved until the child's teardown is over.
+    """
+
     def __init__(
         self,
         launch: Launch,
         options: HostOptions,
         pool: HostPool,
         nursery: trio.Nursery,
-        reservations: ExitStack,
+        held_for_life: ExitStack,
     ) -> None:
         super().__init__(launch, options.pi)
         self._shares_extensions = options.shares_extensions
         self._graces = options.graces
         self._pool = pool
         self._nursery = nursery
-        self._reservations = reservations
-        self._host: Host | None = None
-        self._number = 0
+        self._held_for_life = held_for_life
+        self._host: SharedHost | None = None
+        self._number = 0  # The child's number in its host.
         self._shell: Shell | None = None  # None until the host has been told to open the session.
-        self._keeper: CommandKeeper | None = None
+        self._shell_keeper: CommandKeeper | None = None
         self._closed = trio.Event()
         self._host_is_lost = False
 
-    async def reserve(self) -> None:
-        """With its shell's, or children that hold locks could all wait for each other."""
-        if count := descriptors_beside(self._task):
-            await reserve_descriptors(
-                self._launch, (count + _SHELL_DESCRIPTORS, self._reservations)
-            )
+    async def reserve_descriptors(self) -> None:
+        """Reserve the descriptors for a task with a lock or commands, and for its shell with them.
+
+        Other children reserve their shell's descriptors on first use. If these children did so
+        too, they could hold all descriptors for their locks, and wait for each other.
+        """
+        count = descriptors_besides_agent(self._task)
+        if count > 0:
+            claim = (count + _SHELL_DESCRIPTORS, self._held_for_life)
+            await reserve_descriptors(self._launch, claim)
 
     async def resolve(self) -> None:
         await super().resolve()
-        if why := needs.of_task(self._named.fill(self._task) if self._named else self._task):
+        task = self._named_agent.fill(self._task) if self._named_agent else self._task
+        why = needs.of_task(task)
+        if why is not None:
             self._report(Failed(StopReason.SPAWN_ERROR, needs.refusal(why)))
 
     async def start(self) -> None:
         host = self._host = self._pool.choose()
-        self._number = host.seat(self)
+        self._number = host.add_child(self)
         await host.up.wait()
-        if (started := host.started) is None:
+        started = host.started
+        if started is None:
             return
         assert self._task.cwd is not None
-        args, env = [*started.pi.args, *self._options.args], in_worktree_of(self._task, host.env)
+        args = [*started.pi.args, *self._options.args]
+        env = in_worktree_of(self._task, host.env)
         cwd = self._task.cwd
 
         def prepare() -> Opening:
             return prepare_child(
                 self._launch.child_id,
                 self._task,
-                self._named,
+                self._named_agent,
                 self._launch.ancestry,
                 Settings(args, env, cwd),
-                started.scratch,
+                started.folders.own,
                 shares_extensions=self._shares_extensions,
                 max_line_bytes=self._options.max_line_bytes,
             )
 
         try:
-            await self._prepare()
-            if self._held is not None:  # If this process dies, the host may yet write for a moment.
-                await started.keeper.hold(self._held)
+            await self._load_images_and_lock_session()
+            if self._lock_for_keepers is not None:
+                # If the supervisor's process dies, the host may still write for a moment.
+                await started.keeper.hold(self._lock_for_keepers)
             opening = await self._when_unlocked(prepare)
         except (CannotStartError, OSError, ValueError) as error:
             self._report_failed_start(error)
@@ -94,17 +109,17 @@ class SdkAgent(ProtocolAgent):
         self._expected = opening.expected
         for warning in opening.warnings:
             self._remark(warning)
-        open_keeper = partial(self._open_keeper, started.temp_root)
+        open_keeper = partial(self._open_shell_keeper, started.folders.root)
         self._shell = Shell(host, self._number, opening.variables, open_keeper, self._nursery)
         host.send(frames.control(self._number, opening.message))
-        self._report(Spawned(*started.leader))
+        self._report(started.spawned)
 
     def receive_control(self, message: frames.Control) -> None:
         assert self._host is not None
         assert self._shell is not None
         match message["type"]:
             case "run" | "stop":
-                self._shell.obey(message)
+                self._shell.handle_order(message)
             case "failed":
                 self._note_gone()
                 self._report(Failed(StopReason(message["reason"]), name_limit(message["error"])))
@@ -132,58 +147,67 @@ class SdkAgent(ProtocolAgent):
             self._report(Exited(self._host.exit_code, printed))
 
     async def flush(self) -> None:
-        if self._settled and self._lock is not None:
+        if self._has_settled and self._session_lock is not None:
             self._ask_to_close(self._graces.flush)
             await self._closed.wait()
 
     async def tear_down(self) -> None:
-        host, graces = self._host, self._graces
-        with trio.CancelScope(shield=True):
-            if host is not None and self._shell is not None:
-                host.expect_to_leave(self._number)
-                self._ask_to_close(graces.exit)
-                if self._keeper is not None:  # Its processes do not wait for a host that hangs.
-                    with trio.move_on_after(graces.abort + graces.exit):
-                        await self._closed.wait()
-                else:
-                    await self._closed.wait()  # The host's own deadline bounds this.
-                await self._end_shell(self._shell)
+        if self._host is not None:
+            with trio.CancelScope(shield=True):
+                if self._shell is not None:
+                    await self._close_session(self._host, self._shell)
+                await self._leave(self._host)
+        self._finish_teardown(self._shell_keeper)
+
+    async def _close_session(self, host: SharedHost, shell: Shell) -> None:
+        """Close the session, and end the shell's processes. The host's deadline bounds this."""
+        host.note_closing(self._number)
+        self._ask_to_close(self._graces.exit)
+        if self._shell_keeper is None:
+            await self._closed.wait()
+        else:  # The end of the shell's processes must not wait for a host that hangs.
+            with trio.move_on_after(self._graces.abort + self._graces.exit):
                 await self._closed.wait()
-            if host is not None:
-                if self._held is not None and host.started is not None:
-                    await host.started.keeper.release(self._held)
-                host.unseat(self._number)
-                if self._host_is_lost or not (host.takes_guests or host.guests):
-                    await host.gone.wait()
-        self._let_go(self._keeper)
+        await shell.stop()
+        if self._shell_keeper is not None:
+            await self._shell_keeper.stop()
+        await self._closed.wait()
+
+    async def _leave(self, host: SharedHost) -> None:
+        """Leave the host. If the host is now ending, wait until its processes have ended."""
+        if self._lock_for_keepers is not None and host.started is not None:
+            await host.started.keeper.release(self._lock_for_keepers)
+        host.remove_child(self._number)
+        was_the_last_child = not host.takes_children and host.child_count == 0
+        if self._host_is_lost or was_the_last_child:
+            await host.gone.wait()
 
     def _ask_to_close(self, shutdown_grace: float) -> None:
-        """The host counts the graces, so that its backlog is not taken for a stuck tool."""
+        """Tell the host to close the session.
+
+        The host counts the graces, so that a backlog in the host is not taken for a stuck tool.
+        """
         if self._host is not None and not self._closed.is_set():
             graces = {"abort": self._graces.abort, "exit": shutdown_grace}
             order = {name: min(seconds, _LONGEST_GRACE) for name, seconds in graces.items()}
             self._host.send(frames.control(self._number, {"type": "close", **order}))
 
-    async def _open_keeper(self, temp_root: str) -> tuple[CommandKeeper, str] | None:
-        keeper = self._keeper = CommandKeeper(
-            self._pool.wardens,
+    async def _open_shell_keeper(self, temp_root: str) -> tuple[CommandKeeper, str] | None:
+        """Start the keeper, and return it with its temporary folder. None if that has failed."""
+        keeper = self._shell_keeper = CommandKeeper(
+            self._pool.keeper_servers,
             self._nursery,
             terminate_grace=self._graces.terminate,
             kill_grace=self._graces.kill,
             on_lost=self._report_lost_keeper,
         )
-        if not descriptors_beside(self._task):
-            await reserve_descriptors(self._launch, (_SHELL_DESCRIPTORS, self._reservations))
+        if descriptors_besides_agent(self._task) == 0:  # Otherwise these are reserved already.
+            await reserve_descriptors(self._launch, (_SHELL_DESCRIPTORS, self._held_for_life))
         try:
-            return keeper, await keeper.open(temp_root, (), self._held)
+            return keeper, await keeper.open(temp_root, (), self._lock_for_keepers)
         except OSError as error:
             self._report(failed_start("could not start a keeper for the child's commands", error))
             return None
-
-    async def _end_shell(self, shell: Shell) -> None:
-        await shell.stop()
-        if self._keeper is not None:
-            await self._keeper.stop()
 
     def _warnings(self, state: Record) -> str:
         return field(state, "warnings", "")

@@ -1,4 +1,4 @@
-"""The shell commands of a child in a shared host, under a keeper that is started on first use."""
+"""Running the shell commands of a child in a shared host, outside that host."""
 
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -14,53 +14,62 @@ from ..._util.scopes import open_transparent_nursery
 from ...pi.host import frames
 from ...process.commands import CommandKeeper
 from ...process.limits import descriptors, name_limit
-from .shared_host import Host
+from .shared_host import SharedHost
 
-_COMMANDS_AT_ONCE: Final = 64  # The keeper's answers to this many fit in its line.
+_COMMANDS_AT_ONCE: Final = 64  # The keeper's answers to this many fit in its socket's buffer.
 
 
 class Shell:
+    """One child's shell commands, which run under a keeper that is started on first use.
+
+    Args:
+        number: The child's number in its host.
+        variables: What to add to the environment of each command.
+        open_keeper: Returns a keeper and its temporary folder, or None if the child has failed.
+    """
+
     def __init__(
         self,
-        host: Host,
+        host: SharedHost,
         number: int,
         variables: Mapping[str, str],
         open_keeper: Callable[[], Awaitable[tuple[CommandKeeper, str] | None]],
         nursery: trio.Nursery,
     ) -> None:
-        """`open_keeper` returns one and its temporary folder, or None if the child has failed."""
         self._host = host
         self._number = number
         self._variables = variables
         self._open_keeper = open_keeper
         self._nursery = nursery
-        self._kept: tuple[CommandKeeper, str] | None = None
+        self._keeper_and_folder: tuple[CommandKeeper, str] | None = None
         self._opened: trio.Event | None = None
         self._turns = trio.Semaphore(_COMMANDS_AT_ONCE)
-        self._own_pipe = trio.StrictFIFOLock()
-        self._tasks: dict[int | None, trio.CancelScope] = {}  # By command; None opens the keeper.
+        self._reserved_pipe = trio.StrictFIFOLock()
+        # The keys are the commands' numbers, and None for the task that opens the keeper.
+        self._tasks: dict[int | None, trio.CancelScope] = {}
         self._changes = trio.lowlevel.ParkingLot()
-        self._stopped = False
+        self._is_stopped = False
 
-    def obey(self, order: frames.Control) -> None:
-        if order["type"] == "run" and not self._stopped:
+    def handle_order(self, order: frames.Control) -> None:
+        """Run or stop a command, as the host asks."""
+        if order["type"] == "run" and not self._is_stopped:
             if self._opened is None:
                 self._opened = trio.Event()
                 self._start(None, partial(self._open, self._opened))
             self._start(order["command"], partial(self._run, order, self._opened))
-        elif (scope := self._tasks.get(order["command"])) is not None:
-            scope.cancel()
+        elif order["command"] in self._tasks:
+            self._tasks[order["command"]].cancel()
 
     async def stop(self) -> None:
         """Stop the running commands, and take no more. The caller shields this."""
-        self._stopped = True
+        self._is_stopped = True
         for scope in self._tasks.values():
             scope.cancel()
         while self._tasks:
             await self._changes.park()
 
     def _start(self, key: int | None, work: Callable[[], Awaitable[None]]) -> None:
-        # An outer cancellation must not stop a command before the agent has been told to.
+        # An outer cancellation must not stop a command before the agent has been told to stop.
         scope = self._tasks[key] = trio.CancelScope(shield=True)
 
         @enable_ki_protection
@@ -75,19 +84,19 @@ class Shell:
         self._nursery.start_soon(run)
 
     async def _open(self, opened: trio.Event) -> None:
-        self._kept = await self._open_keeper()
+        self._keeper_and_folder = await self._open_keeper()
         opened.set()
 
     async def _run(self, order: frames.Control, opened: trio.Event) -> None:
         await opened.wait()
-        if self._kept is None:
+        if self._keeper_and_folder is None:
             return
-        keeper, folder = self._kept
+        keeper, folder = self._keeper_and_folder
         env = {**order["env"], **self._variables, "TMPDIR": folder}
         reply: dict[str, Any] = {"type": "ran", "command": order["command"]}
-        consume, timeout = partial(self._pass_on, order["command"]), order.get("timeout", math.inf)
+        consume = partial(self._pass_on, order["command"])
         try:
-            async with self._turn(), _time_limit(timeout):
+            async with self._turn(), _time_limit(order.get("timeout", math.inf)):
                 reply["code"] = await keeper.run(order["argv"], order["cwd"], env, consume)
         except (OSError, ValueError) as error:
             reply["error"] = name_limit(f"The command could not be run: {error}")
@@ -95,13 +104,17 @@ class Shell:
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
-        """The child has reserved one pipe. More run beside it only while descriptors are free."""
+        """Wait until a command may run.
+
+        The child has reserved the descriptors for one command's pipe. More commands run at the
+        same time only while other descriptors are free.
+        """
         async with self._turns:
-            if self._own_pipe.locked() and (budget := descriptors()).has_room_for(2):
-                with budget.overdraw(2):
+            if self._reserved_pipe.locked() and descriptors().has_room_for(2):
+                with descriptors().overdraw(2):
                     yield
             else:
-                async with self._own_pipe:
+                async with self._reserved_pipe:
                     yield
 
     async def _pass_on(self, command: int, data: bytes) -> None:
@@ -111,7 +124,7 @@ class Shell:
 
 @asynccontextmanager
 async def _time_limit(seconds: float) -> AsyncIterator[None]:
-    """Like `move_on_after`, but a command that ended while the loop was blocked is in time."""
+    """Act as `move_on_after`, but spare a command that ended while the event loop was blocked."""
     deadline = Deadline()
     deadline.move_to(trio.current_time() + seconds)
 

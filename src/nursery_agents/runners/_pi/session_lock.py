@@ -1,4 +1,4 @@
-"""One writer for each persistent session."""
+"""Locking a persistent session, so that only one child at a time writes to it."""
 
 import os
 
@@ -9,7 +9,7 @@ from ...process.locks import LockedError, WriterLock
 
 
 def lock_session(session: Persistent, child_id: str) -> WriterLock:
-    """This may block. Raises `CannotStartError`."""
+    """Lock a session for one child. This may block. Raises `CannotStartError`."""
     try:
         return WriterLock(session.session_file, f"child {child_id} of process {os.getpid()}")
     except LockedError as holder:

@@ -1,9 +1,8 @@
-"""A Pi process per child."""
+"""The runner that gives each child a Pi process of its own."""
 
-import copy
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack
-from typing import Any, Final, Self
+from typing import Any, Final
 
 from ..._util.errors import require_count
 from ..._util.public import public_in
@@ -11,21 +10,21 @@ from ..._util.scopes import once_per_run, open_transparent_nursery, protected_co
 from ..._util.slots import Slots, slots_by_depth
 from ..._values.task import Task
 from ...pi.framing import DEFAULT_MAX_LINE_BYTES
-from ...process.keeper_servers import KeeperServers
 from .._capacity import (
     cores,
-    descriptors_beside,
+    descriptors_besides_agent,
     release_when_booted,
     reserve_descriptors,
 )
 from .._contract import Agent, ChildRunner, Launch
-from .._ladder import Graces
+from .._graces import Graces
 from .defaults import describe_pi
 from .options import Words, graces_or_default, pi_options
+from .resolve import HONOURS
 from .rpc_agent import RpcAgent
 
-_DESCRIPTORS: Final = 4  # Three pipes and the keeper's line.
-_BOOT_DESCRIPTORS: Final = 5  # Their other ends, and a file.
+_DESCRIPTORS: Final = 4  # Three pipes and the keeper's socket.
+_BOOT_DESCRIPTORS: Final = 5  # The other ends of those four, and a file.
 
 
 @public_in("nursery_agents.runners")
@@ -40,13 +39,14 @@ class SubprocessRunner(ChildRunner):
         graces: How long each rung of the ladder waits.
         max_line_bytes: A longer line from Pi is a `protocol_error`.
         allow_stray_lines: Make lines that are not events into diagnostics, not errors.
-        max_boots: How many may boot at once. Default: one per core.
+        max_boots: How many Pi processes may boot at once. Default: one per core.
 
     Raises:
         RuntimeError: On Windows, where it needs WSL.
     """
 
     name = "subprocess-rpc"
+    honours = HONOURS
 
     def __init__(
         self,
@@ -75,25 +75,29 @@ class SubprocessRunner(ChildRunner):
         return self._options.env
 
     def for_detached_child(self) -> ChildRunner | None:
-        return self._without_boots() if type(self) is SubprocessRunner else None
-
-    def _without_boots(self) -> Self:
-        twin = copy.copy(self)
-        twin._boots = None
-        return twin
+        if type(self) is not SubprocessRunner:  # A subclass has the user's code in it.
+            return None
+        return SubprocessRunner(  # The slots for `max_boots` belong to this process.
+            self._options.command,
+            args=self._options.args,
+            env=self._options.env,
+            graces=self._graces,
+            max_line_bytes=self._options.max_line_bytes,
+            allow_stray_lines=self._options.allow_stray_lines,
+        )
 
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
-        with ExitStack() as life, ExitStack() as boot:
+        with ExitStack() as held_for_life, ExitStack() as held_for_boot:
             boots = _boots_per_core() if self._boots is None else self._boots
-            await boot.enter_context(boots[launch.ancestry.depth].join()).wait()
-            count = _DESCRIPTORS + descriptors_beside(launch.task)
-            await reserve_descriptors(launch, (count, life), (_BOOT_DESCRIPTORS, boot))
+            await held_for_boot.enter_context(boots[launch.ancestry.depth].join()).wait()
+            count = _DESCRIPTORS + descriptors_besides_agent(launch.task)
+            await reserve_descriptors(
+                launch, (count, held_for_life), (_BOOT_DESCRIPTORS, held_for_boot)
+            )
             async with open_transparent_nursery() as nursery:
-                agent = RpcAgent(
-                    launch, self._options, self._graces, launch.services.get(KeeperServers), nursery
-                )
-                nursery.start_soon(release_when_booted, boot, agent.booted)
+                agent = RpcAgent(launch, self._options, self._graces, nursery)
+                nursery.start_soon(release_when_booted, held_for_boot, agent.booted)
                 try:
                     await agent.resolve()
                     yield agent
@@ -104,5 +108,5 @@ class SubprocessRunner(ChildRunner):
 
 @once_per_run
 def _boots_per_core() -> dict[int, Slots]:
-    """Cores belong to the machine, so runners share one limit unless they ask for their own."""
+    """Return the default limit on boots, which all runners share, as they share the cores."""
     return slots_by_depth(cores())

@@ -1,8 +1,14 @@
-"""Children on the nodes of a Ray cluster.
+"""The runner that puts children on the nodes of a Ray cluster.
 
-    supervisor ── relay ══ Ray ══ gate ── outpost ── the local runner's keepers and agents
+    supervisor ── relay ══ Ray ══ node actor ── node worker ── a local runner and its agents
 
-The relay is Ray's driver, and the gate an actor. They reserve room and carry bytes, no more.
+The relay is a process of ours that is Ray's driver. The relay and the node actor only reserve room
+and carry bytes. The node worker is a process that runs one supervisor's children on one node.
+
+    In the supervisor's process   cluster, connection, link, agent
+    In the relay                  relay, reservations
+    On a node                     node_actor, node_worker, remote_run
+    In several of these           messages, packed_launch
 """
 
 import os
@@ -36,7 +42,7 @@ class RayRunner(ChildRunner):
     Args:
         address: The cluster's `host:port`, or "auto" for the one that this machine has joined.
             Default: a private Ray on this machine, which ends with the supervisor's block.
-        runner: What runs the children on each node. It travels as a pickle, with its `env`.
+        runner: What runs the children on each node. The nodes get it as a pickle, with its `env`.
             Default: `SubprocessRunner()`.
         cpus, memory: The cores and bytes to reserve for a task that declares none.
         forward_env: The names of variables, such as keys, whose values the nodes are to get.
@@ -68,12 +74,16 @@ class RayRunner(ChildRunner):
         require_size(cpus or 0, memory)
         self._size = Size(cpus, memory)
         self._forwarded = (*_variable_names(forward_env), *GUARD_VARIABLES)
-        self._options = ClusterOptions(_checked(address), _pickled(runner), node_timeout)
         self._local = SubprocessRunner() if runner is None else runner
-        self._key = object()  # A subclass need not be hashable.
+        self._options = ClusterOptions(_checked(address), _pickled(self._local), node_timeout)
+        self._cluster_key = object()  # The runner cannot be the key: a subclass may be unhashable.
+        self.honours = self._local.honours
 
     def open(self, launch: Launch) -> AbstractAsyncContextManager[Agent]:
         return self._open(launch)
+
+    def explain_refusal(self, task: Task[object]) -> str | None:
+        return self._local.explain_refusal(task)
 
     def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
         return self._local.describe_defaults(task)
@@ -82,19 +92,20 @@ class RayRunner(ChildRunner):
         return self._local.base_environment()
 
     def for_detached_child(self) -> ChildRunner | None:
-        return self if type(self) is RayRunner else None
+        return self if type(self) is RayRunner else None  # A subclass has the user's code in it.
 
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
         size = Size(launch.task.cpus or self._size.cpus, launch.task.memory or self._size.memory)
         env = {name: os.environ[name] for name in self._forwarded if name in os.environ}
+        # A private Ray inherits this whole environment.
         shared_names = frozenset(os.environ if self._options.address is None else env)
         services = launch.services
-        cluster = services.get(partial(Cluster, self._options, services), key=self._key)
-        seating = cluster.seat(launch.child_id, launch.ancestry.parent, size)
+        cluster = services.get(partial(Cluster, self._options, services), key=self._cluster_key)
+        reservation = cluster.reservation_for(launch.child_id, launch.ancestry.parent, size)
         agent = RemoteAgent(launch)
         try:
-            await agent.travel(seating, env, shared_names)
+            await agent.open_on_node(reservation, env, shared_names)
             yield agent
             await agent.flush()
         finally:
@@ -102,7 +113,10 @@ class RayRunner(ChildRunner):
 
 
 def _checked(address: str | None) -> str | None:
-    if address is None or (address := require_text("address", address).strip()) == "auto":
+    if address is None:
+        return None
+    address = require_text("address", address).strip()
+    if address == "auto":
         return address
     host, _, port = address.rpartition(":")
     if not host or "/" in host or not (port.isdecimal() and 0 < int(port) < 2**16):
@@ -113,22 +127,25 @@ def _checked(address: str | None) -> str | None:
     return address
 
 
-def _pickled(runner: ChildRunner | None) -> bytes:
+def _pickled(runner: ChildRunner) -> bytes:
     require_optional("runner", runner, ChildRunner)
     if isinstance(runner, RayRunner):
         raise ValueError("runner is the local one for each node, and cannot be a RayRunner")
     try:
-        return pickle.dumps(SubprocessRunner() if runner is None else runner)
+        return pickle.dumps(runner)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
-        raise TypeError(f"the runner cannot be pickled, so it cannot travel: {error}") from None
+        raise TypeError(f"the runner cannot be pickled, so no node can get it: {error}") from None
 
 
 def _variable_names(names: Iterable[str]) -> list[str]:
     if isinstance(names, str) or hasattr(names, "keys"):
         raise TypeError("forward_env must be a list of names, such as ['ANTHROPIC_API_KEY']")
-    for name in (names := [require_text("a name in forward_env", name) for name in names]):
-        if not name.isidentifier():  # It is not shown, since it may be a key.
+    checked = [require_text("a name in forward_env", name) for name in names]
+    for name in checked:
+        # The errors show only what looks like a name, since the user may have given a key.
+        if not name.isidentifier():
             raise ValueError("only the names of variables can be forwarded, without values")
         if name not in os.environ:
-            raise ValueError("a variable to forward is not set" + f": {name}" * name.isupper())
-    return names
+            which = f": {name}" if name.isupper() else ""
+            raise ValueError(f"a variable to forward is not set{which}")
+    return checked

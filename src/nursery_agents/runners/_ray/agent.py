@@ -1,4 +1,4 @@
-"""The supervisor's side of a child on a node."""
+"""The supervisor's side of a child that runs on a node."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -23,71 +23,83 @@ from .._pi.failures import failed_start
 from .._pi.session_lock import lock_session
 from . import messages, packed_launch
 from .connection import Reservation
-from .link import FromOutpost, Link
+from .link import FromWorker, Link
 
 
 class RemoteAgent(Agent):
-    """Call `travel`, and whatever came of that, `tear_down`."""
+    """An agent that passes each call on to the real agent on a node, and passes its reports back.
+
+    Call `open_on_node` first, and `tear_down` in every case.
+    """
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._id = launch.child_id
         self._link: Link | None = None
-        self._lock: WriterLock | None = None
-        self._agents: dict[str, str] = {}
+        self._session_lock: WriterLock | None = None
+        self._agent_descriptions: dict[str, str] = {}
         self._numbers = itertools.count()
         self._calls: dict[int, messages.Returned | None] = {}
         self._one_message_at_a_time = trio.StrictFIFOLock()
         self._news = trio.lowlevel.ParkingLot()
-        self._seated = ExitStack()
-        self._has_left = self._has_arrived = self._has_entered = False
+        self._held_for_life = ExitStack()
+        self._was_sent = False
+        self._has_arrived = False  # The node has sent its first message about this child.
+        self._has_entered = False  # The local runner's `open` has been entered.
         self._closed: messages.Closed | None = None
         self._loss: Failed | None = None
 
-    async def travel(
+    async def open_on_node(
         self,
-        seating: AbstractContextManager[Reservation],
+        reservation: AbstractContextManager[Reservation],
         env: dict[str, str],
         shared_names: frozenset[str],
     ) -> None:
-        """Wait for a node, and for the local runner's entry there."""
+        """Wait for a node, send the launch there, and wait for the local runner's entry.
+
+        Args:
+            env: The variables to set on the node.
+            shared_names: The node's variables whose values the supervisor has too.
+        """
         task = self._launch.task
         try:
-            link = await self._seated.enter_context(seating).wait(self._remark)
+            link = await self._held_for_life.enter_context(reservation).wait(self._remark)
             if isinstance(link, Failed):
                 self._launch.report(link)
                 return
             self._link = link
-            link.welcome(self._id, self)
+            link.add_child(self._id, self)
             self._route(link.node.name)
             await link.wait_for_lease()
             if isinstance(task.context, Persistent):
-                self._lock = await in_thread(partial(lock_session, task.context, self._id))
-            async with link.one_large_parcel if packed_launch.has_files(task) else nullcontext():
+                self._session_lock = await in_thread(partial(lock_session, task.context, self._id))
+            async with link.one_large_launch if packed_launch.has_files(task) else nullcontext():
                 packed = await in_thread(partial(packed_launch.pack, self._launch))
                 link.send(messages.Open(self._id, packed, env, shared_names))
-                del packed
-                self._has_left = self._loss is None
+                del packed  # This may hold a whole session.
+                self._was_sent = self._loss is None
                 await self._until(lambda: self._has_arrived)
         except (CannotStartError, OSError, ValueError) as error:
             self._launch.report(failed_start("could not send the task", error))
         await self._until(lambda: self._has_entered)
 
     async def flush(self) -> None:
+        """Have the node leave the local runner's block in the ordinary way, and wait for that."""
         self._send(messages.Close(self._id, is_cancelled=False))
         await self._until()
 
     async def tear_down(self) -> None:
+        """Cancel the child on its node, wait until no process is left, and save the session."""
         self._send(messages.Close(self._id, is_cancelled=True))
-        with trio.CancelScope(shield=True), self._seated:
+        with trio.CancelScope(shield=True), self._held_for_life:
             await self._until()
             if self._link is not None:
-                if self._has_left and self._closed is None:
+                if self._was_sent and self._closed is None:  # The node was lost.
                     await self._link.gone.wait()
-                self._link.see_off(self._id)
-            if self._lock is not None:
+                self._link.remove_child(self._id)
+            if self._session_lock is not None:
                 await self._save_session()
-                self._lock.release()
+                self._session_lock.release()
 
     async def start(self) -> None:
         await self._call("start")
@@ -109,14 +121,15 @@ class RemoteAgent(Agent):
     async def abort(self) -> None:
         await self._call("abort")
 
-    def receive(self, message: FromOutpost) -> None:
+    def receive(self, message: FromWorker) -> None:
         match message:
             case messages.Reported():
                 self._report(message.report)
-                if self._has_arrived:
+                if self._has_arrived:  # No task waits for a later report.
                     return
             case messages.Entered():
-                self._has_entered, self._agents = True, message.agents
+                self._has_entered = True
+                self._agent_descriptions = message.agents
             case messages.Returned() if message.number in self._calls:
                 self._calls[message.number] = message
             case messages.Closed():
@@ -131,31 +144,35 @@ class RemoteAgent(Agent):
             self._news.unpark_all()
 
     @property
-    def _is_there(self) -> bool:
-        return self._has_left and self._closed is None and self._loss is None
+    def _is_on_node(self) -> bool:
+        return self._was_sent and self._closed is None and self._loss is None
 
     async def _until(self, is_done: Callable[[], bool] = lambda: False) -> None:
-        """Or, in any case, until the child is no longer there."""
-        while self._is_there and not is_done():
+        """Wait until `is_done()` is true, or the child is no longer on its node."""
+        while self._is_on_node and not is_done():
             await self._news.park()
 
     def _send(self, message: object) -> None:
-        if self._is_there and self._link is not None:
+        if self._is_on_node and self._link is not None:
             self._link.send(message)
 
     async def _call(self, method: str, *arguments: Any) -> Any:
-        """Return None if the child is no longer there."""
+        """Call a method on the node. Return None if the child is no longer on its node."""
         await trio.lowlevel.checkpoint()
-        self._calls[number := next(self._numbers)] = None
+        number = next(self._numbers)
+        self._calls[number] = None
         self._send(messages.Call(self._id, number, method, arguments))
         try:
             await self._until(lambda: self._calls[number] is not None)
         finally:
-            if (returned := self._calls.pop(number)) is None:
+            returned = self._calls.pop(number)
+            if returned is None:
                 self._send(messages.CancelCall(self._id, number))
-        if returned is not None and returned.error is not None:
+        if returned is None:
+            return None
+        if returned.error is not None:
             raise returned.error
-        return returned and returned.value
+        return returned.value
 
     async def _run_command(
         self, argv: Sequence[str], cwd: Path, env: Mapping[str, str | None], answer: str | None
@@ -166,9 +183,10 @@ class RemoteAgent(Agent):
         return outcome
 
     async def _save_session(self) -> None:
+        """Write what the node's copy of the session has gained, or report `Unsaved`."""
         session = self._launch.task.context
         assert isinstance(session, Persistent)
-        if self._closed is None and self._loss is not None and self._has_left:
+        if self._closed is None and self._loss is not None and self._was_sent:
             error = f"the session lacks this turn, as {self._loss.error}"
             self._launch.report(Unsaved(self._loss.stop_reason, error))
         elif self._closed is not None and self._closed.written:
@@ -181,14 +199,16 @@ class RemoteAgent(Agent):
                 self._launch.report(Unsaved(StopReason.SESSION_ERROR, error))
 
     def _report(self, report: Report) -> None:
+        """Pass on a report from the node, with the node's name where that helps the user."""
         assert self._link is not None
         node = self._link.node.name
         match report:
             case Routed():
-                self._route(f"{node}, {report.runtime}" + f": {report.reason}" * any(report.reason))
+                why = f": {report.reason}" if report.reason else ""
+                self._route(f"{node}, {report.runtime}{why}")
                 return
             case Resolved():
-                report = attrs.evolve(report, agents=lambda: self._agents)
+                report = attrs.evolve(report, agents=lambda: self._agent_descriptions)
             case Failed(StopReason.SPAWN_ERROR):
                 report = attrs.evolve(report, error=f"on the node {node}: {report.error}")
             case Failed() | Settled() if is_bad_key(report.stop_reason, report.error):

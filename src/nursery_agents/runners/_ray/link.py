@@ -1,7 +1,8 @@
-"""The supervisor's line to one outpost, and the lease that ends its children without one.
+"""The supervisor's link to one node worker, and the lease that ends the worker if the link breaks.
 
-The outpost sends beats, and exits a timeout after it sent the last that came back. So once that
-long has passed here since the last echo, it has exited, whatever became of the network.
+The worker sends beats, and the supervisor echoes each beat. The worker exits one timeout after it
+sent the last beat that came back. So once a timeout has passed here since the last echo, the worker
+has exited, whatever became of the network.
 """
 
 from collections.abc import Callable
@@ -18,23 +19,31 @@ from ...process.keepers.tree import ABANDONED_GRACE
 from . import messages
 
 _START_SECONDS: Final = 120.0
-_IDLE_SECONDS: Final = 60.0  # Then an empty outpost lets go of its node.
+_IDLE_SECONDS: Final = 60.0  # After this long, a worker with no children exits.
 _KILL_SECONDS: Final = 1.0
 
-FromOutpost: TypeAlias = messages.Reported | messages.Entered | messages.Returned | messages.Closed
+FromWorker: TypeAlias = messages.Reported | messages.Entered | messages.Returned | messages.Closed
 
 
-class Guest(Protocol):
-    def receive(self, message: FromOutpost) -> None: ...
-    def lose_node(self, failure: Failed) -> None: ...
+class LinkedChild(Protocol):
+    """A child, as its link sees it."""
+
+    def receive(self, message: FromWorker) -> None:
+        """Take a message that the node worker has sent about this child."""
+
+    def lose_node(self, failure: Failed) -> None:
+        """Learn that the node is lost. The child's processes may live until `Link.gone` is set."""
 
 
 class Link:
-    """Run `live` in a task. It ends when the outpost has been lost or has retired.
+    """The stream of messages to and from one node worker, which goes through the relay.
+
+    Run `run` in a task. That task ends when the worker has been lost or has retired.
 
     Attributes:
-        gone: No process is left there.
-        one_large_parcel: Held until one has arrived, since beats wait behind all that are sent.
+        gone: Set once none of the worker's processes can be left.
+        one_large_launch: Hold this while sending a launch with files, until the launch has arrived.
+            The echoes of the beats wait behind all that has been sent before them.
     """
 
     def __init__(
@@ -47,35 +56,36 @@ class Link:
     ) -> None:
         self.node = node
         self.gone = trio.Event()
-        self.one_large_parcel = trio.StrictFIFOLock()
+        self.one_large_launch = trio.StrictFIFOLock()
         self._number = number
         self._timeout = runner.timeout
         self._relay = relay
         self._on_loss = on_loss
-        self._guests: dict[str, Guest] = {}
+        self._children: dict[str, LinkedChild] = {}
         self._decoder = messages.Decoder()
         self._idle_since = trio.current_time()
         self._lease_ends: float | None = None
         self._deadline = Deadline()
         self._deadline.move_to(trio.current_time() + max(self._timeout, _START_SECONDS))
-        self._up, self._ended = trio.Event(), trio.Event()
+        self._up = trio.Event()  # Set by the first beat, or by the link's end.
+        self._ended = trio.Event()
         self._is_retiring = False
         relay.send(messages.encode(messages.Connect(number, node)))
         self.send(runner)
 
     @property
-    def takes_guests(self) -> bool:
+    def takes_children(self) -> bool:
         return not (self._is_retiring or self._ended.is_set() or self._has_lapsed)
 
-    def welcome(self, child_id: str, guest: Guest) -> None:
-        self._guests[child_id] = guest
+    def add_child(self, child_id: str, child: LinkedChild) -> None:
+        self._children[child_id] = child
 
-    def see_off(self, child_id: str) -> None:
-        del self._guests[child_id]
+    def remove_child(self, child_id: str) -> None:
+        del self._children[child_id]
         self._idle_since = trio.current_time()
 
     async def wait_for_lease(self) -> None:
-        """Send no child before this."""
+        """Wait until the lease has begun or the link has ended. Send no child before then."""
         await self._up.wait()
 
     def send(self, message: object) -> None:
@@ -84,6 +94,7 @@ class Link:
             self._relay.send(messages.encode(messages.Carry(self._number, data)))
 
     def retire(self) -> None:
+        """Take no more children, and have the worker exit once its children have ended."""
         if not self._up.is_set():
             self._end()
         elif not self._is_retiring:
@@ -91,7 +102,8 @@ class Link:
             self.send(messages.Retire())
 
     @enable_ki_protection
-    async def live(self) -> None:
+    async def run(self) -> None:
+        """Watch the lease. After the link's end, wait until the worker's processes must be gone."""
         with trio.CancelScope(shield=True):
             if await self._deadline.passes_before(self._ended, give_time_back):
                 self._lose_to_silence()
@@ -104,25 +116,26 @@ class Link:
             if self._ended.is_set():
                 return
             if not isinstance(message, messages.Beat):
-                if (guest := self._guests.get(message.child)) is not None:
-                    guest.receive(message)
+                if message.child in self._children:
+                    self._children[message.child].receive(message)
             elif self._has_lapsed:
                 self._lose_to_silence()
             else:
                 self._renew(message)
 
     def lose(self, failure: Failed, *, has_exited: bool = False) -> None:
+        """End the link and fail its children. `has_exited` means that the worker surely has."""
         if self._ended.is_set():
             return
-        if not self._guests:  # We have seen all its children end, so there is nothing to wait for.
+        if not self._children:  # All children were seen to end, so there is nothing to wait for.
             self._lease_ends = None
         elif has_exited and self._lease_ends is not None:
             self._lease_ends = min(self._lease_ends, trio.current_time())
         self._end()
         if not self._is_retiring:
             self._on_loss(self.node)
-        for guest in self._guests.values():
-            guest.lose_node(failure)
+        for child in self._children.values():
+            child.lose_node(failure)
 
     @property
     def _has_lapsed(self) -> bool:
@@ -133,7 +146,7 @@ class Link:
         self._lease_ends = trio.current_time() + self._timeout
         self._deadline.move_to(self._lease_ends)
         self._up.set()
-        if not self._guests and trio.current_time() > self._idle_since + _IDLE_SECONDS:
+        if not self._children and trio.current_time() > self._idle_since + _IDLE_SECONDS:
             self.retire()
 
     def _lose_to_silence(self) -> None:

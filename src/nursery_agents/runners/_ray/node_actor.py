@@ -1,4 +1,4 @@
-"""The actor on a node. It starts the outpost, and carries bytes to and from its stdin."""
+"""The Ray actor that starts a node worker, and carries bytes to and from the worker's stdin."""
 
 import hashlib
 import socket
@@ -16,7 +16,10 @@ CHUNK_BYTES: Final = 90_000
 
 
 def this_build() -> str:
-    """Pickles need the same classes on both sides, which a version number does not promise."""
+    """Return a digest of this package's source.
+
+    Pickles need the same classes on both sides, which a version number does not promise.
+    """
     digest = hashlib.sha256()
     for file in sorted(Path(__file__).parents[2].rglob("*.py")):
         digest.update(file.read_bytes())
@@ -24,26 +27,33 @@ def this_build() -> str:
 
 
 class NodeActor:
-    """Its methods block, each in a thread of Ray's. When it dies, the outpost reads an end."""
+    """The parent of one node worker.
+
+    Each method blocks, in a thread of Ray's. If the actor dies, the worker's stdin reaches its end.
+    """
 
     def __init__(self, build: str) -> None:
         if build != this_build():
             raise RuntimeError("it has another version")
-        # As the node was started. Ray has since limited threads and hidden devices, for this actor.
-        env = {n: v for n, v in psutil.Process().environ().items() if not n.startswith("RAY_")}
+        # The worker gets the environment with which this process was started. In `os.environ`, Ray
+        # has since limited the threads and hidden the devices, which suits only this actor.
+        at_start = psutil.Process().environ()
+        env = {name: value for name, value in at_start.items() if not name.startswith("RAY_")}
         self._socket, theirs = socket.socketpair()
         with theirs:
             command = command_for(f"{__package__}.node_worker")
-            self._outpost = subprocess.Popen(command, stdin=theirs.fileno(), env=env)
+            self._worker = subprocess.Popen(command, stdin=theirs.fileno(), env=env)
 
     def push(self, data: bytes) -> None:
+        """Send bytes to the worker."""
         with suppress(ConnectionError):
             self._socket.sendall(data)
 
     def pull(self) -> bytes:
-        """Nothing, once the outpost has exited."""
+        """Wait for the worker's next bytes. Return no bytes once the worker has exited."""
         with suppress(ConnectionError):
-            if data := self._socket.recv(CHUNK_BYTES):
+            data = self._socket.recv(CHUNK_BYTES)
+            if data:
                 return data
-        self._outpost.wait()
+        self._worker.wait()
         return b""

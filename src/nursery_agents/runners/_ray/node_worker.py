@@ -24,37 +24,46 @@ def main() -> None:
     trio.run(_serve, take_stdin())
 
 
-async def _serve(line: int) -> None:
+async def _serve(stdin: int) -> None:
     async with trio.open_nursery() as nursery:
-        async with open_services() as services, trio.open_nursery() as visits:
-            outpost = NodeWorker(End(line), services, nursery, visits)
-            nursery.start_soon(outpost.listen)
-            await outpost.retired.wait()
+        async with open_services() as services, trio.open_nursery() as runs_nursery:
+            worker = NodeWorker(End(stdin), services, nursery, runs_nursery)
+            nursery.start_soon(worker.listen)
+            await worker.retired.wait()
         nursery.cancel_scope.cancel()
 
 
 def _abandon() -> NoReturn:
-    """The keepers end their trees, as they do for any supervisor that is killed."""
+    """Exit at once. The keepers then end their trees, as for any supervisor that is killed."""
     os._exit(1)
 
 
 class NodeWorker:
+    """Takes the supervisor's messages on a node, keeps up the lease, and runs each child.
+
+    Args:
+        nursery: Where the beats run. They must go on until all children and services have ended.
+        runs_nursery: Where the children run.
+    """
+
     def __init__(
-        self, supervisor: End, services: Services, nursery: trio.Nursery, visits: trio.Nursery
+        self, supervisor: End, services: Services, nursery: trio.Nursery, runs_nursery: trio.Nursery
     ) -> None:
         self.retired = trio.Event()
         self._supervisor = supervisor
         self._services = services
         self._nursery = nursery
-        self._visits_nursery = visits
-        self._visits: dict[str, RemoteRun] = {}
+        self._runs_nursery = runs_nursery
+        self._runs: dict[str, RemoteRun] = {}
         self._decoder = messages.Decoder()
-        self._lease = trio.CancelScope()  # It begins with the first echo, and no child is earlier.
+        # The lease has no deadline until the first echo, and no child is sent before that echo.
+        self._lease = trio.CancelScope()
         self._timeout = math.inf
         self._pickled_runner = b""
         self._runner = cache(lambda: unpickle(self._pickled_runner, "the runner"))
 
     async def listen(self) -> None:
+        """Take messages. Exit the process if the stream ends or the lease runs out."""
         with self._lease:
             await self._supervisor.exchange(self._receive)
         _abandon()
@@ -68,37 +77,41 @@ class NodeWorker:
         for message in self._decoder.feed(data):
             match message:
                 case messages.Runner():
-                    self._pickled_runner, self._timeout = message
+                    self._pickled_runner = message.pickled
+                    self._timeout = message.timeout
                     self._nursery.start_soon(self._beat)
                 case messages.Beat():
                     self._lease.deadline = message.sent + self._timeout
-                case messages.Open(child_id, parcel, env, shared_names):
-                    os.environ.update(env.items() - os.environ.items())
-                    own = {name: os.environ[name] for name in os.environ.keys() - shared_names}
-                    self._visits[child_id] = RemoteRun(
-                        child_id,
-                        parcel,
-                        masker_of(own),
-                        self._supervisor,
-                        self._services,
-                        self._is_behind,
-                    )
-                    self._visits_nursery.start_soon(self._host, child_id)
+                case messages.Open():
+                    self._open(message)
                 case messages.Kill():
                     self._services.kill()
                 case messages.Retire():
                     self.retired.set()
-                case _ if message.child in self._visits:
-                    self._visits[message.child].receive(message)
+                case _ if message.child in self._runs:
+                    self._runs[message.child].receive(message)
 
-    async def _host(self, child_id: str) -> None:
-        closed = await self._visits[child_id].live(self._runner)
-        await self._supervisor.wait_for_room()  # Or many sessions would hold up the beats.
-        del self._visits[child_id]
+    def _open(self, order: messages.Open) -> None:
+        os.environ.update(order.env.items() - os.environ.items())
+        only_here = {name: os.environ[name] for name in os.environ.keys() - order.shared_names}
+        self._runs[order.child] = RemoteRun(
+            order.child,
+            order.packed_launch,
+            masker_of(only_here),
+            self._supervisor,
+            self._services,
+            self._is_behind,
+        )
+        self._runs_nursery.start_soon(self._run_child, order.child)
+
+    async def _run_child(self, child_id: str) -> None:
+        closed = await self._runs[child_id].run(self._runner)
+        await self._supervisor.wait_for_room()  # Many sessions at once would delay the beats.
+        del self._runs[child_id]
         self._supervisor.send(messages.encode(closed))
 
     def _is_behind(self) -> bool:
-        """Whether more events would put the lease at risk, since the beats wait behind them."""
+        """Whether more events would put the lease at risk, since beats wait behind events."""
         is_late = self._lease.deadline - trio.current_time() < self._timeout * 2 / 3
         backlog = self._supervisor.backlog
         return backlog > _MOST_BACKLOG_BYTES or (is_late and backlog > 0)

@@ -1,4 +1,4 @@
-"""A launch as it travels: without Python code, and with its files. All of this may block."""
+"""Packing a launch for a node, and bringing its session back. All of this may block."""
 
 import os
 import pickle
@@ -23,13 +23,17 @@ from .._contract import Launch
 from .messages import Closed, PackedLaunch, pickle_plainly
 
 
-async def _stays_with_the_supervisor(question: object) -> NoReturn:
+async def _placeholder(question: object) -> NoReturn:
+    """Stand in on a node for a user's function, which only the supervisor ever calls."""
     raise AssertionError("a runner only looks whether a task has such a function")
 
 
 def pack(launch: Launch) -> bytes:
-    """Raises `CannotStartError`, `OSError` or `ValueError`."""
-    task, kind = launch.task, launch.task.output_type
+    """Pickle a launch with its images and its session, and without the user's Python code.
+
+    Raises `CannotStartError`, `OSError` or `ValueError`.
+    """
+    task = launch.task
     assert task.cwd is not None
     tools = [t.without_code() if isinstance(t, DeclaredTool) else t for t in task.tools or ()]
     fields = {field.name.lstrip("_"): getattr(task, field.name) for field in attrs.fields(Task)}
@@ -38,26 +42,29 @@ def pack(launch: Launch) -> bytes:
         "tools": None if task.tools is None else tools,
         "metadata": None,
         "images": images.read(task.images, task.cwd, DEFAULT_MAX_LINE_BYTES),
-        "output_type": None if kind is None else answer_format(kind).schema,
+        "output_type": None if task.output_type is None else answer_format(task.output_type).schema,
         "verify": None if callable(task.verify) else task.verify,
-        "approve": task.approve and _stays_with_the_supervisor,
-        "on_dialog": task.on_dialog and _stays_with_the_supervisor,
+        "approve": None if task.approve is None else _placeholder,
+        "on_dialog": None if task.on_dialog is None else _placeholder,
     }
     session = None if isinstance(task.context, Independent) else _read(task.context.session_file)
-    defaults = (launch.cwd_is_default, launch.needs_price)
     try:
-        return pickle_plainly(PackedLaunch(Task(**fields), *defaults, launch.ancestry, session))
+        packed = PackedLaunch(
+            Task(**fields), launch.cwd_is_default, launch.needs_price, launch.ancestry, session
+        )
+        return pickle_plainly(packed)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise CannotStartError(f"it cannot be pickled: {error}") from None
 
 
 def has_files(task: Task[object]) -> bool:
+    """Whether the packed launch has images or a session in it, and so may be large."""
     return bool(task.images) or not isinstance(task.context, Independent)
 
 
 def _read(session: Path) -> bytes | None:
     try:
-        if not session.is_file():  # The local runner knows whether it has to be.
+        if not session.is_file():  # The local runner knows whether the file has to exist.
             return None
         require_size(session, session.stat().st_size)
         return session.read_bytes()
@@ -66,7 +73,7 @@ def _read(session: Path) -> bytes | None:
 
 
 def unpickle(data: bytes, what: str) -> Any:
-    """On the node. Raises `CannotStartError`."""
+    """Unpickle on a node. Raises `CannotStartError`, whose message names `what`."""
     try:
         return pickle.loads(data)
     except Exception as error:
@@ -75,42 +82,49 @@ def unpickle(data: bytes, what: str) -> Any:
 
 
 class SessionCopy:
-    """On the node. Making one, and `changes`, raise `OSError`.
+    """A node's copy of a session file. The constructor and `changes` raise `OSError`.
 
     Attributes:
-        context: Like the original, with the copy as its file.
+        context: A context like the task's own, with the copy as its file.
     """
 
     def __init__(self, original: Forked | Persistent, contents: bytes | None, folder: Path) -> None:
         self._original = original.session_file
         self._file = folder / original.session_file.name
-        self._length, self._digest = len(contents or b""), sha256(contents or b"").digest()
+        self._length = len(contents or b"")
+        self._digest = sha256(contents or b"").digest()
         if contents is not None:
             self._file.write_bytes(contents)
         self.context: Forked | Persistent = Forked(self._file)
-        if isinstance(original, Persistent):
-            by_id = (original.session_id, folder)
-            self.context = Persistent(self._file) if original.by_path else Persistent(*by_id)
+        if isinstance(original, Persistent) and original.by_path:
+            self.context = Persistent(self._file)
+        elif isinstance(original, Persistent):
+            self.context = Persistent(original.session_id, folder)
 
     def changes(self) -> tuple[bytes, bool]:
-        """What Pi wrote, and whether it replaces the rest, as in a session of an old format."""
+        """Return what Pi has written, and whether that replaces the whole session.
+
+        Pi mostly appends, but rewrites a session that has an old format.
+        """
         now = self._file.read_bytes() if self._length or self._file.exists() else b""
         if sha256(now[: self._length]).digest() == self._digest:
             return now[self._length :], False
         return now, True
 
     def name_original(self, text: str) -> str:
+        """Put the original's path in place of the copy's, in a message for the user."""
         return text.replace(str(self._file), str(self._original))
 
 
 def save_session(file: Path, closed: Closed) -> None:
-    """The caller holds its lock. Raises `OSError`."""
+    """Apply a node's changes to a session, whose lock the caller holds. Raises `OSError`."""
     file = file.resolve()
     if not closed.replaces_session:
         with open(os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb") as session:
             session.write(closed.written)
         return
     with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-        (new := Path(folder, file.name)).write_bytes(closed.written)
+        new = Path(folder, file.name)
+        new.write_bytes(closed.written)
         shutil.copymode(file, new)
         new.replace(file)

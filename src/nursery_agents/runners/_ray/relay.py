@@ -1,6 +1,7 @@
-"""The relay, which is Ray's driver.
+"""The relay: the process that is Ray's driver, and carries messages between supervisor and nodes.
 
-Ray blocks, sets signal handlers, and exits when it loses the head. So it gets a process of its own.
+Ray blocks, sets signal handlers, and exits when it loses the head. So Ray is kept out of the
+supervisor's process.
 """
 
 import socket
@@ -23,13 +24,14 @@ from . import messages
 from .node_actor import CHUNK_BYTES, NodeActor, this_build
 from .reservations import Reservations, outcome
 
-_KNOCK_SECONDS: Final = 10.0
+_PROBE_SECONDS: Final = 10.0
 _QUIET: Final[dict[str, Any]] = {"log_to_driver": False, "logging_level": "error"}
 _SMALLEST_OBJECT_STORE: Final = 80 * 1024 * 1024  # Nothing is put there.
 
 
 def main(address: str, folder: str) -> None:
-    line = take_stdin()
+    """Join the cluster at `address` or, if that is empty, start a private Ray in `folder`."""
+    stdin = take_stdin()
     try:
         with _without_import_path():
             if address:
@@ -38,22 +40,22 @@ def main(address: str, folder: str) -> None:
                 _start_private_ray(folder)
     except Exception as error:
         sys.exit(f"{type(error).__name__}: {one_line(str(error), 500)}")
-    trio.run(_serve, line)
+    trio.run(_serve, stdin)
 
 
 def without_api_server() -> Any:
-    """A block in which a head starts without the process that has the dashboard.
+    """Return a context manager within which a head starts without its dashboard process.
 
-    Ray starts it even with no dashboard and with usage reporting off. It then asks the clouds'
-    metadata addresses where it is, and tells Ray's makers that reporting is off.
+    Ray starts that process even with no dashboard and with usage reporting off. The process then
+    asks the clouds' metadata addresses where it is, and tells Ray's makers that reporting is off.
     """
     return mock.patch("ray._private.node.Node.start_api_server")
 
 
 def _without_import_path() -> Any:
-    """A block in which Ray does not put this process's working folder on the nodes' `sys.path`.
+    """Return a context manager that keeps this process's working folder off the nodes' `sys.path`.
 
-    That folder is temporary, so on another node any user could make it.
+    That folder is temporary, so on another node any user could make a folder with its path.
     """
     return mock.patch("ray.job_config.JobConfig._runtime_env_has_working_dir", return_value=True)
 
@@ -70,27 +72,29 @@ def _start_private_ray(folder: str) -> None:
 
 
 def _join(address: str) -> None:
-    if address != "auto":  # Ray would go on trying for many minutes.
+    if address != "auto":  # If nothing listens there, Ray would go on trying for many minutes.
         host, _, port = address.rpartition(":")
-        socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
+        socket.create_connection((host.strip("[]"), int(port)), _PROBE_SECONDS).close()
     ray.init(address, **_QUIET)
 
 
-async def _serve(line: int) -> None:
+async def _serve(stdin: int) -> None:
     async with trio.open_nursery() as nursery:
-        relay = _Relay(End(line), nursery)
+        relay = _Relay(End(stdin), nursery)
         await relay.serve()
         nursery.cancel_scope.cancel()
 
 
 class _Relay:
+    """Follows the supervisor's orders: reserves room, and carries each link through an actor."""
+
     def __init__(self, supervisor: End, nursery: trio.Nursery) -> None:
         self._supervisor = supervisor
         self._nursery = nursery
         self._decoder = messages.Decoder()
         self._reservations = Reservations(nursery, self._tell)
         self._links: dict[int, tuple[Outbox, trio.CancelScope]] = {}
-        self._gate: Any = ray.remote(NodeActor)
+        self._actor_class: Any = ray.remote(NodeActor)
         self._build = this_build()
 
     async def serve(self) -> None:
@@ -103,10 +107,10 @@ class _Relay:
     def _receive(self, data: bytes) -> None:
         for message in self._decoder.feed(data):
             match message:
-                case messages.Reserve(seat, size):
-                    self._reservations.reserve(seat, size)
-                case messages.Release(seat, is_sound):
-                    self._reservations.release(seat, is_sound=is_sound)
+                case messages.Reserve(number, size):
+                    self._reservations.reserve(number, size)
+                case messages.Release(number, is_reusable):
+                    self._reservations.release(number, is_reusable=is_reusable)
                 case messages.Connect(link, node):
                     self._links[link] = (Outbox(), trio.CancelScope())
                     self._nursery.start_soon(self._carry, link, node, *self._links[link])
@@ -118,21 +122,25 @@ class _Relay:
     async def _carry(
         self, link: int, node: messages.Node, outbox: Outbox, until_dropped: trio.CancelScope
     ) -> None:
-        options = self._gate.options(
+        """Start an actor on the node, and carry the link's bytes both ways until it is dropped."""
+        options = self._actor_class.options(
             num_cpus=0,
             max_concurrency=2,
             enable_task_events=False,
             scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False),
         )
-        gate = await trio.to_thread.run_sync(options.remote, self._build)
+        actor = await trio.to_thread.run_sync(options.remote, self._build)
         with until_dropped:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(outbox.empty_into, partial(_push, gate.push.remote))
-                self._tell(await self._pull(link, node, gate.pull.remote))
+                nursery.start_soon(outbox.empty_into, partial(_push, actor.push.remote))
+                self._tell(await self._pull(link, node, actor.pull.remote))
                 outbox.discard()
-        await trio.to_thread.run_sync(ray.kill, gate)
+        await trio.to_thread.run_sync(ray.kill, actor)
 
-    async def _pull(self, link: int, node: messages.Node, pull: Callable[[], Any]) -> object:
+    async def _pull(
+        self, link: int, node: messages.Node, pull: Callable[[], Any]
+    ) -> messages.Broken:
+        """Pass on the worker's bytes until the link breaks, and return the news of the break."""
         try:
             while data := await outcome(pull()):
                 self._tell(messages.Carry(link, data))
@@ -144,10 +152,12 @@ class _Relay:
 
 
 async def _push(push: Callable[[bytes], Any], data: bytearray) -> int:
+    """Send the first chunk of `data` to a worker, and return the chunk's length."""
     try:
         await outcome(push(bytes(data[:CHUNK_BYTES])))
     except RayError:
-        await trio.sleep_forever()  # The pull has the same news. What follows a gap is of no use.
+        # `_pull` gets the same error and reports it. Bytes that follow a gap would be of no use.
+        await trio.sleep_forever()
     return min(len(data), CHUNK_BYTES)
 
 

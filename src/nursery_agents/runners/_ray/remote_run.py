@@ -1,4 +1,4 @@
-"""The outpost's side of one child: the local runner's block, driven from afar."""
+"""The node's side of a child that runs on a node."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -23,11 +23,19 @@ from ...process.duplex import Outbox
 from .._contract import Agent, ChildRunner, Launch
 from . import messages, packed_launch
 
-# Their loss changes no answer, message or usage.
+# These events may be dropped, since their loss changes no answer, message or usage.
 _EXPENDABLE: Final = (events.TextDelta, events.ThinkingDelta, events.ToolUpdated, events.Activity)
 
 
 class RemoteRun:
+    """One child in the local runner's block, which the supervisor drives by messages.
+
+    Args:
+        packed: The pickled `PackedLaunch`.
+        masker: Has the secrets that only this node knows, and that must not leave the node.
+        is_behind: Says whether the link is so slow that expendable events should be dropped.
+    """
+
     def __init__(
         self,
         child_id: str,
@@ -37,7 +45,6 @@ class RemoteRun:
         services: Services,
         is_behind: Callable[[], bool],
     ) -> None:
-        """`masker` has the secrets that only this node knows, and that must not leave it."""
         self._id = child_id
         self._masker = masker
         self._masking = EventMasker(masker)
@@ -49,20 +56,21 @@ class RemoteRun:
         self._scope = trio.CancelScope()
         self._closing = trio.Event()
         self._agent: Agent | None = None
-        self._nursery: trio.Nursery | None = None  # For as long as it takes calls.
+        self._nursery: trio.Nursery | None = None  # Set only while calls are taken.
         self._calls: dict[int, trio.CancelScope] = {}
         self._resolved = Resolved()
         self._missed: Counter[str] = Counter()
         self._session: packed_launch.SessionCopy | None = None
 
-    async def live(self, runner: Callable[[], ChildRunner]) -> messages.Closed:
-        """`runner` raises `CannotStartError`."""
-        # This keeper removes the session's copy, come what may, and no sooner for a kill.
+    async def run(self, runner: Callable[[], ChildRunner]) -> messages.Closed:
+        """Run the child until it is closed. `runner` may raise `CannotStartError`."""
+        # This keeper removes the session's copy even if the worker dies. A kill spares the keeper,
+        # so that the session's changes can still be sent back.
         async with Commands(self._services, spared=True) as scratch:
             async with open_commands(self._services, None, self._report) as self._commands:
                 with self._scope:
                     try:
-                        await self._run(runner(), await self._unpack(scratch))
+                        await self._open_agent(runner(), await self._unpack(scratch))
                     except CannotStartError as error:
                         self._report(Failed(error.stop_reason, str(error)))
                     except Exception as error:
@@ -90,9 +98,10 @@ class RemoteRun:
                 self._calls[message.number].cancel()
 
     async def _unpack(self, scratch: Commands) -> Launch:
-        got: messages.PackedLaunch = packed_launch.unpickle(self._packed, "a part of the task")
-        self._packed = b""  # It may hold a whole session.
-        task, context = got.task, got.task.context
+        packed: messages.PackedLaunch = packed_launch.unpickle(self._packed, "a part of the task")
+        self._packed = b""  # The pickle may hold a whole session.
+        task = packed.task
+        context = task.context
         assert task.cwd is not None
         try:
             if task.worktree is not None and not await in_thread(task.cwd.is_dir):
@@ -102,7 +111,7 @@ class RemoteRun:
                 )
             if not isinstance(context, Independent):
                 copy = partial(
-                    packed_launch.SessionCopy, context, got.session, await scratch.folder()
+                    packed_launch.SessionCopy, context, packed.session, await scratch.folder()
                 )
                 self._session = await in_thread(copy)
                 task = attrs.evolve(task, context=self._session.context)
@@ -113,12 +122,13 @@ class RemoteRun:
             task,
             self._report,
             services=self._services,
-            cwd_is_default=got.cwd_is_default,
-            needs_price=got.needs_price,
-            ancestry=got.ancestry,
+            cwd_is_default=packed.cwd_is_default,
+            needs_price=packed.needs_price,
+            ancestry=packed.ancestry,
         )
 
-    async def _run(self, runner: ChildRunner, launch: Launch) -> None:
+    async def _open_agent(self, runner: ChildRunner, launch: Launch) -> None:
+        """Stay in the runner's block, and take calls, until the supervisor sends `Close`."""
         self._report(Routed(runner.name, ""))
         async with runner.open(launch) as self._agent, open_transparent_nursery() as nursery:
             agents: dict[str, str] = {}
@@ -136,17 +146,21 @@ class RemoteRun:
         method = getattr(self._commands if call.method == "run" else self._agent, call.method)
         with self._calls[call.number]:
             try:
-                value, error = await method(*call.arguments), None
+                value = await method(*call.arguments)
+            except (OSError, ValueError) as failure:
+                if call.method == "start":  # The contract has `start` report its failures.
+                    raise
+                # The plain classes, because the supervisor may be unable to import a subclass.
+                error = OSError(str(failure)) if call.method == "run" else ValueError(str(failure))
+                self._send(messages.Returned(self._id, call.number, None, error))
+            else:
                 if call.method == "run":
                     value = value._replace(output=self._masker.excerpt(value.output))
-            except (OSError, ValueError) as failure:
-                if call.method == "start":  # It is to report its failures.
-                    raise
-                value, error = None, (OSError if call.method == "run" else ValueError)(str(failure))
-            self._send(messages.Returned(self._id, call.number, value, error))
+                self._send(messages.Returned(self._id, call.number, value, None))
         del self._calls[call.number]
 
     async def _close(self) -> messages.Closed:
+        """Build the last message, which has what a persistent session has gained."""
         if self._session is not None and isinstance(self._session.context, Persistent):
             try:
                 return messages.Closed(self._id, *await in_thread(self._session.changes))
@@ -170,16 +184,20 @@ class RemoteRun:
             self._missed[report.type] += 1
             return
         if self._missed:
-            counts, self._missed = dict(self._missed), Counter()
+            counts = dict(self._missed)
+            self._missed.clear()
             self._report(events.Missed(child_id=self._id, counts=counts))
         if isinstance(report, Resolved):
-            self._resolved, report = report, attrs.evolve(report, agents=dict)
+            self._resolved = report
+            report = attrs.evolve(report, agents=dict)  # `Entered` carries the descriptions.
         elif isinstance(report, Failed) and self._session is not None:
             report = attrs.evolve(report, error=self._session.name_original(report.error))
         try:
             self._send(messages.Reported(self._id, report))
         except RecursionError:
-            self._report(Failed(StopReason.PROTOCOL_ERROR, "an event is nested too deep to travel"))
+            self._report(
+                Failed(StopReason.PROTOCOL_ERROR, "an event is nested too deep to be sent")
+            )
 
     def _send(self, message: object) -> None:
         self._supervisor.send(messages.encode(message))

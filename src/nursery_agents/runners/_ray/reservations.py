@@ -1,4 +1,7 @@
-"""In the relay: seats in placement groups, which unlike tasks and actors need no process."""
+"""The relay's reservations of room on the nodes.
+
+The room is held by Ray's placement groups, which need no process, unlike its tasks and actors.
+"""
 
 import math
 from collections import OrderedDict
@@ -13,131 +16,190 @@ from .messages import Granted, Node, Size, TooBig
 
 # Ray tries each pending group again every second, so a long queue would keep it busy.
 _MOST_PENDING: Final = 100
-# Ray takes a second to notice that a group has been removed. So a released seat goes to the
-# next of its size, but only while its group is young, or other programs would never get a turn.
+# Ray takes a second to notice that a group has been removed. So released room goes to the next
+# reservation of its size, but only while the group is young, or other programs would get no turn.
 _REUSED_SECONDS: Final = 60.0
-_SPARE_SECONDS: Final = 1.0
-# What a group costs Ray grows steeply with the number on its node. So small seats share one.
-_MOST_SEATS: Final = 100
-_SHARED: Final = {"CPU": 0.25, "memory": 250e6}
+_SPARE_SECONDS: Final = 1.0  # How long an empty group is kept for another reservation.
+# What a group costs Ray grows steeply with the number of groups on its node. So small reservations
+# share a group, up to this number and this size.
+_MOST_PER_GROUP: Final = 100
+_LARGEST_SHARED_GROUP: Final = {"CPU": 0.25, "memory": 250e6}
 
 _nodes: Callable[[], list[dict[str, Any]]] = ray.nodes
 
 
 async def outcome(reference: Any) -> Any:
-    """`ray.get`, for trio."""
-    future, done, token = reference.future(), trio.Event(), trio.lowlevel.current_trio_token()
+    """Wait for the value of one of Ray's references, as `ray.get` does, without blocking trio."""
+    future = reference.future()
+    done = trio.Event()
+    token = trio.lowlevel.current_trio_token()
     future.add_done_callback(lambda _: token.run_sync_soon(done.set))
     await done.wait()
     return future.result()
 
 
 class _Group:
-    def __init__(self, node: Node) -> None:
+    """A placement group that Ray has placed on a node, with room for one or more reservations."""
+
+    def __init__(self, node: Node, capacity: int) -> None:
         self.node = node
-        self.taken = 0
-        self.old_at = trio.current_time() + _REUSED_SECONDS
-        self.life = trio.move_on_at(trio.current_time() + _SPARE_SECONDS)
+        self._capacity = capacity
+        self._taken = 0
+        self._reusable_until = trio.current_time() + _REUSED_SECONDS
+        self._life = trio.move_on_at(trio.current_time() + _SPARE_SECONDS)
 
     @property
-    def takes_more(self) -> bool:
-        return trio.current_time() < self.old_at and not self.life.cancel_called
+    def has_room(self) -> bool:
+        return self._taken < self._capacity and self._is_reusable
+
+    def take(self) -> None:
+        self._taken += 1
+        self._life.deadline = math.inf
+
+    def give_back(self, *, is_reusable: bool) -> None:
+        self._taken -= 1
+        if not is_reusable:
+            self._reusable_until = -math.inf
+        if self._taken == 0:
+            spare_seconds = _SPARE_SECONDS if self._is_reusable else 0
+            self._life.deadline = trio.current_time() + spare_seconds
+
+    async def wait_until_unneeded(self) -> None:
+        with self._life:
+            await trio.sleep_forever()
+
+    @property
+    def _is_reusable(self) -> bool:
+        return trio.current_time() < self._reusable_until and not self._life.cancel_called
 
 
-class _Line:
-    """The seats of one size that wait, and the groups that they may get."""
+class _Queue:
+    """The reservations of one size, and the placement groups that serve them."""
 
-    def __init__(self, size: Size) -> None:
+    def __init__(
+        self, size: Size, nursery: trio.Nursery, calls: "_RayCalls", tell: Callable[[object], None]
+    ) -> None:
         needs = {"CPU": size.cpus, **({"memory": size.memory} if size.memory else {})}
-        fit = min(int(_SHARED[name] / amount) for name, amount in needs.items())
-        self.seats_each = max(1, min(fit, _MOST_SEATS))
-        self.bundle = {name: amount * self.seats_each for name, amount in needs.items()}
-        self.waiting: OrderedDict[int, None] = OrderedDict()
-        self.pending: dict[trio.CancelScope, None] = {}
-        self.with_room: OrderedDict[_Group, None] = OrderedDict()
-        self.is_too_big: bool | None = None
-
-
-class Reservations:
-    def __init__(self, nursery: trio.Nursery, tell: Callable[[object], None]) -> None:
+        fit = min(int(_LARGEST_SHARED_GROUP[name] / amount) for name, amount in needs.items())
+        self._per_group = max(1, min(fit, _MOST_PER_GROUP))
+        self._bundle = {name: amount * self._per_group for name, amount in needs.items()}
         self._nursery = nursery
+        self._ray = calls
         self._tell = tell
-        self._lines: dict[Size, _Line] = {}
-        self._line_of: dict[int, _Line] = {}
+        self._waiting: OrderedDict[int, None] = OrderedDict()
         self._group_of: dict[int, _Group] = {}
+        self._pending: dict[
+            trio.CancelScope, None
+        ] = {}  # One for each group that is not placed yet.
+        self._may_have_room: OrderedDict[_Group, None] = OrderedDict()
+        self._is_too_big: bool | None = None  # None until the nodes have been looked at.
+
+    def reserve(self, number: int) -> None:
+        self._waiting[number] = None
+        if self._is_too_big:
+            self._tell(TooBig(number))
+        self._serve()
+
+    def release(self, number: int, *, is_reusable: bool) -> None:
+        self._waiting.pop(number, None)
+        group = self._group_of.pop(number, None)
+        if group is not None:
+            group.give_back(is_reusable=is_reusable)
+            self._may_have_room[group] = None
+        self._serve()
+
+    def _serve(self) -> None:
+        """Hand out the room that there is, and ask Ray for what is lacking."""
+        while self._waiting and self._may_have_room:
+            group = next(iter(self._may_have_room))
+            if group.has_room:
+                number, _ = self._waiting.popitem(last=False)
+                self._group_of[number] = group
+                group.take()
+                self._tell(Granted(number, group.node))
+            if not group.has_room:
+                del self._may_have_room[group]
+        wanted = min(math.ceil(len(self._waiting) / self._per_group), _MOST_PENDING)
+        while len(self._pending) > wanted:
+            newest, _ = self._pending.popitem()
+            newest.cancel()
+        while len(self._pending) < wanted:
+            scope = trio.CancelScope()
+            self._pending[scope] = None
+            self._nursery.start_soon(self._keep_group, scope)
+
+    async def _keep_group(self, while_pending: trio.CancelScope) -> None:
+        """Ask Ray for a placement group, offer its room, and remove the group once unneeded."""
+        placement = None
+        node = None
+        with while_pending:
+            placement = await self._ray.ask(placement_group, [self._bundle])
+            if self._is_too_big is None:
+                await self._compare_with_nodes()
+            await outcome(placement.ready())
+            node = await self._ray.ask(self._ray.locate, placement)
+        self._pending.pop(while_pending, None)
+        if node is not None:
+            self._is_too_big = False
+            group = _Group(node, self._per_group)
+            self._may_have_room[group] = None
+            self._serve()
+            await group.wait_until_unneeded()
+            self._may_have_room.pop(group, None)
+        self._serve()
+        if placement is not None:
+            await self._ray.ask(remove_placement_group, placement)
+
+    async def _compare_with_nodes(self) -> None:
+        """Find out whether any node is big enough, and if none is, tell those who wait."""
+        nodes = [node["Resources"] for node in await self._ray.ask(_nodes) if node["Alive"]]
+        if self._is_too_big is None:
+            self._is_too_big = not any(map(self._fits_in, nodes))
+            if self._is_too_big:
+                for number in self._waiting:
+                    self._tell(TooBig(number))
+
+    def _fits_in(self, resources: dict[str, float]) -> bool:
+        return all(resources.get(name, 0) >= amount for name, amount in self._bundle.items())
+
+
+class _RayCalls:
+    """Makes Ray's blocking calls in a few threads, and remembers the names of the nodes."""
+
+    def __init__(self) -> None:
         self._names: dict[str, str] = {}
         self._threads = trio.CapacityLimiter(4)
 
-    def reserve(self, seat: int, size: Size) -> None:
-        line = self._line_of[seat] = self._lines.setdefault(size, _Line(size))
-        line.waiting[seat] = None
-        if line.is_too_big:
-            self._tell(TooBig(seat))
-        self._serve(line)
+    async def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return await trio.to_thread.run_sync(function, *arguments, limiter=self._threads)
 
-    def release(self, seat: int, *, is_sound: bool) -> None:
-        line = self._line_of.pop(seat)
-        line.waiting.pop(seat, None)
-        if (group := self._group_of.pop(seat, None)) is not None:
-            group.taken -= 1
-            line.with_room[group] = None
-            if not is_sound:
-                group.old_at = -math.inf
-            if not group.taken:
-                group.life.deadline = trio.current_time() + _SPARE_SECONDS * group.takes_more
-        self._serve(line)
-
-    def _serve(self, line: _Line) -> None:
-        """Hand out the room that there is, and ask Ray for what is lacking."""
-        while line.waiting and line.with_room:
-            if (group := next(iter(line.with_room))).takes_more:
-                seat, _ = line.waiting.popitem(last=False)
-                self._group_of[seat] = group
-                group.taken, group.life.deadline = group.taken + 1, math.inf
-                self._tell(Granted(seat, group.node))
-            if group.taken == line.seats_each or not group.takes_more:
-                del line.with_room[group]
-        wanted = min(math.ceil(len(line.waiting) / line.seats_each), _MOST_PENDING)
-        while len(line.pending) > wanted:
-            line.pending.popitem()[0].cancel()
-        while len(line.pending) < wanted:
-            line.pending[scope := trio.CancelScope()] = None
-            self._nursery.start_soon(self._keep_group, line, scope)
-
-    async def _keep_group(self, line: _Line, while_pending: trio.CancelScope) -> None:
-        placement = node = None
-        with while_pending:
-            placement = await self._ask(placement_group, [line.bundle])
-            if line.is_too_big is None:
-                await self._measure(line)
-            await outcome(placement.ready())
-            node = await self._ask(self._locate, placement)
-        line.pending.pop(while_pending, None)
-        if node is not None:
-            line.is_too_big = False
-            line.with_room[group := _Group(node)] = None
-            self._serve(line)
-            with group.life:
-                await trio.sleep_forever()
-            line.with_room.pop(group, None)
-        self._serve(line)
-        if placement is not None:
-            await self._ask(remove_placement_group, placement)
-
-    async def _measure(self, line: _Line) -> None:
-        nodes = [node["Resources"] for node in await self._ask(_nodes) if node["Alive"]]
-        if line.is_too_big is None:
-            needs = line.bundle.items()
-            line.is_too_big = not any(all(has.get(n, 0) >= x for n, x in needs) for has in nodes)
-            for seat in line.waiting if line.is_too_big else ():
-                self._tell(TooBig(seat))
-
-    def _locate(self, placement: Any) -> Node | None:
-        """None if its node has died since."""
+    def locate(self, placement: Any) -> Node | None:
+        """Return a placement group's node, or None if that node has died since. This blocks."""
         node_id = placement_group_table(placement)["bundles_to_node_id"].get(0)
         if node_id not in self._names:
             self._names = {node["NodeID"]: node["NodeName"] for node in _nodes()}
         return Node(node_id, self._names[node_id]) if node_id in self._names else None
 
-    async def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return await trio.to_thread.run_sync(function, *arguments, limiter=self._threads)
+
+class Reservations:
+    """All reservations of one relay, with a queue for each size.
+
+    Args:
+        tell: Sends the supervisor a `Granted` or a `TooBig`.
+    """
+
+    def __init__(self, nursery: trio.Nursery, tell: Callable[[object], None]) -> None:
+        self._nursery = nursery
+        self._tell = tell
+        self._ray = _RayCalls()
+        self._queues: dict[Size, _Queue] = {}
+        self._queue_of: dict[int, _Queue] = {}
+
+    def reserve(self, number: int, size: Size) -> None:
+        if size not in self._queues:
+            self._queues[size] = _Queue(size, self._nursery, self._ray, self._tell)
+        self._queue_of[number] = self._queues[size]
+        self._queue_of[number].reserve(number)
+
+    def release(self, number: int, *, is_reusable: bool) -> None:
+        self._queue_of.pop(number).release(number, is_reusable=is_reusable)

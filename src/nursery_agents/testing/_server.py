@@ -1,0 +1,104 @@
+"""The HTTP server behind a scripted model."""
+
+import secrets
+from collections import Counter, deque
+from contextlib import suppress
+from typing import Final
+
+import attrs
+import h11
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from .._util.scopes import open_transparent_nursery
+from . import _openai
+from ._script import HttpError, Request, Script, is_failure, play
+
+_KEPT_REQUESTS: Final = 1000
+_MAX_BODY_BYTES: Final = 256 * 1024 * 1024
+
+
+class ScriptServer:
+    """Answers each of Pi's chat completion requests from a script.
+
+    Attributes:
+        key: The API key that a request must have, so that no other local program runs the script.
+        requests: The latest requests, oldest first.
+    """
+
+    def __init__(self, script: Script) -> None:
+        self.key = secrets.token_hex()
+        self.requests: deque[Request] = deque(maxlen=_KEPT_REQUESTS)
+        self._script = script
+        # By prompt and turn, how many requests in a row have just failed.
+        self._failures: Counter[tuple[str, int]] = Counter()
+
+    @enable_ki_protection
+    async def serve(self, stream: trio.abc.Stream) -> None:
+        """Answer the one request of a connection."""
+        http = h11.Connection(h11.SERVER)
+        with suppress(trio.BrokenResourceError, h11.RemoteProtocolError):  # Pi hung up.
+            body = await self._read_body(http, stream)
+            if body is None:
+                return
+            async with open_transparent_nursery() as nursery:
+                nursery.start_soon(_cancel_on_hang_up, stream, nursery.cancel_scope)
+                await self._answer(http, stream, _openai.read_request(body))
+                nursery.cancel_scope.cancel()
+
+    async def _read_body(self, http: h11.Connection, stream: trio.abc.Stream) -> bytes | None:
+        """Return the request's body, or None if it lacks the key, is cut short or is too long."""
+        body = bytearray()
+        while len(body) <= _MAX_BODY_BYTES:
+            event = http.next_event()
+            match event:
+                case h11.NEED_DATA:
+                    http.receive_data(bytes(await stream.receive_some()))
+                case h11.Request() if self._is_authorised(event):
+                    pass
+                case h11.Data():
+                    body += event.data
+                case h11.EndOfMessage():
+                    return bytes(body)
+                case _:
+                    break
+        return None
+
+    def _is_authorised(self, request: h11.Request) -> bool:
+        return (b"authorization", f"Bearer {self.key}".encode()) in request.headers
+
+    async def _answer(
+        self, http: h11.Connection, stream: trio.abc.Stream, request: Request
+    ) -> None:
+        async def send(*parts: h11.Event) -> None:
+            await stream.send_all(b"".join(http.send(part) or b"" for part in parts))
+
+        def head(status: int, content_type: str) -> h11.Response:
+            headers = [("content-type", content_type), ("connection", "close")]
+            return h11.Response(status_code=status, headers=headers)
+
+        prompt_and_turn = (request.prompt, request.turn)
+        request = attrs.evolve(request, attempt=self._failures.pop(prompt_and_turn, 0))
+        self.requests.append(request)
+        reply = play(self._script, request)
+        if is_failure(reply):
+            self._failures[prompt_and_turn] = request.attempt + 1
+        if isinstance(reply, HttpError):
+            body = h11.Data(_openai.error_body(reply.message))
+            await send(head(reply.status, "application/json"), body, h11.EndOfMessage())
+            return
+        await send(head(200, "text/event-stream"))
+        for piece in reply.pieces:
+            await trio.sleep(reply.delay)
+            await send(h11.Data(_openai.text_chunk(piece)))
+        if reply.end == "hang":
+            await trio.sleep_forever()
+        if reply.end != "cut":
+            await send(h11.Data(_openai.closing_chunks(reply, request.turn)), h11.EndOfMessage())
+
+
+@enable_ki_protection
+async def _cancel_on_hang_up(stream: trio.abc.Stream, scope: trio.CancelScope) -> None:
+    with suppress(trio.BrokenResourceError):
+        await stream.receive_some()
+    scope.cancel()
