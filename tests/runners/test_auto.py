@@ -1,3 +1,5 @@
+"""Which runner `AutoRunner` chooses for a child, and why."""
+
 from pathlib import Path
 
 import pytest
@@ -100,9 +102,14 @@ async def test_a_wrapper_gets_a_process(pi):
     assert (result.runtime, Path("wrapped").exists()) == (PROCESS, True)
 
 
-@pytest.mark.parametrize(("kind", "runtime"), [(AutoRunner, PROCESS), (SdkRunner, HOST)])
+@pytest.mark.parametrize(
+    ("kind", "runtime"),
+    [(AutoRunner, PROCESS), pytest.param(SdkRunner, HOST, marks=pytest.mark.extended)],
+)
 async def test_a_child_can_be_detached(pi, orphanage, kind, runtime):
     async with pi.open(obey, kind=kind, store="store.db") as (supervisor, _):
         result = await supervisor.run(Task("task", context=Persistent("s"), on_shutdown="detach"))
     await trio.to_thread.run_sync(wait_for_orphans)
     assert (result.value, result.runtime) == ("task", runtime)
+    if kind is AutoRunner:
+        assert result.runtime_reason == "a detached child has nobody to share a host with"

@@ -1,4 +1,4 @@
-"""Real Pi calls back, on both runners."""
+"""Real Pi calls Python tools, approvers and subagents, on both runners."""
 
 import sys
 from functools import partial
@@ -8,8 +8,9 @@ from typing import Literal
 import trio
 
 from nursery_agents import Dialog, Task, events
-from nursery_agents.runners import SdkRunner
+from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import Call, Reply, open_scripted_model
+from tests.runners.sampling import sampled_on
 from tests.support import (
     alive,
     bash,
@@ -56,6 +57,7 @@ async def test_a_python_tool_is_called_and_is_cancelled_in_mid_call(pi, kind):
     assert [call.state for call in child.tool_calls.values()][:3] == ["done", "error", "error"]
 
 
+@sampled_on(SubprocessRunner)
 async def test_a_denied_command_never_runs(pi, kind):
     is_pondering = trio.Event()
 
@@ -78,6 +80,7 @@ async def test_a_denied_command_never_runs(pi, kind):
     assert "could not be obtained" in raised
 
 
+@sampled_on(SdkRunner)
 async def test_no_command_runs_once_the_channel_is_lost(orphanage, pi, kind):
     program = f"""
 import trio, nursery_agents as n
@@ -102,6 +105,7 @@ trio.run(main)
     assert [*Path().iterdir()] == []
 
 
+@sampled_on(SubprocessRunner)
 async def test_a_command_has_no_way_into_the_channel(pi, kind):
     fds = [0] if kind is SdkRunner else [0, 1]  # A host's stdin goes both ways.
 
@@ -142,6 +146,7 @@ pi.on("tool_call", async (_event, { ui }) => {
 """
 
 
+@sampled_on(SubprocessRunner)
 async def test_dialogs_are_answered(pi, kind):
     seen = []
 
@@ -162,6 +167,7 @@ async def test_dialogs_are_answered(pi, kind):
     ]
 
 
+@sampled_on(SdkRunner)
 async def test_a_tree_three_deep_completes_in_one_slot(pi, kind):
     def fork_or_middle(request):
         if len(request.user_messages) == 1:
@@ -175,6 +181,7 @@ async def test_a_tree_three_deep_completes_in_one_slot(pi, kind):
     assert (result.usage.turns, result.subagent_usage.turns) == (5, 3)
 
 
+@sampled_on(SdkRunner)
 async def test_cancelling_the_middle_ends_only_that_subtree(pi, kind):
     command = "$ echo $$; exec sleep 1000"
     script = by_prompt(

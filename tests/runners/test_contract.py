@@ -39,7 +39,7 @@ from tests.support import (
     until,
 )
 
-PAUSE = Call("bash", {"command": "sleep 1"}, seconds=1)
+ENDLESS_CALL = Call("bash", {"command": "sleep 1000"}, seconds=1000)
 RUNNERS = {"subprocess": SubprocessRunner, "sdk": SdkRunner}
 
 
@@ -125,19 +125,24 @@ async def test_cancelling_keeps_partial_output_and_usage(open_runner):
 
 async def test_a_silent_model_is_idle(open_runner):
     async with open_runner({"task": HANG}) as runner:
-        result = await run_one(runner, Task("task", timeouts=Timeouts(idle=1)))
+        result = await run_one(runner, Task("task", timeouts=Timeouts(idle=0.1)))
     assert result.stop_reason == "idle_timeout"
 
 
 async def test_steering_and_follow_ups_reach_the_model_in_order(open_runner):
+    os.mkfifo("go")
+    pause = Call("bash", {"command": "read line < go"}, seconds=0.1)
+
     def script(request):
-        return "|".join(request.user_messages) if request.turn else PAUSE
+        return "|".join(request.user_messages) if request.turn else pause
 
     async with open_runner(script) as runner, open_supervisor(runner=runner) as supervisor:
         child = supervisor.spawn("task")
         await child.follow_up("afterwards")
         await child.steer("meanwhile")
-        assert (await child.wait()).output == "task|meanwhile|afterwards"
+        async with await trio.open_file("go", "r+b", buffering=0) as go:
+            await go.write(b"\n")
+            assert (await child.wait()).output == "task|meanwhile|afterwards"
         with pytest.raises(ChildFinishedError):
             await child.steer("too late")
 
@@ -166,7 +171,8 @@ async def test_a_named_agent_sets_the_tools_and_the_prompt(open_runner):
         return f"{request.tools} {request.system_prompt.count('You plan.')}"
 
     async with open_runner(script) as runner:
-        (folder := Path(os.environ["PI_CODING_AGENT_DIR"], "agents")).mkdir(parents=True)
+        folder = Path(os.environ["PI_CODING_AGENT_DIR"], "agents")
+        folder.mkdir(parents=True)
         (folder / "planner.md").write_text("---\nexcludeTools: bash, edit\n---\nYou plan.")
         result = await run_one(runner, Task("task", agent="planner"))
     assert result.output == "('read', 'write') 1"
@@ -190,7 +196,7 @@ async def test_a_typed_answer_is_mended_and_checked_in_one_conversation(open_run
 
 async def test_a_budget_ends_a_loop_and_a_typed_answer_needs_no_other_tool(open_runner):
     def script(request):
-        return submit(value=list(request.tools)) if request.prompt == "typed" else PAUSE
+        return submit(value=list(request.tools)) if request.prompt == "typed" else ENDLESS_CALL
 
     async with open_runner(script) as runner:
         async with open_supervisor(runner=runner, budget=Budget(cost=1)) as supervisor:

@@ -17,15 +17,15 @@ STUBBORN = "ignore_sigterm(); " + WORKING + "serve(abort=False, eof=False)"
 POLITE = ["prompt", "clear_queue", "abort", "EOF"]
 
 
-def short(*rungs):
-    return attrs.evolve(PATIENT, **dict.fromkeys(rungs, 0.5))
+def short(*rungs, seconds=0.5):
+    return attrs.evolve(PATIENT, **dict.fromkeys(rungs, seconds))
 
 
 @pytest.mark.parametrize(
     ("source", "graces", "heard"),
     [
         (WORKING + "serve()", short(), POLITE),
-        (WORKING + "serve(abort=False)", short("abort"), POLITE),
+        (WORKING + "serve(abort=False)", short("abort", seconds=0.2), POLITE),
         (WORKING + "serve(abort=False, eof=False)", short("abort", "exit"), [*POLITE, "SIGTERM"]),
         (STUBBORN, short("abort", "exit", "terminate"), [*POLITE, "SIGTERM"]),
         (
@@ -69,7 +69,7 @@ async def test_pipes_are_served_through_an_outer_cancellation():
 
 
 async def test_an_exception_in_the_parent_climbs_the_whole_ladder():
-    runner = fake(STUBBORN, graces=short("abort", "exit", "terminate"))
+    runner = fake(STUBBORN, graces=short("abort", "exit", "terminate", seconds=0.05))
     with pytest.raises(KeyError):  # noqa: PT012
         async with open_supervisor(runner=runner) as supervisor:
             child = supervisor.spawn("task")
@@ -78,7 +78,7 @@ async def test_an_exception_in_the_parent_climbs_the_whole_ladder():
     assert (child.result.cancelled_by, alive(child.pid)) == ("parent", False)
 
 
-async def test_teardown_does_not_need_the_hosts_threads():
+async def test_teardown_does_not_need_the_applications_threads():
     async with open_supervisor(runner=fake(WORKING + "serve()")) as supervisor:
         child = supervisor.spawn("task")
         await until(child, events.TextDelta)
@@ -98,7 +98,9 @@ def compute():  # Not inline: there, CPython 3.13 can skip the block's exit (cpy
         pass
 
 async def main():
-    runner = SubprocessRunner(sys.argv[2:], graces=Graces(abort=0.5, exit=0.5, terminate=0.5))
+    seconds = float(sys.argv[2])
+    graces = Graces(abort=seconds, exit=seconds, terminate=seconds)
+    runner = SubprocessRunner(sys.argv[3:], graces=graces)
     async with open_supervisor(runner=runner) as supervisor:
         children.extend(supervisor.spawn("task") for _ in range(3))
         for stream in [child.events() for child in children]:
@@ -129,7 +131,8 @@ def test_ctrl_c(where, presses, tmp_path):
         "ignore_sigterm(); pipe = os.open('aborted', os.O_RDWR); "
         f"{WORKING} read(); os.write(pipe, b'.'); serve(abort=False, eof=False)"
     )
-    argv = [sys.executable, "-c", PARENT, where, *fake_command(source)]
+    grace = "0.05" if presses == 1 else "0.5"
+    argv = [sys.executable, "-c", PARENT, where, grace, *fake_command(source)]
     with (
         subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as parent,
         open("aborted", "r+b", buffering=0) as aborted,

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 import trio
+import trio.testing
 
 from nursery_agents import Persistent, Task, Timeouts, events, open_supervisor
 from nursery_agents.pi.host import frames
@@ -34,7 +35,12 @@ async def test_a_host_starts_on_first_use_serves_many_and_ends_with_the_block(pi
 
 
 @pytest.mark.parametrize(
-    ("most", "per_core", "expected"), [(2, 100, [2, 2, 1]), (100, 1, [3, 2]), (100, 100, [5])]
+    ("most", "per_core", "expected"),
+    [
+        (100, 1, [3, 2]),
+        pytest.param(2, 100, [2, 2, 1], marks=pytest.mark.extended),
+        pytest.param(100, 100, [5], marks=pytest.mark.extended),
+    ],
 )
 async def test_children_spread_over_cores_and_are_bounded_per_host(
     pi, monkeypatch, most, per_core, expected
@@ -48,16 +54,27 @@ async def test_children_spread_over_cores_and_are_bounded_per_host(
 
 
 @pytest.mark.parametrize(
-    ("number", "words"), [(signal.SIGKILL, "by signal 9"), (signal.SIGSTOP, "did not answer")]
+    ("number", "words"),
+    [
+        (signal.SIGKILL, "by signal 9"),
+        pytest.param(signal.SIGSTOP, "did not answer", marks=pytest.mark.extended),
+    ],
 )
-async def test_a_host_that_fails_takes_only_its_own_children_and_is_replaced(pi, number, words):
-    options = {"max_children_per_host": 2, "hang_timeout": 8, "graces": Graces(terminate=0.2)}
+async def test_a_host_that_fails_takes_only_its_own_children_and_is_replaced(
+    pi, number, words, mock_clock
+):
+    mock_clock.rate = 1
+    options = {"max_children_per_host": 2, "hang_timeout": 60, "graces": Graces(terminate=0.2)}
     async with pi.open(obey, kind=SdkRunner, **options) as (supervisor, _):
         working = supervisor.spawn("$ setsid sleep 150 & echo $$ $!; sleep 150")
         update = await until(working, events.ToolUpdated, lambda e: e.preview.endswith("\n"))
         waiting, elsewhere = await hanging(supervisor), await hanging(supervisor)
         assert working.pid == waiting.pid != elsewhere.pid
         os.kill(working.pid, number)
+        if number == signal.SIGSTOP:
+            for _ in range(2):  # The healthy host is heard from before each jump.
+                await elsewhere.steer("Are you there?")
+                mock_clock.jump(35)
         for child in (working, waiting):
             assert (await child.wait()).stop_reason == "host_lost"
             assert words in child.result.error
@@ -79,17 +96,34 @@ async def test_cancelling_all_children_of_a_frozen_host_does_not_wait_for_the_ha
         assert ((await child.wait()).state, alive(child.pid)) == ("cancelled", False)
 
 
-async def test_a_busy_loop_in_an_extension_is_a_hung_host(pi):
-    extension = 'pi.on("agent_start", () => { console.error("spinning"); for (;;); });'
-    graces = Graces(terminate=0.2)
-    result, _ = await pi.run(obey, extension=extension, hang_timeout=5, graces=graces, **SHARED)
-    assert (result.stop_reason, result.stderr) == ("host_lost", "spinning\n")
+async def test_a_busy_loop_in_an_extension_is_a_hung_host(pi, mock_clock):
+    mock_clock.rate = 1
+    os.mkfifo("spinning")
+    extension = """
+    pi.on("agent_start", (event, ctx) => {
+      console.error("spinning");
+      fs.writeFileSync(`${ctx.cwd}/spinning`, "");
+      for (;;);
+    });
+    """
+    options = {"hang_timeout": 100, "graces": Graces(terminate=0.05)}
+    async with pi.open(obey, extension=extension, **options, **SHARED) as (supervisor, _):
+        child = supervisor.spawn(Task("task", timeouts=Timeouts(start=1000, idle=1000)))
+        await trio.Path("spinning").read_text()
+        await trio.testing.wait_all_tasks_blocked()  # The host's last words have been read.
+        mock_clock.jump(100)
+    assert (child.result.stop_reason, child.result.stderr) == ("host_lost", "spinning\n")
 
 
-async def test_a_host_whose_threads_are_all_blocked_is_replaced(pi):
+async def test_a_host_whose_threads_are_all_blocked_is_replaced(pi, monkeypatch):
+    # Only the host's own limit is short. The runner's limit would also count a slow boot.
+    prepare_host = shared_host.prepare_host
+    monkeypatch.setattr(
+        shared_host, "prepare_host", lambda pi, env, _, *rest: prepare_host(pi, env, 1.0, *rest)
+    )
     os.mkfifo("pipe")
     script = {"task": Reply(calls=[Call("read", {"path": "pipe"})] * 8), "next": "ok"}
-    options = {"hang_timeout": 5, "graces": Graces(terminate=0.2)}
+    options = {"graces": Graces(terminate=0.05)}
     async with pi.open(script, kind=SdkRunner, **options) as (supervisor, _):
         result = await supervisor.run("task")
         assert (result.stop_reason, "threads blocked" in result.error) == ("host_lost", True)
@@ -116,7 +150,7 @@ async def test_a_tool_that_ignores_abort_retires_its_host(pi):
     def script(request):
         return Call("stuck") if request.prompt == "stick" else obey(request)
 
-    graces = Graces(abort=1, exit=1000)
+    graces = Graces(abort=0.2, exit=1000)
     async with pi.open(script, extension=STUCK, graces=graces, **SHARED) as (supervisor, _):
         sibling, stuck = await hanging(supervisor), supervisor.spawn("stick")
         stream = stuck.events()
@@ -136,12 +170,12 @@ async def test_a_tool_that_ignores_abort_retires_its_host(pi):
 async def test_a_persistent_child_gets_the_flush_timeout_and_then_lets_go_of_its_session(pi):
     extension = """
     pi.on("session_shutdown", async () => {
-      await new Promise((resolve) => setTimeout(resolve, 300));
+      await new Promise((resolve) => setTimeout(resolve, 50));
       pi.appendEntry("last-words", {});
       await new Promise(() => {});
     });
     """
-    graces = Graces(exit=0.01, flush=2)
+    graces = Graces(exit=0.01, flush=0.5)
     async with pi.open(obey, extension=extension, graces=graces, **SHARED) as (supervisor, _):
         for _ in range(2):
             child = supervisor.spawn(Task("task", context=Persistent("s")))
@@ -164,6 +198,7 @@ async def test_the_hosts_keeper_holds_a_sessions_lock_for_as_long_as_the_child_l
         supervisor.shutdown()
 
 
+@pytest.mark.extended
 async def test_a_flooding_child_does_not_starve_its_sibling(pi):
     def script(request):
         return Reply(["x" * 1000] * 10**6) if request.prompt == "flood" else obey(request)
@@ -207,7 +242,7 @@ async def test_a_line_over_the_limit_fails_only_its_child(pi):
 
 
 async def test_an_idle_host_exits_and_the_next_child_gets_another(pi, monkeypatch):
-    monkeypatch.setattr(shared_host, "_IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(shared_host, "_IDLE_SECONDS", 0.05)
     async with pi.open(obey, kind=SdkRunner) as (supervisor, _):
         first = await hanging(supervisor)
         host = watch_exit(first.pid)

@@ -10,6 +10,7 @@ import trio
 from nursery_agents import Budget, Task, events
 from nursery_agents.runners import Graces, SdkRunner, SubprocessRunner
 from nursery_agents.testing import Call, HttpError, Reply
+from tests.runners.sampling import sampled_on
 from tests.support import (
     PIXEL,
     bash,
@@ -19,6 +20,7 @@ from tests.support import (
     remarks,
     run_one,
     until,
+    write_extension,
     write_program,
 )
 
@@ -87,22 +89,26 @@ async def test_mcp_servers_count_as_extensions(pi):
         assert "mcp.json would load" in (await supervisor.run("task")).error
 
 
-@pytest.mark.parametrize(
-    ("extension", "words"),
-    [
-        ('pi.on("project_trust", () => ({ trusted: "no" }));', "decides on project trust"),
-        ('throw new Error("boom");', "boom"),
-        (
+async def test_a_shared_extension_that_cannot_be_honoured_is_refused(pi):
+    extensions = {
+        "decides on project trust": 'pi.on("project_trust", () => ({ trusted: "no" }));',
+        "boom": 'throw new Error("boom");',
+        "replaces bash": (
             'pi.on("session_start", () => pi.registerTool({ name: "bash", label: "b", '
-            'description: "d", parameters: { type: "object" }, execute: async () => ({}) }));',
-            "replaces bash",
+            'description: "d", parameters: { type: "object" }, execute: async () => ({}) }));'
         ),
-    ],
-)
-async def test_a_shared_extension_that_cannot_be_honoured_is_refused(pi, extension, words):
+    }
     write_project_extension()
-    result, requests = await pi.run(obey, extension=extension, **SHARED)
-    assert (result.stop_reason, words in result.error, requests) == ("spawn_error", True, [])
+    async with pi.open(obey, **SHARED) as (supervisor, model):
+        for number, (words, extension) in enumerate(extensions.items()):
+            write_extension(model, extension)
+            # A host loads each path only once.
+            folder = model.agent_dir / "extensions"
+            file = (folder / "test.js").rename(folder / f"{number}.js")
+            result = await supervisor.run("task")
+            file.unlink()
+            assert (result.stop_reason, words in result.error) == ("spawn_error", True)
+    assert model.requests == []
 
 
 async def test_tasks_that_a_host_cannot_honour_are_refused_before_any_model_call(pi):
@@ -320,13 +326,14 @@ async def test_the_proxy_in_the_users_settings_is_used_while_it_is_there(pi):
     assert [request.prompt for request in model.requests] == ["before", "after"]
 
 
-@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+@sampled_on(SdkRunner)
 async def test_a_model_that_cannot_do_the_task_is_never_asked(pi, kind):
     Path("text.png").write_text("not an image")
     async with pi.open({}, kind=kind) as (supervisor, model):
-        listed = json.loads((file := model.agent_dir / "models.json").read_text())
-        listed["providers"]["scripted"]["models"] = [{"id": "scripted-1"}]
-        file.write_text(json.dumps(listed))
+        edit_json(
+            model.agent_dir / "models.json",
+            lambda models: models["providers"]["scripted"].update(models=[{"id": "scripted-1"}]),
+        )
         fields = [{"budget": Budget(cost=1)}, {"images": [PIXEL]}, {"images": ["text.png"]}]
         free, blind, broken = (supervisor.spawn(Task("a", **each)) for each in fields)
     assert (free.result.stop_reason, model.requests) == ("no_price", [])

@@ -2,15 +2,16 @@
 
 import json
 import os
-import time
+import select
 from pathlib import Path
 
-import pytest
 import trio
 
 from nursery_agents import Forked, Persistent, Task, Worktree, events
+from nursery_agents.process.keepers.system import watch_exit
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import Reply
+from tests.runners.sampling import sampled_on
 from tests.support import alive, bash, hanging, obey, until, write_program
 
 DETACH = "(env -i setsid sleep 150 >/dev/null 2>&1 & echo $!); nohup sleep 150 & echo $! $$; wait"
@@ -43,27 +44,37 @@ async def test_commands_behave_as_in_a_pi_of_their_own(pi):
     ]
     script = {"task": [Reply(calls=calls), bash("jobs; echo again"), "ok"]}
     settings = {"shellCommandPrefix": "PREFIX_RAN=yes"}
-    seen = []
-    for kind in (SubprocessRunner, SdkRunner):
+    seen = {}
+
+    async def run_on(kind):
         result, requests = await pi.run(script, kind=kind, settings=settings)
-        seen.append((requests[-1].tool_results, requests[-1].system_prompt, result.leftovers))
-    assert seen[1] == seen[0]
-    assert "timed out after 2 seconds" in seen[1][0][1]
+        seen[kind] = (requests[-1].tool_results, requests[-1].system_prompt, result.leftovers)
+
+    async with trio.open_nursery() as nursery:  # The two timeouts run at the same time.
+        nursery.start_soon(run_on, SubprocessRunner)
+        nursery.start_soon(run_on, SdkRunner)
+    assert seen[SdkRunner] == seen[SubprocessRunner]
+    assert "timed out after 2 seconds" in seen[SdkRunner][0][1]
 
 
-async def test_a_command_inherits_neither_its_keepers_line_nor_a_lock(pi):
+async def test_a_command_inherits_neither_its_keepers_socket_nor_a_lock(pi):
     task = Task("$ ls /proc/self/fd", context=Persistent("s"))
     result, _ = await pi.run(obey, task, kind=SdkRunner)
     assert result.value.split() == ["0", "1", "2", "3"]  # The last is the listing's own.
 
 
-async def test_a_blocked_event_loop_does_not_time_a_command_out(pi):
-    os.mkfifo("gate")
-    script = {"task": [bash("echo waiting; cat gate", timeout=3), "ok"]}
-    async with pi.open(script, kind=SdkRunner) as (supervisor, model):
+async def test_a_blocked_event_loop_does_not_time_a_command_out(pi, mock_clock):
+    mock_clock.rate = 1
+    os.mkfifo("go")
+    script = {"task": [bash("echo $$ > pid; echo waiting; cat go", timeout=60), "ok"]}
+    async with pi.open(script, kind=SdkRunner, hang_timeout=1000) as (supervisor, model):
         await until(supervisor.spawn("task"), events.ToolUpdated, lambda event: event.preview)
-        Path("gate").write_text("done")
-        time.sleep(4)  # noqa: ASYNC251
+        # The event loop does not run again until the command has exited and the clock has jumped.
+        has_exited = watch_exit(int(Path("pid").read_text()))
+        Path("go").write_text("done")
+        select.select([has_exited], [], [])
+        os.close(has_exited)
+        mock_clock.jump(100)
     assert model.requests[-1].tool_results == ("waiting\ndone",)
 
 
@@ -83,7 +94,7 @@ async def test_a_command_that_cannot_start_is_the_tools_error(pi):
     assert ("null byte" in nul, "Invalid timeout" in timeout, "folder" in gone) == (True,) * 3
 
 
-async def test_each_child_has_its_own_folder_id_and_place_in_the_delegation_stack(pi):
+async def test_each_child_has_its_own_folder_id_and_entry_in_the_delegation_stack(pi):
     command = "$ echo $PWD $TMPDIR $NURSERY_AGENTS_CHILD_ID $PI_SUBAGENT_STACK"
     async with pi.open(obey, kind=SdkRunner) as (supervisor, model):
         (model.agent_dir / "agents").mkdir()
@@ -114,9 +125,10 @@ async def test_a_childs_logs_and_fork_are_removed_while_its_host_goes_on(pi):
         supervisor.shutdown()
 
 
-@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+@sampled_on(SdkRunner)
 async def test_kill_skips_the_graces_and_still_commits(pi, kind, repository, tmp_path):
-    await trio.run_process(["mkfifo", fifo := tmp_path / "pid"])
+    fifo = tmp_path / "pid"
+    os.mkfifo(fifo)
     stubborn = f"""setsid sh -c 'trap "" TERM; touch new; echo $$ > {fifo}; sleep 1000' & wait"""
     async with pi.open(obey, kind=kind) as (supervisor, _):
         child = supervisor.spawn(Task(f"$ {stubborn}", worktree=Worktree()))

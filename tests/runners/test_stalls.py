@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import asynccontextmanager
 from functools import reduce
 from typing import Literal
 
@@ -9,9 +10,11 @@ import attrs
 import pytest
 import trio
 
-from nursery_agents import Budget, Task, Timeouts
+from nursery_agents import Budget, Task, Timeouts, open_supervisor
 from nursery_agents._tools.validation import validation
-from nursery_agents.testing import Call, Reply, _openai
+from nursery_agents.runners import SdkRunner, SubprocessRunner
+from nursery_agents.testing import Call, Reply, ScriptedRunner, _openai
+from tests.runners.sampling import sampled_on
 from tests.support import Review, bash, by_prompt, relay, subagent, submit
 
 
@@ -37,6 +40,7 @@ def branch(operator):
     return {"type": "object", "properties": properties}
 
 
+@sampled_on(SdkRunner)
 async def test_a_deep_answer_to_a_recursive_union_is_accepted(pi, kind):
     async def echo(term: Sum | Product) -> Sum | Product:
         return term
@@ -58,6 +62,7 @@ async def test_a_deep_answer_to_a_recursive_union_is_accepted(pi, kind):
     assert attrs.asdict(typed.value) == json.loads(echoed.output) == products(60)
 
 
+@sampled_on(SubprocessRunner)
 async def test_many_unique_items_are_accepted_and_a_repeat_is_not(pi, kind):
     items = [{"n": n} for n in range(30_000)]
     steps = [submit(value=[*items, {"n": 7}]), submit(value=items)]
@@ -67,6 +72,24 @@ async def test_many_unique_items_are_accepted_and_a_repeat_is_not(pi, kind):
     assert "7 and 30000 are both {'n': 7}" in requests[-1].user_messages[-1]
 
 
+@asynccontextmanager
+async def supervisor_on(pi, kind, script):
+    if kind is ScriptedRunner:
+        async with open_supervisor(runner=ScriptedRunner(script)) as supervisor:
+            yield supervisor
+    else:
+        async with pi.open(script, kind=kind) as (supervisor, _):
+            yield supervisor
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        ScriptedRunner,  # The supervisor validates, whatever the runner.
+        pytest.param(SubprocessRunner, marks=pytest.mark.extended),
+        pytest.param(SdkRunner, marks=pytest.mark.extended),
+    ],
+)
 @pytest.mark.parametrize("ending", ["run_timeout", "cancelled"])
 async def test_a_validation_under_way_is_stopped(pi, kind, ending, monkeypatch, mock_clock):
     mock_clock.rate = 1
@@ -85,7 +108,7 @@ async def test_a_validation_under_way_is_stopped(pi, kind, ending, monkeypatch, 
             under_way.remove(self)
 
     monkeypatch.setattr(validation.Validation, "advance", watched)
-    async with pi.open({"task": submit(value=[2999] * 90_000)}, kind=kind) as (supervisor, _):
+    async with supervisor_on(pi, kind, {"task": submit(value=[2999] * 90_000)}) as supervisor:
         child = supervisor.spawn(task)
         await has_begun.wait()
         if ending == "cancelled":
@@ -98,40 +121,40 @@ async def test_a_validation_under_way_is_stopped(pi, kind, ending, monkeypatch, 
 
 WORDS = r"^(\w+\s?)*$"
 SENTENCE = "An ordinary sentence that describes what the agent has found ends with a full stop."
+# Each has a part of a schema, a value on which a naive search never ends, and a valid value.
+PATTERNS = [
+    ({"type": "string", "pattern": WORDS}, SENTENCE, "Just words"),
+    ({"propertyNames": {"pattern": WORDS}}, {SENTENCE: 1}, {"Just words": 1}),
+    (
+        {"patternProperties": {WORDS: {}}, "additionalProperties": False},
+        {SENTENCE: 1},
+        {"Just words": 1},
+    ),
+]
 
 
-@pytest.mark.parametrize(
-    ("inner", "bad", "good"),
-    [
-        ({"type": "string", "pattern": WORDS}, SENTENCE, "Just words"),
-        ({"propertyNames": {"pattern": WORDS}}, {SENTENCE: 1}, {"Just words": 1}),
-        (
-            {"patternProperties": {WORDS: {}}, "additionalProperties": False},
-            {SENTENCE: 1},
-            {"Just words": 1},
-        ),
-    ],
-)
-async def test_a_pattern_holds_up_no_sibling_and_reaches_the_provider(
-    pi, kind, inner, bad, good, monkeypatch
-):
+@sampled_on(SdkRunner)
+async def test_a_pattern_holds_up_no_sibling_and_reaches_the_provider(pi, kind, monkeypatch):
     bodies, read_request = [], _openai.read_request
     monkeypatch.setattr(
         _openai, "read_request", lambda body: bodies.append(json.loads(body)) or read_request(body)
     )
-    schema = {"type": "object", "properties": {"text": inner}}
-    script = {"task": [submit(text=bad), submit(text=good)], "sibling": "done"}
+    script = {"sibling": "done"}
     async with pi.open(script, kind=kind) as (supervisor, _):
-        child = supervisor.spawn(Task("task", output_type=schema))
-        sibling = supervisor.spawn(Task("sibling", tools=[]))
-    assert (child.result.value, child.result.usage.turns) == ({"text": good}, 2)
-    assert sibling.result.output == "done"
-    offered = [tool["function"] for body in bodies for tool in body.get("tools", ())]
-    assert [tool["parameters"] for tool in offered if tool["name"] == "submit_answer"] == [
-        schema
-    ] * 2
+        for inner, bad, good in PATTERNS:
+            bodies.clear()
+            script["task"] = [submit(text=bad), submit(text=good)]
+            schema = {"type": "object", "properties": {"text": inner}}
+            child = supervisor.spawn(Task("task", output_type=schema))
+            assert (await supervisor.run(Task("sibling", tools=[]))).output == "done"
+            result = await child.wait()
+            assert (result.value, result.usage.turns) == ({"text": good}, 2)
+            offered = [tool["function"] for body in bodies for tool in body.get("tools", ())]
+            schemas = [tool["parameters"] for tool in offered if tool["name"] == "submit_answer"]
+            assert schemas == [schema] * 2
 
 
+@sampled_on(SubprocessRunner)
 async def test_huge_wrong_arguments_give_a_short_error(pi, kind):
     async def add(rows: dict[str, list[int]]) -> int:
         return 0
@@ -146,6 +169,7 @@ async def test_huge_wrong_arguments_give_a_short_error(pi, kind):
         assert ("is not of type" in error, len(error) < 5000) == (True, True)
 
 
+@sampled_on(SdkRunner)
 async def test_each_refusal_uses_a_try_whoever_made_it(pi, kind):
     schema = {"type": "object", "properties": {"to": {"format": "email"}}, "required": ["to"]}
     script = by_prompt(

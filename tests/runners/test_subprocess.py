@@ -2,7 +2,7 @@
 
 import json
 import os
-import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -118,11 +118,11 @@ async def test_what_comes_during_the_drain_is_counted_but_is_not_the_answer():
 @pytest.mark.parametrize(
     ("source", "timeouts", "reason"),
     [
-        ("hang()", Timeouts(start=0.3), "start_timeout"),
-        ("accept(); serve()", Timeouts(idle=0.3), "idle_timeout"),
-        ("accept(); os.close(1); serve(abort=False)", Timeouts(idle=0.3), "idle_timeout"),
-        ("accept()\nwhile True: note('stderr is no progress')", Timeouts(idle=0.3), "idle_timeout"),
-        ("accept()\nwhile True: delta('x')", Timeouts(run=0.5), "run_timeout"),
+        ("hang()", Timeouts(start=0.1), "start_timeout"),
+        ("accept(); serve()", Timeouts(idle=0.1), "idle_timeout"),
+        ("accept(); os.close(1); serve(abort=False)", Timeouts(idle=0.1), "idle_timeout"),
+        ("accept()\nwhile True: note('stderr is no progress')", Timeouts(idle=0.1), "idle_timeout"),
+        ("accept()\nwhile True: delta('x')", Timeouts(run=0.2), "run_timeout"),
     ],
 )
 async def test_each_timeout(source, timeouts, reason):
@@ -131,16 +131,23 @@ async def test_each_timeout(source, timeouts, reason):
     assert (result.state, result.stop_reason) == ("timed_out", reason)
 
 
-@pytest.mark.parametrize("timeouts", [Timeouts(start=1), Timeouts(idle=1), Timeouts(run=1)])
-async def test_a_stalled_event_loop_does_not_time_out_a_healthy_child(timeouts, tmp_path):
+@pytest.mark.parametrize("timeouts", [Timeouts(start=100), Timeouts(idle=100), Timeouts(run=100)])
+async def test_a_stalled_event_loop_does_not_time_out_a_healthy_child(timeouts, mock_clock):
+    mock_clock.rate = 1
     os.mkfifo("go")
+    os.mkfifo("answering")
     before, after = ("pass", "accept()") if timeouts.start else ("accept()", "pass")
-    source = f"{before}; delta('ready'); open('go').read(); {after}; say('x' * 300_000); settle()"
+    source = f"""
+        {before}; delta('ready'); open('go').read(); {after}
+        open('answering', 'w').close(); say('x' * 300_000); settle()
+    """
     async with open_supervisor(runner=fake(source)) as supervisor:
         child = supervisor.spawn(Task("task", timeouts=timeouts))
         await until(child, events.TextDelta)
-        (tmp_path / "go").write_text("")
-        time.sleep(2)  # noqa: ASYNC251
+        # The event loop does not run again until the clock has jumped.
+        Path("go").write_text("")
+        Path("answering").read_text()
+        mock_clock.jump(200)
     assert child.state == "completed"
 
 
@@ -176,13 +183,13 @@ async def test_stderr_is_drained_and_its_tail_kept():
 
 
 async def test_a_child_that_never_reads_stdin():
-    task = Task("x" * 5_000_000, timeouts=Timeouts(start=0.5))
+    task = Task("x" * 5_000_000, timeouts=Timeouts(start=0.2))
     assert (await run_one(fake("hang()"), task)).stop_reason == "start_timeout"
 
 
 async def test_a_child_that_stops_reading_stdin_releases_whoever_steers_it():
     runner = fake("accept(); hang()", graces=Graces(abort=0.1, exit=0.1))
-    async with open_supervisor(runner=runner, timeouts=Timeouts(idle=0.5)) as supervisor:
+    async with open_supervisor(runner=runner, timeouts=Timeouts(idle=0.2)) as supervisor:
         child = supervisor.spawn("task")
         with pytest.raises(ChildFinishedError):
             await child.steer("x" * 5_000_000)

@@ -1,6 +1,9 @@
+"""How a script is played, by `ScriptedRunner` and by the model that real Pi talks to."""
+
 import pytest
 
 from nursery_agents import open_supervisor
+from nursery_agents.runners import SdkRunner
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, UnscriptedTaskError
 from tests.support import run_one
 
@@ -27,8 +30,9 @@ async def test_failures_are_attempts_at_the_next_reply(autojump_clock):
 
 async def test_replies_follow_the_task_not_the_order(pi):
     script = {prompt: [Call("bash", {"command": ":"}), prompt.upper()] for prompt in "abc"}
-    async with pi.open(script) as (supervisor, _), supervisor.map(list("abcab")) as results:
-        pairs = sorted([(result.task.prompt, result.output) async for result in results])
+    async with pi.open(script, kind=SdkRunner) as (supervisor, _):
+        async with supervisor.map(list("abcab")) as results:
+            pairs = sorted([(result.task.prompt, result.output) async for result in results])
     assert pairs == [(prompt, prompt.upper()) for prompt in "aabbc"]
 
 
