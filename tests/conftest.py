@@ -8,6 +8,7 @@ import hypothesis
 import psutil
 import pytest
 
+from nursery_agents._secrets.detection import find_secrets
 from nursery_agents.process import keeper_servers
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import open_scripted_model
@@ -66,8 +67,10 @@ def temp_root(tmp_path_factory, tmp_path, monkeypatch):
     """Keep each test from the user's Pi and keys, and fail it if it leaks a process or folder."""
     root = tmp_path_factory.mktemp("t")
     monkeypatch.setattr(tempfile, "tempdir", str(root))
+    secrets = {name for _, name in find_secrets(os.environ)}
     for name in list(os.environ):
-        if name.endswith(("_API_KEY", "_TOKEN")) or name.startswith(("PI_", "AWS_", "NURSERY_")):
+        is_key = name in secrets or name.endswith(("_API_KEY", "_TOKEN"))
+        if is_key or name.startswith(("PI_", "AWS_", "NURSERY_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TMPDIR", str(root))
     monkeypatch.setenv("PI_CODING_AGENT_DIR", str(tmp_path / "no-agent-dir"))

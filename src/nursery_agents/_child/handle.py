@@ -37,18 +37,22 @@ class Child(Generic[AnswerT]):
 
     @property
     def id(self) -> str:
+        """The child's name in events, results and the store."""
         return self._record.id
 
     @property
     def task(self) -> Task[AnswerT]:
+        """The task as it runs. A subagent's has all that the subagent inherits."""
         return cast("Task[AnswerT]", self._record.task)
 
     @property
     def state(self) -> State:
+        """The state that the child is in now."""
         return self._record.state
 
     @property
     def transitions(self) -> tuple[Transition, ...]:
+        """Each state that the child has entered, with the time, oldest first."""
         return self._record.timeline.transitions
 
     @property
@@ -63,6 +67,7 @@ class Child(Generic[AnswerT]):
 
     @property
     def usage(self) -> Usage:
+        """What the child has used so far, over all attempts and with its subagents."""
         return (self._record.result or self._record.spending).usage
 
     @property
@@ -87,6 +92,7 @@ class Child(Generic[AnswerT]):
 
     @property
     def last_event_type(self) -> str:
+        """The `type` of the latest event."""
         return self._record.timeline.last_event.type
 
     @property
@@ -104,7 +110,10 @@ class Child(Generic[AnswerT]):
 
     @enable_ki_protection
     def cancel(self, initiator: str = "user") -> None:
-        """Stop the child, unless it is already ending. `wait()` waits for the teardown."""
+        """Stop the child, unless it is already ending. `wait()` waits for the teardown.
+
+        This method may be called more than once.
+        """
         require_text("initiator", initiator)
         if self.result is None:
             require_trio("cancel()")

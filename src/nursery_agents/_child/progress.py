@@ -14,7 +14,13 @@ _KEPT_TOOL_CALLS: Final = 256
 @public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class ToolCall:
-    """One tool call. `summary` is a short line such as "bash: make test"."""
+    """One tool call of an agent.
+
+    Attributes:
+        summary: A short line such as "bash: make test".
+        state: "running", "done" or "error".
+        preview: The end of the tool's output so far.
+    """
 
     id: str
     name: str

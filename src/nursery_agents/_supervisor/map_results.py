@@ -16,7 +16,12 @@ from .._values.task import AnswerT
 @public_in("nursery_agents")
 @attrs.frozen
 class Stop:
-    """Why a `map` did not run all its tasks to their end. `message` is for a person."""
+    """Why a `map` did not run all its tasks to their end.
+
+    Attributes:
+        reason: "budget_exceeded", "max_failures", "setup_error" or "shutdown".
+        message: The reason, for a person to read.
+    """
 
     reason: Literal["budget_exceeded", "max_failures", "setup_error", "shutdown"]
     message: str
@@ -102,7 +107,10 @@ class Results(Generic[AnswerT]):
 
     @property
     def stopped(self) -> Stop | None:
-        """Why the map left tasks unread, or cut some short. Read it when the results have ended."""
+        """Why the map left tasks unread, or cut some short.
+
+        It is None if every task ran to its own end. Read it when the results have ended.
+        """
         return self._why_stopped()
 
     def __aiter__(self) -> Self:

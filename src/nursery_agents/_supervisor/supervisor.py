@@ -109,17 +109,22 @@ class Supervisor:
     ) -> AbstractAsyncContextManager[Results[AnswerT]]:
         """Run a child per task. The block gets their results, in the order of completion.
 
-        `tasks` is read lazily: at most `limit` (default: `max_concurrency`) are queued, running
-        or waiting to be taken. If reading it raises, the children under way finish and their
-        results come first. `shutdown()` and the budget end the reading, and `stopped` says so.
+        `tasks` is read lazily. If the reading raises, the children under way finish, and their
+        results come before the error. `shutdown()` and the budget end the reading, and
+        `Results.stopped` says so.
 
         Leaving the block cancels the remaining children, waits for their teardown, and closes
         `tasks` if it is an async generator.
 
         Args:
-            ordered: Give the results in the order of `tasks`. `limit` is then four times as much.
-            max_failures: After this many, cancel the queued children and let the others finish.
-            stop_on_setup_error: Cancel all once a key is rejected, or a model has no price.
+            limit: How many tasks may be queued, running or waiting to be taken. Default:
+                `max_concurrency`, or four times that if the map is ordered.
+            ordered: Give the results in the order of `tasks`. A slow task holds the others up once
+                `limit` is reached.
+            max_failures: Once this many have failed or timed out, cancel the queued children and
+                let the others finish.
+            stop_on_setup_error: Cancel all children once a key is missing or rejected, a model has
+                no price, or no Ray cluster answers.
             batch: The name under which the store keeps these children.
             resume: For a task that this batch has finished, give the stored result. All that this
                 program has spent before counts against the supervisor's budget.

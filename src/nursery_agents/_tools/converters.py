@@ -29,7 +29,7 @@ def make_structurer(kind: Any, opaque_types: Iterable[Any]) -> Callable[[Any], A
     return lambda data: hook(data, kind)
 
 
-def list_failures(error: Exception) -> list[str]:
+def list_failures(error: BaseException) -> list[str]:
     """Return a message for each value that a structurer failed on, with the value's path."""
     return cattrs.transform_error(error, format_exception=lambda each, _: _message_of(each))
 
