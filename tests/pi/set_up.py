@@ -56,10 +56,23 @@ def edit_json(path, edit):
 
 
 def set_models(model, *models):
-    """Replace the scripted provider's models. Each is an id or a whole entry."""
-    entries = [{"id": each} if isinstance(each, str) else each for each in models]
-    file = model.agent_dir / "models.json"
-    edit_json(file, lambda content: content["providers"]["scripted"].update(models=entries))
+    """Replace the scripted provider's models. Each is a whole entry or an id.
+
+    An id that the provider has already keeps its entry.
+    """
+
+    def replace(content):
+        provider = content["providers"]["scripted"]
+        old = {entry["id"]: entry for entry in provider["models"]}
+        provider["models"] = [
+            old.get(each, {"id": each}) if isinstance(each, str) else each for each in models
+        ]
+
+    edit_json(model.agent_dir / "models.json", replace)
+
+
+def set_settings(file, **values):
+    edit_json(file, lambda settings: settings.update(values))
 
 
 def trust(model, folder, decision=True):

@@ -429,8 +429,9 @@ async def test_an_agent_that_another_tools_key_restricts_cannot_write(kind, pi):
     assert len(list(Path().glob("by-*"))) == 2
 
 
-async def test_agents_reach_the_model_and_the_tasks_own_fields_win(pi):
-    async with pi.open(lambda request: "ok") as (supervisor, model):
+@on_both(sample=HOST)
+async def test_agents_reach_the_model_and_the_tasks_own_fields_win(pi, kind):
+    async with pi.open(lambda request: "ok", kind=kind) as (supervisor, model):
         folder = model.agent_dir / "agents"
         file = save(CLEAN, folder=folder)
         save("---\ndisallowed_tools: Bash, write\n---\nYou plan.", "planner.md", folder)

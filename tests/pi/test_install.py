@@ -13,6 +13,7 @@ import pytest
 from nursery_agents.pi import conda_forge, install
 from nursery_agents.pi.locate import find_pi, managed_command, managed_folder, search_tools_folder
 from tests.command_line import CLI, cli
+from tests.pi.set_up import extended
 from tests.support import write_program
 
 # If there is a named pipe `pause`, this npm waits for a line from it.
@@ -95,7 +96,7 @@ def test_two_at_once_install_once():
     assert (first.returncode, second.returncode) == (0, 0)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [extended(signal.SIGINT), signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_install_is_never_used_and_is_redone(number):
     os.mkfifo("pause")
     with start_install() as first:
@@ -173,7 +174,7 @@ async def test_rg_and_fd_are_fetched_only_if_the_machine_lacks_them_also_for_an_
     assert Path("npm-runs").read_text() == "run\n"
 
 
-@pytest.mark.parametrize("trouble", ["OFFLINE", "PROGRAM_EXIT"])
+@pytest.mark.parametrize("trouble", ["OFFLINE", extended("PROGRAM_EXIT")])
 async def test_pi_is_installed_even_if_rg_cannot_be_fetched(trouble, tmp_path):
     Path("rattler.py").write_text(FETCHING_RATTLER)
     os.unlink("bin/rg")

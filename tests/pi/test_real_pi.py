@@ -11,6 +11,7 @@ import trio.testing
 from nursery_agents import Task, Timeouts, events
 from nursery_agents.runners import Graces, SubprocessRunner
 from nursery_agents.testing import Call, HttpError, Reply
+from tests.pi.set_up import HOST, HOST_WITH_EXTENSIONS, extended, on_both
 from tests.support import HANG, alive, bash, collect, run_one, until
 
 OK = {"task": "ok"}
@@ -49,12 +50,13 @@ async def cancel_in_command(supervisor):
     return [pid for pid in [child.pid, *pids] if alive(pid)]
 
 
-async def test_retries_are_announced_and_agent_end_does_not_end_the_run(pi):
+@on_both(sample=HOST)
+async def test_retries_are_announced_and_agent_end_does_not_end_the_run(pi, kind):
     script = {
         "recovers": [HttpError(429), Reply("cut sho", end="cut"), "ok"],
         "gives up": [HttpError(500, "still down")],
     }
-    async with pi.open(script) as (supervisor, _):
+    async with pi.open(script, kind=kind) as (supervisor, _):
         recovers, gives_up = map(supervisor.spawn, script)
         seen = await collect(recovers.events())
     assert [(e.attempt, e.delay) for e in seen if e.type == "retrying"] == [(1, 0.01), (2, 0.02)]
@@ -105,6 +107,7 @@ async def test_without_a_key_the_error_says_how_to_get_one(pi):
     assert "nursery-agents pi" in result.error
 
 
+@pytest.mark.extended
 async def test_an_unknown_default_model_is_not_swapped_for_another(pi):
     result, requests = await pi.run(OK, settings={"defaultProvider": "gone", "defaultModel": "x9"})
     assert (result.state, requests) == ("failed", [])
@@ -129,8 +132,11 @@ pi.registerTool({
 SUBMIT = TOOL % '{ content: [{ type: "text", text: "got it" }], details: {}, terminate: true }'
 
 
-async def test_tools_are_an_exact_allowlist(pi):
-    async with pi.open(lambda r: ",".join(sorted(r.tools)) or "none", extension=SUBMIT) as (sup, _):
+@on_both(sample=HOST, host=HOST_WITH_EXTENSIONS)
+async def test_tools_are_an_exact_allowlist(pi, kind):
+    async with pi.open(
+        lambda r: ",".join(sorted(r.tools)) or "none", extension=SUBMIT, kind=kind
+    ) as (sup, _):
         lists = [[], ["read", "grep"], ["submit", "ls"]]
         children = [sup.spawn(Task("task", tools=tools)) for tools in lists]
     assert [child.result.output for child in children] == ["none", "grep,read", "ls,submit"]
@@ -187,8 +193,12 @@ async def test_a_leading_slash_is_text(pi, end_pause):
     assert not Path("ran").exists()
 
 
-async def test_prompts_that_an_extension_takes(pi):
-    async with pi.open({"relayed": "ok", "hang": HANG}, extension=COMMANDS) as (supervisor, _):
+@on_both(sample=HOST, host=HOST_WITH_EXTENSIONS)
+async def test_prompts_that_an_extension_takes(pi, kind):
+    async with pi.open({"relayed": "ok", "hang": HANG}, extension=COMMANDS, kind=kind) as (
+        supervisor,
+        _,
+    ):
         prompts = ["/quiet", "swallow", "/throws", "/relay"]
         children = [supervisor.spawn(Task(prompt, allow_commands=True)) for prompt in prompts]
         async with supervisor.spawn(Task("hang", allow_commands=True)) as running:
@@ -268,6 +278,7 @@ async def test_a_5_mb_prompt_with_an_agent_end_over_the_limit(pi):
     assert (result.state, len(requests[0].prompt)) == ("completed", 5_000_000)
 
 
+@pytest.mark.extended
 async def test_thousands_of_deltas_arrive_whole(pi):
     async with pi.open({"task": Reply(["12345"] * 2000)}) as (supervisor, _):
         seen = await collect(supervisor.spawn("task").events())
@@ -292,7 +303,9 @@ async def test_cancelling_ends_a_command_and_what_it_detached(pi):
     assert supervisor.usage.turns == len(model.requests) == 1
 
 
-@pytest.mark.parametrize(("ending", "state"), [("", "completed"), ("kill -KILL $PPID", "failed")])
+@pytest.mark.parametrize(
+    ("ending", "state"), [extended("", "completed"), ("kill -KILL $PPID", "failed")]
+)
 async def test_a_daemon_ends_whether_pi_finishes_or_is_killed(pi, tmp_path, ending, state):
     command = f"nohup setsid sleep 150 >/dev/null 2>&1 & echo $! > pid; {ending}"
     result, _ = await pi.run({"task": [bash(command), "ok"]})

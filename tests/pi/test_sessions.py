@@ -218,10 +218,11 @@ async def test_a_file_that_is_no_session_is_named_and_left_alone(mode, make, wor
     assert [(file, file.stat().st_mtime_ns) for file in tmp_path.iterdir()] == before
 
 
-async def test_a_persistent_session_remembers_here_in_a_fork_and_in_pi_itself(pi, tmp_path):
+@on_both(sample=HOST)
+async def test_a_persistent_session_remembers_here_in_a_fork_and_in_pi_itself(pi, kind, tmp_path):
     work = tmp_path / "work"
     work.mkdir()
-    async with pi.open(recall) as (supervisor, model):
+    async with pi.open(recall, kind=kind) as (supervisor, model):
         first = await supervisor.run(Task("one", cwd=work, context=Persistent("notes")))
         with open(first.session, "a") as file:  # noqa: ASYNC230
             file.write('{"type":"message","id":"torn')
@@ -256,11 +257,12 @@ async def test_a_session_from_another_folder_is_refused_and_not_begun_afresh(pi,
     assert linked.output == "one|three"
 
 
-async def test_a_cancelled_turn_is_remembered_and_the_next_one_follows_at_once(pi):
+@on_both(sample=HOST)
+async def test_a_cancelled_turn_is_remembered_and_the_next_one_follows_at_once(pi, kind):
     def script(request):
         return recall(request) if len(request.user_messages) > 1 else HANG
 
-    async with pi.open(script) as (supervisor, _):
+    async with pi.open(script, kind=kind) as (supervisor, _):
         first, second = (supervisor.spawn(Task(t, context=Persistent("s"))) for t in ("a", "b"))
         await until(first, events.TextDelta)
         first.cancel()
@@ -291,7 +293,7 @@ async def test_another_supervisor_is_refused_by_name():
     assert f"'shared' is in use by child {holder.id} of process {os.getpid()}" in refused.error
 
 
-@pytest.mark.parametrize("also", [None, "nursery-warden", "nursery-keeper"])
+@pytest.mark.parametrize("also", [extended(None), "nursery-warden", "nursery-keeper"])
 def test_the_lock_outlives_a_killed_parent_until_the_tree_is_reaped(also):
     def resume():
         return trio.run(run_one, fake(ANSWER), Task("task", context=Persistent("s")))

@@ -14,11 +14,11 @@ from tests.pi.set_up import (
     HOST_WITH_EXTENSIONS,
     PROCESS,
     assert_refused,
-    edit_json,
     extended,
     hold_lock,
     install_guard,
     on_both,
+    set_settings,
     table_on_both,
     trust,
     write,
@@ -44,10 +44,6 @@ def before_each_try(monkeypatch):
     return plan
 
 
-def write_setting(file, **values):
-    edit_json(file, lambda settings: settings.update(values))
-
-
 def trusted_project(model):
     write(".pi/settings.json", PREFIX)
     trust(model, ".")
@@ -67,7 +63,7 @@ async def test_a_process_is_started_again_until_the_lock_is_gone(pi, locked, bef
     assert (result.value, lock.exists(), len(model.requests)) == ("settings\n", False, 2)
 
 
-@pytest.mark.parametrize("locked", ["user", "project", "trust"])
+@pytest.mark.parametrize("locked", [extended("user"), "project", extended("trust")])
 async def test_a_lock_that_stays_is_named(pi, locked, before_each_try):
     before_each_try()
     async with pi.open(obey) as (supervisor, model):
@@ -77,6 +73,7 @@ async def test_a_lock_that_stays_is_named(pi, locked, before_each_try):
     assert ("file-max" in result.error, model.requests) == (False, [])
 
 
+@on_both(sample=PROCESS)
 async def test_default_tools_hold_under_a_lock(pi, kind, before_each_try):
     options = {"kind": kind, "settings": {"defaultTools": ["read"]}}
     async with pi.open(lambda r: " ".join(r.tools), **options) as (supervisor, model):
@@ -176,11 +173,12 @@ async def test_a_faulty_models_file_does_not_send_a_prompt_to_a_public_address(
         assert (await supervisor.run("task")).value == "task"
 
 
-@table_on_both(["scope"], ["user", "project"], host=HOST_WITH_EXTENSIONS)
+@on_both(sample=HOST, host=HOST_WITH_EXTENSIONS)
+@pytest.mark.parametrize("scope", ["user", extended("project")])
 async def test_a_package_must_be_installed_in_its_version(pi, kind, scope):
     async with pi.open(obey, kind=kind) as (supervisor, model):
         file = trusted_project(model)[scope]
-        write_setting(file, packages=["npm:guard@2.0.0"])
+        set_settings(file, packages=["npm:guard@2.0.0"])
         assert_refused(await supervisor.run("$ :"), "npm:guard@2.0.0")
         install_guard(file.parent, "1.0.0")
         assert_refused(await supervisor.run("$ :"), "npm:guard@2.0.0")
@@ -189,10 +187,11 @@ async def test_a_package_must_be_installed_in_its_version(pi, kind, scope):
         assert (await supervisor.run("$ :")).value == "blocked"
 
 
+@pytest.mark.extended
 async def test_a_host_without_extensions_refuses_a_missing_package_too(pi):
     async with pi.open(obey, kind=HOST) as (supervisor, model):
         for source in ["./gone", {"source": "git:example.invalid/user/gone"}]:
-            write_setting(model.agent_dir / "settings.json", packages=[source])
+            set_settings(model.agent_dir / "settings.json", packages=[source])
             assert_refused(await supervisor.run("task"), "gone")
     assert model.requests == []
 
@@ -231,6 +230,7 @@ async def test_a_system_prompt_file_must_be_readable_and_a_skill_loaded(pi, kind
         assert "TIDY UP" in (await supervisor.run(task)).value
 
 
+@pytest.mark.extended
 async def test_the_source_code_in_nodes_trace_is_no_sign_of_a_limit(pi):
     async with pi.open(obey) as (supervisor, model):
         write(model.agent_dir / "trust.json", "{")

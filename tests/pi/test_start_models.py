@@ -11,7 +11,6 @@ from tests.pi.set_up import (
     assert_refused,
     on_both,
     set_models,
-    table_on_both,
     trust,
     write,
 )
@@ -40,22 +39,24 @@ async def test_a_name_with_a_slash_is_exact_and_a_bare_name_is_a_search(pi, kind
             assert (await supervisor.run(Task("task", model=name))).value == taken
 
 
-@table_on_both(
-    ["user", "project"],
-    [
+@on_both(sample=HOST)
+async def test_a_lost_default_does_not_become_another_model(pi, kind):
+    cases = [
         ({"defaultModel": "big-2"}, None),
-        ({}, {"defaultModel": "gone"}),
         ({"enabledModels": ["gone/*"], "defaultModel": None}, None),
         ({"enabledModels": ["scripted/gone", "big-2-pro"], "defaultModel": "gone"}, None),
-    ],
-)
-async def test_a_lost_default_does_not_become_another_model(pi, kind, user, project):
-    async with pi.open(name_model, kind=kind, settings=user) as (supervisor, model):
+        ({}, {"defaultModel": "gone"}),
+    ]
+    async with pi.open(name_model, kind=kind) as (supervisor, model):
         set_models(model, "scripted-1", "big-2-pro")
-        if project:
-            write(".pi/settings.json", project)
-            trust(model, ".")
-        assert_refused(await supervisor.run("task"), "Pi took scripted/")
+        file = model.agent_dir / "settings.json"
+        defaults = json.loads(file.read_text())
+        for user, project in cases:
+            write(file, defaults | user)
+            if project:
+                write(".pi/settings.json", project)
+                trust(model, ".")
+            assert_refused(await supervisor.run("task"), "Pi took scripted/")
     assert model.requests == []
 
 
@@ -106,7 +107,8 @@ def test_a_session_remembers_the_model_of_its_active_branch(tmp_path):
 @on_both(sample=HOST)
 async def test_a_thinking_level_that_the_model_lacks(pi, kind):
     async with pi.open(obey, kind=kind) as (supervisor, model):
-        set_models(model, "scripted-1", {"id": "thinker", "reasoning": True})
+        plain = {"id": "scripted-1", "reasoning": False}
+        set_models(model, plain, {"id": "thinker", "reasoning": True})
         for fields in [{"thinking": "high"}, {"model": "scripted/scripted-1:high"}]:
             result = await supervisor.run(Task("task", **fields))
             assert_refused(result, "no thinking level 'high', and Pi took 'off'")

@@ -44,7 +44,8 @@ async def test_an_mcp_tool_with_no_server_is_refused(pi, kind):
     assert requests == []
 
 
-@table_on_both(["exposure"], ["direct", "codemode"], host=HOST_WITH_EXTENSIONS)
+@on_both(sample=HOST, host=HOST_WITH_EXTENSIONS)
+@pytest.mark.parametrize("exposure", ["direct", "codemode"])
 async def test_an_mcp_tool_is_waited_for(pi, kind, exposure):
     script = by_prompt({"task": relay(Call("mcp__t__ping")), "parent": relay(subagent("task"))})
     async with pi.open(script, kind=kind) as (supervisor, model):

@@ -118,6 +118,7 @@ async def test_an_edited_extension_and_one_that_only_the_base_has_are_refused(pi
     assert model.requests == []
 
 
+@pytest.mark.extended
 @on_both(sample=HOST, host=HOST_WITH_EXTENSIONS)
 async def test_a_package_with_filters_must_be_copied(pi, kind):
     ignored_package({"packages": [{"source": "npm:guard", "skills": []}]})
@@ -137,7 +138,7 @@ def test_a_worktree_of_a_worktree_is_judged_by_the_users_checkout(tmp_path):
     assert [settings.trusts(each) for each in (inner, checkout, tmp_path)] == [True, True, False]
 
 
-@pytest.mark.parametrize("key", ["extensions", "packages"])
+@pytest.mark.parametrize("key", [extended("extensions"), "packages"])
 async def test_a_folder_that_the_settings_list_must_be_the_same_but_for_logs(pi, key):
     write(".pi/settings.json", {key: ["./guards"]})
     write(".pi/guards/extensions/idle.js", "export default function () {}")
