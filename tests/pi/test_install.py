@@ -158,18 +158,20 @@ def test_a_crash_of_rattler_at_shutdown_does_not_change_how_the_fetch_ended(tmp_
     assert (failed.returncode, failed.stderr.split(":")[0]) == (1, "FileExistsError")
 
 
-async def test_rg_and_fd_are_fetched_only_if_the_machine_lacks_them_also_for_an_installed_pi(
-    tmp_path,
+def test_rg_and_fd_are_fetched_only_if_the_machine_lacks_them_also_for_an_installed_pi(
+    tmp_path, monkeypatch
 ):
     Path("rattler.py").write_text(FETCHING_RATTLER)
-    env = {"PYTHONPATH": str(tmp_path)}
-    await cli("install-pi", env=env)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    install.install_pi("1.10.0", print)
     assert not search_tools_folder().exists()
     os.unlink("bin/rg")
     write_program(tmp_path / "bin/fdfind", 'test "$1" != --no-require-git')  # As in Debian 12.
     for fetches in (2, 0):
-        code, _, err = await cli("install-pi", env=env)
-        assert (code, err.count("Fetching"), "will not work" in err) == (0, fetches, False)
+        said = []
+        assert install.install_pi("1.10.0", said.append) == managed_command()
+        text = "\n".join(said)
+        assert (text.count("Fetching"), "will not work" in text) == (fetches, False)
     assert [os.access(path, os.X_OK) for path in search_tools_folder().iterdir()] == [True] * 2
     assert Path("npm-runs").read_text() == "run\n"
 

@@ -148,11 +148,13 @@ async def test_an_unknown_tool_fails_before_the_model_is_called(pi):
     assert "'Bash' (did you mean 'bash'?)" in result.error
 
 
+@pytest.mark.extended
 async def test_a_tool_may_end_the_run(pi):
     result, _ = await pi.run({"task": Call("submit")}, extension=SUBMIT)
     assert (result.stop_reason, result.output) == ("finished", "")
 
 
+@pytest.mark.extended
 async def test_a_blocked_or_invalid_tool_call_is_no_failure(pi):
     extension = 'pi.on("tool_call", () => ({ block: true, reason: "not today" }));'
     script = {"task": [Reply(calls=[bash("touch ran"), Call("read", {"x": 1})]), "ok"]}
@@ -296,6 +298,7 @@ async def test_logs_of_long_output_are_removed_but_the_compile_cache_is_shared(p
         assert any((root / "node-compile-cache").iterdir())
 
 
+@pytest.mark.extended
 async def test_cancelling_ends_a_command_and_what_it_detached(pi):
     command = "setsid sleep 150 & a=$!; (trap '' TERM; sleep 150) & echo $$ $a $!; sleep 150"
     async with pi.open({"task": bash(command)}) as (supervisor, model):

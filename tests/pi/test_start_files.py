@@ -73,7 +73,7 @@ async def test_a_lock_that_stays_is_named(pi, locked, before_each_try):
     assert ("file-max" in result.error, model.requests) == (False, [])
 
 
-@on_both(sample=PROCESS)
+@on_both(sample=HOST)
 async def test_default_tools_hold_under_a_lock(pi, kind, before_each_try):
     options = {"kind": kind, "settings": {"defaultTools": ["read"]}}
     async with pi.open(lambda r: " ".join(r.tools), **options) as (supervisor, model):

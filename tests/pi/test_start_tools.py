@@ -18,6 +18,7 @@ from tests.pi.set_up import (
     PROCESS,
     assert_refused,
     on_both,
+    set_settings,
     table_on_both,
     write,
 )
@@ -60,18 +61,14 @@ async def test_an_mcp_tool_is_waited_for(pi, kind, exposure):
 
 
 @on_both(sample=HOST)
-async def test_grep_and_find_need_their_programs(pi, kind, bare_path):
+async def test_grep_and_find_need_their_programs_also_as_default_tools(pi, kind, bare_path):
     async with pi.open(obey, kind=kind, env=bare_path) as (supervisor, model):
         for tool, program in [("grep", "rg"), ("find", "fd")]:
             result = await supervisor.run(Task("task", tools=["read", tool]))
             assert_refused(result, f"cannot find {program}. Run `nursery-agents install-pi`")
+        set_settings(model.agent_dir / "settings.json", defaultTools=["+grep"])
+        assert_refused(await supervisor.run("task"), "cannot find rg")
     assert model.requests == []
-
-
-@on_both(sample=PROCESS)
-async def test_default_tools_need_their_programs_too(pi, kind, bare_path):
-    result, _ = await pi.run(obey, kind=kind, env=bare_path, settings={"defaultTools": ["+grep"]})
-    assert_refused(result, "cannot find rg")
 
 
 @table_on_both(["folders"], [["ours"], ["ours", "users"]])
