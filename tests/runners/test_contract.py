@@ -20,7 +20,9 @@ from nursery_agents import (
 )
 from nursery_agents._util.services import open_services
 from nursery_agents.runners import Launch, SdkRunner, Settled, SubprocessRunner
+from nursery_agents.runners._pi import protocol_agent
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
+from tests.pi.set_up import assert_refused, hold_lock
 from tests.ray_cluster import ON_RAY
 from tests.support import (
     HANG,
@@ -30,7 +32,9 @@ from tests.support import (
     PINNED,
     PIXEL,
     Review,
+    bash,
     collect,
+    obey,
     real_pi,
     recall,
     run_one,
@@ -218,3 +222,39 @@ async def test_an_abort_right_after_the_prompt_is_not_lost(open_runner):
             [settled] = [report for report in reports if isinstance(report, Settled)]
             assert await agent.steer("too late") is False
     assert settled.stop_reason == "aborted"
+
+
+# The oldest Pi takes paths of its own through our code in the tests below. tests/pi has the same
+# cases for the pinned Pi.
+
+
+@pytest.fixture(params=[pytest.param(OLDEST, marks=pytest.mark.extended)])
+def oldest_pi(request):
+    return real_pi(request.param)
+
+
+async def test_locked_settings_are_not_dropped(oldest_pi, monkeypatch):
+    monkeypatch.setattr(protocol_agent, "_LOCK_WAITS", ())
+    async with oldest_pi.open(obey) as (supervisor, model):
+        lock = hold_lock(model.agent_dir / "settings.json")
+        assert_refused(await supervisor.run("task"), str(lock))
+    assert model.requests == []
+
+
+async def test_a_session_goes_on_after_a_torn_line(oldest_pi, kind):
+    async with oldest_pi.open(recall, kind=kind) as (supervisor, _):
+        file = Path((await supervisor.run(Task("one", context=Persistent("s")))).session)
+        file.write_text(file.read_text() + '{"type":"message","id":"torn')
+        await supervisor.run(Task("two", context=Persistent("s")))
+        result = await supervisor.run(Task("three", context=Persistent("s")))
+    assert result.output == "one|two|three"
+
+
+async def test_a_system_prompt_is_added_once(oldest_pi, kind):
+    task = Task("task", system_prompt="OUR RULES")
+    _, requests = await oldest_pi.run({"task": [bash(":"), "ok"]}, task, kind=kind)
+    assert [request.system_prompt.count("OUR RULES") for request in requests] == [1, 1]
+
+
+async def test_without_a_key_the_prompt_is_rejected(oldest_pi, kind):
+    assert (await run_one(kind(oldest_pi.command))).stop_reason == "prompt_rejected"

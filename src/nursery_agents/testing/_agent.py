@@ -19,9 +19,9 @@ from .._values.ancestry import Caller
 from .._values.events import MessageEnded
 from .._values.lifecycle import StopReason
 from ..pi.agent_file import NamedAgent
-from ..pi.delegation import descend
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..pi.locate import CannotStartError
+from ..pi.nesting import descend
 from ..pi.translate import translate, verdict
 from ..runners import Accepted, Agent, Asked, Failed, Launch
 from ..runners._pi.failures import stop_reason_for

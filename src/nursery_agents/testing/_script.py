@@ -56,13 +56,17 @@ class Reply:
 
     @property
     def pieces(self) -> Sequence[str]:
+        """The pieces in which the text is streamed."""
         return [self.text] if isinstance(self.text, str) else self.text
 
 
 @public_in("nursery_agents.testing")
 @attrs.frozen
 class HttpError:
-    """A provider's refusal. Pi retries 429 and 5xx."""
+    """A provider's refusal. Pi retries 429 and 5xx.
+
+    A retry gets the script's next step, or this step again if this step is the last.
+    """
 
     status: int
     message: str = "scripted error"
@@ -75,7 +79,7 @@ class Request:
 
     Attributes:
         prompt: The conversation's first prompt, which is the task's unless there is a history.
-        turn: How many replies this conversation has had.
+        turn: How many replies this conversation has had, since the start of its session.
         attempt: How many requests for this prompt and turn have just failed.
         user_messages: The first prompt, and then later prompts, steering and follow-ups.
         tool_results: The output of each tool call so far.

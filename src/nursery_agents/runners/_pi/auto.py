@@ -14,7 +14,8 @@ from ..._values.reports import Routed
 from ..._values.task import Task
 from ...pi.framing import DEFAULT_MAX_LINE_BYTES
 from ...pi.host import needs
-from ...pi.host.invocation import find_installation, in_worktree_of
+from ...pi.host.invocation import find_installation
+from ...pi.host.opening import in_worktree_of
 from ...pi.locate import CannotStartError
 from ...pi.settings import Settings, environment
 from .._contract import Agent, ChildRunner, Launch

@@ -34,9 +34,13 @@ class SdkRunner(ChildRunner):
     Args:
         command, env, graces, max_line_bytes: As for `SubprocessRunner`. The command must be Pi's
             own script, or Node and that script.
-        args: Those of Pi's arguments that a host can honour, such as `["--no-extensions"]`.
+        args: Those of Pi's arguments that a host can honour: `--approve`, `--no-approve`,
+            `--no-extensions`, `--no-mcp`, `--no-skills`, `--no-prompt-templates`,
+            `--no-context-files`, `--no-themes`, `--skill`, `--model`, `--provider`, `--thinking`
+            and, with `share_extensions`, `--extension`.
         share_extensions: Load the user's extensions into the host, where they share a process.
-        max_children_per_host: More children get more hosts.
+        max_children_per_host: More children get more hosts. A host takes fewer children if its
+            file descriptors would not suffice.
         hang_timeout: The seconds of silence after which a host is ended.
 
     Raises:

@@ -9,7 +9,7 @@ import trio
 from ..._values.lifecycle import StopReason
 from ..._values.reports import Exited, Failed
 from ...pi.host import frames, needs
-from ...pi.host.invocation import Opening, in_worktree_of, prepare_child
+from ...pi.host.opening import Opening, in_worktree_of, prepare_child
 from ...pi.locate import CannotStartError
 from ...pi.settings import Settings
 from ...pi.translate import Record, field

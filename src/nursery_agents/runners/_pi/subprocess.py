@@ -32,14 +32,17 @@ class SubprocessRunner(ChildRunner):
     """Runs each child as `pi --mode rpc`, under a keeper that ends all that it starts.
 
     Args:
-        command: How to run Pi. Default: `NURSERY_AGENTS_PI`, then `pi` on PATH, then the Pi
-            from `nursery-agents install-pi`.
-        args: More arguments for Pi, such as `["--no-extensions"]`.
+        command: How to run Pi, as a list. Default: `NURSERY_AGENTS_PI`, which is a path or a
+            shell-quoted command, then `pi` on PATH, then the Pi from `nursery-agents install-pi`.
+        args: More arguments for Pi, such as `["--no-extensions"]`. Relative paths in them start at
+            each task's `cwd`.
         env: An overlay for every child's environment, beneath the task's own.
         graces: How long each rung of the ladder waits.
         max_line_bytes: A longer line from Pi is a `protocol_error`.
         allow_stray_lines: Make lines that are not events into diagnostics, not errors.
-        max_boots: How many Pi processes may boot at once. Default: one per core.
+        max_boots: How many Pi processes may boot at once, at each depth of subagents. The other
+            children stay `queued`. A boot that takes over 5 s stops counting. Default: one per
+            core, shared by all runners.
 
     Raises:
         RuntimeError: On Windows, where it needs WSL.
