@@ -20,7 +20,7 @@ PR_GET_CHILD_SUBREAPER = 37
 COMPARE = """
 import json, os, resource, signal, subprocess, sys, trio
 from nursery_agents import Task, open_supervisor
-from nursery_agents.pi.search_tools import search_path
+from nursery_agents.pi.search_programs import search_path
 from nursery_agents.runners import Graces, SubprocessRunner
 
 CAT = ["/bin/cat", "--", "-"]  # It changes nothing of what it inherits, and echoes its prompt.

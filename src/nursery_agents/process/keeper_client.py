@@ -71,7 +71,7 @@ class KeeperClient:
         on_lost: Callable[[str], None],
         is_spared: bool = False,
     ) -> None:
-        self.is_spared = is_spared
+        self._is_spared = is_spared
         self.abilities: KeeperAbilities | None = None
         self.exit_code: int | None = None
         self.end: TreeEnd | None = None
@@ -106,7 +106,7 @@ class KeeperClient:
         order = self._first_order(messages.KEEP, root)
         self._socket = await self._servers.start_keeper(order, [*self._locks, *stdio])
         self._closed = trio.Event()
-        if not self.is_spared:
+        if not self._is_spared:
             self._servers.add_kill_callback(self._kill)
         self._nursery.start_soon(self._listen, self._closed)
         await self._wait_until(lambda: self._folder is not None)
