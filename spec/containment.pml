@@ -91,7 +91,7 @@ end:
   :: atomic { is_alive(Supervisor) && stage == IDLE ->
        step(Supervisor, "starts a child"); stage = OPENING }
 
-  /* src/nursery_agents/runners/_contained_process.py ContainedProcess.spawn:108 `self.keeper.spawn(` */
+  /* src/nursery_agents/runners/_contained_process.py ContainedProcess.spawn:88 `self.keeper.spawn(` */
   :: atomic { is_alive(Supervisor) && stage == OPENING && (ready || !KEEPER) ->
        step(Supervisor, "orders the spawn"); stage = SPAWNING; spawn_ordered = true }
 
@@ -99,16 +99,16 @@ end:
   :: atomic { is_alive(Supervisor) && stage == SPAWNING && spawned ->
        step(Supervisor, "writes the prompt"); stage = RUNNING; prompted = true }
 
-  /* src/nursery_agents/runners/_contained_process.py ContainedProcess.end:61 `await abort()` */
+  /* src/nursery_agents/runners/_contained_process.py ContainedProcess.end:126 `await abort()` */
   :: atomic { is_alive(Supervisor) && stage == RUNNING && accepted &&
               (settled || cancelled || exited || lost || (KEEPER && socket_is_closed)) ->
        step(Supervisor, "begins the ladder, and sends abort"); stage = ABORTING }
 
-  /* src/nursery_agents/runners/_contained_process.py ContainedProcess.end:62 `self._close_stdin()` */
+  /* src/nursery_agents/runners/_contained_process.py ContainedProcess.end:127 `self._close_stdin()` */
   :: atomic { is_alive(Supervisor) && stage == ABORTING ->
        step(Supervisor, "closes Pi's stdin"); stage = CLOSED }
 
-  /* src/nursery_agents/runners/_contained_process.py ContainedProcess.end:66 `await self.keeper.terminate()` */
+  /* src/nursery_agents/runners/_contained_process.py ContainedProcess.end:131 `await self.keeper.terminate()` */
   :: atomic { is_alive(Supervisor) && (stage == CLOSED ||
               (stage >= OPENING && stage <= RUNNING && !accepted &&
                (cancelled || exited || lost || (KEEPER && socket_is_closed)))) ->
@@ -297,7 +297,7 @@ end:
        has_stdin = has_stdin | (SHARES_STDIN -> set_of(Descendant) : 0);
        has_flag = has_flag | (TASK_IN_ENVIRONMENT -> set_of(Descendant) : 0) }
 
-  /* tests/pi/test_real_pi.py test_a_pi_that_the_agent_starts_gets_neither_its_task_nor_its_pipes:304 `--print inner` */
+  /* tests/pi/test_real_pi.py test_a_pi_that_the_agent_starts_gets_neither_its_task_nor_its_pipes:320 `--print inner` */
   :: atomic { (living & ~took_the_task & (has_flag | (prompted -> has_stdin : 0)) &
                set_of(Descendant)) ->
        step(Descendant, "takes its ancestor's task");
