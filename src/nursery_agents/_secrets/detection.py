@@ -1,4 +1,4 @@
-"""Telling a secret by its name, and finding the secrets in a variable's value."""
+"""Recognising a secret by its variable's name, and finding the secrets inside a value."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ _SECRET_NAME: Final = re.compile(rf"{_SECRET_WORD}(\b|_)", re.IGNORECASE)
 _ENDS_IN_SECRET: Final = re.compile(rf"{_SECRET_WORD}(_\d+)?$", re.IGNORECASE)
 _KEY_NAME: Final = re.compile(r"keys?\d*(\b|_)", re.IGNORECASE)
 _SHORTEST_KEY: Final = 16  # A shorter "key" names something, such as a ticket.
-# Such a variable says where a secret is, whose it is or how it is used.
+# A variable with such a name says where a secret is, whose it is or how it is used.
 _ABOUT_A_SECRET: Final = re.compile(
     r"_(file|path|dir|sock|name|user|username|mode|type|method|provider|backend|helper|host|domain"
     r"|endpoint|url|uri|model|service|project|region|bucket|table|prefix|issuer|audience|scopes?"
@@ -24,14 +24,14 @@ _ABOUT_A_SECRET: Final = re.compile(
 
 _PASSWORD_IN_URL: Final = re.compile(r"(?<=://)([^/@:\s]*):[^/@\s]*@")
 _LOGIN_IN_URL: Final = re.compile(r"(?<=://)[^/\s]+(?=@)")  # A password may have an `@` in it.
-# As in a URL's query, a connection string, a command's options or JSON.
+# This matches a setting in a URL's query, a connection string, a command's options or JSON.
 _ASSIGNMENT: Final = re.compile(
     r"""(?<![\w-])(?P<name>[\w-]+)(?:=|"\s*:\s*)(?:"(?P<quoted>[^"]*)"|(?P<bare>[^\s&;,"]+))"""
 )
 _SEPARATOR: Final = re.compile(r"\\n|[\s,;]")
 _RANDOM: Final = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+/_=.-]{16,}")
 
-# Any of these may begin with a slash, and is no path.
+# A secret in Base64 may begin with a slash, although it is no path.
 _BASE64: Final = re.compile(r"(?=.*\d)(?=.*[A-Z])(?!/(Users|home)/)[A-Za-z0-9+/]{32,}=*")
 _FILE_NAME: Final = re.compile(r"[\w./-]+\.(json|ya?ml|toml|ini|txt|csv|pem|key|crt|p12|pfx|env)")
 _IDENTIFIER: Final = re.compile(r"[a-z]+(_[a-z]+)+")
@@ -44,12 +44,12 @@ _SHORTEST_WORD: Final = 12  # "postgres" and "development" occur by chance.
 
 
 def without_secret(name: str, value: str) -> str:
-    """`value`, with nothing in it from which a secret could be told or guessed."""
+    """Return `value` without any part from which a secret could be told or guessed."""
     return "" if _is_named_secret(name, value) else _PASSWORD_IN_URL.sub(r"\1@", value)
 
 
 def find_secrets(env: Mapping[str, str | None]) -> Iterator[tuple[str, str]]:
-    """Each secret in `env` that would not occur in a text by chance, with its variable's name."""
+    """Yield each secret in `env` with its variable's name, unless it may occur by chance."""
     for name, value in env.items():
         if value is not None and len(value) >= _SHORTEST_SECRET:
             for secret in _secrets_in(name, value):
@@ -75,13 +75,16 @@ def _secrets_in_urls(name: str, value: str) -> list[str]:
 
 
 def _with_parts(name: str, value: str) -> list[str]:
-    """A secret and its parts, such as the lines of a private key or the token after "Bearer"."""
+    """Return the value and its parts if the value is a secret, and otherwise nothing.
+
+    The parts are such things as the lines of a private key, or the token after "Bearer".
+    """
     if not _is_named_secret(name, value) or _ABOUT_A_SECRET.search(name):
         return []
     if _is_path(value) and not name.lower().endswith("password"):
         return []
-    if not _ENDS_IN_SECRET.search(name) and _IDENTIFIER.fullmatch(value):  # As in SORT_KEY.
-        return []
+    if not _ENDS_IN_SECRET.search(name) and _IDENTIFIER.fullmatch(value):
+        return []  # A variable such as SORT_KEY holds a name.
     return [value, *filter(_RANDOM.fullmatch, _SEPARATOR.split(value))]
 
 
@@ -92,12 +95,13 @@ def _is_named_secret(name: str, value: str) -> bool:
 
 
 def _is_path(value: str) -> bool:
-    """`PWD` and `GOOGLE_APPLICATION_CREDENTIALS` hold paths."""
+    """Return whether a value is a path, as in `PWD` and `GOOGLE_APPLICATION_CREDENTIALS`."""
     if value.startswith(("/", "~/", "./", "../")):
         return not _BASE64.fullmatch(value)
     return _FILE_NAME.fullmatch(value) is not None
 
 
 def _is_unmistakable(secret: str) -> bool:
+    """Return whether a secret is too long to occur by chance, and is no placeholder."""
     shortest = _SHORTEST_WORD if _WORD_OR_NUMBER.fullmatch(secret) else _SHORTEST_SECRET
     return len(secret) >= shortest and not _PLACEHOLDER.fullmatch(secret)

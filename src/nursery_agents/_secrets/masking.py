@@ -1,13 +1,15 @@
-"""A child's events, task and result without secrets.
+"""Masking the secrets in a child's events, task and result.
 
-All that is stored, logged, printed or returned of a child comes from these.
+All that is stored, logged, printed or returned of a child comes from these masked values.
 """
 
+from collections.abc import Callable
 from typing import Any, Final, TypeVar, cast
 
 import attrs
 
 from .._values import events
+from .._values.events import Delta
 from .._values.reports import Exited, Failed, Report, Settled
 from .._values.result import Changes, Result
 from .._values.task_record import TaskRecord
@@ -15,8 +17,7 @@ from .masker import Masker
 
 _ValueT = TypeVar("_ValueT")
 
-Delta = events.TextDelta | events.ThinkingDelta
-# These fields of a task's record are looked up again as names, paths or numbers.
+# These fields of a task's record are not masked, since they are used as names, paths or numbers.
 _TASK_NAMES: Final = frozenset(
     {"cwd", "env_names", "model", "thinking", "tools", "timeouts", "agent", "agent_file", "budget"}
     | {"forked_from", "images", "approve", "worktree_base", "worktree_copy", "worktree_allow_paths"}
@@ -29,13 +30,13 @@ class EventMasker:
 
     def __init__(self, masker: Masker) -> None:
         self.masker = masker
-        self._held: Delta | None = None  # Its text may be the beginning of a secret.
+        self._held: Delta | None = None  # This delta's text may be the beginning of a secret.
 
     def add_secrets(self, more: Masker) -> None:
         self.masker = self.masker.union(more)
 
     def take(self, event: events.Event) -> list[events.Event]:
-        """The events to pass on in the place of `event`."""
+        """Return the events to pass on instead of `event`. Some text may be held back."""
         if not self.masker.secrets:
             return [event]
         if isinstance(event, Delta):
@@ -45,8 +46,9 @@ class EventMasker:
         return [*self.flush(), masked] if isinstance(event, events.MessageEnded) else [masked]
 
     def flush(self) -> list[events.Event]:
-        """The text that has been held back, once no more will follow it."""
-        held, self._held = self._held, None
+        """Return the text that has been held back. Call this once no more text will follow."""
+        held = self._held
+        self._held = None
         return [] if held is None else [_with(held, text=self.masker.excerpt(held.text))]
 
     def _take_delta(self, delta: Delta) -> list[events.Event]:
@@ -61,7 +63,7 @@ class EventMasker:
 
 
 def mask_ending(masker: Masker, report: Report) -> Report:
-    """For a report that is no event."""
+    """Mask the error and the stderr in a report of an agent's end. Other reports pass unchanged."""
     match report:
         case Settled(error=str(error)) | Failed(error=error):
             return _with(report, error=masker.excerpt(error))
@@ -84,23 +86,23 @@ def _mask_field(masker: Masker, value: object) -> object:
 
 
 def mask_result(masker: Masker, result: Result[Any]) -> Result[Any]:
-    """Its task, answer and messages have been masked already."""
+    """Mask a result's remaining texts. Its task, answer and messages have been masked already."""
     if not masker.secrets:
         return result
     attempts = tuple(
         _with(
             each,
-            error=each.error and masker.excerpt(each.error),
+            error=_unless_none(masker.excerpt, each.error),
             changes=_mask_changes(masker, each.changes),
         )
         for each in result.attempts
     )
     return _with(
         result,
-        error=result.error and masker.excerpt(result.error),
+        error=_unless_none(masker.excerpt, result.error),
         stderr=masker.excerpt(result.stderr),
-        runtime_reason=result.runtime_reason and masker.text(result.runtime_reason),
-        cancelled_by=result.cancelled_by and masker.text(result.cancelled_by),
+        runtime_reason=_unless_none(masker.text, result.runtime_reason),
+        cancelled_by=_unless_none(masker.text, result.cancelled_by),
         attempts=attempts,
         changes=_mask_changes(masker, result.changes),
     )
@@ -109,7 +111,7 @@ def mask_result(masker: Masker, result: Result[Any]) -> Result[Any]:
 def _mask_changes(masker: Masker, changes: Changes | None) -> Changes | None:
     if changes is None:
         return None
-    error = changes.error and masker.excerpt(changes.error)
+    error = _unless_none(masker.excerpt, changes.error)
     return _with(changes, error=error, kept=tuple(map(masker.text, changes.kept)))
 
 
@@ -120,12 +122,13 @@ def _mask_event(masker: Masker, event: events.Event) -> events.Event:
             is_whole = event.role == "assistant" and event.outcome == "complete"
             text = masker.text(event.text) if is_whole else masker.excerpt(event.text)
             message = masker.data(event.message, has_excerpts=not is_whole)
-            error = None if event.error is None else masker.excerpt(event.error)
+            error = _unless_none(masker.excerpt, event.error)
             if text == event.text and message is event.message and error == event.error:
                 return event
             return attrs.evolve(event, text=text, message=message, error=error)
         case events.ToolStarted():
-            name, arguments = masker.text(event.name), masker.data(event.arguments)
+            name = masker.text(event.name)
+            arguments = masker.data(event.arguments)
             if name == event.name and arguments is event.arguments:
                 return event
             return attrs.evolve(event, name=name, arguments=arguments)
@@ -138,8 +141,12 @@ def _mask_event(masker: Masker, event: events.Event) -> events.Event:
     return event
 
 
+def _unless_none(mask: Callable[[str], str], text: str | None) -> str | None:
+    return None if text is None else mask(text)
+
+
 def _with(value: _ValueT, **fields: object) -> _ValueT:
-    """Like `attrs.evolve`, which is slow, but `value` itself if no field changes."""
+    """Return `value` with these fields, and call the slow `attrs.evolve` only if one changes."""
     if all(getattr(value, name) == new for name, new in fields.items()):
         return value
     changed: _ValueT = attrs.evolve(cast("Any", value), **fields)

@@ -8,7 +8,10 @@ from .usage import Usage
 
 
 class Allowance(NamedTuple):
-    """Each part may be 0 or less, and is infinite where there is no limit."""
+    """The dollars, tokens and turns that may still be spent.
+
+    Each part may be 0 or less, and is infinite where there is no limit.
+    """
 
     cost: float = math.inf
     tokens: float = math.inf
@@ -16,6 +19,7 @@ class Allowance(NamedTuple):
 
     @classmethod
     def left_of(cls, budget: Budget | None, spent: Usage) -> Self:
+        """Return what remains of `budget` after `spent`."""
         budget = budget or Budget()
         return cls(
             (budget.cost or math.inf) - spent.cost,
@@ -28,20 +32,21 @@ class Allowance(NamedTuple):
         return min(self) <= 0
 
     def within(self, other: "Allowance") -> "Allowance":
+        """Return the smaller value of each part."""
         return Allowance(*map(min, self, other))
 
     def share(self, parts: int) -> "Allowance":
-        """One of `parts` equal shares, with its tokens and turns rounded up."""
+        """Return one of `parts` equal shares, with its tokens and turns rounded up."""
         cost, *counts = (amount / parts for amount in self)
         return Allowance(cost, *(n if math.isinf(n) else math.ceil(n) for n in counts))
 
     def as_usage(self) -> Usage:
-        """The usage that would use this up."""
+        """Return the usage that would use up each limited part of this allowance."""
         cost, tokens, turns = (0 if math.isinf(amount) else max(amount, 0) for amount in self)
         return Usage(cost=cost, input_tokens=int(tokens), turns=int(turns))
 
     def as_budget(self, spent: Usage) -> Budget:
-        """The budget that leaves this much after `spent`. This must not be used up."""
+        """Return the budget that leaves this allowance after `spent`. No part may be used up."""
         total = spent + self.as_usage()
         return Budget(
             cost=None if math.isinf(self.cost) else total.cost,

@@ -1,4 +1,4 @@
-"""What a subagent has from the agents above it."""
+"""What a subagent knows of the agents above it, and the defaults that it inherits from them."""
 
 from typing import Any
 
@@ -13,7 +13,9 @@ class ToolsAndModel:
     """The tools and the model of an agent, which are the defaults of that agent's subagents.
 
     Attributes:
+        tools: The names of the agent's tools, or None for its usual tools.
         excluded_tools: If `tools` is None, the agent has its usual tools without these.
+        model, thinking: The model and the thinking level, or None for the usual choice.
     """
 
     tools: tuple[str, ...] | None = None
@@ -39,6 +41,8 @@ class Caller:
     """An agent at the moment that it calls the `subagent` tool.
 
     Attributes:
+        tools: The names of the tools that the agent has at that moment.
+        model, thinking: The model and the thinking level that the agent is using.
         branch: The header and entries of the agent's conversation, if the call asks for a fork.
     """
 
@@ -66,4 +70,5 @@ class Ancestry:
 
     @property
     def depth(self) -> int:
+        """The number of ancestors under the same supervisor."""
         return len(self.agents)

@@ -1,4 +1,4 @@
-"""Which conversation a task belongs to."""
+"""The context modes, which say what conversation a task's prompt is added to."""
 
 import os
 import re
@@ -11,7 +11,7 @@ import platformdirs
 from .._util.errors import require_text
 from .._util.public import public_in
 
-# Pi's rule, and short enough for a file's name.
+# This is Pi's rule for a session id, with a length that fits in a file's name.
 _SESSION_ID: Final = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,198}[A-Za-z0-9])?")
 _SUFFIX: Final = ".jsonl"
 
@@ -32,7 +32,7 @@ def _path_text(path: str | os.PathLike[str]) -> str:
 @public_in("nursery_agents")
 @attrs.frozen
 class Independent:
-    """A conversation of the child's own, which is not saved."""
+    """A new conversation that belongs to the child alone, and is not saved."""
 
     mode: ClassVar[str] = "independent"
 
@@ -40,7 +40,11 @@ class Independent:
 @public_in("nursery_agents")
 @attrs.frozen
 class Forked:
-    """A private copy of a Pi session's active branch, as it is when the child starts."""
+    """A private copy of a Pi session's active branch, as it is when the child starts.
+
+    Attributes:
+        session_file: The path of the session to copy, such as `result.session`.
+    """
 
     mode: ClassVar[str] = "forked"
     session_file: Path = attrs.field(converter=_full_path)
@@ -49,13 +53,17 @@ class Forked:
 @public_in("nursery_agents")
 @attrs.frozen(init=False)
 class Persistent:
-    """A saved conversation, which the first task begins and later ones continue.
+    """A saved conversation, which the first task begins and later tasks continue.
 
     Args:
-        session_id: Letters and digits, with `-`, `_` or `.` between them. Or the path of a
-            `.jsonl` session file that exists, such as `result.session`.
+        session_id: Up to 200 letters and digits, with `-`, `_` or `.` between them. It may also be
+            the path of a `.jsonl` session file that exists, such as `result.session`.
         folder: Where the session with this id is kept. Default: `sessions` in the user's state
             folder.
+
+    Attributes:
+        session_file: The absolute path of the session's file.
+        by_path: The session was named by its path, and not by an id.
     """
 
     mode: ClassVar[str] = "persistent"
@@ -67,7 +75,8 @@ class Persistent:
         self, session_id: str | os.PathLike[str], folder: str | os.PathLike[str] | None = None
     ) -> None:
         name = _path_text(session_id)
-        if by_path := name.endswith(_SUFFIX):
+        by_path = name.endswith(_SUFFIX)
+        if by_path:
             if folder is not None:
                 raise ValueError("a folder goes with a session id, not with a file's path")
             file = _full_path(name)
@@ -86,8 +95,10 @@ Context: TypeAlias = Independent | Forked | Persistent
 
 
 def sessions_folder() -> Path:
+    """Return the default folder of persistent sessions."""
     return state_folder() / "sessions"
 
 
 def state_folder() -> Path:
+    """Return the folder in which this library keeps the user's store and sessions."""
     return platformdirs.user_state_path("nursery-agents")

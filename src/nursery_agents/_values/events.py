@@ -13,6 +13,13 @@ from .usage import Usage
 
 @attrs.frozen(kw_only=True)
 class _Event:
+    """The fields that every event has.
+
+    Attributes:
+        child_id: The id of the child that the event is about.
+        at: When the event happened, in seconds since the epoch.
+    """
+
     child_id: str
     at: float = attrs.field(factory=time.time)
 
@@ -30,7 +37,10 @@ class StateChanged(_Event):
 @public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class TextDelta(_Event):
-    """The next piece of the text that the model is writing."""
+    """The next piece of the text that the model is writing.
+
+    Pieces that arrive in a burst may be merged into one event.
+    """
 
     type: Literal["text_delta"] = "text_delta"
     text: str
@@ -39,7 +49,10 @@ class TextDelta(_Event):
 @public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class ThinkingDelta(_Event):
-    """The next piece of the model's reasoning."""
+    """The next piece of the model's reasoning.
+
+    Pieces that arrive in a burst may be merged into one event.
+    """
 
     type: Literal["thinking_delta"] = "thinking_delta"
     text: str
@@ -48,10 +61,14 @@ class ThinkingDelta(_Event):
 @public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class MessageEnded(_Event):
-    """A message is whole. `role` is "user", "assistant", "toolResult" or an extension's own.
+    """A whole message was added to the conversation.
 
     Attributes:
+        role: "user", "assistant", "toolResult", or a role that an extension has defined.
+        text: The message's text, without its tool calls, reasoning or images.
         message: The message in the agent program's own format. The supervisor only keeps it.
+        usage: What the model call that wrote the message used.
+        model: The `provider/id` of the model that wrote the message, if a model did.
         outcome: How a model's message ended. "cut_off" is at the token limit.
         error: The start of what the provider said, if the outcome is "error".
     """
@@ -69,7 +86,13 @@ class MessageEnded(_Event):
 @public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class ToolStarted(_Event):
-    """A tool call began. Several may run at once."""
+    """A tool call began. Several calls may run at once.
+
+    Attributes:
+        call_id: The id that the call's later events have too.
+        name: The tool's name.
+        arguments: The JSON data that the model passed, which may not fit the tool.
+    """
 
     type: Literal["tool_started"] = "tool_started"
     call_id: str
@@ -80,15 +103,19 @@ class ToolStarted(_Event):
     def summary(self) -> str:
         """A short line such as "bash: make test"."""
         arguments = self.arguments if isinstance(self.arguments, dict) else {}
-        telling_first = (*map(arguments.get, ("command", "pattern", "path")), *arguments.values())
-        subject = next((value for value in telling_first if isinstance(value, str)), "")
+        candidates = (*map(arguments.get, ("command", "pattern", "path")), *arguments.values())
+        subject = next((value for value in candidates if isinstance(value, str)), "")
         return one_line(f"{self.name}: {subject}", 80).removesuffix(":")
 
 
 @public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class ToolUpdated(_Event):
-    """The end of a tool's output so far. It replaces the last preview."""
+    """A running tool wrote more output.
+
+    Attributes:
+        preview: The end of the tool's output so far. It replaces the previous preview.
+    """
 
     type: Literal["tool_updated"] = "tool_updated"
     call_id: str
@@ -98,7 +125,12 @@ class ToolUpdated(_Event):
 @public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class ToolEnded(_Event):
-    """A tool call ended. The agent sees an error, and usually goes on."""
+    """A tool call ended.
+
+    Attributes:
+        preview: The end of the tool's output.
+        is_error: The call failed. The agent sees the error, and usually goes on.
+    """
 
     type: Literal["tool_ended"] = "tool_ended"
     call_id: str
@@ -109,7 +141,13 @@ class ToolEnded(_Event):
 @public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class Retrying(_Event):
-    """A model call failed, and the agent will try again in `delay` seconds."""
+    """A model call failed, and the agent will try the call again.
+
+    Attributes:
+        attempt: The number of this retry, counted from 1.
+        delay: The seconds that the agent waits first.
+        error: What the provider said.
+    """
 
     type: Literal["retrying"] = "retrying"
     attempt: int
@@ -129,7 +167,12 @@ class Compacted(_Event):
 @public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class Checked(_Event):
-    """The task's `verify` has run. `preview` is the end of what it said."""
+    """The agent's work was checked, by the task's `verify` or by its worktree's checks.
+
+    Attributes:
+        seconds: How long the check took.
+        preview: The end of the failure's text. It is empty if the check passed.
+    """
 
     type: Literal["checked"] = "checked"
     passed: bool
@@ -140,7 +183,11 @@ class Checked(_Event):
 @public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class Activity(_Event):
-    """Any other sign of progress. `name` is the backend's own word for it."""
+    """A sign of progress that has no class of its own, such as an event of an unknown kind.
+
+    Attributes:
+        name: The agent program's or the supervisor's word for what happened.
+    """
 
     type: Literal["activity"] = "activity"
     name: str
@@ -149,7 +196,10 @@ class Activity(_Event):
 @public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class Diagnostic(_Event):
-    """A remark for a person, such as an extension's error. It is no sign of progress."""
+    """A remark for a person, which does not count as a sign of progress.
+
+    Examples are an extension's notice or error, a cancelled dialog and a stray line of output.
+    """
 
     type: Literal["diagnostic"] = "diagnostic"
     text: str
@@ -158,12 +208,17 @@ class Diagnostic(_Event):
 @public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True)
 class Missed(_Event):
-    """This subscriber came late or fell behind. `counts` has what it lost here, by `type`."""
+    """The subscriber missed some events here, because it came late or fell behind.
+
+    Attributes:
+        counts: The number of missed events of each `type`.
+    """
 
     type: Literal["missed"] = "missed"
     counts: dict[str, int]
 
 
+Delta: TypeAlias = TextDelta | ThinkingDelta
 Event: TypeAlias = (
     StateChanged
     | TextDelta

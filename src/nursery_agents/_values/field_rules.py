@@ -13,14 +13,14 @@ _KEY: Final = "nursery_agents.rules"
 
 
 class FieldRules(NamedTuple):
-    """The declaration of one field.
+    """How the store, a resume, subagents and runners treat one field of `Task`.
 
     Attributes:
         stored: The names of the fields of `TaskRecord` that keep the value.
         fingerprinted: A change of the stored value makes a resume run the task again.
         inherited: A subagent has its parent's value, unless its task has a value of its own.
         needs: What a runner must honour if the field is in use.
-        in_use: Tells whether a value asks anything of the runner.
+        in_use: A function that tells whether a value asks anything of the runner.
         in_conversation: All turns of a conversation can share a value.
     """
 
@@ -53,7 +53,7 @@ def rules(
         def is_in_use(value: object) -> bool:
             return value != field.default if in_use is None else bool(in_use(value))
 
-        names = (field.name,) if stored is True else stored or ()
+        names = (field.name,) if stored is True else (stored or ())
         return FieldRules(names, fingerprinted, inherited, needs, is_in_use, in_conversation)
 
     return {_KEY: complete}

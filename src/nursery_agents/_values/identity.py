@@ -1,4 +1,4 @@
-"""What a stored child was asked, as digests by which a resume recognises the same question."""
+"""What the store keeps of a child in a batch, so that a resume can recognise the child's task."""
 
 import hashlib
 import json
@@ -8,14 +8,14 @@ import attrs
 
 @attrs.frozen(kw_only=True)
 class Identity:
-    """The store keeps this beside each child of a batch.
+    """Digests of all that a task asks, which the store keeps beside each child of a batch.
 
     Attributes:
-        parts: A digest for each part of the question that is set, such as "prompt" or "model".
-        metadata: A digest that only decides between equal questions.
-        has_hidden_state: Its functions are bound to objects whose state cannot be read.
+        parts: A digest for each part of the task that is set, such as "prompt" or "model".
+        metadata: The digest of the task's metadata, which only decides between equal `parts`.
+        has_hidden_state: The task's functions are bound to objects whose state cannot be read.
         round: When the batch was last begun without resuming, in seconds since the epoch.
-        cell_names, cells: For a row of a task file, the cells that it used and their digest.
+        cell_names, cells: For a row of a task file, the names and the digest of the cells used.
     """
 
     parts: dict[str, str]
@@ -28,7 +28,13 @@ class Identity:
 
 @attrs.frozen
 class Membership:
-    """A child's place in a batch. All but `identity` is stored in its status."""
+    """The batch that a child belongs to, and what a resume finds the child by.
+
+    Every field but `identity` is stored in the child's status.
+
+    Attributes:
+        replaces: The id of the earlier child of the same task, if the task is run again.
+    """
 
     batch: str | None = None
     fingerprint: str | None = None
@@ -37,5 +43,5 @@ class Membership:
 
 
 def digest(value: object, digits: int = 20) -> str:
-    """`value` is JSON data."""
+    """Return the first hexadecimal digits of the SHA-256 of some JSON data."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:digits]

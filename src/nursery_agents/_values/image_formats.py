@@ -14,7 +14,7 @@ _JPEG_MARKER: Final = re.compile(rb"\xff([^\x00\x01\xd0-\xd8\xff])")
 
 
 class ImageFormat(NamedTuple):
-    """One format.
+    """An image format, with the means to recognise an image and to check that it is whole.
 
     Attributes:
         ending: The last bytes of a whole image. None if the image's start gives its length.
@@ -27,6 +27,7 @@ class ImageFormat(NamedTuple):
 
 
 def format_of(data: bytes, name: str) -> ImageFormat:
+    """Return the format that `data` begins in, or raise a `ValueError` that says `name`."""
     for each in _FORMATS:
         if each.signature.match(data):
             return each
@@ -34,12 +35,17 @@ def format_of(data: bytes, name: str) -> ImageFormat:
 
 
 def webp_length(start: bytes) -> int:
+    """Return the length of a whole WebP file, as the file's first bytes declare it."""
     return 8 + int.from_bytes(start[4:8], "little")
 
 
 def _is_whole_png(data: bytes) -> bool:
-    view, start = memoryview(data), 8
-    while (end := start + 12 + int.from_bytes(data[start : start + 4])) <= len(data):
+    view = memoryview(data)
+    start = 8
+    while True:
+        end = start + 12 + int.from_bytes(data[start : start + 4])
+        if end > len(data):
+            return False
         kind = data[start + 4 : start + 8]
         if kind == b"IEND":
             return True
@@ -48,16 +54,16 @@ def _is_whole_png(data: bytes) -> bool:
         if is_critical and zlib.crc32(view[start + 4 : end - 4]) != checksum:
             return False
         start = end
-    return False
 
 
 def _is_whole_jpeg(data: bytes) -> bool:
-    """Segments are skipped by their length, because a thumbnail in one has an end of its own."""
+    """Look for the end marker outside the segments, since a thumbnail has an end marker too."""
     start = 2
     while start < len(data):
-        # A search holds the GIL, so each covers a short stretch.
+        # A search holds the GIL, so each search covers a short stretch.
         stop = start + 65536
-        if (marker := _JPEG_MARKER.search(data, start, stop + 1)) is None:
+        marker = _JPEG_MARKER.search(data, start, stop + 1)
+        if marker is None:
             start = stop
         elif marker[1] == b"\xd9":
             return True
@@ -67,15 +73,15 @@ def _is_whole_jpeg(data: bytes) -> bool:
 
 
 def _is_whole_gif(data: bytes) -> bool:
-    def colour_table(flags: int) -> int:
+    def colour_table_bytes(flags: int) -> int:
         return 3 << (flags & 7) + 1 if flags & 0x80 else 0
 
     try:
-        start = 13 + colour_table(data[10])
+        start = 13 + colour_table_bytes(data[10])
         while data[start] != ord(";"):
             is_frame = data[start] == ord(",")
             if is_frame:
-                start += 11 + colour_table(data[start + 9])
+                start += 11 + colour_table_bytes(data[start + 9])
             elif data[start] == ord("!"):
                 start += 2
             else:

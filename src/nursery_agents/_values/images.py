@@ -1,4 +1,4 @@
-"""The images in a prompt."""
+"""Checking and reading the images that go with a prompt."""
 
 import base64
 import hashlib
@@ -16,13 +16,14 @@ _MAX_CHECKED_BYTES: Final = 64 * 1024 * 1024
 
 
 class DamagedImageError(ValueError):
-    """An image is not whole. Pi would give the model a line of text in its place."""
+    """An image is not whole. Pi would give the model a line of text instead of that image."""
 
     def __init__(self, name: str) -> None:
         super().__init__(f"{name} is cut short or damaged")
 
 
 def checked_images(images: Iterable[str | os.PathLike[str] | bytes]) -> tuple[Image, ...]:
+    """Convert a task's `images` to paths and bytes. No file is read here."""
     if isinstance(images, str | bytes | os.PathLike):
         raise TypeError("images must be a list, also of one")
     checked = tuple(image if isinstance(image, bytes) else Path(image) for image in images)
@@ -33,17 +34,23 @@ def checked_images(images: Iterable[str | os.PathLike[str] | bytes]) -> tuple[Im
 
 
 def name_of(image: Image) -> str:
+    """Return the image's path, or the digest of its bytes."""
     return str(image) if isinstance(image, Path) else f"sha256:{hashlib.sha256(image).hexdigest()}"
 
 
 def check_file(file: Path) -> None:
-    """A check that reads only both ends of most files. `read` is the thorough one.
+    """Check quickly that a file is a whole image. `read` checks more thoroughly.
 
-    This may block. Raises `OSError` or `ValueError`.
+    Of most files, only the two ends are read. This call may block.
+
+    Raises:
+        OSError: The file cannot be read.
+        ValueError: The file is no image, or is damaged.
     """
     with _open(file) as stream:
         start = stream.read(SIGNATURE_BYTES)
-        kind, size = format_of(start, str(file)), stream.seek(0, os.SEEK_END)
+        kind = format_of(start, str(file))
+        size = stream.seek(0, os.SEEK_END)
         if kind.ending is None:
             is_whole = size >= webp_length(start)
         else:
@@ -56,8 +63,15 @@ def check_file(file: Path) -> None:
 
 
 def read(images: Iterable[Image], cwd: Path, max_bytes: int) -> list[bytes]:
-    """This may block. Raises `OSError` or `ValueError`, which may be a `DamagedImageError`."""
-    contents, room = [], max_bytes
+    """Return the bytes of each image, once it has been checked in full. This call may block.
+
+    Raises:
+        OSError: A file cannot be read.
+        ValueError: An image is of no known format, or all take over `max_bytes` in Base64.
+        DamagedImageError: An image is not whole.
+    """
+    contents = []
+    room = max_bytes
     for number, image in enumerate(images, 1):
         name = f"image {number}"
         if isinstance(image, Path):
@@ -65,7 +79,8 @@ def read(images: Iterable[Image], cwd: Path, max_bytes: int) -> list[bytes]:
             with _open(cwd / image) as stream:
                 image = stream.read(room)
         kind = format_of(image, name)
-        if (room := room - 4 * math.ceil(len(image) / 3)) <= 0:
+        room -= 4 * math.ceil(len(image) / 3)
+        if room <= 0:
             raise ValueError(f"the images take over max_line_bytes ({max_bytes:,}) in Base64")
         if not kind.is_whole(image):
             raise DamagedImageError(name)
@@ -74,7 +89,7 @@ def read(images: Iterable[Image], cwd: Path, max_bytes: int) -> list[bytes]:
 
 
 def load(images: Iterable[Image], cwd: Path, max_bytes: int) -> list[tuple[str, str]]:
-    """`read`, as the media type and Base64 of each."""
+    """Read the images as `read` does, and return the media type and the Base64 of each."""
     return [
         (format_of(data, "an image").media_type, base64.b64encode(data).decode())
         for data in read(images, cwd, max_bytes)

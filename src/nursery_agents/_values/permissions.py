@@ -1,4 +1,4 @@
-"""What one attempt may do, as one value from which its commands and subagents take their own."""
+"""What one attempt may do, and how its commands and subagents inherit those restrictions."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -86,7 +86,7 @@ def _inherit_cwd(parent: Permissions, task: Task[Any]) -> Path | None:
 
 
 def _inherit_env(parent: Permissions, task: Task[Any]) -> dict[str, str | None]:
-    """Merge the overlays, so that a task with one variable does not get back an unset one."""
+    """Merge the overlays, so that a task with its own `env` regains no variable that was unset."""
     inherited = dict(parent.task.env)
     location = Location.of(inherited)
     if location and task.cwd and not task.cwd.absolute().is_relative_to(location.worktree):
@@ -96,7 +96,10 @@ def _inherit_env(parent: Permissions, task: Task[Any]) -> dict[str, str | None]:
 
 
 def _inherit_on_dialog(parent: Permissions, task: Task[Any]) -> DialogHandler | None:
-    """No function can follow a detached child, whose dialogs are then all cancelled."""
+    """Pass the handler on, except to a detached child, whose dialogs are then all cancelled.
+
+    A detached child runs in another process, where no function of this process can be called.
+    """
     return task.on_dialog or (None if task.on_shutdown == "detach" else parent.task.on_dialog)
 
 
@@ -104,7 +107,7 @@ def _inherit_choice(name: str) -> Callable[[Permissions, Task[Any]], object]:
     """Return the rule for `tools`, `model` or `thinking`.
 
     An agent file, and the model of a session, come before the parent's choice. Only the runner can
-    read those, so it completes such a task from `Task.parent_defaults`.
+    read those files, so the runner completes such a task from `Task.parent_defaults`.
     """
 
     def inherit(parent: Permissions, task: Task[Any]) -> object:
@@ -117,7 +120,7 @@ def _inherit_choice(name: str) -> Callable[[Permissions, Task[Any]], object]:
 
 
 _INHERITED: Final = [field for field in attrs.fields(Task) if FIELD_RULES[field.name].inherited]
-# A subagent has any other inherited field from its parent if its task leaves that at the default.
+# For any other inherited field, a subagent's task takes the parent's value in place of the default.
 _OWN_WAYS_TO_INHERIT: Final[dict[str, Callable[[Permissions, Task[Any]], object]]] = {
     "cwd": _inherit_cwd,
     "env": _inherit_env,
@@ -129,8 +132,8 @@ _OWN_WAYS_TO_INHERIT: Final[dict[str, Callable[[Permissions, Task[Any]], object]
 def _without_functions(chosen: ToolsAndModel, task: Task[object]) -> ToolsAndModel:
     """Leave the task's Python tools out of what its subagents inherit.
 
-    A Python tool that starts a subagent would otherwise start more without end. An agent with only
-    Python tools has chosen none of Pi's, so it hands down what its own parent did.
+    A Python tool that starts a subagent would otherwise start subagents without end. An agent with
+    only Python tools has chosen none of Pi's tools, so it hands down its own parent's choice.
     """
     functions = python_tools(task.tools)
     if not functions:

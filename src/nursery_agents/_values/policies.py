@@ -19,10 +19,10 @@ from .._util.public import public_in
 from .lifecycle import State, StopReason
 from .usage import Usage
 
-# A line for `sh`, or a program and its arguments.
+# A command is a line for `sh`, or a program and its arguments.
 Command: TypeAlias = str | tuple[str, ...]
 
-_PASSING_TROUBLE: Final = frozenset(
+_RETRIED_BY_DEFAULT: Final = frozenset(
     {
         StopReason.MODEL_ERROR,
         StopReason.EMPTY_ANSWER,
@@ -35,18 +35,18 @@ _PASSING_TROUBLE: Final = frozenset(
         StopReason.NODE_LOST,
     }
 )
-_FINAL: Final = (StopReason.BUDGET_EXCEEDED, StopReason.RUNNER_ERROR)
-_JITTER: Final = random.SystemRandom()  # It leaves the application's seed alone.
+_NEVER_RETRIED: Final = (StopReason.BUDGET_EXCEEDED, StopReason.RUNNER_ERROR)
+_JITTER: Final = random.SystemRandom()  # This leaves the application's seeded generator alone.
 
 
 @public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class Budget:
-    """What may be spent, over all attempts. None is no limit.
+    """A limit on what may be spent, over all attempts. A part that is None has no limit.
 
     Attributes:
         cost: US dollars. A model with no price fails with `no_price`.
-        tokens: `Usage.total_tokens`.
+        tokens: Tokens, as `Usage.total_tokens` counts them.
         turns: Model calls.
     """
 
@@ -55,11 +55,13 @@ class Budget:
     turns: int | None = None
 
     def __attrs_post_init__(self) -> None:
-        name, cost = "a budget's cost", self.cost
+        name = "a budget's cost"
+        cost = self.cost
         if cost is not None and not 0 < require_number(name, cost, "dollars") < math.inf:
             raise ValueError(f"{name} must be above 0 and finite, not {cost}")
         for name in ("tokens", "turns"):
-            if (count := getattr(self, name)) is not None:
+            count = getattr(self, name)
+            if count is not None:
                 require_count(f"a budget's {name}", count)
 
 
@@ -68,10 +70,11 @@ def limits_cost(budget: Budget | None) -> bool:
 
 
 def used_up(budget: Budget | None, spent: Usage) -> str | None:
-    """Which part of `budget` is gone, in words that follow "budget of"."""
+    """Say which part of `budget` is used up, in words that follow "budget of", or return None."""
     if budget is None:
         return None
-    if budget.cost is not None and spent.cost >= budget.cost * (1 - 1e-9):  # It is a sum of floats.
+    # The cost is a sum of floats, so it may fall short of the limit by a rounding error.
+    if budget.cost is not None and spent.cost >= budget.cost * (1 - 1e-9):
         return f"${budget.cost:g} is used up (${spent.cost:.4f} spent)"
     if budget.tokens is not None and spent.total_tokens >= budget.tokens:
         return f"{budget.tokens:,} tokens is used up ({spent.total_tokens:,} spent)"
@@ -86,9 +89,10 @@ def _reasons(on: Iterable[str]) -> frozenset[StopReason]:
     known = [
         reason
         for reason in StopReason
-        if reason.state in (State.FAILED, State.TIMED_OUT) and reason not in _FINAL
+        if reason.state in (State.FAILED, State.TIMED_OUT) and reason not in _NEVER_RETRIED
     ]
-    for name in (names := tuple(on)):
+    names = tuple(on)
+    for name in names:
         if name not in known:
             raise ValueError(f"{str(name)!r} cannot be retried; these can: {', '.join(known)}")
     return frozenset(map(StopReason, names))
@@ -103,19 +107,24 @@ def _models(models: Iterable[str]) -> tuple[str, ...]:
 @public_in("nursery_agents")
 @attrs.frozen
 class Retries:
-    """How often a failed child starts afresh.
+    """A policy for starting a failed child afresh.
 
     Attributes:
-        times: Attempts after the first.
-        on: The stop reasons to retry. Default: those that may pass by themselves.
-        delay: Seconds before the first retry. It doubles up to `max_delay`, and each wait is a
-            random half to all of that.
-        fallback_models: The model of each retry in turn. The last one stays.
+        times: The number of attempts after the first.
+        on: The stop reasons to retry. Any failure or timeout may be named, except
+            `budget_exceeded` and `runner_error`. Default: `model_error`, `empty_answer`,
+            `start_timeout`, `idle_timeout`, `nonzero_exit`, `early_exit`, `keeper_lost`,
+            `host_lost` and `node_lost`.
+        delay: The seconds before the first retry. The delay doubles with each retry, and the
+            real wait is drawn at random from between half of the delay and all of it.
+        max_delay: The seconds at which the delay stops growing.
+        fallback_models: The model of each retry in turn. Any further retries use the last model.
+            A rejected key is retried only on a fallback model.
     """
 
     times: int = 2
     on: frozenset[StopReason] = attrs.field(
-        default=_PASSING_TROUBLE, converter=_reasons, kw_only=True
+        default=_RETRIED_BY_DEFAULT, converter=_reasons, kw_only=True
     )
     delay: float = attrs.field(default=2.0, kw_only=True)
     max_delay: float = attrs.field(default=60.0, kw_only=True)
@@ -134,16 +143,18 @@ class Retries:
 
 
 def backoff(retries: Retries, failures: int) -> float:
+    """Draw the seconds to wait after this many failed attempts."""
     longest = min(retries.delay * 2.0 ** min(failures - 1, 64), retries.max_delay)
     return _JITTER.uniform(longest / 2, longest)
 
 
 def model_after(retries: Retries, failures: int) -> str | None:
-    """None is the task's own."""
+    """Return the model to use after this many failed attempts, or None for the task's model."""
     return next(reversed(retries.fallback_models[:failures]), None)
 
 
 def checked_command(command: str | Sequence[str | os.PathLike[str]] | None) -> Command | None:
+    """Convert a user's command to a `Command`. Raises `TypeError` or `ValueError`."""
     if command is None:
         return None
     if not isinstance(command, str | list | tuple):
@@ -156,6 +167,7 @@ def checked_command(command: str | Sequence[str | os.PathLike[str]] | None) -> C
 
 
 def argv_of(command: Command) -> tuple[str, ...]:
+    """Return the program and the arguments that run a command."""
     return ("/bin/sh", "-c", command) if isinstance(command, str) else command
 
 
@@ -186,10 +198,12 @@ class Worktree:
     matches a folder covers all that is in the folder.
 
     Attributes:
-        base: The commit to start from. Uncommitted changes in your checkout are not in it.
-        setup: Runs there before the agent: a line for `sh`, or a program and its arguments.
-        copy: Patterns of files that git does not track, such as `.env`. They are copied from your
-            checkout before `setup`, and never committed.
+        base: The commit to start from. Your checkout's uncommitted changes are left out.
+        setup: A line for `sh`, or a program and its arguments. It runs in the worktree after the
+            copy and before the agent, under the run timeout.
+        copy: Patterns of files that git does not track, such as `.env`. The files are copied from
+            your checkout, as clones where the file system can do that, and are never committed. A
+            pattern that matches nothing is an error.
         require_changes: A check that fails if the agent has changed nothing.
         allow_paths: A check that fails if a file outside these patterns has changed, even a copy.
     """

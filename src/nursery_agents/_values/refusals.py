@@ -1,4 +1,4 @@
-"""What a provider's error means. Pi passes on only its text."""
+"""Telling from its text what a provider's error means. Pi passes on nothing but the text."""
 
 import re
 from typing import Final
@@ -11,19 +11,20 @@ _RATE_LIMIT: Final = re.compile(
     r"|resource.exhausted",
     re.IGNORECASE,
 )
-# Not 403, with which gateways also refuse a single prompt.
+# 403 is left out, because it is the code with which gateways also refuse a single prompt.
 _BAD_KEY: Final = re.compile(
     r"^\W*401\b|\(401\)|(invalid|incorrect|no)[ _](x-)?api.key|api.key.(not.valid|invalid|expired)"
     r"|authentication.error",
     re.IGNORECASE,
 )
 NO_CLUSTER: Final = "could not connect to Ray"
-# What a stored status keeps of an error. Further on, a provider may quote the prompt.
+# A stored status keeps this much of an error. Only that part is searched, since a provider may
+# quote the prompt further on.
 SUMMARY_CHARS: Final = 200
 
 
 def is_reply(event: MessageEnded) -> bool:
-    """Whether the provider served the request."""
+    """Return whether the message is a model's, and the provider served the request."""
     return event.role == "assistant" and event.outcome in ("complete", "cut_off")
 
 
@@ -32,12 +33,13 @@ def is_rate_limit(event: MessageEnded) -> bool:
 
 
 def is_bad_key(stop_reason: StopReason | None, error: str | None) -> bool:
+    """Return whether a child ended because its API key is missing or was rejected."""
     is_refusal = stop_reason in (StopReason.MODEL_ERROR, StopReason.PROMPT_REJECTED)
     return is_refusal and _BAD_KEY.search((error or "")[:SUMMARY_CHARS]) is not None
 
 
 def is_setup_error(stop_reason: StopReason | None, error: str | None) -> bool:
-    """Whether any task on that model would fail in the same way, until the user mends it."""
+    """Return whether every task on the same model would fail too, until the user steps in."""
     if stop_reason is StopReason.SPAWN_ERROR:
         return (error or "").startswith(NO_CLUSTER)
     return stop_reason is StopReason.NO_PRICE or is_bad_key(stop_reason, error)

@@ -14,7 +14,8 @@ from .lifecycle import State, StopReason
 from .policies import Budget
 from .timeouts import Timeouts
 
-# Takes a command's arguments, folder, overlay and stdin, and gives its exit code and output.
+# This takes a command's arguments, folder, variables and the agent's answer. It gives the command's
+# exit code and output.
 RunCommand: TypeAlias = Callable[
     [Sequence[str], Path, Mapping[str, str | None], str | None], Awaitable[tuple[int, str]]
 ]
@@ -36,11 +37,14 @@ def _ends_in(*states: State) -> Callable[[object, object, StopReason], None]:
 @public_in("nursery_agents.runners")
 @attrs.frozen
 class Routed:
-    """Another runner takes the child. These become the result's `runtime` and `runtime_reason`.
+    """Another runner takes the child.
 
     Attributes:
+        runtime: That runner's name, which becomes `Result.runtime`.
+        reason: Why that runner was chosen, which becomes `Result.runtime_reason`.
         run_command: Runs the set-up and the checks, if the child works on another machine. It takes
-            a command's arguments, folder, overlay and stdin, and gives its exit code and output.
+            a command's arguments, its folder, the variables to lay over its environment, and the
+            agent's answer or None. It gives the command's exit code and output.
     """
 
     runtime: str = attrs.field(validator=instance_of(str))
@@ -55,15 +59,17 @@ class Resolved:
 
     Attributes:
         cwd: The working folder, if a session brought its own.
+        agent_file: The path of the file that the task's `agent` names.
         timeouts: The agent file's timeouts, which lie between the supervisor's and the task's.
         honours: What the runner that took the child honours besides "agent" and "context". It
             counts only if the supervisor's runner leaves `ChildRunner.honours` at None.
         tools: For a child of the `subagent` tool, the tools that its agent file leaves it.
-        agents: A blocking call that describes each agent file, for a task that delegates.
-        env: What the runner lays beneath the task's `env`. The set-up and the checks get it too,
-            and its secrets are masked.
-        budget: The agent file's budget, for the parts that the task's own leaves open.
-        chosen: The tools and the model with which the child runs. Default: those of its task.
+        agents: For a task that delegates, a blocking function that gives the description of each
+            named agent.
+        env: The variables that the runner lays beneath the task's `env`. The set-up and the checks
+            get them too, and their secrets are masked.
+        budget: The agent file's budget, for the parts that the task's budget leaves open.
+        chosen: The tools and the model with which the child runs. Default: the task's choice.
     """
 
     cwd: Path | None = None
@@ -80,7 +86,12 @@ class Resolved:
 @public_in("nursery_agents.runners")
 @attrs.frozen
 class Spawned:
-    """The agent has a process. `start` tells it from a later one with the same pid."""
+    """The agent has a process.
+
+    Attributes:
+        start: A stamp of the process's start time, which tells it from a later process with the
+            same pid.
+    """
 
     pid: int
     start: int | None = None
@@ -95,12 +106,16 @@ class Accepted:
 @public_in("nursery_agents.runners")
 @attrs.frozen(kw_only=True)
 class Asked:
-    """The agent waits for `Agent.reply` to this `id`, which no other open question has.
+    """The agent has a question for the supervisor, and waits for `Agent.reply`.
 
     Attributes:
-        kind: Whether a tool may run, what a tool of the supervisor's gives, or what a dialog does.
-        name, arguments: The tool's. For a dialog, its kind, and the other fields of `Dialog`.
-        timeout: Seconds after which the agent no longer waits.
+        id: The question's id, which no other open question has.
+        kind: "approve" asks whether a tool may run, "call" asks for the output of one of the
+            supervisor's tools, and "dialog" asks for the answer to a dialog.
+        name: The tool's name, or the dialog's kind.
+        arguments: The tool's arguments, or the other fields of `Dialog`.
+        call_id: The id of the tool call that the question is about.
+        timeout: The seconds after which the agent no longer waits.
         caller: The agent's tools, model and conversation, with a call of the `subagent` tool.
     """
 
@@ -116,7 +131,7 @@ class Asked:
 @public_in("nursery_agents.runners")
 @attrs.frozen
 class Withdrawn:
-    """The agent no longer waits for the reply to this question."""
+    """The agent no longer waits for the reply to the question with this `id`."""
 
     id: str
 
@@ -124,7 +139,12 @@ class Withdrawn:
 @public_in("nursery_agents.runners")
 @attrs.frozen
 class Settled:
-    """The agent will do no more by itself. The reason's state is `completed` or `failed`."""
+    """The agent will do no more by itself.
+
+    Attributes:
+        stop_reason: A reason whose state is `completed` or `failed`. Others raise `ValueError`.
+        error: What went wrong, if the agent failed.
+    """
 
     stop_reason: StopReason = attrs.field(
         converter=StopReason, validator=_ends_in(State.COMPLETED, State.FAILED)
@@ -135,7 +155,11 @@ class Settled:
 @public_in("nursery_agents.runners")
 @attrs.frozen
 class Failed:
-    """The agent cannot go on. The reason's state is `failed`."""
+    """The agent cannot go on.
+
+    Attributes:
+        stop_reason: A reason whose state is `failed`. Others raise `ValueError`.
+    """
 
     stop_reason: StopReason = attrs.field(converter=StopReason, validator=_ends_in(State.FAILED))
     error: str = attrs.field(validator=instance_of(str))
@@ -144,7 +168,13 @@ class Failed:
 @public_in("nursery_agents.runners")
 @attrs.frozen
 class Exited:
-    """The agent's process is gone. If it had not settled, `explanation` becomes the error."""
+    """The agent's process is gone.
+
+    Attributes:
+        exit_code: The process's code, which is negative for a signal. None if it is not known.
+        stderr: The end of the process's stderr.
+        explanation: The child's error, if the agent had not settled.
+    """
 
     exit_code: int | None = attrs.field(validator=optional(instance_of(int)))
     stderr: str = attrs.field(default="", validator=instance_of(str))
@@ -156,7 +186,12 @@ class Exited:
 @public_in("nursery_agents.runners")
 @attrs.frozen
 class Reaped:
-    """Teardown is over. These become the result's fields of the same names."""
+    """The teardown is over. Both fields are added to the result's fields of the same names.
+
+    Attributes:
+        leftovers: How many processes, besides the agent's own, had to be signalled.
+        survivors: The pids of the processes that outlasted SIGKILL.
+    """
 
     leftovers: int
     survivors: tuple[int, ...] = ()
@@ -169,7 +204,11 @@ def add_reaped(one: Reaped, other: Reaped) -> Reaped:
 @public_in("nursery_agents.runners")
 @attrs.frozen
 class Unsaved:
-    """The agent's work could not be kept, so a child that had completed has failed after all."""
+    """The agent's work could not be kept, so a child that had completed has failed after all.
+
+    Attributes:
+        stop_reason: A reason whose state is `failed`. Others raise `ValueError`.
+    """
 
     stop_reason: StopReason = attrs.field(converter=StopReason, validator=_ends_in(State.FAILED))
     error: str = attrs.field(validator=instance_of(str))

@@ -1,4 +1,4 @@
-"""How a child ended."""
+"""The result of a child, with its attempts and its changes to a worktree."""
 
 from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
@@ -23,12 +23,12 @@ class Changes:
     """What a child did in its worktree.
 
     Attributes:
-        base: The commit that it started from.
-        branch, commit: Where its changes are. None if there are none.
-        files, insertions, deletions: From `base` to `commit`.
-        refs: The other refs that came back with its work, such as its own branches and tags.
-            One in a submodule is written `path:ref`.
-        folder: Where the work is that no ref has. The folder is yours to remove.
+        base: The commit that the child started from.
+        branch, commit: Where the child's changes are. None if it changed nothing.
+        files, insertions, deletions: The counts of files and lines from `base` to `commit`.
+        refs: The other refs that came back with the work, such as the child's own branches and
+            tags. A ref in a submodule is written `path:ref`.
+        folder: The folder with the work that is in no ref. The folder is yours to remove.
         kept: The first 1,000 files in `folder` that git ignores or cannot store as they are.
         error: Why there is a `folder` or, in a resumed result, what has been deleted since.
     """
@@ -46,14 +46,22 @@ class Changes:
 
     @property
     def summary(self) -> str:
-        """Such as "2 files, +10 -3"."""
-        return f"{self.files} file{'s' * (self.files != 1)}, +{self.insertions} -{self.deletions}"
+        """A short line such as "2 files, +10 -3"."""
+        noun = "file" if self.files == 1 else "files"
+        return f"{self.files} {noun}, +{self.insertions} -{self.deletions}"
 
 
 @public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class Attempt:
-    """One start of a child. Times are seconds since the epoch."""
+    """One start of a child, and how that start ended.
+
+    Attributes:
+        model: The `provider/id` of the model that answered last, or None if no model did.
+        usage: What this attempt and its subagents used.
+        started_at, ended_at: Times in seconds since the epoch.
+        changes: What this attempt did in its worktree, if it had a worktree.
+    """
 
     stop_reason: StopReason
     error: str | None
@@ -70,31 +78,45 @@ class Result(Generic[AnswerT]):
     """The one result of a child: plain data that round-trips through JSON with cattrs.
 
     Attributes:
+        id: The child's id.
+        task: The task as it ran, as plain data.
+        state, stop_reason: How and why the child ended.
         error: What went wrong, for a person to read. None if the child completed.
         output: The text of the last answer or, if the child was stopped, the latest text. For a
-            typed answer, its JSON.
-        answer: The typed answer, if there is one. Without its type, as in a `Store`, JSON data.
-        usage: The sum over `attempts`, as `leftovers` and `survivors` are. The other fields
-            tell of the last one.
-        subagent_usage: The part of `usage` that all children below it used.
-        parent: The id of the child from whose tool or callback it was started.
-        changes: From the last attempt that had a worktree.
-        resumed: A `map` took it from the store, and ran nothing.
-        messages: The conversation in Pi's message format, without system messages.
-        messages_dropped: How many of the oldest messages made room for newer ones.
-        model: `provider/id` of the model that answered last.
+            typed answer, it is the answer's JSON. A failure may leave it empty.
+        answer: The typed answer, if there is one. Where the type is not known, as in a `Store`, it
+            is JSON data.
+        usage: What all attempts and subagents used.
+        subagent_usage: The part of `usage` that the child's subagents used, at any depth.
+        attempts: One `Attempt` for each start. `usage`, `leftovers` and `survivors` cover all
+            attempts, and the other fields tell of the last attempt.
+        transitions: Each state that the child entered, with its time.
+        parent: The id of the child from whose tool or callback this child was started.
+        changes: The changes of the last attempt that had a worktree.
+        resumed: A `map` took this result from the store, and ran nothing.
+        messages: The conversation in Pi's message format, without system messages. Past 64 MiB,
+            the oldest messages are dropped.
+        messages_dropped: How many of the oldest messages were dropped.
+        model: The `provider/id` of the model that answered last.
         context: The context mode: "independent", "forked" or "persistent".
         session: The path of a persistent child's session, for `Persistent`, `Forked` or Pi.
-        runtime: The name of the runner that ran it.
-        runtime_reason: Why that one, if an `AutoRunner` chose. On Ray, the node and its runner.
-        exit_code: 130 if cancelled, 124 if timed out, else the process's own (negative for
-            a signal), or None if no process ran or its keeper was lost.
-        stderr: The end of the process's stderr.
-        cancelled_by: The initiator, if the state is `cancelled`.
+        runtime: The name of the runner that ran the child.
+        runtime_reason: Why an `AutoRunner` chose that runner. On Ray, the node and its runner.
+        exit_code: 130 if the child was cancelled, and 124 if it timed out. Otherwise it is the
+            process's own code, which is negative for a signal and may come from the ladder's
+            signals. None if no process ran or its keeper was lost.
+        stderr: The last 64 KiB of the process's stderr.
+        cancelled_by: The first initiator, if the state is `cancelled`. "user", or your own word, is
+            `Child.cancel` or a command through the store. "shutdown", or your own word, is
+            `shutdown` or `kill`. "caller" means that `run` was cancelled, or that the block of a
+            `map`, a `conversation` or `async with child` was left. "max_failures" and
+            "setup_error" mean that the child's `map` stopped. "parent" means that an exception,
+            Ctrl-C or a cancellation reached the supervisor's block, or that the agent above the
+            child ended or cancelled the child.
         leftovers: How many processes, besides the agent's own, teardown had to signal.
-        survivors: The pids of those that outlasted SIGKILL.
-        stored: It was committed to the supervisor's store before anybody saw it.
-        store_error: Why it was not, although there is a store.
+        survivors: The pids of the processes that outlasted SIGKILL, at most 256 for a teardown.
+        stored: The result was committed to the supervisor's store before anybody saw it.
+        store_error: Why the result was not stored, although there is a store.
     """
 
     id: str
@@ -119,7 +141,8 @@ class Result(Generic[AnswerT]):
     survivors: tuple[int, ...] = ()
     stored: bool = False
     store_error: str | None = None
-    answer: AnswerT | None = attrs.field(default=None, eq=False, repr=False)  # As `output` has it.
+    # `output` has the same answer as JSON, so this field need not be compared or shown.
+    answer: AnswerT | None = attrs.field(default=None, eq=False, repr=False)
     attempts: tuple[Attempt, ...] = attrs.field(default=(), repr=False)
     changes: Changes | None = None
     resumed: bool = False
@@ -141,10 +164,10 @@ class Result(Generic[AnswerT]):
 
 @public_in("nursery_agents")
 class ChildError(Exception):
-    """Raised by `Result.check()` for a child that did not complete.
+    """The error that `Result.check()` raises for a child that did not complete.
 
     Attributes:
-        result: That child's.
+        result: That child's result.
     """
 
     def __init__(self, result: Result[object]) -> None:

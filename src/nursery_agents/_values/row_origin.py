@@ -10,11 +10,12 @@ class RowOrigin:
     """The row of a task file from which a task was made.
 
     Attributes:
-        cell: Gives the text of the cell with a name, or "" if the row has no such cell.
+        cell: A function from a cell's name to its text, or to "" if the row has no such cell.
         used_cells: The names of the cells that went into the task.
-        fingerprint: The task's, from before its paths were led into the worktree.
-        path: The file that the row is about, from the task's `cwd`.
-        commit: What the worktree's base stood for when the batch was launched.
+        fingerprint: The task's fingerprint, from before its paths were made to point into the
+            worktree.
+        path: The file that the row is about, relative to the task's `cwd`.
+        commit: The commit that the worktree's base stood for when the batch was launched.
         needs_path: Without `path` in the worktree, the task fails before it spends anything.
         base_lacks_path: `path` is known not to be in `commit`.
     """

@@ -1,4 +1,4 @@
-"""How much of an agent's data is kept."""
+"""Estimating and limiting the memory that an agent's messages and events take."""
 
 from typing import Final
 
@@ -10,10 +10,10 @@ _EVENT_BYTES: Final = 200
 
 
 def weigh(value: object) -> int:
-    """Roughly the bytes that decoded JSON takes in memory."""
+    """Estimate the bytes that decoded JSON takes in memory."""
     total = 0
     pending = [value]
-    while pending:  # No recursion: a model chooses how deep its tool arguments nest.
+    while pending:  # Recursion could overflow, since a model chooses how deep its arguments nest.
         item = pending.pop()
         total += _OBJECT_BYTES
         if isinstance(item, str):
@@ -27,6 +27,7 @@ def weigh(value: object) -> int:
 
 
 def weigh_event(event: events.Event) -> int:
+    """Estimate the bytes that an event takes in memory."""
     match event:
         case events.TextDelta() | events.ThinkingDelta() | events.Diagnostic():
             payload = len(event.text)
@@ -46,4 +47,5 @@ def weigh_event(event: events.Event) -> int:
 
 
 def short_diagnostic(child_id: str, text: str) -> events.Diagnostic:
+    """Return a `Diagnostic` with no more than the start of a long text."""
     return events.Diagnostic(child_id=child_id, text=text[:PREVIEW_CHARS])

@@ -1,4 +1,4 @@
-"""What a child is asked to do."""
+"""The task, which says what a child is to do, and the questions that the core asks about a task."""
 
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
@@ -11,9 +11,7 @@ from typing_extensions import TypeForm, TypeVar
 from .._tools.answers import answer_format
 from .._tools.questions import Approver, DialogHandler, is_async_function
 from .._tools.tools import checked_tools, declarations
-from .._util.errors import (
-    require_size,
-)
+from .._util.errors import require_size
 from .._util.public import public_in
 from . import task_checks
 from .ancestry import ToolsAndModel
@@ -40,11 +38,12 @@ _WORKTREE_FIELDS: Final = (
 @public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class Work(Generic[AnswerT]):
-    """What a `verify` function is given.
+    """An agent's finished work, which a `verify` function is given to check.
 
     Attributes:
-        cwd: Where the agent worked, which is in its worktree if it has one.
-        value: Its answer.
+        child_id: The id of the child that did the work.
+        cwd: The folder in which the agent worked. With a worktree, the folder is in that worktree.
+        value: The agent's answer, which is typed if the task has an `output_type`.
     """
 
     child_id: str
@@ -71,37 +70,44 @@ class Task(Generic[AnswerT]):
     """A prompt and the setting in which to run it.
 
     Attributes:
-        cwd: The agent's working folder. Default: the current one at `spawn`.
-        env: Laid over this process's environment. None as a value unsets the name.
-        model: Pi's name for a model, best as `provider/id`. Default: the user's own.
-        thinking: off, minimal, low, medium, high, xhigh or max.
-        tools: An exact allowlist; `[]` is no tools. Default: Pi's own selection. A typed async
-            function in it becomes a tool, and the attribute has its name.
-        system_prompt: Appended to Pi's system prompt.
+        prompt: What to do. A leading `/` runs no Pi command unless `allow_commands` is set.
+        cwd: The agent's working folder. Default: the current folder at the time of `spawn`.
+        env: Variables to lay over this process's environment. A value of None unsets a variable.
+        model: Pi's name for a model, best as `provider/id`. Default: the user's default model.
+        thinking: The thinking level: off, minimal, low, medium, high, xhigh or max.
+        tools: The exact list of the agent's tools, so `[]` gives it none. An unknown name is a
+            `spawn_error`, before any model call. A typed async function in the list becomes a tool,
+            and the attribute has the function's name. Default: Pi's own selection.
+        system_prompt: Text to append to Pi's system prompt.
+        timeouts: This task's timeouts, which come before its agent file's and the supervisor's.
         key: The caller's name for the task. It comes back in `result.task`.
         metadata: The caller's JSON data. It comes back in `result.task`.
         allow_commands: Let a leading `/` run a Pi command, skill or prompt template.
         context: `Independent()`, `Forked(session_file)` or `Persistent(session_id)`.
-        agent: The name of an agent file, which gives what the task leaves open.
+        agent: The name of an agent file, which supplies what the task leaves open.
         on_shutdown: With "detach", a persistent child runs under a supervisor process of its
-            own, and goes on when this one leaves. Only `cancel()` stops it.
-        isolated: It must have a Pi process to itself, and no shared host.
-        images: Files, relative to `cwd`, or their bytes: PNG, JPEG, GIF or WebP.
-        output_type: The type of the answer, which the agent submits through a tool: anything that
-            cattrs structures, or a JSON Schema as a dict.
-        verify: Checks the work once the agent has settled. A line for `sh`, or a program and its
-            arguments, passes by exiting with 0. An async function gets a `Work`, and passes by
-            returning None or True. What it says or raises otherwise goes back to the agent.
-        answer_tries, verify_tries: The agent's tries at a valid answer, and at `verify`.
-        budget: For this task alone.
-        retries: Default: the supervisor's.
-        worktree: Work on a branch and in a folder of its own.
-        approve: Gets a `ToolRequest` before each tool call, its subagents' too. Only True allows
-            the call. A str is the reason that the agent is given.
-        on_dialog: Gets each `Dialog` of Pi's extensions, and returns the answer or, to cancel it,
-            None. Default: all are cancelled.
-        delegate: Add the `subagent` tool, whose children live and end within this one.
-        cpus, memory: The cores and bytes that `RayRunner` reserves for it. Default: the runner's.
+            own, and goes on when your supervisor's block ends. Only `cancel()` stops it.
+        isolated: Give the child a Pi process to itself, and never a shared host.
+        images: PNG, JPEG, GIF or WebP images, as bytes or as paths relative to `cwd`. In Base64
+            they must fit the runner's `max_line_bytes`. An image that is cut short, or a model that
+            cannot see images, is a `prompt_rejected`.
+        output_type: The type of the answer, which the agent submits through a tool. It may be
+            anything that cattrs structures, or a JSON Schema as a dict.
+        verify: A check of the work, once the agent has settled. A line for `sh`, or a program and
+            its arguments, passes by exiting with 0. An async function gets a `Work`, and passes by
+            returning None or True. What a failed check prints, returns or raises goes back to the
+            agent.
+        answer_tries, verify_tries: The agent's tries at a valid answer, and at passing `verify`.
+        budget: The limit on what this child and its subagents spend.
+        retries: How the child is started afresh after a failure. Default: the supervisor's policy.
+        worktree: Have the child work on a branch and in a folder of its own.
+        approve: An async function that gets a `ToolRequest` before each tool call of the agent and
+            of its subagents. Only True allows the call. A str is the reason that the agent is told.
+        on_dialog: An async function that gets each `Dialog` of Pi's extensions. It returns the
+            answer, or None to cancel the dialog. Default: every dialog is cancelled.
+        delegate: Add the `subagent` tool, whose children live and end within this child.
+        cpus, memory: The cores and bytes that `RayRunner` reserves for the child. Other runners
+            ignore them. Default: the runner's values.
     """
 
     prompt: str = attrs.field(
@@ -336,7 +342,7 @@ class Task(Generic[AnswerT]):
 
     @property
     def parent_defaults(self) -> ToolsAndModel:
-        """For a runner: what a subagent has where neither its task nor its agent file chooses."""
+        """The parent's tools and model, with which a runner completes a subagent's task."""
         return self._defaults
 
 
@@ -361,21 +367,26 @@ def as_task(task: Task[Any] | str) -> Task[Any]:
 
 
 def has_functions(task: Task[object]) -> bool:
-    """Whether the task's agent calls the user's Python code."""
+    """Return whether the task's agent calls the user's Python code."""
     return bool(task.approve or task.on_dialog or declarations(task.tools))
 
 
 def calls_back(task: Task[object]) -> bool:
-    """Whether the task's agent may ask anything of the supervisor."""
+    """Return whether the task's agent may ask anything of the supervisor."""
     return task.delegate or has_functions(task)
 
 
 def is_verified(task: Task[object]) -> bool:
-    """Whether the task has a `verify`, or a worktree with a check of its own."""
+    """Return whether the task has a `verify`, or a worktree with a check of its own."""
     if task.verify is not None:
         return True
     worktree = task.worktree
     return worktree is not None and (worktree.require_changes or worktree.allow_paths is not None)
+
+
+def row_of(task: Task[object]) -> RowOrigin | None:
+    """Return the row of a task file from which the `batch` command made the task, if it did."""
+    return task._row
 
 
 def absolute_cwd(task: Task[object]) -> Path:
@@ -383,4 +394,5 @@ def absolute_cwd(task: Task[object]) -> Path:
 
 
 def session_file(task: Task[object]) -> Path | None:
+    """Return the session file of a persistent task, and None for any other task."""
     return task.context.session_file if isinstance(task.context, Persistent) else None

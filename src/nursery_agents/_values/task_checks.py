@@ -41,6 +41,7 @@ def as_path(cwd: str | os.PathLike[str] | None) -> Path | None:
 
 
 def as_plain_json(metadata: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """Return a copy of `metadata` as it would come back from the store."""
     if metadata is None:
         return {}
     if not isinstance(metadata, Mapping):

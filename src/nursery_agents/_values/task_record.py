@@ -1,4 +1,4 @@
-"""A task as it is stored, and back."""
+"""The form in which a task is stored, and the conversions to and from that form."""
 
 import math
 from pathlib import Path
@@ -32,11 +32,24 @@ def _add_stored_fields(
 @public_in("nursery_agents")
 @attrs.frozen(kw_only=True, field_transformer=_add_stored_fields)
 class TaskRecord:
-    """A task as plain data that is safe to store: it has no environment values.
+    """A task as plain data that is safe to store, because it has no environment values.
 
-    `cwd` is absolute. `timeouts` are the limits that were in force, with None for no limit. The
-    other fields are as the task had them, without what its agent file added. A command is stored
-    as its arguments, a function as its name, and an image as its path or digest.
+    The fields that are not listed here are as the task had them, without what its agent file added.
+
+    Attributes:
+        cwd: The absolute path of the task's folder.
+        env_names: The names in the task's `env`, without their values.
+        tools: The names of the tools, with those of Python functions.
+        timeouts: The seconds that were in force, with None for no limit.
+        agent_file: The path of the file that `agent` named.
+        forked_from: The path of the session that was forked.
+        images: The path of each image, or the digest of its bytes.
+        output_schema: The JSON Schema of `output_type`.
+        verify: The command's arguments, or the function's name.
+        approve: The function's name.
+        worktree_base, worktree_copy, worktree_require_changes, worktree_allow_paths: The fields of
+            the task's `Worktree`. `worktree_base` is None if the task had no worktree.
+        worktree_setup: The arguments of the set-up command.
     """
 
     prompt: str
@@ -68,7 +81,7 @@ class TaskRecord:
 
 
 def revive_task(record: TaskRecord, session: str | None) -> Task:
-    """Return the task as far as its record tells, which is without environment or checks."""
+    """Return the task as far as its record tells, with no environment, images or checks."""
     context: Context = Independent()
     if session is not None:
         context = Persistent(session)
@@ -88,7 +101,7 @@ def record_task(
     """Return the record of a task that runs in `cwd` under `limits`."""
     in_force = {**attrs.asdict(limits), "tool": limits.tool or limits.idle}
     fields: dict[str, Any] = {name: getattr(task, name) for name in _STORED_BY_OWN_NAME}
-    # These values are no plain data, or are not the task's own.
+    # The task has these values in another form, or does not have them.
     fields |= {
         "cwd": str(cwd),
         "env_names": tuple(task.env),

@@ -1,4 +1,4 @@
-"""How long a child may take."""
+"""The timeouts that a user chooses, and the timeouts that are then in force for a child."""
 
 from typing import Self
 
@@ -11,15 +11,19 @@ from .._util.public import public_in
 @public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class Timeouts:
-    """Limits in seconds. None inherits the supervisor's, and `math.inf` is no limit.
+    """Time limits for each attempt of a child, in seconds. `math.inf` is no limit.
 
-    Time in the queue counts towards none of them.
+    Where a task has None, the limit comes from its named agent, and then from the supervisor. Time
+    in the queue counts towards no limit.
 
     Attributes:
-        start: From the spawn until the prompt is accepted. Default: 120.
-        idle: Between two signs of progress, not counting an announced retry delay. Default: 600.
-        run: From the spawn to the end, with a worktree's set-up and all checks. Default: 7200.
-        tool: Takes the place of `idle` while a tool runs. By default `idle` applies then too.
+        start: The time to start the agent and have its prompt accepted. It covers the runner's
+            whole `Agent.start`. Default: 120.
+        idle: The time between two signs of progress, not counting an announced retry delay.
+            Default: 600.
+        run: The time from leaving the queue to the end, with a worktree's set-up and all checks.
+            Default: 7200.
+        tool: The limit that replaces `idle` while a tool runs. By default `idle` applies then too.
     """
 
     start: float | None = None
@@ -47,6 +51,7 @@ class Limits:
     tool: float | None = None
 
     def overridden_by(self, timeouts: Timeouts | None) -> Self:
+        """Return these limits, with each limit that `timeouts` sets replaced."""
         if timeouts is None:
             return self
         if not isinstance(timeouts, Timeouts):

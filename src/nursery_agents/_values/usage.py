@@ -1,4 +1,4 @@
-"""Tokens and money."""
+"""The count of the tokens, dollars and turns that model calls have used."""
 
 import attrs
 
@@ -8,7 +8,15 @@ from .._util.public import public_in
 @public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class Usage:
-    """What model calls used. `cost` is in US dollars, and 0 for a model with no price."""
+    """What some model calls used. Two values can be added with `+`.
+
+    Attributes:
+        input_tokens: The tokens sent to the model, apart from the cached tokens.
+        cache_read_tokens, cache_write_tokens: The tokens read from the provider's prompt cache, and
+            written to it.
+        cost: US dollars. It is 0 for a model with no price.
+        turns: The number of model calls, failed calls included.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -19,6 +27,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int:
+        """The sum of the four counts of tokens. It is computed, so JSON leaves it out."""
         return (
             self.input_tokens
             + self.output_tokens
@@ -38,4 +47,5 @@ class Usage:
 
 
 def difference(whole: Usage, part: Usage) -> Usage:
+    """Return `whole` minus `part`."""
     return Usage(**{name: n - getattr(part, name) for name, n in attrs.asdict(whole).items()})

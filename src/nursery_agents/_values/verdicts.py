@@ -1,4 +1,4 @@
-"""Whether a child's ending says anything about its task."""
+"""Telling an ending that is the task's own outcome from an ending that an outside cause brought."""
 
 import re
 from typing import Any, Final
@@ -8,11 +8,12 @@ from .refusals import is_setup_error
 from .result import Result
 
 _LOST: Final = (StopReason.KEEPER_LOST, StopReason.HOST_LOST, StopReason.NODE_LOST)
-# SIGHUP, SIGINT, SIGKILL and SIGTERM. A program that handles one exits with 128 more.
+# These are SIGHUP, SIGINT, SIGKILL and SIGTERM. A program that handles a signal exits with 128 plus
+# the signal's number.
 _STOP_SIGNALS: Final = (1, 2, 9, 15)
 _KILLED: Final = frozenset(code for number in _STOP_SIGNALS for code in (-number, 128 + number))
-_COMMANDS_CODE: Final = re.compile(r"\(exit code (-\d+)\)\Z")
-# For these, only the whole result tells whether a process was killed.
+_EXIT_CODE_IN_ERROR: Final = re.compile(r"\(exit code (-\d+)\)\Z")
+# For these stop reasons, only the whole result tells whether a process was killed.
 MAY_BE_KILLED: Final = (
     StopReason.NONZERO_EXIT,
     StopReason.VERIFY_FAILED,
@@ -23,9 +24,11 @@ MAY_BE_KILLED: Final = (
 def is_verdict(
     stop_reason: StopReason | None, error: str | None, result: Result[Any] | None
 ) -> bool:
-    """Whether the task has completed, or has failed by itself. If not, a resume runs it again."""
-    if stop_reason is None or stop_reason.state not in (State.FAILED, State.TIMED_OUT):
-        return stop_reason is not None and stop_reason.state is State.COMPLETED
+    """Return whether the task completed or failed by itself. Otherwise a resume runs it again."""
+    if stop_reason is None:
+        return False
+    if stop_reason.state not in (State.FAILED, State.TIMED_OUT):
+        return stop_reason.state is State.COMPLETED
     if stop_reason in (*_LOST, StopReason.BUDGET_EXCEEDED) or is_setup_error(stop_reason, error):
         return False
     return result is None or not _was_killed_from_outside(result)
@@ -34,5 +37,5 @@ def is_verdict(
 def _was_killed_from_outside(result: Result[Any]) -> bool:
     if result.stop_reason is StopReason.NONZERO_EXIT:
         return result.exit_code in _KILLED
-    ending = _COMMANDS_CODE.search((result.error or "")[-100:])
+    ending = _EXIT_CODE_IN_ERROR.search((result.error or "")[-100:])
     return result.stop_reason in MAY_BE_KILLED and ending is not None and int(ending[1]) in _KILLED

@@ -1,7 +1,7 @@
-"""What the processes that work in a worktree are told about it.
+"""The environment variables of the processes that work in a worktree.
 
-Two variables in an attempt's `env` say that it has a worktree. They reach subagents, shared hosts
-and other machines with the rest of the task, and everything here is derived from them.
+Two variables in an attempt's `env` say that the attempt has a worktree. Those two reach subagents,
+shared hosts and other machines with the rest of the task, and everything here is derived from them.
 """
 
 import hashlib
@@ -16,16 +16,17 @@ WORKTREE_VARIABLES: Final = frozenset({WORKTREE_VARIABLE, CHECKOUT_VARIABLE})
 
 
 def private_folder(worktree: str | Path) -> Path:
-    """The folder beside a worktree in which this library keeps its own files."""
+    """Return the folder beside a worktree in which this library keeps its own files."""
     return Path(f"{worktree}.private")
 
 
 def python_hook_folder(worktree: str | Path) -> Path:
+    """Return the folder of the start-up hook that makes Python import from the worktree."""
     return private_folder(worktree) / "python"
 
 
 def git_setting(name: str, value: str | Path) -> str:
-    """The lines of a git config file that set `section.key`."""
+    """Return the lines of a git config file that set `name`, which is like `section.key`."""
     section, key = name.split(".")
     escaped = str(value).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     return f'[{section}]\n\t{key} = "{escaped}"\n'
@@ -39,8 +40,12 @@ class Location(NamedTuple):
 
     @classmethod
     def of(cls, env: Mapping[str, str | None]) -> Self | None:
-        """`env` is a task's own. The program's may have the variables of an agent above it."""
-        worktree, checkout = env.get(WORKTREE_VARIABLE), env.get(CHECKOUT_VARIABLE)
+        """Return the location that a task's `env` names, or None.
+
+        Do not pass this process's environment, which may name the worktree of an agent above it.
+        """
+        worktree = env.get(WORKTREE_VARIABLE)
+        checkout = env.get(CHECKOUT_VARIABLE)
         return cls(worktree, checkout) if worktree and checkout else None
 
     @property
@@ -49,7 +54,7 @@ class Location(NamedTuple):
 
     @property
     def sentence(self) -> str:
-        """The addition to the agent's system prompt."""
+        """The sentence about the worktree that is added to the agent's system prompt."""
         return (
             f"You work in {self.worktree}, a git worktree of your own that stands for the user's "
             f"checkout at {self.checkout}, so read, change and test the project's files there "
@@ -60,11 +65,12 @@ class Location(NamedTuple):
 def worktree_variables(
     task_env: Mapping[str, str | None], whole_env: Mapping[str, str]
 ) -> dict[str, str]:
-    """The variables to lay over `whole_env`, so that Python and git stay in the task's worktree.
+    """Return the variables to lay over `whole_env`, so that Python and git stay in the worktree.
 
-    This may block. Raises `OSError`.
+    This call may block. Raises `OSError`.
     """
-    if (location := Location.of(task_env)) is None:
+    location = Location.of(task_env)
+    if location is None:
         return {}
 
     def prepend(name: str, folder: Path) -> str:
@@ -82,10 +88,11 @@ def worktree_variables(
 
 
 def _global_git_config(worktree: str, env: Mapping[str, str]) -> Path:
-    """A file that includes the user's global config, and that `git config --global` may change."""
+    """Return a file that includes the user's global config, for `git config --global` to change."""
+    home = env.get("HOME")
     if "GIT_CONFIG_GLOBAL" in env:
         originals = [env["GIT_CONFIG_GLOBAL"] or os.devnull]
-    elif home := env.get("HOME"):
+    elif home:
         config_home = env.get("XDG_CONFIG_HOME") or f"{home}/.config"
         originals = [f"{config_home}/git/config", f"{home}/.gitconfig"]
     else:
