@@ -48,8 +48,9 @@ class Callbacks:
         self._task = task
         self._subagents = subagents
         self._current_call = current_call
+        # A withdrawn question still gets a reply, so the search for its answer has its own scope.
         self._open: dict[str, trio.CancelScope] = {}
-        self._scopes: set[trio.CancelScope] = set()
+        self._scopes: set[trio.CancelScope] = set()  # Each covers one question and its reply.
         self._attempt.send_questions_to(self._take)
         self._attempt.on_decide(self._stop)
 
@@ -85,7 +86,8 @@ class Callbacks:
             if report.id in self._open:
                 self._open[report.id].cancel()
         elif self._attempt.cause is not None:
-            # A shutdown hook may open a dialog, and needs a reply. A tool waits for the abort.
+            # An extension's shutdown hook may open a dialog, which needs a reply. A tool call gets
+            # no reply, and ends when the agent is aborted.
             if report.kind == "dialog":
                 self._reply(report, None, None)
         elif len(self._open) >= _MAX_OPEN_QUESTIONS:
@@ -102,6 +104,7 @@ class Callbacks:
 
     @enable_ki_protection
     async def _serve(self, asked: Asked, scope: trio.CancelScope) -> None:
+        """Answer one question, and reply to the agent."""
         permissions = self._permissions
         if asked.kind == "approve":
             permissions = permissions.for_approver()
@@ -158,7 +161,7 @@ class Callbacks:
             with self._group.waiting_for("approval"):
                 verdict = await call_user_code(ask)
         except UserCodeError as failure:
-            self._remark(f"approve failed, so {request.name} was denied", failure)
+            self._report_failure(f"approve failed, so {request.name} was denied", failure)
             raise ToolError("Denied: the approval could not be obtained.") from None
         if verdict is not True:
             raise ToolError(f"Denied: {verdict}" if verdict else "Denied.")
@@ -178,7 +181,8 @@ class Callbacks:
                 return await call_user_code(run)
         except UserCodeError as failure:
             if isinstance(failure.error, ToolError):
-                raise failure.error from None
+                # Raising the user's own error here would make a reference cycle with `failure`.
+                raise ToolError(str(failure.error)) from None
             self._log(f"the tool {tool} raised", failure.error)
             raise ToolError(str(failure)) from None
 
@@ -197,10 +201,11 @@ class Callbacks:
             with self._group.waiting_for("dialog"):
                 return await call_user_code(ask)
         except UserCodeError as failure:
-            self._remark(f"on_dialog failed, so {dialog.title!r:.80} was cancelled", failure)
+            what = f"on_dialog failed, so {dialog.title!r:.80} was cancelled"
+            self._report_failure(what, failure)
             return None
 
-    def _remark(self, what: str, failure: UserCodeError) -> None:
+    def _report_failure(self, what: str, failure: UserCodeError) -> None:
         self._log(what, failure.error)
         self._child.observe(short_diagnostic(self._child.id, f"{what}: {failure}"))
 
@@ -212,6 +217,7 @@ class Callbacks:
 
 
 def _fits(answer: object, dialog: Dialog) -> bool:
+    """Return whether a value is a possible answer to a dialog."""
     if answer is None:
         return True
     if dialog.kind == "confirm":
@@ -238,7 +244,7 @@ async def open_callbacks(
         return child.attempt.resolved.agents() if child.attempt.resolved else {}
 
     session = task.context if isinstance(task.context, Persistent) else None
-    async with AsyncExitStack() as at_last, open_transparent_nursery() as nursery:
+    async with AsyncExitStack() as after_nursery, open_transparent_nursery() as nursery:
         group = SubagentGroup(child, ticket, nursery)
         subagents = Subagents(
             spawn,
@@ -250,5 +256,5 @@ async def open_callbacks(
             nursery=nursery,
             waiting=partial(group.waiting_for, "subagents"),
         )
-        at_last.push_async_callback(subagents.aclose)
+        after_nursery.push_async_callback(subagents.aclose)
         yield Callbacks(group, task, subagents, current_call)

@@ -27,8 +27,9 @@ _PAUSES: Final[dict[Wait, str]] = {
 class SubagentGroup:
     """The subagents that live in the nursery of one attempt of `parent`.
 
-    The parent's slot is lent while its agent waits for subagents, or for a kind of function that
-    has started some. So the subagents get to run, however such a function waits for them.
+    The parent lends its slot while its agent waits for subagents. It also lends the slot while the
+    agent waits for a kind of user's function, such as a tool, that has started subagents. So the
+    subagents get to run, in whatever way such a function waits for them.
     """
 
     def __init__(self, parent: ChildRecord, ticket: AdmissionTicket, nursery: trio.Nursery) -> None:
@@ -36,7 +37,7 @@ class SubagentGroup:
         self.ticket = ticket
         self.nursery = nursery
         self._attempt = parent.attempt
-        # Each subagent has the kinds of wait that may be waits for that subagent.
+        # For each subagent, these are the kinds of wait in which the parent may be waiting for it.
         self._members: dict[ChildRecord, list[Wait]] = {}
         self._waits: Counter[Wait] = Counter()
         self._waits_of_members: Counter[Wait] = Counter()
@@ -48,7 +49,7 @@ class SubagentGroup:
         return self._attempt.cause is None or self._waits.total() > 0
 
     def require_free_session(self, task: Task[object]) -> None:
-        """Raise `ValueError` if an ancestor has the task's session, and would wait for ever."""
+        """Raise `ValueError` if an ancestor has the task's session, as both would wait for ever."""
         file = session_file(task)
         above: ChildRecord | None = self.parent
         while above is not None and file is not None:
@@ -60,8 +61,9 @@ class SubagentGroup:
             above = above.parent
 
     def add(self, child: ChildRecord) -> None:
+        """Take in a new subagent, and cancel it at once if the parent is already ending."""
         waits: list[Wait] = ["subagents"]
-        if child.origin.ancestry.caller is None:  # A function has started the child, and no agent.
+        if child.origin.ancestry.caller is None:  # A user's function has started the child.
             waits += [each for each in _FUNCTION_WAITS if self._waits[each]]
         self._members[child] = waits
         self._waits_of_members.update(waits)
@@ -97,6 +99,7 @@ class SubagentGroup:
         return bool(self._waits & self._waits_of_members)
 
     def _update(self) -> None:
+        """Lend the slot and pause the timeouts, or stop doing so, as the present waits require."""
         if self._attempt.cause is not None:
             return
         self.ticket.lend(self._lends)
@@ -117,7 +120,12 @@ class SubagentGroup:
 
 
 class CallOrigin(NamedTuple):
-    """The child for which a user's function is running, and what its subagents may do."""
+    """The child for which a user's function is running, and what the function's subagents may do.
+
+    Attributes:
+        group: The group that the function's subagents join.
+        is_check: The function is the task's `verify`.
+    """
 
     group: SubagentGroup
     permissions: Permissions

@@ -1,4 +1,4 @@
-"""An agent's subagents as that agent is told of them, with what it has been told already."""
+"""The list of one agent's subagents, and the texts in which that agent is told of them."""
 
 import json
 from collections import deque
@@ -23,16 +23,18 @@ from ..store import StoreError
 _ANSWER_CHARS: Final = 12_000  # This is the most for one subagent.
 _REPLY_CHARS: Final = 40_000  # This is the most for all subagents in one reply.
 _FEWEST_CHARS: Final = 200  # No answer is cut shorter than this.
-_KEPT: Final = 2000
+_MAX_KEPT: Final = 2000
 _MAX_UNSENT: Final = 100
-_LISTED: Final = 100
+_MAX_LISTED: Final = 100
 _LABEL_CHARS: Final = 60
 
 
 class Subagent:
-    """One subagent. Once it has ended, it lets go of its `record` and the messages in that record.
+    """One subagent, as its parent's agent knows it.
 
     Attributes:
+        label: The start of the subagent's prompt, after the name of its agent file.
+        record: None once the subagent has ended, so that its messages can be freed.
         outcome: How the subagent ended.
         text: The subagent's error and answer.
         is_told: The parent has been given the outcome, or does not want it.
@@ -65,6 +67,7 @@ class Subagent:
 
     @property
     def line(self) -> str:
+        """One line with the subagent's id, label and state."""
         record = self.record
         if record is None:
             missed = ", before it got your message" if self._unsent else ""
@@ -102,6 +105,7 @@ class Subagent:
                 self._unsent.popleft()
 
     def end_with(self, result: Result[Any]) -> None:
+        """Keep what the parent will be told of the result, and let go of the record."""
         output = result.output
         if self.record is not None:
             # An agent that was given a mask might write that mask into a file of the user's.
@@ -119,11 +123,12 @@ class Subagent:
             self.is_told = True
 
     def note_lost_result(self, why: str) -> None:
+        """Have the parent told `why`, in place of an answer that could not be read."""
         self.text = why
 
 
 class SubagentRegistry:
-    """One agent's latest subagents.
+    """One agent's subagents by their ids. Past a limit, the oldest that have ended are forgotten.
 
     Attributes:
         changes: Woken when there may be news for the agent.
@@ -142,13 +147,15 @@ class SubagentRegistry:
         return [each for each in self._all.values() if not each.is_told]
 
     def add(self, record: ChildRecord) -> Subagent:
+        """Enter a live subagent, and follow it to its end."""
         record.on_finish(self._on_finish)
         return self.note(Subagent(record.id, label_of(record.task), record))
 
     def note(self, subagent: Subagent) -> Subagent:
+        """Enter a subagent as it is, which may be one that ended under an earlier supervisor."""
         self._all[subagent.id] = subagent
         ended = (each for each in self._all.values() if each.record is None)
-        for oldest in [*islice(ended, max(len(self._all) - _KEPT, 0))]:
+        for oldest in [*islice(ended, max(len(self._all) - _MAX_KEPT, 0))]:
             del self._all[oldest.id]
         return subagent
 
@@ -161,10 +168,11 @@ class SubagentRegistry:
         return found
 
     def status(self, name: str) -> str:
+        """Return a line for each subagent that `find` gives, with the live subagents last."""
         found = sorted(self.find(name), key=lambda each: each.record is not None)
-        lines = [each.line for each in found[-_LISTED:]]
-        if len(found) > _LISTED:
-            lines.insert(0, f"({len(found) - _LISTED:,} others)")
+        lines = [each.line for each in found[-_MAX_LISTED:]]
+        if len(found) > _MAX_LISTED:
+            lines.insert(0, f"({len(found) - _MAX_LISTED:,} others)")
         return "\n".join(lines) or "There are none."
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""What the `subagent` tool does, for one agent, which can name no subagents but its own."""
+"""Carrying out the calls of the `subagent` tool. An agent can name only its own subagents."""
 
 import json
 import re
@@ -45,7 +45,11 @@ class Spawn(Protocol):
 
 
 class News(NamedTuple):
-    """The outcomes of background subagents that their parent has not seen."""
+    """The outcomes of background subagents that their parent has not seen.
+
+    Attributes:
+        were_cancelled: Every one of these subagents was cancelled.
+    """
 
     text: str
     were_cancelled: bool
@@ -53,7 +57,7 @@ class News(NamedTuple):
 
 
 class Subagents:
-    """Carries out one agent's calls of the `subagent` tool. Close it after the subagents' end.
+    """Carries out one agent's calls of the `subagent` tool. Close it once all have ended.
 
     Args:
         functions: The agent's Python tools, which the agent may give to its subagents.
@@ -126,6 +130,7 @@ class Subagents:
         return f"{subagent.id} gets that before its next step, unless it ends first."
 
     async def cancel(self, name: str, initiator: str) -> str:
+        """Cancel the subagent that `name` stands for, or all for "", and wait for the teardown."""
         live = {each: each.record for each in self.registry.find(name) if each.record is not None}
         for subagent, record in live.items():
             subagent.set_told(initiator == "parent")
@@ -144,10 +149,12 @@ class Subagents:
         return News(text, were_cancelled, [each.id for each in ended])
 
     async def aclose(self) -> None:
+        """Remove the subagents' temporary sessions and the copies that were made for forks."""
         with trio.CancelScope(shield=True):
             await self._remove([*self._temporary, *self._forks])
 
     async def _run(self, call: SubagentCall, caller: Caller, permissions: Permissions) -> str:
+        """Start a call's subagents. Return their answers, unless they run in the background."""
         if bool(call.task.strip()) == bool(call.tasks):
             raise ToolError("give either task or tasks")
         assignments = call.tasks or [call]
@@ -199,6 +206,7 @@ class Subagents:
     def _task(
         self, own: Assignment, call: SubagentCall, caller: Caller, fork: Path, detaches: bool
     ) -> Task:
+        """Return one assignment as a task. The call's own fields are the assignment's defaults."""
         held = [name for name in caller.tools if name != ANSWER_TOOL]
         wanted = next(tools for tools in (own.tools, call.tools, held) if tools is not None)
         extra = [name for name in wanted if name not in held]

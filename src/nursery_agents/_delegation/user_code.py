@@ -1,14 +1,14 @@
 """The one rule for an error in a user's tool, `approve`, `on_dialog` or `verify` function."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Final, TypeVar
 
 from .._util.scopes import explain_error, unprotected
 
 _T = TypeVar("_T")
 # `SystemExit` counts because libraries such as argparse exit on bad arguments, which a model
-# may have chosen. That must not end the child's siblings.
-_FAILURES = (Exception, SystemExit)
+# may have chosen. Such an exit must not end the child's siblings.
+_FAILURES: Final = (Exception, SystemExit)
 
 
 class UserCodeError(Exception):

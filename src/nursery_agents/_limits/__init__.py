@@ -1,1 +1,1 @@
-"""Who may start: concurrency slots, the budget and the provider's rate limits."""
+"""What decides when a child may start: concurrency slots, the budget and the provider's rate limits."""

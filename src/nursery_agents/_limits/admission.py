@@ -1,4 +1,4 @@
-"""Whose turn it is: on a session, among the children of the same depth, and then for a slot."""
+"""The queues that a child passes before it starts: for its session, its depth and a slot."""
 
 from collections import OrderedDict
 from pathlib import Path
@@ -12,8 +12,8 @@ from .._util.slots import Slots, Ticket, slots_by_depth
 class Admission:
     """A supervisor's queues: one for each session, one for each depth, and one for the slots.
 
-    A parent that lends its slot keeps its place at its depth. Otherwise the whole queue would
-    start, each child only to wait for subagents that are in line behind the rest.
+    A parent that lends its slot still counts against the limit of its depth. Otherwise every queued
+    child would start, only to wait for subagents that are in line behind the other children.
     """
 
     def __init__(self, max_concurrency: int) -> None:
@@ -43,6 +43,7 @@ class Admission:
         return ticket
 
     def leave_session(self, ticket: "AdmissionTicket", session: Path) -> None:
+        """Take a child out of a session's line, and give the session to the next child."""
         line = self._sessions[session]
         del line[ticket]
         if line:
@@ -52,15 +53,17 @@ class Admission:
 
 
 class AdmissionTicket:
-    """One child's place in the queues, and then its slot. Leaving its block gives up all of that.
+    """One child's position in the queues, and then its slot. Leaving the block gives up both.
 
     A child that waits for its session takes no slot, so a sibling can use the slot meanwhile.
 
-    A slot that is lent stays in the lender's subtree, and comes back from there. So a tree always
-    has a slot, also when all other slots are held by children that wait for the tree's descriptors.
+    A parent lends its slot while it waits for its subagents. The slot stays in the parent's
+    subtree, and comes back from there. So a tree always has a slot, even when all other slots are
+    held by children that wait for file descriptors which the tree holds.
 
     Attributes:
-        is_free: The child has to wait for no other child to end.
+        is_free: When the child joined, it had to wait for no other child to end.
+        depth: The number of the child's ancestors.
         has_lent: The child has lent its slot, and must call `take_slot` before it goes on.
     """
 
@@ -84,7 +87,7 @@ class AdmissionTicket:
         self._borrowers: dict[AdmissionTicket, None] = {}  # These subagents have asked for a slot.
         self._lends = False
         self._skips_limits = False
-        self._tickets: list[Ticket] = []  # There is one for each limit that the child has come to.
+        self._tickets: list[Ticket] = []  # The child has a ticket for each limit it has reached.
         self._slot: Ticket | None = None
         self._has_session = trio.Event()
 
@@ -102,7 +105,8 @@ class AdmissionTicket:
         """Wait for a slot, or until the slot is lent again. Several tasks may wait here."""
         slot = self._slot
         if slot is None:
-            slot = self._slot = self._admission.slots.join()
+            slot = self._admission.slots.join()
+            self._slot = slot
             self._borrow()
         await slot.wait()
         if slot is self._slot:
@@ -120,7 +124,7 @@ class AdmissionTicket:
             self._drop_slot()
 
     async def step_aside(self, seconds: float) -> None:
-        """Give up all but the session for some time, and then join the end of the line."""
+        """Give up the slot and the limits for some time, and then join the end of their lines."""
         self._release()
         await trio.sleep(seconds)
         await self.wait()
@@ -132,9 +136,9 @@ class AdmissionTicket:
             self._has_session.set()
 
     def skip_limits(self, lender: "AdmissionTicket") -> None:
-        """Let this child through, because a subagent of `lender` is behind it on their session.
+        """Let this child pass the limits, because a subagent of `lender` waits for its session.
 
-        The ancestors of that subagent may fill the limits, and would then wait for ever.
+        The ancestors of that subagent may fill the limits, and all would then wait for ever.
         """
         self._skips_limits = True
         self._lender = self._lender or lender
@@ -157,7 +161,7 @@ class AdmissionTicket:
         self._pass_on()
 
     def _remove_borrower(self, borrower: "AdmissionTicket", *, had_slot: bool) -> None:
-        """Forget a borrower, and take the slot that it gives up if this child's own is lent."""
+        """Forget a borrower. If this child has lent its slot, take the borrower's slot back."""
         if borrower not in self._borrowers:
             return
         del self._borrowers[borrower]

@@ -1,4 +1,4 @@
-"""A supervisor's budget."""
+"""Holding all of a supervisor's children to the supervisor's budget."""
 
 from collections.abc import Callable, Mapping
 
@@ -9,10 +9,11 @@ from .._values.usage import Usage, difference
 
 
 class Ledger:
-    """Counts what is spent, and calls `on_used_up` once.
+    """Counts what a supervisor's children spend, and calls `on_used_up` once the budget is gone.
 
     Attributes:
-        refusal: Why nothing more may be spent.
+        needs_price: The budget limits the cost, so every model must have a price.
+        refusal: Why nothing more may be spent, or None while some of the budget is left.
     """
 
     def __init__(self, budget: Budget | None, on_used_up: Callable[[str], None]) -> None:
@@ -27,7 +28,8 @@ class Ledger:
         if self._budget is None or self.refusal is not None:
             return
         self._spent += usage
-        if (part := used_up(self._budget, self._spent)) is not None:
+        part = used_up(self._budget, self._spent)
+        if part is not None:
             self._refuse(f"the budget of {part}")
 
     @property
@@ -35,28 +37,33 @@ class Ledger:
         return Allowance.left_of(self._budget, self._spent)
 
     def set_aside(self, parts: int) -> Allowance:
-        """Take one of `parts` equal shares of what is left, for a child that goes on elsewhere."""
+        """Take one of `parts` equal shares of what is left, for a detached child that is let go."""
         share = self.left.share(parts)
         self._spent += share.as_usage()
         return share
 
     def restrict(self, allowance: Allowance) -> None:
-        """Allow no more than this from now on."""
-        if allowance.is_used_up and self.refusal is None:
+        """Allow no more than `allowance` to be spent from now on."""
+        if self.refusal is not None:
+            return
+        if allowance.is_used_up:
             self._refuse("the budget of the program that started it is used up")
-        elif self.refusal is None:
+        else:
             self._budget = self.left.within(allowance).as_budget(self._spent)
             self.needs_price = limits_cost(self._budget)
 
-    def _refuse(self, why: str) -> None:
-        self.refusal = why
-        LOG.warning("%s", why)
-        self._on_used_up(why)
-
     def add_earlier(self, spent: Mapping[str, Usage]) -> None:
-        """Count what other supervisors have spent, by their names. Each call is counted once."""
+        """Count the totals that earlier supervisors have spent, by the name of each supervisor.
+
+        Several maps may report the same supervisor, so only the growth of its total is counted.
+        """
         total = Usage()
         for owner, usage in spent.items():
             total += difference(usage, self._earlier.get(owner, Usage()))
             self._earlier[owner] = usage
         self.add(total)
+
+    def _refuse(self, why: str) -> None:
+        self.refusal = why
+        LOG.warning("%s", why)
+        self._on_used_up(why)

@@ -1,4 +1,4 @@
-"""One map's use of the store: its place in a batch, and the results that it can take from there."""
+"""One map's use of the store: recording its run of a batch, and reusing the batch's results."""
 
 import secrets
 import time
@@ -33,7 +33,12 @@ from .resume import Changed, History, Match
 
 @attrs.frozen(kw_only=True)
 class ResumeOptions:
-    """`count_earlier` gets what each earlier supervisor of this program spent."""
+    """How a map resumes its batch.
+
+    Attributes:
+        retry_failed, changed: The arguments of `Supervisor.map` with these names.
+        count_earlier: Is called with what each earlier supervisor of this program has spent.
+    """
 
     retry_failed: bool
     changed: Changed
@@ -41,7 +46,10 @@ class ResumeOptions:
 
 
 class BatchRun:
-    """Call `begin`, then `look_up` for each task in turn, and whatever came of those, `end`."""
+    """One run of a batch by one map, which finds the stored result of each task that has one.
+
+    Call `begin`, and then `look_up` for each task in turn. Call `end` last, even after an error.
+    """
 
     def __init__(
         self,
@@ -58,7 +66,7 @@ class BatchRun:
         self._questions = Questions(runner)
         self._round = time.time()
         self._history: History | None = None
-        self._rivals: _batches.Rivals | None = None
+        self._overlap: _batches.Rivals | None = None
         self._planned: deque[tuple[Question, Match | None]] = deque()
         self._commands = Commands(services)
         self._presence = Presence(self._commands)
@@ -70,14 +78,22 @@ class BatchRun:
         return self._resume is not None
 
     async def begin(self, tasks: Sequence[Task[Any]] | None) -> None:
-        """`tasks` are all that will come, if they are known. Raises `StoreError`."""
-        if (resume := self._resume) is None:
+        """Record the run. For a resume, also read the batch and claim the tasks that are to run.
+
+        Args:
+            tasks: All tasks that will come, or None if they are read lazily.
+
+        Raises:
+            StoreError: A task is still running, or another program has claimed it.
+        """
+        resume = self._resume
+        if resume is None:
             self._has_begun = True
             self._journal.record_run(self._run)
             return
         run = self._run
         with trio.CancelScope(shield=True):
-            self._rivals = await self._store._write(partial(_batches.begin_run, run=run))
+            self._overlap = await self._store._write(partial(_batches.begin_run, run=run))
             self._has_begun = True
         children, spent = await self._store._read(partial(_batches.recall, name=run.batch))
         resume.count_earlier({owner: each for owner, each in spent.items() if owner != run.owner})
@@ -96,17 +112,18 @@ class BatchRun:
         await self._claim(await in_thread(match))
 
     async def look_up(self, task: Task[Any]) -> Result[Any] | Membership:
-        """The stored result of the next task, or else what its child is to be stored under."""
+        """Return the next task's stored result, or else what its child is to be stored under."""
         is_claimed = bool(self._planned)
         question, found = self._planned.popleft() if self._planned else await self._match(task)
         if found is not None and found.is_reused:
-            if (result := await self._restore(found, task)) is not None:
+            result = await self._restore(found, task)
+            if result is not None:
                 return result
             is_claimed = False
         elif found is not None and found.child.status.state is State.COMPLETED:
-            self._report(found.changes)
+            self._warn_once_of(found.changes)
         if self._resume is not None and not is_claimed:
-            # A store that takes no write is no reason to stop, and takes no rival's claim either.
+            # An unwritable store is no reason to stop, as no other program can claim the task then.
             with trio.CancelScope(shield=True), suppress(UnwritableError):
                 await self._claim([question])
         identity = attrs.evolve(question.identity, round=self._round)
@@ -114,7 +131,7 @@ class BatchRun:
         return Membership(self._run.batch, question.fingerprint, replaces, identity)
 
     async def end(self, *, is_finished: bool) -> None:
-        """With `is_finished`, nothing is left for a resume to do."""
+        """Record the run's end. `is_finished` says that a resume would have nothing to do."""
         if self._has_begun:
             state: _batches.RunState = "finished" if is_finished else "stopped"
             self._journal.record_run(attrs.evolve(self._run, state=state))
@@ -127,26 +144,29 @@ class BatchRun:
         return question, self._history.claim([question])[0] if self._history else None
 
     async def _claim(self, questions: Sequence[Question]) -> None:
+        """Claim tasks in the store, so that no other program which resumes now runs them too."""
+
         def claim(reader: Reader) -> None:
-            assert self._rivals is not None
+            assert self._overlap is not None
             tasks = {digest([self._run.batch, each.key, each.identity.parts]) for each in questions}
-            _batches.claim_tasks(reader, self._run, self._rivals, tasks)
+            _batches.claim_tasks(reader, self._run, self._overlap, tasks)
 
         if questions:
             await self._store._write(claim)
 
-    def _report(self, changes: tuple[str, ...]) -> None:
+    def _warn_once_of(self, changes: tuple[str, ...]) -> None:
         if changes and changes not in self._reported:
             self._reported.add(changes)
             LOG.warning("a completed task runs again, as this has changed: %s", ", ".join(changes))
 
     async def _restore(self, found: Match, task: Task[Any]) -> Result[Any] | None:
-        """The stored result, unless it is missing or does not have the type that is now wanted."""
+        """Return the stored result, or None if it is missing or lacks the type now wanted."""
         child_id = found.child.status.id
         result: Result[Any] | None = await self._store._read(lambda reader: reader.result(child_id))
         if result is None:
             return None
-        answer, has_completed = result.answer, result.state is State.COMPLETED
+        answer = result.answer
+        has_completed = result.state is State.COMPLETED
         if has_completed and (task.output_type is None) != (result.task.output_schema is None):
             return None
         if task.output_type is not None and (has_completed or answer is not None):

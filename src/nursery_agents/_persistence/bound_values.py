@@ -1,4 +1,8 @@
-"""The values that a task's Python functions carry: by `partial`, closure, default or `self`."""
+"""Digests of the values that a task's Python functions are bound to.
+
+A function may be bound to a value by `partial`, a closure, a default or `self`. Two tasks may
+differ in nothing else, and a resume must still tell them apart.
+"""
 
 import dataclasses
 import datetime
@@ -20,8 +24,9 @@ from .._secrets.detection import without_secret
 from .._values.identity import digest
 
 _MAX_DEPTH: Final = 20
-_REMEMBERED: Final = 256
-_SPELT_OUT: Final = (
+_MAX_REMEMBERED: Final = 256
+# The `repr` of a value of these types says all about the value.
+_SCALAR_TYPES: Final = (
     numbers.Number,
     bytes,
     PurePath,
@@ -33,11 +38,11 @@ _SPELT_OUT: Final = (
 
 
 class Reading(NamedTuple):
-    """Digests of some values.
+    """What has been read of some bound values, as digests.
 
     Attributes:
-        fixed: Of the texts, numbers and other values that cannot change.
-        contents: Of what is in lists, dicts, sets and records. None if all are empty.
+        fixed: Stands for the texts, numbers and other values that cannot change.
+        contents: Stands for what is in lists, dicts, sets and records. None if all are empty.
         has_hidden_state: Some value is, or has, an object that cannot be read.
     """
 
@@ -47,7 +52,7 @@ class Reading(NamedTuple):
 
 
 class BoundValues:
-    """Reads the functions of one map's tasks.
+    """Reads the values that the functions of one map's tasks are bound to.
 
     A container that the tasks share is read once, before any of their children can have changed it.
     """
@@ -56,6 +61,7 @@ class BoundValues:
         self._first_seen: OrderedDict[int, tuple[object, Reading]] = OrderedDict()
 
     def read(self, functions: Iterable[tuple[str, Callable[..., object]]]) -> Reading:
+        """Return one reading of all these functions, each of which comes with its name."""
         return self._read_all(functions, (), remembers=True)
 
     def _read_all(
@@ -71,21 +77,24 @@ class BoundValues:
         )
 
     def _remembered(self, name: str, value: object, above: tuple[int, ...]) -> Reading:
-        if isinstance(value, str):  # Its name decides whether it is a secret.
+        """Return the reading from the first time that this very object was seen."""
+        if isinstance(value, str):  # The same text may be a secret under only one of its names.
             return self._read(name, value, above)
         if id(value) not in self._first_seen:
             self._first_seen[id(value)] = (value, self._read(name, value, above))
         self._first_seen.move_to_end(id(value))
         _, reading = self._first_seen[id(value)]
-        if len(self._first_seen) > _REMEMBERED:
+        if len(self._first_seen) > _MAX_REMEMBERED:
             self._first_seen.popitem(last=False)
         return reading
 
     def _read(self, name: str, value: object, above: tuple[int, ...]) -> Reading:
-        kind, inside = type(value).__qualname__, (*above, id(value))
+        """Read a value. `above` has the ids of the objects that contain it, to detect a cycle."""
+        kind = type(value).__qualname__
+        inside = (*above, id(value))
         if isinstance(value, str):
             return Reading(without_secret(name, value))
-        if value is None or isinstance(value, _SPELT_OUT) or kind == "UUID":
+        if value is None or isinstance(value, _SCALAR_TYPES) or kind == "UUID":
             return Reading(repr(value))
         if inspect.isclass(value) or inspect.ismodule(value) or inspect.isbuiltin(value):
             return Reading(value.__name__)
@@ -93,7 +102,8 @@ class BoundValues:
             return Reading(kind, has_hidden_state=id(value) not in above)
         if isinstance(value, partial | FunctionType) or inspect.ismethod(value):
             return self._read_all(_bound(value), inside, remembers=True)
-        if (items := _items(name, value)) is None:
+        items = _items(name, value)
+        if items is None:
             return Reading(kind, has_hidden_state=True)
         reading = self._read_all(items, inside, remembers=False)
         if isinstance(value, tuple | frozenset):
@@ -104,12 +114,14 @@ class BoundValues:
 
 
 def _bound(function: Any) -> Iterator[tuple[str, object]]:
+    """Yield the name and the value of each thing that a function is bound to."""
     if isinstance(function, partial):
         code = getattr(function.func, "__code__", None)
-        names = code.co_varnames[inspect.ismethod(function.func) : code.co_argcount] if code else ()
+        first = 1 if inspect.ismethod(function.func) else 0  # A method's `self` is already bound.
+        names = code.co_varnames[first : code.co_argcount] if code else ()
         yield "function", function.func
-        for place, value in enumerate(function.args):
-            yield names[place] if place < len(names) else "", value
+        for index, value in enumerate(function.args):
+            yield names[index] if index < len(names) else "", value
         yield from sorted(function.keywords.items())
     elif inspect.ismethod(function):
         yield from (("function", function.__func__), ("self", function.__self__))
@@ -127,16 +139,16 @@ def _bound(function: Any) -> Iterator[tuple[str, object]]:
 
 @lru_cache(maxsize=256)
 def _assigned_by(code: CodeType) -> frozenset[str]:
-    """A function's `nonlocal` variables are its state, and no part of the task."""
+    """Return a function's `nonlocal` variables, which are its state and no part of the task."""
     steps = dis.get_instructions(code)
     return frozenset(step.argval for step in steps if step.opname == "STORE_DEREF")
 
 
 def _items(name: str, value: Any) -> list[tuple[str, object]] | None:
-    """What a container or a record has, or None for any other object."""
+    """Return the named items of a container or a record, or None for any other object."""
     if isinstance(value, dict):
         keys = [
-            (key, str(key)) for key in list(value) if isinstance(key, (str, *_SPELT_OUT, tuple))
+            (key, str(key)) for key in list(value) if isinstance(key, (str, *_SCALAR_TYPES, tuple))
         ]
         return sorted(((text, value[key]) for key, text in keys), key=lambda item: item[0])
     if isinstance(value, set | frozenset):

@@ -26,10 +26,11 @@ from .mirror import Mirror, RemoteRecord
 
 @attrs.frozen
 class DetachOrder:
-    """All that a detached child's own supervisor is told.
+    """All that a detached child's own supervisor is told, which is pickled for that process.
 
     Attributes:
         max_concurrency: The limit for the child and its subagents.
+        allowance: What the child and its subagents may spend.
     """
 
     task: Task[Any]
@@ -46,6 +47,7 @@ class Handover:
     """What a detached child needs of the supervisor that starts it.
 
     Attributes:
+        on_handed_over: Is called once the other supervisor has the child.
         budget_left: Gives what the child may spend, at the moment that it is handed over.
         take_share: Gives what the child may still spend, at the moment that it is let go.
     """
@@ -107,7 +109,7 @@ async def supervise_detached(
 
 
 async def _hand_over(child: RemoteRecord, handover: Handover) -> Mirror | None:
-    """Start the child's own supervisor. Return None if the child has a cause to end instead."""
+    """Start the child's own supervisor. Return None if the child has ended before then."""
     journal = handover.journal
     # After this flush, only one of the two supervisors writes the child's rows.
     failure = await journal.flush(child)

@@ -1,4 +1,8 @@
-"""Working out what a task asks, in a form that can be stored and compared."""
+"""Working out what a task asks, in a form that can be stored and compared.
+
+A task's fingerprint covers only what the task itself says. Its question also covers what else
+bears on the answer: the runner's defaults, the environment, the images' bytes and bound values.
+"""
 
 import hashlib
 import json
@@ -10,17 +14,17 @@ from typing import Any, Final, NamedTuple
 import attrs
 
 from .._secrets.detection import without_secret
-from .._secrets.masker import masker_for
+from .._secrets.masker import Masker, masker_for
 from .._tools.tools import python_tools
 from .._values.identity import Identity, digest
-from .._values.task import FIELD_RULES, Task, absolute_cwd, session_file
+from .._values.task import FIELD_RULES, Task, absolute_cwd, row_of, session_file
 from .._values.task_record import TaskRecord, record_task
 from .._values.timeouts import Limits
 from ..runners import ChildRunner
 from .bound_values import BoundValues
 
 _RECORD_FIELDS: Final = attrs.fields_dict(TaskRecord)
-# The record's fields that go into a fingerprint, each with the value at which it is left out.
+# These fields of the record go into a fingerprint. Each has the value at which it is left out.
 # A new field is at its default in older tasks, so their stored fingerprints still match.
 _ASKED: Final = {
     stored: (field if stored == field.name else _RECORD_FIELDS[stored]).default
@@ -28,17 +32,23 @@ _ASKED: Final = {
     if FIELD_RULES[field.name].fingerprinted
     for stored in FIELD_RULES[field.name].stored
 }
-# These say how a run gets by, and have no bearing on its answer.
-_PLUMBING: Final = frozenset(
+# These variables say where files go and how the network is reached, and do not bear on an answer.
+_IGNORED_VARIABLES: Final = frozenset(
     {"TMPDIR", "PI_CODING_AGENT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
 )
 _KEPT_DEFAULTS: Final = 256
 _FINGERPRINT_DIGITS: Final = 32
+# This part of an identity stands for the contents of the containers that functions are bound to.
 CONTENTS: Final = "bound_contents"
 
 
 class Question(NamedTuple):
-    """A task as a resume looks for it. `cell` gives a cell of its row, if it has one."""
+    """All that a task asks, in the form in which a resume looks for the task in the store.
+
+    Attributes:
+        key: The task's key, masked as it is in the store.
+        cell: For a row of a task file, a function from a cell's name to its text.
+    """
 
     key: str | None
     fingerprint: str
@@ -58,11 +68,12 @@ def asked_fields(record: TaskRecord, session: Path | str | None) -> dict[str, An
 
 
 def asked_by(task: Task[object]) -> dict[str, Any]:
+    """Return what goes into the fingerprint of a task."""
     return asked_fields(record_task(task, absolute_cwd(task), Limits(), None), session_file(task))
 
 
 def fingerprint(task: Task[object]) -> str:
-    """A digest of what the task itself says, without its limits, environment and metadata."""
+    """Return a digest of what the task itself says, without limits, environment and metadata."""
     return digest(asked_by(task), _FINGERPRINT_DIGITS)
 
 
@@ -71,19 +82,23 @@ def digest_cells(cell: Callable[[str], str], names: tuple[str, ...]) -> str:
 
 
 class Questions:
-    """Makes the questions of one map, for one runner."""
+    """Makes the `Question` of each task of one map, and caches what the tasks have in common."""
 
     def __init__(self, runner: ChildRunner) -> None:
         self._runner = runner
         self._bound = BoundValues()
         self._defaults: dict[str, Mapping[str, Any]] = {}
+        self._masker: Masker | None = None
+        self._env_of_masker: list[tuple[str, str | None]] = []
 
     def reads_files(self, task: Task[object]) -> bool:
-        """Whether `of` would block."""
+        """Return whether `of` would block for this task."""
         return bool(task.images) or _defaults_key(task) not in self._defaults
 
     def of(self, task: Task[object]) -> Question:
-        asked, row = asked_by(task), task._row
+        """Return a task's question. This call may block, as `reads_files` tells."""
+        asked = asked_by(task)
+        row = row_of(task)
         defaults = self._defaults_of(task)
         env = {**defaults.get("env", {}), **task.env}
         parts = {**asked, **defaults, "env": _without_secrets(env) or None}
@@ -97,7 +112,7 @@ class Questions:
             parts["verify"] = [parts["verify"], check.fixed]
         if tools.contents or check.contents:
             parts[CONTENTS] = [tools.contents, check.contents]
-        # What the functions are bound to cannot be read, so only the metadata tells of it.
+        # If a bound object cannot be read, only the metadata can tell two such tasks apart.
         has_hidden_state = tools.has_hidden_state or check.has_hidden_state
         parts["metadata"] = task.metadata if has_hidden_state else None
         identity = Identity(
@@ -108,11 +123,21 @@ class Questions:
             cells=digest_cells(row.cell, row.used_cells) if row else None,
         )
         as_typed = (row.fingerprint if row else None) or digest(asked, _FINGERPRINT_DIGITS)
-        key = task.key and masker_for(self._runner.base_environment(), task.env).text(task.key)
-        return Question(key, as_typed, identity, row.cell if row else None)
+        return Question(self._masked_key(task), as_typed, identity, row.cell if row else None)
+
+    def _masked_key(self, task: Task[object]) -> str | None:
+        if task.key is None:
+            return None
+        # Making a masker scans the whole environment, and the tasks of a map mostly share an `env`.
+        env = list(task.env.items())
+        if self._masker is None or env != self._env_of_masker:
+            self._masker = masker_for(self._runner.base_environment(), task.env)
+            self._env_of_masker = env
+        return self._masker.text(task.key)
 
     def _defaults_of(self, task: Task[object]) -> Mapping[str, Any]:
-        if (key := _defaults_key(task)) not in self._defaults:
+        key = _defaults_key(task)
+        if key not in self._defaults:
             if len(self._defaults) >= _KEPT_DEFAULTS:
                 self._defaults.clear()
             self._defaults[key] = self._runner.describe_defaults(task)
@@ -124,12 +149,15 @@ def _defaults_key(task: Task[object]) -> str:
 
 
 def _without_secrets(env: Mapping[str, str | None]) -> dict[str, str | None]:
-    """A secret counts neither by its value nor by its presence, as it may be inherited instead."""
-    shown = {name: value and without_secret(name, value) for name, value in env.items()}
+    """Return the variables that count as part of a question.
+
+    A secret counts neither by its value nor by its presence, since it may be inherited instead.
+    """
+    shown = {name: without_secret(name, value) if value else value for name, value in env.items()}
     return {
         name: value
         for name, value in shown.items()
-        if name.upper() not in _PLUMBING and (value or not env[name])
+        if name.upper() not in _IGNORED_VARIABLES and (value or not env[name])
     }
 
 
@@ -137,7 +165,8 @@ def _image_digest(task: Task[object], image: Path | bytes) -> str | None:
     if isinstance(image, bytes):
         return hashlib.sha256(image).hexdigest()
     with suppress(OSError):
-        if (file := absolute_cwd(task) / image).is_file():
+        file = absolute_cwd(task) / image
+        if file.is_file():
             with file.open("rb") as stream:
                 return hashlib.file_digest(stream, "sha256").hexdigest()
     return None

@@ -1,4 +1,4 @@
-"""A supervisor's side of its store: its children's records, and commands from outside."""
+"""Writing a supervisor's children to its store, and taking commands from other processes."""
 
 import json
 import os
@@ -48,17 +48,18 @@ class Journal:
 
     @property
     def owner(self) -> str:
+        """The name under which the store knows this supervisor."""
         return self._writer.owner
 
     def record_run(self, run: Run) -> None:
         self._writer.submit_run(run)
 
     def set_patience(self, seconds: float) -> None:
-        """Set how long a commit that fails is tried again, also a commit that is under way."""
+        """Set for how long a failing commit is tried again, even if it is already under way."""
         self._writer.set_patience(seconds)
 
     def set_lock_patience(self, seconds: float) -> None:
-        """Like `set_patience`, but only while another program has the store locked."""
+        """Set for how long a commit is tried again while another program has the store locked."""
         self._writer.set_lock_patience(seconds)
 
     def spill_to(self, file: Path) -> None:
@@ -83,7 +84,7 @@ class Journal:
         return await self._writer.commit(self._update(child))
 
     async def commit(self, child: ChildRecord, result: Result[Any]) -> Result[Any]:
-        """Return `result`, marked as stored or not. The wait is shielded and bounded."""
+        """Store a result, and return it marked as stored or not. The wait is shielded."""
         result = attrs.evolve(result, stored=True)
         self._logs[child].add(
             child.timeline.state_change(result.transitions[-1], result.stop_reason)
@@ -99,12 +100,14 @@ class Journal:
         return attrs.evolve(result, stored=False, store_error=f"{self.store.path}: {error}")
 
     def forget(self, child: ChildRecord) -> None:
+        """Write no more of a child."""
         child.timeline.set_watcher(None)
         del self._logs[child]
         self._unwritten.pop(child, None)
 
     @enable_ki_protection
     async def write_events(self) -> None:
+        """Submit the gathered events of all children, until this task is cancelled."""
         while True:
             await self._has_unwritten.wait()
             await trio.sleep(_GATHERING_SECONDS)
@@ -122,6 +125,7 @@ class Journal:
             self._has_unwritten.set()
 
     def _update(self, child: ChildRecord, result: Result[Any] | None = None) -> Update:
+        """Return the child's present status, with the events that have not been written yet."""
         self._unwritten.pop(child, None)
         transitions = (result or child.timeline).transitions
         summary = (result.error or result.output) if result else child.status

@@ -29,10 +29,10 @@ _LEFT_RUNNING: Final = "it goes on under its own supervisor; attach to it for th
 
 
 class RemoteRecord(ChildRecord):
-    """A child that is detached or attached, and so goes on when its caller or supervisor leaves.
+    """The record of a detached or attached child, which goes on when this supervisor leaves.
 
     Attributes:
-        left_by: Who has let go of the child.
+        left_by: The initiator that has let go of the child, if any has.
     """
 
     def __init__(
@@ -56,11 +56,13 @@ class RemoteRecord(ChildRecord):
         return mirror
 
     def copy_move(self, transition: Transition) -> None:
+        """Take a change of state that the other supervisor has made."""
         self.timeline.copy_move(transition)
         if transition.state is State.RUNNING:
             self.attempt.past_start.set()
 
     def leave(self, initiator: str) -> None:
+        """Stop following the child, without cancelling the child."""
         self.left_by = self.left_by or initiator
         self.scope.cancel()
 
@@ -73,7 +75,7 @@ class RemoteRecord(ChildRecord):
             await self._store._mark_read(self.id)
 
     def _budget_to_keep(self) -> None:
-        """The task's budget is kept by the supervisor that runs the child."""
+        """Return no budget, since the supervisor that runs the child keeps the task's budget."""
 
 
 @enable_ki_protection
@@ -87,7 +89,7 @@ async def supervise_attached(child: RemoteRecord, mirror: "Mirror") -> None:
 
 
 class Mirror:
-    """Copies a child's log into its record, and passes on what is asked of the child."""
+    """Copies a child's log into its record, and sends commands to the child's supervisor."""
 
     def __init__(self, child: RemoteRecord, store: Store) -> None:
         self._child = child
@@ -114,7 +116,7 @@ class Mirror:
             self._trouble = str(error)
 
     async def finish(self, take_share: Callable[[], Allowance]) -> None:
-        """Pass on a cancellation or else a share of the budget, and give the record its result."""
+        """Pass on a cancellation or else a share of the budget, and then publish the result."""
         child = self._child
         with trio.move_on_after(_CANCEL_PATIENCE, shield=True) as scope:
             async with self._follower:
@@ -139,6 +141,7 @@ class Mirror:
     async def _stop(self, cause: Cause) -> None:
         try:
             if cause.stop_reason is StopReason.BUDGET_EXCEEDED:
+                # With no allowance, the other supervisor ends the child for the same reason.
                 await self._allow(Allowance(0, 0, 0))
                 await self.follow()
             else:
@@ -160,7 +163,7 @@ class Mirror:
         assert status.stop_reason is not None
         error = None if status.state is State.COMPLETED else status.summary
         ending = Transition(status.state, status.last_event_at)
-        # The stop reason may be one of a later version, so only the stored state can be trusted.
+        # A later version may have stored an unknown stop reason, so the state is copied as well.
         return attrs.evolve(
             self._from_the_log(Cause(StopReason.DETACHED, error)),
             state=status.state,
@@ -172,7 +175,7 @@ class Mirror:
         )
 
     def _from_the_log(self, cause: Cause) -> Result[Any]:
-        """Build a result from the log, which has the messages' text and not the messages."""
+        """Build a result from the log, which has only the text of each message."""
         result = build_result(self._child, cause)
         dropped = result.messages_dropped + len(result.messages)
         return attrs.evolve(result, messages=(), messages_dropped=dropped)

@@ -1,4 +1,8 @@
-"""Matching tasks with what a batch has already done."""
+"""Matching a map's tasks with the children that its batch has run before.
+
+Each stored child is filed under several labels. A task's question is looked up under the most exact
+label first, and then under labels that also find a task that has changed.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -12,17 +16,19 @@ from .fingerprints import CONTENTS, Question, digest_cells
 
 Changed: TypeAlias = Literal["rerun", "keep"]
 _Label: TypeAlias = tuple[str | None, ...]
+_Lookup: TypeAlias = Callable[[Question], Iterator[_Label]]
 
 
 class Match(NamedTuple):
-    """An earlier child of a task.
+    """The stored child that an earlier run of the batch started for a task.
 
     Attributes:
-        latest: The id of the child that a new one replaces. That is a later one than `child` if
-            the task has asked something else since, and has come back.
-        is_reused: Its stored result stands for the task, which does not run.
+        latest: The id of the child that a new child would replace. It is a later child than `child`
+            if the task has changed since, and has now changed back.
+        is_reused: The child's stored result stands for the task, which does not run.
         changes: The parts of the question that differ, as far as the store can tell.
-        has_same_cells: Both are from the same row of a task file, so the row is not what changed.
+        has_same_cells: The child and the task were made from the same cells of a task file, so the
+            row is not what changed.
     """
 
     child: BatchChild
@@ -33,12 +39,12 @@ class Match(NamedTuple):
 
 
 class History:
-    """The children of one batch, each of which stands for at most one task.
+    """The stored children of one batch, each of which can be matched with at most one task.
 
-    A child from store schema 1 has no identity. It is known by its fingerprint or key alone.
+    A child from store schema 1 has no identity, and is known by its fingerprint or key alone.
 
     Attributes:
-        round: That of the latest children.
+        round: The `Identity.round` of the latest children.
     """
 
     def __init__(
@@ -49,10 +55,11 @@ class History:
         self._retry_failed = retry_failed
         self._keeps_changed = changed == "keep"
         used_names = (each.cell_names for each in reversed(identities) if each.cells)
-        self._cell_names = list(dict.fromkeys(used_names))  # The latest come first.
+        self._cell_names = list(dict.fromkeys(used_names))  # The latest names come first.
         self._claimed: set[str] = set()
         self._by_label: dict[_Label, deque[BatchChild]] = defaultdict(deque)
-        self._latest: dict[str | None, str] = {}  # Only for the children that were replaced.
+        # This maps the id of each child that was replaced to the id of its last replacement.
+        self._latest: dict[str | None, str] = {}
         for status in (child.status for child in reversed(children) if child.status.replaces):
             self._latest.setdefault(status.replaces, self._latest.get(status.id, status.id))
         for child in self._best_first(children):
@@ -60,32 +67,36 @@ class History:
                 self._by_label[label].append(child)
 
     def claim(self, questions: Sequence[Question]) -> list[Match | None]:
-        """Raises `StoreError` if the child of one is still at work."""
+        """Return the match of each question, or None where the batch has no such task.
+
+        Raises:
+            StoreError: The child of some question is still at work.
+        """
         found: list[Match | None] = [None] * len(questions)
-        # Each way is tried for all before the next, so that tasks which are alike keep their own.
-        for way in (*_WAYS_TO_THE_SAME, _by_fingerprint, self._by_row, _by_key):
-            is_same = way in _WAYS_TO_THE_SAME
-            for place, question in enumerate(questions):
-                if found[place] is None:
-                    found[place] = self._match(question, way, is_same=is_same)
+        # Each lookup is tried for all questions before the next lookup, so that a task cannot take
+        # the child of a similar task which matches that child more exactly.
+        for lookup in (*_LOOKUPS_OF_THE_SAME, _by_fingerprint, self._by_row, _by_key):
+            is_same = lookup in _LOOKUPS_OF_THE_SAME
+            for index, question in enumerate(questions):
+                if found[index] is None:
+                    found[index] = self._match(question, lookup, is_same=is_same)
         return found
 
-    def _match(
-        self, question: Question, way: Callable[[Question], Iterator[_Label]], *, is_same: bool
-    ) -> Match | None:
-        stands_for_it = is_same or self._keeps_changed
-        for label in way(question):
+    def _match(self, question: Question, lookup: _Lookup, *, is_same: bool) -> Match | None:
+        stands_for_task = is_same or self._keeps_changed
+        for label in lookup(question):
             candidates = self._by_label.get(label)
             while candidates:
                 child = candidates.popleft()
                 if child.status.id in self._claimed:
                     continue
-                if stands_for_it:  # Otherwise a later task of a lazy input may yet be its own.
+                # Any other child stays unclaimed, as it may belong to a later task of a lazy input.
+                if stands_for_task:
                     require_ended(child.status)
                     self._claimed.add(child.status.id)
                 elif not child.status.state.is_terminal:
                     continue
-                is_reused = stands_for_it and self._is_finished(child)
+                is_reused = stands_for_task and self._is_finished(child)
                 changes = _changes(child, question, is_same=is_same)
                 latest = self._latest.get(child.status.id, child.status.id)
                 has_same_cells = _has_same_cells(child.identity, question)
@@ -105,39 +116,48 @@ class History:
         return child.has_result and child.is_verdict and not is_retried
 
     def _best_first(self, children: Sequence[BatchChild]) -> list[BatchChild]:
-        """Those that still count. Equal ones keep the order in which their tasks first ran."""
+        """Return the children that still count, with the most useful results first.
+
+        Children that are equally useful keep the order in which their tasks first ran.
+        """
         by_id = {child.status.id: child for child in children}
-        places: dict[str | None, int] = {}
+        positions: dict[str | None, int] = {}
         superseded = set()
-        for place, child in enumerate(children):
-            places[child.status.id] = places.get(child.status.replaces, place)
+        for index, child in enumerate(children):
+            positions[child.status.id] = positions.get(child.status.replaces, index)
             old = by_id.get(child.status.replaces or "")
             if old is not None and not _answers_another_question(old, child):
                 superseded.add(old.status.id)
 
         def rank(child: BatchChild) -> tuple[bool, bool, float, int]:
-            status, identity = child.status, child.identity or Identity(parts={}, metadata="")
+            status = child.status
+            identity = child.identity or Identity(parts={}, metadata="")
             # Tasks with hidden state may differ after all, so only their order can pair them.
-            has_merit = not identity.has_hidden_state
+            ranks_by_outcome = not identity.has_hidden_state
             return (
-                has_merit and status.state is not State.COMPLETED,
-                has_merit and not self._is_finished(child),
+                ranks_by_outcome and status.state is not State.COMPLETED,
+                ranks_by_outcome and not self._is_finished(child),
                 -identity.round,
-                places[status.id],
+                positions[status.id],
             )
 
         return sorted((each for each in children if each.status.id not in superseded), key=rank)
 
 
 def _answers_another_question(old: BatchChild, new: BatchChild) -> bool:
-    """Such a result is still good for a task that goes back to what `old` was asked."""
+    """Return whether `old` completed, and was asked something other than its replacement.
+
+    Such a result is still good for a task that goes back to what `old` was asked.
+    """
     if old.identity is None or new.identity is None or old.status.state is not State.COMPLETED:
         return False
     return (old.status.key, old.identity.parts) != (new.status.key, new.identity.parts)
 
 
 def _labels_of(child: BatchChild, *, is_replaced: bool) -> Iterator[_Label]:
-    key, identity = child.status.key, child.identity
+    """Yield each label under which a stored child can be found."""
+    key = child.status.key
+    identity = child.identity
     if identity is None:
         yield "old fingerprint", key, child.status.fingerprint
         yield "old key", key
@@ -165,7 +185,7 @@ def _same_question(question: Question) -> Iterator[_Label]:
 
 
 def _same_but_for_contents(question: Question) -> Iterator[_Label]:
-    """A container that was empty when the child began is one that its functions fill."""
+    """Find a child whose bound containers were empty, and have since been filled by functions."""
     if CONTENTS in question.identity.parts:
         parts = {name: each for name, each in question.identity.parts.items() if name != CONTENTS}
         yield from _exact_labels(question.key, parts, question.identity.metadata)
@@ -180,8 +200,8 @@ def _by_old_key(question: Question) -> Iterator[_Label]:
         yield "old key", question.key
 
 
-# A child that is found in one of these ways counts as having been asked the same question.
-_WAYS_TO_THE_SAME: Final = (
+# A child that one of these lookups finds counts as having been asked the same question.
+_LOOKUPS_OF_THE_SAME: Final = (
     _same_in_all,
     _same_question,
     _same_but_for_contents,
@@ -201,6 +221,7 @@ def _by_key(question: Question) -> Iterator[_Label]:
 
 
 def _changes(child: BatchChild, question: Question, *, is_same: bool) -> tuple[str, ...]:
+    """Return the names of the parts in which a question differs from what a child was asked."""
     if child.identity is None:
         return () if child.status.fingerprint == question.fingerprint else ("task",)
     if is_same:
@@ -217,6 +238,7 @@ def _has_same_cells(identity: Identity | None, question: Question) -> bool:
 
 
 def require_ended(child: ChildStatus) -> None:
+    """Raise `StoreError` if a child of the batch to resume is still at work."""
     if not child.state.is_terminal:
         raise StoreError(
             f"the batch {child.batch!r} is still running: process {child.supervisor_pid} has its "
