@@ -10,7 +10,7 @@ from tests.support import HANG, collect, recall, run_one, states, until_state
 
 
 def in_turn(*steps):
-    """A runner whose model gives these, whoever asks, and the times of the requests."""
+    """Return a runner whose model gives these replies in turn, and the times of the requests."""
 
     def script(request):
         times.append(trio.current_time())

@@ -1,7 +1,9 @@
 """A child's set-up, checks and subagents are held to what the child may do."""
 
 import os
+from contextlib import asynccontextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -30,6 +32,39 @@ from tests.workspace.support import show
 
 TOKEN = "made-up-token-91c4e07b55d2"
 CALLS_HELPER = relay(Call("helper"))
+EXTENDED = pytest.mark.extended
+# The supervisor keeps these rules whatever the runner, so `make test` needs no Pi for them.
+ON_EACH_RUNNER = pytest.mark.parametrize(
+    "kind",
+    [
+        ScriptedRunner,
+        pytest.param(SubprocessRunner, marks=EXTENDED),
+        pytest.param(SdkRunner, marks=EXTENDED),
+    ],
+)
+
+
+@pytest.fixture(params=[pytest.param(SubprocessRunner, marks=EXTENDED), SdkRunner])
+def kind(request):
+    """Give `make test` only the shared host, on which a parent and its subagents boot Pi once."""
+    return request.param
+
+
+@asynccontextmanager
+async def open_on(kind, pi, script, **options):
+    """Like `pi.open`, but `kind` may also be `ScriptedRunner`."""
+    if kind is not ScriptedRunner:
+        async with pi.open(script, kind=kind, **options) as opened:
+            yield opened
+        return
+    model = SimpleNamespace(agent_dir=Path(os.environ["PI_CODING_AGENT_DIR"]), requests=[])
+
+    def record(request):
+        model.requests.append(request)
+        return script(request)
+
+    async with open_supervisor(runner=ScriptedRunner(record), **options) as supervisor:
+        yield supervisor, model
 
 
 def helper_of(supervisor, task):
@@ -49,7 +84,6 @@ def add_model(model, name):
 
 
 @pytest.mark.usefixtures("repository")
-@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
 async def test_a_python_tools_subagent_has_its_parents_approval_folder_and_env(
     pi, kind, monkeypatch
 ):
@@ -90,43 +124,40 @@ async def test_a_subagents_own_values_win_and_its_env_is_laid_over_its_parents(p
         assert (await supervisor.run(task)).value == f"{Path.cwd()} a own unset none\n"
 
 
-@pytest.mark.parametrize(
-    ("front_matter", "tools", "model_id"),
-    [
-        (None, ["ls", "read"], "other"),
-        ("description: It chooses nothing", ["ls", "read"], "other"),
-        ("disallowedTools: ls", ["read"], "other"),
-        ("tools: write\nmodel: scripted/scripted-1", ["write"], "scripted-1"),
-    ],
-)
-async def test_a_subagent_has_its_parents_tools_and_model_unless_its_agent_chooses(
-    pi, kind, front_matter, tools, model_id
-):
+async def test_a_subagent_has_its_parents_tools_and_model_unless_its_agent_chooses(pi, kind):
     async with pi.open(by_prompt({"task": CALLS_HELPER}), kind=kind) as (supervisor, model):
         add_model(model, "other")
-        write_agent(model, "named", front_matter)
-        helper = helper_of(supervisor, Task("below", agent=front_matter and "named"))
-        task = Task("task", tools=["read", "ls", helper], model="scripted/other")
-        assert (await supervisor.run(task)).value == "below"
-    _, below, _ = model.requests
-    assert (sorted(below.tools), below.model) == (tools, model_id)
+        write_agent(model, "plain", "description: It chooses nothing")
+        write_agent(model, "no-ls", "disallowedTools: ls")
+        write_agent(model, "writer", "tools: write\nmodel: scripted/scripted-1")
+        for agent, tools, model_id in [
+            (None, ["ls", "read"], "other"),
+            ("plain", ["ls", "read"], "other"),
+            ("no-ls", ["read"], "other"),
+            ("writer", ["write"], "scripted-1"),
+        ]:
+            earlier = len(model.requests)
+            helper = helper_of(supervisor, Task("below", agent=agent))
+            task = Task("task", tools=["read", "ls", helper], model="scripted/other")
+            assert (await supervisor.run(task)).value == "below"
+            _, below, _ = model.requests[earlier:]
+            assert (sorted(below.tools), below.model) == (tools, model_id), agent
 
 
-@pytest.mark.parametrize(
-    ("front_matter", "tools"),
-    [("tools: read", ["read"]), ("disallowedTools: bash, write", ["edit", "read"])],
-)
-async def test_a_checks_subagent_is_held_to_the_parents_named_agent(pi, kind, front_matter, tools):
+async def test_a_checks_subagent_is_held_to_the_parents_named_agent(pi, kind):
     async def review(work):
         return (await supervisor.run("review")).value == "review"
 
     async with pi.open(obey, kind=kind) as (supervisor, model):
-        write_agent(model, "named", front_matter)
-        (await supervisor.run(Task("task", agent="named", verify=review))).check()
-    assert [sorted(request.tools) for request in model.requests] == [tools, tools]
+        write_agent(model, "reader", "tools: read")
+        write_agent(model, "editor", "disallowedTools: bash, write")
+        for agent, tools in [("reader", ["read"]), ("editor", ["edit", "read"])]:
+            earlier = len(model.requests)
+            (await supervisor.run(Task("task", agent=agent, verify=review))).check()
+            assert [sorted(each.tools) for each in model.requests[earlier:]] == [tools, tools]
 
 
-async def test_a_subagents_session_keeps_its_model_and_a_new_one_has_the_parents(pi, kind):
+async def test_a_subagents_session_keeps_its_model_and_a_new_session_inherits_it(pi, kind):
     async def review(work):
         for name in ("old", "new"):
             (await supervisor.run(Task(name, context=Persistent(name)))).check()
@@ -142,11 +173,12 @@ async def test_a_subagents_session_keeps_its_model_and_a_new_one_has_the_parents
     ]
 
 
+@ON_EACH_RUNNER
 async def test_a_model_cannot_win_tools_by_giving_a_subagent_only_a_python_tool(pi, kind):
     script = by_prompt(
         {"task": relay(subagent("middle", tools=["helper"])), "middle": CALLS_HELPER}
     )
-    async with pi.open(script, kind=kind) as (supervisor, model):
+    async with open_on(kind, pi, script) as (supervisor, model):
         task = Task("task", tools=["read", helper_of(supervisor, "below")], delegate=True)
         (await supervisor.run(task)).check()
     assert [r.tools for r in model.requests if r.prompt == "below"] == [("read",)]
@@ -162,7 +194,8 @@ async def test_a_subagent_of_approve_has_no_tools_that_would_need_approving(pi, 
 
 
 async def test_a_map_and_a_conversation_inherit_too(tmp_path):
-    (folder := tmp_path / "there").mkdir()
+    folder = tmp_path / "there"
+    folder.mkdir()
     seen = []
 
     async def helper() -> str:
@@ -182,9 +215,15 @@ async def test_a_map_and_a_conversation_inherit_too(tmp_path):
 
 @pytest.mark.usefixtures("repository")
 @pytest.mark.parametrize(
-    "place", [SubprocessRunner, SdkRunner, AutoRunner, pytest.param(RayRunner, marks=ON_RAY)]
+    "kind",
+    [
+        pytest.param(SubprocessRunner, marks=EXTENDED),
+        pytest.param(SdkRunner, marks=EXTENDED),
+        AutoRunner,
+        pytest.param(RayRunner, marks=ON_RAY),
+    ],
 )
-async def test_the_set_up_and_the_check_get_the_runners_env(pi, place, monkeypatch, request):
+async def test_the_set_up_and_the_check_get_the_runners_env(pi, kind, monkeypatch, request):
     monkeypatch.setenv("DB", "prod")
     monkeypatch.setenv("PROD_TOKEN", TOKEN)
     monkeypatch.setenv("OSC7577_TOKEN", TOKEN)
@@ -197,12 +236,12 @@ async def test_the_set_up_and_the_check_get_the_runners_env(pi, place, monkeypat
     )
     async with open_scripted_model(obey) as model:
         env = {**model.env, "DB": "test", "PROD_TOKEN": None}
-        if place is RayRunner:
+        if kind is RayRunner:
             address = request.getfixturevalue("cluster").address
             local = SubprocessRunner(pi.command, env=env)
             runner = RayRunner(address, runner=local, forward_env=["DB", "PROD_TOKEN"])
         else:
-            runner = place(pi.command, env=env)
+            runner = kind(pi.command, env=env)
         await run_one(runner, task)
     assert "\n\ntest unset\ntest unset\n(exit code 1)" in model.requests[-1].user_messages[-1]
 
@@ -226,21 +265,23 @@ async def test_unset_env_takes_a_list(model):
         assert await cli(*run, env=dict.fromkeys("ABC", "x")) == (0, "unset unset x\n", "")
 
 
-async def test_a_check_may_have_the_same_named_agent_review_the_work(pi):
+@ON_EACH_RUNNER
+async def test_a_check_may_have_the_same_named_agent_review_the_work(pi, kind):
     async def review(work):
         return (await supervisor.run(Task("review", agent="named"))).value == "review"
 
-    async with pi.open(obey) as (supervisor, model):
+    async with open_on(kind, pi, obey) as (supervisor, model):
         write_agent(model, "named", "tools: read")
         assert (await supervisor.run(Task("task", agent="named", verify=review))).value == "task"
 
 
+@ON_EACH_RUNNER
 async def test_a_verify_function_lends_its_slot_to_the_review_that_it_runs(pi, kind):
     async def verify(work):
         review = await supervisor.run(f"review of {work.value}")
         return review.parent == work.child_id
 
-    async with pi.open(obey, kind=kind, max_concurrency=2) as (supervisor, _):
+    async with open_on(kind, pi, obey, max_concurrency=2) as (supervisor, _):
         children = [supervisor.spawn(Task(f"work {n}", verify=verify)) for n in range(3)]
     assert [(c.result.state, c.result.subagent_usage.turns) for c in children] == [
         ("completed", 1)
@@ -256,11 +297,12 @@ async def test_eight_workers_and_their_reviews_keep_to_the_limit(autojump_clock)
     async with open_supervisor(runner=runner, max_concurrency=8) as supervisor:
         children = [supervisor.spawn(Task("work", verify=verify)) for _ in range(8)]
     assert {(c.state, c.usage.turns) for c in children} == {("completed", 3)}
-    assert 30 <= trio.current_time() <= 40  # Twenty-four replies of 10 s, eight at a time.
+    assert 30 <= trio.current_time() <= 40  # There are 24 replies of 10 s, eight at a time.
 
 
+@ON_EACH_RUNNER
 async def test_a_named_agents_turn_limit_is_a_budget(pi, kind):
-    async with pi.open(relay(*[bash("true")] * 9), kind=kind) as (supervisor, model):
+    async with open_on(kind, pi, relay(*[bash("true")] * 9)) as (supervisor, model):
         write_agent(model, "brief", "maxTurns: 2")
         result = await supervisor.run(Task("task", agent="brief"))
         assert (result.stop_reason, result.usage.turns) == ("budget_exceeded", 2)
@@ -273,7 +315,7 @@ def detached(name, **fields):
 
 
 @pytest.mark.usefixtures("orphanage")
-@pytest.mark.parametrize(("count", "turns"), [(1, 2), (2, 6)])
+@pytest.mark.parametrize(("count", "turns"), [(1, 2), pytest.param(2, 6, marks=EXTENDED)])
 async def test_detached_children_take_what_is_left_of_the_budget_along(pi, count, turns):
     os.mkfifo("go")
 
@@ -300,6 +342,7 @@ async def test_detached_children_take_what_is_left_of_the_budget_along(pi, count
     ] * count
 
 
+@EXTENDED
 @pytest.mark.usefixtures("orphanage")
 async def test_detached_children_and_their_starter_share_its_tasks_budget(pi):
     children = []

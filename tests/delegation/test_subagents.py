@@ -60,12 +60,13 @@ def first_id(request):
 
 
 def write_agent(name, front_matter=""):
-    (folder := Path("no-agent-dir", "agents")).mkdir(parents=True, exist_ok=True)
+    folder = Path("no-agent-dir", "agents")
+    folder.mkdir(parents=True, exist_ok=True)
     text = f"---\nname: {name}\ndescription: The {name}.\n{front_matter}\n---\nYou are {name}.\n"
     (folder / f"{name}.md").write_text(text)
 
 
-async def test_one_tree_one_store_and_usage_rolls_up():
+async def test_a_tree_is_in_one_store_and_its_usage_adds_up():
     async with open_tree(CHAIN, max_concurrency=1, store="db") as supervisor:
         result = await supervisor.run(ROOT)
     assert result.output.endswith("leaf: completed]\nleaf")
@@ -97,9 +98,8 @@ async def test_a_subtree_has_ended_before_its_root(autojump_clock, ending):
         await root.wait()
         assert supervisor.children == ()
     assert leaf.result.cancelled_by == ("shutdown" if ending == "shutdown" else "parent")
-    assert (
-        trio.current_time() == (60 if ending == "timeout" else 3) + 5
-    )  # The ladders run side by side.
+    # The three ladders run side by side, and take 5 s in all.
+    assert trio.current_time() == (60 if ending == "timeout" else 3) + 5
 
 
 async def test_waiting_for_subagents_is_not_idleness(autojump_clock):
@@ -198,7 +198,7 @@ async def test_a_bad_call_is_a_tool_error_and_starts_nothing(arguments, words):
     assert [*await stored()] == ["root"]
 
 
-async def test_an_agent_cannot_name_anothers_child():
+async def test_an_agent_cannot_name_a_child_that_is_not_its_own():
     def script(request):
         return relay(subagent(action="cancel", id=other.id))(request)
 
@@ -218,7 +218,7 @@ async def test_a_call_has_its_own_limit_and_timeout(autojump_clock):
     assert "hang: timed_out (run_timeout)" in result.output
 
 
-async def test_the_contexts():
+async def test_a_subagent_may_have_a_session_a_fork_or_a_new_conversation():
     calls = [
         subagent("one", session="notes"),
         subagent("two", session="notes"),
@@ -239,7 +239,8 @@ async def test_a_long_answer_is_capped_and_the_rest_can_be_read():
     def root(request):
         if not request.turn:
             return subagent("long")
-        if more := re.search(r"call subagent with (.*)\]$", request.tool_results[-1]):
+        more = re.search(r"call subagent with (.*)\]$", request.tool_results[-1])
+        if more:
             return Call("subagent", json.loads(more[1]))
         assert max(map(len, request.tool_results)) < 12_200
         return "".join(text.splitlines()[1] for text in request.tool_results)
@@ -283,14 +284,16 @@ async def test_a_parent_that_stops_early_is_given_what_it_missed(autojump_clock,
     assert "slow: completed]\n42" in result.output
 
 
-async def test_an_answer_from_before_the_news_does_not_count():
+async def test_an_answer_from_before_a_background_subagents_end_does_not_count():
     steps = [subagent("leaf", background=True), submit(score=0), "It is 4.", submit(score=4)]
     task = Task("root", delegate=True, output_type=Review)
     assert (await run_tree({"root": lambda r: steps[r.turn]}, task)).answer == Review(4)
     assert (await run_tree({"root": ""})).stop_reason == "empty_answer"
 
 
-async def test_background_subagents_do_not_hold_up_approvals_or_excuse_a_tool(autojump_clock):
+async def test_background_subagents_neither_delay_approvals_nor_pause_a_tools_timeout(
+    autojump_clock,
+):
     async def allow(request):
         return True
 
@@ -339,7 +342,7 @@ async def test_a_tree_goes_on_when_all_other_slots_wait_for_what_it_holds(autoju
     rooms = defaultdict(trio.Lock)
 
     class Scarce(ScriptedRunner):
-        """Room for one child at each depth, as when descriptors run out."""
+        """A runner with room for one child at each depth, as when descriptors run out."""
 
         @asynccontextmanager
         async def open(self, launch):
@@ -429,23 +432,30 @@ async def test_a_subagent_works_in_its_parents_worktree(repository):
 
 
 def _calls(below):
-    """For one turn: calls that run side by side, each with its tasks and whether it waits."""
+    """Generate one turn's parallel calls, each as its tasks and whether they are in background."""
     return st.lists(st.tuples(st.lists(below, min_size=1, max_size=3), st.booleans()), max_size=2)
 
 
-@settings(max_examples=40)
-@given(
-    roots=st.lists(_calls(_calls(st.just([]))), min_size=1, max_size=3),
-    slots=st.integers(1, 3),
-    cancelled=st.sets(st.integers(0, 30), max_size=3),
-)
-def test_any_forest_ends_within_its_limit(roots, slots, cancelled):
+FORESTS = {
+    "roots": st.lists(_calls(_calls(st.just([]))), min_size=1, max_size=3),
+    "slots": st.integers(1, 3),
+    "cancelled": st.sets(st.integers(0, 30), max_size=3),
+}
+
+
+@pytest.mark.parametrize("examples", [15, pytest.param(40, marks=pytest.mark.extended)])
+def test_any_forest_ends_within_its_limit(examples):
+    settings(max_examples=examples)(given(**FORESTS)(check_forest))()
+
+
+def check_forest(roots, slots, cancelled):
     thinking, most = set(), 0
 
     def script(request):
+        planned = json.loads(request.prompt) if request.turn == 0 else []
         calls = [
             subagent(tasks=[{"task": json.dumps(each)} for each in tasks], background=background)
-            for tasks, background in json.loads(request.prompt) * (request.turn == 0)
+            for tasks, background in planned
         ]
         return Reply(["a", "b"], calls=calls, delay=1)
 

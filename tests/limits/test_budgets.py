@@ -36,7 +36,7 @@ async def test_an_answer_that_is_paid_for_is_kept(task, autojump_clock):
     assert results.stopped is None
 
 
-async def test_neither_a_check_nor_a_retry_spends_past_it(autojump_clock):
+async def test_neither_a_check_nor_a_retry_spends_past_the_budget(autojump_clock):
     async def never(work):
         return "no"
 

@@ -20,6 +20,7 @@ from nursery_agents import (
     events,
     open_supervisor,
 )
+from nursery_agents.process import daemon
 from nursery_agents.runners import SubprocessRunner
 from nursery_agents.store import Store, StoreError, _database
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
@@ -43,6 +44,8 @@ from tests.support import (
 
 WORKING = "accept(); delta('at work'); serve()"
 STORE = "store.db"
+EXTENDED = pytest.mark.extended
+SHORT_BUSY_SECONDS = 0.1
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +55,23 @@ def nothing_outlives_the_results(orphanage):
         if not child.state.is_terminal:
             trio.run(Store(STORE).cancel, child.id)
     wait_for_orphans()
+
+
+@pytest.fixture
+def short_lock_waits(monkeypatch, tmp_path):
+    """Have SQLite give up on a lock quickly in the supervisor process of each detached child."""
+    start = daemon.start
+
+    async def start_patched(module, order):
+        (tmp_path / "patched_main.py").write_text(
+            "from nursery_agents.store import _database\n"
+            f"_database.BUSY_SECONDS = {SHORT_BUSY_SECONDS}\n"
+            f"from {module} import main\n"
+        )
+        await start("patched_main", order)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(daemon, "start", start_patched)
 
 
 def detached(session="s", **fields):
@@ -74,10 +94,10 @@ trio.run(main)
 
 async def test_a_child_outlives_its_parent_and_is_attached_from_another_process(pi):
     def script(request):
-        wait = Call("bash", {"command": 'cat gate; test "$KEY" = hunter$((1+1)) && echo key'})
+        wait = Call("bash", {"command": 'cat fifo; test "$KEY" = hunter$((1+1)) && echo key'})
         return f"{recall(request)} {request.tool_results[0].strip()}" if request.turn else wait
 
-    os.mkfifo("gate")
+    os.mkfifo("fifo")
     async with open_scripted_model(script) as model:
         env = pi.environment(model)
         argv = [sys.executable, "-W", "error", "-c", LAUNCHER]
@@ -89,13 +109,13 @@ async def test_a_child_outlives_its_parent_and_is_attached_from_another_process(
             child = await supervisor.attach("job")
             stream = child.events()
             await until(child, events.ToolStarted)
-            assert (child.id, child.status[:14]) == (child_id, "bash: cat gate")
+            assert (child.id, child.status[:14]) == (child_id, "bash: cat fifo")
             assert await supervisor.attach(child_id[:6]) is child
             status = await Store(STORE).status("job")
             assert (status.detached, status.pid) == (True, child.pid)
             assert "hunter2" not in str(psutil.Process(status.supervisor_pid).cmdline())
             await child.steer("two")
-            await trio.Path("gate").write_text("")
+            await trio.Path("fifo").write_text("")
             seen = await collect(stream)
 
     result = child.result
@@ -107,7 +127,7 @@ async def test_a_child_outlives_its_parent_and_is_attached_from_another_process(
     assert not [f for f in Path().glob("store.db*") if f.is_file() and b"hunter2" in f.read_bytes()]
 
 
-async def test_while_its_parent_stays_it_is_a_child_like_any_other():
+async def test_a_detached_child_is_like_any_other_while_its_parent_stays():
     async with open_supervisor(runner=fake(ANSWER), store=STORE) as supervisor:
         child = supervisor.spawn(detached(key="k"))
         queued_at = child.transitions[0].at
@@ -119,9 +139,22 @@ async def test_while_its_parent_stays_it_is_a_child_like_any_other():
     assert [child.id for child in await Store(STORE).children()] == [result.id, failure.id]
 
 
-@pytest.mark.parametrize("at_once", [True, False])
-@pytest.mark.parametrize("ending", ["return", "shutdown", "error", "cancel", "child's block"])
-async def test_every_way_of_leaving_lets_it_go_on(ending, at_once):
+@pytest.mark.parametrize(
+    ("ending", "at_once"),
+    [
+        ("return", False),
+        ("shutdown", True),
+        ("error", False),
+        ("cancel", True),
+        ("child's block", False),
+        pytest.param("return", True, marks=EXTENDED),
+        pytest.param("shutdown", False, marks=EXTENDED),
+        pytest.param("error", True, marks=EXTENDED),
+        pytest.param("cancel", False, marks=EXTENDED),
+        pytest.param("child's block", True, marks=EXTENDED),
+    ],
+)
+async def test_every_way_of_leaving_lets_a_detached_child_go_on(ending, at_once):
     with suppress(LookupError), trio.CancelScope() as scope:
         async with open_supervisor(runner=fake(WORKING), store=STORE) as supervisor:
             child = supervisor.spawn(detached())
@@ -143,7 +176,7 @@ async def test_every_way_of_leaving_lets_it_go_on(ending, at_once):
     assert (alive(status.pid), status.supervisor_pid != os.getpid()) == (True, True)
 
 
-async def test_cancel_reaches_it_from_the_parent_and_from_an_attachment():
+async def test_cancel_reaches_a_detached_child_from_the_parent_and_from_an_attachment():
     async with open_supervisor(runner=fake(WORKING), store=STORE) as supervisor:
         never, mine, left = (supervisor.spawn(detached(name)) for name in ("a", "b", "c"))
         never.cancel()
@@ -158,13 +191,15 @@ async def test_cancel_reaches_it_from_the_parent_and_from_an_attachment():
     assert (attached.result.cancelled_by, attached.result.stored) == ("a stranger", True)
 
 
-async def test_its_timeouts_and_containment_hold_after_the_parent_has_left():
+async def test_timeouts_and_containment_hold_after_the_parent_has_left():
     source = """
     import subprocess
-    accept(); stray = subprocess.Popen(["setsid", "sleep", "100"]); delta(str(stray.pid)); serve()
+    stray = subprocess.Popen(["sleep", "100"], start_new_session=True)
+    accept(); delta(str(stray.pid)); serve()
     """
-    async with open_supervisor(runner=fake(source), timeouts=Timeouts(idle=1), store=STORE) as s:
-        child = s.spawn(detached())
+    timeouts = Timeouts(idle=0.5)
+    async with open_supervisor(runner=fake(source), timeouts=timeouts, store=STORE) as supervisor:
+        child = supervisor.spawn(detached())
     await until_stored(Store(STORE), child.id, "timed_out")
     result = await Store(STORE).result(child.id)
     assert (result.stop_reason, result.leftovers) == ("idle_timeout", 1)
@@ -174,7 +209,7 @@ async def test_its_timeouts_and_containment_hold_after_the_parent_has_left():
 @pytest.mark.parametrize(
     ("number", "state"), [(signal.SIGKILL, "orphaned"), (signal.SIGTERM, "cancelled")]
 )
-async def test_a_signal_to_its_own_supervisor(number, state):
+async def test_a_signal_to_a_detached_childs_supervisor_ends_the_child(number, state):
     runner = fake("accept(); say('begun'); delta('at work'); serve()")
     async with open_supervisor(runner=runner, store=STORE) as supervisor:
         child = supervisor.spawn(detached())
@@ -200,7 +235,7 @@ async def test_the_limit_and_the_sessions_queue_hold_until_the_last_has_been_han
     assert third.transitions[-1].at <= last.transitions[1].at
 
 
-async def test_a_shutdown_cancels_one_that_is_still_waiting_its_turn():
+async def test_a_shutdown_cancels_a_detached_child_that_is_still_waiting_its_turn():
     async with open_supervisor(max_concurrency=1, runner=fake(WORKING), store=STORE) as supervisor:
         first, second = (supervisor.spawn(detached(name)) for name in "ab")
         supervisor.shutdown("me")
@@ -211,44 +246,48 @@ async def test_a_shutdown_cancels_one_that_is_still_waiting_its_turn():
     )
 
 
-async def test_it_does_not_start_unless_it_can_be_recorded(monkeypatch):
+async def test_a_detached_child_does_not_start_unless_it_can_be_recorded(monkeypatch):
     monkeypatch.setattr(_database, "BUSY_SECONDS", 0.05)
     async with open_supervisor(runner=fake(ANSWER), store=STORE) as supervisor:
-        with closing(sqlite3.connect(STORE, isolation_level=None)) as rival:
-            rival.execute("BEGIN IMMEDIATE")
+        with closing(sqlite3.connect(STORE, isolation_level=None)) as other_program:
+            other_program.execute("BEGIN IMMEDIATE")
             result = await supervisor.run(detached())
     assert (result.stop_reason, "database is locked" in result.error) == ("spawn_error", True)
 
 
-async def test_its_result_waits_for_a_store_that_is_locked_for_long():
-    os.mkfifo("gate")
-    source = "accept(); open('gate').read(); say('done'); settle(); serve()"
+@pytest.mark.usefixtures("short_lock_waits")
+async def test_a_detached_childs_result_waits_for_a_store_that_is_locked_for_long():
+    os.mkfifo("fifo")
+    source = "accept(); open('fifo').read(); say('done'); settle(); serve()"
     async with open_supervisor(runner=fake(source), store=STORE) as supervisor:
         child = supervisor.spawn(detached())
         await until_state(child, "running")
-        with closing(sqlite3.connect(STORE, isolation_level=None)) as rival:
-            rival.execute("BEGIN IMMEDIATE")
-            await trio.Path("gate").write_text("")
-            await trio.sleep(2 * _database.BUSY_SECONDS + 2)  # Longer than any other result waits.
+        with closing(sqlite3.connect(STORE, isolation_level=None)) as other_program:
+            other_program.execute("BEGIN IMMEDIATE")
+            await trio.Path("fifo").write_text("")
+            # This is longer than the result of any other child would wait.
+            await trio.sleep(2 * SHORT_BUSY_SECONDS + 1)
         result = await child.wait()
     assert (result.value, result.stored) == ("done", True)
 
 
 @pytest.mark.parametrize("why", ["SIGTERM", "deleted"])
-async def test_its_supervisor_does_not_wait_for_a_store_in_vain(why):
-    os.mkfifo("gate")
-    source = "accept(); open('gate').read(); say('done'); settle(); serve()"
+@pytest.mark.usefixtures("short_lock_waits")
+async def test_a_detached_childs_supervisor_does_not_wait_for_a_store_in_vain(why):
+    os.mkfifo("fifo")
+    source = "accept(); open('fifo').read(); say('done'); settle(); serve()"
     async with open_supervisor(runner=fake(source), store=STORE) as supervisor:
-        await until_state(child := supervisor.spawn(detached()), "running")
-    host = (await Store(STORE).status(child.id)).supervisor_pid
-    with closing(sqlite3.connect(STORE, isolation_level=None)) as rival:
-        async with trio.lowlevel.FdStream(os.pidfd_open(host)) as ended:
+        child = supervisor.spawn(detached())
+        await until_state(child, "running")
+    supervisor_pid = (await Store(STORE).status(child.id)).supervisor_pid
+    with closing(sqlite3.connect(STORE, isolation_level=None)) as other_program:
+        async with trio.lowlevel.FdStream(os.pidfd_open(supervisor_pid)) as ended:
             if why == "SIGTERM":
-                rival.execute("BEGIN IMMEDIATE")
-                os.kill(host, signal.SIGTERM)
+                other_program.execute("BEGIN IMMEDIATE")
+                os.kill(supervisor_pid, signal.SIGTERM)
             else:
                 os.remove(STORE)
-            await trio.Path("gate").write_text("")
+            await trio.Path("fifo").write_text("")
             await trio.lowlevel.wait_readable(ended)
     assert await Store(STORE).children(recent=0) == []
 
@@ -285,9 +324,9 @@ async def test_what_cannot_be_detached_raises_at_the_call():
 
 async def test_the_command_line_from_detach_to_prune(pi):
     def script(request):
-        return recall(request) if request.turn else Call("bash", {"command": "cat gate"})
+        return recall(request) if request.turn else Call("bash", {"command": "cat fifo"})
 
-    os.mkfifo("gate")
+    os.mkfifo("fifo")
     async with open_scripted_model(script) as model:
         env = {**model.env, **using(pi.command), "NURSERY_AGENTS_STORE": STORE}
         code, out, err = await cli("run", "one", "--detach", env=env)
@@ -296,9 +335,9 @@ async def test_the_command_line_from_detach_to_prune(pi):
         [row] = json.loads((await cli("status", "--json", env=env))[1])
         assert (row["id"], row["state"]) == (child_id, "running")
         assert await cli("steer", child_id[:5], "two", env=env) == (0, "", "")
-        await trio.Path("gate").write_text("")
+        await trio.Path("fifo").write_text("")
         code, out, err = await cli("attach", Path(row["session"]).stem, env=env)
-        assert (code, out, "> bash: cat gate\n" in err) == (0, "one|two\n", True)
+        assert (code, out, "> bash: cat fifo\n" in err) == (0, "one|two\n", True)
         for flag, name, answer in [
             ("--fork", row["session"], "one|two|more\n"),
             ("--session", child_id, "one|two|more\n"),
@@ -314,6 +353,7 @@ async def test_the_command_line_from_detach_to_prune(pi):
     assert os.path.exists(row["session"])
 
 
+@EXTENDED
 async def test_a_detached_child_is_retried_and_checked_by_its_own_supervisor(pi):
     steps = iter([HttpError(400), submit(value=1), submit(value=2)])
     verify = 'grep 2 "$NURSERY_AGENTS_ANSWER_FILE"'
@@ -329,6 +369,7 @@ async def test_a_detached_child_is_retried_and_checked_by_its_own_supervisor(pi)
     assert seen == [transition.state for transition in child.result.transitions]
 
 
+@EXTENDED
 async def test_the_supervisors_budget_covers_a_detached_childs_subagents(pi, orphanage):
     script = {"root": [subagent("dear"), HANG], "dear": Reply("x", input_tokens=10**5)}
     task = Task("root", delegate=True, context=Persistent("s"), on_shutdown="detach")

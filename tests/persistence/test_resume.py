@@ -60,7 +60,7 @@ async def test_tasks_that_share_a_key_keep_their_own_results():
     assert (asked, [result.value for result in results]) == (["new"], ["new", "old"])
 
 
-async def test_what_runs_again():
+async def test_which_endings_a_resume_runs_again():
     script = {"ok": "ok", "bad": HttpError(400), "key": HttpError(401), "dear": HttpError(429)}
     tasks = ["ok", "bad", "bad", "key", Task("dear", budget=Budget(turns=1))]
     await run(tasks, lambda request: script[request.prompt])
@@ -140,7 +140,7 @@ def closed_over(customer):
     ],
     ids=["argument", "dict", "closure", "object"],
 )
-async def test_tasks_that_differ_in_what_their_tools_are_bound_to_keep_their_own(make, form):
+async def test_tasks_whose_tools_are_bound_to_other_values_keep_their_own_results(make, form):
     script = relay(Call("look_up"))
     await run([Task("a", **make(name)) for name in "xyz"], script)
     for names, runs in (("xyz", 0), ("zwx", 1)):
@@ -165,7 +165,8 @@ async def test_what_a_function_collects_or_a_new_secret_is_no_change(form):
 
     async def check(work, *, api_key):
         nonlocal count
-        seen.append(count := count + 1)
+        count += 1
+        seen.append(count)
 
     def tasks(key):
         return form([Task(prompt, verify=partial(check, api_key=key)) for prompt in "abc"])
@@ -204,8 +205,9 @@ async def test_an_image_counts_by_what_is_in_it():
         assert (await run([Task("a", images=["shot.png"])], resume=True))[0] == runs
 
 
-async def test_a_rehearsal_or_a_change_of_pis_set_up_runs_again_and_a_new_secret_does_not():
-    (folder := Path(os.environ["PI_CODING_AGENT_DIR"], "agents")).mkdir(parents=True)
+async def test_a_change_of_the_runner_or_of_pis_set_up_runs_again_and_a_new_secret_does_not():
+    folder = Path(os.environ["PI_CODING_AGENT_DIR"], "agents")
+    folder.mkdir(parents=True)
     (folder / "scout.md").write_text("---\ndescription: One\n---\nYou scout.")
 
     async def runs(**env):
@@ -254,7 +256,9 @@ async def test_programs_with_tasks_of_their_own_may_share_a_batch():
             assert (await run(["b"], resume=True))[0] == ["b"]
 
 
-@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+@pytest.mark.parametrize(
+    "kind", [SubprocessRunner, pytest.param(SdkRunner, marks=pytest.mark.extended)]
+)
 async def test_a_child_that_was_killed_from_outside_runs_again(pi, kind):
     replies = iter([HANG, "done"])
     async with pi.open(lambda _: next(replies), kind=kind, store="s.db") as (supervisor, _):
@@ -265,7 +269,7 @@ async def test_a_child_that_was_killed_from_outside_runs_again(pi, kind):
         assert (await resume(supervisor, ["a"]))[0].value == "done"
 
 
-async def test_a_check_that_was_killed_is_no_verdict_and_a_crash_is():
+async def test_a_resume_runs_a_killed_check_again_and_keeps_a_crash():
     crash = fake("accept(); os._exit(1)")
     for runner, check, is_final in ((fake(ANSWER), "kill $$", False), (crash, None, True)):
         async with open_supervisor(runner=runner, store="s.db") as supervisor:

@@ -101,12 +101,12 @@ def test_a_password_in_a_url_is_a_secret_under_any_name():
     )
 
 
-def test_a_word_that_begins_a_password_is_left_alone_and_an_at_sign_is_part_of_one():
+def test_a_word_that_begins_a_password_is_left_alone_and_a_password_may_have_an_at_sign():
     masker = masker_of({"PGPASSWORD": "postgres123", "URL": "db://app:Xy7@kLm92pQr@db/x"})
     assert masker.excerpt("Xy7@kLm92pQr for postgres") == "[secret:URL] for postgres"
 
 
-def test_secrets_that_overlap_leave_nothing():
+def test_secrets_that_overlap_are_masked_in_full():
     masker = masker_of(
         {"A_TOKEN": "abc123def456", "B_TOKEN": "def456ghi789", "C_TOKEN": "c123def4"}
     )
@@ -123,7 +123,8 @@ def test_an_excerpt_loses_the_rest_of_a_secret_that_was_cut(size):
 
 
 def test_data_of_any_depth_is_copied_only_if_it_has_a_secret():
-    assert MASKER.data(plain := {"a": [1, None, KEY[:10]]}) is plain
+    plain = {"a": [1, None, KEY[:10]]}
+    assert MASKER.data(plain) is plain
     data = innermost = {KEY: [KEY, 7]}
     for _ in range(5000):
         data = [data]

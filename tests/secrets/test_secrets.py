@@ -11,21 +11,24 @@ import pytest
 
 from nursery_agents import Task, open_supervisor
 from nursery_agents._values.context import state_folder
-from nursery_agents.runners import ChildRunner, RayRunner
+from nursery_agents.runners import ChildRunner, RayRunner, SdkRunner, SubprocessRunner
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
 from tests.command_line import cli, results
 from tests.ray_cluster import ON_RAY
 from tests.support import (
+    ANSWER,
     bash,
     by_prompt,
     collect,
     fake,
+    fake_command,
     git,
     obey,
     relay,
     run_one,
     subagent,
     submit,
+    using,
     write_extension,
 )
 
@@ -33,7 +36,7 @@ KEY, TOKEN = "sk-made-up-4f9a7c21e8b3d605", "made-up-token-91c4e07b55d2"
 BOTH = f"{KEY} {TOKEN}"
 PRINT_BOTH = "echo $MY_API_KEY $DB_TOKEN"
 MASKS = "[secret:MY_API_KEY] [secret:DB_TOKEN]"
-# Any twelve characters in a row of either secret.
+# These are all stretches of twelve characters of either secret.
 PIECES = [s[start : start + 12] for s in (KEY, TOKEN) for start in range(len(s) - 11)]
 
 
@@ -41,8 +44,8 @@ def leaks(text):
     return any(piece in text for piece in PIECES)
 
 
-def blurt(request):
-    """An agent that shows both secrets in every way that reaches its supervisor."""
+def show_secrets(request):
+    """Play an agent that shows both secrets in every way that reaches its supervisor."""
     if request.prompt.startswith("refused"):
         return HttpError(400, f"bad key {BOTH}")
     if request.prompt.startswith("cut short"):
@@ -67,7 +70,7 @@ def blurt(request):
 
 
 @pytest.mark.usefixtures("repository")
-@pytest.mark.parametrize("runtime", ["subprocess", "sdk"])
+@pytest.mark.parametrize("runtime", [pytest.param("subprocess", marks=pytest.mark.extended), "sdk"])
 async def test_a_planted_secret_is_in_no_output_and_no_file_but_pis_session(
     model, runtime, monkeypatch, tmp_path, temp_root
 ):
@@ -89,7 +92,7 @@ async def test_a_planted_secret_is_in_no_output_and_no_file_but_pis_session(
         assert said[-1]
         return stdout
 
-    async with model(blurt) as served:
+    async with model(show_secrets) as served:
         write_extension(
             served,
             """const both = `${process.env.MY_API_KEY} ${process.env.DB_TOKEN}`;
@@ -102,7 +105,8 @@ async def test_a_planted_secret_is_in_no_output_and_no_file_but_pis_session(
         await command(*batch, "-o", tmp_path / "out.csv", "--resume", stdin=rows)
         await command(*batch, "--resume", stdin=rows)
         assert len(served.requests) == paid
-        (elsewhere := tmp_path / "elsewhere").mkdir()
+        elsewhere = tmp_path / "elsewhere"
+        elsewhere.mkdir()
         run = ["run", *flags, "--cwd", elsewhere, "--system-prompt", BOTH, "--key", BOTH]
         run += ["--metadata", json.dumps({KEY: TOKEN})]
         assert await command(*run, "--session", "s", f"work {BOTH}") == f"so {MASKS}\n"
@@ -139,6 +143,9 @@ class Finding:
     )
 
 
+@pytest.mark.parametrize(
+    "kind", [SubprocessRunner, pytest.param(SdkRunner, marks=pytest.mark.extended)]
+)
 async def test_a_typed_answer_is_masked_and_must_then_still_be_valid(pi, kind):
     script = {"task": [submit(text="", word=TOKEN), submit(text=f"it is {TOKEN}")]}
     task = Task("task", output_type=Finding)
@@ -148,6 +155,9 @@ async def test_a_typed_answer_is_masked_and_must_then_still_be_valid(pi, kind):
     assert not leaks(repr(attrs.asdict(result)))
 
 
+@pytest.mark.parametrize(
+    "kind", [pytest.param(SubprocessRunner, marks=pytest.mark.extended), SdkRunner]
+)
 async def test_a_python_tool_gets_the_real_value_and_the_log_does_not(pi, kind, caplog):
     caplog.set_level(logging.DEBUG, "nursery_agents.text")
     given = []
@@ -209,10 +219,11 @@ async def test_env_with_a_name_alone_takes_the_value_from_the_environment(model)
         assert (code, leaks(error)) == (2, False)
 
 
-async def test_only_its_owner_can_read_an_output(model):
+async def test_only_its_owner_can_read_an_output():
     output = Path("out.jsonl")
-    async with model(obey):
-        for more in ([], ["--resume"]):
-            assert (await cli("batch", "-o", output, *more, stdin=b"a\nb\n"))[0] == 0
-            assert stat.S_IMODE(output.stat().st_mode) == 0o600
-            output.chmod(0o644)
+    batch = ["batch", "--runtime", "subprocess", "-o", output]
+    env = using(fake_command(ANSWER))
+    for more in ([], ["--resume"]):
+        assert (await cli(*batch, *more, env=env, stdin=b"a\nb\n"))[0] == 0
+        assert stat.S_IMODE(output.stat().st_mode) == 0o600
+        output.chmod(0o644)

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from tests.support import Review, alive, collect, recall, run_one, states, submi
 RECALL = ScriptedRunner(recall)
 
 
-async def test_a_commands_failure_goes_back_until_the_tries_are_used():
+async def test_a_commands_failure_goes_back_to_the_agent_until_the_tries_are_used():
     task = Task("a", verify="echo out $X; echo err >&2; exit 3", verify_tries=2, env={"X": "x"})
     async with open_supervisor(runner=RECALL) as supervisor:
         child = supervisor.spawn(task)
@@ -31,23 +32,29 @@ async def test_a_command_gets_the_answer_and_only_the_end_of_its_output_is_kept(
     assert len(result.output) < 20_000
 
 
-async def test_a_missing_program_is_not_the_agents_to_mend():
+async def test_a_check_whose_program_is_missing_fails_without_another_try():
     result = await run_one(RECALL, Task("a", verify=["no-such-program"]))
     assert (result.stop_reason, result.usage.turns) == ("verify_failed", 1)
     assert "could not run no-such-program" in result.error
 
 
 @pytest.mark.parametrize("ending", ["pass", "cancel", "timeout"])
-async def test_nothing_that_a_check_starts_outlives_the_child(ending, orphanage):
-    await trio.run_process(["mkfifo", "pid"])
-    verify = "setsid sleep 1000 >&- 2>&- & echo $! > pid" + "; sleep 1000" * (ending != "pass")
-    timeouts = Timeouts(idle=0.5, run=3 if ending == "timeout" else None)
+async def test_nothing_that_a_check_starts_outlives_the_child(ending, orphanage, mock_clock):
+    mock_clock.rate = 1
+    os.mkfifo("pid")
+    # The pid is written only once the process has left the check's group, which a cancel kills.
+    verify = "echo $(setsid sh -c 'echo $$; exec sleep 1000 >&- 2>&-' &) > pid"
+    if ending != "pass":
+        verify += "; sleep 1000"
+    timeouts = Timeouts(idle=100, run=500)
     async with open_supervisor(runner=RECALL) as supervisor:
         child = supervisor.spawn(Task("a", verify=verify, timeouts=timeouts))
         pid = int(await trio.Path("pid").read_text())
         if ending == "cancel":
             assert (child.state, child.status) == ("running", "verifying")
             child.cancel()
+        elif ending == "timeout":
+            mock_clock.jump(500)
     expected = {"pass": "finished", "cancel": "cancelled", "timeout": "run_timeout"}[ending]
     assert (child.result.stop_reason, alive(pid)) == (expected, False)
     assert child.result.leftovers >= 1

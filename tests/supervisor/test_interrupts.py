@@ -40,7 +40,7 @@ def test_ctrl_c_is_held_off_in_library_tasks_but_not_in_users_code():
 
 
 def unseen_ctrl_c():
-    """Indexing this presses Ctrl-C. As in any operator written in C, Python does not look yet."""
+    """Return a dict whose indexing presses Ctrl-C, which Python notices only after the operator."""
     return defaultdict(_thread.interrupt_main)
 
 
@@ -81,7 +81,7 @@ async def leave_exit_stack(supervisor, seen):
 
 
 def run_on_a_mock_clock(main):
-    """In the main task, which is where trio sends Ctrl-C."""
+    """Run `main` as the main task, which is where trio sends Ctrl-C."""
     trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
@@ -100,7 +100,7 @@ def test_ctrl_c_in_a_blocks_last_statement_does_not_skip_its_teardown(leave):
     run_on_a_mock_clock(main)
 
 
-def test_ctrl_c_in_a_subscriptions_last_statement_ends_it():
+def test_ctrl_c_in_a_subscriptions_last_statement_still_ends_the_subscription():
     async def main():
         async with open_supervisor(runner=slow_to_stop()) as supervisor:
             with pytest.raises(KeyboardInterrupt):  # noqa: PT012
@@ -112,7 +112,7 @@ def test_ctrl_c_in_a_subscriptions_last_statement_ends_it():
     run_on_a_mock_clock(main)
 
 
-def test_ctrl_c_during_teardown_comes_out_after_it():
+def test_ctrl_c_during_a_teardown_is_raised_after_the_teardown():
     class Pressing(ScriptedRunner):
         @asynccontextmanager
         async def open(self, launch):
@@ -179,9 +179,22 @@ sys.exit(main())
 """
 
 
-@pytest.mark.parametrize("first", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize("command", [["run", "task"], ["batch", "t.txt", "-o", "out"]])
-def test_the_third_ctrl_c_needs_no_loop(orphanage, tmp_path, command, first):
+RUN = ["run", "task"]
+BATCH = ["batch", "t.txt", "-o", "out"]
+
+
+@pytest.mark.parametrize(
+    ("command", "first"),
+    [
+        (RUN, signal.SIGINT),
+        (BATCH, signal.SIGTERM),
+        pytest.param(RUN, signal.SIGTERM, marks=pytest.mark.extended),
+        pytest.param(BATCH, signal.SIGINT, marks=pytest.mark.extended),
+    ],
+)
+def test_the_third_ctrl_c_exits_although_the_event_loop_is_blocked(
+    orphanage, tmp_path, command, first
+):
     (tmp_path / "t.txt").write_text("task\n")
     env = {**os.environ, **using(fake_command("accept(); serve()"))}
     argv = [sys.executable, "-c", BLOCKED_CLI, *command, "--runtime", "subprocess"]

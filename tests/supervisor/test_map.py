@@ -13,7 +13,7 @@ from tests.support import states
 
 @pytest.fixture
 async def supervisor():
-    """Its children answer with their prompt, after that many seconds."""
+    """Yield a supervisor whose children answer with their prompt, after that many seconds."""
     runner = ScriptedRunner(lambda request: Reply(request.prompt, delay=float(request.prompt)))
     async with open_supervisor(runner=runner, max_concurrency=4) as supervisor:
         yield supervisor
@@ -132,7 +132,7 @@ async def test_a_task_taken_just_before_leaving_never_starts(supervisor, autojum
     assert supervisor.children == ()
 
 
-async def test_input_order_within_a_window(supervisor, autojump_clock):
+async def test_an_ordered_map_keeps_the_order_of_its_input(supervisor, autojump_clock):
     counter = itertools.count()
     tasks = ("100" if number == 0 else "1" for number in counter)
     async with supervisor.map(tasks, ordered=True, limit=6) as results:
@@ -141,7 +141,7 @@ async def test_input_order_within_a_window(supervisor, autojump_clock):
         assert [(await anext(results)).output for _ in range(3)] == ["100", "1", "1"]
 
 
-async def test_after_too_many_failures_only_those_at_work_finish(autojump_clock):
+async def test_after_too_many_failures_only_the_running_children_finish(autojump_clock):
     runner = ScriptedRunner({"bad": HttpError(400), "slow": Reply("ok", delay=5)})
     async with open_supervisor(runner=runner, max_concurrency=2) as supervisor:
         tasks = ["slow", "bad", "bad", *["slow"] * 10]

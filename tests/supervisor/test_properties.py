@@ -3,6 +3,7 @@
 from contextlib import asynccontextmanager
 from itertools import pairwise
 
+import pytest
 import trio
 import trio.testing
 from hypothesis import given, settings
@@ -12,7 +13,7 @@ from nursery_agents import ChildRunner, StopReason, Task, Timeouts, events, open
 from nursery_agents.runners import Accepted, Agent, Exited, Failed, Settled
 from tests.support import collect, states
 
-# Written out again, so that a wrong entry in the real table shows.
+# The table is written out again, so that a wrong entry in the real table shows.
 LEGAL = {
     "queued": {"starting", "cancelled"},
     "starting": {"running", "failed", "cancelled", "timed_out"},
@@ -33,7 +34,7 @@ REPORTS = [
 ]
 
 
-class Puppet(Agent):
+class IdleAgent(Agent):
     async def start(self):
         await trio.lowlevel.checkpoint()
 
@@ -43,8 +44,8 @@ class Puppet(Agent):
     steer = follow_up = abort = None
 
 
-class PuppetRunner(ChildRunner):
-    name = "puppet"
+class ManualRunner(ChildRunner):
+    name = "manual"
 
     def __init__(self):
         self.launches = []
@@ -59,7 +60,7 @@ class PuppetRunner(ChildRunner):
         mapped = sum(launch.task.prompt == "mapped" for launch in self.open_now)
         self.most_mapped = max(self.most_mapped, mapped)
         try:
-            yield Puppet()
+            yield IdleAgent()
         finally:
             with trio.CancelScope(shield=True):
                 await trio.sleep(2)
@@ -73,15 +74,21 @@ STEPS = st.one_of(
 )
 
 
-@settings(max_examples=300)
-@given(
-    limit=st.integers(1, 4),
-    map_limit=st.integers(1, 3),
-    steps=st.lists(STEPS, min_size=15, max_size=60),
-    ending=st.sampled_from(["wait", "shutdown", "cancel"]),
-)
-def test_every_child_ends_once_by_legal_moves_within_the_limits(limit, map_limit, steps, ending):
-    clock, runner = trio.testing.MockClock(), PuppetRunner()
+SCENARIOS = {
+    "limit": st.integers(1, 4),
+    "map_limit": st.integers(1, 3),
+    "steps": st.lists(STEPS, min_size=15, max_size=60),
+    "ending": st.sampled_from(["wait", "shutdown", "cancel"]),
+}
+
+
+@pytest.mark.parametrize("examples", [60, pytest.param(300, marks=pytest.mark.extended)])
+def test_every_child_ends_once_by_legal_moves_within_the_limits(examples):
+    settings(max_examples=examples)(given(**SCENARIOS)(check_scenario))()
+
+
+def check_scenario(limit, map_limit, steps, ending):
+    clock, runner = trio.testing.MockClock(), ManualRunner()
     children, cancelled_in = {}, {}
 
     async def act(supervisor, action, number, report):

@@ -216,7 +216,7 @@ async def test_a_relative_cwd_is_fixed_at_spawn(runner, tmp_path, autojump_clock
     assert result.task.cwd == str(tmp_path / "repo")
 
 
-async def test_a_call_from_a_thread_is_refused_and_spoils_nothing():
+async def test_a_call_from_a_thread_is_refused_and_changes_nothing():
     async with open_supervisor(runner=ScriptedRunner(SCRIPT)) as supervisor:
         child = supervisor.spawn("hang")
         for call in [lambda: supervisor.spawn("quick"), supervisor.shutdown, child.cancel]:
@@ -227,7 +227,7 @@ async def test_a_call_from_a_thread_is_refused_and_spoils_nothing():
     assert child.result.cancelled_by == "me"
 
 
-async def test_a_spawn_as_the_block_ends_is_refused_by_name(runner, autojump_clock):
+async def test_a_spawn_as_the_block_ends_raises_supervisor_closed_error(runner, autojump_clock):
     async def spawn_after(child, supervisor):
         await child.wait()
         with pytest.raises(SupervisorClosedError):
@@ -238,7 +238,9 @@ async def test_a_spawn_as_the_block_ends_is_refused_by_name(runner, autojump_clo
             outer.start_soon(spawn_after, supervisor.spawn("quick"), supervisor)
 
 
-async def test_a_runners_exception_is_latched_before_its_teardown(monkeypatch, autojump_clock):
+async def test_a_runners_exception_fixes_the_stop_reason_before_the_teardown(
+    monkeypatch, autojump_clock
+):
     monkeypatch.setattr(_ScriptedAgent, "prompt", lambda agent, text: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         async with open_supervisor(runner=ScriptedRunner()) as supervisor:
@@ -246,7 +248,7 @@ async def test_a_runners_exception_is_latched_before_its_teardown(monkeypatch, a
     assert child.result.stop_reason == "runner_error"
 
 
-async def test_an_outer_cancellation_is_always_the_parents(runner, autojump_clock):
+async def test_an_outer_cancellation_always_has_the_parent_as_its_initiator(runner, autojump_clock):
     for _ in range(20):
         with trio.move_on_after(5):
             async with open_supervisor(runner=runner) as supervisor:

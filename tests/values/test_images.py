@@ -58,12 +58,15 @@ def test_a_png_with_a_changed_byte_is_damaged():
         images.read([PIXEL, PIXEL[:45] + b"?" + PIXEL[46:]], Path(), 10_000)
 
 
-@pytest.mark.parametrize("kind", [SubprocessRunner, SdkRunner])
+@pytest.mark.parametrize(
+    "kind", [pytest.param(SubprocessRunner, marks=pytest.mark.extended), SdkRunner]
+)
 async def test_an_image_that_is_cut_short_is_rejected_before_any_call(kind, pi):
     refused = []
     async with pi.open(lambda request: "ok", kind=kind) as (supervisor, model):
         for whole in IMAGES.values():
-            Path("cut").write_bytes(cut := whole[: len(whole) * 3 // 4])
+            cut = whole[: len(whole) * 3 // 4]
+            Path("cut").write_bytes(cut)
             refused += [await supervisor.run(Task("task", images=[each])) for each in (cut, "cut")]
         await supervisor.run(Task("task", images=[each + TRAILER for each in IMAGES.values()]))
     assert {result.stop_reason for result in refused} == {"prompt_rejected"}
@@ -71,12 +74,12 @@ async def test_an_image_that_is_cut_short_is_rejected_before_any_call(kind, pi):
     assert [request.images for request in model.requests] == [tuple(IMAGES)]
 
 
-async def test_a_rehearsal_rejects_it_too():
+async def test_the_scripted_runner_rejects_a_damaged_image_too():
     result = await run_one(ScriptedRunner({"task": "ok"}), Task("task", images=[PIXEL[:-20]]))
     assert result.stop_reason == "prompt_rejected"
 
 
-async def test_a_batch_refuses_it_with_the_input():
+async def test_a_batch_refuses_a_damaged_image_as_it_reads_its_input():
     rows = []
     for number, whole in enumerate(IMAGES.values()):
         Path(f"cut-{number}").write_bytes(whole[:-5])

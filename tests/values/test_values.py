@@ -29,7 +29,7 @@ from tests.support import run_one
 
 def test_the_table_has_every_state_and_each_ending_has_a_reason():
     assert list(MOVES) == list(State)
-    endings = {"completed", "failed", "cancelled", "timed_out", "detached", "orphaned"}
+    endings = {"completed", "failed", "cancelled", "timed_out", "detached", "orphaned", "unknown"}
     assert {state for state in State if state.is_terminal} == endings
     assert {reason.state for reason in StopReason} == endings
 

@@ -1,1 +1,1 @@
-"""What decides when a child may start: concurrency slots, the budget and the provider's rate limits."""
+"""What decides when a child may start: slots, the budget and the provider's rate limits."""
