@@ -6,8 +6,6 @@ from .._tools.tools import SUBAGENT_TOOL
 from .._values.ancestry import Caller, ToolsAndModel
 from .._values.task import Task
 from .agent_file import NamedAgent
-from .nesting import GUARD_VARIABLES as GUARD_VARIABLES
-from .nesting import descend as descend
 
 
 def all_tools(subagent: Task[object]) -> list[str]:

@@ -21,9 +21,6 @@ from ..locate import CannotStartError, find_pi
 from ..nesting import descend
 from ..search_programs import search_path
 from . import needs
-from .opening import Opening as Opening
-from .opening import in_worktree_of as in_worktree_of
-from .opening import prepare_child as prepare_child
 
 _PROGRAM: Final = Path(__file__).with_name("main.mjs")
 _PI_SCRIPTS: Final = ("dist/cli.js", "dist/bundle/cli.js")
