@@ -13,19 +13,21 @@ from nursery_agents.runners import AutoRunner, RayRunner, SdkRunner, SubprocessR
 from nursery_agents.store import Store
 from nursery_agents.testing import Call, Reply, ScriptedRunner, open_scripted_model
 from tests.command_line import cli
-from tests.pi.set_up import write
+from tests.pi.set_up import set_models, write
 from tests.ray_cluster import ON_RAY
 from tests.support import (
     ANSWER,
     bash,
     by_prompt,
     fake,
+    fake_command,
     git,
     obey,
     relay,
     run_one,
     subagent,
     until,
+    using,
     wait_for_orphans,
 )
 from tests.workspace.support import show
@@ -78,11 +80,6 @@ def write_agent(model, name, front_matter):
     write(model.agent_dir / "agents" / f"{name}.md", f"---\n{front_matter}\n---\n")
 
 
-def add_model(model, name):
-    file = model.agent_dir / "models.json"
-    file.write_text(file.read_text().replace('"models": [', f'"models": [{{"id": "{name}"}}, '))
-
-
 @pytest.mark.usefixtures("repository")
 async def test_a_python_tools_subagent_has_its_parents_approval_folder_and_env(
     pi, kind, monkeypatch
@@ -126,7 +123,7 @@ async def test_a_subagents_own_values_win_and_its_env_is_laid_over_its_parents(p
 
 async def test_a_subagent_has_its_parents_tools_and_model_unless_its_agent_chooses(pi, kind):
     async with pi.open(by_prompt({"task": CALLS_HELPER}), kind=kind) as (supervisor, model):
-        add_model(model, "other")
+        set_models(model, "scripted-1", "other")
         write_agent(model, "plain", "description: It chooses nothing")
         write_agent(model, "no-ls", "disallowedTools: ls")
         write_agent(model, "writer", "tools: write\nmodel: scripted/scripted-1")
@@ -163,7 +160,7 @@ async def test_a_subagents_session_keeps_its_model_and_a_new_session_inherits_it
             (await supervisor.run(Task(name, context=Persistent(name)))).check()
 
     async with pi.open(obey, kind=kind) as (supervisor, model):
-        add_model(model, "other")
+        set_models(model, "scripted-1", "other")
         await supervisor.run(Task("old", context=Persistent("old")))
         task = Task("task", model="scripted/other", tools=["read"], verify=review)
         (await supervisor.run(task)).check()
@@ -259,10 +256,11 @@ def test_a_name_that_would_unset_nothing_is_refused(name):
         Task("task", env={name: None})
 
 
-async def test_unset_env_takes_a_list(model):
-    async with model(obey):
-        run = ["run", "--quiet", "--unset-env", "A, B", "$ echo ${A-unset} ${B-unset} $C"]
-        assert await cli(*run, env=dict.fromkeys("ABC", "x")) == (0, "unset unset x\n", "")
+async def test_unset_env_takes_a_list():
+    source = "accept(); say(' '.join(os.getenv(n, 'unset') for n in 'ABC')); settle(); serve()"
+    env = {**using(fake_command(source)), **dict.fromkeys("ABC", "x")}
+    run = ["run", "--quiet", "--runtime", "subprocess", "--unset-env", "A, B", "task"]
+    assert await cli(*run, env=env) == (0, "unset unset x\n", "")
 
 
 @ON_EACH_RUNNER

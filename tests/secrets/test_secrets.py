@@ -18,7 +18,6 @@ from tests.ray_cluster import ON_RAY
 from tests.support import (
     ANSWER,
     bash,
-    by_prompt,
     collect,
     fake,
     fake_command,
@@ -209,14 +208,15 @@ async def test_a_secret_that_only_a_node_has_is_masked_there(pi, cluster):
     assert result.error == "check 1 of 1 failed: [secret:NODE_TOKEN]\n(exit code 1)"
 
 
-async def test_env_with_a_name_alone_takes_the_value_from_the_environment(model):
-    run = ["run", "--quiet", "--env", "DB_TOKEN", "$ echo ${#DB_TOKEN}"]
-    async with model(by_prompt({})):
-        assert await cli(*run, env={"DB_TOKEN": TOKEN}) == (0, f"{len(TOKEN)}\n", "")
-        code, _, error = await cli(*run)
-        assert (code, "--env DB_TOKEN has no =VALUE" in error) == (2, True)
-        code, _, error = await cli("run", "--env", TOKEN, "task")
-        assert (code, leaks(error)) == (2, False)
+async def test_env_with_a_name_alone_takes_the_value_from_the_environment():
+    says_length = "accept(); say(str(len(os.environ['DB_TOKEN']))); settle(); serve()"
+    env = using(fake_command(says_length))
+    run = ["run", "--quiet", "--runtime", "subprocess", "--env", "DB_TOKEN", "task"]
+    assert await cli(*run, env={**env, "DB_TOKEN": TOKEN}) == (0, f"{len(TOKEN)}\n", "")
+    code, _, error = await cli(*run, env=env)
+    assert (code, "--env DB_TOKEN has no =VALUE" in error) == (2, True)
+    code, _, error = await cli("run", "--env", TOKEN, "task", env=env)
+    assert (code, leaks(error)) == (2, False)
 
 
 async def test_only_its_owner_can_read_an_output():
