@@ -23,6 +23,7 @@ from tests.support import (
 )
 
 
+@sampled_on(SubprocessRunner)
 async def test_a_python_tool_is_called_and_is_cancelled_in_mid_call(pi, kind):
     has_begun, endings = trio.Event(), []
 

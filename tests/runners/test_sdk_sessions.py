@@ -148,6 +148,7 @@ async def test_pi_is_found_through_npms_link_with_node_on_the_path(pi, monkeypat
     assert (result.stop_reason, "nursery-agents pi" in result.error) == ("prompt_rejected", True)
 
 
+@pytest.mark.extended
 async def test_a_run_that_begins_after_its_child_was_cancelled_reaches_no_model(pi):
     # The hook lets the prompt go on only when the session is being shut down.
     extension = """
@@ -216,6 +217,7 @@ async def test_what_would_crash_a_pi_fails_only_the_child_whose_extension_did_it
         sibling.cancel()
 
 
+@pytest.mark.extended
 async def test_a_provider_that_an_extension_registers_stays_with_its_child(pi):
     extension = """
     pi.on("input", ({ text }, ctx) => {
@@ -277,6 +279,7 @@ async def test_a_key_command_works_with_a_warning(pi):
     assert child.result.value == "task"
 
 
+@pytest.mark.extended
 async def test_a_key_that_could_not_be_had_once_is_asked_for_again(pi):
     async with pi.open(obey, kind=SdkRunner) as (supervisor, model):
         models, keys = model.agent_dir / "models.json", []
@@ -288,6 +291,7 @@ async def test_a_key_that_could_not_be_had_once_is_asked_for_again(pi):
         assert (await supervisor.run("task")).value == "task"
 
 
+@pytest.mark.extended
 async def test_pis_warnings_are_diagnostics(pi):
     async with pi.open(obey, kind=SdkRunner) as (supervisor, _):
         child = supervisor.spawn(Task("task", model="scripted/unlisted"))

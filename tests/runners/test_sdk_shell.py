@@ -5,6 +5,7 @@ import os
 import select
 from pathlib import Path
 
+import pytest
 import trio
 
 from nursery_agents import Forked, Persistent, Task, Worktree, events
@@ -78,6 +79,7 @@ async def test_a_blocked_event_loop_does_not_time_a_command_out(pi, mock_clock):
     assert model.requests[-1].tool_results == ("waiting\ndone",)
 
 
+@pytest.mark.extended
 async def test_a_relative_shell_path_starts_at_the_childs_folder(pi):
     write_program(Path("project/my-shell"), "echo mine")
     task, settings = Task("$ true", cwd="project"), {"shellPath": "./my-shell"}

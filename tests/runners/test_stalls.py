@@ -62,7 +62,7 @@ async def test_a_deep_answer_to_a_recursive_union_is_accepted(pi, kind):
     assert attrs.asdict(typed.value) == json.loads(echoed.output) == products(60)
 
 
-@sampled_on(SubprocessRunner)
+@pytest.mark.extended
 async def test_many_unique_items_are_accepted_and_a_repeat_is_not(pi, kind):
     items = [{"n": n} for n in range(30_000)]
     steps = [submit(value=[*items, {"n": 7}]), submit(value=items)]

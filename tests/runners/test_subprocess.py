@@ -10,6 +10,7 @@ import trio
 
 from nursery_agents import ChildFinishedError, Task, Timeouts, events, open_supervisor
 from nursery_agents.runners import Graces, SubprocessRunner, _capacity
+from nursery_agents.runners._pi import protocol_agent
 from tests.support import ANSWER, collect, fake, run_one, states, until, until_state
 
 
@@ -245,6 +246,39 @@ async def test_a_stuck_boot_does_not_hold_up_the_rest(monkeypatch):
         async with supervisor.spawn(Task("task", env={"STUCK": "1"})) as stuck:
             assert (await supervisor.run("task")).state == "completed"
             assert stuck.state == "starting"
+
+
+LOCKED_THE_FIRST_TIME = """
+    if not os.path.exists("tried"):
+        open("tried", "w").close()
+        folder = os.environ["PI_CODING_AGENT_DIR"]
+        note(f"Error: Lock file is already being held\\n  file: '{folder}'")
+        sys.exit(1)
+    say(accept()); settle(); serve()
+"""
+
+
+async def test_a_process_that_found_a_lock_is_replaced_and_gets_the_same_prompt():
+    result = await run_one(fake(LOCKED_THE_FIRST_TIME))
+    assert (result.state, result.output, result.exit_code) == ("completed", "task", 0)
+
+
+async def test_a_child_can_be_cancelled_between_two_processes(monkeypatch):
+    monkeypatch.setattr(protocol_agent, "_LOCK_WAITS", [1000])
+    is_waiting, sleep = trio.Event(), trio.sleep
+
+    async def noted_sleep(seconds):
+        if seconds == 1000:
+            is_waiting.set()
+        await sleep(seconds)
+
+    monkeypatch.setattr(trio, "sleep", noted_sleep)
+    descriptors = psutil.Process().num_fds()
+    async with open_supervisor(runner=fake(LOCKED_THE_FIRST_TIME)) as supervisor:
+        child = supervisor.spawn("task")
+        await is_waiting.wait()
+        child.cancel()
+    assert (child.state, psutil.Process().num_fds()) == ("cancelled", descriptors)
 
 
 @pytest.mark.parametrize(
