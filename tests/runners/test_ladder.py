@@ -122,7 +122,13 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.parametrize(
-    ("where", "presses"), [("waiting", 1), ("computing", 1), ("leaving", 1), ("waiting", 3)]
+    ("where", "presses"),
+    [
+        pytest.param("waiting", 1, marks=pytest.mark.extended),
+        ("computing", 1),
+        ("leaving", 1),
+        ("waiting", 3),
+    ],
 )
 def test_ctrl_c(where, presses, tmp_path):
     os.mkfifo("aborted")

@@ -234,6 +234,7 @@ async def test_a_provider_that_an_extension_registers_stays_with_its_child(pi):
         ]
 
 
+@pytest.mark.extended
 async def test_setters_dialogs_and_reloads_reach_nothing_outside_the_child(pi):
     extension = """
     pi.registerCommand("reload-all", { handler: (args, ctx) => ctx.reload() });
@@ -267,6 +268,7 @@ async def test_a_running_host_sees_new_models_and_settings_whoever_holds_their_l
         assert (await supervisor.run("task")).model == "scripted/second"
 
 
+@pytest.mark.extended
 async def test_a_key_command_works_with_a_warning(pi):
     def ask_for_the_key(models):
         provider = models["providers"]["scripted"]

@@ -87,6 +87,7 @@ async def test_a_relative_shell_path_starts_at_the_childs_folder(pi):
     assert result.value == "mine\n"
 
 
+@pytest.mark.extended
 async def test_a_command_that_cannot_start_is_the_tools_error(pi):
     script = {"task": [bash("a\0b"), bash("true", timeout=-1), bash("rmdir $PWD"), bash(":"), "ok"]}
     Path("folder").mkdir()

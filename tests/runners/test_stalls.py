@@ -154,7 +154,7 @@ async def test_a_pattern_holds_up_no_sibling_and_reaches_the_provider(pi, kind, 
             assert schemas == [schema] * 2
 
 
-@sampled_on(SubprocessRunner)
+@pytest.mark.extended
 async def test_huge_wrong_arguments_give_a_short_error(pi, kind):
     async def add(rows: dict[str, list[int]]) -> int:
         return 0

@@ -68,7 +68,10 @@ async def test_a_child_cancelled_before_its_start_never_spawns(tmp_path):
         assert not (tmp_path / child.task.prompt).exists()
 
 
-@pytest.mark.parametrize("ticks", range(12))
+@pytest.mark.parametrize(
+    "ticks",
+    [*range(0, 12, 2), *(pytest.param(n, marks=pytest.mark.extended) for n in range(1, 12, 2))],
+)
 async def test_a_cancellation_at_any_point_of_the_spawn_leaks_nothing(ticks):
     descriptors = psutil.Process().num_fds()
     async with open_supervisor(runner=fake("accept(); serve()")) as supervisor:
@@ -290,6 +293,7 @@ def test_mistaken_options_raise_at_the_call(options):
         SubprocessRunner(**options)
 
 
+@pytest.mark.extended
 async def test_a_prompt_reader_keeps_up_with_a_flood():
     flood = "[(delta('x'), emit('keeps_them_apart')) for _ in range(15_000)]"
     runner = fake(f"accept(); {flood}; say('ok'); settle(); serve()")
