@@ -5,11 +5,11 @@ import json
 import os
 import sys
 from contextlib import contextmanager
-from unittest import mock
 
 import trio
 
-from nursery_agents.cli import dispatch
+from nursery_agents.cli.app import dispatch
+from nursery_agents.cli.terminal import Terminal
 
 CLI = [sys.executable, "-m", "nursery_agents"]
 # `pi` replaces its process, and `install-pi` lets npm write to the process's own stderr.
@@ -25,9 +25,9 @@ async def cli(*arguments, env=None, stdin=b""):
     if arguments and arguments[0] in NEED_A_PROCESS:
         return await cli_process(*arguments, env=env, stdin=stdin)
     streams = [io.TextIOWrapper(io.BytesIO(data), "utf-8") for data in (stdin, b"", b"")]
-    names = dict(zip(["stdin", "stdout", "stderr"], streams, strict=True))
-    with variables(env or {}), mock.patch.multiple(sys, **names):
-        code = await trio.to_thread.run_sync(dispatch, list(map(os.fspath, arguments)))
+    words = list(map(os.fspath, arguments))
+    with variables(env or {}):
+        code = await trio.to_thread.run_sync(dispatch, words, Terminal(*streams))
     out, err = (stream.detach().getvalue().decode() for stream in streams[1:])
     return code, out, err
 

@@ -1,4 +1,4 @@
-"""`nursery-agents agents`"""
+"""The `agents` command, which lists the named agents."""
 
 from pathlib import Path
 
@@ -7,10 +7,14 @@ import attrs
 from ..pi.agent_file import NamedAgent
 from ..pi.agents import Catalogue, explain_untrusted
 from ..pi.settings import Settings, environment
-from .terminal import OK, UsageError, complain, emit, json_line, say, table
+from .exits import OK, UsageError
+from .terminal import Terminal
+from .text import columns, json_line
 
 
-def agents(*, cwd: Path = Path(), approve: bool = False, json: bool = False) -> int:
+def agents(
+    *, cwd: Path = Path(), approve: bool = False, json: bool = False, terminal: Terminal
+) -> int:
     """List the named agents that `run --agent` can use, and the files that are broken.
 
     Args:
@@ -18,21 +22,24 @@ def agents(*, cwd: Path = Path(), approve: bool = False, json: bool = False) -> 
         approve: Trust the project's .pi/agents.
         json: Print them as a JSON array.
     """
+    pi_args = ["--approve"] if approve else []
     try:
-        catalogue = Catalogue(Settings(["--approve"] * approve, environment(), cwd.resolve(True)))
+        catalogue = Catalogue(Settings(pi_args, environment(), cwd.resolve(strict=True)))
     except OSError as error:
         raise UsageError(f"the working folder {cwd}: {error.strerror}") from None
     found = catalogue.agents
     if json:
-        emit(json_line([{**attrs.asdict(agent), "file": str(agent.file)} for agent in found]))
+        records = [{**attrs.asdict(agent), "file": str(agent.file)} for agent in found]
+        terminal.emit(json_line(records))
     elif found:
-        emit(table([("NAME", "MODEL", "TOOLS", "DESCRIPTION"), *map(_row, found)]))
+        rows = [("NAME", "MODEL", "TOOLS", "DESCRIPTION"), *map(_row, found)]
+        terminal.emit(columns(rows, terminal.width))
     else:
-        say(f"no agents in {' or '.join(map(str, catalogue.folders))}")
+        terminal.say(f"no agents in {' or '.join(map(str, catalogue.folders))}")
     for problem in catalogue.problems:
-        complain(problem)
+        terminal.complain(problem)
     if catalogue.untrusted is not None:
-        complain(explain_untrusted(catalogue.untrusted))
+        terminal.complain(explain_untrusted(catalogue.untrusted))
     return OK
 
 

@@ -1,7 +1,6 @@
-"""`nursery-agents attach`"""
+"""The `attach` command, which follows a child of any process to its end."""
 
 import os
-import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,10 +11,11 @@ from cyclopts import Parameter
 
 from .. import Child, ChildFinishedError, Result, State, open_supervisor
 from ..store import ChildStatus, Store, StoreError
-from .ending import report
+from .ending import report_result
+from .event_text import LogFormatter
+from .exits import CANCELLED, checking_arguments
 from .interrupts import Interrupts
-from .narrator import Chronicle
-from .terminal import CANCELLED, complain, is_terminal, run_command, say
+from .terminal import Terminal
 
 _CANCEL: Final = "/cancel"
 
@@ -27,6 +27,7 @@ def attach(
     json: bool = False,
     quiet: Annotated[bool, Parameter(alias="-q")] = False,
     store: Path | None = None,
+    terminal: Terminal,
 ) -> int:
     """Stream a child from its start, and end as `run` would. Ctrl-C leaves it running.
 
@@ -38,53 +39,65 @@ def attach(
         quiet: Print no progress.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
     """
-    found = run_command(partial(Store(store).status, child))
+    with checking_arguments():
+        found = trio.run(Store(store).status, child)
     interrupts = Interrupts()
-    result = interrupts.run(partial(_attach, Store(store), found, quiet, interrupts))
-    was_shown = not quiet and is_terminal(sys.stdout) and is_terminal(sys.stderr)
+    result = interrupts.run(partial(_attach, Store(store), found, quiet, interrupts, terminal))
     if result.state is State.DETACHED and interrupts.received and not json:
-        say(f"it goes on; to come back: nursery-agents attach {result.id}")
+        terminal.say(f"it goes on; to come back: nursery-agents attach {result.id}")
         return CANCELLED
-    with_answer = json or not (was_shown or result.state is State.DETACHED)
-    return report(result, as_json=json, quiet=quiet, with_answer=with_answer)
+    answer_is_on_screen = not quiet and terminal.stdout_is_tty and terminal.stderr_is_tty
+    with_answer = json or not (answer_is_on_screen or result.state is State.DETACHED)
+    return report_result(terminal, result, as_json=json, quiet=quiet, with_answer=with_answer)
 
 
-async def _attach(store: Store, found: ChildStatus, quiet: bool, interrupts: Interrupts) -> Result:
-    chronicle = Chronicle()
+async def _attach(
+    store: Store, found: ChildStatus, quiet: bool, interrupts: Interrupts, terminal: Terminal
+) -> Result:
+    formatter = LogFormatter()
     async with open_supervisor(store=store) as supervisor:
         child = await supervisor.attach(found.id)
-        interrupts.guard(supervisor)
+        interrupts.forward_to(supervisor)
         async with child.events() as stream, trio.open_nursery() as nursery:
-            if not found.state.is_terminal and _has_the_keyboard():
-                nursery.start_soon(_pass_on_typing, child)
-                say(f"type a line to steer it, or {_CANCEL}; Ctrl-C leaves it running")
+            keyboard = _find_keyboard(terminal)
+            if keyboard is not None and not found.state.is_terminal:
+                nursery.start_soon(_pass_on_typing, keyboard, child, terminal)
+                terminal.say(f"type a line to steer it, or {_CANCEL}; Ctrl-C leaves it running")
             async for event in stream:
-                if not quiet and (text := chronicle.tell(event)):
-                    await trio.to_thread.run_sync(partial(say, text, end=""))
+                text = "" if quiet else formatter.format(event)
+                if text:
+                    await trio.to_thread.run_sync(partial(terminal.say, text, end=""))
             nursery.cancel_scope.cancel()
     return await child.wait()
 
 
-def _has_the_keyboard() -> bool:
-    """Piped input may be meant for a shell's loop, and a background job that reads is stopped."""
+def _find_keyboard(terminal: Terminal) -> int | None:
+    """Return stdin's descriptor, if stdin is a terminal and this process is in its foreground.
+
+    Piped input may be meant for a shell's loop, and a background job is stopped if it reads.
+    """
     with suppress(OSError):
-        return os.tcgetpgrp(0) == os.getpgrp()
-    return False
+        if terminal.stdin is not None and os.tcgetpgrp(terminal.stdin.fileno()) == os.getpgrp():
+            return terminal.stdin.fileno()
+    return None
 
 
-async def _pass_on_typing(child: Child) -> None:
+async def _pass_on_typing(keyboard: int, child: Child, terminal: Terminal) -> None:
+    """Steer or cancel the child with each line that the user types."""
     while True:
-        await trio.lowlevel.wait_readable(0)
+        await trio.lowlevel.wait_readable(keyboard)
         try:
-            if not (typed := os.read(0, 64 * 1024)):  # A terminal gives a line at a time.
-                return
+            typed = os.read(keyboard, 64 * 1024)  # A terminal gives one line at a time.
         except OSError:
             return
+        if not typed:
+            return
+        line = typed.decode(errors="replace").strip()
         try:
-            if (line := typed.decode(errors="replace").strip()) == _CANCEL:
+            if line == _CANCEL:
                 child.cancel()
             elif line:
                 await child.steer(line)
-                say("sent: it gets that before its next model call")
+                terminal.say("sent: it gets that before its next model call")
         except (ChildFinishedError, StoreError) as error:
-            complain(str(error))
+            terminal.complain(str(error))

@@ -1,4 +1,4 @@
-"""What `--session` and `--fork` name."""
+"""Finding the session that `run --session` or `run --fork` names."""
 
 import os
 import secrets
@@ -10,13 +10,13 @@ import trio
 from .. import Forked, Independent, Persistent
 from .._values.context import Context
 from ..store import Store, StoreError
-from .terminal import UsageError
+from .exits import UsageError
 
 
 def choose_context(
     session: str | None, fork: str | None, store: Path | None, *, detach: bool
 ) -> Context:
-    """Raises `UsageError` or `ValueError`."""
+    """Return the task's context for these flags. Raises `UsageError` or `ValueError`."""
     if fork is not None:
         if session is not None or detach:
             raise UsageError(
@@ -32,14 +32,20 @@ def choose_context(
 
 
 def _saved_session(name: str, store: Path | None) -> Path | str | None:
+    """Return the file of the session with this id, or else of the child with this id."""
     with suppress(ValueError):
-        if os.path.exists(file := Persistent(name).session_file):
+        file = Persistent(name).session_file
+        if os.path.exists(file):
             return file
     return _session_of_child(name, store)
 
 
 def _session_of_child(child_id: str, store: Path | None) -> str | None:
-    """An id is all that `--detach` prints. A prefix is not enough: it may be a new name."""
+    """Return the session of the child with this whole id, or None if there is no such child.
+
+    A child's id is accepted because `--detach` prints nothing else. The start of an id is not
+    accepted, since it may be meant as the name of a new session.
+    """
     with suppress(StoreError):
         child = trio.run(Store(store).status, child_id)
         if child.id == child_id.lower():

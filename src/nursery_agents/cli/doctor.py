@@ -1,4 +1,4 @@
-"""`nursery-agents doctor`"""
+"""The `doctor` command, which checks that this machine can run agents."""
 
 import os
 import shlex
@@ -16,11 +16,13 @@ from ..pi.locate import COMMAND_VARIABLE, CannotStartError, FoundPi, find_pi
 from ..pi.search_programs import HOW_TO_INSTALL_BY_HAND, SEARCH_PROGRAMS, SearchProgram
 from ..pi.settings import Settings
 from ..process.keeper_client import probe
-from .terminal import FAILED, OK, printable
+from .exits import FAILED, OK
+from .terminal import Terminal
+from .text import printable
 
 _TESTED_VERSIONS: Final = ("0.82.1", "1.10.0")
 _LISTED_MODELS: Final = 12
-_PATIENCE: Final = 60
+_PI_TIMEOUT_SECONDS: Final = 60
 _USE_MANAGED_PI: Final = (
     f"Run `nursery-agents install-pi`, which fetches Node too. If another Pi comes first, "
     f"set {COMMAND_VARIABLE} to the command that it prints."
@@ -28,18 +30,20 @@ _USE_MANAGED_PI: Final = (
 
 
 class _Finding(NamedTuple):
+    """One line of the output. A finding with a `cure` is something that the user must mend."""
+
     subject: str
     text: str
     cure: str | None = None
 
 
-def doctor() -> int:
+def doctor(*, terminal: Terminal) -> int:
     """Check containment, Pi, Node, rg, fd and the usable models, and say how to mend each."""
     healthy = True
     for subject, text, cure in _examine():
-        print(printable(f"{'FIX' if cure else 'ok':4}{subject:8}{text}"), flush=True)
+        terminal.emit(printable(f"{'FIX' if cure else 'ok':4}{subject:8}{text}\n"))
         if cure:
-            print(f"{'':12}{cure}")
+            terminal.emit(f"{'':12}{cure}\n")
             healthy = False
     return OK if healthy else FAILED
 
@@ -56,7 +60,7 @@ def _examine() -> Iterator[_Finding]:
     runtime = program if os.path.basename(program) == "node" else "node"
     where = f"from {pi.source}: {shlex.join(pi.command)}"
     try:
-        version = _ask(pi, "--version")
+        version = _run_pi(pi, "--version")
     except CannotStartError as error:
         yield _Finding("Pi", f"does not run ({error}), {where}", _USE_MANAGED_PI)
         yield _examine_node(runtime, pi_runs=False)
@@ -91,15 +95,15 @@ def _examine_node(runtime: str, *, pi_runs: bool) -> _Finding:
     text = f"{'.'.join(map(str, version))}: {path}" if version else "not found"
     if (version or ()) >= node.MINIMUM:
         return _Finding("Node", text)
-    if pi_runs:  # A wrapper or a compiled Pi brings its own.
+    if pi_runs:  # A wrapper or a compiled Pi brings its own Node.
         return _Finding("Node", f"{text} (older than Pi asks for, yet this Pi runs)")
     cure = f"Pi needs {node.MINIMUM_TEXT} or newer; `nursery-agents install-pi` fetches one."
     return _Finding("Node", text, cure)
 
 
 def _examine_search_program(program: SearchProgram, pi: FoundPi) -> _Finding:
-    pis_own = Settings(pi.command, os.environ, Path()).agent_folder / "bin"
-    path = program.find([pis_own])
+    pis_own_folder = Settings(pi.command, os.environ, Path()).agent_folder / "bin"
+    path = program.find([pis_own_folder])
     if path and program.works(path):
         return _Finding(program.name, path)
     problem = f"{path} is too old or broken" if path else "not found"
@@ -110,7 +114,7 @@ def _examine_search_program(program: SearchProgram, pi: FoundPi) -> _Finding:
 
 def _examine_models(pi: FoundPi) -> _Finding:
     try:
-        rows = [line.split() for line in _ask(pi, "--list-models").splitlines()]
+        rows = [line.split() for line in _run_pi(pi, "--list-models").splitlines()]
     except CannotStartError as error:
         return _Finding("Models", str(error), "Run `nursery-agents pi --list-models` to see why.")
     header = next((i for i, row in enumerate(rows) if row[:2] == ["provider", "model"]), len(rows))
@@ -121,7 +125,8 @@ def _examine_models(pi: FoundPi) -> _Finding:
     return _Finding("Models", f"{len(models)} usable: {', '.join(models[:_LISTED_MODELS])}{more}")
 
 
-def _ask(pi: FoundPi, flag: str) -> str:
+def _run_pi(pi: FoundPi, flag: str) -> str:
+    """Return what Pi prints for one flag. Raises `CannotStartError`."""
     try:
         done = subprocess.run(
             [*pi.command, flag],
@@ -129,7 +134,7 @@ def _ask(pi: FoundPi, flag: str) -> str:
             capture_output=True,
             env={**os.environ, "PI_OFFLINE": "1"},
             errors="replace",
-            timeout=_PATIENCE,
+            timeout=_PI_TIMEOUT_SECONDS,
             check=False,
         )
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -1,23 +1,11 @@
-"""How a command reports the result of its one child."""
+"""How `run` and `attach` report the result of their one child."""
 
-import sys
 from typing import Final
 
 from .. import Result, State
-from .terminal import (
-    CANCELLED,
-    FAILED,
-    OK,
-    TIMED_OUT,
-    OutputError,
-    complain,
-    describe_usage,
-    emit,
-    is_terminal,
-    json_line,
-    printable,
-    say,
-)
+from .exits import CANCELLED, FAILED, OK, TIMED_OUT, OutputError
+from .terminal import Terminal
+from .text import describe_usage, json_line, printable
 
 _EXIT_CODES: Final = {
     State.COMPLETED: OK,
@@ -27,40 +15,47 @@ _EXIT_CODES: Final = {
 }
 
 
-def report(result: Result, *, as_json: bool, quiet: bool, with_answer: bool = True) -> int:
-    """The answer on stdout and the rest on stderr. Return the exit code."""
-    written = _print_answer(result, as_json=as_json) if with_answer else True
-    _print_ending(result, quiet=quiet)
-    return _EXIT_CODES.get(result.state, FAILED) or (OK if written else FAILED)
-
-
-def _print_answer(result: Result, *, as_json: bool) -> bool:
-    text = json_line(result) if as_json else result.output
-    if not text:
-        return True
+def report_result(
+    terminal: Terminal, result: Result, *, as_json: bool, quiet: bool, with_answer: bool = True
+) -> int:
+    """Print the answer on stdout and how the child ended on stderr. Return the exit code."""
+    code = _EXIT_CODES.get(result.state, FAILED)
     try:
-        emit((printable(text) if is_terminal(sys.stdout) else text).removesuffix("\n") + "\n")
+        if with_answer:
+            _print_answer(terminal, json_line(result) if as_json else result.output)
     except OutputError as error:
-        complain(f"could not write the answer: {error}")
-        return False
-    return True
+        if not error.reader_has_left:
+            terminal.complain(f"could not write the answer: {error}")
+        if code == OK:
+            code = FAILED
+    _print_ending(terminal, result, quiet=quiet)
+    return code
 
 
-def _print_ending(result: Result, *, quiet: bool) -> None:
+def _print_answer(terminal: Terminal, text: str) -> None:
+    if terminal.stdout_is_tty:
+        text = printable(text)
+    if text:
+        terminal.emit(text.removesuffix("\n") + "\n")
+
+
+def _print_ending(terminal: Terminal, result: Result, *, quiet: bool) -> None:
     for line in result.stderr.splitlines():
-        if line.startswith("Warning: "):  # Such as a model id that Pi does not know.
-            say(f"pi: {line.removesuffix(' See:')}")
+        if line.startswith("Warning: "):  # Pi warns of a model id that it does not know, for one.
+            terminal.say(f"pi: {line.removesuffix(' See:')}")
     if result.runtime_reason is not None and not quiet:
-        say(f"ran as {result.runtime}: {result.runtime_reason}")
+        terminal.say(f"ran as {result.runtime}: {result.runtime_reason}")
     if result.survivors:
-        complain(f"these processes outlasted SIGKILL: {' '.join(map(str, result.survivors))}")
+        pids = " ".join(map(str, result.survivors))
+        terminal.complain(f"these processes outlasted SIGKILL: {pids}")
     elif result.leftovers and not quiet:
-        say(f"ended {result.leftovers} process(es) that the agent left running")
+        terminal.say(f"ended {result.leftovers} process(es) that the agent left running")
     if result.store_error is not None and result.state is not State.ORPHANED:
-        complain(f"the result was not stored: {result.store_error}")
+        terminal.complain(f"the result was not stored: {result.store_error}")
     if result.error is not None:
-        complain(f"{result.state} ({result.stop_reason}): {result.error}")
+        terminal.complain(f"{result.state} ({result.stop_reason}): {result.error}")
     if not quiet and (result.usage.turns or result.error is None):
         seconds = result.transitions[-1].at - result.transitions[0].at
         model = result.model or "no model call"
-        say(f"{result.stop_reason} after {seconds:.1f} s: {model}, {describe_usage(result.usage)}")
+        usage = describe_usage(result.usage)
+        terminal.say(f"{result.stop_reason} after {seconds:.1f} s: {model}, {usage}")

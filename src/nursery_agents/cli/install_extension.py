@@ -1,4 +1,4 @@
-"""`nursery-agents install-extension`"""
+"""The `install-extension` command, which gives the user's own Pi a `subagent` tool."""
 
 import sys
 from pathlib import Path
@@ -7,11 +7,12 @@ from .._tools.subagent_tool import DetachableCall, declaration
 from ..pi import loader
 from ..pi.settings import Settings, environment
 from ..store import Store
-from .terminal import FAILED, OK, UsageError, complain, say
+from .exits import FAILED, OK, UsageError
+from .terminal import Terminal
 
 
 def install_extension(
-    *, max_concurrency: int = 4, store: Path | None = None, remove: bool = False
+    *, max_concurrency: int = 4, store: Path | None = None, remove: bool = False, terminal: Terminal
 ) -> int:
     """Give your own Pi a `subagent` tool. Run it again to change these settings.
 
@@ -33,13 +34,13 @@ def install_extension(
     }
     try:
         folder = Settings((), environment(), Path.cwd()).agent_folder
-        if not remove:
-            say(f"wrote {loader.write(folder, set_up)}; in a Pi that is running, type /reload")
-        elif (file := loader.remove(folder)) is not None:
-            say(f"removed {file}")
+        if remove:
+            file = loader.remove(folder)
+            terminal.say(f"it is not installed in {folder}" if file is None else f"removed {file}")
         else:
-            say(f"it is not installed in {folder}")
+            file = loader.write(folder, set_up)
+            terminal.say(f"wrote {file}; in a Pi that is running, type /reload")
     except OSError as error:
-        complain(str(error))
+        terminal.complain(str(error))
         return FAILED
     return OK

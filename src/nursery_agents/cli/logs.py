@@ -1,6 +1,5 @@
-"""`nursery-agents logs`"""
+"""The `logs` command, which prints a child's stored events."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +7,10 @@ import trio
 from cyclopts import Parameter
 
 from ..store import Store
-from .narrator import Chronicle
-from .terminal import OK, emit, json_line, run_command
+from .event_text import LogFormatter
+from .exits import OK, checking_arguments
+from .terminal import Terminal
+from .text import json_line
 
 
 def logs(
@@ -19,6 +20,7 @@ def logs(
     follow: Annotated[bool, Parameter(alias="-f")] = False,
     json: bool = False,
     store: Path | None = None,
+    terminal: Terminal,
 ) -> int:
     """Print what a child was told, said and did.
 
@@ -28,14 +30,18 @@ def logs(
         json: Print each event as a line of JSON.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
     """
-    run_command(partial(_print, Store(store), child, follow, json))
+    with checking_arguments():
+        trio.run(_print_log, terminal, Store(store), child, follow, json)
     return OK
 
 
-async def _print(store: Store, child: str, follow: bool, as_json: bool) -> None:
-    chronicle = Chronicle()
+async def _print_log(
+    terminal: Terminal, store: Store, child: str, follow: bool, as_json: bool
+) -> None:
+    formatter = LogFormatter()
     async with store.log(child, follow=follow) as log:
         async for event in log:
-            if text := json_line(event) if as_json else chronicle.tell(event):
-                await trio.to_thread.run_sync(emit, text, abandon_on_cancel=True)
-    emit(chronicle.end_line())
+            text = json_line(event) if as_json else formatter.format(event)
+            if text:
+                await trio.to_thread.run_sync(terminal.emit, text, abandon_on_cancel=True)
+    terminal.emit(formatter.end_line())

@@ -1,18 +1,20 @@
-"""`nursery-agents pi`"""
+"""The `pi` command, which replaces this process with the Pi that children use."""
 
 import os
 import signal
 
 from ..pi.locate import CannotStartError, find_pi
-from .terminal import FAILED, complain
+from .exits import FAILED
+from .terminal import Terminal
 
 
-def pi(*arguments: str) -> int:
+def pi(*arguments: str, terminal: Terminal) -> int:
     """Run the Pi that children use, with these arguments. Use it to log in."""
     try:
         command = find_pi().command
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would too.
+        # Python ignores SIGPIPE, and Pi would inherit that.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         os.execv(command[0], [*command, *arguments])
     except (CannotStartError, OSError) as error:
-        complain(str(error))
+        terminal.complain(str(error))
         return FAILED

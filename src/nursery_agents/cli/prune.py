@@ -1,14 +1,18 @@
-"""`nursery-agents prune`"""
+"""The `prune` command, which deletes old records from the store."""
 
 import re
+from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Final
+
+import cyclopts
+import trio
 
 from ..store import Store
-from .terminal import OK, SECONDS_IN, UsageError, emit, printable, run_command
-
-_AGE: Final = re.compile(r"(\d+(?:\.\d+)?) ?([dhms])")
+from .exits import OK, UsageError, checking_arguments
+from .terminal import Terminal
+from .text import printable
 
 
 def prune(
@@ -18,6 +22,7 @@ def prune(
     all: bool = False,
     dry_run: bool = False,
     store: Path | None = None,
+    terminal: Terminal,
 ) -> int:
     """Delete the records of ended and orphaned children. Their sessions and branches stay.
 
@@ -30,12 +35,11 @@ def prune(
         dry_run: Say what would be deleted, and delete nothing.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
     """
-    if (age := _AGE.fullmatch(older_than.strip().lower())) is None:
-        raise UsageError("--older-than takes a number and a unit, such as 7d, 12h, 30m or 90s")
+    seconds = _parse_age(older_than)
     if batch is not None and all:
         raise UsageError("give --batch or --all, not both")
-    seconds = float(age[1]) * SECONDS_IN[age[2]]
-    pruning = run_command(partial(Store(store)._prune, seconds, batch, all, dry_run=dry_run))
+    with checking_arguments():
+        pruning = trio.run(partial(Store(store)._prune, seconds, batch, all, dry_run=dry_run))
     lines = [f"{'would remove' if dry_run else 'removed'} {len(pruning.doomed)} record(s)"]
     if dry_run:
         lines += [f"  {count} of the batch {name}" for name, count in pruning.batches.items()]
@@ -48,5 +52,19 @@ def prune(
     ]
     if pruning.unfinished or pruning.related or pruning.unread:
         lines.append("To delete those too, give --batch NAME or --all.")
-    emit(printable("".join(f"{line}\n" for line in lines)))
+    terminal.emit(printable("".join(f"{line}\n" for line in lines)))
     return OK
+
+
+def _parse_age(text: str) -> float:
+    """Return the seconds in `--older-than`.
+
+    A bare number is refused, since 7 meant as days and read as seconds would delete nearly all.
+    """
+    # A unit may be a capital and may follow a space. So 30M is minutes, and not cyclopts's months.
+    spelling = re.sub(" (?=[a-z])", "", text.lower())
+    with suppress(cyclopts.CoercionError, OverflowError):
+        age: timedelta = cyclopts.convert(timedelta, [spelling])
+        if age >= timedelta(0):
+            return age.total_seconds()
+    raise UsageError("--older-than takes a number and a unit, such as 7d, 12h, 30m or 90s")

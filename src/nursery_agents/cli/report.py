@@ -1,14 +1,16 @@
-"""`nursery-agents report`"""
+"""The `report` command, which writes an HTML page about a batch."""
 
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
+import trio
 from cyclopts import Parameter
 
 from ..batch import Report, render_report, write_report
 from ..store import Store
-from .terminal import FAILED, OK, UsageError, complain, emit, run_command, say
+from .exits import FAILED, OK, UsageError, checking_arguments
+from .terminal import Terminal
 
 
 def report(
@@ -17,6 +19,7 @@ def report(
     all: bool = False,
     output: Annotated[str, Parameter(alias="-o", allow_leading_hyphen=True)] = "report.html",
     store: Path | None = None,
+    terminal: Terminal,
 ) -> int:
     """Write one HTML page on a batch: its failures, cost, timeline and answers.
 
@@ -29,18 +32,20 @@ def report(
     if all and batch is not None:
         raise UsageError("give --batch or --all, not both")
     if output == "-":
-        made = run_command(partial(render_report, Store(store), batch=batch, all=all))
-        emit(made.html)
-        say(f"wrote {_describe(made)} to stdout")
+        with checking_arguments():
+            made = trio.run(partial(render_report, Store(store), batch=batch, all=all))
+        terminal.emit(made.html)
+        terminal.say(f"wrote {_describe(made)} to stdout")
         return OK
     if output.startswith("-"):
         raise UsageError(f"--output takes a file or -; for a file of that name, write ./{output}")
     try:
-        made = run_command(partial(write_report, Store(store), output, batch=batch, all=all))
+        with checking_arguments():
+            made = trio.run(partial(write_report, Store(store), output, batch=batch, all=all))
     except OSError as error:
-        complain(f"cannot write {output}: {error.strerror}")
+        terminal.complain(f"cannot write {output}: {error.strerror}")
         return FAILED
-    say(f"wrote {_describe(made)} to {Path(output).expanduser().absolute()}")
+    terminal.say(f"wrote {_describe(made)} to {Path(output).expanduser().absolute()}")
     return OK
 
 

@@ -1,16 +1,14 @@
-"""`nursery-agents run`"""
+"""The `run` command, which runs one child and prints its answer."""
 
 import json as json_module
 import os
-import sys
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Final
 
 import trio
 from cyclopts import Parameter
-from rich.console import Console
 
 from .. import Child, Result, State, Task, open_supervisor
 from .._values import events
@@ -19,13 +17,16 @@ from ..runners import ChildRunner
 from ..store import Store, StoreError
 from ..store._store import STORE_VARIABLE
 from .contexts import choose_context
-from .ending import report
+from .ending import report_result
+from .exits import OK, UsageError
+from .flags import PiFlags, RayFlags, Runtime, TaskFlags
 from .interrupts import Interrupts
-from .narrator import Narrator
-from .options import PiFlags, RayFlags, Repeated, Runtime
-from .terminal import OK, UsageError, complain, emit, hide_secrets, json_line, live_view
+from .progress import ChildProgress
+from .terminal import Terminal
+from .text import json_line
 
-# Long enough to report an unknown agent or a missing key here, where the user is looking.
+# `--detach` waits this long for the child to start, so that an unknown agent or a missing key is
+# reported here, where the user is looking.
 _WATCHED_START_SECONDS: Final = 5
 
 
@@ -33,24 +34,18 @@ def run(
     prompt: str | None = None,
     /,
     *,
-    agent: str | None = None,
     session: str | None = None,
     fork: str | None = None,
     detach: bool = False,
     store: Path | None = None,
     runtime: Runtime = "subprocess",
-    cwd: Path | None = None,
-    model: str | None = None,
-    thinking: str | None = None,
-    tools: str | None = None,
-    system_prompt: str | None = None,
-    image: Repeated = None,
-    key: str | None = None,
     metadata: str | None = None,
     json: bool = False,
     quiet: Annotated[bool, Parameter(alias="-q")] = False,
+    task_flags: TaskFlags | None = None,
     pi: PiFlags | None = None,
     ray: RayFlags | None = None,
+    terminal: Terminal,
 ) -> int:
     """Run one agent with your own Pi set-up: the answer on stdout, progress on stderr.
 
@@ -59,44 +54,29 @@ def run(
 
     Args:
         prompt: What to do. Without it, stdin is read. Put -- before one that starts with "-".
-        agent: A named agent, as `nursery-agents agents` lists them.
         session: A saved session to begin or continue: its id or file, or a child's whole id.
         fork: A session, named in the same ways, from a copy of which to start.
         detach: Print the child's id and leave it running, in a saved session.
         store: Where to record it. Default: NURSERY_AGENTS_STORE, or your state folder.
         runtime: A Pi process, a session in a host, whichever the task needs, or that on Ray.
-        cwd: The agent's working folder.
-        model: Pi's name for a model, best as provider/id.
-        thinking: off, minimal, low, medium, high, xhigh or max.
-        tools: The only tools allowed, separated by commas.
-        system_prompt: Text to append to Pi's system prompt.
-        image: A file to show with the prompt, from the working folder. May be repeated.
-        key: Your name for the task, for the JSON result.
         metadata: A JSON object, for the JSON result.
         json: Print the whole result as one line of JSON.
         quiet: Print no progress.
     """
-    if sys.stdout is None:
+    if not terminal.has_stdout:
         raise UsageError("stdout is closed, so the answer would be lost")
-    pi = pi or PiFlags()
-    hide_secrets(pi.masker)
+    task_flags = task_flags or TaskFlags()
+    terminal.hide_secrets(task_flags.masker)
     try:
-        (cwd or Path()).absolute()  # It raises if the current folder has been deleted.
+        Path(task_flags.cwd or "").absolute()  # This raises if the current folder has been deleted.
         task: Task = Task(
-            _read_prompt() if prompt is None else prompt,
-            cwd=cwd,
-            model=model,
-            thinking=thinking,
-            system_prompt=system_prompt,
-            key=key,
+            _read_prompt(terminal) if prompt is None else prompt,
             metadata=None if metadata is None else json_module.loads(metadata),
             context=choose_context(session, fork, store, detach=detach),
-            agent=agent,
             on_shutdown="detach" if detach else "cancel",
-            images=image or (),
-            **pi.task_fields(tools),
+            **task_flags.task_fields(),
         )
-        runner = pi.runner(runtime, ray or RayFlags())
+        runner = (pi or PiFlags()).runner(runtime, ray or RayFlags())
     except json_module.JSONDecodeError as error:
         raise UsageError(f"--metadata is not JSON: {error}") from None
     except FileNotFoundError:
@@ -104,37 +84,43 @@ def run(
     except (TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
 
-    narrator, interrupts = None if quiet or detach else Narrator(), Interrupts()
-    with live_view(Console(stderr=True), narrator.view) if narrator else nullcontext():
-        result = interrupts.run(partial(_supervise, task, runner, store, narrator, interrupts))
-    if not (detach and _has_begun(result)):
-        return report(result, as_json=json, quiet=quiet)
-    emit(json_line(result) if json else f"{result.id}\n")
-    return OK
+    progress = None if quiet or detach else ChildProgress(terminal)
+    interrupts = Interrupts()
+    with ExitStack() as stack:
+        if progress is not None:
+            stack.enter_context(terminal.live_view(terminal.stderr_console(), progress.view))
+        result = interrupts.run(
+            partial(_supervise, task, runner, store, progress, interrupts, terminal)
+        )
+    if detach and _has_begun(result):
+        terminal.emit(json_line(result) if json else f"{result.id}\n")
+        return OK
+    return report_result(terminal, result, as_json=json, quiet=quiet)
 
 
 async def _supervise(
     task: Task,
     runner: ChildRunner,
     store: Path | None,
-    narrator: Narrator | None,
+    progress: ChildProgress | None,
     interrupts: Interrupts,
+    terminal: Terminal,
 ) -> Result:
     detach = task.on_shutdown == "detach"
     async with AsyncExitStack() as stack:
-        opened = partial(open_supervisor, runner=runner)
         try:
-            supervisor = await stack.enter_async_context(opened(store=Store(store)))
+            recorded = open_supervisor(runner=runner, store=Store(store))
+            supervisor = await stack.enter_async_context(recorded)
         except StoreError as error:
             # A home that is read-only, as in many containers, is no reason not to run.
             if detach or store is not None or os.environ.get(STORE_VARIABLE):
                 raise
-            complain(f"this run is not recorded: {error}")
-            supervisor = await stack.enter_async_context(opened())
+            terminal.complain(f"this run is not recorded: {error}")
+            supervisor = await stack.enter_async_context(open_supervisor(runner=runner))
         child = supervisor.spawn(task)
-        interrupts.guard(supervisor)
-        if narrator is not None:
-            await narrator.follow(child)
+        interrupts.forward_to(supervisor)
+        if progress is not None:
+            await progress.follow(child)
         if detach:
             await _watch_start(child)
     if detach and child.result is not None and _has_begun(child.result):
@@ -147,6 +133,7 @@ def _has_begun(result: Result) -> bool:
 
 
 async def _watch_start(child: Child) -> None:
+    """Wait a short while for the child to run or to end."""
     with trio.move_on_after(_WATCHED_START_SECONDS):
         async with child.events() as stream:
             async for event in stream:
@@ -154,10 +141,10 @@ async def _watch_start(child: Child) -> None:
                     break
 
 
-def _read_prompt() -> str:
-    if sys.stdin is None or sys.stdin.isatty():
+def _read_prompt(terminal: Terminal) -> str:
+    if terminal.stdin is None or terminal.stdin_is_tty:
         raise UsageError("give a prompt, as an argument or on stdin")
-    data = sys.stdin.buffer.read(DEFAULT_MAX_LINE_BYTES + 1)
+    data = terminal.stdin.read(DEFAULT_MAX_LINE_BYTES + 1)
     if len(data) > DEFAULT_MAX_LINE_BYTES:
         raise UsageError(f"the prompt on stdin is over {DEFAULT_MAX_LINE_BYTES:,} bytes")
     try:

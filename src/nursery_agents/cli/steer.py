@@ -1,13 +1,23 @@
-"""`nursery-agents steer`"""
+"""The `steer` command, which sends a message to a child of any process."""
 
-from functools import partial
 from pathlib import Path
 
+import trio
+
 from ..store import Store
-from .terminal import OK, run_command
+from .exits import OK, checking_arguments
+from .terminal import Terminal
 
 
-def steer(child: str, text: str, /, *, follow_up: bool = False, store: Path | None = None) -> int:
+def steer(
+    child: str,
+    text: str,
+    /,
+    *,
+    follow_up: bool = False,
+    store: Path | None = None,
+    terminal: Terminal,
+) -> int:
     """Give a child a message before its next model call. Waits until the child runs.
 
     Args:
@@ -16,5 +26,7 @@ def steer(child: str, text: str, /, *, follow_up: bool = False, store: Path | No
         follow_up: Give it only when the agent would otherwise stop.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
     """
-    run_command(partial(Store.follow_up if follow_up else Store.steer, Store(store), child, text))
+    send = Store(store).follow_up if follow_up else Store(store).steer
+    with checking_arguments():
+        trio.run(send, child, text)
     return OK

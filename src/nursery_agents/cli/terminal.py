@@ -1,121 +1,156 @@
-"""What the commands show: safe text, errors and exit codes."""
+"""A command's standard streams, through which it reads and prints everything."""
 
-import json
 import os
-import re
 import shutil
-import sys
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from typing import Final, TextIO, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, TextIO, cast
 
-import cattrs
-import trio
-from rich.cells import cell_len, set_cell_size
-from rich.console import Console, RenderableType
-from rich.live import Live
+from cyclopts import Parameter
 
-from .. import Usage
 from .._secrets.masker import Masker, masker_for
-from .._values.lifecycle import EXIT_CODES, State
+from .exits import OutputError
+from .text import printable
 
-OK: Final = 0
-FAILED: Final = 1
-USAGE: Final = 2
-TIMED_OUT: Final = EXIT_CODES[State.TIMED_OUT]
-CANCELLED: Final = EXIT_CODES[State.CANCELLED]
-SECONDS_IN: Final = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
-
-_T = TypeVar("_T")
-_CONTROLS: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_masker: Final = ContextVar[Masker]("masker")
+# The methods import rich only as they need it, since that takes a tenth of a short command's time.
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
 
 
-class UsageError(Exception):
-    """The command was called wrongly, as the message says."""
+@Parameter(parse=False)
+class Terminal:
+    """The stdin, stdout and stderr of one command, each of which may be a pipe or a file too.
+
+    Results go to stdout, through `emit`. Progress and errors go to stderr, through `say` and
+    `complain`, with secrets masked. A stream is None if it was closed when the process started.
+    """
+
+    def __init__(self, stdin: TextIO | None, stdout: TextIO | None, stderr: TextIO | None) -> None:
+        self._stdin = stdin
+        self._stdout = stdout
+        self._stderr = stderr
+        self._masker = masker_for()
+
+    @property
+    def has_stdout(self) -> bool:
+        return self._stdout is not None
+
+    @property
+    def stdin_is_tty(self) -> bool:
+        return _is_tty(self._stdin)
+
+    @property
+    def stdout_is_tty(self) -> bool:
+        return _is_tty(self._stdout)
+
+    @property
+    def stderr_is_tty(self) -> bool:
+        return _is_tty(self._stderr)
+
+    @property
+    def stdin(self) -> BinaryIO | None:
+        return None if self._stdin is None else self._stdin.buffer
+
+    @property
+    def width(self) -> int | None:
+        """How many characters fit in a line of stdout. None if stdout is not a terminal."""
+        return shutil.get_terminal_size().columns if self.stdout_is_tty else None
+
+    def hide_secrets(self, masker: Masker) -> None:
+        """Mask these secrets on stderr, as well as the secrets of this process's environment."""
+        self._masker = masker.union(self._masker)
+
+    def emit(self, text: str) -> None:
+        """Write `text` to stdout unchanged. Raises `OutputError`."""
+        if self._stdout is None:
+            raise OutputError("stdout is closed")
+        try:
+            self._stdout.buffer.write(text.encode(errors="backslashreplace"))
+            self._stdout.buffer.flush()
+        except OSError as error:
+            _discard_output(self._stdout)
+            raise OutputError(str(error)) from error
+
+    def say(self, text: str, end: str = "\n") -> None:
+        """Write a line of progress to stderr."""
+        self._write_to_stderr(printable(self._masker.excerpt(text)) + end)
+
+    def complain(self, text: str) -> None:
+        """Write an error or a warning to stderr."""
+        self.say(f"nursery-agents: {text}")
+
+    def show_error(self, renderable: "RenderableType") -> None:
+        """Draw something of rich's on stderr."""
+        console = self.stderr_console()
+        with console.capture() as capture:
+            console.print(renderable)
+        self._write_to_stderr(capture.get())
+
+    @contextmanager
+    def printing(self) -> Iterator["Console"]:
+        """Yield a rich console, and `emit` what the block has printed on that console."""
+        console = self.stdout_console()
+        with console.capture() as capture:
+            yield console
+        self.emit(capture.get())
+
+    def stdout_console(self) -> "Console":
+        from rich.console import Console
+
+        return Console(file=self._stdout)
+
+    def stderr_console(self) -> "Console":
+        from rich.console import Console
+
+        return Console(file=self._stderr, stderr=True)
+
+    @contextmanager
+    def live_view(
+        self, console: "Console", render: Callable[[], "RenderableType"]
+    ) -> Iterator[None]:
+        """Keep drawing `render()` from a thread, and wipe the drawing at the end of the block.
+
+        Meanwhile `say` prints above the drawing. Nothing is drawn unless `console` is a terminal.
+        """
+        if not console.is_terminal:
+            yield
+            return
+        from rich.file_proxy import FileProxy
+        from rich.live import Live
+
+        live = Live(get_renderable=render, console=console, transient=True, redirect_stdout=False)
+        stderr = self._stderr
+        live.start()
+        if stderr is not None:
+            self._stderr = cast("TextIO", FileProxy(console, stderr))
+        try:
+            yield
+        finally:
+            self._stderr = stderr
+            with suppress(OSError):
+                live.stop()
+
+    def _write_to_stderr(self, text: str) -> None:
+        """Write and flush. To lose progress, as after a hang-up, is no reason to stop a command."""
+        if self._stderr is None:
+            return
+        try:
+            self._stderr.write(text)
+            self._stderr.flush()
+        except BrokenPipeError:
+            _discard_output(self._stderr)
+        except OSError:
+            pass
 
 
-class OutputError(Exception):
-    """Stdout cannot be written. Its cause is a `BrokenPipeError` if the reader merely left."""
-
-
-def hide_secrets(masker: Masker) -> None:
-    """Have `say` mask these secrets, which must include those of this process's environment."""
-    _masker.set(masker)
-
-
-def is_terminal(stream: TextIO | None) -> bool:
+def _is_tty(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty()
 
 
-def printable(text: str) -> str:
-    """`text` with its control characters spelt out, so that it cannot drive a terminal."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+def _discard_output(stream: TextIO) -> None:
+    """Point a stream that has failed at /dev/null.
 
-
-def say(text: str, end: str = "\n") -> None:
-    """Write a line of progress. Losing it, as after a hang-up, is no reason to stop."""
-    with suppress(OSError):
-        if sys.stderr is not None:  # Closed. `print` would take stdout in its place.
-            masker = _masker.get(None) or masker_for()
-            print(printable(masker.excerpt(text)), end=end, file=sys.stderr, flush=True)
-
-
-def emit(text: str) -> None:
-    """Write to stdout as it is. Raises `OutputError`."""
-    if sys.stdout is None:
-        raise OutputError("stdout is closed")
-    try:
-        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
-        sys.stdout.buffer.flush()
-    except OSError as error:
-        with suppress(OSError):  # Or the interpreter tries again as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise OutputError(str(error)) from error
-
-
-def json_line(value: object) -> str:
-    return json.dumps(cattrs.unstructure(value)) + "\n"
-
-
-def table(rows: Sequence[Sequence[str]], *, cut: bool = True) -> str:
-    """Columns of one line each. On a terminal, what does not fit is cut from the right."""
-    cells = [[printable(" ".join(cell.split())) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells]
-    if cut and is_terminal(sys.stdout):
-        room = shutil.get_terminal_size().columns
-        lines = [set_cell_size(s, room - 1) + "…" if cell_len(s) > room else s for s in lines]
-    return "".join(line + "\n" for line in lines)
-
-
-def complain(text: str) -> None:
-    say(f"nursery-agents: {text}")
-
-
-def describe_usage(usage: Usage) -> str:
-    return f"{usage.total_tokens:,} tokens, ${usage.cost:.4f}"
-
-
-@contextmanager
-def live_view(
-    console: Console, render: Callable[[], RenderableType], *, shown: bool = True
-) -> Iterator[None]:
-    """On a terminal, keep drawing `render()` from a thread, and wipe it at the end."""
-    live = Live(get_renderable=render, console=console, transient=True, redirect_stdout=False)
-    if shown and console.is_terminal:
-        live.start()
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            live.stop()
-
-
-def run_command(main: Callable[[], Awaitable[_T]]) -> _T:
-    """`trio.run(main)` for a call that checks the user's arguments as it begins."""
-    try:
-        return trio.run(main)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
+    Otherwise Python would flush the stream again as it exits, and exit with code 120.
+    """
+    with suppress(OSError), open(os.devnull, "wb") as nothing:
+        os.dup2(nothing.fileno(), stream.fileno())

@@ -1,22 +1,34 @@
-"""Children in the order of their tree, for a terminal."""
+"""Putting children in the order of their tree, with each subagent under its parent."""
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar
 
-from .. import Child
-from ..store import ChildStatus
 
-_Node = TypeVar("_Node", Child[Any], ChildStatus)
+class _HasParent(Protocol):
+    """A `Child` or a `ChildStatus`."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def parent(self) -> str | None: ...
+
+
+_Node = TypeVar("_Node", bound=_HasParent)
 
 
 def as_tree(children: Collection[_Node]) -> list[tuple[str, _Node]]:
-    """Each after its parent and otherwise in order, with what stands before its name."""
+    """Return pairs of an indent, which draws the tree, and a child.
+
+    Each child follows its parent. Siblings keep their order.
+    """
     ids = {child.id for child in children}
     below = defaultdict(list)
     for child in children:
         below[child.parent if child.parent in ids else None].append(child)
-    tree, pending = [], [(0, child) for child in reversed(below[None])]
+    tree = []
+    pending = [(0, child) for child in reversed(below[None])]
     while pending:
         level, child = pending.pop()
         tree.append(("│ " * (level - 1) + "└ " if level else "", child))

@@ -1,13 +1,18 @@
-"""`nursery-agents batch`"""
+"""The `batch` command, which runs a child for each row of a file.
+
+`flags.py` turns the flags into a recipe for tasks. `plan.py` and `checkouts.py` make and check the
+tasks, and `resuming.py` reads what earlier runs did. `execution.py` runs the tasks, `progress.py`
+shows how they are going, and `destination.py` writes their results.
+"""
 
 import json
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
 import attrs
 from cyclopts import Parameter
-from rich.console import Console
 
 from ... import Result, State, Stop
 from ..._secrets.masker import Masker
@@ -18,26 +23,16 @@ from ...batch._recipe import COLUMNS, Recipe
 from ...batch._rows import Format
 from ...pi.locate import CannotStartError, find_pi
 from ...store import Store
+from ..exits import CANCELLED, FAILED, OK, OutputError, UsageError
+from ..flags import PiFlags, RayFlags, Repeated, Runtime, TaskFlags
 from ..interrupts import Interrupts
-from ..options import PiFlags, RayFlags, Repeated, Runtime
-from ..terminal import (
-    CANCELLED,
-    FAILED,
-    OK,
-    OutputError,
-    UsageError,
-    complain,
-    emit,
-    hide_secrets,
-    live_view,
-    say,
-)
+from ..terminal import Terminal
 from . import resuming
 from .destination import check_destination, open_destination, spill_file
-from .flags import LimitFlags, TaskFlags
-from .plan import Plan, make_plan
-from .session import Session
-from .view import Progress
+from .execution import Execution
+from .flags import LimitFlags, RowFlags
+from .plan import LocalPi, Plan, make_plan, read_input
+from .progress import BatchProgress
 
 _GO_ON: Final = "run the same command with --resume"
 _NEXT_STEPS: Final = {
@@ -65,12 +60,17 @@ def batch(
     runtime: Runtime = "auto",
     dry_run: bool = False,
     quiet: Annotated[bool, Parameter(alias="-q")] = False,
-    asked: TaskFlags | None = None,
+    task_flags: TaskFlags | None = None,
+    row_flags: RowFlags | None = None,
     limits: LimitFlags | None = None,
     pi: PiFlags | None = None,
     ray: RayFlags | None = None,
+    terminal: Terminal,
 ) -> int:
     """Run an agent for each row of a file, and write a result for each.
+
+    In --prompt, --key, --cwd, --agent, --model, --thinking, --tools, --system-prompt, --image,
+    --verify and the flags of worktrees, {name} stands for a field of the row.
 
     Exits with 0 if every row completed, 2 on wrong usage or input, 130 if it was interrupted,
     and otherwise 1.
@@ -91,116 +91,148 @@ def batch(
         dry_run: Check the input and print the tasks, and run none.
         quiet: Print only what goes wrong.
     """
-    asked, limits, pi = asked or TaskFlags(), limits or LimitFlags(), pi or PiFlags()
-    ray, masker = ray or RayFlags(), pi.masker
-    hide_secrets(masker)
-    resume, output = resume or retry_failed, None if output == Path("-") else output
+    task_flags = task_flags or TaskFlags()
+    row_flags = row_flags or RowFlags()
+    limits = limits or LimitFlags()
+    pi = pi or PiFlags()
+    ray = ray or RayFlags()
+    masker = task_flags.masker
+    terminal.hide_secrets(masker)
+    resume = resume or retry_failed
+    if output == Path("-"):
+        output = None
     if changed is not None and not resume:
         raise UsageError("--changed goes with --resume")
     try:
         limits.check()
-        recipe, runner, budget = asked.recipe(pi, limits), pi.runner(runtime, ray), limits.budget
-        plan = make_plan(recipe, file, glob or (), input_format, None if ray.address else pi)
+        recipe = row_flags.recipe(task_flags, limits)
+        runner = pi.runner(runtime, ray)
+        budget = limits.budget
+        local_pi = None if ray.address else LocalPi(pi.args, task_flags.overlay)
+        read = partial(read_input, terminal, recipe, file, glob or (), input_format)
+        plan = make_plan(recipe, _name_input(file, glob), read, local_pi)
         source = str(Path(file).absolute()) if file else " ".join(glob or ["stdin"])
-        kin, records = family(source, output and output.absolute()), Store(store)
+        prefix = family(source, None if output is None else output.absolute())
+        records = Store(store)
         if resume:
             resuming.store_spilled_results(records, output)
-        earlier = resuming.look_back(records, plan, kin, name, resume=resume)
-        check_destination(output, resumes=resume, found_batch=earlier.exists)
-        if resume and not earlier.exists:
-            say(f"note: nothing to resume in {records.path}, so all rows are new")
-        plan = plan.in_worktrees(recipe, earlier)
-        if asked.base is None and not earlier.exists:
+        history = resuming.read_history(records, plan, prefix, name, resume=resume)
+        check_destination(output, resumes=resume, found_batch=history.exists)
+        if resume and not history.exists:
+            terminal.say(f"note: nothing to resume in {records.path}, so all rows are new")
+        plan = plan.in_worktrees(recipe, history)
+        if row_flags.base is None and not history.exists:
             plan.require_committed()
         rules: dict[str, Any] = {"retry_failed": retry_failed, "changed": changed}
-        outlook = resuming.read(
+        forecast = resuming.read(
             records,
-            lambda reader: look_ahead(reader, earlier.children, plan.tasks, runner, **rules),
+            lambda reader: look_ahead(reader, history.children, plan.tasks, runner, **rules),
         )
         plan = attrs.evolve(plan, rows=[row.masked(masker) for row in plan.rows])
-        layout = _layout(recipe, plan, output, format)
-        old_output = resuming.examine_output(records, output, layout, plan, outlook)
+        layout = _choose_layout(recipe, plan, output, format)
+        old_output = resuming.examine_output(records, output, layout, plan, forecast)
     except (OSError, TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
-    for line in [
-        *(() if quiet else plan.describe(earlier, outlook, limits.jobs, budget)),
-        *plan.warn(outlook),
-    ]:
-        say(line)
+    if not quiet:
+        for line in plan.describe(history, forecast, limits.jobs, budget):
+            terminal.say(line)
+    for line in plan.warnings(forecast):
+        terminal.say(line)
     if dry_run:
-        return _list_tasks(plan, outlook, masker)
+        _list_tasks(terminal, plan, forecast, masker)
+        return OK
     try:
         if ray.address is None:
             find_pi()
     except CannotStartError as error:
-        complain(str(error))
+        terminal.complain(str(error))
         return FAILED
 
-    console, interrupts = Console(stderr=True), Interrupts(kills=True)
-    progress = Progress(plan.rows, masker, earlier, outlook, budget, console)
-    # Unless they keep their order, the stored results are back in the output first of all.
-    tasks = sorted(
-        plan.tasks, key=lambda task: not ordered and task.metadata["index"] not in outlook.finished
-    )
+    console = terminal.stderr_console()
+    interrupts = Interrupts(second_ctrl_c_kills=True)
+    progress = BatchProgress(plan.rows, masker, history, forecast, budget, console)
+    tasks = list(plan.tasks)
+    if not ordered:  # The finished rows go first, so that their results are soon in the output.
+        tasks.sort(key=lambda task: task.metadata["index"] not in forecast.finished)
     try:
-        with open_destination(output, old_output, console) as write:
+        with ExitStack() as stack:
+            write = stack.enter_context(open_destination(terminal, console, output, old_output))
 
             def write_result(result: Result[Any]) -> None:
                 write(layout.line(result, plan.rows[result.task.metadata["index"]]), result.resumed)
 
-            session = Session(
+            execution = Execution(
                 runner=runner,
                 store=records,
                 limits=limits,
                 map_options={
-                    "batch": earlier.name,
+                    "batch": history.name,
                     "ordered": ordered,
                     "resume": True,  # A new batch claims its tasks too.
                     "retry_failed": retry_failed,
                     "changed": changed or "rerun",
                 },
                 write=write_result,
+                terminal=terminal,
                 progress=progress,
-                tells_all=not quiet and not console.is_terminal,
+                prints_every_result=not quiet and not console.is_terminal,
                 interrupts=interrupts,
                 spill=spill_file(output.absolute()) if output else None,
                 masker=masker,
                 repositories=plan.checkouts.repositories,
-                note_launch=partial(
-                    resuming.note_launch, records, earlier.name, kin, plan.checkouts.bases
+                record_launch=partial(
+                    resuming.record_launch, records, history.name, prefix, plan.checkouts.bases
                 ),
             )
-            with live_view(console, progress.view, shown=not quiet):
-                stopped = interrupts.run(partial(session.run, tasks))
+            if not quiet:
+                stack.enter_context(terminal.live_view(console, progress.view))
+            stopped = interrupts.run(partial(execution.run, tasks))
     except OutputError as error:
-        complain(f"the batch has stopped: {error}. To go on, {_GO_ON}.")
+        terminal.complain(f"the batch has stopped: {error}. To go on, {_GO_ON}.")
         return FAILED
-    return _conclude(progress, len(tasks), stopped, quiet=quiet)
+    return _report_ending(terminal, progress, len(tasks), stopped, quiet=quiet)
 
 
-def _layout(recipe: Recipe, plan: Plan, output: Path | None, form: str | None) -> Csv | JsonLines:
-    is_csv = form == "csv" if form else output is not None and output.suffix.lower() == ".csv"
+def _name_input(file: str | None, globs: list[str] | None) -> str:
+    """Return the name by which messages call the input."""
+    if globs:
+        return "--glob"
+    return "stdin" if file is None or file == "-" else file
+
+
+def _choose_layout(
+    recipe: Recipe, plan: Plan, output: Path | None, format: str | None
+) -> Csv | JsonLines:
+    is_csv = format == "csv" if format else output is not None and output.suffix.lower() == ".csv"
+    if not is_csv:
+        return JsonLines()
     schema = recipe.base.output_type if isinstance(recipe.base.output_type, dict) else None
-    has_worktrees = recipe.worktree is not None
-    return Csv(plan.rows, schema, has_worktrees=has_worktrees) if is_csv else JsonLines()
+    return Csv(plan.rows, schema, has_worktrees=recipe.worktree is not None)
 
 
-def _list_tasks(plan: Plan, outlook: Outlook, masker: Masker) -> int:
+def _list_tasks(terminal: Terminal, plan: Plan, forecast: Outlook, masker: Masker) -> None:
+    """Print a line of JSON for each task that would run, with the fields that the task sets."""
     for index, (row, task) in enumerate(zip(plan.rows, plan.tasks, strict=True)):
-        if index not in outlook.finished:
-            names = (*COLUMNS, "verify")
-            fields = {n: v for n in names if (v := getattr(task, n)) or (n, v) == ("tools", ())}
-            shown = json.loads(json.dumps({**fields, "input": row.fields}, default=str))
-            emit(json.dumps(masker.data(shown)) + "\n")
-    return OK
+        if index in forecast.finished:
+            continue
+        fields = {}
+        for name in (*COLUMNS, "verify"):
+            value = getattr(task, name)
+            if value or (name == "tools" and value is not None):  # No tools is not the default.
+                fields[name] = value
+        shown = json.loads(json.dumps({**fields, "input": row.fields}, default=str))
+        terminal.emit(json.dumps(masker.data(shown)) + "\n")
 
 
-def _conclude(progress: Progress, total: int, stopped: Stop | None, *, quiet: bool) -> int:
+def _report_ending(
+    terminal: Terminal, progress: BatchProgress, total: int, stopped: Stop | None, *, quiet: bool
+) -> int:
+    """Print the totals and what to do next. Return the exit code."""
     is_complete = progress.states[State.COMPLETED] == total
     if not (quiet and is_complete):
-        say(progress.summary())
+        terminal.say(progress.summary())
     if progress.store_error is not None:
-        complain(
+        terminal.complain(
             f"stopped: results could not be stored: {progress.store_error}\n"
             f"They are in the output. {_NEXT_STEPS['setup_error']}"
         )
@@ -208,7 +240,7 @@ def _conclude(progress: Progress, total: int, stopped: Stop | None, *, quiet: bo
     if is_complete:
         return OK
     if stopped is None:
-        say("To try the rest again, run the same command with --retry-failed.")
+        terminal.say("To try the rest again, run the same command with --retry-failed.")
         return FAILED
-    complain(f"stopped: {stopped.message}\n{_NEXT_STEPS[stopped.reason]}")
+    terminal.complain(f"stopped: {stopped.message}\n{_NEXT_STEPS[stopped.reason]}")
     return CANCELLED if stopped.reason == "shutdown" else FAILED

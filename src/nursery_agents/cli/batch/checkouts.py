@@ -1,4 +1,8 @@
-"""What a batch with worktrees must know of the user's checkouts before it spends anything."""
+"""Examining the user's checkouts before a batch with worktrees spends anything.
+
+This fixes the commit of each base, finds the files that the agents would not see, and rewrites the
+paths in the rows so that they lead into the worktrees and not into the user's checkout.
+"""
 
 import os
 from collections.abc import Sequence
@@ -33,7 +37,7 @@ _KEPT_LISTINGS: Final = 32
 
 
 class _Files(NamedTuple):
-    """Paths from the top of a checkout.
+    """The files of one checkout and base, as paths from the top of the checkout.
 
     Attributes:
         in_base: The files and folders of the base, and those of the user's submodules.
@@ -44,11 +48,12 @@ class _Files(NamedTuple):
     edited: set[str]
 
 
-@attrs.define
+@attrs.frozen
 class Checkouts:
-    """The tasks of a batch, led into their worktrees.
+    """What was found in the user's checkouts, with the tasks that were adjusted to it.
 
     Attributes:
+        tasks: The batch's tasks, with their commits and with paths that lead into their worktrees.
         bases: The commit for each checkout and base.
         missing: By a row's index, a file that it needs and the base lacks. A row needs a file that
             comes from --glob, or that exists and that it names by an absolute path.
@@ -65,44 +70,60 @@ class Checkouts:
 
 
 async def survey_checkouts(
-    recipe: Recipe, rows: Sequence[Row], tasks: Sequence[Task[Any]], earlier: Earlier, is_glob: bool
+    recipe: Recipe, rows: Sequence[Row], tasks: Sequence[Task[Any]], history: Earlier, is_glob: bool
 ) -> Checkouts:
-    """Raises `InputError`."""
+    """Examine the checkout of each row. Raises `InputError`."""
     async with open_services() as services, Commands(services) as commands:
         survey = _Survey(commands, recipe, is_glob)
-        await survey.recall_bases(earlier)
+        await survey.recall_bases(history)
         for index, (row, task) in enumerate(zip(rows, tasks, strict=True)):
             await survey.add(index, row, task)
-    return survey.found
+    return survey.result()
 
 
 class _Survey:
-    """No child runs yet, so its calls on the file system hold nothing up."""
+    """The examination of the rows, one at a time, which remembers what git has answered.
+
+    Some methods block on the file system. No child is running yet, so nothing is held up.
+    """
 
     def __init__(self, commands: Commands, recipe: Recipe, is_glob: bool) -> None:
-        self.found = Checkouts()
         self._commands = commands
         self._recipe = recipe
         self._is_glob = is_glob
-        self._places: dict[Path, tuple[Repository, str]] = {}
+        self._locations: dict[Path, tuple[Repository, str]] = {}
         self._files: dict[tuple[str, str], _Files] = {}
         self._checked: set[object] = set()
+        self._tasks: list[Task[Any]] = []
+        self._repositories: list[Repository] = []
+        self._bases: dict[str, str] = {}
+        self._missing: dict[int, str] = {}
+        self._unseen: dict[int, str] = {}
+        self._edited: dict[int, str] = {}
 
-    async def recall_bases(self, earlier: Earlier) -> None:
-        self.found.bases |= earlier.bases
-        for (cwd, base), commit in earlier.old_bases.items():
+    def result(self) -> Checkouts:
+        return Checkouts(
+            self._tasks, self._repositories, self._bases, self._missing, self._unseen, self._edited
+        )
+
+    async def recall_bases(self, history: Earlier) -> None:
+        """Take over the commits that earlier runs of the batch fixed for their bases."""
+        self._bases |= history.bases
+        for (cwd, base), commit in history.old_bases.items():
             try:
                 repository, _ = await find_repository(self._commands, Path(cwd))
             except WorktreeError:  # No row is in that folder any more.
                 continue
-            self.found.bases.setdefault(_base_key(repository, base), commit)
+            self._bases.setdefault(_base_key(repository, base), commit)
 
     async def add(self, index: int, row: Row, task: Task[Any]) -> None:
+        """Examine one row, and keep its adjusted task. Raises `InputError`."""
         assert task.worktree is not None
         assert task._row is not None
-        cwd, culprit = absolute_cwd(task), "field 'cwd'"
+        cwd = absolute_cwd(task)
+        culprit = "field 'cwd'"
         try:
-            repository, subfolder = await self._place(cwd)
+            repository, subfolder = await self._locate(cwd)
             culprit = "--base"
             commit = await self._commit(repository, task.worktree.base)
             culprit = "--copy"
@@ -113,67 +134,77 @@ class _Survey:
             files = await self._list_files(repository.top, commit)
         except WorktreeError as error:
             raise InputError(f"row {row.number}, {culprit}: {error}") from None
-        cells, path = self._lead_cells(index, row, Path(repository.top), subfolder, files)
+        cells, path = self._rewrite_paths(index, row, Path(repository.top), subfolder, files)
         origin = attrs.evolve(
             task._row,
             fingerprint=fingerprint(task),
-            path=self.found.missing.get(index, path),
+            path=self._missing.get(index, path),
             commit=commit,
-            needs_path=index in self.found.missing or (self._is_glob and path is not None),
-            base_lacks_path=index in self.found.missing,
+            needs_path=index in self._missing or (self._is_glob and path is not None),
+            base_lacks_path=index in self._missing,
         )
         if cells:
             task = self._recipe.task(index, row, row.with_cells(cells))
-        self.found.tasks.append(attrs.evolve(task, row=origin))
+        self._tasks.append(attrs.evolve(task, row=origin))
 
-    def _lead_cells(
+    def _rewrite_paths(
         self, index: int, row: Row, top: Path, subfolder: str, files: _Files
     ) -> tuple[dict[str, str], str | None]:
-        """The cells whose paths must change to lead into the worktree, and the row's first file."""
-        cells, own_path = {}, None
+        """Return new text for each cell whose path must change, and the row's first file.
+
+        This also notes a file that is missing from the base, or that has uncommitted edits.
+        """
+        cells = {}
+        own_path = None
         for name in self._recipe.cells_seen_by_agent:
             text = row.text(name)
             if not text or len(text) > _LONGEST_PATH or "\0" in text:
                 continue
-            if (path := _in_checkout(text, top, subfolder, follows_links=self._is_glob)) is None:
-                if self._is_glob:  # It is the same file from wherever the agent works.
+            path = _in_checkout(text, top, subfolder, follows_links=self._is_glob)
+            if path is None:
+                if self._is_glob:  # An absolute path names the same file from any folder.
                     cells[name] = os.path.realpath(top / subfolder / text)
                 continue
             relative = os.path.relpath(top / path, top / subfolder)
-            is_located = self._is_glob or text.startswith(("/", "~/"))
+            is_surely_a_path = self._is_glob or text.startswith(("/", "~/"))
             if path in files.in_base:
                 own_path = own_path or (None if relative == "." else relative)
                 if path in files.edited:
-                    self.found.edited[index] = relative
-            elif not is_located:  # It may be a mere word, or a file that the agent is to make.
+                    self._edited[index] = relative
+            elif not is_surely_a_path:  # The cell may be a word, or a file that is yet to be made.
                 if os.path.isfile(top / path):
-                    self.found.unseen[index] = relative
+                    self._unseen[index] = relative
                 continue
             elif os.path.lexists(top / path):
-                self.found.missing[index] = relative
+                self._missing[index] = relative
             elif any(map(str.isspace, text)) and os.path.normpath(text) != text.rstrip("/"):
-                continue  # It is a sentence, which would be garbled as a path.
+                continue  # The cell is a sentence, which would be garbled as a path.
             if relative != os.path.normpath(text):
                 start = "./" if relative.startswith("-") else ""
                 cells[name] = start + relative + ("/" if text.endswith("/") else "")
         return {name: text for name, text in cells.items() if text != row.text(name)}, own_path
 
     def _is_first(self, what: object) -> bool:
+        """Return whether this is the first call with `what`."""
         is_first = what not in self._checked
         self._checked.add(what)
         return is_first
 
-    async def _place(self, cwd: Path) -> tuple[Repository, str]:
-        if cwd not in self._places:
-            self._places[cwd] = await find_repository(self._commands, cwd)
-            if self._is_first(repository := self._places[cwd][0]):
+    async def _locate(self, cwd: Path) -> tuple[Repository, str]:
+        """Return the repository that `cwd` is in, and the path of `cwd` from its top."""
+        if cwd not in self._locations:
+            self._locations[cwd] = await find_repository(self._commands, cwd)
+            repository, _ = self._locations[cwd]
+            if self._is_first(repository):
                 refs = await repository.refs(self._commands, "refs/heads")
                 require_free_prefix(repository, refs)
-                self.found.repositories.append(repository)
-        return self._places[cwd]
+                self._repositories.append(repository)
+        return self._locations[cwd]
 
     async def _commit(self, repository: Repository, base: str) -> str:
-        key, bases = _base_key(repository, base), self.found.bases
+        """Return the commit for `base`, which is the same for all rows in `repository`."""
+        key = _base_key(repository, base)
+        bases = self._bases
         if self._is_first(key):
             bases[key] = await resolve_base(
                 self._commands, Path(repository.top), bases.get(key, base)
@@ -191,12 +222,13 @@ class _Survey:
 
 
 def _base_key(repository: Repository, base: str | None) -> str:
-    """The store keeps a batch's fixed commits under these keys."""
+    """Return the key under which the store keeps the commit of one of a batch's bases."""
     return f"{repository.git_dir}\n{base}"
 
 
 async def _list_files(commands: Commands, top: Path, commit: str) -> _Files:
-    git, files = Git(commands, top), _Files({"."}, set())
+    git = Git(commands, top)
+    files = _Files({"."}, set())
     if await git.line("rev-parse", "--is-inside-work-tree") == "true":
         options = ("-z", "--untracked-files=no", "--no-renames", "--ignore-submodules=all")
         files.edited.update(entry[3:] for entry in await git.records("status", *options))
@@ -204,7 +236,7 @@ async def _list_files(commands: Commands, top: Path, commit: str) -> _Files:
         entry, _, path = record.partition("\t")
         files.in_base.add(path)
         if entry.startswith("160000 ") and await in_thread((top / path / ".git").exists):
-            with suppress(WorktreeError):  # The row's worktree will say what is wrong with it.
+            with suppress(WorktreeError):  # The row's worktree will say what is wrong.
                 inner = await _list_files(commands, top / path, entry.rpartition(" ")[2])
                 files.in_base.update(f"{path}/{each}" for each in inner.in_base)
                 files.edited.update(f"{path}/{each}" for each in inner.edited)
@@ -212,12 +244,12 @@ async def _list_files(commands: Commands, top: Path, commit: str) -> _Files:
 
 
 def _in_checkout(text: str, top: Path, subfolder: str, *, follows_links: bool) -> str | None:
-    """The path from `top` that `text` names, if it is in there."""
+    """Return the path from `top` that `text` names, or None if that path is outside `top`."""
     path = top / subfolder / (os.path.expanduser(text) if text.startswith("~/") else text)
-    places = [os.path.normpath(path)]
+    candidates = [os.path.normpath(path)]
     if follows_links or text.startswith(("/", "~/")):
         # A tracked link is a file of its own, so the last name is followed only to get inside.
         named = os.path.normpath(os.path.join(os.path.realpath(path.parent), path.name))
-        places = [named, os.path.realpath(path)]
-    inside = (os.path.relpath(place, top) for place in places if Path(place).is_relative_to(top))
+        candidates = [named, os.path.realpath(path)]
+    inside = (os.path.relpath(each, top) for each in candidates if Path(each).is_relative_to(top))
     return next(inside, None)

@@ -1,4 +1,4 @@
-"""Where a batch's results go. All of this may block."""
+"""Writing a batch's results to stdout or to a file. Every function here may block."""
 
 import hashlib
 import io
@@ -14,26 +14,29 @@ import attrs
 from rich.console import Console
 
 from ...batch._output import is_our_output
-from ..terminal import OutputError, UsageError, emit, is_terminal, printable, say
+from ..exits import OutputError, UsageError
+from ..terminal import Terminal
+from ..text import printable
 
 if sys.platform != "win32":
     import fcntl
 
-# It gets a result's line, and whether that result is from an earlier run. It raises `OutputError`.
+# A function that writes one result. It takes the result's line, and whether the result is from an
+# earlier run, and may raise `OutputError`.
 Write = Callable[[str, bool], None]
 
 
 @attrs.frozen
 class OldOutput:
-    """The output that a resume finds.
+    """The output file that an earlier run left, as a resume found it.
 
     Attributes:
-        is_dispensable: The store and the input have all that is in it.
+        can_be_rebuilt: The store and the input have everything that is in the file.
         stored_results: The new output is whole once it has this many results of earlier runs.
     """
 
     status: os.stat_result
-    is_dispensable: bool
+    can_be_rebuilt: bool
     stored_results: int
 
 
@@ -42,11 +45,12 @@ def has_contents(output: Path | None) -> bool:
 
 
 def spill_file(output: Path) -> Path:
-    """Where results wait that the store would not take."""
+    """Return the file in which results wait if the store has refused them."""
     return output.with_name(f"{output.name}.unstored")
 
 
 def check_destination(output: Path | None, *, resumes: bool, found_batch: bool) -> None:
+    """Raise `UsageError` if writing to `output` could destroy what is there."""
     if output is None or not has_contents(output):
         return
     if not resumes:
@@ -64,34 +68,37 @@ def check_destination(output: Path | None, *, resumes: bool, found_batch: bool) 
 
 @contextmanager
 def open_destination(
-    output: Path | None, old: OldOutput | None, console: Console
+    terminal: Terminal, console: Console, output: Path | None, old: OldOutput | None
 ) -> Iterator[Write]:
-    """Leaving raises `OutputError` if a file is not whole, and cannot be made so."""
+    """Yield a function that writes to `output`, or to stdout. `console` draws the live view.
+
+    Leaving the block raises `OutputError` if the file is not whole and cannot be made whole.
+    """
     if output is None:
-        show = _to_stdout(console)
+        show = _to_stdout(terminal, console)
         yield lambda text, _: show(text)
         return
     with ExitStack() as files:
         try:
-            file = _OutputFile(output, old, files)
+            file = _OutputFile(output, old, files, terminal)
         except OSError as error:
             raise UsageError(f"cannot write {output}: {error.strerror}") from None
         yield file.write
         file.finish()
 
 
-def _to_stdout(console: Console) -> Callable[[str], None]:
-    if sys.stdout is None:
+def _to_stdout(terminal: Terminal, console: Console) -> Callable[[str], None]:
+    if not terminal.has_stdout:
         raise UsageError("stdout is closed, so the results would be lost")
-    if not is_terminal(sys.stdout):
-        return emit
-    if console.is_terminal:  # Above the live view.
+    if not terminal.stdout_is_tty:
+        return terminal.emit
+    if console.is_terminal:  # The console prints above the live view.
         return lambda text: console.out(printable(text), end="", highlight=False)
-    return lambda text: emit(printable(text))
+    return lambda text: terminal.emit(printable(text))
 
 
 def _open_privately(path: str, flags: int) -> int:
-    """An output has whole conversations in it, so only its owner may read it."""
+    """Open a file that only its owner may read, since an output holds whole conversations."""
     fd = os.open(path, flags, 0o600)
     with suppress(OSError):  # The file may be another user's, or its file system may lack modes.
         if os.path.isfile(fd):
@@ -100,11 +107,18 @@ def _open_privately(path: str, flags: int) -> int:
 
 
 class _OutputFile:
-    """On a resume it writes a draft, which replaces the old output once it is as whole."""
+    """A batch's output file, locked against other batches.
 
-    def __init__(self, output: Path, old: OldOutput | None, files: ExitStack) -> None:
+    A resume writes to a draft. The draft replaces the old output once the draft has every result
+    of the earlier runs, so that a kill loses no row.
+    """
+
+    def __init__(
+        self, output: Path, old: OldOutput | None, files: ExitStack, terminal: Terminal
+    ) -> None:
+        self._terminal = terminal
         self._name = output
-        self._is_regular = output.is_file() or not output.exists()  # It may be a pipe.
+        self._is_regular = output.is_file() or not output.exists()  # The output may be a pipe.
         self._path = output.resolve() if self._is_regular else output
         self._draft = self._path.with_name(f".{self._path.name}.draft")
         self._old = old
@@ -120,18 +134,19 @@ class _OutputFile:
 
     def write(self, text: str, is_resumed: bool) -> None:
         data = text.encode(errors="backslashreplace")
-        with self._explained():
+        with self._as_output_errors():
             unwritten = memoryview(data)
             while unwritten:
                 unwritten = unwritten[self._file.write(unwritten) :]
             self._digest.update(data)
-            self._restored += is_resumed
+            if is_resumed:
+                self._restored += 1
             if self._old is not None and self._restored >= self._old.stored_results:
                 self._replace_old(self._old)
 
     def finish(self) -> None:
-        """Another program may have replaced, edited or removed the file."""
-        with self._explained():
+        """Check the file, and put it back if another program has replaced or removed it."""
+        with self._as_output_errors():
             if self._old is not None:
                 self._replace_old(self._old)
             if not self._is_regular:
@@ -146,7 +161,7 @@ class _OutputFile:
         mode = "a+" if self._is_regular else "w"
         file = files.enter_context(io.FileIO(path, mode, opener=_open_privately))
         if self._is_regular:
-            with suppress(OSError):  # A file system without locks.
+            with suppress(OSError):  # The file system may lack locks.
                 try:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
@@ -158,7 +173,7 @@ class _OutputFile:
         with suppress(FileNotFoundError):
             now = self._path.stat()
             is_same = (now.st_size, now.st_mtime_ns) == (old.status.st_size, old.status.st_mtime_ns)
-            if not (old.is_dispensable and is_same):
+            if not (old.can_be_rebuilt and is_same):
                 self._move_aside("has cells or rows that the new output would lack")
         self._draft.replace(self._path)
         self._old = None
@@ -182,14 +197,15 @@ class _OutputFile:
         self._draft.replace(self._path)
 
     def _move_aside(self, why: str) -> None:
-        stem, suffix = self._path.stem, self._path.suffix
-        places = (self._path.with_name(f"{stem}.old-{n}{suffix}") for n in itertools.count(1))
-        place = next(each for each in places if not os.path.lexists(each))
-        self._path.rename(place)
-        say(f"note: {self._name} {why}, so that file is now {place}")
+        stem = self._path.stem
+        suffix = self._path.suffix
+        names = (self._path.with_name(f"{stem}.old-{n}{suffix}") for n in itertools.count(1))
+        aside = next(each for each in names if not os.path.lexists(each))
+        self._path.rename(aside)
+        self._terminal.say(f"note: {self._name} {why}, so that file is now {aside}")
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_output_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

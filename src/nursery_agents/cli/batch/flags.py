@@ -1,4 +1,4 @@
-"""The flags of `batch`, and the library's values for them."""
+"""The flags that only `batch` has, and how all its flags become a recipe for tasks."""
 
 import json
 from pathlib import Path
@@ -11,10 +11,11 @@ from ... import Budget, Retries, Task, Worktree
 from ..._tools.json_limits import MAX_SCHEMA_CHARS, SCHEMA_LIMITS, OverLimitError
 from ...batch._recipe import COLUMNS, Recipe, WorktreeRecipe
 from ...batch._template import Template
-from ..options import PiFlags, Repeated
-from ..terminal import UsageError
+from ..exits import UsageError
+from ..flags import Repeated, TaskFlags, flag_for, split_names
 
-# An example of an answer is a valid schema too, which anything fits.
+# A schema must have one of these keywords. A user may give an example of an answer by mistake, and
+# that is a valid schema too, which every answer fits.
 _SCHEMA_WORDS: Final = frozenset(
     {"type", "properties", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"}
 )
@@ -24,7 +25,7 @@ _MAX_SCHEMA_FILE_BYTES: Final = 10 * MAX_SCHEMA_CHARS  # A file is often indente
 @Parameter(name="*", group="Limits")
 @attrs.frozen(kw_only=True)
 class LimitFlags:
-    """What a batch may do.
+    """The flags that limit what a batch and each of its tasks may spend.
 
     Args:
         jobs: How many agents work at once.
@@ -53,6 +54,7 @@ class LimitFlags:
     fallback_model: Repeated = None
 
     def check(self) -> None:
+        """Raise `UsageError` for a count that is too low."""
         for flag, count in (("--jobs", self.jobs), ("--max-failures", self.max_failures)):
             if count is not None and count < 1:
                 raise UsageError(f"{flag} must be at least 1")
@@ -62,12 +64,13 @@ class LimitFlags:
         return Budget(cost=self.max_cost, tokens=self.max_tokens, turns=self.max_turns)
 
     def task_fields(self) -> dict[str, Any]:
-        models, on = self.fallback_model or [], self.retry_on
-        if on is not None and self.retries is None and not models:
+        """Return these flags as keyword arguments of `Task`."""
+        models = self.fallback_model or []
+        if self.retry_on is not None and self.retries is None and not models:
             raise UsageError("--retry-on needs --retries")
         retries = Retries(
             len(models) if self.retries is None else self.retries,
-            on=Retries().on if on is None else on.replace(",", " ").split(),
+            on=Retries().on if self.retry_on is None else split_names(self.retry_on),
             fallback_models=models,
         )
         budget = Budget(
@@ -76,21 +79,13 @@ class LimitFlags:
         return {"retries": retries, "budget": None if budget == Budget() else budget}
 
 
-@Parameter(name="*", group="Tasks ({name} is a field of the row)")
+@Parameter(name="*", group="Rows")
 @attrs.frozen(kw_only=True)
-class TaskFlags:
-    """What is asked of each row.
+class RowFlags:
+    """The flags that give each row its prompt, its checks and its worktree.
 
     Args:
         prompt: Such as 'Review {path}'. Without it, each row has a prompt of its own.
-        key: A name for the row, by which --resume knows it. Default: its field "key".
-        cwd: The agent's working folder.
-        agent: A named agent.
-        model: Pi's name for a model, best as provider/id.
-        thinking: off, minimal, low, medium, high, xhigh or max.
-        tools: The only tools allowed, separated by commas.
-        system_prompt: Text to append to Pi's system prompt.
-        image: A file to show with the prompt. May be repeated.
         schema: A JSON Schema that each answer must fit: a file, or the JSON itself.
         answer_tries: Tries for an answer that fits.
         verify: A shell command that must pass. Its failure goes back to the agent.
@@ -104,14 +99,6 @@ class TaskFlags:
     """
 
     prompt: str | None = None
-    key: str | None = None
-    cwd: str | None = None
-    agent: str | None = None
-    model: str | None = None
-    thinking: str | None = None
-    tools: str | None = None
-    system_prompt: str | None = None
-    image: Repeated = None
     schema: str | None = None
     answer_tries: int = 3
     verify: str | None = None
@@ -123,33 +110,39 @@ class TaskFlags:
     require_changes: bool = False
     allow_path: Repeated = None
 
-    def recipe(self, pi: PiFlags, limits: LimitFlags) -> Recipe:
-        """Raises `UsageError`, `TypeError` or `ValueError`."""
+    def recipe(self, task_flags: TaskFlags, limits: LimitFlags) -> Recipe:
+        """Return the recipe for a row's task. Raises `UsageError`, `TypeError` or `ValueError`."""
         for name in ("base", "setup", "copy", "require_changes", "allow_path"):
             if not self.worktree and getattr(self, name) not in (None, False):
-                raise UsageError(f"--{name.replace('_', '-')} goes with --worktree")
+                raise UsageError(f"{flag_for(name)} goes with --worktree")
         for name in ("prompt", "verify", "setup"):
-            if (text := getattr(self, name)) is not None and not text.strip():
+            text = getattr(self, name)
+            if text is not None and not text.strip():
                 raise UsageError(f"--{name} is empty")
+        # A flag for one of the `COLUMNS` is a template, which each row fills in. Every other flag
+        # is the same for all rows, and so goes into the base task.
+        flags = {"prompt": self.prompt, **attrs.asdict(task_flags)}
+        templates = {name: Template(flags[name]) for name in COLUMNS if flags.get(name) is not None}
+        fields = task_flags.task_fields()
         base: Task[Any] = Task(
             "a row",
             output_type=self._schema(),
             answer_tries=self.answer_tries,
             verify_tries=self.verify_tries,
-            **{**pi.task_fields(self.tools), "tools": [] if pi.no_tools else None},
+            tools=[] if task_flags.no_tools else None,
+            **{name: value for name, value in fields.items() if name not in COLUMNS},
             **limits.task_fields(),
         )
-        texts = {name: getattr(self, name) for name in COLUMNS if name != "images"}
         return Recipe(
             base=base,
-            templates={name: Template(text) for name, text in texts.items() if text is not None},
-            images=[*map(Template, self.image or ())],
+            templates=templates,
+            images=[*map(Template, task_flags.image or ())],
             verify=None if self.verify is None else Template(self.verify),
             worktree=self._worktree() if self.worktree else None,
         )
 
     def _worktree(self) -> WorktreeRecipe:
-        Worktree(copy=self.copy or (), allow_paths=self.allow_path)  # It refuses a bad pattern.
+        Worktree(copy=self.copy or (), allow_paths=self.allow_path)  # This refuses a bad pattern.
         return WorktreeRecipe(
             base=Template(self.base or "HEAD", is_revision=True),
             setup=None if self.setup is None else Template(self.setup),
@@ -159,13 +152,14 @@ class TaskFlags:
         )
 
     def _schema(self) -> dict[str, Any] | None:
-        if (text := self.schema) is None:
+        text = self.schema
+        if text is None:
             return None
         try:
             schema = json.loads(text if text.lstrip()[:1] == "{" else _read_schema(Path(text)))
             if not isinstance(schema, dict) or _SCHEMA_WORDS.isdisjoint(schema):
                 raise ValueError('it must be a JSON Schema, like {"type": "object", ...}')
-            Task("a row", output_type=schema)
+            Task("a row", output_type=schema)  # This refuses a bad schema.
         except json.JSONDecodeError as error:
             raise UsageError(f"--schema is not JSON: {error}") from None
         except RecursionError:

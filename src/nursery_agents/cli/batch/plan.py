@@ -1,11 +1,10 @@
-"""All that a batch will do, worked out and checked before anything is spent."""
+"""A batch's plan: its rows and tasks, which are made and checked before anything is spent."""
 
-import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import attrs
 import trio
@@ -20,18 +19,32 @@ from ...batch._rows import Format, glob_rows, read_rows
 from ...pi.agents import Catalogue
 from ...pi.locate import CannotStartError
 from ...pi.settings import Settings, environment
-from ...runners._pi.model_lookup import look_up_model
-from ..options import PiFlags
-from ..terminal import UsageError
+from ..exits import UsageError
+from ..terminal import Terminal
 from .checkouts import Checkouts, survey_checkouts
 
-_NAMED: Final = 3
-_FILES: Final = 20
+# A message lists this many values, or this many files, and counts the rest.
+_LISTED_VALUES: Final = 3
+_LISTED_FILES: Final = 20
+
+
+class LocalPi(NamedTuple):
+    """How Pi will be started on this machine, which decides its settings, agents and models."""
+
+    args: Sequence[str]
+    overlay: Mapping[str, str | None]
 
 
 @attrs.frozen
 class Plan:
-    """`source` is how messages name the input."""
+    """The tasks that a batch will run, with what the user is told about them first.
+
+    Attributes:
+        source: The name by which messages call the input.
+        unused_fields: The fields of the rows that go into no task.
+        models: A description of each model that a task uses.
+        tools: A description of each set of tools that a task has.
+    """
 
     source: str
     rows: Sequence[Row]
@@ -41,67 +54,86 @@ class Plan:
     tools: Sequence[str]
     checkouts: Checkouts = attrs.field(factory=Checkouts)
 
-    def in_worktrees(self, recipe: Recipe, earlier: Earlier) -> "Plan":
-        """Fix the bases, and lead the rows' paths into their worktrees. Raises `UsageError`."""
+    def in_worktrees(self, recipe: Recipe, history: Earlier) -> "Plan":
+        """Return this plan with a commit for each base, and with paths that lead into worktrees.
+
+        Raises `UsageError`.
+        """
         if recipe.worktree is None:
             return self
         is_glob = self.source == "--glob"
         try:
-            found = trio.run(survey_checkouts, recipe, self.rows, self.tasks, earlier, is_glob)
+            found = trio.run(survey_checkouts, recipe, self.rows, self.tasks, history, is_glob)
         except InputError as error:
             raise UsageError(f"{self.source}: {error}") from None
         return attrs.evolve(self, tasks=found.tasks, checkouts=found)
 
     def require_committed(self) -> None:
-        if edited := self.checkouts.edited:
+        """Raise `UsageError` if a row names a file that has uncommitted edits."""
+        edited = self.checkouts.edited
+        if edited:
+            names = _list_some(edited.values(), _LISTED_FILES)
             raise UsageError(
-                f"agents would not see your uncommitted edits to {_some(edited.values(), _FILES)}. "
+                f"agents would not see your uncommitted edits to {names}. "
                 "Commit or stash them, or give --base HEAD to go ahead without them"
             )
 
     def describe(
-        self, earlier: Earlier, outlook: Outlook, jobs: int, budget: Budget
+        self, history: Earlier, forecast: Outlook, jobs: int, budget: Budget
     ) -> Iterator[str]:
-        first, done = self.tasks[0], len(outlook.finished)
-        folders = _some(str(absolute_cwd(task)) for task in self.tasks)
-        where = f", in worktrees of {_some(map(_base, self.tasks))}" if first.worktree else ""
+        """Yield the lines that tell the user what the batch is about to do."""
+        first = self.tasks[0]
+        folders = _list_some(str(absolute_cwd(task)) for task in self.tasks)
+        where = (
+            f", in worktrees of {_list_some(map(_describe_base, self.tasks))}"
+            if first.worktree
+            else ""
+        )
         count = f"{len(self.tasks):,} from row {self.rows[0].number}, {jobs} at a time"
-        yield f"model   {_some(self.models)}"
-        yield f"tools   {_some(self.tools)}"
+        yield f"model   {_list_some(self.models)}"
+        yield f"tools   {_list_some(self.tools)}"
         yield f"folder  {folders}{where}"
         yield f"tasks   {count}"
-        yield f"budget  {_budget(budget)}" + (
-            f"; each task {_budget(first.budget)}" if first.budget else ""
-        )
-        yield f"batch   {earlier.name}" + (
-            f", resumed: {done:,} finished, ${earlier.spent.cost:.4f} spent" * earlier.exists
-        )
+        each = f"; each task {_describe_budget(first.budget)}" if first.budget else ""
+        yield f"budget  {_describe_budget(budget)}{each}"
+        so_far = f", resumed: {len(forecast.finished):,} finished, ${history.spent.cost:.4f} spent"
+        yield f"batch   {history.name}{so_far if history.exists else ''}"
         if self.unused_fields:
             yield f"note: only passed on to the output: {', '.join(self.unused_fields[:20])}"
-        if outlook.kept_changed:
-            yield f"note: {outlook.kept_changed:,} finished row(s) have changed, and are kept"
-        if outlook.rerun_changed:
-            yield f"note: {outlook.rerun_changed:,} completed row(s) have changed, and run again"
-        if edited := _unfinished(self.checkouts.edited, outlook):
-            yield f"note: agents do not see your uncommitted edits to {_some(edited, _FILES)}"
+        if forecast.kept_changed:
+            yield f"note: {forecast.kept_changed:,} finished row(s) have changed, and are kept"
+        if forecast.rerun_changed:
+            yield f"note: {forecast.rerun_changed:,} completed row(s) have changed, and run again"
+        edited = _unfinished(self.checkouts.edited, forecast)
+        if edited:
+            names = _list_some(edited, _LISTED_FILES)
+            yield f"note: agents do not see your uncommitted edits to {names}"
 
-    def warn(self, outlook: Outlook) -> Iterator[str]:
-        if missing := _unfinished(self.checkouts.missing, outlook):
+    def warnings(self, forecast: Outlook) -> Iterator[str]:
+        """Yield the lines about missing files, which are printed even under `--quiet`."""
+        missing = _unfinished(self.checkouts.missing, forecast)
+        if missing:
             worktree = self.tasks[0].worktree
             fate = "their rows fail at no cost"
             if worktree is not None and (worktree.setup or worktree.copy):
                 fate += " unless --setup or --copy brings them"
-            yield f"note: the base lacks these files, so {fate}: {_some(missing, _FILES)}"
-        if unseen := _unfinished(self.checkouts.unseen, outlook):
-            names = _some(unseen, _FILES)
+            names = _list_some(missing, _LISTED_FILES)
+            yield f"note: the base lacks these files, so {fate}: {names}"
+        unseen = _unfinished(self.checkouts.unseen, forecast)
+        if unseen:
+            names = _list_some(unseen, _LISTED_FILES)
             yield f"note: the base lacks these files, so agents see them only by --copy: {names}"
 
 
 def make_plan(
-    recipe: Recipe, file: str | None, globs: Sequence[str], form: Format | None, pi: PiFlags | None
+    recipe: Recipe, source: str, read: Callable[[], list[Row]], pi: LocalPi | None
 ) -> Plan:
-    """`pi` is None if Pi's set-up is on other machines. Raises `UsageError`."""
-    models: dict[str, Path | None] = {}  # A bare name has the folder of its first task.
+    """Get the rows from `read`, and make and check a task for each. Raises `UsageError`.
+
+    `pi` is None if Pi runs on other machines, whose settings and agents cannot be read from here.
+    """
+    # For a model with no provider in its name, this has the folder in which to look the name up.
+    models: dict[str, Path | None] = {}
     tools: dict[str, None] = {}
     settings = partial(Settings, pi.args if pi else (), environment(pi.overlay if pi else {}))
     catalogue = cache(lambda cwd: Catalogue(settings(cwd)))
@@ -109,6 +141,7 @@ def make_plan(
     usual_tools_in = cache(lambda cwd: _usual_tools(settings(cwd) if pi else None))
 
     def check(task: Task[Any]) -> None:
+        """Refuse an unknown agent, and note the task's model and tools."""
         cwd = absolute_cwd(task)
         usual_tools = usual_tools_in(cwd)
         if task.agent is not None and pi is None:
@@ -119,44 +152,54 @@ def make_plan(
             except CannotStartError as error:
                 raise InputError(f"field 'agent': {error}") from None
             task = agent.fill(task)
-            usual_tools += f" without {', '.join(agent.excluded_tools)}" * any(agent.excluded_tools)
+            if any(agent.excluded_tools):
+                usual_tools += f" without {', '.join(agent.excluded_tools)}"
         is_bare = task.model is not None and "/" not in task.model
         model = task.model or usual_model(cwd) or "whichever Pi chooses"
         models.setdefault(model, cwd if is_bare else None)
         listed = usual_tools if task.tools is None else ",".join(task.tools) or "none"
-        tools[listed + ", and subagents" * task.delegate] = None
+        tools[f"{listed}, and subagents" if task.delegate else listed] = None
 
-    source = "--glob" if globs else "stdin" if file in (None, "-") else str(file)
     try:
-        rows = _read(recipe, file, globs, form)
+        rows = read()
         tasks = recipe.tasks(rows, check)
     except InputError as error:
-        hint = ""
-        if isinstance(error, MissingFieldError):
+        if not isinstance(error, MissingFieldError):
+            hint = ""
+        elif "prompt" in recipe.templates:
             hint = "\nIn a flag, {name} is a field of the row; write {{name}} for the braces."
-            hint = hint if "prompt" in recipe.templates else "\nOr make prompts with --prompt."
+        else:
+            hint = "\nOr make prompts with --prompt."
         raise UsageError(f"{source}: {error}{hint}") from None
-    return Plan(source, rows, tasks, recipe.unused(rows), _spell_out(models, pi), list(tools))
+    return Plan(source, rows, tasks, recipe.unused(rows), _describe_models(models, pi), list(tools))
 
 
-def _spell_out(models: Mapping[str, Path | None], pi: PiFlags | None) -> list[str]:
-    """The models, with what Pi takes for each bare name among the names that the plan shows."""
+def _describe_models(models: Mapping[str, Path | None], pi: LocalPi | None) -> list[str]:
+    """Return the models' names. Each listed name with no provider gets the model that Pi takes."""
     names = list(models)
-    for index, name in enumerate(names[:_NAMED]):
-        if pi is not None and (cwd := models[name]) is not None:
+    for index, name in enumerate(names[:_LISTED_VALUES]):
+        cwd = models[name]
+        if pi is not None and cwd is not None:
+            from ...runners._pi.model_lookup import look_up_model  # This imports a runner.
+
             found = trio.run(look_up_model, name, cwd, pi.args, pi.overlay)
             names[index] += f", which is {found}" if found else ", for which Pi found no model"
     return names
 
 
 def _usual_tools(settings: Settings | None) -> str:
+    """Describe the tools of a task that names no tools."""
     with suppress(CannotStartError):  # A child will say what is wrong with the settings.
-        if settings is not None and isinstance(names := settings.value("defaultTools"), list):
+        names = None if settings is None else settings.value("defaultTools")
+        if isinstance(names, list):
             return f"Pi's defaultTools ({', '.join(map(str, names)) or 'none'})"
     return "Pi's usual (read, bash, edit, write)"
 
 
-def _read(recipe: Recipe, file: str | None, globs: Sequence[str], form: Format | None) -> list[Row]:
+def read_input(
+    terminal: Terminal, recipe: Recipe, file: str | None, globs: Sequence[str], form: Format | None
+) -> list[Row]:
+    """Return the rows of `--glob`, of the file or of stdin. Raises `UsageError` or `InputError`."""
     if not recipe.fields:
         raise UsageError("--prompt must use a field of the row, as in 'Review {path}'")
     if globs:
@@ -167,34 +210,38 @@ def _read(recipe: Recipe, file: str | None, globs: Sequence[str], form: Format |
         cwd = recipe.templates.get("cwd")
         folder = Path(cwd.text if cwd and not cwd.mentions else "").expanduser()
         return glob_rows(globs, folder.absolute())
-    if file is None and (sys.stdin is None or sys.stdin.isatty()):
+    source = terminal.stdin if file is None or file == "-" else file
+    if source is None or (file is None and terminal.stdin_is_tty):
         raise UsageError("give a file of tasks, tasks on stdin, or --glob")
-    source = sys.stdin.buffer if file is None or file == "-" else file
-    if not (rows := read_rows(source, recipe.fields, format=form)):
+    rows = read_rows(source, recipe.fields, format=form)
+    if not rows:
         raise InputError("it has no tasks")
     return rows
 
 
-def _base(task: Task[Any]) -> str:
+def _describe_base(task: Task[Any]) -> str:
     assert task.worktree is not None
     assert task._row is not None
     return f"{task.worktree.base} ({(task._row.commit or '')[:12]})"
 
 
-def _unfinished(files: Mapping[int, str], outlook: Outlook) -> list[str]:
-    return [path for index, path in files.items() if index not in outlook.finished]
+def _unfinished(files: Mapping[int, str], forecast: Outlook) -> list[str]:
+    """Return the files of the rows that have yet to run."""
+    return [path for index, path in files.items() if index not in forecast.finished]
 
 
-def _some(values: Iterable[str], named: int = _NAMED) -> str:
+def _list_some(values: Iterable[str], named: int = _LISTED_VALUES) -> str:
     distinct = list(dict.fromkeys(values))
     more = f" and {len(distinct) - named:,} more" if len(distinct) > named else ""
     return "; ".join(distinct[:named]) + more
 
 
-def _budget(budget: Budget) -> str:
-    parts = [
-        budget.cost and f"${budget.cost:g}",
-        budget.tokens and f"{budget.tokens:,} tokens",
-        budget.turns and f"{budget.turns:,} turns",
-    ]
-    return ", ".join(part for part in parts if isinstance(part, str)) or "none"
+def _describe_budget(budget: Budget) -> str:
+    parts = []
+    if budget.cost:
+        parts.append(f"${budget.cost:g}")
+    if budget.tokens:
+        parts.append(f"{budget.tokens:,} tokens")
+    if budget.turns:
+        parts.append(f"{budget.turns:,} turns")
+    return ", ".join(parts) or "none"

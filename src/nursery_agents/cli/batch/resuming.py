@@ -1,4 +1,4 @@
-"""What the `batch` command reads from its store before it runs anything, and notes there."""
+"""What `batch` reads from its store before it runs anything, and writes there for a resume."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -14,7 +14,7 @@ from ...store._batches import write_launch
 from ...store._database import locate
 from ...store._reader import Reader, open_reader
 from ...store._spill import store_spill
-from ..terminal import UsageError
+from ..exits import UsageError
 from .destination import OldOutput, has_contents, spill_file
 from .plan import Plan
 
@@ -22,37 +22,46 @@ _T = TypeVar("_T")
 
 
 def read(store: Store, query: Callable[[Reader], _T]) -> _T:
+    """Return the answer to a query of the store. This blocks."""
     with open_reader(store.path) as reader:
         return query(reader)
 
 
 def store_spilled_results(store: Store, output: Path | None) -> None:
-    """Raises `StoreError` if the store still takes none of them."""
+    """Store the results that an earlier run could not store, and left in a file beside the output.
+
+    Raises `StoreError` if the store still refuses the results.
+    """
     if output is not None and spill_file(output).exists():
         store_spill(spill_file(output), locate(store.path))
 
 
-def look_back(store: Store, plan: Plan, family: str, name: str | None, *, resume: bool) -> Earlier:
+def read_history(
+    store: Store, plan: Plan, prefix: str, name: str | None, *, resume: bool
+) -> Earlier:
+    """Return what earlier runs of this batch did, which is nothing for a new batch."""
     if name is not None and not name.strip():
         raise UsageError("--name is empty")
     if not resume and name is None:
-        return new_batch(family)
-    earlier = read(store, partial(find_batch, tasks=plan.tasks, family=family, name=name))
-    if earlier.exists and not resume:
+        return new_batch(prefix)
+    history = read(store, lambda reader: find_batch(reader, plan.tasks, prefix, name))
+    if history.exists and not resume:
         raise UsageError(f"the batch {name!r} exists. Go on with --resume, or give another --name")
-    return earlier
+    return history
 
 
 def examine_output(
-    store: Store, output: Path | None, layout: Csv | JsonLines, plan: Plan, outlook: Outlook
+    store: Store, output: Path | None, layout: Csv | JsonLines, plan: Plan, forecast: Outlook
 ) -> OldOutput | None:
+    """Describe the output that an earlier run left, if there is any."""
     if output is None or not has_contents(output):
         return None
     status = output.stat()
-    is_plain = read(store, partial(is_dispensable, output, layout, plan.rows))
-    return OldOutput(status, is_plain, len(outlook.finished))
+    can_be_rebuilt = read(store, partial(is_dispensable, output, layout, plan.rows))
+    return OldOutput(status, can_be_rebuilt, len(forecast.finished))
 
 
-async def note_launch(store: Store, batch: str, family: str, bases: Mapping[str, str]) -> None:
-    launch = {"family": family, "bases": dict(bases)}
+async def record_launch(store: Store, batch: str, prefix: str, bases: Mapping[str, str]) -> None:
+    """Store the prefix by which a resume finds this batch, and the commits of its bases."""
+    launch = {"family": prefix, "bases": dict(bases)}
     await store._write(partial(write_launch, batch=batch, launch=launch))

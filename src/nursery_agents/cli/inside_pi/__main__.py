@@ -1,4 +1,4 @@
-"""`interactive.mjs` starts this, and is at the other end of its stdin and stdout."""
+"""The program that `interactive.mjs` starts, and talks to over stdin and stdout."""
 
 import sys
 from contextlib import AsyncExitStack
@@ -10,39 +10,42 @@ from ..._supervisor.core import open_core
 from ..._util.scopes import in_thread, open_transparent_nursery
 from ...store import StoreError
 from ..interrupts import Interrupts
-from .link import Link, open_link
-from .parent import Parent
+from .connection import Connection, open_connection
+from .parent_pi import ParentPi
 from .server import Server
 from .view import keep_showing
 
 
-async def _serve(link: Link, interrupts: Interrupts) -> None:
-    if (hello := await link.receive()) is None:
+async def _serve(connection: Connection, interrupts: Interrupts) -> None:
+    hello = await connection.receive()
+    if hello is None:
         return
-    parent = await in_thread(lambda: Parent.of(hello))
+    parent = await in_thread(lambda: ParentPi.from_hello(hello))
     async with (
         open_transparent_nursery() as nursery,
-        AsyncExitStack() as at_last,
+        AsyncExitStack() as after_children,
         open_core(
             max_concurrency=parent.max_concurrency, runner=parent.runner, store=parent.store
         ) as core,
     ):
         supervisor = Supervisor(core)
-        server = await at_last.enter_async_context(Server(core, link, parent))
-        nursery.start_soon(keep_showing, supervisor, supervisor.events(), server.entries, link)
+        server = await after_children.enter_async_context(Server(core, connection, parent))
+        nursery.start_soon(
+            keep_showing, supervisor, supervisor.events(), server.entries, connection
+        )
         with trio.CancelScope() as serving:
-            interrupts.guard(supervisor, on_first=serving.cancel)
+            interrupts.forward_to(supervisor, on_first=serving.cancel)
             await server.serve()
 
 
 async def _main(interrupts: Interrupts) -> None:
-    async with open_link() as link:
-        await _serve(link, interrupts)
+    async with open_connection() as connection:
+        await _serve(connection, interrupts)
 
 
 if __name__ == "__main__":
-    signals = Interrupts()
+    interrupts = Interrupts()
     try:
-        signals.run(lambda: _main(signals))
+        interrupts.run(lambda: _main(interrupts))
     except StoreError as error:
         sys.exit(str(error))

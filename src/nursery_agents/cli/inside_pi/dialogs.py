@@ -1,4 +1,4 @@
-"""Subagents' dialogs, put to Pi's user one at a time."""
+"""Showing the subagents' dialogs to Pi's user."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,43 +7,53 @@ from typing import Any
 import trio
 
 from ... import Dialog
-from ..terminal import printable
-from .link import Link
+from ..text import printable
+from .connection import Connection
 
 
-class User:
-    """A dialog takes the keyboard. So unless Pi waits for subagents, it waits to be asked for."""
+class UserDialogs:
+    """The queue of dialogs, which the user is shown one at a time.
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    A dialog takes the keyboard. So a dialog is shown at once only while Pi is waiting for
+    subagents. At any other time the dialog is held until the user types /subagents.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._one_at_a_time = trio.StrictFIFOLock()
         self._number = 0
         self._answered = trio.Event()
         self._value: Any = None
-        self._waits = 0
-        self._attention = trio.lowlevel.ParkingLot()
+        self._waiting_calls = 0
+        self._held = trio.lowlevel.ParkingLot()
 
-    def attend(self) -> None:
-        self._attention.unpark_all()
+    def show_held(self) -> None:
+        """Show the dialog that is being held, if there is any."""
+        self._held.unpark_all()
 
     @contextmanager
-    def attending(self) -> Iterator[None]:
-        self._waits += 1
-        self.attend()
+    def shown_at_once(self) -> Iterator[None]:
+        """Open a block in which no dialog is held, because Pi is waiting for subagents."""
+        self._waiting_calls += 1
+        self.show_held()
         try:
             yield
         finally:
-            self._waits -= 1
+            self._waiting_calls -= 1
 
     async def ask(self, dialog: Dialog) -> bool | str | None:
+        """Show `dialog` when its turn comes, and return the user's answer."""
         options = {printable(option): option for option in dialog.options}
         async with self._one_at_a_time:
             who = f"Subagent {dialog.child_id[:6]}"
-            if not self._waits:
-                self._link.post("notice", text=f"{who} has a question. Type /subagents to see it.")
-                await self._attention.park()
-            self._number, self._answered = self._number + 1, trio.Event()
-            is_written = self._link.post(
+            if not self._waiting_calls:
+                self._connection.post(
+                    "notice", text=f"{who} has a question. Type /subagents to see it."
+                )
+                await self._held.park()
+            self._number += 1
+            self._answered = trio.Event()
+            is_written = self._connection.post(
                 "dialog",
                 id=self._number,
                 method=dialog.kind,
@@ -55,10 +65,11 @@ class User:
                 await self._answered.wait()
             finally:
                 if not self._answered.is_set():
-                    self._link.post("dismiss")
+                    self._connection.post("dismiss")
             return options.get(self._value) if dialog.kind == "select" else self._value
 
     def take_answer(self, number: int, value: object) -> None:
+        """Take the user's answer, unless a later dialog has replaced the dialog with `number`."""
         if number == self._number:
             self._value = value
             self._answered.set()

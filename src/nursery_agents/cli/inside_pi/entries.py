@@ -1,4 +1,4 @@
-"""What Pi's session keeps of each subagent, out of the model's sight, and reading that back."""
+"""Recording subagents in Pi's session, where the model does not see them, and reading them back."""
 
 from collections import Counter
 from typing import Any
@@ -9,24 +9,25 @@ from ..._delegation.subagent_registry import Subagent, SubagentRegistry, label_o
 from ..._persistence.mirror import RemoteRecord
 from ..._supervisor.spawner import Spawner
 from ...store import Store, StoreError
-from .link import Link
+from .connection import Connection
 
 
-class Entries:
-    """Writes an entry into Pi's session as each subagent starts, and another once it has ended.
+class SessionEntries:
+    """The entries in Pi's session: one as each subagent starts, and another once it has ended.
 
     Attributes:
         ended: How many subagents have ended in each state under this supervisor.
     """
 
-    def __init__(self, link: Link, store: Store, registry: SubagentRegistry) -> None:
+    def __init__(self, connection: Connection, store: Store, registry: SubagentRegistry) -> None:
         self.ended: Counter[State] = Counter()
-        self._link = link
+        self._connection = connection
         self._store = store
         self._registry = registry
         self._unread: set[str] = set()
 
     def begin(self, record: ChildRecord) -> None:
+        """Write a new subagent's first entry, and have its second written when it ends."""
         self._write(
             record.id,
             label_of(record.task),
@@ -36,9 +37,10 @@ class Entries:
         record.on_finish(self._end)
 
     async def restore(self, entries: list[dict[str, Any]], spawner: Spawner) -> None:
-        """Register the session's earlier subagents. Any that have ended meanwhile become news."""
+        """Register the session's earlier subagents. The model is told of any that have ended."""
         for entry in entries:
-            child_id, label = entry["id"], entry["label"]
+            child_id = entry["id"]
+            label = entry["label"]
             if entry["ended"]:
                 state = State(entry["state"])
                 self._registry.note(Subagent(child_id, label, state=state, is_told=True))
@@ -47,7 +49,7 @@ class Entries:
             try:
                 status = await self._store.status(child_id)
                 has_ended = status.state.is_terminal
-                if not (has_ended or entry["detached"]):  # Another Pi has it, as after a fork.
+                if not (has_ended or entry["detached"]):  # Another Pi runs it, as after a fork.
                     continue
                 record = await spawner.attach(child_id)
             except StoreError as error:
@@ -63,7 +65,7 @@ class Entries:
             if has_ended:
                 await record.timeline.finished.wait()
 
-    async def recall(self, name: str) -> None:
+    async def fetch_answer(self, name: str) -> None:
         """Fetch the answer of a subagent that ended under an earlier supervisor."""
         [subagent] = self._registry.find(name)
         if subagent.id in self._unread:
@@ -83,11 +85,11 @@ class Entries:
             details = {"stop_reason": result.stop_reason, "cost": result.usage.cost}
             self._write(record.id, label_of(record.task), result.state, **details)
             if result.usage.turns:
-                self._link.post("usage", **_usage_of(result))
+                self._connection.post("usage", **_usage_of(result))
 
     def _write(self, child_id: str, label: str, state: State, **details: object) -> None:
         fields = {"id": child_id, "label": label, "state": state, "ended": state.is_terminal}
-        self._link.post("record", **fields, store=str(self._store.path), **details)
+        self._connection.post("record", **fields, store=str(self._store.path), **details)
 
 
 def _usage_of(result: Result[Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""One Pi session's calls of the `subagent` tool, and its user's commands."""
+"""Answering one Pi session's calls of the `subagent` tool, and its user's /subagents commands."""
 
 from pathlib import Path
 from typing import Any, Final
@@ -17,23 +17,27 @@ from ..._util.slots import Slots
 from ..._values.ancestry import Caller
 from ..._values.context import sessions_folder
 from ..._values.permissions import Permissions
-from ..terminal import printable
-from .dialogs import User
-from .entries import Entries
-from .link import Link, Message
-from .parent import Parent
+from ..text import printable
+from .connection import Connection, Message
+from .dialogs import UserDialogs
+from .entries import SessionEntries
+from .parent_pi import ParentPi
 
 _USAGE: Final = "Use /subagents, /subagents cancel [ID] or /subagents steer ID TEXT"
 
 
 class Server(trio.abc.AsyncResource):
-    """Serves the messages of one Pi session. Close it after the last child has ended."""
+    """The server of one Pi session's messages. Close the server after the last child has ended.
 
-    def __init__(self, core: SupervisorCore, link: Link, parent: Parent) -> None:
+    "News" is the answers of background subagents, which Pi passes to its model. News is held back
+    while Pi is busy with a turn.
+    """
+
+    def __init__(self, core: SupervisorCore, connection: Connection, parent: ParentPi) -> None:
         self._core = core
-        self._link = link
+        self._connection = connection
         self._parent = parent
-        self._user = User(link)
+        self._dialogs = UserDialogs(connection)
         self._subagents = Subagents(
             self._spawn,
             core.services,
@@ -42,28 +46,31 @@ class Server(trio.abc.AsyncResource):
             session_folder=sessions_folder(),
             named_agents=parent.named_agents,
             nursery=core.nursery,
-            waiting=self._user.attending,
+            waiting=self._dialogs.shown_at_once,
         )
-        self.entries = Entries(link, parent.store, self._subagents.registry)
+        self.entries = SessionEntries(connection, parent.store, self._subagents.registry)
         self._calls: dict[str, trio.CancelScope] = {}
         self._holds_news = parent.is_busy or not parent.has_ui
 
     async def serve(self) -> None:
         """Take Pi's messages until Pi closes the connection."""
         await self.entries.restore(self._parent.records, self._core.spawner)
-        self._tell_news(may_wake=False)  # To open a session is not to ask for a model call.
+        self._send_news(may_wake=False)  # Opening a session must not cause a model call.
         async with open_transparent_nursery() as nursery:
-            nursery.start_soon(self._keep_telling_news)
-            while (message := await self._link.receive()) is not None:
-                self._take(message, nursery)
+            nursery.start_soon(self._keep_sending_news)
+            while True:
+                message = await self._connection.receive()
+                if message is None:
+                    break
+                self._handle(message, nursery)
             self._core.stopping.shut_down("shutdown")
             nursery.cancel_scope.cancel()
 
     async def aclose(self) -> None:
-        self._tell_news(may_wake=False)
+        self._send_news(may_wake=False)
         await self._subagents.aclose()
 
-    def _take(self, message: Message, nursery: trio.Nursery) -> None:
+    def _handle(self, message: Message, nursery: trio.Nursery) -> None:
         match message["kind"]:
             case "call" | "command":
                 self._calls[message["id"]] = trio.CancelScope()
@@ -71,28 +78,30 @@ class Server(trio.abc.AsyncResource):
             case "withdraw" if message["id"] in self._calls:
                 self._calls[message["id"]].cancel()
             case "answer":
-                self._user.take_answer(message["id"], message["value"])
+                self._dialogs.take_answer(message["id"], message["value"])
             case "busy":
                 self._holds_news = True
             case "idle":
                 self._holds_news = False
-                self._tell_news(may_wake=message["may_wake"])
+                self._send_news(may_wake=message["may_wake"])
 
     def _spawn(self, task: Task[Any], *, caller: Caller, extra_limit: Slots) -> ChildRecord:
         record = self._core.spawner.spawn(task, caller=caller, extra_limit=extra_limit)
         self.entries.begin(record)
         return record
 
-    async def _keep_telling_news(self) -> None:
+    async def _keep_sending_news(self) -> None:
         while True:
             if not self._holds_news:
-                self._tell_news(may_wake=True)
+                self._send_news(may_wake=True)
             await self._subagents.registry.changes.park()
 
-    def _tell_news(self, *, may_wake: bool) -> None:
-        if (news := self._subagents.take_news()) is not None:
+    def _send_news(self, *, may_wake: bool) -> None:
+        """Send any news. With `may_wake`, Pi starts a turn unless all of it is cancellations."""
+        news = self._subagents.take_news()
+        if news is not None:
             wakes = may_wake and not news.were_cancelled
-            self._link.post("news", text=printable(news.text), wakes=wakes, ids=news.ids)
+            self._connection.post("news", text=printable(news.text), wakes=wakes, ids=news.ids)
 
     async def _reply(self, message: Message) -> None:
         reply = {"error": "Cancelled."}
@@ -105,22 +114,25 @@ class Server(trio.abc.AsyncResource):
             except (ToolError, ValueError) as error:
                 reply = {"error": printable(str(error))}
         del self._calls[message["id"]]
-        self._link.post("reply", id=message["id"], **reply)
+        self._connection.post("reply", id=message["id"], **reply)
 
     async def _call(self, message: Message) -> str:
+        """Carry out the model's call of the `subagent` tool."""
         call = await read_call(message["arguments"], DetachableCall)
         if not self._parent.has_ui:  # Such a Pi quits once its model stops.
             call = attrs.evolve(call, background=False)
         if call.action == "wait" and call.id:
-            await self.entries.recall(call.id)
-        users: Task = Task("the user's", on_dialog=self._user.ask)
-        permissions = Permissions.of(users, Path(message["cwd"]))
+            await self.entries.fetch_answer(call.id)
+        # Subagents take their permissions from a parent's task, and the user's own Pi has no task.
+        parent_task: Task = Task("the user's", on_dialog=self._dialogs.ask)
+        permissions = Permissions.of(parent_task, Path(message["cwd"]))
         return await self._subagents.handle_call(call, Caller(**message["caller"]), permissions)
 
     async def _command(self, line: str) -> str:
+        """Carry out the user's /subagents command."""
         action, name, text = [*line.split(maxsplit=2), "", "", ""][:3]
         if action.lower() in ("", "status") and not text:
-            self._user.attend()
+            self._dialogs.show_held()
             return self._subagents.registry.status(name)
         if action.lower() == "cancel" and not text:
             return await self._subagents.cancel(name, "user")

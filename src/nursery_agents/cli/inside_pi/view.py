@@ -1,4 +1,4 @@
-"""Subagents on Pi's status line, and above its editor."""
+"""Showing the subagents on Pi's status line and above its editor."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,29 +10,30 @@ from ... import Child, EventStream, State, Supervisor
 from ..._delegation.subagent_registry import label_of
 from ..._util.scopes import open_transparent_nursery
 from ..._util.text import one_line
-from ..terminal import printable
+from ..text import printable
 from ..tree import as_tree
-from .entries import Entries
-from .link import Link
+from .connection import Connection
+from .entries import SessionEntries
 
 _FRAME_SECONDS: Final = 0.2
-_LINES: Final = 8  # Pi cuts a widget at ten.
+_LINES: Final = 8  # Pi shows at most ten lines of a widget.
 _STATUS_CHARS: Final = 40
 
 
 async def keep_showing(
-    supervisor: Supervisor, events: EventStream, entries: Entries, link: Link
+    supervisor: Supervisor, events: EventStream, entries: SessionEntries, connection: Connection
 ) -> None:
-    """Until the supervisor's block has ended."""
+    """Send Pi a new view after each change, until the supervisor's block has ended."""
     has_changed = trio.Event()
 
     async def draw() -> None:
         nonlocal has_changed
         while True:
             await has_changed.wait()
-            has_changed, live = trio.Event(), supervisor.children
+            has_changed = trio.Event()
+            live = supervisor.children
             status = _status_line(live, entries.ended, supervisor.usage.cost)
-            await link.post("view", status=status, lines=_tree_lines(live)).wait()
+            await connection.post("view", status=status, lines=_tree_lines(live)).wait()
             await trio.sleep(_FRAME_SECONDS)
 
     async with open_transparent_nursery() as nursery, events:
@@ -43,7 +44,7 @@ async def keep_showing(
 
 
 def _status_line(live: Sequence[Child[Any]], ended: Counter[State], cost: float) -> str:
-    queued = sum(child.state is State.QUEUED for child in live)
+    queued = len([child for child in live if child.state is State.QUEUED])
     counts = {State.RUNNING: len(live) - queued, State.QUEUED: queued, **ended}
     parts = [f"{count} {state.replace('_', ' ')}" for state, count in counts.items() if count]
     return f"subagents: {', '.join(parts)} · ${cost:.4f}" if parts else ""
@@ -53,7 +54,7 @@ def _tree_lines(live: Sequence[Child[Any]]) -> list[str]:
     tree = as_tree(sorted(live, key=lambda child: child.state is State.QUEUED))
     shown = tree if len(tree) <= _LINES + 1 else tree[:_LINES]
     lines = []
-    for branch, child in shown:
+    for indent, child in shown:
         doing = one_line(child.status, _STATUS_CHARS)
-        lines.append(printable(f"{child.id[:6]} {branch}{label_of(child.task)} · {doing}"))
+        lines.append(printable(f"{child.id[:6]} {indent}{label_of(child.task)} · {doing}"))
     return lines if shown is tree else [*lines, f"and {len(tree) - _LINES} more"]

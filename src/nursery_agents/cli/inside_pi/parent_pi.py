@@ -1,4 +1,4 @@
-"""The Pi that started this process, and how its subagents take after it."""
+"""The Pi that started this process, and which of its settings its subagents inherit."""
 
 import os
 from pathlib import Path
@@ -13,8 +13,10 @@ from ...pi.settings import Settings, environment
 from ...runners import SubprocessRunner
 from ...store import Store
 
+# These fields of Pi's first message need no conversion.
 _AS_GIVEN: Final = ("max_concurrency", "session", "has_ui", "is_busy", "records")
-# What says which of the user's files load. A key given as an argument is not passed on.
+# Subagents inherit the arguments that say which of the user's files load, and no others. So an API
+# key that was given as an argument is not passed on.
 _SWITCHES: Final = frozenset(
     {"--approve", "-a", "--no-extensions", "-ne", "--no-mcp", "--no-skills", "-ns"}
     | {"--no-prompt-templates", "-np", "--no-context-files", "-nc"}
@@ -23,11 +25,13 @@ _PATH_OPTIONS: Final = frozenset({"--extension", "-e", "--skill", "--agent-dir"}
 
 
 @attrs.frozen(kw_only=True)
-class Parent:
-    """Making one may block.
+class ParentPi:
+    """What Pi says of itself in its first message.
 
     Attributes:
-        records: The latest entry in its session on each earlier subagent.
+        records: The latest entry in Pi's session for each earlier subagent.
+        command: The command for a subagent's Pi, or None to find Pi in the usual way.
+        args: The arguments for a subagent's Pi.
     """
 
     max_concurrency: int
@@ -40,17 +44,20 @@ class Parent:
     args: list[str]
 
     @classmethod
-    def of(cls, hello: dict[str, Any]) -> Self:
+    def from_hello(cls, hello: dict[str, Any]) -> Self:
+        """Read Pi's first message. This may block."""
         node, script, *words = hello["argv"]
-        # A program that embeds Pi must not be started in its place.
+        # A program that embeds Pi must not be started as a subagent.
         is_same_pi = not os.environ.get(COMMAND_VARIABLE) and package_of(script) is not None
-        # One of these may turn an extension's guard on.
+        # Subagents get the extensions' flags too, since a flag may turn a restriction on.
         flags = [f"--{n}" if v is True else f"--{n}={v}" for n, v in hello["extension_flags"]]
+        if not hello["is_trusted"]:
+            flags.append("--no-approve")
         return cls(
             **{name: hello[name] for name in _AS_GIVEN},
             store=Store(hello["store"]),
             command=[node, script] if is_same_pi else None,
-            args=[*_passed_on(words), *flags, *["--no-approve"] * (not hello["is_trusted"])],
+            args=[*_inherited_arguments(words), *flags],
         )
 
     @property
@@ -58,12 +65,13 @@ class Parent:
         return SubprocessRunner(self.command, args=self.args)
 
     def named_agents(self) -> dict[str, str]:
-        """This may block."""
+        """Return the description of each named agent. This may block."""
         return Catalogue(Settings(self.args, environment(), Path.cwd())).descriptions
 
 
-def _passed_on(arguments: list[str]) -> list[str]:
-    kept, words = [], iter(arguments)
+def _inherited_arguments(arguments: list[str]) -> list[str]:
+    kept = []
+    words = iter(arguments)
     for word in words:
         if word == "--":
             break

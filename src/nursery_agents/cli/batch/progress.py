@@ -16,33 +16,37 @@ from ..._util.text import one_line
 from ...batch._earlier import Earlier
 from ...batch._outlook import Outlook
 from ...batch._row import Row, as_text
-from ..terminal import describe_usage, printable
+from ..text import describe_usage, printable
 
 _LABEL_CHARS: Final = 36
-_OTHER_LINES: Final = 5
+_OTHER_LINES: Final = 5  # The lines of the screen that are not for running rows.
 
 
-class _Glance(NamedTuple):
+class _LiveRow(NamedTuple):
+    """A copy of what the live view shows of one child that has not ended."""
+
     label: str
     status: str
-    since: float | None  # None while it is queued.
+    since: float | None  # When the attempt began. None while the child is queued.
     cost: float
 
 
-class Progress:
-    """The display's thread reads it, so it holds copies.
+class BatchProgress:
+    """The counts and costs of a running batch, as lines to print and as a live view.
+
+    The display calls `view` from its own thread, so this class holds copies and no `Child`.
 
     Attributes:
-        states: Of the results so far.
-        store_error: Why the latest result that is not stored is not.
+        states: How many results so far have each state.
+        store_error: The latest reason why a result could not be stored.
     """
 
     def __init__(
         self,
         rows: Sequence[Row],
         masker: Masker,
-        earlier: Earlier,
-        outlook: Outlook,
+        history: Earlier,
+        forecast: Outlook,
         budget: Budget,
         console: Console,
     ) -> None:
@@ -50,27 +54,29 @@ class Progress:
         self.store_error: str | None = None
         self._rows = rows
         self._masker = masker
-        self._earlier = earlier
-        self._finished_earlier = len(outlook.finished)
+        self._history = history
+        self._finished_earlier = len(forecast.finished)
         self._budget = budget
         self._console = console
         self._began = time.monotonic()
-        self._live: dict[str, _Glance] = {}
+        self._live: dict[str, _LiveRow] = {}
         self._resumed = self._ran = self._unchanged = 0
         self._spent = Usage()  # By the children that have ended.
 
     def label(self, task: Task[Any] | TaskRecord) -> str:
+        """Name a task's row by its number, and by its key or else its first cell with text."""
         row = self._rows[task.metadata["index"]]
         name = task.key or next(filter(None, map(as_text, row.fields.values())), "")
         return f"row {row.number} {printable(one_line(self._masker.text(name), _LABEL_CHARS))}"
 
-    def glance_at(self, child: Child[Any]) -> None:
+    def update(self, child: Child[Any]) -> None:
+        """Copy a top-level child's status for the live view."""
         if child.result is not None:
             self._live.pop(child.id, None)
             return
         known = self._live.get(child.id)
         starts = [each.at for each in child.transitions if each.state is State.STARTING]
-        self._live[child.id] = _Glance(
+        self._live[child.id] = _LiveRow(
             known.label if known else self.label(child.task),
             child.status,
             starts[-1] if starts and child.state is not State.QUEUED else None,
@@ -78,11 +84,13 @@ class Progress:
         )
 
     def count(self, result: Result[Any]) -> str | None:
-        """Return a line about it, unless it is from an earlier run and has no news."""
+        """Count a result and return a line about it. An earlier run's result seldom has a line."""
         self.states[result.state] += 1
         changes = result.changes
         if result.state is State.COMPLETED and changes is not None:
-            self._unchanged += not (changes.commit or changes.refs or changes.error)
+            has_changes = changes.commit or changes.refs or changes.error
+            if not has_changes:
+                self._unchanged += 1
         if result.resumed:
             self._resumed += 1
             if changes is None or changes.branch or changes.folder or not changes.error:
@@ -94,8 +102,10 @@ class Progress:
         seconds = sum(attempt.ended_at - attempt.started_at for attempt in result.attempts)
         parts = [f"{result.stop_reason} after {seconds:.1f} s", f"${result.usage.cost:.4f}"]
         if changes is not None:
-            parts += [f"{changes.branch} ({changes.summary})"] if changes.commit else []
-            parts += [f"also {one_line(' '.join(changes.refs), 300)}"] if changes.refs else []
+            if changes.commit:
+                parts.append(f"{changes.branch} ({changes.summary})")
+            if changes.refs:
+                parts.append(f"also {one_line(' '.join(changes.refs), 300)}")
             if changes.folder is not None:
                 parts.append(f"see {changes.folder} ({one_line(changes.error or '', 300)})")
         if result.store_error is not None:
@@ -104,24 +114,29 @@ class Progress:
         if result.survivors:
             parts.append(f"these processes outlasted SIGKILL: {list(result.survivors)}")
         why = f": {one_line(result.error, 300)}" if result.error else ""
-        place = f"[{self.states.total():,}/{len(self._rows):,}]"
-        return f"{place} {self.label(result.task)}: {', '.join(parts)}{why}"
+        position = f"[{self.states.total():,}/{len(self._rows):,}]"
+        return f"{position} {self.label(result.task)}: {', '.join(parts)}{why}"
 
     def summary(self) -> str:
+        """Return the batch's last line, with its totals."""
         counts = [f"{count:,} {state.replace('_', ' ')}" for state, count in self.states.items()]
-        if left := len(self._rows) - self.states.total():
+        left = len(self._rows) - self.states.total()
+        if left:
             counts.append(f"{left:,} not run")
         unchanged = f". {self._unchanged:,} of the completed changed nothing"
-        took = _duration(time.monotonic() - self._began)
-        spent = describe_usage(self._earlier.spent + self._spent)
-        spent += " over all runs" if self._earlier.exists else ""
+        took = _clock_text(time.monotonic() - self._began)
+        spent = describe_usage(self._history.spent + self._spent)
+        spent += " over all runs" if self._history.exists else ""
         return f"{', '.join(counts)} in {took}: {spent}{unchanged if self._unchanged else ''}"
 
     def view(self) -> RenderableType:
-        live, states = list(self._live.values()), self.states.copy()
-        running = [glance for glance in live if glance.since is not None]
-        done, total = states.total(), len(self._rows)
-        cost = self._earlier.spent.cost + self._spent.cost + sum(glance.cost for glance in live)
+        """Return the live view: a bar, the counts, and a line for each running row."""
+        live = list(self._live.values())
+        states = self.states.copy()
+        running = [row for row in live if row.since is not None]
+        done = states.total()
+        total = len(self._rows)
+        cost = self._history.spent.cost + self._spent.cost + sum(row.cost for row in live)
         limit = f" of ${self._budget.cost:g}" if self._budget.cost else ""
         top = Table.grid(padding=(0, 2), expand=True)
         top.add_column(ratio=1)
@@ -139,14 +154,15 @@ class Progress:
         )
         return Group(top, counts, self._children(running))
 
-    def _children(self, running: list[_Glance]) -> Table:
-        room, now = max(self._console.height - _OTHER_LINES, 1), time.time()
+    def _children(self, running: list[_LiveRow]) -> Table:
+        room = max(self._console.height - _OTHER_LINES, 1)
+        now = time.time()
         table = Table.grid(padding=(0, 2), expand=True)
         table.add_column(no_wrap=True, max_width=self._console.width // 2)
         table.add_column(justify="right", style="dim", no_wrap=True)
         table.add_column(no_wrap=True, ratio=1, style="cyan")
         for label, status, since, _ in running[:room]:
-            table.add_row(Text(label), _duration(now - (since or now)), Text(printable(status)))
+            table.add_row(Text(label), _clock_text(now - (since or now)), Text(printable(status)))
         if len(running) > room:
             table.add_row(f"and {len(running) - room:,} more")
         return table
@@ -156,10 +172,11 @@ class Progress:
             return "?"
         resumed = max(self._finished_earlier, self._resumed)
         left = max(len(self._rows) - resumed - self._ran, 0)
-        return _duration((time.monotonic() - self._began) / self._ran * left)
+        return _clock_text((time.monotonic() - self._began) / self._ran * left)
 
 
-def _duration(seconds: float) -> str:
+def _clock_text(seconds: float) -> str:
+    """Write a length of time as a stopwatch does, such as 1:05 or 2:01:05."""
     minutes, seconds = divmod(max(round(seconds), 0), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"

@@ -1,4 +1,4 @@
-"""Running a batch's tasks, and telling of them."""
+"""Running a batch's tasks under a supervisor, and printing their results and notes."""
 
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -22,43 +22,55 @@ from ..._workspace.worktrees import Repository, rescue_worktrees
 from ...runners import ChildRunner
 from ...store import Store
 from ..interrupts import Interrupts
-from ..terminal import say
+from ..terminal import Terminal
 from .flags import LimitFlags
-from .view import Progress
+from .progress import BatchProgress
 
 _WAITING_NOTES: Final = 100
 _DISTINCT_NOTES: Final = 100
-_LOCK_PATIENCE: Final = 600.0
+_LOCK_PATIENCE: Final = 600.0  # Seconds for which to wait for a store that is locked.
 _STOPPING: Final = "Stopping; --resume will go on from here. Ctrl-C again kills at once."
 
 
 @attrs.frozen(kw_only=True)
-class Session:
-    """Nothing here prints on the event loop: a paused terminal must not stop the timeouts."""
+class Execution:
+    """One run of a batch's tasks, from the opening of the supervisor to the last result.
+
+    All printing is done in threads, since a paused terminal must not stop the timeouts.
+
+    Attributes:
+        write: Writes one result to the output. It may block.
+        prints_every_result: Whether to print a line even for a row that went well.
+        spill: The file for results that the store refuses.
+        repositories: The repositories in which the rows have worktrees.
+        record_launch: Stores what a resume needs to know of this launch.
+    """
 
     runner: ChildRunner
     store: Store
     limits: LimitFlags
     map_options: dict[str, Any]
     write: Callable[[Result[Any]], None]
-    progress: Progress
-    tells_all: bool
+    terminal: Terminal
+    progress: BatchProgress
+    prints_every_result: bool
     interrupts: Interrupts
     spill: Path | None
     masker: Masker
     repositories: Sequence[Repository]
-    note_launch: Callable[[], Awaitable[None]]
+    record_launch: Callable[[], Awaitable[None]]
 
     async def run(self, tasks: Sequence[Task[Any]]) -> Stop | None:
+        """Run the tasks. Return why the batch stopped early, or None if it did not."""
         limits = self.limits
-        notes, unsaid = trio.open_memory_channel[str](_WAITING_NOTES)
+        notes, unprinted = trio.open_memory_channel[str](_WAITING_NOTES)
 
         def note(text: str) -> None:
             with suppress(trio.WouldBlock, trio.ClosedResourceError):
                 notes.send_nowait(text)
 
         async with open_transparent_nursery() as nursery:
-            nursery.start_soon(_say_each, unsaid)
+            nursery.start_soon(self._print_notes, unprinted)
             with notes, _warnings_to(note):
                 async with open_core(
                     max_concurrency=limits.jobs,
@@ -74,20 +86,22 @@ class Session:
     async def _map(
         self, core: SupervisorCore, tasks: Sequence[Task[Any]], note: Callable[[str], None]
     ) -> Stop | None:
-        limits, journal = self.limits, require_journal(core.journal, "a batch")
+        limits = self.limits
+        journal = require_journal(core.journal, "a batch")
         journal.set_lock_patience(_LOCK_PATIENCE)  # Meanwhile the map has no room for more rows.
         if self.spill is not None:
             journal.spill_to(self.spill)
 
-        def stop() -> None:
+        def on_first_signal() -> None:
             note(_STOPPING)
             journal.set_lock_patience(0)
 
-        await self.note_launch()
-        for repository in self.repositories:  # Also if no row is left to make a worktree there.
+        await self.record_launch()
+        # Making a worktree would rescue a killed run's work too, but no row may be left to run.
+        for repository in self.repositories:
             await rescue_worktrees(core.services, repository, self.masker)
         options = MapOptions(
-            # Those that wait for a retry, or for their turn in the output, need room.
+            # Rows that wait for a retry, or for their turn in the output, count as well.
             limit=limits.jobs * (8 if self.map_options["ordered"] else 2),
             max_failures=limits.max_failures,
             stop_on_setup_error=True,
@@ -95,21 +109,27 @@ class Session:
             **self.map_options,
         )
         async with open_map(core, tasks, options) as results:
-            self.interrupts.guard(Supervisor(core), on_first=stop)
+            self.interrupts.forward_to(Supervisor(core), on_first_signal)
             async for result in results:
                 line = self.progress.count(result)
-                await trio.to_thread.run_sync(self._tell, result, line)
+                await trio.to_thread.run_sync(self._print_result, result, line)
         return results.stopped
 
-    def _tell(self, result: Result[Any], line: str | None) -> None:
+    def _print_result(self, result: Result[Any], line: str | None) -> None:
         self.write(result)
         is_news = result.state not in (State.COMPLETED, State.CANCELLED) or not result.stored
-        if line and (self.tells_all or is_news or (result.changes and result.changes.error)):
-            say(line)
+        has_worktree_error = result.changes is not None and bool(result.changes.error)
+        if line and (self.prints_every_result or is_news or has_worktree_error):
+            self.terminal.say(line)
+
+    async def _print_notes(self, notes: trio.MemoryReceiveChannel[str]) -> None:
+        async for note in notes:
+            await trio.to_thread.run_sync(self.terminal.say, note)
 
     async def _watch(
         self, supervisor: Supervisor, stream: EventStream, notes: trio.MemorySendChannel[str]
     ) -> None:
+        """Keep the live view up to date, and send each distinct diagnostic to `notes` once."""
         children: dict[str, Child[Any]] = {}
         said: set[str] = set()
         async with stream, notes:
@@ -117,12 +137,13 @@ class Session:
                 if event.child_id not in children:
                     new = takewhile(lambda each: each.id not in children, supervisor.children[::-1])
                     children.update([(child.id, child) for child in new])
-                if (child := children.get(event.child_id)) is None:
+                child = children.get(event.child_id)
+                if child is None:
                     continue
                 root = child
-                while root.parent is not None:  # Only a root is of a row.
+                while root.parent is not None:  # A subagent is shown as its top-level child's row.
                     root = children[root.parent]
-                self.progress.glance_at(root)
+                self.progress.update(root)
                 if isinstance(event, events.Diagnostic) and len(said) < _DISTINCT_NOTES:
                     if event.text not in said:
                         said.add(event.text)
@@ -131,18 +152,18 @@ class Session:
                     del children[child.id]
 
 
-async def _say_each(lines: trio.MemoryReceiveChannel[str]) -> None:
-    async for line in lines:
-        await trio.to_thread.run_sync(say, line)
-
-
 @contextmanager
 def _warnings_to(note: Callable[[str], None]) -> Iterator[None]:
+    """Pass the library's logged warnings to `note` during the block."""
+
     class Handler(logging.Handler):
+        """A handler that turns each record into a note."""
+
         def emit(self, record: logging.LogRecord) -> None:
             note(f"note: {record.getMessage()}")
 
-    logger, handler = logging.getLogger("nursery_agents"), Handler(logging.WARNING)
+    logger = logging.getLogger("nursery_agents")
+    handler = Handler(logging.WARNING)
     logger.addHandler(handler)
     try:
         yield

@@ -1,0 +1,212 @@
+"""The flags that `run` and `batch` share: what a task is, and which runner runs it."""
+
+import os
+import re
+from typing import Annotated, Any, Final, Literal
+
+import attrs
+from cyclopts import Parameter
+
+from .. import Task, Timeouts, runners
+from .._secrets.masker import Masker, masker_for
+from .exits import UsageError
+
+Runtime = Literal["subprocess", "sdk", "auto", "ray"]
+Repeated = Annotated[list[str] | None, Parameter(json_list=False)]
+_SIZE: Final = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+
+@Parameter(name="*", group="Task")
+@attrs.frozen(kw_only=True)
+class TaskFlags:
+    """The flags that set the fields of a `Task`, in both `run` and `batch`.
+
+    To add a flag, add a field here and its help below. A flag that has the name of a field of
+    `Task` sets that field with no more code. Any other flag needs a line in `task_fields`.
+
+    Args:
+        key: Your name for the task, in its result. In a batch, --resume knows the row by it, and
+            the default is the row's field "key".
+        cwd: The agent's working folder.
+        agent: A named agent, as `nursery-agents agents` lists them.
+        model: Pi's name for a model, best as provider/id.
+        thinking: off, minimal, low, medium, high, xhigh or max.
+        tools: The only tools allowed, separated by commas.
+        no_tools: Allow no tools.
+        system_prompt: Text to append to Pi's system prompt.
+        image: A file to show with the prompt, from the working folder. May be repeated.
+        delegate: Let the agent hand work to subagents.
+        isolated: Insist on a Pi process.
+        allow_commands: Let a leading "/" run a Pi command, skill or template.
+        env: NAME=VALUE to set for the agent, or NAME to pass on your own value. May be repeated.
+        unset_env: Variables to hide from the agent, separated by commas. May be repeated.
+        start_timeout: Seconds until the prompt is accepted (120). "inf" is no limit.
+        idle_timeout: Seconds without progress (600).
+        run_timeout: Seconds in all (7200).
+        tool_timeout: Takes the place of the idle timeout while a tool runs.
+    """
+
+    key: str | None = None
+    cwd: str | None = None
+    agent: str | None = None
+    model: str | None = None
+    thinking: str | None = None
+    tools: str | None = None
+    no_tools: bool = False
+    system_prompt: str | None = None
+    image: Repeated = None
+    delegate: bool = False
+    isolated: bool = False
+    allow_commands: bool = False
+    env: Repeated = None
+    unset_env: Repeated = None
+    start_timeout: float | None = None
+    idle_timeout: float | None = None
+    run_timeout: float | None = None
+    tool_timeout: float | None = None
+
+    @property
+    def overlay(self) -> dict[str, str | None]:
+        """The changes to the agent's environment. Raises `UsageError`."""
+        unset = split_names(",".join(self.unset_env or ()))
+        return {**dict(map(_parse_assignment, self.env or ())), **dict.fromkeys(unset)}
+
+    @property
+    def masker(self) -> Masker:
+        """The masker of the secrets in this process's environment and in `--env`."""
+        return masker_for(self.overlay)
+
+    def task_fields(self) -> dict[str, Any]:
+        """Return the flags as keyword arguments of `Task`. Raises `UsageError` or `ValueError`."""
+        flags = attrs.asdict(self, recurse=False)
+        same_names = flags.keys() & attrs.fields_dict(Task).keys()
+        return {
+            **{name: flags[name] for name in same_names},
+            "tools": self._tool_names(),
+            "images": self.image or (),
+            "env": self.overlay,
+            "timeouts": Timeouts(
+                start=self.start_timeout,
+                idle=self.idle_timeout,
+                run=self.run_timeout,
+                tool=self.tool_timeout,
+            ),
+        }
+
+    def _tool_names(self) -> list[str] | None:
+        if self.tools is None:
+            return [] if self.no_tools else None
+        if self.no_tools:
+            raise UsageError("give --tools or --no-tools, not both")
+        return split_names(self.tools)
+
+
+@Parameter(name="*", group="Ray (with --runtime ray)")
+@attrs.frozen(kw_only=True)
+class RayFlags:
+    """The flags that say where on a Ray cluster the agents run.
+
+    Args:
+        address: The cluster's HOST:PORT, or "auto". Default: a private Ray on this machine.
+        cpus: The cores to reserve for each agent (1).
+        memory: The memory to reserve for each agent, such as 2GB.
+        forward_env: A variable, such as a key, whose value the nodes get. May be repeated.
+        node_timeout: Seconds of silence after which a node counts as lost (30).
+    """
+
+    address: str | None = None
+    cpus: float | None = None
+    memory: str | None = None
+    forward_env: Repeated = None
+    node_timeout: float | None = None
+
+    def given(self) -> dict[str, Any]:
+        """Return the flags that the user gave."""
+        return attrs.asdict(self, filter=lambda _, value: value is not None)
+
+    def runner(self, on_each_node: runners.ChildRunner) -> runners.ChildRunner:
+        """Return the runner for Ray. Raises `UsageError` or `ValueError`."""
+        options = self.given()
+        if self.memory is not None:
+            options["memory"] = _parse_size(self.memory)
+        try:
+            return runners.RayRunner(runner=on_each_node, **options)
+        except ModuleNotFoundError as error:
+            raise UsageError(str(error)) from None
+
+
+@Parameter(name="*", group="Pi")
+@attrs.frozen(kw_only=True)
+class PiFlags:
+    """The flags that say how Pi is run.
+
+    Args:
+        approve: Trust the project's .pi folder, with its agents, for this run.
+        no_extensions: Turn your Pi extensions off.
+        share_extensions: Let your Pi extensions load into a host.
+        allow_stray_lines: Tolerate an extension that writes to Pi's stdout.
+    """
+
+    approve: bool = False
+    no_extensions: bool = False
+    share_extensions: bool = False
+    allow_stray_lines: bool = False
+
+    @property
+    def args(self) -> list[str]:
+        """The arguments for Pi itself."""
+        args = []
+        if self.approve:
+            args.append("--approve")
+        if self.no_extensions:
+            args.append("--no-extensions")
+        return args
+
+    def runner(self, runtime: Runtime, ray: RayFlags) -> runners.ChildRunner:
+        """Import and return the runner for `runtime`. Raises `UsageError` or `ValueError`."""
+        if runtime == "ray":
+            return ray.runner(self.runner("auto", RayFlags()))
+        given = list(ray.given())
+        if given:
+            raise UsageError(f"{flag_for(given[0])} goes with --runtime ray")
+        if runtime == "auto":
+            return runners.AutoRunner(
+                args=self.args,
+                share_extensions=self.share_extensions,
+                allow_stray_lines=self.allow_stray_lines,
+            )
+        if runtime == "sdk":
+            return runners.SdkRunner(args=self.args, share_extensions=self.share_extensions)
+        return runners.SubprocessRunner(args=self.args, allow_stray_lines=self.allow_stray_lines)
+
+
+def flag_for(field_name: str) -> str:
+    """Return a flag as the user types it, such as `--node-timeout` for `node_timeout`."""
+    return "--" + field_name.replace("_", "-")
+
+
+def split_names(text: str) -> list[str]:
+    """Return the names in a flag's value, which commas or spaces separate."""
+    return text.replace(",", " ").split()
+
+
+def _parse_size(text: str) -> float:
+    """Return the bytes in a size such as 500MB or 2GiB."""
+    size = _SIZE.fullmatch(text.strip())
+    if size is None:
+        raise UsageError(f"--memory takes a size, such as 500MB or 2GiB, not {text!r}")
+    number, prefix, binary_mark = size.groups("")
+    unit: int = (1024 if binary_mark else 1000) ** " kmgt".index(prefix.lower())
+    return float(number) * unit
+
+
+def _parse_assignment(text: str) -> tuple[str, str]:
+    """Return the name and value of one `--env`."""
+    name, equals, value = text.partition("=")
+    if equals:
+        return name, value
+    if name not in os.environ:
+        # The user may have pasted a key here, so the text is shown only if it looks like a name.
+        shown = f" {name}" if name.isidentifier() and name.isupper() else ""
+        raise UsageError(f"--env{shown} has no =VALUE, and no such variable is set")
+    return name, os.environ[name]

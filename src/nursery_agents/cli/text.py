@@ -1,0 +1,46 @@
+"""Turning values into the text that the commands print."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Final
+
+if TYPE_CHECKING:
+    from .. import Usage
+
+_CONTROLS: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out the control characters in `text`, so that the text cannot drive a terminal."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def json_line(value: object) -> str:
+    """Return `value`, which may hold attrs classes, as one line of JSON."""
+    import cattrs  # Only `--json` needs it.
+
+    return json.dumps(cattrs.unstructure(value)) + "\n"
+
+
+def describe_usage(usage: "Usage") -> str:
+    return f"{usage.total_tokens:,} tokens, ${usage.cost:.4f}"
+
+
+def columns(rows: Sequence[Sequence[str]], width: int | None = None) -> str:
+    """Align `rows` in columns, with one line for each row. Longer lines are cut to `width`.
+
+    rich's `Table` is not used here, since it takes about a millisecond to draw each row, and a
+    store may have thousands of children.
+    """
+    from rich.cells import cell_len, set_cell_size
+
+    cells = [[printable(" ".join(cell.split())) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        line = "  ".join(map(set_cell_size, row, widths)).rstrip()
+        if width is not None and cell_len(line) > width:
+            line = set_cell_size(line, width - 1) + "…"
+        lines.append(line + "\n")
+    return "".join(lines)
