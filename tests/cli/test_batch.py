@@ -8,6 +8,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 import trio
 
 from nursery_agents.store import Store
@@ -28,6 +29,7 @@ from tests.support import (
 )
 
 
+@pytest.mark.extended
 async def test_500_tasks_outlast_three_kills(model, orphanage):
     asked = Counter()
 
@@ -45,7 +47,7 @@ async def test_500_tasks_outlast_three_kills(model, orphanage):
     async with model(script):
         for round_, mark in enumerate(["[100/", "[250/", "[400/"]):
             Path("t.csv").write_text("\n".join(["n,owner", *rows]))
-            command = [*CLI, *arguments, *["--resume"] * bool(round_)]
+            command = [*CLI, *arguments, "--resume"] if round_ else [*CLI, *arguments]
             process = await trio.lowlevel.open_process(command, stderr=subprocess.PIPE)
             async with process.stderr:
                 await read_until(process.stderr, mark)
@@ -95,7 +97,7 @@ async def test_a_table_of_typed_checked_answers_and_a_branch_for_each(model, rep
     assert row["changes.commit"] == git("rev-parse", row["branch"])
 
 
-async def test_budget_resume_and_retry(model):
+async def test_budget_resume_and_retry(scripted):
     script = {"a": "A", "b": HttpError(400), "c": "C", "d": "D"}
     common, stdin = ("batch", "-j1", "--ordered", "-o", "out"), b"a\nb\nc\nd\n"
 
@@ -103,7 +105,7 @@ async def test_budget_resume_and_retry(model):
         code, _, err = await cli(*common, *flags, stdin=stdin)
         return code, [line["stop_reason"] for line in results(Path("out").read_text())], err
 
-    async with model(script) as served:
+    async with scripted(script) as served:
         code, ends, err = await run("--max-cost", "0.0004")
         assert (code, ends) == (1, ["finished", "model_error", "finished", "budget_exceeded"])
         assert "stopped: the budget of $0.0004 is used up" in err

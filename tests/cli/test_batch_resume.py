@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import trio
 
+from nursery_agents._persistence import journal
 from nursery_agents.store import Store
 from tests.command_line import CLI, cli, cli_process
 from tests.support import HANG, read_until, wait_for_orphans
@@ -62,12 +63,12 @@ async def test_a_changed_flag_is_named_and_a_changed_cell_runs_again(model):
     assert (code, "default model has changed, so 6" in err) == (2, True)
 
 
-async def test_a_row_that_has_gone_back_to_its_old_cell_is_still_guarded(model):
+async def test_a_row_that_has_gone_back_to_its_old_cell_is_still_guarded(scripted):
     async def resume(cell, *flags, prompt="Do {n}"):
         Path("t.csv").write_text(f"key,n\nk,{cell}\n")
         return await cli("batch", "t.csv", "--prompt", prompt, "--resume", *flags)
 
-    async with model(echo) as served:
+    async with scripted(echo) as served:
         for cell in (1, 2, 1):
             await resume(cell)
         code, _, err = await resume(1, "--env", "A=b")
@@ -89,32 +90,31 @@ async def test_two_commands_do_not_resume_one_batch(model):
         assert prompts(served) == ALL
 
 
-# The store has room for all but one large answer.
-SMALL_STORE = """
-from nursery_agents import _journal, cli
-def open_small(path, open_for_writing=_journal.open_for_writing):
+def open_small_store(path, open_for_writing=journal.open_for_writing):
+    """The store has room for everything but one large answer."""
     connection = open_for_writing(path)
     connection.execute("PRAGMA max_page_count = 100")
     return connection
-_journal.open_for_writing = open_small
-cli.main()
-"""
 
 
 @pytest.mark.parametrize("trouble", ["full", "deleted"])
-async def test_a_store_that_fails_stops_the_batch_and_nothing_is_paid_for_twice(model, trouble):
+async def test_a_store_that_fails_stops_the_batch_and_nothing_is_paid_for_twice(
+    scripted, trouble, monkeypatch
+):
     def script(request):
         if request.prompt == "Do 3" and trouble == "deleted":
             Store().path.unlink()
         return "x" * 500_000 if request.prompt == "Do 3" else request.prompt
 
     arguments = (*BATCH, "-o", "out.csv", "--max-turns", "5", "--runtime", "subprocess")
-    program = [sys.executable, "-c", SMALL_STORE] if trouble == "full" else CLI
     csv.field_size_limit(10**6)
-    async with model(script) as served:
-        done = await trio.run_process([*program, *arguments], capture_stderr=True, check=False)
-        assert (done.returncode, prompts(served)) == (1, ALL[:3])
-        assert ("disk is full" if trouble == "full" else "been deleted") in done.stderr.decode()
+    async with scripted(script) as served:
+        with monkeypatch.context() as patch:
+            if trouble == "full":
+                patch.setattr(journal, "open_for_writing", open_small_store)
+            code, _, err = await cli(*arguments)
+        assert (code, prompts(served)) == (1, ALL[:3])
+        assert ("disk is full" if trouble == "full" else "been deleted") in err
         assert len(answers("out.csv")) == 3
         _, _, err = await cli(*arguments, "--resume")
         assert (prompts(served), "budget of 5 turns" in err) == (ALL[:5], True)
@@ -123,6 +123,7 @@ async def test_a_store_that_fails_stops_the_batch_and_nothing_is_paid_for_twice(
 
 IMPATIENT = """
 from nursery_agents import cli
+from nursery_agents._persistence import journal
 from nursery_agents.store import _database, _writer
 _database.BUSY_SECONDS = 0.05
 def write(self, updates, *rest, write=_writer.Writer._write):
@@ -137,18 +138,18 @@ cli.main()
 async def test_a_batch_waits_for_a_store_that_is_locked(model):
     def script(request):
         if request.prompt == "Do 2":
-            rival.execute("BEGIN IMMEDIATE")
+            other_program.execute("BEGIN IMMEDIATE")
         return request.prompt
 
     Store().path.parent.mkdir(parents=True)
-    with closing(sqlite3.connect(Store().path, isolation_level=None)) as rival:
+    with closing(sqlite3.connect(Store().path, isolation_level=None)) as other_program:
         async with model(script) as served:
             argv = [sys.executable, "-c", IMPATIENT, *BATCH, "-o", "out.csv"]
             process = await trio.lowlevel.open_process(argv, stdout=subprocess.PIPE)
             async with process.stdout:
                 await read_until(process.stdout, "refused\nrefused\nrefused\n")
                 assert len(served.requests) <= 3
-                rival.execute("ROLLBACK")
+                other_program.execute("ROLLBACK")
                 assert await process.wait() == 0
             assert ((await cli(*BATCH, "-o", "out.csv", "--resume"))[0], prompts(served)) == (
                 0,
@@ -165,17 +166,23 @@ async def test_a_batch_waits_for_a_store_that_is_locked(model):
     ],
     ids=["replaced", "removed", "emptied"],
 )
-async def test_an_output_that_is_touched_in_mid_batch_is_whole_or_says_so(model, mischief, code):
+async def test_an_output_that_is_touched_in_mid_batch_is_whole_or_says_so(scripted, mischief, code):
     os.mkdir("o")
-    async with model(lambda request: (request.prompt == "Do 5" and mischief(), request.prompt)[1]):
+
+    def script(request):
+        if request.prompt == "Do 5":
+            mischief()
+        return request.prompt
+
+    async with scripted(script):
         ended, _, err = await cli(*BATCH, "-o", "o/out.csv")
     assert (ended, "--resume" in err) == (code, bool(code))
     assert code or answers("o/out.csv") == ALL
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
-async def test_an_edited_output_is_moved_aside(model, name):
-    async with model(echo):
+async def test_an_edited_output_is_moved_aside(scripted, name):
+    async with scripted(echo):
         await cli(*BATCH, "-o", name, "--max-turns", "2")
         await cli(*BATCH, "-o", name, "--max-turns", "4", "--resume")
         assert sorted(os.listdir()) == [name, "t.csv"]
@@ -183,7 +190,8 @@ async def test_an_edited_output_is_moved_aside(model, name):
         notes = [
             f"{line},mine" if name == "out.csv" else line[:-1] + ', "mine": 1}' for line in lines
         ]
-        Path(name).write_text(edited := "\n".join(notes) + "\n")
+        edited = "\n".join(notes) + "\n"
+        Path(name).write_text(edited)
         _, _, err = await cli(*BATCH, "-o", name, "--resume")
     aside = name.replace("out", "out.old-1")
     assert (answers(name), Path(aside).read_text(), aside in err) == (ALL, edited, True)

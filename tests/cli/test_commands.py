@@ -5,7 +5,7 @@ import subprocess
 import psutil
 
 from nursery_agents.testing import open_scripted_model
-from tests.command_line import CLI, cli
+from tests.command_line import CLI, cli, cli_process
 from tests.support import using, write_program
 
 
@@ -20,7 +20,7 @@ def processes_under(folder):
 
 async def test_the_demo_runs_real_tools_and_leaves_nothing(pi, temp_root, monkeypatch):
     monkeypatch.delenv("NODE_COMPILE_CACHE")
-    code, out, err = await cli("demo", env=using(pi.command))
+    code, out, err = await cli_process("demo", env=using(pi.command))
     assert (code, err) == (0, "")
     assert "model is scripted" in out
     assert "There are 23 trees." in out

@@ -87,7 +87,8 @@ async def open_parent(pi, model):
     process = await trio.lowlevel.open_process(argv, env=env, stdin=-1, stdout=-1)
     async with process.stdin, process.stdout:
         try:
-            yield (parent := Parent(process))
+            parent = Parent(process)
+            yield parent
             if process.poll() is None:
                 await parent.quit()
         finally:
@@ -137,8 +138,7 @@ async def test_tasks_run_and_only_their_answers_reach_the_model(pi):
     ]
     assert model.requests[-1].user_messages == ("hello", "go")
     assert [entry["state"] for entry in entries()] == ["queued"] * 2 + ["completed"] * 2
-    if pi.version != "0.82.1":
-        assert [entry["usage"]["totalTokens"] for entry in entries("usage")] == [120, 120]
+    assert [entry["usage"]["totalTokens"] for entry in entries("usage")] == [120, 120]
 
 
 async def test_an_abort_cancels_and_returns_once_nothing_is_left(pi):
@@ -188,7 +188,7 @@ async def test_a_background_answer_wakes_the_parent_and_its_dialog_is_the_users(
 
 
 async def test_a_new_start_attaches_to_detached_children_and_shows_the_lost(orphanage, pi):
-    waiter = "$ cat gate"
+    waiter = "$ cat fifo"
     calls = [
         subagent("say early"),
         subagent(waiter, detach=True),
@@ -202,7 +202,7 @@ async def test_a_new_start_attaches_to_detached_children_and_shows_the_lost(orph
         steps = [subagent(action="wait", id=early), "|".join(request.user_messages[1:])]
         return steps[request.turn - len(calls) - 1]
 
-    os.mkfifo("gate")
+    os.mkfifo("fifo")
     async with open_model({"go": go}) as model:
         async with open_parent(pi, model) as parent:
             assert await parent.ask("go") == "Started."
@@ -222,7 +222,7 @@ async def test_a_new_start_attaches_to_detached_children_and_shows_the_lost(orph
         async with open_parent(pi, model) as parent:
             await parent.until("subagents: 1 running, 1 orphaned")
             assert "000000000000 lost: orphaned" in await parent.command("")
-            await trio.Path("gate").write_text("late")
+            await trio.Path("fifo").write_text("late")
             news = await parent.answer()
         await trio.to_thread.run_sync(wait_for_orphans)
     assert "hang: cancelled]" in news

@@ -1,0 +1,97 @@
+"""The flags that `run` and `batch` share, and the ages that `prune` takes."""
+
+import json
+from pathlib import Path
+
+import attrs
+import pytest
+
+from nursery_agents import Task, Timeouts
+from nursery_agents.cli.flags import TaskFlags, flag_for
+from nursery_agents.cli.prune import _parse_age
+from nursery_agents.testing import ScriptedRunner
+from tests.command_line import cli
+from tests.support import PIXEL
+
+EVERY_FLAG = """
+--key k --cwd work --agent scout --model a/b --thinking low --tools read,bash --system-prompt Brief
+--image a.png --delegate --isolated --allow-commands --env A=1 --unset-env B
+--start-timeout 10 --idle-timeout 20 --run-timeout 30 --tool-timeout 40
+"""
+
+
+@pytest.fixture
+def tasks(monkeypatch):
+    """The tasks that reach a scripted runner."""
+    tasks = []
+    open_agent = ScriptedRunner.open
+
+    def record(runner, launch):
+        tasks.append(launch.task)
+        return open_agent(runner, launch)
+
+    monkeypatch.setattr(ScriptedRunner, "open", record)
+    return tasks
+
+
+async def test_run_and_batch_make_the_same_task_of_the_same_flags(scripted, tasks):
+    flags = EVERY_FLAG.split()
+    assert set(map(flag_for, attrs.fields_dict(TaskFlags))) - set(flags) == {"--no-tools"}
+    Path("work").mkdir()
+    Path("work/a.png").write_bytes(PIXEL)
+    Path("no-agent-dir/agents").mkdir(parents=True)
+    Path("no-agent-dir/agents/scout.md").write_text("---\nname: scout\ndescription: d\n---\nLook.")
+    async with scripted({"task": "ok"}):
+        for command in ("run", "batch"):
+            code, _, err = await cli(command, *flags, stdin=b"task")
+            assert code == 0, err
+            assert (await cli(command, "--no-tools", stdin=b"task"))[0] == 0
+    expected = Task(
+        "task",
+        key="k",
+        cwd=Path("work").absolute(),
+        agent="scout",
+        model="a/b",
+        thinking="low",
+        tools=["read", "bash"],
+        system_prompt="Brief",
+        delegate=True,
+        isolated=True,
+        allow_commands=True,
+        env={"A": "1", "B": None},
+        timeouts=Timeouts(start=10, idle=20, run=30, tool=40),
+    )
+    for task in tasks[::2]:
+        assert len(task.images) == 1
+        unshared = {"images": (), "metadata": None, "retries": None, "row": None}
+        assert attrs.evolve(task, cwd=task.cwd.absolute(), **unshared) == expected
+    assert [task.tools for task in tasks[1::2]] == [(), ()]
+
+
+async def test_a_shared_flag_is_a_template_only_in_a_batch(scripted):
+    async with scripted({"task": "ok"}):
+        _, out, _ = await cli("run", "task", "--key", "{prompt}", "--json")
+        assert json.loads(out)["task"]["key"] == "{prompt}"
+        _, out, _ = await cli("batch", "--key", "{prompt}", stdin=b"task")
+        assert json.loads(out)["task"]["key"] == "task"
+
+
+async def test_the_limits_of_a_batch_reach_each_task(scripted, tasks):
+    flags = ["--retries", "2", "--fallback-model", "a/b", "--task-max-turns", "3"]
+    async with scripted({"task": "ok"}):
+        await cli("batch", *flags, "--retry-on", "idle_timeout", stdin=b"task")
+    [task] = tasks
+    assert (set(task.retries.on), task.retries.fallback_models) == ({"idle_timeout"}, ("a/b",))
+    assert task.budget.turns == 3
+
+
+def test_the_ages_that_prune_takes():
+    ages = {"0s": 0, "90s": 90, "30m": 1800, "30M": 1800, "12h": 43_200, "7d": 604_800}
+    ages |= {"1.5h": 5400, " 7 D ": 604_800, "1h30m": 5400, "1w": 604_800}
+    assert {text: _parse_age(text) for text in ages} == ages
+
+
+@pytest.mark.parametrize("age", ["", "7", "d", "-1d", "1 2d", "7days", "1mo", "9" * 20 + "d"])
+async def test_prune_refuses_any_other_age(age):
+    code, out, err = await cli("prune", f"--older-than={age}")
+    assert (code, out, "a number and a unit" in err) == (2, "", True)
