@@ -67,7 +67,7 @@ async def test_a_runner_that_settles_before_the_start_has_failed():
     assert (result.stop_reason, "before the agent" in result.error) == ("runner_error", True)
 
 
-async def test_a_child_gets_a_result_although_its_output_cannot_be_stored():
+async def test_a_child_gets_a_result_although_its_output_is_no_text():
     runner = Reporter(Accepted(), message(["no text"]), Settled(StopReason.FINISHED))
     children = []
 
@@ -78,7 +78,7 @@ async def test_a_child_gets_a_result_although_its_output_cannot_be_stored():
 
     with pytest.raises((TypeError, AttributeError)):
         await run()
-    assert (children[0].result.stop_reason, children[0].result.stored) == ("runner_error", False)
+    assert (children[0].result.stop_reason, children[0].result.stored) == ("runner_error", True)
 
 
 @pytest.mark.parametrize("reports", [(), (Failed(StopReason.SPAWN_ERROR, "no agent"),)])
@@ -115,3 +115,14 @@ async def test_any_runners_rate_limit_holds_back_the_next_start(autojump_clock):
         assert trio.current_time() == 0
         await supervisor.run("second")
     assert trio.current_time() >= 1
+
+
+async def test_no_child_starts_if_the_runner_cannot_say_whether_it_refuses():
+    class Broken(Reporter):
+        def explain_refusal(self, task):
+            raise LookupError("a slip")
+
+    async with open_supervisor(runner=Broken()) as supervisor:
+        with pytest.raises(LookupError):
+            supervisor.spawn("task")
+        assert supervisor.children == ()

@@ -248,7 +248,11 @@ async def test_a_runners_exception_fixes_the_stop_reason_before_the_teardown(
     assert child.result.stop_reason == "runner_error"
 
 
-async def test_an_outer_cancellation_always_has_the_parent_as_its_initiator(runner, autojump_clock):
+@pytest.mark.parametrize("start_delay", [0, 10])
+async def test_an_outer_cancellation_always_has_the_parent_as_its_initiator(
+    start_delay, autojump_clock
+):
+    runner = ScriptedRunner(SCRIPT, start_delay=start_delay, stop_delay=1)
     for _ in range(20):
         with trio.move_on_after(5):
             async with open_supervisor(runner=runner) as supervisor:

@@ -8,7 +8,7 @@ import attrs
 from .._secrets.masking import mask_result, mask_task
 from .._tools.tools import SUBAGENT_TOOL
 from .._values.lifecycle import EXIT_CODES, State, StopReason, Transition, advance
-from .._values.result import Result
+from .._values.result import Attempt, Changes, Result
 from .._values.task import session_file
 from .._values.task_record import TaskRecord, record_task
 from .cause import Answer, Cause
@@ -47,7 +47,7 @@ def build_result(child: ChildRecord, cause: Cause) -> Result[Any]:
         leftovers=placement.reaped.leftovers,
         survivors=placement.reaped.survivors,
         attempts=attempts,
-        changes=next((each.changes for each in reversed(attempts) if each.changes), None),
+        changes=_latest_changes(attempts),
     )
     return mask_result(child.masking.masker, result)
 
@@ -55,6 +55,7 @@ def build_result(child: ChildRecord, cause: Cause) -> Result[Any]:
 def build_bare_result(child: ChildRecord, error: Exception) -> Result[Any]:
     """Return a failure that uses nothing of the agent's output, as that made `error` arise."""
     placement = child.placement
+    attempts = child.retries.ended
     result: Result[Any] = Result(
         id=child.id,
         task=build_task_record(child),
@@ -73,8 +74,14 @@ def build_bare_result(child: ChildRecord, error: Exception) -> Result[Any]:
         stderr="",
         transitions=(*child.timeline.transitions, Transition(State.FAILED, time.time())),
         cancelled_by=None,
+        attempts=attempts,
+        changes=_latest_changes(attempts),
     )
     return mask_result(child.masking.masker, result)
+
+
+def _latest_changes(attempts: tuple[Attempt, ...]) -> Changes | None:
+    return next((each.changes for each in reversed(attempts) if each.changes), None)
 
 
 def build_task_record(child: ChildRecord) -> TaskRecord:

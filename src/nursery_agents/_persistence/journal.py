@@ -86,13 +86,13 @@ class Journal:
     async def commit(self, child: ChildRecord, result: Result[Any]) -> Result[Any]:
         """Store a result, and return it marked as stored or not. The wait is shielded."""
         result = attrs.evolve(result, stored=True)
-        self._logs[child].add(
-            child.timeline.state_change(result.transitions[-1], result.stop_reason)
-        )
         plain = result  # A typed answer is stored as JSON data.
         if result.answer is not None:
             plain = attrs.evolve(result, answer=json.loads(result.output))
-        update = self._update(child, plain)
+        status = self._status_of(child, plain)
+        log = self._logs[child]
+        log.add(child.timeline.state_change(result.transitions[-1], result.stop_reason))
+        update = Update(status, log.take(), result=plain)
         self.forget(child)
         error = await self._writer.commit(update)
         if error is None:
@@ -124,15 +124,18 @@ class Journal:
             self._unwritten[child] = None
             self._has_unwritten.set()
 
-    def _update(self, child: ChildRecord, result: Result[Any] | None = None) -> Update:
-        """Return the child's present status, with the events that have not been written yet."""
+    def _update(self, child: ChildRecord) -> Update:
         self._unwritten.pop(child, None)
+        return Update(self._status_of(child, None), self._logs[child].take())
+
+    def _status_of(self, child: ChildRecord, result: Result[Any] | None) -> ChildStatus:
+        """Return the child's present status, with the events that have not been written yet."""
         transitions = (result or child.timeline).transitions
         summary = (result.error or result.output) if result else child.status
         masker = child.masking.masker
         placement = child.placement
         membership = child.origin.membership
-        status = ChildStatus(
+        return ChildStatus(
             id=child.id,
             parent=child.parent.id if child.parent else self._parent,
             depth=child.origin.ancestry.depth,
@@ -159,7 +162,6 @@ class Journal:
             fingerprint=membership.fingerprint,
             replaces=membership.replaces,
         )
-        return Update(status, self._logs[child].take(), result=result)
 
 
 def require_journal(journal: Journal | None, needed_by: str) -> Journal:

@@ -4,6 +4,7 @@ Completion, failure, a timeout, a cancellation and Ctrl-C all leave through the 
 """
 
 from contextlib import closing
+from typing import Any
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -15,6 +16,7 @@ from .._child.results import build_bare_result, build_result
 from .._limits.admission import AdmissionTicket
 from .._values.lifecycle import StopReason
 from .._values.permissions import Permissions
+from .._values.result import Result
 from .._workspace.commands import open_commands
 from .._workspace.worktrees import WorktreeError, forget_folders
 from ..runners import Agent
@@ -87,7 +89,7 @@ async def _run(child: ChildRecord, agent: Agent, permissions: Permissions, check
     with trio.move_on_after(deadlines.limits.run) as run_scope:
         await checks.set_up()
         if child.cause is None:
-            await start_agent(child, agent)  # The start timeout is in here.
+            await start_agent(child, agent, run_scope)  # The start timeout is in here.
         while child.cause is None:
             if await deadlines.idle_passes_before(attempt.at_rest, agent.catch_up):
                 attempt.decide(_idle_timeout(child))
@@ -111,14 +113,18 @@ async def _finish(child: ChildRecord, shared: Shared) -> None:
     """Store the result, and only then publish it. Every wait here is shielded."""
     assert child.cause is not None
     try:
-        result = build_result(child, child.cause)
-        if shared.journal is not None:
-            result = await shared.journal.commit(child, result)
+        result = await _store(child, build_result(child, child.cause), shared)
     except Exception as error:  # Those who wait for the child would otherwise wait for ever.
-        child.finish(build_bare_result(child, error))
+        result = build_bare_result(child, error)
+        result = await _store(child, result, shared)
         raise
-    try:
-        if child.task.worktree is not None:
-            await forget_folders(shared.services, child.id)
     finally:
-        child.finish(result)
+        try:
+            if child.task.worktree is not None:
+                await forget_folders(shared.services, child.id)
+        finally:
+            child.finish(result)
+
+
+async def _store(child: ChildRecord, result: Result[Any], shared: Shared) -> Result[Any]:
+    return result if shared.journal is None else await shared.journal.commit(child, result)

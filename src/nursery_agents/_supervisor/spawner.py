@@ -98,6 +98,7 @@ class Spawner:
         require_trio("spawn()")
         if caller is None:  # The `subagent` tool has restricted its tasks already.
             task = self.restricted(task)
+        refusal = self._options.runner.explain_refusal(task)
         call = self._call_under_way()
         is_detached = task.on_shutdown == "detach"
         origin = Origin(
@@ -112,13 +113,14 @@ class Spawner:
             child = self._start_subagent(task, origin, call, extra_limit)
         else:
             child = self._start_top_level(task, origin, extra_limit)
-        self._stop_if_refused(child)
+        self._stop_if_refused(child, refusal)
         return child
 
     def take_over(self, order: DetachOrder, extra_limit: Slots) -> ChildRecord:
         """Queue a detached child here, in the process that has been started for it."""
+        refusal = self._options.runner.explain_refusal(order.task)
         child = self._start_top_level(order.task, order.origin, extra_limit)
-        self._stop_if_refused(child)
+        self._stop_if_refused(child, refusal)
         return child
 
     async def attach(self, name: str) -> ChildRecord:
@@ -204,16 +206,14 @@ class Spawner:
         if self._shared.journal is not None:
             self._shared.journal.track(child)
 
-    def _stop_if_refused(self, child: ChildRecord) -> None:
+    def _stop_if_refused(self, child: ChildRecord, runners_refusal: str | None) -> None:
         """End a child that may not start, before it waits in any queue."""
         if self._stopping.shut_down_by is not None:  # A map had already read the task.
             child.cancel(self._stopping.shut_down_by)
         elif self._ledger.refusal is not None:
             child.spending.forbid(self._ledger.refusal)
-        else:
-            refusal = self._options.runner.explain_refusal(child.task)
-            if refusal is not None:
-                child.stop(Cause(StopReason.SPAWN_ERROR, refusal))
+        elif runners_refusal is not None:
+            child.stop(Cause(StopReason.SPAWN_ERROR, runners_refusal))
 
     def _call_under_way(self) -> CallOrigin | None:
         """Return the call for which a user's function runs, if a live child has made that call."""

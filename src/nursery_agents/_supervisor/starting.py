@@ -32,14 +32,24 @@ def permissions_of(child: ChildRecord, attempts_task: Task[object]) -> Permissio
     return Permissions.of(attempts_task, cwd, child.attempt.resolved)
 
 
-async def start_agent(child: ChildRecord, agent: Agent) -> None:
+async def start_agent(child: ChildRecord, agent: Agent, run_scope: trio.CancelScope) -> None:
     """Start and prompt the agent. Return once it runs, or once the attempt has a cause to end."""
     child.attempt.deadlines.restart_start()
     async with open_transparent_nursery() as nursery:
         nursery.start_soon(_keep_start_timeout, child, agent, nursery.cancel_scope)
-        await agent.start()
-        if child.cause is None:
-            agent.prompt(child.task.prompt)
+        # Leaving the nursery takes a turn of the event loop, so the cause is fixed in here.
+        try:
+            await agent.start()
+            if child.cause is None:
+                agent.prompt(child.task.prompt)
+            await child.attempt.past_start.wait()
+        except trio.Cancelled:
+            if child.cause is None and not run_scope.cancel_called:
+                child.cancel("parent")
+            raise
+        except Exception as error:
+            child.attempt.decide(Cause.runner_raised(error))
+            raise
 
 
 @enable_ki_protection
