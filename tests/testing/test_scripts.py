@@ -1,8 +1,11 @@
 """How a script is played, by `ScriptedRunner` and by the model that real Pi talks to."""
 
+import os
+from pathlib import Path
+
 import pytest
 
-from nursery_agents import open_supervisor
+from nursery_agents import Task, open_supervisor
 from nursery_agents.runners import SdkRunner
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, UnscriptedTaskError
 from tests.support import run_one
@@ -42,3 +45,17 @@ async def test_several_unscripted_tasks_all_get_a_result():
             children = [supervisor.spawn(prompt) for prompt in "abc"]
     assert children[0].result.stop_reason == "runner_error"
     assert all(child.result for child in children)
+
+
+async def test_a_scripted_subagent_lacks_the_tools_that_its_parents_agent_excludes():
+    async def verify(work):
+        offered.append((await supervisor.run("review")).output)
+
+    folder = Path(os.environ["PI_CODING_AGENT_DIR"], "agents")
+    folder.mkdir(parents=True)
+    (folder / "editor.md").write_text("---\ndisallowedTools: bash, write\n---\n")
+    offered = []
+    runner = ScriptedRunner(lambda request: " ".join(request.tools))
+    async with open_supervisor(runner=runner) as supervisor:
+        result = await supervisor.run(Task("task", agent="editor", verify=verify))
+    assert (result.value, offered) == ("read edit", ["read edit"])

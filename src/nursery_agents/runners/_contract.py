@@ -58,6 +58,7 @@ class Launch:
     """One child, as a runner gets it.
 
     Attributes:
+        child_id: The child's id, which each event that the runner reports must carry.
         task: The task, whose `cwd` is absolute.
         report: Takes each event and report as it happens, during teardown too. It never waits.
         services: Holds what a supervisor's children share, such as a pool of processes.
@@ -137,9 +138,10 @@ class Agent(ABC):
 
 @public_in("nursery_agents.runners")
 class ChildRunner(ABC):
-    """Opens children for a supervisor. `name` becomes `Result.runtime`.
+    """Opens children for a supervisor.
 
     Attributes:
+        name: Becomes `Result.runtime`, unless the runner reports `Routed`.
         honours: Which of "agent", "context", "images", "output_type", "callbacks" and "delegate"
             the runner can do. A task that needs more is refused before it is queued. A runner that
             hands each child to another may leave this at None. It then reports `Resolved` on

@@ -19,6 +19,7 @@ from .._values.ancestry import Caller
 from .._values.events import MessageEnded
 from .._values.lifecycle import StopReason
 from ..pi.agent_file import NamedAgent
+from ..pi.delegation import excluded_tools
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..pi.locate import CannotStartError
 from ..pi.nesting import descend
@@ -87,7 +88,7 @@ class _ScriptedAgent(Agent):
     ) -> None:
         self._launch = launch
         self._task = named.fill(launch.task) if named else launch.task
-        self._excluded_tools = named.excluded_tools if named else ()
+        self._excluded_tools = excluded_tools(launch.task, named)
         self._base_prompt = named.body if named and named.replaces_prompt else None
         self._answer_tool = None if launch.answer_tool is None else ANSWER_TOOL
         self._supervisors_tools = {tool["name"] for tool in launch.offered_tools}
