@@ -1,4 +1,4 @@
-"""What calling back adds to a turn on real Pi: `python benchmarks/callbacks.py`.
+"""Measures what a callback adds to a turn on real Pi: `python benchmarks/callbacks.py`.
 
 One agent makes many quick calls in a row, timed at the scripted model from request to request.
 """

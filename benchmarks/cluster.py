@@ -1,4 +1,7 @@
-"""What Ray costs, on the tests' two nodes: `python -m benchmarks.cluster [ROW ...] [--quick]`."""
+"""Measures what Ray costs: `python -m benchmarks.cluster [ROW ...] [--quick]`.
+
+The cluster is the two nodes that the tests use.
+"""
 
 import math
 import os
@@ -23,14 +26,17 @@ from .suite import stand_ins
 
 QUICK = "--quick" in sys.argv
 CHILDREN = 20 if QUICK else 5000
-SMALL = 0.001  # Of a core, so that two nodes hold them all.
-PARTS = {"relay": "_ray.relay", "gates": "ray::NodeActor", "outposts": "_ray.node_worker"}
+SMALL = 0.001  # Each child reserves this much of a core, so that two nodes hold all children.
+# The processes of each part have these words in their command lines.
+PARTS = {"relay": "_ray.relay", "actors": "ray::NodeActor", "workers": "_ray.node_worker"}
 PARTS |= {"head": "gcs_server", "raylets": "raylet/raylet"}
 
 
 def usage(cluster):
-    """CPU seconds and resident bytes, by part."""
-    me, cpu, memory = psutil.Process(), Counter(), Counter()
+    """Return the CPU seconds and the resident bytes of each part."""
+    me = psutil.Process()
+    cpu = Counter()
+    memory = Counter()
     memory["supervisor"] = me.memory_info().rss
     for root in (me, cluster.head.root, cluster.worker.root):
         for process in root.children(recursive=True):
@@ -44,15 +50,19 @@ def usage(cluster):
 
 @contextmanager
 def metered(cluster, title, count, unit):
+    """Print what each part spent during the block, divided by `count`."""
     cpu, memory = usage(cluster)
-    began, cpu["supervisor"] = time.perf_counter(), time.process_time()  # Without the meter's own.
+    cpu["supervisor"] = time.process_time()  # Read after `usage`, to leave the meter's own CPU out.
+    began = time.perf_counter()
     yield
-    seconds, own = time.perf_counter() - began, time.process_time()
+    seconds = time.perf_counter() - began
+    own = time.process_time()
     cpu_after, memory_after = usage(cluster)
     cpu_after["supervisor"] = own
     print(f"{title}: {seconds:.1f} s")
     for part in memory_after:
-        spent, grown = cpu_after[part] - cpu[part], memory_after[part] - memory[part]
+        spent = cpu_after[part] - cpu[part]
+        grown = memory_after[part] - memory[part]
         print(
             f"    {part:11}{1000 * spent / count:8.3f} ms of CPU per {unit}, "
             f"{memory_after[part] / 1e6:4.0f} MB ({grown / 1e6:+.0f})",
@@ -69,7 +79,7 @@ async def seconds_each(supervisor, count, limit):
 
 
 async def overhead(cluster):
-    """Real Pi, with the shortest task there is. Both supervisors are warm, and take turns."""
+    """Time real Pi on the shortest task, here and on Ray. The two warm supervisors take turns."""
     cases = [(SubprocessRunner, 1, 1, 30), (SubprocessRunner, 8, 4, 7), (SdkRunner, 100, 4, 7)]
     async with open_scripted_model(lambda _: "done") as model:
         for kind, count, limit, pairs in [(SubprocessRunner, 1, 1, 1)] if QUICK else cases:
@@ -101,14 +111,16 @@ async def overhead(cluster):
 
 
 def noisy(path):
+    """Return the command of a stand-in that sends many events before its answer."""
     command = stand_ins.replaying(path, [], "done")
-    first, *rest = (recording := path.with_suffix(".jsonl")).read_text().splitlines(True)
+    recording = path.with_suffix(".jsonl")
+    first, *rest = recording.read_text().splitlines(True)
     recording.write_text("".join([first, '{"type":"turn_start"}\n' * CHILDREN, *rest]))
     return command
 
 
 async def flow(cluster):
-    """Stand-ins that answer at once, or after many events that cannot be merged."""
+    """Measure stand-ins that answer at once, or after many events that cannot be merged."""
     quick = stand_ins.replaying(cluster.folder / "quick", ["done"], "done")
     loud = noisy(cluster.folder / "loud")
     for command, count, title, units, unit in [
@@ -117,7 +129,7 @@ async def flow(cluster):
     ]:
         runner = cluster.runner(SubprocessRunner(command), cpus=1)
         async with open_supervisor(runner=runner, max_concurrency=100) as supervisor:
-            await seconds_each(supervisor, 100, 100)  # So that both nodes are in use.
+            await seconds_each(supervisor, 100, 100)  # This brings both nodes into use.
             with metered(cluster, title, units, unit):
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(miss_nothing, supervisor.events())
@@ -132,13 +144,15 @@ async def miss_nothing(stream):
 
 
 async def crowd(cluster):
-    """Stand-ins that are all alive at once."""
+    """Measure stand-ins that are all alive at once."""
     runner = cluster.runner(SubprocessRunner(["sh", "-c", stand_ins.QUIET]), cpus=SMALL)
     async with open_supervisor(runner=runner, max_concurrency=CHILDREN) as supervisor:
         with metered(cluster, f"starting {CHILDREN:,} that stay", CHILDREN, "child"):
-            for child in (children := [supervisor.spawn("task") for _ in range(CHILDREN)]):
+            children = [supervisor.spawn("task") for _ in range(CHILDREN)]
+            for child in children:
                 await until_state(child, State.RUNNING)
-        with metered(cluster, "all quiet", seconds := 1 if QUICK else 10, "second"):
+        seconds = 1 if QUICK else 10
+        with metered(cluster, "all quiet", seconds, "second"):
             await trio.sleep(seconds)
         with metered(cluster, "cancelling them", CHILDREN, "child"):
             supervisor.shutdown()

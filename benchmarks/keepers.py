@@ -1,8 +1,8 @@
-"""What containment costs per child: `python benchmarks/keepers.py [CHILDREN]`. Linux only.
+"""Measures containment per child: `python benchmarks/keepers.py [CHILDREN]`. Linux only.
 
 All children are alive at once, and are then cancelled. Each is a shell that accepts its prompt
 and waits. CPU is that of every process below this one, less that of the same shells started
-with `subprocess`, so it covers the warden's start and each keeper from fork to exit.
+with `subprocess`, so it covers the keeper server's start and each keeper from fork to exit.
 """
 
 import resource
@@ -42,7 +42,7 @@ def plain_cpu(script, count):
 
 
 async def supervised(script, graces, count):
-    """Return the PSS of the warden and the keepers, and the seconds that cancelling took."""
+    """Return the PSS of the keepers and their server, and the seconds that cancelling took."""
     runner = SubprocessRunner(["sh", "-c", script], graces=graces)
     async with open_supervisor(runner=runner, max_concurrency=count) as supervisor:
         children = [supervisor.spawn("task") for _ in range(count)]
@@ -51,10 +51,10 @@ async def supervised(script, graces, count):
                 async for event in stream:
                     if isinstance(event, events.StateChanged) and event.state is State.RUNNING:
                         break
-        [warden] = psutil.Process().children()
-        keepers = warden.children()
+        [server] = psutil.Process().children()
+        keepers = server.children()
         assert len(keepers) == count, {child.result.error for child in children if child.result}
-        pss = sum(process.memory_full_info().pss for process in [warden, *keepers])
+        pss = sum(process.memory_full_info().pss for process in [server, *keepers])
         began = time.perf_counter()
         supervisor.shutdown()
     seconds = time.perf_counter() - began

@@ -1,6 +1,6 @@
 """Makes docs/live.png: `python -m benchmarks.live_view`, after `make test-browser`. Needs tmux.
 
-It is a real batch on real Pi, whose model is scripted.
+The picture shows a real batch on real Pi, whose model is scripted.
 """
 
 import io
@@ -22,11 +22,13 @@ from tests.batch.chromium import open_chromium
 
 PICTURE = Path(__file__).parent.parent / "docs/live.png"
 COMMAND = "nursery-agents batch --glob 'src/**/*.py' --prompt 'Type {path}' --budget 20 -o out.csv"
-COLUMNS, SECONDS = 100, 45
+COLUMNS = 100
+SECONDS = 45  # The picture is taken this long after the start.
 
 
 def script(request):
-    path, dice = request.prompt.split()[1], random.Random(request.prompt + str(request.turn))
+    path = request.prompt.split()[1]
+    dice = random.Random(request.prompt + str(request.turn))
     if path == "src/auth/cache.py":
         return HttpError(400, "the prompt is too long")
     steps = [

@@ -1,6 +1,6 @@
 """The records of a made-up night: a batch that is killed half way, and resumed hours later.
 
-They are written straight into a store, since a supervisor would take the whole night over them.
+The records are written straight into a store, since a supervisor would need the whole night.
 """
 
 import heapq
@@ -32,12 +32,17 @@ ANSWER = (
 OUTPUT = "A line of a file that the agent read, or of what a command printed.\n" * 15
 
 
-class Life:
-    """One child's moves, log and attempts, as its clock advances."""
+class ChildHistory:
+    """One child's transitions, log and attempts, which are made up as its clock advances."""
 
     def __init__(self, dice, path, now):
-        self.dice, self.path, self.now = dice, path, now
-        self.moves, self.log, self.attempts, self.messages = [], [], [], []
+        self.dice = dice
+        self.path = path
+        self.now = now
+        self.moves = []
+        self.log = []
+        self.attempts = []
+        self.messages = []
         self.usage = Usage()
 
     def move(self, state, seconds):
@@ -47,9 +52,8 @@ class Life:
     def turn(self):
         dice = self.dice
         self.now += dice.lognormvariate(2, 0.6)
-        usage = Usage(
-            input_tokens=(tokens := dice.randint(3000, 14000)), cost=tokens / 6e5, turns=1
-        )
+        tokens = dice.randint(3000, 14000)
+        usage = Usage(input_tokens=tokens, cost=tokens / 6e5, turns=1)
         self.usage += usage
         self.log.append(event(events.TextDelta, self.now, text="Let me look at that."))
         self.log.append(reply(self.now, usage.cost, "Let me look at that."))
@@ -71,7 +75,8 @@ class Life:
 
     def attempt(self, reason, error):
         self.move("queued", 20 if self.attempts else 0)
-        began, cost = self.now, self.usage.cost
+        began = self.now
+        cost = self.usage.cost
         self.move("starting", self.dice.uniform(2, 5))
         self.move("running", 0)
         for _ in range(32 if reason == "budget_exceeded" else self.dice.randint(5, 19)):
@@ -83,7 +88,8 @@ class Life:
             self.log.append(event(events.Retrying, self.now, attempt=1, delay=30, error=error))
             self.now += 31
         elif reason in ("finished", "verify_failed"):
-            self.now += (seconds := self.dice.uniform(8, 20))
+            seconds = self.dice.uniform(8, 20)
+            self.now += seconds
             verdict = {"passed": error is None, "seconds": seconds, "preview": error or ""}
             self.log.append(event(events.Checked, self.now, **verdict))
             self.move("settling", 0.5)
@@ -100,17 +106,18 @@ class Life:
 
 
 def child(dice, path, now, *, is_killed=False, replaces=None):
-    life, child_id = Life(dice, path, now), f"{dice.getrandbits(48):012x}"
+    history = ChildHistory(dice, path, now)
+    child_id = f"{dice.getrandbits(48):012x}"
     words = {"path": path, "line": dice.randint(10, 99), "number": dice.getrandbits(24)}
     [reason] = dice.choices(["finished", *TROUBLE], [90, 4, 3, 2, 1])
     if is_killed:
         reason = "cancelled"
     elif reason == "model_error" or dice.random() < 0.05:
-        life.attempt("model_error", TROUBLE["model_error"].format(**words))
+        history.attempt("model_error", TROUBLE["model_error"].format(**words))
     error = "cancelled by SIGTERM" if is_killed else TROUBLE.get(reason, "").format(**words) or None
     if reason == "model_error" and dice.random() < 0.3:
         error = "529: the provider is overloaded"
-    life.attempt(reason, error)
+    history.attempt(reason, error)
     changes = Changes(
         base="3f9c2e1",
         branch=f"agents/{child_id}",
@@ -123,14 +130,14 @@ def child(dice, path, now, *, is_killed=False, replaces=None):
         path,
         reason,
         id=child_id,
-        moves=life.moves,
-        end=life.now,
+        moves=history.moves,
+        end=history.now,
         prompt=PROMPT.format(**words),
         output="Let me look at that." if error else ANSWER.format(**words),
         error=error,
-        usage=life.usage,
-        log=life.log,
-        result={"attempts": life.attempts, "changes": changes, "messages": life.messages},
+        usage=history.usage,
+        log=history.log,
+        result={"attempts": history.attempts, "changes": changes, "messages": history.messages},
         batch=BATCH,
         replaces=replaces,
     )
@@ -138,7 +145,9 @@ def child(dice, path, now, *, is_killed=False, replaces=None):
 
 def night(count, at_once):
     """Yield `count` children, of which `at_once` // 2 are cancelled and later replaced."""
-    dice, slots, killed = random.Random(7), [n * 2.0 for n in range(at_once)], []
+    dice = random.Random(7)
+    slots = [n * 2.0 for n in range(at_once)]  # A heap of the times at which each slot is free.
+    killed = []
     names = itertools.product(["", *(f"_{n}" for n in range(2, count))], PACKAGES, MODULES)
     paths = (f"src/{package}/{module}{suffix}.py" for suffix, package, module in names)
     resume = count * 3 // 5
@@ -151,6 +160,7 @@ def night(count, at_once):
         else:
             is_killed = resume - at_once // 2 <= number < resume
             made = child(dice, next(paths), slots[0], is_killed=is_killed)
-            killed += [made] * is_killed
+            if is_killed:
+                killed.append(made)
         heapq.heapreplace(slots, made.status.last_event_at - EPOCH)
         yield made

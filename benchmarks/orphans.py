@@ -1,7 +1,7 @@
-"""How long agents outlive a killed parent: `python benchmarks/orphans.py [CHILDREN]`. Linux only.
+"""Measures how long agents outlive a killed parent: `python benchmarks/orphans.py [CHILDREN]`.
 
 Each child is the real Pi, in a bash call that has started a `setsid` command which ignores SIGTERM.
-This process adopts all orphans, so the clock stops when it has reaped the last one.
+This process adopts all orphans, so the clock stops when it has reaped the last orphan. Linux only.
 """
 
 import os
@@ -38,12 +38,12 @@ trio.run(main, int(sys.argv[1]))
 
 
 def kill_a_parent(env, count):
-    """Return how many processes were below it, and the seconds until none was left."""
+    """Return how many descendants the parent had, and the seconds until none was left."""
     argv = [sys.executable, "-c", PARENT, str(count)]
     with subprocess.Popen(argv, env={**os.environ, **env}, stdout=subprocess.PIPE) as parent:
         assert [parent.stdout.readline() for _ in range(count)] == [b"ready\n"] * count
         tree = psutil.Process(parent.pid).children(recursive=True)
-        assert sum(process.name() == "sleep" for process in tree) == count
+        assert [process.name() for process in tree].count("sleep") == count
         began = time.perf_counter()
         parent.send_signal(signal.SIGKILL)
     with suppress(ChildProcessError):

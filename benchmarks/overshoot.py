@@ -1,4 +1,4 @@
-"""How far real Pi goes past a budget: `python benchmarks/overshoot.py`.
+"""Measures how far real Pi goes past a budget: `python benchmarks/overshoot.py`.
 
 Each agent calls a quick tool for ever, and the calls are counted where a provider would bill them:
 at the scripted model. Each figure is the worst of the rounds.
@@ -18,13 +18,16 @@ TURNS_EACH = 10
 
 
 async def calls_by_child(kind, count, seconds, *, shared):
-    calls, dice = Counter(), random.Random()
+    """Return each child's model calls, under one `shared` budget or under a budget for each."""
+    calls = Counter()
+    dice = random.Random()
 
     def script(request):
         calls[request.prompt] += 1
         return Reply("Next.", calls=[Call("ls")], delay=seconds * dice.uniform(0.5, 1.5))
 
-    whole, each = Budget(turns=TURNS_EACH * count), Budget(turns=TURNS_EACH)
+    whole = Budget(turns=TURNS_EACH * count)
+    each = Budget(turns=TURNS_EACH)
     async with (
         open_scripted_model(script) as model,
         open_supervisor(

@@ -1,4 +1,4 @@
-"""What a report costs: `python -m benchmarks.report [CHILDREN]`, after `make test-browser`.
+"""Measures a report: `python -m benchmarks.report [CHILDREN]`, after `make test-browser`.
 
 With `--screenshot` it makes docs/report.png instead. The children are those of `night.py`. The
 command is timed as a whole process, and each action in the page from its event until the next frame
@@ -34,8 +34,9 @@ ACTIONS = {
 
 
 def write_page(store):
-    """The page, the seconds that the command took, and its peak memory in MB."""
-    file, began = store.with_suffix(".html"), time.perf_counter()
+    """Return the page's file, the seconds that the command took, and its peak memory in MB."""
+    file = store.with_suffix(".html")
+    began = time.perf_counter()
     argv = [sys.executable, "-m", "nursery_agents", "report", "--store", store, "--output", file]
     with subprocess.Popen(argv, stderr=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)

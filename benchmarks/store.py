@@ -1,4 +1,4 @@
-"""What a store costs: `python benchmarks/store.py [CHILDREN]`.
+"""Measures what a store costs: `python benchmarks/store.py [CHILDREN]`.
 
 The children are scripted and answer at once, so nothing but the supervisor and its store is timed.
 The detached child is a real Pi whose model hangs. The store is in the temporary directory. Each
@@ -24,8 +24,9 @@ ANSWER = "word " * 200
 
 
 async def fan_out(count, store):
-    """Seconds in all, and the median from a child's end until its caller has the result."""
-    runner, waits = ScriptedRunner(lambda _: ANSWER), []
+    """Return the seconds in all, and the median from a child's end to its caller's result."""
+    runner = ScriptedRunner(lambda _: ANSWER)
+    waits = []
     began = time.perf_counter()
     async with (
         open_supervisor(max_concurrency=64, runner=runner, store=store) as supervisor,
@@ -38,7 +39,7 @@ async def fan_out(count, store):
 
 
 async def detached_supervisor(store, folder):
-    """Its proportional memory and its CPU seconds, once its child has begun to answer."""
+    """Return the PSS and CPU seconds of a detached child's supervisor, at the first delta."""
     task = Task("Hang", context=Persistent("hang", folder), on_shutdown="detach")
     async with (
         open_scripted_model({"Hang": Reply("word", end="hang")}) as model,

@@ -1,9 +1,9 @@
-"""What a worktree costs: `python benchmarks/worktrees.py [FILES [ROUNDS]]`.
+"""Measures what a worktree costs: `python benchmarks/worktrees.py [FILES [ROUNDS]]`.
 
 The repository has 20,000 files of 1 KB and 1,000 packed refs, and is in the temporary directory. A
-scripted child edits one file through a Python tool, so nothing but the worktree is timed. Beside
-it, the same is done with `git worktree add`, `git commit` and `git worktree remove`. The cases take
-turns, and each figure is the median of the rounds. CPU is that of this process and its descendants.
+scripted child edits one file through a Python tool, so nothing but the worktree is timed. For
+comparison, the same is done with `git worktree add`, `git commit` and `git worktree remove`. The
+cases take turns, and each figure is the median of the rounds. The CPU includes all descendants.
 """
 
 import os
@@ -60,8 +60,9 @@ def plain_git():
 
 
 def measure(work):
-    os.sync()  # Or it would wait for what the case before it wrote.
-    began, cpu = time.perf_counter(), sum(os.times()[:4])
+    os.sync()  # Otherwise this case would wait for the writes of the case before.
+    began = time.perf_counter()
+    cpu = sum(os.times()[:4])
     work()
     return time.perf_counter() - began, sum(os.times()[:4]) - cpu
 
@@ -74,7 +75,8 @@ def main(files=20_000, rounds=9):
     }
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(XDG_STATE_HOME=folder, GIT_CONFIG_GLOBAL=os.devnull)
-        os.mkdir(repository := os.path.join(folder, "repository"))
+        repository = os.path.join(folder, "repository")
+        os.mkdir(repository)
         os.chdir(repository)
         make_repository(files)
         figures = [[measure(work) for work in cases.values()] for _ in range(rounds)]

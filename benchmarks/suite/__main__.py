@@ -1,6 +1,6 @@
-"""The benchmarks beside the peers: `make bench`, or `make bench ARGS="deltas line"`. Linux only.
+"""Runs the benchmarks: `make bench`, or `make bench ARGS="deltas line"`. Linux only.
 
-Prints a Markdown table. A full-size run of `curves` redraws docs/concurrency.svg.
+This prints a Markdown table. A full-size run of `curves` redraws docs/concurrency.svg.
 """
 
 import argparse
@@ -17,11 +17,12 @@ import trio
 
 from nursery_agents.pi.locate import PINNED_VERSION
 
-from . import curves, masking_rows, pi_rows, stand_in_rows
+from . import curves, masking_rows, pi_rows, stand_in_rows, startup_rows
 from .lab import PEERS, Lab
 from .table import HEADER
 
 ROWS = {
+    "startup": startup_rows.startup,
     "short": pi_rows.short,
     "bash": pi_rows.bash,
     "reused": pi_rows.reused,
@@ -50,7 +51,8 @@ def main():
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}; default: all")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, as a smoke test")
     options = parser.parse_args()
-    if unknown := set(options.rows) - set(ROWS):
+    unknown = set(options.rows) - set(ROWS)
+    if unknown:
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
     if sys.platform != "linux":
         parser.error("the meters need Linux")
@@ -66,7 +68,7 @@ def main():
         f"Pi {PINNED_VERSION}, {peers}; {time.perf_counter() - began:.0f} s in all."
     )
     if options.quick:
-        print("At these sizes the figures and verdicts mean nothing.")
+        print("At these sizes the figures mean nothing.")
 
 
 main()

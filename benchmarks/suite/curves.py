@@ -1,8 +1,8 @@
-"""Throughput, failures and stalls against concurrency, on the real Pi.
+"""The rows on throughput, failures and stalls against concurrency, on the real Pi.
 
 The model takes a second to give a short answer. At each level a client runs twice as many tasks
-as it may run at once, from a cold start. It has stopped gaining at the first level that comes
-within 10% of its best. Clients with a process per task end at 64, which takes over 4 GB, and
+as it may run at once, from a cold start. A client has stopped gaining at the first level that
+comes within 10% of its best. Clients with a process per task end at 64, which takes over 4 GB, and
 run only 64 tasks there.
 """
 
@@ -19,6 +19,7 @@ _PLOT = Path(__file__).parents[2] / "docs" / "concurrency.svg"
 
 
 async def _sweep(lab, client):
+    """Return one client's figures for each level of concurrency."""
     levels = lab.size(_SDK_LEVELS if client == SDK else _LEVELS, (2,))
     waves, latency = lab.size((2, LATENCY), (1, 0.1))
     points = {}
@@ -34,7 +35,8 @@ async def curves(lab):
 
     sweeps = {client: await _sweep(lab, client) for client in (*RUNNERS, *PEERS)}
     for client, points in sweeps.items():
-        best, top = max(point["rate"] for point in points.values()), max(points)
+        best = max(point["rate"] for point in points.values())
+        top = max(points)
         knee = next(level for level, point in points.items() if point["rate"] >= 0.9 * best)
         gain = f"still gains at {top:,}" if knee == top else f"stops gaining at {knee:,}"
         failing = (f"fails at {n:,}{failures(p)}" for n, p in points.items() if p["failed"])
@@ -55,7 +57,7 @@ def _stall(figures):
 
 
 async def stalls(lab):
-    """The worst over each client's whole curve, and with all sessions open."""
+    """Report the worst stall over each client's whole curve, and with all sessions open."""
     worst = {}
     for client in (*RUNNERS, *PEERS):
         points = await _sweep(lab, client)
@@ -63,8 +65,7 @@ async def stalls(lab):
         worst[client] = f"{_stall(figures)} up to {max(points):,} at once"
     peers = ", ".join(f"{peer} {worst[peer]}" for peer in PEERS)
     for runner in RUNNERS:
-        yield Row(
-            f"Worst stall of the event loop, {runner}", worst[runner], peers * (runner != SDK)
-        )
+        other = "" if runner == SDK else peers  # The peers do not reach the SDK runner's levels.
+        yield Row(f"Worst stall of the event loop, {runner}", worst[runner], other)
     count, figures = await all_open(lab)
     yield Row(f"The same with {count:,} sessions open", _stall(figures))

@@ -1,8 +1,9 @@
-"""Runs each measurement in a fresh process, under the same conditions for every client.
+"""Running each measurement in a fresh process, under the same conditions for every client.
 
-All get the managed Pi and Node, an empty home and working folder, no session file, `PI_OFFLINE=1`
-and one compile cache, which a first, uncounted task warms. A probe's clock starts after its
-imports and stops when its last process is reaped. Memory is read from here, not by the probe.
+All clients get the managed Pi and Node, an empty home and working folder, no session file,
+`PI_OFFLINE=1` and one compile cache, which a first, uncounted task warms. A probe's clock starts
+after its imports and stops when its last process is reaped. Memory is read from this process, and
+not by the probe.
 """
 
 import json
@@ -30,7 +31,7 @@ _LONGEST_HOLD = 180
 
 
 class Lab:
-    """`quick` makes every size tiny."""
+    """The folder and environment in which probes run. `quick` makes every size tiny."""
 
     def __init__(self, folder, quick):
         self.folder = folder
@@ -50,19 +51,21 @@ class Lab:
         }
 
     def size(self, full, quick):
+        """Choose between the value for a real run and the value for `--quick`."""
         return quick if self.quick else full
 
     @contextmanager
     def variables(self, more):
-        """A block in which every process gets these variables too."""
-        usual, self._env = self._env, self._env | more
+        """Open a block in which every new process gets these variables too."""
+        usual = self._env
+        self._env = usual | more
         try:
             yield
         finally:
             self._env = usual
 
     async def probe(self, name, *, watchers=(), **arguments):
-        """Return the probe's figures. Each of `watchers` runs beside it, and gets its pid."""
+        """Run a probe and return its figures. Each of `watchers` runs meanwhile, with its pid."""
         async with trio.open_nursery() as nursery:
             async with self._open("probes") as process:
                 for watcher in watchers:
@@ -74,6 +77,7 @@ class Lab:
         return json.loads(output)
 
     async def client(self, client, command, prompts, concurrency, *, watch_stalls=False, **more):
+        """Have one of our runners or a peer run `prompts`, with `command` as Pi."""
         return await self.probe(
             "ours.tasks" if client in RUNNERS else "peers.tasks",
             client=client,
@@ -89,13 +93,14 @@ class Lab:
 
         Options:
             latency: Seconds before each answer.
-            hold: No answer until every task's request is open. Adds the tree's PSS at that
-                moment as `held`, which is missing if it never came.
+            hold: The model answers nothing until every task's request is open. This adds the
+                tree's PSS at that moment as `held`, which is missing if the moment never came.
             watch: Adds the event loop's stalls, and the tree's `peak` PSS.
             reuse: A peer keeps its processes.
             repeat: Tells measurements apart that are otherwise the same.
         """
-        if (cache := client == SDK) not in self._warm:  # The host loads other files than the CLI.
+        cache = "shared host" if client == SDK else "Pi process"  # These load different files.
+        if cache not in self._warm:
             self._warm.add(cache)
             await self._real_pi(client, self.size("bash", "short"), 1, 1)
         key = (client, kind, tasks, concurrency, *sorted(options.items()))
@@ -116,7 +121,7 @@ class Lab:
                 cost = time.thread_time() - began
                 await trio.sleep(max(_SAMPLE_SECONDS, cost / _SAMPLER_SHARE))
 
-        async def weigh_and_release(pid):
+        async def measure_and_release(pid):
             with trio.move_on_after(_LONGEST_HOLD):
                 await model.stdout.receive_some()
                 memory["held"] = pss(tree(pid))
@@ -126,10 +131,12 @@ class Lab:
         async with self._open("model", str(latency), str(tasks if hold else 0)) as model:
             self._point_pi_at(int(await model.stdout.receive_some()))
             prompts = [f"{kind} {number}" for number in range(tasks)]
-            more |= {
-                "watch_stalls": watch,
-                "watchers": [sample] * watch + [weigh_and_release] * hold,
-            }
+            watchers = []
+            if watch:
+                watchers.append(sample)
+            if hold:
+                watchers.append(measure_and_release)
+            more |= {"watch_stalls": watch, "watchers": watchers}
             return await self.client(client, self._pi, prompts, concurrency, **more) | memory
 
     def _point_pi_at(self, port):
@@ -139,8 +146,10 @@ class Lab:
             "apiKey": "none",
             "models": [{"id": work.MODEL}],
         }
-        # Anew each time: a Pi that one client killed may have left a lock that crashes the next.
-        shutil.rmtree(agent := self.folder / "agent")
+        # The folder is made anew, since a Pi that was killed may have left a lock in it that would
+        # crash the next Pi.
+        agent = self.folder / "agent"
+        shutil.rmtree(agent)
         agent.mkdir()
         defaults = {"defaultProvider": work.PROVIDER, "defaultModel": work.MODEL}
         (agent / "settings.json").write_text(json.dumps(defaults))
@@ -154,7 +163,7 @@ class Lab:
             stdout=PIPE,
             cwd=self.folder / "work",
             env=self._env,
-            preexec_fn=become_subreaper,  # It lasts through exec, so the probe need not import us.
+            preexec_fn=become_subreaper,  # This outlasts exec, so a probe need not import it.
         )
         try:
             async with process.stdout:

@@ -1,11 +1,12 @@
-"""What masking adds to the rows `short` and `deltas`. The rounds take turns."""
+"""The rows on what masking adds to `short` and `deltas`. Runs with and without it take turns."""
 
 import hashlib
-from statistics import median
+from operator import itemgetter
 
 from . import stand_ins, work
 from .lab import SDK, SUBPROCESS
-from .table import compare, number
+from .pi_rows import median_round
+from .table import Row, failures, number
 
 _PREFIXES = {
     "A_API_KEY": "sk-",
@@ -20,16 +21,19 @@ _SECRETS = {
 
 
 async def _compare(lab, measure, rounds, run):
-    seconds, is_sound = ([], []), True
+    results = {"masked": [], "plain": []}
     for repeat in range(rounds):
-        for has_secrets in (False, True) if repeat % 2 else (True, False):
-            with lab.variables(_SECRETS if has_secrets else {}):
-                figures = await run((repeat, has_secrets))
-            seconds[has_secrets].append(figures["cpu"])
-            is_sound = is_sound and not figures["failed"]
-    without, masked = map(median, seconds)
-    cells = f"{number(masked)} s", f"with none {number(without)} s"
-    return compare(measure, *cells, masked / without, "≤", 1.03, sound=is_sound)
+        for case in ("plain", "masked") if repeat % 2 else ("masked", "plain"):
+            with lab.variables(_SECRETS if case == "masked" else {}):
+                results[case].append(await run((repeat, case)))
+    masked = median_round(results["masked"], itemgetter("cpu"))
+    plain = median_round(results["plain"], itemgetter("cpu"))
+    return Row(
+        measure,
+        f"{number(masked['cpu'])} s{failures(masked)}",
+        f"with none {number(plain['cpu'])} s{failures(plain)}",
+        masked["cpu"] / plain["cpu"],
+    )
 
 
 async def masking(lab):

@@ -1,4 +1,4 @@
-"""Time, CPU and memory of a whole process tree. Linux only."""
+"""Measuring the time, CPU and memory of a whole process tree. Linux only."""
 
 import os
 import resource
@@ -17,11 +17,13 @@ def _cpu():
 
 @contextmanager
 def stopwatch():
-    """Yield a dict that gets the block's `seconds`, and the `cpu` of this process and all below.
+    """Yield a dict that gets the block's `seconds`, and the `cpu` of this process's tree.
 
     A process counts once it is reaped. A probe adopts orphans, and the block's end waits for them.
     """
-    figures, began, cpu = {}, time.perf_counter(), _cpu()
+    figures = {}
+    began = time.perf_counter()
+    cpu = _cpu()
     yield figures
     with suppress(ChildProcessError):
         while True:
@@ -30,6 +32,7 @@ def stopwatch():
 
 
 def tree(pid):
+    """Return a process and all its descendants."""
     with suppress(psutil.NoSuchProcess):
         root = psutil.Process(pid)
         return [root, *root.children(recursive=True)]
@@ -37,7 +40,7 @@ def tree(pid):
 
 
 def pss(processes):
-    """Proportional set size, in bytes: a shared page is split among those that have it."""
+    """Return the proportional set size in bytes, in which processes split each shared page."""
     total = 0
     for process in processes:
         with suppress(psutil.NoSuchProcess):
@@ -46,10 +49,10 @@ def pss(processes):
 
 
 class Stalls:
-    """How long an event loop keeps a 10 ms timer waiting.
+    """A meter of how long an event loop keeps a 10 ms timer waiting.
 
-    On busy cores that includes the wait for a core. `stall_cpu` is the most of one stall that the
-    loop's own thread can have spent computing.
+    On busy cores a stall includes the wait for a core. `stall_cpu` is the most of one stall that
+    the loop's own thread can have spent computing.
     """
 
     def __init__(self):
@@ -57,7 +60,8 @@ class Stalls:
 
     async def watch(self, sleep):
         while True:
-            began, cpu = time.perf_counter(), time.thread_time()
+            began = time.perf_counter()
+            cpu = time.thread_time()
             await sleep(_TICK)
             late = time.perf_counter() - began - _TICK
             latest = {"stall": late, "stall_cpu": min(late, time.thread_time() - cpu)}

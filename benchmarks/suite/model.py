@@ -1,9 +1,9 @@
 """The scripted model: `python -m benchmarks.suite.model LATENCY HOLD`. It prints its port.
 
-It is the one process that no figure counts, so it has to be cheap: bare asyncio, HTTP with
-keep-alive, and one timer for all paced answers. Each answer waits LATENCY seconds. The first HOLD
-requests are held: it prints a line when all are open, and answers them after a line on stdin. It
-exits when stdin closes.
+No figure counts this process, so it has to be cheap: it uses bare asyncio, HTTP with keep-alive,
+and one timer for all paced answers. Each answer waits LATENCY seconds. The first HOLD requests are
+held: the model prints a line when all of them are open, and answers them after a line on stdin. The
+model exits when stdin closes.
 """
 
 import asyncio
@@ -41,7 +41,7 @@ def _end(finish):
 
 
 def _writes(body):
-    """The answer, as one write for each beat of the pace."""
+    """Return the answer to a request, as a list of writes that are sent `work.PACE` apart."""
     said = {message["role"]: message["content"] for message in json.loads(body)["messages"]}
     prompt = said["user"] if isinstance(said["user"], str) else said["user"][0]["text"]
     kind, number = prompt.split()
@@ -55,6 +55,8 @@ def _writes(body):
 
 
 class _Model:
+    """The scheduler of answers, which delays, holds and paces them."""
+
     def __init__(self, latency, hold):
         self._loop = asyncio.get_running_loop()
         self._latency = latency
@@ -81,21 +83,24 @@ class _Model:
         transport.write(writes[0])
         if len(writes) > 1:
             if not self._paced:
-                self._loop.call_later(work.PACE, self._beat)
+                self._loop.call_later(work.PACE, self._send_next_writes)
             self._paced[transport] = iter(writes[1:])
 
-    def _beat(self):
+    def _send_next_writes(self):
         began = self._loop.time()
         for transport, writes in list(self._paced.items()):
-            if transport.is_closing() or (data := next(writes, None)) is None:
+            data = next(writes, None)
+            if data is None or transport.is_closing():
                 del self._paced[transport]
             else:
                 transport.write(data)
         if self._paced:
-            self._loop.call_at(began + work.PACE, self._beat)
+            self._loop.call_at(began + work.PACE, self._send_next_writes)
 
 
 class _Connection(asyncio.Protocol):
+    """One HTTP connection, which passes each whole request to the model."""
+
     def __init__(self, model):
         self._model = model
         self._received = b""
@@ -112,7 +117,9 @@ class _Connection(asyncio.Protocol):
 
 
 async def main(latency, hold):
-    loop, model, closed = asyncio.get_running_loop(), _Model(latency, hold), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    model = _Model(latency, hold)
+    closed = asyncio.Event()
     server = await loop.create_server(lambda: _Connection(model), "127.0.0.1", 0, backlog=4096)
     loop.add_reader(0, lambda: model.release() if os.read(0, 64) else closed.set())
     print(server.sockets[0].getsockname()[1], flush=True)

@@ -1,4 +1,4 @@
-"""The concurrency curves as a small SVG, whose bytes depend on nothing but the figures."""
+"""Drawing the concurrency curves as a small SVG, whose bytes depend only on the figures."""
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -13,7 +13,7 @@ _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "nursery-agents",
 }
-# Told apart by marker as well as by colour.
+# Each line has its own marker as well as its own colour.
 _LINES = (("#0072b2", "o"), ("#009e73", "s"), ("#d55e00", "^"), ("#cc79a7", "v"))
 
 

@@ -1,4 +1,4 @@
-"""Shell scripts in Pi's place, which cost next to nothing and so hide nothing of a client's cost.
+"""Shell scripts that stand in for Pi. They cost almost nothing, so only the client is measured.
 
 Their records have the fields, order and spacing of Pi 1.10.0's.
 """
@@ -8,7 +8,7 @@ import shlex
 
 from . import work
 
-# It accepts its prompt and is quiet. It settles when it is aborted, and exits when stdin closes.
+# This script accepts its prompt and waits. It settles when aborted, and exits when stdin closes.
 QUIET = """
 while read -r line; do case $line in
     *'"get_state"'*) echo '{"type":"response","command":"get_state","success":true,"data":{}}';;

@@ -1,40 +1,32 @@
-"""The table's rows, as Markdown."""
+"""The rows of the table that the suite prints, as Markdown."""
 
-import operator
 from typing import NamedTuple
 
-HEADER = "| Measure | Ours | Compared with | Ratio | Target | |\n|---|---|---|---|---|---|"
-_SIGNS = {"≥": operator.ge, "≤": operator.le}
+HEADER = "| Measure | Ours | Compared with | Ratio |\n|---|---|---|---|"
 
 
 class Row(NamedTuple):
+    """One line of the table. `ratio` is None where there is nothing to compare."""
+
     measure: str
     ours: str
     other: str = ""
-    ratio: str = ""
-    target: str = ""
-    met: bool | None = None
+    ratio: float | None = None
 
     def __str__(self):
-        verdict = {True: "met", False: "**missed**", None: ""}[self.met]
-        return f"| {' | '.join([*self[:-1], verdict])} |"
-
-
-def compare(measure, ours, other, ratio, sign, target, *, sound=True):
-    """A row with a target. One in which our tasks failed is not `sound`, and so is missed."""
-    if ratio is None:
-        return Row(measure, ours, other, "", f"{sign} {target:g}x", False)
-    met = sound and _SIGNS[sign](ratio, target)
-    return Row(measure, ours, other, f"{number(ratio)}x", f"{sign} {target:g}x", met)
+        ratio = "" if self.ratio is None else f"{number(self.ratio)}x"
+        return f"| {self.measure} | {self.ours} | {self.other} | {ratio} |"
 
 
 def number(value):
-    """Three digits, or all of those before the point."""
-    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.001 else "0"
+    """Write `value` with three digits, or with all the digits before its point."""
+    if value >= 99.95:
+        return f"{value:,.0f}"
+    return f"{value:#.3g}" if value >= 0.001 else "0"
 
 
 def failures(figures):
-    """What to add to a cell whose tasks did not all go right."""
+    """Return a note on the tasks that failed, to add to a cell. It is empty if none failed."""
     if not figures["failed"]:
         return ""
     return f" ({figures['failed']:,} failed: {' '.join(figures['error'].replace('|', '').split())})"

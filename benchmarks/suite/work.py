@@ -1,7 +1,7 @@
 """The scripted work, which the model, the stand-in and the checks share.
 
-A prompt is a kind and a number. Every answer has its task's number in it, so one that reaches the
-wrong task is a failure.
+A prompt is a kind and a number. Every answer has its task's number in it, so an answer that reaches
+the wrong task is a failure.
 
     short    five deltas
     bash     a bash call, then 500 paced deltas that begin with what the call printed
@@ -14,7 +14,7 @@ from itertools import cycle, islice
 PROVIDER, MODEL = "scripted", "scripted-1"
 PACED_DELTAS = 500
 PACE = 0.005  # Seconds between deltas.
-# Some need escapes in JSON, and some are not ASCII.
+# Some words need escapes in JSON, and some are not ASCII.
 _WORDS = ("The", " quick", " brown", " fox", " said", ' "', "café", '"', " →", " twice", ".\n")
 
 
@@ -27,7 +27,7 @@ def command(number):
 
 
 def pieces(prompt, printed=None):
-    """The deltas of the answer. The model passes what bash really `printed`."""
+    """Return the deltas of the answer. The model passes what bash really `printed`."""
     kind, number = prompt.split()
     if kind == "replay":
         return words(int(number))

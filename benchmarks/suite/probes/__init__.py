@@ -1,1 +1,1 @@
-"""What is measured. Each probe is a function that runs in a fresh process and returns figures."""
+"""The probes. Each is a function that runs in a fresh process, measures, and returns figures."""

@@ -1,4 +1,7 @@
-"""Read a probe's `module.function` and arguments as JSON, and print its figures as JSON."""
+"""The program that runs one probe.
+
+It reads the probe's `module.function` and arguments as JSON, and prints the figures as JSON.
+"""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""The floor: a bare, blocking loop that spawns, reads and decodes with `json`."""
+"""The floor, which is the least that any client can cost: a blocking loop that uses `json`."""
 
 import json
 import subprocess
@@ -34,7 +34,7 @@ def replay(command, prompt):
 
 
 def cancel(count):
-    """Abort all, read that each has settled and close its stdin, and reap all."""
+    """Time aborting `count` stand-ins, reading that each has settled, and reaping them all."""
     processes = [_start(["sh", "-c", QUIET], "wait") for _ in range(count)]
     for process in processes:
         assert json.loads(process.stdout.readline())["type"] == "agent_start"

@@ -1,4 +1,4 @@
-"""This library on the scripted work: `map` for the tasks, and one subscriber for all deltas."""
+"""The probe of this library, with `map` for the tasks and one subscriber for all deltas."""
 
 from collections import defaultdict
 
@@ -20,7 +20,10 @@ async def _collect(stream, deltas):
 
 
 async def _run(client, command, prompts, concurrency, stalls):
-    runner, deltas, answers, outcomes = getattr(runners, client)(command), defaultdict(list), {}, {}
+    runner = getattr(runners, client)(command)
+    deltas = defaultdict(list)
+    answers = {}
+    outcomes = {}
     async with trio.open_nursery() as watcher:
         if stalls:
             watcher.start_soon(stalls.watch, trio.sleep)
@@ -42,6 +45,7 @@ async def _run(client, command, prompts, concurrency, stalls):
 
 def tasks(client, command, prompts, concurrency, watch_stalls):
     stalls = Stalls()
+    meter = stalls if watch_stalls else None
     with stopwatch() as figures:
-        outcomes = trio.run(_run, client, command, prompts, concurrency, watch_stalls and stalls)
+        outcomes = trio.run(_run, client, command, prompts, concurrency, meter)
     return figures | stalls.figures | work.judge(prompts, outcomes)

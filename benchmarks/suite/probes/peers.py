@@ -1,7 +1,7 @@
-"""The peers on the scripted work, each through the async streaming API that its README shows.
+"""The probe of the peers, each through the async streaming API that its README shows.
 
-They keep their default limits, and get the flags that `SubprocessRunner` gives Pi. Each task has a
-fresh process, unless `reuse` is set: then each worker keeps one, and calls `new_session` between
+The peers keep their default limits, and get the flags that `SubprocessRunner` gives Pi. Each task
+has a fresh process. With `reuse`, each worker keeps its process and calls `new_session` between
 tasks. Only the peer under test is imported.
 """
 
@@ -19,7 +19,11 @@ def _pi_agent_python_sdk(command):
 
     async def ask(client, prompt):
         async with client.stream(prompt) as stream:
-            deltas = [text async for event in stream if (text := event.text_delta) is not None]
+            deltas = []
+            async for event in stream:
+                text = event.text_delta
+                if text is not None:
+                    deltas.append(text)
             return (await stream.result()).text, "".join(deltas)
 
     return lambda: AsyncPiClient(executable=command, model=_MODEL, no_session=True), ask
@@ -29,10 +33,12 @@ def _pi_py_sdk(command):
     from pi_py_sdk import MessageUpdateEvent, PiAgent, PiConfig, message_text, parse_message
 
     async def ask(client, prompt):
-        deltas, last = [], None
+        deltas = []
+        last = None
         async for event in client.prompt_stream(prompt):
             if isinstance(event, MessageUpdateEvent):
-                if (update := event.assistantMessageEvent) and update.type == "text_delta":
+                update = event.assistantMessageEvent
+                if update and update.type == "text_delta":
                     deltas.append(update.delta)
             elif event.type == "message_end":
                 last = event.message
@@ -63,7 +69,8 @@ async def _work(connect, ask, pending, reuse, outcomes):
 
 
 async def _run(peer, prompts, concurrency, reuse, stalls):
-    pending, outcomes = iter(prompts), {}
+    pending = iter(prompts)
+    outcomes = {}
     watcher = asyncio.create_task(stalls.watch(asyncio.sleep)) if stalls else None
     await asyncio.gather(*(_work(*peer, pending, reuse, outcomes) for _ in range(concurrency)))
     if watcher:
@@ -72,7 +79,9 @@ async def _run(peer, prompts, concurrency, reuse, stalls):
 
 
 def tasks(client, command, prompts, concurrency, watch_stalls, reuse=False):
-    peer, stalls = _PEERS[client](command), Stalls()
+    peer = _PEERS[client](command)
+    stalls = Stalls()
+    meter = stalls if watch_stalls else None
     with stopwatch() as figures:
-        outcomes = asyncio.run(_run(peer, prompts, concurrency, reuse, watch_stalls and stalls))
+        outcomes = asyncio.run(_run(peer, prompts, concurrency, reuse, meter))
     return figures | stalls.figures | work.judge(prompts, outcomes)

@@ -1,4 +1,4 @@
-"""This library at sizes that no peer is compared on."""
+"""The probes of this library at sizes at which no peer is measured."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from ..stand_ins import QUIET
 
 
 def long_line(command, size):
-    """Seconds from the prompt to the event of one long message, so that no start-up is in them."""
+    """Time one long message from the prompt to its event, which leaves the start-up out."""
 
     async def main():
         async with (
@@ -38,7 +38,7 @@ def long_line(command, size):
 
 
 def _time_on_a_core(processes):
-    """In seconds, from the scheduler's count of nanoseconds. Clock ticks would round it to 0."""
+    """Return CPU seconds from the scheduler's nanoseconds, since clock ticks would round to 0."""
     total = 0
     for process in processes:
         for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat"):
@@ -59,7 +59,7 @@ def crowd(count, quiet_seconds):
     """Keep quiet stand-ins alive, and then cancel them all."""
 
     async def main():
-        # Resident size: unlike PSS, it does not fall when the keepers come to share a page.
+        # This is the resident size, because PSS would fall as the keepers come to share pages.
         before = psutil.Process().memory_info().rss
         runner = SubprocessRunner(["sh", "-c", QUIET])
         async with open_supervisor(runner=runner, max_concurrency=count) as supervisor:
@@ -70,9 +70,11 @@ def crowd(count, quiet_seconds):
             _, *below = tree(os.getpid())
             figures["other_bytes"] = pss(below) / count
 
-            others, own = _time_on_a_core(below), time.process_time()
+            others = _time_on_a_core(below)
+            own = time.process_time()
             await trio.sleep(quiet_seconds)
-            own, others = time.process_time() - own, _time_on_a_core(below) - others
+            own = time.process_time() - own
+            others = _time_on_a_core(below) - others
             figures["idle_share"] = (own + others) / quiet_seconds
 
             began = time.perf_counter()
@@ -86,16 +88,18 @@ def crowd(count, quiet_seconds):
 
 
 def fan_out(count):
-    """Scripted children that answer at once, 64 at a time: nothing but the supervisor is timed."""
+    """Time the supervisor alone, with scripted children that answer at once, 64 at a time."""
 
     async def main():
-        runner, done = ScriptedRunner(lambda request: f"did {request.prompt}"), 0
+        runner = ScriptedRunner(lambda request: f"did {request.prompt}")
+        done = 0
         async with (
             open_supervisor(runner=runner, max_concurrency=64) as supervisor,
             supervisor.map(f"task {number}" for number in range(count)) as results,
         ):
             async for result in results:
-                done += result.value == f"did {result.task.prompt}"
+                assert result.value == f"did {result.task.prompt}"
+                done += 1
         assert done == count
 
     with stopwatch() as figures:
