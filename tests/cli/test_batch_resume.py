@@ -6,7 +6,6 @@ import os
 import shutil
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import pytest
 import trio
 
 from nursery_agents._persistence import journal
-from nursery_agents.store import Store
+from nursery_agents.store import Store, _database, _writer
 from tests.command_line import CLI, cli, cli_process
 from tests.support import HANG, read_until, wait_for_orphans
 
@@ -43,9 +42,9 @@ def prompts(served):
 ALL = [f"Do {number}" for number in range(1, 7)]
 
 
-async def test_a_changed_flag_is_named_and_a_changed_cell_runs_again(model):
+async def test_a_changed_flag_is_named_and_a_changed_cell_runs_again(scripted):
     reworded = ("batch", "t.csv", "--prompt", "Redo {n} {note}", "-j1", "-o", "out.csv")
-    async with model(echo) as served:
+    async with scripted(echo) as served:
         await cli(*BATCH, "-o", "out.csv", "--max-turns", "4")
         before = Path("out.csv").read_text()
         code, _, err = await cli(*reworded, "--retry-failed", "--env", "TARGET=prod")
@@ -55,11 +54,18 @@ async def test_a_changed_flag_is_named_and_a_changed_cell_runs_again(model):
         assert answers("out.csv") == [*ALL[:4], "Redo 5 x", "Redo 6 x"]
         assert (await cli(*reworded, "--resume", "--changed", "rerun"))[0] == 0
         Path("t.csv").write_text(Path("t.csv").read_text().replace("2,x", "2,y"))
-        assert (await cli(*reworded, "--resume", "--runtime", "subprocess"))[0] == 0
+        assert (await cli(*reworded, "--resume"))[0] == 0
         assert prompts(served)[6:] == [*(f"Redo {n} x" for n in range(1, 5)), "Redo 2 y"]
+
+
+async def test_another_runtime_is_no_change_but_another_default_model_is(model):
+    async with model(echo) as served:
+        await cli(*BATCH)
+        assert (await cli(*BATCH, "--resume", "--runtime", "subprocess"))[0] == 0
+        assert prompts(served) == ALL
         settings = served.agent_dir / "settings.json"
         settings.write_text(settings.read_text().replace("scripted-1", "scripted-2"))
-        code, _, err = await cli(*reworded, "--resume")
+        code, _, err = await cli(*BATCH, "--resume")
     assert (code, "default model has changed, so 6" in err) == (2, True)
 
 
@@ -81,6 +87,7 @@ async def test_a_row_that_has_gone_back_to_its_old_cell_is_still_guarded(scripte
     assert third.replaces == second.id
 
 
+@pytest.mark.extended
 async def test_two_commands_do_not_resume_one_batch(model):
     async with model(echo) as served:
         await cli(*BATCH, "--max-turns", "1")
@@ -106,9 +113,10 @@ async def test_a_store_that_fails_stops_the_batch_and_nothing_is_paid_for_twice(
             Store().path.unlink()
         return "x" * 500_000 if request.prompt == "Do 3" else request.prompt
 
-    arguments = (*BATCH, "-o", "out.csv", "--max-turns", "5", "--runtime", "subprocess")
+    arguments = (*BATCH, "-o", "out.csv", "--max-turns", "5")
     csv.field_size_limit(10**6)
-    async with scripted(script) as served:
+    slow_to_start = {"Do 4"}  # This row gets its slot while the result before it is being stored.
+    async with scripted(script, slow_to_start) as served:
         with monkeypatch.context() as patch:
             if trouble == "full":
                 patch.setattr(journal, "open_for_writing", open_small_store)
@@ -116,45 +124,38 @@ async def test_a_store_that_fails_stops_the_batch_and_nothing_is_paid_for_twice(
         assert (code, prompts(served)) == (1, ALL[:3])
         assert ("disk is full" if trouble == "full" else "been deleted") in err
         assert len(answers("out.csv")) == 3
+        slow_to_start.clear()
         _, _, err = await cli(*arguments, "--resume")
         assert (prompts(served), "budget of 5 turns" in err) == (ALL[:5], True)
     assert (len(answers("out.csv")), sorted(os.listdir())) == (5, ["out.csv", "t.csv"])
 
 
-IMPATIENT = """
-from nursery_agents import cli
-from nursery_agents._persistence import journal
-from nursery_agents.store import _database, _writer
-_database.BUSY_SECONDS = 0.05
-def write(self, updates, *rest, write=_writer.Writer._write):
-    if (failure := write(self, updates, *rest)) and any(each.result for each in updates):
-        print("refused", flush=True)
-    return failure
-_writer.Writer._write = write
-cli.main()
-"""
+async def test_a_batch_waits_for_a_store_that_is_locked(scripted, monkeypatch):
+    asked_at_each_refusal = []
 
-
-async def test_a_batch_waits_for_a_store_that_is_locked(model):
     def script(request):
         if request.prompt == "Do 2":
             other_program.execute("BEGIN IMMEDIATE")
         return request.prompt
 
-    Store().path.parent.mkdir(parents=True)
-    with closing(sqlite3.connect(Store().path, isolation_level=None)) as other_program:
-        async with model(script) as served:
-            argv = [sys.executable, "-c", IMPATIENT, *BATCH, "-o", "out.csv"]
-            process = await trio.lowlevel.open_process(argv, stdout=subprocess.PIPE)
-            async with process.stdout:
-                await read_until(process.stdout, "refused\nrefused\nrefused\n")
-                assert len(served.requests) <= 3
+    def write(writer, updates, *rest, write=_writer.Writer._write):
+        failure = write(writer, updates, *rest)
+        if failure and any(each.result for each in updates):
+            asked_at_each_refusal.append(len(served.requests))
+            if len(asked_at_each_refusal) == 3:
                 other_program.execute("ROLLBACK")
-                assert await process.wait() == 0
-            assert ((await cli(*BATCH, "-o", "out.csv", "--resume"))[0], prompts(served)) == (
-                0,
-                ALL,
-            )
+        return failure
+
+    monkeypatch.setattr(_database, "BUSY_SECONDS", 0.05)
+    monkeypatch.setattr(_writer.Writer, "_write", write)
+    Store().path.parent.mkdir(parents=True)
+    other_program = sqlite3.connect(Store().path, isolation_level=None, check_same_thread=False)
+    with closing(other_program):
+        async with scripted(script) as served:
+            assert (await cli(*BATCH, "-o", "out.csv"))[0] == 0
+            assert asked_at_each_refusal[2] <= 3
+            code, _, _ = await cli(*BATCH, "-o", "out.csv", "--resume")
+    assert (code, prompts(served)) == (0, ALL)
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,13 @@ EDIT = ("--prompt", "$ echo edited >> {path}", "--verify", "grep edited {path}",
 
 
 @pytest.mark.parametrize("source", ["glob", "cells"])
-async def test_an_absolute_path_leads_into_the_worktree(model, source, tmp_path):
-    (link := tmp_path / "link").symlink_to(Path.cwd())
+async def test_an_absolute_path_leads_into_the_worktree(model, scripted, source, tmp_path):
+    open_model = model if source == "glob" else scripted  # Real Pi for one case is enough.
+    link = tmp_path / "link"
+    link.symlink_to(Path.cwd())
     before, stdin = users_state(), f"{link}/a.txt\n{Path.cwd()}/sub/b.txt\n".encode()
     flags = ["--glob", f"{link}/**/*.txt"] if source == "glob" else []
-    async with model(obey):
+    async with open_model(obey):
         code, out, err = await cli(
             "batch",
             *flags,
@@ -38,10 +40,10 @@ async def test_an_absolute_path_leads_into_the_worktree(model, source, tmp_path)
     assert git("log", "-1", "--format=%s", second["changes"]["branch"]).endswith(" on b.txt")
 
 
-async def test_a_file_that_the_base_lacks_is_named_and_costs_nothing(model):
+async def test_a_file_that_the_base_lacks_is_named_and_costs_nothing(scripted):
     sh("touch untracked.txt ignored")
     globs = ("--glob", "*.txt", "--glob", "ignored", "--ordered", "--quiet")
-    async with model(obey) as served:
+    async with scripted(obey) as served:
         code, out, err = await cli("batch", *globs, *EDIT)
         assert "their rows fail at no cost: untracked.txt; ignored" in err
         ends = [line["stop_reason"] for line in results(out)]
@@ -52,11 +54,11 @@ async def test_a_file_that_the_base_lacks_is_named_and_costs_nothing(model):
     assert Path(copied["changes"]["folder"], "ignored").read_text() == "edited\n"
 
 
-async def test_no_absolute_path_in_a_cell_leads_into_the_checkout(model):
+async def test_no_absolute_path_in_a_cell_leads_into_the_checkout(scripted):
     sh("touch untracked.txt")
     before, top = users_state(), Path.cwd()
     stdin = f"{top}/untracked.txt\n{top}/new.txt\nuntracked.txt\n".encode()
-    async with model(obey):
+    async with scripted(obey):
         _, out, err = await cli("batch", *EDIT, "--ordered", stdin=stdin)
     missing, new, relative = results(out)
     assert (missing["stop_reason"], missing["usage"]["turns"]) == ("worktree_error", 0)
@@ -79,14 +81,14 @@ async def test_what_would_go_wrong_for_every_row_is_refused_before_spending():
     assert "git branch -m nursery-agents" in await refusal("--base", "HEAD")
 
 
-async def test_the_base_is_fixed_at_the_launch_and_kept_on_a_resume(model):
+async def test_the_base_is_fixed_at_the_launch_and_kept_on_a_resume(scripted):
     def script(request):
         if not request.turn:
             sh(f"git checkout -qB elsewhere; {COMMIT} later --allow-empty")
         return obey(request)
 
     base, stdin = git("rev-parse", "HEAD"), b"$ touch 1\n$ true\n$ touch 3\n"
-    async with model(script):
+    async with scripted(script):
         _, _, err = await cli("batch", "--worktree", "-j1", "--max-turns", "4", stdin=stdin)
         assert f"in worktrees of HEAD ({base[:12]})" in err
         code, out, err = await cli("batch", "--worktree", "--resume", stdin=stdin)
@@ -94,10 +96,10 @@ async def test_the_base_is_fixed_at_the_launch_and_kept_on_a_resume(model):
     assert "1 of the completed changed nothing" in err
 
 
-async def test_each_row_has_its_base_and_gits_own_braces_stay(model):
+async def test_each_row_has_its_base_and_gits_own_braces_stay(scripted):
     commit_all("git tag old; echo 2 > a.txt")
     flags = ("--worktree", "--base", "{base}^{commit}", "--prompt", "$ cat a.txt", "--ordered")
-    async with model(obey):
+    async with scripted(obey):
         code, out, err = await cli("batch", *flags, stdin=b"base\nold\nmain@{0}\n")
     assert (code, [line["output"] for line in results(out)]) == (0, ["a\n", "2\n"]), err
 
@@ -109,14 +111,14 @@ async def test_require_changes_gives_the_agent_its_tries(model):
     assert "requires a change" in served.requests[-1].user_messages[1]
 
 
-async def test_a_resumed_row_names_only_what_exists(model):
+async def test_a_resumed_row_names_only_what_exists(scripted):
     async def run(*flags):
         _, _, err = await cli("batch", "--glob", "a.txt", *EDIT, "-o", "../out.csv", *flags)
         with open("../out.csv", newline="") as stream:  # noqa: ASYNC230
             [row] = csv.DictReader(stream)
         return row, err
 
-    async with model(obey) as served:
+    async with scripted(obey) as served:
         first, _ = await run()
         git("branch", "-D", first["branch"])
         row, _ = await run("--resume")

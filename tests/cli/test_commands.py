@@ -3,9 +3,10 @@ import signal
 import subprocess
 
 import psutil
+import pytest
 
 from nursery_agents.testing import open_scripted_model
-from tests.command_line import CLI, cli, cli_process
+from tests.command_line import CLI, cli
 from tests.support import using, write_program
 
 
@@ -18,9 +19,11 @@ def processes_under(folder):
     ]
 
 
-async def test_the_demo_runs_real_tools_and_leaves_nothing(pi, temp_root, monkeypatch):
-    monkeypatch.delenv("NODE_COMPILE_CACHE")
-    code, out, err = await cli_process("demo", env=using(pi.command))
+@pytest.mark.parametrize("has_cache", [True, pytest.param(False, marks=pytest.mark.extended)])
+async def test_the_demo_runs_real_tools_and_leaves_nothing(pi, temp_root, monkeypatch, has_cache):
+    if not has_cache:  # Pi then makes a cache of its own in the temporary folder.
+        monkeypatch.delenv("NODE_COMPILE_CACHE")
+    code, out, err = await cli("demo", env=using(pi.command))
     assert (code, err) == (0, "")
     assert "model is scripted" in out
     assert "There are 23 trees." in out
@@ -28,6 +31,7 @@ async def test_the_demo_runs_real_tools_and_leaves_nothing(pi, temp_root, monkey
     assert (list(temp_root.iterdir()), processes_under(temp_root)) == ([], [])
 
 
+@pytest.mark.extended
 def test_an_interrupted_demo_leaves_nothing(pi, temp_root, tmp_path):
     os.mkfifo("started")
     wrapper = write_program(tmp_path / "pi", f'echo 1<>{tmp_path}/started; exec "$@"')
@@ -66,9 +70,10 @@ async def test_doctor(pi):
     assert "1 usable: scripted/scripted-1" in out
 
 
-async def test_doctor_names_a_missing_rg_or_fd_and_knows_pis_own(pi, tmp_path):
+async def test_doctor_names_a_missing_rg_or_fd_and_knows_pis_own(tmp_path):
+    pi = write_program(tmp_path / "fake/pi", "echo 1.10.0")
     write_program(tmp_path / "no-agent-dir/bin/rg", "")
-    env = {"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), **using(pi.command)}
+    env = {"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), **using([str(pi)])}
     _, out, _ = await cli("doctor", env=env)
     assert f"ok  rg      {tmp_path}/no-agent-dir/bin/rg" in out
     assert "FIX fd      not found, so Pi's tool find does not work" in out

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import psutil
+import pytest
 import trio
 
 from nursery_agents import Task, open_supervisor
@@ -155,6 +156,7 @@ async def test_an_abort_cancels_and_returns_once_nothing_is_left(pi):
         assert "Use /subagents" in await parent.command("stop")
 
 
+@pytest.mark.extended
 async def test_sigkill_to_the_parent_leaves_nothing_alive(orphanage, pi):
     scripts = {"go": relay(subagent("middle")), "middle": relay(subagent(SLEEPER))}
     async with open_model(scripts) as model, open_parent(pi, model) as parent:
@@ -230,6 +232,7 @@ async def test_a_new_start_attaches_to_detached_children_and_shows_the_lost(orph
     assert model.requests[-1].tool_results[-1].endswith("completed]\nearly")
 
 
+@pytest.mark.extended
 async def test_an_abort_does_not_lose_an_answer_that_came_during_the_turn(pi):
     def go(request):
         if request.turn == 0:
@@ -258,6 +261,7 @@ async def test_in_print_mode_it_waits_and_passes_on_the_flags_of_extensions(pi):
     assert done.stdout.decode().endswith("completed]\nno\n")
 
 
+@pytest.mark.extended
 async def test_a_reload_cancels_and_the_tool_still_works(pi):
     steps = [subagent("hang", background=True), "Started.", subagent("say again")]
 

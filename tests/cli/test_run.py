@@ -25,23 +25,27 @@ async def test_the_answer_goes_to_stdout_and_progress_to_stderr(pi):
     assert "scripted/scripted-1, 240 tokens" in err
 
 
-async def test_the_runtime_is_chosen_by_flags_and_named(pi):
-    cases = {
-        "--runtime auto": "ran as subprocess-rpc: extensions would load",
-        "--runtime auto --no-extensions": "ran as in-process-sdk",
-        "--runtime auto --no-extensions --isolated": "subprocess-rpc: the task is isolated",
-        "--runtime sdk --share-extensions": "finished",
-        "--runtime sdk": "e.js would load",
-        "--runtime thread": "subprocess",
-    }
-    async with open_scripted_model({"task": "ok"}) as model:
-        (model.agent_dir / "extensions").mkdir()
-        (model.agent_dir / "extensions/e.js").write_text("export default () => {};")
-        env = {**model.env, **using(pi.command)}
-        ran = [await cli("run", "task", *flags.split(), env=env) for flags in cases]
-    assert [code for code, _, _ in ran] == [0, 0, 0, 0, 1, 2]
-    for (_, _, err), words in zip(ran, cases.values(), strict=True):
-        assert words in err
+@pytest.mark.parametrize(
+    ("flags", "code", "words"),
+    [
+        ("--runtime auto", 0, "ran as subprocess-rpc: extensions would load"),
+        ("--runtime auto --no-extensions", 0, "ran as in-process-sdk"),
+        pytest.param(
+            *("--runtime auto --no-extensions --isolated", 0),
+            "subprocess-rpc: the task is isolated",
+            marks=pytest.mark.extended,
+        ),
+        ("--runtime sdk --share-extensions", 0, "finished"),
+        ("--runtime sdk", 1, "e.js would load"),
+        ("--runtime thread", 2, "subprocess"),
+    ],
+)
+async def test_the_runtime_is_chosen_by_flags_and_named(model, flags, code, words):
+    async with model({"task": "ok"}) as served:
+        (served.agent_dir / "extensions").mkdir()
+        (served.agent_dir / "extensions/e.js").write_text("export default () => {};")
+        ended, _, err = await cli("run", "task", *flags.split())
+    assert (ended, words in err) == (code, True), err
 
 
 async def test_flags_fill_the_task_and_json_is_the_result(pi, tmp_path):
