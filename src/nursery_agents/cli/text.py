@@ -30,8 +30,8 @@ def describe_usage(usage: "Usage") -> str:
 def columns(rows: Sequence[Sequence[str]], width: int | None = None) -> str:
     """Align `rows` in columns, with one line for each row. Longer lines are cut to `width`.
 
-    rich's `Table` is not used here, since it takes about a millisecond to draw each row, and a
-    store may have thousands of children.
+    rich's `Table` is not used here. It takes 50 times as long for each row, a store may have
+    thousands of children, and importing it slows the start of `status`.
     """
     from rich.cells import cell_len, set_cell_size
 

@@ -17,7 +17,7 @@ from ... import Task
 from ..._persistence.fingerprints import fingerprint
 from ..._util.scopes import in_thread
 from ..._util.services import open_services
-from ..._values.task import absolute_cwd
+from ..._values.task import absolute_cwd, row_of
 from ..._workspace.commands import Commands
 from ..._workspace.worktrees import (
     Git,
@@ -119,7 +119,8 @@ class _Survey:
     async def add(self, index: int, row: Row, task: Task[Any]) -> None:
         """Examine one row, and keep its adjusted task. Raises `InputError`."""
         assert task.worktree is not None
-        assert task._row is not None
+        origin = row_of(task)
+        assert origin is not None
         cwd = absolute_cwd(task)
         culprit = "field 'cwd'"
         try:
@@ -136,7 +137,7 @@ class _Survey:
             raise InputError(f"row {row.number}, {culprit}: {error}") from None
         cells, path = self._rewrite_paths(index, row, Path(repository.top), subfolder, files)
         origin = attrs.evolve(
-            task._row,
+            origin,
             fingerprint=fingerprint(task),
             path=self._missing.get(index, path),
             commit=commit,

@@ -10,7 +10,7 @@ import attrs
 import trio
 
 from ... import Budget, Task
-from ..._values.task import absolute_cwd
+from ..._values.task import absolute_cwd, row_of
 from ...batch._earlier import Earlier
 from ...batch._outlook import Outlook
 from ...batch._recipe import Recipe
@@ -221,8 +221,9 @@ def read_input(
 
 def _describe_base(task: Task[Any]) -> str:
     assert task.worktree is not None
-    assert task._row is not None
-    return f"{task.worktree.base} ({(task._row.commit or '')[:12]})"
+    origin = row_of(task)
+    assert origin is not None
+    return f"{task.worktree.base} ({(origin.commit or '')[:12]})"
 
 
 def _unfinished(files: Mapping[int, str], forecast: Outlook) -> list[str]:
