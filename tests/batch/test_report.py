@@ -19,7 +19,8 @@ import trio
 from nursery_agents import Attempt, Changes, StopReason, Task, Usage, events, open_supervisor
 from nursery_agents.batch import _report, render_report, write_report
 from nursery_agents.batch._report._child import TEXT_CHARS
-from nursery_agents.cli import main
+from nursery_agents.cli.app import dispatch
+from nursery_agents.cli.terminal import Terminal
 from nursery_agents.store import Store, StoreError
 from nursery_agents.testing import Call, HttpError, ScriptedRunner
 from tests.batch.records import EPOCH, call, data_of, event, record, reply, write_store
@@ -43,12 +44,10 @@ def store(tmp_path):
 
 
 @pytest.fixture
-def command(monkeypatch, capfd):
+def command(capfd):
     def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["nursery-agents", "report", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, *capfd.readouterr()
+        code = dispatch(["report", *map(str, arguments)], Terminal(None, sys.stdout, sys.stderr))
+        return code, *capfd.readouterr()
 
     return run
 

@@ -15,7 +15,7 @@ from nursery_agents import (
 )
 from nursery_agents._child import transcript
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner
-from nursery_agents.testing._runner import _ScriptedAgent
+from nursery_agents.testing._agent import ScriptedAgent
 from tests.support import HANG, collect, run_one, states, until, until_state
 
 SCRIPT = {"quick": "ok", "slow": Reply("ok", delay=10), "hang": HANG, "bad": HttpError(400)}
@@ -241,7 +241,7 @@ async def test_a_spawn_as_the_block_ends_raises_supervisor_closed_error(runner, 
 async def test_a_runners_exception_fixes_the_stop_reason_before_the_teardown(
     monkeypatch, autojump_clock
 ):
-    monkeypatch.setattr(_ScriptedAgent, "prompt", lambda agent, text: 1 / 0)
+    monkeypatch.setattr(ScriptedAgent, "prompt", lambda agent, text: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         async with open_supervisor(runner=ScriptedRunner()) as supervisor:
             child = supervisor.spawn("task")

@@ -9,7 +9,8 @@ from trio.lowlevel import enable_ki_protection
 
 from .._util.errors import ChildFinishedError, require_text
 from .._util.public import public_in
-from .._util.scopes import protected_exit, require_trio
+from .._util.scopes import protected_exit
+from .._util.trio_run import require_trio
 from .._values.lifecycle import State, Transition
 from .._values.result import Result
 from .._values.task import AnswerT, Task

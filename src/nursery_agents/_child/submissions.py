@@ -83,7 +83,7 @@ class Submissions:
     def _quick_problem(self, arguments: Any) -> str | None:
         """Say what is wrong with the arguments, if that can be found in a moment."""
         try:
-            self._format.require_no_plain_problem(self._mask(self._format.within_limits(arguments)))
+            self._format.check_quickly(self._mask(self._format.within_limits(arguments)))
         except InvalidAnswerError as error:
             return str(error)
         return None

@@ -18,10 +18,10 @@ from .._tools.answers import ANSWER_TOOL
 from .._tools.subagent_tool import MAX_TASKS, Assignment, SubagentCall
 from .._tools.tools import SUBAGENT_TOOL, PythonTool, ToolError
 from .._util.errors import SupervisorClosedError, require_count
-from .._util.scopes import in_thread
 from .._util.services import Services
 from .._util.slots import Slots
 from .._util.text import one_line
+from .._util.threads import in_thread
 from .._values.ancestry import Caller
 from .._values.context import Context, Forked, Independent, Persistent
 from .._values.lifecycle import State

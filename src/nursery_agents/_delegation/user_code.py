@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Final, TypeVar
 
-from .._util.scopes import explain_error, unprotected
+from .._util.scopes import unprotected
+from .._util.text import explain_error
 
 _T = TypeVar("_T")
 # `SystemExit` counts because libraries such as argparse exit on bad arguments, which a model

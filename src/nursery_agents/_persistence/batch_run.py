@@ -13,15 +13,15 @@ import trio
 
 from .._tools.answers import InvalidAnswerError, answer_format
 from .._util.logging import LOG
-from .._util.scopes import in_thread
 from .._util.services import Services
+from .._util.threads import in_thread
 from .._values.identity import Membership, digest
 from .._values.lifecycle import State
 from .._values.result import Result
 from .._values.task import Task
 from .._values.usage import Usage
 from .._workspace.commands import Commands
-from .._workspace.worktrees import Presence, WorktreeError
+from .._workspace.worktrees import DeletedWorkFinder, WorktreeError
 from ..runners import ChildRunner
 from ..store import StoreError, _batches
 from ..store._database import UnwritableError
@@ -66,10 +66,10 @@ class BatchRun:
         self._questions = Questions(runner)
         self._round = time.time()
         self._history: History | None = None
-        self._overlap: _batches.Rivals | None = None
+        self._overlap: _batches.RunOverlap | None = None
         self._planned: deque[tuple[Question, Match | None]] = deque()
         self._commands = Commands(services)
-        self._presence = Presence(self._commands)
+        self._deleted_work = DeletedWorkFinder(self._commands)
         self._has_begun = False
         self._reported: set[tuple[str, ...]] = set()
 
@@ -95,7 +95,9 @@ class BatchRun:
         with trio.CancelScope(shield=True):
             self._overlap = await self._store._write(partial(_batches.begin_run, run=run))
             self._has_begun = True
-        children, spent = await self._store._read(partial(_batches.recall, name=run.batch))
+        children, spent = await self._store._read(
+            partial(_batches.read_batch_to_resume, name=run.batch)
+        )
         resume.count_earlier({owner: each for owner, each in spent.items() if owner != run.owner})
 
         def match() -> list[Question]:
@@ -175,7 +177,7 @@ class BatchRun:
             except InvalidAnswerError:
                 return None
         try:
-            result = await self._presence.update(result)
+            result = await self._deleted_work.update(result)
         except WorktreeError as error:
             raise StoreError(
                 f"cannot tell whether the work of {child_id} exists: {error}"

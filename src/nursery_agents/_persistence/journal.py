@@ -15,15 +15,16 @@ from trio.lowlevel import enable_ki_protection
 
 from .._child.record import ChildRecord
 from .._child.results import build_task_record, session_path
-from .._util.scopes import in_thread, open_transparent_nursery, protected_context
+from .._util.scopes import open_transparent_nursery, protected_context
 from .._util.text import one_line
+from .._util.threads import in_thread
 from .._values import events
 from .._values.refusals import SUMMARY_CHARS
 from .._values.result import Result
 from .._values.task import CHILD_VARIABLE
 from ..store import ChildStatus, Store, StoreError
 from ..store._batches import Run
-from ..store._control import Obey, serve
+from ..store._control import CommandHandler, serve
 from ..store._database import explained, locate, open_for_writing
 from ..store._log import Log
 from ..store._rows import Update
@@ -125,11 +126,11 @@ class Journal:
             self._has_unwritten.set()
 
     def _update(self, child: ChildRecord) -> Update:
+        """Return the child's present status, with the events that have not been written yet."""
         self._unwritten.pop(child, None)
         return Update(self._status_of(child, None), self._logs[child].take())
 
     def _status_of(self, child: ChildRecord, result: Result[Any] | None) -> ChildStatus:
-        """Return the child's present status, with the events that have not been written yet."""
         transitions = (result or child.timeline).transitions
         summary = (result.error or result.output) if result else child.status
         masker = child.masking.masker
@@ -171,7 +172,7 @@ def require_journal(journal: Journal | None, needed_by: str) -> Journal:
 
 
 @protected_context
-async def open_journal(store: Store, handle_command: Obey) -> AsyncIterator[Journal]:
+async def open_journal(store: Store, handle_command: CommandHandler) -> AsyncIterator[Journal]:
     """Open a store for writing. Leave the block after the last child. Raises `StoreError`."""
     async with open_transparent_nursery() as nursery:
         sockets, owner, listener, writer = await in_thread(partial(_open, store.path))
@@ -213,7 +214,7 @@ def _open(path: Path) -> tuple[Sockets, str, socket.socket, Writer]:
         sockets.sweep()
         owner, listener = sockets.listen()
         unless_open.enter_context(listener)
-        writer = Writer(path, connection, owner, sockets.ring)
+        writer = Writer(path, connection, owner, sockets.notify_watchers)
         unless_open.pop_all()
     return sockets, owner, listener, writer
 

@@ -11,7 +11,7 @@ from .._child.record import ChildRecord
 from .._delegation.callbacks import Callbacks
 from .._delegation.user_code import UserCodeError, call_user_code
 from .._tools.answers import ANSWER_TOOL, InvalidAnswerError
-from .._util.scopes import in_thread
+from .._util.threads import in_thread
 from .._values import events
 from .._values.lifecycle import StopReason
 from .._values.permissions import Permissions

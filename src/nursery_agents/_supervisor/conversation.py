@@ -14,7 +14,8 @@ from .._child.handle import Child, stop_and_wait
 from .._child.record import ChildRecord
 from .._util.errors import SupervisorClosedError
 from .._util.public import public_in
-from .._util.scopes import in_thread, protected_context
+from .._util.scopes import protected_context
+from .._util.threads import in_thread
 from .._values.context import Persistent
 from .._values.task import FIELD_RULES, Task, absolute_cwd
 from .._workspace.temporary import TemporarySessions, remove_session

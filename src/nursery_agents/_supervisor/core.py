@@ -19,8 +19,10 @@ from .._limits.ledger import Ledger
 from .._persistence.journal import Journal, open_journal
 from .._persistence.mirror import ALLOW_COMMAND
 from .._util.errors import ChildFinishedError, require_count, require_optional
-from .._util.scopes import in_thread, open_transparent_nursery, protected_context, require_trio
+from .._util.scopes import open_transparent_nursery, protected_context
 from .._util.services import Services, open_services
+from .._util.threads import in_thread
+from .._util.trio_run import require_trio
 from .._values.allowance import Allowance
 from .._values.policies import Budget, Retries
 from .._values.timeouts import Limits, Timeouts

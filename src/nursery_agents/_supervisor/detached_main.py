@@ -10,8 +10,8 @@ import trio
 
 from .._persistence.detach import DetachOrder
 from .._persistence.journal import require_journal
-from .._util.scopes import in_thread
 from .._util.slots import Slots
+from .._util.threads import in_thread
 from .._values.timeouts import Timeouts
 from ..process import daemon
 from .core import open_core
@@ -44,7 +44,7 @@ async def _supervise(order: DetachOrder) -> None:
                 error = await journal.flush(child)
                 if error is not None:
                     _give_up(f"the store {order.store} cannot be written: {error}")
-                if not await in_thread(daemon.agree):
+                if not await in_thread(daemon.confirm_start):
                     _give_up("its parent is gone")
                 journal.set_patience(_COMMIT_PATIENCE)
 

@@ -52,7 +52,7 @@ class Shared:
         task = folder.task
         location = Location.of(task.env)
         if location is not None:
-            texts = filter(None, [task.system_prompt, location.sentence])
+            texts = filter(None, [task.system_prompt, location.system_prompt_addition])
             task = attrs.evolve(task, system_prompt="\n\n".join(texts))
         return Launch(
             child.id,

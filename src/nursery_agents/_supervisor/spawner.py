@@ -19,9 +19,9 @@ from .._limits.throttle import Throttle
 from .._persistence.detach import DetachOrder, Handover, runner_to_hand_over, supervise_detached
 from .._persistence.journal import Journal, require_journal
 from .._persistence.mirror import RemoteRecord, supervise_attached
-from .._util.scopes import require_trio
 from .._util.services import Services
 from .._util.slots import Slots
+from .._util.trio_run import require_trio
 from .._values.allowance import Allowance
 from .._values.ancestry import Ancestry, Caller
 from .._values.identity import Membership

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from .._util.errors import SupervisorClosedError
-from .._util.scopes import require_trio
+from .._util.trio_run import require_trio
 from .live_children import LiveChildren
 from .map_results import Stop
 

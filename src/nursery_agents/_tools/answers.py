@@ -90,7 +90,7 @@ class AnswerFormat:
         _count_values(data)
         return {_WRAPPER: data} if self._is_wrapped else data
 
-    def require_no_plain_problem(self, arguments: Any) -> None:
+    def check_quickly(self, arguments: Any) -> None:
         """Raise `InvalidAnswerError` if a quick check finds a problem. Passing proves nothing."""
         data = self._unwrapped(arguments)
         problems = self._validator.find_problems_quickly(data, _count_values(data))

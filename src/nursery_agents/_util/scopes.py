@@ -1,10 +1,7 @@
-"""Variants of trio's nurseries, context managers and threads, for orderly errors and Ctrl-C."""
+"""Nurseries and context managers that Ctrl-C and exception groups cannot disturb."""
 
-import errno
-import os
-import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import wraps
 from types import TracebackType
 from typing import Any, Generic, ParamSpec, TypeVar, cast
@@ -124,52 +121,3 @@ async def unprotected(function: Callable[[], Awaitable[_T]]) -> _T:
         if cancellations is None or errors is None:
             raise
         raise errors from None
-
-
-def explain_error(error: BaseException) -> str:
-    """Return an exception's type and message, or those of each exception in a group."""
-    if isinstance(error, BaseExceptionGroup):
-        return "\n".join(map(explain_error, error.exceptions))
-    return "".join(traceback.format_exception_only(error)).strip()
-
-
-def once_per_run(make: Callable[[], _T]) -> Callable[[], _T]:
-    """Cache a function's value as `functools.cache` does, but anew for each `trio.run`."""
-    variable = trio.lowlevel.RunVar[_T](make.__name__)
-
-    def get() -> _T:
-        try:
-            return variable.get()
-        except LookupError:
-            variable.set(make())
-            return variable.get()
-
-    return get
-
-
-def require_trio(name: str) -> None:
-    """Raise `RuntimeError` outside `trio.run`.
-
-    Call this before changing any state, since trio's own error would come halfway through.
-    """
-    if not trio.lowlevel.in_trio_run():
-        raise RuntimeError(
-            f"{name} must be called inside trio.run(), or from a thread through trio.from_thread"
-        )
-
-
-async def in_thread(function: Callable[[], _T]) -> _T:
-    """Run blocking work in a thread, without queueing behind the application's own threads."""
-    with threads_as_resource():
-        return await trio.to_thread.run_sync(function, limiter=trio.CapacityLimiter(1))
-
-
-@contextmanager
-def threads_as_resource() -> Iterator[None]:
-    """Turn a failure to start a thread into an `OSError`, like a failure to start a process."""
-    try:
-        yield
-    except RuntimeError as error:
-        if str(error) != "can't start new thread":
-            raise
-        raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN)) from error

@@ -1,7 +1,16 @@
-"""Shortening text for display."""
+"""Short texts for a person to read."""
+
+import traceback
 
 
 def one_line(text: str, limit: int) -> str:
     """Return the text as one line of at most `limit` characters, with single spaces."""
     line = " ".join(text[: 25 * limit].split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def explain_error(error: BaseException) -> str:
+    """Return an exception's type and message, or those of each exception in a group."""
+    if isinstance(error, BaseExceptionGroup):
+        return "\n".join(map(explain_error, error.exceptions))
+    return "".join(traceback.format_exception_only(error)).strip()

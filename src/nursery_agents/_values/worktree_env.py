@@ -53,7 +53,7 @@ class Location(NamedTuple):
         return {WORKTREE_VARIABLE: self.worktree, CHECKOUT_VARIABLE: self.checkout}
 
     @property
-    def sentence(self) -> str:
+    def system_prompt_addition(self) -> str:
         """The sentence about the worktree that is added to the agent's system prompt."""
         return (
             f"You work in {self.worktree}, a git worktree of your own that stands for the user's "

@@ -10,8 +10,9 @@ from typing import Final, NamedTuple, Self
 
 import trio
 
-from .._util.scopes import in_thread, protected_context
+from .._util.scopes import protected_context
 from .._util.services import Services
+from .._util.threads import in_thread
 from .._values.reports import Reaped
 from .._values.worktree_env import worktree_variables
 from ..pi.invocation import WITHHELD_VARIABLES

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import trio
 
-from .._util.scopes import in_thread
+from .._util.threads import in_thread
 from ..process.keepers.folders import Folder
 from ..process.locks import lock_file_of
 from ..process.support import require_posix

@@ -15,7 +15,7 @@ from ._row import Row
 _REWRITTEN_FIELDS: Final = ("resumed", "stored", "store_error", "changes", "attempts", "task")
 
 
-def is_dispensable(
+def is_safe_to_overwrite(
     output: Path, layout: Csv | JsonLines, rows: Sequence[Row], reader: Reader
 ) -> bool:
     """Whether each record of the output is only one of `rows` with a result that the store has."""

@@ -84,7 +84,7 @@ def _examine_keepers() -> _Finding:
         else "end what they can trace to a child (a daemon that clears its environment escapes)"
     )
     text += ", also when your program is killed"
-    if not reach.watches_owner:
+    if not reach.watches_supervisor:
         text += ", once its forks have exited too"
     return _Finding("Keepers", text)
 

@@ -40,7 +40,7 @@ def prune(
         raise UsageError("give --batch or --all, not both")
     with checking_arguments():
         pruning = trio.run(partial(Store(store)._prune, seconds, batch, all, dry_run=dry_run))
-    lines = [f"{'would remove' if dry_run else 'removed'} {len(pruning.doomed)} record(s)"]
+    lines = [f"{'would remove' if dry_run else 'removed'} {len(pruning.to_delete)} record(s)"]
     if dry_run:
         lines += [f"  {count} of the batch {name}" for name, count in pruning.batches.items()]
     for name, count in pruning.unfinished.items():

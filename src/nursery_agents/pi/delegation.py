@@ -40,7 +40,7 @@ def with_parents_defaults(
     return attrs.evolve(task, **defaults.fields_for(filled.tools, filled.model, filled.thinking))
 
 
-def chosen_by(task: Task[object], agent: NamedAgent | None) -> ToolsAndModel:
+def tools_and_model_of(task: Task[object], agent: NamedAgent | None) -> ToolsAndModel:
     """Return the tools and the model with which the task runs."""
     filled = agent.fill(task) if agent else task
     return ToolsAndModel(

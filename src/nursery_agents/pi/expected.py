@@ -30,7 +30,7 @@ _HOW_TO_LIST: Final = "`nursery-agents pi --list-models` lists the models that y
 
 
 @attrs.frozen
-class Taken:
+class ChosenModel:
     """The model that Pi has chosen, as its state describes it."""
 
     provider: str
@@ -39,7 +39,7 @@ class Taken:
     is_virtual: bool
 
     @classmethod
-    def of(cls, state: Record) -> "Taken | None":
+    def of(cls, state: Record) -> "ChosenModel | None":
         """Read the model from Pi's state.
 
         Return None if Pi has no model, which Pi itself explains when it gets the prompt.
@@ -69,7 +69,7 @@ class Taken:
 class ModelRule(Protocol):
     """A rule that says which models Pi may choose for a child."""
 
-    def check(self, taken: Taken, warnings: str) -> None:
+    def check(self, chosen: ChosenModel, warnings: str) -> None:
         """Raise `CannotStartError` if Pi has chosen a model that breaks the rule."""
 
 
@@ -82,10 +82,10 @@ class NamedModel:
 
     name: str
 
-    def check(self, taken: Taken, warnings: str) -> None:
-        if "/" in self.name and not taken.is_called(self.name):
+    def check(self, chosen: ChosenModel, warnings: str) -> None:
+        if "/" in self.name and not chosen.is_called(self.name):
             raise CannotStartError(
-                f"the task is for the model {self.name}, but Pi took {taken.name}. "
+                f"the task is for the model {self.name}, but Pi took {chosen.name}. "
                 f"A name with a slash must be exact; {_HOW_TO_LIST}"
             )
 
@@ -97,11 +97,11 @@ class SessionModel:
     used: str
     selected: str | None
 
-    def check(self, taken: Taken, warnings: str) -> None:
-        if taken.name != self.used and not (taken.is_virtual and taken.name == self.selected):
+    def check(self, chosen: ChosenModel, warnings: str) -> None:
+        if chosen.name != self.used and not (chosen.is_virtual and chosen.name == self.selected):
             raise CannotStartError(
                 f"the session's model {self.used} is not available, and Pi would send the history "
-                f"to {taken.name}. Make that model available again, or name a model in the task",
+                f"to {chosen.name}. Make that model available again, or name a model in the task",
                 StopReason.SESSION_ERROR,
             )
 
@@ -121,14 +121,14 @@ class DefaultModel:
     is_passed: bool
     alternative: str | None
 
-    def check(self, taken: Taken, warnings: str) -> None:
+    def check(self, chosen: ChosenModel, warnings: str) -> None:
         wanted = split_thinking(self.name.lower())[0]
-        if taken.name.lower() in (wanted, self.name.lower()) or taken.name == self.alternative:
+        if chosen.name.lower() in (wanted, self.name.lower()) or chosen.name == self.alternative:
             return
-        if "/" not in wanted and taken.id.lower() == wanted:
+        if "/" not in wanted and chosen.id.lower() == wanted:
             return
-        if not self.is_passed or wanted.partition("/")[2] in f"{taken.id}\n{taken.title}".lower():
-            raise _lost_default(self.name, taken)
+        if not self.is_passed or wanted.partition("/")[2] in f"{chosen.id}\n{chosen.title}".lower():
+            raise _lost_default(self.name, chosen)
 
 
 @attrs.frozen
@@ -138,19 +138,19 @@ class EnabledModels:
     patterns: tuple[str, ...]
     default: str | None
 
-    def check(self, taken: Taken, warnings: str) -> None:
+    def check(self, chosen: ChosenModel, warnings: str) -> None:
         unmatched = set(_UNMATCHED_PATTERN.findall(warnings))
-        if self.default is not None and taken.is_called(self.default):
+        if self.default is not None and chosen.is_called(self.default):
             return
         if unmatched.issuperset(self.patterns):
             raise CannotStartError(
                 f"none of the enabled models ({', '.join(self.patterns)}) is available, "
-                f"and Pi took {taken.name}; {_HOW_TO_LIST}"
+                f"and Pi took {chosen.name}; {_HOW_TO_LIST}"
             )
         for pattern in unmatched:
             glob = f"*{split_thinking(pattern.lower())[0]}*"
             if self.default is not None and fnmatchcase(self.default.lower(), glob):
-                raise _lost_default(self.default, taken)
+                raise _lost_default(self.default, chosen)
 
 
 @attrs.frozen
@@ -167,12 +167,14 @@ class Thinking:
     is_required: bool
     model_name: str | None = None
 
-    def check(self, taken: Taken, level: object) -> str | None:
+    def check(self, chosen: ChosenModel, level: object) -> str | None:
         """Compare Pi's level with this level. Return a remark, or raise `CannotStartError`."""
-        is_part_of_id = self.model_name is not None and taken.id.endswith(f":{self.level}")
+        is_part_of_id = self.model_name is not None and chosen.id.endswith(f":{self.level}")
         if level in (None, self.level) or is_part_of_id:
             return None
-        text = f"the model {taken.name} has no thinking level {self.level!r}, and Pi took {level!r}"
+        text = (
+            f"the model {chosen.name} has no thinking level {self.level!r}, and Pi took {level!r}"
+        )
         if self.is_required:
             raise CannotStartError(
                 f"{text}. Ask for that level or for none. If the model can think, "
@@ -208,20 +210,20 @@ class Expected:
         Raises `CannotStartError`, which is a `LockedError` if another start may succeed.
         """
         self._check_settings(warnings)
-        taken = Taken.of(state)
-        if taken is None:
+        chosen = ChosenModel.of(state)
+        if chosen is None:
             return None
         if self.model is not None:
-            self.model.check(taken, warnings)
+            self.model.check(chosen, warnings)
         name, url = self.address or (None, None)
-        if name == taken.name and state["model"].get("baseUrl", url) != url:
+        if name == chosen.name and state["model"].get("baseUrl", url) != url:
             raise CannotStartError(
                 f"Pi has another baseUrl for {name} than models.json gives. "
                 "`nursery-agents pi --list-models` shows any error in that file"
             )
-        return self.thinking.check(taken, state.get("thinkingLevel")) if self.thinking else None
+        return self.thinking.check(chosen, state.get("thinkingLevel")) if self.thinking else None
 
-    def lock_behind_exit(self, stderr: str) -> LockedError | None:
+    def lock_that_caused_exit(self, stderr: str) -> LockedError | None:
         """Return the error for the lock that made Pi exit as it started, if a lock did."""
         try:
             self._check_settings(stderr)
@@ -252,8 +254,8 @@ def split_thinking(name: str) -> tuple[str, str | None]:
     return (model, level) if colon and level in THINKING_LEVELS else (name, None)
 
 
-def _lost_default(name: str, taken: Taken) -> CannotStartError:
+def _lost_default(name: str, chosen: ChosenModel) -> CannotStartError:
     return CannotStartError(
-        f"your default model {name} is not available, and Pi took {taken.name}. "
+        f"your default model {name} is not available, and Pi took {chosen.name}. "
         f"Correct Pi's settings, or name a model in the task; {_HOW_TO_LIST}"
     )

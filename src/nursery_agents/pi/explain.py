@@ -96,7 +96,7 @@ def _unknown_tools(names: list[str]) -> str:
     )
 
 
-def exit_and_last_words(code: int | None, stderr: str, when: str = "") -> str:
+def describe_exit(code: int | None, stderr: str, when: str = "") -> str:
     """Say how a process ended, with the most useful lines of its stderr."""
     if code is not None and code < 0:
         message = f"was ended by signal {-code} ({signal.strsignal(-code)}){when}"
@@ -119,7 +119,7 @@ def early_exit(
     when = " before it settled" if accepted else " before it accepted the prompt"
     if in_mid_line:
         when += ", in the middle of a line"
-    message = f"Pi {exit_and_last_words(code, stderr, when)}"
+    message = f"Pi {describe_exit(code, stderr, when)}"
     if not accepted and saw_dialog and code == 0:
         message += "\nAn extension opened a dialog during start-up, when Pi cannot take an answer."
     elif not accepted and "SyntaxError" in stderr:

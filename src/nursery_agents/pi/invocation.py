@@ -18,7 +18,7 @@ from .._values.worktree_env import worktree_variables
 from .agent_file import NamedAgent
 from .expected import Expected
 from .locate import CannotStartError, find_pi
-from .nesting import descend
+from .nesting import variables_for_child
 from .preflight import preflight
 from .search_programs import search_path
 from .sessions import open_session
@@ -98,7 +98,7 @@ def prepare(
     env = environment({"PI_OFFLINE": "1"}, *overlays)
     env |= search_path(env)
     env |= {
-        **descend(env, agent.name if agent else None, ancestry.agents),
+        **variables_for_child(env, agent.name if agent else None, ancestry.agents),
         CHILD_VARIABLE: child_id,
     }
     env |= worktree_variables(task.env, env)

@@ -19,7 +19,7 @@ GUARD_VARIABLES: Final = (_DEPTH, _MAX_DEPTH, _STACK, _PREVENT_CYCLES)
 _DEFAULT_MAX_DEPTH: Final = 3
 
 
-def descend(
+def variables_for_child(
     env: Mapping[str, str], agent: str | None, above: Sequence[str | None] = ()
 ) -> dict[str, str]:
     """Return the variables for a new child. Too much depth, or a cycle, raises `CannotStartError`.

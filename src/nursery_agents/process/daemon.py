@@ -62,7 +62,7 @@ def read_order() -> Any:
     return pickle.load(sys.stdin.buffer)
 
 
-def agree() -> bool:
+def confirm_start() -> bool:
     """In the daemon, report that it is ready, and return whether the parent says to go on.
 
     If so, the daemon's stdin, stdout and stderr become /dev/null in place of the parent's pipes.

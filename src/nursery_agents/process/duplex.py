@@ -59,7 +59,7 @@ class Outbox:
         self._waiting_for_room.unpark_all()
 
 
-class End(Outbox):
+class SocketEnd(Outbox):
     """One end of the socket, which writes what is sent to it and passes on what it reads."""
 
     def __init__(self, fd: int) -> None:
@@ -95,7 +95,7 @@ def take_stdin() -> int:
     return fd
 
 
-class Duplex(End):
+class Duplex(SocketEnd):
     """The parent's end of the socket, with a pipe for what the process prints.
 
     Whoever makes a duplex must `close` it.

@@ -13,7 +13,7 @@ if sys.platform != "win32":
     import resource
 
 
-def current_heritage() -> object:
+def current_inherited_state() -> object:
     """Return the resource limits, user, groups and umask, as a value to compare.
 
     The ignored signals are left out, because they do not matter to Node, which resets them.

@@ -24,11 +24,11 @@ class KeeperAbilities:
 
     Attributes:
         adopts_orphans: The keeper is a subreaper, so no descendant can escape it.
-        watches_owner: The keeper sees the supervisor die even while a fork of the supervisor lives.
+        watches_supervisor: The keeper sees the supervisor die, even while a fork of it lives.
     """
 
     adopts_orphans: bool
-    watches_owner: bool
+    watches_supervisor: bool
 
 
 @attrs.frozen
@@ -265,9 +265,9 @@ class KeeperClient:
 
     def _handle_report(self, report: messages.Message) -> None:
         match report:
-            case (messages.READY, path, adopts_orphans, watches_owner):
+            case (messages.READY, path, adopts_orphans, watches_supervisor):
                 self._folder = Folder(path)
-                self.abilities = KeeperAbilities(adopts_orphans, watches_owner)
+                self.abilities = KeeperAbilities(adopts_orphans, watches_supervisor)
             case (messages.SPAWNED, pid, birth):
                 self._leader = (pid, birth)
             case (messages.REFUSED, reason):

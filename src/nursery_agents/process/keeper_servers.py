@@ -14,8 +14,8 @@ from typing import Final, Self
 
 import trio
 
-from .._util.scopes import in_thread, threads_as_resource
-from .inherited_state import current_heritage, ignored_signals
+from .._util.threads import in_thread, threads_as_resource
+from .inherited_state import current_inherited_state, ignored_signals
 from .keepers import folders
 from .python import interpreter
 from .support import SHORT_TEMPORARY_FOLDER
@@ -63,7 +63,7 @@ class KeeperServers(trio.abc.AsyncResource):
         If this call is cancelled, no keeper has been forked.
         """
         async with self._one_at_a_time:
-            state = (ignored_signals(), current_heritage())
+            state = (ignored_signals(), current_inherited_state())
             if self._current is not None and self._current.can_serve(state):
                 with suppress(_ServerLostError):
                     return await self._current.start_keeper(order, fds)

@@ -7,8 +7,8 @@ import sys
 from contextlib import suppress
 from typing import Final
 
-from .._util.scopes import once_per_run
 from .._util.slots import Slots, slots_by_depth
+from .._util.trio_run import once_per_run
 
 if sys.platform != "win32":
     import resource

@@ -41,7 +41,7 @@ class Run:
         return self.id, self.owner, encode(self.batch), self.resumes, self.state
 
 
-class Rivals(NamedTuple):
+class RunOverlap(NamedTuple):
     """What tells which other runs of a batch overlap with one run.
 
     Attributes:
@@ -135,7 +135,7 @@ def program_of(runs: Collection[Run], batches: Iterable[str], owners: Iterable[s
     return found
 
 
-def recall(reader: Reader, name: str) -> tuple[list[BatchChild], dict[str, Usage]]:
+def read_batch_to_resume(reader: Reader, name: str) -> tuple[list[BatchChild], dict[str, Usage]]:
     """Return the children of a batch to resume, and what each supervisor of its program spent.
 
     Raises `StoreError` if a child ended in a state that this version does not know.
@@ -170,15 +170,15 @@ def live_runs(reader: Reader, name: str) -> dict[int, str]:
     return {number: owner for number, owner in rows if reader.sockets.is_alive(owner)}
 
 
-def begin_run(reader: Reader, run: Run) -> Rivals:
+def begin_run(reader: Reader, run: Run) -> RunOverlap:
     """Store a new run, and return what `claim_tasks` needs to find the runs that overlap it."""
     earlier = frozenset(live_runs(reader, run.batch))
     number = reader.execute(RUN_STATEMENT.format("(?, ?, ?, ?, ?)"), run.row).lastrowid
     assert number is not None
-    return Rivals(number, earlier)
+    return RunOverlap(number, earlier)
 
 
-def claim_tasks(reader: Reader, run: Run, rivals: Rivals, tasks: Collection[str]) -> None:
+def claim_tasks(reader: Reader, run: Run, overlap: RunOverlap, tasks: Collection[str]) -> None:
     """Reserve `tasks` for `run`. Raises `StoreError` if an overlapping run has reserved any.
 
     The other run may have ended since, but `run` read the batch too early to know its results.
@@ -186,12 +186,12 @@ def claim_tasks(reader: Reader, run: Run, rivals: Rivals, tasks: Collection[str]
     query = "SELECT number, owner FROM claims JOIN runs ON run = number WHERE task = ?"
     for task in tasks:
         for number, owner in reader.execute(query, [task]).fetchall():
-            if owner != run.owner and (number in rivals.earlier or number > rivals.own):
-                raise StoreError(explain_rival(run.batch, owner))
-        reader.execute("REPLACE INTO claims VALUES (?, ?)", [task, rivals.own])
+            if owner != run.owner and (number in overlap.earlier or number > overlap.own):
+                raise StoreError(explain_taken_batch(run.batch, owner))
+        reader.execute("REPLACE INTO claims VALUES (?, ?)", [task, overlap.own])
 
 
-def explain_rival(batch: str, owner: str) -> str:
+def explain_taken_batch(batch: str, owner: str) -> str:
     """Return the error message for a batch whose tasks the supervisor `owner` has taken."""
     return (
         f"the batch {batch!r} is still running: process {owner.partition('-')[0]} has taken the "

@@ -15,7 +15,8 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._util.errors import ChildFinishedError
-from .._util.scopes import in_thread, open_transparent_nursery
+from .._util.scopes import open_transparent_nursery
+from .._util.threads import in_thread
 from ._database import StoreError, locate
 from ._reader import Row
 from ._sockets import Sockets, keep_from_forks
@@ -25,11 +26,13 @@ _MAX_LINE_BYTES: Final = 64 * 1024 * 1024
 _OUT_OF_DESCRIPTORS_PAUSE: Final = 0.1
 
 Message = dict[str, Any]
-Obey = Callable[[str, str, str], Awaitable[None]]  # Takes a command, a child's id and a text.
+CommandHandler = Callable[
+    [str, str, str], Awaitable[None]
+]  # Takes a command, a child's id and a text.
 
 
 @enable_ki_protection
-async def serve(listening: socket.socket, handle_command: Obey) -> None:
+async def serve(listening: socket.socket, handle_command: CommandHandler) -> None:
     """Answer commands until cancelled.
 
     `handle_command` may raise `ChildFinishedError` or `ValueError`, which go to the sender.
@@ -47,7 +50,7 @@ async def serve(listening: socket.socket, handle_command: Obey) -> None:
 
 
 @enable_ki_protection
-async def _answer(stream: trio.SocketStream, handle_command: Obey) -> None:
+async def _answer(stream: trio.SocketStream, handle_command: CommandHandler) -> None:
     """Serve one connection. The command is cancelled if its sender disconnects."""
     with stream.socket, suppress(trio.BrokenResourceError):
         await _send(stream, {})
@@ -60,7 +63,7 @@ async def _answer(stream: trio.SocketStream, handle_command: Obey) -> None:
             nursery.cancel_scope.cancel()
 
 
-async def _carry_out(request: Message, handle_command: Obey) -> Message:
+async def _carry_out(request: Message, handle_command: CommandHandler) -> Message:
     """Carry out a request, and return the reply."""
     match request:
         case {"command": str(command), "child": str(child_id), "text": str(text)}:

@@ -19,8 +19,6 @@ _MAX_ENTRY_BYTES: Final = 64 * 1024
 _DELTA_CHARS: Final = 4096  # An entry that is still growing is written again and again.
 _MISSED_SLOT: Final = -1
 
-Delta = events.TextDelta | events.ThinkingDelta
-
 
 class Entry(NamedTuple):
     """An event in a log. Entries are read in the order of `number`, and only the last can grow."""
@@ -69,7 +67,7 @@ class Log:
         self._bytes = 0
         self._dropped: Counter[str] = Counter()
         self._previews: dict[str, int] = {}  # The slot of each running tool call's preview.
-        self._first_delta: Delta | None = None
+        self._first_delta: events.Delta | None = None
         self._text = io.StringIO(newline="")
 
     def add(self, event: events.Event) -> None:

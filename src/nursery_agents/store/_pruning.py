@@ -20,14 +20,14 @@ class Pruning:
     """A plan of which children's records to delete, and which to spare.
 
     Attributes:
-        doomed: The ids of the children to delete.
+        to_delete: The ids of the children to delete.
         batches: How many of the children to delete are in each batch.
         unfinished: How many records of each unfinished batch are spared.
         related: How many other records are spared, since those batches' budgets count them.
         unread: The ids of the detached children that are spared, since their results are unread.
     """
 
-    doomed: list[str]
+    to_delete: list[str]
     batches: Counter[str]
     unfinished: dict[str, int] = attrs.field(factory=dict)
     related: int = 0

@@ -59,7 +59,7 @@ class Sockets:
         with suppress(OSError):
             (self.folder / name).unlink()
 
-    def ring(self, child_ids: Collection[str]) -> None:
+    def notify_watchers(self, child_ids: Collection[str]) -> None:
         """Notify the watchers of these children that the store has changed."""
         topics = {"", *(child_id[:_TOPIC_CHARS] for child_id in child_ids)}
         for match in self._names():

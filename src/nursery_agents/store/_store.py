@@ -11,7 +11,7 @@ import trio
 
 from .._util.errors import ChildFinishedError, require_count, require_seconds, require_text
 from .._util.public import public_in
-from .._util.scopes import in_thread
+from .._util.threads import in_thread
 from .._values import events
 from .._values.context import state_folder
 from .._values.lifecycle import State
@@ -131,7 +131,7 @@ class Store:
             batch: Delete only the records of this batch, even if it is unfinished.
             everything: Spare nothing that has ended.
         """
-        return len((await self._prune(older_than, batch, everything, dry_run=False)).doomed)
+        return len((await self._prune(older_than, batch, everything, dry_run=False)).to_delete)
 
     async def _prune(
         self, older_than: float, batch: str | None, everything: bool, *, dry_run: bool
@@ -141,7 +141,7 @@ class Store:
             raise ValueError("prune either one batch or everything")
         pruning = await self._read(lambda reader: plan_pruning(reader, before, batch, everything))
         if not dry_run:
-            await self._read(lambda reader: delete(reader, pruning.doomed), writes=True)
+            await self._read(lambda reader: delete(reader, pruning.to_delete), writes=True)
         return pruning
 
     async def _mark_read(self, child_id: str) -> None:

@@ -14,11 +14,12 @@ import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .._util.scopes import in_thread, open_transparent_nursery
+from .._util.scopes import open_transparent_nursery
+from .._util.threads import in_thread
 from .._values import events
 from .._values.result import Result
 from ._database import explained, locate
-from ._log import Delta, Entry
+from ._log import Entry
 from ._reader import Row, open_reader
 from ._sockets import Sockets
 
@@ -166,7 +167,11 @@ class Follower(trio.abc.AsyncResource):
             # The last entry has been read before, but a delta may have grown since.
             seen = last.event
             now = new_events.pop(0)
-            if isinstance(seen, Delta) and isinstance(now, Delta) and now.text != seen.text:
+            if (
+                isinstance(seen, events.Delta)
+                and isinstance(now, events.Delta)
+                and now.text != seen.text
+            ):
                 new_events.insert(0, attrs.evolve(now, text=now.text[len(seen.text) :]))
         status = row.status
         if status.state.is_terminal and not (new_events and _is_end(new_events[-1])):

@@ -13,7 +13,7 @@ from trio.lowlevel import enable_ki_protection
 
 from .._tools.answers import ANSWER_TOOL
 from .._tools.tools import SUBAGENT_TOOL
-from .._util.scopes import in_thread
+from .._util.threads import in_thread
 from .._values import images
 from .._values.ancestry import Caller
 from .._values.events import MessageEnded
@@ -22,7 +22,7 @@ from ..pi.agent_file import NamedAgent
 from ..pi.delegation import excluded_tools
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..pi.locate import CannotStartError
-from ..pi.nesting import descend
+from ..pi.nesting import variables_for_child
 from ..pi.translate import translate, verdict
 from ..runners import Accepted, Agent, Asked, Failed, Launch
 from ..runners._pi.failures import stop_reason_for
@@ -71,7 +71,7 @@ class History:
         self.turns += 1
 
 
-class _ScriptedAgent(Agent):
+class ScriptedAgent(Agent):
     """An agent that plays a script.
 
     The agent makes Pi's own records, so that the same code translates and judges them as for Pi.
@@ -111,7 +111,7 @@ class _ScriptedAgent(Agent):
                 # The guards on depth and cycles see only the task's variables, because an agent
                 # that runs the test is no part of this tree.
                 env = {name: value for name, value in self._task.env.items() if value is not None}
-                descend(env, self._task.agent, agents_above)
+                variables_for_child(env, self._task.agent, agents_above)
             if self._task.images:
                 load = partial(images.load, self._task.images, Path(), DEFAULT_MAX_LINE_BYTES)
                 loaded = await in_thread(load)

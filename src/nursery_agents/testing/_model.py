@@ -10,7 +10,8 @@ from typing import Any
 import trio
 
 from .._util.public import public_in
-from .._util.scopes import in_thread, open_transparent_nursery, protected_context
+from .._util.scopes import open_transparent_nursery, protected_context
+from .._util.threads import in_thread
 from ..process.keepers.folders import Folder, sweep
 from ..process.support import require_posix
 from ..runners import SubprocessRunner

@@ -12,14 +12,15 @@ import trio
 
 from .._util.errors import require_seconds
 from .._util.public import public_in
-from .._util.scopes import in_thread, open_transparent_nursery, protected_context
+from .._util.scopes import open_transparent_nursery, protected_context
+from .._util.threads import in_thread
 from .._values.context import Forked, Independent
 from .._values.task import Task, absolute_cwd
 from ..pi.settings import Settings, environment
 from ..runners import Agent, ChildRunner, Exited, Launch
 from ..runners._pi.defaults import describe_agent
 from ..runners._pi.resolve import HONOURS, resolve
-from ._agent import History, _ScriptedAgent
+from ._agent import History, ScriptedAgent
 from ._script import (
     Script,
 )
@@ -67,7 +68,7 @@ class ScriptedRunner(ChildRunner):
             # The `subagent` tool has written the calling agent's history to this file.
             history = History(**json.loads(await in_thread(task.context.session_file.read_bytes)))
         async with open_transparent_nursery() as nursery:
-            agent = _ScriptedAgent(launch, named, history, self._script, self._start_delay, nursery)
+            agent = ScriptedAgent(launch, named, history, self._script, self._start_delay, nursery)
             try:
                 yield agent
             finally:

@@ -7,7 +7,7 @@ from typing import Any, Final, TypeVar
 
 import trio
 
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..schema import Schema
 from .patterns import NotQuickError
 from .validation import Validation, link

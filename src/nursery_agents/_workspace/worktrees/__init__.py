@@ -6,18 +6,18 @@ trusts neither the config nor the index flags in the git folder that the agent c
 """
 
 from .copying import find_files_to_copy
+from .deleted_work import DeletedWorkFinder
 from .git import Git, WorktreeError
 from .pool import Folder, forget_folders, open_folder, rescue_worktrees
-from .presence import Presence
 from .repository import Repository, find_repository, require_free_prefix, resolve_base
 from .secret_notes import note_secrets
 from .worktree import OpenWorktree
 
 __all__ = [
+    "DeletedWorkFinder",
     "Folder",
     "Git",
     "OpenWorktree",
-    "Presence",
     "Repository",
     "WorktreeError",
     "find_files_to_copy",

@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 
 import attrs
 
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..commands import Commands
 from .agents_git import locate_git_folder
 from .git import Git, WorktreeError, as_records

@@ -24,7 +24,7 @@ import attrs
 import cattrs
 import trio
 
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..._values.context import state_folder
 from ..._values.result import Changes
 from ..._values.worktree_env import private_folder

@@ -11,7 +11,7 @@ import attrs
 import trio
 
 from ..._secrets.masker import Masker
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..._values.reports import Reaped
 from ..._values.result import Changes
 from ..commands import Commands

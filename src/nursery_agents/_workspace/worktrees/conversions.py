@@ -9,7 +9,7 @@ from pathlib import Path
 
 import attrs
 
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..commands import Commands
 from .git import as_records
 from .snapshot import CheckoutState

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Final
 
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..commands import Commands
 from .files import is_real_folder
 from .git import WorktreeError

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from ..._secrets.masker import Masker
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..commands import Commands
 from .git import Git, as_lines
 from .repository import list_new_objects

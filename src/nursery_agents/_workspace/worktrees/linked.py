@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..._values.result import Changes
 from ..commands import Commands
 from .claims import Claim

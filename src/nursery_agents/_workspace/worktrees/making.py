@@ -10,9 +10,9 @@ from typing import Final
 import attrs
 import trio
 
-from ..._util.scopes import in_thread
 from ..._util.text import one_line
-from ..._values.task import Task
+from ..._util.threads import in_thread
+from ..._values.task import Task, row_of
 from ..._values.worktree_env import python_hook_folder
 from ..commands import Commands
 from .checkout import Checkout, probe_file_system
@@ -37,7 +37,8 @@ _PIN_PATIENCE: Final = 60.0
 
 def new_record(task: Task[object], name: str) -> ClaimRecord:
     """Return a new claim's record, which names the branch after the task's key or row's file."""
-    path = None if task.key or task._row is None else task._row.path
+    row = row_of(task)
+    path = None if task.key or row is None else row.path
     words = "-".join(re.findall(r"[A-Za-z0-9_]+", task.key or path or ""))
     # Paths differ most at their ends.
     label = (words[-_LABEL_CHARS:] if path else words[:_LABEL_CHARS]).strip("-")

@@ -12,11 +12,11 @@ import attrs
 import trio
 
 from ..._secrets.masker import Masker
-from ..._util.scopes import in_thread
 from ..._util.services import Services
+from ..._util.threads import in_thread
 from ..._values.reports import Reaped
 from ..._values.result import Attempt, Changes
-from ..._values.task import Task
+from ..._values.task import Task, row_of
 from ..._values.worktree_env import Location
 from ...process.keeper_servers import KeeperServers
 from ..commands import Commands
@@ -157,7 +157,7 @@ class _Worktrees(trio.abc.AsyncResource):
     ) -> Folder:
         """Make a worktree. `on_claimed` gets the claim at once, to close even after a failure."""
         options = task.worktree
-        row = task._row
+        row = row_of(task)
         assert task.cwd is not None
         assert options is not None
         if row and row.path and row.base_lacks_path and not (options.setup or options.copy):

@@ -9,7 +9,7 @@ from typing import Final
 
 import attrs
 
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..commands import Commands
 from .files import sync
 from .git import Git, WorktreeError, as_lines

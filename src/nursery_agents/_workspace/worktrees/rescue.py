@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..._secrets.masker import Masker
 from ..._util.logging import LOG
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..._values.result import Changes
 from .claims import Claim, claimed_folders, in_shielded_thread
 from .secret_notes import unknown_secrets

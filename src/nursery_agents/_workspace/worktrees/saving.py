@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from ..._secrets.masker import Masker
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..commands import Commands
 from .agents_git import AgentsGit
 from .check_history import CheckHistory

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import attrs
 
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..commands import Commands
 from . import linked
 from .agents_git import AgentsGit, locate_git_folder, read_agents_git, read_head

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Final
 
 from ..._secrets.masker import Masker
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..._values.policies import Worktree, argv_of
-from ..._values.task import Task
+from ..._values.task import Task, row_of
 from ..commands import Commands
 from .agents_git import locate_git_folder
 from .check_history import CheckHistory
@@ -63,7 +63,7 @@ class OpenWorktree:
 
     async def end_set_up(self, commands: Commands) -> None:
         """Mark the end of the set-up. Any later change outside a check is the agent's work."""
-        row = self._task._row
+        row = row_of(self._task)
         needed = row.path if row is not None and row.needs_path else None
         with _explained():
             if needed is not None and not await in_thread((self.cwd / needed).exists):

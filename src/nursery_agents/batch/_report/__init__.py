@@ -14,7 +14,7 @@ import trio
 
 from ..._util.errors import require_text
 from ..._util.public import public_in
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..._values.lifecycle import State
 from ...store import Store
 from ...store._database import locate

@@ -16,8 +16,8 @@ from cyclopts import Parameter
 
 from ... import Result, State, Stop
 from ..._secrets.masker import Masker
-from ...batch._earlier import family
-from ...batch._outlook import Outlook, look_ahead
+from ...batch._forecast import ResumeForecast, forecast_resume
+from ...batch._history import name_prefix
 from ...batch._output import Csv, JsonLines
 from ...batch._recipe import COLUMNS, Recipe
 from ...batch._rows import Format
@@ -112,7 +112,7 @@ def batch(
         read = partial(read_input, terminal, recipe, file, glob or (), input_format)
         plan = make_plan(recipe, _name_input(file, glob), read, local_pi)
         source = str(Path(file).absolute()) if file else " ".join(glob or ["stdin"])
-        prefix = family(source, None if output is None else output.absolute())
+        prefix = name_prefix(source, None if output is None else output.absolute())
         records = Store(store)
         if resume:
             resuming.store_spilled_results(records, output)
@@ -126,7 +126,7 @@ def batch(
         rules: dict[str, Any] = {"retry_failed": retry_failed, "changed": changed}
         forecast = resuming.read(
             records,
-            lambda reader: look_ahead(reader, history.children, plan.tasks, runner, **rules),
+            lambda reader: forecast_resume(reader, history.children, plan.tasks, runner, **rules),
         )
         plan = attrs.evolve(plan, rows=[row.masked(masker) for row in plan.rows])
         layout = _choose_layout(recipe, plan, output, format)
@@ -210,7 +210,7 @@ def _choose_layout(
     return Csv(plan.rows, schema, has_worktrees=recipe.worktree is not None)
 
 
-def _list_tasks(terminal: Terminal, plan: Plan, forecast: Outlook, masker: Masker) -> None:
+def _list_tasks(terminal: Terminal, plan: Plan, forecast: ResumeForecast, masker: Masker) -> None:
     """Print a line of JSON for each task that would run, with the fields that the task sets."""
     for index, (row, task) in enumerate(zip(plan.rows, plan.tasks, strict=True)):
         if index in forecast.finished:

@@ -15,8 +15,8 @@ import attrs
 
 from ... import Task
 from ..._persistence.fingerprints import fingerprint
-from ..._util.scopes import in_thread
 from ..._util.services import open_services
+from ..._util.threads import in_thread
 from ..._values.task import absolute_cwd, row_of
 from ..._workspace.commands import Commands
 from ..._workspace.worktrees import (
@@ -28,7 +28,7 @@ from ..._workspace.worktrees import (
     require_free_prefix,
     resolve_base,
 )
-from ...batch._earlier import Earlier
+from ...batch._history import BatchHistory
 from ...batch._recipe import Recipe
 from ...batch._row import InputError, Row
 
@@ -70,7 +70,11 @@ class Checkouts:
 
 
 async def survey_checkouts(
-    recipe: Recipe, rows: Sequence[Row], tasks: Sequence[Task[Any]], history: Earlier, is_glob: bool
+    recipe: Recipe,
+    rows: Sequence[Row],
+    tasks: Sequence[Task[Any]],
+    history: BatchHistory,
+    is_glob: bool,
 ) -> Checkouts:
     """Examine the checkout of each row. Raises `InputError`."""
     async with open_services() as services, Commands(services) as commands:
@@ -106,7 +110,7 @@ class _Survey:
             self._tasks, self._repositories, self._bases, self._missing, self._unseen, self._edited
         )
 
-    async def recall_bases(self, history: Earlier) -> None:
+    async def recall_bases(self, history: BatchHistory) -> None:
         """Take over the commits that earlier runs of the batch fixed for their bases."""
         self._bases |= history.bases
         for (cwd, base), commit in history.old_bases.items():

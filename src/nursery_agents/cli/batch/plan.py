@@ -11,8 +11,8 @@ import trio
 
 from ... import Budget, Task
 from ..._values.task import absolute_cwd, row_of
-from ...batch._earlier import Earlier
-from ...batch._outlook import Outlook
+from ...batch._forecast import ResumeForecast
+from ...batch._history import BatchHistory
 from ...batch._recipe import Recipe
 from ...batch._row import InputError, MissingFieldError, Row
 from ...batch._rows import Format, glob_rows, read_rows
@@ -54,7 +54,7 @@ class Plan:
     tools: Sequence[str]
     checkouts: Checkouts = attrs.field(factory=Checkouts)
 
-    def in_worktrees(self, recipe: Recipe, history: Earlier) -> "Plan":
+    def in_worktrees(self, recipe: Recipe, history: BatchHistory) -> "Plan":
         """Return this plan with a commit for each base, and with paths that lead into worktrees.
 
         Raises `UsageError`.
@@ -79,7 +79,7 @@ class Plan:
             )
 
     def describe(
-        self, history: Earlier, forecast: Outlook, jobs: int, budget: Budget
+        self, history: BatchHistory, forecast: ResumeForecast, jobs: int, budget: Budget
     ) -> Iterator[str]:
         """Yield the lines that tell the user what the batch is about to do."""
         first = self.tasks[0]
@@ -109,7 +109,7 @@ class Plan:
             names = _list_some(edited, _LISTED_FILES)
             yield f"note: agents do not see your uncommitted edits to {names}"
 
-    def warnings(self, forecast: Outlook) -> Iterator[str]:
+    def warnings(self, forecast: ResumeForecast) -> Iterator[str]:
         """Yield the lines about missing files, which are printed even under `--quiet`."""
         missing = _unfinished(self.checkouts.missing, forecast)
         if missing:
@@ -226,7 +226,7 @@ def _describe_base(task: Task[Any]) -> str:
     return f"{task.worktree.base} ({(origin.commit or '')[:12]})"
 
 
-def _unfinished(files: Mapping[int, str], forecast: Outlook) -> list[str]:
+def _unfinished(files: Mapping[int, str], forecast: ResumeForecast) -> list[str]:
     """Return the files of the rows that have yet to run."""
     return [path for index, path in files.items() if index not in forecast.finished]
 

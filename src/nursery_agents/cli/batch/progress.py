@@ -13,8 +13,8 @@ from rich.text import Text
 from ... import Budget, Child, Result, State, Task, TaskRecord, Usage
 from ..._secrets.masker import Masker
 from ..._util.text import one_line
-from ...batch._earlier import Earlier
-from ...batch._outlook import Outlook
+from ...batch._forecast import ResumeForecast
+from ...batch._history import BatchHistory
 from ...batch._row import Row, as_text
 from ..text import describe_usage, printable
 
@@ -45,8 +45,8 @@ class BatchProgress:
         self,
         rows: Sequence[Row],
         masker: Masker,
-        history: Earlier,
-        forecast: Outlook,
+        history: BatchHistory,
+        forecast: ResumeForecast,
         budget: Budget,
         console: Console,
     ) -> None:

@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from ...batch._earlier import Earlier, find_batch, new_batch
-from ...batch._old_output import is_dispensable
-from ...batch._outlook import Outlook
+from ...batch._forecast import ResumeForecast
+from ...batch._history import BatchHistory, find_batch, new_batch
+from ...batch._old_output import is_safe_to_overwrite
 from ...batch._output import Csv, JsonLines
 from ...store import Store
 from ...store._batches import write_launch
@@ -38,7 +38,7 @@ def store_spilled_results(store: Store, output: Path | None) -> None:
 
 def read_history(
     store: Store, plan: Plan, prefix: str, name: str | None, *, resume: bool
-) -> Earlier:
+) -> BatchHistory:
     """Return what earlier runs of this batch did, which is nothing for a new batch."""
     if name is not None and not name.strip():
         raise UsageError("--name is empty")
@@ -51,13 +51,13 @@ def read_history(
 
 
 def examine_output(
-    store: Store, output: Path | None, layout: Csv | JsonLines, plan: Plan, forecast: Outlook
+    store: Store, output: Path | None, layout: Csv | JsonLines, plan: Plan, forecast: ResumeForecast
 ) -> OldOutput | None:
     """Describe the output that an earlier run left, if there is any."""
     if output is None or not has_contents(output):
         return None
     status = output.stat()
-    can_be_rebuilt = read(store, partial(is_dispensable, output, layout, plan.rows))
+    can_be_rebuilt = read(store, partial(is_safe_to_overwrite, output, layout, plan.rows))
     return OldOutput(status, can_be_rebuilt, len(forecast.finished))
 
 

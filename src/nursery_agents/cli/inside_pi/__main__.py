@@ -7,7 +7,8 @@ import trio
 
 from ... import Supervisor
 from ..._supervisor.core import open_core
-from ..._util.scopes import in_thread, open_transparent_nursery
+from ..._util.scopes import open_transparent_nursery
+from ..._util.threads import in_thread
 from ...store import StoreError
 from ..interrupts import Interrupts
 from .connection import Connection, open_connection

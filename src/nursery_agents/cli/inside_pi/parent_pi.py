@@ -7,7 +7,7 @@ from typing import Any, Final, Self
 import attrs
 
 from ...pi.agents import Catalogue
-from ...pi.host.invocation import package_of
+from ...pi.host.invocation import pi_package_folder
 from ...pi.locate import COMMAND_VARIABLE
 from ...pi.settings import Settings, environment
 from ...runners import SubprocessRunner
@@ -48,7 +48,7 @@ class ParentPi:
         """Read Pi's first message. This may block."""
         node, script, *words = hello["argv"]
         # A program that embeds Pi must not be started as a subagent.
-        is_same_pi = not os.environ.get(COMMAND_VARIABLE) and package_of(script) is not None
+        is_same_pi = not os.environ.get(COMMAND_VARIABLE) and pi_package_folder(script) is not None
         # Subagents get the extensions' flags too, since a flag may turn a restriction on.
         flags = [f"--{n}" if v is True else f"--{n}={v}" for n, v in hello["extension_flags"]]
         if not hello["is_trusted"]:

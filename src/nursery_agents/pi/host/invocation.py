@@ -18,7 +18,7 @@ from ..invocation import (
     share_caches,
 )
 from ..locate import CannotStartError, find_pi
-from ..nesting import descend
+from ..nesting import variables_for_child
 from ..search_programs import search_path
 from . import needs
 
@@ -54,7 +54,7 @@ def find_installation(
     script_index = _index_of_script(words)
     script = words[script_index]
     args = words[script_index + 1 :]
-    folder = package_of(script)
+    folder = pi_package_folder(script)
     if folder is None:
         raise CannotStartError(f"{script} is not Pi's own script in an npm package")
     node = words[0] if script_index > 0 else shutil.which("node", path=env.get("PATH"))
@@ -75,7 +75,7 @@ def _index_of_script(words: Sequence[str]) -> int:
     return 0
 
 
-def package_of(script: str) -> Path | None:
+def pi_package_folder(script: str) -> Path | None:
     """Return the folder of Pi's npm package, if `script` is Pi's own script."""
     real = Path(os.path.realpath(script))
     for ending in _PI_SCRIPTS:
@@ -87,7 +87,7 @@ def package_of(script: str) -> Path | None:
     return None
 
 
-def beat_seconds(hang_timeout: float) -> float:
+def heartbeat_seconds(hang_timeout: float) -> float:
     """Return the seconds between the heartbeats of a host that has nothing else to send."""
     return min(1.0, hang_timeout / 4)
 
@@ -97,7 +97,7 @@ def prepare_host(
 ) -> Invocation:
     """Return how to start a host, whose TMPDIR is `scratch`."""
     share_caches(scratch, temp_root)
-    seconds = (beat_seconds(hang_timeout), hang_timeout)
+    seconds = (heartbeat_seconds(hang_timeout), hang_timeout)
     argv = [*pi.node, str(_PROGRAM), str(pi.folder), *map(json.dumps, seconds)]
     cwd = scratch
     # The host runs in our own folder if that exists, so that relative paths in Pi's settings mean
@@ -105,5 +105,5 @@ def prepare_host(
     with suppress(FileNotFoundError):
         cwd = os.getcwd()
     return Invocation(
-        argv, cwd, {**env, **search_path(env), **descend(env, None), "TMPDIR": scratch}
+        argv, cwd, {**env, **search_path(env), **variables_for_child(env, None), "TMPDIR": scratch}
     )

@@ -16,7 +16,7 @@ from ..agent_file import NamedAgent
 from ..expected import Expected
 from ..invocation import require_folder
 from ..locate import CannotStartError
-from ..nesting import descend
+from ..nesting import variables_for_child
 from ..preflight import preflight
 from ..sessions import open_session
 from ..settings import Settings
@@ -67,7 +67,7 @@ def prepare_child(
     why = needs.of_model(settings, filled) or needs.of_project(settings)
     if why:
         raise CannotStartError(needs.refusal(why))
-    variables = descend(settings.env, agent.name if agent else None, ancestry.agents)
+    variables = variables_for_child(settings.env, agent.name if agent else None, ancestry.agents)
     variables |= {CHILD_VARIABLE: child_id, **worktree_variables(task.env, settings.env)}
     session = open_session(task.context, settings, Path(scratch, f"fork-{child_id}.jsonl"))
     temporary_files = [str(session.file)] if isinstance(task.context, Forked) else []

@@ -8,8 +8,10 @@ from typing import Any
 import attrs
 
 from ..._util.public import public_in
-from ..._util.scopes import in_thread, once_per_run, protected_context
+from ..._util.scopes import protected_context
 from ..._util.slots import Slots
+from ..._util.threads import in_thread
+from ..._util.trio_run import once_per_run
 from ..._values.reports import Routed
 from ..._values.task import Task
 from ...pi.framing import DEFAULT_MAX_LINE_BYTES

@@ -9,7 +9,7 @@ from ..._util.services import Services
 from ..._util.slots import Slots
 from ...pi.invocation import WITHHELD_VARIABLES
 from ...pi.settings import environment
-from ...process.inherited_state import current_heritage
+from ...process.inherited_state import current_inherited_state
 from ...process.keeper_servers import KeeperServers
 from ...process.limits import highest_descriptor_limit
 from .._capacity import cores
@@ -65,7 +65,7 @@ class HostPool(trio.abc.AsyncResource):
 
     def _retire_outdated_hosts(self) -> None:
         """Make sure that a child gets the present environment and limits, as a process would."""
-        inherited_state = (dict(os.environ), current_heritage())
+        inherited_state = (dict(os.environ), current_inherited_state())
         if inherited_state != self._inherited_state:
             self._inherited_state = inherited_state
             for host in self._hosts:

@@ -7,7 +7,7 @@ from typing import Final, TypeVar
 
 import trio
 
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..._values import images
 from ..._values.context import Persistent
 from ..._values.events import Diagnostic

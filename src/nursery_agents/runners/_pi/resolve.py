@@ -6,7 +6,7 @@ from typing import Final
 
 import attrs
 
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..._values.ancestry import ToolsAndModel
 from ..._values.context import Independent, Persistent
 from ..._values.events import Diagnostic
@@ -15,7 +15,7 @@ from ..._values.task import Task
 from ...pi import sessions
 from ...pi.agent_file import NamedAgent
 from ...pi.agents import Catalogue
-from ...pi.delegation import all_tools, chosen_by, narrow_tools, with_parents_defaults
+from ...pi.delegation import all_tools, narrow_tools, tools_and_model_of, with_parents_defaults
 from ...pi.locate import CannotStartError
 from ...pi.settings import Settings, environment
 from .._contract import Launch
@@ -77,7 +77,7 @@ async def resolve(
             agents=(lambda: read_catalogue().descriptions) if task.delegate else dict,
             env=env,
             budget=agent.budget if agent else None,
-            chosen=chosen_by(task, agent),
+            chosen=tools_and_model_of(task, agent),
         )
         launch.report(resolved)
     return task, agent

@@ -8,7 +8,7 @@ from trio.lowlevel import enable_ki_protection
 from ..._values.lifecycle import StopReason
 from ..._values.reports import Exited, Failed
 from ..._values.task import calls_back
-from ...pi.expected import Taken
+from ...pi.expected import ChosenModel
 from ...pi.invocation import Invocation, PiOptions, prepare
 from ...pi.locate import CannotStartError
 from ...pi.settings import LockedError
@@ -69,7 +69,7 @@ class RpcAgent(ProtocolAgent):
             self._rpc.prompt("", allows=keep_state_and_send_no_prompt)
         while self._is_busy:
             await self._changes.park()
-        taken = Taken.of(states[0]) if states else None
+        taken = ChosenModel.of(states[0]) if states else None
         return None if taken is None else taken.name
 
     async def flush(self) -> None:
@@ -182,7 +182,7 @@ class RpcAgent(ProtocolAgent):
         code = process.keeper.exit_code
         stderr = process.streams.stderr
         if self._expected is not None and not (self._is_being_replaced or self._rpc.accepted):
-            lock_error = self._expected.lock_behind_exit(stderr)
+            lock_error = self._expected.lock_that_caused_exit(stderr)
             if lock_error is not None:
                 self._refuse(lock_error)
         if not self._is_being_replaced:

@@ -10,12 +10,13 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..._util.deadline import Deadline, give_time_back
-from ..._util.scopes import in_thread, open_transparent_nursery
+from ..._util.scopes import open_transparent_nursery
+from ..._util.threads import in_thread
 from ..._values.lifecycle import StopReason
 from ..._values.reports import Failed, Spawned
 from ...pi import explain
 from ...pi.host import frames
-from ...pi.host.invocation import Installation, beat_seconds, find_installation, prepare_host
+from ...pi.host.invocation import Installation, find_installation, heartbeat_seconds, prepare_host
 from ...pi.invocation import PiOptions
 from ...pi.locate import CannotStartError
 from ...process.duplex import Duplex
@@ -207,7 +208,7 @@ class SharedHost:
         await process.serve(self._receive)
         self.exit_code = process.keeper.exit_code
         when = "" if self._heard_at else " as it started (see `nursery-agents doctor`)"
-        self._lose(explain.exit_and_last_words(self.exit_code, process.streams.printed, when))
+        self._lose(explain.describe_exit(self.exit_code, process.streams.printed, when))
 
     def _receive(self, data: bytes) -> None:
         if self._has_failed:
@@ -248,7 +249,9 @@ class SharedHost:
         elif self._heard_at is None:
             deadline = self._spawned_at + max(limit, PATIENCE)
         elif all_are_closing:
-            deadline = self._heard_at + min(limit, beat_seconds(limit) + graces.abort + graces.exit)
+            deadline = self._heard_at + min(
+                limit, heartbeat_seconds(limit) + graces.abort + graces.exit
+            )
         else:
             deadline = self._heard_at + limit
         self._deadline.move_to(deadline)

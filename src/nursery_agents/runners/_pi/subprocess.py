@@ -6,8 +6,9 @@ from typing import Any, Final
 
 from ..._util.errors import require_count
 from ..._util.public import public_in
-from ..._util.scopes import once_per_run, open_transparent_nursery, protected_context
+from ..._util.scopes import open_transparent_nursery, protected_context
 from ..._util.slots import Slots, slots_by_depth
+from ..._util.trio_run import once_per_run
 from ..._values.task import Task
 from ...pi.framing import DEFAULT_MAX_LINE_BYTES
 from .._capacity import (

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import trio
 
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..._values.context import Persistent
 from ..._values.events import Diagnostic
 from ..._values.lifecycle import StopReason

@@ -14,7 +14,8 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..._util.deadline import Deadline, give_time_back
-from ..._util.scopes import in_thread, open_transparent_nursery
+from ..._util.scopes import open_transparent_nursery
+from ..._util.threads import in_thread
 from ..._values.lifecycle import StopReason
 from ..._values.refusals import NO_CLUSTER
 from ..._values.reports import Failed
@@ -223,7 +224,7 @@ class Connection:
     @enable_ki_protection
     async def _serve(self, process: ContainedProcess[Duplex]) -> None:
         await process.serve(self._receive)
-        self._fail(explain.exit_and_last_words(process.keeper.exit_code, self._relay.printed))
+        self._fail(explain.describe_exit(process.keeper.exit_code, self._relay.printed))
 
     @enable_ki_protection
     async def _run_link(self, number: int, link: Link) -> None:

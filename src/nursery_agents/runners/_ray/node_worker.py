@@ -10,7 +10,7 @@ import trio
 
 from ..._secrets.masker import masker_of
 from ..._util.services import Services, open_services
-from ...process.duplex import End, take_stdin
+from ...process.duplex import SocketEnd, take_stdin
 from . import messages
 from .packed_launch import unpickle
 from .remote_run import RemoteRun
@@ -27,7 +27,7 @@ def main() -> None:
 async def _serve(stdin: int) -> None:
     async with trio.open_nursery() as nursery:
         async with open_services() as services, trio.open_nursery() as runs_nursery:
-            worker = NodeWorker(End(stdin), services, nursery, runs_nursery)
+            worker = NodeWorker(SocketEnd(stdin), services, nursery, runs_nursery)
             nursery.start_soon(worker.listen)
             await worker.retired.wait()
         nursery.cancel_scope.cancel()
@@ -47,7 +47,11 @@ class NodeWorker:
     """
 
     def __init__(
-        self, supervisor: End, services: Services, nursery: trio.Nursery, runs_nursery: trio.Nursery
+        self,
+        supervisor: SocketEnd,
+        services: Services,
+        nursery: trio.Nursery,
+        runs_nursery: trio.Nursery,
     ) -> None:
         self.retired = trio.Event()
         self._supervisor = supervisor

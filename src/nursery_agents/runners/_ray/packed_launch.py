@@ -12,7 +12,7 @@ import attrs
 
 from ..._tools.answers import answer_format
 from ..._tools.tools import DeclaredTool
-from ..._util.scopes import explain_error
+from ..._util.text import explain_error
 from ..._values import images
 from ..._values.context import Forked, Independent, Persistent
 from ..._values.task import Task

@@ -19,7 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ..._util.text import one_line
 from ..._values.lifecycle import StopReason
 from ..._values.reports import Failed
-from ...process.duplex import End, Outbox, take_stdin
+from ...process.duplex import Outbox, SocketEnd, take_stdin
 from . import messages
 from .node_actor import CHUNK_BYTES, NodeActor, this_build
 from .reservations import Reservations, outcome
@@ -80,7 +80,7 @@ def _join(address: str) -> None:
 
 async def _serve(stdin: int) -> None:
     async with trio.open_nursery() as nursery:
-        relay = _Relay(End(stdin), nursery)
+        relay = _Relay(SocketEnd(stdin), nursery)
         await relay.serve()
         nursery.cancel_scope.cancel()
 
@@ -88,7 +88,7 @@ async def _serve(stdin: int) -> None:
 class _Relay:
     """Follows the supervisor's orders: reserves room, and carries each link through an actor."""
 
-    def __init__(self, supervisor: End, nursery: trio.Nursery) -> None:
+    def __init__(self, supervisor: SocketEnd, nursery: trio.Nursery) -> None:
         self._supervisor = supervisor
         self._nursery = nursery
         self._decoder = messages.Decoder()

@@ -11,8 +11,10 @@ import trio
 
 from ..._secrets.masker import Masker
 from ..._secrets.masking import EventMasker, mask_ending
-from ..._util.scopes import explain_error, in_thread, open_transparent_nursery
+from ..._util.scopes import open_transparent_nursery
 from ..._util.services import Services
+from ..._util.text import explain_error
+from ..._util.threads import in_thread
 from ..._values import events
 from ..._values.context import Independent, Persistent
 from ..._values.lifecycle import StopReason

@@ -38,7 +38,7 @@ class ChangedError(ValueError):
 
 
 @attrs.frozen
-class Outlook:
+class ResumeForecast:
     """What a resume will do with the rows that already have a result.
 
     Attributes:
@@ -52,7 +52,7 @@ class Outlook:
     rerun_changed: int = 0
 
 
-def look_ahead(
+def forecast_resume(
     reader: Reader,
     children: Sequence[BatchChild],
     tasks: Sequence[Task[Any]],
@@ -60,7 +60,7 @@ def look_ahead(
     *,
     retry_failed: bool,
     changed: Changed | None,
-) -> Outlook:
+) -> ResumeForecast:
     """Match the tasks with the batch's stored children, as the resume will. This blocks.
 
     Raises:
@@ -68,7 +68,7 @@ def look_ahead(
             not allow that.
     """
     if not children:
-        return Outlook()
+        return ResumeForecast()
     history = History(children, retry_failed=retry_failed, changed=changed or "rerun")
     found = history.claim([*map(Questions(runner).of, tasks)])
     matches = {index: match for index, match in enumerate(found) if match is not None}
@@ -88,7 +88,7 @@ def look_ahead(
         _require_no_unmatched_old_results(reader, children, tasks)
     finished = {index: match for index, match in matches.items() if match.is_reused}
     kept_changed = [match for match in finished.values() if match.changes]
-    return Outlook(frozenset(finished), len(kept_changed), len(rerun))
+    return ResumeForecast(frozenset(finished), len(kept_changed), len(rerun))
 
 
 def _is_completed(child: BatchChild) -> bool:

@@ -12,16 +12,16 @@ import attrs
 
 from .._persistence.fingerprints import digest_cells, fingerprint
 from .._persistence.resume import require_ended
-from .._values.task import Task
+from .._values.task import Task, row_of
 from .._values.usage import Usage
 from ..store import StoreError
 from ..store._batches import (
     BatchChild,
-    explain_rival,
+    explain_taken_batch,
     live_runs,
+    read_batch_to_resume,
     read_children,
     read_launches,
-    recall,
 )
 from ..store._reader import Reader
 
@@ -33,7 +33,7 @@ class WhichBatchError(ValueError):
 
 
 @attrs.frozen
-class Earlier:
+class BatchHistory:
     """A batch's name, and what the batch has done in its earlier launches.
 
     Attributes:
@@ -50,21 +50,21 @@ class Earlier:
     old_bases: Mapping[tuple[str, str | None], str] = attrs.field(factory=dict)
 
 
-def family(source: str, output: Path | None) -> str:
+def name_prefix(source: str, output: Path | None) -> str:
     """Return the prefix of the name of every batch with this source, folder and output."""
     stem = "-".join(re.findall(r"\w+", Path(source).stem))[:30] or "batch"
     paths = repr((source, str(Path.cwd()), None if output is None else str(output)))
     return f"{stem}-{hashlib.sha256(paths.encode()).hexdigest()[:6]}-"
 
 
-def new_batch(prefix: str) -> Earlier:
+def new_batch(prefix: str) -> BatchHistory:
     """Return a batch that has done nothing yet, with a random name that starts with `prefix`."""
-    return Earlier(prefix + secrets.token_hex(3))
+    return BatchHistory(prefix + secrets.token_hex(3))
 
 
 def find_batch(
-    reader: Reader, tasks: Sequence[Task[Any]], family: str, name: str | None
-) -> Earlier:
+    reader: Reader, tasks: Sequence[Task[Any]], prefix: str, name: str | None
+) -> BatchHistory:
     """Return the batch called `name`, or else the batch that fits the tasks, or else a new batch.
 
     Raises:
@@ -72,15 +72,15 @@ def find_batch(
         StoreError: If the batch is still running.
     """
     launches = read_launches(reader)
-    name = name or _choose(reader, launches, tasks, family)
+    name = name or _choose(reader, launches, tasks, prefix)
     if name is None:
-        return new_batch(family)
-    children, spent = recall(reader, name)
+        return new_batch(prefix)
+    children, spent = read_batch_to_resume(reader, name)
     for child in children:
         require_ended(child.status)
     for owner in live_runs(reader, name).values():
-        raise StoreError(explain_rival(name, owner))
-    return Earlier(
+        raise StoreError(explain_taken_batch(name, owner))
+    return BatchHistory(
         name,
         exists=bool(children) or name in launches,
         children=children,
@@ -137,7 +137,7 @@ def _may_have_rows(children: Sequence[BatchChild], tasks: Sequence[Task[Any]]) -
         return True
     identities = [child.identity for child in children if child.identity]
     stored = {(identity.cell_names, identity.cells) for identity in identities}
-    rows = [task._row for task in tasks if task._row]
+    rows = [row for row in map(row_of, tasks) if row is not None]
     used = {names for names, _ in stored}
     return any((names, digest_cells(row.cell, names)) in stored for names in used for row in rows)
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import attrs
 
-from ..._util.scopes import in_thread
+from ..._util.threads import in_thread
 from ..._values.result import Changes, Result
 from ..commands import Commands
 from .git import Git, WorktreeError
 from .repository import Repository, find_repository, resolve_base
 
 
-class Presence:
+class DeletedWorkFinder:
     """Brings the `changes` of stored results up to date.
 
     Each repository's refs are listed only once, so make a new instance for each resume.
