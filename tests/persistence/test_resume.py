@@ -4,7 +4,8 @@ from functools import partial
 from pathlib import Path
 
 import attrs
-import psutil
+import psutilfrom contextlib import asynccontextmanager
+
 import pytest
 import trio
 
@@ -230,8 +231,18 @@ async def test_a_change_of_the_runner_or_of_pis_set_up_runs_again_and_a_new_secr
 @pytest.mark.parametrize("form", [list, iter])
 async def test_of_two_programs_that_resume_at_once_the_second_is_refused(form):
     asked, outcomes, both_open = [], [], trio.Event()
-    runner = ScriptedRunner(lambda request: asked.append(request.prompt) or "ok")
-    supervisors = []
+    supervisors, one_is_refused = [], trio.Event()
+
+    class Slow(ScriptedRunner):
+        """Its children are still unfinished when the second program asks for them."""
+
+        @asynccontextmanager
+        async def open(self, launch):
+            await one_is_refused.wait()
+            async with super().open(launch) as agent:
+                yield agent
+
+    runner = Slow(lambda request: asked.append(request.prompt) or "ok")
 
     async def program():
         async with open_supervisor(runner=runner, store="s.db") as supervisor:
@@ -243,6 +254,7 @@ async def test_of_two_programs_that_resume_at_once_the_second_is_refused(form):
                 outcomes.append(len(await resume(supervisor, form("abcdef"))))
             except StoreError as error:
                 outcomes.append("still running" in str(error))
+                one_is_refused.set()
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(program)

@@ -30,7 +30,7 @@ TOKEN = "made-up-token-91c4e07b55d2"
 
 
 @pytest.fixture(autouse=True)
-def secret(repository, no_inherited_secrets, monkeypatch):
+def secret(repository, monkeypatch):
     monkeypatch.setenv("DB_TOKEN", TOKEN)
 
 

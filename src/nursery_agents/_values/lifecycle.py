@@ -15,6 +15,20 @@ class State(StrEnum):
 
     `UNKNOWN` is only ever read from a store: a later version ended the child in a state that this
     version does not know.
+
+    Attributes:
+        QUEUED: The child waits for its session, a slot, file descriptors, its worktree, room on
+            a cluster, its turn to boot, or the end of a rate limit. A retry returns here.
+        STARTING: The child is being set up and spawned, and its prompt is not yet accepted.
+        RUNNING: The agent is at work, or its work is being checked.
+        SETTLING: The agent is done, and its last output is being read.
+        COMPLETED: The agent finished, and its work passed every check.
+        FAILED: The child ended with an error, which `stop_reason` and `error` explain.
+        CANCELLED: The child was cancelled, and `cancelled_by` says by whom.
+        TIMED_OUT: The child passed its start, idle or run timeout.
+        DETACHED: Another supervisor runs the child, and this supervisor has let go of it.
+        ORPHANED: The child's supervisor is gone, and recorded no result.
+        UNKNOWN: A later version stored a state that this version does not know.
     """
 
     QUEUED = "queued"
@@ -61,10 +75,47 @@ EXIT_CODES: Final = {State.CANCELLED: 130, State.TIMED_OUT: 124}
 
 @public_in("nursery_agents")
 class StopReason(StrEnum):
-    """Why a child ended. Each reason belongs to one terminal state.
+    """Why a child ended. Each reason belongs to one terminal state. Later releases may add members.
 
     The exception is `UNKNOWN`, which is only ever read from a store. It stands for a reason that a
     later version has added, and the child keeps the state that was stored.
+
+    Attributes:
+        FINISHED: The agent answered, or a tool ended the run. Earlier tool errors do not matter.
+        HANDLED: An extension took the prompt and started no run.
+        CANCELLED: The child was cancelled, and `Result.cancelled_by` says by whom.
+        START_TIMEOUT: The agent did not start and accept its prompt within `Timeouts.start`.
+        IDLE_TIMEOUT: The agent made no progress for `Timeouts.idle`, or for `Timeouts.tool`
+            while a tool ran.
+        RUN_TIMEOUT: The attempt was not done within `Timeouts.run`.
+        SPAWN_ERROR: The agent could not be started as asked. Pi, the folder, a tool or the named
+            agent is missing or broken, or the runner cannot honour the task.
+        SESSION_ERROR: The session is missing or damaged, or belongs to another folder.
+        SESSION_LOCKED: A child of another supervisor is using the session.
+        DELEGATION_REFUSED: The child would be too deep, or would repeat a named agent above it.
+        PROMPT_REJECTED: The prompt was refused, usually for want of a key. It may also be too
+            long, or have an image that the model cannot take.
+        PROTOCOL_ERROR: Pi wrote a line that is no event, or that is too long.
+        MODEL_ERROR: The provider failed, after Pi's own retries. `error` has its message.
+        EMPTY_ANSWER: The last answer has no text.
+        TOKEN_LIMIT: The answer was cut off. `output` has its start.
+        INVALID_ANSWER: The agent used up its tries at a typed answer.
+        VERIFY_FAILED: The agent used up its tries at passing the checks.
+        BUDGET_EXCEEDED: The task's budget or the supervisor's budget is used up.
+        NO_PRICE: The child has a budget of cost, and its model has no price.
+        WORKTREE_ERROR: The worktree could not be made, set up or committed.
+        ABORTED: Something inside Pi, such as an extension, aborted the run.
+        EXTENSION_ERROR: The Pi command in the prompt threw, or a shared extension crashed.
+        NONZERO_EXIT: Pi exited with a code other than 0 before it settled.
+        EARLY_EXIT: Pi exited with 0 before it settled.
+        KEEPER_LOST: The child's keeper was killed.
+        HOST_LOST: The child's shared host crashed or stopped answering.
+        NODE_LOST: The child's Ray node failed, or was out of touch.
+        RUNNER_ERROR: The runner raised an exception. The exception also leaves the supervisor's
+            block, unless it was raised on a Ray node.
+        DETACHED: You let go of the child, which runs on. Its real result goes to the store.
+        ORPHANED: The child's supervisor is gone, and recorded no result.
+        UNKNOWN: A later version stored a reason that this version does not know.
     """
 
     FINISHED = "finished"

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 
 import psutil
 import trio
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from .. import Child, State, StopReason, Task, Timeouts, open_supervisor
@@ -104,9 +104,8 @@ class _Board:
         self._command_pids.append(pid)
 
     def redraw(self) -> None:
-        table = Table("Task", "State", "Status", "Tools", "Output", box=None, pad_edge=False)
-        for column in table.columns:
-            column.no_wrap = True
+        headers = ("Task", "State", "Status", "Tools", "Output")
+        table = Table(*(Column(each, no_wrap=True) for each in headers), box=None, pad_edge=False)
         for child in self.children:
             calls = list(child.tool_calls.values())
             output = child.preview or (calls[-1].preview if calls else "")
