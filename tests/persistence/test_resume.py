@@ -1,11 +1,11 @@
 import os
 import signal
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
 import attrs
-import psutilfrom contextlib import asynccontextmanager
-
+import psutil
 import pytest
 import trio
 
