@@ -1,12 +1,24 @@
 """Whatever a runner reports, and wherever it hangs, its child gets a result."""
 
+import math
 from contextlib import asynccontextmanager
 
+import attrs
 import pytest
 import trio
 
-from nursery_agents import StopReason, Task, Timeouts, events, open_supervisor
-from nursery_agents.runners import Accepted, Agent, ChildRunner, Exited, Failed, Settled
+from nursery_agents import StopReason, Task, Timeouts, Usage, events, open_supervisor
+from nursery_agents._supervisor import scope_tree
+from nursery_agents.runners import (
+    Accepted,
+    Agent,
+    ChildRunner,
+    Exited,
+    Failed,
+    Reaped,
+    Settled,
+    Spawned,
+)
 from tests.support import run_one
 
 
@@ -55,11 +67,72 @@ def test_a_report_takes_only_the_stop_reasons_that_an_agent_can_have(reason):
                 report(reason, "why")
 
 
-def test_a_report_refuses_what_no_result_could_hold():
-    with pytest.raises(TypeError, match="stderr"):
-        Exited(1, b"bytes")
-    with pytest.raises(TypeError, match="error"):
-        Failed(StopReason.SPAWN_ERROR, OSError("no text"))
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda: Exited(1, b"bytes"), "Exited.stderr must be str, not bytes"),
+        (lambda: Failed(StopReason.SPAWN_ERROR, OSError()), "Failed.error must be str"),
+        (lambda: Spawned("12"), "Spawned.pid must be int"),
+        (lambda: Reaped(1, ["12"]), "cannot be interpreted as an integer"),
+        (lambda: message(None), "MessageEnded.text must be str, not NoneType"),
+        (lambda: message("", model=3), "MessageEnded.model must be str or None"),
+        (lambda: attrs.evolve(message(""), message=None), "MessageEnded.message must be dict"),
+        (lambda: events.TextDelta(child_id="c", text=b""), "TextDelta.text must be str"),
+    ],
+)
+def test_a_report_refuses_what_no_store_could_read_back(build, words):
+    with pytest.raises(TypeError, match=words):
+        build()
+
+
+@pytest.mark.parametrize(
+    ("report", "words"),
+    [
+        ("junk", "a str is neither a report nor an event"),
+        (message("", usage=Usage(cost=math.nan)), "usage must be finite"),
+        (message("", usage=Usage(input_tokens=-1)), "not negative"),
+    ],
+)
+async def test_nonsense_is_the_runners_error_and_is_not_counted(report, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        async with open_supervisor(runner=Reporter(report)) as supervisor:
+            child = supervisor.spawn("task")
+    assert (child.result.stop_reason, supervisor.usage) == ("runner_error", Usage())
+
+
+async def test_a_failure_always_has_an_error():
+    assert "gave no reason" in (await run_one(Reporter(Settled(StopReason.MODEL_ERROR)))).error
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tools": []},
+        {"env": {"TOKEN": None}},
+        {"model": "a/b"},
+        {"thinking": "low"},
+        {"system_prompt": "Be brief"},
+        {"isolated": True},
+    ],
+    ids=lambda fields: next(iter(fields)),
+)
+async def test_a_runner_that_declares_what_it_honours_gets_no_field_that_it_would_ignore(fields):
+    class Declaring(Reporter):
+        honours = ()
+
+    reports, task = (message("done"), Settled(StopReason.FINISHED)), Task("task", **fields)
+    refused = await run_one(Declaring(*reports), task)
+    assert refused.error == f"the runner 'reporter' takes no {next(iter(fields))}"
+    assert (await run_one(Declaring(*reports))).value == "done"
+    assert (await run_one(Reporter(*reports), task)).value == "done"
+
+
+async def test_honours_is_no_single_name():
+    class Mistaken(Reporter):
+        honours = "callbacks"
+
+    with pytest.raises(TypeError, match="a collection of names"):
+        await run_one(Mistaken())
 
 
 async def test_a_runner_that_settles_before_the_start_has_failed():
@@ -67,18 +140,13 @@ async def test_a_runner_that_settles_before_the_start_has_failed():
     assert (result.stop_reason, "before the agent" in result.error) == ("runner_error", True)
 
 
-async def test_a_child_gets_a_result_although_its_output_is_no_text():
-    runner = Reporter(Accepted(), message(["no text"]), Settled(StopReason.FINISHED))
-    children = []
-
-    async def run():
+async def test_a_child_gets_a_stored_result_although_none_can_be_built(monkeypatch):
+    monkeypatch.setattr(scope_tree, "build_result", lambda child, cause: 1 / 0)
+    runner = Reporter(Accepted(), message("done"), Settled(StopReason.FINISHED))
+    with pytest.raises(ZeroDivisionError):
         async with open_supervisor(runner=runner, store="store.db") as supervisor:
-            children.append(supervisor.spawn("task"))
-            await children[0].wait()
-
-    with pytest.raises((TypeError, AttributeError)):
-        await run()
-    assert (children[0].result.stop_reason, children[0].result.stored) == ("runner_error", True)
+            child = supervisor.spawn("task")
+    assert (child.result.stop_reason, child.result.stored) == ("runner_error", True)
 
 
 @pytest.mark.parametrize("reports", [(), (Failed(StopReason.SPAWN_ERROR, "no agent"),)])

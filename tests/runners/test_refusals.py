@@ -10,7 +10,10 @@ from nursery_agents.runners import AutoRunner, ChildRunner, RayRunner, SdkRunner
 from nursery_agents.testing import ScriptedRunner
 from tests.support import PIXEL, Review, git, hanging, obey, run_one, states, submit
 
-EVERYTHING = {"agent", "context", "images", "output_type", "callbacks", "delegate"}
+EVERYTHING = {
+    *("env", "model", "thinking", "tools", "system_prompt", "isolated"),
+    *("agent", "context", "images", "output_type", "callbacks", "delegate"),
+}
 CURE = "so it cannot share a host. Use AutoRunner (--runtime auto) or SubprocessRunner"
 
 
@@ -31,7 +34,7 @@ class Wrapper(ChildRunner):
 )
 def test_our_runners_honour_everything(kind):
     runner = kind()
-    assert set(runner.honours) == EVERYTHING
+    assert EVERYTHING - set(runner.honours) == ({"isolated"} if kind is SdkRunner else set())
     assert runner.explain_refusal(Task("task", images=[PIXEL], delegate=True)) is None
 
 

@@ -30,7 +30,7 @@ from nursery_agents.store import Store
 from nursery_agents.testing import Call, ScriptedRunner
 
 class Honouring(ScriptedRunner):
-    honours = ("callbacks", "context", "trial")
+    honours = (*ScriptedRunner.honours, "trial")
 
 async def main():
     async def helper() -> str:

@@ -1,8 +1,12 @@
 """What each report of a runner does to a child's record."""
 
+import math
+
+import attrs
 from trio.lowlevel import enable_ki_protection
 
 from .._secrets.masker import masker_of
+from .._values import events
 from .._values.lifecycle import State, StopReason
 from .._values.reports import (
     Accepted,
@@ -19,6 +23,7 @@ from .._values.reports import (
     Withdrawn,
 )
 from .._values.sizes import short_diagnostic
+from .._values.usage import Usage
 from .attempt import AttemptRecord
 from .cause import Answer, Cause
 from .record import ChildRecord
@@ -71,7 +76,12 @@ class ReportTaker:
             case Unsaved():
                 child.observe(short_diagnostic(child.id, report.error))
                 self._attempt.lose_work(report.stop_reason, report.error)
+            case events.MessageEnded() | events.Compacted():
+                _require_amounts(report.usage)
+                child.observe(report)
             case _:
+                if not isinstance(report, events.Event):
+                    raise TypeError(f"a {type(report).__name__} is neither a report nor an event")
                 child.observe(report)
 
     def _accept(self) -> None:
@@ -96,8 +106,8 @@ class ReportTaker:
     def _take_settled(self, settled: Settled) -> None:
         child = self._child
         if child.state is State.QUEUED:
-            error = "the runner reported Settled before the agent was started"
-            self._attempt.decide(Cause(StopReason.RUNNER_ERROR, error))
+            too_early = "the runner reported Settled before the agent was started"
+            self._attempt.decide(Cause(StopReason.RUNNER_ERROR, too_early))
             return
         reason = settled.stop_reason
         if reason is StopReason.EMPTY_ANSWER and child.task.output_type is not None:
@@ -109,4 +119,13 @@ class ReportTaker:
             self._attempt.wait_for_checks(Cause(reason, None))
         else:
             answer = Answer(child.output.transcript.answer)
-            child.settle(Cause(reason, settled.error, answer=answer))
+            error = settled.error
+            if error is None and reason.state is State.FAILED:
+                error = f"the agent ended with {reason}, and its runner gave no reason"
+            child.settle(Cause(reason, error, answer=answer))
+
+
+def _require_amounts(usage: Usage) -> None:
+    """Refuse usage that would turn a budget off, as NaN or a negative cost would."""
+    if not all(0 <= amount < math.inf for amount in attrs.astuple(usage, recurse=False)):
+        raise ValueError(f"usage must be finite and not negative: {usage}")

@@ -73,6 +73,8 @@ async def open_core(
         runner = await in_thread(lambda: runners.SubprocessRunner())  # Its first use imports it.
     elif not isinstance(runner, ChildRunner):
         raise TypeError(f"runner must be a ChildRunner instance, not {runner!r}")
+    if isinstance(runner.honours, str):
+        raise TypeError(f"a runner's honours must be a collection of names, not {runner.honours!r}")
     options = Options(
         runner=runner, max_concurrency=max_concurrency, limits=limits, retries=retries
     )

@@ -12,13 +12,18 @@ from .._values.task import Task
 from ..runners import Agent, ChildRunner
 from ..runners._contract import explain_unmet_need
 
+# A runner that declares nothing is trusted with these fields of a task.
+_TRUSTED_WITH: tuple[str, ...] = ("env", "model", "thinking", "tools", "system_prompt", "isolated")
+
 
 def refuse_unless_honoured(child: ChildRecord, runner: ChildRunner) -> None:
     """Hold a runner that declares nothing beforehand to what it has reported on entry."""
     if runner.honours is not None:
         return
     resolved = child.attempt.resolved
-    honours = () if resolved is None else ("agent", "context", *resolved.honours)
+    honours = _TRUSTED_WITH
+    if resolved is not None:
+        honours += ("agent", "context", *resolved.honours)
     refusal = explain_unmet_need(child.task, child.placement.runtime, honours)
     if refusal is not None:
         child.attempt.decide(Cause(StopReason.SPAWN_ERROR, refusal))

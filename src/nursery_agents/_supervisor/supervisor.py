@@ -187,6 +187,7 @@ class Supervisor:
         self._core.services.kill()
 
 
+@public_in("nursery_agents")
 @protected_context
 async def open_supervisor(
     *,

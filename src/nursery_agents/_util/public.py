@@ -1,16 +1,16 @@
-"""Marking a class as public, so that users see the module from which they import the class."""
+"""Marking a name as public, so that users see the module from which they import that name."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
-_ClassT = TypeVar("_ClassT", bound=type)
+_T = TypeVar("_T", bound=Callable[..., object])
 
 
-def public_in(module: str) -> Callable[[_ClassT], _ClassT]:
-    """Give a class the `__module__` that tracebacks, `help()` and pickles should name."""
+def public_in(module: str) -> Callable[[_T], _T]:
+    """Give a class or a function the `__module__` that tracebacks and `help()` should name."""
 
-    def decorate(public_class: _ClassT) -> _ClassT:
-        public_class.__module__ = module
-        return public_class
+    def decorate(public: _T) -> _T:
+        public.__module__ = module
+        return public
 
     return decorate

@@ -5,13 +5,14 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
+from .._util.field_types import check_types
 from .._util.public import public_in
 from .._util.text import one_line
 from .lifecycle import State, StopReason
 from .usage import Usage
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class _Event:
     """The fields that every event has.
 
@@ -25,7 +26,7 @@ class _Event:
 
 
 @public_in("nursery_agents.events")
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class StateChanged(_Event):
     """The child entered `state`. A terminal state comes with its `stop_reason`."""
 
@@ -35,7 +36,7 @@ class StateChanged(_Event):
 
 
 @public_in("nursery_agents.events")
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class TextDelta(_Event):
     """The next piece of the text that the model is writing.
 
@@ -47,7 +48,7 @@ class TextDelta(_Event):
 
 
 @public_in("nursery_agents.events")
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class ThinkingDelta(_Event):
     """The next piece of the model's reasoning.
 
@@ -59,7 +60,7 @@ class ThinkingDelta(_Event):
 
 
 @public_in("nursery_agents.events")
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class MessageEnded(_Event):
     """A whole message was added to the conversation.
 
@@ -70,6 +71,7 @@ class MessageEnded(_Event):
         usage: What the model call that wrote the message used.
         model: The `provider/id` of the model that wrote the message, if a model did.
         outcome: How a model's message ended. "cut_off" is at the token limit.
+            A log that an earlier version wrote has "complete" for every message.
         error: The start of what the provider said, if the outcome is "error".
     """
 
@@ -84,7 +86,7 @@ class MessageEnded(_Event):
 
 
 @public_in("nursery_agents.events")
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class ToolStarted(_Event):
     """A tool call began. Several calls may run at once.
 
@@ -109,7 +111,7 @@ class ToolStarted(_Event):
 
 
 @public_in("nursery_agents.events")
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class ToolUpdated(_Event):
     """A running tool wrote more output.
 
@@ -123,7 +125,7 @@ class ToolUpdated(_Event):
 
 
 @public_in("nursery_agents.events")
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class ToolEnded(_Event):
     """A tool call ended.
 
@@ -139,7 +141,7 @@ class ToolEnded(_Event):
 
 
 @public_in("nursery_agents.events")
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class Retrying(_Event):
     """A model call failed, and the agent will try the call again.
 
@@ -156,7 +158,7 @@ class Retrying(_Event):
 
 
 @public_in("nursery_agents.events")
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class Compacted(_Event):
     """The agent summarised its conversation to make room, at the cost of `usage`."""
 
@@ -165,7 +167,7 @@ class Compacted(_Event):
 
 
 @public_in("nursery_agents.events")
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class Checked(_Event):
     """The agent's work was checked, by the task's `verify` or by its worktree's checks.
 
@@ -181,7 +183,7 @@ class Checked(_Event):
 
 
 @public_in("nursery_agents.events")
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class Activity(_Event):
     """A sign of progress that has no class of its own, such as an event of an unknown kind.
 
@@ -194,7 +196,7 @@ class Activity(_Event):
 
 
 @public_in("nursery_agents.events")
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class Diagnostic(_Event):
     """A remark for a person, which does not count as a sign of progress.
 
@@ -206,7 +208,7 @@ class Diagnostic(_Event):
 
 
 @public_in("nursery_agents.events")
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class Missed(_Event):
     """The subscriber missed some events here, because it came late or fell behind.
 

@@ -4,7 +4,9 @@ The store, a resume, subagents and runners all derive their lists of fields from
 new field cannot be left out of any list.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
+from operator import ne
 from typing import Any, Final, NamedTuple
 
 import attrs
@@ -19,16 +21,15 @@ class FieldRules(NamedTuple):
         stored: The names of the fields of `TaskRecord` that keep the value.
         fingerprinted: A change of the stored value makes a resume run the task again.
         inherited: A subagent has its parent's value, unless its task has a value of its own.
-        needs: What a runner must honour if the field is in use.
-        in_use: A function that tells whether a value asks anything of the runner.
+        needs: For each thing that a runner may have to honour, a function that tells whether a
+            value asks for that thing.
         in_conversation: All turns of a conversation can share a value.
     """
 
     stored: tuple[str, ...]
     fingerprinted: bool
     inherited: bool
-    needs: str | None
-    in_use: Callable[[Any], bool]
+    needs: Mapping[str, Callable[[Any], object]]
     in_conversation: bool
 
 
@@ -37,24 +38,24 @@ def rules(
     stored: bool | tuple[str, ...],
     fingerprinted: bool,
     inherited: bool,
-    needs: str | None,
-    in_use: Callable[[Any], object] | None = None,
+    needs: str | Mapping[str, Callable[[Any], object]] | None,
     in_conversation: bool = True,
 ) -> dict[str, Callable[["attrs.Attribute[Any]"], FieldRules]]:
     """Return the `metadata` of a field. The arguments are those of `FieldRules`.
 
-    With `stored=True` the value is stored under the field's own name. Without `in_use`, every value
-    but the field's default is in use.
+    With `stored=True` the value is stored under the field's own name. If `needs` is a name, every
+    value but the field's default needs that of a runner.
     """
     if fingerprinted and not stored:
         raise TypeError("a fingerprint is made from stored fields, so the field must be stored")
 
     def complete(field: "attrs.Attribute[Any]") -> FieldRules:
-        def is_in_use(value: object) -> bool:
-            return value != field.default if in_use is None else bool(in_use(value))
-
         names = (field.name,) if stored is True else (stored or ())
-        return FieldRules(names, fingerprinted, inherited, needs, is_in_use, in_conversation)
+        if isinstance(needs, str):
+            by_need: Mapping[str, Callable[[Any], object]] = {needs: partial(ne, field.default)}
+        else:
+            by_need = needs or {}
+        return FieldRules(names, fingerprinted, inherited, by_need, in_conversation)
 
     return {_KEY: complete}
 

@@ -1,12 +1,13 @@
 """What a runner tells the supervisor, besides the events that it passes on."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import operator
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import attrs
-from attrs.validators import instance_of, optional
 
+from .._util.field_types import check_types
 from .._util.public import public_in
 from .ancestry import Caller, ToolsAndModel
 from .events import Event
@@ -34,8 +35,12 @@ def _ends_in(*states: State) -> Callable[[object, object, StopReason], None]:
     return check
 
 
+def _as_pids(pids: Iterable[int]) -> tuple[int, ...]:
+    return tuple(map(operator.index, pids))
+
+
 @public_in("nursery_agents.runners")
-@attrs.frozen
+@attrs.frozen(field_transformer=check_types)
 class Routed:
     """Another runner takes the child.
 
@@ -47,8 +52,8 @@ class Routed:
             agent's answer or None. It gives the command's exit code and output.
     """
 
-    runtime: str = attrs.field(validator=instance_of(str))
-    reason: str = attrs.field(validator=instance_of(str))
+    runtime: str
+    reason: str
     run_command: RunCommand | None = attrs.field(default=None, repr=False, eq=False, kw_only=True)
 
 
@@ -61,8 +66,8 @@ class Resolved:
         cwd: The working folder, if a session brought its own.
         agent_file: The path of the file that the task's `agent` names.
         timeouts: The agent file's timeouts, which lie between the supervisor's and the task's.
-        honours: What the runner that took the child honours besides "agent" and "context". It
-            counts only if the supervisor's runner leaves `ChildRunner.honours` at None.
+        honours: Which of "images", "output_type", "callbacks" and "delegate" the runner that took
+            the child can do. This counts only if `ChildRunner.honours` is None.
         tools: For a child of the `subagent` tool, the tools that its agent file leaves it.
         agents: For a task that delegates, a blocking function that gives the description of each
             named agent.
@@ -84,7 +89,7 @@ class Resolved:
 
 
 @public_in("nursery_agents.runners")
-@attrs.frozen
+@attrs.frozen(field_transformer=check_types)
 class Spawned:
     """The agent has a process.
 
@@ -137,7 +142,7 @@ class Withdrawn:
 
 
 @public_in("nursery_agents.runners")
-@attrs.frozen
+@attrs.frozen(field_transformer=check_types)
 class Settled:
     """The agent will do no more by itself.
 
@@ -149,11 +154,11 @@ class Settled:
     stop_reason: StopReason = attrs.field(
         converter=StopReason, validator=_ends_in(State.COMPLETED, State.FAILED)
     )
-    error: str | None = attrs.field(default=None, validator=optional(instance_of(str)))
+    error: str | None = None
 
 
 @public_in("nursery_agents.runners")
-@attrs.frozen
+@attrs.frozen(field_transformer=check_types)
 class Failed:
     """The agent cannot go on.
 
@@ -162,11 +167,11 @@ class Failed:
     """
 
     stop_reason: StopReason = attrs.field(converter=StopReason, validator=_ends_in(State.FAILED))
-    error: str = attrs.field(validator=instance_of(str))
+    error: str
 
 
 @public_in("nursery_agents.runners")
-@attrs.frozen
+@attrs.frozen(field_transformer=check_types)
 class Exited:
     """The agent's process is gone.
 
@@ -176,15 +181,13 @@ class Exited:
         explanation: The child's error, if the agent had not settled.
     """
 
-    exit_code: int | None = attrs.field(validator=optional(instance_of(int)))
-    stderr: str = attrs.field(default="", validator=instance_of(str))
-    explanation: str = attrs.field(
-        default="the agent exited before it settled", validator=instance_of(str)
-    )
+    exit_code: int | None
+    stderr: str = ""
+    explanation: str = "the agent exited before it settled"
 
 
 @public_in("nursery_agents.runners")
-@attrs.frozen
+@attrs.frozen(field_transformer=check_types)
 class Reaped:
     """The teardown is over. Both fields are added to the result's fields of the same names.
 
@@ -194,7 +197,7 @@ class Reaped:
     """
 
     leftovers: int
-    survivors: tuple[int, ...] = ()
+    survivors: tuple[int, ...] = attrs.field(default=(), converter=_as_pids)
 
 
 def add_reaped(one: Reaped, other: Reaped) -> Reaped:
@@ -202,7 +205,7 @@ def add_reaped(one: Reaped, other: Reaped) -> Reaped:
 
 
 @public_in("nursery_agents.runners")
-@attrs.frozen
+@attrs.frozen(field_transformer=check_types)
 class Unsaved:
     """The agent's work could not be kept, so a child that had completed has failed after all.
 
@@ -211,7 +214,7 @@ class Unsaved:
     """
 
     stop_reason: StopReason = attrs.field(converter=StopReason, validator=_ends_in(State.FAILED))
-    error: str = attrs.field(validator=instance_of(str))
+    error: str
 
 
 Report: TypeAlias = (

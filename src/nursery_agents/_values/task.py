@@ -129,33 +129,38 @@ class Task(Generic[AnswerT]):
         repr=lambda env: repr(dict.fromkeys(env, ...)),
         hash=False,
         kw_only=True,
-        metadata=rules(stored=("env_names",), fingerprinted=False, inherited=True, needs=None),
+        metadata=rules(
+            stored=("env_names",), fingerprinted=False, inherited=True, needs={"env": bool}
+        ),
     )
     model: str | None = attrs.field(
         default=None,
         validator=task_checks.check_name,
         kw_only=True,
-        metadata=rules(stored=True, fingerprinted=True, inherited=True, needs=None),
+        metadata=rules(stored=True, fingerprinted=True, inherited=True, needs="model"),
     )
     thinking: str | None = attrs.field(
         default=None,
         validator=task_checks.check_thinking,
         kw_only=True,
-        metadata=rules(stored=True, fingerprinted=True, inherited=True, needs=None),
+        metadata=rules(stored=True, fingerprinted=True, inherited=True, needs="thinking"),
     )
     tools: tuple[str, ...] | None = attrs.field(
         default=None,
         converter=checked_tools,
         kw_only=True,
         metadata=rules(
-            stored=True, fingerprinted=True, inherited=True, needs="callbacks", in_use=declarations
+            stored=True,
+            fingerprinted=True,
+            inherited=True,
+            needs={"callbacks": declarations, "tools": lambda tools: tools is not None},
         ),
     )
     system_prompt: str | None = attrs.field(
         default=None,
         validator=task_checks.optional(str),
         kw_only=True,
-        metadata=rules(stored=True, fingerprinted=True, inherited=False, needs=None),
+        metadata=rules(stored=True, fingerprinted=True, inherited=False, needs="system_prompt"),
     )
     timeouts: Timeouts | None = attrs.field(
         default=None,
@@ -212,7 +217,7 @@ class Task(Generic[AnswerT]):
         default=False,
         validator=task_checks.check_switch,
         kw_only=True,
-        metadata=rules(stored=True, fingerprinted=False, inherited=True, needs=None),
+        metadata=rules(stored=True, fingerprinted=False, inherited=True, needs="isolated"),
     )
     images: tuple[Image, ...] = attrs.field(
         default=(),
@@ -348,15 +353,17 @@ class Task(Generic[AnswerT]):
 
 FIELD_RULES: Final = rules_by_name(Task)
 _NEEDS: Final = [
-    (name, each.needs, each.in_use) for name, each in FIELD_RULES.items() if each.needs
+    (name, need, asks_for_it)
+    for name, each in FIELD_RULES.items()
+    for need, asks_for_it in each.needs.items()
 ]
 
 
-def unmet_need(task: Task[object], honoured: Collection[str]) -> str | None:
-    """Return a field that the task uses and that needs more of a runner than `honoured`."""
-    for name, need, in_use in _NEEDS:
-        if need not in honoured and in_use(getattr(task, name)):
-            return name
+def unmet_need(task: Task[object], honoured: Collection[str]) -> tuple[str, str] | None:
+    """Return a field of the task that needs more of a runner than `honoured`, with that need."""
+    for name, need, asks_for_it in _NEEDS:
+        if need not in honoured and asks_for_it(getattr(task, name)):
+            return name, need
     return None
 
 

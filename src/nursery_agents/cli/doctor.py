@@ -20,7 +20,7 @@ from .exits import FAILED, OK
 from .terminal import Terminal
 from .text import printable
 
-_TESTED_VERSIONS: Final = ("0.82.1", "1.10.0")
+_TESTED_VERSIONS: Final = ("0.82.1", "1.10.0", "1.11.0")
 _LISTED_MODELS: Final = 12
 _PI_TIMEOUT_SECONDS: Final = 60
 _USE_MANAGED_PI: Final = (

@@ -122,7 +122,7 @@ class ContainedProcess(Generic[_StreamsT]):
         with trio.CancelScope(shield=True):
             if abort is not None:
                 with trio.move_on_after(self._graces.abort):
-                    await self.keeper.survey()  # The next two rungs may orphan descendants.
+                    await self.keeper.survey()  # The next two steps may orphan descendants.
                     await abort()
                 self._close_stdin()
                 with trio.move_on_after(self._graces.exit):
@@ -132,7 +132,7 @@ class ContainedProcess(Generic[_StreamsT]):
             await self.kill()
 
     async def kill(self) -> None:
-        """Go straight to the ladder's last rung, SIGKILL. This is shielded and bounded too."""
+        """Go straight to the ladder's last step, SIGKILL. This is shielded and bounded too."""
         with trio.CancelScope(shield=True):
             await self.keeper.close()  # The keeper counts `graces.kill`.
         if not self.has_spawned:  # Otherwise `serve` closes the streams, after the last output.

@@ -117,7 +117,11 @@ class Agent(ABC):
 
     @abstractmethod
     async def abort(self) -> None:
-        """Drop queued messages, stop the run if there is one, and wait until it has stopped."""
+        """Drop queued messages, stop the run if there is one, and wait until it has stopped.
+
+        The supervisor never calls this method. It stops a child by leaving the block of
+        `ChildRunner.open`, whose exit is the place to call this method.
+        """
 
     def reply(self, question: str, value: str | bool | None, error: str | None) -> None:
         """Answer an `Asked`, by its id. Only a runner that honours "callbacks" needs this.
@@ -131,7 +135,8 @@ class Agent(ABC):
         """Report what is pending. Called `late` seconds after a deadline, before it counts.
 
         A late call means that the event loop was blocked, so nobody has read this agent's pipes.
-        The default gives the runner's tasks that time back, up to a second.
+        The default gives the runner's tasks that time back, up to a second. The child's timeouts
+        wait for this method, so its time must be bounded.
         """
         await give_time_back(late)
 
@@ -142,10 +147,12 @@ class ChildRunner(ABC):
 
     Attributes:
         name: Becomes `Result.runtime`, unless the runner reports `Routed`.
-        honours: Which of "agent", "context", "images", "output_type", "callbacks" and "delegate"
-            the runner can do. A task that needs more is refused before it is queued. A runner that
-            hands each child to another may leave this at None. It then reports `Resolved` on
-            entry, and a task that needs more than that report says is refused at that point.
+        honours: What the runner can do. A task that needs more is refused before it is queued. The
+            names are the fields "env", "model", "thinking", "tools", "system_prompt", "isolated",
+            "agent", "context", "images", "output_type" and "delegate", and "callbacks" for Python
+            tools, `approve` and `on_dialog`. None is for a runner that learns what it can do only
+            on entry. Such a runner is trusted with the first six, with "agent" and "context" if it
+            reports `Resolved`, and with the others if that report names them.
     """
 
     name: str
@@ -187,8 +194,8 @@ class ChildRunner(ABC):
 
 def explain_unmet_need(task: Task[object], runner: str, honours: Collection[str]) -> str | None:
     """Say which field of a task the runner with this name would leave out, or return None."""
-    field = unmet_need(task, honours)
-    if field is None:
+    unmet = unmet_need(task, honours)
+    if unmet is None:
         return None
-    what = "Python function in tools" if field == "tools" else field
+    what = "Python function in tools" if unmet == ("tools", "callbacks") else unmet[0]
     return f"the runner {runner!r} takes no {what}"

@@ -9,7 +9,7 @@ from .._util.public import public_in
 @public_in("nursery_agents.runners")
 @attrs.frozen(kw_only=True)
 class Graces:
-    """The most seconds that each rung of the ladder waits. A rung that works ends at once.
+    """The most seconds that each step of the ladder waits. A step that works ends at once.
 
     Attributes:
         abort: For the run to stop after `abort`.

@@ -76,6 +76,7 @@ def _make_folder() -> Folder:
     return Folder.make(root)
 
 
+@public_in("nursery_agents.testing")
 @protected_context
 async def open_scripted_model(
     script: Script, *, settings: Mapping[str, Any] | None = None

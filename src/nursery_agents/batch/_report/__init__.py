@@ -45,6 +45,7 @@ class Report:
     completed: int
 
 
+@public_in("nursery_agents.batch")
 async def render_report(
     store: str | os.PathLike[str], *, batch: str | None = None, all: bool = False
 ) -> Report:
@@ -66,6 +67,7 @@ async def render_report(
     return await in_thread(partial(_render, Store(store).path, batch, all))
 
 
+@public_in("nursery_agents.batch")
 async def write_report(
     store: str | os.PathLike[str],
     path: str | os.PathLike[str],

@@ -24,7 +24,10 @@ from .failures import failed_start
 # `Resolved` reports these too, for a user's runner that wraps one of ours and declares nothing.
 _HONOURS_TO_REPORT: Final = ("images", "output_type", "callbacks", "delegate")
 # What every runner that calls `resolve` declares as its `honours`.
-HONOURS: Final = ("agent", "context", *_HONOURS_TO_REPORT)
+HONOURS: Final = (
+    *("env", "model", "thinking", "tools", "system_prompt", "isolated", "agent", "context"),
+    *_HONOURS_TO_REPORT,
+)
 
 
 async def resolve(

@@ -49,7 +49,7 @@ class SdkRunner(ChildRunner):
     """
 
     name = "in-process-sdk"
-    honours = HONOURS
+    honours = tuple(name for name in HONOURS if name != "isolated")
 
     def __init__(
         self,

@@ -38,7 +38,7 @@ class SubprocessRunner(ChildRunner):
         args: More arguments for Pi, such as `["--no-extensions"]`. Relative paths in them start at
             each task's `cwd`.
         env: An overlay for every child's environment, beneath the task's own.
-        graces: How long each rung of the ladder waits.
+        graces: How long each step of the ladder waits.
         max_line_bytes: A longer line from Pi is a `protocol_error`.
         allow_stray_lines: Make lines that are not events into diagnostics, not errors.
         max_boots: How many Pi processes may boot at once, at each depth of subagents. The other
