@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import hypothesis
 import psutil
 import pytest
+import trio.testing
 
 from nursery_agents._secrets.detection import find_secrets
 from nursery_agents.process import keeper_servers
@@ -34,6 +35,12 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def pi():
     return real_pi(PINNED)
+
+
+@pytest.fixture
+def clock():
+    """Give trio a clock that runs in real time, and that the test can also move forward."""
+    return trio.testing.MockClock(rate=1)
 
 
 @pytest.fixture(params=[SubprocessRunner, SdkRunner])

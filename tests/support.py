@@ -9,6 +9,8 @@ from pathlib import Path
 
 import attrs
 import psutil
+import trio
+import trio.testing
 
 from nursery_agents import Task, events, open_supervisor
 from nursery_agents.pi.locate import managed_command
@@ -61,6 +63,22 @@ async def until_stored(store, child_id, state):
                     assert child.state == state
                     return child
     raise AssertionError("a watch has no end")
+
+
+async def skip(clock, seconds):
+    """Move the clock forward, and let every timeout that has passed take effect.
+
+    A timeout that is noticed late first gives its child up to a second, so that is skipped too.
+    """
+    for step in (seconds, 1):
+        clock.jump(step)
+        await trio.testing.wait_all_tasks_blocked()
+
+
+def open_fifo(path):
+    """Make a FIFO, and return a stream that holds both of its ends, so that no `open` blocks."""
+    os.mkfifo(path)
+    return trio.lowlevel.FdStream(os.open(path, os.O_RDWR))
 
 
 async def read_log(store, child_id, **options):

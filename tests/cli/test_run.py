@@ -85,7 +85,8 @@ async def test_pis_warning_about_an_unknown_model_id_is_shown(pi):
     ("source", "flags", "code", "words"),
     [
         ("accept(); say('so far'); os._exit(3)", [], 1, "failed (nonzero_exit)"),
-        ("accept(); delta('so far'); serve()", ["--idle-timeout", "1"], 124, "idle_timeout"),
+        # The idle timeout begins with `accept`, so it cannot come before the text.
+        ("delta('so far'); accept(); serve()", ["--idle-timeout", "0.1"], 124, "idle_timeout"),
         ("accept(); raw(b'x\\n'); say('so far'); settle()", ["--allow-stray-lines"], 0, "note: x"),
     ],
 )

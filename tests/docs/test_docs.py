@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -11,8 +12,8 @@ import trio
 
 from nursery_agents import StopReason
 from nursery_agents.store import Store
-from nursery_agents.testing import Call, Reply, open_scripted_model
-from tests.support import git, submit, using, wait_for_orphans
+from nursery_agents.testing import Call, open_scripted_model
+from tests.support import bash, git, submit, using, wait_for_orphans
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -75,13 +76,16 @@ def sampled(example):
     )
 
 
-def answer(request):
+def answer(example, request):
     if "submit_answer" in request.tools:
         return submit(risk="low", findings=[])
     if request.prompt == "Make the tests pass" and request.turn == 0:
         return Call("write", {"path": "src/app.py", "content": "print('fixed')\n"})
-    # One example steers its child, which must not have finished by then.
-    return Reply("ok", delay=1 if request.prompt == "Fix the failing test" else 0)
+    # One example steers its child, so that child keeps working until the message has come.
+    is_steered = request.prompt == "Fix the failing test" and ".steer(" in example.code
+    if is_steered and len(request.user_messages) == 1:
+        return bash("true")
+    return "ok"
 
 
 def make_project():
@@ -107,7 +111,7 @@ async def check_example(example, pi_command):
     """Run an example, and assert that it succeeds and that all its children complete."""
     make_project()
     Path("example.py").write_text(example.code)
-    async with open_scripted_model(answer) as model:
+    async with open_scripted_model(partial(answer, example)) as model:
         (model.agent_dir / "agents").mkdir()
         (model.agent_dir / "agents/reviewer.md").write_text(AGENT_FILE)
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"

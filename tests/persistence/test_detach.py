@@ -45,7 +45,21 @@ from tests.support import (
 WORKING = "accept(); delta('at work'); serve()"
 STORE = "store.db"
 EXTENDED = pytest.mark.extended
-SHORT_BUSY_SECONDS = 0.1
+PATCHED_MAIN = """
+import os
+from nursery_agents.store import _database, _writer
+from {module} import main
+
+def write(writer, updates, *rest, write=_writer.Writer._write):
+    failure = write(writer, updates, *rest)
+    if failure and any(update.result for update in updates):
+        os.write(refusals, b".")
+    return failure
+
+refusals = os.open({refusals!r}, os.O_RDWR)
+_database.BUSY_SECONDS = _writer._RETRY_SECONDS = 0.1
+_writer.Writer._write = write
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -59,15 +73,17 @@ def nothing_outlives_the_results(orphanage):
 
 @pytest.fixture
 def short_lock_waits(monkeypatch, tmp_path):
-    """Have SQLite give up on a lock quickly in the supervisor process of each detached child."""
+    """Have SQLite give up on a lock quickly in the supervisor process of each detached child.
+
+    That process writes a dot to the FIFO "refusals" each time that it fails to store a result.
+    """
     start = daemon.start
+    refusals = str(tmp_path / "refusals")
+    os.mkfifo(refusals)
 
     async def start_patched(module, order):
-        (tmp_path / "patched_main.py").write_text(
-            "from nursery_agents.store import _database\n"
-            f"_database.BUSY_SECONDS = {SHORT_BUSY_SECONDS}\n"
-            f"from {module} import main\n"
-        )
+        source = PATCHED_MAIN.format(module=module, refusals=refusals)
+        (tmp_path / "patched_main.py").write_text(source)
         await start("patched_main", order)
 
     monkeypatch.syspath_prepend(tmp_path)
@@ -195,11 +211,13 @@ async def test_timeouts_and_containment_hold_after_the_parent_has_left():
     source = """
     import subprocess
     stray = subprocess.Popen(["sleep", "100"], start_new_session=True)
-    accept(); delta(str(stray.pid)); serve()
+    delta(str(stray.pid)); open('parent-has-left').read(); accept(); serve()
     """
-    timeouts = Timeouts(idle=0.5)
+    os.mkfifo("parent-has-left")
+    timeouts = Timeouts(idle=0.1)
     async with open_supervisor(runner=fake(source), timeouts=timeouts, store=STORE) as supervisor:
         child = supervisor.spawn(detached())
+    await trio.Path("parent-has-left").write_text("")
     await until_stored(Store(STORE), child.id, "timed_out")
     result = await Store(STORE).result(child.id)
     assert (result.stop_reason, result.leftovers) == ("idle_timeout", 1)
@@ -264,9 +282,9 @@ async def test_a_detached_childs_result_waits_for_a_store_that_is_locked_for_lon
         await until_state(child, "running")
         with closing(sqlite3.connect(STORE, isolation_level=None)) as other_program:
             other_program.execute("BEGIN IMMEDIATE")
-            await trio.Path("fifo").write_text("")
-            # This is longer than the result of any other child would wait.
-            await trio.sleep(2 * SHORT_BUSY_SECONDS + 1)
+            async with await trio.open_file("refusals", "rb") as refusals:
+                await trio.Path("fifo").write_text("")
+                assert await refusals.read(3) == b"..."  # Any other child gives up at the first.
         result = await child.wait()
     assert (result.value, result.stored) == ("done", True)
 

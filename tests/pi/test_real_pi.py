@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pytest
 import trio
-import trio.testing
 
 from nursery_agents import Task, Timeouts, events
 from nursery_agents.runners import Graces, SubprocessRunner
 from nursery_agents.testing import Call, HttpError, Reply
 from tests.pi.set_up import HOST, HOST_WITH_EXTENSIONS, extended, on_both
-from tests.support import HANG, alive, bash, collect, run_one, until
+from tests.support import HANG, alive, bash, collect, open_fifo, read_until, run_one, skip, until
 
 OK = {"task": "ok"}
 PAUSE = "read line < pause"
@@ -27,25 +26,17 @@ def end_pause(temp_root):
     os.close(pipe)
 
 
-@pytest.fixture
-def clock():
-    """A clock that runs in real time, and that a test can also move forward."""
-    return trio.testing.MockClock(rate=1)
-
-
-async def skip(clock, seconds):
-    """Move the clock forward, and let every timeout that has passed take effect."""
-    clock.jump(seconds)
-    await trio.testing.wait_all_tasks_blocked()
-
-
-async def cancel_in_command(supervisor):
-    """The command must print its pids. Return those that outlive the child."""
+async def start_command(supervisor):
+    """Return a child whose command has printed its pids, and those pids."""
     child = supervisor.spawn("task")
     update = await until(child, events.ToolUpdated, lambda event: event.preview.endswith("\n"))
     pids = [int(pid) for pid in update.preview.split()]
     assert all(map(alive, pids))
-    child.cancel()
+    return child, pids
+
+
+async def survivors(child, pids):
+    """Wait for the child, and return those of its own pid and `pids` that outlive the child."""
     await child.wait()
     return [pid for pid in [child.pid, *pids] if alive(pid)]
 
@@ -75,11 +66,16 @@ async def test_a_retry_delay_is_not_idleness_and_can_be_cancelled(pi, clock):
 
 
 @pytest.mark.extended
-async def test_a_run_completes_after_a_retry_delay_that_is_longer_than_the_idle_timeout(pi):
-    settings = {"retry": {"baseDelayMs": 4000}}
-    task = Task("task", timeouts=Timeouts(idle=3))
-    result, _ = await pi.run({"task": [HttpError(429), "ok"]}, task, settings=settings)
-    assert result.state == "completed"
+async def test_a_run_completes_after_a_retry_delay_that_is_longer_than_the_idle_timeout(
+    pi, mock_clock
+):
+    # Pi sits the delay out in real time. The supervisor's clock moves only when it is told to.
+    settings = {"retry": {"baseDelayMs": 2000}}
+    async with pi.open({"task": [HttpError(429), "ok"]}, settings=settings) as (supervisor, _):
+        child = supervisor.spawn(Task("task", timeouts=Timeouts(idle=0.5)))
+        await until(child, events.Retrying)
+        await skip(mock_clock, 1)
+    assert child.state == "completed"
 
 
 async def test_a_tool_update_replaces_the_preview_and_a_quiet_tool_may_outlast_idle(
@@ -126,7 +122,7 @@ async def test_the_users_settings_are_untouched_and_no_session_is_kept(pi):
 TOOL = """
 pi.registerTool({
   name: "submit", label: "submit", description: "d", parameters: { type: "object", properties: {} },
-  execute: async () => (%s),
+  execute: async (id, input, signal) => (%s),
 });
 """
 SUBMIT = TOOL % '{ content: [{ type: "text", text: "got it" }], details: {}, terminate: true }'
@@ -235,15 +231,20 @@ async def test_a_dialog_during_start_up_is_named_as_the_cause(pi):
     assert "dialog" in result.error
 
 
-async def test_an_extensions_chatter_does_not_hide_a_hang(pi):
+async def test_an_extensions_chatter_does_not_hide_a_hang(pi, mock_clock):
     extension = """
     pi.on("agent_start", (event, ctx) => {
       setInterval(() => { ctx.ui.setStatus("k", "v"); ctx.ui.notify("hi"); }, 50).unref();
     });
     """
-    task = Task("task", timeouts=Timeouts(idle=1, run=30))
-    result, _ = await pi.run({"task": HANG}, task, extension=extension)
-    assert result.stop_reason == "idle_timeout"
+    async with pi.open({"task": HANG}, extension=extension) as (supervisor, _):
+        async with supervisor.spawn(Task("task", timeouts=Timeouts(idle=30))) as child:
+            await until(child, events.TextDelta)
+            await skip(mock_clock, 20)
+            for _ in range(2):  # A status is set between two notices.
+                await until(child, events.Diagnostic)
+            await skip(mock_clock, 20)
+    assert child.result.stop_reason == "idle_timeout"
 
 
 async def test_an_extension_that_aborts_the_run_is_no_cancellation(pi):
@@ -302,7 +303,9 @@ async def test_logs_of_long_output_are_removed_but_the_compile_cache_is_shared(p
 async def test_cancelling_ends_a_command_and_what_it_detached(pi):
     command = "setsid sleep 150 & a=$!; (trap '' TERM; sleep 150) & echo $$ $a $!; sleep 150"
     async with pi.open({"task": bash(command)}) as (supervisor, model):
-        assert await cancel_in_command(supervisor) == []
+        child, pids = await start_command(supervisor)
+        child.cancel()
+        assert await survivors(child, pids) == []
     assert supervisor.usage.turns == len(model.requests) == 1
 
 
@@ -325,14 +328,27 @@ async def test_a_pi_that_the_agent_starts_gets_neither_its_task_nor_its_pipes(pi
     assert (requests[-1].tool_results[0].strip(), result.output) == ("inner answer", "outer answer")
 
 
-async def test_a_tool_that_ignores_abort_and_a_shutdown_that_hangs(pi):
-    extension = TOOL % "new Promise(() => {})" + (
-        'pi.on("session_shutdown", () => new Promise(() => setInterval(() => {}, 1000)));'
-    )
+async def test_a_tool_that_ignores_abort_and_a_shutdown_that_hangs(pi, clock):
+    ignore_abort = """new Promise(() => {
+      signal.addEventListener("abort", () => fs.writeFileSync("heard", "abort"));
+    })"""
+    hang_in_shutdown = """
+    process.stdin.on("end", () => fs.writeFileSync("heard", "EOF"));
+    pi.on("session_shutdown", () => new Promise(() => setInterval(() => {}, 1000)));
+    """
+    extension = TOOL % ignore_abort + hang_in_shutdown
     script = {"task": Reply(calls=[Call("submit"), bash("echo $$; sleep 150")])}
-    graces = Graces(abort=0.3, exit=0.3, terminate=0.3)
-    async with pi.open(script, extension=extension, graces=graces) as (supervisor, _):
-        assert await cancel_in_command(supervisor) == []
+    graces = Graces(abort=1000, exit=1000, terminate=0.1)
+    async with (
+        open_fifo("heard") as heard,
+        pi.open(script, extension=extension, graces=graces) as (supervisor, _),
+    ):
+        child, pids = await start_command(supervisor)
+        child.cancel()
+        for rung in ("abort", "EOF"):
+            await read_until(heard, rung)
+            clock.jump(1000)
+        assert await survivors(child, pids) == []
 
 
 async def test_a_command_does_not_leak_when_pi_is_frozen_and_must_be_killed(pi, clock, end_pause):

@@ -36,8 +36,11 @@ from tests.support import (
     collect,
     fake,
     fake_command,
+    open_fifo,
+    read_until,
     recall,
     run_one,
+    skip,
     until,
     until_state,
     using,
@@ -351,15 +354,27 @@ async def test_a_persistent_pi_gets_the_flush_timeout_to_finish_writing(pi):
     assert "last-words" in Path(result.session).read_text().splitlines()[-1]
 
 
-async def test_after_the_flush_timeout_comes_the_ladder_and_the_session_goes_on(pi):
-    hung = 'pi.on("session_shutdown", () => new Promise(() => setInterval(() => {}, 1000)));'
-    graces = Graces(exit=0, terminate=0.1, flush=0.5)
-    async with pi.open(recall, extension=hung, graces=graces) as (supervisor, _):
+async def test_after_the_flush_timeout_comes_the_ladder_and_the_session_goes_on(pi, clock):
+    hung = """
+    pi.on("session_shutdown", () => new Promise(() => {
+      fs.writeFileSync("heard", "shutdown");
+      setInterval(() => {}, 1000);
+    }));
+    """
+    graces = Graces(exit=0, terminate=0.1, flush=10_000)
+    async with (
+        open_fifo("heard") as heard,
+        pi.open(recall, extension=hung, graces=graces) as (supervisor, _),
+    ):
         first, second = (supervisor.spawn(Task(t, context=Persistent("s"))) for t in ("a", "b"))
-        seen = await collect(first.events())
-    settled, ended = first.result.transitions[-2:]
-    assert ended.at - settled.at >= 0.5
-    assert "flush timeout of 0.5 s" in next(e.text for e in seen if e.type == "diagnostic")
+        stream = first.events()
+        for child in (first, second):
+            await read_until(heard, "shutdown")
+            await skip(clock, 9800)
+            assert (child.state, alive(child.pid)) == ("settling", True)
+            clock.jump(200)
+        seen = await collect(stream)
+    assert "flush timeout of 10000 s" in next(e.text for e in seen if e.type == "diagnostic")
     assert (first.state, alive(first.pid), second.result.output) == ("completed", False, "a|b")
     assert first.result.exit_code != 0
 

@@ -218,12 +218,6 @@ async def test_a_keeper_survives_a_signal(number):
     assert (result.state, result.exit_code) == ("completed", 0)
 
 
-@pytest.fixture
-def clock():
-    """Trio's clock for the test, which runs in real time but can jump."""
-    return trio.testing.MockClock(rate=1)
-
-
 def give_up_on_the_current_server_at_once(monkeypatch):
     """Shorten the wait for a keeper server's answer, but only until a new server starts."""
     patience = keeper_servers.PATIENCE

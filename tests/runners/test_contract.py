@@ -38,6 +38,7 @@ from tests.support import (
     real_pi,
     recall,
     run_one,
+    skip,
     states,
     submit,
     until,
@@ -127,10 +128,13 @@ async def test_cancelling_keeps_partial_output_and_usage(open_runner):
     assert (result.output, result.usage.input_tokens) == ("partial", 100)
 
 
-async def test_a_silent_model_is_idle(open_runner):
-    async with open_runner({"task": HANG}) as runner:
-        result = await run_one(runner, Task("task", timeouts=Timeouts(idle=0.1)))
-    assert result.stop_reason == "idle_timeout"
+async def test_a_silent_model_is_idle(open_runner, clock):
+    seconds = 15  # A longer jump would make a shared host or a Ray node seem to hang.
+    async with open_runner({"task": HANG}) as runner, open_supervisor(runner=runner) as supervisor:
+        child = supervisor.spawn(Task("task", timeouts=Timeouts(idle=seconds)))
+        await until(child, events.TextDelta)
+        await skip(clock, seconds)
+    assert child.result.stop_reason == "idle_timeout"
 
 
 async def test_steering_and_follow_ups_reach_the_model_in_order(open_runner):

@@ -10,43 +10,65 @@ import pytest
 import trio
 
 from nursery_agents import events, open_supervisor
-from tests.support import PATIENT, alive, fake, fake_command, until
+from tests.support import PATIENT, alive, fake, fake_command, open_fifo, read_until, until
 
 WORKING = "accept(); say('step one', 'toolUse'); delta('step t'); "
 STUBBORN = "ignore_sigterm(); " + WORKING + "serve(abort=False, eof=False)"
 POLITE = ["prompt", "clear_queue", "abort", "EOF"]
+# This start of a fake Pi's source copies each of its notes to the FIFO "notes".
+SHARE_NOTES = """
+def note(text, note=note, fifo=os.open("notes", os.O_WRONLY)):
+    note(text)
+    os.write(fifo, text.encode())
+"""
+# For each grace, the note that a fake Pi makes once that grace has begun.
+NOTE_IN_GRACE = {"abort": "abort", "exit": "EOF", "terminate": "SIGTERM"}
+ALL_GRACES = tuple(NOTE_IN_GRACE)
 
 
-def short(*rungs, seconds=0.5):
+def short(*rungs, seconds):
     return attrs.evolve(PATIENT, **dict.fromkeys(rungs, seconds))
 
 
-@pytest.mark.parametrize(
-    ("source", "graces", "heard"),
-    [
-        (WORKING + "serve()", short(), POLITE),
-        (WORKING + "serve(abort=False)", short("abort", seconds=0.2), POLITE),
-        (WORKING + "serve(abort=False, eof=False)", short("abort", "exit"), [*POLITE, "SIGTERM"]),
-        (STUBBORN, short("abort", "exit", "terminate"), [*POLITE, "SIGTERM"]),
-        (
-            WORKING + "os.kill(os.getpid(), signal.SIGSTOP)",
-            short("abort", "exit", "terminate"),
-            ["prompt"],
-        ),
-        ("delta('step t'); hang()", short(), ["SIGTERM"]),
-    ],
-    ids=["abort", "eof", "sigterm", "sigkill", "stopped", "still-booting"],
-)
-async def test_rungs(source, graces, heard):
-    async with open_supervisor(runner=fake(source, graces=graces)) as supervisor:
-        child = supervisor.spawn("task")
-        await until(child, events.TextDelta)
-        child.cancel()
+def assert_cancelled(child, heard):
     result = child.result
     assert result.stderr.split() == heard
     assert (result.state, result.exit_code, result.cancelled_by) == ("cancelled", 130, "user")
     assert result.output == "step t"
     assert not alive(child.pid)
+
+
+@pytest.mark.parametrize(
+    ("source", "outlasted", "heard"),
+    [
+        (WORKING + "serve()", [], POLITE),
+        (WORKING + "serve(abort=False)", ["abort"], POLITE),
+        (WORKING + "serve(abort=False, eof=False)", ["abort", "exit"], [*POLITE, "SIGTERM"]),
+        (STUBBORN, ALL_GRACES, [*POLITE, "SIGTERM"]),
+        ("delta('step t'); hang()", [], ["SIGTERM"]),
+    ],
+    ids=["abort", "eof", "sigterm", "sigkill", "still-booting"],
+)
+async def test_rungs(source, outlasted, heard, clock):
+    runner = fake(SHARE_NOTES + source, graces=short(*outlasted, seconds=200))
+    async with open_fifo("notes") as notes, open_supervisor(runner=runner) as supervisor:
+        child = supervisor.spawn("task")
+        await until(child, events.TextDelta)
+        child.cancel()
+        for grace in outlasted:
+            await read_until(notes, NOTE_IN_GRACE[grace])
+            clock.jump(200)
+    assert_cancelled(child, heard)
+
+
+async def test_a_stopped_child_hears_no_rung_and_is_killed():
+    runner = fake(WORKING + "serve()", graces=short(*ALL_GRACES, seconds=0.01))
+    async with open_supervisor(runner=runner) as supervisor:
+        child = supervisor.spawn("task")
+        await until(child, events.TextDelta)
+        os.kill(child.pid, signal.SIGSTOP)
+        child.cancel()
+    assert_cancelled(child, ["prompt"])
 
 
 async def test_usage_reported_during_the_ladder_is_kept():
@@ -69,7 +91,7 @@ async def test_pipes_are_served_through_an_outer_cancellation():
 
 
 async def test_an_exception_in_the_parent_climbs_the_whole_ladder():
-    runner = fake(STUBBORN, graces=short("abort", "exit", "terminate", seconds=0.05))
+    runner = fake(STUBBORN, graces=short(*ALL_GRACES, seconds=0.05))
     with pytest.raises(KeyError):  # noqa: PT012
         async with open_supervisor(runner=runner) as supervisor:
             child = supervisor.spawn("task")

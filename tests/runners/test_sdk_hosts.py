@@ -116,18 +116,23 @@ async def test_a_busy_loop_in_an_extension_is_a_hung_host(pi, mock_clock):
 
 
 async def test_a_host_whose_threads_are_all_blocked_is_replaced(pi, monkeypatch):
-    # Only the host's own limit is short. The runner's limit would also count a slow boot.
+    def prepare_first_host(pi, env, hang_timeout, *rest):
+        """Shorten only the host's own limit. The runner's limit would also count a slow boot."""
+        given_timeouts.append(hang_timeout)
+        monkeypatch.setattr(shared_host, "prepare_host", prepare_host)
+        return prepare_host(pi, env, 1.0, *rest)
+
+    given_timeouts = []
     prepare_host = shared_host.prepare_host
-    monkeypatch.setattr(
-        shared_host, "prepare_host", lambda pi, env, _, *rest: prepare_host(pi, env, 1.0, *rest)
-    )
+    monkeypatch.setattr(shared_host, "prepare_host", prepare_first_host)
     os.mkfifo("pipe")
     script = {"task": Reply(calls=[Call("read", {"path": "pipe"})] * 8), "next": "ok"}
-    options = {"graces": Graces(terminate=0.05)}
+    options = {"hang_timeout": 77, "graces": Graces(terminate=0.05)}
     async with pi.open(script, kind=SdkRunner, **options) as (supervisor, _):
         result = await supervisor.run("task")
         assert (result.stop_reason, "threads blocked" in result.error) == ("host_lost", True)
         assert (await supervisor.run("next")).value == "ok"
+    assert given_timeouts == [77]
 
 
 @pytest.mark.extended
@@ -176,6 +181,7 @@ async def test_a_persistent_child_gets_the_flush_timeout_and_then_lets_go_of_its
       await new Promise(() => {});
     });
     """
+    # The host counts the graces, so Node fires their timers and the extension's timer in order.
     graces = Graces(exit=0.01, flush=0.5)
     async with pi.open(obey, extension=extension, graces=graces, **SHARED) as (supervisor, _):
         for _ in range(2):

@@ -13,7 +13,7 @@ from nursery_agents.process.keepers.system import watch_exit
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import Reply
 from tests.runners.sampling import sampled_on
-from tests.support import alive, bash, hanging, obey, until, write_program
+from tests.support import alive, bash, hanging, obey, skip, until, write_program
 
 DETACH = "(env -i setsid sleep 150 >/dev/null 2>&1 & echo $!); nohup sleep 150 & echo $! $$; wait"
 
@@ -33,10 +33,15 @@ async def test_teardown_ends_what_a_child_detached_and_leaves_its_siblings_alone
         supervisor.shutdown()
 
 
-async def test_commands_behave_as_in_a_pi_of_their_own(pi):
+# Pi counts a command's timeout in real time, which output before the timeout has to race.
+@pytest.mark.parametrize(
+    ("slow", "seconds"),
+    [("sleep 150", 0.1), pytest.param("echo before; sleep 150", 2, marks=pytest.mark.extended)],
+)
+async def test_commands_behave_as_in_a_pi_of_their_own(pi, slow, seconds):
     calls = [
         bash("echo err >&2; exit 3"),
-        bash("echo before; sleep 150", timeout=2),
+        bash(slow, timeout=seconds),
         bash("sleep 150 & echo the job holds the pipe"),
         bash("cat; pwd; echo $PREFIX_RAN $PI_CODING_AGENT $PI_MODEL $PI_SUBAGENT_DEPTH"),
         bash("grep -E 'Sig(Ign|Blk)' /proc/self/status; umask"),
@@ -55,7 +60,15 @@ async def test_commands_behave_as_in_a_pi_of_their_own(pi):
         nursery.start_soon(run_on, SubprocessRunner)
         nursery.start_soon(run_on, SdkRunner)
     assert seen[SdkRunner] == seen[SubprocessRunner]
-    assert "timed out after 2 seconds" in seen[SdkRunner][0][1]
+    assert f"timed out after {seconds} seconds" in seen[SdkRunner][0][1]
+
+
+async def test_a_command_that_times_out_keeps_its_output(pi, clock):
+    script = {"task": [bash("echo before; sleep 150", timeout=60), "ok"]}
+    async with pi.open(script, kind=SdkRunner, hang_timeout=1000) as (supervisor, model):
+        await until(supervisor.spawn("task"), events.ToolUpdated, lambda event: event.preview)
+        await skip(clock, 60)
+    assert model.requests[-1].tool_results == ("before\n\n\nCommand timed out after 60 seconds",)
 
 
 async def test_a_command_inherits_neither_its_keepers_socket_nor_a_lock(pi):

@@ -11,7 +11,7 @@ import trio
 from nursery_agents import ChildFinishedError, Task, Timeouts, events, open_supervisor
 from nursery_agents.runners import Graces, SubprocessRunner, _capacity
 from nursery_agents.runners._pi import protocol_agent
-from tests.support import ANSWER, collect, fake, run_one, states, until, until_state
+from tests.support import ANSWER, collect, fake, run_one, skip, states, until, until_state
 
 
 async def test_the_child_gets_its_own_group_and_its_prompt_on_stdin_only(tmp_path, monkeypatch):
@@ -120,19 +120,24 @@ async def test_what_comes_during_the_drain_is_counted_but_is_not_the_answer():
 
 
 @pytest.mark.parametrize(
-    ("source", "timeouts", "reason"),
+    ("first", "then", "limit"),
     [
-        ("hang()", Timeouts(start=0.1), "start_timeout"),
-        ("accept(); serve()", Timeouts(idle=0.1), "idle_timeout"),
-        ("accept(); os.close(1); serve(abort=False)", Timeouts(idle=0.1), "idle_timeout"),
-        ("accept()\nwhile True: note('stderr is no progress')", Timeouts(idle=0.1), "idle_timeout"),
-        ("accept()\nwhile True: delta('x')", Timeouts(run=0.2), "run_timeout"),
+        ("delta('x')", "hang()", "start"),
+        ("accept(); delta('x')", "serve()", "idle"),
+        ("accept(); delta('x'); os.close(1)", "serve(abort=False)", "idle"),
+        ("accept(); delta('x')", "while True: note('stderr is no progress')", "idle"),
+        ("accept(); delta('x')", "while True: delta('x')", "run"),
     ],
 )
-async def test_each_timeout(source, timeouts, reason):
-    runner = fake(source, graces=Graces(abort=0.1, exit=0.1))
-    result = await run_one(runner, Task("task", timeouts=timeouts))
-    assert (result.state, result.stop_reason) == ("timed_out", reason)
+async def test_each_timeout(first, then, limit, clock):
+    os.mkfifo("ready")
+    source = f"{first}; open('ready', 'w').close()\n{then}"
+    async with open_supervisor(runner=fake(source, graces=Graces(abort=0.1, exit=0.1))) as sup:
+        child = sup.spawn(Task("task", timeouts=Timeouts(**{limit: 100})))
+        await until(child, events.TextDelta)
+        await trio.Path("ready").read_text()
+        clock.jump(100.1)  # The child is given that tenth of a second back, and may use it.
+    assert (child.state, child.result.stop_reason) == ("timed_out", f"{limit}_timeout")
 
 
 @pytest.mark.parametrize("timeouts", [Timeouts(start=100), Timeouts(idle=100), Timeouts(run=100)])
@@ -186,9 +191,12 @@ async def test_stderr_is_drained_and_its_tail_kept():
     assert result.stderr.endswith("\ufffdprompt\nEOF\n")
 
 
-async def test_a_child_that_never_reads_stdin():
-    task = Task("x" * 5_000_000, timeouts=Timeouts(start=0.2))
-    assert (await run_one(fake("hang()"), task)).stop_reason == "start_timeout"
+async def test_a_child_that_never_reads_stdin(clock):
+    async with open_supervisor(runner=fake("delta('x'); hang()")) as supervisor:
+        child = supervisor.spawn(Task("x" * 5_000_000, timeouts=Timeouts(start=100)))
+        await until(child, events.TextDelta)
+        await skip(clock, 100)
+    assert child.result.stop_reason == "start_timeout"
 
 
 async def test_a_child_that_stops_reading_stdin_releases_whoever_steers_it():

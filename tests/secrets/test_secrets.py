@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import stat
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +14,7 @@ from nursery_agents import Task, open_supervisor
 from nursery_agents._values.context import state_folder
 from nursery_agents.runners import ChildRunner, RayRunner, SdkRunner, SubprocessRunner
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
-from tests.command_line import cli, results
+from tests.command_line import cli, cli_process, results
 from tests.ray_cluster import ON_RAY
 from tests.support import (
     ANSWER,
@@ -58,7 +59,7 @@ def show_secrets(request):
         HttpError(500, f"down for {BOTH}") if not request.attempt else bash(PRINT_BOTH),
         bash("env >&2; exit 1"),
         bash(f"{PRINT_BOTH}; printf %01960d 0"),  # The preview begins inside the key.
-        bash("printf %s ${MY_API_KEY:0:20}; sleep 0.3; echo ${MY_API_KEY:20}"),
+        bash('printf %s ${MY_API_KEY:0:20}; read < "$HALF_SEEN"; echo ${MY_API_KEY:20}'),
         Call("write", {"path": "leak.txt", "content": BOTH}),
         Call("read", {"path": "leak.txt"}),
         Call("read", {"path": 7, "why": BOTH}),
@@ -69,10 +70,19 @@ def show_secrets(request):
 
 
 @pytest.mark.usefixtures("repository")
-@pytest.mark.parametrize("runtime", [pytest.param("subprocess", marks=pytest.mark.extended), "sdk"])
+@pytest.mark.parametrize(
+    ("runtime", "run_cli"),
+    [pytest.param("subprocess", cli_process, marks=pytest.mark.extended), ("sdk", cli)],
+    ids=["subprocess", "sdk"],
+)
 async def test_a_planted_secret_is_in_no_output_and_no_file_but_pis_session(
-    model, runtime, monkeypatch, tmp_path, temp_root
+    model, runtime, run_cli, monkeypatch, tmp_path, temp_root, capfd, caplog
 ):
+    for logger in ("nursery_agents", "nursery_agents.text"):
+        caplog.set_level(logging.DEBUG, logger)
+    # A command waits on this FIFO until Pi has sent an update that ends in the middle of the key.
+    os.mkfifo(tmp_path / "half-seen")
+    monkeypatch.setenv("HALF_SEEN", str(tmp_path / "half-seen"))
     monkeypatch.setenv("MY_API_KEY", KEY)
     flags = ["--runtime", runtime, "--delegate", "--share-extensions"]
     if runtime == "sdk":  # A shared host takes no variable of a task's own.
@@ -86,7 +96,7 @@ async def test_a_planted_secret_is_in_no_output_and_no_file_but_pis_session(
     said = []
 
     async def command(*arguments, stdin=b""):
-        _, stdout, stderr = await cli(*arguments, stdin=stdin)
+        _, stdout, stderr = await run_cli(*arguments, stdin=stdin)
         said.append(stdout + stderr)
         assert said[-1]
         return stdout
@@ -96,6 +106,10 @@ async def test_a_planted_secret_is_in_no_output_and_no_file_but_pis_session(
             served,
             """const both = `${process.env.MY_API_KEY} ${process.env.DB_TOKEN}`;
             pi.on("agent_start", (_, ctx) => { console.error(both); ctx.ui.notify(both); });
+            pi.on("tool_execution_update", ({ partialResult }) => {
+              if (partialResult.content[0]?.text === both.slice(0, 20))
+                fs.writeFileSync(process.env.HALF_SEEN, "\\n");
+            });
             pi.on("agent_end", () => { throw new Error(both); });""",
         )
         await command(*batch, "--dry-run", stdin=rows)
@@ -121,6 +135,8 @@ async def test_a_planted_secret_is_in_no_output_and_no_file_but_pis_session(
     await command("report", "-o", "-")
     await command("prune", "--dry-run", "--all")
     said.append(git("log", "--all", "--patch", "--decorate"))
+    # In this process, the command line's logs and direct writes to a descriptor end up here.
+    said += [*capfd.readouterr(), caplog.text]
 
     assert [text for text in said if leaks(text)] == []
     files = [

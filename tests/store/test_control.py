@@ -60,8 +60,20 @@ def the_socket():
     return path
 
 
-async def test_steering_and_cancelling_from_outside_under_a_long_path():
+async def test_steering_and_cancelling_from_outside_under_a_long_path(monkeypatch):
     all_sent = trio.Event()
+    first_sender = trio.CancelScope()
+    first_is_dropped = trio.Event()
+    carry_out = _control._carry_out
+
+    async def carry_out_first(*arguments):
+        """Have the sender give up once the owner has the command."""
+        monkeypatch.setattr(_control, "_carry_out", carry_out)
+        first_sender.cancel()
+        try:
+            return await carry_out(*arguments)
+        finally:
+            first_is_dropped.set()
 
     async def wait() -> str:
         """Keep the child at work until it has been sent every message."""
@@ -73,12 +85,14 @@ async def test_steering_and_cancelling_from_outside_under_a_long_path():
             return HANG
         return recall(request) if request.turn else Call("wait")
 
+    monkeypatch.setattr(_control, "_carry_out", carry_out_first)
     store = Store(Path("x" * 200, "store.db"))
     async with open_supervisor(max_concurrency=1, runner=ScriptedRunner(script), store=store) as s:
         first, second = s.spawn("hang"), s.spawn(Task("task", tools=[wait]))
         await until_stored(store, second.id, "queued")
-        with trio.move_on_after(0.3):
+        with first_sender:
             await store.steer(second.id, "given up on")
+        await first_is_dropped.wait()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(store.steer, second.id, "é \ud800\n")
             ended = await store.cancel(first.id[:8], "the operator")

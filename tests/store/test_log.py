@@ -7,8 +7,8 @@ from hypothesis import given
 
 from nursery_agents import events, open_supervisor
 from nursery_agents.store import Store, _log, _writer
-from nursery_agents.testing import Call, Reply, ScriptedRunner
-from tests.support import fake, read_log
+from nursery_agents.testing import Call, ScriptedRunner
+from tests.support import fake, open_fifo, read_log
 
 FLOOD = """
 accept()
@@ -42,10 +42,25 @@ async def test_a_follower_gets_each_piece_once_as_it_comes(monkeypatch):
     monkeypatch.setattr(_writer, "_CATCH_UP_SECONDS", None)
     words = [f"word{n} " for n in range(30)]
     store = Store(".")
-    runner = ScriptedRunner({"task": Reply(words, delay=0.03)})
-    async with open_supervisor(runner=runner, store=store) as supervisor:
+    runner = fake(f"""
+        accept()
+        for number, word in enumerate({words}, 1):
+            delta(word)
+            if number % 10 == 0:
+                open("heard").readline()
+        say({"".join(words)!r}); settle(); serve()
+    """)
+    followed = []
+    async with (
+        open_fifo("heard") as heard,
+        open_supervisor(runner=runner, store=store) as supervisor,
+    ):
         child = supervisor.spawn("task")
-        followed = await read_log(store, child.id, follow=True)
+        async with store.log(child.id, follow=True) as log:
+            async for event in log:
+                followed.append(event)
+                if event.type == "text_delta" and event.text.endswith("9 "):
+                    await heard.send_all(b"\n")  # The child waits after each tenth word.
     pieces = [event.text for event in followed if event.type == "text_delta"]
     assert (len(pieces) > 1, "".join(pieces)) == (True, "".join(words))
     assert [e.state for e in followed if e.type == "state_changed"] == [

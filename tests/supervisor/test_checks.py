@@ -6,7 +6,7 @@ import trio
 
 from nursery_agents import ChildFinishedError, Task, Timeouts, events, open_supervisor
 from nursery_agents.testing import HttpError, ScriptedRunner
-from tests.support import Review, alive, collect, recall, run_one, states, submit, until
+from tests.support import Review, alive, collect, recall, run_one, skip, states, submit, until
 
 RECALL = ScriptedRunner(recall)
 
@@ -39,8 +39,7 @@ async def test_a_check_whose_program_is_missing_fails_without_another_try():
 
 
 @pytest.mark.parametrize("ending", ["pass", "cancel", "timeout"])
-async def test_nothing_that_a_check_starts_outlives_the_child(ending, orphanage, mock_clock):
-    mock_clock.rate = 1
+async def test_nothing_that_a_check_starts_outlives_the_child(ending, orphanage, clock):
     os.mkfifo("pid")
     # The pid is written only once the process has left the check's group, which a cancel kills.
     verify = "echo $(setsid sh -c 'echo $$; exec sleep 1000 >&- 2>&-' &) > pid"
@@ -54,7 +53,9 @@ async def test_nothing_that_a_check_starts_outlives_the_child(ending, orphanage,
             assert (child.state, child.status) == ("running", "verifying")
             child.cancel()
         elif ending == "timeout":
-            mock_clock.jump(500)
+            await skip(clock, 200)  # The idle timeout does not count during a check.
+            assert (child.state, child.status) == ("running", "verifying")
+            await skip(clock, 300)
     expected = {"pass": "finished", "cancel": "cancelled", "timeout": "run_timeout"}[ending]
     assert (child.result.stop_reason, alive(pid)) == (expected, False)
     assert child.result.leftovers >= 1
