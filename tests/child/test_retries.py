@@ -5,7 +5,9 @@ import pytest
 import trio
 
 from nursery_agents import Persistent, Retries, Task, Timeouts, open_supervisor
+from nursery_agents.runners import SdkRunner
 from nursery_agents.testing import HttpError, Reply, ScriptedRunner
+from tests.pi.set_up import set_models
 from tests.support import HANG, collect, recall, run_one, states, until_state
 
 
@@ -102,6 +104,32 @@ async def test_a_long_child_does_not_keep_the_others_out_for_good(autojump_clock
         await trio.sleep(0.5)
         assert (await supervisor.run("short")).value == "ok"
         assert trio.current_time() == 6
+
+
+async def test_on_real_pi_a_retry_waits_out_a_429_falls_back_and_can_stop_a_map(pi):
+    def script(request):
+        times.append(trio.current_time())
+        if request.prompt == "bad":
+            return HttpError(400)
+        return "ok" if request.model == "spare" else HttpError(429)
+
+    times = []
+    retries = Retries(1, delay=0, fallback_models=["scripted/spare"])
+    tasks = [Task(prompt, retries=retries) for prompt in ("limited", "bad", "never")]
+    no_retries_in_pi = {"retry": {"enabled": False}}
+    async with pi.open(script, kind=SdkRunner, settings=no_retries_in_pi) as (supervisor, model):
+        set_models(model, "scripted-1", "spare")
+        async with supervisor.map(tasks, limit=1, max_failures=1) as results:
+            limited, bad = [result async for result in results]
+    assert [(request.prompt, request.model) for request in model.requests] == [
+        ("limited", "scripted-1"),
+        ("limited", "spare"),
+        ("bad", "scripted-1"),
+        ("bad", "spare"),
+    ]
+    assert times[1] - times[0] >= 1  # The retry has no delay of its own.
+    assert (limited.value, limited.model, len(limited.attempts)) == ("ok", "scripted/spare", 2)
+    assert (bad.stop_reason, results.stopped.reason) == ("model_error", "max_failures")
 
 
 async def test_logs_have_no_text_until_that_is_asked_for(caplog, autojump_clock):

@@ -261,7 +261,6 @@ async def test_in_print_mode_it_waits_and_passes_on_the_flags_of_extensions(pi):
     assert done.stdout.decode().endswith("completed]\nno\n")
 
 
-@pytest.mark.extended
 async def test_a_reload_cancels_and_the_tool_still_works(pi):
     steps = [subagent("hang", background=True), "Started.", subagent("say again")]
 

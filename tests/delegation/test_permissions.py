@@ -44,6 +44,10 @@ ON_EACH_RUNNER = pytest.mark.parametrize(
         pytest.param(SdkRunner, marks=EXTENDED),
     ],
 )
+# For a feature that no other test has on real Pi, `make test` adds a shared host.
+ALSO_ON_A_HOST = pytest.mark.parametrize(
+    "kind", [ScriptedRunner, pytest.param(SubprocessRunner, marks=EXTENDED), SdkRunner]
+)
 
 
 @pytest.fixture(params=[pytest.param(SubprocessRunner, marks=EXTENDED), SdkRunner])
@@ -170,7 +174,7 @@ async def test_a_subagents_session_keeps_its_model_and_a_new_session_inherits_it
     ]
 
 
-@ON_EACH_RUNNER
+@ALSO_ON_A_HOST
 async def test_a_model_cannot_win_tools_by_giving_a_subagent_only_a_python_tool(pi, kind):
     script = by_prompt(
         {"task": relay(subagent("middle", tools=["helper"])), "middle": CALLS_HELPER}
@@ -273,7 +277,7 @@ async def test_a_check_may_have_the_same_named_agent_review_the_work(pi, kind):
         assert (await supervisor.run(Task("task", agent="named", verify=review))).value == "task"
 
 
-@ON_EACH_RUNNER
+@ALSO_ON_A_HOST
 async def test_a_verify_function_lends_its_slot_to_the_review_that_it_runs(pi, kind):
     async def verify(work):
         review = await supervisor.run(f"review of {work.value}")
@@ -298,7 +302,7 @@ async def test_eight_workers_and_their_reviews_keep_to_the_limit(autojump_clock)
     assert 30 <= trio.current_time() <= 40  # There are 24 replies of 10 s, eight at a time.
 
 
-@ON_EACH_RUNNER
+@ALSO_ON_A_HOST
 async def test_a_named_agents_turn_limit_is_a_budget(pi, kind):
     async with open_on(kind, pi, relay(*[bash("true")] * 9)) as (supervisor, model):
         write_agent(model, "brief", "maxTurns: 2")

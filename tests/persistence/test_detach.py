@@ -371,7 +371,6 @@ async def test_the_command_line_from_detach_to_prune(pi):
     assert os.path.exists(row["session"])
 
 
-@EXTENDED
 async def test_a_detached_child_is_retried_and_checked_by_its_own_supervisor(pi):
     steps = iter([HttpError(400), submit(value=1), submit(value=2)])
     verify = 'grep 2 "$NURSERY_AGENTS_ANSWER_FILE"'
@@ -387,7 +386,6 @@ async def test_a_detached_child_is_retried_and_checked_by_its_own_supervisor(pi)
     assert seen == [transition.state for transition in child.result.transitions]
 
 
-@EXTENDED
 async def test_the_supervisors_budget_covers_a_detached_childs_subagents(pi, orphanage):
     script = {"root": [subagent("dear"), HANG], "dear": Reply("x", input_tokens=10**5)}
     task = Task("root", delegate=True, context=Persistent("s"), on_shutdown="detach")

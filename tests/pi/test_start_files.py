@@ -54,7 +54,7 @@ def trusted_project(model):
     }
 
 
-@pytest.mark.parametrize("locked", [extended("user"), extended("project"), "trust"])
+@pytest.mark.parametrize("locked", ["user", extended("project"), extended("trust")])
 async def test_a_process_is_started_again_until_the_lock_is_gone(pi, locked, before_each_try):
     async with pi.open(obey) as (supervisor, model):
         lock = hold_lock(trusted_project(model)[locked])

@@ -135,7 +135,6 @@ async def test_a_host_whose_threads_are_all_blocked_is_replaced(pi, monkeypatch)
     assert given_timeouts == [77]
 
 
-@pytest.mark.extended
 async def test_a_read_that_may_keep_a_thread_retires_its_host(pi):
     os.mkfifo("pipe")
     script = {"task": Call("read", {"path": "pipe"})}

@@ -217,7 +217,6 @@ async def test_what_would_crash_a_pi_fails_only_the_child_whose_extension_did_it
         sibling.cancel()
 
 
-@pytest.mark.extended
 async def test_a_provider_that_an_extension_registers_stays_with_its_child(pi):
     extension = """
     pi.on("input", ({ text }, ctx) => {
@@ -234,7 +233,6 @@ async def test_a_provider_that_an_extension_registers_stays_with_its_child(pi):
         ]
 
 
-@pytest.mark.extended
 async def test_setters_dialogs_and_reloads_reach_nothing_outside_the_child(pi):
     extension = """
     pi.registerCommand("reload-all", { handler: (args, ctx) => ctx.reload() });
@@ -268,7 +266,6 @@ async def test_a_running_host_sees_new_models_and_settings_whoever_holds_their_l
         assert (await supervisor.run("task")).model == "scripted/second"
 
 
-@pytest.mark.extended
 async def test_a_key_command_works_with_a_warning(pi):
     def ask_for_the_key(models):
         provider = models["providers"]["scripted"]
@@ -293,7 +290,6 @@ async def test_a_key_that_could_not_be_had_once_is_asked_for_again(pi):
         assert (await supervisor.run("task")).value == "task"
 
 
-@pytest.mark.extended
 async def test_pis_warnings_are_diagnostics(pi):
     async with pi.open(obey, kind=SdkRunner) as (supervisor, _):
         child = supervisor.spawn(Task("task", model="scripted/unlisted"))
