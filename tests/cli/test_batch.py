@@ -134,9 +134,9 @@ async def test_budget_resume_and_retry(scripted):
         assert (code, words in err) == (2, True)
 
 
-async def test_subagents_are_no_rows_and_count_once(model):
+async def test_subagents_are_no_rows_and_count_once(scripted):
     common = ("batch", "--delegate", "--runtime", "sdk", "-j1", "-o", "out")
-    async with model(by_prompt({"a": relay(subagent("b"))})):
+    async with scripted(by_prompt({"a": relay(subagent("b"))})):
         for flags in ([], ["--resume"]):
             code, _, err = await cli(*common, *flags, stdin=b"a\n")
             assert (code, "1 completed" in err, "360 tokens" in err) == (0, True, True)

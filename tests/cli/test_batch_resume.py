@@ -15,7 +15,7 @@ import trio
 from nursery_agents._persistence import journal
 from nursery_agents.store import Store, _database, _writer
 from tests.command_line import CLI, cli, cli_process
-from tests.support import HANG, read_until, wait_for_orphans
+from tests.support import fake_command, read_until, using, wait_for_orphans
 
 BATCH = ("batch", "t.csv", "--prompt", "Do {n}", "-j1")
 
@@ -147,6 +147,7 @@ async def test_a_batch_waits_for_a_store_that_is_locked(scripted, monkeypatch):
         return failure
 
     monkeypatch.setattr(_database, "BUSY_SECONDS", 0.05)
+    monkeypatch.setattr(_writer, "_RETRY_SECONDS", 0.05)
     monkeypatch.setattr(_writer.Writer, "_write", write)
     Store().path.parent.mkdir(parents=True)
     other_program = sqlite3.connect(Store().path, isolation_level=None, check_same_thread=False)
@@ -198,23 +199,29 @@ async def test_an_edited_output_is_moved_aside(scripted, name):
     assert (answers(name), Path(aside).read_text(), aside in err) == (ALL, edited, True)
 
 
-async def test_the_old_output_stays_until_the_new_one_is_whole(model, orphanage):
-    script = {prompt: prompt for prompt in ALL}
-    async with model(script):
-        await cli(*BATCH, "-o", "out.csv")
-        before = Path("out.csv").read_text()
-        Path("t.csv").write_text(Path("t.csv").read_text().replace("3,x", "new,x\nhang,x\n3,x"))
-        script |= {"Do new": "New", "Do hang": HANG}
-        argv = [*CLI, *BATCH, "-o", "out.csv", "--resume", "--ordered"]
-        process = await trio.lowlevel.open_process(argv, stderr=subprocess.PIPE)
-        async with process.stderr:
-            await read_until(process.stderr, "row 4 new")
-            process.kill()
-            await process.wait()
-        await trio.to_thread.run_sync(wait_for_orphans)
-        assert Path("out.csv").read_text() == before
-        script["Do hang"] = "Well"
-        await cli(*argv[len(CLI) :])
+async def test_the_old_output_stays_until_the_new_one_is_whole(orphanage):
+    source = """
+    prompt = accept()
+    if prompt != "Do hang" or "IS_WELL" in os.environ:
+        say({"Do new": "New", "Do hang": "Well"}.get(prompt, prompt)); settle()
+    serve()
+    """
+    env = using(fake_command(source))
+    batch = [*BATCH, "--runtime", "subprocess", "-o", "out.csv"]
+    await cli(*batch, env=env)
+    before = Path("out.csv").read_text()
+    Path("t.csv").write_text(Path("t.csv").read_text().replace("3,x", "new,x\nhang,x\n3,x"))
+    resume = [*batch, "--resume", "--ordered"]
+    process = await trio.lowlevel.open_process(
+        [*CLI, *resume], env=os.environ | env, stderr=subprocess.PIPE
+    )
+    async with process.stderr:
+        await read_until(process.stderr, "row 4 new")
+        process.kill()
+        await process.wait()
+    await trio.to_thread.run_sync(wait_for_orphans)
+    assert Path("out.csv").read_text() == before
+    await cli(*resume, env={**env, "IS_WELL": "1"})
     assert (answers("out.csv"), sorted(os.listdir())) == (
         [*ALL, "New", "Well"],
         ["out.csv", "t.csv"],

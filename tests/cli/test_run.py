@@ -35,7 +35,7 @@ async def test_the_answer_goes_to_stdout_and_progress_to_stderr(pi):
             "subprocess-rpc: the task is isolated",
             marks=pytest.mark.extended,
         ),
-        ("--runtime sdk --share-extensions", 0, "finished"),
+        pytest.param("--runtime sdk --share-extensions", 0, "finished", marks=pytest.mark.extended),
         ("--runtime sdk", 1, "e.js would load"),
         ("--runtime thread", 2, "subprocess"),
     ],

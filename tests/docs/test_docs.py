@@ -56,7 +56,8 @@ class Example:
         if self.language == "sh":
             return ["bash", "-eo", "pipefail", "-c", self.code]
         if self.is_test:
-            return [sys.executable, "-m", "pytest", "-o", "trio_mode=true", "example.py"]
+            plugins = ["--disable-plugin-autoload", "-p", "trio"]  # The others are slow to load.
+            return [sys.executable, "-m", "pytest", *plugins, "-o", "trio_mode=true", "example.py"]
         return [sys.executable, "-W", "error", "-c", RUN_WITH_LOG]
 
 

@@ -19,6 +19,7 @@ def launch(name, arguments, pi, model):
     return {"command": command, "env": pi.environment(model)}
 
 
+@pytest.mark.extended
 async def test_review_files(pi):
     async with open_scripted_model(lambda r: submit(risk="low", findings=[r.prompt])) as model:
         for paths in (["a.py"], ["b.py", "a.py"]):

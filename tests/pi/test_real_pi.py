@@ -253,7 +253,9 @@ async def test_an_extension_that_aborts_the_run_is_no_cancellation(pi):
     assert (result.state, result.stop_reason) == ("failed", "aborted")
 
 
-@pytest.mark.parametrize(("allowed", "reason"), [(False, "protocol_error"), (True, "finished")])
+@pytest.mark.parametrize(
+    ("allowed", "reason"), [(False, "protocol_error"), extended(True, "finished")]
+)
 async def test_a_noisy_extension(pi, allowed, reason):
     extension = 'console.log("logged"); pi.on("turn_start", () => { fs.writeSync(1, "raw\\n"); });'
     result, _ = await pi.run(OK, extension=extension, allow_stray_lines=allowed)

@@ -126,6 +126,7 @@ async def test_eight_children_run_codemode_scripts_at_once_in_one_host(pi):
     assert ["met" in child.result.value for child in children] == [True] * 8
 
 
+@on_both(sample=HOST)
 async def test_commands_get_neither_the_terminals_token_nor_the_hosts_limit(pi, kind, monkeypatch):
     monkeypatch.setenv("OSC7577_TOKEN", "made-up")
     async with pi.open(obey, kind=kind) as (supervisor, _):

@@ -19,7 +19,6 @@ from tests.pi.set_up import (
     extended,
     install_guard,
     on_both,
-    table_on_both,
     trust,
     write,
 )
@@ -52,10 +51,16 @@ def checkout_files():
     return {path: path.stat().st_mtime_ns for path in files}
 
 
-@table_on_both(
-    ["add_guard"],
-    [committed_extension, uncommitted_extension, ignored_package],
-    host=HOST_WITH_EXTENSIONS,
+@pytest.mark.parametrize(
+    ("kind", "add_guard"),
+    [
+        extended(PROCESS, committed_extension),
+        extended(PROCESS, uncommitted_extension),
+        (PROCESS, ignored_package),
+        extended(HOST_WITH_EXTENSIONS, committed_extension),
+        (HOST_WITH_EXTENSIONS, uncommitted_extension),
+        extended(HOST_WITH_EXTENSIONS, ignored_package),
+    ],
 )
 async def test_the_checkouts_guard_blocks_a_command_in_the_worktree(pi, kind, add_guard):
     add_guard()

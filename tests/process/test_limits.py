@@ -30,15 +30,20 @@ def all_ok_after_waiting(count, limit):
     return {"endings": {"ok": count}, "diagnostics": [diagnostic]}
 
 
-async def test_subprocesses_wait_for_descriptors():
-    assert await exhaust("many_children", count=80, limit=256) == all_ok_after_waiting(80, 256)
+@pytest.mark.parametrize(
+    ("count", "limit"), [(40, 128), pytest.param(80, 256, marks=pytest.mark.extended)]
+)
+async def test_subprocesses_wait_for_descriptors(count, limit):
+    expected = all_ok_after_waiting(count, limit)
+    assert await exhaust("many_children", count=count, limit=limit) == expected
 
 
 @pytest.mark.parametrize(
-    ("count", "limit"), [(30, 128), pytest.param(100, 256, marks=pytest.mark.extended)]
+    ("count", "limit"), [(16, 96), pytest.param(100, 256, marks=pytest.mark.extended)]
 )
 async def test_children_of_a_host_wait_for_descriptors(pi, count, limit):
     def script(request):
+        # The sleep makes commands overlap. A barrier would deadlock, as commands must take turns.
         if request.turn == 0:
             return Reply(calls=[bash("flock -s lock sleep 0.3; echo ok", timeout=100)] * 4)
         return "ok" if request.tool_results == ("ok\n",) * 4 else ""
@@ -51,7 +56,7 @@ async def test_children_of_a_host_wait_for_descriptors(pi, count, limit):
 
 
 @pytest.mark.parametrize(
-    ("count", "limit"), [(28, 128), pytest.param(80, 256, marks=pytest.mark.extended)]
+    ("count", "limit"), [(16, 96), pytest.param(80, 256, marks=pytest.mark.extended)]
 )
 async def test_parents_leave_descriptors_for_their_subagents(pi, count, limit):
     script = by_prompt({"root": relay(bash("true"), subagent("$ echo ok"))})

@@ -24,9 +24,7 @@ def on_macos(monkeypatch, module):
     monkeypatch.setattr(module, "sys", macos.platform_of(module))
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(SubprocessRunner, marks=pytest.mark.extended), SdkRunner]
-)
+@pytest.mark.extended
 async def test_a_worktree_and_a_second_command_work(pi, repository, kind):
     script = relay(bash("echo 1 > one"), bash("echo 2 > two; echo done"))
     task = Task("a", worktree=Worktree(), verify="test -e one -a -e two")

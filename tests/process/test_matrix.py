@@ -239,7 +239,7 @@ async def run_with_pi(pi, kind, ending, **options):
 @pytest.mark.parametrize(
     ("kind", "ending"),
     extended_except(
-        [("setsid", "completion"), ("cleared-daemon", "keeper"), ("forking-wrapper", "sigkill")],
+        [("setsid", "completion"), ("forking-wrapper", "sigkill")],
         product(DETACHING_COMMANDS, [name for name in ENDINGS if name != "keeper-and-server"]),
     ),
 )

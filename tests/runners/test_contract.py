@@ -48,18 +48,24 @@ ENDLESS_CALL = Call("bash", {"command": "sleep 1000"}, seconds=1000)
 RUNNERS = {"subprocess": SubprocessRunner, "sdk": SdkRunner}
 
 
-@pytest.fixture(
-    params=[
-        "scripted",
-        *(f"{kind} {PINNED}" for kind in RUNNERS),
-        *(
-            pytest.param(f"{kind} {version}", marks=pytest.mark.extended)
-            for kind in RUNNERS
-            for version in (OLDEST, NEWEST)
-        ),
-        pytest.param(f"subprocess {PINNED} ray", marks=ON_RAY),
+def all_runners(sampled):
+    """Return the parameters of `open_runner`. `make test` runs real Pi on the `sampled` kinds."""
+    on_pi = [
+        pytest.param(
+            f"{kind} {version}",
+            marks=() if kind in sampled and version == PINNED else pytest.mark.extended,
+        )
+        for version in (PINNED, OLDEST, NEWEST)
+        for kind in RUNNERS
     ]
-)
+    return ["scripted", *on_pi, pytest.param(f"subprocess {PINNED} ray", marks=ON_RAY)]
+
+
+# A shared host boots Pi once for all the children of a test.
+SAMPLED_ON_A_HOST = pytest.mark.parametrize("open_runner", all_runners(["sdk"]), indirect=True)
+
+
+@pytest.fixture(params=all_runners(RUNNERS))
 def open_runner(request, monkeypatch):
     cluster = request.getfixturevalue("cluster") if request.param.endswith("ray") else None
 
@@ -97,6 +103,7 @@ async def test_an_answer_after_a_tool_error(open_runner):
     assert tool.preview.startswith("no")
 
 
+@SAMPLED_ON_A_HOST
 async def test_each_bad_ending_has_its_own_reason(open_runner):
     script = {
         "refused": [
@@ -166,6 +173,7 @@ async def test_queued_messages_do_not_keep_a_cancelled_child_going(open_runner):
     assert child.state == "cancelled"
 
 
+@SAMPLED_ON_A_HOST
 async def test_a_session_goes_on_and_a_fork_leaves_it_alone(open_runner):
     async with open_runner(recall) as runner, open_supervisor(runner=runner) as supervisor:
         first = await supervisor.run(Task("one", context=Persistent("s")))

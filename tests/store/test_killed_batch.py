@@ -15,6 +15,8 @@ from tests.store.fixtures.make_killed_batch import ARGUMENTS, ENV, PLACE
 from tests.support import bash, git
 from tests.workspace.support import completed, leftovers
 
+# One of pytest's workers runs all of these tests, since others would only wait for the lock.
+pytestmark = pytest.mark.xdist_group("killed-batch")
 KILLED = "nursery-agents/3c3aa5059268"
 
 

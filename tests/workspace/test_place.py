@@ -33,7 +33,7 @@ sys.meta_path.append(Finder)
 """
 
 
-@pytest.mark.parametrize("kind", [SubprocessRunner, AutoRunner])
+@pytest.mark.parametrize("kind", [extended(SubprocessRunner), AutoRunner])
 async def test_write_and_edit_are_led_from_the_checkout_to_the_worktree(pi, kind, tmp_path):
     checkout, edits = Path.cwd(), [{"oldText": "a", "newText": "z"}]
     (tmp_path / "link").symlink_to(checkout)
