@@ -1,4 +1,5 @@
 import inspect
+import re
 import subprocess
 import sys
 
@@ -21,4 +22,4 @@ def test_a_runner_is_loaded_only_when_it_is_used():
     source = "import sys; from nursery_agents import open_supervisor; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", source], text=True).split()
     assert "nursery_agents._supervisor.supervisor" in loaded
-    assert [name for name in loaded if ".runners._pi" in name or ".runners._ray" in name] == []
+    assert [name for name in loaded if re.search(r"\.(pi|_pi|_ray)\b", name)] == []

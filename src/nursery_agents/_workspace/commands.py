@@ -15,9 +15,8 @@ from .._util.services import Services
 from .._util.threads import in_thread
 from .._values.reports import Reaped
 from .._values.worktree_env import worktree_variables
-from ..pi.invocation import WITHHELD_VARIABLES
-from ..pi.settings import environment
 from ..process.commands import CommandKeeper, Consume
+from ..process.environment import WITHHELD_VARIABLES, environment
 from ..process.keeper_servers import KeeperServers
 from ..process.limits import name_limit
 from ..process.support import require_posix

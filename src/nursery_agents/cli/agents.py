@@ -6,7 +6,8 @@ import attrs
 
 from ..pi.agent_file import NamedAgent
 from ..pi.agents import Catalogue, explain_untrusted
-from ..pi.settings import Settings, environment
+from ..pi.settings import Settings
+from ..process.environment import environment
 from .exits import OK, UsageError
 from .terminal import Terminal
 from .text import columns, json_line

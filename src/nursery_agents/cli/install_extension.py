@@ -5,7 +5,8 @@ from pathlib import Path
 
 from .._tools.subagent_tool import DetachableCall, declaration
 from ..pi import loader
-from ..pi.settings import Settings, environment
+from ..pi.settings import Settings
+from ..process.environment import environment
 from ..store import Store
 from .exits import FAILED, OK, UsageError
 from .terminal import Terminal

@@ -15,6 +15,7 @@ import attrs
 from .._values.ancestry import Ancestry
 from .._values.task import CHILD_VARIABLE, Task
 from .._values.worktree_env import worktree_variables
+from ..process.environment import WITHHELD_VARIABLES, environment
 from .agent_file import NamedAgent
 from .expected import Expected
 from .locate import CannotStartError, find_pi
@@ -22,16 +23,13 @@ from .nesting import variables_for_child
 from .preflight import preflight
 from .search_programs import search_path
 from .sessions import open_session
-from .settings import Settings, environment
+from .settings import Settings
 from .task_arguments import extension_config, task_flags
 
 _EXTENSION: Final = Path(__file__).with_name("extension.mjs")
 _SDK_EXTENSION: Final = Path(__file__).with_name("sdk.ts")
 # Pi keeps these caches in TMPDIR, and boots markedly slower without them.
 _CACHES: Final = ("node-compile-cache", "jiti")
-# With this token a command could have the user's terminal run a program. Only newer versions of
-# Pi's command line remove the variable, and Pi's SDK never does.
-WITHHELD_VARIABLES: Final[Mapping[str, None]] = {"OSC7577_TOKEN": None}
 
 
 @attrs.frozen(kw_only=True)

@@ -192,14 +192,6 @@ class Settings:
         return folder
 
 
-def environment(*overlays: Mapping[str, str | None]) -> dict[str, str]:
-    """Return this process's environment with `overlays` applied. None removes a variable."""
-    layers: dict[str, str | None] = dict(os.environ)
-    for overlay in overlays:
-        layers.update(overlay)
-    return {name: value for name, value in layers.items() if value is not None}
-
-
 def _location_of_worktree(folder: str) -> Location | None:
     """Return the location of `folder`, if the folder is itself one of our worktrees.
 

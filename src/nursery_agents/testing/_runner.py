@@ -16,7 +16,8 @@ from .._util.scopes import open_transparent_nursery, protected_context
 from .._util.threads import in_thread
 from .._values.context import Forked, Independent
 from .._values.task import Task, absolute_cwd
-from ..pi.settings import Settings, environment
+from ..pi.settings import Settings
+from ..process.environment import environment
 from ..runners import Agent, ChildRunner, Exited, Launch
 from ..runners._pi.defaults import describe_agent
 from ..runners._pi.resolve import HONOURS, resolve

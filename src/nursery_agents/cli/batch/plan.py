@@ -18,7 +18,8 @@ from ...batch._row import InputError, MissingFieldError, Row
 from ...batch._rows import Format, glob_rows, read_rows
 from ...pi.agents import Catalogue
 from ...pi.locate import CannotStartError
-from ...pi.settings import Settings, environment
+from ...pi.settings import Settings
+from ...process.environment import environment
 from ..exits import UsageError
 from ..terminal import Terminal
 from .checkouts import Checkouts, survey_checkouts

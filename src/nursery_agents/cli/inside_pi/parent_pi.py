@@ -9,7 +9,8 @@ import attrs
 from ...pi.agents import Catalogue
 from ...pi.host.invocation import pi_package_folder
 from ...pi.locate import COMMAND_VARIABLE
-from ...pi.settings import Settings, environment
+from ...pi.settings import Settings
+from ...process.environment import environment
 from ...runners import SubprocessRunner
 from ...store import Store
 

@@ -19,7 +19,8 @@ from ...pi.host import needs
 from ...pi.host.invocation import find_installation
 from ...pi.host.opening import in_worktree_of
 from ...pi.locate import CannotStartError
-from ...pi.settings import Settings, environment
+from ...pi.settings import Settings
+from ...process.environment import environment
 from .._contract import Agent, ChildRunner, Launch
 from .._graces import Graces
 from .defaults import describe_pi

@@ -9,7 +9,8 @@ from ..._values.task import Task, absolute_cwd
 from ...pi.agents import Catalogue
 from ...pi.invocation import PiOptions
 from ...pi.locate import CannotStartError
-from ...pi.settings import Settings, environment
+from ...pi.settings import Settings
+from ...process.environment import environment
 
 
 def describe_agent(task: Task[object], settings: Settings) -> tuple[Task[object], object]:

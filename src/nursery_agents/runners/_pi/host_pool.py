@@ -7,8 +7,7 @@ import trio
 
 from ..._util.services import Services
 from ..._util.slots import Slots
-from ...pi.invocation import WITHHELD_VARIABLES
-from ...pi.settings import environment
+from ...process.environment import WITHHELD_VARIABLES, environment
 from ...process.inherited_state import current_inherited_state
 from ...process.keeper_servers import KeeperServers
 from ...process.limits import highest_descriptor_limit

@@ -17,7 +17,8 @@ from ...pi.agent_file import NamedAgent
 from ...pi.agents import Catalogue
 from ...pi.delegation import all_tools, narrow_tools, tools_and_model_of, with_parents_defaults
 from ...pi.locate import CannotStartError
-from ...pi.settings import Settings, environment
+from ...pi.settings import Settings
+from ...process.environment import environment
 from .._contract import Launch
 from .failures import failed_start
 

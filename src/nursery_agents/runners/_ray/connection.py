@@ -20,8 +20,8 @@ from ..._values.lifecycle import StopReason
 from ..._values.refusals import NO_CLUSTER
 from ..._values.reports import Failed
 from ...pi import explain
-from ...pi.settings import environment
 from ...process.duplex import Duplex
+from ...process.environment import environment
 from ...process.keeper_servers import KeeperServers
 from ...process.limits import descriptors, name_limit
 from ...process.python import command_for

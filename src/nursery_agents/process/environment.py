@@ -1,0 +1,17 @@
+"""The environment that a child's processes get."""
+
+import os
+from collections.abc import Mapping
+from typing import Final
+
+# With this token a command could have the user's terminal run a program. Only newer versions of
+# Pi's command line remove the variable, and Pi's SDK never does.
+WITHHELD_VARIABLES: Final[Mapping[str, None]] = {"OSC7577_TOKEN": None}
+
+
+def environment(*overlays: Mapping[str, str | None]) -> dict[str, str]:
+    """Return this process's environment with `overlays` applied. None removes a variable."""
+    layers: dict[str, str | None] = dict(os.environ)
+    for overlay in overlays:
+        layers.update(overlay)
+    return {name: value for name, value in layers.items() if value is not None}
