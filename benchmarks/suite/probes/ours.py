@@ -4,12 +4,13 @@ from collections import defaultdict
 
 import trio
 
-from nursery_agents import State, events, open_supervisor, runners
+from nursery_agents import State, events, open_supervisor
+from nursery_agents.runners import SdkRunner, SubprocessRunner
 
 from .. import work
 from ..meters import Stalls, stopwatch
 
-_RUNTIMES = {"SdkRunner": "in-process-sdk", "SubprocessRunner": "subprocess-rpc"}
+_RUNNERS = {"SdkRunner": SdkRunner, "SubprocessRunner": SubprocessRunner}
 
 
 async def _collect(stream, deltas):
@@ -20,7 +21,7 @@ async def _collect(stream, deltas):
 
 
 async def _run(client, command, prompts, concurrency, stalls):
-    runner = getattr(runners, client)(command)
+    runner = _RUNNERS[client](command)
     deltas = defaultdict(list)
     answers = {}
     outcomes = {}
@@ -35,7 +36,7 @@ async def _run(client, command, prompts, concurrency, stalls):
             async with supervisor.map(prompts) as results:
                 async for result in results:
                     if result.state is State.COMPLETED:
-                        assert result.runtime == _RUNTIMES[client]
+                        assert result.runtime == runner.name
                         answers[result.task.prompt] = (result.output, result.id)
                     else:
                         outcomes[result.task.prompt] = f"{result.stop_reason}: {result.error}"
