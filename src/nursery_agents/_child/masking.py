@@ -1,8 +1,9 @@
 """The secrets that are masked in one child's events and result."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from .._secrets.masker import Masker
+from .._secrets.masker import Masker, masker_for, masker_of
 from .._secrets.masking import EventMasker
 from .._values import events
 
@@ -13,8 +14,14 @@ class ChildMasker(EventMasker):
     A subagent works in its ancestors' folder, so each may come across the other's secrets.
     """
 
-    def __init__(self, masker: Masker, parent: "ChildMasker | None") -> None:
-        super().__init__(masker)
+    def __init__(
+        self,
+        runner_env: Mapping[str, str | None],
+        task_env: Mapping[str, str | None],
+        parent: "ChildMasker | None",
+    ) -> None:
+        super().__init__(masker_for(runner_env, task_env))
+        self._runner_env = runner_env
         self._parent = parent
         self._unmasked_reply = ""
         if parent is not None:
@@ -24,6 +31,11 @@ class ChildMasker(EventMasker):
         super().add_secrets(more)
         if self._parent is not None:
             self._parent.add_secrets(self.masker)
+
+    def add_runner_env(self, env: Mapping[str, str | None]) -> None:
+        """Mask the overlay that a runner reports, which is new only if that runner is wrapped."""
+        if env and env != self._runner_env:
+            self.add_secrets(masker_of(env))
 
     def note_reply(self, reply: events.MessageEnded) -> None:
         self._unmasked_reply = reply.text or self._unmasked_reply

@@ -8,7 +8,6 @@ from typing import Any
 import attrs
 import trio
 
-from .._secrets.masker import masker_for
 from .._util.logging import LOG, TEXT_LOG
 from .._values import events
 from .._values.lifecycle import State
@@ -54,8 +53,9 @@ class ChildRecord:
         self.parent = parent
         self.scope = trio.CancelScope()
         self.reprompted = trio.lowlevel.ParkingLot()
-        masker = masker_for(supervision.runner_env, task.env)
-        self.masking: ChildMasker = ChildMasker(masker, parent.masking if parent else None)
+        self.masking: ChildMasker = ChildMasker(
+            supervision.runner_env, task.env, parent.masking if parent else None
+        )
         TEXT_LOG.debug("child %s is asked %r", self.id, self.masking.masker.text(task.prompt))
         self.timeline = Timeline(self.id, origin.queued_at, supervision.all_events)
         self.placement = Placement(origin.cwd, supervision.runtime)

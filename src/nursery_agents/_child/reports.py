@@ -5,7 +5,6 @@ import math
 import attrs
 from trio.lowlevel import enable_ki_protection
 
-from .._secrets.masker import masker_of
 from .._values import events
 from .._values.lifecycle import State, StopReason
 from .._values.reports import (
@@ -48,6 +47,11 @@ class ReportTaker:
         if self._is_closed:
             return
         child = self._child
+        if isinstance(report, events.Event):  # Events come first, since most reports are events.
+            if isinstance(report, events.MessageEnded | events.Compacted):
+                _require_amounts(report.usage)
+            child.observe(report)
+            return
         match report:
             case Routed():
                 child.placement.note_routed(report)
@@ -76,13 +80,8 @@ class ReportTaker:
             case Unsaved():
                 child.observe(short_diagnostic(child.id, report.error))
                 self._attempt.lose_work(report.stop_reason, report.error)
-            case events.MessageEnded() | events.Compacted():
-                _require_amounts(report.usage)
-                child.observe(report)
             case _:
-                if not isinstance(report, events.Event):
-                    raise TypeError(f"a {type(report).__name__} is neither a report nor an event")
-                child.observe(report)
+                raise TypeError(f"a {type(report).__name__} is neither a report nor an event")
 
     def _accept(self) -> None:
         child = self._child
@@ -100,8 +99,7 @@ class ReportTaker:
         with_agents = deadlines.limits.overridden_by(resolved.timeouts)
         deadlines.set_limits(with_agents.overridden_by(child.task.timeouts))
         child.spending.complete_budget(resolved.budget)
-        if resolved.env:  # A runner that wraps another may not have known this overlay before.
-            child.masking.add_secrets(masker_of(resolved.env))
+        child.masking.add_runner_env(resolved.env)
 
     def _take_settled(self, settled: Settled) -> None:
         child = self._child

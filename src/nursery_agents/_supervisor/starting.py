@@ -10,10 +10,7 @@ from .._values.lifecycle import StopReason
 from .._values.permissions import Permissions
 from .._values.task import Task
 from ..runners import Agent, ChildRunner
-from ..runners._contract import explain_unmet_need
-
-# A runner that declares nothing is trusted with these fields of a task.
-_TRUSTED_WITH: tuple[str, ...] = ("env", "model", "thinking", "tools", "system_prompt", "isolated")
+from ..runners._contract import HONOURED_BY_RESOLVING, HONOURED_ON_TRUST, explain_unmet_need
 
 
 def refuse_unless_honoured(child: ChildRecord, runner: ChildRunner) -> None:
@@ -21,9 +18,9 @@ def refuse_unless_honoured(child: ChildRecord, runner: ChildRunner) -> None:
     if runner.honours is not None:
         return
     resolved = child.attempt.resolved
-    honours = _TRUSTED_WITH
+    honours: tuple[str, ...] = HONOURED_ON_TRUST
     if resolved is not None:
-        honours += ("agent", "context", *resolved.honours)
+        honours += (*HONOURED_BY_RESOLVING, *resolved.honours)
     refusal = explain_unmet_need(child.task, child.placement.runtime, honours)
     if refusal is not None:
         child.attempt.decide(Cause(StopReason.SPAWN_ERROR, refusal))

@@ -40,7 +40,7 @@ class Stopping:
     def add_map(self, stop_map: Callable[[Stop], None]) -> None:
         """Have an open map stopped once no more children may start, which may be at once."""
         self._maps.add(stop_map)
-        self._stop_maps()
+        self._stop_if_due(stop_map)
 
     def remove_map(self, stop_map: Callable[[Stop], None]) -> None:
         self._maps.remove(stop_map)
@@ -56,11 +56,11 @@ class Stopping:
             raise SupervisorClosedError("this supervisor has been shut down")
 
     def _stop_maps(self) -> None:
-        if self.shut_down_by is not None:
-            stop = Stop("shutdown", f"shut down by {self.shut_down_by}")
-        elif self._budget_refusal is not None:
-            stop = Stop("budget_exceeded", self._budget_refusal)
-        else:
-            return
         for stop_map in self._maps:
-            stop_map(stop)
+            self._stop_if_due(stop_map)
+
+    def _stop_if_due(self, stop_map: Callable[[Stop], None]) -> None:
+        if self.shut_down_by is not None:
+            stop_map(Stop("shutdown", f"shut down by {self.shut_down_by}"))
+        elif self._budget_refusal is not None:
+            stop_map(Stop("budget_exceeded", self._budget_refusal))

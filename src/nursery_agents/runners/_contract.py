@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Any
+from typing import Any, Final
 
 import attrs
 
@@ -50,6 +50,11 @@ __all__ = [
     "Unsaved",
     "Withdrawn",
 ]
+
+# A runner that declares nothing is trusted with the first of these lists, and with the second too
+# if it reports `Resolved`.
+HONOURED_ON_TRUST: Final = ("env", "model", "thinking", "tools", "system_prompt", "isolated")
+HONOURED_BY_RESOLVING: Final = ("agent", "context")
 
 
 @public_in("nursery_agents.runners")

@@ -19,16 +19,13 @@ from ...pi.delegation import all_tools, narrow_tools, tools_and_model_of, with_p
 from ...pi.locate import CannotStartError
 from ...pi.settings import Settings
 from ...process.environment import environment
-from .._contract import Launch
+from .._contract import HONOURED_BY_RESOLVING, HONOURED_ON_TRUST, Launch
 from .failures import failed_start
 
 # `Resolved` reports these too, for a user's runner that wraps one of ours and declares nothing.
 _HONOURS_TO_REPORT: Final = ("images", "output_type", "callbacks", "delegate")
 # What every runner that calls `resolve` declares as its `honours`.
-HONOURS: Final = (
-    *("env", "model", "thinking", "tools", "system_prompt", "isolated", "agent", "context"),
-    *_HONOURS_TO_REPORT,
-)
+HONOURS: Final = (*HONOURED_ON_TRUST, *HONOURED_BY_RESOLVING, *_HONOURS_TO_REPORT)
 
 
 async def resolve(
