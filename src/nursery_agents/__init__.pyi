@@ -10,6 +10,7 @@ from ._util.errors import ChildFinishedError, SupervisorClosedError
 from ._values.context import Forked, Independent, Persistent
 from ._values.lifecycle import State, StopReason, Transition
 from ._values.policies import Budget, Retries, Worktree
+from ._values.provider_errors import ProviderError
 from ._values.result import Attempt, Changes, ChildError, Result
 from ._values.task import Task, Work
 from ._values.task_record import TaskRecord
@@ -31,6 +32,7 @@ __all__ = [
     "Forked",
     "Independent",
     "Persistent",
+    "ProviderError",
     "Result",
     "Results",
     "Retries",

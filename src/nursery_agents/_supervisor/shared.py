@@ -63,4 +63,5 @@ class Shared:
             needs_price=child.spending.needs_price,
             folder_lock=lock,
             ancestry=child.origin.ancestry,
+            earlier_endings=tuple(each.stop_reason for each in child.retries.ended),
         )

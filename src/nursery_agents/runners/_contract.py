@@ -13,6 +13,7 @@ from .._util.deadline import give_time_back
 from .._util.public import public_in
 from .._util.services import Services
 from .._values.ancestry import Ancestry, Caller, ToolsAndModel
+from .._values.lifecycle import StopReason
 from .._values.reports import (
     Accepted,
     Asked,
@@ -71,6 +72,7 @@ class Launch:
         needs_price: The child has a budget of cost, so a model with no price is best refused.
         folder_lock: In a worktree, a descriptor to keep open while any process of the child lives.
         ancestry: The children above a subagent.
+        earlier_endings: The stop reason of each earlier attempt of this child.
     """
 
     child_id: str
@@ -81,6 +83,7 @@ class Launch:
     needs_price: bool = attrs.field(default=False, kw_only=True)
     folder_lock: int | None = attrs.field(default=None, kw_only=True)
     ancestry: Ancestry = attrs.field(default=Ancestry(), kw_only=True)
+    earlier_endings: tuple[StopReason, ...] = attrs.field(default=(), kw_only=True)
 
     @property
     def offered_tools(self) -> list[dict[str, Any]]:

@@ -66,10 +66,14 @@ class HttpError:
     """A provider's refusal. Pi retries 429 and 5xx.
 
     A retry gets the script's next step, or this step again if this step is the last.
+
+    Attributes:
+        headers: More headers of the response, such as `{"Retry-After": "20"}`.
     """
 
     status: int
     message: str = "scripted error"
+    headers: Mapping[str, str] = attrs.field(factory=dict, hash=False, kw_only=True)
 
 
 @public_in("nursery_agents.testing")

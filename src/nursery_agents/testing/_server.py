@@ -73,8 +73,8 @@ class ScriptServer:
         async def send(*parts: h11.Event) -> None:
             await stream.send_all(b"".join(http.send(part) or b"" for part in parts))
 
-        def head(status: int, content_type: str) -> h11.Response:
-            headers = [("content-type", content_type), ("connection", "close")]
+        def head(status: int, content_type: str, *more: tuple[str, str]) -> h11.Response:
+            headers = [("content-type", content_type), ("connection", "close"), *more]
             return h11.Response(status_code=status, headers=headers)
 
         prompt_and_turn = (request.prompt, request.turn)
@@ -85,7 +85,8 @@ class ScriptServer:
             self._failures[prompt_and_turn] = request.attempt + 1
         if isinstance(reply, HttpError):
             body = h11.Data(_openai.error_body(reply.message))
-            await send(head(reply.status, "application/json"), body, h11.EndOfMessage())
+            response = head(reply.status, "application/json", *reply.headers.items())
+            await send(response, body, h11.EndOfMessage())
             return
         await send(head(200, "text/event-stream"))
         for piece in reply.pieces:
