@@ -61,10 +61,12 @@ def open_folder(
     earlier: Sequence[Attempt],
     services: Services,
     attempt: FolderUser,
+    on_top_of: Changes | None = None,
 ) -> AbstractAsyncContextManager[Folder]:
     """Open the folder in which one attempt works: a new worktree, if the task asks for one.
 
     Leaving a worktree saves the work, shielded, and passes the changes to `attempt.keep`.
+    With `on_top_of`, the worktree starts from the work of an earlier child.
 
     Raises:
         WorktreeError: On entry.
