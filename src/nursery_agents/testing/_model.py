@@ -27,10 +27,14 @@ class ScriptedModel:
         name: The model's `provider/id`, which is the default model in `agent_dir`.
         agent_dir: The temporary folder that Pi takes for the user's configuration.
         env: The variables that make Pi use `agent_dir`.
+        base_url: The address of the server, for a client that does not use `agent_dir`.
+        api_key: The key that the server demands. Each server makes up its own key.
     """
 
-    def __init__(self, server: ScriptServer, folder: Path) -> None:
+    def __init__(self, server: ScriptServer, folder: Path, base_url: str) -> None:
         self.name = MODEL
+        self.base_url = base_url
+        self.api_key = server.key
         self.agent_dir = folder / "agent"
         self.env: Mapping[str, str] = {
             "PI_CODING_AGENT_DIR": str(self.agent_dir),
@@ -51,18 +55,19 @@ class ScriptedModel:
         return SubprocessRunner(command, env=env, **options)
 
 
-def _configure_pi(agent_dir: Path, port: int, key: str, settings: Mapping[str, Any]) -> None:
-    """Write a Pi configuration whose default model is the server on this port. This blocks."""
+def _configure_pi(model: ScriptedModel, settings: Mapping[str, Any]) -> None:
+    """Write a Pi configuration whose default model is the scripted model. This blocks."""
     provider, model_id = MODEL.split("/")
     cost = {**DOLLARS_PER_MILLION, "cacheRead": 0, "cacheWrite": 0}
     # A task is refused a thinking level that its model lacks, so this model has them all.
     thinking = {"reasoning": True, "thinkingLevelMap": {"xhigh": "xhigh", "max": "max"}}
     endpoint = {
-        "baseUrl": f"http://127.0.0.1:{port}/v1",
+        "baseUrl": model.base_url,
         "api": "openai-completions",
-        "apiKey": key,
+        "apiKey": model.api_key,
         "models": [{"id": model_id, "cost": cost, "input": ["text", "image"], **thinking}],
     }
+    agent_dir = model.agent_dir
     agent_dir.mkdir()
     (agent_dir / "models.json").write_text(json.dumps({"providers": {provider: endpoint}}))
     defaults = {"defaultProvider": provider, "defaultModel": model_id}
@@ -94,11 +99,9 @@ async def open_scripted_model(
         [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
         async with listener, open_transparent_nursery() as nursery:
             server = ScriptServer(script)
-            model = ScriptedModel(server, Path(folder.tmp))
             port = listener.socket.getsockname()[1]
-            await in_thread(
-                partial(_configure_pi, model.agent_dir, port, server.key, settings or {})
-            )
+            model = ScriptedModel(server, Path(folder.tmp), f"http://127.0.0.1:{port}/v1")
+            await in_thread(partial(_configure_pi, model, settings or {}))
             serve = partial(trio.serve_listeners, handler_nursery=nursery)
             await nursery.start(serve, server.serve, [listener])
             try:

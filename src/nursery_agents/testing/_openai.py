@@ -32,6 +32,8 @@ def read_request(body: bytes) -> Request:
             for part in message["content"]
             if "image_url" in part
         ),
+        temperature=payload.get("temperature"),
+        max_output_tokens=payload.get("max_completion_tokens", payload.get("max_tokens")),
     )
 
 

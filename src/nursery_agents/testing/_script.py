@@ -90,6 +90,8 @@ class Request:
         tools: The names of the tools on offer.
         model: The id that was asked for.
         images: The media type of each image in the user's messages.
+        temperature: The temperature that was asked for, if any.
+        max_output_tokens: The limit on the reply's length, if any.
     """
 
     prompt: str
@@ -101,6 +103,8 @@ class Request:
     system_prompt: str
     model: str = MODEL.partition("/")[2]
     images: tuple[str, ...] = ()
+    temperature: float | None = None
+    max_output_tokens: int | None = None
 
 
 Step: TypeAlias = str | Call | Reply | HttpError
