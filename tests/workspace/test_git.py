@@ -298,19 +298,6 @@ async def test_many_objects_and_odd_names_come_back():
     assert git("fsck", "--no-dangling") == ""
 
 
-@pytest.fixture
-def vendor(repository):
-    """The user has checked out `vendor` and `vendor/deep`, and not `unused`. No remote is left."""
-    add = "git -c protocol.file.allow=always submodule -q"
-    sh(
-        f"for n in deep lib; do git init -q ../$n\n"
-        f"(cd ../$n; echo $n > $n.c; git add .; {COMMIT} 1); done\n"
-        f"(cd ../lib; {add} add ../deep deep; {COMMIT} 2)\n"
-        f"{add} add ../lib vendor; {add} add ../deep unused; {add} update --init --recursive\n"
-        f"{COMMIT} submodules; git submodule -q deinit -f unused; rm -rf ../lib ../deep"
-    )
-
-
 @pytest.mark.usefixtures("vendor")
 async def test_submodules_are_filled_from_the_users_copies_and_a_clean_folder_goes():
     result = await work("cat vendor/lib.c vendor/deep/deep.c; git status --short; ls unused")

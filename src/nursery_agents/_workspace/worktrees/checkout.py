@@ -42,6 +42,19 @@ class Tracked(NamedTuple):
     is_base: bool
 
 
+@attrs.frozen
+class EarlierWork:
+    """The work of an earlier child, with which a checkout goes on.
+
+    Attributes:
+        base: The commit from which the whole work counts.
+        commit: Where the earlier child left its branch, which may have moved on since.
+    """
+
+    base: str
+    commit: str
+
+
 @attrs.frozen(kw_only=True)
 class Checkout:
     """One checkout in a worktree, as plain data that a claim stores.
@@ -51,6 +64,7 @@ class Checkout:
 
     Attributes:
         prefix: The path from the worktree's top, with a slash at the end. Empty for the top.
+        base: The commit that was checked out, which contains any `earlier` work.
         settings: What git must know about the file system.
         lfs_storage: Where Git LFS keeps its files, relative to a git folder.
     """
@@ -62,6 +76,12 @@ class Checkout:
     base: str
     settings: tuple[str, ...] = ()
     lfs_storage: str = "lfs"
+    earlier: EarlierWork | None = None
+
+    @property
+    def origin(self) -> str:
+        """The commit from which the whole work counts."""
+        return self.base if self.earlier is None else self.earlier.base
 
     def git(self, commands: Commands, index: str = "working-index") -> Git:
         git = self._git_with_users_objects(commands, index)
@@ -84,6 +104,11 @@ class Checkout:
         index = Path(self.private, "base-index")
         await in_thread(partial(shutil.copy2, index, Path(self.folder, ".git/index")))
         return await self._note_base_index(commands)
+
+    async def restore(self, commands: Commands, paths: Iterable[str]) -> None:
+        """Write these files as the base has them."""
+        git = self._git_with_users_objects(commands, "base-index")
+        await git.run("checkout-index", "--force", "-z", "--stdin", stdin=as_records(paths))
 
     async def adopt(self, commands: Commands) -> None:
         """Take on files that are there already, in place of `fill`. Each file counts as touched."""
@@ -236,6 +261,22 @@ class Checkout:
             await git.run(
                 "update-index", "--replace", "-z", "--index-info", stdin=as_records(entries)
             )
+
+
+async def find_differences(git: Git, old: str, new: str) -> dict[str, str | None]:
+    """Return the mode and object that `old` has at each path where the two trees differ.
+
+    The value is None for a path that `old` lacks.
+    """
+    if old == new:
+        return {}
+    options = ("-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
+    fields = await git.records("diff-tree", *options, old, new, "--")
+    differences: dict[str, str | None] = {}
+    for raw, path in zip(fields[::2], fields[1::2], strict=True):
+        mode, _, name, _, status = raw.removeprefix(":").split()
+        differences[path] = None if status == "A" else f"{mode} {name}"
+    return differences
 
 
 def _difference(base: bytes, listing: bytes) -> tuple[dict[str, str], set[str]]:

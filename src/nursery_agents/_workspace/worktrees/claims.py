@@ -36,6 +36,7 @@ from .untracked import Authorship
 
 _T = TypeVar("_T")
 ROOT_VARIABLE: Final = "NURSERY_AGENTS_WORKTREE_ROOT"
+KEPT_SUFFIX: Final = ".kept"
 _CONVERTER: Final = cattrs.Converter(detailed_validation=False)
 
 
@@ -88,7 +89,7 @@ class Claim:
     def __init__(self, folder: Path, lock: WriterLock, record: ClaimRecord) -> None:
         self.folder = folder
         self.private = private_folder(folder)
-        self.kept = Path(f"{folder}.kept")
+        self.kept = Path(f"{folder}{KEPT_SUFFIX}")
         self.lock = lock
         self.record = record
 

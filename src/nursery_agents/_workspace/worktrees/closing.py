@@ -143,20 +143,21 @@ async def _commit(
         submodules = {path.removeprefix(prefix).rstrip("/"): commits.pop(path) for path in inner}
         saved = await Saver(commands, record, state, masker).save(history, submodules)
         names = saved.refs
-        if saved.commit != state.checkout.base:
+        if saved.commit != state.checkout.base or state.checkout.earlier is not None:
             commits[prefix] = saved.commit
-            names = [f"refs/heads/{record.branch}", *names] if prefix else names
+        if prefix and saved.commit != state.checkout.origin:
+            names = [f"refs/heads/{record.branch}", *names]
         refs += [f"{prefix.rstrip('/')}:{name}" if prefix else name for name in names]
         reasons_to_stay += saved.reasons_to_stay
         if not saved.is_whole:
             is_whole = False
     top = record.checkouts[0]
-    changes = Changes(base=top.base, refs=tuple(refs))
-    commit = commits.get("")
-    if commit is None:
+    changes = Changes(base=top.origin, refs=tuple(refs))
+    commit = commits.get("", top.origin)
+    if commit == top.origin:
         return changes, is_whole
     options = ("-r", "-M", "--shortstat", "--ignore-submodules=none")
-    stat = await top.git(commands).line("diff-tree", *options, top.base, commit, "--")
+    stat = await top.git(commands).line("diff-tree", *options, top.origin, commit, "--")
     counts = {word: int(count) for count, word in re.findall(r"(\d+) (file|ins|del)", stat)}
     changes = attrs.evolve(
         changes,
@@ -197,7 +198,7 @@ def _unsaved(claim: Claim, error: Exception) -> Changes:
     if claim.kept.exists():
         why = f"some of its files are in {claim.kept}, and {why}"
     folder = next((str(each) for each in (claim.folder, claim.kept) if each.exists()), None)
-    return Changes(base=claim.record.checkouts[0].base, folder=folder, error=why)
+    return Changes(base=claim.record.checkouts[0].origin, folder=folder, error=why)
 
 
 def _also_stays(claim: Claim, changes: Changes, why: str) -> Changes:
@@ -220,7 +221,7 @@ async def _remove(commands: Commands, claim: Claim) -> Changes | None:
     except (WorktreeError, OSError, trio.TooSlowError) as error:
         if not stays:
             why = f"the worktree could not be removed: {str(error) or 'it took too long'}"
-            base = record.checkouts[0].base if record.checkouts else ""
+            base = record.checkouts[0].origin if record.checkouts else ""
             return _also_stays(claim, changes or Changes(base=base), why)
     with trio.move_on_after(PATIENCE):
         if record.is_linked and not stays:

@@ -29,7 +29,7 @@ async def find_lossy_files(commands: Commands, state: CheckoutState) -> list[str
     git = attrs.evolve(git, env={**git.env, "GIT_LFS_SKIP_SMUDGE": "0"})
     options = (f"--prefix={restored}/", "--force", "-z", "--stdin")
     await git.run("checkout-index", *options, stdin=as_records(converted))
-    span = (checkout.base, state.tree, "--")
+    span = (checkout.origin, state.tree, "--")
     changed = set(await git.records("diff-tree", "-r", "-z", "--name-only", *span))
 
     def is_lossy(path: str) -> bool:

@@ -19,18 +19,6 @@ _POINTER_BYTES: Final = 1024
 _CHUNK_BYTES: Final = 1024 * 1024
 
 
-class Leak(NamedTuple):
-    """A file with secrets that no file of the base has.
-
-    Attributes:
-        names: The names of the secrets' variables.
-        base_entry: The file's mode and object in the base, or None if the file is new.
-    """
-
-    names: set[str]
-    base_entry: str | None
-
-
 class CleanTrees:
     """Remembers the last tree of each checkout that a search found free of secrets.
 
@@ -73,10 +61,6 @@ class _Change(NamedTuple):
     old_object: str
     new_object: str
     status: str
-
-    @property
-    def base_entry(self) -> str | None:
-        return None if self.status == "A" else f"{self.old_mode} {self.old_object}"
 
 
 def _by_bytes(masker: Masker) -> dict[bytes, str]:
@@ -161,8 +145,8 @@ def secrets_in_file(masker: Masker, file: Path) -> set[str]:
 
 async def find_leaking_files(
     commands: Commands, state: CheckoutState, masker: Masker, clean_trees: CleanTrees
-) -> dict[str, Leak]:
-    """Return the changed files that have new secrets, by their paths from the checkout's top.
+) -> dict[str, set[str]]:
+    """Return the names of the new secrets in each changed file, by its path in the checkout.
 
     A tree in `clean_trees` is not searched again, and a tree that proves clean is added there.
     Raises `WorktreeError` or `OSError`.
@@ -171,7 +155,7 @@ async def find_leaking_files(
         return {}
     options = ("-r", "-z", "--raw", "--no-renames", "--diff-filter=d", "--ignore-submodules=all")
     git = state.checkout.git(commands)
-    fields = await git.records("diff-tree", *options, state.checkout.base, state.tree, "--")
+    fields = await git.records("diff-tree", *options, state.checkout.origin, state.tree, "--")
     changes = {
         path: _Change(*raw.removeprefix(":").split())
         for raw, path in zip(fields[::2], fields[1::2], strict=True)
@@ -182,8 +166,8 @@ async def find_leaking_files(
     if found.is_final and not any(found.secrets):
         clean_trees.add(state, masker)
     return {
-        path: Leak({masker.secrets[value] for value in secrets}, change.base_entry)
-        for (path, change), secrets in zip(changes.items(), found.secrets, strict=True)
+        path: {masker.secrets[value] for value in secrets}
+        for path, secrets in zip(changes, found.secrets, strict=True)
         if secrets
     }
 
@@ -200,8 +184,8 @@ async def history_leaks(
     return any(found.secrets)
 
 
-def explain_leaks(leaks: Iterable[tuple[str, Leak]]) -> list[str]:
-    return [f"{path} ({', '.join(sorted(leak.names))})" for path, leak in leaks]
+def explain_leaks(leaks: Iterable[tuple[str, set[str]]]) -> list[str]:
+    return [f"{path} ({', '.join(sorted(names))})" for path, names in leaks]
 
 
 async def _find_new_secrets(
@@ -218,7 +202,7 @@ async def _find_new_secrets(
     for secrets, path in zip(found, paths, strict=False):
         secrets.update(value for value in masker.secrets if value in path)
     if any(found):
-        listing = await git.run("rev-list", "--objects", f"{state.checkout.base}^{{tree}}", "--")
+        listing = await git.run("rev-list", "--objects", f"{state.checkout.origin}^{{tree}}", "--")
         in_base = await _search_objects(git, masker, _object_names(listing))
         known = {value for value in masker.secrets if os.fsencode(value) in listing}
         known.update(*in_base.found)

@@ -27,6 +27,7 @@ from .repository import (
     require_free_prefix,
     resolve_base,
 )
+from .starting_point import StartingPoint, find_start_of_submodule
 
 _PYTHON_HOOK: Final = Path(__file__).with_name("python_hook.py")
 _LABEL_CHARS: Final = 40
@@ -52,26 +53,28 @@ def new_record(task: Task[object], name: str) -> ClaimRecord:
 
 
 async def fill_worktree(
-    commands: Commands, claim: Claim, repository: Repository, base: str, *, has_setup: bool
+    commands: Commands, claim: Claim, repository: Repository, top: StartingPoint, *, has_setup: bool
 ) -> None:
-    """Check out `base` with the user's submodules. Raises `WorktreeError` or `OSError`."""
+    """Check out `top` with the user's submodules. Raises `WorktreeError` or `OSError`."""
     await in_thread(partial(claim.private.mkdir, 0o700))
     settings = await in_thread(partial(probe_file_system, claim.private))
-    pending = [("", repository, base)]
+    pending = [("", repository, top)]
     while pending:
-        prefix, source, commit = pending.pop()
+        prefix, source, start = pending.pop()
         checkout = Checkout(
             folder=str(claim.folder / prefix),
             private=str(claim.private / str(len(claim.record.checkouts))),
             prefix=prefix,
             repository=source,
-            base=commit,
+            base=start.commit,
+            earlier=start.earlier,
             settings=settings,
         )
         for path, wanted in (await _fill_checkout(commands, claim, checkout)).items():
-            copy = await _users_copy(commands, Path(source.top, path), wanted, has_setup=has_setup)
+            inner = await find_start_of_submodule(commands, source, start, path, wanted)
+            copy = await _users_copy(commands, Path(source.top, path), inner, has_setup=has_setup)
             if copy is not None:
-                pending.append((f"{prefix}{path}/", copy, wanted))
+                pending.append((f"{prefix}{path}/", copy, inner))
     await in_thread(partial(_install_python_hook, claim.folder, repository.top))
 
 
@@ -105,7 +108,7 @@ async def _fill_checkout(commands: Commands, claim: Claim, checkout: Checkout) -
 
 
 async def _users_copy(
-    commands: Commands, folder: Path, commit: str, *, has_setup: bool
+    commands: Commands, folder: Path, start: StartingPoint, *, has_setup: bool
 ) -> Repository | None:
     """Return the user's repository of a submodule, or None if the submodule is to stay empty."""
     if not await in_thread((folder / ".git").exists):
@@ -114,12 +117,17 @@ async def _users_copy(
     if subfolder:  # The folder's `.git` is no repository, so git has found an outer repository.
         return None
     try:
-        await resolve_base(commands, folder, commit)
+        await resolve_base(commands, folder, start.commit)
     except WorktreeError:
+        if start.earlier is not None:
+            raise WorktreeError(
+                f"the earlier work is gone: the submodule {folder} does not have the commit "
+                f"{start.commit}"
+            ) from None
         if has_setup:  # The set-up may fetch the commit.
             return None
         raise WorktreeError(
-            f"the submodule {folder} lacks the commit {commit}, which the base needs. "
+            f"the submodule {folder} lacks the commit {start.commit}, which the base needs. "
             "Run `git fetch` there"
         ) from None
     return repository

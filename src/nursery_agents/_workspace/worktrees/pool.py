@@ -14,6 +14,7 @@ import trio
 from ..._secrets.masker import Masker
 from ..._util.services import Services
 from ..._util.threads import in_thread
+from ..._values.policies import Worktree
 from ..._values.reports import Reaped
 from ..._values.result import Attempt, Changes
 from ..._values.task import Task, row_of
@@ -27,6 +28,7 @@ from .git import LOCATING_VARIABLES, WorktreeError
 from .making import fill_worktree, new_record
 from .repository import Repository, find_repository, resolve_base
 from .rescue import Rescuer
+from .starting_point import StartingPoint, find_earlier_work, kept_folder_of
 from .worktree import OpenWorktree, explain_missing
 
 _AT_ONCE: Final = 4
@@ -66,14 +68,17 @@ def open_folder(
     """Open the folder in which one attempt works: a new worktree, if the task asks for one.
 
     Leaving a worktree saves the work, shielded, and passes the changes to `attempt.keep`.
-    With `on_top_of`, the worktree starts from the work of an earlier child.
+
+    With `on_top_of`, the worktree starts from the work of an earlier child, and its checks and its
+    changes cover that work too. An attempt that ends before its agent starts keeps `on_top_of` as
+    its changes, so that another child can still go on from that attempt.
 
     Raises:
         WorktreeError: On entry.
     """
     if task.worktree is None:
         return nullcontext(Folder(task))
-    return _pool(services).open(task, child_id, earlier, attempt)
+    return _pool(services).open(task, child_id, earlier, attempt, on_top_of)
 
 
 async def forget_folders(services: Services, child_id: str) -> None:
@@ -98,14 +103,19 @@ class _Worktrees(trio.abc.AsyncResource):
         self._services = services
         self._rescuer = Rescuer(self._close_abandoned)
         self._unreported: dict[str, list[Claim]] = defaultdict(list)
+        self._starts: dict[str, StartingPoint] = {}  # For each child that goes on with work.
         self._makers = trio.Semaphore(_AT_ONCE)
         self._savers = trio.Semaphore(_AT_ONCE)
 
     @asynccontextmanager
     async def open(
-        self, task: Task[object], child_id: str, earlier: Sequence[Attempt], attempt: FolderUser
+        self,
+        task: Task[object],
+        child_id: str,
+        earlier: Sequence[Attempt],
+        attempt: FolderUser,
+        on_top_of: Changes | None,
     ) -> AsyncIterator[Folder]:
-        name = f"{child_id}-{len(earlier) + 1}" if earlier else child_id
         claims: list[Claim] = []
         folder = None
         try:
@@ -113,22 +123,25 @@ class _Worktrees(trio.abc.AsyncResource):
                 try:
                     with trio.fail_after(PATIENCE):
                         folder = await self._make(
-                            task, name, earlier, attempt.masker, claims.append
+                            task, child_id, earlier, on_top_of, attempt.masker, claims.append
                         )
                 except (OSError, trio.TooSlowError) as error:
                     why = str(error) or f"it took over {PATIENCE:g} s"
                     raise WorktreeError(f"could not make a worktree: {why}") from None
             yield folder
         finally:
+            if on_top_of is not None and not claims:
+                attempt.keep(on_top_of, is_saved=True)
             for claim in claims:
                 history = folder.worktree.history if folder and folder.worktree else CheckHistory()
                 changes, is_saved = await self._close(
                     claim, history, attempt.reaped, attempt.masker
                 )
-                if changes is None and folder is not None:
-                    changes = Changes(base=claim.record.checkouts[0].base)
-                if changes is not None:
-                    attempt.keep(changes, is_saved=is_saved)
+                reported = changes or on_top_of
+                if reported is None and folder is not None:
+                    reported = Changes(base=claim.record.checkouts[0].origin)
+                if reported is not None:
+                    attempt.keep(reported, is_saved=is_saved)
                 if changes is not None and changes.folder is not None:
                     # Keep the claim, so that after a kill a later run reports the folder.
                     self._unreported[child_id].append(claim)
@@ -136,6 +149,7 @@ class _Worktrees(trio.abc.AsyncResource):
                     await in_shielded_thread(claim.give_up)
 
     async def forget(self, child_id: str) -> None:
+        self._starts.pop(child_id, None)
         for claim in self._unreported.pop(child_id, ()):
             await in_shielded_thread(claim.give_up)
 
@@ -152,31 +166,36 @@ class _Worktrees(trio.abc.AsyncResource):
     async def _make(
         self,
         task: Task[object],
-        name: str,
+        child_id: str,
         earlier: Sequence[Attempt],
+        on_top_of: Changes | None,
         masker: Masker,
         on_claimed: Callable[[Claim], None],
     ) -> Folder:
         """Make a worktree. `on_claimed` gets the claim at once, to close even after a failure."""
         options = task.worktree
-        row = row_of(task)
         assert task.cwd is not None
         assert options is not None
-        if row and row.path and row.base_lacks_path and not (options.setup or options.copy):
-            raise WorktreeError(explain_missing(row.path))
-        fixed = [attempt.changes.base for attempt in earlier if attempt.changes]
-        wanted = next(filter(None, [*fixed, row.commit if row else None, options.base]))
         async with Commands(self._services) as commands:
             repository, subfolder = await find_repository(commands, task.cwd)
-            base = await resolve_base(commands, task.cwd, wanted)
+            if on_top_of is None:
+                base = _choose_base(task, options, earlier)
+                start = StartingPoint(await resolve_base(commands, task.cwd, base))
+            elif child_id in self._starts:  # The branch may have moved since the first attempt.
+                start = self._starts[child_id]
+            else:
+                start = await find_earlier_work(commands, task.cwd, on_top_of)
+                self._starts[child_id] = start
+        name = f"{child_id}-{len(earlier) + 1}" if earlier else child_id
         home = await self.rescue(repository, masker)
         masked_key = None if task.key is None else masker.text(task.key)
         record = new_record(attrs.evolve(task, key=masked_key), name)
         claim = await in_thread(partial(Claim.make, home / name, record))
         on_claimed(claim)
-        worktree = OpenWorktree(claim, task, subfolder)
+        kept = None if on_top_of is None else kept_folder_of(on_top_of)
+        worktree = OpenWorktree(claim, task, subfolder, kept)
         async with Commands(self._services, claim.lock.fd, spared=True) as commands:
-            await fill_worktree(commands, claim, repository, base, has_setup=bool(options.setup))
+            await fill_worktree(commands, claim, repository, start, has_setup=bool(options.setup))
             await worktree.copy_from(commands, Path(repository.top))
         checkout = _users_checkout(repository, Location.of(task.env))
         unset = {each: None for each in LOCATING_VARIABLES if each in os.environ}
@@ -199,6 +218,15 @@ class _Worktrees(trio.abc.AsyncResource):
     async def _close_abandoned(self, claim: Claim, masker: Masker) -> Changes | None:
         closed = await self._close(claim, CheckHistory(), None, masker)
         return closed.changes
+
+
+def _choose_base(task: Task[object], options: Worktree, earlier: Sequence[Attempt]) -> str:
+    """Return the base of a task that starts afresh. Raises `WorktreeError`."""
+    row = row_of(task)
+    if row and row.path and row.base_lacks_path and not (options.setup or options.copy):
+        raise WorktreeError(explain_missing(row.path))
+    fixed = [attempt.changes.base for attempt in earlier if attempt.changes]
+    return next(filter(None, [*fixed, row.commit if row else None, options.base]))
 
 
 def _users_checkout(repository: Repository, parents: Location | None) -> str:

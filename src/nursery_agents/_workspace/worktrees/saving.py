@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -12,12 +12,14 @@ from ..._util.threads import in_thread
 from ..commands import Commands
 from .agents_git import AgentsGit
 from .check_history import CheckHistory
+from .checkout import find_differences
 from .claims import ClaimRecord
 from .files import files_below, sync
 from .git import WorktreeError
 from .leaks import explain_leaks, find_leaking_files, history_leaks, secrets_in_file
 from .patterns import all_parents, is_below, name_some
 from .repository import is_shared_ref, list_new_objects, parse_refs
+from .set_up_note import read_note, write_message
 from .snapshot import CheckoutState
 
 _FALLBACK_IDENTITY: Final = (
@@ -34,7 +36,7 @@ class Saved(NamedTuple):
     """What has been saved of one checkout.
 
     Attributes:
-        commit: The branch's commit, or the base if nothing has changed.
+        commit: The branch's commit, or the checkout's `origin` if there is no work.
         refs: The other refs that were saved.
         reasons_to_stay: Why the folder must stay.
         is_whole: False if the commit lacks a file because of a secret in that file.
@@ -92,37 +94,61 @@ class Saver:
             reasons_to_stay.append(
                 f"these files have a secret in them, and are not committed: {files}"
             )
-            entries = {path: leak.base_entry for path, leak in leaks.items()}
+            changed = await find_differences(self._git, self._checkout.base, chosen.tree)
+            entries = {path: entry for path, entry in changed.items() if path in leaks}
             tree = await self._checkout.with_entries(self._commands, chosen.tree, entries)
             chosen = chosen._replace(tree=tree)
-        commit = await self._save_branch(chosen, submodules)
+        from_set_up = await self._find_changes_of_set_up(history, chosen.tree)
+        commit = await self._save_branch(chosen, submodules, from_set_up)
         refs = []
         try:
             for name, state in extra.items():
-                own_refs[f"{self._branch}.{name}"] = await self._commit(state.tree, state, None)
+                own_refs[f"{self._branch}.{name}"] = await self._commit(state.tree, state)
             refs = await self._save_refs(own_refs)
         except WorktreeError as error:
             reasons_to_stay.append(f"the agent's other refs could not be saved: {error}")
         return Saved(commit, refs, reasons_to_stay, is_whole=not leaks)
 
-    async def _save_branch(self, state: CheckoutState, submodules: Mapping[str, str]) -> str:
+    async def _find_changes_of_set_up(self, history: CheckHistory, tree: str) -> set[str]:
+        """Return the files that the set-up has changed, and that `tree` has in just that state."""
+        prefix = self._checkout.prefix
+        origin = self._checkout.origin
+        without_work = history.without_work.get(prefix, origin)
+        changed = await find_differences(self._git, origin, without_work)
+        if not changed:
+            return set()
+        work = await find_differences(self._git, without_work, tree)
+        filled = {checkout.prefix for checkout in self._record.checkouts}
+        return {path for path in changed if path not in work and f"{prefix}{path}/" not in filled}
+
+    async def _save_branch(
+        self, state: CheckoutState, submodules: Mapping[str, str], from_set_up: Set[str]
+    ) -> str:
         # The branch exists already if a run was killed as it saved this worktree.
         old = await self._repository.refs(self._commands, self._branch)
         tree = await self._checkout.with_submodules(self._commands, state.tree, submodules)
-        commit = await self._commit(tree, state, old.get(self._branch))
-        if commit != self._checkout.base:
+        commit = await self._commit(tree, state, old.get(self._branch), from_set_up)
+        if commit != self._checkout.origin:
             await self._send([commit])
             await self._repository.break_lock(self._branch)
             await self._repository.set_refs(self._commands, {self._branch: commit}, old)
         return commit
 
-    async def _commit(self, tree: str, state: CheckoutState, earlier: str | None) -> str:
+    async def _commit(
+        self,
+        tree: str,
+        state: CheckoutState,
+        earlier: str | None = None,
+        from_set_up: Set[str] = frozenset(),
+    ) -> str:
         """Return a commit of `tree` that descends from the agent's HEAD and from its branch.
 
         `earlier` is the commit that a killed run has already put on the user's copy of the branch.
+        The commit's note names exactly the files in `from_set_up`.
         """
         git = self._git
         base = self._checkout.base
+        origin = self._checkout.origin
         agents = state.agents_git
         parents = [agents.head or base, *agents.merging]
         for tip in (agents.refs.get(self._branch, base), earlier or base):
@@ -135,14 +161,20 @@ class Saver:
         first, *others = parents
         if first == earlier and not any([await self._has_more(each, [first]) for each in others]):
             parents = [first]
-        if parents == [first] and await git.line("rev-parse", f"{first}^{{tree}}") == tree:
+        if (
+            parents == [first]
+            and await git.line("rev-parse", f"{first}^{{tree}}") == tree
+            and (first in (origin, earlier) or await read_note(git, first, origin) == from_set_up)
+        ):
             return first
         options = [word for parent in parents for word in ("-p", parent)]
-        command = ("commit-tree", *options, "-m", self._record.subject, tree)
+        command = ("commit-tree", *options, tree)
+        message = write_message(self._record.subject, origin, from_set_up)
         try:
-            return await git.line(*command)
+            name = await git.run(*command, stdin=message)
         except WorktreeError:  # git may not know who the user is.
-            return await git.line(*_FALLBACK_IDENTITY, *command)
+            name = await git.run(*_FALLBACK_IDENTITY, *command, stdin=message)
+        return name.decode().strip()
 
     async def _has_more(self, tip: str, others: list[str]) -> bool:
         """Whether `tip` has a commit that none of `others` has."""

@@ -79,6 +79,10 @@ class Authorship:
     def end_set_up(self, found: Mapping[str, Untracked]) -> None:
         self.provided = {path: each.signature for path, each in found.items()}
 
+    def disown(self, found: Mapping[str, Untracked]) -> None:
+        """Count these files as a check's, until the agent changes them."""
+        self.from_checks |= {path: each.signature for path, each in found.items()}
+
     def begin_check(self, agents_own: Iterable[str], hidden: Iterable[str]) -> None:
         self.before_check = [*agents_own]
         self.hidden = [*hidden]

@@ -18,6 +18,7 @@ from .agents_git import locate_git_folder
 from .check_history import CheckHistory
 from .claims import Claim
 from .copying import copy_files, differs_from_original, find_files_to_copy
+from .earlier_work import find_trees_without_work, restore_committed_files, restore_kept_files
 from .files import move_files, remove_empty_folders
 from .git import WorktreeError
 from .git_folder import exclude_from_git
@@ -32,12 +33,15 @@ _WORD: Final = re.compile(r"""[^\s"'`;&|<>()=]+""")
 class OpenWorktree:
     """A worktree in which an attempt is at work. The methods raise `WorktreeError`.
 
+    Args:
+        kept: The folder with the files that an earlier child left outside git, if any.
+
     Attributes:
         cwd: The task's folder in the worktree.
         history: What the checks have seen, for the commit.
     """
 
-    def __init__(self, claim: Claim, task: Task[object], subfolder: str) -> None:
+    def __init__(self, claim: Claim, task: Task[object], subfolder: str, kept: Path | None) -> None:
         assert task.worktree is not None
         self.cwd = claim.folder / subfolder
         self.history = CheckHistory()
@@ -45,6 +49,7 @@ class OpenWorktree:
         self._task = task
         self._options: Worktree = task.worktree
         self._subfolder = subfolder
+        self._kept = kept
         self._authorship = claim.record.authorship
         self._start: dict[str, str] = {}  # The trees after the set-up, by prefix.
         self._excluded: set[str] = set()
@@ -65,16 +70,32 @@ class OpenWorktree:
         """Mark the end of the set-up. Any later change outside a check is the agent's work."""
         row = row_of(self._task)
         needed = row.path if row is not None and row.needs_path else None
+        goes_on = self._claim.record.checkouts[0].earlier is not None
         with _explained():
-            if needed is not None and not await in_thread((self.cwd / needed).exists):
+            # The earlier work may have moved or deleted the row's file.
+            if needed and not goes_on and not await in_thread((self.cwd / needed).exists):
                 raise WorktreeError(explain_missing(needed))
-            if self._options.copy or self._options.setup is not None:
+            if goes_on or self._options.copy or self._options.setup is not None:
                 snapshot = await take_snapshot(commands, self._claim, adds_files=False)
+                if await restore_committed_files(commands, snapshot):
+                    snapshot = await take_snapshot(commands, self._claim, adds_files=False)
                 self._start = snapshot.trees
+                self.history.end_set_up(await find_trees_without_work(commands, snapshot))
                 self._authorship.end_set_up(snapshot.untracked)
                 await in_thread(lambda: self._exclude(snapshot.foreign_paths()))
                 await in_thread(self._guard_copies)
+            if self._kept is not None:
+                await self._restore_kept_files(commands, self._kept)
             await in_thread(partial(self._claim.update, stage="working"))
+
+    async def _restore_kept_files(self, commands: Commands, kept: Path) -> None:
+        """Bring in an earlier child's files as the agent's own, so that no check relies on them."""
+        await restore_kept_files(commands, self._claim, kept)
+        snapshot = await take_snapshot(commands, self._claim)
+        # A file that git would add was kept only because a check may have made the file.
+        addable = {p: each for p, each in snapshot.agents_own.items() if each.kind is Kind.NEW}
+        self._authorship.disown(addable)
+        await in_thread(partial(self._exclude, addable))
 
     async def check_for_secrets(self, commands: Commands, masker: Masker) -> str | None:
         """Check only for secrets, in a task with no other check. Return the failure, if any."""
@@ -96,7 +117,7 @@ class OpenWorktree:
         self.history.begin_check()
         with _explained():
             before = await take_snapshot(commands, self._claim)
-            changed = await before.changed_paths(commands, self._start)
+            changed = await before.changed_paths(commands, self.history.without_work)
             altered = await in_thread(partial(self._altered_copies, before))
             failure = self._broken_rule(before, changed, altered)
             if failure is None:
@@ -115,10 +136,10 @@ class OpenWorktree:
             still_changed = changed
             leak = None
             if after.trees != before.trees:
-                still_changed = await after.changed_paths(commands, self._start)
+                still_changed = await after.changed_paths(commands, self.history.without_work)
+                if changed - still_changed or await self._is_edit_undone(commands, before, after):
+                    self.history.note_undone(before)
                 leak = await self._find_secrets(commands, after, masker())
-        if changed - still_changed:
-            self.history.note_undone(before)
         if failure is not None:
             return f"{failure}\n\n{_explain_hidden(hidden)}" if hidden else failure
         failure = self._broken_rule(after, still_changed, []) or leak
@@ -126,6 +147,13 @@ class OpenWorktree:
             return f"The check passed, but changed files as it ran. {failure}"
         self.history.note_passed(after)
         return None
+
+    async def _is_edit_undone(self, commands: Commands, before: Snapshot, after: Snapshot) -> bool:
+        """Whether a check has put an edited file back to the state that an earlier child left."""
+        if self._start == self.history.without_work:
+            return False
+        edited = await before.changed_paths(commands, self._start)
+        return bool(edited - await after.changed_paths(commands, self._start))
 
     async def _find_secrets(
         self, commands: Commands, snapshot: Snapshot, masker: Masker
@@ -155,6 +183,11 @@ class OpenWorktree:
         allowed = ", ".join(self._options.allow_paths or ()) or "no file at all"
         names = name_some([os.path.relpath(f"/{path}", f"/{self._subfolder}") for path in outside])
         failure = f"This task may change only {allowed}. Undo the changes to: {names}"
+        for state in snapshot.states.values():
+            checkout = state.checkout
+            if checkout.earlier is not None:
+                where = f" in {checkout.prefix}" if checkout.prefix else ""
+                failure += f"\nChanges{where} count from {checkout.origin}, even if committed."
         if altered_copies:
             failure += "\nIf git does not track a file, copy it from $NURSERY_AGENTS_CHECKOUT."
         return failure
