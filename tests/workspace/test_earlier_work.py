@@ -72,6 +72,7 @@ async def test_each_child_adds_to_the_work_on_a_branch_of_its_own():
     assert len(all_three) == 3
 
 
+@pytest.mark.extended
 async def test_without_earlier_changes_the_child_starts_from_the_earlier_base():
     first = await completed("true")
     commit_all("touch later")
@@ -114,12 +115,13 @@ async def test_a_forbidden_edit_of_the_earlier_child_fails_until_it_is_undone():
     assert changed_files(result.changes) == ["sub/new"]
 
 
+@pytest.mark.extended
 async def test_undoing_all_of_the_work_is_no_change():
     result = await go_on(await completed("touch one"), "rm one", require_changes=True)
     assert "requires a change" in result.error
 
 
-@pytest.mark.parametrize("then", ["true", f"git add -A; {COMMIT} mine"])
+@pytest.mark.parametrize("then", [extended("true"), f"git add -A; {COMMIT} mine"])
 async def test_no_child_answers_for_what_only_the_set_up_changed(then):
     rules = {"setup": "echo built >> a.txt", "allow_paths": ["sub"]}
     first = await completed(f"touch sub/one; {then}", **rules)
@@ -131,6 +133,7 @@ async def test_no_child_answers_for_what_only_the_set_up_changed(then):
     assert "Undo the changes to: a.txt" in (await go_on(third, "true", **rules)).error
 
 
+@pytest.mark.extended
 async def test_the_set_ups_changes_are_not_the_change_that_is_required():
     first = await completed("true", setup="echo built > a.txt")
     result = await go_on(first, "true", setup="echo built > a.txt", require_changes=True)
@@ -145,6 +148,7 @@ async def test_the_set_up_neither_overwrites_nor_excuses_an_earlier_edit():
     assert show(result.changes, "a.txt") == "built\nmine"
 
 
+@pytest.mark.extended
 async def test_an_agents_own_message_does_not_pass_for_the_note_on_the_set_up():
     noted = await completed("true", setup="echo built > a.txt")
     first = await completed(
@@ -180,6 +184,7 @@ async def test_ignored_files_come_along_and_are_still_the_agents_own():
     assert "is gone" in await refusal(second)
 
 
+@pytest.mark.extended
 async def test_an_earlier_edit_of_a_copied_file_is_judged():
     sh("echo users > ignored")
     first = await completed("echo mine > ignored", copy=["ignored"])
@@ -187,6 +192,7 @@ async def test_an_earlier_edit_of_a_copied_file_is_judged():
     assert "Undo the changes to: ignored" in result.error
 
 
+@pytest.mark.extended
 async def test_kept_files_overwrite_neither_a_newer_commit_nor_the_target_of_a_link(tmp_path):
     first = await completed("touch one; echo old > ignored; mkdir sub/ignored; touch sub/ignored/x")
     commit_on(first.branch, "echo users > ignored; git add -f ignored")
@@ -218,7 +224,8 @@ async def test_work_in_submodules_goes_on_and_is_judged_file_by_file():
 
 
 @pytest.mark.usefixtures("vendor")
-@pytest.mark.parametrize("setup", ["true", extended(None)])
+@pytest.mark.parametrize("setup", ["true", None])
+@pytest.mark.extended
 async def test_work_that_is_gone_from_a_submodule_is_refused(setup):
     first = await completed("echo fix > vendor/fix.c")
     sh(f"cd vendor; git branch -D {first.branch}; git gc -q --prune=now")
@@ -236,6 +243,7 @@ trio.run(lambda: go_on(Changes(**json.loads(sys.argv[2])), "touch two", verify=d
 
 
 @pytest.mark.usefixtures("orphanage")
+@pytest.mark.extended
 async def test_a_rescue_saves_the_work_on_top_of_the_earlier_work():
     first = await completed("touch one")
     fields = json.dumps(attrs.asdict(first))
