@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Final, Literal
 
 import trio
 
@@ -15,8 +15,16 @@ from .._util.threads import in_thread
 from ..process.keepers.folders import Folder, sweep
 from ..process.support import require_posix
 from ..runners import SubprocessRunner
+from . import _anthropic, _openai, _openai_responses
 from ._script import DOLLARS_PER_MILLION, MODEL, Request, Script
 from ._server import ScriptServer
+from ._wire import WireFormat
+
+_FORMATS: Final[Mapping[str, WireFormat]] = {
+    "openai-completions": _openai,
+    "openai-responses": _openai_responses,
+    "anthropic-messages": _anthropic,
+}
 
 
 @public_in("nursery_agents.testing")
@@ -55,7 +63,7 @@ class ScriptedModel:
         return SubprocessRunner(command, env=env, **options)
 
 
-def _configure_pi(model: ScriptedModel, settings: Mapping[str, Any]) -> None:
+def _configure_pi(model: ScriptedModel, api: str, settings: Mapping[str, Any]) -> None:
     """Write a Pi configuration whose default model is the scripted model. This blocks."""
     provider, model_id = MODEL.split("/")
     cost = {**DOLLARS_PER_MILLION, "cacheRead": 0, "cacheWrite": 0}
@@ -63,7 +71,7 @@ def _configure_pi(model: ScriptedModel, settings: Mapping[str, Any]) -> None:
     thinking = {"reasoning": True, "thinkingLevelMap": {"xhigh": "xhigh", "max": "max"}}
     endpoint = {
         "baseUrl": model.base_url,
-        "api": "openai-completions",
+        "api": api,
         "apiKey": model.api_key,
         "models": [{"id": model_id, "cost": cost, "input": ["text", "image"], **thinking}],
     }
@@ -84,24 +92,35 @@ def _make_folder() -> Folder:
 @public_in("nursery_agents.testing")
 @protected_context
 async def open_scripted_model(
-    script: Script, *, settings: Mapping[str, Any] | None = None
+    script: Script,
+    *,
+    api: Literal[
+        "openai-completions", "openai-responses", "anthropic-messages"
+    ] = "openai-completions",
+    settings: Mapping[str, Any] | None = None,
 ) -> AsyncIterator[ScriptedModel]:
-    """Serve `script` as an OpenAI-compatible model on loopback, for the length of the block.
+    """Serve `script` as a model on loopback, for the length of the block.
 
     A request that the script does not cover cancels the block and raises `UnscriptedTaskError`.
 
     Args:
+        api: The API to speak, by Pi's name for it: OpenAI's chat completions, OpenAI's Responses
+            or Anthropic's Messages.
         settings: More entries for the `settings.json` that Pi will read.
     """
+    if api not in _FORMATS:
+        raise ValueError(f"api must be one of {', '.join(_FORMATS)}, not {api!r}")
+    wire = _FORMATS[api]
     require_posix()
     folder = await in_thread(_make_folder)
     try:
         [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
         async with listener, open_transparent_nursery() as nursery:
-            server = ScriptServer(script)
+            server = ScriptServer(script, wire)
             port = listener.socket.getsockname()[1]
-            model = ScriptedModel(server, Path(folder.tmp), f"http://127.0.0.1:{port}/v1")
-            await in_thread(partial(_configure_pi, model, settings or {}))
+            base_url = f"http://127.0.0.1:{port}{wire.BASE_PATH}"
+            model = ScriptedModel(server, Path(folder.tmp), base_url)
+            await in_thread(partial(_configure_pi, model, api, settings or {}))
             serve = partial(trio.serve_listeners, handler_nursery=nursery)
             await nursery.start(serve, server.serve, [listener])
             try:

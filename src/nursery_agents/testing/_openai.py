@@ -1,23 +1,24 @@
-"""The part of OpenAI's chat completions format that Pi uses."""
+"""The part of OpenAI's chat completions format that Pi uses, as a `WireFormat`."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from ._script import Reply, Request, calls_by_id
+from ._wire import first_prompt, media_type, parts_of, text_of
+
+BASE_PATH = "/v1"
 
 
 def read_request(body: bytes) -> Request:
-    """Turn the body of Pi's HTTP request into what a script gets, with an `attempt` of 0."""
     payload = json.loads(body)
 
     def texts(*roles: str) -> tuple[str, ...]:
-        return tuple(_text(m.get("content")) for m in payload["messages"] if m["role"] in roles)
+        return tuple(text_of(m.get("content")) for m in payload["messages"] if m["role"] in roles)
 
     user_messages = texts("user")
-    prompt = user_messages[0] if user_messages else ""
     return Request(
-        # The runner puts a space before a leading slash, so that Pi takes the prompt as text.
-        prompt=prompt[1:] if prompt.startswith(" /") else prompt,
+        prompt=first_prompt(user_messages),
         turn=len(texts("assistant")),
         attempt=0,
         user_messages=user_messages,
@@ -26,10 +27,8 @@ def read_request(body: bytes) -> Request:
         system_prompt="\n\n".join(texts("system", "developer")),
         model=payload["model"],
         images=tuple(
-            part["image_url"]["url"].removeprefix("data:").partition(";")[0]
-            for message in payload["messages"]
-            if isinstance(message.get("content"), list)
-            for part in message["content"]
+            media_type(part["image_url"]["url"])
+            for part in parts_of(payload["messages"])
             if "image_url" in part
         ),
         temperature=payload.get("temperature"),
@@ -37,19 +36,15 @@ def read_request(body: bytes) -> Request:
     )
 
 
-def _text(content: str | list[dict[str, Any]] | None) -> str:
-    if isinstance(content, list):
-        return "".join(part.get("text", "") for part in content)
-    return content or ""
+def opening_chunks(reply: Reply, request: Request) -> bytes:
+    return _chunk({"role": "assistant"})
 
 
 def text_chunk(text: str) -> bytes:
-    """Encode one piece of a streamed reply's text."""
     return _chunk({"role": "assistant", "content": text})
 
 
 def closing_chunks(reply: Reply, turn: int) -> bytes:
-    """Encode the end of a streamed reply: its tool calls, its finish reason and its usage."""
     calls = [
         {
             "index": index,
@@ -65,8 +60,8 @@ def closing_chunks(reply: Reply, turn: int) -> bytes:
     return _chunk({"tool_calls": calls}) + closing if calls else closing
 
 
-def error_body(message: str) -> bytes:
-    return json.dumps({"error": {"message": message}}).encode()
+def error_body(status: int, message: str) -> Mapping[str, object]:
+    return {"error": {"message": message}}
 
 
 def _chunk(delta: dict[str, Any], finish: str | None = None, **more: object) -> bytes:

@@ -1,6 +1,7 @@
 """Scripts, which say what a scripted model replies to each request."""
 
 import inspect
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, Literal, TypeAlias
 
@@ -69,11 +70,21 @@ class HttpError:
 
     Attributes:
         headers: More headers of the response, such as `{"Retry-After": "20"}`.
+        body: The whole body of the response, as text or as a mapping to send as JSON. Without a
+            `body`, the `message` is sent in the shape that the API has for errors.
     """
 
     status: int
     message: str = "scripted error"
     headers: Mapping[str, str] = attrs.field(factory=dict, hash=False, kw_only=True)
+    body: str | Mapping[str, Any] | None = attrs.field(default=None, hash=False, kw_only=True)
+
+    @property
+    def text(self) -> str:
+        """The `body` as text, or the `message` if there is no body."""
+        if isinstance(self.body, Mapping):
+            return json.dumps(dict(self.body), separators=(",", ":"))
+        return self.message if self.body is None else self.body
 
 
 @public_in("nursery_agents.testing")

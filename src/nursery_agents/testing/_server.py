@@ -11,25 +11,26 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._util.scopes import open_transparent_nursery
-from . import _openai
 from ._script import HttpError, Request, Script, is_failure, play
+from ._wire import WireFormat
 
 _KEPT_REQUESTS: Final = 1000
 _MAX_BODY_BYTES: Final = 256 * 1024 * 1024
 
 
 class ScriptServer:
-    """Answers each of Pi's chat completion requests from a script.
+    """Answers each of Pi's requests from a script, in the format of one API.
 
     Attributes:
         key: The API key that a request must have, so that no other local program runs the script.
         requests: The latest requests, oldest first.
     """
 
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: Script, wire: WireFormat) -> None:
         self.key = secrets.token_hex()
         self.requests: deque[Request] = deque(maxlen=_KEPT_REQUESTS)
         self._script = script
+        self._wire = wire
         # By prompt and turn, how many requests in a row have just failed.
         self._failures: Counter[tuple[str, int]] = Counter()
 
@@ -43,7 +44,7 @@ class ScriptServer:
                 return
             async with open_transparent_nursery() as nursery:
                 nursery.start_soon(_cancel_on_hang_up, stream, nursery.cancel_scope)
-                await self._answer(http, stream, _openai.read_request(body))
+                await self._answer(http, stream, self._wire.read_request(body))
                 nursery.cancel_scope.cancel()
 
     async def _read_body(self, http: h11.Connection, stream: trio.abc.Stream) -> bytes | None:
@@ -65,7 +66,9 @@ class ScriptServer:
         return None
 
     def _is_authorised(self, request: h11.Request) -> bool:
-        return (b"authorization", f"Bearer {self.key}".encode()) in request.headers
+        key = self.key.encode()
+        accepted = [(b"authorization", b"Bearer " + key), (b"x-api-key", key)]
+        return any(header in request.headers for header in accepted)
 
     async def _answer(
         self, http: h11.Connection, stream: trio.abc.Stream, request: Request
@@ -84,18 +87,23 @@ class ScriptServer:
         if is_failure(reply):
             self._failures[prompt_and_turn] = request.attempt + 1
         if isinstance(reply, HttpError):
-            body = h11.Data(_openai.error_body(reply.message))
+            if reply.body is None:
+                reply = attrs.evolve(reply, body=self._wire.error_body(reply.status, reply.message))
+            body = h11.Data(reply.text.encode())
             response = head(reply.status, "application/json", *reply.headers.items())
             await send(response, body, h11.EndOfMessage())
             return
-        await send(head(200, "text/event-stream"))
+        opening = self._wire.opening_chunks(reply, request)
+        await send(head(200, "text/event-stream"), h11.Data(opening))
         for piece in reply.pieces:
             await trio.sleep(reply.delay)
-            await send(h11.Data(_openai.text_chunk(piece)))
+            if piece:
+                await send(h11.Data(self._wire.text_chunk(piece)))
         if reply.end == "hang":
             await trio.sleep_forever()
         if reply.end != "cut":
-            await send(h11.Data(_openai.closing_chunks(reply, request.turn)), h11.EndOfMessage())
+            closing = self._wire.closing_chunks(reply, request.turn)
+            await send(h11.Data(closing), h11.EndOfMessage())
 
 
 @enable_ki_protection
