@@ -263,6 +263,17 @@ async def test_a_kill_at_any_step_of_the_closing_is_made_good(step, caplog):
     await rescue(caplog)
 
 
+@pytest.mark.extended
+@pytest.mark.usefixtures("orphanage")
+async def test_a_claim_that_says_nothing_of_earlier_work_is_rescued(caplog):
+    assert await (await start_program("closing._save = die")).wait() == 9
+    [file] = Path(os.environ["XDG_STATE_HOME"]).glob("*/worktrees/*/*.json")
+    record = json.loads(file.read_text())
+    del record["checkouts"][0]["earlier"]
+    file.write_text(json.dumps(record))
+    await rescue(caplog)
+
+
 async def test_a_subagents_own_worktree_comes_back_through_its_parents():
     inner = []
 
