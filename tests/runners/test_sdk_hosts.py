@@ -286,7 +286,7 @@ async def test_a_host_that_cannot_boot_fails_each_child_with_nodes_words(pi):
     runner = SdkRunner(pi.command, env={"NODE_OPTIONS": "--require=/no/such/module"})
     async with open_supervisor(runner=runner) as supervisor:
         children = [supervisor.spawn("task") for _ in range(12)]
-    assert {child.result.stop_reason for child in children} == {"host_lost"}
+    assert {child.result.stop_reason for child in children} == {"spawn_error"}
     assert all("Cannot find module" in child.result.error for child in children)
     result = await run_one(SdkRunner(["no-such-pi"]))
     assert (result.stop_reason, "no such command" in result.error) == ("spawn_error", True)

@@ -12,10 +12,12 @@ import trio
 
 from ..pi import node
 from ..pi.explain import HOW_TO_LOG_IN
+from ..pi.host.invocation import find_installation
 from ..pi.locate import COMMAND_VARIABLE, CannotStartError, FoundPi, find_pi
 from ..pi.search_programs import HOW_TO_INSTALL_BY_HAND, SEARCH_PROGRAMS, SearchProgram
 from ..pi.settings import Settings
 from ..process.keeper_client import probe
+from ..runners._pi.auto import try_host
 from .exits import FAILED, OK
 from .terminal import Terminal
 from .text import printable
@@ -38,7 +40,7 @@ class _Finding(NamedTuple):
 
 
 def doctor(*, terminal: Terminal) -> int:
-    """Check containment, Pi, Node, rg, fd and the usable models, and say how to mend each."""
+    """Check containment, Pi, Node, a shared host, rg, fd and models, and say how to mend each."""
     healthy = True
     for subject, text, cure in _examine():
         terminal.emit(printable(f"{'FIX' if cure else 'ok':4}{subject:8}{text}\n"))
@@ -68,6 +70,7 @@ def _examine() -> Iterator[_Finding]:
     untested = "" if version in _TESTED_VERSIONS else f" (tested: {', '.join(_TESTED_VERSIONS)})"
     yield _Finding("Pi", f"{version}{untested}, {where}")
     yield _examine_node(runtime, pi_runs=True)
+    yield _examine_host(pi)
     yield from (_examine_search_program(program, pi) for program in SEARCH_PROGRAMS)
     yield _examine_models(pi)
 
@@ -99,6 +102,18 @@ def _examine_node(runtime: str, *, pi_runs: bool) -> _Finding:
         return _Finding("Node", f"{text} (older than Pi asks for, yet this Pi runs)")
     cure = f"Pi needs {node.MINIMUM_TEXT} or newer; `nursery-agents install-pi` fetches one."
     return _Finding("Node", text, cure)
+
+
+def _examine_host(pi: FoundPi) -> _Finding:
+    try:
+        find_installation(pi.command, os.environ, shares_extensions=False)
+    except (CannotStartError, OSError) as error:
+        return _Finding("Host", f"not used, so each child gets a process: {error}")
+    why = trio.run(try_host)
+    if why is None:
+        return _Finding("Host", "comes up, so children can share a process")
+    cure = f"Each child gets a process, and `--runtime sdk` fails. {_USE_MANAGED_PI}"
+    return _Finding("Host", " ".join(why.splitlines()), cure)
 
 
 def _examine_search_program(program: SearchProgram, pi: FoundPi) -> _Finding:

@@ -1,7 +1,7 @@
 """The runner that gives a child a shared host where that will do, and otherwise a process."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, ExitStack
 from functools import partial
 from typing import Any
 
@@ -9,9 +9,12 @@ import attrs
 
 from ..._util.public import public_in
 from ..._util.scopes import protected_context
+from ..._util.services import Services, open_services
 from ..._util.slots import Slots
 from ..._util.threads import in_thread
 from ..._util.trio_run import once_per_run
+from ..._values.events import Diagnostic
+from ..._values.lifecycle import StopReason
 from ..._values.reports import Routed
 from ..._values.task import Task
 from ...pi.framing import DEFAULT_MAX_LINE_BYTES
@@ -24,6 +27,7 @@ from ...process.environment import environment
 from .._contract import Agent, ChildRunner, Launch
 from .._graces import Graces
 from .defaults import describe_pi
+from .host_pool import HostPool
 from .options import Words, pi_options
 from .resolve import HONOURS, resolve
 from .sdk import SdkRunner
@@ -34,7 +38,9 @@ from .subprocess import SubprocessRunner
 class AutoRunner(ChildRunner):
     """Chooses `SdkRunner` or `SubprocessRunner` for each child, by what its task needs.
 
-    `Result.runtime` names the chosen runner, and `Result.runtime_reason` says why.
+    `Result.runtime` names the chosen runner, and `Result.runtime_reason` says why. A child
+    that has lost its host is retried in a process. If a host does not come up with the installed
+    Pi, all children get processes.
 
     Args:
         command, args, env, graces, max_line_bytes, allow_stray_lines, max_boots: As for
@@ -74,7 +80,7 @@ class AutoRunner(ChildRunner):
         self._shares_extensions = share_extensions
         refusal = needs.of_arguments(self._options.args, shares_extensions=share_extensions)
         self._why_always_a_process = "debugging is on" if debug else refusal
-        self._sdk = SdkRunner(
+        self._sdk = _SdkRunnerWithFallback(
             self._options.command,
             args=() if refusal else self._options.args,
             env=env,
@@ -107,13 +113,31 @@ class AutoRunner(ChildRunner):
         with _turns_to_choose().join() as turn:
             await turn.wait()
             why = self._why_always_a_process or await self._why_a_process(launch)
-        runner = self._subprocess if why else self._sdk
-        launch.report(Routed(runner.name, why or "nothing calls for a process of its own"))
-        async with runner.open(launch) as agent:
-            yield agent
+        with ExitStack() as held_for_life:
+            why = why or await self._wait_for_hosts(launch, held_for_life)
+            runner = self._subprocess if why else self._sdk
+            launch.report(Routed(runner.name, why or "nothing calls for a process of its own"))
+            async with runner.open(launch) as agent:
+                yield agent
+
+    async def _wait_for_hosts(self, launch: Launch, held_for_life: ExitStack) -> str | None:
+        """Wait until a host is up for the child, or say why a host does not come up.
+
+        The child is still queued, so a failed boot uses up neither an attempt nor a timeout.
+        """
+        pool = self._sdk.pool(launch.services)
+        held_for_life.enter_context(pool.expect_child())
+        why = await pool.boot_hosts()
+        if why is not None and pool.claim_telling_of_boot_error():
+            text = f"each child gets a process, which needs more memory, because {why}"
+            launch.report(Diagnostic(child_id=launch.child_id, text=text))
+        return why
 
     async def _why_a_process(self, launch: Launch) -> str | None:
         """Say why the child cannot share a host, or return None."""
+        if StopReason.HOST_LOST in launch.earlier_endings:
+            # The child that blocked or crashed the host may do so again, to the same siblings.
+            return "an earlier attempt lost its shared host"
         quiet = attrs.evolve(launch, report=lambda _: None)  # The chosen runner will report.
         options = self._options
         task, agent = await resolve(quiet, options.words, options.env, reads_sessions=True)
@@ -139,6 +163,25 @@ class AutoRunner(ChildRunner):
             or needs.of_project(settings)
             or needs.of_keys(settings)
         )
+
+
+class _SdkRunnerWithFallback(SdkRunner):
+    """The `SdkRunner` inside an `AutoRunner`, which boots hosts before it routes a child."""
+
+    def __init__(self, command: Words | None = None, **options: Any) -> None:
+        super().__init__(command, **options)
+        self._options = attrs.evolve(self._options, has_fallback=True)
+
+    def pool(self, services: Services) -> HostPool:
+        return services.get(partial(HostPool, self._options, services), key=self._pool_key)
+
+
+async def try_host() -> str | None:
+    """Boot a shared host with the default Pi, and end the host. Return why it did not come up."""
+    async with open_services() as services:
+        host = _SdkRunnerWithFallback().pool(services).choose()
+        await host.boot_ended.wait()
+        return None if host.failure is None else host.boot_error or host.failure.error
 
 
 class _FixedChoice(ChildRunner):

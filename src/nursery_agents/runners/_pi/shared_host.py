@@ -1,6 +1,7 @@
 """A shared host: one contained Node process, in which many children have their sessions."""
 
 import itertools
+import signal
 from collections.abc import Mapping
 from functools import partial
 from typing import Final, Protocol
@@ -11,6 +12,7 @@ from trio.lowlevel import enable_ki_protection
 
 from ..._util.deadline import Deadline, give_time_back
 from ..._util.scopes import open_transparent_nursery
+from ..._util.stop_meter import stop_meter
 from ..._util.threads import in_thread
 from ..._values.lifecycle import StopReason
 from ..._values.reports import Failed, Spawned
@@ -33,13 +35,18 @@ _IDLE_SECONDS: Final = 60.0  # After this long, an empty host exits and gives it
 
 @attrs.frozen(kw_only=True)
 class HostOptions:
-    """What an `SdkRunner` sets for all of its hosts."""
+    """What an `SdkRunner` sets for all of its hosts.
+
+    Attributes:
+        has_fallback: A child that has lost its host gets a process for its next attempt.
+    """
 
     pi: PiOptions
     graces: Graces
     shares_extensions: bool
     max_children: int
     hang_timeout: float
+    has_fallback: bool = False
 
 
 @attrs.frozen
@@ -76,6 +83,10 @@ class SharedHost:
         takes_children: False once the host has been retired or has failed.
         up: Set once the process has been started, or could not be.
         started: If this is still None once `up` is set, every child has been told why.
+        boot_ended: Set once the host has loaded Pi, or never will.
+        boot_error: Why a host cannot come up with this Pi. None if the host came up, or was kept
+            from that by the system or by the supervisor.
+        failure: How the host has failed, or None.
         gone: Set once all of the host's processes have ended.
     """
 
@@ -86,6 +97,9 @@ class SharedHost:
         self.takes_children = True
         self.up = trio.Event()
         self.started: Started | None = None
+        self.boot_ended = trio.Event()
+        self.boot_error: str | None = None
+        self.failure: Failed | None = None
         self.gone = trio.Event()
         self.exit_code: int | None = None
         self._options = options
@@ -95,11 +109,12 @@ class SharedHost:
         self._closing_children: set[int] = set()
         self._process: ContainedProcess[Duplex] | None = None
         self._frames = frames.FrameReader()
+        self._stops = stop_meter()
+        # These two times are on the clock of `_running_time`.
         self._heard_at: float | None = None  # None until the host has booted.
         self._spawned_at = 0.0
         self._deadline = Deadline()
         self._should_end = trio.Event()
-        self._has_failed = False
 
     @property
     def child_count(self) -> int:
@@ -110,7 +125,7 @@ class SharedHost:
         number = next(self._numbers)
         self._children[number] = child
         if len(self._children) == 1 and self._heard_at is not None:
-            self._heard_at = trio.current_time()  # Silence counts only while there are children.
+            self._heard_at = self._running_time()  # Silence counts only while there are children.
         self._move_deadline()
         return number
 
@@ -149,6 +164,7 @@ class SharedHost:
                 async with open_transparent_nursery() as nursery:
                     await self._run_process(nursery)
         finally:
+            self.boot_ended.set()
             self.gone.set()
 
     async def _run_process(self, nursery: trio.Nursery) -> None:
@@ -158,7 +174,7 @@ class SharedHost:
                 nursery.start_soon(self._serve, process)
                 await self._watch()
                 # A host that has not booted, or has failed, gets the signals at once.
-                if self._heard_at is not None and not self._has_failed:
+                if self._heard_at is not None and self.failure is None:
                     await process.let_exit(self._options.graces.exit)
         finally:
             if self._process is not None:
@@ -190,36 +206,54 @@ class SharedHost:
         if "PATH" in call.env:  # The folder of the search tools may have been added.
             self.env = {**self.env, "PATH": call.env["PATH"]}
         self.started = Started(pi, process.keeper, spawned, folders)
-        self._spawned_at = trio.current_time()
+        self._spawned_at = self._running_time()
         self._move_deadline()
         return process
 
     async def _watch(self) -> None:
         """Wait until the host should end. Fail a silent host, and retire an idle host."""
         while await self._deadline.passes_before(self._should_end, give_time_back):
-            if self._children:
-                silence = trio.current_time() - (self._heard_at or self._spawned_at)
-                self._lose(f"did not answer for {silence:.0f} s, and was ended")
-            else:
+            if self._heard_at is not None and not self._children:
                 self.retire()
+                continue
+            silence = self._running_time() - (self._heard_at or self._spawned_at)
+            how = f"did not answer for {silence:.0f} s, and was ended"
+            if self._heard_at is None and silence >= PATIENCE:
+                self._note_boot_error(how)
+            self._lose(how)
 
     @enable_ki_protection
     async def _serve(self, process: ContainedProcess[Duplex]) -> None:
         await process.serve(self._receive)
         self.exit_code = process.keeper.exit_code
-        when = "" if self._heard_at else " as it started (see `nursery-agents doctor`)"
-        self._lose(explain.describe_exit(self.exit_code, process.streams.printed, when))
+        printed = process.streams.printed
+        is_booting = self._heard_at is None
+        how = explain.describe_exit(self.exit_code, printed, " as it started" if is_booting else "")
+        # SIGKILL comes from outside, as when memory runs out, and so says nothing about Pi.
+        if is_booting and self.exit_code not in (None, -signal.SIGKILL):
+            self._note_boot_error(how)
+            if self.boot_error is not None and not self._options.has_fallback:
+                error = f"{self.boot_error}\nUse AutoRunner (--runtime auto) or SubprocessRunner"
+                self._fail(Failed(StopReason.SPAWN_ERROR, error), printed)
+        self._lose(how)
 
     def _receive(self, data: bytes) -> None:
-        if self._has_failed:
+        if self.failure is not None:
             return
         try:
             pieces = list(self._frames.feed(data))
         except ValueError as error:
-            self._lose(f"sent what is no message ({error}). An extension may write to its stdin")
+            how = f"sent what is no message ({error}). An extension may write to its stdin"
+            if self._heard_at is None:
+                self._note_boot_error(how)
+            self._lose(how)
             return
         has_just_booted = self._heard_at is None
-        self._heard_at = trio.current_time()
+        if has_just_booted and not pieces:  # Only a whole message ends the boot.
+            return
+        self._heard_at = self._running_time()
+        if has_just_booted:
+            self.boot_ended.set()
         for number, piece in pieces:
             if number == 0 and piece == {"type": "blocked"}:
                 self._lose("had all its threads blocked, as by reads of a pipe or a dead mount")
@@ -241,11 +275,11 @@ class SharedHost:
         # If all children are closing, ending the host early harms none of them.
         all_are_closing = len(self._closing_children) == len(self._children)
         if not self._children:
-            deadline = trio.current_time() + _IDLE_SECONDS
+            deadline = self._running_time() + _IDLE_SECONDS
         elif self.started is None:
             return
         elif self._heard_at is None and all_are_closing:
-            deadline = trio.current_time()
+            deadline = self._running_time()
         elif self._heard_at is None:
             deadline = self._spawned_at + max(limit, PATIENCE)
         elif all_are_closing:
@@ -254,7 +288,18 @@ class SharedHost:
             )
         else:
             deadline = self._heard_at + limit
-        self._deadline.move_to(deadline)
+        self._deadline.move_to(deadline + self._stops.seconds_stopped())
+
+    def _running_time(self) -> float:
+        """Return trio's time, less the time for which the supervisor's process was stopped."""
+        return trio.current_time() - self._stops.seconds_stopped()
+
+    def _note_boot_error(self, how: str) -> None:
+        """Note that the host cannot come up. `how` completes a sentence about the host."""
+        assert self._process is not None
+        if not self._should_end.is_set():  # Otherwise the supervisor has ended the boot.
+            error = f"a shared host does not come up with this Pi. The host {how}"
+            self.boot_error = name_limit(error, self._process.streams.printed)
 
     def _lose(self, how: str) -> None:
         """Fail every child with `host_lost`. `how` completes a sentence about the host."""
@@ -263,9 +308,10 @@ class SharedHost:
         self._fail(Failed(StopReason.HOST_LOST, error), printed)
 
     def _fail(self, failure: Failed, printed: str = "") -> None:
-        if not self._has_failed:
-            self._has_failed = True
+        if self.failure is None:
+            self.failure = failure
             self.takes_children = False
             self._should_end.set()
+            self.boot_ended.set()
             for child in self._children.values():
                 child.lose_host(failure, printed)
