@@ -7,7 +7,7 @@ from ._supervisor.map_results import Results, Stop
 from ._supervisor.supervisor import Supervisor, open_supervisor
 from ._tools.questions import Dialog, ToolRequest
 from ._util.errors import ChildFinishedError, SupervisorClosedError
-from ._values.context import Forked, Independent, Persistent
+from ._values.context import Continued, Forked, Independent, Persistent
 from ._values.lifecycle import State, StopReason, Transition
 from ._values.policies import Budget, Retries, Worktree
 from ._values.provider_errors import ProviderError
@@ -26,6 +26,7 @@ __all__ = [
     "ChildError",
     "ChildFinishedError",
     "ChildRunner",
+    "Continued",
     "Conversation",
     "Dialog",
     "EventStream",

@@ -20,6 +20,7 @@ from .cause import Cause
 from .deadlines import Deadlines
 from .masking import ChildMasker
 from .submissions import Submissions
+from .unread import UnreadMessages
 
 
 class AgentInbox(Protocol):
@@ -35,9 +36,11 @@ class AttemptRecord:
 
     Attributes:
         cause: Why the attempt ends, once that has been decided.
+        interruption: The provider's error for which the agent is being ended, or has been. The
+            attempt goes on after a wait.
         verdict: The cause with which the attempt ends if its work passes the checks.
         past_start: Set once the agent runs, or once it is certain that it never will.
-        at_rest: Set once the cause is decided, or the agent waits for its checks.
+        at_rest: Set once the cause is decided, or the agent is interrupted or waits for checks.
         agent: Takes messages, from the attempt's beginning until the child's result.
         run_command: Runs the set-up and the checks, if the agent works on another machine.
         folder_lock: A descriptor that keeps the worktree in which the attempt works.
@@ -45,6 +48,8 @@ class AttemptRecord:
 
     def __init__(self, limits: Limits, masking: ChildMasker) -> None:
         self.cause: Cause | None = None
+        self.interruption: Cause | None = None
+        self.unread = UnreadMessages()
         self.verdict = Cause(StopReason.FINISHED, None)
         self.past_start = trio.Event()
         self.at_rest = trio.Event()
@@ -72,13 +77,18 @@ class AttemptRecord:
     def has_begun(self) -> bool:
         return self._started_at is not None
 
+    @property
+    def is_agent_wanted(self) -> bool:
+        """Whether the agent is to start, or to go on working."""
+        return self.cause is None and self.interruption is None
+
     def begin(self, agent: AgentInbox, permissions: Permissions) -> None:
         """Fix what the attempt may do, once the runner has opened the child."""
         self.agent = agent
         self.permissions = permissions
-        self._started_at = time.time()
+        self._started_at = self._started_at or time.time()
         task = permissions.task
-        if task.output_type is not None:
+        if task.output_type is not None and self.submissions is None:
             self.submissions = Submissions(
                 answer_format(task.output_type), task.answer_tries, self._masking.mask_data
             )
@@ -102,6 +112,18 @@ class AttemptRecord:
             while self._on_decide:
                 self._on_decide.pop()()
 
+    def interrupt(self, cause: Cause) -> None:
+        """Have the agent ended, so that the attempt can wait for the provider with no process."""
+        self.interruption = cause
+        self.past_start.set()
+        self.at_rest.set()
+
+    def end_interruption(self) -> None:
+        if self.cause is None:
+            self.interruption = None
+            self.past_start = trio.Event()
+            self.at_rest = trio.Event()
+
     def on_decide(self, callback: Callable[[], None]) -> None:
         self._on_decide.append(callback)
 
@@ -124,6 +146,19 @@ class AttemptRecord:
     def resume(self) -> None:
         """Note that the agent goes on after a check."""
         self.at_rest = trio.Event()
+
+    async def send(self, text: str, *, is_follow_up: bool) -> bool:
+        """Give the agent a user's message. Return False if the agent's run has ended first."""
+        if self.agent is None:
+            return False
+        message = self.unread.add(text, is_follow_up=is_follow_up)
+        was_taken = False
+        try:
+            was_taken = await (self.agent.follow_up if is_follow_up else self.agent.steer)(text)
+        finally:
+            if not was_taken:
+                self.unread.withdraw(message)
+        return was_taken
 
     def send_questions_to(self, handler: Callable[[Asked | Withdrawn], None]) -> None:
         self._on_question = handler

@@ -1,10 +1,13 @@
 """Why an attempt at a child's task ends."""
 
+import time
 from typing import Any, NamedTuple, Self
 
 import attrs
 
 from .._values.lifecycle import StopReason
+from .._values.provider_errors import ProviderError
+from .._values.refusals import provider_error_in
 
 
 class Answer(NamedTuple):
@@ -22,6 +25,14 @@ class Cause:
     error: str | None
     cancelled_by: str | None = None
     answer: Answer | None = None
+    provider_error: ProviderError | None = None
+
+    @classmethod
+    def reported(cls, stop_reason: StopReason, error: str | None) -> Self:
+        """Return the cause that a runner has reported, with any provider's error in its text."""
+        return cls(
+            stop_reason, error, None, None, provider_error_in(stop_reason, error, time.time())
+        )
 
     @classmethod
     def cancelled(cls, initiator: str) -> Self:

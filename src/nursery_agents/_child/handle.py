@@ -130,7 +130,7 @@ class Child(Generic[AnswerT]):
     async def steer(self, text: str) -> None:
         """Give the agent `text` before its next model call. Waits until the child runs.
 
-        During a check or between attempts, this call waits to learn whether the agent goes on.
+        During a check, a retry or a long wait, this call waits to learn whether the agent goes on.
         If the call is cancelled, the agent may or may not get the text.
 
         Raises:
@@ -150,10 +150,8 @@ class Child(Generic[AnswerT]):
             attempt = record.attempt
             await attempt.past_start.wait()
             rest = attempt.at_rest
-            if attempt.cause is None and attempt.agent is not None:
-                send = attempt.agent.follow_up if follow_up else attempt.agent.steer
-                if await send(text):
-                    return
+            if attempt.is_agent_wanted and await attempt.send(text, is_follow_up=follow_up):
+                return
             if record.attempt is attempt:
                 if not record.may_be_reprompted:
                     raise ChildFinishedError(

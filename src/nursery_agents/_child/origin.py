@@ -2,13 +2,13 @@
 
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 import attrs
 
+from .._limits.providers import Providers
 from .._values.ancestry import Ancestry
-from .._values.events import MessageEnded
 from .._values.identity import Membership
 from .._values.policies import Retries
 from .._values.timeouts import Limits
@@ -44,7 +44,8 @@ class Supervision:
         needs_price: The supervisor has a budget of cost.
         count_usage: Counts usage against the supervisor's budget. None for a child that is only
             attached, since another program pays for that child.
-        count_message: Tells the supervisor's throttle of each message.
+        providers: Is told how each model call goes. None for a child that another process runs.
+        choose_session_file: Gives the file for the conversation of the child with some id.
     """
 
     limits: Limits
@@ -53,4 +54,5 @@ class Supervision:
     runner_env: Mapping[str, str | None] = attrs.field(factory=dict, repr=False)
     needs_price: bool = False
     count_usage: Callable[[Usage], None] | None = None
-    count_message: Callable[[MessageEnded], None] | None = None
+    providers: Providers | None = None
+    choose_session_file: Callable[[str], Awaitable[Path]]

@@ -1,11 +1,13 @@
 """The way of each event from a child's runner to all that keeps or counts the event."""
 
+from collections.abc import Callable
+
+from .._tools.answers import ANSWER_TOOL
 from .._values import events
 from .._values.lifecycle import StopReason
 from .attempt import AttemptRecord
 from .cause import Cause
 from .masking import ChildMasker
-from .origin import Supervision
 from .progress import Progress
 from .spending import Spending
 from .timeline import Timeline
@@ -17,26 +19,41 @@ class Output:
 
     Only a typed answer's validation and a parent agent see an event before it is masked. The
     store, the streams and the result therefore agree, and need no masking of their own.
+
+    Attributes:
+        has_run_tool: The agent has run a tool, other than the tool for its answer.
     """
 
     def __init__(
-        self, timeline: Timeline, masking: ChildMasker, spending: Spending, supervision: Supervision
+        self,
+        timeline: Timeline,
+        masking: ChildMasker,
+        spending: Spending,
+        tell_provider: Callable[[events.Event], None],
     ) -> None:
+        self.has_run_tool = False
         self.progress = Progress()
         self.transcript = Transcript()
         self._timeline = timeline
         self._masking = masking
         self._spending = spending
-        self._count_message = supervision.count_message
+        self._tell_provider = tell_provider
 
     def start_afresh(self) -> None:
-        """Forget the output of an earlier attempt."""
+        """Forget the output of an earlier run, whose conversation does not go on."""
+        self.has_run_tool = False
         self.progress = Progress()
         self.transcript = Transcript()
 
+    def go_on(self) -> None:
+        """Keep the output of an earlier run, none of whose tool calls is still running."""
+        self.progress.end_run()
+
     def observe(self, event: events.Event, attempt: AttemptRecord) -> None:
-        if isinstance(event, events.MessageEnded) and event.role == "assistant":
-            self._masking.note_reply(event)
+        if isinstance(event, events.MessageEnded):
+            attempt.unread.observe(event)
+            if event.role == "assistant":
+                self._masking.note_reply(event)
         masked = self._masking.take(event)
         for each in masked:
             self._keep(each, attempt)
@@ -59,11 +76,12 @@ class Output:
     def _keep(self, event: events.Event, attempt: AttemptRecord) -> None:
         self.progress.observe(event)
         self.transcript.observe(event)
+        self._tell_provider(event)
         if isinstance(event, events.MessageEnded | events.Compacted):
             self._spending.count(event.usage)
             attempt.count_usage(event.usage, self.transcript.model)
-            if self._count_message is not None and isinstance(event, events.MessageEnded):
-                self._count_message(event)
+        elif isinstance(event, events.ToolStarted):
+            self.has_run_tool |= event.name != ANSWER_TOOL
         elif isinstance(event, events.Retrying):
             attempt.deadlines.expect_silence(event.delay)
         if not isinstance(event, events.Diagnostic):

@@ -53,6 +53,14 @@ class Progress:
         tool = self.running_tool
         return self._doing if tool is None else tool.summary
 
+    def end_run(self) -> None:
+        """Note that the agent's process has ended, and with it each call that was running."""
+        for call in self._running.values():
+            self.tool_calls[call.id] = attrs.evolve(call, state="error")
+        self._running.clear()
+        self._doing = "waiting for the model"
+        self._in_message = False
+
     def observe(self, event: events.Event) -> None:
         match event:
             case events.TextDelta():

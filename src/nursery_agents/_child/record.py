@@ -8,23 +8,29 @@ from typing import Any
 import attrs
 import trio
 
+from .._limits.provider import Trouble
+from .._limits.providers import Providers, route_of
 from .._util.logging import LOG, TEXT_LOG
 from .._values import events
-from .._values.lifecycle import State
+from .._values.lifecycle import State, StopReason
 from .._values.permissions import Permissions
-from .._values.policies import Budget
+from .._values.policies import Budget, Worktree
+from .._values.provider_errors import PASSING
 from .._values.reports import Exited
 from .._values.result import Result
 from .._values.sizes import short_diagnostic
 from .._values.task import Task, calls_back, is_verified
 from .._values.usage import Usage
 from .attempt import AgentInbox, AttemptRecord
-from .cause import Cause
+from .cause import Answer, Cause
+from .continuation import Continuation, EarlierWork, is_whole
 from .masking import ChildMasker
 from .origin import Origin, Supervision
 from .output import Output
 from .placement import Placement
+from .provider_use import ProviderUse
 from .retries import RetryPlan
+from .session import KeptSession
 from .spending import Spending
 from .timeline import Timeline
 
@@ -62,7 +68,11 @@ class ChildRecord:
         self.spending: Spending = Spending(
             self._budget_to_keep(), supervision, parent.spending if parent else None, self.stop
         )
-        self.output = Output(self.timeline, self.masking, self.spending, supervision)
+        self.output = Output(self.timeline, self.masking, self.spending, self._tell_provider)
+        self._providers = supervision.providers
+        self.calls = ProviderUse(self._providers or Providers(0), route_of(task, origin.cwd))
+        session = KeptSession(partial(supervision.choose_session_file, self.id))
+        self.continuation = Continuation(task, session)
         self.retries = RetryPlan(task.retries or origin.retries)
         self.attempt = AttemptRecord(supervision.limits.overridden_by(task.timeouts), self.masking)
 
@@ -85,6 +95,8 @@ class ChildRecord:
             return self.result.stop_reason.value
         if self.cause is not None and self.state is not State.SETTLING:
             return "stopping"
+        if self.calls.status is not None:
+            return self.calls.status
         if self.state is State.QUEUED and self.retries.ended:
             return f"to be retried after {self.retries.ended[-1].stop_reason}"
         if self.attempt.deadlines.paused_for is not None and self.cause is None:
@@ -102,10 +114,25 @@ class ChildRecord:
 
     @property
     def may_be_reprompted(self) -> bool:
-        """Whether a check or a retry may yet give an agent that has stopped another prompt."""
+        """Whether a check, a wait or a retry may yet give a stopped agent another prompt."""
         if self.result is not None or self.scope.cancel_called:
             return False
-        return self.has_checks if self.cause is None else self.retries.calls_for_retry(self.cause)
+        if self.cause is not None:
+            return self.retries.calls_for_retry(self.cause)
+        return self.has_checks or self.attempt.interruption is not None
+
+    @property
+    def may_wait_for_provider(self) -> bool:
+        """Whether the child is allowed to wait, and would repeat no tool call afterwards."""
+        can_go_on = self.continuation.is_kept or not self.output.has_run_tool
+        return can_go_on and self.calls.may_wait and not self.retries.has_another_model
+
+    def take_over(self, earlier: EarlierWork, cwd: Path, worktree: Worktree | None) -> None:
+        """Go on from an earlier child's work, in its folder unless the task names a folder."""
+        self.continuation.take_over(earlier)
+        if self.task.cwd is None:
+            self.placement.note_resolved(cwd, None)
+        self.task = attrs.evolve(self.task, worktree=self.task.worktree or worktree)
 
     def task_for_attempt(self) -> Task[object]:
         """Return the task with absolute paths, and with the model for the next attempt."""
@@ -117,12 +144,50 @@ class ChildRecord:
             images=[cwd / each if isinstance(each, Path) else each for each in self.task.images],
         )
 
-    def begin_attempt(self, agent: AgentInbox, permissions: Permissions) -> None:
-        self.attempt.begin(agent, permissions)
-        if self.retries.ended:
-            self.output.start_afresh()
+    def begin_run(self, agent: AgentInbox, permissions: Permissions) -> None:
+        """Note that an agent starts: the attempt's first, or another after a wait."""
+        if self.retries.ended or self.attempt.has_begun:
             self.placement.note_exited(Exited(None))
+            if self.continuation.is_in_progress:
+                self.output.go_on()
+            else:
+                self.output.start_afresh()
+        self.attempt.begin(agent, permissions)
+        self.calls.begin_run()
         self.move(State.STARTING)
+
+    def meet_refusal(self, cause: Cause) -> None:
+        """Have the child wait for its provider if it may, and otherwise end the attempt."""
+        if not self.attempt.is_agent_wanted:
+            return
+        is_passing = cause.provider_error is not None and cause.provider_error.kind in PASSING
+        if is_passing and self.may_wait_for_provider:
+            self.calls.note_awaited(self.calls.trouble)
+            self.attempt.interrupt(cause)
+            return
+        if is_passing:
+            self.calls.give_up()
+        if self.state is State.RUNNING:
+            self.settle(cause)
+        else:
+            self.attempt.decide(cause)
+
+    def meet_trouble(self, trouble: Trouble) -> None:
+        """Do `meet_refusal` for a call that is not made, since the provider would refuse it."""
+        message = self.masking.masker.excerpt(trouble.message)
+        answer = Answer(self.output.transcript.partial_output)
+        self.meet_refusal(Cause(StopReason.MODEL_ERROR, message, None, answer, trouble.error))
+
+    def step_back_to_wait(self) -> None:
+        """Queue the child again, once the agent that the provider has interrupted is gone."""
+        self.output.flush(self.attempt)
+        self.continuation.go_on_after_wait(has_prompt=self.state is State.RUNNING)
+        if self.state is not State.QUEUED:
+            self.move(State.QUEUED)
+        self.spending.go_on()
+
+    def announce_wait(self) -> None:
+        self.observe(events.Activity(child_id=self.id, name="waiting_for_provider"))
 
     def end_attempt(self) -> float | None:
         """Close the attempt after its teardown.
@@ -132,6 +197,7 @@ class ChildRecord:
         if self.cause is None:
             self.cancel("parent")
         self.output.flush(self.attempt)
+        self.calls.end_call()
         cause = self.cause
         assert cause is not None
         is_retried = self.retries.calls_for_retry(cause)
@@ -142,6 +208,7 @@ class ChildRecord:
         # A child that has been cancelled meanwhile is queued too. It has not failed for good, so it
         # ends as cancelled, and a resume runs it.
         self.attempt = AttemptRecord(self.attempt.deadlines.limits, self.masking)
+        self._prepare_retry(cause)
         delay = self.retries.next_delay()
         LOG.info("child %s: %s, and a retry in %.1f s", self.id, cause.stop_reason, delay)
         text = f"attempt {len(self.retries.ended)} ended with {cause.stop_reason}: {cause.error}"
@@ -152,6 +219,26 @@ class ChildRecord:
             self.stop(self.retries.forbidden_by)
         self.spending.go_on()
         return delay
+
+    def _prepare_retry(self, cause: Cause) -> None:
+        """Choose the next attempt's provider, and whether that attempt goes on or starts afresh."""
+        route = route_of(self.task, self.origin.cwd, self.retries.fallback_model)
+        if route != self.calls.route:
+            self.calls = ProviderUse(self._providers or Providers(0), route)
+        changes = self.retries.ended[-1].changes if self.retries.ended else None
+        goes_on = self.continuation.is_kept and self.output.has_run_tool
+        if self.task.worktree is not None:
+            # Any other failure may be the work's own, which a new worktree leaves behind.
+            is_refused = cause.provider_error is not None and cause.provider_error.kind != "other"
+            goes_on = goes_on and is_refused and changes is not None and is_whole(changes)
+        if goes_on:
+            self.continuation.go_on_after_failure(cause.error, changes)
+        else:
+            self.continuation.start_afresh()
+
+    def _tell_provider(self, event: events.Event) -> None:
+        if self._providers is not None:
+            self.calls.observe(event)
 
     def move(self, state: State) -> None:
         self.timeline.move(state)

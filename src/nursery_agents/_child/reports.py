@@ -1,6 +1,8 @@
 """What each report of a runner does to a child's record."""
 
 import math
+import time
+from collections.abc import Callable
 
 import attrs
 from trio.lowlevel import enable_ki_protection
@@ -12,7 +14,9 @@ from .._values.reports import (
     Asked,
     Exited,
     Failed,
+    Paused,
     Reaped,
+    Remembered,
     Report,
     Resolved,
     Routed,
@@ -29,7 +33,7 @@ from .record import ChildRecord
 
 
 class ReportTaker:
-    """Takes the reports of one attempt, and ignores any that come after the attempt's end.
+    """Takes the reports of one run of an agent, and ignores any that come after the run's end.
 
     Reports that are made during teardown still add output and usage.
     """
@@ -38,6 +42,11 @@ class ReportTaker:
         self._child = child
         self._attempt: AttemptRecord = child.attempt
         self._is_closed = False
+        self._on_pause: Callable[[Paused], None] | None = None
+
+    def send_pauses_to(self, handler: Callable[[Paused], None] | None) -> None:
+        """Have `handler` let the agent go on. With None, a paused agent waits for its abort."""
+        self._on_pause = handler
 
     def close(self) -> None:
         self._is_closed = True
@@ -65,27 +74,39 @@ class ReportTaker:
                 self._accept()
             case Asked() | Withdrawn():
                 self._attempt.take_question(report)
+            case Paused():
+                self._accept()
+                if self._on_pause is not None and self._attempt.is_agent_wanted:
+                    self._on_pause(report)
+            case Remembered():
+                lines = child.masking.masker.json_lines(report.lines)
+                child.continuation.session.add(lines, is_whole=report.is_whole)
+            case Settled() | Failed() if self._attempt.interruption is not None:
+                pass  # The agent is being ended for a wait, which another agent will follow.
             case Settled():
                 self._accept()
                 self._take_settled(report)
             case Failed():
-                self._attempt.decide(Cause(report.stop_reason, report.error))
+                self._attempt.decide(Cause.reported(report.stop_reason, report.error))
             case Exited():
                 child.placement.note_exited(report)
                 reason = StopReason.NONZERO_EXIT if report.exit_code else StopReason.EARLY_EXIT
-                self._attempt.decide(Cause(reason, report.explanation))
+                if self._attempt.interruption is None:
+                    self._attempt.decide(Cause(reason, report.explanation))
             case Reaped():
                 child.placement.note_reaped(report)
                 self._attempt.note_reaped(report)
             case Unsaved():
                 child.observe(short_diagnostic(child.id, report.error))
                 self._attempt.lose_work(report.stop_reason, report.error)
+                if self._attempt.interruption is not None:  # The next run would lack this run.
+                    self._attempt.decide(Cause(report.stop_reason, report.error))
             case _:
                 raise TypeError(f"a {type(report).__name__} is neither a report nor an event")
 
     def _accept(self) -> None:
         child = self._child
-        if child.cause is None and child.state is State.STARTING:
+        if self._attempt.is_agent_wanted and child.state is State.STARTING:
             child.move(State.RUNNING)
             child.output.restart_idle_timeout(self._attempt)
 
@@ -116,11 +137,25 @@ class ReportTaker:
         elif reason.state is State.COMPLETED and child.has_checks:
             self._attempt.wait_for_checks(Cause(reason, None))
         else:
-            answer = Answer(child.output.transcript.answer)
+            transcript = child.output.transcript
+            is_empty = reason is StopReason.EMPTY_ANSWER
+            answer = Answer(transcript.partial_output if is_empty else transcript.answer)
             error = settled.error
             if error is None and reason.state is State.FAILED:
                 error = f"the agent ended with {reason}, and its runner gave no reason"
-            child.settle(Cause(reason, error, answer=answer))
+            cause = attrs.evolve(Cause.reported(reason, error), answer=answer)
+            if reason is StopReason.MODEL_ERROR:
+                self._take_refusal(cause)
+            else:
+                child.settle(cause)
+
+    def _take_refusal(self, cause: Cause) -> None:
+        calls = self._child.calls
+        assert cause.provider_error is not None
+        if calls.last_error is None:  # The runner has reported no message with this error.
+            message = self._child.masking.masker.excerpt(cause.error or "")
+            calls.note_error(cause.provider_error, message, time.time())
+        self._child.meet_refusal(attrs.evolve(cause, provider_error=calls.last_error))
 
 
 def _require_amounts(usage: Usage) -> None:

@@ -8,6 +8,7 @@ import attrs
 from .._secrets.masking import mask_result, mask_task
 from .._tools.tools import SUBAGENT_TOOL
 from .._values.lifecycle import EXIT_CODES, State, StopReason, Transition, advance
+from .._values.provider_errors import ProviderError
 from .._values.result import Attempt, Changes, Result
 from .._values.task import session_file
 from .._values.task_record import TaskRecord, record_task
@@ -28,6 +29,7 @@ def build_result(child: ChildRecord, cause: Cause) -> Result[Any]:
         state=state,
         stop_reason=cause.stop_reason,
         error=cause.error,
+        provider_error=_provider_error(child, cause),
         output=answer.text,
         answer=answer.value,
         messages=transcript.messages,
@@ -78,6 +80,11 @@ def build_bare_result(child: ChildRecord, error: Exception) -> Result[Any]:
         changes=_latest_changes(attempts),
     )
     return mask_result(child.masking.masker, result)
+
+
+def _provider_error(child: ChildRecord, cause: Cause) -> ProviderError | None:
+    was_stopped = cause.stop_reason in (StopReason.CANCELLED, StopReason.BUDGET_EXCEEDED)
+    return child.calls.unserved_for if was_stopped else cause.provider_error
 
 
 def _latest_changes(attempts: tuple[Attempt, ...]) -> Changes | None:

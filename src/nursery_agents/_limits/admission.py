@@ -123,11 +123,9 @@ class AdmissionTicket:
         if self._slot is not None and not self._slot.is_admitted:
             self._drop_slot()
 
-    async def step_aside(self, seconds: float) -> None:
-        """Give up the slot and the limits for some time, and then join the end of their lines."""
+    def step_aside(self) -> None:
+        """Give up the slot and the limits. `wait` then joins the end of their lines."""
         self._release()
-        await trio.sleep(seconds)
-        await self.wait()
 
     def grant_session(self) -> None:
         """Note that no child is ahead on the session, and join the line for the first limit."""

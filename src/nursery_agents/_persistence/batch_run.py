@@ -130,7 +130,8 @@ class BatchRun:
                 await self._claim([question])
         identity = attrs.evolve(question.identity, round=self._round)
         replaces = None if found is None else found.latest
-        return Membership(self._run.batch, question.fingerprint, replaces, identity)
+        unfinished = () if found is None else found.unfinished
+        return Membership(self._run.batch, question.fingerprint, replaces, identity, unfinished)
 
     async def end(self, *, is_finished: bool) -> None:
         """Record the run's end. `is_finished` says that a resume would have nothing to do."""

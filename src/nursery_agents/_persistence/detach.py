@@ -39,6 +39,7 @@ class DetachOrder:
     runner: ChildRunner
     store: Path
     max_concurrency: int
+    provider_wait: float
     allowance: Allowance = attrs.field(factory=Allowance)
 
 

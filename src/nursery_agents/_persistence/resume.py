@@ -29,6 +29,7 @@ class Match(NamedTuple):
         changes: The parts of the question that differ, as far as the store can tell.
         has_same_cells: The child and the task were made from the same cells of a task file, so the
             row is not what changed.
+        unfinished: As in `Membership`.
     """
 
     child: BatchChild
@@ -36,6 +37,7 @@ class Match(NamedTuple):
     is_reused: bool
     changes: tuple[str, ...]
     has_same_cells: bool
+    unfinished: tuple[str, ...]
 
 
 class History:
@@ -57,6 +59,7 @@ class History:
         used_names = (each.cell_names for each in reversed(identities) if each.cells)
         self._cell_names = list(dict.fromkeys(used_names))  # The latest names come first.
         self._claimed: set[str] = set()
+        self._by_id = {child.status.id: child for child in children}
         self._by_label: dict[_Label, deque[BatchChild]] = defaultdict(deque)
         # This maps the id of each child that was replaced to the id of its last replacement.
         self._latest: dict[str | None, str] = {}
@@ -100,8 +103,24 @@ class History:
                 changes = _changes(child, question, is_same=is_same)
                 latest = self._latest.get(child.status.id, child.status.id)
                 has_same_cells = _has_same_cells(child.identity, question)
-                return Match(child, latest, is_reused, changes, has_same_cells)
+                unfinished = self._unfinished(child) if is_same and not changes else ()
+                return Match(child, latest, is_reused, changes, has_same_cells, unfinished)
         return None
+
+    def _unfinished(self, latest: BatchChild) -> tuple[str, ...]:
+        """Return the ids of `latest` and of the children before it that left the same task open."""
+        found: dict[str, None] = {}
+        child: BatchChild | None = latest
+        while child is not None and child.status.id not in found and not child.is_verdict:
+            if (
+                not (child.identity and latest.identity)
+                or child.identity.parts != latest.identity.parts
+            ):
+                break
+            if State.STARTING in (each.state for each in child.status.transitions):
+                found[child.status.id] = None
+            child = self._by_id.get(child.status.replaces or "")
+        return tuple(found)
 
     def _by_row(self, question: Question) -> Iterator[_Label]:
         if question.cell is not None:
@@ -120,12 +139,11 @@ class History:
 
         Children that are equally useful keep the order in which their tasks first ran.
         """
-        by_id = {child.status.id: child for child in children}
         positions: dict[str | None, int] = {}
         superseded = set()
         for index, child in enumerate(children):
             positions[child.status.id] = positions.get(child.status.replaces, index)
-            old = by_id.get(child.status.replaces or "")
+            old = self._by_id.get(child.status.replaces or "")
             if old is not None and not _answers_another_question(old, child):
                 superseded.add(old.status.id)
 

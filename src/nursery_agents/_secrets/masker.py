@@ -67,6 +67,18 @@ class Masker:
         copy: _DataT = _with_strings_changed(data, mask)
         return copy
 
+    def json_lines(self, lines: str) -> str:
+        """Mask the strings in whole lines of JSON, which may be excerpts."""
+        if not self._may_have_piece(lines):
+            return lines
+        return "".join(map(self._json_line, lines.split("\n")[:-1]))
+
+    def _json_line(self, line: str) -> str:
+        try:
+            return json.dumps(self.data(json.loads(line), has_excerpts=True)) + "\n"
+        except (ValueError, RecursionError):
+            return self.excerpt(line) + "\n"
+
     def stream(self, text: str) -> tuple[str, str]:
         """Split an unfinished text into a masked start, and an end that may begin a secret."""
         # A secret that begins before `near_end` must be whole, so a faster plain search finds it.

@@ -31,23 +31,29 @@ class Checks:
     def __init__(
         self,
         child: ChildRecord,
-        permissions: Permissions,
         folder: Folder,
         commands: Commands,
         callbacks: Callbacks | None,
     ) -> None:
         self._child = child
         self._attempt = child.attempt
-        self._permissions = permissions
-        self._task = folder.task
+        self.task = folder.task
         self._worktree = folder.worktree
         self._commands = commands
-        self._run_command = child.attempt.run_command or commands.run
         self._callbacks = callbacks
         self._failures = 0
+        self._is_set_up = False
+
+    @property
+    def _permissions(self) -> Permissions:
+        assert self._attempt.permissions is not None
+        return self._attempt.permissions
 
     async def set_up(self) -> None:
         """Make the attempt's worktree ready, or decide that the attempt has failed."""
+        if self._is_set_up:  # The agent goes on after a wait.
+            return
+        self._is_set_up = True
         error = await self._note_secrets()
         if error is None and self._child.cause is None:
             error = await self._set_up_worktree()
@@ -56,7 +62,7 @@ class Checks:
 
     async def _note_secrets(self) -> str | None:
         masker = self._attempt.masker
-        location = Location.of(self._task.env) if masker.secrets else None
+        location = Location.of(self.task.env) if masker.secrets else None
         if location is not None:
             try:
                 await in_thread(partial(note_secrets, location.worktree, self._child.id, masker))
@@ -65,7 +71,7 @@ class Checks:
         return None
 
     async def _set_up_worktree(self) -> str | None:
-        options = self._task.worktree
+        options = self.task.worktree
         if options is None or self._worktree is None:
             return None
         if options.setup is not None:
@@ -96,6 +102,7 @@ class Checks:
             return f"{news}\n\nWith these in mind, {how}."
         answer = Answer(child.output.transcript.answer)
         if self._attempt.verdict.stop_reason is StopReason.EMPTY_ANSWER:
+            answer = Answer(child.output.transcript.partial_output)
             child.settle(attrs.evolve(self._attempt.verdict, answer=answer))
             return None
         if submissions is not None:
@@ -128,7 +135,7 @@ class Checks:
             child.settle(attrs.evolve(verdict, answer=answer))
             return None
         self._failures += 1
-        if self._failures < self._task.verify_tries:
+        if self._failures < self.task.verify_tries:
             again = f", and call {ANSWER_TOOL} again" if self._attempt.submissions else ""
             return f"Your work failed its check:\n\n{failure}\n\nFix the cause{again}."
         error_text = f"check {self._failures} of {self._failures} failed: {failure}"
@@ -139,7 +146,7 @@ class Checks:
         """Run the checks, and return their failure, if any."""
         child = self._child
         began = trio.current_time()
-        if is_verified(self._task):
+        if is_verified(self.task):
             child.observe(events.Activity(child_id=child.id, name="verifying"))
             failure = await self._run_checks(answer)
         elif self._worktree is not None and self._attempt.masker.secrets:
@@ -165,11 +172,11 @@ class Checks:
         return await self._worktree.check(self._commands, lambda: self._attempt.masker, verify)
 
     async def _verify(self, answer: Answer) -> str | None:
-        verify = self._task.verify
+        verify = self.task.verify
         assert verify is not None
         if not callable(verify):
             return await self._run(verify, answer.text)
-        value = answer.text if self._task.output_type is None else answer.value
+        value = answer.text if self.task.output_type is None else answer.value
         work = Work(child_id=self._child.id, cwd=self._permissions.cwd, value=value)
         assert self._callbacks is not None
         return await self._callbacks.run_check(partial(_call, verify, work))
@@ -178,7 +185,8 @@ class Checks:
         cwd = self._permissions.cwd
         env = self._permissions.command_env
         env[CHILD_VARIABLE] = self._child.id
-        code, output = await self._run_command(argv_of(command), cwd, env, answer)
+        run = self._attempt.run_command or self._commands.run
+        code, output = await run(argv_of(command), cwd, env, answer)
         return f"{output}\n(exit code {code})".lstrip() if code else None
 
 

@@ -18,7 +18,7 @@ from .._child.streams import Broadcast
 from .._limits.ledger import Ledger
 from .._persistence.journal import Journal, open_journal
 from .._persistence.mirror import ALLOW_COMMAND
-from .._util.errors import ChildFinishedError, require_count, require_optional
+from .._util.errors import ChildFinishedError, require_count, require_optional, require_seconds
 from .._util.scopes import open_transparent_nursery, protected_context
 from .._util.services import Services, open_services
 from .._util.threads import in_thread
@@ -62,6 +62,7 @@ async def open_core(
     store: str | os.PathLike[str] | None = None,
     budget: Budget | None = None,
     retries: Retries | None = None,
+    provider_wait: float = 0,
 ) -> AsyncIterator[SupervisorCore]:
     """Open the root of the scope tree. The arguments are those of `open_supervisor`."""
     require_trio("open_supervisor()")
@@ -76,7 +77,11 @@ async def open_core(
     if isinstance(runner.honours, str):
         raise TypeError(f"a runner's honours must be a collection of names, not {runner.honours!r}")
     options = Options(
-        runner=runner, max_concurrency=max_concurrency, limits=limits, retries=retries
+        runner=runner,
+        max_concurrency=max_concurrency,
+        limits=limits,
+        retries=retries,
+        provider_wait=require_seconds("provider_wait", provider_wait),
     )
     all_events = Broadcast()
     children = LiveChildren()

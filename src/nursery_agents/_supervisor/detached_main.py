@@ -33,6 +33,7 @@ async def _supervise(order: DetachOrder) -> None:
                 runner=order.runner,
                 timeouts=timeouts,
                 store=order.store,
+                provider_wait=order.provider_wait,
             ) as core,
             trio.open_nursery() as nursery,
         ):

@@ -14,15 +14,17 @@ from .._child.record import ChildRecord
 from .._child.reports import ReportTaker
 from .._child.results import build_bare_result, build_result
 from .._limits.admission import AdmissionTicket
+from .._util.scopes import open_transparent_nursery
 from .._values.lifecycle import StopReason
-from .._values.permissions import Permissions
 from .._values.result import Result
 from .._workspace.commands import open_commands
 from .._workspace.worktrees import WorktreeError, forget_folders
-from ..runners import Agent
+from ..runners import Agent, Launch
 from .checks import Checks
 from .shared import Shared
 from .starting import permissions_of, refuse_unless_honoured, start_agent
+from .timeouts import idle_timeout, keep_run_timeout
+from .waiting import PausedAgent, wait_for_provider
 
 
 @enable_ki_protection  # Ctrl-C would go through the ladder's shield. The parent task takes it.
@@ -33,10 +35,12 @@ async def supervise(child: ChildRecord, ticket: AdmissionTicket, shared: Shared)
     try:
         with child.scope, ticket:
             await ticket.wait()
+            await shared.sessions.take_over(child)
             while True:
                 try:
-                    with closing(ReportTaker(child)) as reports:
-                        await _attempt(child, ticket, shared, reports)
+                    await wait_for_provider(child, ticket)
+                    if child.cause is None:
+                        await _attempt(child, ticket, shared)
                 except WorktreeError as error:
                     child.attempt.decide(Cause(StopReason.WORKTREE_ERROR, str(error)))
                 except Exception as error:  # The runner's entry or exit has raised this.
@@ -46,74 +50,78 @@ async def supervise(child: ChildRecord, ticket: AdmissionTicket, shared: Shared)
                     delay = child.end_attempt()
                 if delay is None:
                     break
-                await ticket.step_aside(delay)
+                ticket.step_aside()
+                await trio.sleep(delay)
+                await ticket.wait()
     finally:
         child.cancel("parent")  # This counts only if no cause came first, as in the queue.
         await _finish(child, shared)
 
 
-async def _attempt(
-    child: ChildRecord, ticket: AdmissionTicket, shared: Shared, reports: ReportTaker
-) -> None:
+async def _attempt(child: ChildRecord, ticket: AdmissionTicket, shared: Shared) -> None:
     async with (
         shared.folder(child) as folder,  # This exit commits a worktree.
-        open_commands(shared.services, folder.lock, reports.take) as commands,
+        open_commands(shared.services, folder.lock, ReportTaker(child).take) as commands,
         shared.callbacks(child, folder.task, ticket) as callbacks,  # Subagents live in here.
-        shared.runner.open(
-            shared.launch(child, folder, reports.take)
-        ) as agent,  # Exit: the ladder.
     ):
+        checks = Checks(child, folder, commands, callbacks)
+        while True:
+            with closing(ReportTaker(child)) as reports:
+                launch = await shared.launch(child, folder, reports.take)
+                if launch is not None:
+                    async with shared.runner.open(launch) as agent:  # This exit is the ladder.
+                        refuse_unless_honoured(child, launch.task, shared.runner)
+                        await _run(child, agent, launch, checks, reports)
+            child.calls.end_call()
+            await wait_for_provider(child, ticket)  # A wait keeps the folder, and no process.
+            if child.cause is not None:
+                break
+
+
+async def _run(
+    child: ChildRecord, agent: Agent, launch: Launch, checks: Checks, reports: ReportTaker
+) -> None:
+    attempt = child.attempt
+    async with open_transparent_nursery() as nursery:
         try:
             await trio.lowlevel.checkpoint_if_cancelled()
-            refuse_unless_honoured(child, shared.runner)
-            if child.cause is None:
-                await shared.throttle.wait()
-                with shared.throttle.at_work():
-                    permissions = permissions_of(child, folder.task)
-                    checks = Checks(child, permissions, folder, commands, callbacks)
-                    await _run(child, agent, permissions, checks)
+            if child.cause is not None:
+                return
+            child.begin_run(agent, permissions_of(child, checks.task))
+            reports.send_pauses_to(
+                PausedAgent(child, nursery, saves=launch.saves_before_tools).take
+            )
+            with attempt.deadlines.counting_run():
+                nursery.start_soon(keep_run_timeout, attempt, agent, nursery.cancel_scope)
+                await checks.set_up()
+                if child.cause is None:
+                    await start_agent(child, agent, launch.task.prompt)  # The start timeout.
+                while attempt.is_agent_wanted:
+                    if await attempt.deadlines.idle_passes_before(attempt.at_rest, agent.catch_up):
+                        attempt.decide(idle_timeout(child))
+                    elif attempt.is_agent_wanted:
+                        complaint = await checks.judge()
+                        if complaint is not None and child.reopen():
+                            agent.prompt(complaint)
         except Exception as error:
-            child.attempt.decide(Cause.runner_raised(error))
+            attempt.decide(Cause.runner_raised(error))
             raise
         except BaseException:
-            child.cancel("parent")  # The cause is fixed now, before the abort settles the agent.
+            if child.cause is None:  # The cause is fixed now, before the abort settles the agent.
+                child.cancel("parent")
             raise
-
-
-async def _run(child: ChildRecord, agent: Agent, permissions: Permissions, checks: Checks) -> None:
-    if child.cause is not None:
-        return
-    child.begin_attempt(agent, permissions)
-    attempt = child.attempt
-    deadlines = attempt.deadlines
-    with trio.move_on_after(deadlines.limits.run) as run_scope:
-        await checks.set_up()
-        if child.cause is None:
-            await start_agent(child, agent, run_scope)  # The start timeout is in here.
-        while child.cause is None:
-            if await deadlines.idle_passes_before(attempt.at_rest, agent.catch_up):
-                attempt.decide(_idle_timeout(child))
-            elif child.cause is None:
-                complaint = await checks.judge()
-                if complaint is not None and child.reopen():
-                    agent.prompt(complaint)
-    if run_scope.cancelled_caught:
-        await agent.catch_up(trio.current_time() - run_scope.deadline)
-        attempt.decide(Cause(StopReason.RUN_TIMEOUT, f"not done after {deadlines.limits.run:g} s"))
-
-
-def _idle_timeout(child: ChildRecord) -> Cause:
-    tool = child.output.progress.running_tool
-    seconds = child.attempt.deadlines.idle_limit(in_tool=tool is not None)
-    during = "" if tool is None else f" in {tool.summary}"
-    return Cause(StopReason.IDLE_TIMEOUT, f"no progress for {seconds:g} s{during}")
+        finally:
+            reports.send_pauses_to(None)
+            nursery.cancel_scope.cancel()
 
 
 async def _finish(child: ChildRecord, shared: Shared) -> None:
     """Store the result, and only then publish it. Every wait here is shielded."""
     assert child.cause is not None
     try:
-        result = await _store(child, build_result(child, child.cause), shared)
+        result = build_result(child, child.cause)
+        await shared.sessions.keep_or_remove(child, result)
+        result = await _store(child, result, shared)
     except Exception as error:  # Those who wait for the child would otherwise wait for ever.
         result = build_bare_result(child, error)
         result = await _store(child, result, shared)

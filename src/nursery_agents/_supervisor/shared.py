@@ -5,14 +5,16 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 import attrs
 
+from .._child.cause import Cause
 from .._child.record import ChildRecord
 from .._delegation.callbacks import Callbacks, open_callbacks
 from .._delegation.subagent_group import CurrentCall
 from .._delegation.subagents import Spawn
 from .._limits.admission import AdmissionTicket
-from .._limits.throttle import Throttle
 from .._persistence.journal import Journal
+from .._persistence.sessions import KeptSessions
 from .._util.services import Services
+from .._values.lifecycle import StopReason
 from .._values.reports import Report
 from .._values.task import Task, calls_back
 from .._values.worktree_env import Location
@@ -27,13 +29,15 @@ class Shared:
     runner: ChildRunner
     services: Services
     journal: Journal | None
-    throttle: Throttle
+    sessions: KeptSessions
     current_call: CurrentCall
     spawn: Spawn
 
     def folder(self, child: ChildRecord) -> AbstractAsyncContextManager[Folder]:
         task = child.task_for_attempt()
-        return open_folder(task, child.id, child.retries.ended, self.services, child.attempt)
+        earlier = child.retries.ended
+        on_top_of = child.continuation.on_top_of
+        return open_folder(task, child.id, earlier, self.services, child.attempt, on_top_of)
 
     def callbacks(
         self, child: ChildRecord, task: Task[object], ticket: AdmissionTicket
@@ -42,14 +46,20 @@ class Shared:
             return nullcontext()
         return open_callbacks(child, task, ticket, self.services, self.spawn, self.current_call)
 
-    def launch(
+    async def launch(
         self, child: ChildRecord, folder: Folder, report: Callable[[Report], None]
-    ) -> Launch:
+    ) -> Launch | None:
+        """Return what the runner gets for the next run, or else decide that the attempt fails."""
         lock = folder.lock
         if lock is None and child.parent is not None:
             lock = child.parent.attempt.folder_lock  # A subagent may work in its parent's worktree.
         child.attempt.hold_folder(lock)
-        task = folder.task
+        try:
+            task = await child.continuation.task_for_run(folder.task, child.attempt.unread.texts)
+        except OSError as error:
+            why = f"could not save the conversation, so the agent cannot go on: {error}"
+            child.attempt.decide(Cause(StopReason.SESSION_ERROR, why))
+            return None
         location = Location.of(task.env)
         if location is not None:
             texts = filter(None, [task.system_prompt, location.system_prompt_addition])
@@ -64,4 +74,5 @@ class Shared:
             folder_lock=lock,
             ancestry=child.origin.ancestry,
             earlier_endings=tuple(each.stop_reason for each in child.retries.ended),
+            saves_before_tools=self.sessions.must_outlast_kill(child),
         )

@@ -15,10 +15,11 @@ from .._child.streams import Broadcast
 from .._delegation.subagent_group import CallOrigin, CurrentCall
 from .._limits.admission import Admission
 from .._limits.ledger import Ledger
-from .._limits.throttle import Throttle
+from .._limits.providers import Providers
 from .._persistence.detach import DetachOrder, Handover, runner_to_hand_over, supervise_detached
 from .._persistence.journal import Journal, require_journal
 from .._persistence.mirror import RemoteRecord, supervise_attached
+from .._persistence.sessions import KeptSessions
 from .._util.services import Services
 from .._util.slots import Slots
 from .._util.trio_run import require_trio
@@ -45,6 +46,7 @@ class Options:
     max_concurrency: int
     limits: Limits
     retries: Retries | None
+    provider_wait: float
 
 
 class Spawner:
@@ -70,9 +72,9 @@ class Spawner:
         self._admission = Admission(options.max_concurrency)
         self._owed_a_share: set[ChildRecord] = set()  # These detached children were started here.
         current_call: CurrentCall = ContextVar("current_call", default=None)
-        self._shared = Shared(
-            options.runner, services, journal, Throttle(), current_call, self.spawn
-        )
+        self.providers = Providers(options.provider_wait)
+        sessions = KeptSessions(None if journal is None else journal.store, services)
+        self._shared = Shared(options.runner, services, journal, sessions, current_call, self.spawn)
 
     def restricted(self, task: Task[Any] | str) -> Task[Any]:
         """Return a task as it will run. In a user's function, that is with all that it inherits."""
@@ -134,7 +136,10 @@ class Spawner:
             return known
         origin = Origin(Path(status.cwd), status.id, status.transitions[0].at)
         supervision = Supervision(
-            limits=self._options.limits, runtime=status.runtime, all_events=self._all_events
+            limits=self._options.limits,
+            runtime=status.runtime,
+            all_events=self._all_events,
+            choose_session_file=self._shared.sessions.choose_file,
         )
         child = RemoteRecord(revive_task(stored_task, status.session), origin, supervision, store)
         self._nursery.start_soon(supervise_attached, child, child.start_mirror(), name=_name(child))
@@ -174,14 +179,21 @@ class Spawner:
         runner = runner_to_hand_over(task, options.runner)
         store = journal.store
         order = DetachOrder(
-            task, origin, options.limits, runner, store.path, options.max_concurrency
+            task,
+            origin,
+            options.limits,
+            runner,
+            store.path,
+            options.max_concurrency,
+            options.provider_wait,
         )
         most = Allowance() if call is None else call.group.parent.spending.give_away_half()
         budget_left = partial(self._budget_left, most)
         handover = Handover(
             order, journal, self._children.note_remote, budget_left, self._take_share
         )
-        child = RemoteRecord(task, origin, self._supervision(options.limits), store)
+        supervision = attrs.evolve(self._supervision(options.limits), providers=None)
+        child = RemoteRecord(task, origin, supervision, store)
         ticket = self._admission.join(session_file(task), None, extra_limit)
         self._nursery.start_soon(supervise_detached, child, ticket, handover, name=_name(child))
         self._track(child)
@@ -198,7 +210,8 @@ class Spawner:
             runner_env=runner.base_environment(),
             needs_price=self._ledger.needs_price,
             count_usage=self._ledger.add,
-            count_message=self._shared.throttle.observe,
+            providers=self.providers,
+            choose_session_file=self._shared.sessions.choose_file,
         )
 
     def _track(self, child: ChildRecord) -> None:

@@ -1,7 +1,6 @@
 """The steps between a runner's entry and a running agent."""
 
 import trio
-from trio.lowlevel import enable_ki_protection
 
 from .._child.cause import Cause
 from .._child.record import ChildRecord
@@ -11,9 +10,10 @@ from .._values.permissions import Permissions
 from .._values.task import Task
 from ..runners import Agent, ChildRunner
 from ..runners._contract import HONOURED_BY_RESOLVING, HONOURED_ON_TRUST, explain_unmet_need
+from .timeouts import keep_start_timeout
 
 
-def refuse_unless_honoured(child: ChildRecord, runner: ChildRunner) -> None:
+def refuse_unless_honoured(child: ChildRecord, task: Task[object], runner: ChildRunner) -> None:
     """Hold a runner that declares nothing beforehand to what it has reported on entry."""
     if runner.honours is not None:
         return
@@ -21,7 +21,7 @@ def refuse_unless_honoured(child: ChildRecord, runner: ChildRunner) -> None:
     honours: tuple[str, ...] = HONOURED_ON_TRUST
     if resolved is not None:
         honours += (*HONOURED_BY_RESOLVING, *resolved.honours)
-    refusal = explain_unmet_need(child.task, child.placement.runtime, honours)
+    refusal = explain_unmet_need(task, child.placement.runtime, honours)
     if refusal is not None:
         child.attempt.decide(Cause(StopReason.SPAWN_ERROR, refusal))
 
@@ -34,31 +34,21 @@ def permissions_of(child: ChildRecord, attempts_task: Task[object]) -> Permissio
     return Permissions.of(attempts_task, cwd, child.attempt.resolved)
 
 
-async def start_agent(child: ChildRecord, agent: Agent, run_scope: trio.CancelScope) -> None:
+async def start_agent(child: ChildRecord, agent: Agent, prompt: str) -> None:
     """Start and prompt the agent. Return once it runs, or once the attempt has a cause to end."""
     child.attempt.deadlines.restart_start()
     async with open_transparent_nursery() as nursery:
-        nursery.start_soon(_keep_start_timeout, child, agent, nursery.cancel_scope)
+        nursery.start_soon(keep_start_timeout, child.attempt, agent, nursery.cancel_scope)
         # Leaving the nursery takes a turn of the event loop, so the cause is fixed in here.
         try:
             await agent.start()
             if child.cause is None:
-                agent.prompt(child.task.prompt)
+                agent.prompt(prompt)
             await child.attempt.past_start.wait()
         except trio.Cancelled:
-            if child.cause is None and not run_scope.cancel_called:
+            if child.cause is None:
                 child.cancel("parent")
             raise
         except Exception as error:
             child.attempt.decide(Cause.runner_raised(error))
             raise
-
-
-@enable_ki_protection
-async def _keep_start_timeout(child: ChildRecord, agent: Agent, starting: trio.CancelScope) -> None:
-    attempt = child.attempt
-    if await attempt.deadlines.start_passes_before(attempt.past_start, agent.catch_up):
-        error = f"the prompt was not accepted within {attempt.deadlines.limits.start:g} s"
-        attempt.decide(Cause(StopReason.START_TIMEOUT, error))
-    if attempt.cause is not None:
-        starting.cancel()

@@ -197,6 +197,7 @@ async def open_supervisor(
     store: str | os.PathLike[str] | None = None,
     budget: Budget | None = None,
     retries: Retries | None = None,
+    provider_wait: float = 0,
 ) -> AsyncIterator[Supervisor]:
     """Open a supervisor. Every child that is spawned in the block ends before the block does.
 
@@ -212,6 +213,9 @@ async def open_supervisor(
             other processes may share. Default: nowhere.
         budget: For all children together. Once it is used up, they end with `budget_exceeded`.
         retries: For tasks that do not set their own. Default: none.
+        provider_wait: For how many seconds, from one reply to the next, a child may wait out its
+            provider's rate limit, outage or usage limit. It then goes on in the same conversation
+            and folder.
 
     Raises:
         StoreError: The store cannot be opened.
@@ -223,5 +227,6 @@ async def open_supervisor(
         store=store,
         budget=budget,
         retries=retries,
+        provider_wait=provider_wait,
     ) as core:
         yield Supervisor(core)

@@ -91,7 +91,27 @@ class Persistent:
         self.__attrs_init__(file.stem, file, by_path)
 
 
-Context: TypeAlias = Independent | Forked | Persistent
+def _child_id(child_id: str) -> str:
+    return require_text("the child's id", child_id).strip()
+
+
+@public_in("nursery_agents")
+@attrs.frozen
+class Continued:
+    """A private copy of an earlier child's conversation and, if it had one, of its branch.
+
+    The task takes that child's `cwd` and `worktree`, unless it has its own. If the conversation was
+    not kept, the task fails with `session_error` before any model call.
+
+    Attributes:
+        child_id: The id of a child that has ended, such as `result.id`.
+    """
+
+    mode: ClassVar[str] = "continued"
+    child_id: str = attrs.field(converter=_child_id)
+
+
+Context: TypeAlias = Independent | Forked | Persistent | Continued
 
 
 def sessions_folder() -> Path:

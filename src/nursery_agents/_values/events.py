@@ -9,6 +9,7 @@ from .._util.field_types import check_types
 from .._util.public import public_in
 from .._util.text import one_line
 from .lifecycle import State, StopReason
+from .provider_errors import ProviderError
 from .usage import Usage
 
 
@@ -73,6 +74,8 @@ class MessageEnded(_Event):
         outcome: How a model's message ended. "cut_off" is at the token limit.
             A log that an earlier version wrote has "complete" for every message.
         error: The start of what the provider said, if the outcome is "error".
+        provider_error: What that error means. If a runner leaves this out, the supervisor goes by
+            the error's text.
     """
 
     type: Literal["message_ended"] = "message_ended"
@@ -83,6 +86,7 @@ class MessageEnded(_Event):
     model: str | None = None
     outcome: Literal["complete", "cut_off", "error", "aborted"] = "complete"
     error: str | None = None
+    provider_error: ProviderError | None = None
 
 
 @public_in("nursery_agents.events")

@@ -30,16 +30,19 @@ class Identity:
 class Membership:
     """The batch that a child belongs to, and what a resume finds the child by.
 
-    Every field but `identity` is stored in the child's status.
+    The first three fields are stored in the child's status.
 
     Attributes:
         replaces: The id of the earlier child of the same task, if the task is run again.
+        unfinished: The ids of the earlier children that were asked the same and did not finish,
+            latest first. The child goes on where one of them left off, if that is possible.
     """
 
     batch: str | None = None
     fingerprint: str | None = None
     replaces: str | None = None
     identity: Identity | None = None
+    unfinished: tuple[str, ...] = ()
 
 
 def digest(value: object, digits: int = 20) -> str:

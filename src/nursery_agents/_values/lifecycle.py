@@ -18,7 +18,8 @@ class State(StrEnum):
 
     Attributes:
         QUEUED: The child waits for its session, a slot, file descriptors, its worktree, room on
-            a cluster, its turn to boot, or the end of a rate limit. A retry returns here.
+            a cluster, its turn to boot, or its provider. A retry returns here, and so does a
+            child that waits long for its provider.
         STARTING: The child is being set up and spawned, and its prompt is not yet accepted.
         RUNNING: The agent is at work, or its work is being checked.
         SETTLING: The agent is done, and its last output is being read.
@@ -56,7 +57,7 @@ _STOPPED: Final = _REMOTE_ENDINGS | {State.FAILED, State.CANCELLED}
 
 MOVES: Final[Mapping[State, frozenset[State]]] = {
     State.QUEUED: _STOPPED | {State.STARTING},
-    # A move back to the queue is a retry.
+    # A move back to the queue is a retry, or a wait for the provider.
     State.STARTING: _STOPPED | {State.RUNNING, State.TIMED_OUT, State.QUEUED},
     State.RUNNING: _STOPPED | {State.SETTLING, State.TIMED_OUT, State.QUEUED},
     # The agent has settled, so neither a cancellation nor a deadline can change the outcome.

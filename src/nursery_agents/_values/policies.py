@@ -47,7 +47,7 @@ class Budget:
     Attributes:
         cost: US dollars. A model with no price fails with `no_price`.
         tokens: Tokens, as `Usage.total_tokens` counts them.
-        turns: Model calls.
+        turns: Model calls, apart from those that the provider refused.
     """
 
     cost: float | None = None
@@ -107,7 +107,10 @@ def _models(models: Iterable[str]) -> tuple[str, ...]:
 @public_in("nursery_agents")
 @attrs.frozen
 class Retries:
-    """A policy for starting a failed child afresh.
+    """A policy for trying a failed child again.
+
+    A retry starts afresh, unless a tool has run in a folder that stays, or the provider has failed
+    a child in a worktree. The retry then goes on in the same conversation, with the same files.
 
     Attributes:
         times: The number of attempts after the first.
@@ -119,7 +122,8 @@ class Retries:
             real wait is drawn at random from between half of the delay and all of it.
         max_delay: The seconds at which the delay stops growing.
         fallback_models: The model of each retry in turn. Any further retries use the last model.
-            A rejected key is retried only on a fallback model.
+            A child that has a fallback model left does not wait for its provider. Trouble with the
+            account, an unknown model and a context overflow are retried only on a fallback model.
     """
 
     times: int = 2

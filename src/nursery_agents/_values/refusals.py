@@ -1,25 +1,14 @@
-"""Telling from its text what a provider's error means. Pi passes on nothing but the text."""
+"""Telling from a child's ending whether its provider, or its set-up, has refused it."""
 
-import re
 from typing import Final
 
 from .events import MessageEnded
 from .lifecycle import StopReason
+from .provider_errors import ProviderError
+from .provider_wording import read_provider_error
 
-_RATE_LIMIT: Final = re.compile(
-    r"^\W*(429|529)\b|\((429|529)\)|rate.?limit|too many requests|overloaded|throttl"
-    r"|resource.exhausted",
-    re.IGNORECASE,
-)
-# 403 is left out, because it is the code with which gateways also refuse a single prompt.
-_BAD_KEY: Final = re.compile(
-    r"^\W*401\b|\(401\)|(invalid|incorrect|no)[ _](x-)?api.key|api.key.(not.valid|invalid|expired)"
-    r"|authentication.error",
-    re.IGNORECASE,
-)
 NO_CLUSTER: Final = "could not connect to Ray"
-# A stored status keeps this much of an error. Only that part is searched, since a provider may
-# quote the prompt further on.
+# A stored status keeps this much of an error.
 SUMMARY_CHARS: Final = 200
 
 
@@ -28,14 +17,21 @@ def is_reply(event: MessageEnded) -> bool:
     return event.role == "assistant" and event.outcome in ("complete", "cut_off")
 
 
-def is_rate_limit(event: MessageEnded) -> bool:
-    return _RATE_LIMIT.search((event.error or "")[:SUMMARY_CHARS]) is not None
+def provider_error_in(
+    stop_reason: StopReason | None, error: str | None, at: float
+) -> ProviderError | None:
+    """Read the provider's error, if any, from the text with which a child ended at time `at`."""
+    if stop_reason not in (StopReason.MODEL_ERROR, StopReason.PROMPT_REJECTED):
+        return None
+    found = read_provider_error(error or "", at=at)
+    # An agent program rejects a prompt for which it has no key, and also for reasons of its own.
+    return found if stop_reason is StopReason.MODEL_ERROR or found.kind == "auth" else None
 
 
 def is_bad_key(stop_reason: StopReason | None, error: str | None) -> bool:
     """Return whether a child ended because its API key is missing or was rejected."""
-    is_refusal = stop_reason in (StopReason.MODEL_ERROR, StopReason.PROMPT_REJECTED)
-    return is_refusal and _BAD_KEY.search((error or "")[:SUMMARY_CHARS]) is not None
+    found = provider_error_in(stop_reason, error, at=0)
+    return found is not None and found.kind == "auth"
 
 
 def is_setup_error(stop_reason: StopReason | None, error: str | None) -> bool:

@@ -142,6 +142,41 @@ class Withdrawn:
 
 
 @public_in("nursery_agents.runners")
+@attrs.frozen
+class Paused:
+    """The agent is about to call a model or to run a tool, and waits for the supervisor's leave.
+
+    A runner need not report this. If it does, a limit of the provider and a budget take effect
+    before each call. A child that is stopped gets no leave, so `abort` must end the wait.
+
+    Attributes:
+        model: The `provider/id` of the model to call, or None before a tool.
+        proceed: Lets the agent go on. It must not block, and may be called during the report.
+    """
+
+    model: str | None
+    proceed: Callable[[], None] = attrs.field(repr=False, eq=False)
+
+
+@public_in("nursery_agents.runners")
+@attrs.frozen(field_transformer=check_types)
+class Remembered:
+    """The conversation of a child that is not persistent has grown.
+
+    The supervisor masks and keeps the lines. To go on with the conversation, it opens the child
+    again with a file of these lines as a `Forked` context. Report nothing until the model has
+    replied, so that a run which got no reply leaves no trace.
+
+    Attributes:
+        lines: Whole lines of JSON, in the format of the runner's session files.
+        is_whole: The lines are the whole conversation, and replace all earlier lines.
+    """
+
+    lines: str = attrs.field(repr=False)
+    is_whole: bool = attrs.field(default=False, kw_only=True)
+
+
+@public_in("nursery_agents.runners")
 @attrs.frozen(field_transformer=check_types)
 class Settled:
     """The agent will do no more by itself.
@@ -225,6 +260,8 @@ Report: TypeAlias = (
     | Accepted
     | Asked
     | Withdrawn
+    | Paused
+    | Remembered
     | Settled
     | Failed
     | Exited

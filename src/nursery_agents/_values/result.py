@@ -7,6 +7,7 @@ from typing_extensions import TypeVar
 
 from .._util.public import public_in
 from .lifecycle import State, StopReason, Transition
+from .provider_errors import ProviderError
 from .task_record import TaskRecord
 from .usage import Usage
 
@@ -54,7 +55,7 @@ class Changes:
 @public_in("nursery_agents")
 @attrs.frozen(kw_only=True)
 class Attempt:
-    """One start of a child, and how that start ended.
+    """One try at a child's task, and how that try ended. A wait for a provider ends no attempt.
 
     Attributes:
         model: The `provider/id` of the model that answered last, or None if no model did.
@@ -82,13 +83,15 @@ class Result(Generic[AnswerT]):
         task: The task as it ran, as plain data.
         state, stop_reason: How and why the child ended.
         error: What went wrong, for a person to read. None if the child completed.
+        provider_error: Why the provider did not serve the child, if the child failed for that
+            reason or was stopped while it waited for the provider.
         output: The text of the last answer or, if the child was stopped, the latest text. For a
             typed answer, it is the answer's JSON. A failure may leave it empty.
         answer: The typed answer, if there is one. Where the type is not known, as in a `Store`, it
             is JSON data.
         usage: What all attempts and subagents used.
         subagent_usage: The part of `usage` that the child's subagents used, at any depth.
-        attempts: One `Attempt` for each start. `usage`, `leftovers` and `survivors` cover all
+        attempts: One `Attempt` for each try. `usage`, `leftovers` and `survivors` cover all
             attempts, and the other fields tell of the last attempt.
         transitions: Each state that the child entered, with its time.
         parent: The id of the child from whose tool or callback this child was started.
@@ -98,7 +101,7 @@ class Result(Generic[AnswerT]):
             the oldest messages are dropped.
         messages_dropped: How many of the oldest messages were dropped.
         model: The `provider/id` of the model that answered last.
-        context: The context mode: "independent", "forked" or "persistent".
+        context: The context mode: "independent", "forked", "persistent" or "continued".
         session: The path of a persistent child's session, for `Persistent`, `Forked` or Pi.
         runtime: The name of the runner that ran the child.
         runtime_reason: Why an `AutoRunner` chose that runner. On Ray, the node and its runner.
@@ -147,6 +150,7 @@ class Result(Generic[AnswerT]):
     changes: Changes | None = None
     resumed: bool = False
     parent: str | None = None
+    provider_error: ProviderError | None = None
     subagent_usage: Usage = attrs.field(factory=Usage, repr=False)
 
     def check(self) -> Self:

@@ -4,6 +4,7 @@ from typing import Final
 
 from . import events
 
+MAX_SESSION_BYTES: Final = 128 * 1024 * 1024  # Pi takes several times as much memory.
 PREVIEW_CHARS: Final = 2000
 _OBJECT_BYTES: Final = 64
 _EVENT_BYTES: Final = 200

@@ -83,7 +83,8 @@ class Task(Generic[AnswerT]):
         key: The caller's name for the task. It comes back in `result.task`.
         metadata: The caller's JSON data. It comes back in `result.task`.
         allow_commands: Let a leading `/` run a Pi command, skill or prompt template.
-        context: `Independent()`, `Forked(session_file)` or `Persistent(session_id)`.
+        context: `Independent()`, `Forked(session_file)`, `Persistent(session_id)` or
+            `Continued(child_id)`.
         agent: The name of an agent file, which supplies what the task leaves open.
         on_shutdown: With "detach", a persistent child runs under a supervisor process of its
             own, and goes on when your supervisor's block ends. Only `cancel()` stops it.
@@ -99,7 +100,7 @@ class Task(Generic[AnswerT]):
             agent.
         answer_tries, verify_tries: The agent's tries at a valid answer, and at passing `verify`.
         budget: The limit on what this child and its subagents spend.
-        retries: How the child is started afresh after a failure. Default: the supervisor's policy.
+        retries: How the child is tried again after a failure. Default: the supervisor's policy.
         worktree: Have the child work on a branch and in a folder of its own.
         approve: An async function that gets a `ToolRequest` before each tool call of the agent and
             of its subagents. Only True allows the call. A str is the reason that the agent is told.
@@ -192,7 +193,7 @@ class Task(Generic[AnswerT]):
         validator=task_checks.check_context,
         kw_only=True,
         metadata=rules(
-            stored=("forked_from",),
+            stored=("forked_from", "continued_from"),
             fingerprinted=True,
             inherited=False,
             needs="context",

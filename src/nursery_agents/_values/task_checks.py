@@ -88,8 +88,8 @@ def check_thinking(task: object, field: _Field, value: object) -> None:
 def check_context(task: object, field: _Field, value: object) -> None:
     if not isinstance(value, Context):
         raise TypeError(
-            "context must be Independent(), Forked(session_file) or Persistent(session_id), "
-            f"not {value!r}"
+            "context must be Independent(), Forked(session_file), Persistent(session_id) or "
+            f"Continued(child_id), not {value!r}"
         )
 
 

@@ -9,9 +9,9 @@ import attrs
 from .._tools.answers import answer_format
 from .._tools.questions import name_of_function
 from .._util.public import public_in
-from .context import Context, Forked, Independent, Persistent
+from .context import Context, Continued, Forked, Independent, Persistent
 from .images import name_of
-from .policies import Budget, Command, argv_of
+from .policies import Budget, Command, Worktree, argv_of
 from .task import FIELD_RULES, Task, Verifier
 from .task_checks import THINKING_LEVELS
 from .timeouts import Limits, Timeouts
@@ -43,6 +43,7 @@ class TaskRecord:
         timeouts: The seconds that were in force, with None for no limit.
         agent_file: The path of the file that `agent` named.
         forked_from: The path of the session that was forked.
+        continued_from: The id of the child whose conversation was continued.
         images: The path of each image, or the digest of its bytes.
         output_schema: The JSON Schema of `output_type`.
         verify: The command's arguments, or the function's name.
@@ -66,6 +67,7 @@ class TaskRecord:
     agent: str | None = None
     agent_file: str | None = None
     forked_from: str | None = None
+    continued_from: str | None = None
     isolated: bool = False
     images: tuple[str, ...] = ()
     output_schema: dict[str, Any] | None = None
@@ -87,12 +89,26 @@ def revive_task(record: TaskRecord, session: str | None) -> Task:
         context = Persistent(session)
     elif record.forked_from is not None:
         context = Forked(record.forked_from)
+    elif record.continued_from is not None:
+        context = Continued(record.continued_from)
     fields = {name: getattr(record, name) for name in _STORED_BY_OWN_NAME}
     seconds = {name: math.inf if s is None else s for name, s in record.timeouts.items()}
     fields |= {"timeouts": Timeouts(**seconds), "images": (), "verify": None, "approve": None}
     if record.thinking not in THINKING_LEVELS:  # A later version may have more levels.
         fields["thinking"] = None
     return Task(**fields, context=context, output_type=record.output_schema)
+
+
+def revive_worktree(record: TaskRecord) -> Worktree | None:
+    if record.worktree_base is None:
+        return None
+    return Worktree(
+        record.worktree_base,
+        setup=record.worktree_setup,
+        copy=record.worktree_copy,
+        require_changes=record.worktree_require_changes,
+        allow_paths=record.worktree_allow_paths,
+    )
 
 
 def record_task(
@@ -115,6 +131,8 @@ def record_task(
     }
     if isinstance(task.context, Forked):
         fields["forked_from"] = str(task.context.session_file)
+    elif isinstance(task.context, Continued):
+        fields["continued_from"] = task.context.child_id
     if task.output_type is not None:
         fields["output_schema"] = answer_format(task.output_type).schema
     if task.worktree is not None:

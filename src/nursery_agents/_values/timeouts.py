@@ -14,7 +14,7 @@ class Timeouts:
     """Time limits for each attempt of a child, in seconds. `math.inf` is no limit.
 
     Where a task has None, the limit comes from its named agent, and then from the supervisor. Time
-    in the queue counts towards no limit.
+    in the queue, in a wait for the provider or with the supervisor stopped counts towards no limit.
 
     Attributes:
         start: The time to start the agent and have its prompt accepted. It covers the runner's

@@ -4,6 +4,7 @@ import re
 from typing import Any, Final
 
 from .lifecycle import State, StopReason
+from .provider_errors import LASTING, PASSING
 from .refusals import is_setup_error
 from .result import Result
 
@@ -13,12 +14,13 @@ _LOST: Final = (StopReason.KEEPER_LOST, StopReason.HOST_LOST, StopReason.NODE_LO
 _STOP_SIGNALS: Final = (1, 2, 9, 15)
 _KILLED: Final = frozenset(code for number in _STOP_SIGNALS for code in (-number, 128 + number))
 _EXIT_CODE_IN_ERROR: Final = re.compile(r"\(exit code (-\d+)\)\Z")
-# For these stop reasons, only the whole result tells whether a process was killed.
-MAY_BE_KILLED: Final = (
+_MAY_BE_KILLED: Final = (
     StopReason.NONZERO_EXIT,
     StopReason.VERIFY_FAILED,
     StopReason.WORKTREE_ERROR,
 )
+# For these stop reasons, `is_verdict` needs the result.
+JUDGED_BY_RESULT: Final = (*_MAY_BE_KILLED, StopReason.MODEL_ERROR)
 
 
 def is_verdict(
@@ -31,11 +33,16 @@ def is_verdict(
         return stop_reason.state is State.COMPLETED
     if stop_reason in (*_LOST, StopReason.BUDGET_EXCEEDED) or is_setup_error(stop_reason, error):
         return False
-    return result is None or not _was_killed_from_outside(result)
+    if result is None:
+        return True
+    refusal = result.provider_error
+    if refusal is not None and refusal.kind in (*PASSING, *LASTING):
+        return False
+    return not _was_killed_from_outside(result)
 
 
 def _was_killed_from_outside(result: Result[Any]) -> bool:
     if result.stop_reason is StopReason.NONZERO_EXIT:
         return result.exit_code in _KILLED
     ending = _EXIT_CODE_IN_ERROR.search((result.error or "")[-100:])
-    return result.stop_reason in MAY_BE_KILLED and ending is not None and int(ending[1]) in _KILLED
+    return result.stop_reason in _MAY_BE_KILLED and ending is not None and int(ending[1]) in _KILLED

@@ -1,8 +1,9 @@
-// Carries a child's questions to its supervisor: calls of Python tools, and requests for approval.
-// Each question travels as one of Pi's dialogs, so it stays in order with the child's events, on a
-// stream that no shell command inherits. `dialogs.py` is the other end.
+// Carries a child's questions and notices to its supervisor. Each travels as one of Pi's dialogs or
+// notices, so it stays in order with the child's events, on a stream that no shell command
+// inherits. `dialogs.py` is the other end.
 import { randomUUID } from "node:crypto";
 
+import { holdCalls } from "./holding.mjs";
 import { Tools } from "./tools.mjs";
 
 // This title tells our dialogs from other extensions' dialogs. It is global so that it survives a
@@ -12,18 +13,22 @@ globalThis[KEY] ??= `nursery-agents:channel:${randomUUID()}`;
 const TITLE = globalThis[KEY];
 const ENVELOPE_BYTES = 300;
 
-/** Set up the channel. Once the session has started, `config()` gives its settings or null. */
+/** Set up the channel. Once the session has started, `config()` gives its settings. */
 export function openChannel(pi, config) {
-  async function ask(question, signal, { ui }) {
+  function tell(kind, text, { ui }) {
+    ui.notify(`${TITLE} ${kind} ${text}`);
+  }
+
+  async function ask(question, signal, ctx) {
     const id = randomUUID();
     const text = JSON.stringify({ id, ...question });
     if (Buffer.byteLength(JSON.stringify(text)) + ENVELOPE_BYTES > config().maxBytes) {
       const what = question.caller?.branch ? "conversation to fork" : "call";
       throw new Error(`The ${what} takes over ${config().maxBytes} bytes (max_line_bytes).`);
     }
-    const reply = await ui.input(TITLE, text, { signal });
+    const reply = await ctx.ui.input(TITLE, text, { signal });
     if (typeof reply !== "string") {
-      ui.notify(`${TITLE} ${id}`);
+      tell("withdrawn", id, ctx);
       throw new Error(signal?.aborted ? "Operation aborted" : "The supervisor gave no answer.");
     }
     const { value, error } = JSON.parse(reply);
@@ -34,15 +39,16 @@ export function openChannel(pi, config) {
   const tools = new Tools(pi, ask);
 
   pi.on("session_start", (_event, ctx) => {
-    if (!config()) return;
-    ctx.ui.notify(TITLE);
+    tell("open", "", ctx);
     for (const declaration of config().tools) tools.register(declaration);
   });
 
   // Pi blocks the call if this handler throws, so anything but an approval denies the call.
   pi.on("tool_call", async ({ toolName: name, toolCallId, input }, ctx) => {
-    if (!config()?.approves || config().unasked.includes(name)) return;
+    if (!config().approves || config().unasked.includes(name)) return;
     const question = { name, call_id: toolCallId, arguments: tools.argumentsOf(input) };
     await ask({ kind: "approve", ...question }, ctx.signal, ctx);
   });
+
+  holdCalls(pi, config, { ask, tell });
 }

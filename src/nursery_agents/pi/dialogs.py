@@ -5,12 +5,13 @@ Our own extension uses dialogs to put questions to the supervisor. `channel.mjs`
 
 import json
 from collections.abc import Callable
-from typing import Final
+from functools import partial
+from typing import Final, NamedTuple
 
 from .._values.ancestry import Caller
 from .._values.lifecycle import StopReason
-from .._values.reports import Asked, Failed, Report, Withdrawn
-from .._values.sizes import short_diagnostic
+from .._values.reports import Asked, Failed, Paused, Remembered, Report, Withdrawn
+from .._values.sizes import MAX_SESSION_BYTES, short_diagnostic
 from . import explain
 from .translate import Record, field
 
@@ -19,15 +20,24 @@ _REFUSED: Final = "nursery-agents:refused:"  # `checks.mjs` begins a refusal wit
 _CHANNEL: Final = "nursery-agents:channel:"
 
 
+class Refusal(NamedTuple):
+    """The status of a provider's failed response, and its headers that say when to try again."""
+
+    status: int
+    headers: dict[str, str]
+
+
 class Dialogs:
     """The open dialogs of one child, from our extension and from other extensions.
 
     Attributes:
         saw_other_dialog: An extension other than ours has opened a dialog.
+        refusal: The response to the latest model call, if Pi has shown one that failed.
     """
 
     def __init__(self, child_id: str, send: Callable[[Record], None], *, are_answered: bool):
         self.saw_other_dialog = False
+        self.refusal: Refusal | None = None
         self._child_id = child_id
         self._send = send
         self._are_answered = are_answered
@@ -36,6 +46,9 @@ class Dialogs:
         self._our_title: str | None = None
         self._ours: dict[str, object] = {}  # Maps our id of a question to Pi's id of its dialog.
         self._others: set[str] = set()  # Pi's ids of the other extensions' dialogs.
+        self._pauses: set[str] = set()  # Our ids of the open questions that are pauses.
+        self._parts: list[str] = []  # The pieces so far of entries that take several notices.
+        self._part_chars = 0
 
     def receive(self, request: Record) -> list[Report]:
         """Turn a UI request into reports. Raises `TypeError` for a field of the wrong shape."""
@@ -59,6 +72,7 @@ class Dialogs:
     def reply(self, question: str, value: str | bool | None, error: str | None) -> None:
         """Answer a question or a dialog, unless it is no longer open."""
         if question in self._ours:
+            self._pauses.discard(question)
             text = json.dumps({"value": value, "error": error}, ensure_ascii=False)
             self._respond(self._ours.pop(question), value=text)
         elif question in self._others:
@@ -71,28 +85,54 @@ class Dialogs:
                 self._respond(question, value=value)
 
     def cancel_all(self) -> None:
-        """Cancel the open and future dialogs of other extensions. Our own end with the run."""
+        """Cancel the open and future dialogs of other extensions, and the open pauses.
+
+        Our other questions end with the run. A pause before a summary would not.
+        """
         self._are_answered = False
         while self._others:
             self._respond(self._others.pop(), cancelled=True)
+        while self._pauses:
+            self._respond(self._ours.pop(self._pauses.pop()), cancelled=True)
 
     def _on_notice(self, message: str) -> list[Report]:
         if message.startswith(_REFUSED):
-            return [_refusal(message.removeprefix(_REFUSED))]
+            return [_refused_start(message.removeprefix(_REFUSED))]
         if not message.startswith(_CHANNEL):
             return [short_diagnostic(self._child_id, message)]
-        title, _, withdrawn = message.partition(" ")
+        title, _, rest = message.partition(" ")
+        kind, _, text = rest.partition(" ")
         self._our_title = self._our_title or title
-        if title == self._our_title and self._ours.pop(withdrawn, None) is not None:
-            return [Withdrawn(withdrawn)]
+        if title != self._our_title:
+            return []
+        if kind == "withdrawn" and self._ours.pop(text, None) is not None:
+            self._pauses.discard(text)
+            return [Withdrawn(text)]
+        if kind == "refusal":
+            self.refusal = Refusal(**_decode(text))
+        elif kind in ("part", "entries", "session"):
+            return self._on_entries(kind, text)
         return []
 
-    def _on_question(self, request: Record) -> Asked:
-        try:
-            question = json.loads(field(request, "placeholder", ""))
-        except (ValueError, RecursionError):
-            raise TypeError("a question to the supervisor cannot be read") from None
+    def _on_entries(self, kind: str, text: str) -> list[Report]:
+        self._part_chars += len(text)
+        is_too_long = self._part_chars > MAX_SESSION_BYTES
+        if not is_too_long:
+            self._parts.append(text)
+        if kind == "part":
+            return []
+        lines = "" if is_too_long else "".join(self._parts)
+        self._parts = []
+        self._part_chars = 0
+        return [Remembered(lines, is_whole=is_too_long or kind == "session")]
+
+    def _on_question(self, request: Record) -> Asked | Paused:
+        question = _decode(field(request, "placeholder", ""))
         self._ours[question["id"]] = request.get("id")
+        if question["kind"] == "pause":
+            self._pauses.add(question["id"])
+            self.refusal = None
+            return Paused(question["name"], partial(self.reply, question["id"], None, None))
         caller = question.pop("caller", None)
         return Asked(**question, caller=Caller(**caller) if caller else None)
 
@@ -119,7 +159,15 @@ class Dialogs:
         self._send({"type": "extension_ui_response", "id": dialog_id, **fields})
 
 
-def _refusal(text: str) -> Failed:
+def _decode(text: str) -> Record:
+    try:
+        record: Record = json.loads(text)
+    except (ValueError, RecursionError):
+        raise TypeError("a message to the supervisor cannot be read") from None
+    return record
+
+
+def _refused_start(text: str) -> Failed:
     try:
         problem = json.loads(text)
         kind = problem["kind"]

@@ -1,5 +1,5 @@
-// Our extension for a child's Pi process. It is loaded only if the task needs something that Pi's
-// flags cannot do, and reads the JSON file that `invocation.py` wrote for the task.
+// Our extension for a child's Pi process. It does what Pi's flags cannot do, and reads the
+// JSON file that `invocation.py` wrote for the task.
 import { readFileSync } from "node:fs";
 
 import { answerTool } from "./answer.mjs";

@@ -81,6 +81,8 @@ def prepare(
     options: PiOptions,
     scratch: str,
     temp_root: str,
+    *,
+    saves_before_tools: bool = False,
 ) -> Invocation:
     """Check the task, write its temporary files, and return how to start its Pi.
 
@@ -114,11 +116,10 @@ def prepare(
             prompt = Path(scratch, "system-prompt.md")
             prompt.write_text(agent.body, "utf-8")
             argv += ["--system-prompt", str(prompt)]
-    fields = {**extension_config(task, options.max_line_bytes), "checks": checked.checks}
-    if any(fields.values()):
-        config_file = Path(scratch, "task.json")
-        config_file.write_text(json.dumps(fields))
-        argv += ["--extension", str(_EXTENSION), "--nursery-agents-task", str(config_file)]
+    config = extension_config(task, options.max_line_bytes, saves_before_tools=saves_before_tools)
+    config_file = Path(scratch, "task.json")
+    config_file.write_text(json.dumps({**config, "checks": checked.checks}))
+    argv += ["--extension", str(_EXTENSION), "--nursery-agents-task", str(config_file)]
     if checked.checks and checked.checks["packages"]:
         argv += ["--extension", str(_SDK_EXTENSION)]
     # These flags come last, so that our extension loads before the project's extensions, as it does

@@ -45,8 +45,7 @@ class Preflight(NamedTuple):
 
     Attributes:
         flags: More arguments for Pi.
-        checks: What `checks.mjs` must check. It is None if there is nothing to check, which spares
-            a process the cost of loading an extension.
+        checks: What `checks.mjs` must check. It is None if there is nothing to check.
         expected: What Pi's state must show before Pi gets a prompt.
     """
 

@@ -20,7 +20,7 @@ from . import explain
 from .deltas import BEHIND_LINES, Merger
 from .dialogs import Dialogs
 from .framing import LineSplitter, Oversized
-from .translate import Record, field, has_price, translate, verdict
+from .translate import Record, field, has_price, translate, verdict, with_provider_error
 
 _AGENT_END: Final = re.compile(rb'\s*\{\s*"type"\s*:\s*"agent_end"')
 _RECORD_START: Final = re.compile(r'\{"(?:type|id)":')
@@ -248,7 +248,7 @@ class RpcClient:
         event = translate(self._child_id, record)
         if event is not None:
             if isinstance(event, events.MessageEnded) and event.role == "assistant":
-                self._last_answer = event
+                event = self._last_answer = with_provider_error(event, *self._dialogs.refusal or ())
             reports.append(event)
         return reports
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, Final, NamedTuple, NoReturn, TypeVar
 
 from .._values.lifecycle import StopReason
+from .._values.sizes import MAX_SESSION_BYTES
 from .locate import CannotStartError
 
-MAX_SESSION_BYTES: Final = 128 * 1024 * 1024  # Pi takes several times as much memory.
 MAX_LINES: Final = 500_000
 # `json` holds the GIL until it has decoded a whole line, so the long strings of a line that is
 # longer than this limit are emptied first.

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from .._values.context import Context, Forked, Independent, Persistent
+from .._values.context import Context, Continued, Forked, Independent, Persistent
 from .session_model import RememberedModel, model_note, remembered_model
 from .session_reader import Entry, open_session_file, refusal
 from .settings import Settings
@@ -41,6 +41,7 @@ def open_session(context: Context, settings: Settings, fork: Path) -> Session:
     """Make the session for `context`. A fork is written to `fork`. Raises `CannotStartError`."""
     if isinstance(context, Independent):
         return Session(None, has_history=False)
+    assert not isinstance(context, Continued)
     conflicts = _SESSION_FLAGS.intersection(settings.args)
     if conflicts:
         raise refusal(f"the runner's {min(conflicts)} would override the task's context")
@@ -72,7 +73,7 @@ def folder_of(session: Path) -> Path | None:
 
 def has_history(context: Context) -> bool:
     """Return whether the context goes on from an earlier conversation."""
-    return not isinstance(context, Independent) and not _is_blank(context.session_file)
+    return isinstance(context, Forked | Persistent) and not _is_blank(context.session_file)
 
 
 def make_ready(session: Persistent, cwd: Path) -> Session:

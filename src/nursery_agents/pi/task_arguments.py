@@ -8,6 +8,7 @@ from typing import Any, Final
 from .._tools.answers import ANSWER_TOOL, answer_format
 from .._tools.subagent_tool import offered_tools
 from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL
+from .._values.context import Persistent
 from .._values.task import Task
 from .._values.worktree_env import Location
 from .agent_file import NamedAgent
@@ -54,7 +55,9 @@ def task_flags(
     return flags
 
 
-def extension_config(task: Task[object], max_line_bytes: int) -> dict[str, Any]:
+def extension_config(
+    task: Task[object], max_line_bytes: int, *, saves_before_tools: bool
+) -> dict[str, Any]:
     """Return the parts of a task that no flag of Pi's can express, for `extension.mjs`.
 
     The task's named agent must have filled the task in already.
@@ -67,10 +70,12 @@ def extension_config(task: Task[object], max_line_bytes: int) -> dict[str, Any]:
         "approves": task.approve is not None,
         "unasked": [ANSWER_TOOL] if tool else [],
         "maxBytes": max_line_bytes,
+        "sendsEntries": not isinstance(task.context, Persistent),  # Pi saves such a session itself.
+        "savesBeforeTools": saves_before_tools,
     }
     location = Location.of(task.env)
     return {
-        "channel": channel if offered or task.approve else None,
+        "channel": channel,
         "systemPrompt": "\n\n".join(filter(None, texts)),
         "answerTool": tool,
         "location": location._asdict() if location else None,

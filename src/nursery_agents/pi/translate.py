@@ -3,10 +3,14 @@
 A field of the wrong shape raises `TypeError`. Fields that are not needed are not looked at.
 """
 
+from collections.abc import Mapping
 from typing import Any, Final, Literal, TypeVar
+
+import attrs
 
 from .._values import events
 from .._values.lifecycle import StopReason
+from .._values.provider_wording import read_provider_error
 from .._values.reports import Settled
 from .._values.sizes import PREVIEW_CHARS, short_diagnostic
 from .._values.usage import Usage
@@ -82,6 +86,16 @@ def translate(child_id: str, record: Record) -> events.Event | None:
     return None if kind in _NO_PROGRESS else events.Activity(child_id=child_id, name=kind)
 
 
+def with_provider_error(
+    event: events.MessageEnded, status: int | None = None, headers: Mapping[str, str] | None = None
+) -> events.MessageEnded:
+    """Add to a failed message what its error means, given the failed response if that is known."""
+    if event.outcome != "error":
+        return event
+    error = read_provider_error(event.error or "", at=event.at, status=status, headers=headers)
+    return attrs.evolve(event, provider_error=error)
+
+
 def verdict(last_answer: events.MessageEnded | None, *, aborted: bool) -> Settled:
     """Judge a settled run by its last answer.
 
@@ -115,8 +129,10 @@ def _message_ended(child_id: str, message: Record) -> events.MessageEnded | None
     if role == "system":
         return None
     from_model = role == "assistant"
-    # An abort during a tool call adds an empty answer, for which no model was asked.
-    is_placeholder = message.get("stopReason") == "aborted" and not message.get("content")
+    # An abort during a tool call adds an empty answer, and so does a call that was refused.
+    is_placeholder = message.get("stopReason") in ("aborted", "error") and not message.get(
+        "content"
+    )
     names = [field(message, "provider", ""), field(message, "model", "")] if from_model else []
     return events.MessageEnded(
         child_id=child_id,

@@ -19,7 +19,9 @@ from .._values.reports import (
     Asked,
     Exited,
     Failed,
+    Paused,
     Reaped,
+    Remembered,
     Report,
     Resolved,
     Routed,
@@ -40,7 +42,9 @@ __all__ = [
     "Exited",
     "Failed",
     "Launch",
+    "Paused",
     "Reaped",
+    "Remembered",
     "Report",
     "Resolved",
     "Routed",
@@ -65,7 +69,7 @@ class Launch:
 
     Attributes:
         child_id: The child's id, which each event that the runner reports must carry.
-        task: The task, whose `cwd` is absolute.
+        task: The task, whose `cwd` is absolute. Its context is never `Continued`.
         report: Takes each event and report as it happens, during teardown too. It never waits.
         services: Holds what a supervisor's children share, such as a pool of processes.
         cwd_is_default: The caller named no `cwd`.
@@ -73,6 +77,8 @@ class Launch:
         folder_lock: In a worktree, a descriptor to keep open while any process of the child lives.
         ancestry: The children above a subagent.
         earlier_endings: The stop reason of each earlier attempt of this child.
+        saves_before_tools: The conversation must outlast a kill. So before a tool runs, report
+            `Remembered` and then `Paused`.
     """
 
     child_id: str
@@ -84,6 +90,7 @@ class Launch:
     folder_lock: int | None = attrs.field(default=None, kw_only=True)
     ancestry: Ancestry = attrs.field(default=Ancestry(), kw_only=True)
     earlier_endings: tuple[StopReason, ...] = attrs.field(default=(), kw_only=True)
+    saves_before_tools: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def offered_tools(self) -> list[dict[str, Any]]:
@@ -171,7 +178,8 @@ class ChildRunner(ABC):
         """Return the context manager within which one child's agent lives.
 
         Entry waits for capacity, while the child is still queued, and starts nothing. Exit is the
-        only teardown. The exit must be shielded and bounded, and leave nothing running.
+        only teardown. The exit must be shielded and bounded, and leave nothing running. A child is
+        opened again for a retry, and after a long wait for its provider.
         """
 
     def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:

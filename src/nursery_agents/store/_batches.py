@@ -13,7 +13,7 @@ import attrs
 from .._values.identity import Identity
 from .._values.lifecycle import State, StopReason
 from .._values.usage import Usage
-from .._values.verdicts import MAY_BE_KILLED, is_verdict
+from .._values.verdicts import JUDGED_BY_RESULT, is_verdict
 from ._database import StoreError, encode
 from ._decoding import decode_identity
 from ._reader import Reader
@@ -92,7 +92,7 @@ def _has_verdict(reader: Reader, status: ChildStatus) -> bool:
     """
     if status.stop_reason is StopReason.UNKNOWN:
         return status.state is State.COMPLETED
-    result = reader.result(status.id) if status.stop_reason in MAY_BE_KILLED else None
+    result = reader.result(status.id) if status.stop_reason in JUDGED_BY_RESULT else None
     return is_verdict(status.stop_reason, status.summary, result)
 
 

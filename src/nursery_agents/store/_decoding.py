@@ -6,6 +6,7 @@ A later version may add names and fields without a new schema version. They are 
     a terminal state    `State.UNKNOWN`
     a live state        `State.RUNNING`
     an event type       an `Activity` with that name
+    a provider's error  the kind "other"
     a field             ignored
 
 The stored text is never changed, so the later version still reads what it wrote.
@@ -19,6 +20,8 @@ import cattrs
 from .._values import events
 from .._values.identity import Identity
 from .._values.lifecycle import State, StopReason
+from .._values.provider_errors import Kind
+from .._values.refusals import provider_error_in
 from .._values.result import Result
 from .._values.task_record import TaskRecord
 from .._values.timeouts import Timeouts
@@ -33,6 +36,9 @@ _CONVERTER: Final = cattrs.Converter(detailed_validation=False)
 _CONVERTER.register_structure_hook(
     StopReason, lambda name, _: _STOP_REASONS.get(name, StopReason.UNKNOWN)
 )
+_CONVERTER.register_structure_hook_func(
+    lambda hint: hint is Kind, lambda name, _: name if name in get_args(Kind) else "other"
+)
 
 
 def decode_status(fields: dict[str, Any]) -> ChildStatus:
@@ -43,7 +49,12 @@ def decode_status(fields: dict[str, Any]) -> ChildStatus:
 def decode_result(fields: dict[str, Any]) -> Result[Any]:
     _replace_unknown_states(fields)
     _drop_unknown_timeouts(fields["task"])
-    return _CONVERTER.structure(fields, Result)
+    result = _CONVERTER.structure(fields, Result)
+    if "provider_error" in fields:
+        return result
+    # A result of schema 1 has only the error's text.
+    found = provider_error_in(result.stop_reason, result.error, result.transitions[-1].at)
+    return attrs.evolve(result, provider_error=found)
 
 
 def decode_task(fields: dict[str, Any]) -> TaskRecord:

@@ -10,6 +10,7 @@ from .._values.lifecycle import State
 from ._batches import BatchChild, Run, program_of, read_children, read_launches, read_runs
 from ._database import StoreError, encode
 from ._reader import Reader, Row
+from ._sessions import delete_sessions, session_files
 from ._status import ChildStatus
 
 _DELETIONS_PER_TRANSACTION: Final = 100  # Running supervisors wait for each transaction.
@@ -113,7 +114,11 @@ def _unfinished_batches(runs: Sequence[Run], children: Collection[BatchChild]) -
 
 
 def delete(reader: Reader, child_ids: Sequence[str]) -> None:
-    """Delete the children, and the batches that are left empty. Call this outside a transaction."""
+    """Delete the children, their conversations, and the batches that are left empty.
+
+    Call this outside a transaction.
+    """
+    sessions = session_files(reader.path)  # A child that starts later is not in this list.
     for start in range(0, len(child_ids), _DELETIONS_PER_TRANSACTION):
         chunk = child_ids[start : start + _DELETIONS_PER_TRANSACTION]
         reader.execute(f"DELETE FROM children WHERE id IN ({','.join('?' * len(chunk))})", chunk)
@@ -121,7 +126,9 @@ def delete(reader: Reader, child_ids: Sequence[str]) -> None:
     runs = read_runs(reader)
     open_runs = (run for run in runs if run.state == "open")
     in_use = {run.batch for run in open_runs if reader.sockets.is_alive(run.owner)}
-    in_use |= {row.status.batch or "" for row in reader.rows(None)}
+    statuses = [row.status for row in reader.rows(None)]
+    in_use |= {status.batch or "" for status in statuses}
+    delete_sessions(sessions, {status.id for status in statuses})
     for batch in {*(run.batch for run in runs), *read_launches(reader)} - in_use:
         for table in ("runs", "launches"):
             reader.execute(f"DELETE FROM {table} WHERE batch = ?", [encode(batch)])

@@ -3,9 +3,10 @@
 import json
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, Self
 
 import attrs
 import trio
@@ -16,6 +17,7 @@ from .._tools.tools import SUBAGENT_TOOL
 from .._util.threads import in_thread
 from .._values import images
 from .._values.ancestry import Caller
+from .._values.context import Persistent
 from .._values.events import MessageEnded
 from .._values.lifecycle import StopReason
 from ..pi.agent_file import NamedAgent
@@ -23,8 +25,8 @@ from ..pi.delegation import excluded_tools
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..pi.locate import CannotStartError
 from ..pi.nesting import variables_for_child
-from ..pi.translate import translate, verdict
-from ..runners import Accepted, Agent, Asked, Failed, Launch
+from ..pi.translate import translate, verdict, with_provider_error
+from ..runners import Accepted, Agent, Asked, Failed, Launch, Paused, Remembered
 from ..runners._pi.failures import stop_reason_for
 from ._script import (
     DOLLARS_PER_MILLION,
@@ -57,6 +59,16 @@ class History:
     tool_results: list[str] = attrs.field(factory=list)
     images: list[str] = attrs.field(factory=list)
     turns: int = 0
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        """Read a file that has `as_line`. Any other session counts as empty. This blocks."""
+        with suppress(OSError, ValueError, TypeError), file.open("rb") as lines:
+            return cls(**json.loads(lines.readline()))
+        return cls()
+
+    def as_line(self) -> str:
+        return json.dumps(attrs.asdict(self, recurse=False)) + "\n"
 
     def add_user_message(self, text: str) -> None:
         self.user_messages.append(text)
@@ -101,6 +113,8 @@ class ScriptedAgent(Agent):
         self._steering: deque[str] = deque()
         self._follow_ups: deque[str] = deque()
         self._last_answer: MessageEnded | None = None
+        self._refusal: HttpError | None = None
+        self._has_reply = False
         self._replies: dict[str, trio.MemorySendChannel[tuple[Any, str | None]]] = {}
 
     async def start(self) -> None:
@@ -160,6 +174,7 @@ class ScriptedAgent(Agent):
                 await trio.sleep(self._start_delay)
                 self._launch.report(Accepted())
                 await self._converse(prompt)
+            self._remember()
             aborted = self._run_scope.cancelled_caught
             self._launch.report(verdict(self._last_answer, aborted=aborted))
         except Exception as error:
@@ -178,6 +193,9 @@ class ScriptedAgent(Agent):
                 return
             self._history.count_turn()
             calls = calls_by_id(reply, turn)
+            self._has_reply = True
+            if self._launch.saves_before_tools and calls:
+                await self._pause(None)
             allowed = [call_id for call_id in calls if await self._begin_call(calls, call_id)]
             async with trio.open_nursery() as tools:
                 for call_id in allowed:
@@ -193,7 +211,9 @@ class ScriptedAgent(Agent):
     async def _ask_with_retries(self, turn: int) -> Reply | None:
         """Get the script's reply, with Pi's retries. Return None if the last try has failed."""
         for attempt, delay in enumerate((*_RETRY_DELAYS, None)):
+            await self._pause(self._model)
             reply = play(self._script, self._request(turn, attempt))
+            self._refusal = reply if isinstance(reply, HttpError) else None
             if isinstance(reply, HttpError):
                 text = ""
                 error = f"{reply.status}: {reply.message}"
@@ -205,9 +225,8 @@ class ScriptedAgent(Agent):
                     return reply
                 error = "terminated"
                 may_retry = True
-            self._emit_assistant_message(
-                [_text_block(text)], stopReason="error", errorMessage=error
-            )
+            content = [_text_block(text)] if text else []
+            self._emit_assistant_message(content, stopReason="error", errorMessage=error)
             if delay is None or not may_retry:
                 break
             self._emit(
@@ -215,6 +234,21 @@ class ScriptedAgent(Agent):
             )
             await trio.sleep(delay)
         return None
+
+    async def _pause(self, model: str | None) -> None:
+        self._remember()
+        may_proceed = trio.Event()
+        self._launch.report(Paused(model, may_proceed.set))
+        await may_proceed.wait()
+
+    def _remember(self) -> None:
+        if self._has_reply and not isinstance(self._task.context, Persistent):
+            self._launch.report(Remembered(self._history.as_line(), is_whole=True))
+
+    @property
+    def _model(self) -> str:
+        name = self._task.model or MODEL
+        return name if "/" in name else f"{MODEL.partition('/')[0]}/{name}"
 
     @property
     def _tools(self) -> tuple[str, ...]:
@@ -330,6 +364,9 @@ class ScriptedAgent(Agent):
         event = translate(self._launch.child_id, {"type": kind, **fields})
         assert event is not None
         if isinstance(event, MessageEnded) and event.role == "assistant":
+            if self._refusal is not None:
+                headers = {name.lower(): value for name, value in self._refusal.headers.items()}
+                event = with_provider_error(event, self._refusal.status, headers)
             self._last_answer = event
         self._launch.report(event)
 

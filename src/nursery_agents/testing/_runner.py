@@ -1,9 +1,9 @@
 """A runner that acts out a script on trio's clock, with no process and no socket."""
 
-import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from .._util.errors import require_seconds
 from .._util.public import public_in
 from .._util.scopes import open_transparent_nursery, protected_context
 from .._util.threads import in_thread
-from .._values.context import Forked, Independent
+from .._values.context import Context, Forked, Persistent
 from .._values.task import Task, absolute_cwd
 from ..pi.settings import Settings
 from ..process.environment import environment
@@ -22,9 +22,7 @@ from ..runners import Agent, ChildRunner, Exited, Launch
 from ..runners._pi.defaults import describe_agent
 from ..runners._pi.resolve import HONOURS, resolve
 from ._agent import History, ScriptedAgent
-from ._script import (
-    Script,
-)
+from ._script import Script
 
 
 @public_in("nursery_agents.testing")
@@ -64,10 +62,7 @@ class ScriptedRunner(ChildRunner):
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
         task, named = await resolve(launch, (), {}, reads_sessions=False)
         launch = attrs.evolve(launch, task=task)
-        history = self._history(launch)
-        if launch.ancestry.caller is not None and isinstance(task.context, Forked):
-            # The `subagent` tool has written the calling agent's history to this file.
-            history = History(**json.loads(await in_thread(task.context.session_file.read_bytes)))
+        history = await self._history(task.context)
         async with open_transparent_nursery() as nursery:
             agent = ScriptedAgent(launch, named, history, self._script, self._start_delay, nursery)
             try:
@@ -78,9 +73,12 @@ class ScriptedRunner(ChildRunner):
                     await trio.sleep(self._stop_delay)
                 launch.report(Exited(0))
 
-    def _history(self, launch: Launch) -> History:
-        context = launch.task.context
-        if isinstance(context, Independent):
+    async def _history(self, context: Context) -> History:
+        if isinstance(context, Persistent):
+            return self._sessions.setdefault(context.session_file, History())
+        if not isinstance(context, Forked):
             return History()
-        history = self._sessions.setdefault(context.session_file, History())
-        return deepcopy(history) if isinstance(context, Forked) else history
+        if context.session_file in self._sessions:
+            return deepcopy(self._sessions[context.session_file])
+        # The supervisor, or the `subagent` tool, may have written an agent's history to this file.
+        return await in_thread(partial(History.read, context.session_file))

@@ -57,6 +57,7 @@ def prepare_child(
     *,
     shares_extensions: bool,
     max_line_bytes: int,
+    saves_before_tools: bool,
 ) -> Opening:
     """Check the task, make its session file, and build its message. This may block.
 
@@ -92,7 +93,7 @@ def prepare_child(
         "sessionFile": str(session.file) if session.file else None,
         "temporaryFiles": temporary_files,
         "basePrompt": agent.body if agent and agent.replaces_prompt and agent.body else None,
-        **extension_config(filled, max_line_bytes),
+        **extension_config(filled, max_line_bytes, saves_before_tools=saves_before_tools),
         "checks": checked.checks,
         "sharesExtensions": shares_extensions,
     }

@@ -141,18 +141,18 @@ export class Sessions {
       builtin: true,
       replaceable: true,
     }));
-    if (spec.channel || spec.location || spec.checks) {
-      const factory = (pi) => {
-        guardCheckout(pi, () => spec.location);
-        openChannel(pi, () => spec.channel);
+    const factory = (pi) => {
+      if (spec.location) guardCheckout(pi, () => spec.location);
+      openChannel(pi, () => spec.channel);
+      if (spec.checks) {
         checkStart(
           pi,
           () => spec.checks,
           () => this.#pi,
         );
-      };
-      extensionFactories.push({ name: EXTENSION_NAME, factory });
-    }
+      }
+    };
+    extensionFactories.push({ name: EXTENSION_NAME, factory });
     const isOurs = ({ path }) => path === `<inline:${EXTENSION_NAME}>`;
     return {
       extensionFactories,

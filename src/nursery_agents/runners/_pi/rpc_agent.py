@@ -122,6 +122,7 @@ class RpcAgent(ProtocolAgent):
             self._options,
             folders.own,
             folders.root,
+            saves_before_tools=self._launch.saves_before_tools,
         )
 
     def _check_state(self, state: Record) -> bool:

@@ -95,6 +95,7 @@ class SdkAgent(ProtocolAgent):
                 started.folders.own,
                 shares_extensions=self._shares_extensions,
                 max_line_bytes=self._options.max_line_bytes,
+                saves_before_tools=self._launch.saves_before_tools,
             )
 
         try:

@@ -15,7 +15,7 @@ from ..._values.context import Persistent
 from ..._values.events import Diagnostic
 from ..._values.lifecycle import StopReason
 from ..._values.refusals import is_bad_key
-from ..._values.reports import Failed, Report, Resolved, Routed, Settled, Unsaved
+from ..._values.reports import Failed, Paused, Report, Resolved, Routed, Settled, Unsaved
 from ...pi.locate import CannotStartError
 from ...process.locks import WriterLock
 from .._contract import Agent, Launch
@@ -127,6 +127,9 @@ class RemoteAgent(Agent):
                 self._report(message.report)
                 if self._has_arrived:  # No task waits for a later report.
                     return
+            case messages.PausedOnNode():
+                proceed = partial(self._send, messages.Proceed(self._id, message.number))
+                self._launch.report(Paused(message.model, proceed))
             case messages.Entered():
                 self._has_entered = True
                 self._agent_descriptions = message.agents

@@ -22,7 +22,13 @@ _START_SECONDS: Final = 120.0
 _IDLE_SECONDS: Final = 60.0  # After this long, a worker with no children exits.
 _KILL_SECONDS: Final = 1.0
 
-FromWorker: TypeAlias = messages.Reported | messages.Entered | messages.Returned | messages.Closed
+FromWorker: TypeAlias = (
+    messages.Reported
+    | messages.PausedOnNode
+    | messages.Entered
+    | messages.Returned
+    | messages.Closed
+)
 
 
 class LinkedChild(Protocol):

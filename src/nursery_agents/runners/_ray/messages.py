@@ -4,9 +4,10 @@ import io
 import pickle
 import struct
 from collections.abc import Callable, Iterator
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeAlias
 
 from ..._values.ancestry import Ancestry
+from ..._values.lifecycle import StopReason
 from ..._values.reports import Failed, Report
 from ..._values.task import Task
 
@@ -157,6 +158,8 @@ class PackedLaunch(NamedTuple):
     needs_price: bool
     ancestry: Ancestry
     session: bytes | None
+    earlier_endings: tuple[StopReason, ...]
+    saves_before_tools: bool
 
 
 class Open(NamedTuple):
@@ -175,6 +178,13 @@ class Tell(NamedTuple):
     child: str
     method: str
     arguments: tuple[Any, ...]
+
+
+class Proceed(NamedTuple):
+    """The supervisor's leave for the pause with this number."""
+
+    child: str
+    number: int
 
 
 class Call(NamedTuple):
@@ -200,6 +210,9 @@ class Close(NamedTuple):
     is_cancelled: bool
 
 
+ToChild: TypeAlias = Tell | Proceed | Call | CancelCall | Close
+
+
 class Kill(NamedTuple):
     """An order to kill the processes of all children, with no grace."""
 
@@ -216,6 +229,14 @@ class Reported(NamedTuple):
 
     child: str
     report: Report
+
+
+class PausedOnNode(NamedTuple):
+    """A `Paused` of the local runner, whose `proceed` stays on the node under this number."""
+
+    child: str
+    number: int
+    model: str | None
 
 
 class Entered(NamedTuple):

@@ -47,10 +47,18 @@ def pack(launch: Launch) -> bytes:
         "approve": None if task.approve is None else _placeholder,
         "on_dialog": None if task.on_dialog is None else _placeholder,
     }
-    session = None if isinstance(task.context, Independent) else _read(task.context.session_file)
+    session = (
+        _read(task.context.session_file) if isinstance(task.context, Forked | Persistent) else None
+    )
     try:
         packed = PackedLaunch(
-            Task(**fields), launch.cwd_is_default, launch.needs_price, launch.ancestry, session
+            Task(**fields),
+            launch.cwd_is_default,
+            launch.needs_price,
+            launch.ancestry,
+            session,
+            launch.earlier_endings,
+            launch.saves_before_tools,
         )
         return pickle_plainly(packed)
     except (pickle.PicklingError, AttributeError, TypeError) as error:

@@ -1,5 +1,6 @@
 """The node's side of a child that runs on a node."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,9 +17,9 @@ from ..._util.services import Services
 from ..._util.text import explain_error
 from ..._util.threads import in_thread
 from ..._values import events
-from ..._values.context import Independent, Persistent
+from ..._values.context import Forked, Persistent
 from ..._values.lifecycle import StopReason
-from ..._values.reports import Failed, Report, Resolved, Routed, Unsaved
+from ..._values.reports import Failed, Paused, Remembered, Report, Resolved, Routed, Unsaved
 from ..._workspace.commands import Commands, open_commands
 from ...pi.locate import CannotStartError
 from ...process.duplex import Outbox
@@ -60,6 +61,8 @@ class RemoteRun:
         self._agent: Agent | None = None
         self._nursery: trio.Nursery | None = None  # Set only while calls are taken.
         self._calls: dict[int, trio.CancelScope] = {}
+        self._pauses: dict[int, Paused] = {}
+        self._pause_numbers = itertools.count()
         self._resolved = Resolved()
         self._missed: Counter[str] = Counter()
         self._session: packed_launch.SessionCopy | None = None
@@ -80,10 +83,10 @@ class RemoteRun:
             self._agent = None
             return await self._close()
 
-    def receive(
-        self, message: messages.Tell | messages.Call | messages.CancelCall | messages.Close
-    ) -> None:
+    def receive(self, message: messages.ToChild) -> None:
         match message:
+            case messages.Proceed():
+                self._pauses.pop(message.number).proceed()
             case messages.Close():
                 self._closing.set()
                 if message.is_cancelled:
@@ -111,7 +114,7 @@ class RemoteRun:
                     f"it cannot see the worktree {task.cwd}. A task with a worktree needs that "
                     "and its repository on a file system that the nodes share"
                 )
-            if not isinstance(context, Independent):
+            if isinstance(context, Forked | Persistent):
                 copy = partial(
                     packed_launch.SessionCopy, context, packed.session, await scratch.folder()
                 )
@@ -127,6 +130,8 @@ class RemoteRun:
             cwd_is_default=packed.cwd_is_default,
             needs_price=packed.needs_price,
             ancestry=packed.ancestry,
+            earlier_endings=packed.earlier_endings,
+            saves_before_tools=packed.saves_before_tools,
         )
 
     async def _open_agent(self, runner: ChildRunner, launch: Launch) -> None:
@@ -178,6 +183,12 @@ class RemoteRun:
         if isinstance(report, events.Event):
             for event in self._masking.take(report):
                 self._pass_on(event)
+        elif isinstance(report, Paused):
+            number = next(self._pause_numbers)
+            self._pauses[number] = report
+            self._send(messages.PausedOnNode(self._id, number, report.model))
+        elif isinstance(report, Remembered):
+            self._pass_on(attrs.evolve(report, lines=self._masker.json_lines(report.lines)))
         else:
             self._pass_on(mask_ending(self._masker, report))
 

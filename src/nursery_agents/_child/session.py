@@ -1,0 +1,102 @@
+"""A child's conversation, kept so that an agent can go on with it in another process."""
+
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+import trio
+
+from .._util.threads import in_thread
+from .._values.sizes import MAX_SESSION_BYTES
+
+_MOST_UNWRITTEN_BYTES: Final = 32 * 1024
+
+
+class KeptSession:
+    """The masked lines that a child's runner has reported, which only that runner can read.
+
+    A short conversation stays in memory until its file is needed.
+
+    Args:
+        choose_file: Gives the file's path, in a folder that exists. It may raise `OSError`.
+
+    Attributes:
+        file: The file that has been written, or None.
+        size: The bytes of the conversation. It is 0 if none is kept.
+    """
+
+    def __init__(self, choose_file: Callable[[], Awaitable[Path]]) -> None:
+        self.file: Path | None = None
+        self.size = 0
+        self._choose_file = choose_file
+        self._unwritten: list[bytes] = []
+        self._unwritten_bytes = 0
+        self._version = 0  # This grows whenever the conversation is replaced as a whole.
+        self._one_at_a_time = trio.Lock()
+
+    @property
+    def has_unwritten(self) -> bool:
+        return bool(self._unwritten)
+
+    @property
+    def should_leave_memory(self) -> bool:
+        return self._unwritten_bytes > _MOST_UNWRITTEN_BYTES
+
+    def add(self, lines: str, *, is_whole: bool) -> None:
+        if is_whole:
+            self.forget()
+        elif not self.size:  # The start of this conversation has not been kept.
+            return
+        data = lines.encode(errors="backslashreplace")  # This gives a lone surrogate's JSON escape.
+        self._unwritten.append(data)
+        self._unwritten_bytes += len(data)
+        self.size += len(data)
+        if self.size > MAX_SESSION_BYTES:  # No agent would load a longer conversation.
+            self.forget()
+
+    def forget(self) -> None:
+        """Drop the conversation so far. The file stays until it is written or removed."""
+        self._unwritten.clear()
+        self._unwritten_bytes = 0
+        self.size = 0
+        self._version += 1
+
+    async def write(self) -> Path:
+        """Bring the file up to date, and return its path. After an `OSError`, nothing is lost."""
+        async with self._one_at_a_time:
+            file = self.file or await self._choose_file()
+            version = self._version
+            pieces = [*self._unwritten]
+            if pieces:
+                self.file = file
+                await in_thread(partial(_write, file, self.size - self._unwritten_bytes, pieces))
+            if version == self._version:
+                del self._unwritten[: len(pieces)]
+                self._unwritten_bytes -= sum(map(len, pieces))
+            return file
+
+    async def remove(self) -> None:
+        self.forget()
+        if self.file is not None:
+            async with self._one_at_a_time:
+                await in_thread(partial(remove_file, self.file))
+                self.file = None
+
+
+def remove_file(file: Path) -> None:
+    with suppress(OSError):  # Pruning, or the removal of the temporary folder, tries again.
+        file.unlink()
+
+
+def _write(file: Path, position: int, pieces: list[bytes]) -> None:
+    """Write at `position`. A new conversation replaces the old in one step, safe from a kill."""
+    target = file if position else file.with_suffix(".new")
+    flags = os.O_WRONLY if position else os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    with open(os.open(target, flags, 0o600), "wb") as stream:
+        stream.seek(position)
+        stream.writelines(pieces)
+    if not position:
+        target.replace(file)

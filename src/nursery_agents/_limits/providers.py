@@ -1,0 +1,77 @@
+"""Which provider and account each of a supervisor's tasks uses."""
+
+from collections import OrderedDict
+from pathlib import Path
+from typing import Final, NamedTuple
+from weakref import WeakValueDictionary
+
+from .._secrets.detection import find_secrets
+from .._values.context import Independent
+from .._values.identity import digest
+from .._values.task import Task
+from .provider import Provider
+
+_KEPT_ROUTES: Final = 10_000
+
+
+class Route(NamedTuple):
+    """All that decides which provider and account a task uses, as far as the task tells.
+
+    Attributes:
+        choice: Tasks that have the same choice get the same model.
+        account: A digest of the credentials that the task brings, or "" if it brings none.
+        is_fallback: The model stands in for another, so it gets its own chance even if the two have
+            the same provider.
+    """
+
+    choice: tuple[object, ...]
+    account: str
+    is_fallback: bool
+
+
+def route_of(task: Task[object], cwd: Path, fallback_model: str | None = None) -> Route:
+    name = fallback_model or task.model
+    choice: tuple[object, ...] = (name,)
+    if name is None:  # An agent file, a session or the project's settings may name the model.
+        session = None if isinstance(task.context, Independent) else task.context
+        choice = (task.agent, session, task.parent_defaults.model, cwd)
+    return Route(choice, _account_of(task), fallback_model is not None)
+
+
+def _account_of(task: Task[object]) -> str:
+    if not task.env:
+        return ""
+    credentials = [sorted(find_secrets(task.env)), task.env.get("PI_CODING_AGENT_DIR")]
+    return digest(credentials) if any(credentials) else ""
+
+
+class Providers:
+    """The providers that a supervisor's children have called.
+
+    Only an agent can tell which provider a task's model has, so the first call on each route shows
+    the provider for the tasks that follow.
+
+    Attributes:
+        allowed_wait: For how many seconds a child may wait for its provider between two replies.
+    """
+
+    def __init__(self, allowed_wait: float) -> None:
+        self.allowed_wait = allowed_wait
+        self._by_account: WeakValueDictionary[tuple[str, ...], Provider] = WeakValueDictionary()
+        self._by_route: OrderedDict[Route, Provider] = OrderedDict()
+
+    def find(self, route: Route) -> Provider | None:
+        return self._by_route.get(route)
+
+    def learn(self, route: Route, model: str) -> Provider:
+        """Return the provider of a `provider/id` that a task on this route calls."""
+        name = model.partition("/")[0]
+        key = (name, route.account, model if route.is_fallback else "")
+        provider = self._by_account.get(key)
+        if provider is None:
+            provider = self._by_account[key] = Provider(name)
+        self._by_route[route] = provider
+        self._by_route.move_to_end(route)
+        if len(self._by_route) > _KEPT_ROUTES:
+            self._by_route.popitem(last=False)
+        return provider
