@@ -101,19 +101,17 @@ async def test_a_rate_limit_holds_back_the_others(autojump_clock):
 async def test_a_long_child_does_not_keep_the_others_out_for_good(autojump_clock):
     runner = ScriptedRunner({"long": [HttpError(429), HANG], "short": "ok"})
     async with open_supervisor(runner=runner) as supervisor, supervisor.spawn("long"):
-        await trio.sleep(0.5)
+        await trio.sleep(3)  # Its retry is under way, and is all that the throttle allows.
         assert (await supervisor.run("short")).value == "ok"
-        assert trio.current_time() == 6
+        assert trio.current_time() == 8
 
 
-async def test_on_real_pi_a_retry_waits_out_a_429_falls_back_and_can_stop_a_map(pi):
+async def test_on_real_pi_a_retry_falls_back_and_can_stop_a_map(pi):
     def script(request):
-        times.append(trio.current_time())
         if request.prompt == "bad":
             return HttpError(400)
         return "ok" if request.model == "spare" else HttpError(429)
 
-    times = []
     retries = Retries(1, delay=0, fallback_models=["scripted/spare"])
     tasks = [Task(prompt, retries=retries) for prompt in ("limited", "bad", "never")]
     no_retries_in_pi = {"retry": {"enabled": False}}
@@ -127,7 +125,6 @@ async def test_on_real_pi_a_retry_waits_out_a_429_falls_back_and_can_stop_a_map(
         ("bad", "scripted-1"),
         ("bad", "spare"),
     ]
-    assert times[1] - times[0] >= 1  # The retry has no delay of its own.
     assert (limited.value, limited.model, len(limited.attempts)) == ("ok", "scripted/spare", 2)
     assert (bad.stop_reason, results.stopped.reason) == ("model_error", "max_failures")
 
@@ -137,7 +134,7 @@ async def test_logs_have_no_text_until_that_is_asked_for(caplog, autojump_clock)
     with caplog.at_level(logging.DEBUG):
         result = await run_one(runner, task)
         assert f"child {result.id}: model_error" in caplog.text
-        assert "rate limited" in caplog.text
+        assert "rate limit, next try at" in caplog.text
         assert "secret" not in caplog.text
     with caplog.at_level(logging.DEBUG, "nursery_agents.text"):
         await run_one(runner, task)

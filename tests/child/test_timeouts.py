@@ -55,7 +55,10 @@ async def test_a_task_inherits_each_timeout_that_it_does_not_set(autojump_clock)
     async with open_supervisor(runner=runner, timeouts=timeouts) as supervisor:
         inherits = supervisor.spawn(Task("task", timeouts=Timeouts(start=1)))
         lifts = supervisor.spawn(Task("task", timeouts=Timeouts(idle=math.inf)))
-    assert inherits.result.error == "no progress for 7 s"
+    assert (
+        inherits.result.error
+        == "no progress for 7 s while waiting for the rest of the model's reply"
+    )
     assert lifts.result.error == "not done after 50 s"
 
 

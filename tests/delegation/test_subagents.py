@@ -383,7 +383,7 @@ async def test_a_retry_ends_the_subagents_of_the_failed_attempt(autojump_clock):
         stream, child = supervisor.events(), supervisor.spawn(task)
     assert len(child.result.attempts) == 2
     endings = [e.stop_reason for e in await collect(stream) if e.type == "state_changed"]
-    assert [*filter(None, endings)] == ["cancelled", "idle_timeout", "finished"]
+    assert [*filter(None, endings)] == ["cancelled", "finished"]
 
 
 @pytest.mark.parametrize("how", ["run", "spawn", "map", "nursery"])

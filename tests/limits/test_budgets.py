@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from nursery_agents import Budget, Retries, Stop, Task, open_supervisor
-from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner
+from nursery_agents.testing import Call, Reply, ScriptedRunner
 from tests.support import HANG, Review, run_one, states, submit
 
 SCRIPT = {
@@ -12,7 +12,7 @@ SCRIPT = {
     "hang": HANG,
     "answer": Reply("done", delay=1),
     "typed": submit(score=1),
-    "fail": HttpError(400),
+    "fail": "",
 }
 RUNNER = ScriptedRunner(SCRIPT)
 

@@ -62,7 +62,7 @@ async def test_tasks_that_share_a_key_keep_their_own_results():
 
 
 async def test_which_endings_a_resume_runs_again():
-    script = {"ok": "ok", "bad": HttpError(400), "key": HttpError(401), "dear": HttpError(429)}
+    script = {"ok": "ok", "bad": HttpError(400), "key": HttpError(401), "dear": Call("bash")}
     tasks = ["ok", "bad", "bad", "key", Task("dear", budget=Budget(turns=1))]
     await run(tasks, lambda request: script[request.prompt])
     async with open_supervisor(runner=ScriptedRunner({"cut": HANG}), store="s.db") as supervisor:

@@ -27,7 +27,7 @@ async def test_the_default_model_is_named_only_where_nothing_else_has_a_say(
     for folder, text in [("home/.pi/agent", user), (".pi", project)]:
         (tmp_path / folder).mkdir(parents=True)
         (tmp_path / folder / "settings.json").write_text(text)
-    runner = fake("accept(); say(json.dumps(sys.argv[5:])); settle()", args=args)
+    runner = fake("accept(); say(json.dumps(sys.argv[5:-4])); settle()", args=args)
     env = {"HOME": str(tmp_path / "home"), "PI_CODING_AGENT_DIR": None}
     result = await run_one(runner, Task("task", env=env))
     assert json.loads(result.output) == args + added

@@ -52,7 +52,8 @@ async def test_retries_are_announced_and_agent_end_does_not_end_the_run(pi, kind
         seen = await collect(recovers.events())
     assert [(e.attempt, e.delay) for e in seen if e.type == "retrying"] == [(1, 0.01), (2, 0.02)]
     assert (recovers.state, recovers.result.output) == ("completed", "ok")
-    assert (gives_up.result.stop_reason, gives_up.result.usage.turns) == ("model_error", 4)
+    assert (gives_up.result.stop_reason, gives_up.result.usage.turns) == ("model_error", 0)
+    assert [each["stopReason"] for each in gives_up.result.messages[1:]] == ["error"] * 4
     assert "still down" in gives_up.result.error
 
 

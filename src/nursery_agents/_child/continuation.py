@@ -19,10 +19,6 @@ _GO_ON: Final = (
 _ERROR_CHARS: Final = 2000
 
 
-def is_whole(changes: Changes) -> bool:
-    return changes.folder is None
-
-
 class EarlierWork(NamedTuple):
     """What a child takes over from an earlier child.
 

@@ -21,9 +21,10 @@ from .._values.result import Result
 from .._values.sizes import short_diagnostic
 from .._values.task import Task, calls_back, is_verified
 from .._values.usage import Usage
+from .._workspace.worktrees import can_go_on_from
 from .attempt import AgentInbox, AttemptRecord
 from .cause import Answer, Cause
-from .continuation import Continuation, EarlierWork, is_whole
+from .continuation import Continuation, EarlierWork
 from .masking import ChildMasker
 from .origin import Origin, Supervision
 from .output import Output
@@ -230,7 +231,7 @@ class ChildRecord:
         if self.task.worktree is not None:
             # Any other failure may be the work's own, which a new worktree leaves behind.
             is_refused = cause.provider_error is not None and cause.provider_error.kind != "other"
-            goes_on = goes_on and is_refused and changes is not None and is_whole(changes)
+            goes_on = goes_on and is_refused and changes is not None and can_go_on_from(changes)
         if goes_on:
             self.continuation.go_on_after_failure(cause.error, changes)
         else:

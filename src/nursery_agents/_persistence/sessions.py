@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple
 import trio
 
 from .._child.cause import Cause
-from .._child.continuation import EarlierWork, is_whole
+from .._child.continuation import EarlierWork
 from .._child.record import ChildRecord
 from .._child.session import KeptSession, remove_file
 from .._util.services import Services
@@ -22,6 +22,7 @@ from .._values.result import Changes, Result
 from .._values.task_record import revive_worktree
 from .._values.verdicts import is_verdict
 from .._workspace.temporary import TemporarySessions
+from .._workspace.worktrees import can_go_on_from
 from ..store import Store, StoreError
 from ..store._database import locate
 from ..store._sessions import session_name, sessions_folder
@@ -132,7 +133,7 @@ class KeptSessions(trio.abc.AsyncResource):
             return False
         # Only a provider is sure to have stopped the agent between two steps. After any other stop,
         # a new worktree is the safer start.
-        if ended.changes is not None and not (ended.was_refused and is_whole(ended.changes)):
+        if ended.changes is not None and not (ended.was_refused and can_go_on_from(ended.changes)):
             return False
         await self._copy_to(child, file, ended, is_same_task=True)
         return True
