@@ -77,13 +77,13 @@ class Output:
         self.progress.observe(event)
         self.transcript.observe(event)
         self._tell_provider(event)
-        if isinstance(event, events.MessageEnded | events.Compacted):
+        if isinstance(event, events.WithUsage):
             self._spending.count(event.usage)
             attempt.count_usage(event.usage, self.transcript.model)
         elif isinstance(event, events.ToolStarted):
             self.has_run_tool |= event.name != ANSWER_TOOL
         elif isinstance(event, events.Retrying):
             attempt.deadlines.expect_silence(event.delay)
-        if not isinstance(event, events.Diagnostic):
+        if not isinstance(event, events.Diagnostic | events.Spent):
             self.restart_idle_timeout(attempt)
         self._timeline.publish(event)

@@ -59,6 +59,11 @@ class ProviderUse:
         return f"waiting for {self.provider.name}: {self.awaited.description}"
 
     @property
+    def may_call_now(self) -> bool:
+        assert self.provider is not None
+        return self.provider.trouble is None and self.provider.throttle.has_room
+
+    @property
     def may_wait(self) -> bool:
         """Whether the provider may serve the child again within the allowed wait."""
         if self._lone_refusals >= _MOST_LONE_REFUSALS:
@@ -102,6 +107,19 @@ class ProviderUse:
         lasting = await self.provider.wait_for_turn(self, step, by, show)
         self.note_awaited(lasting)
         return lasting
+
+    async def wait_to_call(self, on_change: Callable[[], None]) -> Trouble | None:
+        """Wait until the agent's call may be made. Return the trouble if that would take long."""
+        provider = self.provider
+        assert provider is not None
+        provider.throttle.end_call(self)  # A call for a summary may end with no message.
+        while True:
+            trouble = await self.wait_for_turn("call", trio.current_time() + SHORT_PAUSE, on_change)
+            if provider.trouble is not None:  # Either the wait is long, or this call is the probe.
+                return trouble
+            await provider.throttle.wait_for_room()
+            if provider.trouble is None:
+                return None
 
     @contextmanager
     def waiting_long(self) -> Iterator[None]:

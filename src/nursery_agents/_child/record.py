@@ -271,7 +271,7 @@ class ChildRecord:
 
     def observe(self, event: events.Event) -> None:
         self.output.observe(event, self.attempt)
-        if self.parent is not None and isinstance(event, events.MessageEnded | events.Compacted):
+        if self.parent is not None and isinstance(event, events.WithUsage):
             self.parent.count_subagent_usage(event.usage)
 
     def count_subagent_usage(self, usage: Usage) -> None:

@@ -57,7 +57,7 @@ class ReportTaker:
             return
         child = self._child
         if isinstance(report, events.Event):  # Events come first, since most reports are events.
-            if isinstance(report, events.MessageEnded | events.Compacted):
+            if isinstance(report, events.WithUsage):
                 _require_amounts(report.usage)
             child.observe(report)
             return

@@ -57,6 +57,11 @@ class Spending:
     def counts_for_supervisor(self) -> bool:
         return self._count_for_supervisor is not None
 
+    @property
+    def is_forbidden(self) -> bool:
+        """Whether a budget allows no further call."""
+        return self._refusal is not None
+
     def add_subagent(self, subagent: "Spending") -> None:
         self._subagents.add(subagent)
 
@@ -89,11 +94,12 @@ class Spending:
         """Stop the child if the event shows that it goes on past a budget, or with no price."""
         if self._may_be_done and _leads_to_a_call(event):
             self.go_on()
-        if not isinstance(event, events.MessageEnded | events.Compacted):
+        if not isinstance(event, events.WithUsage):
             return
         if isinstance(event, events.MessageEnded) and event.role == "assistant":
             self._may_be_done = True
-            if self.needs_price and is_reply(event) and not event.usage.cost:
+            has_price = event.usage.cost > 0 or event.is_cost_billed
+            if self.needs_price and is_reply(event) and not has_price:
                 self._stop(Cause(StopReason.NO_PRICE, explain_no_price(event.model)))
         self._check_budget()
         if self._count_for_supervisor is not None:

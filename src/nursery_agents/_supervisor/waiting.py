@@ -8,7 +8,7 @@ from trio.lowlevel import enable_ki_protection
 
 from .._child.record import ChildRecord
 from .._limits.admission import AdmissionTicket
-from .._limits.provider import SHORT_PAUSE, Trouble
+from .._limits.provider import SHORT_PAUSE
 from .._values.reports import Paused
 
 
@@ -60,11 +60,16 @@ class PausedAgent:
 
     def take(self, paused: Paused) -> None:
         child = self._child
+        if paused.is_optional:
+            if child.calls.trouble is None and not child.spending.is_forbidden:
+                paused.proceed()
+            return
         if paused.model is not None:
+            child.calls.choose(paused.model)
             child.spending.go_on()
         if child.cause is not None:
             return
-        if self._must_write or (paused.model is not None and self._must_hold(paused.model)):
+        if self._must_write or self._must_hold(paused):
             self._nursery.start_soon(self._proceed_later, paused)
         else:
             self._proceed(paused)
@@ -74,11 +79,8 @@ class PausedAgent:
         session = self._child.continuation.session
         return session.has_unwritten and (self._saves or session.should_leave_memory)
 
-    def _must_hold(self, model: str) -> bool:
-        calls = self._child.calls
-        provider = calls.choose(model)
-        provider.throttle.end_call(calls)  # A call that kept a cache warm ends with no message.
-        return provider.trouble is not None or not provider.throttle.has_room
+    def _must_hold(self, paused: Paused) -> bool:
+        return paused.model is not None and not self._child.calls.may_call_now
 
     @enable_ki_protection
     async def _proceed_later(self, paused: Paused) -> None:
@@ -86,34 +88,16 @@ class PausedAgent:
         if self._must_write:
             with suppress(OSError):  # The lines stay in memory, and the next write tries again.
                 await child.continuation.session.write()
-        if paused.model is not None and self._must_hold(paused.model):
+        if self._must_hold(paused):
             async with self._one_call_at_a_time:
-                # During a tool call the agent only keeps its cache warm, which is not worth a wait.
-                if child.output.progress.is_in_tool and child.calls.trouble is not None:
-                    return
                 with child.attempt.deadlines.all_paused(), _ancestors_run_paused(child):
-                    trouble = await self._wait_for_turn()
-                if trouble is not None:
-                    child.meet_trouble(trouble)
+                    trouble = await child.calls.wait_to_call(child.announce_wait)
+            if trouble is not None:
+                child.meet_trouble(trouble)
         if paused.model is not None:
             child.spending.go_on()
         if child.attempt.is_agent_wanted:
             self._proceed(paused)
-
-    async def _wait_for_turn(self) -> Trouble | None:
-        """Wait until the call may be made. Return the trouble if that would take long."""
-        child = self._child
-        calls = child.calls
-        provider = calls.provider
-        assert provider is not None
-        while True:
-            soon = trio.current_time() + SHORT_PAUSE
-            trouble = await calls.wait_for_turn("call", soon, child.announce_wait)
-            if provider.trouble is not None:  # Either the wait is long, or this call is the probe.
-                return trouble
-            await provider.throttle.wait_for_room()
-            if provider.trouble is None:
-                return None
 
     def _proceed(self, paused: Paused) -> None:
         if paused.model is not None:

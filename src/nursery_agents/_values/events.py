@@ -70,6 +70,7 @@ class MessageEnded(_Event):
         text: The message's text, without its tool calls, reasoning or images.
         message: The message in the agent program's own format. The supervisor only keeps it.
         usage: What the model call that wrote the message used.
+        is_cost_billed: The provider itself has named the cost, so a cost of 0 is no missing price.
         model: The `provider/id` of the model that wrote the message, if a model did.
         outcome: How a model's message ended. "cut_off" is at the token limit.
             A log that an earlier version wrote has "complete" for every message.
@@ -83,6 +84,7 @@ class MessageEnded(_Event):
     text: str
     message: dict[str, Any]
     usage: Usage = attrs.field(factory=Usage)
+    is_cost_billed: bool = False
     model: str | None = None
     outcome: Literal["complete", "cut_off", "error", "aborted"] = "complete"
     error: str | None = None
@@ -172,6 +174,20 @@ class Compacted(_Event):
 
 @public_in("nursery_agents.events")
 @attrs.frozen(kw_only=True, field_transformer=check_types)
+class Spent(_Event):
+    """The agent paid for a model call that added no message. This is no sign of progress.
+
+    Attributes:
+        purpose: The agent program's word for the call, such as "cache_warm".
+    """
+
+    type: Literal["spent"] = "spent"
+    usage: Usage
+    purpose: str
+
+
+@public_in("nursery_agents.events")
+@attrs.frozen(kw_only=True, field_transformer=check_types)
 class Checked(_Event):
     """The agent's work was checked, by the task's `verify` or by its worktree's checks.
 
@@ -225,6 +241,7 @@ class Missed(_Event):
 
 
 Delta: TypeAlias = TextDelta | ThinkingDelta
+WithUsage: TypeAlias = MessageEnded | Compacted | Spent
 Event: TypeAlias = (
     StateChanged
     | TextDelta
@@ -235,6 +252,7 @@ Event: TypeAlias = (
     | ToolEnded
     | Retrying
     | Compacted
+    | Spent
     | Checked
     | Activity
     | Diagnostic

@@ -152,10 +152,12 @@ class Paused:
     Attributes:
         model: The `provider/id` of the model to call, or None before a tool.
         proceed: Lets the agent go on. It must not block, and may be called during the report.
+        is_optional: The agent can do without the call, which only keeps a cache warm.
     """
 
     model: str | None
     proceed: Callable[[], None] = attrs.field(repr=False, eq=False)
+    is_optional: bool = attrs.field(default=False, kw_only=True)
 
 
 @public_in("nursery_agents.runners")

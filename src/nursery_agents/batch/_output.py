@@ -49,6 +49,7 @@ class Csv:
         later = [*(f"answer.{name}" for name in self._answers), *_RESULT_COLUMNS]
         if has_worktrees:
             later += _WORKTREE_COLUMNS
+        later.append("provider_error")  # A new column comes last, so that older columns stay put.
         first = [f"input.{name}" if name.lower() in later else name for name in self._inputs]
         self.header = _cells([*first, *later])
         self._has_written_header = False
@@ -79,6 +80,7 @@ class Csv:
         ]
         if self._has_worktrees:
             values += [changes.commit, " ".join(changes.refs), changes.folder, changes.error]
+        values.append(None if result.provider_error is None else result.provider_error.kind)
         return _cells([*map(answer.get, self._answers), *values])
 
 

@@ -132,7 +132,8 @@ class Dialogs:
         if question["kind"] == "pause":
             self._pauses.add(question["id"])
             self.refusal = None
-            return Paused(question["name"], partial(self.reply, question["id"], None, None))
+            proceed = partial(self.reply, question["id"], None, None)
+            return Paused(question["name"], proceed, is_optional=bool(question.get("isOptional")))
         caller = question.pop("caller", None)
         return Asked(**question, caller=Caller(**caller) if caller else None)
 

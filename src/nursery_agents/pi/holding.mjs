@@ -10,6 +10,7 @@ const ENVELOPE_BYTES = 300;
 
 export function holdCalls(pi, config, { ask, tell }) {
   let hasReply = false;
+  let isWarming = false;
   let sent = { session: undefined, count: 0 };
 
   // Send the session's new entries, and return whether there were any.
@@ -36,9 +37,18 @@ export function holdCalls(pi, config, { ask, tell }) {
   pi.on("before_provider_headers", async (_event, ctx) => {
     sendEntries(ctx);
     const name = `${ctx.model?.provider}/${ctx.model?.id}`;
+    const question = { kind: "pause", name, isOptional: isWarming };
+    isWarming = false;
     // Pi makes the call even if this handler throws. Only an abort keeps the call back.
-    await ask({ kind: "pause", name }, ctx.signal, ctx).catch(() => ctx.abort());
+    await ask(question, ctx.signal, ctx).catch(() => ctx.abort());
   });
+
+  // Each of these events comes just before a call, and so tells what the call is for.
+  for (const event of ["cache_warming_decision", "turn_start", "session_before_compact"]) {
+    pi.on(event, () => {
+      isWarming = event === "cache_warming_decision";
+    });
+  }
 
   pi.on("after_provider_response", ({ status, headers }, ctx) => {
     if (status < 400) return;

@@ -80,6 +80,11 @@ def translate(child_id: str, record: Record) -> events.Event | None:
             )
         case "compaction_end" if record.get("result"):
             return events.Compacted(child_id=child_id, usage=_usage(field(record, "result", {})))
+        case "entry_appended":
+            entry: Record = field(record, "entry", {})
+            if entry.get("type") == "usage":
+                purpose = field(entry, "kind", "")
+                return events.Spent(child_id=child_id, usage=_usage(entry, 1), purpose=purpose)
         case "extension_error":
             text = f"extension {record.get('extensionPath')} failed: {record.get('error')}"
             return short_diagnostic(child_id, text)
@@ -117,7 +122,9 @@ def verdict(last_answer: events.MessageEnded | None, *, aborted: bool) -> Settle
 
 
 def has_price(model: Record) -> bool:
-    """Return whether Pi knows what the model's tokens cost."""
+    """Return whether Pi knows what the model's tokens cost, or learns the cost from each reply."""
+    if model.get("provider") == "openrouter" or "openrouter.ai" in field(model, "baseUrl", ""):
+        return True
     cost: Record = field(model, "cost", {})
     prices = [cost.get("input"), cost.get("output")]
     return any(isinstance(price, int | float) and price > 0 for price in prices)
@@ -140,6 +147,7 @@ def _message_ended(child_id: str, message: Record) -> events.MessageEnded | None
         text=_text(message),
         message=message,
         usage=_usage(message, turns=1 if from_model and not is_placeholder else 0),
+        is_cost_billed=_cost(message).get("totalFromProvider") is True,
         model="/".join(filter(None, names)) or None,
         outcome=_OUTCOMES.get(field(message, "stopReason", ""), "complete"),
         error=field(message, "errorMessage", "")[:PREVIEW_CHARS] or None,
@@ -162,9 +170,14 @@ def _number(record: Record, name: str) -> float:
     return float(value)
 
 
+def _cost(holder: Record) -> Record:
+    usage: Record = field(holder, "usage", {})
+    return field(usage, "cost", {})
+
+
 def _usage(holder: Record, turns: int = 0) -> Usage:
     usage: Record = field(holder, "usage", {})
-    cost: Record = field(usage, "cost", {})
+    cost = _cost(holder)
     total = cost.get("total")
     return Usage(
         input_tokens=int(_number(usage, "input")),

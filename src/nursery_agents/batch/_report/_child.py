@@ -59,7 +59,7 @@ class ChildEntry:
     depth: int
     state: State
     outcome: str
-    reason: StopReason | None
+    reason: str | None
     replaces: str | None
     replaced_by: str | None
     prompt: Clipped
@@ -111,7 +111,7 @@ def read_child(
         depth=status.depth,
         state=status.state,
         outcome=_outcome(status, replaced_by),
-        reason=status.stop_reason,
+        reason=_reason(status, result),
         replaces=status.replaces,
         replaced_by=replaced_by,
         prompt=_clip(task.prompt if task else status.prompt),
@@ -152,6 +152,14 @@ def _phases(status: ChildStatus, origin: float, now: float) -> list[Phase]:
         for move, end in zip(moves, ends, strict=True)
         if not move.state.is_terminal
     ]
+
+
+def _reason(status: ChildStatus, result: Result[Any] | None) -> str | None:
+    """Return the stop reason, with the kind of any provider's error that the child failed with."""
+    if result is None or result.provider_error is None or status.state is not State.FAILED:
+        return status.stop_reason
+    kind = result.provider_error.kind
+    return status.stop_reason if kind == "other" else f"{status.stop_reason}: {kind}"
 
 
 def _answer_and_error(status: ChildStatus, result: Result[Any] | None) -> tuple[str, str]:

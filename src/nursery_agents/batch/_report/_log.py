@@ -96,7 +96,7 @@ def find_payments(
     payments = [
         Payment(since(origin, event.at), cost_of(event.usage))
         for event in log
-        if isinstance(event, events.MessageEnded | events.Compacted) and cost_of(event.usage)
+        if isinstance(event, events.WithUsage) and cost_of(event.usage)
     ]
     logged = sum(payment.cost for payment in payments)
     if not math.isclose(logged, total):

@@ -23,7 +23,7 @@ export function slimEvent(event) {
     case "agent_end":
       return { type };
     case "entry_appended":
-      return undefined;
+      return event.entry?.type === "usage" ? event : undefined;
     default:
       return event;
   }

@@ -129,7 +129,7 @@ class RemoteAgent(Agent):
                     return
             case messages.PausedOnNode():
                 proceed = partial(self._send, messages.Proceed(self._id, message.number))
-                self._launch.report(Paused(message.model, proceed))
+                self._launch.report(Paused(message.model, proceed, is_optional=message.is_optional))
             case messages.Entered():
                 self._has_entered = True
                 self._agent_descriptions = message.agents

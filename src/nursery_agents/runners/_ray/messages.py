@@ -237,6 +237,7 @@ class PausedOnNode(NamedTuple):
     child: str
     number: int
     model: str | None
+    is_optional: bool
 
 
 class Entered(NamedTuple):

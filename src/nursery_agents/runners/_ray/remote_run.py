@@ -186,7 +186,7 @@ class RemoteRun:
         elif isinstance(report, Paused):
             number = next(self._pause_numbers)
             self._pauses[number] = report
-            self._send(messages.PausedOnNode(self._id, number, report.model))
+            self._send(messages.PausedOnNode(self._id, number, report.model, report.is_optional))
         elif isinstance(report, Remembered):
             self._pass_on(attrs.evolve(report, lines=self._masker.json_lines(report.lines)))
         else:
