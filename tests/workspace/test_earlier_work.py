@@ -11,10 +11,10 @@ import attrs
 import pytest
 import trio
 
-from nursery_agents import Changes, Retries
+from nursery_agents import Changes, Continued, Retries, Task, Worktree
 from nursery_agents._supervisor import shared
 from nursery_agents._workspace.worktrees import can_go_on_from, open_folder
-from tests.support import git, wait_for_orphans
+from tests.support import bash, git, wait_for_orphans
 from tests.workspace.marks import extended
 from tests.workspace.support import (
     COMMIT,
@@ -59,6 +59,24 @@ def commit_on(branch, script):
     sh(f"git checkout -q {branch}; {script}; git add -A; {COMMIT} users; git checkout -q main")
 
 
+async def test_a_continued_task_goes_on_with_the_branch_in_the_same_subfolder(pi):
+    def run_each_prompt_once(request):
+        is_new = len(request.tool_results) < len(request.user_messages)
+        return bash(request.user_messages[-1]) if is_new else "Done."
+
+    async with pi.open(run_each_prompt_once) as (supervisor, _):
+        first = await supervisor.run(Task("echo 1 >> b.txt", cwd="sub", worktree=Worktree()))
+        commit_all("touch later")
+        second = await supervisor.run(Task("echo 2 >> b.txt", context=Continued(first.id)))
+        rules = {"worktree": Worktree(allow_paths=["new"]), "verify_tries": 1}
+        third = await supervisor.run(Task("touch new", context=Continued(second.id), **rules))
+    texts = [show(each.check().changes, "sub/b.txt") for each in (first, second)]
+    assert texts == ["b\n1", "b\n1\n2"]
+    assert "Undo the changes to: b.txt" in third.error
+    assert third.changes.base == first.changes.base
+    assert changed_files(third.changes) == ["sub/b.txt", "sub/new"]
+
+
 async def test_each_child_adds_to_the_work_on_a_branch_of_its_own():
     first = await completed(f"echo 1 > one; git add .; {COMMIT} mine; echo 1 >> a.txt")
     commit_all("touch later")
@@ -101,6 +119,18 @@ async def test_each_attempt_starts_from_the_same_place():
     retries = Retries(1, on=["verify_failed"], delay=0)
     result = await go_on(first, "echo 2 >> a.txt", verify=move, retries=retries)
     assert [show(each.changes, "a.txt") for each in result.attempts] == ["a\n1\n2"] * 2
+
+
+async def test_each_attempt_can_go_on_from_the_attempt_before(monkeypatch):
+    def open_on_last_attempt(task, child_id, earlier, *others):
+        return open_on_top_of(
+            earlier[-1].changes if earlier else None, task, child_id, earlier, *others
+        )
+
+    monkeypatch.setattr(shared, "open_folder", open_on_last_attempt)
+    retries = Retries(2, on=["verify_failed"], delay=0)
+    result = await work("echo x >> a.txt", verify="false", retries=retries)
+    assert show(result.changes, "a.txt") == "a\nx\nx\nx"
 
 
 async def test_a_failed_set_up_passes_the_earlier_work_on():
@@ -233,12 +263,12 @@ async def test_work_that_is_gone_from_a_submodule_is_refused(setup):
 
 
 KILLED_PROGRAM = """
-import json, os, sys, trio
+import cattrs, json, os, sys, trio
 sys.path.append(sys.argv[1])
 from tests.workspace.test_earlier_work import Changes, go_on
 async def die(work):
     os._exit(9)
-trio.run(lambda: go_on(Changes(**json.loads(sys.argv[2])), "touch two", verify=die))
+trio.run(lambda: go_on(cattrs.structure(json.loads(sys.argv[2]), Changes), "touch two", verify=die))
 """
 
 

@@ -103,7 +103,8 @@ class _Worktrees(trio.abc.AsyncResource):
         self._services = services
         self._rescuer = Rescuer(self._close_abandoned)
         self._unreported: dict[str, list[Claim]] = defaultdict(list)
-        self._starts: dict[str, StartingPoint] = {}  # For each child that goes on with work.
+        # Each child's starting points, since a branch may move between two of its attempts.
+        self._starts: dict[str, dict[Changes, StartingPoint]] = defaultdict(dict)
         self._makers = trio.Semaphore(_AT_ONCE)
         self._savers = trio.Semaphore(_AT_ONCE)
 
@@ -181,11 +182,11 @@ class _Worktrees(trio.abc.AsyncResource):
             if on_top_of is None:
                 base = _choose_base(task, options, earlier)
                 start = StartingPoint(await resolve_base(commands, task.cwd, base))
-            elif child_id in self._starts:  # The branch may have moved since the first attempt.
-                start = self._starts[child_id]
             else:
-                start = await find_earlier_work(commands, task.cwd, on_top_of)
-                self._starts[child_id] = start
+                starts = self._starts[child_id]
+                if on_top_of not in starts:
+                    starts[on_top_of] = await find_earlier_work(commands, task.cwd, on_top_of)
+                start = starts[on_top_of]
         name = f"{child_id}-{len(earlier) + 1}" if earlier else child_id
         home = await self.rescue(repository, masker)
         masked_key = None if task.key is None else masker.text(task.key)
