@@ -127,6 +127,7 @@ class RealPi:
         store=None,
         kind=SubprocessRunner,
         max_concurrency=8,
+        provider_wait=0,
         **options,
     ):
         """Yield a supervisor of real Pi children, and their scripted model."""
@@ -137,7 +138,10 @@ class RealPi:
             options = {"graces": PATIENT, **options, "env": {**model.env, **options.get("env", {})}}
             runner = kind(self.command, **options)
             async with open_supervisor(
-                runner=runner, store=store, max_concurrency=max_concurrency
+                runner=runner,
+                store=store,
+                max_concurrency=max_concurrency,
+                provider_wait=provider_wait,
             ) as supervisor:
                 yield supervisor, model
 
