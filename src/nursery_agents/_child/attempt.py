@@ -20,7 +20,6 @@ from .cause import Cause
 from .deadlines import Deadlines
 from .masking import ChildMasker
 from .submissions import Submissions
-from .unread import UnreadMessages
 
 
 class AgentInbox(Protocol):
@@ -49,7 +48,6 @@ class AttemptRecord:
     def __init__(self, limits: Limits, masking: ChildMasker) -> None:
         self.cause: Cause | None = None
         self.interruption: Cause | None = None
-        self.unread = UnreadMessages()
         self.verdict = Cause(StopReason.FINISHED, None)
         self.past_start = trio.Event()
         self.at_rest = trio.Event()
@@ -151,14 +149,7 @@ class AttemptRecord:
         """Give the agent a user's message. Return False if the agent's run has ended first."""
         if self.agent is None:
             return False
-        message = self.unread.add(text, is_follow_up=is_follow_up)
-        was_taken = False
-        try:
-            was_taken = await (self.agent.follow_up if is_follow_up else self.agent.steer)(text)
-        finally:
-            if not was_taken:
-                self.unread.withdraw(message)
-        return was_taken
+        return await (self.agent.follow_up if is_follow_up else self.agent.steer)(text)
 
     def send_questions_to(self, handler: Callable[[Asked | Withdrawn], None]) -> None:
         self._on_question = handler

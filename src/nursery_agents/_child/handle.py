@@ -150,9 +150,10 @@ class Child(Generic[AnswerT]):
             attempt = record.attempt
             await attempt.past_start.wait()
             rest = attempt.at_rest
-            if attempt.is_agent_wanted and await attempt.send(text, is_follow_up=follow_up):
+            if await record.send(attempt, text, is_follow_up=follow_up):
                 return
-            if record.attempt is attempt:
+            # A wait that has ended meanwhile is followed by another start.
+            if record.attempt is attempt and attempt.past_start.is_set():
                 if not record.may_be_reprompted:
                     raise ChildFinishedError(
                         f"child {self.id} takes no more messages ({self.status})"

@@ -45,15 +45,17 @@ class Output:
         self.progress = Progress()
         self.transcript = Transcript()
 
+    def forget_tools(self) -> None:
+        """Note that the next run starts afresh, and so cannot be said to repeat a tool call."""
+        self.has_run_tool = False
+
     def go_on(self) -> None:
         """Keep the output of an earlier run, none of whose tool calls is still running."""
         self.progress.end_run()
 
     def observe(self, event: events.Event, attempt: AttemptRecord) -> None:
-        if isinstance(event, events.MessageEnded):
-            attempt.unread.observe(event)
-            if event.role == "assistant":
-                self._masking.note_reply(event)
+        if isinstance(event, events.MessageEnded) and event.role == "assistant":
+            self._masking.note_reply(event)
         masked = self._masking.take(event)
         for each in masked:
             self._keep(each, attempt)

@@ -182,7 +182,7 @@ class ChildRecord:
     def step_back_to_wait(self) -> None:
         """Queue the child again, once the agent that the provider has interrupted is gone."""
         self.output.flush(self.attempt)
-        self.continuation.go_on_after_wait(has_prompt=self.state is State.RUNNING)
+        self.continuation.go_on_after_wait()
         if self.state is not State.QUEUED:
             self.move(State.QUEUED)
         self.spending.go_on()
@@ -227,6 +227,7 @@ class ChildRecord:
         if route != self.calls.route:
             self.calls = ProviderUse(self._providers or Providers(0), route)
         changes = self.retries.ended[-1].changes if self.retries.ended else None
+        changes = changes or self.continuation.on_top_of  # An attempt may have had no worktree yet.
         goes_on = self.continuation.is_kept and self.output.has_run_tool
         if self.task.worktree is not None:
             # Any other failure may be the work's own, which a new worktree leaves behind.
@@ -236,6 +237,7 @@ class ChildRecord:
             self.continuation.go_on_after_failure(cause.error, changes)
         else:
             self.continuation.start_afresh()
+            self.output.forget_tools()
 
     def _tell_provider(self, event: events.Event) -> None:
         if self._providers is not None:
@@ -253,10 +255,25 @@ class ChildRecord:
             self.attempt.decide(cause)
             self.move(State.SETTLING)
 
-    def reopen(self) -> bool:
-        """Return whether the agent may be prompted again after a failed check."""
+    async def send(self, attempt: AttemptRecord, text: str, *, is_follow_up: bool) -> bool:
+        """Give an attempt's agent a user's message. Return False unless that agent is running."""
+        if not (attempt.is_agent_wanted and attempt.past_start.is_set()):
+            return False
+        unread = self.continuation.unread
+        message = unread.add(text, "follow_up" if is_follow_up else "steering")
+        was_taken = False
+        try:
+            was_taken = await attempt.send(text, is_follow_up=is_follow_up)
+        finally:
+            if not was_taken:
+                unread.withdraw(message)
+        return was_taken
+
+    def reopen(self, complaint: str) -> bool:
+        """Return whether the agent may be prompted again, with `complaint`, after a check."""
         self.spending.go_on()
         if self.cause is None:
+            self.continuation.unread.add(complaint, "complaint")
             self.attempt.resume()
             self.output.restart_idle_timeout(self.attempt)
             self.reprompted.unpark_all()
@@ -270,6 +287,8 @@ class ChildRecord:
             self.observe(events.Activity(child_id=self.id, name=name))
 
     def observe(self, event: events.Event) -> None:
+        if isinstance(event, events.MessageEnded):
+            self.continuation.observe(event, self.masking.masker.text)
         self.output.observe(event, self.attempt)
         if self.parent is not None and isinstance(event, events.WithUsage):
             self.parent.count_subagent_usage(event.usage)

@@ -80,7 +80,7 @@ class ReportTaker:
                     self._on_pause(report)
             case Remembered():
                 lines = child.masking.masker.json_lines(report.lines)
-                child.continuation.session.add(lines, is_whole=report.is_whole)
+                child.continuation.remember(lines, is_whole=report.is_whole)
             case Settled() | Failed() if self._attempt.interruption is not None:
                 pass  # The agent is being ended for a wait, which another agent will follow.
             case Settled():

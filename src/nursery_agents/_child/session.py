@@ -1,6 +1,7 @@
 """A child's conversation, kept so that an agent can go on with it in another process."""
 
 import os
+import shutil
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Final
 
 import trio
 
+from .._util.logging import LOG
 from .._util.threads import in_thread
 from .._values.sizes import MAX_SESSION_BYTES
 
@@ -35,6 +37,7 @@ class KeptSession:
         self._unwritten: list[bytes] = []
         self._unwritten_bytes = 0
         self._version = 0  # This grows whenever the conversation is replaced as a whole.
+        self._has_warned = False
         self._one_at_a_time = trio.Lock()
 
     @property
@@ -67,16 +70,41 @@ class KeptSession:
     async def write(self) -> Path:
         """Bring the file up to date, and return its path. After an `OSError`, nothing is lost."""
         async with self._one_at_a_time:
-            file = self.file or await self._choose_file()
-            version = self._version
-            pieces = [*self._unwritten]
-            if pieces:
-                self.file = file
-                await in_thread(partial(_write, file, self.size - self._unwritten_bytes, pieces))
-            if version == self._version:
-                del self._unwritten[: len(pieces)]
-                self._unwritten_bytes -= sum(map(len, pieces))
-            return file
+            try:
+                return await self._write()
+            except OSError as error:
+                if not self._has_warned:
+                    self._has_warned = True
+                    LOG.warning("cannot save a child's conversation for later: %s", error)
+                raise
+
+    async def _write(self) -> Path:
+        file = self.file or await self._choose_file()
+        version = self._version
+        pieces = [*self._unwritten]
+        if pieces:
+            await in_thread(partial(_write, file, self.size - self._unwritten_bytes, pieces))
+            self.file = file
+        if version == self._version:
+            del self._unwritten[: len(pieces)]
+            self._unwritten_bytes -= sum(map(len, pieces))
+        return file
+
+    async def copy_to(self, copy: Path) -> None:
+        """Write the whole conversation to another file. Raises `OSError`."""
+        async with self._one_at_a_time:
+            written = self.size - self._unwritten_bytes
+            await in_thread(partial(_copy, self.file, written, [*self._unwritten], copy))
+
+    async def move(self, choose_file: Callable[[], Awaitable[Path]]) -> None:
+        """Keep the conversation in another file from now on. Raises `OSError`."""
+        async with self._one_at_a_time:
+            self._choose_file = choose_file
+            if self.file is not None:
+                file = await choose_file()
+                if file != self.file:
+                    await in_thread(partial(shutil.move, self.file, file))
+                    self.file = file
 
     async def remove(self) -> None:
         self.forget()
@@ -93,10 +121,23 @@ def remove_file(file: Path) -> None:
 
 def _write(file: Path, position: int, pieces: list[bytes]) -> None:
     """Write at `position`. A new conversation replaces the old in one step, safe from a kill."""
-    target = file if position else file.with_suffix(".new")
-    flags = os.O_WRONLY if position else os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-    with open(os.open(target, flags, 0o600), "wb") as stream:
-        stream.seek(position)
-        stream.writelines(pieces)
-    if not position:
-        target.replace(file)
+    if position:
+        with open(file, "r+b") as stream:
+            stream.seek(position)
+            stream.writelines(pieces)
+        return
+    new = file.with_suffix(".new")
+    try:
+        with open(new, "wb", opener=partial(os.open, mode=0o600)) as new_stream:
+            new_stream.writelines(pieces)
+        new.replace(file)
+    except OSError:
+        remove_file(new)
+        raise
+
+
+def _copy(file: Path | None, written: int, pieces: list[bytes], copy: Path) -> None:
+    """Copy a conversation, of which `written` bytes are in `file` and the rest in `pieces`."""
+    if file is not None and written:
+        shutil.copy(file, copy)
+    _write(copy, written, pieces)

@@ -1,54 +1,91 @@
-"""The user's messages that an agent has been sent, and that no model has answered yet."""
+"""The messages that an agent has been sent, and that no model has answered yet."""
 
-from typing import Final
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Final, Literal
 
 import attrs
 
-from .._values import events
-from .._values.refusals import is_reply
-
 _MOST_MESSAGES: Final = 1000
+
+# A "complaint" is the supervisor's own message about the agent's work, such as a failed check.
+Kind = Literal["steering", "follow_up", "complaint"]
+# A message is first "sent" on its own or "in_prompt" with others, then "taken" into the agent's
+# conversation, and at last "kept" in the conversation with which another run would go on.
+_Stage = Literal["sent", "in_prompt", "taken", "kept"]
 
 
 @attrs.define(eq=False)
-class _Message:
-    """A steering or follow-up message, which `is_in_conversation` once the agent has taken it."""
+class Message:
+    """One message, and how far it has come."""
 
     text: str
-    is_follow_up: bool
-    is_in_conversation: bool = False
+    kind: Kind
+    stage: _Stage = "sent"
 
 
 class UnreadMessages:
-    """Keeps the messages that would be lost if the agent's process ended for a wait."""
+    """Keeps the messages that would be lost if the agent's process ended for a wait or a retry."""
 
     def __init__(self) -> None:
-        self._messages: list[_Message] = []
+        self._messages: deque[Message] = deque(maxlen=_MOST_MESSAGES)
 
-    @property
-    def texts(self) -> list[str]:
-        """The messages, as they are added to the prompt of the agent's next run."""
-        return [
-            f"When you have done all that: {each.text}" if each.is_follow_up else each.text
-            for each in self._messages
-        ]
-
-    def add(self, text: str, *, is_follow_up: bool) -> object:
-        """Note a message that is about to be sent. Return what `withdraw` takes."""
-        del self._messages[: -_MOST_MESSAGES + 1]
-        self._messages.append(_Message(text, is_follow_up))
+    def add(self, text: str, kind: Kind) -> Message:
+        """Note a message that is about to be sent."""
+        self._messages.append(Message(text, kind))
         return self._messages[-1]
 
-    def withdraw(self, message: object) -> None:
-        self._messages = [each for each in self._messages if each is not message]
+    def withdraw(self, message: Message) -> None:
+        with suppress(ValueError):
+            self._messages.remove(message)
 
-    def observe(self, event: events.MessageEnded) -> None:
-        if not self._messages:
+    def put_into_prompt(self) -> list[str]:
+        """Return what to add to the next run's prompt, since its conversation lacks that."""
+        self._move("sent", "in_prompt")
+        self._move("taken", "in_prompt")
+        lacking = [each for each in self._messages if each.stage == "in_prompt"]
+        return [
+            *(each.text for each in lacking if each.kind != "follow_up"),
+            *(
+                f"When you have done all that: {each.text}"
+                for each in lacking
+                if each.kind == "follow_up"
+            ),
+        ]
+
+    def note_taken(self, text: str, mask: Callable[[str], str]) -> None:
+        """Note that the conversation has gained a user's message, which may have been masked."""
+        if self._move("in_prompt", "taken"):
             return
-        if is_reply(event):
-            self._messages = [each for each in self._messages if not each.is_in_conversation]
-        elif event.role == "user":
-            self._messages = [
-                attrs.evolve(each, is_in_conversation=True) if each.text in event.text else each
-                for each in self._messages
-            ]
+        sent = [each for each in self._messages if each.stage == "sent"]
+        wanted = mask(text).strip() if sent else ""
+        same = (each for each in sent if mask(each.text).strip() == wanted)
+        # The agent expands a skill or a template, and so changes the text.
+        expanded = (each for each in sent if each.text.startswith("/"))
+        found = next(same, None) or next(expanded, None)
+        if found is not None:
+            found.stage = "taken"
+
+    def note_kept(self) -> None:
+        """Note that another run would have the conversation as it is now."""
+        self._move("taken", "kept")
+
+    def note_reply(self) -> None:
+        self._drop(lambda each: each.stage != "sent")
+
+    def start_afresh(self) -> None:
+        """Note that the conversation has been dropped."""
+        self._drop(lambda each: each.kind == "complaint")
+        self._move("kept", "sent")
+
+    def _move(self, old: _Stage, new: _Stage) -> bool:
+        """Move every message at one stage to another. Return whether there was any."""
+        found = [each for each in self._messages if each.stage == old]
+        for message in found:
+            message.stage = new
+        return bool(found)
+
+    def _drop(self, is_dropped: Callable[[Message], bool]) -> None:
+        for message in [*filter(is_dropped, self._messages)]:
+            self._messages.remove(message)

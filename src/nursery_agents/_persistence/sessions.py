@@ -2,6 +2,7 @@
 
 import shutil
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -36,28 +37,46 @@ _WHAT_IS_KEPT: Final = (
 
 
 class _Ended(NamedTuple):
-    """Where a child that has ended did its work."""
+    """The conversation of a child that has ended, and where that child did its work.
 
+    Attributes:
+        copy_to: Copies the conversation to a file. It may raise `OSError`.
+        was_refused: The child ended because of its provider.
+    """
+
+    copy_to: Callable[[Path], Awaitable[object]]
     cwd: Path
     worktree: Worktree | None
     changes: Changes | None
-    was_refused: bool = False
+    was_refused: bool
+
+
+class _Recent(NamedTuple):
+    """A conversation that the supervisor holds until newer conversations need the room.
+
+    Attributes:
+        stays: The file belongs to the store, and outlasts the supervisor.
+    """
+
+    session: KeptSession
+    ended: _Ended
+    stays: bool
 
 
 class _CannotContinueError(Exception):
     """An earlier child's conversation cannot be had, as the message says."""
 
 
-class KeptSessions(trio.abc.AsyncResource):
+class KeptSessions:
     """The conversations of a supervisor's children, beside its store or in a temporary folder."""
 
     def __init__(self, store: Store | None, services: Services) -> None:
         self._store = store
         self._services = services
         self._folder: Path | None = None
-        # These conversations are removed when newer ones need the room, or with the supervisor.
-        self._recent: OrderedDict[str, tuple[KeptSession, _Ended]] = OrderedDict()
+        self._recent: OrderedDict[str, _Recent] = OrderedDict()
         self._recent_bytes = 0
+        self._stand_ins: dict[str, Path] = {}  # By child, a copy for a file that cannot be written.
 
     def must_outlast_kill(self, child: ChildRecord) -> bool:
         """Return whether a resume after a kill would find the child's files, and so needs this."""
@@ -79,73 +98,102 @@ class KeptSessions(trio.abc.AsyncResource):
                 if await self._take_over_unfinished(child, child_id):
                     return
             if isinstance(context, Continued):
-                file, ended = await self._find(context.child_id)
-                await self._copy_to(child, file, ended, is_same_task=False)
+                await self._copy_to(child, await self._find(context.child_id), is_same_task=False)
         except (_CannotContinueError, StoreError, OSError) as error:
             child.stop(
                 Cause(StopReason.SESSION_ERROR, f"cannot go on with a conversation: {error}")
             )
 
-    async def keep_or_remove(self, child: ChildRecord, result: Result[Any]) -> None:
-        """Put away the conversation of a child that has ended. This is shielded."""
+    async def file_for_run(self, child: ChildRecord) -> Path | None:
+        """Return the conversation that the child's next run goes on from. Raises `OSError`."""
         session = child.continuation.session
-        earlier = child.continuation.earlier
-        is_finished = is_verdict(result.stop_reason, result.error, result)
-        has_branch = result.changes is not None and result.changes.branch is not None
-        is_stored = self._store is not None and (has_branch or not is_finished)
-        with trio.CancelScope(shield=True), suppress(OSError):  # The result matters more.
-            if earlier is not None:
-                await in_thread(partial(remove_file, earlier.session))
-            if is_finished and result.changes is None:
-                for child_id in child.origin.membership.unfinished:
-                    await in_thread(partial(remove_file, await self.choose_file(child_id)))
-            if not session.size:
-                await session.remove()
-                return
-            if not is_stored:
-                ended = _Ended(child.placement.cwd, child.task.worktree, result.changes)
-                await self._add_recent(child.id, session, ended)
-            if is_stored or session.should_leave_memory:
+        if not session.size:
+            earlier = child.continuation.earlier
+            return None if earlier is None else earlier.session
+        with suppress(OSError):  # The child can go on even if the store's disk is full.
+            return await session.write()
+        copy = await self._temporary_file(f"copy-{child.id}")
+        self._stand_ins[child.id] = copy
+        await session.copy_to(copy)
+        return copy
+
+    async def save(self, child: ChildRecord, result: Result[Any]) -> None:
+        """Write the conversation if it belongs with `result` in the store. This is shielded."""
+        session = child.continuation.session
+        if self._store is not None and session.size and _belongs_in_store(result):
+            with trio.CancelScope(shield=True), suppress(OSError):  # The result matters more.
                 await session.write()
 
-    async def aclose(self) -> None:
-        """Remove the conversations that last no longer than the supervisor."""
-        files = [session.file for session, _ in self._recent.values() if session.file is not None]
-        self._recent.clear()
-        if files:
-            await in_thread(lambda: [*map(remove_file, files)])
+    async def put_away(self, child: ChildRecord, result: Result[Any]) -> None:
+        """Remove what is not needed now that the store has had `result`. This is shielded."""
+        session = child.continuation.session
+        earlier = child.continuation.earlier
+        spent = [self._stand_ins.pop(child.id, None), None if earlier is None else earlier.session]
+        # A resume takes a child whose result the store lacks as unfinished.
+        stays = self._store is not None and (not result.stored or _belongs_in_store(result))
+        with trio.CancelScope(shield=True), suppress(OSError):
+            if not stays and result.changes is None:
+                spent += [await self.choose_file(i) for i in child.origin.membership.unfinished]
+            for file in filter(None, spent):
+                await in_thread(partial(remove_file, file))
+            if not session.size:
+                await session.remove()
+            elif not stays:
+                await self._keep_temporarily(child, result)
+            elif session.has_unwritten or not result.stored:
+                await self._keep_despite_failure(child, result)
 
-    async def _add_recent(self, child_id: str, session: KeptSession, ended: _Ended) -> None:
-        if self._store is not None:  # Without a store, the files go with their temporary folder.
-            self._services.get(lambda: self, key=KeptSessions)
-        self._recent[child_id] = (session, ended)
+    async def _keep_temporarily(self, child: ChildRecord, result: Result[Any]) -> None:
+        session = child.continuation.session
+        try:
+            await session.move(partial(self._temporary_file, child.id))
+            if session.should_leave_memory:
+                await session.write()
+        except OSError:
+            await session.remove()
+        else:
+            await self._add_recent(child, result, stays=False)
+
+    async def _keep_despite_failure(self, child: ChildRecord, result: Result[Any]) -> None:
+        """Keep a conversation that this supervisor could not get back from its store."""
+        with suppress(OSError):
+            await child.continuation.session.write()
+        await self._add_recent(child, result, stays=True)
+
+    async def _add_recent(self, child: ChildRecord, result: Result[Any], *, stays: bool) -> None:
+        session = child.continuation.session
+        was_refused = result.provider_error is not None
+        cwd = child.placement.cwd
+        ended = _Ended(session.copy_to, cwd, child.task.worktree, result.changes, was_refused)
+        self._recent[child.id] = _Recent(session, ended, stays)
         self._recent_bytes += session.size
         while len(self._recent) > _RECENT_CHILDREN or self._recent_bytes > _RECENT_BYTES:
-            _, (oldest, _) = self._recent.popitem(last=False)
-            self._recent_bytes -= oldest.size
-            await oldest.remove()
+            _, oldest = self._recent.popitem(last=False)
+            self._recent_bytes -= oldest.session.size
+            if not oldest.stays:
+                await oldest.session.remove()
 
     async def _take_over_unfinished(self, child: ChildRecord, child_id: str) -> bool:
         """Go on from an earlier try at the same task. Return False if that is not to be done."""
         try:
-            file, ended = await self._find(child_id)
+            ended = await self._find(child_id)
         except _CannotContinueError:
             return False
         # Only a provider is sure to have stopped the agent between two steps. After any other stop,
         # a new worktree is the safer start.
         if ended.changes is not None and not (ended.was_refused and can_go_on_from(ended.changes)):
             return False
-        await self._copy_to(child, file, ended, is_same_task=True)
+        await self._copy_to(child, ended, is_same_task=True)
         return True
 
-    async def _find(self, name: str) -> tuple[Path, _Ended]:
+    async def _find(self, name: str) -> _Ended:
         if name in self._recent:
             self._recent.move_to_end(name)
-            session, ended = self._recent[name]
-            return await session.write(), ended
+            return self._recent[name].ended
         if self._store is None:
             raise _CannotContinueError(
-                f"that of {name!r} was not kept, or that child has not ended. {_WHAT_IS_KEPT}"
+                f"child {name!r} is unknown, has not ended or has none that was kept. "
+                + _WHAT_IS_KEPT
             )
         status, task = await self._store._find_with_task(name)
         if not status.state.is_terminal:
@@ -156,25 +204,33 @@ class KeptSessions(trio.abc.AsyncResource):
             )
         file = await self.choose_file(status.id)
         if not await in_thread(file.exists):
-            raise _CannotContinueError(f"that of child {status.id} was not kept. {_WHAT_IS_KEPT}")
+            raise _CannotContinueError(f"child {status.id} has none that was kept. {_WHAT_IS_KEPT}")
         result = await self._store._read(lambda reader: reader.result(status.id))
         changes = None if result is None else result.changes
         worktree = revive_worktree(task if result is None else result.task)
         if worktree is not None and changes is None:
             raise _CannotContinueError(f"child {status.id} has no record of its worktree's work")
         was_refused = result is not None and result.provider_error is not None
-        return file, _Ended(Path(status.cwd), worktree, changes, was_refused)
+        return _Ended(partial(_copy_file, file), Path(status.cwd), worktree, changes, was_refused)
 
-    async def _copy_to(
-        self, child: ChildRecord, file: Path, ended: _Ended, *, is_same_task: bool
-    ) -> None:
+    async def _copy_to(self, child: ChildRecord, ended: _Ended, *, is_same_task: bool) -> None:
         """Give the child a copy, since the original may be pruned while the child waits."""
         copy = await self._temporary_file(f"before-{child.id}")
-        await in_thread(partial(shutil.copy, file, copy))
+        await ended.copy_to(copy)
         child.take_over(EarlierWork(copy, ended.changes, is_same_task), ended.cwd, ended.worktree)
 
     async def _temporary_file(self, name: str) -> Path:
         return Path(await self._services.get(TemporarySessions).path(), session_name(name))
+
+
+def _belongs_in_store(result: Result[Any]) -> bool:
+    """Return whether a later supervisor may need the child's conversation."""
+    has_branch = result.changes is not None and result.changes.branch is not None
+    return has_branch or not is_verdict(result.stop_reason, result.error, result)
+
+
+async def _copy_file(file: Path, copy: Path) -> None:
+    await in_thread(partial(shutil.copy, file, copy))
 
 
 def _make_folder(store: Path) -> Path:

@@ -101,7 +101,7 @@ async def _run(
                         attempt.decide(idle_timeout(child))
                     elif attempt.is_agent_wanted:
                         complaint = await checks.judge()
-                        if complaint is not None and child.reopen():
+                        if complaint is not None and child.reopen(complaint):
                             agent.prompt(complaint)
         except Exception as error:
             attempt.decide(Cause.runner_raised(error))
@@ -120,7 +120,7 @@ async def _finish(child: ChildRecord, shared: Shared) -> None:
     assert child.cause is not None
     try:
         result = build_result(child, child.cause)
-        await shared.sessions.keep_or_remove(child, result)
+        await shared.sessions.save(child, result)
         result = await _store(child, result, shared)
     except Exception as error:  # Those who wait for the child would otherwise wait for ever.
         result = build_bare_result(child, error)
@@ -128,6 +128,7 @@ async def _finish(child: ChildRecord, shared: Shared) -> None:
         raise
     finally:
         try:
+            await shared.sessions.put_away(child, result)
             if child.task.worktree is not None:
                 await forget_folders(shared.services, child.id)
         finally:

@@ -55,11 +55,12 @@ class Shared:
             lock = child.parent.attempt.folder_lock  # A subagent may work in its parent's worktree.
         child.attempt.hold_folder(lock)
         try:
-            task = await child.continuation.task_for_run(folder.task, child.attempt.unread.texts)
+            conversation = await self.sessions.file_for_run(child)
         except OSError as error:
             why = f"could not save the conversation, so the agent cannot go on: {error}"
             child.attempt.decide(Cause(StopReason.SESSION_ERROR, why))
             return None
+        task = child.continuation.task_for_run(folder.task, conversation)
         location = Location.of(task.env)
         if location is not None:
             texts = filter(None, [task.system_prompt, location.system_prompt_addition])
