@@ -43,6 +43,7 @@ class ProviderUse:
         self._providers = providers
         self._model: str | None = None
         self._call_began = -math.inf
+        self._is_calling = False  # A call has been admitted, and no message has ended it yet.
         self._waiting_since: float | None = None
         self._lone_refusals = 0
         self._replies_at_refusal: int | None = None
@@ -151,9 +152,11 @@ class ProviderUse:
     def begin_call(self) -> None:
         assert self.provider is not None
         self.begin_run()
+        self._is_calling = True
         self.provider.throttle.begin_call(self)
 
     def end_call(self) -> None:
+        self._is_calling = False
         self.is_probing = False
         if self.provider is not None:
             self.provider.let_go(self)
@@ -164,6 +167,9 @@ class ProviderUse:
             self._take_message(event)
         elif isinstance(event, events.Compacted):
             self._note_answer()
+            self.end_call()
+        elif isinstance(event, events.Retrying) and self._is_calling:  # A summary has no message.
+            self.note_error(read_provider_error(event.error, at=event.at), event.error, event.at)
             self.end_call()
         elif self.is_probing and isinstance(event, events.TextDelta | events.ThinkingDelta):
             self.is_probing = False
