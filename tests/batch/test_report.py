@@ -82,6 +82,17 @@ async def test_a_running_supervisors_children_are_reported():
     assert figures["spend"][-1][1] == pytest.approx(supervisor.usage.cost)
 
 
+async def test_the_report_tells_the_kinds_of_a_providers_errors_apart():
+    script = {"long": HttpError(400, "prompt is too long"), "key": HttpError(401)}
+    async with open_supervisor(runner=ScriptedRunner(script), store=Store()) as supervisor:
+        for prompt in script:
+            await supervisor.run(prompt)
+    data = data_of((await render_report(Store())).html)
+    reasons = ["model_error: context_overflow", "model_error: auth"]
+    assert [child["reason"] for child in data["children"]] == reasons
+    assert [cause["reason"] for cause in data["figures"]["causes"]] == reasons
+
+
 @pytest.mark.parametrize(
     ("options", "batch", "tasks"),
     [

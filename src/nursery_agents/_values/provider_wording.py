@@ -50,6 +50,8 @@ _USAGE_LIMIT: Final = _any_of(
 _LONG_PERIOD: Final = _any_of(
     r"per[ _-]?(day|week|month)", r"(daily|weekly|monthly) (\w+ )?(limit|quota|allowance)"
 )
+# For a daily quota too, Google states only the seconds until the next minute begins.
+_GOOGLES_SHORT_DELAY: Final = 120
 # Pi words every 429 from ChatGPT so. Pi adds a plan or a time only if the body has one.
 _ANY_CHATGPT_LIMIT: Final = "you have hit your chatgpt usage limit."
 _NO_SUCH_MODEL: Final = _any_of(
@@ -171,6 +173,9 @@ def _read_wait(
             # A limit refills bit by bit, so a request may pass well before the limit resets.
             return retry_after or in_message or times.wait_for_rate_limits(headers, at)
         case "usage_limit":
+            is_from_google = message.retry_delay or "resource_exhausted" in message.codes
+            if is_from_google and (in_message or 0) <= _GOOGLES_SHORT_DELAY:
+                in_message = None
             stated = times.longest([retry_after, in_message, times.wait_for_plan(headers, at)])
             return stated or times.wait_for_rate_limits(headers, at)
         case _:
