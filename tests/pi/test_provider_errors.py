@@ -12,10 +12,11 @@ import h11
 import pytest
 import trio
 
-from nursery_agents import Task, open_supervisor
+from nursery_agents import ProviderError, Task, open_supervisor
 from nursery_agents._values.provider_wording import read_provider_error
 from nursery_agents.runners import SdkRunner, SubprocessRunner
-from nursery_agents.testing import HttpError, Reply, open_scripted_model
+from nursery_agents.testing import HttpError, Reply, ScriptedRunner, open_scripted_model
+from tests.support import run_one
 
 SETTINGS = {"retry": {"enabled": False}, "compaction": {"enabled": False}, "transport": "sse"}
 QUOTA = "You exceeded your current quota, please check your plan and billing details."
@@ -106,7 +107,7 @@ SCRIPTED = {
 UNSCRIPTED = {
     "google-generative-ai": [
         Case(google_quota("PerMinute"), "rate_limit", wait=23),
-        Case(google_quota("PerDay"), "usage_limit", wait=23),
+        Case(google_quota("PerDay"), "usage_limit"),
         Case(gemini(503, "UNAVAILABLE", "This model is experiencing high demand."), "outage"),
         Case(gemini(400, "INVALID_ARGUMENT", "API key not valid."), "auth"),
         Case(gemini(404, "NOT_FOUND", "models/nine is not found for v1beta"), "no_such_model"),
@@ -222,3 +223,42 @@ async def test_a_server_that_is_not_listening_is_an_outage(pi):
             url = f"http://127.0.0.1:{closed_port.getsockname()[1]}"
             use_providers(model, "openai-completions", [url], "made-up")
             await check(supervisor, Task("task", model="p0/m"), Case(Reply(), "outage"))
+
+
+async def test_the_scripted_runner_makes_the_same_of_a_body_as_pi_does(pi, clock):
+    steps = [
+        *(case.step for case in SCRIPTED["openai-completions"]),
+        *(case.step for case in IN_EVERY_API),
+        *(case.step for case in UNSCRIPTED["google-generative-ai"]),
+        refusal(429, message=QUOTA, type="insufficient_quota"),
+        refusal(400, code="no_message"),
+        refusal(400, message="Provider returned error", metadata={"raw": '{"a": "é"}'}),
+        refusal(400, message="long " * 1000),
+        HttpError(400, body={"detail": "Unknown model"}),
+        HttpError(400, body={"message": "Prompt is too long"}),
+        HttpError(400, body=json.dumps([{"error": {"message": "API key not valid."}}])),
+        HttpError(400, body='"quoted"'),
+        HttpError(400, body={}),
+    ]
+    script = {
+        str(n): step for n, step in enumerate(steps) if getattr(step, "body", None) is not None
+    }
+
+    def summary(result):
+        error = result.provider_error
+        return result.error, error.kind, error.status, error.retry_at is None
+
+    async with open_pi(pi, script) as (supervisor, model):
+        use_providers(model, "openai-completions", [model.base_url] * len(steps), model.api_key)
+        on_pi = [supervisor.spawn(Task(each, model=f"p{each}/m")) for each in script]
+    clock.autojump_threshold = 0
+    for child in on_pi:
+        scripted = await run_one(ScriptedRunner(script), child.task.prompt)
+        assert summary(scripted) == summary(child.result)
+
+
+async def test_neither_runner_retries_a_body_that_says_that_credit_is_gone(pi):
+    script = {"task": [refusal(429, message=QUOTA, type="insufficient_quota"), "retried"]}
+    on_pi, _ = await pi.run(script)
+    scripted = await run_one(ScriptedRunner(script))
+    assert on_pi.provider_error == scripted.provider_error == ProviderError("no_credit", 429)

@@ -60,7 +60,7 @@ class IntBox(Box[int]):
 def read(kind, data):
     form = answer_format(kind)
     is_wrapped = list(form.tool["parameters"]["properties"]) == ["value"]
-    return trio.run(form.read, {"value": data} if is_wrapped else data)[1]
+    return trio.run(form.structure, form.unpack({"value": data} if is_wrapped else data))
 
 
 @pytest.mark.parametrize(
@@ -279,7 +279,7 @@ async def test_a_problem_shows_no_part_of_a_secret(is_error):
     if not is_error:
         with pytest.raises(InvalidAnswerError):
             await submissions.take()
-    assert submissions.exhausted.endswith("$.score: '[masked]' is not of type 'integer'")
+    assert submissions.exhausted.error.endswith("$.score: '[masked]' is not of type 'integer'")
 
 
 async def test_an_integer_that_pi_has_rounded_is_not_an_answer(pi):

@@ -28,7 +28,7 @@ assert SLOW - set(sys.modules) == {"cattrs", "docstring_parser"}, SLOW - set(sys
 
 async def check_an_answer():
     before = set(sys.modules)
-    await form.read({"value": "2030-01-02"})
+    await form.structure(form.unpack({"value": "2030-01-02"}))
     assert set(sys.modules) == before, set(sys.modules) - before
 
 trio.run(check_an_answer)

@@ -12,6 +12,7 @@ from .._secrets.masker import Masker
 from .._tools.answers import answer_format
 from .._values.lifecycle import State, StopReason
 from .._values.permissions import Permissions
+from .._values.repeats import RepeatedFailures
 from .._values.reports import Asked, Reaped, Resolved, RunCommand, Withdrawn, add_reaped
 from .._values.result import Attempt, Changes
 from .._values.timeouts import Limits
@@ -48,6 +49,7 @@ class AttemptRecord:
     def __init__(self, limits: Limits, masking: ChildMasker) -> None:
         self.cause: Cause | None = None
         self.interruption: Cause | None = None
+        self.repeats = RepeatedFailures()
         self.verdict = Cause(StopReason.FINISHED, None)
         self.past_start = trio.Event()
         self.at_rest = trio.Event()

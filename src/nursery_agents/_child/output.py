@@ -64,7 +64,11 @@ class Output:
         if attempt.submissions is not None:
             attempt.submissions.observe(event)
             if attempt.submissions.exhausted is not None:
-                attempt.decide(Cause(StopReason.INVALID_ANSWER, attempt.submissions.exhausted))
+                attempt.decide(attempt.submissions.exhausted)
+        attempt.repeats.observe(event)
+        if attempt.repeats.error is not None and isinstance(event, events.ToolEnded):
+            error = f"{attempt.repeats.error}: {attempt.masker.excerpt(event.preview)}"
+            attempt.decide(Cause(StopReason.REPEATED_FAILURE, error))
         self._spending.enforce(event)
 
     def flush(self, attempt: AttemptRecord) -> None:

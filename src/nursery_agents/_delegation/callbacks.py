@@ -13,9 +13,17 @@ from trio.lowlevel import enable_ki_protection
 
 from .._child.record import ChildRecord
 from .._limits.admission import AdmissionTicket
+from .._tools.answers import answer_format
 from .._tools.questions import Dialog, ToolRequest
-from .._tools.subagent_tool import read_call
-from .._tools.tools import MAX_OUTPUT_CHARS, SUBAGENT_TOOL, ToolError, as_output, python_tools
+from .._tools.subagent_tool import SubagentCall, read_call
+from .._tools.tools import (
+    MAX_OUTPUT_CHARS,
+    SUBAGENT_TOOL,
+    ToolError,
+    as_output,
+    python_tools,
+    unpack_arguments,
+)
 from .._util.logging import TEXT_LOG
 from .._util.scopes import open_transparent_nursery, protected_context
 from .._util.services import Services
@@ -137,15 +145,24 @@ class Callbacks:
             child_id=self._child.id,
             call_id=asked.call_id,
             name=asked.name,
-            arguments=asked.arguments,
+            arguments=self._arguments_of(asked),
             cwd=self._permissions.cwd,
         )
         if asked.kind == "approve":
             return await self._approve(request)
         if asked.name == SUBAGENT_TOOL and self._task.delegate and asked.caller is not None:
-            call = await read_call(asked.arguments)
+            call = await read_call(request.arguments)
             return await self._subagents.handle_call(call, asked.caller, self._permissions)
         return await self._call(request)
+
+    def _arguments_of(self, asked: Asked) -> dict[str, Any]:
+        """Return the arguments in the form that the tool gets, which is the form to approve."""
+        if asked.name == SUBAGENT_TOOL and self._task.delegate:
+            return unpack_arguments(answer_format(SubagentCall), asked.arguments)
+        tool = python_tools(self._task.tools).get(asked.name)
+        if tool is None:
+            return asked.arguments
+        return unpack_arguments(tool.parameters, asked.arguments)
 
     async def _approve(self, request: ToolRequest) -> bool:
         approve = self._permissions.task.approve

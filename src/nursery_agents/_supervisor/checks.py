@@ -115,7 +115,7 @@ class Checks:
                         f"Your answer was not accepted:\n{problem}\n\n"
                         f"Call {ANSWER_TOOL} with your answer. Nothing else is read."
                     )
-                child.settle(Cause(StopReason.INVALID_ANSWER, submissions.exhausted, answer=answer))
+                child.settle(submissions.exhausted)
         if child.cause is not None:
             return None
         return await self._judge_work(answer)

@@ -18,8 +18,7 @@ from .json_limits import (
 from .schema import Describer, Schema
 
 ANSWER_TOOL: Final = "submit_answer"
-# A tool's arguments are always an object, so any other answer is wrapped in this property.
-_WRAPPER: Final = "value"
+_DESCRIPTION: Final = "Submit your final answer, which ends the task. Call it last, and alone."
 _SHOWN_PROBLEMS: Final = 20
 _PROBLEM_CHARS: Final = 600
 
@@ -34,41 +33,41 @@ class AnswerFormat:
     Attributes:
         schema: The JSON Schema of the answer itself.
         tool: The `name`, `description` and `parameters` of the tool that a runner offers.
+        schema_note: What a tool's description has to add about the parameters, if anything.
     """
 
     def __init__(self, schema: Schema, convert: Callable[[Any], Any]) -> None:
         """Check the schema, or raise `ValueError`. `convert` turns valid data into a value."""
         # These are slow to import. Importing them now also leaves no import for an answer's check.
+        from .json_strings import read_json_strings
+        from .parameters import WRAPPER, as_parameters, has_fields, needs_wrapper
         from .validation.pacing import PacedValidator
-        from .validation.schemas import bad_reference_error
+        from .validation.validation import link
 
+        linked = link(schema)
         self.schema = schema
         self._convert = convert
-        self._is_wrapped = schema.get("type") != "object" or "properties" not in schema
-        parameters = {name: value for name, value in schema.items() if name != "$schema"}
-        new_root = f"#/properties/{_WRAPPER}" if self._is_wrapped else "#"
-        references: list[str] = []
-        parameters = _with_references_moved(parameters, new_root, references)
-        for reference in references:
-            if reference != "#" and not reference.startswith("#/"):
-                raise bad_reference_error(reference)
-        self._validator = PacedValidator(schema)
-        if self._is_wrapped:
-            parameters = {"type": "object", "properties": {_WRAPPER: parameters}}
-            parameters["required"] = [_WRAPPER]
-        description = "Submit your final answer, which ends the task. Call it last, and alone."
-        if references:  # Pi gives Anthropic only the `properties` and `required` of a schema.
-            description += f" The schema of its arguments, in full: {json.dumps(parameters)}"
+        self._validator = PacedValidator(linked)
+        self._read_json_strings = partial(read_json_strings, schema=linked)
+        self._wrapper = WRAPPER if needs_wrapper(schema) else None
+        self._has_fields = has_fields(schema)
+        parameters = as_parameters(linked)
+        self.schema_note = ""
+        if "$defs" in parameters:  # An older Pi gives Anthropic no `$defs`.
+            self.schema_note = f" The schema of its arguments, in full: {json.dumps(parameters)}"
+        description = _DESCRIPTION + self.schema_note
         self.tool = {"name": ANSWER_TOOL, "description": description, "parameters": parameters}
 
-    async def read(self, arguments: Any) -> tuple[str, Any]:
-        """Return the answer in a tool call as JSON and as a value, or raise `InvalidAnswerError`.
+    def unpack(self, arguments: Any) -> Any:
+        """Return the JSON data that a tool call's arguments stand for, which may not be valid.
 
         Pass the arguments as the model wrote them. Pi's coerced copy may have 0 in place of null.
+        Raises `InvalidAnswerError` if the data is missing, or too large or deep to walk safely.
         """
-        data = self._unwrapped(arguments)
-        value = await self.structure(data)
-        return json.dumps(data, ensure_ascii=False), value
+        try:
+            return self._read_json_strings(self._unwrapped(arguments))
+        except OverLimitError as error:
+            raise InvalidAnswerError(f"$: it {error}") from None
 
     async def structure(self, data: Any) -> Any:
         """Validate JSON data and return its Python value, or raise `InvalidAnswerError`."""
@@ -81,28 +80,25 @@ class AnswerFormat:
         except OSError as error:  # No thread could be started.
             raise InvalidAnswerError(f"$: it could not be checked: {error}") from None
 
-    def within_limits(self, arguments: Any) -> Any:
-        """Return a tool call's arguments, without any that stand beside a wrapped answer.
-
-        Raises `InvalidAnswerError` if the answer is too large or too deep to walk safely.
-        """
-        data = self._unwrapped(arguments)
-        _count_values(data)
-        return {_WRAPPER: data} if self._is_wrapped else data
-
-    def check_quickly(self, arguments: Any) -> None:
+    def check_quickly(self, data: Any) -> None:
         """Raise `InvalidAnswerError` if a quick check finds a problem. Passing proves nothing."""
-        data = self._unwrapped(arguments)
         problems = self._validator.find_problems_quickly(data, _count_values(data))
         if problems:
             raise _invalid_answer(problems)
 
     def _unwrapped(self, arguments: Any) -> Any:
-        if not self._is_wrapped:
+        """Take off the wrapper, which the fields of an object may also come without."""
+        wrapper = self._wrapper
+        if wrapper is None:
             return arguments
-        if not isinstance(arguments, dict) or _WRAPPER not in arguments:
-            raise InvalidAnswerError(f"$: {_WRAPPER!r} is a required property")
-        return arguments[_WRAPPER]
+        if not isinstance(arguments, dict) or wrapper not in arguments:
+            if self._has_fields:
+                return arguments
+            raise InvalidAnswerError(f"$: {wrapper!r} is a required property")
+        value = arguments[wrapper]
+        may_be_object = isinstance(value, dict) or (isinstance(value, str) and value[:1] == "{")
+        may_be_field = self._has_fields and wrapper in self.schema["properties"]
+        return arguments if may_be_field and (len(arguments) > 1 or not may_be_object) else value
 
 
 def answer_format(output_type: object) -> AnswerFormat:
@@ -157,25 +153,6 @@ def _schema_text(schema: Schema) -> str:
     if len(text) > MAX_SCHEMA_CHARS:
         raise OverLimitError(f"has more than {MAX_SCHEMA_CHARS:,} characters")
     return text
-
-
-def _with_references_moved(part: Any, new_root: str, references: list[str]) -> Any:
-    """Copy part of a schema, with `new_root` in place of the `#` that starts each `$ref`.
-
-    Each original `$ref` is appended to `references`.
-    """
-    if isinstance(part, list):
-        return [_with_references_moved(item, new_root, references) for item in part]
-    if not isinstance(part, dict):
-        return part
-    copy = {
-        name: _with_references_moved(value, new_root, references) for name, value in part.items()
-    }
-    reference = part.get("$ref")
-    if isinstance(reference, str):
-        references.append(reference)
-        copy["$ref"] = new_root + reference[1:]
-    return copy
 
 
 def _count_values(data: Any) -> int:

@@ -30,16 +30,19 @@ class OverLimitError(ValueError):
         return cls(f"has more than {limits.values:,} values")
 
 
-def count_values(data: object, limits: JsonLimits) -> int:
-    """Count the values in JSON data, or raise `OverLimitError` as soon as a limit is passed."""
+def count_values(data: object, limits: JsonLimits, *, depth: int = 0, others: int = 0) -> int:
+    """Count the values in JSON data, or raise `OverLimitError` as soon as a limit is passed.
+
+    For a part of larger data, pass the part's `depth` and the number of `others` outside the part.
+    """
     count = 1
     level = [data]
-    for _ in range(limits.depth + 1):
+    for _ in range(depth, limits.depth + 1):
         below: list[object] = []
         for value in level:
             if isinstance(value, dict | list | tuple):
                 count += len(value)
-                if count > limits.values:
+                if others + count > limits.values:
                     raise OverLimitError.too_many(limits)
                 below.extend(value.values() if isinstance(value, dict) else value)
         if not below:

@@ -19,7 +19,8 @@ class ToolRequest:
         child_id: The agent that makes the call, which may be a subagent of the task's agent.
         call_id: The same id as in the call's `ToolStarted` event.
         name: The tool's name.
-        arguments: The arguments as JSON data. Changing them has no effect on the call.
+        arguments: The arguments as JSON data, in the form that the tool gets. Changing them has no
+            effect on the call.
         cwd: The folder where the agent works, which is inside its worktree if it has one.
     """
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Final, Literal, cast
 import attrs
 
 from .answers import answer_format
-from .tools import SUBAGENT_TOOL, declarations, declare, read_arguments
+from .tools import SUBAGENT_TOOL, declarations, declare, read_arguments, unpack_arguments
 
 MAX_TASKS: Final = 100
 _DESCRIPTION: Final = (
@@ -67,7 +67,9 @@ async def read_call(
     arguments: dict[str, Any], kind: type[SubagentCall] = SubagentCall
 ) -> SubagentCall:
     """Validate and convert the arguments of a call, or raise `ToolError`."""
-    return cast("SubagentCall", await read_arguments(answer_format(kind), arguments))
+    parameters = answer_format(kind)
+    unpacked = unpack_arguments(parameters, arguments)
+    return cast("SubagentCall", await read_arguments(parameters, unpacked))
 
 
 def declaration(kind: type[SubagentCall] = SubagentCall) -> dict[str, Any]:

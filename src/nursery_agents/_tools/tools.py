@@ -64,14 +64,18 @@ class PythonTool(DeclaredTool):
         self._signature = read_signature(function)
         name = str(self)
         description = self._signature.description or name
-        super().__init__(name, declare(name, description, self._signature.parameters))
+        super().__init__(name, declare(name, description, self.parameters))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PythonTool, (self.function,)
 
+    @property
+    def parameters(self) -> AnswerFormat:
+        return self._signature.parameters
+
     async def bind(self, request: ToolRequest) -> Callable[[], Awaitable[object]]:
-        """Return the function with the request's arguments filled in, or raise `ToolError`."""
-        arguments = await read_arguments(self._signature.parameters, request.arguments)
+        """Return the function with the unpacked arguments filled in, or raise `ToolError`."""
+        arguments = await read_arguments(self.parameters, request.arguments)
         arguments |= dict.fromkeys(self._signature.request_parameters, request)
         return partial(self.function, **arguments)
 
@@ -105,14 +109,25 @@ def declarations(tools: Iterable[str] | None) -> list[dict[str, Any]]:
 
 def declare(name: str, description: str, parameters: AnswerFormat) -> dict[str, Any]:
     """Return a tool's declaration, which is all that a model is told about the tool."""
+    description += parameters.schema_note
     return {"name": name, "description": description, "parameters": parameters.tool["parameters"]}
 
 
-async def read_arguments(parameters: AnswerFormat, arguments: dict[str, Any]) -> Any:
-    """Validate a call's arguments and convert them to Python values, or raise `ToolError`."""
+def unpack_arguments(parameters: AnswerFormat, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return what `AnswerFormat.unpack` makes of a call's arguments, or raise `ToolError`."""
     try:
-        given = _without_nulls(parameters.within_limits(arguments), parameters.schema)
-        return await parameters.structure(given)
+        data = parameters.unpack(arguments)
+    except ValueError as error:
+        raise ToolError(f"Invalid arguments:\n{error}") from None
+    if not isinstance(data, dict):
+        raise ToolError("Invalid arguments:\n$: it is not an object")
+    return data
+
+
+async def read_arguments(parameters: AnswerFormat, unpacked: dict[str, Any]) -> Any:
+    """Validate unpacked arguments and convert them to Python values, or raise `ToolError`."""
+    try:
+        return await parameters.structure(_without_nulls(unpacked, parameters.schema))
     except ValueError as error:
         raise ToolError(f"Invalid arguments:\n{error}") from None
 

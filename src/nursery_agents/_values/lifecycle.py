@@ -100,8 +100,11 @@ class StopReason(StrEnum):
         MODEL_ERROR: The provider failed, after Pi's own retries. `error` has its message.
         EMPTY_ANSWER: The last answer has no text.
         TOKEN_LIMIT: The answer was cut off. `output` has its start.
-        INVALID_ANSWER: The agent used up its tries at a typed answer.
+        INVALID_ANSWER: The agent used up its tries at a typed answer. `output` has the last JSON
+            that was rejected.
         VERIFY_FAILED: The agent used up its tries at passing the checks.
+        REPEATED_FAILURE: The same tool call failed 50 times in a row, though the agent was warned
+            after 10.
         BUDGET_EXCEEDED: The task's budget or the supervisor's budget is used up.
         NO_PRICE: The child has a budget of cost, and its model has no price.
         WORKTREE_ERROR: The worktree could not be made, set up or committed.
@@ -136,6 +139,7 @@ class StopReason(StrEnum):
     TOKEN_LIMIT = "token_limit"
     INVALID_ANSWER = "invalid_answer"
     VERIFY_FAILED = "verify_failed"
+    REPEATED_FAILURE = "repeated_failure"
     BUDGET_EXCEEDED = "budget_exceeded"
     NO_PRICE = "no_price"
     WORKTREE_ERROR = "worktree_error"

@@ -4,6 +4,7 @@
 import { randomUUID } from "node:crypto";
 
 import { holdCalls } from "./holding.mjs";
+import { warnOfRepeats } from "./repeats.mjs";
 import { Tools } from "./tools.mjs";
 
 // This title tells our dialogs from other extensions' dialogs. It is global so that it survives a
@@ -51,4 +52,5 @@ export function openChannel(pi, config) {
   });
 
   holdCalls(pi, config, { ask, tell });
+  warnOfRepeats(pi, () => config().repeats);
 }

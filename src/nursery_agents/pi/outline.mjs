@@ -27,7 +27,7 @@ export function checkedQuickly(schema, prepare = (input) => input) {
   // tick. By Pi's next request to the provider, `parameters` is the whole schema again.
   return function (input) {
     if (!isObject(input)) throw new Error("The arguments must be an object.");
-    const isChecked = isSmall(input);
+    const isChecked = isSmall(input) && !needsUnpacking(input, schema);
     if (isChecked) outline ??= smallOutline(schema);
     this.parameters = isChecked ? outline : ANY_OBJECT;
     queueMicrotask(() => {
@@ -79,6 +79,24 @@ function isSmall(input) {
     });
   };
   return fits(input, 0);
+}
+
+// Only the supervisor can judge an array or an object that has come as a string of JSON, or fields
+// that have come without the property `value` around them.
+function needsUnpacking(input, { properties, required }) {
+  const mayBeWrapper = required?.length === 1 && properties?.value?.properties;
+  const isBare = Object.keys(input).length !== 1 || !isObject(input.value);
+  return (mayBeWrapper && isBare) || hasJsonString(input);
+}
+
+function hasJsonString(value) {
+  if (typeof value === "string") return isJsonString(value);
+  return value !== null && typeof value === "object" && Object.values(value).some(hasJsonString);
+}
+
+/** Return whether a value is a string that begins like an array or an object. */
+export function isJsonString(value) {
+  return typeof value === "string" && /^\s*[[{]/.test(value);
 }
 
 function isObject(value) {

@@ -8,6 +8,7 @@ from typing import Any, Final
 from .._tools.answers import ANSWER_TOOL, answer_format
 from .._tools.subagent_tool import offered_tools
 from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL
+from .._values import repeats
 from .._values.context import Persistent
 from .._values.task import Task
 from .._values.worktree_env import Location
@@ -72,6 +73,7 @@ def extension_config(
         "maxBytes": max_line_bytes,
         "sendsEntries": not isinstance(task.context, Persistent),  # Pi saves such a session itself.
         "savesBeforeTools": saves_before_tools,
+        "repeats": {"after": repeats.WARN_AFTER, "text": repeats.WARNING},
     }
     location = Location.of(task.env)
     return {

@@ -1,6 +1,6 @@
 // Registers tools with Pi whose calls the supervisor runs. Both a child's Pi and the user's own Pi
 // use this class.
-import { checkedQuickly } from "./outline.mjs";
+import { checkedQuickly, isJsonString } from "./outline.mjs";
 
 export class Tools {
   #pi;
@@ -60,13 +60,23 @@ function withoutNulls(data, { items, properties, required } = {}) {
 }
 
 function describeCaller(pi, ctx, callId, input) {
-  const forks = [input, input.tasks].flat().some((each) => each?.context === "forked");
+  const tasks = [input, parsed(input.tasks)].flat().map(parsed);
+  const forks = tasks.some((each) => each?.context === "forked");
   return {
     tools: pi.getActiveTools(),
     model: ctx.model ? `${ctx.model.provider}/${ctx.model.id}` : null,
     thinking: pi.getThinkingLevel(),
     branch: forks ? branchToFork(ctx.sessionManager, callId) : null,
   };
+}
+
+// Read a string of JSON as the supervisor will. The supervisor refuses a string that is no JSON.
+function parsed(value) {
+  try {
+    return isJsonString(value) ? JSON.parse(value) : value;
+  } catch {
+    return value;
+  }
 }
 
 // Return the conversation to fork. It is read from memory, because there may be no session file, or

@@ -20,6 +20,7 @@ from .._values.ancestry import Caller
 from .._values.context import Persistent
 from .._values.events import MessageEnded
 from .._values.lifecycle import StopReason
+from .._values.repeats import WARNING, RepeatedFailures
 from ..pi.agent_file import NamedAgent
 from ..pi.delegation import excluded_tools
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
@@ -28,6 +29,7 @@ from ..pi.nesting import variables_for_child
 from ..pi.translate import translate, verdict, with_provider_error
 from ..runners import Accepted, Agent, Asked, Failed, Launch, Paused, Remembered
 from ..runners._pi.failures import stop_reason_for
+from ._errors import error_text, is_retried
 from ._script import (
     DOLLARS_PER_MILLION,
     MODEL,
@@ -115,6 +117,7 @@ class ScriptedAgent(Agent):
         self._last_answer: MessageEnded | None = None
         self._refusal: HttpError | None = None
         self._has_reply = False
+        self._repeats = RepeatedFailures()
         self._replies: dict[str, trio.MemorySendChannel[tuple[Any, str | None]]] = {}
 
     async def start(self) -> None:
@@ -216,8 +219,8 @@ class ScriptedAgent(Agent):
             self._refusal = reply if isinstance(reply, HttpError) else None
             if isinstance(reply, HttpError):
                 text = ""
-                error = f"{reply.status}: {reply.message}"
-                may_retry = reply.status == 429 or reply.status >= 500
+                error = error_text(reply)
+                may_retry = is_retried(reply)
             else:
                 text = await self._stream(reply)
                 if reply.end != "cut":
@@ -332,9 +335,12 @@ class ScriptedAgent(Agent):
 
     def _end_call(self, calls: dict[str, Call], call_id: str, call: Call) -> None:
         """Put a call with its real outcome into `calls`, and emit that outcome."""
-        calls[call_id] = call
         result = {"content": [_text_block(call.output)], "isError": call.is_error}
         self._emit("tool_execution_end", toolCallId=call_id, result=result, isError=call.is_error)
+        if self._repeats.deserves_warning:
+            call = attrs.evolve(call, output=call.output + WARNING)
+            result = {**result, "content": [_text_block(call.output)]}
+        calls[call_id] = call
         names = {"role": "toolResult", "toolCallId": call_id, "toolName": call.name}
         self._emit("message_end", message={**names, **result})
 
@@ -368,6 +374,7 @@ class ScriptedAgent(Agent):
                 headers = {name.lower(): value for name, value in self._refusal.headers.items()}
                 event = with_provider_error(event, self._refusal.status, headers)
             self._last_answer = event
+        self._repeats.observe(event)
         self._launch.report(event)
 
 

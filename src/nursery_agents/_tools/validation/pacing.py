@@ -8,9 +8,9 @@ from typing import Any, Final, TypeVar
 import trio
 
 from ..._util.threads import in_thread
-from ..schema import Schema
 from .patterns import NotQuickError
-from .validation import Validation, link
+from .schemas import LinkedSchema
+from .validation import Validation
 
 _T = TypeVar("_T")
 
@@ -29,9 +29,8 @@ class PacedValidator:
     In each method, `size` is the number of values in the data, as `count_values` gives it.
     """
 
-    def __init__(self, schema: Schema) -> None:
-        """Prepare the schema, or raise `ValueError` if it is not valid."""
-        self._schema = link(schema)
+    def __init__(self, schema: LinkedSchema) -> None:
+        self._schema = schema
 
     async def find_problems(self, data: Any, size: int) -> list[str]:
         """Return the data's problems. If the quick turns do not finish, start again in a thread."""

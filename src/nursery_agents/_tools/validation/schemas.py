@@ -18,7 +18,7 @@ _OLDER_DRAFTS: Final = (
     "https://json-schema.org/draft/2019-09/schema",
     *(f"http://json-schema.org/draft-0{number}/schema" for number in (7, 6, 4)),
 )
-_REFERENCE_KEYWORDS: Final = ("$ref", "$dynamicRef", "$recursiveRef")
+REFERENCE_KEYWORDS: Final = ("$ref", "$dynamicRef", "$recursiveRef")
 # The value of each of these keywords is a subschema, or a list of subschemas.
 _SUBSCHEMA_KEYWORDS: Final = frozenset(
     {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
@@ -111,7 +111,7 @@ class LinkedSchema:
         for keyword, value in part.items():
             if keyword not in self.keywords:
                 continue
-            if keyword in _REFERENCE_KEYWORDS:
+            if keyword in REFERENCE_KEYWORDS:
                 yield part, resolver, keyword
             elif keyword in _MAP_KEYWORDS or keyword in _SUBSCHEMA_KEYWORDS:
                 if keyword in _MAP_KEYWORDS:
