@@ -9,6 +9,7 @@ from ._tools.questions import Dialog, ToolRequest
 from ._util.errors import ChildFinishedError, SupervisorClosedError
 from ._values.context import Continued, Forked, Independent, Persistent
 from ._values.lifecycle import State, StopReason, Transition
+from ._values.model import Model
 from ._values.policies import Budget, Retries, Worktree
 from ._values.provider_errors import ProviderError
 from ._values.result import Attempt, Changes, ChildError, Result
@@ -32,6 +33,7 @@ __all__ = [
     "EventStream",
     "Forked",
     "Independent",
+    "Model",
     "Persistent",
     "ProviderError",
     "Result",

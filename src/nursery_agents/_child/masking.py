@@ -1,6 +1,6 @@
 """The secrets that are masked in one child's events and result."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._secrets.masker import Masker, masker_for, masker_of
@@ -17,10 +17,10 @@ class ChildMasker(EventMasker):
     def __init__(
         self,
         runner_env: Mapping[str, str | None],
-        task_env: Mapping[str, str | None],
+        of_task: Sequence[Mapping[str, str | None]],
         parent: "ChildMasker | None",
     ) -> None:
-        super().__init__(masker_for(runner_env, task_env))
+        super().__init__(masker_for(runner_env, *of_task))
         self._runner_env = runner_env
         self._parent = parent
         self._unmasked_reply = ""

@@ -13,13 +13,14 @@ from .._limits.providers import Providers, route_of
 from .._util.logging import LOG, TEXT_LOG
 from .._values import events
 from .._values.lifecycle import State, StopReason
+from .._values.model import in_place_of
 from .._values.permissions import Permissions
 from .._values.policies import Budget, Worktree
 from .._values.provider_errors import PASSING
 from .._values.reports import Exited
 from .._values.result import Result
 from .._values.sizes import short_diagnostic
-from .._values.task import Task, calls_back, is_verified
+from .._values.task import Task, calls_back, is_verified, secret_sources
 from .._values.usage import Usage
 from .._workspace.worktrees import can_go_on_from
 from .attempt import AgentInbox, AttemptRecord
@@ -61,7 +62,9 @@ class ChildRecord:
         self.scope = trio.CancelScope()
         self.reprompted = trio.lowlevel.ParkingLot()
         self.masking: ChildMasker = ChildMasker(
-            supervision.runner_env, task.env, parent.masking if parent else None
+            supervision.runner_env,
+            secret_sources(task, task.retries or origin.retries),
+            parent.masking if parent else None,
         )
         TEXT_LOG.debug("child %s is asked %r", self.id, self.masking.masker.text(task.prompt))
         self.timeline = Timeline(self.id, origin.queued_at, supervision.all_events)
@@ -141,7 +144,7 @@ class ChildRecord:
         return attrs.evolve(
             self.task,
             cwd=cwd,
-            model=self.retries.fallback_model or self.task.model,
+            model=in_place_of(self.task.model, self.retries.fallback_model),
             images=[cwd / each if isinstance(each, Path) else each for each in self.task.images],
         )
 

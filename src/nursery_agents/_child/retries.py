@@ -3,6 +3,7 @@
 from typing import Final
 
 from .._values.lifecycle import StopReason
+from .._values.model import Model
 from .._values.policies import Retries, backoff, model_after
 from .._values.provider_errors import LASTING
 from .._values.refusals import is_setup_error
@@ -25,7 +26,7 @@ class RetryPlan:
         self._policy = policy or _NO_RETRIES
 
     @property
-    def fallback_model(self) -> str | None:
+    def fallback_model(self) -> str | Model | None:
         """The model for the next attempt, or None for the task's own."""
         return model_after(self._policy, len(self.ended))
 

@@ -25,6 +25,7 @@ from .._util.threads import in_thread
 from .._values.ancestry import Caller
 from .._values.context import Context, Forked, Independent, Persistent
 from .._values.lifecycle import State
+from .._values.model import in_place_of
 from .._values.permissions import Permissions
 from .._values.task import Task
 from .._values.task_checks import THINKING_LEVELS
@@ -169,7 +170,8 @@ class Subagents:
         fork = folder / f"fork-{secrets.token_hex(6)}.jsonl"
         thinking = caller.thinking if caller.thinking in THINKING_LEVELS else None
         # Only Pi knows the model that it has chosen, or has been switched to.
-        in_use = attrs.evolve(permissions.defaults, model=caller.model, thinking=thinking)
+        model = in_place_of(permissions.defaults.model, caller.model)
+        in_use = attrs.evolve(permissions.defaults, model=model, thinking=thinking)
         restrict = attrs.evolve(permissions, defaults=in_use).restrict
         tasks = [restrict(self._task(each, call, caller, fork, detaches)) for each in assignments]
         started: list[Subagent] = []

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 from .._secrets.detection import find_secrets
 from .._values.context import Independent
 from .._values.identity import digest
+from .._values.model import Model, full_name, in_place_of
 from .._values.task import Task
 from .provider import Provider
 
@@ -19,7 +20,7 @@ class Route(NamedTuple):
 
     Attributes:
         choice: Tasks that have the same choice get the same model.
-        account: A digest of the credentials that the task brings, or "" if it brings none.
+        account: A digest of the credentials and the server that the task brings, or "" for none.
         is_fallback: The model stands in for another, so it gets its own chance even if the two have
             the same provider.
     """
@@ -29,16 +30,20 @@ class Route(NamedTuple):
     is_fallback: bool
 
 
-def route_of(task: Task[object], cwd: Path, fallback_model: str | None = None) -> Route:
-    name = fallback_model or task.model
+def route_of(task: Task[object], cwd: Path, fallback_model: str | Model | None = None) -> Route:
+    chosen = in_place_of(task.model, fallback_model)
+    name = full_name(chosen)
     choice: tuple[object, ...] = (name,)
     if name is None:  # An agent file, a session or the project's settings may name the model.
         session = None if isinstance(task.context, Independent) else task.context
-        choice = (task.agent, session, task.parent_defaults.model, cwd)
-    return Route(choice, _account_of(task), fallback_model is not None)
+        choice = (task.agent, session, full_name(task.parent_defaults.model), cwd)
+    model = in_place_of(task.parent_defaults.model, chosen)
+    return Route(choice, _account_of(task, model), fallback_model is not None)
 
 
-def _account_of(task: Task[object]) -> str:
+def _account_of(task: Task[object], model: str | Model | None) -> str:
+    if isinstance(model, Model) and (model.base_url or model.api_key):
+        return digest([model.base_url, model.api_key])
     if not task.env:
         return ""
     credentials = [sorted(find_secrets(task.env)), task.env.get("PI_CODING_AGENT_DIR")]

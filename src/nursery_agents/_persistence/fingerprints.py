@@ -17,7 +17,8 @@ from .._secrets.detection import without_secret
 from .._secrets.masker import Masker, masker_for
 from .._tools.tools import python_tools
 from .._values.identity import Identity, digest
-from .._values.task import FIELD_RULES, Task, absolute_cwd, row_of, session_file
+from .._values.model import full_name
+from .._values.task import FIELD_RULES, Task, absolute_cwd, row_of, secret_sources, session_file
 from .._values.task_record import TaskRecord, record_task
 from .._values.timeouts import Limits
 from ..runners import ChildRunner
@@ -60,6 +61,8 @@ def asked_fields(record: TaskRecord, session: Path | str | None) -> dict[str, An
     """Return what goes into the fingerprint of the task that `record` stands for."""
     values = {name: getattr(record, name) for name in _ASKED}
     asked = {name: value for name, value in values.items() if value != _ASKED[name]}
+    if not record.model_options:  # A key alone does not bear on the answer.
+        asked.pop("model_options", None)
     if session is not None:
         asked["session"] = str(session)
     if record.tools is not None:
@@ -89,7 +92,7 @@ class Questions:
         self._bound = BoundValues()
         self._defaults: dict[str, Mapping[str, Any]] = {}
         self._masker: Masker | None = None
-        self._env_of_masker: list[tuple[str, str | None]] = []
+        self._sources_of_masker: list[Mapping[str, str | None]] = []
 
     def reads_files(self, task: Task[object]) -> bool:
         """Return whether `of` would block for this task."""
@@ -129,10 +132,10 @@ class Questions:
         if task.key is None:
             return None
         # Making a masker scans the whole environment, and the tasks of a map mostly share an `env`.
-        env = list(task.env.items())
-        if self._masker is None or env != self._env_of_masker:
-            self._masker = masker_for(self._runner.base_environment(), task.env)
-            self._env_of_masker = env
+        sources = secret_sources(task, task.retries)
+        if self._masker is None or sources != self._sources_of_masker:
+            self._masker = masker_for(self._runner.base_environment(), *sources)
+            self._sources_of_masker = sources
         return self._masker.text(task.key)
 
     def _defaults_of(self, task: Task[object]) -> Mapping[str, Any]:
@@ -145,7 +148,9 @@ class Questions:
 
 
 def _defaults_key(task: Task[object]) -> str:
-    return json.dumps([str(absolute_cwd(task)), task.agent, task.model, task.thinking, task.env])
+    return json.dumps(
+        [str(absolute_cwd(task)), task.agent, full_name(task.model), task.thinking, task.env]
+    )
 
 
 def _without_secrets(env: Mapping[str, str | None]) -> dict[str, str | None]:

@@ -1,5 +1,6 @@
 """The steps between a runner's entry and a running agent."""
 
+import attrs
 import trio
 
 from .._child.cause import Cause
@@ -14,14 +15,19 @@ from .timeouts import keep_start_timeout
 
 
 def refuse_unless_honoured(child: ChildRecord, task: Task[object], runner: ChildRunner) -> None:
-    """Hold a runner that declares nothing beforehand to what it has reported on entry."""
-    if runner.honours is not None:
-        return
-    resolved = child.attempt.resolved
-    honours: tuple[str, ...] = HONOURED_ON_TRUST
-    if resolved is not None:
-        honours += (*HONOURED_BY_RESOLVING, *resolved.honours)
-    refusal = explain_unmet_need(task, child.placement.runtime, honours)
+    """Check what could not be checked before the child was queued.
+
+    A runner that declares nothing beforehand is held to what it has reported on entry.
+    """
+    refusal = None
+    if runner.honours is None:
+        resolved = child.attempt.resolved
+        honours: tuple[str, ...] = HONOURED_ON_TRUST
+        if resolved is not None:
+            honours += (*HONOURED_BY_RESOLVING, *resolved.honours)
+        refusal = explain_unmet_need(task, child.placement.runtime, honours)
+    elif task.model != child.task.model:  # A fallback model may need more than the task's own.
+        refusal = runner.explain_refusal(attrs.evolve(child.task, model=task.model))
     if refusal is not None:
         child.attempt.decide(Cause(StopReason.SPAWN_ERROR, refusal))
 

@@ -5,6 +5,7 @@ from typing import Any
 import attrs
 
 from .._util.public import public_in
+from .model import Model, in_place_of
 
 
 @public_in("nursery_agents.runners")
@@ -20,16 +21,16 @@ class ToolsAndModel:
 
     tools: tuple[str, ...] | None = None
     excluded_tools: tuple[str, ...] = ()
-    model: str | None = None
+    model: str | Model | None = None
     thinking: str | None = None
 
     def fields_for(
-        self, tools: tuple[str, ...] | None, model: str | None, thinking: str | None
+        self, tools: tuple[str, ...] | None, model: str | Model | None, thinking: str | None
     ) -> dict[str, Any]:
         """Return these three fields of a task, with the defaults where the task has None."""
         return {
             "tools": self.tools if tools is None else tools,
-            "model": model or self.model,
+            "model": in_place_of(self.model, model),
             # Another model has a default level of its own, which may be in the model's name.
             "thinking": thinking or (None if model else self.thinking),
         }

@@ -17,6 +17,7 @@ from .._util.errors import (
 )
 from .._util.public import public_in
 from .lifecycle import State, StopReason
+from .model import Model
 from .usage import Usage
 
 # A command is a line for `sh`, or a program and its arguments.
@@ -98,10 +99,13 @@ def _reasons(on: Iterable[str]) -> frozenset[StopReason]:
     return frozenset(map(StopReason, names))
 
 
-def _models(models: Iterable[str]) -> tuple[str, ...]:
-    if isinstance(models, str):
+def _models(models: Iterable[str | Model]) -> tuple[str | Model, ...]:
+    if isinstance(models, str | Model):
         raise TypeError(f"fallback_models must be a list, such as {[models]!r}")
-    return tuple(require_text("a fallback model", model) for model in models)
+    return tuple(
+        each if isinstance(each, Model) else require_text("a fallback model", each)
+        for each in models
+    )
 
 
 @public_in("nursery_agents")
@@ -132,7 +136,9 @@ class Retries:
     )
     delay: float = attrs.field(default=2.0, kw_only=True)
     max_delay: float = attrs.field(default=60.0, kw_only=True)
-    fallback_models: tuple[str, ...] = attrs.field(default=(), converter=_models, kw_only=True)
+    fallback_models: tuple[str | Model, ...] = attrs.field(
+        default=(), converter=_models, kw_only=True
+    )
 
     def __attrs_post_init__(self) -> None:
         require_count("the number of retries", self.times, minimum=0)
@@ -152,7 +158,7 @@ def backoff(retries: Retries, failures: int) -> float:
     return _JITTER.uniform(longest / 2, longest)
 
 
-def model_after(retries: Retries, failures: int) -> str | None:
+def model_after(retries: Retries, failures: int) -> str | Model | None:
     """Return the model to use after this many failed attempts, or None for the task's model."""
     return next(reversed(retries.fallback_models[:failures]), None)
 

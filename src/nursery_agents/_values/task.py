@@ -18,6 +18,7 @@ from .ancestry import ToolsAndModel
 from .context import Context, Independent, Persistent
 from .field_rules import rules, rules_by_name
 from .images import Image, checked_images, name_of
+from .model import Model, key_of
 from .policies import Budget, Command, Retries, Worktree, checked_command
 from .row_origin import RowOrigin
 from .timeouts import Timeouts
@@ -73,7 +74,8 @@ class Task(Generic[AnswerT]):
         prompt: What to do. A leading `/` runs no Pi command unless `allow_commands` is set.
         cwd: The agent's working folder. Default: the current folder at the time of `spawn`.
         env: Variables to lay over this process's environment. A value of None unsets a variable.
-        model: Pi's name for a model, best as `provider/id`. Default: the user's default model.
+        model: Pi's name for a model, best as `provider/id`, or a `Model`. Default: the user's
+            default model.
         thinking: The thinking level: off, minimal, low, medium, high, xhigh or max.
         tools: The exact list of the agent's tools, so `[]` gives it none. An unknown name is a
             `spawn_error`, before any model call. A typed async function in the list becomes a tool,
@@ -134,11 +136,16 @@ class Task(Generic[AnswerT]):
             stored=("env_names",), fingerprinted=False, inherited=True, needs={"env": bool}
         ),
     )
-    model: str | None = attrs.field(
+    model: str | Model | None = attrs.field(
         default=None,
-        validator=task_checks.check_name,
+        validator=task_checks.check_model,
         kw_only=True,
-        metadata=rules(stored=True, fingerprinted=True, inherited=True, needs="model"),
+        metadata=rules(
+            stored=("model", "model_options"),
+            fingerprinted=True,
+            inherited=True,
+            needs={"model": bool, "model_options": lambda model: isinstance(model, Model)},
+        ),
     )
     thinking: str | None = attrs.field(
         default=None,
@@ -372,6 +379,12 @@ def as_task(task: Task[Any] | str) -> Task[Any]:
     if not isinstance(task, Task | str):
         raise TypeError(f"a task must be a Task or a str, not {type(task).__name__}")
     return Task(task) if isinstance(task, str) else task
+
+
+def secret_sources(task: Task[object], retries: Retries | None) -> list[Mapping[str, str | None]]:
+    """Return the task's `env`, and in the same form the key of each model that the task may use."""
+    models = [task.model, task.parent_defaults.model, *(retries.fallback_models if retries else ())]
+    return [task.env, *({"api_key": key} for key in map(key_of, models) if key)]
 
 
 def has_functions(task: Task[object]) -> bool:

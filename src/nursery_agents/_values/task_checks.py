@@ -11,6 +11,7 @@ import attrs
 from .._tools.questions import is_async_function
 from .._util.errors import require_count, require_optional, require_switch, require_text
 from .context import Context
+from .model import Model
 
 _Field: TypeAlias = "attrs.Attribute[Any]"
 
@@ -64,6 +65,11 @@ def check_prompt(task: object, field: _Field, value: object) -> None:
 def check_name(task: object, field: _Field, value: object) -> None:
     if value is not None:
         require_text(field.name, value)
+
+
+def check_model(task: object, field: _Field, value: object) -> None:
+    if not isinstance(value, Model):
+        check_name(task, field, value)
 
 
 def check_switch(task: object, field: _Field, value: object) -> None:

@@ -11,6 +11,7 @@ from .._tools.questions import name_of_function
 from .._util.public import public_in
 from .context import Context, Continued, Forked, Independent, Persistent
 from .images import name_of
+from .model import Model, options_of
 from .policies import Budget, Command, Worktree, argv_of
 from .task import FIELD_RULES, Task, Verifier
 from .task_checks import THINKING_LEVELS
@@ -39,6 +40,8 @@ class TaskRecord:
     Attributes:
         cwd: The absolute path of the task's folder.
         env_names: The names in the task's `env`, without their values.
+        model: The model's name.
+        model_options: If the task had a `Model`, its other fields that were set, without the key.
         tools: The names of the tools, with those of Python functions.
         timeouts: The seconds that were in force, with None for no limit.
         agent_file: The path of the file that `agent` named.
@@ -80,10 +83,11 @@ class TaskRecord:
     worktree_copy: tuple[str, ...] = ()
     worktree_require_changes: bool = False
     worktree_allow_paths: tuple[str, ...] | None = None
+    model_options: dict[str, Any] | None = None
 
 
 def revive_task(record: TaskRecord, session: str | None) -> Task:
-    """Return the task as far as its record tells, with no environment, images or checks."""
+    """Return the task as far as its record tells, with no secret, image, check or `Model`."""
     context: Context = Independent()
     if session is not None:
         context = Persistent(session)
@@ -96,7 +100,7 @@ def revive_task(record: TaskRecord, session: str | None) -> Task:
     fields |= {"timeouts": Timeouts(**seconds), "images": (), "verify": None, "approve": None}
     if record.thinking not in THINKING_LEVELS:  # A later version may have more levels.
         fields["thinking"] = None
-    return Task(**fields, context=context, output_type=record.output_schema)
+    return Task(**fields, model=record.model, context=context, output_type=record.output_schema)
 
 
 def revive_worktree(record: TaskRecord) -> Worktree | None:
@@ -121,6 +125,7 @@ def record_task(
     fields |= {
         "cwd": str(cwd),
         "env_names": tuple(task.env),
+        "model": task.model,
         "tools": None if task.tools is None else tuple(map(str, task.tools)),
         "timeouts": {name: None if math.isinf(s) else s for name, s in in_force.items()},
         "metadata": dict(task.metadata),
@@ -129,6 +134,8 @@ def record_task(
         "verify": _command_or_name(task.verify),
         "approve": None if task.approve is None else name_of_function(task.approve),
     }
+    if isinstance(task.model, Model):
+        fields |= {"model": task.model.name, "model_options": options_of(task.model)}
     if isinstance(task.context, Forked):
         fields["forked_from"] = str(task.context.session_file)
     elif isinstance(task.context, Continued):

@@ -18,6 +18,7 @@ from ..store._reader import Reader
 _FLAGS_BY_FIELD: Final = {
     "cwd": "the folder or --cwd",
     "model": "--model or Pi's default model",
+    "model_options": "--base-url, --api, --context-window, --temperature or --max-output-tokens",
     "thinking": "--thinking or Pi's default for it",
     "agent": "--agent or the agent's file",
     "images": "--image or an image's file",

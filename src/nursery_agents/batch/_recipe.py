@@ -11,6 +11,7 @@ import attrs
 
 from .._tools.tools import CORE_TOOLS
 from .._values.images import check_file
+from .._values.model import Model, provider_of
 from .._values.policies import Worktree
 from .._values.row_origin import RowOrigin
 from .._values.task import Task
@@ -170,6 +171,8 @@ class Recipe:
         values.setdefault("images", [template.fill(row) for template in self.images])
         if "prompt" not in values:
             raise InputError(f"field 'prompt': it is {'empty' if 'prompt' in row else 'missing'}")
+        if isinstance(self.base.model, Model) and not values["model"]:
+            raise InputError("field 'model': it is empty")
         if self.verify is not None:
             values["verify"] = self.verify
         if self.worktree is not None:
@@ -195,6 +198,8 @@ def _convert(name: str, value: Any, task: Task[Any], row: Row) -> Any:
             return as_text(value)
         case "thinking":
             return as_text(value).strip().lower()
+        case "model" if isinstance(task.model, Model):
+            return _renamed(task.model, value)
         case "cwd":
             folder = Path(as_text(value)).expanduser()
             if not folder.is_dir():
@@ -214,6 +219,14 @@ def _convert(name: str, value: Any, task: Task[Any], row: Row) -> Any:
         case "worktree":
             return value.fill(row, task.cwd or Path())
     return value
+
+
+def _renamed(model: Model, name: str) -> Model:
+    """Give a row's model the address, key and settings of the flags."""
+    renamed = attrs.evolve(model, name=name)
+    if model.api_key is not None and provider_of(renamed) != provider_of(model):
+        raise ValueError(f"the key is for the provider that --model spells out, and not for {name}")
+    return renamed
 
 
 def _patterns(templates: Sequence[Template], row: Row, cwd: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """The `doctor` command, which checks that this machine can run agents."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from typing import Final, NamedTuple
 import trio
 
 from ..pi import node
+from ..pi.expected import HOW_TO_WIDEN, SMALLEST_WINDOW
 from ..pi.explain import HOW_TO_LOG_IN
 from ..pi.host.invocation import find_installation
 from ..pi.locate import COMMAND_VARIABLE, CannotStartError, FoundPi, find_pi
@@ -72,7 +74,7 @@ def _examine() -> Iterator[_Finding]:
     yield _examine_node(runtime, pi_runs=True)
     yield _examine_host(pi)
     yield from (_examine_search_program(program, pi) for program in SEARCH_PROGRAMS)
-    yield _examine_models(pi)
+    yield from _examine_models(pi)
 
 
 def _examine_keepers() -> _Finding:
@@ -127,17 +129,35 @@ def _examine_search_program(program: SearchProgram, pi: FoundPi) -> _Finding:
     return _Finding(program.name, text, cure)
 
 
-def _examine_models(pi: FoundPi) -> _Finding:
+def _examine_models(pi: FoundPi) -> Iterator[_Finding]:
     try:
         rows = [line.split() for line in _run_pi(pi, "--list-models").splitlines()]
     except CannotStartError as error:
-        return _Finding("Models", str(error), "Run `nursery-agents pi --list-models` to see why.")
+        yield _Finding("Models", str(error), "Run `nursery-agents pi --list-models` to see why.")
+        return
     header = next((i for i, row in enumerate(rows) if row[:2] == ["provider", "model"]), len(rows))
-    models = ["/".join(row[:2]) for row in rows[header + 1 :] if row]
-    if not models:
-        return _Finding("Models", "none has credentials", HOW_TO_LOG_IN)
-    more = ", ... (`nursery-agents pi --list-models`)" if len(models) > _LISTED_MODELS else ""
-    return _Finding("Models", f"{len(models)} usable: {', '.join(models[:_LISTED_MODELS])}{more}")
+    listed = [row for row in rows[header + 1 :] if row]
+    usable = [row for row in listed if not _has_too_small_window(row)]
+    too_small = [row for row in listed if _has_too_small_window(row)]
+    if not listed:
+        yield _Finding("Models", "none has credentials", HOW_TO_LOG_IN)
+    if usable:
+        yield _Finding("Models", f"{len(usable)} usable: {_name_models(usable)}")
+    if too_small:
+        text = f"{len(too_small)} with a context window too small for Pi: {_name_models(too_small)}"
+        # Some providers list old models that the user cannot change, and need not use.
+        yield _Finding("Models", text, None if usable else f"{HOW_TO_WIDEN}.")
+
+
+def _has_too_small_window(row: list[str]) -> bool:
+    """Read a row of Pi's list of models, whose third column has a size such as 512, 4.1K or 1M."""
+    size = re.fullmatch(r"(\d+(?:\.\d+)?)(K?)", "".join(row[2:3]))
+    return size is not None and 0 < float(size[1]) * (1000 if size[2] else 1) < SMALLEST_WINDOW
+
+
+def _name_models(rows: list[list[str]]) -> str:
+    more = ", ... (`nursery-agents pi --list-models`)" if len(rows) > _LISTED_MODELS else ""
+    return ", ".join("/".join(row[:2]) for row in rows[:_LISTED_MODELS]) + more
 
 
 def _run_pi(pi: FoundPi, flag: str) -> str:

@@ -7,12 +7,20 @@ from typing import Annotated, Any, Final, Literal
 import attrs
 from cyclopts import Parameter
 
-from .. import Task, Timeouts, runners
+from .. import Model, Task, Timeouts, runners
 from .._secrets.masker import Masker, masker_for
 from .exits import UsageError
 
 Runtime = Literal["subprocess", "sdk", "auto", "ray"]
 Repeated = Annotated[list[str] | None, Parameter(json_list=False)]
+_MODEL_FLAGS: Final = (
+    "base_url",
+    "api_key_env",
+    "api",
+    "context_window",
+    "temperature",
+    "max_output_tokens",
+)
 _SIZE: Final = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
@@ -29,7 +37,14 @@ class TaskFlags:
             the default is the row's field "key".
         cwd: The agent's working folder.
         agent: A named agent, as `nursery-agents agents` lists them.
-        model: Pi's name for a model, best as provider/id.
+        model: Pi's name for a model, best as provider/id. With --base-url, the server's name.
+        base_url: The address of the model's server, such as http://localhost:11434/v1.
+        api_key_env: The variable that has the model's key, which comes before any login.
+        api: What the server speaks: openai-completions (the default), openai-responses,
+            anthropic-messages, google-generative-ai or mistral-conversations.
+        context_window: The tokens that the server takes in one call (128000).
+        temperature: The temperature of each model call.
+        max_output_tokens: The limit on each reply.
         thinking: off, minimal, low, medium, high, xhigh or max.
         tools: The only tools allowed, separated by commas.
         no_tools: Allow no tools.
@@ -50,6 +65,12 @@ class TaskFlags:
     cwd: str | None = None
     agent: str | None = None
     model: str | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    api: str | None = None
+    context_window: int | None = None
+    temperature: float | None = None
+    max_output_tokens: int | None = None
     thinking: str | None = None
     tools: str | None = None
     no_tools: bool = False
@@ -73,8 +94,8 @@ class TaskFlags:
 
     @property
     def masker(self) -> Masker:
-        """The masker of the secrets in this process's environment and in `--env`."""
-        return masker_for(self.overlay)
+        """The masker of the secrets in this process's environment, `--env` and the model's key."""
+        return masker_for(self.overlay, {"api_key": os.environ.get(self.api_key_env or "")})
 
     def task_fields(self) -> dict[str, Any]:
         """Return the flags as keyword arguments of `Task`. Raises `UsageError` or `ValueError`."""
@@ -82,6 +103,7 @@ class TaskFlags:
         same_names = flags.keys() & attrs.fields_dict(Task).keys()
         return {
             **{name: flags[name] for name in same_names},
+            "model": self._model(),
             "tools": self._tool_names(),
             "images": self.image or (),
             "env": self.overlay,
@@ -92,6 +114,20 @@ class TaskFlags:
                 tool=self.tool_timeout,
             ),
         }
+
+    def _model(self) -> str | Model | None:
+        given = [name for name in _MODEL_FLAGS if getattr(self, name) is not None]
+        if not given:
+            return self.model
+        if self.model is None:
+            raise UsageError(f"{flag_for(given[0])} goes with --model")
+        options = {name: getattr(self, name) for name in given}
+        if self.api_key_env is not None:
+            options["api_key"] = _read_key(options.pop("api_key_env"))
+        try:
+            return Model(self.model, **options)
+        except ValueError as error:
+            raise UsageError(_with_flags(str(error))) from None
 
     def _tool_names(self) -> list[str] | None:
         if self.tools is None:
@@ -198,6 +234,21 @@ def _parse_size(text: str) -> float:
     number, prefix, binary_mark = size.groups("")
     unit: int = (1024 if binary_mark else 1000) ** " kmgt".index(prefix.lower())
     return float(number) * unit
+
+
+def _read_key(variable: str) -> str:
+    key = os.environ.get(variable, "")
+    if not key.strip():
+        # The user may have pasted a key here, so the text is shown only if it looks like a name.
+        shown = variable if re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)*", variable) else "that variable"
+        raise UsageError(f"--api-key-env takes the name of a variable, and {shown} is not set")
+    return key
+
+
+def _with_flags(error: str) -> str:
+    """Put the flags in place of the names of `Model`'s fields, in one of its errors."""
+    error = error.replace("as api_key", "with api_key_env")
+    return re.sub(rf"\b({'|'.join(_MODEL_FLAGS)})\b", lambda name: flag_for(name[0]), error)
 
 
 def _parse_assignment(text: str) -> tuple[str, str]:

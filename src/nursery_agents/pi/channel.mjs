@@ -14,7 +14,7 @@ globalThis[KEY] ??= `nursery-agents:channel:${randomUUID()}`;
 const TITLE = globalThis[KEY];
 const ENVELOPE_BYTES = 300;
 
-/** Set up the channel. Once the session has started, `config()` gives its settings. */
+/** Set up the channel, and return `ask`. Once the session has started, `config()` has settings. */
 export function openChannel(pi, config) {
   function tell(kind, text, { ui }) {
     ui.notify(`${TITLE} ${kind} ${text}`);
@@ -53,4 +53,5 @@ export function openChannel(pi, config) {
 
   holdCalls(pi, config, { ask, tell });
   warnOfRepeats(pi, () => config().repeats);
+  return ask;
 }

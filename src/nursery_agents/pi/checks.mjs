@@ -4,6 +4,11 @@ import { missingPackages } from "./packages.mjs";
 
 const REFUSED = "nursery-agents:refused:";
 
+/** Tell the supervisor that the task must not run. `explain.py` words each kind of problem. */
+export function refuse(ctx, problem) {
+  ctx.ui.notify(REFUSED + JSON.stringify(problem), "error");
+}
+
 /** Add the checks. `checks()` gives them, or null. `sdk()` gives the exports of Pi's package. */
 export function checkStart(pi, checks, sdk) {
   let isRefused = false;
@@ -15,7 +20,7 @@ export function checkStart(pi, checks, sdk) {
     const problem = await find().catch((error) => ({ kind: "unchecked", names: [`${error}`] }));
     if (!problem) return;
     isRefused = true;
-    ctx.ui.notify(REFUSED + JSON.stringify(problem), "error");
+    refuse(ctx, problem);
   }
 
   // By now every extension has registered its tools.

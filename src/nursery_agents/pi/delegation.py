@@ -4,6 +4,7 @@ import attrs
 
 from .._tools.tools import SUBAGENT_TOOL
 from .._values.ancestry import Caller, ToolsAndModel
+from .._values.model import Model, in_place_of
 from .._values.task import Task
 from .agent_file import NamedAgent
 
@@ -23,16 +24,19 @@ def excluded_tools(task: Task[object], agent: NamedAgent | None) -> tuple[str, .
 
 
 def with_parents_defaults(
-    task: Task[object], agent: NamedAgent | None, *, keeps_model: bool
+    task: Task[object], agent: NamedAgent | None, *, keeps_model: bool, remembered: str | None
 ) -> Task[object]:
     """Give `task` its parent's tools and model, where neither the task nor its agent chooses.
 
     Pass `keeps_model` if the task's session already has a model, since that session's history must
-    not go to the parent's model.
+    not go to the parent's model. If the parent has a `Model`, pass the session's model as
+    `remembered`, since that model may need the parent's server or key.
     """
     defaults = task.parent_defaults
     if keeps_model:
-        defaults = attrs.evolve(defaults, model=None, thinking=None)
+        has_options = remembered is not None and isinstance(defaults.model, Model)
+        model = in_place_of(defaults.model, remembered) if has_options else None
+        defaults = attrs.evolve(defaults, model=model, thinking=None)
     if defaults.tools is not None and agent is not None:
         kept = tuple(name for name in defaults.tools if name not in agent.excluded_tools)
         defaults = attrs.evolve(defaults, tools=kept)

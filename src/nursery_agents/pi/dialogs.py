@@ -35,12 +35,20 @@ class Dialogs:
         refusal: The response to the latest model call, if Pi has shown one that failed.
     """
 
-    def __init__(self, child_id: str, send: Callable[[Record], None], *, are_answered: bool):
+    def __init__(
+        self,
+        child_id: str,
+        send: Callable[[Record], None],
+        *,
+        are_answered: bool,
+        api_key: str | None = None,
+    ):
         self.saw_other_dialog = False
         self.refusal: Refusal | None = None
         self._child_id = child_id
         self._send = send
         self._are_answered = are_answered
+        self._api_key = api_key
         # Our questions have a random title. A model may choose the title of another extension's
         # dialog, but never sees our title, so it cannot forge a question.
         self._our_title: str | None = None
@@ -58,7 +66,7 @@ class Dialogs:
         if method not in _DIALOGS:
             return []
         if self._our_title is not None and request.get("title") == self._our_title:
-            return [self._on_question(request)]
+            return self._on_question(request)
         self.saw_other_dialog = True
         if self._are_answered:
             return [self._on_dialog(request)]
@@ -126,16 +134,19 @@ class Dialogs:
         self._part_chars = 0
         return [Remembered(lines, is_whole=is_too_long or kind == "session")]
 
-    def _on_question(self, request: Record) -> Asked | Paused:
+    def _on_question(self, request: Record) -> list[Report]:
         question = _decode(field(request, "placeholder", ""))
         self._ours[question["id"]] = request.get("id")
+        if question["kind"] == "key":  # This way the key is in no file, variable or argument.
+            self.reply(question["id"], self._api_key, None)
+            return []
         if question["kind"] == "pause":
             self._pauses.add(question["id"])
             self.refusal = None
             proceed = partial(self.reply, question["id"], None, None)
-            return Paused(question["name"], proceed, is_optional=bool(question.get("isOptional")))
+            return [Paused(question["name"], proceed, is_optional=bool(question.get("isOptional")))]
         caller = question.pop("caller", None)
-        return Asked(**question, caller=Caller(**caller) if caller else None)
+        return [Asked(**question, caller=Caller(**caller) if caller else None)]
 
     def _on_dialog(self, request: Record) -> Asked:
         dialog_id = field(request, "id", "")

@@ -26,6 +26,14 @@ _UNREAD_SETTINGS: Final = re.compile(
     r"|\([a-z ]+, (?P<scope>global|project) settings\)) (?P<why>[^\n\x1b]*)"
 )
 _UNMATCHED_PATTERN: Final = re.compile(r'No models match pattern "(.*)"')
+# Pi keeps 4,096 tokens of a window in reserve, and its own instructions take over 1,000. In a
+# smaller window than this, Pi asks for a reply of one token.
+SMALLEST_WINDOW: Final = 6000
+HOW_TO_WIDEN: Final = (
+    "Serve the model with a larger context, such as 32,768 tokens (llama.cpp: -c; Ollama: "
+    "OLLAMA_CONTEXT_LENGTH), and give that size as context_window, or as contextWindow in "
+    "models.json"
+)
 _HOW_TO_LIST: Final = "`nursery-agents pi --list-models` lists the models that you can use"
 
 
@@ -191,6 +199,7 @@ class Expected:
         settings_files: The settings files that are in force and not empty, by Pi's name for their
             scope.
         address: The `provider/id` and the `baseUrl` of the named model, as `models.json` has them.
+        has_own_models: The model may be from `models.json`.
     """
 
     model: ModelRule | None
@@ -198,11 +207,12 @@ class Expected:
     settings_files: dict[str, str]
     trust_file: Path
     address: tuple[str, str] | None
+    has_own_models: bool
 
     @property
     def needs_state(self) -> bool:
         """Whether there is anything to check, so that Pi must be asked for its state."""
-        return bool(self.model or self.thinking or self.settings_files)
+        return bool(self.model or self.thinking or self.settings_files or self.has_own_models)
 
     def check(self, state: Record, warnings: str) -> str | None:
         """Compare Pi's answer to `get_state` and its warnings so far. Return a remark, if any.
@@ -220,6 +230,12 @@ class Expected:
             raise CannotStartError(
                 f"Pi has another baseUrl for {name} than models.json gives. "
                 "`nursery-agents pi --list-models` shows any error in that file"
+            )
+        window = state["model"].get("contextWindow")
+        if isinstance(window, int | float) and 0 < window < SMALLEST_WINDOW:
+            raise CannotStartError(
+                f"the model {chosen.name} has a context window of {window:,} tokens. Pi keeps "
+                f"4,096 in reserve, which leaves no room for a reply. {HOW_TO_WIDEN}"
             )
         return self.thinking.check(chosen, state.get("thinkingLevel")) if self.thinking else None
 

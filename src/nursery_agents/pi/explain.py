@@ -26,6 +26,17 @@ _REFUSALS: Final = {
         "`nursery-agents pi mcp list` shows the servers, their tools and their errors"
     ),
     "models": "Pi would run without your models.json: {}",
+    "provider": "the task's key or server is for one provider, but Pi took a model of {}",
+    "keyless": "the provider {} takes only a login, and would not use the task's key",
+    "login": (
+        "Pi would use your stored login in place of the task's {}. Give the key as "
+        "Model(api_key=...), or remove the login with /logout in `nursery-agents pi`"
+    ),
+    "temperature": (
+        "Pi would leave the temperature out of its call to {}. Some models take one only with "
+        "thinking 'off', and some take none"
+    ),
+    "replyLimit": "Pi would leave max_output_tokens out of its call to {}, which takes no limit",
     "packages": _MISSING_PACKAGE,
     "uncopied": (
         f"{_MISSING_PACKAGE}. If only the checkout has it, bring it along with --copy .pi, "

@@ -6,32 +6,35 @@ import { answerTool } from "./answer.mjs";
 import { openChannel } from "./channel.mjs";
 import { guardCheckout } from "./checkout.mjs";
 import { checkStart } from "./checks.mjs";
+import { applyModel, registerServer } from "./model.mjs";
 
 const FLAG = "nursery-agents-task";
 
 export default function (pi) {
   // The file is named by a flag, because a Pi that the agent starts would inherit a variable.
   pi.registerFlag(FLAG, { type: "string", description: "Set by nursery-agents" });
-  let config;
-  const task = () => (config ??= JSON.parse(readFileSync(pi.getFlag(FLAG), "utf8")));
+  // Pi gives a flag its value only after it has chosen the model, which is too late for a server.
+  const file = process.argv[process.argv.lastIndexOf(`--${FLAG}`) + 1];
+  const task = JSON.parse(readFileSync(file, "utf8"));
 
-  // A flag has no value until the session starts.
+  registerServer(pi, task.model);
   pi.on("session_start", () => {
-    if (task().answerTool) pi.registerTool(answerTool(task().answerTool));
+    if (task.answerTool) pi.registerTool(answerTool(task.answerTool));
   });
 
-  guardCheckout(pi, () => task().location);
-  openChannel(pi, () => task().channel);
+  guardCheckout(pi, () => task.location);
+  const ask = openChannel(pi, () => task.channel);
+  if (task.model) applyModel(pi, task.model, ask);
   checkStart(
     pi,
-    () => task().checks,
+    () => task.checks,
     () => globalThis[Symbol.for("nursery-agents.sdk")], // `sdk.ts` sets this.
   );
 
   // The task's system prompt is added here, because the flag --append-system-prompt would replace
   // the user's APPEND_SYSTEM.md.
   pi.on("before_agent_start", (event) => {
-    const text = task().systemPrompt;
+    const text = task.systemPrompt;
     if (!text) return undefined;
     const before = event.systemPrompt;
     const options = event.systemPromptOptions;

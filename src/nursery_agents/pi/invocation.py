@@ -19,6 +19,7 @@ from ..process.environment import WITHHELD_VARIABLES, environment
 from .agent_file import NamedAgent
 from .expected import Expected
 from .locate import CannotStartError, find_pi
+from .model_config import variables_with_key
 from .nesting import variables_for_child
 from .preflight import preflight
 from .search_programs import search_path
@@ -96,6 +97,8 @@ def prepare(
     share_caches(scratch, temp_root)
     overlays = (options.env, {"TMPDIR": scratch}, task.env, WITHHELD_VARIABLES)
     env = environment({"PI_OFFLINE": "1"}, *overlays)
+    for name in variables_with_key(task, env):
+        del env[name]
     env |= search_path(env)
     env |= {
         **variables_for_child(env, agent.name if agent else None, ancestry.agents),

@@ -16,6 +16,7 @@ from typing import Any, Final, NamedTuple
 
 from .._tools.tools import CORE_TOOLS
 from .._values.lifecycle import StopReason
+from .._values.model import full_name
 from .._values.task import Task
 from .agent_file import NamedAgent
 from .expected import (
@@ -93,6 +94,7 @@ def preflight(
         },
         trust_file=settings.agent_folder / "trust.json",
         address=address,
+        has_own_models=needs_models_check,
     )
     return Preflight(from_checkout.flags, checks if any(checks.values()) else None, expected)
 
@@ -152,7 +154,7 @@ def _blocks_images(settings: Settings) -> bool:
 
 def _model_rule(task: Task[object], settings: Settings, session: Session) -> ModelRule | None:
     """Return the rule for the model that Pi must choose, or None if any model will do."""
-    name = task.model or settings.option("--model")
+    name = full_name(task.model) or settings.option("--model")
     if name:
         return NamedModel(name)
     if session.model is not None:
@@ -216,10 +218,10 @@ def _thinking(
     level = settings.option("--thinking")
     if level:
         return Thinking(level, is_required=not is_subagent)
-    name = filled.model or settings.option("--model") or ""
+    name = full_name(filled.model) or settings.option("--model") or ""
     _, level = split_thinking(name)
     if level:
-        is_own = filled.model == task.model and name != inherited.model
+        is_own = filled.model == task.model and name != full_name(inherited.model)
         return Thinking(level, is_required=is_own and not is_subagent, model_name=name)
     return None
 

@@ -73,10 +73,13 @@ class RpcClient:
         allow_commands: bool = False,
         needs_price: bool = False,
         answers_dialogs: bool = False,
+        api_key: str | None = None,
     ) -> None:
         self.busy = False
         self.accepted = False
-        self._dialogs = Dialogs(child_id, lambda r: send(_encode(r)), are_answered=answers_dialogs)
+        self._dialogs = Dialogs(
+            child_id, lambda r: send(_encode(r)), are_answered=answers_dialogs, api_key=api_key
+        )
         self._lines = LineSplitter(max_line_bytes)
         self._child_id = child_id
         self._send = send

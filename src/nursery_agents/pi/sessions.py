@@ -76,6 +76,14 @@ def has_history(context: Context) -> bool:
     return isinstance(context, Forked | Persistent) and not _is_blank(context.session_file)
 
 
+def model_of(context: Context) -> str | None:
+    """Return the `provider/id` that a context with a history goes on with, if that is known."""
+    assert isinstance(context, Forked | Persistent)
+    with open_session_file(context.session_file) as source:
+        model = remembered_model([note for _, note in source.active_branch(model_note)])
+    return None if model is None else model.used
+
+
 def make_ready(session: Persistent, cwd: Path) -> Session:
     """Begin a persistent session, or check that it can go on. Raises `CannotStartError`.
 

@@ -10,10 +10,12 @@ from .._tools.subagent_tool import offered_tools
 from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL
 from .._values import repeats
 from .._values.context import Persistent
+from .._values.model import full_name
 from .._values.task import Task
 from .._values.worktree_env import Location
 from .agent_file import NamedAgent
 from .delegation import excluded_tools
+from .model_config import model_config, required_provider
 from .sessions import Session
 from .settings import Settings
 
@@ -36,7 +38,10 @@ def task_flags(
         flags += ["--exclude-tools", ",".join([*from_runner, *excluded])]
     if agent is not None:
         task = agent.fill(task)
-    model = task.model
+    provider = required_provider(task)
+    if provider:  # Pi would otherwise also search other providers, whose ids have slashes too.
+        flags += ["--provider", provider]
+    model = full_name(task.model)
     if not model and not session.has_history:  # A session with a history remembers its model.
         model = settings.default_model()
     if model:
@@ -80,5 +85,6 @@ def extension_config(
         "channel": channel,
         "systemPrompt": "\n\n".join(filter(None, texts)),
         "answerTool": tool,
+        "model": model_config(task),
         "location": location._asdict() if location else None,
     }

@@ -60,6 +60,10 @@ __all__ = [
 # if it reports `Resolved`.
 HONOURED_ON_TRUST: Final = ("env", "model", "thinking", "tools", "system_prompt", "isolated")
 HONOURED_BY_RESOLVING: Final = ("agent", "context")
+_WORDS_FOR_NEEDS: Final = {
+    ("tools", "callbacks"): "Python function in tools",
+    ("model", "model_options"): "Model, only a model's name",
+}
 
 
 @public_in("nursery_agents.runners")
@@ -164,10 +168,11 @@ class ChildRunner(ABC):
         name: Becomes `Result.runtime`, unless the runner reports `Routed`.
         honours: What the runner can do. A task that needs more is refused before it is queued. The
             names are the fields "env", "model", "thinking", "tools", "system_prompt", "isolated",
-            "agent", "context", "images", "output_type" and "delegate", and "callbacks" for Python
-            tools, `approve` and `on_dialog`. None is for a runner that learns what it can do only
-            on entry. Such a runner is trusted with the first six, with "agent" and "context" if it
-            reports `Resolved`, and with the others if that report names them.
+            "agent", "context", "images", "output_type" and "delegate", "callbacks" for Python
+            tools, `approve` and `on_dialog`, and "model_options" for a `Model` in place of a name.
+            None is for a runner that learns what it can do only on entry. Such a runner is trusted
+            with the first six, with "agent" and "context" if it reports `Resolved`, and with the
+            others if that report names them.
     """
 
     name: str
@@ -213,5 +218,4 @@ def explain_unmet_need(task: Task[object], runner: str, honours: Collection[str]
     unmet = unmet_need(task, honours)
     if unmet is None:
         return None
-    what = "Python function in tools" if unmet == ("tools", "callbacks") else unmet[0]
-    return f"the runner {runner!r} takes no {what}"
+    return f"the runner {runner!r} takes no {_WORDS_FOR_NEEDS.get(unmet, unmet[0])}"

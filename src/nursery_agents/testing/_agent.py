@@ -20,6 +20,7 @@ from .._values.ancestry import Caller
 from .._values.context import Persistent
 from .._values.events import MessageEnded
 from .._values.lifecycle import StopReason
+from .._values.model import Model, full_name
 from .._values.repeats import WARNING, RepeatedFailures
 from ..pi.agent_file import NamedAgent
 from ..pi.delegation import excluded_tools
@@ -250,7 +251,7 @@ class ScriptedAgent(Agent):
 
     @property
     def _model(self) -> str:
-        name = self._task.model or MODEL
+        name = full_name(self._task.model) or MODEL
         return name if "/" in name else f"{MODEL.partition('/')[0]}/{name}"
 
     @property
@@ -263,6 +264,7 @@ class ScriptedAgent(Agent):
     def _request(self, turn: int, attempt: int) -> Request:
         task = self._task
         history = self._history
+        options = task.model if isinstance(task.model, Model) else Model(MODEL)
         return Request(
             prompt=history.user_messages[0],
             turn=turn,
@@ -270,7 +272,9 @@ class ScriptedAgent(Agent):
             user_messages=tuple(history.user_messages),
             tool_results=tuple(history.tool_results),
             tools=self._tools,
-            model=(task.model or MODEL).split("/", 1)[-1],
+            model=self._model.partition("/")[2],
+            temperature=options.temperature,
+            max_output_tokens=options.max_output_tokens,
             images=tuple(history.images),
             system_prompt="\n\n".join(filter(None, [self._base_prompt, task.system_prompt])),
         )
@@ -331,7 +335,7 @@ class ScriptedAgent(Agent):
     def _as_caller(self) -> Caller:
         history = attrs.asdict(self._history)
         branch = [{**history, "turns": self._history.turns - 1}]  # Without the turn of this call.
-        return Caller(tools=[*self._tools], model=self._task.model, branch=branch)
+        return Caller(tools=[*self._tools], model=full_name(self._task.model), branch=branch)
 
     def _end_call(self, calls: dict[str, Call], call_id: str, call: Call) -> None:
         """Put a call with its real outcome into `calls`, and emit that outcome."""

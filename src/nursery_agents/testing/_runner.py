@@ -15,6 +15,7 @@ from .._util.public import public_in
 from .._util.scopes import open_transparent_nursery, protected_context
 from .._util.threads import in_thread
 from .._values.context import Context, Forked, Persistent
+from .._values.model import full_name
 from .._values.task import Task, absolute_cwd
 from ..pi.settings import Settings
 from ..process.environment import environment
@@ -56,7 +57,7 @@ class ScriptedRunner(ChildRunner):
         filled, agent = describe_agent(
             task, Settings((), environment(task.env), absolute_cwd(task))
         )
-        return {"runner": self.name, "agent": agent, "model": filled.model}
+        return {"runner": self.name, "agent": agent, "model": full_name(filled.model)}
 
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Final
 import attrs
 from cyclopts import Parameter
 
-from ... import Budget, Retries, Task, Worktree
+from ... import Budget, Model, Retries, Task, Worktree
 from ..._tools.json_limits import MAX_SCHEMA_CHARS, SCHEMA_LIMITS, OverLimitError
 from ...batch._recipe import COLUMNS, Recipe, WorktreeRecipe
 from ...batch._template import Template
@@ -129,6 +129,7 @@ class RowFlags:
             output_type=self._schema(),
             answer_tries=self.answer_tries,
             verify_tries=self.verify_tries,
+            model=fields["model"] if isinstance(fields["model"], Model) else None,
             tools=[] if task_flags.no_tools else None,
             **{name: value for name, value in fields.items() if name not in COLUMNS},
             **limits.task_fields(),

@@ -10,6 +10,7 @@ import attrs
 import trio
 
 from ... import Budget, Task
+from ..._values.model import full_name
 from ..._values.task import absolute_cwd, row_of
 from ...batch._forecast import ResumeForecast
 from ...batch._history import BatchHistory
@@ -155,8 +156,9 @@ def make_plan(
             task = agent.fill(task)
             if any(agent.excluded_tools):
                 usual_tools += f" without {', '.join(agent.excluded_tools)}"
-        is_bare = task.model is not None and "/" not in task.model
-        model = task.model or usual_model(cwd) or "whichever Pi chooses"
+        name = full_name(task.model)
+        is_bare = name is not None and "/" not in name
+        model = name or usual_model(cwd) or "whichever Pi chooses"
         models.setdefault(model, cwd if is_bare else None)
         listed = usual_tools if task.tools is None else ",".join(task.tools) or "none"
         tools[f"{listed}, and subagents" if task.delegate else listed] = None

@@ -208,7 +208,7 @@ export class Child {
 
 // Build the answer to `get_state`. It includes the warnings, which a process prints on stderr.
 function stateOf({ isStreaming, thinkingLevel, model }, warnings) {
-  const { provider, id, name, api, baseUrl, cost, input } = model ?? {};
-  const chosen = { provider, id, name, api, baseUrl, cost, input };
+  const { provider, id, name, api, baseUrl, cost, input, contextWindow } = model ?? {};
+  const chosen = { provider, id, name, api, baseUrl, cost, input, contextWindow };
   return { isStreaming, thinkingLevel, model: chosen, warnings: warnings.join("\n") };
 }

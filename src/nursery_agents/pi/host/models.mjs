@@ -12,7 +12,7 @@ export class Models {
   #agentDir;
   #shared;
   #fileVersions;
-  #found = {};
+  #found = new WeakMap();
   #http;
   #unsetProxies = PROXY_VARIABLES.filter((name) => !(name in process.env));
   #saving = new Set();
@@ -76,10 +76,9 @@ export class Models {
   // The result is cached, because the search goes through every provider's catalogue, and costs an
   // eighth of a short task.
   #findModel({ provider: cliProvider, model: cliModel, thinking: cliThinking }, modelRuntime) {
-    if (this.#found.in !== modelRuntime || this.#found.models.size > REMEMBERED_MODELS) {
-      this.#found = { in: modelRuntime, models: new Map() };
-    }
-    const { models } = this.#found;
+    if (!this.#found.has(modelRuntime)) this.#found.set(modelRuntime, new Map());
+    const models = this.#found.get(modelRuntime);
+    if (models.size > REMEMBERED_MODELS) models.clear();
     const key = JSON.stringify([cliProvider, cliModel, cliThinking]);
     if (!models.has(key)) {
       const question = { cliProvider, cliModel, cliThinking, modelRuntime };

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Final
 
 from ..._values.context import Independent
+from ..._values.model import full_name
 from ..._values.task import Task
 from ..._values.worktree_env import WORKTREE_VARIABLES
 from ..loader import LOADER_NAME
@@ -93,7 +94,7 @@ def of_model(settings: Settings, task: Task[object]) -> str | None:
     """
     logins = settings.require(settings.agent_folder / "auth.json")
     if settings.env.get("LLAMA_BASE_URL") or "llama.cpp" in logins:
-        name = task.model
+        name = full_name(task.model)
         if not name and isinstance(task.context, Independent):  # A session remembers its model.
             name = settings.default_model()
         provider, _, model = (name or "").partition("/")

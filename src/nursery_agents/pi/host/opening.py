@@ -16,6 +16,7 @@ from ..agent_file import NamedAgent
 from ..expected import Expected
 from ..invocation import require_folder
 from ..locate import CannotStartError
+from ..model_config import variables_with_key
 from ..nesting import variables_for_child
 from ..preflight import preflight
 from ..sessions import open_session
@@ -30,13 +31,14 @@ class Opening:
 
     Attributes:
         message: The control message for the host.
-        variables: The environment variables that only this child's shell commands get.
+        variables: The environment variables that only this child's shell commands get. None
+            removes a variable.
         warnings: Diagnostics for the user.
         expected: What the session's state must show before it gets a prompt.
     """
 
     message: dict[str, Any]
-    variables: dict[str, str]
+    variables: dict[str, str | None]
     warnings: list[str]
     expected: Expected
 
@@ -98,4 +100,7 @@ def prepare_child(
         "sharesExtensions": shares_extensions,
     }
     warning = needs.of_keys(settings)
-    return Opening(message, variables, [warning] if warning else [], checked.expected)
+    withheld = dict.fromkeys(variables_with_key(task, settings.env))
+    return Opening(
+        message, {**variables, **withheld}, [warning] if warning else [], checked.expected
+    )

@@ -7,6 +7,7 @@ import { answerTool } from "../answer.mjs";
 import { openChannel } from "../channel.mjs";
 import { guardCheckout } from "../checkout.mjs";
 import { checkStart } from "../checks.mjs";
+import { applyModel, registerServer } from "../model.mjs";
 import { report } from "./diagnostics.mjs";
 import { Models } from "./models.mjs";
 
@@ -59,12 +60,14 @@ export class Sessions {
       report(services.diagnostics, warn);
     } else {
       await this.#refuseExtensions(cwd, flags, settingsManager);
-      modelRuntime = await this.models.shared();
+      // A task's own server, key and settings go into the runtime, so no sibling may share it.
+      modelRuntime = await (spec.model ? this.models.create() : this.models.shared());
       if (modelRuntime.getError()) warn(`models.json error: ${modelRuntime.getError()}`);
       const options = { ...resourceLoaderOptions, cwd, agentDir, settingsManager };
       resourceLoader = new pi.DefaultResourceLoader(options);
       await resourceLoader.reload();
     }
+    registerServer(modelRuntime, spec.model);
     const { extensions, errors } = resourceLoader.getExtensions();
     const [broken] = errors;
     if (broken) throw new Error(`the extension ${broken.path} did not load: ${broken.error}`);
@@ -143,7 +146,8 @@ export class Sessions {
     }));
     const factory = (pi) => {
       if (spec.location) guardCheckout(pi, () => spec.location);
-      openChannel(pi, () => spec.channel);
+      const ask = openChannel(pi, () => spec.channel);
+      if (spec.model) applyModel(pi, spec.model, ask);
       if (spec.checks) {
         checkStart(
           pi,

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from ..._secrets.detection import without_secret
+from ..._values.model import full_name
 from ..._values.task import Task, absolute_cwd
 from ...pi.agents import Catalogue
 from ...pi.invocation import PiOptions
@@ -35,7 +36,7 @@ def describe_pi(task: Task[object], options: PiOptions) -> dict[str, Any]:
         "arguments": _without_secrets(options.args) or None,
         "env": dict(options.env),
         "agent": agent,
-        "model": filled.model or _describe_default_model(merged),
+        "model": full_name(filled.model) or _describe_default_model(merged),
         "thinking": filled.thinking or merged.get("defaultThinkingLevel"),
     }
 

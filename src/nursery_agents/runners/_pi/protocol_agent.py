@@ -12,6 +12,7 @@ from ..._values import images
 from ..._values.context import Persistent
 from ..._values.events import Diagnostic
 from ..._values.lifecycle import StopReason
+from ..._values.model import key_of
 from ..._values.reports import Accepted, Exited, Failed, Reaped, Report, Settled
 from ..._values.task import Task
 from ...pi.agent_file import NamedAgent
@@ -68,6 +69,7 @@ class ProtocolAgent(Agent):
         self._task, self._named_agent = await resolve(
             self._launch, self._options.words, self._options.env, reads_sessions=True
         )
+        self._rpc = self._new_client()  # The task may have got its parent's key only now.
 
     @abstractmethod
     async def flush(self) -> None:
@@ -141,6 +143,7 @@ class ProtocolAgent(Agent):
             allow_commands=launch.task.allow_commands,
             needs_price=launch.needs_price,
             answers_dialogs=launch.task.on_dialog is not None,
+            api_key=key_of(self._task.model),
         )
 
     def _check_state(self, state: Record) -> bool:

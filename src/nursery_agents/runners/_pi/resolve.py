@@ -10,6 +10,7 @@ from ..._util.threads import in_thread
 from ..._values.ancestry import ToolsAndModel
 from ..._values.context import Independent, Persistent
 from ..._values.events import Diagnostic
+from ..._values.model import Model
 from ..._values.reports import Failed, Resolved
 from ..._values.task import Task
 from ...pi import sessions
@@ -23,7 +24,7 @@ from .._contract import HONOURED_BY_RESOLVING, HONOURED_ON_TRUST, Launch
 from .failures import failed_start
 
 # `Resolved` reports these too, for a user's runner that wraps one of ours and declares nothing.
-_HONOURS_TO_REPORT: Final = ("images", "output_type", "callbacks", "delegate")
+_HONOURS_TO_REPORT: Final = ("images", "output_type", "callbacks", "delegate", "model_options")
 # What every runner that calls `resolve` declares as its `honours`.
 HONOURS: Final = (*HONOURED_ON_TRUST, *HONOURED_BY_RESOLVING, *_HONOURS_TO_REPORT)
 
@@ -58,7 +59,12 @@ async def resolve(
             keeps_model = False
             if caller is None and reads_sessions and not isinstance(session, Independent):
                 keeps_model = await in_thread(partial(sessions.has_history, session))
-            task = with_parents_defaults(task, agent, keeps_model=keeps_model)
+            remembered = None
+            if keeps_model and isinstance(task.parent_defaults.model, Model):
+                remembered = await in_thread(partial(sessions.model_of, session))
+            task = with_parents_defaults(
+                task, agent, keeps_model=keeps_model, remembered=remembered
+            )
         if caller is not None:
             task, withheld = narrow_tools(task, agent, caller)
             if withheld:

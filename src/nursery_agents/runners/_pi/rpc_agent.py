@@ -6,6 +6,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..._values.lifecycle import StopReason
+from ..._values.model import key_of
 from ..._values.reports import Exited, Failed
 from ..._values.task import calls_back
 from ...pi.expected import ChosenModel
@@ -96,7 +97,7 @@ class RpcAgent(ProtocolAgent):
         """Start a Pi process and return True, or report why that failed."""
         try:
             process = self._process = ContainedProcess(
-                Pipes(are_private=calls_back(self._task)),
+                Pipes(are_private=calls_back(self._task) or bool(key_of(self._task.model))),
                 self._keeper_servers,
                 self._nursery,
                 self._graces,

@@ -24,7 +24,7 @@ class Shell:
 
     Args:
         number: The child's number in its host.
-        variables: What to add to the environment of each command.
+        variables: What to add to the environment of each command. None removes a variable.
         open_keeper: Returns a keeper and its temporary folder, or None if the child has failed.
     """
 
@@ -32,7 +32,7 @@ class Shell:
         self,
         host: SharedHost,
         number: int,
-        variables: Mapping[str, str],
+        variables: Mapping[str, str | None],
         open_keeper: Callable[[], Awaitable[tuple[CommandKeeper, str] | None]],
         nursery: trio.Nursery,
     ) -> None:
@@ -92,7 +92,8 @@ class Shell:
         if self._keeper_and_folder is None:
             return
         keeper, folder = self._keeper_and_folder
-        env = {**order["env"], **self._variables, "TMPDIR": folder}
+        layers = {**order["env"], **self._variables, "TMPDIR": folder}
+        env = {name: value for name, value in layers.items() if value is not None}
         reply: dict[str, Any] = {"type": "ran", "command": order["command"]}
         consume = partial(self._pass_on, order["command"])
         try:
