@@ -42,6 +42,7 @@ class _Ended(NamedTuple):
     Attributes:
         copy_to: Copies the conversation to a file. It may raise `OSError`.
         was_refused: The child ended because of its provider.
+        had_own_model: The child's task had a `Model`.
     """
 
     copy_to: Callable[[Path], Awaitable[object]]
@@ -49,6 +50,7 @@ class _Ended(NamedTuple):
     worktree: Worktree | None
     changes: Changes | None
     was_refused: bool
+    had_own_model: bool
 
 
 class _Recent(NamedTuple):
@@ -98,7 +100,13 @@ class KeptSessions:
                 if await self._take_over_unfinished(child, child_id):
                     return
             if isinstance(context, Continued):
-                await self._copy_to(child, await self._find(context.child_id), is_same_task=False)
+                ended = await self._find(context.child_id)
+                if ended.had_own_model and child.task.model is None:  # The user's login would pay.
+                    raise _CannotContinueError(
+                        f"child {context.child_id} had a Model, which is not kept with its "
+                        "conversation. Give this task a model"
+                    )
+                await self._copy_to(child, ended, is_same_task=False)
         except (_CannotContinueError, StoreError, OSError) as error:
             child.stop(
                 Cause(StopReason.SESSION_ERROR, f"cannot go on with a conversation: {error}")
@@ -164,7 +172,14 @@ class KeptSessions:
         session = child.continuation.session
         was_refused = result.provider_error is not None
         cwd = child.placement.cwd
-        ended = _Ended(session.copy_to, cwd, child.task.worktree, result.changes, was_refused)
+        ended = _Ended(
+            session.copy_to,
+            cwd,
+            child.task.worktree,
+            result.changes,
+            was_refused,
+            result.task.model_options is not None,
+        )
         self._recent[child.id] = _Recent(session, ended, stays)
         self._recent_bytes += session.size
         while len(self._recent) > _RECENT_CHILDREN or self._recent_bytes > _RECENT_BYTES:
@@ -211,7 +226,14 @@ class KeptSessions:
         if worktree is not None and changes is None:
             raise _CannotContinueError(f"child {status.id} has no record of its worktree's work")
         was_refused = result is not None and result.provider_error is not None
-        return _Ended(partial(_copy_file, file), Path(status.cwd), worktree, changes, was_refused)
+        return _Ended(
+            partial(_copy_file, file),
+            Path(status.cwd),
+            worktree,
+            changes,
+            was_refused,
+            task.model_options is not None,
+        )
 
     async def _copy_to(self, child: ChildRecord, ended: _Ended, *, is_same_task: bool) -> None:
         """Give the child a copy, since the original may be pruned while the child waits."""
