@@ -6,7 +6,7 @@ from pathlib import Path
 import attrs
 import pytest
 
-from nursery_agents import Task, Timeouts
+from nursery_agents import Model, Task, Timeouts
 from nursery_agents.cli.flags import TaskFlags, flag_for
 from nursery_agents.cli.prune import _parse_age
 from nursery_agents.testing import ScriptedRunner
@@ -17,6 +17,8 @@ EVERY_FLAG = """
 --key k --cwd work --agent scout --model a/b --thinking low --tools read,bash --system-prompt Brief
 --image a.png --delegate --isolated --allow-commands --env A=1 --unset-env B
 --start-timeout 10 --idle-timeout 20 --run-timeout 30 --tool-timeout 40
+--base-url http://localhost:1/v1 --api-key-env KEY --api openai-responses --context-window 9000
+--temperature 0.5 --max-output-tokens 50
 """
 
 
@@ -43,7 +45,7 @@ async def test_run_and_batch_make_the_same_task_of_the_same_flags(scripted, task
     Path("no-agent-dir/agents/scout.md").write_text("---\nname: scout\ndescription: d\n---\nLook.")
     async with scripted({"task": "ok"}):
         for command in ("run", "batch"):
-            code, _, err = await cli(command, *flags, stdin=b"task")
+            code, _, err = await cli(command, *flags, stdin=b"task", env={"KEY": "a-key"})
             assert code == 0, err
             assert (await cli(command, "--no-tools", stdin=b"task"))[0] == 0
     expected = Task(
@@ -51,7 +53,15 @@ async def test_run_and_batch_make_the_same_task_of_the_same_flags(scripted, task
         key="k",
         cwd=Path("work").absolute(),
         agent="scout",
-        model="a/b",
+        model=Model(
+            "a/b",
+            base_url="http://localhost:1/v1",
+            api_key="a-key",
+            api="openai-responses",
+            context_window=9000,
+            temperature=0.5,
+            max_output_tokens=50,
+        ),
         thinking="low",
         tools=["read", "bash"],
         system_prompt="Brief",
