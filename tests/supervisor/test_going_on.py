@@ -287,7 +287,11 @@ async def test_a_parent_waits_and_then_gets_the_answer_of_its_background_subagen
         if request.prompt == "part":
             return [bash("echo > ready; head -c1 go"), "The part is done."]
         if request.turn < 2:
-            return [Reply(calls=[subagent("part", background=True), bash("head -c1 ready")]), LIMIT, "Soon."]
+            return [
+                Reply(calls=[subagent("part", background=True), bash("head -c1 ready")]),
+                LIMIT,
+                "Soon.",
+            ]
         return request.user_messages[-1]
 
     async with open_fifo("ready"), open_fifo("go") as go, waiting(script) as (supervisor, _):

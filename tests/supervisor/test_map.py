@@ -159,4 +159,4 @@ async def test_a_rejected_key_can_stop_all(stops, autojump_clock):
         async with supervisor.map(["slow", "key"], stop_on_setup_error=stops) as results:
             ends = [result.state async for result in results]
     assert ends == ["failed", "cancelled" if stops else "completed"]
-    assert (results.stopped and results.stopped.reason) == ("setup_error" if stops else None)
+    assert results.stopped.reason == ("setup_error" if stops else "provider_error")

@@ -1,8 +1,7 @@
 """One child's calls to its provider, and how long the child may still wait for the provider."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Final
 
 import trio
@@ -121,13 +120,6 @@ class ProviderUse:
             await provider.throttle.wait_for_room()
             if provider.trouble is None:
                 return None
-
-    @contextmanager
-    def waiting_long(self) -> Iterator[None]:
-        """Mark the child as waiting with no process and no slot, during a block."""
-        assert self.provider is not None
-        with self.provider.awaited_by(self):
-            yield
 
     def note_awaited(self, trouble: Trouble | None) -> None:
         """Note what the child waits for from now on, or with None that the wait is over."""

@@ -74,6 +74,7 @@ class ChildRecord:
         )
         self.output = Output(self.timeline, self.masking, self.spending, self._tell_provider)
         self._providers = supervision.providers
+        self._on_wait: Callable[[ChildRecord], None] | None = None
         self.calls = ProviderUse(self._providers or Providers(0), route_of(task, origin.cwd))
         session = KeptSession(partial(supervision.choose_session_file, self.id))
         self.continuation = Continuation(task, session)
@@ -189,6 +190,12 @@ class ChildRecord:
         if self.state is not State.QUEUED:
             self.move(State.QUEUED)
         self.spending.go_on()
+        if self._on_wait is not None:
+            self._on_wait(self)
+
+    def on_wait(self, callback: Callable[["ChildRecord"], None]) -> None:
+        """Have `callback` called each time that the child gives up its slot for its provider."""
+        self._on_wait = callback
 
     def announce_wait(self) -> None:
         self.observe(events.Activity(child_id=self.id, name="waiting_for_provider"))

@@ -4,8 +4,7 @@ import math
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Final, Literal, NamedTuple
 
 import trio
@@ -94,7 +93,6 @@ class Provider:
     Attributes:
         name: The provider's name, as in `provider/id`.
         replies: How many replies each model has given.
-        long_waiters: The children that wait for the provider with no process and no slot.
     """
 
     def __init__(self, name: str) -> None:
@@ -102,7 +100,6 @@ class Provider:
         self.trouble: Trouble | None = None
         self.throttle = Throttle()
         self.replies: Counter[str] = Counter()
-        self.long_waiters: set[object] = set()
         self._lines: dict[Step, _Line] = {"start": _Line(), "call": _Line()}
         self._changes = trio.lowlevel.ParkingLot()
 
@@ -167,15 +164,6 @@ class Provider:
             del line.waiters[waiter]
             if was_first:
                 self._changes.unpark_all()
-
-    @contextmanager
-    def awaited_by(self, waiter: object) -> Iterator[None]:
-        """Count a child among the `long_waiters` during a block."""
-        self.long_waiters.add(waiter)
-        try:
-            yield
-        finally:
-            self.long_waiters.remove(waiter)
 
     def let_go(self, waiter: object) -> None:
         """Note that the waiter's call is over, or will not be made."""

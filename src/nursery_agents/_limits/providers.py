@@ -19,26 +19,35 @@ class Route(NamedTuple):
     """All that decides which provider and account a task uses, as far as the task tells.
 
     Attributes:
-        choice: Tasks that have the same choice get the same model.
+        choice: Tasks that have the same choice and surroundings get the same model.
         account: A digest of the credentials and the server that the task brings, or "" for none.
         is_fallback: The model stands in for another, so it gets its own chance even if the two have
             the same provider.
+        surroundings: The session and the folder, which seldom name a model of their own.
     """
 
     choice: tuple[object, ...]
     account: str
     is_fallback: bool
+    surroundings: tuple[object, ...] = ()
+
+    @property
+    def anywhere(self) -> "Route":
+        """The route that stands for this route's choice in any surroundings."""
+        return self._replace(surroundings=())
 
 
 def route_of(task: Task[object], cwd: Path, fallback_model: str | Model | None = None) -> Route:
     chosen = in_place_of(task.model, fallback_model)
     name = full_name(chosen)
     choice: tuple[object, ...] = (name,)
+    surroundings: tuple[object, ...] = ()
     if name is None:  # An agent file, a session or the project's settings may name the model.
         session = None if isinstance(task.context, Independent) else task.context
-        choice = (task.agent, session, full_name(task.parent_defaults.model), cwd)
+        choice = (task.agent, full_name(task.parent_defaults.model))
+        surroundings = (session, cwd)
     model = in_place_of(task.parent_defaults.model, chosen)
-    return Route(choice, _account_of(task, model), fallback_model is not None)
+    return Route(choice, _account_of(task, model), fallback_model is not None, surroundings)
 
 
 def _account_of(task: Task[object], model: str | Model | None) -> str:

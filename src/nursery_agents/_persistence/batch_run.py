@@ -15,8 +15,8 @@ from .._tools.answers import InvalidAnswerError, answer_format
 from .._util.logging import LOG
 from .._util.services import Services
 from .._util.threads import in_thread
-from .._values.identity import Membership, digest
-from .._values.lifecycle import State
+from .._values.identity import Identity, Membership, digest
+from .._values.lifecycle import State, StopReason
 from .._values.result import Result
 from .._values.task import Task
 from .._values.usage import Usage
@@ -129,9 +129,18 @@ class BatchRun:
             with trio.CancelScope(shield=True), suppress(UnwritableError):
                 await self._claim([question])
         identity = attrs.evolve(question.identity, round=self._round)
-        replaces = None if found is None else found.latest
-        unfinished = () if found is None else found.unfinished
-        return Membership(self._run.batch, question.fingerprint, replaces, identity, unfinished)
+        membership = Membership(self._run.batch, question.fingerprint, identity=identity)
+        return membership if found is None else _after(found, membership)
+
+    @trio.lowlevel.enable_ki_protection
+    async def record_streak(self, identities: Mapping[str, Identity]) -> None:
+        """Have a resume run the children with these ids again. The wait is shielded."""
+        marked = {id_: attrs.evolve(each, is_in_streak=True) for id_, each in identities.items()}
+        try:
+            with trio.CancelScope(shield=True):
+                await self._store._write(partial(_batches.write_identities, identities=marked))
+        except StoreError as error:
+            LOG.warning("%d failed task(s) will need retry_failed: %s", len(marked), error)
 
     async def end(self, *, is_finished: bool) -> None:
         """Record the run's end. `is_finished` says that a resume would have nothing to do."""
@@ -185,3 +194,18 @@ class BatchRun:
             ) from None
         record = attrs.evolve(result.task, metadata=dict(task.metadata))
         return attrs.evolve(result, task=record, answer=answer, resumed=True)
+
+
+def _after(found: Match, new: Membership) -> Membership:
+    """Add what a new child needs to know of the earlier child whose task it runs again."""
+    new = attrs.evolve(new, replaces=found.latest, unfinished=found.unfinished)
+    earlier = found.child
+    if earlier.is_verdict or found.changes:
+        return new
+    if earlier.identity is not None and earlier.identity.is_in_streak:
+        assert new.identity is not None
+        new = attrs.evolve(new, identity=attrs.evolve(new.identity, is_in_streak=True))
+    elif earlier.status.stop_reason not in (StopReason.MODEL_ERROR, StopReason.PROMPT_REJECTED):
+        return new
+    has_failed = earlier.status.state in (State.FAILED, State.TIMED_OUT)
+    return attrs.evolve(new, blocked_at=earlier.status.transitions[0].at if has_failed else None)

@@ -18,6 +18,7 @@ from .._util.services import Services
 from .._util.threads import in_thread
 from .._values.context import Continued
 from .._values.lifecycle import StopReason
+from .._values.outside_faults import find_outside_fault
 from .._values.policies import Worktree
 from .._values.result import Changes, Result
 from .._values.task_record import revive_worktree
@@ -248,7 +249,9 @@ class KeptSessions:
 def _belongs_in_store(result: Result[Any]) -> bool:
     """Return whether a later supervisor may need the child's conversation."""
     has_branch = result.changes is not None and result.changes.branch is not None
-    return has_branch or not is_verdict(result.stop_reason, result.error, result)
+    # A resume runs a task with an outside fault again, if other tasks turn out to share the fault.
+    may_run_again = find_outside_fault(result) is not None
+    return has_branch or may_run_again or not is_verdict(result.stop_reason, result.error, result)
 
 
 async def _copy_file(file: Path, copy: Path) -> None:

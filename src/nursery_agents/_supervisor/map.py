@@ -1,27 +1,29 @@
 """Fan-out: reading tasks lazily, and starting a child for each task that has no stored result."""
 
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
-from functools import partial
-from typing import Any
+from typing import Any, Final
 
 import trio
 from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
-from .._child.handle import stop_and_wait
-from .._child.record import ChildRecord
 from .._persistence.batch_run import BatchRun, ResumeOptions
 from .._persistence.journal import require_journal
 from .._util.scopes import open_transparent_nursery, protected_context
 from .._values.identity import Membership
 from .._values.result import Result
-from .._values.task import Task
+from .._values.task import Task, as_task
 from .core import SupervisorCore
+from .map_children import MapChildren, Pending
 from .map_policy import MapOptions, StopPolicy
 from .map_results import ResultQueue, Results, Stop
-from .spawner import Spawner
 
 Tasks = Iterable[Task[Any] | str] | AsyncIterable[Task[Any] | str]
+# A lazy input may be endless, and each task that is taken from it is owed a result. So the search
+# for tasks that can run goes only this far past tasks that wait, and past tasks that are blocked.
+_MOST_HELD_BACK: Final = 1_000
+_MOST_BLOCKED_IN_A_ROW: Final = 50
 
 
 def open_map(
@@ -39,14 +41,18 @@ def open_map(
     run = None
     if core.journal is not None:
         run = BatchRun(core.journal, core.services, core.options.runner, options.batch, resume)
-    return _open(core, _Feeder(core.spawner, tasks, options, run))
+    return _open(core, tasks, options, run)
 
 
 @protected_context
-async def _open(core: SupervisorCore, feeder: "_Feeder") -> AsyncIterator[Results[Any]]:
+async def _open(
+    core: SupervisorCore, tasks: Tasks, options: MapOptions, run: BatchRun | None
+) -> AsyncIterator[Results[Any]]:
+    feeder = None
     try:
-        await feeder.begin()
         async with open_transparent_nursery() as nursery:
+            feeder = _Feeder(core, tasks, options, run, nursery)
+            await feeder.begin()
             core.stopping.add_map(feeder.policy.stop)
             nursery.start_soon(feeder.feed)
             try:
@@ -55,30 +61,48 @@ async def _open(core: SupervisorCore, feeder: "_Feeder") -> AsyncIterator[Result
                 core.stopping.remove_map(feeder.policy.stop)
                 await feeder.abandon()
     finally:
-        await feeder.end()
+        if feeder is not None:
+            await feeder.end()
     feeder.queue.raise_input_error()
 
 
 class _Feeder:
-    """Reads one map's tasks as there is room for them, and gets each task its result."""
+    """Reads one map's tasks as there is room for them, and gets each task its result.
+
+    A task has a place in the window from the moment that it is read until its result is taken,
+    unless the task is held back meanwhile.
+    """
 
     def __init__(
-        self, spawner: Spawner, tasks: Tasks, options: MapOptions, run: BatchRun | None
+        self,
+        core: SupervisorCore,
+        tasks: Tasks,
+        options: MapOptions,
+        run: BatchRun | None,
+        nursery: trio.Nursery,
     ) -> None:
-        self.queue = ResultQueue(options.limit, ordered=options.ordered)
+        self.queue = ResultQueue(ordered=options.ordered)
         self.policy = StopPolicy(options, self._stop_reading)
-        self._spawner = spawner
+        self._is_list = isinstance(tasks, Sequence)
+        self._children = MapChildren(
+            core, options, self.queue, self.policy, run, nursery, may_skip=self._is_list
+        )
+        self._spawner = core.spawner
         self._tasks = tasks
         self._run = run
-        self._resumes_list = run is not None and run.resumes and isinstance(tasks, Sequence)
-        self._live: dict[str, ChildRecord] = {}
-        self._scope = trio.CancelScope()
-        self._is_abandoned = False
+        self._is_ordered = options.ordered
+        self._resumes_list = run is not None and run.resumes and self._is_list
+        self._window = trio.Semaphore(options.limit)
+        self._for_the_end: list[Pending] = []
+        self._passed_over: deque[Pending] = deque()
+        self._blocked_in_a_row = 0
+        self._feeding = trio.CancelScope()
+        self._reading = trio.CancelScope()
         self._has_read_all = False
 
     def why_stopped(self) -> Stop | None:
         has_run_all = self._has_taken_all and not self.policy.has_cut_some
-        return None if has_run_all else self.policy.reason
+        return None if has_run_all else self.policy.explain()
 
     async def begin(self) -> None:
         if self._run is None:
@@ -94,27 +118,23 @@ class _Feeder:
     async def feed(self) -> None:
         input_error = None
         try:
-            with self._scope:
-                async with aclosing(_read(self._tasks)) as source:
-                    await self.queue.wait_for_room()
-                    async for task in source:
-                        if self._is_abandoned:
-                            break
-                        await self._take(self._spawner.restricted(task))
-                        await self.queue.wait_for_room()
-                    else:
-                        self._has_read_all = True
+            with self._feeding:
+                async with open_transparent_nursery() as backlogs:
+                    try:
+                        await self._take_all(backlogs)
+                    except Exception as error:
+                        # Children that are under way cost money, so their results come first.
+                        input_error = error
+                    await self._take_those_for_the_end(backlogs)
         except Exception as error:
-            # Children that are under way cost money, so their results come before the error.
-            input_error = error
+            input_error = input_error or error
         finally:
             self.queue.end_input(input_error)
 
     async def abandon(self) -> None:
         """Read no more, and end the live children, because the caller has left the block."""
-        self._is_abandoned = True
-        self._scope.cancel()
-        await stop_and_wait(list(self._live.values()))
+        self._feeding.cancel()
+        await self._children.abandon()
 
     async def end(self) -> None:
         if self._run is not None:
@@ -122,45 +142,91 @@ class _Feeder:
 
     @property
     def _has_taken_all(self) -> bool:
-        is_spent = isinstance(self._tasks, Sequence) and self.queue.numbered == len(self._tasks)
-        return self._has_read_all or is_spent
+        if isinstance(self._tasks, Sequence):
+            return self.queue.numbered == len(self._tasks)
+        return self._has_read_all and not (self._for_the_end or self._children.backlogs.size)
 
     def _stop_reading(self) -> None:
         if not self._resumes_list:  # A list is read on, for the results that the store has.
-            self._scope.cancel()
+            self._reading.cancel()
 
-    async def _take(self, task: Task[Any]) -> None:
-        found = Membership() if self._run is None else await self._run.look_up(task)
-        if self._is_abandoned:  # The caller has left the block meanwhile.
+    async def _take_all(self, backlogs: trio.Nursery) -> None:
+        with self._reading:
+            async with aclosing(_read(self._tasks)) as source:
+                while not self._has_read_all and self._blocked_in_a_row < _MOST_BLOCKED_IN_A_ROW:
+                    if not self._is_list:
+                        await self._children.backlogs.wait_until_fewer_than(_MOST_HELD_BACK)
+                    await self._window.acquire()
+                    try:
+                        await self._take(await anext(source, None), backlogs)
+                    except BaseException:
+                        self._window.release()
+                        raise
+
+    async def _take(self, item: Task[Any] | None, backlogs: trio.Nursery) -> None:
+        """Use or free the place that has been taken for the next task. None ends the input."""
+        if item is None or self._feeding.cancel_called:
+            self._has_read_all = item is None
+            self._window.release()
             return
+        task = self._spawner.restricted(item)
+        found = Membership() if self._run is None else await self._run.look_up(task)
         if isinstance(found, Result):
-            self.queue.deliver(self.queue.promise(), found)
-        elif self.policy.reason is not None and self._resumes_list:
-            self.policy.note_skipped()
-            self.queue.give_room_back()
+            await self._answer_those_passed_over()
+            if not self._feeding.cancel_called:  # The caller may have left the block meanwhile.
+                self.queue.deliver(self.queue.promise(self._window), found)
+            return
+        pending = await self._children.prepare(task, found)
+        if found.blocked_at is not None and self._may_put_off:
+            self._for_the_end.append(pending._replace(may_start_streak=True))
+            self._window.release()
         else:
-            child = self._spawner.spawn(task, found)
-            self._live[child.id] = child
-            child.on_finish(partial(self._collect, self.queue.promise()))
-            if self.policy.reason is not None:  # The task was read just before the stop.
-                child.cancel(self.policy.reason.reason)
+            await self._offer(pending, backlogs)
 
-    def _collect(self, number: int, child: ChildRecord) -> None:
-        assert child.result is not None
-        del self._live[child.id]
-        self.queue.deliver(number, child.result)
-        self.policy.note_result(child.result, self._live.values())
+    @property
+    def _may_put_off(self) -> bool:
+        """Whether a task may wait for the input's end. An async input may wait for its result."""
+        if self._is_ordered or isinstance(self._tasks, AsyncIterable):
+            return False
+        return self._is_list or len(self._for_the_end) < _MOST_HELD_BACK
+
+    async def _take_those_for_the_end(self, backlogs: trio.Nursery) -> None:
+        """Run the tasks that have stopped a map before. The latest to have failed run last."""
+        self._for_the_end.sort(key=lambda each: each.membership.blocked_at or 0, reverse=True)
+        while self._for_the_end:
+            await self._window.acquire()
+            await self._offer(self._for_the_end.pop(), backlogs)
+
+    async def _offer(self, pending: Pending, backlogs: trio.Nursery) -> None:
+        children = self._children
+        if children.reason_not_to_run(pending) is None:
+            self._blocked_in_a_row = 0
+            await self._answer_those_passed_over()
+        elif not self._is_list:
+            self._blocked_in_a_row += 1
+        elif self._is_ordered and self.policy.reason is None:
+            self._passed_over.append(pending)
+        if children.set_aside(pending, backlogs):
+            self._window.release()
+        else:
+            children.start(pending, self._window)
+
+    async def _answer_those_passed_over(self) -> None:
+        """Give results to the blocked tasks before this task, so that an ordered map has no gap."""
+        while self._passed_over:
+            self._children.spawn(self._passed_over.popleft(), self._window)
+            await self._window.acquire()
 
 
 @disable_ki_protection  # This runs the caller's code, which Ctrl-C must be able to interrupt.
-async def _read(tasks: Tasks) -> AsyncGenerator[Task[Any] | str]:
+async def _read(tasks: Tasks) -> AsyncGenerator[Task[Any]]:
     if isinstance(tasks, AsyncGenerator):
         async with aclosing(tasks):
             async for task in tasks:
-                yield task
+                yield as_task(task)
     elif isinstance(tasks, AsyncIterable):
         async for task in tasks:
-            yield task
+            yield as_task(task)
     else:
         for task in tasks:
-            yield task
+            yield as_task(task)

@@ -7,9 +7,9 @@ import attrs
 
 from .._child.record import ChildRecord
 from .._persistence.resume import Changed
-from .._util.errors import require_count, require_text
+from .._util.errors import require_count, require_switch, require_text
 from .._values.lifecycle import State, StopReason
-from .._values.refusals import is_setup_error
+from .._values.refusals import is_bad_key, is_setup_error
 from .._values.result import Result
 from .._values.verdicts import is_verdict
 from .map_results import Stop
@@ -20,6 +20,9 @@ class MapOptions:
     """The arguments of `Supervisor.map`, which are checked as this value is built.
 
     Attributes:
+        stop_on_bad_key: A key that is missing or rejected cancels the children on all providers.
+        stop_on_setup_error: Any other error of the set-up cancels all children.
+        warns_of_blocks: Log a warning when some tasks no longer start.
         stop_on_store_error: Start no more once a result could not be stored, because a resume
             would pay for that result again.
     """
@@ -27,6 +30,9 @@ class MapOptions:
     limit: int
     ordered: bool = False
     max_failures: int | None = None
+    keep_going: bool = False
+    warns_of_blocks: bool = True
+    stop_on_bad_key: bool = False
     stop_on_setup_error: bool = False
     stop_on_store_error: bool = False
     batch: str = "default"
@@ -38,6 +44,7 @@ class MapOptions:
         require_count("limit", self.limit)
         if self.max_failures is not None:
             require_count("max_failures", self.max_failures)
+        require_switch("keep_going", self.keep_going)
         require_text("batch", self.batch)
         if self.changed not in ("rerun", "keep"):
             raise ValueError(f"changed must be 'rerun' or 'keep', not {self.changed!r}")
@@ -59,6 +66,14 @@ class StopPolicy:
         self._options = options
         self._on_stop = on_stop
         self._failures = 0
+        self._blocks: list[Stop] = []
+
+    def explain(self) -> Stop | None:
+        """Return why the map has stopped, or else why some of its tasks no longer start."""
+        if self.reason is not None or not self._blocks:
+            return self.reason
+        messages = dict.fromkeys(each.message for each in self._blocks)
+        return Stop(self._blocks[0].reason, "\n".join(messages))
 
     def stop(self, reason: Stop) -> None:
         """Start no more children. Only the first reason counts."""
@@ -67,6 +82,14 @@ class StopPolicy:
 
     def note_skipped(self) -> None:
         self.has_cut_some = True
+        self.leaves_work = True
+
+    def note_block(self, stop: Stop) -> None:
+        """Note that some tasks no longer start, while the others go on."""
+        self._blocks.append(stop)
+        self.note_skipped()
+
+    def note_work_left(self) -> None:
         self.leaves_work = True
 
     def note_result(self, result: Result[Any], others: Collection[ChildRecord]) -> None:
@@ -83,7 +106,7 @@ class StopPolicy:
         was_cut = result.stop_reason in (StopReason.CANCELLED, StopReason.BUDGET_EXCEEDED)
         if self.reason is not None and was_cut:
             self.has_cut_some = True
-        if options.stop_on_setup_error and is_setup_error(result.stop_reason, result.error):
+        if self._stops_all(result):
             self.has_cut_some = True
             self.stop(Stop("setup_error", result.error or ""))
             for other in others:
@@ -94,3 +117,9 @@ class StopPolicy:
                 self.stop(Stop("max_failures", f"{self._failures} task(s) failed"))
                 for other in others:
                     other.cancel_when_queued("max_failures")
+
+    def _stops_all(self, result: Result[Any]) -> bool:
+        if is_bad_key(result.stop_reason, result.error):
+            return self._options.stop_on_bad_key
+        is_error = is_setup_error(result.stop_reason, result.error)
+        return self._options.stop_on_setup_error and is_error

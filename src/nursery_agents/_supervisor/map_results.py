@@ -19,56 +19,76 @@ class Stop:
     """Why a `map` did not run all its tasks to their end.
 
     Attributes:
-        reason: "budget_exceeded", "max_failures", "setup_error" or "shutdown".
-        message: The reason, for a person to read.
+        reason: "budget_exceeded", "max_failures", "setup_error" and "shutdown" stop all tasks. The
+            other reasons stop only the tasks that share the cause. "provider_error" is a lack of
+            credit, a bad key or an unknown model. "provider_wait" is trouble that outlasts the
+            allowed wait. "repeated_failure" is ten tasks in a row that failed in the same way.
+        message: The reason, for a person to read. Each of several causes has a line.
     """
 
-    reason: Literal["budget_exceeded", "max_failures", "setup_error", "shutdown"]
+    reason: Literal[
+        "budget_exceeded",
+        "max_failures",
+        "setup_error",
+        "shutdown",
+        "provider_error",
+        "provider_wait",
+        "repeated_failure",
+    ]
     message: str
 
 
-class ResultQueue:
-    """Holds results until the caller takes them, and limits how many tasks are under way.
+@attrs.define
+class Promise:
+    """The result that a task is owed, and the window in which the task has its place meanwhile."""
 
-    A task has a place in the window from the moment that it is read until its result is taken.
+    number: int
+    _window: trio.Semaphore | None
+
+    def move_to(self, window: trio.Semaphore) -> None:
+        """Take a place in another window, if that window has room."""
+        if window is not self._window and window.value:
+            window.acquire_nowait()
+            self.free_place()
+            self._window = window
+
+    def free_place(self) -> None:
+        if self._window is not None:
+            self._window.release()
+
+
+class ResultQueue:
+    """Holds results until the caller takes them. Taking a result frees its task's place.
 
     Attributes:
         numbered: How many tasks have been promised a result.
     """
 
-    def __init__(self, limit: int, *, ordered: bool) -> None:
+    def __init__(self, *, ordered: bool) -> None:
         self.numbered = 0
-        self._window = trio.Semaphore(limit)
         self._is_ordered = ordered
-        self._ready: deque[Result[Any]] = deque()
-        self._too_early: dict[int, Result[Any]] = {}
+        self._ready: deque[tuple[Promise, Result[Any]]] = deque()
+        self._too_early: dict[int, tuple[Promise, Result[Any]]] = {}
         self._next_in_order = 0
         self._delivered = 0
         self._readers = trio.lowlevel.ParkingLot()
         self._has_input_ended = False
         self._input_error: Exception | None = None
 
-    async def wait_for_room(self) -> None:
-        await self._window.acquire()
-
-    def give_room_back(self) -> None:
-        """Free the place of a task that gets no result."""
-        self._window.release()
-
-    def promise(self) -> int:
-        """Return the number under which the next task's result is to be delivered."""
+    def promise(self, window: trio.Semaphore | None) -> Promise:
+        """Promise a result to the next task, which has taken a place in `window`."""
         self.numbered += 1
-        return self.numbered - 1
+        return Promise(self.numbered - 1, window)
 
-    def deliver(self, number: int, result: Result[Any]) -> None:
+    def deliver(self, promise: Promise, result: Result[Any]) -> None:
         self._delivered += 1
         if self._is_ordered:
-            self._too_early[number] = result
+            self._too_early[promise.number] = (promise, result)
             while self._next_in_order in self._too_early:
                 self._ready.append(self._too_early.pop(self._next_in_order))
                 self._next_in_order += 1
         else:
-            self._ready.append(result)
+            self._ready.append((promise, result))
         self._readers.unpark_all()
 
     def end_input(self, error: Exception | None) -> None:
@@ -86,8 +106,9 @@ class ResultQueue:
                 self.raise_input_error()
                 return None
             await self._readers.park()
-        self._window.release()
-        return self._ready.popleft()
+        promise, result = self._ready.popleft()
+        promise.free_place()
+        return result
 
     def raise_input_error(self) -> None:
         """Raise what the input has raised, unless that has been raised here before."""

@@ -101,6 +101,7 @@ class Supervisor:
         limit: int | None = None,
         ordered: bool = False,
         max_failures: int | None = None,
+        keep_going: bool = False,
         stop_on_setup_error: bool = False,
         batch: str = "default",
         resume: bool = False,
@@ -113,6 +114,10 @@ class Supervisor:
         results come before the error. `shutdown()` and the budget end the reading, and
         `Results.stopped` says so.
 
+        Once a provider has no credit, rejects its key, or is out for longer than `provider_wait`,
+        no more of its tasks start. The same holds for a model, a repository or a check because of
+        which ten tasks in a row have failed. Other tasks go on, and `Results.stopped` says why.
+
         Leaving the block cancels the remaining children, waits for their teardown, and closes
         `tasks` if it is an async generator.
 
@@ -123,6 +128,7 @@ class Supervisor:
                 `limit` is reached.
             max_failures: Once this many have failed or timed out, cancel the queued children and
                 let the others finish.
+            keep_going: Start more tasks even after ten in a row have failed in the same way.
             stop_on_setup_error: Cancel all children once a key is missing or rejected, a model has
                 no price, or no Ray cluster answers.
             batch: The name under which the store keeps these children.
@@ -144,6 +150,8 @@ class Supervisor:
             limit=limit,
             ordered=ordered,
             max_failures=max_failures,
+            keep_going=keep_going,
+            stop_on_bad_key=stop_on_setup_error,
             stop_on_setup_error=stop_on_setup_error,
             batch=batch,
             resume=resume,

@@ -9,6 +9,7 @@ from trio.lowlevel import enable_ki_protection
 from .._child.record import ChildRecord
 from .._limits.admission import AdmissionTicket
 from .._limits.provider import SHORT_PAUSE
+from .._values import events
 from .._values.reports import Paused
 
 
@@ -20,8 +21,10 @@ async def wait_for_provider(child: ChildRecord, ticket: AdmissionTicket) -> None
         return
     with _ancestors_run_paused(child):
         if attempt.interruption is None:
-            soon = trio.current_time() + SHORT_PAUSE
-            trouble = await calls.wait_for_turn("start", soon, child.announce_wait)
+            # A child that may wait gives up its slot even for a short pause, since a child on
+            # another provider could use the slot.
+            by = trio.current_time() + (0 if child.may_wait_for_provider else SHORT_PAUSE)
+            trouble = await calls.wait_for_turn("start", by, child.announce_wait)
             if trouble is not None:
                 child.meet_trouble(trouble)
         if attempt.interruption is not None and attempt.cause is None:
@@ -33,13 +36,12 @@ async def _wait_without_slot(child: ChildRecord, ticket: AdmissionTicket) -> Non
     child.step_back_to_wait()
     child.announce_wait()
     ticket.step_aside()
-    with calls.waiting_long():
-        await trio.sleep(calls.own_pause)
-        trouble = await calls.wait_for_turn("start", calls.deadline, child.announce_wait)
+    await trio.sleep(calls.own_pause)
+    trouble = await calls.wait_for_turn("start", calls.deadline, child.announce_wait)
     child.attempt.end_interruption()
     if trouble is None:
         calls.note_awaited(None)
-        child.timeline.tell_watcher()
+        child.observe(events.Activity(child_id=child.id, name="going_on"))
         await ticket.wait()
     else:
         child.meet_trouble(trouble)

@@ -16,6 +16,8 @@ class Identity:
         has_hidden_state: The task's functions are bound to objects whose state cannot be read.
         round: When the batch was last begun without resuming, in seconds since the epoch.
         cell_names, cells: For a row of a task file, the names and the digest of the cells used.
+        is_in_streak: The child, or the child that it replaces, was one of many in a row that failed
+            in the same way. So a failure with a cause outside the task is no verdict on the task.
     """
 
     parts: dict[str, str]
@@ -24,6 +26,7 @@ class Identity:
     round: float = 0.0
     cell_names: tuple[str, ...] = ()
     cells: str | None = None
+    is_in_streak: bool = False
 
 
 @attrs.frozen
@@ -36,6 +39,7 @@ class Membership:
         replaces: The id of the earlier child of the same task, if the task is run again.
         unfinished: The ids of the earlier children that were asked the same and did not finish,
             latest first. The child goes on where one of them left off, if that is possible.
+        blocked_at: When the earlier child began, if that child failed in a way that stops a map.
     """
 
     batch: str | None = None
@@ -43,6 +47,7 @@ class Membership:
     replaces: str | None = None
     identity: Identity | None = None
     unfinished: tuple[str, ...] = ()
+    blocked_at: float | None = None
 
 
 def digest(value: object, digits: int = 20) -> str:

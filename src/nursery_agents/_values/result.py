@@ -112,10 +112,10 @@ class Result(Generic[AnswerT]):
         cancelled_by: The first initiator, if the state is `cancelled`. "user", or your own word, is
             `Child.cancel` or a command through the store. "shutdown", or your own word, is
             `shutdown` or `kill`. "caller" means that `run` was cancelled, or that the block of a
-            `map`, a `conversation` or `async with child` was left. "max_failures" and
-            "setup_error" mean that the child's `map` stopped. "parent" means that an exception,
-            Ctrl-C or a cancellation reached the supervisor's block, or that the agent above the
-            child ended or cancelled the child.
+            `map`, a `conversation` or `async with child` was left. A `Stop.reason`, such
+            as "max_failures", means that the child's `map` stopped. "parent" means that an
+            exception, Ctrl-C or a cancellation reached the supervisor's block, or that the agent
+            above the child ended or cancelled the child.
         leftovers: How many processes, besides the agent's own, teardown had to signal.
         survivors: The pids of the processes that outlasted SIGKILL, at most 256 for a teardown.
         stored: The result was committed to the supervisor's store before anybody saw it.

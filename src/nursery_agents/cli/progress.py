@@ -19,6 +19,7 @@ class ChildProgress:
         self._latest: tuple[str, str] | None = None
         # The model's last message, which is printed once a tool call shows that it is no answer.
         self._held_message = ""
+        self._last_wait = ""
 
     def view(self) -> Text:
         """Return the child's status, below the last lines of the text that it is writing."""
@@ -41,6 +42,10 @@ class ChildProgress:
         match event:
             case events.StateChanged(state=State.RUNNING):
                 return [f"running (pid {child.pid})", f"its id is {child.id}"]
+            case events.Activity(name="waiting_for_provider") if child.status.startswith("waiting"):
+                is_news = child.status != self._last_wait
+                self._last_wait = child.status
+                return [child.status] if is_news else []
             case events.MessageEnded(role="assistant"):
                 self._held_message = event.text.strip()
             case events.ToolStarted() if self._held_message:

@@ -1,15 +1,12 @@
 """The `prune` command, which deletes old records from the store."""
 
-import re
-from contextlib import suppress
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-import cyclopts
 import trio
 
 from ..store import Store
+from .durations import parse_duration
 from .exits import OK, UsageError, checking_arguments
 from .terminal import Terminal
 from .text import printable
@@ -61,10 +58,7 @@ def _parse_age(text: str) -> float:
 
     A bare number is refused, since 7 meant as days and read as seconds would delete nearly all.
     """
-    # A unit may be a capital and may follow a space. So 30M is minutes, and not cyclopts's months.
-    spelling = re.sub(" (?=[a-z])", "", text.lower())
-    with suppress(cyclopts.CoercionError, OverflowError):
-        age: timedelta = cyclopts.convert(timedelta, [spelling])
-        if age >= timedelta(0):
-            return age.total_seconds()
-    raise UsageError("--older-than takes a number and a unit, such as 7d, 12h, 30m or 90s")
+    seconds = parse_duration(text)
+    if seconds is None:
+        raise UsageError("--older-than takes a number and a unit, such as 7d, 12h, 30m or 90s")
+    return seconds

@@ -17,6 +17,7 @@ from ..runners import ChildRunner
 from ..store import Store, StoreError
 from ..store._store import STORE_VARIABLE
 from .contexts import choose_context
+from .durations import parse_provider_wait
 from .ending import report_result
 from .exits import OK, UsageError
 from .flags import PiFlags, RayFlags, Runtime, TaskFlags
@@ -39,6 +40,7 @@ def run(
     detach: bool = False,
     store: Path | None = None,
     runtime: Runtime = "subprocess",
+    provider_wait: str = "0",
     metadata: str | None = None,
     json: bool = False,
     quiet: Annotated[bool, Parameter(alias="-q")] = False,
@@ -59,6 +61,7 @@ def run(
         detach: Print the child's id and leave it running, in a saved session.
         store: Where to record it. Default: NURSERY_AGENTS_STORE, or your state folder.
         runtime: A Pi process, a session in a host, whichever the task needs, or that on Ray.
+        provider_wait: How long to wait out a rate limit, an outage or a usage limit, such as 8h.
         metadata: A JSON object, for the JSON result.
         json: Print the whole result as one line of JSON.
         quiet: Print no progress.
@@ -67,6 +70,7 @@ def run(
         raise UsageError("stdout is closed, so the answer would be lost")
     task_flags = task_flags or TaskFlags()
     terminal.hide_secrets(task_flags.masker)
+    allowed_wait = parse_provider_wait(provider_wait)
     try:
         Path(task_flags.cwd or "").absolute()  # This raises if the current folder has been deleted.
         task: Task = Task(
@@ -90,7 +94,7 @@ def run(
         if progress is not None:
             stack.enter_context(terminal.live_view(terminal.stderr_console(), progress.view))
         result = interrupts.run(
-            partial(_supervise, task, runner, store, progress, interrupts, terminal)
+            partial(_supervise, task, runner, store, allowed_wait, progress, interrupts, terminal)
         )
     if detach and _has_begun(result):
         terminal.emit(json_line(result) if json else f"{result.id}\n")
@@ -102,21 +106,22 @@ async def _supervise(
     task: Task,
     runner: ChildRunner,
     store: Path | None,
+    provider_wait: float,
     progress: ChildProgress | None,
     interrupts: Interrupts,
     terminal: Terminal,
 ) -> Result:
     detach = task.on_shutdown == "detach"
+    open_with = partial(open_supervisor, runner=runner, provider_wait=provider_wait)
     async with AsyncExitStack() as stack:
         try:
-            recorded = open_supervisor(runner=runner, store=Store(store))
-            supervisor = await stack.enter_async_context(recorded)
+            supervisor = await stack.enter_async_context(open_with(store=Store(store)))
         except StoreError as error:
             # A home that is read-only, as in many containers, is no reason not to run.
             if detach or store is not None or os.environ.get(STORE_VARIABLE):
                 raise
             terminal.complain(f"this run is not recorded: {error}")
-            supervisor = await stack.enter_async_context(open_supervisor(runner=runner))
+            supervisor = await stack.enter_async_context(open_with())
         child = supervisor.spawn(task)
         interrupts.forward_to(supervisor)
         if progress is not None:

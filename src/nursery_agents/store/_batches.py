@@ -5,13 +5,14 @@ Everything here may block.
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 import attrs
 
 from .._values.identity import Identity
 from .._values.lifecycle import State, StopReason
+from .._values.outside_faults import find_outside_fault
 from .._values.usage import Usage
 from .._values.verdicts import JUDGED_BY_RESULT, is_verdict
 from ._database import StoreError, encode
@@ -79,12 +80,12 @@ def read_children(reader: Reader, name: str | None) -> list[BatchChild]:
     for owner, status_text, identity_text, has_result in rows:
         status = reader.make_row(owner, status_text).status
         identity = None if identity_text is None else reader.decode(identity_text, decode_identity)
-        has_verdict = _has_verdict(reader, status)
+        has_verdict = _has_verdict(reader, status, identity)
         children.append(BatchChild(owner, status, identity, bool(has_result), has_verdict))
     return children
 
 
-def _has_verdict(reader: Reader, status: ChildStatus) -> bool:
+def _has_verdict(reader: Reader, status: ChildStatus, identity: Identity | None) -> bool:
     """Whether a resume keeps the child's result.
 
     With a stop reason from a later version, the state decides. Completed work is kept. A failure
@@ -92,8 +93,19 @@ def _has_verdict(reader: Reader, status: ChildStatus) -> bool:
     """
     if status.stop_reason is StopReason.UNKNOWN:
         return status.state is State.COMPLETED
-    result = reader.result(status.id) if status.stop_reason in JUDGED_BY_RESULT else None
+    is_in_streak = identity is not None and identity.is_in_streak
+    needs_result = is_in_streak or status.stop_reason in JUDGED_BY_RESULT
+    result = reader.result(status.id) if needs_result else None
+    if is_in_streak and result is not None and find_outside_fault(result) is not None:
+        return False
     return is_verdict(status.stop_reason, status.summary, result)
+
+
+def write_identities(reader: Reader, identities: Mapping[str, Identity]) -> None:
+    """Replace the identities of stored children, which are given by their ids."""
+    for child, identity in identities.items():
+        query = "UPDATE identities SET identity = ? WHERE child = ?"
+        reader.execute(query, [encode(identity), child])
 
 
 def _batch_field(name: str | None) -> str:

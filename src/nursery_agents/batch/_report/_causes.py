@@ -1,6 +1,5 @@
 """Grouping failures by stop reason, and then by what their errors have in common."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Final
@@ -9,13 +8,10 @@ import attrs
 
 from ..._util.text import one_line
 from ..._values.lifecycle import State
+from ..._values.outside_faults import error_pattern
 from ._child import ChildEntry
 
 _MESSAGE_CHARS: Final = 200
-# A detail is a path or a word with a digit, such as a count, a time, a pid or a request's id.
-_DETAIL: Final = re.compile(r"[\w.~-]*/[\w./-]+|[\w.,-]*\d[\w.,-]*")
-# An HTTP status, an exit code or a signal is no detail, since that number is the cause.
-_CODE: Final = re.compile(r"(?:^|\b(?:status|HTTP|error):? )[45]\d\d\b|\b(?:code|signal) -?\d+")
 
 
 @attrs.frozen(kw_only=True)
@@ -73,6 +69,4 @@ def _message(child: ChildEntry) -> str:
 
 
 def _pattern(child: ChildEntry) -> str:
-    """Return the child's error without its details, so that similar errors compare equal."""
-    message = _message(child)
-    return " ".join([*_CODE.findall(message), _DETAIL.sub("#", message)])
+    return error_pattern(child.error.text)

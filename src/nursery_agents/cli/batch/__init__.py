@@ -40,6 +40,9 @@ _NEXT_STEPS: Final = {
     "budget_exceeded": f"To go on, raise the budget and {_GO_ON}.",
     "setup_error": f"Mend that, and {_GO_ON}.",
     "max_failures": f"To go on, {_GO_ON}, or with --retry-failed.",
+    "provider_error": f"Then {_GO_ON}.",
+    "provider_wait": f"Later, {_GO_ON}. To wait longer, add a time such as --provider-wait 8h.",
+    "repeated_failure": f"Mend that, and {_GO_ON}. If the rows are at fault, add --keep-going.",
 }
 
 

@@ -21,6 +21,7 @@ from ..._values import events
 from ..._workspace.worktrees import Repository, rescue_worktrees
 from ...runners import ChildRunner
 from ...store import Store
+from ..durations import parse_provider_wait
 from ..interrupts import Interrupts
 from ..terminal import Terminal
 from .flags import LimitFlags
@@ -77,6 +78,7 @@ class Execution:
                     runner=self.runner,
                     store=self.store,
                     budget=limits.budget,
+                    provider_wait=parse_provider_wait(limits.provider_wait),
                 ) as core:
                     supervisor = Supervisor(core)
                     nursery.start_soon(self._watch, supervisor, supervisor.events(), notes.clone())
@@ -104,6 +106,8 @@ class Execution:
             # Rows that wait for a retry, or for their turn in the output, count as well.
             limit=limits.jobs * (8 if self.map_options["ordered"] else 2),
             max_failures=limits.max_failures,
+            keep_going=limits.keep_going,
+            warns_of_blocks=False,  # The batch's last lines say why it has stopped.
             stop_on_setup_error=True,
             stop_on_store_error=True,
             **self.map_options,

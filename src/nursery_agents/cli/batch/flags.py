@@ -11,6 +11,7 @@ from ... import Budget, Model, Retries, Task, Worktree
 from ..._tools.json_limits import MAX_SCHEMA_CHARS, SCHEMA_LIMITS, OverLimitError
 from ...batch._recipe import COLUMNS, Recipe, WorktreeRecipe
 from ...batch._template import Template
+from ..durations import parse_provider_wait
 from ..exits import UsageError
 from ..flags import Repeated, TaskFlags, flag_for, split_names
 
@@ -36,9 +37,11 @@ class LimitFlags:
         task_max_tokens: Tokens for each task.
         task_max_turns: Model calls for each task.
         max_failures: Start no more after this many tasks have failed.
-        retries: How often a task starts afresh after trouble that may pass.
+        keep_going: Start more even after ten rows in a row have failed in the same way.
+        retries: How often a task is tried again after trouble that may pass.
         retry_on: The stop reasons to retry, separated by commas.
         fallback_model: The model for the next retry. May be repeated.
+        provider_wait: How long to wait out a rate limit, an outage or a usage limit, such as 8h.
     """
 
     jobs: Annotated[int, Parameter(alias="-j")] = 8
@@ -49,15 +52,18 @@ class LimitFlags:
     task_max_tokens: int | None = None
     task_max_turns: int | None = None
     max_failures: int | None = None
+    keep_going: bool = False
     retries: int | None = None
     retry_on: str | None = None
     fallback_model: Repeated = None
+    provider_wait: str = "15m"
 
     def check(self) -> None:
-        """Raise `UsageError` for a count that is too low."""
+        """Raise `UsageError` for a count that is too low, or a time that cannot be read."""
         for flag, count in (("--jobs", self.jobs), ("--max-failures", self.max_failures)):
             if count is not None and count < 1:
                 raise UsageError(f"{flag} must be at least 1")
+        parse_provider_wait(self.provider_wait)
 
     @property
     def budget(self) -> Budget:

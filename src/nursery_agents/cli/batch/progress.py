@@ -20,6 +20,7 @@ from ..text import describe_usage, printable
 
 _LABEL_CHARS: Final = 36
 _OTHER_LINES: Final = 5  # The lines of the screen that are not for running rows.
+_MOST_WAIT_LINES: Final = 3
 
 
 class _LiveRow(NamedTuple):
@@ -29,6 +30,10 @@ class _LiveRow(NamedTuple):
     status: str
     since: float | None  # When the attempt began. None while the child is queued.
     cost: float
+
+    @property
+    def says_what_it_waits_for(self) -> bool:
+        return self.status.startswith("waiting for ")
 
 
 class BatchProgress:
@@ -152,10 +157,17 @@ class BatchProgress:
             (f"{bad:,} failed or stopped", "red" if bad else ""),
             f", {len(running):,} running, {max(total - done - len(running), 0):,} waiting",
         )
-        return Group(top, counts, self._children(running))
+        waits = Counter(
+            row.status for row in live if row.since is None and row.says_what_it_waits_for
+        )
+        wait_lines = [
+            Text(printable(f"{count:,} {status}"), "yellow", no_wrap=True)
+            for status, count in waits.most_common(_MOST_WAIT_LINES)
+        ]
+        return Group(top, counts, *wait_lines, self._children(running, len(wait_lines)))
 
-    def _children(self, running: list[_LiveRow]) -> Table:
-        room = max(self._console.height - _OTHER_LINES, 1)
+    def _children(self, running: list[_LiveRow], more_lines: int) -> Table:
+        room = max(self._console.height - _OTHER_LINES - more_lines, 1)
         now = time.time()
         table = Table.grid(padding=(0, 2), expand=True)
         table.add_column(no_wrap=True, max_width=self._console.width // 2)
