@@ -10,6 +10,7 @@ import trio
 from nursery_agents import (
     Budget,
     ChildFinishedError,
+    Continued,
     Forked,
     Persistent,
     Task,
@@ -18,6 +19,8 @@ from nursery_agents import (
     events,
     open_supervisor,
 )
+from nursery_agents._child import provider_use
+from nursery_agents._supervisor import waiting
 from nursery_agents._util.services import open_services
 from nursery_agents.runners import Launch, SdkRunner, Settled, SubprocessRunner
 from nursery_agents.runners._pi import protocol_agent
@@ -270,3 +273,51 @@ async def test_a_system_prompt_is_added_once(oldest_pi, kind):
 
 async def test_without_a_key_the_prompt_is_rejected(oldest_pi, kind):
     assert (await run_one(kind(oldest_pi.command))).stop_reason == "prompt_rejected"
+
+
+@SAMPLED_ON_A_HOST
+async def test_each_call_is_admitted_and_a_conversation_goes_on(open_runner, tmp_path):
+    """The agent's own retry of the refused call would come too early, and so is not made."""
+    asked = []
+
+    def script(request):
+        asked.append((request.turn, len(request.user_messages)))
+        if request.turn == 0:
+            return Call("bash", {"command": "echo x >> f; cat f"}, output="x\n")
+        if len(request.user_messages) == 1:
+            return HttpError(429, "Rate limit reached. Please try again in 1000s.")
+        return "".join(request.tool_results)
+
+    async with open_runner(script) as runner:
+        async with open_supervisor(runner=runner, store=tmp_path / "store.db") as supervisor:
+            refused = await supervisor.run("task")
+        async with open_supervisor(runner=runner, store=tmp_path / "store.db") as supervisor:
+            continued = await supervisor.run(Task("more", context=Continued(refused.id)))
+    assert (refused.provider_error.kind, continued.value) == ("rate_limit", "x\n")
+    assert asked == [(0, 1), (1, 1), (1, 2)]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("is_persistent", [False, True])
+async def test_a_child_goes_on_after_a_wait(open_runner, is_persistent, monkeypatch):
+    for module in (provider_use, waiting):
+        monkeypatch.setattr(module, "SHORT_PAUSE", 0)
+    limit = HttpError(429, "Rate limit reached. Please try again in 4s.")
+    asked = []
+
+    def script(request):
+        asked.append(request.turn)
+        if len(asked) in (1, 3):
+            return limit
+        if request.turn == 0:
+            return Call("bash", {"command": "echo x >> f; cat f"}, output="x\n")
+        return f"{request.prompt} {request.user_messages.count('task')} {request.tool_results}"
+
+    task = Task("task", **({"context": Persistent("s")} if is_persistent else {}))
+    async with (
+        open_runner(script) as runner,
+        open_supervisor(runner=runner, provider_wait=3600) as supervisor,
+    ):
+        result = await supervisor.run(task)
+    assert (result.value, asked) == ("task 1 ('x\\n',)", [0, 0, 1, 1])
+    assert (states(result).count("queued"), len(result.attempts)) == (3, 1)

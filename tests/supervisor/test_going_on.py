@@ -6,9 +6,19 @@ from pathlib import Path
 import pytest
 import trio
 
-from nursery_agents import Budget, Persistent, Retries, Task, Timeouts, Worktree, events
+from nursery_agents import (
+    Budget,
+    Continued,
+    Persistent,
+    Retries,
+    Task,
+    Timeouts,
+    Worktree,
+    events,
+    open_supervisor,
+)
 from nursery_agents.runners import SdkRunner
-from nursery_agents.testing import Call, HttpError, Reply
+from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner
 from tests.pi.set_up import HOST, PROCESS, extended, on_both, set_models, write
 from tests.support import (
     PIXEL,
@@ -18,6 +28,7 @@ from tests.support import (
     git,
     open_fifo,
     read_until,
+    recall,
     states,
     subagent,
     submit,
@@ -241,7 +252,7 @@ async def test_a_summary_that_is_refused_is_waited_for(waiting, clock, context):
         return next(summaries, "THE SUMMARY") if is_for_summary(request) else next(replies)
 
     task = Task("task", **({"context": Persistent("s")} if context == "persistent" else {}))
-    async with waiting(script, settings=COMPACTING) as (supervisor, model):
+    async with waiting(script, settings=COMPACTING) as (supervisor, _):
         child = supervisor.spawn(task)
         await wait_out(child, clock)
     assert (child.result.value, Path("f").read_text()) == ("Done.", "x\n")
@@ -257,13 +268,13 @@ async def test_a_prompt_is_not_lost_behind_the_summary_of_its_session(waiting, c
             return next(summaries, "THE SUMMARY")
         if request.user_messages == ("first",):
             return [APPEND, Reply("Done.", input_tokens=FULL)]
-        return request.user_messages[-1]
+        return "Got it." if "second" in request.user_messages else "Lost it."
 
     async with waiting(script, settings=COMPACTING) as (supervisor, _):
         await supervisor.run(Task("first", context=Persistent("s")))
         child = supervisor.spawn(Task("second", context=Persistent("s")))
         await wait_out(child, clock)
-    assert child.result.value == "second"
+    assert child.result.value == "Got it."
 
 
 @on_both()
@@ -323,3 +334,44 @@ async def test_a_cancelled_wait_ends_at_once_and_names_the_trouble(waiting):
     result = child.result
     assert (result.stop_reason, result.provider_error.kind) == ("cancelled", "rate_limit")
     assert (states(result)[-2:], len(model.requests)) == (["queued", "cancelled"], 2)
+
+
+def refusal_of_all(seconds):
+    """Return a refusal that the agent does not retry, and that holds for every child."""
+    return HttpError(400, f"You have hit your ChatGPT usage limit. Try again in {seconds}s.")
+
+
+@pytest.mark.usefixtures("repository")
+async def test_a_retry_that_starts_afresh_may_wait_before_its_start(clock):
+    refusals = iter([refusal_of_all(PAUSE + 600)])
+    verdicts = iter([False, True])
+
+    def script(request):
+        return next(refusals, "Done.") if request.prompt == "other" else [APPEND, "Done."]
+
+    async def verify(work):
+        return next(verdicts)
+
+    retries = Retries(1, on=["verify_failed"], delay=PAUSE)
+    task = Task("task", worktree=Worktree(), verify=verify, verify_tries=1, retries=retries)
+    async with open_supervisor(runner=ScriptedRunner(script), provider_wait=DAY) as supervisor:
+        child = supervisor.spawn(task)
+        await until(child, events.Diagnostic)
+        await until_waiting(supervisor.spawn("other"))
+        clock.jump(2 * PAUSE)
+        await until_waiting(child)
+        clock.jump(1000)
+    assert (child.result.value, len(child.result.attempts)) == ("Done.", 2)
+
+
+async def test_a_continued_task_keeps_its_prompt_if_its_first_call_has_to_wait(clock):
+    refusals = iter([refusal_of_all(PAUSE)])
+
+    def script(request):
+        return next(refusals, recall(request)) if request.turn else "Done."
+
+    async with open_supervisor(runner=ScriptedRunner(script), provider_wait=DAY) as supervisor:
+        first = await supervisor.run("first")
+        child = supervisor.spawn(Task("second", context=Continued(first.id)))
+        await wait_out(child, clock)
+    assert child.result.value == "first|second"

@@ -1,5 +1,6 @@
 // Holds each model call until the supervisor admits it, and tells the supervisor what it needs in
 // order to go on after a refusal: the provider's response, and the conversation.
+import { once } from "node:events";
 
 // Only these headers of a refusal say when to try again. Other headers may have secrets.
 const TIMING_HEADER = /retry|rate-?limit|reset|^x-codex-(primary|secondary)-|^date$/;
@@ -11,6 +12,7 @@ const ENVELOPE_BYTES = 300;
 export function holdCalls(pi, config, { ask, tell }) {
   let hasReply = false;
   let isWarming = false;
+  let summarySignal; // This aborts the summary that is under way, if any.
   let sent = { session: undefined, count: 0 };
 
   // Send the session's new entries, and return whether there were any.
@@ -40,13 +42,19 @@ export function holdCalls(pi, config, { ask, tell }) {
     const question = { kind: "pause", name, isOptional: isWarming };
     isWarming = false;
     // Pi makes the call even if this handler throws. Only an abort keeps the call back.
-    await ask(question, ctx.signal, ctx).catch(() => ctx.abort());
+    const summary = question.isOptional ? undefined : summarySignal;
+    await ask(question, summary ?? ctx.signal, ctx).catch(async () => {
+      ctx.abort();
+      // Older versions of Pi abort a summary only when the session ends.
+      if (summary && !summary.aborted) await once(summary, "abort");
+    });
   });
 
   // Each of these events comes just before a call, and so tells what the call is for.
   for (const event of ["cache_warming_decision", "turn_start", "session_before_compact"]) {
-    pi.on(event, () => {
+    pi.on(event, ({ signal }) => {
       isWarming = event === "cache_warming_decision";
+      if (!isWarming) summarySignal = event === "session_before_compact" ? signal : undefined;
     });
   }
 
