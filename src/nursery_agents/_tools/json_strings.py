@@ -49,6 +49,7 @@ class _Reader:
     def __init__(self, schema: LinkedSchema, size: int) -> None:
         self._outlook = _Outlook(schema)
         self._size = size
+        self._decoder = json.JSONDecoder(parse_float=_finite_number, parse_constant=_finite_number)
 
     def read(self, value: Any, choices: _Choices, depth: int) -> Any:
         if not choices:
@@ -73,7 +74,7 @@ class _Reader:
         if not self._outlook.allows(choices, "array" if opening[0][-1] == "[" else "object"):
             return text
         try:
-            value = json.loads(text, parse_float=_finite_number, parse_constant=_finite_number)
+            value = self._decoder.decode(text)
         except ValueError:
             return text
         except RecursionError:
