@@ -4,7 +4,9 @@ import csv
 import fcntl
 import os
 import shutil
+import sqlite3
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -71,6 +73,17 @@ async def test_it_resumes_from_its_base_and_its_worktree_is_rescued(model):
         0,
         ["out.csv", "repository", "state"],
     )
+
+
+async def test_a_row_that_ran_out_of_credit_is_no_verdict(model):
+    words = ["scripted error", "Your credit balance is too low"]
+    with closing(sqlite3.connect(PLACE / "state/nursery-agents/store.db")) as store, store:
+        store.execute("UPDATE children SET status = replace(status, ?, ?)", words)
+        store.execute("UPDATE results SET result = replace(result, ?, ?)", words)
+    async with model(edit) as served:
+        code, _, _ = await cli(*ARGUMENTS, "--resume")
+    asked = [request.prompt[5] for request in served.requests if not request.turn]
+    assert (code, asked) == (0, ["d", "e", "f", "c"])
 
 
 @pytest.mark.parametrize("has_unsaved_files", [False, True])
