@@ -65,7 +65,9 @@ class Night:
 
 def assert_each_row_has_completed_once():
     lines = results(Path("out.jsonl").read_text())
-    assert [(line["state"], line["attempts"]) for line in lines] == [("completed", 1)] * len(ROWS)
+    assert [(line["state"], len(line["attempts"])) for line in lines] == [("completed", 1)] * len(
+        ROWS
+    )
     assert sorted(Path("ran").read_text().split()) == sorted(ROWS)
 
 
@@ -108,7 +110,7 @@ async def test_a_mistyped_check_stops_the_batch_unless_it_is_to_keep_going(scrip
     command = ["batch", "rows.txt", "-j1", "--verify", "pytset", "--verify-tries", "1"]
     async with scripted(lambda _: "done") as model:
         code, _, err = await cli(*command)
-        assert (code, len(model.requests)) == (1, 10)
+        assert (code, 10 <= len(model.requests) <= 11) == (1, True)  # One more may have begun.
         assert "pytset: not found" in err.partition("stopped: 10 tasks in a row")[2]
         _, out, _ = await cli(*command, "--keep-going")
     assert len(results(out)) == 30

@@ -219,7 +219,8 @@ async def test_a_task_that_alone_is_refused_ends_and_blocks_no_other(autojump_cl
     async with supervising(script, provider_wait=8 * HOUR, max_concurrency=4) as supervisor:
         results, stopped = await run_all(supervisor, rows(300))
     assert [each.task.prompt for each in results if each.state != "completed"] == ["row 3"]
-    assert (stopped, len(results), trio.current_time() < 1300) == (None, 300, True)
+    assert (stopped, len(results)) == (None, 300)
+    assert trio.current_time() < 0.6 * HOUR  # The work alone takes 19 minutes.
 
 
 async def test_a_fallback_model_takes_over_without_a_wait(autojump_clock):

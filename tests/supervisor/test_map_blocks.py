@@ -122,7 +122,7 @@ async def test_ten_in_a_row_with_a_wording_that_nobody_knows_stop_only_their_mod
 
     results, stopped, _ = await run_all(script, mixed(200), jobs=1)
     assert count_states(results) == {"completed": 100, "failed": 10}
-    assert (stopped.reason, "piggy bank" in stopped.message) == ("repeated_failure", True)
+    assert (stopped.reason, "piggy bank" in stopped.message) == ("failure_streak", True)
 
 
 async def test_keep_going_runs_all():

@@ -115,7 +115,7 @@ class Blocks:
                     f"{STREAK} tasks in a row with the same {shared} have failed in the same way: "
                     f"{result.stop_reason}: {_quote(result)}"
                 )
-                self._block(Stop("repeated_failure", message), turn.key)
+                self._block(Stop("failure_streak", message), turn.key)
             return
 
     def _block(self, stop: Stop, narrowest: Key, *others: Key) -> None:

@@ -22,7 +22,7 @@ class Stop:
         reason: "budget_exceeded", "max_failures", "setup_error" and "shutdown" stop all tasks. The
             other reasons stop only the tasks that share the cause. "provider_error" is a lack of
             credit, a bad key or an unknown model. "provider_wait" is trouble that outlasts the
-            allowed wait. "repeated_failure" is ten tasks in a row that failed in the same way.
+            allowed wait. "failure_streak" is ten tasks in a row that failed in the same way.
         message: The reason, for a person to read. Each of several causes has a line.
     """
 
@@ -33,7 +33,7 @@ class Stop:
         "shutdown",
         "provider_error",
         "provider_wait",
-        "repeated_failure",
+        "failure_streak",
     ]
     message: str
 

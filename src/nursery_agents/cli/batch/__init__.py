@@ -42,7 +42,7 @@ _NEXT_STEPS: Final = {
     "max_failures": f"To go on, {_GO_ON}, or with --retry-failed.",
     "provider_error": f"Then {_GO_ON}.",
     "provider_wait": f"Later, {_GO_ON}. To wait longer, add a time such as --provider-wait 8h.",
-    "repeated_failure": f"Mend that, and {_GO_ON}. If the rows are at fault, add --keep-going.",
+    "failure_streak": f"Mend that, and {_GO_ON}. If the rows are at fault, add --keep-going.",
 }
 
 
