@@ -4,8 +4,9 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 OLDEST_PI := 0.82.1
 NEWEST_PI := 1.11.0
 OXLINT := oxlint@1
+REAL_MODEL := .venv/real-model
 
-.PHONY: demo test test-all test-browser test-git test-kills bench verify lint check-typing check-install
+.PHONY: demo test test-all test-browser test-git test-kills test-real-model bench verify lint check-typing check-install
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -45,6 +46,19 @@ test-git: .venv/group-test
 test-kills: .venv/group-test
 	$(BIN)/nursery-agents install-pi
 	$(BIN)/python -m pytest tests/workspace/kills.py $(ARGS)
+
+# CI leaves this out. The first run downloads llama.cpp from conda-forge, and a model of 270 MB.
+test-real-model: .venv/group-test $(REAL_MODEL)/smol.gguf $(REAL_MODEL)/llama/bin/llama-server
+	$(BIN)/nursery-agents install-pi
+	REAL_MODEL_FOLDER="$(CURDIR)/$(REAL_MODEL)" $(BIN)/python -m pytest tests/real_model/llama_cpp.py $(ARGS)
+
+$(REAL_MODEL)/smol.gguf: tests/real_model/convert.py | .venv/ready
+	$(PYTHON) -m venv --without-pip $(REAL_MODEL)/converter
+	$(PIP) --python $(REAL_MODEL)/converter install --group real-model
+	$(REAL_MODEL)/converter/bin/python $< $@
+
+$(REAL_MODEL)/llama/bin/llama-server: | .venv/ready
+	$(BIN)/python -P src/nursery_agents/pi/conda_forge.py "$(CURDIR)/$(REAL_MODEL)/llama" 'llama.cpp * cpu*'
 
 # ARGS may name rows, and `--quick` makes it a smoke test.
 bench: .venv/group-bench
