@@ -6,12 +6,22 @@ from pathlib import Path
 
 import psutil
 import pytest
+import trio
 
 from nursery_agents import Budget, Continued, Model, Persistent, Retries, Task, open_supervisor
 from nursery_agents.runners import AutoRunner
-from nursery_agents.testing import Call, HttpError, open_scripted_model
+from nursery_agents.testing import Call, HttpError, Reply, open_scripted_model
 from tests.command_line import cli, results
-from tests.pi.set_up import HOST, PROCESS, assert_refused, extended, on_both, set_models, write
+from tests.pi.set_up import (
+    HOST,
+    PROCESS,
+    assert_refused,
+    extended,
+    on_both,
+    set_models,
+    set_settings,
+    write,
+)
 from tests.ray_cluster import ON_RAY
 from tests.support import (
     NEWEST,
@@ -21,6 +31,7 @@ from tests.support import (
     by_prompt,
     hanging,
     obey,
+    read_until,
     real_pi,
     relay,
     subagent,
@@ -160,7 +171,7 @@ async def test_what_pi_would_leave_out_is_refused(pi, kind):
         result = await supervisor.run(Task("task", model=model, thinking="high"))
         assert_refused(result, "leave the temperature out")
         result = await supervisor.run(Task("task", model=Model("nobody/qwen", api_key="key")))
-        assert "nobody" in result.error
+        assert_refused(result, "nobody")
         free = served_by(server, api="anthropic-messages")
         result = await supervisor.run(Task("task", model=free, budget=Budget(cost=1)))
         assert_refused(result, "has no price", "no_price")
@@ -287,3 +298,56 @@ async def test_the_command_line_reaches_a_server_and_resumes_across_a_change_of_
     first, second = server.requests
     assert settings_of(first) == ("lab/big", 0, 99)
     assert second.max_output_tokens < 9000
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("kind", [PROCESS, HOST])
+async def test_a_summary_is_made_with_the_tasks_key_and_is_not_held_to_the_reply_limit(pi, kind):
+    def script(request):
+        if not request.tools:
+            return "A summary."
+        return "done" if request.turn else Reply("word " * 400, input_tokens=195_000)
+
+    async with open_anthropic(pi, kind, script) as (supervisor, server):
+        set_settings(server.agent_dir / "settings.json", compaction={"keepRecentTokens": 1})
+        model = Model(CLAUDE, api_key=server.api_key, max_output_tokens=700)
+        async with supervisor.conversation(model=model, thinking="off") as conversation:
+            for prompt in ("one", "two"):
+                assert (await conversation.send(prompt).wait()).value
+    summaries = [each for each in server.requests if not each.tools]
+    assert server.requests[0].max_output_tokens == 700
+    assert summaries
+    assert all(each.max_output_tokens != 700 for each in summaries)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("kind", [PROCESS, HOST])
+async def test_a_server_needs_no_key_gets_none_of_the_users_and_may_think(pi, kind, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "the-users-own-key-1")
+    [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    url = f"http://127.0.0.1:{listener.socket.getsockname()[1]}/v1"
+    runner = kind(pi.command, env={"NO_PROXY": "127.0.0.1"})
+    async with listener, open_supervisor(runner=runner) as supervisor:
+        model = Model("qwen", base_url=url, max_output_tokens=77)
+        child = supervisor.spawn(Task("task", model=model, thinking="high"))
+        async with await listener.accept() as stream:
+            request = await read_until(stream, '"reasoning_effort":"high"')
+            child.cancel()
+    assert b"the-users-own-key-1" not in request
+    assert b'"max_tokens":77' in request  # Ollama knows the limit by no other name.
+    assert b'"role":"system"' in request
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("kind", [PROCESS, HOST])
+async def test_a_key_does_not_go_to_another_provider_that_lists_the_same_name(pi, kind):
+    async with open_anthropic(pi, kind, lambda request: request.model) as (supervisor, server):
+        reseller = {"baseUrl": server.base_url, "api": "anthropic-messages", "apiKey": "other"}
+        providers = {
+            "anthropic": {"baseUrl": server.base_url},
+            "reseller": {**reseller, "models": [{"id": CLAUDE}]},
+        }
+        write(server.agent_dir / "models.json", {"providers": providers})
+        (server.agent_dir / "auth.json").unlink()
+        result = await supervisor.run(Task("task", model=Model(CLAUDE, api_key=server.api_key)))
+    assert (result.value, result.model) == ("claude-haiku-4-5", CLAUDE)

@@ -122,8 +122,9 @@ class Model:
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
         if self.base_url is None:
-            for name in options_of(self).keys() & {"api", "context_window", "cost"}:
-                raise ValueError(f"{name} describes a server, so it goes with base_url")
+            misplaced = options_of(self).keys() & {"api", "context_window", "cost"}
+            if misplaced:
+                raise ValueError(f"{min(misplaced)} describes a server, so it goes with base_url")
         if self.api_key is not None and provider_of(self) is None:
             raise ValueError(
                 "a key belongs to one provider, so name the model as provider/id, or give base_url"

@@ -41,7 +41,7 @@ export function applyModel(pi, config, ask) {
 async function setUp(config, ctx, ask) {
   // Pi has no public way for an extension to put a key ahead of a login, as `--api-key` does.
   const { runtime } = ctx.modelRegistry;
-  addSettings(runtime, config);
+  addSettings(runtime, config, ctx.sessionManager.getSessionId());
   const provider = runtime.getProvider(ctx.model?.provider);
   if (!provider) return undefined; // Pi explains that it has no model.
   if (config.provider && provider.id.toLowerCase() !== config.provider) {
@@ -61,7 +61,7 @@ async function setUp(config, ctx, ask) {
   return undefined;
 }
 
-function addSettings(runtime, { temperature, maxTokens }) {
+function addSettings(runtime, { temperature, maxTokens }, sessionId) {
   if (!isSet(temperature) && !isSet(maxTokens)) return;
   const stream = runtime.streamSimple.bind(runtime);
   runtime.streamSimple = (model, context, options) => {
@@ -71,8 +71,10 @@ function addSettings(runtime, { temperature, maxTokens }) {
       // A temperature in `models.json` would otherwise come first.
       changed.samplingParams = { ...changed.samplingParams, temperature };
     }
-    // A call that has a limit already is for a summary, or warms a cache.
-    if (isSet(maxTokens)) changed.maxTokens ??= Math.min(maxTokens, model.maxTokens || Infinity);
+    // A call for a summary has another id, and a call that warms a cache has a limit already.
+    if (isSet(maxTokens) && changed.sessionId === sessionId) {
+      changed.maxTokens ??= Math.min(maxTokens, model.maxTokens || Infinity);
+    }
     return stream(model, context, changed);
   };
 }
@@ -89,7 +91,8 @@ async function resolveWithoutLogin(provider, variables) {
     if (variables.includes(name)) read.add(name);
     return read.has(name) || !KEY_VARIABLE.test(name) ? process.env[name] : undefined;
   };
-  const input = { ctx: { env, fileExists: async () => false }, signal: new AbortController().signal };
+  const { signal } = new AbortController();
+  const input = { ctx: { env, fileExists: async () => false }, signal };
   // A key in `models.json` may name a variable that is not set, which is an error only here.
   const found = await provider.auth.apiKey?.resolve(input).catch(() => undefined);
   return { auth: found?.auth, names: found ? [...read] : [] };
@@ -97,7 +100,7 @@ async function resolveWithoutLogin(provider, variables) {
 
 // Each API has the settings either at the top of its request, or in an object there.
 function missingSetting({ temperature, maxTokens }, payload) {
-  const holders = [payload, ...Object.values(payload)].filter((each) => each && isObject(each));
+  const holders = [payload, ...Object.values(payload)].filter(isObject);
   const fields = holders.flatMap(Object.entries).filter(([, value]) => isSet(value));
   if (isSet(temperature) && !fields.some(([name]) => name === "temperature")) return "temperature";
   if (isSet(maxTokens) && !fields.some(([name]) => OUTPUT_LIMIT.test(name))) return "replyLimit";
@@ -105,7 +108,7 @@ function missingSetting({ temperature, maxTokens }, payload) {
 }
 
 function isObject(value) {
-  return typeof value === "object" && !Array.isArray(value);
+  return isSet(value) && typeof value === "object" && !Array.isArray(value);
 }
 
 function isSet(value) {

@@ -14,6 +14,8 @@ from .._values.task import Task
 # Pi has these defaults for a model in `models.json`, and none for a model from an extension.
 _CONTEXT_WINDOW: Final = 128_000
 _MAX_OUTPUT_TOKENS: Final = 16_384
+# A summary of the conversation may be this long, however low the limit on a reply is.
+_SUMMARY_TOKENS: Final = 4096
 
 
 def required_provider(task: Task[object]) -> str | None:
@@ -70,7 +72,7 @@ def _server(model: Model, thinking: str | None) -> dict[str, Any]:
             "cacheWrite": prices.get("cache_write", prices["input"]),
         },
         "contextWindow": model.context_window or _CONTEXT_WINDOW,
-        "maxTokens": model.max_output_tokens or _MAX_OUTPUT_TOKENS,
+        "maxTokens": max(model.max_output_tokens or _MAX_OUTPUT_TOKENS, _SUMMARY_TOKENS),
     }
     host = urlsplit(model.base_url or "").hostname or ""
     if model.api == "openai-completions" and not host.endswith((".openai.com", ".azure.com")):
