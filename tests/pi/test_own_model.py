@@ -171,7 +171,7 @@ async def test_what_pi_would_leave_out_is_refused(pi, kind):
         result = await supervisor.run(Task("task", model=model, thinking="high"))
         assert_refused(result, "leave the temperature out")
         result = await supervisor.run(Task("task", model=Model("nobody/qwen", api_key="key")))
-        assert_refused(result, "nobody")
+        assert 'Unknown provider "nobody"' in result.error
         free = served_by(server, api="anthropic-messages")
         result = await supervisor.run(Task("task", model=free, budget=Budget(cost=1)))
         assert_refused(result, "has no price", "no_price")
