@@ -63,7 +63,9 @@ async def test_lasting_trouble_stops_one_provider_with_one_message(words, as_inp
         "provider_error",
         True,
     )
-    assert [stopped.message in each for each in caplog.messages] == [True]
+    [warning] = caplog.messages
+    assert (words in warning, LASTING[words].message in warning) == (True, False)
+    assert LASTING[words].message in stopped.message
     assert "\n" not in stopped.message
 
 

@@ -18,6 +18,7 @@ from .map_streaks import STREAK, Streaks, Turn
 Turns: TypeAlias = Mapping[Culprit, list[Turn]]
 
 _QUOTED_CHARS: Final = 400
+_BEFORE_QUOTE: Final = ". The error was: "
 _WHAT_TO_DO: Final = {
     "no_credit": "{provider} has no credit left. Add credit, or name another model",
     "auth": "{provider} has no key that works. Give a key, or log in again",
@@ -89,7 +90,7 @@ class Blocks:
             if needs.fallbacks and not all(map(_would_recur, result.attempts)):
                 return  # The task's first model may serve the next task.
             advice = _WHAT_TO_DO[error.kind].format(provider=name)
-            stop = Stop("provider_error", f"{advice}. The error was: {_quote(result)}")
+            stop = Stop("provider_error", advice + _quote(result))
         else:
             return
         if error.kind == "no_such_model":
@@ -112,8 +113,8 @@ class Blocks:
             if not self._keeps_going and self.reason_to_block(needs) is None:
                 shared = "settings" if fault.culprit == "start" else fault.culprit
                 message = (
-                    f"{STREAK} tasks in a row with the same {shared} have failed in the same way: "
-                    f"{result.stop_reason}: {_quote(result)}"
+                    f"{STREAK} tasks in a row with the same {shared} have failed in the same way, "
+                    f"with {result.stop_reason}{_quote(result)}"
                 )
                 self._block(Stop("failure_streak", message), turn.key)
             return
@@ -133,4 +134,9 @@ def _would_recur(attempt: Attempt) -> bool:
 
 
 def _quote(result: Result[Any]) -> str:
-    return one_line(result.error or "", _QUOTED_CHARS)
+    return _BEFORE_QUOTE + one_line(result.error or "", _QUOTED_CHARS)
+
+
+def without_quote(stop: Stop) -> str:
+    """Return a block's message without the child's error, which may quote a private prompt."""
+    return stop.message.partition(_BEFORE_QUOTE)[0]

@@ -15,7 +15,7 @@ from .._values.lifecycle import State
 from .._values.task import Task
 from .core import SupervisorCore
 from .map_backlogs import Backlogs
-from .map_blocks import Blocks, Turns
+from .map_blocks import Blocks, Turns, without_quote
 from .map_needs import Needs, NeedsFinder
 from .map_policy import MapOptions, StopPolicy
 from .map_results import Promise, ResultQueue, Stop
@@ -131,7 +131,7 @@ class MapChildren:
 
     def _enforce_block(self, stop: Stop) -> None:
         if self._options.warns_of_blocks:
-            LOG.warning("a map starts no more of some tasks: %s", stop.message)
+            LOG.warning("a map starts no more of some tasks: %s", without_quote(stop))
         self._policy.note_block(stop)
         for child, needs in list(self._live.items()):
             if self._blocks.reason_to_block(needs) is stop:

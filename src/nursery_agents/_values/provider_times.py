@@ -26,7 +26,9 @@ _SECONDS_BY_INITIAL: Final = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _DELAY_IN_WORDS: Final = re.compile(
     rf"(?:(?:try again|retry|resets?) (?:in|after)|please wait) (?:~|about )?({_DURATION})"
 )
-_DATE_IN_WORDS: Final = re.compile(r"regain access on (\d{4}-\d\d-\d\d) at (\d\d:\d\d(?::\d\d)?) utc")
+_DATE_IN_WORDS: Final = re.compile(
+    r"regain access on (\d{4}-\d\d-\d\d) at (\d\d:\d\d(?::\d\d)?) utc"
+)
 _REMAINING: Final = re.compile(r"rate-?limit.{0,40}-remaining")
 
 
