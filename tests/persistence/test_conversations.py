@@ -54,15 +54,17 @@ def run_each_prompt_once(request):
 @on_both(sample=HOST)
 async def test_each_continued_task_has_a_copy_of_its_own(pi, kind):
     Path("sub").mkdir()
-    long = "yes 😀 | head -c 45000"  # This is more than a supervisor holds in memory.
-    async with pi.open(run_each_prompt_once, kind=kind) as (supervisor, model):
+    # This output is more than a supervisor holds in memory, and Pi has to send it in pieces.
+    long = "printf 'x😀%.0s' $(seq 9000)"
+    options = {"kind": kind, "max_line_bytes": 100_000}
+    async with pi.open(run_each_prompt_once, **options) as (supervisor, model):
         first = await supervisor.run(Task(long, cwd="sub"))
         left = supervisor.spawn(Task("touch left", context=Continued(first.id)))
         right = await supervisor.run(Task("touch right", context=Continued(first.id), cwd="."))
         last = await supervisor.run(Task("true", context=Continued(right.id)))
     assert (left.result.value, last.value) == (f"{long}|touch left", f"{long}|touch right|true")
     assert (Path("sub/left").exists(), Path("right").exists()) == (True, True)
-    assert model.requests[-1].tool_results[0] == model.requests[1].tool_results[0]
+    assert model.requests[-1].tool_results[0] == "x😀" * 9000
     assert (last.context, last.task.continued_from) == ("continued", right.id)
 
 
