@@ -260,8 +260,8 @@ async def test_a_summary_that_is_refused_is_waited_for(waiting, clock, context):
 
 @only_extended
 async def test_a_prompt_is_not_lost_behind_the_summary_of_its_session(waiting, clock):
-    """Pi summarises a full session before it adds the prompt, and here has to wait for that."""
-    summaries = iter([HttpError(400), LIMIT])
+    """The summary holds up the next task, which needs the room, and not the task that is done."""
+    summaries = iter([LIMIT])
 
     def script(request):
         if is_for_summary(request):
@@ -271,7 +271,7 @@ async def test_a_prompt_is_not_lost_behind_the_summary_of_its_session(waiting, c
         return "Got it." if "second" in request.user_messages else "Lost it."
 
     async with waiting(script, settings=COMPACTING) as (supervisor, _):
-        await supervisor.run(Task("first", context=Persistent("s")))
+        (await supervisor.run(Task("first", context=Persistent("s")))).check()
         child = supervisor.spawn(Task("second", context=Persistent("s")))
         await wait_out(child, clock)
     assert child.result.value == "Got it."

@@ -12,6 +12,7 @@ const ENVELOPE_BYTES = 300;
 export function holdCalls(pi, config, { ask, tell }) {
   let hasReply = false;
   let isWarming = false;
+  let isSettling = false;
   let summarySignal; // This aborts the summary that is under way, if any.
   let sent = { session: undefined, count: 0 };
 
@@ -55,6 +56,17 @@ export function holdCalls(pi, config, { ask, tell }) {
     pi.on(event, ({ signal }) => {
       isWarming = event === "cache_warming_decision";
       if (!isWarming) summarySignal = event === "session_before_compact" ? signal : undefined;
+    });
+  }
+
+  // Pi summarises a full conversation after its last answer. To wait for that call, or to be
+  // refused it, would hold up or fail work that is done. Pi does the same before the next prompt.
+  pi.on("session_before_compact", ({ reason, willRetry }) =>
+    isSettling && reason !== "manual" && !willRetry ? { cancel: true } : undefined,
+  );
+  for (const event of ["agent_start", "agent_end", "agent_settled"]) {
+    pi.on(event, () => {
+      isSettling = event === "agent_end";
     });
   }
 
