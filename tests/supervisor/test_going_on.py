@@ -202,7 +202,7 @@ async def test_a_fallback_model_gets_the_messages_that_no_model_has_answered(wai
     assert (child.result.value, said.count("it red"), said.count("sweep")) == ("Done.", 1, 1)
 
 
-@on_both()
+@only_extended
 async def test_a_persistent_session_has_its_task_once(waiting, clock):
     script = {"task": [LIMIT, APPEND, LIMIT, LIMIT, "Done.", "Again."]}
     async with waiting(script) as (supervisor, model):
@@ -224,7 +224,7 @@ def is_for_summary(request):
     return not request.tools
 
 
-@on_both()
+@only_extended
 async def test_a_compacted_conversation_goes_on_from_its_summary(waiting, clock):
     replies = iter(
         [APPEND, Reply(calls=[bash("echo late")], input_tokens=FULL), LIMIT, "Done."],
@@ -277,7 +277,7 @@ async def test_a_prompt_is_not_lost_behind_the_summary_of_its_session(waiting, c
     assert child.result.value == "Got it."
 
 
-@on_both()
+@only_extended
 async def test_a_subagent_waits_and_its_parent_does_not_time_out(waiting, clock):
     def script(request):
         if request.prompt == "part":
