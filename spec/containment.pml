@@ -286,7 +286,7 @@ end:
   :: atomic { is_alive(Wrapper) && (born & ~living & set_of(Pi)) ->
        step(Wrapper, "exits, as Pi has"); die(set_of(Wrapper)) }
 
-  /* src/nursery_agents/pi/invocation.py prepare:121 `"--nursery-agents-task"` */
+  /* src/nursery_agents/pi/invocation.py prepare:125 `"--nursery-agents-task"` */
   :: atomic { is_alive(Pi) && prompted && !accepted ->
        step(Pi, "takes the task"); took_the_task = took_the_task | set_of(Pi) }
 
@@ -297,7 +297,7 @@ end:
        has_stdin = has_stdin | (SHARES_STDIN -> set_of(Descendant) : 0);
        has_flag = has_flag | (TASK_IN_ENVIRONMENT -> set_of(Descendant) : 0) }
 
-  /* tests/pi/test_real_pi.py test_a_pi_that_the_agent_starts_gets_neither_its_task_nor_its_pipes:325 `--print inner` */
+  /* tests/pi/test_real_pi.py test_a_pi_that_the_agent_starts_gets_neither_its_task_nor_its_pipes:326 `--print inner` */
   :: atomic { (living & ~took_the_task & (has_flag | (prompted -> has_stdin : 0)) &
                set_of(Descendant)) ->
        step(Descendant, "takes its ancestor's task");
@@ -336,7 +336,7 @@ end:
 active proctype caller() {
 end:
   do
-  /* src/nursery_agents/_child/record.py ChildRecord.stop:200 `self.scope.cancel()` */
+  /* src/nursery_agents/_child/record.py ChildRecord.stop:317 `self.scope.cancel()` */
   :: atomic { !optional_steps_stopped && !cancelled && stage >= OPENING && stage <= RUNNING ->
        step(Caller, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od

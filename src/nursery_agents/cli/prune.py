@@ -21,7 +21,7 @@ def prune(
     store: Path | None = None,
     terminal: Terminal,
 ) -> int:
-    """Delete the records of ended and orphaned children. Their sessions and branches stay.
+    """Delete the records of ended and orphaned children. Saved sessions and branches stay.
 
     Unfinished batches are spared, and so are detached children whose results nobody has read.
 
