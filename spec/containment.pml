@@ -95,7 +95,7 @@ end:
   :: atomic { is_alive(Supervisor) && stage == OPENING && (ready || !KEEPER) ->
        step(Supervisor, "orders the spawn"); stage = SPAWNING; spawn_ordered = true }
 
-  /* src/nursery_agents/_supervisor/starting.py start_agent:46 `agent.prompt(child.task.prompt)` */
+  /* src/nursery_agents/_supervisor/starting.py start_agent:52 `agent.prompt(prompt)` */
   :: atomic { is_alive(Supervisor) && stage == SPAWNING && spawned ->
        step(Supervisor, "writes the prompt"); stage = RUNNING; prompted = true }
 

@@ -149,7 +149,7 @@ async def test_a_rejected_key_stops_the_batch(model):
     async with model(lambda request: HttpError(401, "bad key")) as served:
         code, out, err = await cli("batch", "-j2", "--retries", "3", stdin=b"a\n" * 100)
     assert (code, len(served.requests) <= 3, len(results(out)) <= 5) == (1, True, True)
-    assert "stopped: 401" in err
+    assert "stopped: scripted has no key that works" in err
 
 
 async def test_all_input_is_checked_before_anything_runs():

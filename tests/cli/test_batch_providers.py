@@ -116,6 +116,18 @@ async def test_a_mistyped_check_stops_the_batch_unless_it_is_to_keep_going(scrip
     assert len(results(out)) == 30
 
 
+async def test_a_mistyped_fallback_model_is_no_verdict_and_another_model_goes_on(model):
+    night = Night((lambda end: NO_CREDIT, 1000))
+    night.replies = 89
+    command = ["batch", "--model", "scripted/scripted-1"]
+    async with model(night):
+        _, out, _ = await cli(*command, "--fallback-model", "nope/nope", stdin=b"7")
+        assert results(out)[0]["stop_reason"] == "spawn_error"
+        night.end = 0
+        code, _, err = await cli("batch", "--model", "scripted/other", "--resume", stdin=b"7")
+    assert (code, Path("ran").read_text()) == (0, "7\n"), err
+
+
 async def test_a_long_wait_is_shown_holds_no_pi_and_is_resumed_after_ctrl_c(model):
     def script(request):
         return usage_limit(end) if request.turn and is_limited else work(request)

@@ -8,9 +8,20 @@ import trio
 
 from nursery_agents import Budget, Retries, State, Task, Timeouts, open_supervisor
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner
-from tests.support import subagent
+from tests.support import collect, subagent
 
 HOUR = 3600
+
+
+@pytest.fixture(autouse=True)
+def no_threads(monkeypatch):
+    """Do blocking work at once, since the mock clock would run ahead while a thread works."""
+
+    async def run_sync(function, *arguments, **options):
+        await trio.lowlevel.checkpoint()
+        return function(*arguments)
+
+    monkeypatch.setattr(trio.to_thread, "run_sync", run_sync)
 
 
 def usage_limit(seconds):
@@ -176,6 +187,18 @@ async def test_trouble_that_outlasts_the_wait_stops_the_map(
     assert kind.replace("_", " ") in stopped.message
     assert len(results) <= 16
     assert {each.provider_error.kind for each in results if each.usage.turns} == {kind}
+
+
+async def test_an_agent_that_is_held_keeps_to_the_allowed_wait_and_says_why_it_waits(
+    autojump_clock,
+):
+    async with supervising(Provider(outage, 0, HOUR), provider_wait=40) as supervisor:
+        children = [supervisor.spawn(task) for task in rows(4)]
+        stream = supervisor.events()
+    assert {child.result.provider_error.kind for child in children} == {"outage"}
+    assert trio.current_time() <= 40
+    [note] = [event.text for event in await collect(stream) if event.type == "diagnostic"]
+    assert note.startswith("waiting up to 40 s for scripted, after this error: 503")
 
 
 async def test_the_allowed_wait_counts_anew_after_each_reply(autojump_clock):

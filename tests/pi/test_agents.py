@@ -471,7 +471,7 @@ async def test_an_agents_model_and_thinking_are_defaults():
 async def test_an_agents_timeout_is_in_force(autojump_clock):
     save(CLEAN)
     result = await run_one(ScriptedRunner({"task": HANG}), Task("task", agent="reviewer"))
-    assert (result.stop_reason, result.error) == ("idle_timeout", "no progress for 60 s")
+    assert (result.stop_reason, "no progress for 60 s " in result.error) == ("idle_timeout", True)
 
 
 @pytest.mark.parametrize("fields", [{"agent": "reviewer"}, {"context": Persistent("s")}])

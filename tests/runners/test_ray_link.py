@@ -129,6 +129,8 @@ async def test_a_node_that_is_behind_sheds_deltas_and_says_so():
                         remote_run.receive(messages.Call("c", 0, "start", ()))
                     case messages.Returned():
                         remote_run.receive(messages.Tell("c", "prompt", ("task",)))
+                    case messages.PausedOnNode():
+                        remote_run.receive(messages.Proceed("c", message.number))
                     case messages.Reported(report=report):
                         reports.append(report)
                         if isinstance(report, Settled):

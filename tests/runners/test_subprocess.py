@@ -29,7 +29,8 @@ async def test_the_child_gets_its_own_group_and_its_prompt_on_stdin_only(tmp_pat
         child = supervisor.spawn(Task("secret plan", cwd="work", env={"B": "task", "HIDDEN": None}))
         online = supervisor.spawn(Task("task", env={"PI_OFFLINE": None}))
     prompt, argv, env, cwd, group = json.loads(child.result.output)
-    assert (prompt, argv) == ("secret plan", ["--mode", "rpc", "--no-session"])
+    assert (prompt, argv[:3]) == ("secret plan", ["--mode", "rpc", "--no-session"])
+    assert "secret" not in " ".join(argv)
     assert (cwd, group) == (str(tmp_path / "work"), child.pid)
     assert [env.get(name) for name in ["A", "B", "HIDDEN", "PI_OFFLINE"]] == [
         *("runner", "task", None, "1")

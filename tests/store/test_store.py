@@ -15,7 +15,7 @@ import psutil
 import pytest
 import trio
 
-from nursery_agents import Persistent, Result, Task, events, open_supervisor
+from nursery_agents import Persistent, ProviderError, Result, Task, events, open_supervisor
 from nursery_agents._persistence import journal
 from nursery_agents.store import ChildStatus, Store, StoreError, _database, _writer
 from nursery_agents.store._watch import Follower
@@ -265,7 +265,10 @@ async def test_a_store_of_each_version_opens_whole_and_takes_more(version):
         *("completed", "failed", "cancelled", "timed_out", "orphaned")
     }
     for child, each in zip(children, saved, strict=True):
-        assert await store.result(child.id) == cattrs.structure(each["result"], Result | None)
+        expected = cattrs.structure(each["result"], Result | None)
+        if child.stop_reason == "model_error":  # The kind is read from the stored error's text.
+            expected = attrs.evolve(expected, provider_error=ProviderError("auth", 401))
+        assert await store.result(child.id) == expected
         assert await read_log(store, child.id) == cattrs.structure(each["log"], list[events.Event])
 
 

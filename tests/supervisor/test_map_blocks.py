@@ -1,6 +1,7 @@
 """A map starts no more tasks that would fail for a cause which they share."""
 
 import itertools
+import sys
 from collections import Counter
 
 import pytest
@@ -171,6 +172,16 @@ async def test_a_check_that_cannot_be_run_stops_only_the_tasks_that_share_it(che
     assert "same check" in stopped.message
 
 
+@pytest.mark.parametrize(
+    "check", ['test -f "x', f"{sys.executable} chek.py", f"{sys.executable} -m pytset", "make tset"]
+)
+async def test_other_slips_in_a_check_stop_the_map_too(check):
+    results, stopped, _ = await run_all(
+        lambda _: "ok", rows(12, verify=check, verify_tries=1), jobs=1
+    )
+    assert (len(results), stopped.reason) == (10, "failure_streak")
+
+
 async def test_a_full_disk_stops_only_the_tasks_of_its_repository(repository, tmp_path):
     git("clone", "--quiet", ".", tmp_path / "other")
     full = Worktree(setup="echo cannot write $RANDOM$$: No space left on device; exit 1")
@@ -217,6 +228,34 @@ async def test_a_task_of_a_streak_goes_on_in_its_conversation():
         lambda request: f"{len(request.tool_results)} before", rows(10), store="store.db"
     )
     assert {each.output for each in results} == {"1 before"}
+
+
+@pytest.mark.parametrize(
+    ("refusal", "before", "after", "options", "goes_on"),
+    [
+        (NO_CREDIT, {}, {"model": "b/well"}, {}, True),
+        (NO_CREDIT, {"model": "a/ill"}, {}, {}, False),
+        (NO_CREDIT, {}, {"system_prompt": "Be brief"}, {}, False),
+        (HttpError(400, "Frozen"), {}, {}, {"retry_failed": True}, True),
+        (HttpError(400, "prompt is too long"), {}, {}, {"retry_failed": True}, False),
+        ("done", {"verify": "pytset", "verify_tries": 1}, {"verify": "true"}, {}, True),
+        ("done", {"verify": "false", "verify_tries": 1}, {"verify": "true"}, {}, False),
+    ],
+)
+async def test_the_same_work_goes_on_once_its_cause_is_mended(
+    refusal, before, after, options, goes_on
+):
+    def script(request):
+        return refusal if request.turn else Call("bash")
+
+    await run_all(script, [Task("task", key="k", **before)], store="store.db")
+    [result], _, _ = await run_all(
+        lambda request: f"{len(request.tool_results)} before",
+        [Task("task", key="k", **after)],
+        store="store.db",
+        **options,
+    )
+    assert result.value == f"{int(goes_on)} before"
 
 
 async def test_an_async_input_is_never_kept_waiting_for_a_task_that_was_put_off():

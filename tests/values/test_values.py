@@ -117,6 +117,7 @@ def test_every_event_round_trips_through_json():
         events.ToolEnded(child_id="c", call_id="1", preview="p", is_error=True),
         events.Retrying(child_id="c", attempt=1, delay=2, error="e"),
         events.Compacted(child_id="c", usage=Usage(cost=1)),
+        events.Spent(child_id="c", usage=Usage(cost=1), purpose="cache_warm"),
         events.Checked(child_id="c", passed=False, seconds=1, preview="p"),
         events.Activity(child_id="c", name="n"),
         events.Diagnostic(child_id="c", text="t"),

@@ -78,6 +78,14 @@ class ProviderUse:
         return since + self._providers.allowed_wait
 
     @property
+    def _end_of_short_pause(self) -> float:
+        """The time until which the agent may be held with its process."""
+        end = trio.current_time() + SHORT_PAUSE
+        if self._waiting_since is None or not self._providers.allowed_wait:
+            return end
+        return min(end, max(self.deadline, self._waiting_since + SHORT_PAUSE))
+
+    @property
     def own_pause(self) -> float:
         """The seconds for which to stay away, so that the child's refusals hold nobody else up."""
         return min(2.0**self._lone_refusals - 1, _LONGEST_LONE_PAUSE)
@@ -114,12 +122,22 @@ class ProviderUse:
         assert provider is not None
         provider.throttle.end_call(self)  # A call for a summary may end with no message.
         while True:
-            trouble = await self.wait_for_turn("call", trio.current_time() + SHORT_PAUSE, on_change)
+            trouble = await self.wait_for_turn("call", self._end_of_short_pause, on_change)
             if provider.trouble is not None:  # Either the wait is long, or this call is the probe.
                 return trouble
             await provider.throttle.wait_for_room()
             if provider.trouble is None:
                 return None
+
+    def explain_wait(self) -> str | None:
+        """Say what the provider has said. Only the first child to wait for it gets the text."""
+        if self.provider is None or not self._providers.allowed_wait:
+            return None
+        message = self.provider.take_unreported_message()
+        if message is None:
+            return None
+        allowed = _describe_seconds(self._providers.allowed_wait)
+        return f"waiting up to {allowed} for {self.provider.name}, after this error: {message}"
 
     def note_awaited(self, trouble: Trouble | None) -> None:
         """Note what the child waits for from now on, or with None that the wait is over."""
@@ -209,3 +227,9 @@ class ProviderUse:
     def _begin_waiting(self) -> None:
         if self._waiting_since is None:
             self._waiting_since = trio.current_time()
+
+
+def _describe_seconds(seconds: float) -> str:
+    if seconds >= 2 * 3600:
+        return f"{seconds / 3600:.3g} h"
+    return f"{seconds / 60:.3g} min" if seconds >= 2 * 60 else f"{seconds:g} s"

@@ -199,6 +199,9 @@ class ChildRecord:
 
     def announce_wait(self) -> None:
         self.observe(events.Activity(child_id=self.id, name="waiting_for_provider"))
+        explanation = self.calls.explain_wait()
+        if explanation is not None:
+            self.observe(short_diagnostic(self.id, explanation))
 
     def end_attempt(self) -> float | None:
         """Close the attempt after its teardown.

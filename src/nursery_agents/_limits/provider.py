@@ -102,6 +102,7 @@ class Provider:
         self.replies: Counter[str] = Counter()
         self._lines: dict[Step, _Line] = {"start": _Line(), "call": _Line()}
         self._changes = trio.lowlevel.ParkingLot()
+        self._reported_kinds: set[str] = set()
 
     def note_reply(self, model: str) -> None:
         self.replies[model] += 1
@@ -165,6 +166,18 @@ class Provider:
             if was_first:
                 self._changes.unpark_all()
 
+    def take_unreported_message(self) -> str | None:
+        """Return the provider's words, once for each kind of trouble that has a long pause."""
+        trouble = self.trouble
+        if (
+            trouble is None
+            or not _is_news(trouble, None)
+            or trouble.error.kind in self._reported_kinds
+        ):
+            return None
+        self._reported_kinds.add(trouble.error.kind)
+        return trouble.message
+
     def let_go(self, waiter: object) -> None:
         """Note that the waiter's call is over, or will not be made."""
         self.throttle.end_call(waiter)
@@ -185,7 +198,9 @@ class Provider:
         old = self.trouble
         self.trouble = trouble
         self._changes.unpark_all()
-        if trouble is not None:
+        if trouble is None:
+            self._reported_kinds.clear()
+        else:
             (LOG.warning if _is_news(trouble, old) else LOG.info)(
                 "%s is not called for now: %s", self.name, trouble.description
             )

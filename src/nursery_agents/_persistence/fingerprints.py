@@ -49,12 +49,14 @@ class Question(NamedTuple):
     Attributes:
         key: The task's key, masked as it is in the store.
         cell: For a row of a task file, a function from a cell's name to its text.
+        stated: The names of the parts that the task itself sets.
     """
 
     key: str | None
     fingerprint: str
     identity: Identity
     cell: Callable[[str], str] | None
+    stated: frozenset[str]
 
 
 def asked_fields(record: TaskRecord, session: Path | str | None) -> dict[str, Any]:
@@ -126,7 +128,8 @@ class Questions:
             cells=digest_cells(row.cell, row.used_cells) if row else None,
         )
         as_typed = (row.fingerprint if row else None) or digest(asked, _FINGERPRINT_DIGITS)
-        return Question(self._masked_key(task), as_typed, identity, row.cell if row else None)
+        cell = row.cell if row else None
+        return Question(self._masked_key(task), as_typed, identity, cell, frozenset(asked))
 
     def _masked_key(self, task: Task[object]) -> str | None:
         if task.key is None:

@@ -103,19 +103,16 @@ class History:
                 changes = _changes(child, question, is_same=is_same)
                 latest = self._latest.get(child.status.id, child.status.id)
                 has_same_cells = _has_same_cells(child.identity, question)
-                unfinished = self._unfinished(child) if is_same and not changes else ()
+                unfinished = () if is_reused else self._unfinished(child, question)
                 return Match(child, latest, is_reused, changes, has_same_cells, unfinished)
         return None
 
-    def _unfinished(self, latest: BatchChild) -> tuple[str, ...]:
-        """Return the ids of `latest` and of the children before it that left the same task open."""
+    def _unfinished(self, latest: BatchChild, question: Question) -> tuple[str, ...]:
+        """Return the ids of `latest` and of the children before it that left the same work open."""
         found: dict[str, None] = {}
         child: BatchChild | None = latest
-        while child is not None and child.status.id not in found and not child.is_verdict:
-            if (
-                not (child.identity and latest.identity)
-                or child.identity.parts != latest.identity.parts
-            ):
+        while child is not None and child.status.id not in found and child.may_go_on:
+            if not _is_same_work(child, question):
                 break
             if State.STARTING in (each.state for each in child.status.transitions):
                 found[child.status.id] = None
@@ -247,6 +244,15 @@ def _changes(child: BatchChild, question: Question, *, is_same: bool) -> tuple[s
     old = {**child.identity.parts, "key": child.status.key}
     new = {**question.identity.parts, "key": question.key}
     return tuple(name for name in {**old, **new} if old.get(name) != new.get(name))
+
+
+def _is_same_work(child: BatchChild, question: Question) -> bool:
+    """Return whether a child was asked the same, apart from the model and the check."""
+    if child.identity is None:
+        return False
+    # A conversation remembers its model and thinking level, unless the task itself names others.
+    may_differ = {"model_options", "verify", *question.stated & {"model", "thinking"}}
+    return may_differ.issuperset(_changes(child, question, is_same=False))
 
 
 def _has_same_cells(identity: Identity | None, question: Question) -> bool:

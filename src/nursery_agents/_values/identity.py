@@ -37,7 +37,7 @@ class Membership:
 
     Attributes:
         replaces: The id of the earlier child of the same task, if the task is run again.
-        unfinished: The ids of the earlier children that were asked the same and did not finish,
+        unfinished: The ids of the earlier children that had the same work and did not finish,
             latest first. The child goes on where one of them left off, if that is possible.
         blocked_at: When the earlier child began, if that child failed in a way that stops a map.
     """

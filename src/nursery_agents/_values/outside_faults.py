@@ -16,8 +16,14 @@ _DETAIL: Final = re.compile(r"[\w.~-]*/[\w./-]+|[\w.,-]*\d[\w.,-]*")
 # An HTTP status, an exit code or a signal is no detail, since that number is the cause.
 _CODE: Final = re.compile(r"(?:^|\b(?:status|HTTP|error):? )[45]\d\d\b|\b(?:code|signal) -?\d+")
 _FULL_DISK: Final = re.compile("no space left on device|disk quota exceeded", re.IGNORECASE)
-# A shell gives these codes for a program that it cannot execute or cannot find.
-_NOT_RUN: Final = re.compile(r"\Acould not run |\(exit code 12[67]\)\Z")
+_NOT_RUN: Final = re.compile(
+    r"\Acould not run "
+    r"|\(exit code 12[67]\)\Z"  # The shell cannot execute or cannot find the program.
+    r"|/bin/sh: (?:-c: line )?\d+: (?:[Ss]yntax error|unexpected EOF)"
+    r"|python[\d.]*: (?:No module named|can't open file) "
+    r"|make: \*\*\* No rule to make target '[^']*'\. "
+    r"|npm (?:error|ERR!) Missing script"
+)
 _MAY_COME_BEFORE_A_REPLY: Final = (
     StopReason.START_TIMEOUT,
     StopReason.IDLE_TIMEOUT,

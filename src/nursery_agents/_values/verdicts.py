@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from .lifecycle import State, StopReason
 from .provider_errors import LASTING, PASSING
-from .refusals import is_setup_error
+from .refusals import is_setup_error, provider_error_in
 from .result import Result
 
 _LOST: Final = (StopReason.KEEPER_LOST, StopReason.HOST_LOST, StopReason.NODE_LOST)
@@ -19,8 +19,6 @@ _MAY_BE_KILLED: Final = (
     StopReason.VERIFY_FAILED,
     StopReason.WORKTREE_ERROR,
 )
-# For these stop reasons, `is_verdict` needs the result.
-JUDGED_BY_RESULT: Final = (*_MAY_BE_KILLED, StopReason.MODEL_ERROR)
 
 
 def is_verdict(
@@ -36,6 +34,9 @@ def is_verdict(
     if result is None:
         return True
     refusal = result.provider_error
+    if stop_reason is StopReason.SPAWN_ERROR and len(result.attempts) > 1:
+        before = result.attempts[-2]  # A fallback model that cannot start has judged nothing.
+        refusal = provider_error_in(before.stop_reason, before.error, before.ended_at)
     if refusal is not None and refusal.kind in (*PASSING, *LASTING):
         return False
     return not _was_killed_from_outside(result)

@@ -13,8 +13,9 @@ import attrs
 from .._values.identity import Identity
 from .._values.lifecycle import State, StopReason
 from .._values.outside_faults import find_outside_fault
+from .._values.result import Result
 from .._values.usage import Usage
-from .._values.verdicts import JUDGED_BY_RESULT, is_verdict
+from .._values.verdicts import is_verdict
 from ._database import StoreError, encode
 from ._decoding import decode_identity
 from ._reader import Reader
@@ -60,6 +61,7 @@ class BatchChild(NamedTuple):
     Attributes:
         identity: None for a child that was stored with schema 1.
         is_verdict: The task has completed or has failed by itself, so a resume keeps the result.
+        may_go_on: A child that runs the task again may go on in this child's conversation.
     """
 
     owner: str
@@ -67,6 +69,7 @@ class BatchChild(NamedTuple):
     identity: Identity | None
     has_result: bool
     is_verdict: bool
+    may_go_on: bool
 
 
 def read_children(reader: Reader, name: str | None) -> list[BatchChild]:
@@ -80,12 +83,19 @@ def read_children(reader: Reader, name: str | None) -> list[BatchChild]:
     for owner, status_text, identity_text, has_result in rows:
         status = reader.make_row(owner, status_text).status
         identity = None if identity_text is None else reader.decode(identity_text, decode_identity)
-        has_verdict = _has_verdict(reader, status, identity)
-        children.append(BatchChild(owner, status, identity, bool(has_result), has_verdict))
+        has_failed = status.state in (State.FAILED, State.TIMED_OUT)
+        failure = reader.result(status.id) if has_failed else None
+        has_outside_fault = failure is not None and find_outside_fault(failure) is not None
+        is_excused = has_outside_fault and identity is not None and identity.is_in_streak
+        has_verdict = not is_excused and _has_verdict(status, failure)
+        may_go_on = has_outside_fault or not has_verdict
+        children.append(
+            BatchChild(owner, status, identity, bool(has_result), has_verdict, may_go_on)
+        )
     return children
 
 
-def _has_verdict(reader: Reader, status: ChildStatus, identity: Identity | None) -> bool:
+def _has_verdict(status: ChildStatus, failure: Result[Any] | None) -> bool:
     """Whether a resume keeps the child's result.
 
     With a stop reason from a later version, the state decides. Completed work is kept. A failure
@@ -93,12 +103,7 @@ def _has_verdict(reader: Reader, status: ChildStatus, identity: Identity | None)
     """
     if status.stop_reason is StopReason.UNKNOWN:
         return status.state is State.COMPLETED
-    is_in_streak = identity is not None and identity.is_in_streak
-    needs_result = is_in_streak or status.stop_reason in JUDGED_BY_RESULT
-    result = reader.result(status.id) if needs_result else None
-    if is_in_streak and result is not None and find_outside_fault(result) is not None:
-        return False
-    return is_verdict(status.stop_reason, status.summary, result)
+    return is_verdict(status.stop_reason, status.summary, failure)
 
 
 def write_identities(reader: Reader, identities: Mapping[str, Identity]) -> None:
