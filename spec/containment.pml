@@ -336,7 +336,7 @@ end:
 active proctype caller() {
 end:
   do
-  /* src/nursery_agents/_child/record.py ChildRecord.stop:317 `self.scope.cancel()` */
+  /* src/nursery_agents/_child/record.py ChildRecord.stop:320 `self.scope.cancel()` */
   :: atomic { !optional_steps_stopped && !cancelled && stage >= OPENING && stage <= RUNNING ->
        step(Caller, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od
