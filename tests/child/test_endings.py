@@ -121,7 +121,7 @@ async def test_an_agent_that_repeats_a_failing_call_is_warned_and_then_stopped(o
 async def test_only_the_same_failure_in_a_row_counts(open_any):
     works = bash(":")
     calls = [*[MISSING] * 9, OTHER, *[MISSING] * 9, works, *[MISSING] * 9, *[works] * 11]
-    script = {"task": lambda r: "".join(r.tool_results) if r.turn else Reply(calls=calls)}
+    script = {"task": lambda r: calls[r.turn] if r.turn < len(calls) else "".join(r.tool_results)}
     async with open_any(by_prompt(script)) as supervisor:
         result = await supervisor.run("task")
     assert ("ENOENT" in result.value, WARNING.strip() in result.value) == (True, False)

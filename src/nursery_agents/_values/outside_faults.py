@@ -21,7 +21,7 @@ _NOT_RUN: Final = re.compile(
     r"|\(exit code 12[67]\)\Z"  # The shell cannot execute or cannot find the program.
     r"|/bin/sh: (?:-c: line )?\d+: (?:[Ss]yntax error|unexpected EOF)"
     r"|python[\d.]*: (?:No module named|can't open file) "
-    r"|make: \*\*\* No rule to make target '[^']*'\. "
+    r"|make(?:\[\d+\])?: \*\*\* No rule to make target '[^']*'\. "
     r"|npm (?:error|ERR!) Missing script"
 )
 _MAY_COME_BEFORE_A_REPLY: Final = (
