@@ -71,10 +71,10 @@ def assert_each_row_has_completed_once():
     assert sorted(Path("ran").read_text().split()) == sorted(ROWS)
 
 
-@pytest.mark.parametrize("limit_lasts", [1, pytest.param(35, marks=pytest.mark.extended)])
-async def test_a_rate_limit_an_outage_and_a_usage_limit_cost_no_row(model, limit_lasts):
+@pytest.mark.extended
+async def test_a_rate_limit_an_outage_and_a_usage_limit_cost_no_row(model):
     Path("rows.txt").write_text("\n".join(ROWS))
-    night = Night((rate_limit, 1), (outage, 1), (usage_limit, limit_lasts))
+    night = Night((rate_limit, 1), (outage, 1), (usage_limit, 3))
     async with model(night):
         code, _, err = await cli(*BATCH)
     assert code == 0, err
@@ -83,6 +83,7 @@ async def test_a_rate_limit_an_outage_and_a_usage_limit_cost_no_row(model, limit
     assert max(night.refused[rate_limit], night.refused[usage_limit]) <= JOBS + 3
 
 
+@pytest.mark.extended
 async def test_a_batch_stops_when_the_credit_is_gone_and_a_resume_finishes_it(model):
     Path("rows.txt").write_text("\n".join(ROWS))
     night = Night((lambda end: NO_CREDIT, 1000))

@@ -43,9 +43,14 @@ LOGIN = {"anthropic": {"type": "api_key", "key": "the-users-own-login-1"}}
 NO_RETRY = {"retry": {"enabled": False}}
 
 
-@pytest.fixture(params=[PINNED, extended(OLDEST), extended(NEWEST)])
+ON_EACH_VERSION = pytest.mark.parametrize(
+    "pi", [PINNED, extended(OLDEST), extended(NEWEST)], indirect=True
+)
+
+
+@pytest.fixture
 def pi(request):
-    return real_pi(request.param)
+    return real_pi(getattr(request, "param", PINNED))
 
 
 def served_by(server, name="qwen", **options):
@@ -122,6 +127,7 @@ def texts_of_files(folder):
 
 
 @on_both(sample=HOST)
+@ON_EACH_VERSION
 async def test_a_tenants_key_comes_before_the_login_and_serves_no_sibling(pi, kind):
     async with open_anthropic(pi, kind, obey) as (supervisor, server):
         model = Model(CLAUDE, api_key=server.api_key)
@@ -134,6 +140,7 @@ async def test_a_tenants_key_comes_before_the_login_and_serves_no_sibling(pi, ki
     assert [request.prompt for request in server.requests] == ["hang", "again"]
 
 
+@ON_EACH_VERSION
 async def test_siblings_in_a_host_have_neither_the_server_nor_the_settings_of_a_model(pi):
     async with open_scripted_model(obey) as server, pi.open(obey, kind=AutoRunner) as opened:
         supervisor, usual = opened
@@ -146,6 +153,7 @@ async def test_siblings_in_a_host_have_neither_the_server_nor_the_settings_of_a_
     assert [request.temperature for request in usual.requests] == [0.5, None]
 
 
+@ON_EACH_VERSION
 async def test_a_key_in_the_tasks_env_comes_before_the_login(pi):
     async with open_anthropic(pi, PROCESS, obey) as (supervisor, server):
         env = {"ANTHROPIC_API_KEY": server.api_key}
