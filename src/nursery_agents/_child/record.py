@@ -328,6 +328,12 @@ class ChildRecord:
         if self.state is State.QUEUED:
             self.cancel(initiator)
 
+    def cancel_unless_at_work(self, initiator: str) -> None:
+        """Do `cancel_when_queued`, and also cancel a child that has only just taken a slot."""
+        self.cancel_when_queued(initiator)
+        if self.state is State.STARTING:
+            self.cancel(initiator)
+
     def leave(self, initiator: str) -> None:
         """Apply the task's shutdown policy, because its caller or supervisor is leaving."""
         self.cancel(initiator)

@@ -15,13 +15,14 @@ from .._child.record import ChildRecord
 from .._limits.admission import AdmissionTicket
 from .._tools.answers import answer_format
 from .._tools.questions import Dialog, ToolRequest
-from .._tools.subagent_tool import SubagentCall, read_call
+from .._tools.subagent_tool import SubagentCall
 from .._tools.tools import (
     MAX_OUTPUT_CHARS,
     SUBAGENT_TOOL,
     ToolError,
     as_output,
     python_tools,
+    read_arguments,
     unpack_arguments,
 )
 from .._util.logging import TEXT_LOG
@@ -151,7 +152,7 @@ class Callbacks:
         if asked.kind == "approve":
             return await self._approve(request)
         if asked.name == SUBAGENT_TOOL and self._task.delegate and asked.caller is not None:
-            call = await read_call(request.arguments)
+            call = await read_arguments(answer_format(SubagentCall), request.arguments)
             return await self._subagents.handle_call(call, asked.caller, self._permissions)
         return await self._call(request)
 

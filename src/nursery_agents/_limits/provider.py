@@ -1,7 +1,6 @@
 """One account with one provider: whether it serves calls, and who may ask next if it does not."""
 
 import math
-import random
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from typing import Final, Literal, NamedTuple
 import trio
 
 from .._util.logging import LOG
+from .._values.policies import JITTER
 from .._values.provider_errors import ProviderError
 from .throttle import Throttle
 
@@ -28,7 +28,6 @@ _LONGEST_JITTER: Final = 5.0
 # after this many seconds, or a service would refuse its tasks for days without asking.
 _MEMORY: Final = 600.0
 _SHORTEST_PAUSE_TO_WARN_OF: Final = 8.0
-_JITTER: Final = random.SystemRandom()  # This leaves the application's seeded generator alone.
 
 # A child waits to "start" its agent, or with a live agent to "call" the model.
 Step = Literal["start", "call"]
@@ -48,6 +47,11 @@ class Trouble(NamedTuple):
     noted_at: float
     until: float
     failed_probes: int
+
+    @property
+    def is_worth_telling(self) -> bool:
+        """Whether the pause is long enough for the user to be told of it."""
+        return self.until - self.noted_at >= _SHORTEST_PAUSE_TO_WARN_OF
 
     @property
     def description(self) -> str:
@@ -158,7 +162,7 @@ class Provider:
                 if self.trouble is None:
                     by = max(by, trio.current_time() + SHORT_PAUSE)  # The provider serves others.
                     longest = min(_JITTER_PER_WAITER * len(line.waiters), _LONGEST_JITTER)
-                    await trio.sleep(_JITTER.uniform(0, longest))
+                    await trio.sleep(JITTER.uniform(0, longest))
             return None
         finally:
             was_first = next(iter(line.waiters)) is waiter
@@ -171,7 +175,7 @@ class Provider:
         trouble = self.trouble
         if (
             trouble is None
-            or not _is_news(trouble, None)
+            or not trouble.is_worth_telling
             or trouble.error.kind in self._reported_kinds
         ):
             return None
@@ -208,9 +212,9 @@ class Provider:
 
 def _is_news(trouble: Trouble, old: Trouble | None) -> bool:
     """Return whether a pause is long, and is not merely more of the pause before it."""
-    if trouble.until - trouble.noted_at < _SHORTEST_PAUSE_TO_WARN_OF:
+    if not trouble.is_worth_telling:
         return False
-    if old is None or old.until - old.noted_at < _SHORTEST_PAUSE_TO_WARN_OF:
+    if old is None or not old.is_worth_telling:
         return True
     is_new_time = trouble.until > old.until + _SHORTEST_PAUSE_TO_WARN_OF
     has_stated_time = trouble.error.retry_at is not None

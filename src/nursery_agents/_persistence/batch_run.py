@@ -16,7 +16,7 @@ from .._util.logging import LOG
 from .._util.services import Services
 from .._util.threads import in_thread
 from .._values.identity import Identity, Membership, digest
-from .._values.lifecycle import State, StopReason
+from .._values.lifecycle import FAILED_STATES, State, StopReason
 from .._values.result import Result
 from .._values.task import Task
 from .._values.usage import Usage
@@ -207,5 +207,5 @@ def _after(found: Match, new: Membership) -> Membership:
         new = attrs.evolve(new, identity=attrs.evolve(new.identity, is_in_streak=True))
     elif earlier.status.stop_reason not in (StopReason.MODEL_ERROR, StopReason.PROMPT_REJECTED):
         return new
-    has_failed = earlier.status.state in (State.FAILED, State.TIMED_OUT)
+    has_failed = earlier.status.state in FAILED_STATES
     return attrs.evolve(new, blocked_at=earlier.status.transitions[0].at if has_failed else None)

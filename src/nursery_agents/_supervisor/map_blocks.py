@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple, TypeAlias
 from .._child.record import ChildRecord
 from .._util.text import one_line
 from .._values.identity import Identity
-from .._values.lifecycle import State
+from .._values.lifecycle import FAILED_STATES
 from .._values.outside_faults import Culprit, find_outside_fault
 from .._values.provider_errors import LASTING
 from .._values.refusals import provider_error_in
@@ -71,7 +71,7 @@ class Blocks:
     def note_result(self, child: ChildRecord, needs: Needs, turns: Turns) -> None:
         result = child.result
         assert result is not None
-        if result.state in (State.FAILED, State.TIMED_OUT):
+        if result.state in FAILED_STATES:
             self._note_refusal(child, result, needs)
             self._note_fault(child, result, needs, turns)
 

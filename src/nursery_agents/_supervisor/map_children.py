@@ -11,7 +11,6 @@ from .._persistence.batch_run import BatchRun
 from .._util.logging import LOG
 from .._util.slots import Slots
 from .._values.identity import Identity, Membership
-from .._values.lifecycle import State
 from .._values.task import Task
 from .core import SupervisorCore
 from .map_backlogs import Backlogs
@@ -135,9 +134,7 @@ class MapChildren:
         self._policy.note_block(stop)
         for child, needs in list(self._live.items()):
             if self._blocks.reason_to_block(needs) is stop:
-                child.cancel_when_queued(stop.reason)
-                if child.state is State.STARTING:
-                    child.cancel(stop.reason)
+                child.cancel_unless_at_work(stop.reason)
 
     def _record_streak(self, identities: dict[str, Identity]) -> None:
         self._policy.note_work_left()

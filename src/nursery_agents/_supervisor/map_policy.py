@@ -8,7 +8,7 @@ import attrs
 from .._child.record import ChildRecord
 from .._persistence.resume import Changed
 from .._util.errors import require_count, require_switch, require_text
-from .._values.lifecycle import State, StopReason
+from .._values.lifecycle import FAILED_STATES, StopReason
 from .._values.refusals import is_bad_key, is_setup_error
 from .._values.result import Result
 from .._values.verdicts import is_verdict
@@ -100,9 +100,7 @@ class StopPolicy:
         if options.stop_on_store_error and result.store_error is not None:
             self.stop(Stop("setup_error", f"a result could not be stored: {result.store_error}"))
             for other in others:
-                other.cancel_when_queued("setup_error")
-                if other.state is State.STARTING:  # This child has just taken the free slot.
-                    other.cancel("setup_error")
+                other.cancel_unless_at_work("setup_error")
         was_cut = result.stop_reason in (StopReason.CANCELLED, StopReason.BUDGET_EXCEEDED)
         if self.reason is not None and was_cut:
             self.has_cut_some = True
@@ -111,7 +109,7 @@ class StopPolicy:
             self.stop(Stop("setup_error", result.error or ""))
             for other in others:
                 other.cancel("setup_error")
-        elif result.state in (State.FAILED, State.TIMED_OUT):
+        elif result.state in FAILED_STATES:
             self._failures += 1
             if self._failures == options.max_failures and self.reason is None:
                 self.stop(Stop("max_failures", f"{self._failures} task(s) failed"))
@@ -121,5 +119,6 @@ class StopPolicy:
     def _stops_all(self, result: Result[Any]) -> bool:
         if is_bad_key(result.stop_reason, result.error):
             return self._options.stop_on_bad_key
-        is_error = is_setup_error(result.stop_reason, result.error)
-        return self._options.stop_on_setup_error and is_error
+        return self._options.stop_on_setup_error and is_setup_error(
+            result.stop_reason, result.error
+        )

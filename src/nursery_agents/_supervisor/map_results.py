@@ -43,7 +43,7 @@ class Promise:
     """The result that a task is owed, and the window in which the task has its place meanwhile."""
 
     number: int
-    _window: trio.Semaphore | None
+    _window: trio.Semaphore
 
     def move_to(self, window: trio.Semaphore) -> None:
         """Take a place in another window, if that window has room."""
@@ -53,8 +53,7 @@ class Promise:
             self._window = window
 
     def free_place(self) -> None:
-        if self._window is not None:
-            self._window.release()
+        self._window.release()
 
 
 class ResultQueue:
@@ -75,7 +74,7 @@ class ResultQueue:
         self._has_input_ended = False
         self._input_error: Exception | None = None
 
-    def promise(self, window: trio.Semaphore | None) -> Promise:
+    def promise(self, window: trio.Semaphore) -> Promise:
         """Promise a result to the next task, which has taken a place in `window`."""
         self.numbered += 1
         return Promise(self.numbered - 1, window)

@@ -63,9 +63,7 @@ class DetachableCall(SubagentCall):
     ] = False
 
 
-async def read_call(
-    arguments: dict[str, Any], kind: type[SubagentCall] = SubagentCall
-) -> SubagentCall:
+async def read_call(arguments: dict[str, Any], kind: type[SubagentCall]) -> SubagentCall:
     """Validate and convert the arguments of a call, or raise `ToolError`."""
     parameters = answer_format(kind)
     unpacked = unpack_arguments(parameters, arguments)

@@ -50,6 +50,7 @@ class State(StrEnum):
         return not MOVES[self]
 
 
+FAILED_STATES: Final = (State.FAILED, State.TIMED_OUT)
 # These endings are only for a child that another supervisor runs. This supervisor has stopped
 # following the child, or the other supervisor has died or is of a later version.
 _REMOTE_ENDINGS: Final = frozenset({State.DETACHED, State.ORPHANED, State.UNKNOWN})

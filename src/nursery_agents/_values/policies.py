@@ -16,7 +16,7 @@ from .._util.errors import (
     require_text,
 )
 from .._util.public import public_in
-from .lifecycle import State, StopReason
+from .lifecycle import FAILED_STATES, StopReason
 from .model import Model
 from .usage import Usage
 
@@ -37,7 +37,7 @@ _RETRIED_BY_DEFAULT: Final = frozenset(
     }
 )
 _NEVER_RETRIED: Final = (StopReason.BUDGET_EXCEEDED, StopReason.RUNNER_ERROR)
-_JITTER: Final = random.SystemRandom()  # This leaves the application's seeded generator alone.
+JITTER: Final = random.SystemRandom()  # This leaves the application's seeded generator alone.
 
 
 @public_in("nursery_agents")
@@ -90,7 +90,7 @@ def _reasons(on: Iterable[str]) -> frozenset[StopReason]:
     known = [
         reason
         for reason in StopReason
-        if reason.state in (State.FAILED, State.TIMED_OUT) and reason not in _NEVER_RETRIED
+        if reason.state in FAILED_STATES and reason not in _NEVER_RETRIED
     ]
     names = tuple(on)
     for name in names:
@@ -155,7 +155,7 @@ class Retries:
 def backoff(retries: Retries, failures: int) -> float:
     """Draw the seconds to wait after this many failed attempts."""
     longest = min(retries.delay * 2.0 ** min(failures - 1, 64), retries.max_delay)
-    return _JITTER.uniform(longest / 2, longest)
+    return JITTER.uniform(longest / 2, longest)
 
 
 def model_after(retries: Retries, failures: int) -> str | Model | None:

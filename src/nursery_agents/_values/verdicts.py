@@ -3,7 +3,7 @@
 import re
 from typing import Any, Final
 
-from .lifecycle import State, StopReason
+from .lifecycle import FAILED_STATES, State, StopReason
 from .provider_errors import LASTING, PASSING
 from .refusals import is_setup_error, provider_error_in
 from .result import Result
@@ -27,7 +27,7 @@ def is_verdict(
     """Return whether the task completed or failed by itself. Otherwise a resume runs it again."""
     if stop_reason is None:
         return False
-    if stop_reason.state not in (State.FAILED, State.TIMED_OUT):
+    if stop_reason.state not in FAILED_STATES:
         return stop_reason.state is State.COMPLETED
     if stop_reason in (*_LOST, StopReason.BUDGET_EXCEEDED) or is_setup_error(stop_reason, error):
         return False

@@ -3,7 +3,7 @@
 // inherits. `dialogs.py` is the other end.
 import { randomUUID } from "node:crypto";
 
-import { holdCalls } from "./holding.mjs";
+import { ENVELOPE_BYTES, holdCalls } from "./holding.mjs";
 import { warnOfRepeats } from "./repeats.mjs";
 import { Tools } from "./tools.mjs";
 
@@ -12,7 +12,6 @@ import { Tools } from "./tools.mjs";
 const KEY = Symbol.for("nursery-agents.channel");
 globalThis[KEY] ??= `nursery-agents:channel:${randomUUID()}`;
 const TITLE = globalThis[KEY];
-const ENVELOPE_BYTES = 300;
 
 /** Set up the channel, and return `ask`. Once the session has started, `config()` has settings. */
 export function openChannel(pi, config) {

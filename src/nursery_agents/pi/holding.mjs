@@ -7,7 +7,7 @@ const TIMING_HEADER = /retry|rate-?limit|reset|^x-codex-(primary|secondary)-|^da
 const HEADER_CHARS = 100;
 // A character of an entry takes at most this many bytes in a line of Pi's, which escapes it again.
 const BYTES_PER_CHAR = 6;
-const ENVELOPE_BYTES = 300;
+export const ENVELOPE_BYTES = 300;
 
 export function holdCalls(pi, config, { ask, tell }) {
   let hasReply = false;

@@ -1,6 +1,7 @@
 // Gives a child's Pi the task's own server, key, temperature and limit on the reply, or refuses the
 // task. `model_config.py` writes the configuration. The model runtime must be the child's own.
 import { refuse } from "./checks.mjs";
+import { isObject } from "./outline.mjs";
 
 const OUTPUT_LIMIT = /^max_?(output_?|completion_?)?tokens$/i;
 const KEY_VARIABLE = /KEY|TOKEN/;
@@ -105,10 +106,6 @@ function missingSetting({ temperature, maxTokens }, payload) {
   if (isSet(temperature) && !fields.some(([name]) => name === "temperature")) return "temperature";
   if (isSet(maxTokens) && !fields.some(([name]) => OUTPUT_LIMIT.test(name))) return "replyLimit";
   return undefined;
-}
-
-function isObject(value) {
-  return isSet(value) && typeof value === "object" && !Array.isArray(value);
 }
 
 function isSet(value) {

@@ -99,6 +99,6 @@ export function isJsonString(value) {
   return typeof value === "string" && /^\s*[[{]/.test(value);
 }
 
-function isObject(value) {
+export function isObject(value) {
   return value !== null && typeof value === "object" && !Array.isArray(value);
 }

@@ -11,7 +11,7 @@ from typing import Any, Final, Literal, NamedTuple, TypeAlias
 import attrs
 
 from .._values.identity import Identity
-from .._values.lifecycle import State, StopReason
+from .._values.lifecycle import FAILED_STATES, State, StopReason
 from .._values.outside_faults import find_outside_fault
 from .._values.result import Result
 from .._values.usage import Usage
@@ -83,7 +83,7 @@ def read_children(reader: Reader, name: str | None) -> list[BatchChild]:
     for owner, status_text, identity_text, has_result in rows:
         status = reader.make_row(owner, status_text).status
         identity = None if identity_text is None else reader.decode(identity_text, decode_identity)
-        has_failed = status.state in (State.FAILED, State.TIMED_OUT)
+        has_failed = status.state in FAILED_STATES
         failure = reader.result(status.id) if has_failed else None
         has_outside_fault = failure is not None and find_outside_fault(failure) is not None
         is_excused = has_outside_fault and identity is not None and identity.is_in_streak

@@ -9,7 +9,7 @@ import attrs
 
 from ..._util.public import public_in
 from ..._util.scopes import protected_context
-from ..._util.services import Services, open_services
+from ..._util.services import open_services
 from ..._util.slots import Slots
 from ..._util.threads import in_thread
 from ..._util.trio_run import once_per_run
@@ -27,7 +27,6 @@ from ...process.environment import environment
 from .._contract import Agent, ChildRunner, Launch
 from .._graces import Graces
 from .defaults import describe_pi
-from .host_pool import HostPool
 from .options import Words, pi_options
 from .resolve import HONOURS, resolve
 from .sdk import SdkRunner
@@ -125,7 +124,7 @@ class AutoRunner(ChildRunner):
 
         The child is still queued, so a failed boot uses up neither an attempt nor a timeout.
         """
-        pool = self._sdk.pool(launch.services)
+        pool = self._sdk._pool(launch.services)
         held_for_life.enter_context(pool.expect_child())
         why = await pool.boot_hosts()
         if why is not None and pool.claim_telling_of_boot_error():
@@ -172,14 +171,11 @@ class _SdkRunnerWithFallback(SdkRunner):
         super().__init__(command, **options)
         self._options = attrs.evolve(self._options, has_fallback=True)
 
-    def pool(self, services: Services) -> HostPool:
-        return services.get(partial(HostPool, self._options, services), key=self._pool_key)
-
 
 async def try_host() -> str | None:
     """Boot a shared host with the default Pi, and end the host. Return why it did not come up."""
     async with open_services() as services:
-        host = _SdkRunnerWithFallback().pool(services).choose()
+        host = _SdkRunnerWithFallback()._pool(services).choose()
         await host.boot_ended.wait()
         return None if host.failure is None else host.boot_error or host.failure.error
 

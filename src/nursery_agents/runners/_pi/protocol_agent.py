@@ -69,7 +69,8 @@ class ProtocolAgent(Agent):
         self._task, self._named_agent = await resolve(
             self._launch, self._options.words, self._options.env, reads_sessions=True
         )
-        self._rpc = self._new_client()  # The task may have got its parent's key only now.
+        if key_of(self._task.model) != key_of(self._launch.task.model):
+            self._rpc = self._new_client()  # The task has got its parent's key only now.
 
     @abstractmethod
     async def flush(self) -> None:

@@ -10,6 +10,7 @@ import attrs
 from ..._util.errors import require_count, require_seconds, require_switch
 from ..._util.public import public_in
 from ..._util.scopes import open_transparent_nursery, protected_context
+from ..._util.services import Services
 from ..._values.task import Task
 from ...pi.framing import DEFAULT_MAX_LINE_BYTES
 from ...pi.host import needs
@@ -98,10 +99,12 @@ class SdkRunner(ChildRunner):
     def for_detached_child(self) -> ChildRunner | None:
         return self if type(self) is SdkRunner else None  # A subclass has the user's code in it.
 
+    def _pool(self, services: Services) -> HostPool:
+        return services.get(partial(HostPool, self._options, services), key=self._pool_key)
+
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
-        services = launch.services
-        pool = services.get(partial(HostPool, self._options, services), key=self._pool_key)
+        pool = self._pool(launch.services)
         with ExitStack() as held_for_life, ExitStack() as held_for_boot:
             async with open_transparent_nursery() as nursery:
                 agent = SdkAgent(launch, self._options, pool, nursery, held_for_life)
