@@ -112,6 +112,7 @@ async def test_nobody_asks_before_the_time_that_the_provider_names(provider_wait
 
 
 async def test_a_rate_limit_slows_children_that_are_at_work(autojump_clock):
+    """Many wait for their turn longer than the allowed wait, and none fails for that."""
     calls = []
 
     def script(request):
@@ -124,7 +125,7 @@ async def test_a_rate_limit_slows_children_that_are_at_work(autojump_clock):
         return Reply("ok", calls=[Call("bash")] if request.turn < 9 else [], delay=10)
 
     refused = []
-    async with supervising(script, provider_wait=900, max_concurrency=32) as supervisor:
+    async with supervising(script, provider_wait=120, max_concurrency=32) as supervisor:
         results, _ = await run_all(supervisor, rows(32))
     assert {each.state for each in results} == {State.COMPLETED}
     assert len(refused) < len(calls)

@@ -73,8 +73,14 @@ class ProviderUse:
 
     @property
     def deadline(self) -> float:
-        """The time on trio's clock at which the allowed wait ends."""
+        """The time on trio's clock at which the allowed wait ends.
+
+        A reply to another child begins the wait anew. The model is then not out but busy, and the
+        child only waits for its turn.
+        """
         since = trio.current_time() if self._waiting_since is None else self._waiting_since
+        if self.provider is not None:
+            since = max(since, self.provider.last_reply_at(self._model))
         return since + self._providers.allowed_wait
 
     @property

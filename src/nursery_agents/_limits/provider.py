@@ -107,9 +107,17 @@ class Provider:
         self._lines: dict[Step, _Line] = {"start": _Line(), "call": _Line()}
         self._changes = trio.lowlevel.ParkingLot()
         self._reported_kinds: set[str] = set()
+        self._replied_at: dict[str, float] = {}
+
+    def last_reply_at(self, model: str | None) -> float:
+        """Return the time on trio's clock of the latest reply from `model`, or from any model."""
+        if model is None:
+            return max(self._replied_at.values(), default=-math.inf)
+        return self._replied_at.get(model, -math.inf)
 
     def note_reply(self, model: str) -> None:
         self.replies[model] += 1
+        self._replied_at[model] = trio.current_time()
         self.throttle.raise_limit()
 
     def note_answer(self, began: float) -> None:

@@ -221,7 +221,7 @@ async def open_supervisor(
             other processes may share. Default: nowhere.
         budget: For all children together. Once it is used up, they end with `budget_exceeded`.
         retries: For tasks that do not set their own. Default: none.
-        provider_wait: For how many seconds, from one reply to the next, a child may wait out its
+        provider_wait: For how many seconds with no reply from its model a child may wait out its
             provider's rate limit, outage or usage limit. It then goes on in the same conversation
             and folder.
 

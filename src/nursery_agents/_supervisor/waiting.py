@@ -37,7 +37,10 @@ async def _wait_without_slot(child: ChildRecord, ticket: AdmissionTicket) -> Non
     child.announce_wait()
     ticket.step_aside()
     await trio.sleep(calls.own_pause)
-    trouble = await calls.wait_for_turn("start", calls.deadline, child.announce_wait)
+    while True:
+        trouble = await calls.wait_for_turn("start", calls.deadline, child.announce_wait)
+        if trouble is None or not calls.may_wait:  # Replies to other children move the deadline.
+            break
     child.attempt.end_interruption()
     if trouble is None:
         calls.note_awaited(None)
