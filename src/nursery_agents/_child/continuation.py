@@ -23,7 +23,7 @@ _GO_ON: Final = (
 _ERROR_CHARS: Final = 2000
 
 
-class EarlierWork(NamedTuple):
+class EarlierChild(NamedTuple):
     """What a child takes over from an earlier child.
 
     Attributes:
@@ -47,7 +47,7 @@ class Continuation:
 
     def __init__(self, task: Task[object], session: KeptSession) -> None:
         self.session = session
-        self.earlier: EarlierWork | None = None
+        self.earlier: EarlierChild | None = None
         self.on_top_of: Changes | None = None
         self.is_in_progress = False
         self.unread = UnreadMessages()
@@ -62,7 +62,7 @@ class Continuation:
         """Whether another run can have the conversation as it is now."""
         return self._is_persistent or self.session.size > 0
 
-    def take_over(self, earlier: EarlierWork) -> None:
+    def take_over(self, earlier: EarlierChild) -> None:
         self.earlier = earlier
         self.start_afresh()
 

@@ -45,7 +45,7 @@ class ProviderUse:
         self._is_calling = False  # A call has been admitted, and no message has ended it yet.
         self._waiting_since: float | None = None
         self._lone_refusals = 0
-        self._replies_at_refusal: int | None = None
+        self._last_reply_at_refusal: float | None = None  # The model's reply to any child.
 
     @property
     def trouble(self) -> Trouble | None:
@@ -200,10 +200,10 @@ class ProviderUse:
             return
         self._begin_waiting()
         self.unserved_for = error
-        replies = provider.replies[self._model or ""]
-        if self._replies_at_refusal not in (None, replies):
+        last_reply = provider.last_reply_at(self._model)
+        if self._last_reply_at_refusal not in (None, last_reply):
             self._lone_refusals += 1
-        self._replies_at_refusal = replies
+        self._last_reply_at_refusal = last_reply
         seconds = None if error.retry_at is None else error.retry_at - at
         # With no wait allowed, an outage of unknown length is left to each agent's own retries.
         if error.kind != "outage" or seconds is not None or self._providers.allowed_wait:
@@ -216,7 +216,7 @@ class ProviderUse:
             self.unserved_for = None
             self._waiting_since = None
             self._lone_refusals = 0
-            self._replies_at_refusal = None
+            self._last_reply_at_refusal = None
             provider.note_reply(self._model or "")
             self._note_answer()
         elif event.outcome == "error":

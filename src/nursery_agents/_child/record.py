@@ -25,7 +25,7 @@ from .._values.usage import Usage
 from .._workspace.worktrees import can_go_on_from
 from .attempt import AgentInbox, AttemptRecord
 from .cause import Answer, Cause
-from .continuation import Continuation, EarlierWork
+from .continuation import Continuation, EarlierChild
 from .masking import ChildMasker
 from .origin import Origin, Supervision
 from .output import Output
@@ -132,7 +132,7 @@ class ChildRecord:
         can_go_on = self.continuation.is_kept or not self.output.has_run_tool
         return can_go_on and self.calls.may_wait and not self.retries.has_another_model
 
-    def take_over(self, earlier: EarlierWork, cwd: Path, worktree: Worktree | None) -> None:
+    def take_over(self, earlier: EarlierChild, cwd: Path, worktree: Worktree | None) -> None:
         """Go on from an earlier child's work, in its folder unless the task names a folder."""
         self.continuation.take_over(earlier)
         if self.task.cwd is None:

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Callable
 from typing import Final, Literal, NamedTuple
 
@@ -96,14 +95,12 @@ class Provider:
 
     Attributes:
         name: The provider's name, as in `provider/id`.
-        replies: How many replies each model has given.
     """
 
     def __init__(self, name: str) -> None:
         self.name = name or "the provider"
         self.trouble: Trouble | None = None
         self.throttle = Throttle()
-        self.replies: Counter[str] = Counter()
         self._lines: dict[Step, _Line] = {"start": _Line(), "call": _Line()}
         self._changes = trio.lowlevel.ParkingLot()
         self._reported_kinds: set[str] = set()
@@ -116,7 +113,6 @@ class Provider:
         return self._replied_at.get(model, -math.inf)
 
     def note_reply(self, model: str) -> None:
-        self.replies[model] += 1
         self._replied_at[model] = trio.current_time()
         self.throttle.raise_limit()
 

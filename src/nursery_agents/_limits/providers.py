@@ -66,7 +66,7 @@ class Providers:
     the provider for the tasks that follow.
 
     Attributes:
-        allowed_wait: For how many seconds a child may wait for its provider between two replies.
+        allowed_wait: For how many seconds a child may wait with no reply from its model.
     """
 
     def __init__(self, allowed_wait: float) -> None:

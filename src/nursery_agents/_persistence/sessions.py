@@ -11,7 +11,7 @@ from typing import Any, Final, NamedTuple
 import trio
 
 from .._child.cause import Cause
-from .._child.continuation import EarlierWork
+from .._child.continuation import EarlierChild
 from .._child.record import ChildRecord
 from .._child.session import KeptSession, remove_file
 from .._util.services import Services
@@ -240,7 +240,7 @@ class KeptSessions:
         """Give the child a copy, since the original may be pruned while the child waits."""
         copy = await self._temporary_file(f"before-{child.id}")
         await ended.copy_to(copy)
-        child.take_over(EarlierWork(copy, ended.changes, is_same_task), ended.cwd, ended.worktree)
+        child.take_over(EarlierChild(copy, ended.changes, is_same_task), ended.cwd, ended.worktree)
 
     async def _temporary_file(self, name: str) -> Path:
         return Path(await self._services.get(TemporarySessions).path(), session_name(name))
