@@ -79,7 +79,8 @@ def test_a_fingerprinted_field_must_be_stored():
 
 def test_each_field_of_the_record_belongs_to_a_field_of_the_task():
     stored = [name for each in FIELD_RULES.values() for name in each.stored]
-    assert sorted([*stored, "agent_file"]) == sorted(attrs.fields_dict(TaskRecord))
+    from_elsewhere = ["agent_file", "runner_env_names", "omitted", "row_name"]
+    assert sorted([*stored, *from_elsewhere]) == sorted(attrs.fields_dict(TaskRecord))
 
 
 def test_a_new_field_needs_only_its_declaration():

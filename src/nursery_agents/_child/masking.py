@@ -21,7 +21,7 @@ class ChildMasker(EventMasker):
         parent: "ChildMasker | None",
     ) -> None:
         super().__init__(masker_for(runner_env, *of_task))
-        self._runner_env = runner_env
+        self.runner_env = runner_env
         self._parent = parent
         self._unmasked_reply = ""
         if parent is not None:
@@ -34,7 +34,7 @@ class ChildMasker(EventMasker):
 
     def add_runner_env(self, env: Mapping[str, str | None]) -> None:
         """Mask the overlay that a runner reports, which is new only if that runner is wrapped."""
-        if env and env != self._runner_env:
+        if env and env != self.runner_env:
             self.add_secrets(masker_of(env))
 
     def note_reply(self, reply: events.MessageEnded) -> None:

@@ -94,7 +94,9 @@ def _latest_changes(attempts: tuple[Attempt, ...]) -> Changes | None:
 def build_task_record(child: ChildRecord) -> TaskRecord:
     """Return the child's masked task, with the timeouts and the tools that are in force."""
     limits = child.attempt.deadlines.limits
-    record = record_task(child.task, child.placement.cwd, limits, child.placement.agent_file)
+    placement = child.placement
+    runner_env = child.masking.runner_env
+    record = record_task(child.task, placement.cwd, limits, placement.agent_file, runner_env)
     record = mask_task(child.masking.masker, record)
     resolved = child.attempt.resolved
     if resolved is None or resolved.tools is None:

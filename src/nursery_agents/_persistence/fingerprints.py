@@ -74,7 +74,8 @@ def asked_fields(record: TaskRecord, session: Path | str | None) -> dict[str, An
 
 def asked_by(task: Task[object]) -> dict[str, Any]:
     """Return what goes into the fingerprint of a task."""
-    return asked_fields(record_task(task, absolute_cwd(task), Limits(), None), session_file(task))
+    record = record_task(task, absolute_cwd(task), Limits(), None, {})
+    return asked_fields(record, session_file(task))
 
 
 def fingerprint(task: Task[object]) -> str:

@@ -21,7 +21,7 @@ from .._util.threads import in_thread
 from .._values import events
 from .._values.refusals import SUMMARY_CHARS
 from .._values.result import Result
-from .._values.task import CHILD_VARIABLE
+from .._values.task import CHILD_VARIABLE, row_name_of
 from ..store import ChildStatus, Store, StoreError
 from ..store._batches import Run
 from ..store._control import CommandHandler, serve
@@ -136,6 +136,7 @@ class Journal:
         masker = child.masking.masker
         placement = child.placement
         membership = child.origin.membership
+        row_name = row_name_of(child.task)
         return ChildStatus(
             id=child.id,
             parent=child.parent.id if child.parent else self._parent,
@@ -146,6 +147,7 @@ class Journal:
             summary=one_line(summary, SUMMARY_CHARS),
             prompt=masker.excerpt(one_line(child.task.prompt, SUMMARY_CHARS)),
             key=None if child.task.key is None else masker.text(child.task.key),
+            row_name=None if row_name is None else masker.text(row_name),
             agent=child.task.agent,
             agent_file=None if placement.agent_file is None else str(placement.agent_file),
             context=child.task.context.mode,

@@ -52,6 +52,7 @@ class History:
     def __init__(
         self, children: Sequence[BatchChild], *, retry_failed: bool, changed: Changed
     ) -> None:
+        children = [child for child in children if child.can_stand_for_row]
         identities = [child.identity for child in children if child.identity]
         self.round = max((identity.round for identity in identities), default=0.0)
         self._retry_failed = retry_failed

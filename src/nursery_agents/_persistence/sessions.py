@@ -32,8 +32,9 @@ from ..store._sessions import session_name, sessions_folder
 _RECENT_CHILDREN: Final = 1000
 _RECENT_BYTES: Final = 1024**3
 _WHAT_IS_KEPT: Final = (
-    "A store keeps a conversation while its child is unfinished or has a branch, and a supervisor "
-    f"keeps those of its latest {_RECENT_CHILDREN:,} children until its block ends"
+    "A store keeps the conversation of a child that is unfinished or had a worktree, until `clean` "
+    f"or `prune`. A supervisor keeps those of its latest {_RECENT_CHILDREN:,} children until its "
+    "block ends"
 )
 
 
@@ -248,10 +249,11 @@ class KeptSessions:
 
 def _belongs_in_store(result: Result[Any]) -> bool:
     """Return whether a later supervisor may need the child's conversation."""
-    has_branch = result.changes is not None and result.changes.branch is not None
+    may_be_sent_back = result.changes is not None
     # A resume runs a task with an outside fault again, if other tasks turn out to share the fault.
     may_run_again = find_outside_fault(result) is not None
-    return has_branch or may_run_again or not is_verdict(result.stop_reason, result.error, result)
+    is_unfinished = not is_verdict(result.stop_reason, result.error, result)
+    return may_be_sent_back or may_run_again or is_unfinished
 
 
 async def _copy_file(file: Path, copy: Path) -> None:

@@ -21,6 +21,7 @@ _ValueT = TypeVar("_ValueT")
 _TASK_NAMES: Final = frozenset(
     {"cwd", "env_names", "model", "thinking", "tools", "timeouts", "agent", "agent_file", "budget"}
     | {"forked_from", "images", "approve", "worktree_base", "worktree_copy", "worktree_allow_paths"}
+    | {"runner_env_names", "env_unset", "omitted", "answer_tries", "verify_tries"}
 )
 _TASK_TEXTS: Final = [name for name in attrs.fields_dict(TaskRecord) if name not in _TASK_NAMES]
 
@@ -76,7 +77,9 @@ def mask_ending(masker: Masker, report: Report) -> Report:
 def mask_task(masker: Masker, task: TaskRecord) -> TaskRecord:
     if not masker.secrets:
         return task
-    return _with(task, **{name: _mask_field(masker, getattr(task, name)) for name in _TASK_TEXTS})
+    masked = {name: _mask_field(masker, getattr(task, name)) for name in _TASK_TEXTS}
+    altered = [name for name, value in masked.items() if value != getattr(task, name)]
+    return _with(task, **masked, omitted=tuple(dict.fromkeys([*task.omitted, *altered])))
 
 
 def _mask_field(masker: Masker, value: object) -> object:

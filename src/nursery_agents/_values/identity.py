@@ -18,6 +18,8 @@ class Identity:
         cell_names, cells: For a row of a task file, the names and the digest of the cells used.
         is_in_streak: The child, or the child that it replaces, was one of many in a row that failed
             in the same way. So a failure with a cause outside the task is no verdict on the task.
+        sent_back_by: "revise" or "merge", if that has sent the row back to its agent. The other
+            fields are then the row's, so that a resume takes this child for the row's.
     """
 
     parts: dict[str, str]
@@ -27,6 +29,7 @@ class Identity:
     cell_names: tuple[str, ...] = ()
     cells: str | None = None
     is_in_streak: bool = False
+    sent_back_by: str | None = None
 
 
 @attrs.frozen

@@ -14,6 +14,7 @@ class RowOrigin:
         used_cells: The names of the cells that went into the task.
         fingerprint: The task's fingerprint, from before its paths were made to point into the
             worktree.
+        name: What people call the row if it has no key, such as the path that `--glob` matched.
         path: The file that the row is about, relative to the task's `cwd`.
         commit: The commit that the worktree's base stood for when the batch was launched.
         needs_path: Without `path` in the worktree, the task fails before it spends anything.
@@ -23,6 +24,7 @@ class RowOrigin:
     cell: Callable[[str], str]
     used_cells: tuple[str, ...]
     fingerprint: str | None = None
+    name: str | None = None
     path: str | None = None
     commit: str | None = None
     needs_path: bool = False

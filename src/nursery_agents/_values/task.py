@@ -133,7 +133,10 @@ class Task(Generic[AnswerT]):
         hash=False,
         kw_only=True,
         metadata=rules(
-            stored=("env_names",), fingerprinted=False, inherited=True, needs={"env": bool}
+            stored=("env_names", "env_unset"),
+            fingerprinted=False,
+            inherited=True,
+            needs={"env": bool},
         ),
     )
     model: str | Model | None = attrs.field(
@@ -253,7 +256,7 @@ class Task(Generic[AnswerT]):
         validator=task_checks.check_count,
         kw_only=True,
         metadata=rules(
-            stored=False, fingerprinted=False, inherited=False, needs=None, in_conversation=False
+            stored=True, fingerprinted=False, inherited=False, needs=None, in_conversation=False
         ),
     )
     verify: Command | Verifier | None = attrs.field(
@@ -269,7 +272,7 @@ class Task(Generic[AnswerT]):
         validator=task_checks.check_count,
         kw_only=True,
         metadata=rules(
-            stored=False, fingerprinted=False, inherited=False, needs=None, in_conversation=False
+            stored=True, fingerprinted=False, inherited=False, needs=None, in_conversation=False
         ),
     )
     # A parent's budget covers its subagents, which therefore need no copy.
@@ -408,6 +411,10 @@ def is_verified(task: Task[object]) -> bool:
 def row_of(task: Task[object]) -> RowOrigin | None:
     """Return the row of a task file from which the `batch` command made the task, if it did."""
     return task._row
+
+
+def row_name_of(task: Task[object]) -> str | None:
+    return None if task._row is None else task._row.name or task._row.path
 
 
 def absolute_cwd(task: Task[object]) -> Path:

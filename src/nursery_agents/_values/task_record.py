@@ -1,6 +1,7 @@
 """The form in which a task is stored, and the conversions to and from that form."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
 
@@ -8,12 +9,13 @@ import attrs
 
 from .._tools.answers import answer_format
 from .._tools.questions import name_of_function
+from .._tools.tools import python_tools
 from .._util.public import public_in
 from .context import Context, Continued, Forked, Independent, Persistent
 from .images import name_of
-from .model import Model, options_of
+from .model import Model, key_of, options_of
 from .policies import Budget, Command, Worktree, argv_of
-from .task import FIELD_RULES, Task, Verifier
+from .task import FIELD_RULES, Task, Verifier, row_name_of
 from .task_checks import THINKING_LEVELS
 from .timeouts import Limits, Timeouts
 
@@ -40,6 +42,10 @@ class TaskRecord:
     Attributes:
         cwd: The absolute path of the task's folder.
         env_names: The names in the task's `env`, without their values.
+        runner_env_names: The names in the runner's `env`.
+        env_unset: The names that were hidden from the agent. None if the record does not tell.
+        omitted: The fields of which the record lacks a part, which is a function or a secret.
+        row_name: The file that a row of `batch` is about, which names a row that has no key.
         model: The model's name.
         model_options: If the task had a `Model`, its other fields that were set, without the key.
         tools: The names of the tools, with those of Python functions.
@@ -84,6 +90,17 @@ class TaskRecord:
     worktree_require_changes: bool = False
     worktree_allow_paths: tuple[str, ...] | None = None
     model_options: dict[str, Any] | None = None
+    answer_tries: int = 3
+    verify_tries: int = 3
+    runner_env_names: tuple[str, ...] = ()
+    env_unset: tuple[str, ...] | None = None
+    omitted: tuple[str, ...] = ()
+    row_name: str | None = None
+
+
+def label_of(key: str | None, row_name: str | None, child_id: str) -> str:
+    """Return the name by which people know a row, and which the commands take for the row."""
+    return key or row_name or child_id
 
 
 def revive_task(record: TaskRecord, session: str | None) -> Task:
@@ -116,15 +133,24 @@ def revive_worktree(record: TaskRecord) -> Worktree | None:
 
 
 def record_task(
-    task: Task[object], cwd: Path, limits: Limits, agent_file: Path | None
+    task: Task[object],
+    cwd: Path,
+    limits: Limits,
+    agent_file: Path | None,
+    runner_env: Mapping[str, str | None],
 ) -> TaskRecord:
     """Return the record of a task that runs in `cwd` under `limits`."""
+    env = {**runner_env, **task.env}
     in_force = {**attrs.asdict(limits), "tool": limits.tool or limits.idle}
     fields: dict[str, Any] = {name: getattr(task, name) for name in _STORED_BY_OWN_NAME}
     # The task has these values in another form, or does not have them.
     fields |= {
         "cwd": str(cwd),
         "env_names": tuple(task.env),
+        "runner_env_names": tuple(runner_env),
+        "env_unset": tuple(name for name, value in env.items() if value is None),
+        "omitted": _omitted_fields(task),
+        "row_name": row_name_of(task),
         "model": task.model,
         "tools": None if task.tools is None else tuple(map(str, task.tools)),
         "timeouts": {name: None if math.isinf(s) else s for name, s in in_force.items()},
@@ -151,6 +177,17 @@ def record_task(
             "worktree_allow_paths": task.worktree.allow_paths,
         }
     return TaskRecord(**fields)
+
+
+def _omitted_fields(task: Task[object]) -> tuple[str, ...]:
+    is_omitted = {
+        "model": key_of(task.model),
+        "tools": python_tools(task.tools),
+        "verify": callable(task.verify),
+        "approve": task.approve,
+        "on_dialog": task.on_dialog,
+    }
+    return tuple(name for name, value in is_omitted.items() if value)
 
 
 def _command_or_name(check: Command | Verifier | None) -> tuple[str, ...] | None:

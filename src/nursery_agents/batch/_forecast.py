@@ -46,11 +46,13 @@ class ResumeForecast:
         finished: The index of each row whose stored result is kept.
         kept_changed: How many of the kept rows now ask something else.
         rerun_changed: How many rows had completed, and run again since they ask something else.
+        unused: The ids of the batch's children that stand for none of the rows.
     """
 
     finished: frozenset[int] = frozenset()
     kept_changed: int = 0
     rerun_changed: int = 0
+    unused: tuple[str, ...] = ()
 
 
 def forecast_resume(
@@ -89,7 +91,10 @@ def forecast_resume(
         _require_no_unmatched_old_results(reader, children, tasks)
     finished = {index: match for index, match in matches.items() if match.is_reused}
     kept_changed = [match for match in finished.values() if match.changes]
-    return ResumeForecast(frozenset(finished), len(kept_changed), len(rerun))
+    used = {each.child.status.id if each.is_reused else each.latest for each in matches.values()}
+    standing = (child.status.id for child in children if child.can_stand_for_row)
+    unused = tuple(child_id for child_id in standing if child_id not in used)
+    return ResumeForecast(frozenset(finished), len(kept_changed), len(rerun), unused)
 
 
 def _is_completed(child: BatchChild) -> bool:

@@ -71,6 +71,19 @@ class BatchChild(NamedTuple):
     is_verdict: bool
     may_go_on: bool
 
+    @property
+    def can_stand_for_row(self) -> bool:
+        """Whether the child has taken the place of the child that it replaces.
+
+        A revision does so once it has a verdict, even a failure, since the user has rejected the
+        earlier work. Nobody has rejected the work that a merge sends back, so that work stands
+        until the new child completes.
+        """
+        sent_back_by = None if self.identity is None else self.identity.sent_back_by
+        if sent_back_by == "merge":
+            return self.status.state is State.COMPLETED
+        return sent_back_by is None or self.is_verdict
+
 
 def read_children(reader: Reader, name: str | None) -> list[BatchChild]:
     """Return the children of the batch `name`, or with None of every batch, oldest first."""

@@ -31,7 +31,7 @@ class ChildStatus:
         detached: The child has a supervisor process of its own.
         batch: The name under which a `map` ran the child.
         fingerprint: In a batch, a digest of what the task asks.
-        replaces: In a resumed batch, the id of the earlier child whose task this child runs again.
+        replaces: In a batch, the id of the earlier child of the same row.
     """
 
     id: str
@@ -59,6 +59,7 @@ class ChildStatus:
     replaces: str | None = None
     depth: int = 0
     subagent_usage: Usage = attrs.field(factory=Usage)
+    row_name: str | None = None
 
 
 def total_usage(

@@ -11,8 +11,8 @@ import attrs
 from ..._util.threads import in_thread
 from ..._values.result import Changes, Result
 from ..commands import Commands
-from .git import Git, WorktreeError
-from .repository import Repository, find_repository, resolve_base
+from .git import WorktreeError
+from .repository import Repository, RepositoryFinder, resolve_base
 
 
 class DeletedWorkFinder:
@@ -23,7 +23,7 @@ class DeletedWorkFinder:
 
     def __init__(self, commands: Commands) -> None:
         self._commands = commands
-        self._repositories: dict[Path, Repository | None] = {}
+        self._repositories = RepositoryFinder(commands)
         self._refs: dict[Repository, set[str]] = {}
 
     async def update(self, result: Result[Any]) -> Result[Any]:
@@ -55,9 +55,9 @@ class DeletedWorkFinder:
 
     async def _has_ref(self, cwd: Path, ref: str) -> bool:
         submodule, _, name = ref.rpartition(":")
-        repository = await self._repository(cwd)
+        repository = await self._repositories.find(cwd)
         if repository is not None and submodule:
-            repository = await self._repository(Path(repository.top, submodule))
+            repository = await self._repositories.find(Path(repository.top, submodule))
         if repository is None:
             return False
         if repository not in self._refs:
@@ -65,19 +65,8 @@ class DeletedWorkFinder:
         return name in self._refs[repository]
 
     async def _has_commit(self, cwd: Path, commit: str | None) -> bool:
-        repository = await self._repository(cwd)
+        repository = await self._repositories.find(cwd)
         with suppress(WorktreeError):
             if commit is not None and repository is not None:
                 return bool(await resolve_base(self._commands, Path(repository.top), commit))
         return False
-
-    async def _repository(self, cwd: Path) -> Repository | None:
-        """Return the repository of `cwd`, if any. The repository may outlast `cwd` itself."""
-        if cwd not in self._repositories:
-            self._repositories[cwd] = None
-            folder = await in_thread(lambda: next(p for p in (cwd, *cwd.parents) if p.is_dir()))
-            # A missing or old git must not be taken for a missing repository.
-            await Git(self._commands, folder).require_recent_version()
-            with suppress(WorktreeError):
-                self._repositories[cwd] = (await find_repository(self._commands, folder))[0]
-        return self._repositories[cwd]

@@ -48,6 +48,13 @@ class Repository:
         listing = await self.list_refs(commands, *patterns)
         return await in_thread(partial(parse_refs, listing))
 
+    async def existing_commits(self, commands: Commands, names: Iterable[str]) -> set[str]:
+        """Return the commits among these whole object names that the repository still has."""
+        question = ("cat-file", "--batch-check=%(objectname) %(objecttype)")
+        answer = await self.git(commands).run(*question, stdin=as_lines(set(names)))
+        lines = answer.decode().splitlines()
+        return {line.removesuffix(" commit") for line in lines if line.endswith(" commit")}
+
     async def pin(self, commands: Commands, name: str, commit: str) -> None:
         """Keep `commit` from `git gc`, which knows nothing of a worktree's use of the commit."""
         await self.git(commands).run("update-ref", _PINS + name, commit)
@@ -132,6 +139,25 @@ async def find_repository(commands: Commands, cwd: Path) -> tuple[Repository, st
     common, git_dir, subfolder = answers
     top = await in_thread(partial(os.path.realpath, Path(cwd, *[".."] * subfolder.count("/"))))
     return Repository(common, git_dir, top), subfolder
+
+
+class RepositoryFinder:
+    """Finds the repositories of stored results, and asks git about each folder only once."""
+
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+        self._found: dict[Path, Repository | None] = {}
+
+    async def find(self, cwd: Path) -> Repository | None:
+        """Return the repository of `cwd`, if any. The repository may outlast `cwd` itself."""
+        if cwd not in self._found:
+            self._found[cwd] = None
+            folder = await in_thread(lambda: next(p for p in (cwd, *cwd.parents) if p.is_dir()))
+            # A missing or old git must not be taken for a missing repository.
+            await Git(self._commands, folder).require_recent_version()
+            with suppress(WorktreeError):
+                self._found[cwd] = (await find_repository(self._commands, folder))[0]
+        return self._found[cwd]
 
 
 async def resolve_base(commands: Commands, cwd: Path, base: str) -> str:

@@ -30,7 +30,7 @@ from ..terminal import Terminal
 from . import resuming
 from .destination import check_destination, open_destination, spill_file
 from .execution import Execution
-from .flags import LimitFlags, RowFlags
+from .flags import LimitFlags, RowFlags, SupervisorFlags
 from .plan import LocalPi, Plan, make_plan, read_input
 from .progress import BatchProgress
 
@@ -110,6 +110,7 @@ def batch(
         limits.check()
         recipe = row_flags.recipe(task_flags, limits)
         runner = pi.runner(runtime, ray)
+        flags = SupervisorFlags(runtime, pi, ray, limits, task_flags.api_key_env)
         budget = limits.budget
         local_pi = None if ray.address else LocalPi(pi.args, task_flags.overlay)
         read = partial(read_input, terminal, recipe, file, glob or (), input_format)
@@ -184,7 +185,7 @@ def batch(
                 masker=masker,
                 repositories=plan.checkouts.repositories,
                 record_launch=partial(
-                    resuming.record_launch, records, history.name, prefix, plan.checkouts.bases
+                    resuming.record_launch, records, history.name, prefix, plan, forecast, flags
                 ),
             )
             if not quiet:

@@ -2,9 +2,10 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Final
+from typing import Annotated, Any, Final, Self
 
 import attrs
+import cattrs
 from cyclopts import Parameter
 
 from ... import Budget, Model, Retries, Task, Worktree
@@ -13,7 +14,7 @@ from ...batch._recipe import COLUMNS, Recipe, WorktreeRecipe
 from ...batch._template import Template
 from ..durations import parse_provider_wait
 from ..exits import UsageError
-from ..flags import Repeated, TaskFlags, flag_for, split_names
+from ..flags import PiFlags, RayFlags, Repeated, Runtime, TaskFlags, flag_for, split_names
 
 # A schema must have one of these keywords. A user may give an example of an answer by mistake, and
 # that is a valid schema too, which every answer fits.
@@ -83,6 +84,24 @@ class LimitFlags:
             cost=self.task_max_cost, tokens=self.task_max_tokens, turns=self.task_max_turns
         )
         return {"retries": retries, "budget": None if budget == Budget() else budget}
+
+
+@attrs.frozen
+class SupervisorFlags:
+    """The flags of a launch that no task's record has, with which a row can be sent back later."""
+
+    runtime: Runtime = "auto"
+    pi: PiFlags = attrs.field(factory=PiFlags)
+    ray: RayFlags = attrs.field(factory=RayFlags)
+    limits: LimitFlags = attrs.field(factory=LimitFlags)
+    api_key_env: str | None = None
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        return cattrs.structure(fields, cls)
+
+    def to_json(self) -> dict[str, Any]:
+        return attrs.asdict(self)
 
 
 @Parameter(name="*", group="Rows")

@@ -1,6 +1,6 @@
 """What `batch` reads from its store before it runs anything, and writes there for a resume."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,6 +16,7 @@ from ...store._reader import Reader, open_reader
 from ...store._spill import store_spill
 from ..exits import UsageError
 from .destination import OldOutput, has_contents, spill_file
+from .flags import SupervisorFlags
 from .plan import Plan
 
 _T = TypeVar("_T")
@@ -61,7 +62,20 @@ def examine_output(
     return OldOutput(status, can_be_rebuilt, len(forecast.finished))
 
 
-async def record_launch(store: Store, batch: str, prefix: str, bases: Mapping[str, str]) -> None:
-    """Store the prefix by which a resume finds this batch, and the commits of its bases."""
-    launch = {"family": prefix, "bases": dict(bases)}
+async def record_launch(
+    store: Store,
+    batch: str,
+    prefix: str,
+    plan: Plan,
+    forecast: ResumeForecast,
+    flags: SupervisorFlags,
+) -> None:
+    """Store what a resume, and the commands that work on the batch later, need of this launch."""
+    launch = {
+        "family": prefix,
+        "bases": plan.checkouts.bases,
+        "rows": len(plan.tasks),
+        "unused": forecast.unused,
+        "flags": flags.to_json(),
+    }
     await store._write(partial(write_launch, batch=batch, launch=launch))
