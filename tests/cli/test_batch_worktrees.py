@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from nursery_agents.store import Store
 from tests.command_line import cli, results
 from tests.support import bash, git, obey
 from tests.workspace.support import COMMIT, commit_all, leftovers, sh, users_state
@@ -128,3 +129,15 @@ async def test_a_resumed_row_names_only_what_exists(scripted):
     assert (row["id"], row["changes.commit"], len(served.requests)) == (first["id"], "", 2)
     assert all("its work is gone" in text for text in (row["changes.note"], err))
     assert leftovers() == []
+
+
+@pytest.mark.parametrize("flags", [(), ("--worktree",)])
+async def test_a_row_from_a_glob_is_named_by_its_path_as_matched(scripted, flags):
+    globs = ("--glob", f"{Path.cwd()}/a.txt", "--glob", "sub/*.txt")
+    async with scripted(lambda request: "ok"):
+        _, out, _ = await cli("batch", *globs, "--prompt", "Read {path}", "--ordered", *flags)
+    names = [f"{Path.cwd()}/a.txt", "sub/b.txt"]
+    assert [(line["task"]["row_name"], line["task"]["key"]) for line in results(out)] == [
+        (name, None) for name in names
+    ]
+    assert sorted(child.row_name for child in await Store().children()) == names

@@ -177,7 +177,7 @@ class Recipe:
             values["verify"] = self.verify
         if self.worktree is not None:
             values["worktree"] = self.worktree
-        origin = RowOrigin(cell=row.text, used_cells=self.used_cells)
+        origin = RowOrigin(cell=row.text, used_cells=self.used_cells, name=row.name)
         task = attrs.evolve(self.base, metadata={"index": index}, row=origin)
         # Sorted, `cwd` is set before `images` and `worktree`, whose paths start from `cwd`.
         for name, value in sorted(values.items()):

@@ -39,10 +39,12 @@ class Row:
     Attributes:
         number: The row's line in the file or, in CSV, its number as a spreadsheet counts.
         fields: The values, under the names that the file gives them.
+        name: What people call the row if it has no key. Only a row from `--glob` has a name.
     """
 
     number: int
     fields: Mapping[str, Any]
+    name: str | None = None
     _names: dict[str, str] = attrs.field(init=False, repr=False, eq=False)
 
     @_names.default
@@ -64,12 +66,12 @@ class Row:
     def with_cells(self, cells: Mapping[str, str]) -> "Row":
         """Return a copy of the row, with other values in some fields."""
         changed = {self._names[normal_name(name)]: text for name, text in cells.items()}
-        return Row(self.number, {**self.fields, **changed})
+        return attrs.evolve(self, fields={**self.fields, **changed})
 
     def masked(self, masker: Masker) -> "Row":
         """Return the row with its secrets masked, to be shown and written to the output."""
         fields = masker.data(self.fields)
-        return self if fields is self.fields else Row(self.number, fields)
+        return self if fields is self.fields else attrs.evolve(self, fields=fields)
 
     def __getitem__(self, name: str) -> Any:
         if name not in self:

@@ -72,7 +72,8 @@ def glob_rows(patterns: Sequence[str], folder: Path) -> list[Row]:
             raise InputError(f"no file in {folder} matches {pattern!r}")
         # A command would take a name that starts with a dash for an option.
         paths |= dict.fromkeys(f"./{path}" if path.startswith("-") else path for path in matches)
-    return _list_within_limit(Row(number, {"path": path}) for number, path in enumerate(paths, 1))
+    rows = (Row(number, {"path": path}, name=path) for number, path in enumerate(paths, 1))
+    return _list_within_limit(rows)
 
 
 def _decode(data: bytes) -> str:
