@@ -213,6 +213,8 @@ class KeptSessions:
                 + _WHAT_IS_KEPT
             )
         status, task = await self._store._find_with_task(name)
+        if status.id in self._recent:  # The name was a key, or the start of the id.
+            return await self._find(status.id)
         if not status.state.is_terminal:
             raise _CannotContinueError(f"child {status.id} has not ended")
         if status.session is not None:

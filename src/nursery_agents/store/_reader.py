@@ -1,6 +1,7 @@
 """Queries on a store's children. Everything here may block."""
 
 import json
+import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
@@ -13,14 +14,13 @@ import attrs
 from .._values.lifecycle import State, StopReason
 from .._values.result import Result
 from .._values.task_record import TaskRecord
-from ._database import StoreError, as_text, checkpoint, locate, open_existing, transaction
+from ._database import StoreError, as_text, checkpoint, encode, locate, open_existing, transaction
 from ._decoding import decode_event, decode_result, decode_status, decode_task
 from ._log import Entry
 from ._sockets import Sockets
-from ._status import ChildStatus
+from ._status import ChildStatus, has_label
 
 _T = TypeVar("_T")
-_NAMED_MATCHES: Final = 5
 _SESSION_REFUSALS: Final = (StopReason.SESSION_LOCKED, StopReason.SESSION_ERROR)
 
 
@@ -81,29 +81,37 @@ class Reader:
     def status(self, child_id: str) -> ChildStatus | None:
         return next((row.status for row in self._select("id = ?", child_id)), None)
 
-    def find(self, name: str) -> Row:
-        """Find a child by its id or the start of its id, or by its session's id or path.
+    def with_id(self, name: str) -> list[Row]:
+        """Return the child whose whole id is `name`, if there is such a child."""
+        return self._select("id = ?", as_text(name).lower())
+
+    def with_id_starting(self, name: str) -> list[Row]:
+        return self._select("instr(id, ?) = 1", as_text(name).lower())
+
+    def with_session(self, name: str) -> list[Row]:
+        """Return the children that a session's id or path may mean.
 
         The start of a session's id is not enough: `fix` may be another session than `fix-2`.
         """
         text = as_text(name)
-        rows = self._select("id = ?", text.lower())
-        if rows:
-            return rows[0]
-        if name.endswith(".jsonl"):
-            named = self._select("session_id = ?", Path(text).stem)
-            file = Path(name).expanduser().resolve()
-            in_file = [row for row in named if Path(row.status.session or "").resolve() == file]
-            rows = _session_holders(in_file)
-        else:
-            named = self._select("session_id = ?", text)
-            rows = _session_holders(named) or self._select("instr(id, ?) = 1", text.lower())
-        if not rows:
-            raise StoreError(f"no child or session {name!r} in the store {self.path}")
-        if len(rows) > 1:
-            some = ", ".join(_describe(row.status) for row in rows[-_NAMED_MATCHES:])
-            raise StoreError(f"{name!r} is ambiguous: it fits {len(rows)} children, such as {some}")
-        return rows[0]
+        if not name.endswith(".jsonl"):
+            return _session_holders(self._select("session_id = ?", text))
+        named = self._select("session_id = ?", Path(text).stem)
+        if not named:
+            return []
+        file = Path(os.path.expanduser(name)).resolve()
+        in_file = [row for row in named if Path(row.status.session or "").resolve() == file]
+        return _session_holders(in_file)
+
+    def with_label(self, name: str) -> list[Row]:
+        """Return the children that have `name` as their key or as their row's name."""
+        file_name = encode(os.path.basename(os.path.normpath(name)))[1:-1]
+        rows = self._select(
+            """instr(status, ?) OR instr(status, '"row_name":"') AND instr(status, ?)""",
+            f'"key":{encode(name)}',
+            file_name,
+        )
+        return [row for row in rows if has_label(row.status, name)]
 
     def log(self, child_id: str, from_number: int) -> list[Entry]:
         query = "SELECT number, event FROM events WHERE child = ? AND number >= ? ORDER BY number"
@@ -170,10 +178,6 @@ def _session_holders(rows: list[Row]) -> list[Row]:
         at_work = [row for row in live if row.status.state is not State.QUEUED]
         holders += at_work or live or same_file[-1:]
     return holders
-
-
-def _describe(child: ChildStatus) -> str:
-    return f"{child.id} ({' in '.join(filter(None, [child.state, child.session]))})"
 
 
 @contextmanager

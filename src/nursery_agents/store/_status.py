@@ -1,5 +1,6 @@
 """The status that a store keeps for each child."""
 
+import os
 from collections.abc import Callable, Collection
 
 import attrs
@@ -32,6 +33,7 @@ class ChildStatus:
         batch: The name under which a `map` ran the child.
         fingerprint: In a batch, a digest of what the task asks.
         replaces: In a batch, the id of the earlier child of the same row.
+        row_name: The file that a row of `batch` is about, which names a row that has no key.
     """
 
     id: str
@@ -60,6 +62,13 @@ class ChildStatus:
     depth: int = 0
     subagent_usage: Usage = attrs.field(factory=Usage)
     row_name: str | None = None
+
+
+def has_label(child: ChildStatus, name: str) -> bool:
+    """Whether `name` is the child's key, or is the path that names the child's row."""
+    if child.row_name is None or child.key == name:
+        return child.key == name
+    return os.path.normpath(child.row_name) == os.path.normpath(name)
 
 
 def total_usage(

@@ -19,6 +19,7 @@ from .._values.result import Result
 from .._values.task_record import TaskRecord
 from ..process.support import require_posix
 from . import _control
+from ._batch_rows import find_batch_name, find_child, read_batch_rows
 from ._database import StoreError, locate
 from ._pruning import Pruning, delete, plan_pruning
 from ._reader import Reader, Row, open_reader, open_transaction
@@ -34,10 +35,11 @@ STORE_VARIABLE: Final = "NURSERY_AGENTS_STORE"
 class Store:
     """Reads a store, and passes commands to the supervisors that write to the store.
 
-    A `Store` holds nothing open. A `child` argument is a child's id or the start of an id, or a
-    session's id or path. A session stands for the child that is at work on it, or else for the last
-    child that was not refused the session. Every method may raise `StoreError`, as for a name that
-    fits no child or several.
+    A `Store` holds nothing open. A `child` argument is a child's id or the start of an id, a
+    session's id or path, or a task's key. A session stands for the child that is at work on it, or
+    else for the last child that was not refused the session. In a batch, a key stands for its row's
+    live child, or else for the child that has the row's result. Every method may raise
+    `StoreError`, as for a name that fits no child or several.
 
     Args:
         path: An SQLite file, or a folder with `store.db` in it. Default: the command line's store,
@@ -79,6 +81,23 @@ class Store:
         if result is not None and status.detached:
             await self._mark_read(status.id)
         return result
+
+    async def results(self, *, batch: str) -> list[Result]:
+        """Return the current result of each row of a batch, in the order of the rows' first runs.
+
+        After a resume or a revision, a row has the result that took the place of the earlier one. A
+        row that was cancelled has its cancelled result. A row with no result is left out: one that
+        has not started, is still at work or is orphaned. So is a row that the `batch` command's
+        input no longer has.
+        """
+        require_text("batch", batch)
+
+        def read(reader: Reader) -> list[Result]:
+            rows = read_batch_rows(reader, find_batch_name(reader, batch, exactly=True))
+            results = (reader.result(row.current.status.id) for row in rows if not row.is_dropped)
+            return [result for result in results if result is not None]
+
+        return await self._read(read)
 
     def log(
         self, child: str, *, follow: bool = False
@@ -169,9 +188,9 @@ class Store:
             require_count("recent", recent, minimum=0)
         return await self._read(lambda reader: reader.rows(recent))
 
-    async def _find(self, child: str) -> Row:
+    async def _find(self, child: str, batch: str | None = None) -> Row:
         require_text("the id", child)
-        return await self._read(lambda reader: reader.find(child.strip()))
+        return await self._read(lambda reader: find_child(reader, child, batch))
 
     async def _find_with_task(self, child: str) -> tuple[ChildStatus, TaskRecord]:
         status = await self.status(child)
