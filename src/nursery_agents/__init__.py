@@ -15,6 +15,7 @@ The folders, from the bottom up. A folder imports only from the folders before i
     _persistence/  a supervisor's use of its store
     _delegation/   what an agent asks of the supervisor
     _supervisor/   the scope tree and its entry points; start reading at `scope_tree.py`
+    _merge/        the merge queue, and sending work back to its agent
     testing/       the scripted model and runner
     batch/         task files, output files and the report
     cli/           the command line

@@ -2,6 +2,8 @@ from . import events, runners, store
 from ._child.handle import Child
 from ._child.progress import ToolCall
 from ._child.streams import EventStream
+from ._merge.merge import merge
+from ._merge.outcome import LeftOut, Merged, MergeError
 from ._supervisor.conversation import Conversation
 from ._supervisor.map_results import Results, Stop
 from ._supervisor.supervisor import Supervisor, open_supervisor
@@ -33,6 +35,9 @@ __all__ = [
     "EventStream",
     "Forked",
     "Independent",
+    "LeftOut",
+    "MergeError",
+    "Merged",
     "Model",
     "Persistent",
     "ProviderError",
@@ -54,6 +59,7 @@ __all__ = [
     "Work",
     "Worktree",
     "events",
+    "merge",
     "open_supervisor",
     "runners",
     "store",

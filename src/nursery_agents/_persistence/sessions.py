@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
+import attrs
 import trio
 
 from .._child.cause import Cause
@@ -21,6 +22,7 @@ from .._values.lifecycle import StopReason
 from .._values.outside_faults import find_outside_fault
 from .._values.policies import Worktree
 from .._values.result import Changes, Result
+from .._values.task import resolution_of
 from .._values.task_record import revive_worktree
 from .._values.verdicts import is_verdict
 from .._workspace.temporary import TemporarySessions
@@ -108,7 +110,7 @@ class KeptSessions:
                         f"child {context.child_id} had a Model, which is not kept with its "
                         "conversation. Give this task a model"
                     )
-                await self._copy_to(child, ended, is_same_task=False)
+                await self._copy_to(child, _with_other_rows(ended, child), is_same_task=False)
         except (_CannotContinueError, StoreError, OSError) as error:
             child.stop(
                 Cause(StopReason.SESSION_ERROR, f"cannot go on with a conversation: {error}")
@@ -247,6 +249,17 @@ class KeptSessions:
 
     async def _temporary_file(self, name: str) -> Path:
         return Path(await self._services.get(TemporarySessions).path(), session_name(name))
+
+
+def _with_other_rows(ended: _Ended, child: ChildRecord) -> _Ended:
+    """Put the earlier work on top of the rows merged so far, if a merge has started `child`."""
+    resolution = resolution_of(child.task)
+    if resolution is None or ended.changes is None:
+        return ended
+    changes = attrs.evolve(
+        ended.changes, base=resolution.base, commit=resolution.commit, branch=None, refs=()
+    )
+    return ended._replace(changes=changes)
 
 
 def _belongs_in_store(result: Result[Any]) -> bool:

@@ -1,6 +1,7 @@
 """What stands between an agent that has settled and its result: subagents, answer and `verify`."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any, Final
 
 import attrs
@@ -17,9 +18,9 @@ from .._values.lifecycle import StopReason
 from .._values.permissions import Permissions
 from .._values.policies import Command, argv_of
 from .._values.sizes import PREVIEW_CHARS
-from .._values.task import CHILD_VARIABLE, Verifier, Work, is_verified
+from .._values.task import CHILD_VARIABLE, Verifier, Work, is_verified, resolution_of
 from .._values.worktree_env import Location
-from .._workspace.commands import Commands
+from .._workspace.commands import Commands, Outcome
 from .._workspace.worktrees import Folder, WorktreeError, note_secrets
 
 _FAILURE_CHARS: Final = 20_000
@@ -172,8 +173,19 @@ class Checks:
         return await self._worktree.check(self._commands, lambda: self._attempt.masker, verify)
 
     async def _verify(self, answer: Answer) -> str | None:
+        failure = await self._run_own_check(answer)
+        resolution = resolution_of(self.task)
+        location = Location.of(self.task.env)
+        if failure is not None or resolution is None or location is None:
+            return failure
+        return await self._run(
+            resolution.verify, None, Path(location.worktree, resolution.subfolder)
+        )
+
+    async def _run_own_check(self, answer: Answer) -> str | None:
         verify = self.task.verify
-        assert verify is not None
+        if verify is None:
+            return None
         if not callable(verify):
             return await self._run(verify, answer.text)
         value = answer.text if self.task.output_type is None else answer.value
@@ -181,13 +193,14 @@ class Checks:
         assert self._callbacks is not None
         return await self._callbacks.run_check(partial(_call, verify, work))
 
-    async def _run(self, command: Command, answer: str | None) -> str | None:
-        cwd = self._permissions.cwd
+    async def _run(
+        self, command: Command, answer: str | None, cwd: Path | None = None
+    ) -> str | None:
         env = self._permissions.command_env
         env[CHILD_VARIABLE] = self._child.id
         run = self._attempt.run_command or self._commands.run
-        code, output = await run(argv_of(command), cwd, env, answer)
-        return f"{output}\n(exit code {code})".lstrip() if code else None
+        outcome = await run(argv_of(command), cwd or self._permissions.cwd, env, answer)
+        return Outcome(*outcome).failure
 
 
 async def _call(verify: Verifier, work: Work[Any]) -> str | None:

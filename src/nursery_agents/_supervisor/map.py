@@ -18,6 +18,7 @@ from .core import SupervisorCore
 from .map_children import MapChildren, Pending
 from .map_policy import MapOptions, StopPolicy
 from .map_results import ResultQueue, Results, Stop
+from .tasks_of_results import TasksOfResults
 
 Tasks = Iterable[Task[Any] | str] | AsyncIterable[Task[Any] | str]
 # A lazy input may be endless, and each task that is taken from it is owed a result. So the search
@@ -88,6 +89,7 @@ class _Feeder:
             core, options, self.queue, self.policy, run, nursery, may_skip=self._is_list
         )
         self._spawner = core.spawner
+        self._services = core.services
         self._tasks = tasks
         self._run = run
         self._is_ordered = options.ordered
@@ -172,6 +174,8 @@ class _Feeder:
         task = self._spawner.restricted(item)
         found = Membership() if self._run is None else await self._run.look_up(task)
         if isinstance(found, Result):
+            if found.changes is not None:
+                self._services.get(TasksOfResults).remember(found, task)
             await self._answer_those_passed_over()
             if not self._feeding.cancel_called:  # The caller may have left the block meanwhile.
                 self.queue.deliver(self.queue.promise(self._window), found)

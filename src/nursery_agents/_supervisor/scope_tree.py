@@ -23,6 +23,7 @@ from ..runners import Agent, Launch
 from .checks import Checks
 from .shared import Shared
 from .starting import permissions_of, refuse_unless_honoured, start_agent
+from .tasks_of_results import TasksOfResults
 from .timeouts import idle_timeout, keep_run_timeout
 from .waiting import PausedAgent, wait_for_provider
 
@@ -130,6 +131,7 @@ async def _finish(child: ChildRecord, shared: Shared) -> None:
         try:
             await shared.sessions.put_away(child, result)
             if child.task.worktree is not None:
+                shared.services.get(TasksOfResults).remember(result, child.task)
                 await forget_folders(shared.services, child.id)
         finally:
             child.finish(result)

@@ -20,6 +20,7 @@ from .field_rules import rules, rules_by_name
 from .images import Image, checked_images, name_of
 from .model import Model, key_of
 from .policies import Budget, Command, Retries, Worktree, checked_command
+from .resolution import Resolution
 from .row_origin import RowOrigin
 from .timeouts import Timeouts
 
@@ -346,6 +347,15 @@ class Task(Generic[AnswerT]):
             stored=False, fingerprinted=False, inherited=False, needs=None, in_conversation=False
         ),
     )
+    _resolution: Resolution | None = attrs.field(
+        default=None,
+        repr=False,
+        eq=False,
+        kw_only=True,
+        metadata=rules(
+            stored=False, fingerprinted=False, inherited=False, needs=None, in_conversation=False
+        ),
+    )
 
     def __attrs_post_init__(self) -> None:
         if self.on_shutdown == "detach" and not isinstance(self.context, Persistent):
@@ -400,9 +410,14 @@ def calls_back(task: Task[object]) -> bool:
     return task.delegate or has_functions(task)
 
 
+def has_verify(task: Task[object]) -> bool:
+    """Return whether a command or function of the user's checks the task's work."""
+    return task.verify is not None or task._resolution is not None
+
+
 def is_verified(task: Task[object]) -> bool:
     """Return whether the task has a `verify`, or a worktree with a check of its own."""
-    if task.verify is not None:
+    if has_verify(task):
         return True
     worktree = task.worktree
     return worktree is not None and (worktree.require_changes or worktree.allow_paths is not None)
@@ -411,6 +426,11 @@ def is_verified(task: Task[object]) -> bool:
 def row_of(task: Task[object]) -> RowOrigin | None:
     """Return the row of a task file from which the `batch` command made the task, if it did."""
     return task._row
+
+
+def resolution_of(task: Task[object]) -> Resolution | None:
+    """Return what a merge has added to the task, if a merge has sent the task back."""
+    return task._resolution
 
 
 def row_name_of(task: Task[object]) -> str | None:

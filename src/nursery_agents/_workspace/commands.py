@@ -35,6 +35,11 @@ class Outcome(NamedTuple):
     code: int
     output: str
 
+    @property
+    def failure(self) -> str | None:
+        """The output with the exit code, or None if the command has succeeded."""
+        return f"{self.output}\n(exit code {self.code})".lstrip() if self.code else None
+
 
 class Captured(NamedTuple):
     """A command's exit code, its whole stdout and, if it failed, the end of its stderr."""

@@ -21,6 +21,8 @@ COMMANDS: Final = (
     "steer",
     "cancel",
     "report",
+    "revise",
+    "merge",
     "prune",
     "agents",
     "demo",
@@ -32,6 +34,8 @@ COMMANDS: Final = (
 # What to advise when one of these commands gets more words than it takes.
 _QUOTING_HINTS: Final = {
     "run": "put a prompt of several words in quotes",
+    "revise": "put feedback of several words in quotes",
+    "merge": "put the command of --verify in quotes",
     "steer": "put a prompt of several words in quotes",
     "batch": "put a template, and the pattern of --glob, in quotes",
 }

@@ -75,14 +75,14 @@ class BatchChild(NamedTuple):
     def can_stand_for_row(self) -> bool:
         """Whether the child has taken the place of the child that it replaces.
 
-        A revision does so once it has a verdict, even a failure, since the user has rejected the
-        earlier work. Nobody has rejected the work that a merge sends back, so that work stands
-        until the new child completes.
+        A revision does so once its agent has worked and has a verdict, even a failure, since the
+        user has rejected the earlier work. Nobody has rejected the work that a merge sends back, so
+        that work stands until the new child completes.
         """
         sent_back_by = None if self.identity is None else self.identity.sent_back_by
         if sent_back_by == "merge":
             return self.status.state is State.COMPLETED
-        return sent_back_by is None or self.is_verdict
+        return sent_back_by is None or (self.is_verdict and self.status.usage.turns > 0)
 
 
 def read_children(reader: Reader, name: str | None) -> list[BatchChild]:

@@ -33,7 +33,7 @@ async def find_checked_out(commands: Commands, repository: Repository) -> dict[s
 
 
 def _find_in_rebase_or_bisection(common: Path) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for git_dir in (common, *common.glob("worktrees/*")):
         for name in _RETURN_NOTES:
             with suppress(OSError):

@@ -31,7 +31,11 @@ _SETTINGS: Final = (
     *("core.packedRefsTimeout=30000", "core.filesRefLockTimeout=30000"),
 )
 # Older versions ignore GIT_CONFIG_GLOBAL, so an agent's `git config --global` would reach the user.
-_OLDEST_VERSION: Final = [2, 32]
+_OLDEST_VERSION: Final = (2, 32)
+_FALLBACK_IDENTITY: Final = (
+    *("-c", "user.name=nursery-agents"),
+    *("-c", "user.email=nursery-agents@localhost"),
+)
 
 
 class WorktreeError(Exception):
@@ -85,11 +89,22 @@ class Git:
         stdout = await self.run(*arguments, may_find_nothing=may_find_nothing)
         return os.fsdecode(stdout).split("\0")[:-1]
 
-    async def require_recent_version(self) -> None:
+    async def commit(self, tree: str, parents: Iterable[str], message: bytes) -> str:
+        """Return a new commit, which has the user's identity if git knows it."""
+        command = ("commit-tree", *(word for parent in parents for word in ("-p", parent)), tree)
+        try:
+            name = await self.run(*command, stdin=message)
+        except WorktreeError:
+            name = await self.run(*_FALLBACK_IDENTITY, *command, stdin=message)
+        return name.decode().strip()
+
+    async def require_recent_version(
+        self, oldest: tuple[int, int] = _OLDEST_VERSION, needed_by: str = "a worktree"
+    ) -> None:
         version = await self.line("version")
-        if [int(number) for number in re.findall(r"\d+", version)] < _OLDEST_VERSION:
-            oldest = ".".join(map(str, _OLDEST_VERSION))
-            raise WorktreeError(f"a worktree needs git {oldest} or newer, and PATH has {version}")
+        if tuple(map(int, re.findall(r"\d+", version))) < oldest:
+            number = ".".join(map(str, oldest))
+            raise WorktreeError(f"{needed_by} needs git {number} or newer, and PATH has {version}")
 
 
 def as_records(records: Iterable[str]) -> bytes:

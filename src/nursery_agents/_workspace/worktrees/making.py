@@ -39,7 +39,7 @@ _PIN_PATIENCE: Final = 60.0
 def new_record(task: Task[object], name: str) -> ClaimRecord:
     """Return a new claim's record, which names the branch after the task's key or row's file."""
     row = row_of(task)
-    path = None if task.key or row is None else row.path
+    path = None if task.key or row is None else row.path or row.name
     words = "-".join(re.findall(r"[A-Za-z0-9_]+", task.key or path or ""))
     # Paths differ most at their ends.
     label = (words[-_LABEL_CHARS:] if path else words[:_LABEL_CHARS]).strip("-")

@@ -1,8 +1,9 @@
 """The life of a supervisor's worktrees, from the checkout to the commit."""
 
 import os
+import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -22,11 +23,11 @@ from ..._values.worktree_env import Location
 from ...process.keeper_servers import KeeperServers
 from ..commands import Commands
 from .check_history import CheckHistory
-from .claims import Claim, homes_of, in_shielded_thread
+from .claims import Claim, ClaimRecord, homes_of, in_shielded_thread
 from .closing import PATIENCE, Closed, close_worktree
 from .git import LOCATING_VARIABLES, WorktreeError
 from .making import fill_worktree, new_record
-from .repository import Repository, find_repository, resolve_base
+from .repository import PREFIX, Repository, find_repository, resolve_base
 from .rescue import Rescuer
 from .starting_point import StartingPoint, find_earlier_work, kept_folder_of
 from .worktree import OpenWorktree, explain_missing
@@ -81,6 +82,22 @@ def open_folder(
     return _pool(services).open(task, child_id, earlier, attempt, on_top_of)
 
 
+def open_scratch_worktree(
+    services: Services, repository: Repository, commit: str, masker: Masker, *, has_setup: bool
+) -> AbstractAsyncContextManager[Claim]:
+    """Open a worktree for no agent, of which nothing is saved. Raises `WorktreeError` on entry."""
+    return _pool(services).open_scratch(repository, commit, masker, has_setup=has_setup)
+
+
+def environment_in(
+    claim: Claim, repository: Repository, env: Mapping[str, str | None]
+) -> dict[str, str | None]:
+    """Return the overlay for the processes that work in a worktree, with `env` in it."""
+    checkout = _users_checkout(repository, Location.of(env))
+    unset = {each: None for each in LOCATING_VARIABLES if each in os.environ}
+    return {**unset, **env, **Location(str(claim.folder), checkout).variables}
+
+
 async def forget_folders(services: Services, child_id: str) -> None:
     """Give up the claims on a child's folders. Call this once a result names the folders."""
     await _pool(services).forget(child_id)
@@ -120,15 +137,10 @@ class _Worktrees(trio.abc.AsyncResource):
         claims: list[Claim] = []
         folder = None
         try:
-            async with self._makers:
-                try:
-                    with trio.fail_after(PATIENCE):
-                        folder = await self._make(
-                            task, child_id, earlier, on_top_of, attempt.masker, claims.append
-                        )
-                except (OSError, trio.TooSlowError) as error:
-                    why = str(error) or f"it took over {PATIENCE:g} s"
-                    raise WorktreeError(f"could not make a worktree: {why}") from None
+            async with self._making():
+                folder = await self._make(
+                    task, child_id, earlier, on_top_of, attempt.masker, claims.append
+                )
             yield folder
         finally:
             if on_top_of is not None and not claims:
@@ -149,6 +161,27 @@ class _Worktrees(trio.abc.AsyncResource):
                 else:
                     await in_shielded_thread(claim.give_up)
 
+    @asynccontextmanager
+    async def open_scratch(
+        self, repository: Repository, commit: str, masker: Masker, *, has_setup: bool
+    ) -> AsyncIterator[Claim]:
+        # The claim stays at its first stage, at which closing or rescuing it only removes it.
+        name = f"merge-{secrets.token_hex(6)}"
+        record = ClaimRecord(branch=f"{PREFIX}/{name}", subject="")
+        claim = None
+        try:
+            async with self._making():
+                home = await self.rescue(repository, masker)
+                claim = await in_thread(partial(Claim.make, home / name, record))
+                async with Commands(self._services, claim.lock.fd, spared=True) as commands:
+                    start = StartingPoint(commit)
+                    await fill_worktree(commands, claim, repository, start, has_setup=has_setup)
+            yield claim
+        finally:
+            if claim is not None:
+                stays = await self._close_abandoned(claim, masker)
+                await in_shielded_thread(claim.release if stays else claim.give_up)
+
     async def forget(self, child_id: str) -> None:
         self._starts.pop(child_id, None)
         for claim in self._unreported.pop(child_id, ()):
@@ -163,6 +196,17 @@ class _Worktrees(trio.abc.AsyncResource):
 
     async def aclose(self) -> None:
         await self._rescuer.search_again()
+
+    @asynccontextmanager
+    async def _making(self) -> AsyncIterator[None]:
+        """Wait for a turn to make a worktree, and turn any failure into a `WorktreeError`."""
+        async with self._makers:
+            try:
+                with trio.fail_after(PATIENCE):
+                    yield
+            except (OSError, trio.TooSlowError) as error:
+                why = str(error) or f"it took over {PATIENCE:g} s"
+                raise WorktreeError(f"could not make a worktree: {why}") from None
 
     async def _make(
         self,
@@ -198,9 +242,7 @@ class _Worktrees(trio.abc.AsyncResource):
         async with Commands(self._services, claim.lock.fd, spared=True) as commands:
             await fill_worktree(commands, claim, repository, start, has_setup=bool(options.setup))
             await worktree.copy_from(commands, Path(repository.top))
-        checkout = _users_checkout(repository, Location.of(task.env))
-        unset = {each: None for each in LOCATING_VARIABLES if each in os.environ}
-        env = {**unset, **task.env, **Location(str(claim.folder), checkout).variables}
+        env = environment_in(claim, repository, task.env)
         return Folder(attrs.evolve(task, cwd=worktree.cwd, env=env), claim.lock.fd, worktree)
 
     async def _close(

@@ -22,12 +22,6 @@ from .repository import is_shared_ref, list_new_objects, parse_refs
 from .set_up_note import read_note, write_message
 from .snapshot import CheckoutState
 
-_FALLBACK_IDENTITY: Final = (
-    "-c",
-    "user.name=nursery-agents",
-    "-c",
-    "user.email=nursery-agents@localhost",
-)
 _FETCHED_REFS: Final = ("refs/remotes/", "refs/prefetch/")  # A remote has these commits.
 _LFS_OBJECT: Final = re.compile(r"[0-9a-f]{64}")
 
@@ -167,14 +161,8 @@ class Saver:
             and (first in (origin, earlier) or await read_note(git, first, origin) == from_set_up)
         ):
             return first
-        options = [word for parent in parents for word in ("-p", parent)]
-        command = ("commit-tree", *options, tree)
         message = write_message(self._record.subject, origin, from_set_up)
-        try:
-            name = await git.run(*command, stdin=message)
-        except WorktreeError:  # git may not know who the user is.
-            name = await git.run(*_FALLBACK_IDENTITY, *command, stdin=message)
-        return name.decode().strip()
+        return await git.commit(tree, parents, message)
 
     async def _has_more(self, tip: str, others: list[str]) -> bool:
         """Whether `tip` has a commit that none of `others` has."""

@@ -12,11 +12,12 @@ from typing import Final
 from ..._secrets.masker import Masker
 from ..._util.threads import in_thread
 from ..._values.policies import Worktree, argv_of
-from ..._values.task import Task, row_of
+from ..._values.task import Task, has_verify, resolution_of, row_of
 from ..commands import Commands
 from .agents_git import locate_git_folder
 from .check_history import CheckHistory
 from .claims import Claim
+from .conflicts import explain_unresolved
 from .copying import copy_files, differs_from_original, find_files_to_copy
 from .earlier_work import find_trees_without_work, restore_committed_files, restore_kept_files
 from .files import move_files, remove_empty_folders
@@ -121,10 +122,12 @@ class OpenWorktree:
             altered = await in_thread(partial(self._altered_copies, before))
             failure = self._broken_rule(before, changed, altered)
             if failure is None:
+                failure = await self._find_conflicts(commands, before, changed)
+            if failure is None:
                 failure = await self._find_secrets(commands, before, masker())
             if failure is not None:
                 return failure
-            if self._task.verify is None:
+            if not has_verify(self._task):
                 self.history.note_passed(before)
                 return None
             hidden = await in_thread(partial(self._hide_uncommitted, before))
@@ -154,6 +157,16 @@ class OpenWorktree:
             return False
         edited = await before.changed_paths(commands, self._start)
         return bool(edited - await after.changed_paths(commands, self._start))
+
+    async def _find_conflicts(
+        self, commands: Commands, snapshot: Snapshot, changed: set[str]
+    ) -> str | None:
+        """Return a failure if a merge has sent this task back, and a conflict is still there."""
+        resolution = resolution_of(self._task)
+        if resolution is None:
+            return None
+        top = snapshot.states[""]
+        return await explain_unresolved(top.checkout.git(commands), resolution, top.tree, changed)
 
     async def _find_secrets(
         self, commands: Commands, snapshot: Snapshot, masker: Masker

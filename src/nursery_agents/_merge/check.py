@@ -1,0 +1,106 @@
+"""Running a merge's check on a commit, each time in a new worktree."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import attrs
+import trio
+
+from .._secrets.masker import Masker
+from .._util.services import Services
+from .._util.threads import in_thread
+from .._values.policies import Command, argv_of
+from .._values.task_record import TaskRecord
+from .._workspace.commands import Commands
+from .._workspace.worktrees import Repository, WorktreeError, find_files_to_copy, find_repository
+from .._workspace.worktrees.claims import Claim
+from .._workspace.worktrees.copying import copy_files
+from .._workspace.worktrees.pool import environment_in, open_scratch_worktree
+
+
+@attrs.frozen(kw_only=True)
+class Setting:
+    """What the check has of the rows' own worktrees.
+
+    Attributes:
+        subfolder: The rows' folder, or the top if they have several.
+        setup: The rows' set-up, if they all have the same one in the same folder.
+        copies: The files that any row has copied, by the checkout that has the files.
+    """
+
+    subfolder: str
+    setup: Command | None
+    copies: Mapping[Path, Sequence[str]]
+
+    @classmethod
+    async def shared_by(cls, commands: Commands, records: Sequence[TaskRecord]) -> Self:
+        """Work out the setting from the tasks of one repository. Raises `WorktreeError`."""
+        folders = {record.cwd for record in records}
+        subfolder = ""
+        if len(folders) == 1:
+            with suppress(WorktreeError):  # The folder may have been deleted since.
+                _, subfolder = await find_repository(commands, Path(records[0].cwd))
+        setups = {(record.cwd, record.worktree_setup) for record in records}
+        is_shared = len(setups) == 1 and "worktree_setup" not in records[0].omitted
+        patterns: dict[str, set[str]] = {folder: set() for folder in folders}
+        for record in records:
+            patterns[record.cwd].update(record.worktree_copy)
+        copies: dict[Path, list[str]] = {}
+        for folder in filter(patterns.get, sorted(folders)):
+            repository, start = await find_repository(commands, Path(folder))
+            find = partial(find_files_to_copy, Path(repository.top), start, patterns[folder])
+            copies.setdefault(Path(repository.top), []).extend(await in_thread(find))
+        setup = records[0].worktree_setup if is_shared else None
+        return cls(subfolder=subfolder, setup=setup, copies=copies)
+
+
+@attrs.define(kw_only=True)
+class Check:
+    """The check of one repository's merge.
+
+    A new worktree for each run keeps the files of one run, such as a build, from passing the next.
+
+    Attributes:
+        env: The overlay of the set-up and the command.
+        seconds: The limit on each run, with its set-up.
+        runs: How often the check has run.
+    """
+
+    services: Services
+    repository: Repository
+    command: Command
+    setting: Setting
+    env: Mapping[str, str | None]
+    masker: Masker
+    seconds: float
+    runs: int = 0
+
+    async def run(self, commit: str) -> str | None:
+        """Return the masked failure, if any. Raises `WorktreeError` or `OSError`."""
+        self.runs += 1
+        has_setup = self.setting.setup is not None
+        async with (
+            open_scratch_worktree(
+                self.services, self.repository, commit, self.masker, has_setup=has_setup
+            ) as claim,
+            Commands(self.services, claim.lock.fd) as commands,
+        ):
+            for checkout, paths in self.setting.copies.items():
+                await copy_files(commands, checkout, claim.folder, sorted(set(paths)))
+            failure: str | None = f"it did not end within {self.seconds:g} s"
+            with trio.move_on_after(self.seconds):
+                failure = await self._run_in(claim, commands)
+        return None if failure is None else self.masker.excerpt(failure)
+
+    async def _run_in(self, claim: Claim, commands: Commands) -> str | None:
+        cwd = claim.folder / self.setting.subfolder
+        await in_thread(partial(cwd.mkdir, parents=True, exist_ok=True))
+        env = environment_in(claim, self.repository, self.env)
+        if self.setting.setup is not None:
+            failure = (await commands.run(argv_of(self.setting.setup), cwd, env)).failure
+            if failure is not None:
+                return f"the set-up failed: {failure}"
+        return (await commands.run(argv_of(self.command), cwd, env)).failure

@@ -1,0 +1,149 @@
+"""The merge in one repository, from the choice of its starting point to the fate of each row."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import attrs
+
+from .._secrets.masker import masker_for
+from .._util.threads import in_thread
+from .._values.policies import Command
+from .._values.result import Result
+from .._workspace.commands import Commands
+from .._workspace.worktrees.branches import list_branches
+from .._workspace.worktrees.merge_notes import MergeNote, read_merge_notes
+from .._workspace.worktrees.pool import open_scratch_worktree
+from .check import Check, Setting
+from .combining import OLDEST_GIT, Combiner, Entry
+from .outcome import LeftOut, RefusedError
+from .queue import MergeQueue, Say
+from .resolving import Resolver
+from .sending_back import Sender, first_base_of
+from .target import Target
+
+
+@attrs.frozen
+class RepositoryMerge:
+    """The merge of some completed results that are all in one repository.
+
+    Attributes:
+        start: Where the target is, or else the commit from which the target is to be made.
+        branches: The tip of each branch, as the merge began.
+        notes: What earlier merges have put into the target.
+    """
+
+    sender: Sender
+    target: Target
+    results: Sequence[Result[Any]]
+    check: Check
+    start: str
+    branches: Mapping[str, str]
+    notes: Sequence[MergeNote]
+
+    @classmethod
+    async def prepare(
+        cls,
+        commands: Commands,
+        sender: Sender,
+        target: Target,
+        results: Sequence[Result[Any]],
+        command: Command,
+    ) -> Self:
+        """Read the repository, and change nothing. Raises `RefusedError` or `WorktreeError`."""
+        repository = target.repository
+        await repository.git(commands).require_recent_version(OLDEST_GIT, "a merge")
+        bases = set(map(first_base_of, results))
+        start = target.tip or await _find_latest_base(commands, target, bases)
+        merged_into = [] if target.tip is None else [target.name]
+        options = sender.core.options
+        runner_env = options.runner.base_environment()
+        overlays = _distinct([sender.environment_of(result) for result in results])
+        beneath = {name: value for name, value in runner_env.items() if name != "TMPDIR"}
+        check = Check(
+            services=sender.core.services,
+            repository=repository,
+            command=command,
+            setting=await Setting.shared_by(commands, [result.task for result in results]),
+            env={**beneath, **_shared_overlay(overlays)},
+            masker=masker_for(runner_env, *overlays, {"api_key": sender.api_key}),
+            seconds=options.limits.run,
+        )
+        branches = await list_branches(commands, repository)
+        notes = await read_merge_notes(commands, repository, merged_into, bases)
+        return cls(sender, target, results, check, start, branches, notes)
+
+    async def run(self, *, resolve: bool, say: Say) -> dict[str, Result[Any] | LeftOut]:
+        """Merge, and return the included result or the reason, by the id of each given result."""
+        services = self.sender.core.services
+        fates: dict[str, Result[Any] | LeftOut] = {}
+        async with (
+            open_scratch_worktree(
+                services, self.target.repository, self.start, self.check.masker, has_setup=True
+            ) as claim,
+            Commands(services, claim.lock.fd, spared=True) as commands,
+        ):
+            checkout = claim.record.checkouts[0]
+            await in_thread(checkout.prepare_objects)
+            combiner = Combiner(commands, checkout, self.notes)
+            entries = await self._make_entries(combiner, fates)
+            queue = MergeQueue(self.target, combiner, self.check, self.start, say)
+            if entries or self.target.tip is None:
+                await queue.check_base()
+            await queue.add(entries)
+            if resolve:
+                await Resolver(queue, combiner, self.check, self.sender, say).resolve_all()
+        fates |= {self.results[place].id: each.result for place, each in queue.included.items()}
+        fates |= {self.results[place].id: each.why for place, each in queue.rejected.items()}
+        return fates
+
+    async def _make_entries(
+        self, combiner: Combiner, fates: dict[str, Result[Any] | LeftOut]
+    ) -> list[Entry]:
+        """Return the rows that have work to merge, and put each other row's fate in `fates`."""
+        entries = []
+        merged_children = {note.child_id for note in self.notes}
+        for place, result in enumerate(self.results):
+            changes = result.changes
+            assert changes is not None
+            tip = self.branches.get(changes.branch or "")
+            fates[result.id] = result
+            if tip is not None:
+                entry = await combiner.make_entry(place, result, tip, self.start, {})
+                entries += [] if entry is None else [entry]
+                continue
+            is_in = result.id in merged_children or not (changes.commit or changes.files)
+            if not is_in and not await combiner.has_commit(self.start, changes.commit):
+                detail = "its branch has been deleted"
+                fates[result.id] = LeftOut(result=result, reason="no_branch", detail=detail)
+        return entries
+
+
+async def _find_latest_base(commands: Commands, target: Target, bases: set[str]) -> str:
+    """Return the base that has all the other bases in its history. Raises `RefusedError`."""
+    repository = target.repository
+    latest = sorted(await repository.existing_commits(commands, bases))
+    if len(latest) > 1:
+        question = ("merge-base", "--independent", *latest)
+        latest = (await repository.git(commands).line(*question)).split()
+    if len(latest) != 1:
+        raise RefusedError(
+            f"the rows in {repository.top} have no one base from which to make {target.name!r}. "
+            "Make that branch yourself, at the commit into which they are to go"
+        )
+    return latest[0]
+
+
+def _distinct(overlays: Sequence[dict[str, str | None]]) -> list[dict[str, str | None]]:
+    return [*{frozenset(overlay.items()): overlay for overlay in overlays}.values()]
+
+
+def _shared_overlay(overlays: Sequence[Mapping[str, str | None]]) -> dict[str, str | None]:
+    """Return the tasks' variables, and hide each variable to which they gave several values.
+
+    The check runs the code of every agent, so it must see nothing that was hidden from one of them.
+    """
+    shared: dict[str, str | None] = {}
+    for overlay in overlays:
+        for name, value in overlay.items():
+            shared[name] = value if shared.get(name, value) == value else None
+    return shared

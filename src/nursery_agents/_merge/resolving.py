@@ -1,0 +1,141 @@
+"""Returning the rows that a queue has left out to their agents, and queueing the new work."""
+
+from collections import Counter
+from typing import Any, Final
+
+import attrs
+
+from .._util.scopes import open_transparent_nursery
+from .._values.lifecycle import State
+from .._values.policies import argv_of
+from .._values.resolution import Resolution
+from .._values.result import Result
+from .._workspace.worktrees.checkout import find_differences
+from .._workspace.worktrees.conflicts import count_separators
+from .._workspace.worktrees.set_up_note import read_note, write_message
+from .check import Check
+from .combining import Combination, Combiner, Entry
+from .outcome import LeftOut
+from .queue import MergeQueue, Rejection, Say
+from .sending_back import CannotSendBackError, SecondTask, Sender
+
+# A row comes back again only if other rows that were sent back at the same time got in first.
+_MAX_RETURNS: Final = 3
+
+
+class Resolver:
+    """Sends one queue's rejected rows back in rounds, until none is left that could go back."""
+
+    def __init__(
+        self, queue: MergeQueue, combiner: Combiner, check: Check, sender: Sender, say: Say
+    ) -> None:
+        self._queue = queue
+        self._combiner = combiner
+        self._check = check
+        self._sender = sender
+        self._say = say
+        self._returns = Counter[int]()
+        self._given_up: set[int] = set()
+
+    async def resolve_all(self) -> None:
+        chosen = self._choose()
+        while chosen:
+            await self._queue.add(await self._send_back(chosen))
+            chosen = self._choose()
+
+    def _choose(self) -> list[Rejection]:
+        """Return the rows of the next round. Two rows that conflict in one file take turns."""
+        chosen = []
+        taken: set[str] = set()
+        for place, (entry, why) in sorted(self._queue.rejected.items()):
+            may_return = place not in self._given_up and self._returns[place] < _MAX_RETURNS
+            if may_return and why.reason != "base_failed" and taken.isdisjoint(why.files):
+                taken.update(why.files)
+                chosen.append(Rejection(entry, why))
+        return chosen
+
+    async def _send_back(self, chosen: list[Rejection]) -> list[Entry]:
+        """Return the entries that are ready for the queue again."""
+        ready = []
+        returned: list[tuple[Rejection, Result[Any]]] = []
+        head = self._queue.head
+
+        async def run(task: SecondTask, rejection: Rejection) -> None:
+            async with self._sender.spawn(task) as child:
+                returned.append((rejection, await child.wait()))
+
+        async with open_transparent_nursery() as nursery:
+            for entry, why in chosen:
+                self._returns[entry.place] += 1
+                combined = await self._combiner.combine(entry, head)
+                if combined.conflicts:
+                    why = await self._queue.explain_conflict(entry, combined, head)
+                elif why.reason == "conflict" and not entry.marked:  # The conflict has gone.
+                    ready.append(entry)
+                    continue
+                try:
+                    task = await self._make_task(entry, why, combined)
+                except CannotSendBackError as error:
+                    self._give_up(entry, why, f"It could not be sent back: {error}")
+                    continue
+                await self._say(f"sending {entry.label} back to its agent")
+                nursery.start_soon(run, task, Rejection(entry, why))
+        for (entry, why), result in returned:
+            ready += await self._take_back(entry, why, result)
+        return sorted(ready, key=lambda entry: entry.place)
+
+    async def _take_back(self, entry: Entry, why: LeftOut, result: Result[Any]) -> list[Entry]:
+        tip = None if result.changes is None else result.changes.commit
+        new = None
+        if result.state is State.COMPLETED and tip is not None:
+            head = self._queue.head
+            new = await self._combiner.make_entry(entry.place, result, tip, head, entry.tips)
+        if new is not None:
+            return [new]
+        ending = f"{result.stop_reason}: {result.error or 'it dropped its work'}"
+        self._give_up(entry, why, f"It was sent back as child {result.id}, in vain ({ending})")
+        return []
+
+    def _give_up(self, entry: Entry, why: LeftOut, note: str) -> None:
+        self._given_up.add(entry.place)
+        self._queue.reject(entry, attrs.evolve(why, detail=f"{why.detail}\n\n{note}"))
+
+    async def _make_task(self, entry: Entry, why: LeftOut, combined: Combination) -> SecondTask:
+        assert entry.result.changes is not None
+        second = await self._sender.prepare(entry.result, self._write_prompt(entry, why), "merge")
+        git = self._combiner.git
+        head = self._queue.head
+        from_set_up = await read_note(git, entry.tip, entry.result.changes.base)
+        message = write_message("Put the work on top of the other rows", head, from_set_up)
+        commit = await git.commit(combined.tree, [head], message)
+        await self._combiner.publish(commit)
+        brought = await find_differences(git, head, commit)
+        others_versions = await find_differences(git, head, entry.base)
+        unmarked = [p for p in combined.files if others_versions.get(p) and p not in brought]
+        resolution = Resolution(
+            base=head,
+            commit=commit,
+            verify=self._check.command,
+            subfolder=self._check.setting.subfolder,
+            separators=await count_separators(git, head, commit, combined.files),
+            unmarked=tuple(unmarked),
+        )
+        return second._replace(task=attrs.evolve(second.task, resolution=resolution))
+
+    def _write_prompt(self, entry: Entry, why: LeftOut) -> str:
+        command = self._check.command
+        shown = command if isinstance(command, str) else " ".join(argv_of(command))
+        how = ""
+        if why.reason == "conflict":
+            how = (
+                "In a conflict, the side above `=======` is the others' and the side below is "
+                "yours. Remove every conflict marker. A file that cannot take markers, such as a "
+                f"binary file, has the others' version; yours is in the commit {entry.tip}. "
+            )
+        return (
+            "Your work is being merged with the work of other agents. You are now in a new "
+            "folder, which has their work with yours on top. Your work could not go in, because "
+            f"{why.detail}\n\n{how}Make your work fit, and keep what both your task and the "
+            "others' changes are meant to do. You need not commit. Your work must pass the same "
+            f"checks as before, and this command: {self._check.masker.text(shown)}"
+        )

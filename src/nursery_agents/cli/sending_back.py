@@ -1,0 +1,138 @@
+"""What `merge` and `revise` share: a supervisor like the one under which a batch ran."""
+
+import os
+import shlex
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Annotated, Any, NamedTuple
+
+import attrs
+from cyclopts import Parameter
+
+from .. import Result, Timeouts, Usage
+from .._merge.sending_back import Sender
+from .._secrets.masker import Masker, masker_for
+from .._supervisor.core import open_core
+from ..store import Store
+from ..store._batches import read_batch_to_resume, read_launches
+from ..store._reader import Reader
+from .batch.flags import SupervisorFlags
+from .durations import parse_provider_wait
+from .exits import UsageError
+from .flags import RayFlags, Repeated, TaskFlags
+
+
+@Parameter(name="*", group="What the store lacks, and the batch's budget")
+@attrs.frozen(kw_only=True)
+class SendingFlags:
+    """The flags with the values that a batch was given and a store never keeps.
+
+    Args:
+        env: NAME=VALUE, or NAME to pass on your own value. May be repeated.
+        unset_env: Variables to hide, separated by commas. May be repeated.
+        api_key_env: The variable that has the model's key. Default: the same as for the batch.
+        max_cost: Dollars for the whole batch, with what it has spent. Default: as for the batch.
+        max_tokens: Tokens for the whole batch.
+        max_turns: Model calls for the whole batch.
+    """
+
+    env: Repeated = None
+    unset_env: Repeated = None
+    api_key_env: str | None = None
+    max_cost: Annotated[float | None, Parameter(alias="--budget")] = None
+    max_tokens: int | None = None
+    max_turns: int | None = None
+
+    @property
+    def overlay(self) -> dict[str, str | None]:
+        """The changes to the environment. Raises `UsageError`."""
+        return TaskFlags(env=self.env, unset_env=self.unset_env).overlay
+
+    def laid_over(self, of_batch: SupervisorFlags) -> SupervisorFlags:
+        """Return a batch's flags, with the key and the budget that these flags give."""
+        budget = {name: getattr(self, name) for name in ("max_cost", "max_tokens", "max_turns")}
+        given = {name: value for name, value in budget.items() if value is not None}
+        return attrs.evolve(
+            of_batch,
+            limits=attrs.evolve(of_batch.limits, **given),
+            api_key_env=self.api_key_env or of_batch.api_key_env,
+        )
+
+
+class Launch(NamedTuple):
+    """How a batch is to go on.
+
+    Attributes:
+        spent: What counts against the batch's budget, by the name of each earlier supervisor.
+    """
+
+    flags: SupervisorFlags
+    env: dict[str, str | None]
+    spent: dict[str, Usage]
+
+    @property
+    def api_key(self) -> str | None:
+        return os.environ.get(self.flags.api_key_env or "", "").strip() or None
+
+    @property
+    def masker(self) -> Masker:
+        return masker_for(self.env, {"api_key": self.api_key})
+
+
+def read_launch(reader: Reader, batch: str, given: SendingFlags) -> Launch:
+    """Return the flags of the batch's last launch, or the usual flags if a program ran it."""
+    stored = SupervisorFlags.from_json(read_launches(reader).get(batch, {}).get("flags", {}))
+    _, spent = read_batch_to_resume(reader, batch)
+    return Launch(given.laid_over(stored), given.overlay, spent)
+
+
+def read_result_without_messages(reader: Reader, child_id: str) -> Result[Any] | None:
+    result = reader.result(child_id)
+    return None if result is None else attrs.evolve(result, messages=())
+
+
+@asynccontextmanager
+async def open_sender(
+    store: Store, launch: Launch, *, starts_agents: bool, timeouts: Timeouts | None = None
+) -> AsyncIterator[Sender]:
+    """Open a supervisor with the runner, the limits and the remaining budget of a batch."""
+    flags = launch.flags
+    limits = flags.limits
+    try:
+        runtime, ray = (flags.runtime, flags.ray) if starts_agents else ("subprocess", RayFlags())
+        runner = flags.pi.runner(runtime, ray)
+        budget = limits.budget if starts_agents else None
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    async with open_core(
+        max_concurrency=limits.jobs,
+        runner=runner,
+        timeouts=timeouts,
+        store=store,
+        budget=budget,
+        retries=limits.task_fields()["retries"],
+        provider_wait=parse_provider_wait(limits.provider_wait),
+    ) as core:
+        core.ledger.add_earlier(launch.spent)
+        yield Sender(core, launch.env, launch.api_key)
+
+
+def require_values(sender: Sender, results: Sequence[Result[Any]]) -> None:
+    """Raise `UsageError` if the tasks had variables whose values the user has not given."""
+    missing = sender.missing_variables(results)
+    if missing:
+        flags = " ".join(f"--env {shlex.quote(name)}=VALUE" for name in missing)
+        raise UsageError(
+            f"the batch had variables, whose values are never stored. Add {flags}. A bare --env "
+            "NAME passes on your own value, and --unset-env NAME hides the variable"
+        )
+
+
+def require_key(launch: Launch, results: Sequence[Result[Any]]) -> None:
+    """Raise `UsageError` if a task's model had a key, and no variable has that key now."""
+    if launch.api_key is None and any("model" in result.task.omitted for result in results):
+        name = launch.flags.api_key_env
+        cure = f"Set {name}, or name" if name and name.isidentifier() and name.isupper() else "Name"
+        raise UsageError(
+            f"the model had a key, which is never stored. {cure} its variable with --api-key-env"
+        )
