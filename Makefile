@@ -5,8 +5,10 @@ OLDEST_PI := 0.82.1
 NEWEST_PI := 1.11.0
 OXLINT := oxlint@1
 REAL_MODEL := .venv/real-model
+WALK_VERSION := 1.2.0
+WALK_SDIST := .venv/toolz-$(WALK_VERSION).tar.gz
 
-.PHONY: demo test test-all test-browser test-git test-kills test-real-model bench verify lint check-typing check-install
+.PHONY: demo test test-all test-browser test-git test-kills test-walk test-real-model bench verify lint check-typing check-install
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -46,6 +48,14 @@ test-git: .venv/group-test
 test-kills: .venv/group-test
 	$(BIN)/nursery-agents install-pi
 	$(BIN)/python -m pytest tests/workspace/kills.py $(ARGS)
+
+# The first run downloads the source release of toolz, on which the batch works.
+test-walk: .venv/group-test $(WALK_SDIST)
+	$(BIN)/nursery-agents install-pi
+	WALK_SDIST="$(CURDIR)/$(WALK_SDIST)" $(BIN)/python -m pytest tests/merge/walk.py $(ARGS)
+
+$(WALK_SDIST): | .venv/ready
+	$(PIP) download --no-deps --no-binary toolz --dest .venv toolz==$(WALK_VERSION)
 
 # CI leaves this out. The first run downloads llama.cpp from conda-forge, and a model of 270 MB.
 test-real-model: .venv/group-test $(REAL_MODEL)/smol.gguf $(REAL_MODEL)/llama/bin/llama-server

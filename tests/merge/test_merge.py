@@ -41,16 +41,17 @@ async def test_each_row_has_one_commit_and_nothing_of_the_users_is_touched():
         "two\nlines": "git mv a.txt moved.txt",
         "idle": "true",
         "follows the move": "echo more >> a.txt",
-        "twin": "echo more >> a.txt",
+        "edits": "echo more >> sub/b.txt",
+        "twin": "echo more >> sub/b.txt",
     }
     sh("echo unsaved >> a.txt; echo new > untracked")
     async with night(rows) as (supervisor, results):
         before, refs_before = users_state(), refs()
         merged = await merge(supervisor, results, into="all", verify="test ! -e untracked")
         assert (merged.included, merged.left_out, merged.checks) == (tuple(results), (), 2)
-        assert subjects() == ["one", "two lines", "follows the move", "twin"]
+        assert subjects() == ["one", "two lines", "follows the move", "edits", "twin"]
         assert (text_of("1.txt"), text_of("moved.txt")) == ("1\n11", "a\nmore")
-        assert results[0].changes.commit in git("log", "-1", "--format=%b", "all~3")
+        assert results[0].changes.commit in git("log", "-1", "--format=%b", "all~4")
         assert refs() == {**refs_before, "refs/heads/all": merged.commit}
         assert (users_state(), leftovers(), git("fsck", "--no-dangling")) == (before, [], "")
 

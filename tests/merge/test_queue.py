@@ -33,6 +33,9 @@ class World:
     async def publish(self, commit):
         pass
 
+    async def say(self, line):
+        pass
+
     async def name_rows_that_changed(self, *arguments):
         return ()
 
@@ -58,7 +61,7 @@ class World:
                 for n in range(count)
             )
 
-        queue = MergeQueue(self, self, self, (), lambda line: trio.lowlevel.checkpoint())
+        queue = MergeQueue(self, self, self, (), self.say)
         trio.run(main)
         return queue
 

@@ -40,11 +40,13 @@ class _Rows(NamedTuple):
     Attributes:
         without_result: Why each row that has no result to merge is left out, with the row's label.
         not_started: How many rows of the input have had no child.
+        dropped: How many rows the input of the batch's last launch no longer had.
     """
 
     results: list[Result[Any]]
     without_result: list[tuple[str, str]]
     not_started: int
+    dropped: int
 
 
 def merge(
@@ -127,7 +129,8 @@ def merge(
 def _read_rows(reader: Reader, batch: str) -> _Rows:
     results = []
     without_result = []
-    rows = [row for row in read_batch_rows(reader, batch) if not row.is_dropped]
+    all_rows = read_batch_rows(reader, batch)
+    rows = [row for row in all_rows if not row.is_dropped]
     for row in rows:
         result = read_result_without_messages(reader, row.current.status.id)
         if row.live is not None:
@@ -137,7 +140,7 @@ def _read_rows(reader: Reader, batch: str) -> _Rows:
         else:
             results.append(result)
     in_input = read_launches(reader).get(batch, {}).get("rows", 0)
-    return _Rows(results, without_result, max(in_input - len(rows), 0))
+    return _Rows(results, without_result, max(in_input - len(rows), 0), len(all_rows) - len(rows))
 
 
 def _describe(merged: Merged, rows: _Rows, into: str) -> Iterator[str]:
@@ -157,6 +160,8 @@ def _describe(merged: Merged, rows: _Rows, into: str) -> Iterator[str]:
     counts.append(f"{left_out:,} left out")
     if rows.not_started:
         counts.append(f"{rows.not_started:,} not run yet")
+    if rows.dropped:
+        counts.append(f"{rows.dropped:,} no longer in the batch's input")
     yield f"{', '.join(counts)}; {merged.checks:,} check(s)"
 
 
