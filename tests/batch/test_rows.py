@@ -1,5 +1,6 @@
 """Reading task files, and filling a row's fields into templates."""
 
+import gzip
 import io
 import subprocess
 
@@ -8,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nursery_agents.batch import _rows
+from nursery_agents.batch._glob import glob_rows
 from nursery_agents.batch._row import InputError, Row
-from nursery_agents.batch._rows import glob_rows, read_rows
+from nursery_agents.batch._rows import read_rows
 from nursery_agents.batch._template import Template
 
 CLEAN = 'key,prompt\n007,"Fix a, b; and ""c"""\nx,"Two\nlines é"\n'
@@ -33,6 +35,8 @@ def read(text, fields=("prompt",), **options):
         'key\tprompt\n007\tFix a, b; and "c"\nx\t"Two\nlines é"\n',
         'sep=;\nPrompt;;\n"Q3" work, final;;\n;;\n;KEY; Prompt \n;007;"Fix a, b; and ""c"""\n'
         ';;\n\n;x; "Two\nlines é";\n',
+        f"```csv\n{CLEAN}```\n",
+        gzip.compress(CLEAN.encode(), mtime=0),
         CLEAN.replace("x,", "key,prompt\nx,"),
     ],
 )
@@ -44,6 +48,7 @@ def test_csv_as_it_is_saved(text, form):
     "text",
     [
         '\ufeff{"key": "a", "Prompt": "b\u2028c"}\r\n\r\n{}\r\n',
+        '\n```json\n{"key": "a", "prompt": "b\u2028c"}\n```',
         '[\n  {\n    "key": "a",\n    "prompt": "b\u2028c"\n  }\n]',
     ],
 )
@@ -69,12 +74,13 @@ def test_a_lone_column_and_plain_lines_keep_their_commas():
             "csv",
             "no header names the column 'prompt'. Its first line is: key,task",
         ),
-        ("prompt,Prompt\na,b\n", "csv", "twice"),
         ("prompt\nok\né\n".encode("cp1252"), "csv", "row 3 is not UTF-8"),
         ("prompt\n".encode("utf-16-le"), None, "not text in UTF-8"),
         ('{"prompt": "a"}\n{"prompt": "b",}', None, "row 2 is not JSON"),
         ('{"prompt": "a", "prompt": "b"}', None, "same name twice"),
         ('{"prompt": "a"}\n3', None, "row 2 is not a JSON object"),
+        ('{"prompt": "a"}\n```', None, "row 2 is a Markdown fence"),
+        (gzip.compress(b"a" * 100, mtime=0)[:-9], None, "damaged or cut short"),
         ('{"a":' * 100_000, None, "row 1 cannot be read"),
     ],
     ids=lambda value: repr(value)[:30],
@@ -90,6 +96,13 @@ def test_a_file_has_a_limit_on_its_rows_and_bytes(monkeypatch):
     for text, words in (("a\nb\nc", "over 2 rows"), ("a" * 11, "MiB")):
         with pytest.raises(InputError, match=words):
             read(text)
+
+
+def test_a_packed_file_has_the_same_limit_once_it_is_unpacked(monkeypatch):
+    monkeypatch.setattr(_rows, "MAX_BYTES", 100)
+    assert len(read(gzip.compress(b"a\n" * 50))) == 50
+    with pytest.raises(InputError, match="MiB"):
+        read(gzip.compress(b"a\n" * 51))
 
 
 def test_a_glob_gives_each_file_once(tmp_path):

@@ -9,7 +9,8 @@ import attrs
 import pytest
 
 from nursery_agents import Budget, ChildRunner, Persistent, Task, Timeouts, Worktree
-from nursery_agents.pi.agents import MAX_FILE_BYTES, Catalogue
+from nursery_agents.pi.agent_folders import MAX_FILE_BYTES
+from nursery_agents.pi.agents import Catalogue
 from nursery_agents.pi.locate import CannotStartError
 from nursery_agents.pi.settings import Settings
 from nursery_agents.runners import Settled
@@ -261,7 +262,9 @@ def test_a_restriction_that_cannot_be_kept_breaks_the_file(lines, words):
         (front("inactivityTimeout: 10m"), 3, "number of seconds"),
         (front("timeoutMs: 0"), 3, "above 0"),
         (front("model: [a]"), 3, "one value"),
-        ("\n\n" + front("description: Use when: asked"), 5, "needs quotes"),
+        ("\n\n" + front("model: Use when: asked"), 5, "needs quotes"),
+        (front("description: Use when: asked\n  tools: read"), 4, "not YAML"),
+        (front("description: Use when:\n  you are asked\nthinking: hard"), 5, "one of off"),
         (front("access: read-only"), 3, "write readonly: true"),
         (front("writable: false"), 3, "cannot be kept"),
         (front("x: \x01"), 3, "not YAML"),
@@ -290,6 +293,69 @@ def test_a_broken_file_is_named_with_its_line_and_hides_no_other(text, line, wor
     assert words in problem
     with pytest.raises(CannotStartError, match="is broken"):
         found.find("reviewer")
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        "Use when: the user asks",
+        "Use it for these:",
+        '"Deep" reviews: é, \\n and \U0001f50d',
+        "[beta] Reviews",
+        "`git diff` reader",
+        "Reviews. Examples: <example>\n  Context: a change\n  user: 'Look'\n  </example>",
+    ],
+)
+def test_a_description_needs_no_quotes(description):
+    agent = load(f"description: {description}\nargument-hint: [file] [line]\ntools: read")
+    assert (agent.description, agent.tools) == (" ".join(description.split()), ("read",))
+
+
+async def test_claude_codes_tools_are_pis_and_the_command_names_the_others():
+    assert load("tools: Read, Glob, LS, MultiEdit, Edit").tools == ("read", "find", "ls", "edit")
+    assert load("tools: Glob, MultiEdit, Bash\nreadonly: true").tools == ("find",)
+    assert load("tools: Read, Glob, Edit\nexcludeTools: find, MultiEdit").tools == ("read",)
+    save("---\ntools: Read, WebFetch, run_shell_command\n---\n", "web.md")
+    code, _, err = await cli("agents")
+    [warning] = err.splitlines()
+    assert (code, "agent 'web' cannot run unless" in warning) == (0, True)
+    assert warning.endswith(": WebFetch, run_shell_command (Pi has bash)")
+
+
+def test_agents_in_subfolders_are_found_and_other_files_are_not():
+    pack = save("---\n---\nScout", "pack/scout.md").parent
+    save("\ufeff\r\n---\r\n---\r\nDeep", "pack/a/b/deep.md")
+    save("# About this pack", "pack/README.md")
+    for name in (".git/x.md", "commands/x.md", "pdf/SKILL.md", "pdf/more/x.md"):
+        save("---\n---\n", f"pack/{name}")
+    (pack / "loop").symlink_to(pack.parent)
+    (pack.parent / "linked").symlink_to(save("---\n---\n", "far.md", "away").parent.absolute())
+    found = catalogue()
+    assert ([agent.name for agent in found.agents], found.problems) == (
+        ["deep", "far", "scout"],
+        [],
+    )
+    save("---\n---\n", "second/scout.md")
+    with pytest.raises(CannotStartError, match="have the same name"):
+        catalogue().find("scout")
+
+
+@pytest.mark.parametrize("args", [[], ["--approve"]])
+@pytest.mark.parametrize("folder", [None, ".pi/agents"])
+@pytest.mark.parametrize("lines", ["tools: bash", "tools:"])
+def test_an_agent_in_a_subfolder_takes_no_name_that_is_in_use(args, folder, lines):
+    file = save(front("tools: read"))
+    save(front(lines), "pack/reviewer.md", folder)
+    assert catalogue(*args).find("reviewer").file == file
+
+
+@pytest.mark.parametrize("name", ["reviewer.md", "pack/reviewer.md"])
+def test_the_users_agent_in_a_subfolder_does_not_stand_in_for_the_projects(name):
+    save(front(""), "pack/reviewer.md")
+    save(front("tools: read"), name, ".pi/agents")
+    assert catalogue("--approve").find("reviewer").tools == ("read",)
+    with pytest.raises(CannotStartError, match="is ambiguous"):
+        catalogue().find("reviewer")
 
 
 def test_odd_files():
@@ -346,7 +412,7 @@ def test_approval_does_not_reach_a_shared_folder_above():
     ("file", "text"),
     [
         ("reviewer.md", "---\n\ntools: {}\n---\n"),
-        ("mine.md", front("description: Use when: asked")),
+        ("mine.md", front("model: Use when: asked")),
         ("mine.md", '---\r\nName: "Reviewer" # ours\r\nx: é\r\n---\r\n'.encode("cp1252")),
     ],
 )

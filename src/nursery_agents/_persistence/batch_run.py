@@ -71,6 +71,7 @@ class BatchRun:
         self._commands = Commands(services)
         self._deleted_work = DeletedWorkFinder(self._commands)
         self._has_begun = False
+        self._has_put_off_work = False
         self._reported: set[tuple[str, ...]] = set()
 
     @property
@@ -108,7 +109,9 @@ class BatchRun:
             self._planned += zip(questions, self._history.claim(questions), strict=True)
             self._round = self._history.round
             return [
-                question for question, found in self._planned if not (found and found.is_reused)
+                question
+                for question, found in self._planned
+                if not (question.is_put_off or (found and found.is_reused))
             ]
 
         await self._claim(await in_thread(match))
@@ -120,9 +123,11 @@ class BatchRun:
         if found is not None and found.is_reused:
             result = await self._restore(found, task)
             if result is not None:
+                if not found.child.is_verdict:  # Only a task that is put off keeps such a result.
+                    self._has_put_off_work = True
                 return result
             is_claimed = False
-        elif found is not None and found.child.status.state is State.COMPLETED:
+        elif found and found.child.status.state is State.COMPLETED and not question.is_put_off:
             self._warn_once_of(found.changes)
         if self._resume is not None and not is_claimed:
             # An unwritable store is no reason to stop, as no other program can claim the task then.
@@ -145,6 +150,7 @@ class BatchRun:
     async def end(self, *, is_finished: bool) -> None:
         """Record the run's end. `is_finished` says that a resume would have nothing to do."""
         if self._has_begun:
+            is_finished = is_finished and not self._has_put_off_work
             state: _batches.RunState = "finished" if is_finished else "stopped"
             self._journal.record_run(attrs.evolve(self._run, state=state))
         await self._commands.aclose()

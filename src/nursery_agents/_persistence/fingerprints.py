@@ -18,7 +18,15 @@ from .._secrets.masker import Masker, masker_for
 from .._tools.tools import python_tools
 from .._values.identity import Identity, digest
 from .._values.model import full_name
-from .._values.task import FIELD_RULES, Task, absolute_cwd, row_of, secret_sources, session_file
+from .._values.task import (
+    FIELD_RULES,
+    Task,
+    absolute_cwd,
+    is_put_off,
+    row_of,
+    secret_sources,
+    session_file,
+)
 from .._values.task_record import TaskRecord, record_task
 from .._values.timeouts import Limits
 from ..runners import ChildRunner
@@ -50,6 +58,7 @@ class Question(NamedTuple):
         key: The task's key, masked as it is in the store.
         cell: For a row of a task file, a function from a cell's name to its text.
         stated: The names of the parts that the task itself sets.
+        is_put_off: As in `RowOrigin`.
     """
 
     key: str | None
@@ -57,6 +66,7 @@ class Question(NamedTuple):
     identity: Identity
     cell: Callable[[str], str] | None
     stated: frozenset[str]
+    is_put_off: bool
 
 
 def asked_fields(record: TaskRecord, session: Path | str | None) -> dict[str, Any]:
@@ -130,7 +140,8 @@ class Questions:
         )
         as_typed = (row.fingerprint if row else None) or digest(asked, _FINGERPRINT_DIGITS)
         cell = row.cell if row else None
-        return Question(self._masked_key(task), as_typed, identity, cell, frozenset(asked))
+        key = self._masked_key(task)
+        return Question(key, as_typed, identity, cell, frozenset(asked), is_put_off(task))
 
     def _masked_key(self, task: Task[object]) -> str | None:
         if task.key is None:

@@ -100,7 +100,8 @@ class History:
                     self._claimed.add(child.status.id)
                 elif not child.status.state.is_terminal:
                     continue
-                is_reused = stands_for_task and self._is_finished(child)
+                is_final = child.has_result if question.is_put_off else self._is_finished(child)
+                is_reused = stands_for_task and is_final
                 changes = _changes(child, question, is_same=is_same)
                 latest = self._latest.get(child.status.id, child.status.id)
                 has_same_cells = _has_same_cells(child.identity, question)

@@ -13,7 +13,7 @@ from .._persistence.journal import require_journal
 from .._util.scopes import open_transparent_nursery, protected_context
 from .._values.identity import Membership
 from .._values.result import Result
-from .._values.task import Task, as_task
+from .._values.task import Task, as_task, is_put_off
 from .core import SupervisorCore
 from .map_children import MapChildren, Pending
 from .map_policy import MapOptions, StopPolicy
@@ -98,6 +98,7 @@ class _Feeder:
         self._for_the_end: list[Pending] = []
         self._passed_over: deque[Pending] = deque()
         self._blocked_in_a_row = 0
+        self._left_for_a_resume = 0
         self._feeding = trio.CancelScope()
         self._reading = trio.CancelScope()
         self._has_read_all = False
@@ -145,7 +146,7 @@ class _Feeder:
     @property
     def _has_taken_all(self) -> bool:
         if isinstance(self._tasks, Sequence):
-            return self.queue.numbered == len(self._tasks)
+            return self.queue.numbered + self._left_for_a_resume == len(self._tasks)
         return self._has_read_all and not (self._for_the_end or self._children.backlogs.size)
 
     def _stop_reading(self) -> None:
@@ -179,6 +180,11 @@ class _Feeder:
             await self._answer_those_passed_over()
             if not self._feeding.cancel_called:  # The caller may have left the block meanwhile.
                 self.queue.deliver(self.queue.promise(self._window), found)
+            return
+        if is_put_off(task):
+            self._left_for_a_resume += 1
+            self.policy.note_work_left()
+            self._window.release()
             return
         pending = await self._children.prepare(task, found)
         if found.blocked_at is not None and self._may_put_off:

@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Final, TypeAlias
 
@@ -23,6 +24,8 @@ from .usage import Usage
 # A command is a line for `sh`, or a program and its arguments.
 Command: TypeAlias = str | tuple[str, ...]
 
+# A command's arguments share the system's limit with its environment, which gets this many bytes.
+_ROOM_FOR_ENVIRONMENT: Final = 32 * 1024
 _RETRIED_BY_DEFAULT: Final = frozenset(
     {
         StopReason.MODEL_ERROR,
@@ -173,7 +176,23 @@ def checked_command(command: str | Sequence[str | os.PathLike[str]] | None) -> C
     require_text("the command", words[0] if words else "")
     if any("\0" in word for word in words):
         raise ValueError("the command contains NUL")
+    _require_room([len(os.fsencode(word)) for word in words])
     return command if isinstance(command, str) else words
+
+
+def _require_room(lengths: Sequence[int]) -> None:
+    """Refuse arguments of these lengths in bytes, if the system could not start the command."""
+    if sys.platform == "win32":
+        return
+    in_all = os.sysconf("SC_ARG_MAX") - _ROOM_FOR_ENVIRONMENT
+    each = 32 * os.sysconf("SC_PAGE_SIZE") - 1 if sys.platform == "linux" else in_all
+    sizes = (("an argument", max(lengths), each), ("a length", sum(lengths), in_all))
+    for what, size, limit in sizes:
+        if size > limit:
+            raise ValueError(
+                f"the command has {what} of {size:,} bytes, and this system allows {limit:,}. "
+                "Put the text in a file, and give the command that file's name"
+            )
 
 
 def argv_of(command: Command) -> tuple[str, ...]:

@@ -19,6 +19,8 @@ class RowOrigin:
         commit: The commit that the worktree's base stood for when the batch was launched.
         needs_path: Without `path` in the worktree, the task fails before it spends anything.
         base_lacks_path: `path` is known not to be in `commit`.
+        is_put_off: The row comes after those of a pilot. Its task gets any result that the store
+            has for it, and never starts.
     """
 
     cell: Callable[[str], str]
@@ -29,3 +31,4 @@ class RowOrigin:
     commit: str | None = None
     needs_path: bool = False
     base_lacks_path: bool = False
+    is_put_off: bool = False

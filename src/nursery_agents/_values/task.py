@@ -437,6 +437,11 @@ def row_name_of(task: Task[object]) -> str | None:
     return None if task._row is None else task._row.name or task._row.path
 
 
+def is_put_off(task: Task[object]) -> bool:
+    """Return whether the task's row comes after those of a pilot, so that the task never starts."""
+    return task._row is not None and task._row.is_put_off
+
+
 def absolute_cwd(task: Task[object]) -> Path:
     return (task.cwd or Path()).absolute()
 

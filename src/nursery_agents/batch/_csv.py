@@ -2,9 +2,10 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, count, islice
 from typing import Final, NamedTuple
 
 from .._util.text import one_line
@@ -56,7 +57,7 @@ def rows(text: str, fields: Collection[str]) -> Iterator[Row]:
         raise MissingFieldError(
             f"no header names the {noun} {', '.join(map(repr, fields))}. Its first line is: {first}"
         )
-    names = _names(header)
+    names, repeats = _names(header.cells)
     for number, cells in _records(text, header.separator, strict_after=header.number):
         if number > header.number and any(cells) and cells != header.cells:
             if any(cells[len(names) :]):
@@ -66,19 +67,33 @@ def rows(text: str, fields: Collection[str]) -> Iterator[Row]:
                 )
             cells += [""] * (len(names) - len(cells))
             columns = zip(names, header.cells, cells, strict=False)
-            yield Row(number, {name: cell for name, title, cell in columns if title or cell})
+            values = {name: cell for name, title, cell in columns if title or cell}
+            yield Row(number, values, repeats=repeats)
 
 
-def _names(header: _Header) -> list[str]:
-    """Name each column up to the last titled column. An untitled column is named by its number."""
-    last = max(column for column, cell in enumerate(header.cells, 1) if cell)
-    names = [cell or f"column {column}" for column, cell in enumerate(header.cells[:last], 1)]
-    seen: set[str] = set()
-    for name in names:
-        if normal_name(name) in seen:
-            raise InputError(f"row {header.number} names the column {name!r} twice")
-        seen.add(normal_name(name))
-    return names
+def _names(titles: list[str]) -> tuple[list[str], dict[str, list[str]]]:
+    """Return a name for each column up to the last titled column, and `Row.repeats`.
+
+    An untitled column is named by its number. Columns that share a title are numbered from 1.
+    """
+    last = max(column for column, title in enumerate(titles, 1) if title)
+    names = [title or f"column {column}" for column, title in enumerate(titles[:last], 1)]
+    taken = set(map(normal_name, names))
+    numbers = {title: count(1) for title, times in Counter(names).items() if times > 1}
+    repeats: dict[str, list[str]] = {}
+    for index, title in enumerate(names):
+        if title in numbers:
+            numbered = (f"{title} {number}" for number in numbers[title])
+            names[index] = next(each for each in numbered if normal_name(each) not in taken)
+            taken.add(normal_name(names[index]))
+            repeats.setdefault(normal_name(title), []).append(names[index])
+    return names, repeats
+
+
+def _names_all(cells: list[str], wanted: set[str]) -> bool:
+    """Whether a header with these cells would give each row the `wanted` fields."""
+    _, repeats = _names(cells)
+    return wanted <= set(map(normal_name, chain(cells, *repeats.values())))
 
 
 def _find_header(text: str, fields: Collection[str]) -> _Header | None:
@@ -93,7 +108,7 @@ def _find_header(text: str, fields: Collection[str]) -> _Header | None:
         filled = ((number, cells) for number, cells in records if any(cells))
         with suppress(InputError):
             for index, (number, cells) in enumerate(islice(filled, _SEARCHED_ROWS)):
-                if wanted <= set(map(normal_name, cells)):
+                if _names_all(cells, wanted):
                     used = separator if len(cells) > 1 else _NO_SEPARATOR
                     candidates.append(_Header(number, used, cells, is_first=index == 0))
     return max(candidates, key=lambda row: (row.width, -row.number, len(row.cells)), default=None)

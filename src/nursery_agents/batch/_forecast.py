@@ -9,13 +9,14 @@ import attrs
 from .._persistence.fingerprints import Questions, asked_by, asked_fields
 from .._persistence.resume import Changed, History
 from .._values.lifecycle import State
-from .._values.task import Task
+from .._values.task import Task, is_put_off
 from ..runners import ChildRunner
 from ..store._batches import BatchChild
 from ..store._reader import Reader
 
 # This names what a user changes to change a task's field. Other fields have a flag of their name.
 _FLAGS_BY_FIELD: Final = {
+    "prompt": "the prompt's file or --prompt",
     "cwd": "the folder or --cwd",
     "model": "--model or Pi's default model",
     "model_options": "--base-url, --api, --context-window, --temperature or --max-output-tokens",
@@ -77,8 +78,9 @@ def forecast_resume(
     matches = {index: match for index, match in enumerate(found) if match is not None}
     rerun = [
         match
-        for match in matches.values()
+        for index, match in matches.items()
         if match.changes and not match.is_reused and _is_completed(match.child)
+        if not is_put_off(tasks[index])
     ]
     by_flags = [match for match in rerun if match.has_same_cells]
     if changed is None and by_flags:

@@ -21,7 +21,10 @@ _WORKTREE_COLUMNS: Final = ("changes.commit", "changes.refs", "changes.folder", 
 LOCATION_COLUMNS: Final = ("branch", *_WORKTREE_COLUMNS)
 # A spreadsheet would run a cell that starts like this as a formula.
 _FORMULA: Final = re.compile(r"(?![+-]?\d+(\.\d+)?\Z)(\s*[=+@-]|[\t\r])")
-_OUR_FIRST_LINE: Final = re.compile(rb'\{"id": "\w+", "task": |.*state.stop_reason.')
+_OUR_JSON: Final = re.compile(rb'\{"id": "\w+", "task": ')
+# A column's title may have a line break inside quotes, and a spreadsheet may change the separator.
+_FIRST_RECORD: Final = re.compile(rb'(?:[^"\n]+|"[^"]*"?)*+')
+_OUR_COLUMNS: Final = re.compile(rb'state"?."?stop_reason"?.')
 
 
 class JsonLines:
@@ -84,9 +87,10 @@ class Csv:
         return _cells([*map(answer.get, self._answers), *values])
 
 
-def is_our_output(first_line: bytes) -> bool:
-    """Whether a file that starts with this line looks like a batch's output, in either layout."""
-    return _OUR_FIRST_LINE.match(first_line) is not None
+def is_our_output(start: bytes) -> bool:
+    """Whether a file that starts with these bytes looks like a batch's output, in either layout."""
+    header = _FIRST_RECORD.match(start)
+    return bool(_OUR_JSON.match(start) or (header and _OUR_COLUMNS.search(header[0])))
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -94,8 +98,9 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _cells(values: Sequence[object]) -> list[str]:
-    """Return the values as text, with no NUL and with a quote before each would-be formula."""
-    texts = [as_text(value).replace("\0", "\ufffd") for value in values]
+    """Return the values as valid text, with no NUL and a quote before each would-be formula."""
+    encoded = (as_text(value).encode(errors="backslashreplace") for value in values)
+    texts = [data.decode().replace("\0", "\ufffd") for data in encoded]
     return [
         f"'{text}" if not isinstance(value, float) and _FORMULA.match(text) else text
         for value, text in zip(values, texts, strict=True)

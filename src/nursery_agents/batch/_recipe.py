@@ -91,6 +91,11 @@ class Recipe:
         return list({normal_name(name): name for name in names}.values())
 
     @property
+    def mentions(self) -> list[str]:
+        """The fields that the templates use, even if a row may lack them."""
+        return [name for template in self._all_templates for name in template.mentions]
+
+    @property
     def _all_templates(self) -> list[Template]:
         of_worktree = (
             [self.worktree.base, *self.worktree.templates_with_paths] if self.worktree else []
@@ -100,10 +105,7 @@ class Recipe:
     @cached_property
     def used_cells(self) -> tuple[str, ...]:
         """The fields that go into a task."""
-        mentioned = {
-            normal_name(name) for template in self._all_templates for name in template.mentions
-        }
-        return tuple(sorted({*mentioned, *self._columns}))
+        return tuple(sorted({*map(normal_name, self.mentions), *self._columns}))
 
     @cached_property
     def cells_seen_by_agent(self) -> tuple[str, ...]:
@@ -117,7 +119,13 @@ class Recipe:
     def unused(self, rows: Sequence[Row]) -> list[str]:
         """Return the fields that go into no task, and are only passed on to the output."""
         names = dict.fromkeys(name for row in rows for name in row.fields)
-        return [name for name in names if normal_name(name) not in self.used_cells]
+        repeats = rows[0].repeats if rows else {}
+        joined = {name for title in self.used_cells for name in repeats.get(title, ())}
+        return [
+            name
+            for name in names
+            if normal_name(name) not in self.used_cells and name not in joined
+        ]
 
     @property
     def _columns(self) -> Sequence[str]:
@@ -134,18 +142,12 @@ class Recipe:
         Raises:
             InputError: With the errors of the first few bad rows.
         """
-        if "prompt" not in self.templates:
-            for name in self.unused(rows):
-                if normal_name(name) in _REFUSED_COLUMNS:
-                    row = next(row for row in rows if name in row)
-                    raise InputError(
-                        f"row {row.number}, field {name!r}: a row cannot set this. Use the flag"
-                    )
+        self._check_columns(rows)
         tasks = []
         errors = []
         for index, row in enumerate(rows):
             try:
-                task = self.task(index, row, row)
+                task = self.task(index, row, row.at_home)
                 check(task)
                 tasks.append(task)
             except (OSError, TypeError, ValueError) as error:
@@ -156,6 +158,21 @@ class Recipe:
         if errors:
             raise InputError("\n".join(errors))
         return tasks
+
+    def _check_columns(self, rows: Sequence[Row]) -> None:
+        """Refuse a column that would seem to set a task's field, and could not."""
+        repeats = rows[0].repeats if rows else {}
+        for name in self._columns:
+            if name in repeats:
+                raise InputError(f"the header names the column {name!r} twice; rename one")
+        if "prompt" in self.templates:
+            return
+        for name in (*self.unused(rows), *repeats):
+            if normal_name(name) in _REFUSED_COLUMNS:
+                row = next(row for row in rows if name in row)
+                raise InputError(
+                    f"row {row.number}, field {name!r}: a row cannot set this. Use the flag"
+                )
 
     def task(self, index: int, row: Row, in_worktree: Row) -> Task[Any]:
         """Return the task for one row, or raise `InputError`.
@@ -168,9 +185,12 @@ class Recipe:
         for name, template in self.templates.items():
             if name not in values:
                 values[name] = template.fill(in_worktree if name in _SEEN_BY_AGENT else row)
-        values.setdefault("images", [template.fill(row) for template in self.images])
+        values.setdefault("images", [template.fill(row.at_home) for template in self.images])
+        if row.home is not None:
+            values["cwd"] = str(row.home.top)
         if "prompt" not in values:
-            raise InputError(f"field 'prompt': it is {'empty' if 'prompt' in row else 'missing'}")
+            problem = f"field 'prompt': it is {'empty' if 'prompt' in row else 'missing'}"
+            raise InputError(". ".join(filter(None, [problem, row.explain_empty()])))
         if isinstance(self.base.model, Model) and not values["model"]:
             raise InputError("field 'model': it is empty")
         if self.verify is not None:

@@ -2,12 +2,19 @@
 
 import json
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Final, NamedTuple
 
 import attrs
 
 from .._secrets.masker import Masker
+
+FENCE: Final = re.compile(r"(`{3,}|~{3,}) *\w*")
+_TOTALS: Final = re.compile(r"\W*((grand |sub-? ?)?totals?|sum|count|average)(\s*[:(].*)?\W*", re.I)
+_LONGEST_LABEL: Final = 100
+_NO_REPEATS: Final[Mapping[str, Sequence[str]]] = MappingProxyType({})
 
 
 class InputError(ValueError):
@@ -30,34 +37,50 @@ def as_text(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+class Home(NamedTuple):
+    """The repository that has a row's file, if that is not the repository of the batch's folder.
+
+    Attributes:
+        top: The repository's top folder, in which the row's task works.
+        path: The path of the file from `top`.
+    """
+
+    top: Path
+    path: str
+
+
 @attrs.frozen
 class Row:
     """The fields of one row of a task file.
 
-    `row[name]` finds a field by its `normal_name`, and raises `InputError` if there is none.
+    `row[name]` finds a field by its `normal_name`, and raises `InputError` unless exactly one
+    field fits. A title that several columns share gives the cells of all those columns.
 
     Attributes:
         number: The row's line in the file or, in CSV, its number as a spreadsheet counts.
         fields: The values, under the names that the file gives them.
         name: What people call the row if it has no key. Only a row from `--glob` has a name.
+        repeats: By the `normal_name` of a title that several columns share, the columns' fields.
     """
 
     number: int
     fields: Mapping[str, Any]
     name: str | None = None
+    repeats: Mapping[str, Sequence[str]] = _NO_REPEATS
+    home: Home | None = None
     _names: dict[str, str] = attrs.field(init=False, repr=False, eq=False)
 
     @_names.default
     def _index(self) -> dict[str, str]:
-        names: dict[str, str] = {}
-        for name in self.fields:
-            first_spelling = names.setdefault(normal_name(name), name)
-            if first_spelling != name:
-                raise InputError(f"row {self.number} has both {first_spelling!r} and {name!r}")
-        return names
+        return {normal_name(name): name for name in self.fields}
 
     def __contains__(self, name: str) -> bool:
-        return normal_name(name) in self._names
+        return normal_name(name) in self._names or normal_name(name) in self.repeats
+
+    @property
+    def at_home(self) -> "Row":
+        """The row with a path that starts from the folder in which its task works."""
+        return self if self.home is None else self.with_cells({"path": self.home.path})
 
     def text(self, name: str) -> str:
         """Return a field as text, or "" if the row has no such field."""
@@ -65,7 +88,7 @@ class Row:
 
     def with_cells(self, cells: Mapping[str, str]) -> "Row":
         """Return a copy of the row, with other values in some fields."""
-        changed = {self._names[normal_name(name)]: text for name, text in cells.items()}
+        changed = {self._names.get(normal_name(name), name): text for name, text in cells.items()}
         return attrs.evolve(self, fields={**self.fields, **changed})
 
     def masked(self, masker: Masker) -> "Row":
@@ -73,8 +96,27 @@ class Row:
         fields = masker.data(self.fields)
         return self if fields is self.fields else attrs.evolve(self, fields=fields)
 
+    def explain_empty(self) -> str | None:
+        """Say why a cell is empty, if the row does not look like a task at all."""
+        first = next(filter(None, map(as_text, self.fields.values())), "")[:_LONGEST_LABEL]
+        if FENCE.fullmatch(first):
+            return "The row is a Markdown fence: keep only the table in the file"
+        if _TOTALS.fullmatch(first):
+            return "The row looks like a row of totals: delete it from the file"
+        return None
+
     def __getitem__(self, name: str) -> Any:
-        if name not in self:
-            known = ", ".join(list(self.fields)[:20])
-            raise InputError(f"row {self.number} has no field {name!r}, only: {known}")
-        return self.fields[self._names[normal_name(name)]]
+        wanted = normal_name(name)
+        if wanted in self._names:
+            if len(self._names) < len(self.fields):
+                self._require_one_spelling(wanted)
+            return self.fields[self._names[wanted]]
+        if wanted in self.repeats:
+            return ", ".join(filter(None, (self.fields[each] for each in self.repeats[wanted])))
+        known = ", ".join(list(self.fields)[:20])
+        raise InputError(f"row {self.number} has no field {name!r}, only: {known}")
+
+    def _require_one_spelling(self, wanted: str) -> None:
+        first, *others = (name for name in self.fields if normal_name(name) == wanted)
+        if others:
+            raise InputError(f"row {self.number} has both {first!r} and {others[0]!r}; rename one")

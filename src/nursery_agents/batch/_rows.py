@@ -1,16 +1,18 @@
 """Reading task files, as people and spreadsheets save them. Every function here may block."""
 
-import glob
+import gzip
+import io
 import json
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+import zlib
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, Final, Literal
 
 from . import _csv
-from ._row import InputError, MissingFieldError, Row, normal_name
+from ._row import FENCE, InputError, MissingFieldError, Row, normal_name
 
 MAX_BYTES: Final = 256 * 1024 * 1024
 MAX_ROWS: Final = 250_000
@@ -24,6 +26,9 @@ _SUFFIXES: Final[dict[str, Format]] = {
     ".tsv": "csv",
 }
 _WORKBOOKS: Final = (".xlsx", ".xls", ".ods", ".numbers")
+_ARCHIVES: Final = (".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z")
+_GZIP_START: Final = b"\x1f\x8b"
+_OPENING_FENCE: Final = re.compile(r"\s*(?P<marks>`{3,}|~{3,})[\w ]*\n")
 _STARTS_AS_JSON: Final = re.compile(r'\s*(\[\s*)?\{\s*"')
 _STARTS_AS_ARRAY: Final = re.compile(r"\s*\[")
 
@@ -34,7 +39,7 @@ def read_rows(
     *,
     format: Format | None = None,
 ) -> list[Row]:
-    """Read a whole UTF-8 file of JSON Lines, CSV or plain lines. This blocks.
+    """Read a whole UTF-8 file of JSON Lines, CSV or plain lines, which may be packed with gzip.
 
     Args:
         fields: The fields that every row needs. A CSV's header is found by these names. A file of
@@ -45,15 +50,17 @@ def read_rows(
         InputError: The message names the row, if one row is to blame.
     """
     if isinstance(source, str | os.PathLike):
-        suffix = Path(source).suffix.lower()
+        suffix = Path(Path(source).name.lower().removesuffix(".gz")).suffix
         if suffix in _WORKBOOKS:
             raise InputError("this is a workbook; save its sheet as CSV in UTF-8")
+        if suffix in _ARCHIVES:
+            raise InputError("this is an archive; unpack it, or pack the one file with gzip")
         try:
             with open(source, "rb") as stream:
                 return read_rows(stream, fields, format=format or _SUFFIXES.get(suffix))
         except OSError as error:
             raise InputError(error.strerror or str(error)) from None
-    text = _decode(source.read(MAX_BYTES + 1))
+    text = _without_fence(_decode(_unpack(source.read(MAX_BYTES + 1))))
     if format == "jsonl" or (format is None and _STARTS_AS_JSON.match(text)):
         return _list_within_limit(_json_rows(text, fields))
     if format == "csv" or (format is None and _csv.has_header(text, fields)):
@@ -61,19 +68,26 @@ def read_rows(
     return _list_within_limit(_plain_rows(text, fields))
 
 
-def glob_rows(patterns: Sequence[str], folder: Path) -> list[Row]:
-    """Return a row with the field `path` for each file that matches any of the patterns."""
-    paths: dict[str, None] = {}
-    for pattern in patterns:
-        found = glob.iglob(os.path.expanduser(pattern), root_dir=folder, recursive=True)
-        files = (path for path in found if (folder / path).is_file())
-        matches = sorted(islice(files, MAX_ROWS + 1))
-        if not matches:
-            raise InputError(f"no file in {folder} matches {pattern!r}")
-        # A command would take a name that starts with a dash for an option.
-        paths |= dict.fromkeys(f"./{path}" if path.startswith("-") else path for path in matches)
-    rows = (Row(number, {"path": path}, name=path) for number, path in enumerate(paths, 1))
-    return _list_within_limit(rows)
+def _unpack(data: bytes) -> bytes:
+    """Return the contents of gzip data, to just past the limit. Other data is returned as it is."""
+    if not data.startswith(_GZIP_START) or len(data) > MAX_BYTES:
+        return data
+    try:
+        with gzip.open(io.BytesIO(data)) as stream:
+            return stream.read(MAX_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"it is a gzip file that is damaged or cut short: {error}") from None
+
+
+def _without_fence(text: str) -> str:
+    """Blank out a Markdown fence around the whole text, as an answer in a chat has."""
+    start = _OPENING_FENCE.match(text)
+    if start is None:
+        return text
+    inside, _, last_line = text[start.end() :].rstrip().rpartition("\n")
+    if last_line.strip() != start["marks"]:
+        return text
+    return "\n" * start[0].count("\n") + inside
 
 
 def _decode(data: bytes) -> str:
@@ -139,6 +153,8 @@ def _parse_json(text: str, first_line: int) -> Any:
     try:
         return json.loads(text, object_pairs_hook=no_repeats)
     except json.JSONDecodeError as error:
+        if FENCE.fullmatch(text):
+            raise InputError(f"row {first_line} is a Markdown fence: keep only the JSON") from None
         raise InputError(
             f"row {first_line + error.lineno - 1} is not JSON: {error.msg} at column "
             f"{error.colno}. Write one whole object on each line, or one array"

@@ -78,9 +78,8 @@ def _value(row: Row, match: re.Match[str]) -> str:
         return row.text(name)
     text = as_text(row[name])
     if not text.strip():
-        raise InputError(
-            f"row {row.number}, field {name!r}: it is empty. If it may be, write {{{name}?}}"
-        )
+        hint = row.explain_empty() or f"If it may be, write {{{name}?}}"
+        raise InputError(f"row {row.number}, field {name!r}: it is empty. {hint}")
     return text
 
 

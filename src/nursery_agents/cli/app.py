@@ -29,6 +29,7 @@ COMMANDS: Final = (
     "doctor",
     "install_pi",
     "install_extension",
+    "completion",
     "pi",
 )
 # What to advise when one of these commands gets more words than it takes.
@@ -37,7 +38,7 @@ _QUOTING_HINTS: Final = {
     "revise": "put feedback of several words in quotes",
     "merge": "put the command of --verify in quotes",
     "steer": "put a prompt of several words in quotes",
-    "batch": "put a template, and the pattern of --glob, in quotes",
+    "batch": "put a template, and each pattern of --glob and --exclude, in quotes",
 }
 
 
@@ -70,7 +71,7 @@ def dispatch(arguments: Sequence[str], terminal: Terminal) -> int:
 
 
 def _parse_and_run(arguments: list[str], terminal: Terminal) -> int:
-    app = _make_app()
+    app = make_app()
     if arguments[:1] == ["pi"]:
         # The rest of the arguments are Pi's, even `--help` and `--`, so they are never parsed.
         from .pi import pi
@@ -90,7 +91,8 @@ def _parse_and_run(arguments: list[str], terminal: Terminal) -> int:
     return OK
 
 
-def _make_app() -> App:
+def make_app() -> App:
+    """Return the parser of all commands. A command's module is imported only on first use."""
     app = App(
         name="nursery-agents",
         help="Run Pi coding agents as supervised children.",

@@ -23,6 +23,7 @@ from .exits import OK, UsageError
 from .flags import PiFlags, RayFlags, Runtime, TaskFlags
 from .interrupts import Interrupts
 from .progress import ChildProgress
+from .prompt_file import read_prompt_file
 from .terminal import Terminal
 from .text import json_line
 
@@ -35,6 +36,7 @@ def run(
     prompt: str | None = None,
     /,
     *,
+    prompt_file: Path | None = None,
     session: str | None = None,
     fork: str | None = None,
     detach: bool = False,
@@ -56,6 +58,7 @@ def run(
 
     Args:
         prompt: What to do. Without it, stdin is read. Put -- before one that starts with "-".
+        prompt_file: A file that has the prompt.
         session: A saved session to begin or continue: its id or file, or a child's whole id.
         fork: A session, named in the same ways, from a copy of which to start.
         detach: Print the child's id and leave it running, in a saved session.
@@ -68,6 +71,10 @@ def run(
     """
     if not terminal.has_stdout:
         raise UsageError("stdout is closed, so the answer would be lost")
+    if prompt_file is not None:
+        if prompt is not None:
+            raise UsageError("give a prompt or --prompt-file, not both")
+        prompt = read_prompt_file(prompt_file)
     task_flags = task_flags or TaskFlags()
     terminal.hide_secrets(task_flags.masker)
     allowed_wait = parse_provider_wait(provider_wait)

@@ -16,7 +16,7 @@ _TOOL_NAME: Final = re.compile(r"\w[\w.-]*")
 _OTHER_NAMES: Final = {
     "bash": "shell execute terminal run_shell_command run_in_terminal runCommands run_terminal_cmd",
     "read": "view read_file read_many_files",
-    "edit": "replace patch apply_patch edit_file editFiles StrReplace",
+    "edit": "MultiEdit replace patch apply_patch edit_file editFiles StrReplace",
     "write": "create create_file write_file patch apply_patch editFiles",
     "grep": "search grep_search search_file_content",
     "find": "search glob file_search",
@@ -30,6 +30,9 @@ _PI_TOOLS_BY_NAME: Final = {
     ]
     for name in TOOL_NAMES
 }
+# Allowing one of these tools of Claude Code allows Pi's. The other names above are not translated,
+# since a tool of an extension may have such a name, and Pi's tool may do more than was meant.
+_SAME_TOOLS: Final = {"glob": "find", "multiedit": "edit"}
 _READ_ONLY_MODES: Final = ("plan", "readonly")
 _OPEN_MODES: Final = (
     *("", "default", "inherit", "auto", "acceptedits", "autoedit"),
@@ -52,6 +55,16 @@ def read_tools(fields: Mapping[str, Field]) -> tuple[tuple[str, ...] | None, tup
     if tools is not None:
         tools = tuple(name for name in tools if name not in excluded)
     return tools, tuple(dict.fromkeys(excluded))
+
+
+def describe_foreign_tools(tools: Iterable[str]) -> list[str]:
+    """Name each of these tools that Pi itself lacks, with any tool of Pi's that does the same."""
+    descriptions = []
+    for name in tools:
+        if name not in CORE_TOOLS:
+            similar = [t for t in _PI_TOOLS_BY_NAME.get(normalize(name), ()) if t in CORE_TOOLS]
+            descriptions.append(f"{name} (Pi has {' and '.join(similar)})" if similar else name)
+    return descriptions
 
 
 def _is_set(field: Field | None) -> bool:
@@ -84,7 +97,8 @@ def _allowed_tools(field: Field | None) -> tuple[str, ...] | None:
             return None
         case ["none" | "false"]:
             return ()
-    return _tool_names(field, words)
+    names = (_SAME_TOOLS.get(name.lower(), name) for name in _tool_names(field, words))
+    return tuple(dict.fromkeys(names))
 
 
 def _excluded_tools(field: Field | None) -> tuple[str, ...]:

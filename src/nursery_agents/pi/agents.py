@@ -5,79 +5,73 @@ The functions here may block, so call them in a thread.
 
 import difflib
 import os
-import re
-from collections import defaultdict
-from functools import lru_cache
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Final
 
 import attrs
 
-from .agent_file import NamedAgent, parse
-from .front_matter import BadLineError
+from .agent_file import NamedAgent
+from .agent_folders import Broken, Folder, read_folder, read_subfolders
 from .locate import CannotStartError
 from .settings import Settings
 
-MAX_FILE_BYTES: Final = 1024 * 1024
 _LISTED_NAMES: Final = 20
-_NAME_LINE: Final = re.compile(r"^name[ \t]*:[ \t'\"]*([^\n\r'\"#]*)", re.MULTILINE | re.IGNORECASE)
-
-
-class _Broken(NamedTuple):
-    """An agent file that cannot be used, with the name that it would have given its agent."""
-
-    name: str
-    problem: str
-
-
-@attrs.frozen
-class _Folder:
-    """The agents in one folder, and the problems with its files."""
-
-    path: Path
-    by_name: dict[str, NamedAgent | _Broken]  # The keys are case-folded.
-    problems: list[str]
-    is_readable: bool = True
 
 
 class Catalogue:
     """The named agents that a task can choose from.
 
+    An agent in a subfolder counts only if no file directly in a folder of agents has its name.
+
     Attributes:
+        folders: The folders of agents that are in use, with the first to be searched first.
         untrusted: The project's folder of agents, if it is unused because the project is not
             trusted.
     """
 
     def __init__(self, settings: Settings) -> None:
         self.untrusted: Path | None = None
-        own = _read_folder(settings.agent_folder / "agents")
-        self._folders = [own]
-        self._by_name = dict(own.by_name)
+        self._by_name: dict[str, NamedAgent | Broken] = {}
         self._ambiguous: dict[str, str] = {}
-        path = _project_folder(settings.project)
-        if path is None:
-            return
-        project = _read_folder(path)
-        is_trusted = attrs.evolve(settings, cwd=settings.project).trusts(path.parent.parent)
-        if is_trusted:
-            self._folders.insert(0, project)
-            # Even a broken agent of the project hides the user's agent of the same name, because
-            # the user's agent might have more tools.
-            self._by_name |= project.by_name
-        else:
-            self.untrusted = path
-        for key, agent in own.by_name.items():
-            in_project = project.by_name.get(key, agent)
-            if not project.is_readable:
-                self._make_ambiguous(key, f"{path}, which cannot be read, may have another")
-            elif (
-                not is_trusted and in_project is not agent and not _is_same_agent(agent, in_project)
-            ):
-                self._make_ambiguous(key, f"{path} has another. Rename one, or trust the project")
+        self._file_problems: list[str] = []
+        own = settings.agent_folder / "agents"
+        self.folders = [own]
+        project = _project_folder(settings.project)
+        if project is not None:
+            if attrs.evolve(settings, cwd=settings.project).trusts(project.parent.parent):
+                self.folders.insert(0, project)
+            else:
+                self.untrusted = project
+        top = None if project is None else read_folder(project)
+        self._add(read_folder(own), top)
+        below = None if project is None else read_subfolders(project)
+        if top is not None and below is not None and self.untrusted is not None:
+            below = attrs.evolve(below, by_name=below.by_name | top.by_name)
+        self._add(read_subfolders(own), below)
 
-    def _make_ambiguous(self, key: str, reason: str) -> None:
-        name = self._by_name.pop(key).name
-        self._ambiguous[key] = f"agent {name!r} is ambiguous: you have one, and {reason}"
+    def _add(self, own: Folder, project: Folder | None) -> None:
+        """Add the user's and the project's agents, under the names that are still free."""
+        by_name = dict(own.by_name)
+        ambiguous = {}
+        if project is not None:
+            if self.untrusted is None:
+                # Even a broken agent of the project hides the user's agent of the same name,
+                # because the user's agent might have more tools.
+                by_name |= project.by_name
+                self._file_problems += project.problems
+            ambiguous = _find_ambiguous(own, project, is_trusted=self.untrusted is None)
+        self._file_problems += own.problems
+        for key, agent in by_name.items():
+            if key in self._by_name or key in self._ambiguous:
+                if isinstance(agent, NamedAgent):
+                    self._file_problems.append(
+                        f"{agent.file} is not used: a file outside the subfolders has the "
+                        f"name {agent.name!r}"
+                    )
+            elif key in ambiguous:
+                self._ambiguous[key] = ambiguous[key]
+            else:
+                self._by_name[key] = agent
 
     @property
     def agents(self) -> list[NamedAgent]:
@@ -89,12 +83,7 @@ class Catalogue:
 
     @property
     def problems(self) -> list[str]:
-        broken = [problem for folder in self._folders for problem in folder.problems]
-        return [*broken, *self._ambiguous.values()]
-
-    @property
-    def folders(self) -> list[Path]:
-        return [folder.path for folder in self._folders]
+        return [*self._file_problems, *self._ambiguous.values()]
 
     def find(self, name: str) -> NamedAgent:
         """Return the agent with this name. Raises `CannotStartError`, which says why not."""
@@ -133,62 +122,22 @@ def _project_folder(cwd: Path) -> Path | None:
     return next(filter(os.path.isdir, folders), None)
 
 
-def _is_same_agent(one: NamedAgent | _Broken, other: NamedAgent | _Broken) -> bool:
-    if isinstance(one, _Broken) or isinstance(other, _Broken):
+def _find_ambiguous(own: Folder, project: Folder, *, is_trusted: bool) -> dict[str, str]:
+    """Explain each name of the user's under which the project may mean another agent."""
+    explanations = {}
+    for key, agent in own.by_name.items():
+        theirs = project.by_name.get(key, agent)
+        if not project.is_readable:
+            reason = f"{project.path}, which cannot be read, may have another"
+        elif is_trusted or theirs is agent or _is_same_agent(agent, theirs):
+            continue
+        else:
+            reason = f"{project.path} has another. Rename one, or trust the project"
+        explanations[key] = f"agent {agent.name!r} is ambiguous: you have one, and {reason}"
+    return explanations
+
+
+def _is_same_agent(one: NamedAgent | Broken, other: NamedAgent | Broken) -> bool:
+    if isinstance(one, Broken) or isinstance(other, Broken):
         return False
     return attrs.evolve(one, file=other.file) == other
-
-
-def _read_folder(path: Path) -> _Folder:
-    try:
-        outcomes = [_read_file(file) for file in sorted(path.iterdir()) if _is_agent_file(file)]
-    except FileNotFoundError:
-        outcomes = []
-    except OSError as error:
-        return _Folder(path, {}, [f"{path}: {error.strerror}"], is_readable=False)
-    broken = [each for each in outcomes if isinstance(each, _Broken)]
-    by_key: dict[str, list[NamedAgent]] = defaultdict(list)
-    for each in outcomes:
-        if isinstance(each, NamedAgent):
-            by_key[each.name.casefold()].append(each)
-    for first, *others in by_key.values():
-        if others:
-            files = " and ".join(str(agent.file) for agent in (first, *others))
-            broken.append(_Broken(first.name, f"{files} have the same name, {first.name!r}"))
-    usable = {key: agents[0] for key, agents in by_key.items() if len(agents) == 1}
-    by_name = {each.name.casefold(): each for each in broken} | usable
-    return _Folder(path, by_name, [each.problem for each in broken])
-
-
-def _is_agent_file(file: Path) -> bool:
-    # Editors and macOS leave hidden files with the same suffix.
-    return file.suffix.lower() == ".md" and not file.name.startswith(".") and not file.is_dir()
-
-
-def _read_file(file: Path) -> NamedAgent | _Broken:
-    try:
-        size = file.stat().st_size
-        if not file.is_file() or size > MAX_FILE_BYTES:
-            return _broken(file, f" not a plain file of up to {MAX_FILE_BYTES:,} bytes")
-        return _parse_cached(file, file.read_text("utf-8-sig"))
-    except OSError as error:
-        return _broken(file, f" {error.strerror}")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        text = error.object.decode(errors="replace")
-        return _broken(file, f"{line}: not UTF-8; save the file with that encoding", text)
-
-
-@lru_cache(maxsize=256)  # Each child of a fan-out reads every file, and YAML is slow.
-def _parse_cached(file: Path, text: str) -> NamedAgent | _Broken:
-    try:
-        return parse(file, text)
-    except BadLineError as error:
-        return _broken(file, str(error), text)
-
-
-def _broken(file: Path, reason: str, text: str = "") -> _Broken:
-    """Describe a broken file, under the name that its text declares if that can be made out."""
-    match = _NAME_LINE.search(text)
-    declared = match[1].strip() if match else ""
-    return _Broken(declared or file.stem, f"{file}:{reason}")

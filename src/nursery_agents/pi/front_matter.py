@@ -1,5 +1,6 @@
 """Splits Markdown into its YAML front matter and its body, and keeps the line of every value."""
 
+import json
 import re
 from typing import Final
 
@@ -7,6 +8,14 @@ import attrs
 import yaml
 
 _FENCED: Final = re.compile(r"(\s*)---[ \t]*\n(.*?)^---+[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
+# A key whose value is prose, with the indented lines that go on with the prose. An indented line
+# that looks like a key is not among those lines, unless it names a part of an example.
+_PROSE: Final = re.compile(
+    r"^(?P<key>description|argument[-_]?hint|when[-_]?to[-_]?use)[ \t]*:[ \t]+(?P<text>[^\s|>].*"
+    r"(?:\n[ \t]++(?:(?=(?:context|user|assistant|examples?):)|(?![\"']?[\w-]+[\"']?[ \t]*:))"
+    r".*)*+)",
+    re.IGNORECASE | re.MULTILINE,
+)
 _MAX_BRACKETS: Final = 500  # PyYAML's time is quadratic in the number of open brackets.
 _MAX_CHARS: Final = 65_536  # PyYAML takes many seconds for a megabyte.
 _NULLS: Final = ("", "~", "null")
@@ -110,9 +119,22 @@ def split(text: str) -> tuple[list[Field], str]:
     first_line = before.count("\n") + 2
     if len(source) > _MAX_CHARS:
         raise BadLineError(first_line, f"the front matter has over {_MAX_CHARS:,} characters")
-    root = _compose(source, first_line)
+    try:
+        root = _compose(source, first_line)
+    except BadLineError:
+        root = _compose(_PROSE.sub(_quote_if_not_yaml, source), first_line)
     fields = [] if root is None else Field("the front matter", first_line, root, first_line).fields
     return fields, body.strip()
+
+
+def _quote_if_not_yaml(entry: re.Match[str]) -> str:
+    """Quote prose such as `Use when: asked`, as other programs read it. All lines stay put."""
+    try:
+        _compose(entry[0], 0)
+    except BadLineError:
+        quoted = json.dumps(" ".join(entry["text"].split()), ensure_ascii=False)
+        return f"{entry['key']}: {quoted}" + "\n" * entry[0].count("\n")
+    return entry[0]
 
 
 def _compose(source: str, first_line: int) -> yaml.Node | None:

@@ -1,57 +1,46 @@
 """The `batch` command, which runs a child for each row of a file.
 
-`flags.py` turns the flags into a recipe for tasks. `plan.py` and `checkouts.py` make and check the
-tasks, and `resuming.py` reads what earlier runs did. `execution.py` runs the tasks, `progress.py`
-shows how they are going, and `destination.py` writes their results.
+`flags.py` turns the flags into a recipe for tasks, and `source.py` and `homes.py` get the rows.
+`plan.py` and `checkouts.py` make and check the tasks, and `resuming.py` reads what earlier runs
+did. `execution.py` runs the tasks, `progress.py` shows how they are going, `destination.py` writes
+their results, and `ending.py` says what to do next.
 """
 
 import json
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Literal
 
 import attrs
 from cyclopts import Parameter
 
-from ... import Result, State, Stop
+from ... import Result
 from ..._secrets.masker import Masker
 from ...batch._forecast import ResumeForecast, forecast_resume
 from ...batch._history import name_prefix
 from ...batch._output import Csv, JsonLines
 from ...batch._recipe import COLUMNS, Recipe
-from ...batch._rows import Format
 from ...pi.locate import CannotStartError, find_pi
 from ...store import Store
-from ..exits import CANCELLED, FAILED, OK, OutputError, UsageError
-from ..flags import PiFlags, RayFlags, Repeated, Runtime, TaskFlags
+from ..exits import FAILED, OK, OutputError, UsageError
+from ..flags import PiFlags, RayFlags, Runtime, TaskFlags
 from ..interrupts import Interrupts
 from ..terminal import Terminal
 from . import resuming
 from .destination import check_destination, open_destination, spill_file
+from .ending import GO_ON, report_ending
 from .execution import Execution
 from .flags import LimitFlags, RowFlags, SupervisorFlags
-from .plan import LocalPi, Plan, make_plan, read_input
+from .plan import LocalPi, Plan, make_plan
 from .progress import BatchProgress
-
-_GO_ON: Final = "run the same command with --resume"
-_NEXT_STEPS: Final = {
-    "shutdown": f"To go on, {_GO_ON}.",
-    "budget_exceeded": f"To go on, raise the budget and {_GO_ON}.",
-    "setup_error": f"Mend that, and {_GO_ON}.",
-    "max_failures": f"To go on, {_GO_ON}, or with --retry-failed.",
-    "provider_error": f"Then {_GO_ON}.",
-    "provider_wait": f"Later, {_GO_ON}. To wait longer, add a time such as --provider-wait 8h.",
-    "failure_streak": f"Mend that, and {_GO_ON}. If the rows are at fault, add --keep-going.",
-}
+from .source import InputFlags
 
 
 def batch(
     file: str | None = None,
     /,
     *,
-    glob: Repeated = None,
-    input_format: Format | None = None,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     format: Literal["jsonl", "csv"] | None = None,
     ordered: bool = False,
@@ -63,6 +52,7 @@ def batch(
     runtime: Runtime = "auto",
     dry_run: bool = False,
     quiet: Annotated[bool, Parameter(alias="-q")] = False,
+    inputs: InputFlags | None = None,
     task_flags: TaskFlags | None = None,
     row_flags: RowFlags | None = None,
     limits: LimitFlags | None = None,
@@ -79,9 +69,7 @@ def batch(
     and otherwise 1.
 
     Args:
-        file: JSON Lines, CSV or plain lines. Without it, stdin is read.
-        glob: Make a row with a {path} of each file that matches. May be repeated.
-        input_format: Default: by the file's name or its first lines.
+        file: JSON Lines, CSV or plain lines, even in gzip. Without it, stdin is read.
         output: Where the results go. Default: stdout.
         format: Default: CSV for an output named so, and otherwise JSON Lines.
         ordered: Write the results in the order of the rows.
@@ -94,6 +82,7 @@ def batch(
         dry_run: Check the input and print the tasks, and run none.
         quiet: Print only what goes wrong.
     """
+    inputs = inputs or InputFlags()
     task_flags = task_flags or TaskFlags()
     row_flags = row_flags or RowFlags()
     limits = limits or LimitFlags()
@@ -107,16 +96,16 @@ def batch(
     if changed is not None and not resume:
         raise UsageError("--changed goes with --resume")
     try:
+        inputs.check()
         limits.check()
         recipe = row_flags.recipe(task_flags, limits)
         runner = pi.runner(runtime, ray)
         flags = SupervisorFlags(runtime, pi, ray, limits, task_flags.api_key_env)
         budget = limits.budget
         local_pi = None if ray.address else LocalPi(pi.args, task_flags.overlay)
-        read = partial(read_input, terminal, recipe, file, glob or (), input_format)
-        plan = make_plan(recipe, _name_input(file, glob), read, local_pi)
-        source = str(Path(file).absolute()) if file else " ".join(glob or ["stdin"])
-        prefix = name_prefix(source, None if output is None else output.absolute())
+        read = partial(inputs.read, terminal, recipe, file, output)
+        plan = make_plan(recipe, inputs.name(file), read, local_pi)
+        prefix = name_prefix(inputs.address(file), None if output is None else output.absolute())
         records = Store(store)
         if resume:
             resuming.store_spilled_results(records, output)
@@ -124,7 +113,7 @@ def batch(
         check_destination(output, resumes=resume, found_batch=history.exists)
         if resume and not history.exists:
             terminal.say(f"note: nothing to resume in {records.path}, so all rows are new")
-        plan = plan.in_worktrees(recipe, history)
+        plan = plan.in_worktrees(recipe, history).only_first(inputs.first)
         if row_flags.base is None and not history.exists:
             plan.require_committed()
         rules: dict[str, Any] = {"retry_failed": retry_failed, "changed": changed}
@@ -154,7 +143,7 @@ def batch(
 
     console = terminal.stderr_console()
     interrupts = Interrupts(second_ctrl_c_kills=True)
-    progress = BatchProgress(plan.rows, masker, history, forecast, budget, console)
+    progress = BatchProgress(plan, masker, history, forecast, budget, console)
     tasks = list(plan.tasks)
     if not ordered:  # The finished rows go first, so that their results are soon in the output.
         tasks.sort(key=lambda task: task.metadata["index"] not in forecast.finished)
@@ -192,16 +181,11 @@ def batch(
                 stack.enter_context(terminal.live_view(console, progress.view))
             stopped = interrupts.run(partial(execution.run, tasks))
     except OutputError as error:
-        terminal.complain(f"the batch has stopped: {error}. To go on, {_GO_ON}.")
+        terminal.complain(f"the batch has stopped: {error}. To go on, {GO_ON}.")
         return FAILED
-    return _report_ending(terminal, progress, len(tasks), stopped, quiet=quiet)
-
-
-def _name_input(file: str | None, globs: list[str] | None) -> str:
-    """Return the name by which messages call the input."""
-    if globs:
-        return "--glob"
-    return "stdin" if file is None or file == "-" else file
+    return report_ending(
+        terminal, progress, plan, stopped, batch=history.name, store=store, quiet=quiet
+    )
 
 
 def _choose_layout(
@@ -217,7 +201,7 @@ def _choose_layout(
 def _list_tasks(terminal: Terminal, plan: Plan, forecast: ResumeForecast, masker: Masker) -> None:
     """Print a line of JSON for each task that would run, with the fields that the task sets."""
     for index, (row, task) in enumerate(zip(plan.rows, plan.tasks, strict=True)):
-        if index in forecast.finished:
+        if index in forecast.finished or index >= plan.due:
             continue
         fields = {}
         for name in (*COLUMNS, "verify"):
@@ -226,25 +210,3 @@ def _list_tasks(terminal: Terminal, plan: Plan, forecast: ResumeForecast, masker
                 fields[name] = value
         shown = json.loads(json.dumps({**fields, "input": row.fields}, default=str))
         terminal.emit(json.dumps(masker.data(shown)) + "\n")
-
-
-def _report_ending(
-    terminal: Terminal, progress: BatchProgress, total: int, stopped: Stop | None, *, quiet: bool
-) -> int:
-    """Print the totals and what to do next. Return the exit code."""
-    is_complete = progress.states[State.COMPLETED] == total
-    if not (quiet and is_complete):
-        terminal.say(progress.summary())
-    if progress.store_error is not None:
-        terminal.complain(
-            f"stopped: results could not be stored: {progress.store_error}\n"
-            f"They are in the output. {_NEXT_STEPS['setup_error']}"
-        )
-        return FAILED
-    if is_complete:
-        return OK
-    if stopped is None:
-        terminal.say("To try the rest again, run the same command with --retry-failed.")
-        return FAILED
-    terminal.complain(f"stopped: {stopped.message}\n{_NEXT_STEPS[stopped.reason]}")
-    return CANCELLED if stopped.reason == "shutdown" else FAILED

@@ -59,6 +59,7 @@ class Checkouts:
             comes from --glob, or that exists and that it names by an absolute path.
         unseen: By a row's index, another file that it names, and that only the checkout has.
         edited: By a row's index, a file that it names and that has uncommitted edits.
+        outside: By a row's index, a file from --glob that is outside the row's checkout.
     """
 
     tasks: list[Task[Any]] = attrs.field(factory=list)
@@ -67,6 +68,7 @@ class Checkouts:
     missing: dict[int, str] = attrs.field(factory=dict)
     unseen: dict[int, str] = attrs.field(factory=dict)
     edited: dict[int, str] = attrs.field(factory=dict)
+    outside: dict[int, str] = attrs.field(factory=dict)
 
 
 async def survey_checkouts(
@@ -82,7 +84,7 @@ async def survey_checkouts(
         await survey.recall_bases(history)
         for index, (row, task) in enumerate(zip(rows, tasks, strict=True)):
             await survey.add(index, row, task)
-    return survey.result()
+    return survey.found
 
 
 class _Survey:
@@ -98,27 +100,17 @@ class _Survey:
         self._locations: dict[Path, tuple[Repository, str]] = {}
         self._files: dict[tuple[str, str], _Files] = {}
         self._checked: set[object] = set()
-        self._tasks: list[Task[Any]] = []
-        self._repositories: list[Repository] = []
-        self._bases: dict[str, str] = {}
-        self._missing: dict[int, str] = {}
-        self._unseen: dict[int, str] = {}
-        self._edited: dict[int, str] = {}
-
-    def result(self) -> Checkouts:
-        return Checkouts(
-            self._tasks, self._repositories, self._bases, self._missing, self._unseen, self._edited
-        )
+        self.found = Checkouts()
 
     async def recall_bases(self, history: BatchHistory) -> None:
         """Take over the commits that earlier runs of the batch fixed for their bases."""
-        self._bases |= history.bases
+        self.found.bases.update(history.bases)
         for (cwd, base), commit in history.old_bases.items():
             try:
                 repository, _ = await find_repository(self._commands, Path(cwd))
             except WorktreeError:  # No row is in that folder any more.
                 continue
-            self._bases.setdefault(_base_key(repository, base), commit)
+            self.found.bases.setdefault(_base_key(repository, base), commit)
 
     async def add(self, index: int, row: Row, task: Task[Any]) -> None:
         """Examine one row, and keep its adjusted task. Raises `InputError`."""
@@ -139,18 +131,23 @@ class _Survey:
             files = await self._list_files(repository.top, commit)
         except WorktreeError as error:
             raise InputError(f"row {row.number}, {culprit}: {error}") from None
-        cells, path = self._rewrite_paths(index, row, Path(repository.top), subfolder, files)
+        at_home = row.at_home
+        cells, path = self._rewrite_paths(index, at_home, Path(repository.top), subfolder, files)
         origin = attrs.evolve(
             origin,
             fingerprint=fingerprint(task),
-            path=self._missing.get(index, path),
+            path=self.found.missing.get(index, path),
             commit=commit,
-            needs_path=index in self._missing or (self._is_glob and path is not None),
-            base_lacks_path=index in self._missing,
+            needs_path=index in self.found.missing or (self._is_glob and path is not None),
+            base_lacks_path=index in self.found.missing,
         )
         if cells:
-            task = self._recipe.task(index, row, row.with_cells(cells))
-        self._tasks.append(attrs.evolve(task, row=origin))
+            task = self._recipe.task(index, row, at_home.with_cells(cells))
+        if row.home is not None:  # Several repositories may have a file with the same path.
+            for listed in (self.found.missing, self.found.edited):
+                if index in listed:
+                    listed[index] = row.text("path")
+        self.found.tasks.append(attrs.evolve(task, row=origin))
 
     def _rewrite_paths(
         self, index: int, row: Row, top: Path, subfolder: str, files: _Files
@@ -169,19 +166,20 @@ class _Survey:
             if path is None:
                 if self._is_glob:  # An absolute path names the same file from any folder.
                     cells[name] = os.path.realpath(top / subfolder / text)
+                    self.found.outside[index] = text
                 continue
             relative = os.path.relpath(top / path, top / subfolder)
             is_surely_a_path = self._is_glob or text.startswith(("/", "~/"))
             if path in files.in_base:
                 own_path = own_path or (None if relative == "." else relative)
                 if path in files.edited:
-                    self._edited[index] = relative
+                    self.found.edited[index] = relative
             elif not is_surely_a_path:  # The cell may be a word, or a file that is yet to be made.
                 if os.path.isfile(top / path):
-                    self._unseen[index] = relative
+                    self.found.unseen[index] = relative
                 continue
             elif os.path.lexists(top / path):
-                self._missing[index] = relative
+                self.found.missing[index] = relative
             elif any(map(str.isspace, text)) and os.path.normpath(text) != text.rstrip("/"):
                 continue  # The cell is a sentence, which would be garbled as a path.
             if relative != os.path.normpath(text):
@@ -203,13 +201,13 @@ class _Survey:
             if self._is_first(repository):
                 refs = await repository.refs(self._commands, "refs/heads")
                 require_free_prefix(repository, refs)
-                self._repositories.append(repository)
+                self.found.repositories.append(repository)
         return self._locations[cwd]
 
     async def _commit(self, repository: Repository, base: str) -> str:
         """Return the commit for `base`, which is the same for all rows in `repository`."""
         key = _base_key(repository, base)
-        bases = self._bases
+        bases = self.found.bases
         if self._is_first(key):
             bases[key] = await resolve_base(
                 self._commands, Path(repository.top), bases.get(key, base)

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Final
 
 import attrs
 from rich.console import Console
@@ -24,6 +25,7 @@ if sys.platform != "win32":
 # A function that writes one result. It takes the result's line, and whether the result is from an
 # earlier run, and may raise `OutputError`.
 Write = Callable[[str, bool], None]
+_LONGEST_HEADER: Final = 16 * 1024 * 1024
 
 
 @attrs.frozen
@@ -56,7 +58,7 @@ def check_destination(output: Path | None, *, resumes: bool, found_batch: bool) 
     if not resumes:
         raise UsageError(f"{output} exists. Go on with --resume, or name another --output")
     with output.open("rb") as stream:
-        if not is_our_output(stream.readline(1024 * 1024)):
+        if not is_our_output(stream.read(_LONGEST_HEADER)):
             raise UsageError(f"{output} is not the output of a batch, so it is not overwritten")
     if not found_batch:
         raise UsageError(

@@ -15,6 +15,7 @@ from ...batch._template import Template
 from ..durations import parse_provider_wait
 from ..exits import UsageError
 from ..flags import PiFlags, RayFlags, Repeated, Runtime, TaskFlags, flag_for, split_names
+from ..prompt_file import read_prompt_file
 
 # A schema must have one of these keywords. A user may give an example of an answer by mistake, and
 # that is a valid schema too, which every answer fits.
@@ -111,6 +112,7 @@ class RowFlags:
 
     Args:
         prompt: Such as 'Review {path}'. Without it, each row has a prompt of its own.
+        prompt_file: A file that has the text for --prompt.
         schema: A JSON Schema that each answer must fit: a file, or the JSON itself.
         answer_tries: Tries for an answer that fits.
         verify: A shell command that must pass. Its failure goes back to the agent.
@@ -124,6 +126,7 @@ class RowFlags:
     """
 
     prompt: str | None = None
+    prompt_file: Path | None = None
     schema: str | None = None
     answer_tries: int = 3
     verify: str | None = None
@@ -146,7 +149,7 @@ class RowFlags:
                 raise UsageError(f"--{name} is empty")
         # A flag for one of the `COLUMNS` is a template, which each row fills in. Every other flag
         # is the same for all rows, and so goes into the base task.
-        flags = {"prompt": self.prompt, **attrs.asdict(task_flags)}
+        flags = {"prompt": self._prompt(), **attrs.asdict(task_flags)}
         templates = {name: Template(flags[name]) for name in COLUMNS if flags.get(name) is not None}
         fields = task_flags.task_fields()
         base: Task[Any] = Task(
@@ -166,6 +169,13 @@ class RowFlags:
             verify=None if self.verify is None else Template(self.verify),
             worktree=self._worktree() if self.worktree else None,
         )
+
+    def _prompt(self) -> str | None:
+        if self.prompt_file is None:
+            return self.prompt
+        if self.prompt is not None:
+            raise UsageError("give --prompt or --prompt-file, not both")
+        return read_prompt_file(self.prompt_file)
 
     def _worktree(self) -> WorktreeRecipe:
         Worktree(copy=self.copy or (), allow_paths=self.allow_path)  # This refuses a bad pattern.

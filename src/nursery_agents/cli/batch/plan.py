@@ -16,13 +16,11 @@ from ...batch._forecast import ResumeForecast
 from ...batch._history import BatchHistory
 from ...batch._recipe import Recipe
 from ...batch._row import InputError, MissingFieldError, Row
-from ...batch._rows import Format, glob_rows, read_rows
 from ...pi.agents import Catalogue
 from ...pi.locate import CannotStartError
 from ...pi.settings import Settings
 from ...process.environment import environment
 from ..exits import UsageError
-from ..terminal import Terminal
 from .checkouts import Checkouts, survey_checkouts
 
 # A message lists this many values, or this many files, and counts the rest.
@@ -46,6 +44,7 @@ class Plan:
         unused_fields: The fields of the rows that go into no task.
         models: A description of each model that a task uses.
         tools: A description of each set of tools that a task has.
+        pilot: How many of the first rows may run, if that is not all of the rows.
     """
 
     source: str
@@ -55,6 +54,24 @@ class Plan:
     models: Sequence[str]
     tools: Sequence[str]
     checkouts: Checkouts = attrs.field(factory=Checkouts)
+    pilot: int | None = None
+
+    @property
+    def due(self) -> int:
+        """How many of the first rows this launch is to finish."""
+        return self.pilot or len(self.tasks)
+
+    def only_first(self, count: int | None) -> "Plan":
+        """Return this plan with every row after the first `count` rows put off."""
+        if count is None or count >= len(self.tasks):
+            return self
+        tasks = [*self.tasks[:count], *map(_put_off, self.tasks[count:])]
+        return attrs.evolve(self, tasks=tasks, pilot=count)
+
+    def rows_in_output(self, forecast: ResumeForecast) -> list[Row]:
+        """Return the rows that are due, and the later rows that have a result in the store."""
+        rows = enumerate(self.rows)
+        return [row for index, row in rows if index < self.due or index in forecast.finished]
 
     def in_worktrees(self, recipe: Recipe, history: BatchHistory) -> "Plan":
         """Return this plan with a commit for each base, and with paths that lead into worktrees.
@@ -92,6 +109,8 @@ class Plan:
             else ""
         )
         count = f"{len(self.tasks):,} from row {self.rows[0].number}, {jobs} at a time"
+        if self.pilot is not None:
+            count = f"the first {self.pilot:,} of {count}"
         yield f"model   {_list_some(self.models)}"
         yield f"tools   {_list_some(self.tools)}"
         yield f"folder  {folders}{where}"
@@ -121,6 +140,10 @@ class Plan:
                 fate += " unless --setup or --copy brings them"
             names = _list_some(missing, _LISTED_FILES)
             yield f"note: the base lacks these files, so {fate}: {names}"
+        outside = _unfinished(self.checkouts.outside, forecast)
+        if outside:
+            names = _list_some(outside)
+            yield f"note: no worktree has these files, so agents reach the originals: {names}"
         unseen = _unfinished(self.checkouts.unseen, forecast)
         if unseen:
             names = _list_some(unseen, _LISTED_FILES)
@@ -170,7 +193,7 @@ def make_plan(
         if not isinstance(error, MissingFieldError):
             hint = ""
         elif "prompt" in recipe.templates:
-            hint = "\nIn a flag, {name} is a field of the row; write {{name}} for the braces."
+            hint = "\nIn a template, {name} is a field of the row; write {{name}} for the braces."
         else:
             hint = "\nOr make prompts with --prompt."
         raise UsageError(f"{source}: {error}{hint}") from None
@@ -199,27 +222,10 @@ def _usual_tools(settings: Settings | None) -> str:
     return "Pi's usual (read, bash, edit, write)"
 
 
-def read_input(
-    terminal: Terminal, recipe: Recipe, file: str | None, globs: Sequence[str], form: Format | None
-) -> list[Row]:
-    """Return the rows of `--glob`, of the file or of stdin. Raises `UsageError` or `InputError`."""
-    if not recipe.fields:
-        raise UsageError("--prompt must use a field of the row, as in 'Review {path}'")
-    if globs:
-        if file is not None:
-            raise UsageError("give a file or --glob, not both. Put the pattern in quotes")
-        if "prompt" not in recipe.templates:
-            raise UsageError("--glob needs a --prompt, such as 'Review {path}'")
-        cwd = recipe.templates.get("cwd")
-        folder = Path(cwd.text if cwd and not cwd.mentions else "").expanduser()
-        return glob_rows(globs, folder.absolute())
-    source = terminal.stdin if file is None or file == "-" else file
-    if source is None or (file is None and terminal.stdin_is_tty):
-        raise UsageError("give a file of tasks, tasks on stdin, or --glob")
-    rows = read_rows(source, recipe.fields, format=form)
-    if not rows:
-        raise InputError("it has no tasks")
-    return rows
+def _put_off(task: Task[Any]) -> Task[Any]:
+    origin = row_of(task)
+    assert origin is not None
+    return attrs.evolve(task, row=attrs.evolve(origin, is_put_off=True))
 
 
 def _describe_base(task: Task[Any]) -> str:

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
 from rich.console import Console, Group, RenderableType
@@ -15,8 +14,9 @@ from ..._secrets.masker import Masker
 from ..._util.text import one_line
 from ...batch._forecast import ResumeForecast
 from ...batch._history import BatchHistory
-from ...batch._row import Row, as_text
+from ...batch._row import as_text
 from ..text import describe_usage, printable
+from .plan import Plan
 
 _LABEL_CHARS: Final = 36
 _OTHER_LINES: Final = 5  # The lines of the screen that are not for running rows.
@@ -44,11 +44,13 @@ class BatchProgress:
     Attributes:
         states: How many results so far have each state.
         store_error: The latest reason why a result could not be stored.
+        completed_of_due: How many have completed of the rows that this launch is to finish.
+        has_work_to_merge: Whether a completed row has a branch.
     """
 
     def __init__(
         self,
-        rows: Sequence[Row],
+        plan: Plan,
         masker: Masker,
         history: BatchHistory,
         forecast: ResumeForecast,
@@ -57,7 +59,11 @@ class BatchProgress:
     ) -> None:
         self.states: Counter[State] = Counter()
         self.store_error: str | None = None
-        self._rows = rows
+        self.completed_of_due = 0
+        self.has_work_to_merge = False
+        self._rows = plan.rows
+        self._due = plan.due
+        self._expected = len(plan.rows_in_output(forecast))
         self._masker = masker
         self._history = history
         self._finished_earlier = len(forecast.finished)
@@ -92,7 +98,10 @@ class BatchProgress:
         """Count a result and return a line about it. An earlier run's result seldom has a line."""
         self.states[result.state] += 1
         changes = result.changes
+        if result.state is State.COMPLETED and result.task.metadata["index"] < self._due:
+            self.completed_of_due += 1
         if result.state is State.COMPLETED and changes is not None:
+            self.has_work_to_merge |= changes.branch is not None
             has_changes = changes.commit or changes.refs or changes.error
             if not has_changes:
                 self._unchanged += 1
@@ -119,7 +128,7 @@ class BatchProgress:
         if result.survivors:
             parts.append(f"these processes outlasted SIGKILL: {list(result.survivors)}")
         why = f": {one_line(result.error, 300)}" if result.error else ""
-        position = f"[{self.states.total():,}/{len(self._rows):,}]"
+        position = f"[{self.states.total():,}/{self._expected:,}]"
         return f"{position} {self.label(result.task)}: {', '.join(parts)}{why}"
 
     def summary(self) -> str:
@@ -140,7 +149,7 @@ class BatchProgress:
         states = self.states.copy()
         running = [row for row in live if row.since is not None]
         done = states.total()
-        total = len(self._rows)
+        total = self._expected
         cost = self._history.spent.cost + self._spent.cost + sum(row.cost for row in live)
         limit = f" of ${self._budget.cost:g}" if self._budget.cost else ""
         top = Table.grid(padding=(0, 2), expand=True)
@@ -183,7 +192,7 @@ class BatchProgress:
         if not self._ran:
             return "?"
         resumed = max(self._finished_earlier, self._resumed)
-        left = max(len(self._rows) - resumed - self._ran, 0)
+        left = max(self._expected - resumed - self._ran, 0)
         return _clock_text((time.monotonic() - self._began) / self._ran * left)
 
 

@@ -58,7 +58,8 @@ def examine_output(
     if output is None or not has_contents(output):
         return None
     status = output.stat()
-    can_be_rebuilt = read(store, partial(is_safe_to_overwrite, output, layout, plan.rows))
+    rows = plan.rows_in_output(forecast)
+    can_be_rebuilt = read(store, partial(is_safe_to_overwrite, output, layout, rows))
     return OldOutput(status, can_be_rebuilt, len(forecast.finished))
 
 
