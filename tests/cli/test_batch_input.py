@@ -13,6 +13,7 @@ from nursery_agents.store import Store
 from nursery_agents.store._batches import read_launches
 from nursery_agents.testing import HttpError
 from tests.command_line import cli, results
+from tests.support import bash
 
 BATCH = ("batch", "t.csv", "--prompt", "Do {n}", "-j1", "-o", "out")
 
@@ -156,12 +157,14 @@ async def test_a_resume_extends_a_pilot_and_pays_for_no_row_twice(scripted, orde
 @pytest.mark.usefixtures("six_rows")
 async def test_a_pilot_keeps_the_later_rows_that_failed_or_were_stopped(scripted):
     def script(request):
+        if request.prompt == "Do 4":
+            return bash("true")
         return HttpError(400) if request.prompt in ("Do 1", "Do 3") else "ok"
 
     async with scripted(script) as served:
-        await cli(*BATCH, "--max-cost", "0.0004")
+        await cli(*BATCH, "--max-turns", "4")
         before = output_ids()
-        assert results(read("out"))[-1]["stop_reason"] in ("budget_exceeded", "cancelled")
+        assert '"stop_reason": "budget_exceeded"' in read("out")
         served.requests.clear()
         code, _, _ = await cli(*BATCH, "--retry-failed", "--first", "2")
     assert (code, [request.prompt for request in served.requests]) == (1, ["Do 1"])

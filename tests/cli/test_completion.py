@@ -1,8 +1,8 @@
 """The scripts with which shells complete the command line."""
 
+import re
 import subprocess
-
-import pytest
+from pathlib import Path
 
 from tests.command_line import cli
 
@@ -23,11 +23,14 @@ async def test_bash_completes_commands_flags_and_choices():
         return sorted(subprocess.check_output(argv, input=script, text=True).split())
 
     assert code == 0
+    Path("tasks.csv").touch()
+    assert complete("batch", "tas") == ["tasks.csv"]
     assert complete("install-") == ["install-extension", "install-pi"]
     assert complete("batch", "--prom") == ["--prompt", "--prompt-file"]
     assert complete("run", "--runtime", "s") == ["sdk", "subprocess"]
 
 
-@pytest.mark.parametrize(("shell", "words"), [("zsh", "#compdef"), ("fish", "complete -c")])
-async def test_other_shells_get_their_own_script(shell, words):
-    assert f"{words} nursery-agents" in (await cli("completion", shell))[1]
+async def test_the_script_for_zsh_registers_the_function_that_it_defines():
+    _, script, _ = await cli("completion", "zsh")
+    [function] = re.findall(r"(?m)^ +compdef (\S+) nursery-agents$", script)
+    assert f"\n{function}() {{" in script

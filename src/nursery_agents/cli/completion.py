@@ -1,10 +1,20 @@
 """The `completion` command, which prints a shell's script for completing commands and flags."""
 
-from typing import Literal
+from typing import Final, Literal
 
 from .app import make_app
 from .exits import OK
 from .terminal import Terminal
+
+# cyclopts's script for zsh only defines a function, and so works only in a file of that function's
+# name. With these lines, it also works under the usual name, and when it is sourced.
+_ZSH_ENDING: Final = """
+if [[ $zsh_eval_context[-1] == loadautofunc ]]; then
+  _cyclopts_nursery-agents "$@"
+else
+  compdef _cyclopts_nursery-agents nursery-agents
+fi
+"""
 
 
 def completion(shell: Literal["bash", "zsh", "fish"], /, *, terminal: Terminal) -> int:
@@ -19,5 +29,6 @@ def completion(shell: Literal["bash", "zsh", "fish"], /, *, terminal: Terminal) 
     Args:
         shell: The shell that the script is for.
     """
-    terminal.emit(make_app().generate_completion(shell=shell))
+    script = make_app().generate_completion(shell=shell)
+    terminal.emit(script + _ZSH_ENDING if shell == "zsh" else script)
     return OK

@@ -38,7 +38,7 @@ from .source import InputFlags
 
 
 def batch(
-    file: str | None = None,
+    file: Path | None = None,
     /,
     *,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,

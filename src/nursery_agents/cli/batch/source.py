@@ -1,6 +1,7 @@
 """Getting a batch's rows from a file, from stdin or from `--glob`."""
 
 from pathlib import Path
+from typing import Final
 
 import attrs
 import trio
@@ -14,6 +15,8 @@ from ..exits import UsageError
 from ..flags import Repeated
 from ..terminal import Terminal
 from .homes import find_homes
+
+_STDIN: Final = Path("-")
 
 
 @Parameter(name="*", group="Input")
@@ -43,18 +46,18 @@ class InputFlags:
         if not all(pattern.strip() for pattern in self.exclude or ()):
             raise UsageError("--exclude is empty")
 
-    def name(self, file: str | None) -> str:
+    def name(self, file: Path | None) -> str:
         """Return the name by which messages call the input."""
         if self.glob:
             return "--glob"
-        return "stdin" if file is None or file == "-" else file
+        return "stdin" if file is None or file == _STDIN else str(file)
 
-    def address(self, file: str | None) -> str:
+    def address(self, file: Path | None) -> str:
         """Return the text by which a resume knows the input, whichever rows are left out."""
-        return str(Path(file).absolute()) if file else " ".join(self.glob or ["stdin"])
+        return str(file.absolute()) if file else " ".join(self.glob or ["stdin"])
 
     def read(
-        self, terminal: Terminal, recipe: Recipe, file: str | None, output: Path | None
+        self, terminal: Terminal, recipe: Recipe, file: Path | None, output: Path | None
     ) -> list[Row]:
         """Return all rows of the input. Raises `UsageError` or `InputError`."""
         fields = recipe.fields or recipe.mentions
@@ -64,7 +67,7 @@ class InputFlags:
             if file is not None:
                 raise UsageError("give a file or --glob, not both. Put the pattern in quotes")
             return self._read_glob(terminal, recipe, output)
-        source = terminal.stdin if file is None or file == "-" else file
+        source = terminal.stdin if file is None or file == _STDIN else file
         if source is None or (file is None and terminal.stdin_is_tty):
             raise UsageError("give a file of tasks, tasks on stdin, or --glob")
         rows = read_rows(source, fields, format=self.input_format)
