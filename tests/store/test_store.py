@@ -18,6 +18,8 @@ import trio
 from nursery_agents import Persistent, ProviderError, Result, Task, events, open_supervisor
 from nursery_agents._persistence import journal
 from nursery_agents.store import ChildStatus, Store, StoreError, _database, _writer
+from nursery_agents.store._batches import read_children
+from nursery_agents.store._sockets import Sockets
 from nursery_agents.store._watch import Follower
 from nursery_agents.testing import Call, Reply, ScriptedRunner
 from tests.command_line import CLI
@@ -270,6 +272,24 @@ async def test_a_store_of_each_version_opens_whole_and_takes_more(version):
             expected = attrs.evolve(expected, provider_error=ProviderError("auth", 401))
         assert await store.result(child.id) == expected
         assert await read_log(store, child.id) == cattrs.structure(each["log"], list[events.Event])
+
+
+@pytest.mark.parametrize("become_user", [Sockets.listen, Sockets.bind_watcher])
+async def test_an_older_store_keeps_its_version_while_another_program_uses_it(become_user):
+    shutil.copy(Path(__file__).with_name("fixtures") / "version-1.db", "store.db")
+
+    async def is_resumed():
+        async with open_supervisor(runner=ECHO, store="store.db") as supervisor:
+            async with supervisor.map(["task"], batch="new", resume=True) as results:
+                return (await anext(results)).resumed
+
+    _, older_program = become_user(Sockets(Path("store.db").resolve()))
+    with older_program:
+        assert [await is_resumed(), await is_resumed()] == [False, True]
+        # An empty stand-in for the added table would hide the identity from a reader.
+        [child] = await Store(".")._read(lambda reader: read_children(reader, "new"))
+        assert (child.identity is not None, sql("PRAGMA user_version")) == (True, [(1,)])
+    assert (await is_resumed(), sql("PRAGMA user_version")) == (True, [(2,)])
 
 
 async def test_a_locked_store_loses_no_child_and_catches_up(impatient):

@@ -25,7 +25,7 @@ from .._values.task import CHILD_VARIABLE, row_name_of
 from ..store import ChildStatus, Store, StoreError
 from ..store._batches import Run
 from ..store._control import CommandHandler, serve
-from ..store._database import explained, locate, open_for_writing
+from ..store._database import explained, finish_migration, locate, open_for_writing
 from ..store._log import Log
 from ..store._rows import Update
 from ..store._sockets import Sockets
@@ -214,6 +214,7 @@ def _open(path: Path) -> tuple[Sockets, str, socket.socket, Writer]:
         unless_open.callback(connection.close)
         connection.execute("PRAGMA synchronous = FULL")  # A result outlasts a power cut too.
         sockets.sweep()
+        finish_migration(connection, path, sockets.has_users)
         owner, listener = sockets.listen()
         unless_open.enter_context(listener)
         writer = Writer(path, connection, owner, sockets.notify_watchers)

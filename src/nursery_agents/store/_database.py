@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final
@@ -32,10 +32,9 @@ _ADDED_TABLES: Final = {
     "run INTEGER NOT NULL REFERENCES runs (number) ON DELETE CASCADE",
     "launches": "batch TEXT PRIMARY KEY, launch TEXT NOT NULL",
 }
-_MIGRATION: Final = f"""
+_ADDITIONS: Final = f"""
 {"".join(f"CREATE TABLE IF NOT EXISTS {name} ({each});" for name, each in _ADDED_TABLES.items())}
 CREATE INDEX IF NOT EXISTS claims_by_run ON claims (run);
-PRAGMA user_version = {SCHEMA_VERSION};
 """
 # Values are JSON in ASCII, which can hold lone surrogates. SQLite's own text cannot.
 _SCHEMA: Final = f"""
@@ -68,7 +67,8 @@ CREATE TABLE events (
     UNIQUE (child, slot)
 );
 PRAGMA application_id = {_APPLICATION_ID};
-{_MIGRATION}
+{_ADDITIONS}
+PRAGMA user_version = {SCHEMA_VERSION};
 """
 
 
@@ -99,7 +99,7 @@ def explained(path: Path) -> Iterator[None]:
 def open_existing(path: Path, *, writes: bool = False) -> Iterator[sqlite3.Connection]:
     """Connect to a store without making it. A store that does not exist reads as empty.
 
-    An older store is migrated only with `writes`. Until then, its missing tables read as empty.
+    An older store gets its missing tables only with `writes`. Until then, they read as empty.
     """
     with explained(path):
         if path.exists():
@@ -107,10 +107,10 @@ def open_existing(path: Path, *, writes: bool = False) -> Iterator[sqlite3.Conne
                 version = _version(connection, path)
                 if version:
                     if version < SCHEMA_VERSION and writes:
-                        _migrate(connection)
+                        _add_tables(connection)
                     elif version < SCHEMA_VERSION:
-                        for name, columns in _ADDED_TABLES.items():
-                            connection.execute(f"CREATE TEMP TABLE {name} ({columns})")
+                        for name in _missing_tables(connection):
+                            connection.execute(f"CREATE TEMP TABLE {name} ({_ADDED_TABLES[name]})")
                     yield connection
                     return
         with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
@@ -119,7 +119,7 @@ def open_existing(path: Path, *, writes: bool = False) -> Iterator[sqlite3.Conne
 
 
 def open_for_writing(path: Path) -> sqlite3.Connection:
-    """Connect to a store, and first make or migrate the store if need be."""
+    """Connect to a store, and first make the store or its missing tables if need be."""
     with explained(path), ExitStack() as unless_ready:
         if not _is_made(path):
             # SQLite does not wait for another process that is also turning WAL on, but fails.
@@ -128,13 +128,32 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
                     _make(path)
         connection = unless_ready.enter_context(closing(_connect(path)))
         if _version(connection, path) < SCHEMA_VERSION:
-            _migrate(connection)
+            _add_tables(connection)
         unless_ready.pop_all()
     return connection
 
 
-def _migrate(connection: sqlite3.Connection) -> None:
-    connection.executescript(f"BEGIN IMMEDIATE; {_MIGRATION} COMMIT;")
+def finish_migration(
+    connection: sqlite3.Connection, path: Path, is_in_use: Callable[[], bool]
+) -> None:
+    """Give an older store the current version, unless another program has the store open.
+
+    An older program ignores the added tables, but refuses a newer version at its next read.
+    """
+    if _version(connection, path) < SCHEMA_VERSION:
+        with transaction(connection, writes=True):
+            if not is_in_use():
+                connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+
+
+def _missing_tables(connection: sqlite3.Connection) -> set[str]:
+    present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    return _ADDED_TABLES.keys() - present
+
+
+def _add_tables(connection: sqlite3.Connection) -> None:
+    if _missing_tables(connection):
+        connection.executescript(f"BEGIN IMMEDIATE; {_ADDITIONS} COMMIT;")
 
 
 def live_folder(path: Path) -> Path:

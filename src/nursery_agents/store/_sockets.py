@@ -98,6 +98,10 @@ class Sockets:
         owners = (match for match in self._names() if match["topic"] is None)
         return [int(owner["pid"]) for owner in owners if self.is_alive(owner[0])]
 
+    def has_users(self) -> bool:
+        """Whether any supervisor has the store open, or any program is watching the store."""
+        return any(self.is_alive(match[0]) for match in self._names())
+
     def sweep(self) -> None:
         """Remove the sockets that dead processes have left."""
         for match in self._names():
