@@ -75,6 +75,22 @@ async def test_it_resumes_from_its_base_and_its_worktree_is_rescued(model):
     )
 
 
+async def test_its_rows_can_be_listed_compared_and_cleaned():
+    branch = output()["a.txt"]["branch"]
+    assert "stopped" in (await cli("batches"))[1]
+    batch = (await Store().children())[0].batch
+    [folder] = (note.with_suffix("") for note in PLACE.glob("state/*/worktrees/*/*.json"))
+    failed = (await cli("status", "--batch", batch, "--failed"))[1]
+    assert (KILLED in failed, str(folder) in failed) == (True, True)
+    assert (await cli("diff", "--batch", batch))[1].count("+edited") == 2
+    git("merge", "--quiet", branch)
+    code, out, _ = await cli("clean", "--batch", batch)
+    assert (code, [line.split()[2] for line in out.splitlines() if "deleted" in line]) == (
+        0,
+        [branch],
+    )
+
+
 async def test_a_row_that_ran_out_of_credit_is_no_verdict(model):
     words = ["scripted error", "Your credit balance is too low"]
     with closing(sqlite3.connect(PLACE / "state/nursery-agents/store.db")) as store, store:

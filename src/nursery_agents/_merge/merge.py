@@ -72,8 +72,9 @@ async def run_merge(
     *,
     resolve: bool,
     say: Say,
+    batch: str | None = None,
 ) -> Merged:
-    """Do `merge`, and pass a line on each step to `say`."""
+    """Do `merge`, and pass a line on each step to `say`. Cancelling `batch` stops the merge."""
     if "\0" in require_text("into", into):
         raise ValueError("into contains NUL")
     command = checked_command(verify)
@@ -100,7 +101,7 @@ async def run_merge(
             scope.cancel()
 
     with trio.CancelScope() as scope:
-        stopping.add_map(stop_on_shutdown)
+        stopping.add_map(stop_on_shutdown, batch)
         try:
             async with open_transparent_nursery() as nursery:
                 nursery.start_soon(run)

@@ -28,6 +28,7 @@ from .._values.policies import Budget, Retries
 from .._values.timeouts import Limits, Timeouts
 from ..runners import ChildRunner
 from ..store import Store
+from ..store._control import CANCEL_BATCH
 from .live_children import LiveChildren
 from .spawner import Options, Spawner
 from .stopping import Stopping
@@ -87,7 +88,7 @@ async def open_core(
     children = LiveChildren()
     stopping = Stopping(children)
     ledger = Ledger(budget, stopping.forbid_spending)
-    handle_command = partial(_handle_command, children, ledger)
+    handle_command = partial(_handle_command, children, ledger, stopping)
     try:
         async with (
             nullcontext()
@@ -117,11 +118,19 @@ async def open_core(
 
 
 async def _handle_command(
-    children: LiveChildren, ledger: Ledger, command: str, child_id: str, text: str
+    children: LiveChildren,
+    ledger: Ledger,
+    stopping: Stopping,
+    command: str,
+    child_id: str,
+    text: str,
 ) -> None:
     """Carry out a command that another process has sent through the store's socket."""
     if command == ALLOW_COMMAND:
         ledger.restrict(Allowance(*json.loads(text)))
+        return
+    if command == CANCEL_BATCH:
+        stopping.cancel_batch(text)
         return
     record = children.find(child_id)
     if record is None:

@@ -53,10 +53,11 @@ async def _open(
     try:
         async with open_transparent_nursery() as nursery:
             feeder = _Feeder(core, tasks, options, run, nursery)
-            await feeder.begin()
-            core.stopping.add_map(feeder.policy.stop)
-            nursery.start_soon(feeder.feed)
+            # Another process can cancel the batch as soon as `begin` has stored the run.
+            core.stopping.add_map(feeder.policy.stop, options.batch)
             try:
+                await feeder.begin()
+                nursery.start_soon(feeder.feed)
                 yield Results(feeder.queue, feeder.why_stopped)
             finally:
                 core.stopping.remove_map(feeder.policy.stop)

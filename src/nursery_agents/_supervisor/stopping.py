@@ -9,7 +9,7 @@ from .map_results import Stop
 
 
 class Stopping:
-    """Passes a shutdown, or the end of the budget, on to the live children and the open maps.
+    """Passes a shutdown, a batch's cancellation or the budget's end on to children and maps.
 
     Attributes:
         shut_down_by: The initiator of the first shutdown.
@@ -19,7 +19,7 @@ class Stopping:
         self.shut_down_by: str | None = None
         self._children = children
         self._budget_refusal: str | None = None
-        self._maps: set[Callable[[Stop], None]] = set()
+        self._maps: dict[Callable[[Stop], None], str | None] = {}  # Each comes with its batch.
 
     def shut_down(self, initiator: str) -> None:
         if self._children or self._maps:
@@ -30,6 +30,15 @@ class Stopping:
         for child in sorted(self._children, key=lambda child: -child.origin.ancestry.depth):
             child.leave(initiator)
 
+    def cancel_batch(self, batch: str) -> None:
+        """Stop the open maps of one batch, and cancel that batch's live children."""
+        for stop_map, name in self._maps.items():
+            if name == batch:
+                stop_map(Stop("shutdown", "the batch was cancelled by the user"))
+        for child in list(self._children):
+            if child.origin.membership.batch == batch:
+                child.cancel("user")
+
     def forbid_spending(self, why: str) -> None:
         self._budget_refusal = why
         self._stop_maps()
@@ -37,13 +46,13 @@ class Stopping:
             if child.spending.counts_for_supervisor:
                 child.spending.forbid(why)
 
-    def add_map(self, stop_map: Callable[[Stop], None]) -> None:
+    def add_map(self, stop_map: Callable[[Stop], None], batch: str | None) -> None:
         """Have an open map stopped once no more children may start, which may be at once."""
-        self._maps.add(stop_map)
+        self._maps[stop_map] = batch
         self._stop_if_due(stop_map)
 
     def remove_map(self, stop_map: Callable[[Stop], None]) -> None:
-        self._maps.remove(stop_map)
+        del self._maps[stop_map]
 
     def require_nursery(self) -> None:
         """Raise `SupervisorClosedError` if the nursery has closed. Live children hold it open."""

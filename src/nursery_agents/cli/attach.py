@@ -26,6 +26,7 @@ def attach(
     *,
     json: bool = False,
     quiet: Annotated[bool, Parameter(alias="-q")] = False,
+    batch: str | None = None,
     store: Path | None = None,
     terminal: Terminal,
 ) -> int:
@@ -34,13 +35,14 @@ def attach(
     On a terminal, a line that you type steers it, and /cancel cancels it.
 
     Args:
-        child: Its id or the start of that, or its session's id.
+        child: Its id or the start of that, its key, or its session's id.
         json: Print the whole result as one line of JSON.
         quiet: Print no progress.
+        batch: Look for the child only in this batch.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
     """
     with checking_arguments():
-        found = trio.run(Store(store).status, child)
+        found = trio.run(Store(store)._find, child, batch).status
     interrupts = Interrupts()
     result = interrupts.run(partial(_attach, Store(store), found, quiet, interrupts, terminal))
     if result.state is State.DETACHED and interrupts.received and not json:

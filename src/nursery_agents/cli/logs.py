@@ -19,19 +19,22 @@ def logs(
     *,
     follow: Annotated[bool, Parameter(alias="-f")] = False,
     json: bool = False,
+    batch: str | None = None,
     store: Path | None = None,
     terminal: Terminal,
 ) -> int:
     """Print what a child was told, said and did.
 
     Args:
-        child: Its id or the start of that, or its session's id.
+        child: Its id or the start of that, its key, or its session's id.
         follow: Go on until it has ended.
         json: Print each event as a line of JSON.
+        batch: Look for the child only in this batch.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
     """
     with checking_arguments():
-        trio.run(_print_log, terminal, Store(store), child, follow, json)
+        found = trio.run(Store(store)._find, child, batch).status
+        trio.run(_print_log, terminal, Store(store), found.id, follow, json)
     return OK
 
 

@@ -102,7 +102,9 @@ def merge(
         async with open_sender(records, launch, starts_agents=resolve, timeouts=timeouts) as sender:
             require_values(sender, with_work)
             interrupts.forward_to(Supervisor(sender.core))
-            merged = await run_merge(sender, rows.results, into, verify, resolve=resolve, say=say)
+            merged = await run_merge(
+                sender, rows.results, into, verify, resolve=resolve, say=say, batch=name
+            )
             usage = Supervisor(sender.core).usage
             if usage.turns:
                 await say(f"the agents took {describe_usage(usage)}")

@@ -11,18 +11,19 @@ from .._util.text import one_line
 from ..store import ChildStatus, Store
 from .exits import OK, UsageError, checking_arguments
 from .terminal import Terminal
-from .text import columns, describe_usage, json_line
+from .text import columns, describe_age, describe_usage, json_line
 from .tree import as_tree
 
 _RECENT: Final = 20
 _TASK_CHARS: Final = 30
-_SECONDS_IN: Final = {"d": 86_400, "h": 3600, "m": 60}
 
 
 def status(
     child: str | None = None,
     /,
     *,
+    batch: str | None = None,
+    failed: bool = False,
     all: bool = False,
     json: bool = False,
     watch: bool = False,
@@ -32,17 +33,30 @@ def status(
     """Show the children in the store: those that are live, and the last 20 that are not.
 
     Args:
-        child: Show all about this one: its id or the start of that, or its session's id.
-        all: Show every child, as --json does anyway.
+        child: Show all about this one: its id or the start of that, its key, or its session's id.
+        batch: Show the rows of this batch, or look for the child only there.
+        failed: Show only the batch's rows that ended without completing, with branch and folder.
+        all: Show every child, as --json does anyway. For a batch, also the rows that its input no
+            longer has.
         json: Print a JSON array or, for one child, an object that has its result.
         watch: Keep showing each change, until Ctrl-C.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
     """
     if child is not None and watch:
         raise UsageError("--watch shows all children; to follow one, use `logs --follow`")
+    if failed and (batch is None or child is not None):
+        raise UsageError("--failed chooses among the rows of --batch NAME, and takes no child")
+    if batch is not None and watch:
+        raise UsageError("--watch shows all children, and does not go with --batch")
     with checking_arguments():
         if child is not None:
-            trio.run(_show_one, terminal, Store(store), child, json)
+            trio.run(_show_one, terminal, Store(store), child, batch, json)
+        elif batch is not None:
+            from .status_of_batch import status_of_batch  # Only this view needs git.
+
+            return status_of_batch(
+                terminal, Store(store), batch, all=all, failed=failed, as_json=json
+            )
         elif watch:
             trio.run(_watch, terminal, Store(store), None if all else _RECENT, json)
         else:
@@ -63,10 +77,12 @@ async def _show(terminal: Terminal, store: Store, recent: int | None, as_json: b
             terminal.say("--all shows any earlier ones")
 
 
-async def _show_one(terminal: Terminal, store: Store, name: str, as_json: bool) -> None:
+async def _show_one(
+    terminal: Terminal, store: Store, name: str, batch: str | None, as_json: bool
+) -> None:
     import cattrs  # The table of all children does without it, and starts sooner.
 
-    child = await store.status(name)
+    child = (await store._find(name, batch)).status
     fields = cattrs.unstructure(child)
     if as_json:
         result = await store.result(child.id) if child.state.is_terminal else None
@@ -123,20 +139,12 @@ def _table(children: list[ChildStatus], width: int | None) -> str:
 
 
 def _row(child: ChildStatus, indent: str, task_chars: int) -> tuple[str, ...]:
-    task = ": ".join(filter(None, [child.agent, child.key or child.prompt]))
+    task = ": ".join(filter(None, [child.agent, child.key or child.row_name or child.prompt]))
     return (
         child.id,
         child.state,
-        _describe_age(max(time.time() - child.last_event_at, 0)),
+        describe_age(child.last_event_at),
         f"${child.usage.cost:.4f}",
         one_line(indent + task, task_chars),
         child.summary,
     )
-
-
-def _describe_age(seconds: float) -> str:
-    """Round `seconds` down to the largest unit that fits, as in 3h."""
-    for unit, size in _SECONDS_IN.items():
-        if seconds >= size:
-            return f"{int(seconds // size)}{unit}"
-    return f"{int(seconds)}s"

@@ -15,18 +15,20 @@ def steer(
     /,
     *,
     follow_up: bool = False,
+    batch: str | None = None,
     store: Path | None = None,
     terminal: Terminal,
 ) -> int:
     """Give a child a message before its next model call. Waits until the child runs.
 
     Args:
-        child: Its id or the start of that, or its session's id.
+        child: Its id or the start of that, its key, or its session's id.
         text: The message.
         follow_up: Give it only when the agent would otherwise stop.
+        batch: Look for the child only in this batch.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
     """
     send = Store(store).follow_up if follow_up else Store(store).steer
     with checking_arguments():
-        trio.run(send, child, text)
+        trio.run(send, trio.run(Store(store)._find, child, batch).status.id, text)
     return OK

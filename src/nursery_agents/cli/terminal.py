@@ -62,10 +62,13 @@ class Terminal:
 
     def emit(self, text: str) -> None:
         """Write `text` to stdout unchanged. Raises `OutputError`."""
+        self.emit_bytes(text.encode(errors="backslashreplace"))
+
+    def emit_bytes(self, data: bytes) -> None:
         if self._stdout is None:
             raise OutputError("stdout is closed")
         try:
-            self._stdout.buffer.write(text.encode(errors="backslashreplace"))
+            self._stdout.buffer.write(data)
             self._stdout.buffer.flush()
         except OSError as error:
             _discard_output(self._stdout)

@@ -2,13 +2,16 @@
 
 import json
 import re
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
 if TYPE_CHECKING:
     from .. import Usage
+    from ..store._batch_summaries import BatchSummary
 
 _CONTROLS: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_SECONDS_IN: Final = {"d": 86_400, "h": 3600, "m": 60}
 
 
 def printable(text: str) -> str:
@@ -27,6 +30,27 @@ def describe_usage(usage: "Usage") -> str:
     return f"{usage.total_tokens:,} tokens, ${usage.cost:.4f}"
 
 
+def describe_age(moment: float) -> str:
+    """Round the time since `moment` down to the largest unit that fits, as in 3h."""
+    seconds = max(time.time() - moment, 0)
+    for unit, size in _SECONDS_IN.items():
+        if seconds >= size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{int(seconds)}s"
+
+
+def describe_rows(batch: "BatchSummary") -> str:
+    """Return a batch's progress, as in "3 of 5 completed, 2 not started"."""
+    counts = {
+        "failed": batch.failed,
+        "live": batch.live,
+        "interrupted": batch.interrupted,
+        "not started": batch.not_started,
+    }
+    others = (f"{count:,} {word}" for word, count in counts.items() if count)
+    return ", ".join([f"{batch.completed:,} of {batch.rows:,} completed", *others])
+
+
 def columns(rows: Sequence[Sequence[str]], width: int | None = None) -> str:
     """Align `rows` in columns, with one line for each row. Longer lines are cut to `width`.
 
@@ -39,7 +63,8 @@ def columns(rows: Sequence[Sequence[str]], width: int | None = None) -> str:
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     lines = []
     for row in cells:
-        line = "  ".join(map(set_cell_size, row, widths)).rstrip()
+        # Padding the last column would cost its widest cell for every row.
+        line = "  ".join([*map(set_cell_size, row[:-1], widths), row[-1]]).rstrip()
         if width is not None and cell_len(line) > width:
             line = set_cell_size(line, width - 1) + "…"
         lines.append(line + "\n")

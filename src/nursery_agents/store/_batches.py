@@ -200,6 +200,12 @@ def live_runs(reader: Reader, name: str) -> dict[int, str]:
     return {number: owner for number, owner in rows if reader.sockets.is_alive(owner)}
 
 
+def live_children(reader: Reader, name: str) -> dict[str, str]:
+    """Return the owner of each live child of the batch, by the child's id."""
+    query = "SELECT id, owner FROM children WHERE NOT ended AND instr(status, ?)"
+    return dict(reader.execute(f"{query} AND NOT is_dead(owner)", [_batch_field(name)]).fetchall())
+
+
 def begin_run(reader: Reader, run: Run) -> RunOverlap:
     """Store a new run, and return what `claim_tasks` needs to find the runs that overlap it."""
     earlier = frozenset(live_runs(reader, run.batch))

@@ -22,6 +22,7 @@ from ._reader import Row
 from ._sockets import Sockets, keep_from_forks
 
 PATIENCE = 10.0
+CANCEL_BATCH: Final = "cancel_batch"  # This command names no child, and its text is the batch.
 _MAX_LINE_BYTES: Final = 64 * 1024 * 1024
 _OUT_OF_DESCRIPTORS_PAUSE: Final = 0.1
 
@@ -87,15 +88,32 @@ async def send_command(path: Path, row: Row, name: str, text: str) -> None:
 
     Raises `ChildFinishedError` if the child has ended, and `StoreError` for any other failure.
     """
-    request = _encode({"command": name, "child": row.status.id, "text": text})
+    who = f"the supervisor of child {row.status.id}, process {row.status.supervisor_pid},"
+    await _ask(path, row.owner, who, {"command": name, "child": row.status.id, "text": text})
+
+
+async def send_batch_cancellation(path: Path, owner: str, batch: str) -> None:
+    """Have an owner stop its part of a batch. Raises `StoreError`."""
+    who = f"the supervisor of the batch {batch!r}, process {owner.partition('-')[0]},"
+    try:
+        await _ask(path, owner, who, {"command": CANCEL_BATCH, "child": "", "text": batch})
+    except ChildFinishedError:  # An older supervisor takes every command to be about a child.
+        raise StoreError(
+            f"{who} is of an older version, which cannot cancel a batch, so nothing was done. "
+            "Stop that program with Ctrl-C, or cancel its children by their ids"
+        ) from None
+
+
+async def _ask(path: Path, owner: str, who: str, message: Message) -> None:
+    """Send one request to `owner`, which the error messages call `who`."""
+    request = _encode(message)
     if len(request) > _MAX_LINE_BYTES:
         raise ValueError(f"the text takes over {_MAX_LINE_BYTES:,} bytes")
-    owner = f"the supervisor of child {row.status.id}, process {row.status.supervisor_pid},"
     try:
-        connected = await in_thread(lambda: Sockets(locate(path)).connect(row.owner))
+        connected = await in_thread(lambda: Sockets(locate(path)).connect(owner))
     except OSError as error:
         raise StoreError(
-            f"{owner} cannot be reached ({error.strerror or error}), so nothing was done"
+            f"{who} cannot be reached ({error.strerror or error}), so nothing was done"
         ) from None
     reply = None
     connection = trio.socket.from_stdlib_socket(connected)
@@ -104,11 +122,11 @@ async def send_command(path: Path, row: Row, name: str, text: str) -> None:
         with trio.move_on_after(PATIENCE) as scope:
             await _receive(stream)
         if scope.cancelled_caught:
-            raise StoreError(f"{owner} did not answer in {PATIENCE:g} s, so nothing was done")
+            raise StoreError(f"{who} did not answer in {PATIENCE:g} s, so nothing was done")
         await stream.send_all(request)
         reply = await _receive(stream)
     if reply is None:
-        raise StoreError(f"{owner} ended before it answered")
+        raise StoreError(f"{who} ended before it answered")
     if "error" in reply:
         raise (ChildFinishedError if reply.get("finished") else StoreError)(reply["error"])
 

@@ -60,7 +60,7 @@ def _spare_what_is_needed(reader: Reader, old: Sequence[Row]) -> Pruning:
     """Plan to delete `old`, apart from what a resume needs and the unread detached results."""
     runs = read_runs(reader)
     children = read_children(reader, None)
-    unfinished = _unfinished_batches(runs, children)
+    unfinished = unfinished_batches(runs, children)
     owners = {child.owner for child in children if child.status.batch in unfinished}
     needed = program_of(runs, unfinished, owners)
     read = {child for (child,) in reader.execute("SELECT child FROM read_results")}
@@ -91,7 +91,7 @@ def _rows_of_batch(rows: Sequence[Row], batch: str) -> list[Row]:
     return [*chosen.values()]
 
 
-def _unfinished_batches(runs: Sequence[Run], children: Collection[BatchChild]) -> set[str]:
+def unfinished_batches(runs: Sequence[Run], children: Collection[BatchChild]) -> set[str]:
     """Return the names of the batches that have work left for a resume.
 
     The runs of a batch's last supervisor decide. Schema 1 has no runs, so there the children

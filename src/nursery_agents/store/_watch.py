@@ -46,7 +46,10 @@ class Watch(trio.abc.AsyncResource):
 
     async def wait(self, rows: Collection[Row]) -> None:
         """Wait until the store may have changed. `rows` are what the caller last read."""
-        owners = {row.owner for row in rows if not row.status.state.is_terminal}
+        await self.wait_for({row.owner for row in rows if not row.status.state.is_terminal})
+
+    async def wait_for(self, owners: set[str]) -> None:
+        """Wait until the store may have changed, or until any of `owners` is gone."""
         if self._inbox is None:
             await in_thread(self._open_inbox)
         elif owners == self._connections.keys() or await in_thread(partial(self._connect, owners)):

@@ -36,7 +36,7 @@ class BranchState(NamedTuple):
 
     Attributes:
         tip: Where the branch is. None if it has been deleted, or if the child changed nothing.
-        commit: `tip`, or else the commit of the child's result if the repository still has that.
+        commit: `tip`, or else where the branch was last known to be, if git still has that commit.
         merged: Where the branch's work is, if the branch has not moved since it was merged.
     """
 
@@ -76,6 +76,9 @@ async def examine_branches(
         heads = await list_branches(commands, repository)
         tips = {work.child_id: heads.get(work.changes.branch or "") for work in group}
         latest = {work.child_id: tips[work.child_id] or work.changes.commit for work in group}
+        deleted = [work for work in group if work.changes.branch and not tips[work.child_id]]
+        if deleted:  # The user may have committed to a branch before it was merged and deleted.
+            latest |= await _find_merged_tips(commands, repository, heads, deleted)
         commits = set(filter(None, latest.values()))
         existing = await repository.existing_commits(commands, commits)
         merged = await find_merged(commands, repository, commits, heads, group)
@@ -87,6 +90,17 @@ async def examine_branches(
                 merged.get(commit or ""),
             )
     return states
+
+
+async def _find_merged_tips(
+    commands: Commands, repository: Repository, branches: Iterable[str], works: list[StoredWork]
+) -> dict[str, str]:
+    """Return the tip that was last merged of each of these works, by the child's id."""
+    users = [name for name in branches if not is_our_branch(name)]
+    bases = {work.changes.base for work in works}
+    notes = await read_merge_notes(commands, repository, users, bases)
+    ids = {work.child_id for work in works}
+    return {note.child_id: note.tip for note in reversed(notes) if note.child_id in ids}
 
 
 async def list_branches(commands: Commands, repository: Repository) -> dict[str, str]:

@@ -1,14 +1,34 @@
-"""The patch of a child's work, as text."""
+"""The patch of a child's work, and the counts of its changed lines."""
 
+import os
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
+import attrs
 import trio
 
+from ...process.commands import Consume
 from ..commands import Commands
 from .branches import BranchState, StoredWork
+from .git import as_lines
+from .repository import Repository
 
 # A plumbing command runs none of the user's diff programs, and ignores settings such as colour.
-_DIFF: Final = ("diff-tree", "-r", "-M", "--patch", "--ignore-submodules=none")
+_DIFF: Final = ("diff-tree", "-r", "-M", "--ignore-submodules=none")
+
+
+class ChangedFile(NamedTuple):
+    """One file of a patch.
+
+    Attributes:
+        old_path: The file's path in the base, which differs from `path` after a renaming.
+        insertions, deletions: The counts of lines. None for a binary file.
+    """
+
+    path: str
+    old_path: str
+    insertions: int | None
+    deletions: int | None
 
 
 class Patch(NamedTuple):
@@ -43,5 +63,40 @@ async def read_patch(
                 reading.cancel()
                 await trio.lowlevel.checkpoint()
 
-        await state.repository.git(commands).run(*_DIFF, *span, "--", consume=keep)
+        await stream_patch(commands, state.repository, span, keep, with_binary=False)
     return Patch(data[:max_bytes].decode(errors="replace"), len(data) > max_bytes)
+
+
+async def stream_patch(
+    commands: Commands,
+    repository: Repository,
+    span: tuple[str, str],
+    consume: Consume,
+    *,
+    with_binary: bool,
+) -> None:
+    """Pass a patch to `consume` piece by piece. Raises `WorktreeError`."""
+    git = repository.git(commands)
+    git = attrs.evolve(git, env={**git.env, "GIT_DIFF_OPTS": ""})  # This could drop the context.
+    await git.run(*_DIFF, "--binary" if with_binary else "--patch", *span, "--", consume=consume)
+
+
+async def list_changed_files(
+    commands: Commands, repository: Repository, spans: Sequence[tuple[str, str]]
+) -> list[list[ChangedFile]]:
+    """Return the files of each span, with one call of git. Raises `WorktreeError`."""
+    # git takes a line as a commit with its parent, and knows only whole names there.
+    lines = (end if start == f"{end}^" else f"{end} {start}" for start, end in spans)
+    question = (*_DIFF, "--stdin", "--always", "--numstat", "-z")
+    answer = await repository.git(commands).run(*question, stdin=as_lines(lines))
+    records = iter(os.fsdecode(answer).split("\0")[:-1])
+    lists: list[list[ChangedFile]] = []
+    for record in records:
+        if "\t" not in record:  # The name of a commit comes before the commit's files.
+            lists.append([])
+            continue
+        insertions, deletions, path = record.split("\t", 2)
+        old_path, path = (path, path) if path else (next(records), next(records))
+        counts = (None, None) if insertions == "-" else (int(insertions), int(deletions))
+        lists[-1].append(ChangedFile(path, old_path, *counts))
+    return lists
