@@ -36,9 +36,9 @@ test-all: test
 	$(BIN)/nursery-agents install-pi --pi-version $(NEWEST_PI)
 	$(BIN)/python -m pytest --numprocesses 3 -m extended $(ARGS)
 
-# Needs Chromium on PATH. The file's name keeps it out of `make test`.
+# Needs Chromium on PATH. The files' names keep them out of `make test`.
 test-browser: .venv/group-browser
-	$(BIN)/python -m pytest tests/batch/browser_report.py $(ARGS)
+	$(BIN)/python -m pytest tests/batch/browser/page_*.py $(ARGS)
 
 # Needs git-lfs and git-crypt on PATH.
 test-git: .venv/group-test

@@ -13,9 +13,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.night import night
+from benchmarks.night import BATCH, night
 from tests.batch.chromium import open_chromium
-from tests.batch.records import write_store
+from tests.batch.records import with_branches, write_store
 
 ROUNDS = 5
 WINDOW = {"viewport": {"width": 1280, "height": 900}, "timezone_id": "UTC"}
@@ -31,6 +31,16 @@ ACTIONS = {
     "to list a cause's children": "document.querySelector('.cause button').click()",
     "to open a child": "document.querySelector('#rows .row').click()",
 }
+
+
+def write_night(store, count, at_once):
+    """Write a night's store, and a repository in which most completed tasks are merged."""
+    records = list(night(count, at_once))
+    completed = [each.id for each in records if each.status.state == "completed"]
+    merged = set(completed[: len(completed) * 9 // 10])
+    files = [(each, "def total(prices: list[int]) -> int: ...\n" * 40) for each in records]
+    store.parent.mkdir(exist_ok=True)
+    return write_store(store, with_branches(store.with_name("repo"), files, merged, BATCH))
 
 
 def write_page(store):
@@ -81,11 +91,12 @@ def take_screenshot(browser, store):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, open_chromium() as browser:
-        store = Path(folder, "store.db")
+        os.environ["XDG_STATE_HOME"] = folder  # The page's commands then need no --store.
+        store = Path(folder, "nursery-agents", "store.db")
         if sys.argv[1:] == ["--screenshot"]:
-            take_screenshot(browser, write_store(store, night(240, at_once=8)))
+            take_screenshot(browser, write_night(store, 240, at_once=8))
         else:
-            write_store(store, night(int(sys.argv[1]) if sys.argv[1:] else 5000, at_once=48))
+            write_night(store, int(sys.argv[1]) if sys.argv[1:] else 5000, at_once=48)
             rounds = [measure(browser, store) for _ in range(ROUNDS)]
             for name in rounds[0]:
                 print(f"{statistics.median(each[name] for each in rounds):10.1f}  {name}")

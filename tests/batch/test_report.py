@@ -1,4 +1,4 @@
-"""The report's data, its file and its command. `browser_report.py` tests the page's scripts."""
+"""The report's data, its file and its command. `browser/` tests the page's scripts."""
 
 import errno
 import json
@@ -67,7 +67,7 @@ async def test_a_running_supervisors_children_are_reported():
     assert (report.batch, report.tasks, report.completed) == (None, 3, 1)
     data = data_of(report.html)
     built, refused, hanging = data["children"]
-    assert (built["key"], built["prompt"], built["answer"]) == (
+    assert (built["label"], built["prompt"], built["answer"]) == (
         "build",
         ["Build", 0],
         ["Built.", 0],
@@ -122,17 +122,84 @@ async def test_a_wrong_choice_writes_nothing(store, options, kind, message):
     assert not Path("out.html").exists()
 
 
-async def test_replaced_children_cost_money_but_are_no_tasks_or_failures():
-    first = record("a", "budget_exceeded", error="used up", cost=1)
-    second = record("a", None, start=7200, end=7210, cost=2, replaces=first.id)
-    third = record("a", start=7211, end=7220, cost=4, replaces=second.id)
-    data = await report_on(first, second, third, record("b", replaces="pruned"))
+async def test_superseded_children_cost_money_but_are_no_tasks_or_failures():
+    first = record("a", "budget_exceeded", error="used up", cost=1, batch="b")
+    second = record("a", None, start=7200, end=7210, cost=2, replaces=first.id, batch="b")
+    third = record("a", start=7211, end=7220, cost=4, replaces=second.id, batch="b")
+    data = await report_on(first, second, third, record("b", replaces="pruned", batch="b"))
     figures = data["figures"]
-    assert (figures["tasks"], figures["outcomes"]) == (2, {"replaced": 2, "completed": 2})
+    assert (figures["tasks"], figures["outcomes"]) == (2, {"completed": 2})
     assert figures["causes"] == []
     assert figures["spend"][-1] == [7220, 7]
     assert figures["periods"] == [[0, 10], [7200, 7220]]
-    assert data["children"][0]["replaced_by"] == second.id
+    assert (data["children"][0]["role"], data["children"][0]["row"]) == ("superseded", third.id)
+
+
+@pytest.mark.parametrize("options", [{}, {"all": True}])
+async def test_each_row_counts_once_and_so_does_a_row_that_never_started(tmp_path, options):
+    def row(key, *later):
+        first = record(key, batch="b")
+        return [first, *(record(key, replaces=first.id, batch="b", **each) for each in later)]
+
+    failure = {"reason": "verify_failed", "error": "no"}
+    rows = [
+        *row("revised", {"sent_back_by": "revise", **failure}),
+        *row("unresolved", {"sent_back_by": "merge", **failure}),
+        *row("changed back", {}),
+        *row("dropped"),
+    ]
+    launch = {"rows": 10, "unused": [rows[5].id, rows[6].id]}
+    report = await render_report(write_store(tmp_path / "s.db", rows, {"b": launch}), **options)
+    data = data_of(report.html)
+    roles = ["superseded", "task", "task", "sent_back", "task", "superseded", "dropped"]
+    assert [child["role"] for child in data["children"]] == roles
+    assert data["figures"]["outcomes"] == {"completed": 2, "failed": 1, "not_started": 7}
+    assert (report.completed, report.tasks) == (2, 10)
+
+
+async def test_a_batch_with_no_child_has_no_report(tmp_path):
+    store = write_store(tmp_path / "s.db", [record()], {"b": {"rows": 3}})
+    with pytest.raises(StoreError, match="the batch 'b' has no children"):
+        await render_report(store, batch="b")
+
+
+async def test_a_damaged_failure_leaves_the_rows_grouped(tmp_path):
+    first = record("a", "model_error", error="no", batch="b")
+    store = write_store(tmp_path / "s.db", [first, record("a", replaces=first.id, batch="b")])
+    with closing(sqlite3.connect(store)) as connection, connection:
+        connection.execute("UPDATE results SET result = '{}' WHERE child = ?", [first.id])
+    report = await render_report(store)
+    assert (report.completed, report.tasks) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("output", "line"),
+    [
+        (
+            "== test session starts ==\nE   assert 1 == 2\nE    +  where\n= 1 failed =",
+            "assert 1 == 2",
+        ),
+        (
+            "F\n-----\nKeyError: 'a'\n\n-----\nRan 3 tests in 1s\n\nFAILED (errors=1)",
+            "KeyError: 'a'",
+        ),
+        ("a.py:1: \x1b[31merror:\x1b[0m Bad\nFound 1 error in 1 file", "a.py:1: error: Bad"),
+        ("cc a.c\na.c:1: error: no x\n 1 | x\nmake: *** [all] Error 1", "a.c:1: error: no x"),
+        ("banner\n" * 5000 + "the files differ", "the files differ"),
+        ("1 failed", "1 failed (exit code 1)"),
+    ],
+    ids=["pytest", "unittest", "mypy", "make", "long", "only a tally"],
+)
+async def test_a_failed_check_is_known_by_a_line_near_its_end(output, line):
+    error = f"check 3 of 3 failed: {output}\n(exit code 1)"
+    data = await report_on(record("k", "verify_failed", error=error))
+    assert data["figures"]["causes"][0]["messages"][0]["example"] == line
+
+
+async def test_a_check_is_shown_as_it_would_be_typed():
+    checks = [("/bin/sh", "-c", "pytest -k 'a or b'"), ("pytest", "-k", "a or b")]
+    data = await report_on(*(record(task={"verify": check}) for check in checks))
+    assert [child["facts"]["Verify"] for child in data["children"]] == ["pytest -k 'a or b'"] * 2
 
 
 async def test_failures_are_grouped_by_reason_and_by_what_their_errors_share():
@@ -170,11 +237,11 @@ async def test_each_moment_of_a_retried_child_counts_once():
     ]
     data = await report_on(record(moves=moves, end=63, log=log))
     assert data["children"][0]["steps"] == [
-        [10, 20, "tool", "bash: make", "ok", ""],
+        [10, 20, "tool", "bash: make", "ok", "fine"],
         [15, 22, "tool", "read: a.py", "ok", ""],
         [25, 30, "tool", "bash: hang", "unfinished", ""],
         [42, 46, "backoff", "retry after 429", "ok", ""],
-        [50, 51, "tool", "bash: ls", "ok", ""],
+        [50, 51, "tool", "bash: ls", "ok", "fine"],
         [56, 62, "check", "verify", "failed", "1 failed"],
     ]
     figures = data["figures"]

@@ -110,10 +110,14 @@ class ToolStarted(_Event):
     @property
     def summary(self) -> str:
         """A short line such as "bash: make test"."""
-        arguments = self.arguments if isinstance(self.arguments, dict) else {}
-        candidates = (*map(arguments.get, ("command", "pattern", "path")), *arguments.values())
-        subject = next((value for value in candidates if isinstance(value, str)), "")
-        return one_line(f"{self.name}: {subject}", 80).removesuffix(":")
+        return one_line(f"{self.name}: {subject_of(self.arguments)}", 80).removesuffix(":")
+
+
+def subject_of(arguments: object) -> str:
+    """Return the argument that says most about a tool call, such as its command or its path."""
+    named = arguments if isinstance(arguments, dict) else {}
+    candidates = (*map(named.get, ("command", "pattern", "path")), *named.values())
+    return next((value for value in candidates if isinstance(value, str)), "")
 
 
 @public_in("nursery_agents.events")

@@ -1,13 +1,15 @@
 """Making a report, which is one self-contained HTML page about the children in a store.
 
-`_selection` picks the children. `_child` and `_log` read each child, and `_figures` and `_causes`
-sum them up. `_page` joins that data with the scripts in `page/`, and `_file` saves the page.
+`_selection` picks the children. `_child` and `_log` read each child, `_work` asks git about their
+branches, and `_figures` and `_causes` sum them up. `_commands` writes the commands to copy. `_page`
+joins that data with the scripts in `page/`, and `_file` saves the page.
 """
 
 import os
 import time
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import attrs
 import trio
@@ -20,11 +22,13 @@ from ...store import Store
 from ...store._database import locate
 from ...store._reader import open_reader
 from ...store._writer import await_own_writes
-from ._child import read_child
+from ._child import ChildEntry, read_child
+from ._commands import write_commands
 from ._figures import sum_up
 from ._file import require_replaceable, save
 from ._page import render_page
 from ._selection import select
+from ._work import WorkEntry, read_work
 
 
 @public_in("nursery_agents.batch")
@@ -34,8 +38,8 @@ class Report:
 
     Attributes:
         batch: The batch's whole name, or None if the page has every child in the store.
-        tasks: How many children the page has, without subagents and without the children that a
-            resume replaced.
+        tasks: How many rows the batch has, with those that never started. A row counts once,
+            however often it ran. Subagents, and rows that the input no longer has, do not count.
         completed: How many of those tasks completed.
     """
 
@@ -64,7 +68,10 @@ async def render_report(
         require_text("the batch's name", batch)
         if all:
             raise ValueError("give batch or all, not both")
-    return await in_thread(partial(_render, Store(store).path, batch, all))
+    path = Store(store).path
+    stored = await in_thread(partial(_read, path, batch, all))
+    work = await read_work(stored.children)
+    return await in_thread(partial(_render, path, stored, work))
 
 
 @public_in("nursery_agents.batch")
@@ -90,21 +97,41 @@ async def write_report(
     return report
 
 
-def _render(store: Path, name: str | None, everything: bool) -> Report:
+class _Stored(NamedTuple):
+    """What a report has read from the store. `origin` and `now` are seconds since the epoch."""
+
+    batch: str | None
+    children: list[ChildEntry]
+    not_started: int
+    origin: float
+    now: float
+
+
+def _read(store: Path, name: str | None, everything: bool) -> _Stored:
     await_own_writes(locate(store))
     children = []
     with open_reader(store) as reader:
-        batch, statuses = select([row.status for row in reader.rows(None)], name, everything, store)
+        batch, chosen, not_started = select(reader, name, everything)
         now = time.time()
-        origin = statuses[0].transitions[0].at
-        successors = {status.replaces: status.id for status in statuses}
-        for status in statuses:
+        origin = min(status.transitions[0].at for status, _ in chosen)
+        for status, standing in chosen:
             trio.from_thread.check_cancelled()
-            children.append(read_child(reader, status, successors.get(status.id), origin, now))
-    figures = sum_up(children)
+            children.append(read_child(reader, status, standing, origin, now))
+    return _Stored(batch, children, not_started, origin, now)
+
+
+def _render(store: Path, stored: _Stored, work: dict[str, WorkEntry]) -> Report:
+    figures = sum_up(stored.children, stored.not_started)
+    data = {
+        "origin": stored.origin,
+        "written_at": stored.now,
+        "children": stored.children,
+        "work": work,
+        "commands": write_commands(store, stored.batch, stored.children, work),
+    }
     return Report(
-        html=render_page(batch, children, figures, origin, now),
-        batch=batch,
+        html=render_page(stored.batch, figures, data),
+        batch=stored.batch,
         tasks=figures.tasks,
         completed=figures.outcomes.get(State.COMPLETED, 0),
     )

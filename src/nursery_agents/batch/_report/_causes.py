@@ -1,17 +1,17 @@
 """Grouping failures by stop reason, and then by what their errors have in common."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Final
 
 import attrs
 
-from ..._util.text import one_line
 from ..._values.lifecycle import State
 from ..._values.outside_faults import error_pattern
 from ._child import ChildEntry
 
-_MESSAGE_CHARS: Final = 200
+_TEST_NAME: Final = re.compile(r"::\S+")
 
 
 @attrs.frozen(kw_only=True)
@@ -19,7 +19,7 @@ class Message:
     """A group of errors that differ only in details, such as paths and counts.
 
     Attributes:
-        example: The first error of the group.
+        example: The telling line of the group's first error.
         children: The id of each child that had such an error.
     """
 
@@ -38,14 +38,14 @@ class Cause:
 
 def find_causes(children: Iterable[ChildEntry]) -> list[Cause]:
     """Group the children that ended and did not complete, with the commonest cause first."""
-    not_failures = (State.COMPLETED, "live", "replaced")
+    not_failures = (State.COMPLETED, "live")
     failures = [child for child in children if child.outcome not in not_failures]
     return [
         Cause(
             reason=_reason(same_reason[0]),
             state=same_reason[0].state,
             messages=[
-                Message(example=_message(alike[0]), children=[child.id for child in alike])
+                Message(example=alike[0].error_line, children=[child.id for child in alike])
                 for alike in _group(same_reason, _pattern)
             ],
         )
@@ -64,9 +64,5 @@ def _reason(child: ChildEntry) -> str:
     return child.reason or child.state
 
 
-def _message(child: ChildEntry) -> str:
-    return one_line(child.error.text, _MESSAGE_CHARS)
-
-
 def _pattern(child: ChildEntry) -> str:
-    return error_pattern(child.error.text)
+    return error_pattern(_TEST_NAME.sub("", child.error_line))

@@ -1,6 +1,7 @@
 """Reading one child for a report, which keeps far less than the child's log and result."""
 
 import json
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Final, NamedTuple, TypeVar
@@ -11,9 +12,12 @@ from ..._values.lifecycle import State, StopReason
 from ..._values.result import Attempt, Changes, Result
 from ..._values.task_record import TaskRecord
 from ..._values.usage import difference
+from ..._workspace.worktrees.branches import StoredWork, work_of
 from ...store import ChildStatus, StoreError
 from ...store._reader import Reader
+from ._error_line import find_error_line
 from ._log import Payment, Phase, Step, cost_of, find_payments, find_steps, since
+from ._selection import Role, Standing
 
 TEXT_CHARS: Final = 20_000
 _STDERR_CHARS: Final = 2000
@@ -43,10 +47,14 @@ class AttemptEntry:
 
 @attrs.frozen(kw_only=True)
 class ChildEntry:
-    """What a report shows about one child. The page's scripts get every field but `payments`.
+    """What a report shows about one child.
 
     Attributes:
-        outcome: The child's terminal state, or "live", or "replaced".
+        label: The key or, for a row that has no key, the row's name.
+        role, row, sent_back_by: As in `Standing`.
+        outcome: The child's terminal state, or "live".
+        error_line: The line of the error that says what went wrong.
+        check: The task's check as a shell command, if the store has the whole of such a command.
         doing: The status of a live child.
         cost, tokens, turns: The child's own usage, without that of its subagents.
         facts, changes: Texts to show, by label.
@@ -54,18 +62,20 @@ class ChildEntry:
     """
 
     id: str
-    key: str | None
+    label: str | None
+    batch: str | None
     parent: str | None
-    depth: int
+    role: Role
+    row: str | None
+    sent_back_by: str | None
     state: State
     outcome: str
     reason: str | None
-    replaces: str | None
-    replaced_by: str | None
     prompt: Clipped
     answer: Clipped
     is_json: bool
     error: Clipped
+    error_line: str
     stderr: str
     doing: str
     cost: float
@@ -78,10 +88,12 @@ class ChildEntry:
     changes: dict[str, str]
     facts: dict[str, str]
     gaps: list[str]
+    work: StoredWork | None
+    check: str | None
 
 
 def read_child(
-    reader: Reader, status: ChildStatus, replaced_by: str | None, origin: float, now: float
+    reader: Reader, status: ChildStatus, standing: Standing, origin: float, now: float
 ) -> ChildEntry:
     """Read a child's entry from the store. The entry's times are seconds since `origin`."""
     gaps: list[str] = []
@@ -106,18 +118,20 @@ def read_child(
     phases = _phases(status, origin, now)
     return ChildEntry(
         id=status.id,
-        key=status.key,
+        label=status.key or status.row_name,
+        batch=status.batch,
         parent=status.parent,
-        depth=status.depth,
+        role=standing.role,
+        row=standing.row,
+        sent_back_by=standing.sent_back_by,
         state=status.state,
-        outcome=_outcome(status, replaced_by),
+        outcome=status.state if has_ended else "live",
         reason=_reason(status, result),
-        replaces=status.replaces,
-        replaced_by=replaced_by,
         prompt=_clip(task.prompt if task else status.prompt),
         answer=_clip(_indented(answer) if is_json else answer),
         is_json=is_json,
         error=_clip(error),
+        error_line=find_error_line(error, status.stop_reason),
         stderr=_tail(result.stderr) if result and error else "",
         doing="" if has_ended else status.summary,
         cost=cost,
@@ -130,13 +144,19 @@ def read_child(
         changes=_changes(result.changes if result else None),
         facts=_facts(status, task, result),
         gaps=gaps,
+        work=work_of(result) if result else None,
+        check=_check(task) if task and "verify" not in task.omitted else None,
     )
 
 
-def _outcome(status: ChildStatus, replaced_by: str | None) -> str:
-    if replaced_by:
-        return "replaced"
-    return status.state if status.state.is_terminal else "live"
+def _check(task: TaskRecord) -> str | None:
+    """Return the task's check as it would be typed in a shell, or the name of its function."""
+    match task.verify:
+        case ("/bin/sh", "-c", command):
+            return str(command)
+        case (function_name,) if "verify" in task.omitted:
+            return str(function_name)
+    return shlex.join(task.verify) if task.verify else None
 
 
 def _phases(status: ChildStatus, origin: float, now: float) -> list[Phase]:
@@ -203,7 +223,7 @@ def _changes(changes: Changes | None) -> dict[str, str]:
     return _labelled(
         {
             "Branch": changes.branch,
-            "Diff": changes.summary,
+            "Size": changes.summary,
             "Commit": changes.commit,
             "Base": changes.base,
             "Other refs": " ".join(changes.refs),
@@ -219,12 +239,14 @@ def _facts(
     metadata = task.metadata if task else None
     return _labelled(
         {
+            "Key": status.key,
+            "Row": status.row_name,
             "Model": (result.model if result else None) or (task.model if task else None),
             "Agent": status.agent,
             "Batch": status.batch,
             "Folder": status.cwd,
             "Session": status.session,
-            "Verify": " ".join(task.verify or ()) if task else None,
+            "Verify": _check(task) if task else None,
             "Runner": status.runtime,
             "Exit code": str(result.exit_code) if result and result.exit_code else None,
             "Parent": status.parent,

@@ -49,8 +49,8 @@ class Figures:
     """The figures about all of a report's children together.
 
     Attributes:
-        tasks: The number of children, without subagents and replaced children.
-        outcomes: The number of children with each outcome, without subagents.
+        tasks: The number of children whose role is "task", and of rows that never started.
+        outcomes: The number of `tasks` with each outcome, one of which is "not_started".
         causes: The failures among the children that count as `tasks`.
         periods: The report's time axis, without the long pauses.
         at_work, queued: The number of children out of the queue and in the queue, over time.
@@ -68,16 +68,15 @@ class Figures:
     uses: list[Use]
 
 
-def sum_up(children: Sequence[ChildEntry]) -> Figures:
-    """Work out the figures. A subagent whose parent is not in the report counts as a task."""
-    ids = {child.id for child in children}
-    roots = [child for child in children if not (child.depth and child.parent in ids)]
-    outcomes = Counter(child.outcome for child in roots)
+def sum_up(children: Sequence[ChildEntry], not_started: int) -> Figures:
+    """Work out the figures. Time and spend are those of all children, whatever their role."""
+    tasks = [child for child in children if child.role == "task"]
+    outcomes = Counter(child.outcome for child in tasks) + Counter(not_started=not_started)
     periods = _periods(children)
     return Figures(
-        tasks=len(roots) - outcomes["replaced"],
+        tasks=outcomes.total(),
         outcomes=dict(outcomes),
-        causes=find_causes(roots),
+        causes=find_causes(tasks),
         periods=periods,
         at_work=_count_over_time(children, in_queue=False),
         queued=_count_over_time(children, in_queue=True),

@@ -9,10 +9,13 @@ from typing import Final, Literal, NamedTuple
 
 from ..._util.text import one_line
 from ..._values import events
+from ..._values.events import subject_of
 from ..._values.lifecycle import State
+from ..._values.sizes import PREVIEW_CHARS
 from ..._values.usage import Usage
 
-_NOTE_CHARS: Final = 500
+# What this tool returns is the text of a file, which would make up most of the page.
+_READ_TOOL: Final = "read"
 
 
 class Phase(NamedTuple):
@@ -27,6 +30,10 @@ class Step(NamedTuple):
     """A stretch of time in which a child did something other than wait for its model.
 
     A step of the kind "lost" stands for the events that the log has dropped.
+
+    Attributes:
+        summary: For a tool call, the tool's name and its whole command, pattern or path.
+        note: The end of the output.
     """
 
     start: float
@@ -63,13 +70,17 @@ def find_steps(log: Sequence[events.Event], phases: Sequence[Phase], origin: flo
             case events.ToolStarted():
                 at = since(origin, event.at)
                 open_calls[event.call_id] = len(steps)
-                steps.append(
-                    Step(at, _attempt_end(phases, at), "tool", event.summary, "unfinished")
-                )
+                summary = f"{event.name}: {subject_of(event.arguments)}".removesuffix(": ")
+                steps.append(Step(at, _attempt_end(phases, at), "tool", summary, "unfinished"))
+            case events.ToolUpdated() if event.call_id in open_calls:
+                index = open_calls[event.call_id]
+                steps[index] = steps[index]._replace(note=_note(event.preview))
             case events.ToolEnded() if event.call_id in open_calls:
                 index = open_calls.pop(event.call_id)
                 start, _, kind, summary, *_ = steps[index]
-                step = Step(start, max(start, since(origin, event.at)), kind, summary)
+                is_read = summary.partition(": ")[0] == _READ_TOOL
+                note = "" if is_read else _note(event.preview)
+                step = Step(start, max(start, since(origin, event.at)), kind, summary, "ok", note)
                 steps[index] = _failed(step, event.preview) if event.is_error else step
             case events.Checked():
                 start = since(origin, event.at - event.seconds)
@@ -106,8 +117,12 @@ def find_payments(
 
 
 def _failed(step: Step, output: str) -> Step:
-    note = output if len(output) <= _NOTE_CHARS else "…" + output[-_NOTE_CHARS:]
-    return step._replace(outcome="failed", note=note.strip())
+    return step._replace(outcome="failed", note=_note(output))
+
+
+def _note(preview: str) -> str:
+    """Return a preview for the page. A preview of the greatest length has lost its start."""
+    return preview.strip() if len(preview) < PREVIEW_CHARS else "…" + preview[-PREVIEW_CHARS:]
 
 
 def _attempt_end(phases: Sequence[Phase], at: float) -> float:

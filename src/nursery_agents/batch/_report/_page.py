@@ -4,13 +4,13 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any, Final
 
 import attrs
 
-from ._child import TEXT_CHARS, ChildEntry
+from ._child import TEXT_CHARS
 from ._figures import Figures
 from ._file import SIGNATURE
 
@@ -20,34 +20,30 @@ _SCRIPTS: Final = (
     "format",
     "dom",
     "data",
+    "address",
     "outcomes",
+    "search",
+    "work",
     "scale",
     "track",
     "summary",
     "charts",
+    "child",
     "details",
     "rows",
     "filters",
     "main",
 )
+_NOT_FOR_SCRIPTS: Final = ("payments", "work", "check", "batch")
 _IMPORT: Final = re.compile(r'^import \{[^}]*\} from "\./\w+\.mjs";\n', re.MULTILINE)
 
 
-def render_page(
-    batch: str | None, children: Sequence[ChildEntry], figures: Figures, origin: float, now: float
-) -> str:
-    """Return the page's HTML. This blocks."""
+def render_page(batch: str | None, figures: Figures, data: Mapping[str, object]) -> str:
+    """Return the page's HTML. The page's scripts get `data` and `figures`. This blocks."""
     import jinja2  # The import is slow, and the other commands should not wait for it.
 
     style = _asset("report.css")
     script = "\n".join(_IMPORT.sub("", _asset(f"{name}.mjs")) for name in _SCRIPTS)
-    data = {
-        "origin": origin,
-        "written_at": now,
-        "text_limit": TEXT_CHARS,
-        "figures": figures,
-        "children": children,
-    }
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     return environment.from_string(_asset("report.html.jinja")).render(
         signature=SIGNATURE,
@@ -57,7 +53,7 @@ def render_page(
         style_hash=_hash(style),
         script=script,
         script_hash=_hash(script),
-        data=_inert_json(data),
+        data=_inert_json({**data, "figures": figures, "text_limit": TEXT_CHARS}),
     )
 
 
@@ -81,4 +77,6 @@ def _inert_json(data: object) -> str:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    return attrs.asdict(value, recurse=False, filter=lambda field, _: field.name != "payments")
+    return attrs.asdict(
+        value, recurse=False, filter=lambda field, _: field.name not in _NOT_FOR_SCRIPTS
+    )

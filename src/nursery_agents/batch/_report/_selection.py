@@ -1,53 +1,110 @@
-"""Choosing the children that a report is about."""
+"""Choosing the children that a report is about, and telling which of them count as its tasks."""
 
-from pathlib import Path
-from typing import Final
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, TypeAlias
 
 from ...store import ChildStatus, StoreError
+from ...store._batch_rows import BatchRow, find_batch_name, group_into_rows
+from ...store._batches import BatchChild, read_children, read_launches
+from ...store._reader import Reader
 
-_NAMED_BATCHES: Final = 5
+Role: TypeAlias = Literal["task", "subagent", "superseded", "sent_back", "dropped"]
 
 
-def select(
-    children: list[ChildStatus], name: str | None, everything: bool, store: Path
-) -> tuple[str | None, list[ChildStatus]]:
-    """Return a batch's whole name, and its children and their subagents in the order of queueing.
+class Standing(NamedTuple):
+    """How a child counts in a report.
 
-    The name is None if every child is chosen. `store` is only for the text of a `StoreError`.
+    Attributes:
+        role: "task" if the child's result stands for a row, or if the child is in no batch.
+            "sent_back" if the child was given a row again and has not taken the row's place.
+            "dropped" if the child stands for a row that the batch's input no longer has.
+        row: The id of the child that stands for this child's row. None outside a batch.
+        sent_back_by: The command that started this child, if that was `revise` or `merge`.
     """
-    if not children:
-        raise StoreError(f"the store {store} has no children, so there is nothing to report")
-    children = sorted(children, key=lambda child: child.transitions[0].at)
+
+    role: Role
+    row: str | None = None
+    sent_back_by: str | None = None
+
+
+class Selection(NamedTuple):
+    """The children of a report, in the order of queueing.
+
+    Attributes:
+        batch: The batch's whole name, or None if every child is chosen.
+        not_started: How many rows of the input have no child yet.
+    """
+
+    batch: str | None
+    children: list[tuple[ChildStatus, Standing]]
+    not_started: int
+
+
+def select(reader: Reader, name: str | None, everything: bool) -> Selection:
+    """Choose a batch's children and their subagents, or every child. This blocks."""
+    statuses = sorted((row.status for row in reader.rows(None)), key=_queued_at)
+    if not statuses:
+        raise StoreError(f"the store {reader.path} has no children, so there is nothing to report")
+    batch = None
+    if name is not None:
+        batch = find_batch_name(reader, name)
+    elif not everything:
+        batch = _latest_batch(statuses)
+    chosen: dict[str | None, ChildStatus] = {}
+    for status in statuses:
+        if batch in (None, status.batch) or (status.depth and status.parent in chosen):
+            chosen[status.id] = status
+    if not chosen:
+        raise StoreError(f"the batch {batch!r} has no children, so there is nothing to report")
+    standings, not_started = _read_standings(reader, batch, statuses)
+    for status in chosen.values():
+        if status.depth and status.parent in chosen:
+            standings[status.id] = Standing("subagent")
+    children = [(each, standings.get(each.id, Standing("task"))) for each in chosen.values()]
+    return Selection(batch, children, not_started)
+
+
+def _queued_at(status: ChildStatus) -> float:
+    return status.transitions[0].at
+
+
+def _latest_batch(statuses: Sequence[ChildStatus]) -> str | None:
     # Top-level children rank first. A batch that a child's Python tool started is part of that
     # child's batch, and so must not count as the latest batch.
-    by_recency = sorted(children, key=lambda child: not child.depth)[::-1]
-    latest_first = [*dict.fromkeys(child.batch for child in by_recency if child.batch is not None)]
-    if name is not None:
-        batch = _find(name, latest_first, store)
-    elif latest_first and not everything:
-        batch = latest_first[0]
-    else:
-        return None, children
-    chosen: dict[str | None, ChildStatus] = {}
+    by_recency = sorted(statuses, key=lambda status: not status.depth)[::-1]
+    return next((status.batch for status in by_recency if status.batch is not None), None)
+
+
+def _read_standings(
+    reader: Reader, batch: str | None, statuses: Sequence[ChildStatus]
+) -> tuple[dict[str, Standing], int]:
+    """Return the standing of each child in `batch` or in any batch, and the rows with no child."""
+    try:
+        children = read_children(reader, batch)
+    except StoreError:  # One bad record must not prevent the report, and statuses link rows too.
+        in_batch = (each for each in statuses if each.batch and batch in (None, each.batch))
+        children = [BatchChild("", each, None, False, False, False) for each in in_batch]
+    by_batch = defaultdict(list)
     for child in children:
-        if child.batch == batch or (child.depth and child.parent in chosen):
-            chosen[child.id] = child
-    return batch, [*chosen.values()]
+        by_batch[child.status.batch or ""].append(child)
+    launches = read_launches(reader)
+    standings: dict[str, Standing] = {}
+    not_started = 0
+    for name, members in by_batch.items():
+        launch = launches.get(name, {})
+        rows = group_into_rows(members, set(launch.get("unused", ())))
+        standings.update(pair for row in rows for pair in _standings_in(row))
+        not_started += max(launch.get("rows", 0) - sum(not row.is_dropped for row in rows), 0)
+    return standings, not_started
 
 
-def _find(name: str, batches: list[str], store: Path) -> str:
-    """Return the batch called `name`, or else the only batch whose name starts with `name`."""
-    if name in batches:
-        return name
-    fitting = [batch for batch in batches if batch.startswith(name)]
-    if len(fitting) > 1:
-        raise StoreError(f"{name!r} is ambiguous: it fits the batches {_name_some(fitting)}")
-    if not fitting:
-        raise StoreError(f"no batch {name!r} in the store {store}, which has {_name_some(batches)}")
-    return fitting[0]
-
-
-def _name_some(batches: list[str]) -> str:
-    named = ", ".join(map(repr, batches[:_NAMED_BATCHES])) or "no batches"
-    others = len(batches) - _NAMED_BATCHES
-    return f"{named} and {others:,} older" if others > 0 else named
+def _standings_in(row: BatchRow) -> Iterator[tuple[str, Standing]]:
+    for child in row.children:
+        role: Role
+        if child is row.current:
+            role = "dropped" if row.is_dropped else "task"
+        else:
+            role = "superseded" if child.can_stand_for_row else "sent_back"
+        sent_back_by = child.identity.sent_back_by if child.identity else None
+        yield child.status.id, Standing(role, row.current.status.id, sent_back_by)

@@ -88,7 +88,7 @@ function drawPauseLabels({ pieces, width }) {
   });
 }
 
-/** Draw the charts. `showAtWork(label, time)` is called when the reader picks a moment. */
+/** Draw the charts. `showAtWork(time)` is called when the reader picks a moment. */
 export function drawCharts(showAtWork) {
   const container = byId("charts");
   const cursor = svg("path", { class: "cursor" });
@@ -96,7 +96,7 @@ export function drawCharts(showAtWork) {
   let cursorX = 0;
 
   const moment = () => dayAndClock(dateAt(scale.timeAt(cursorX)), scale.step / 10);
-  const pick = () => showAtWork(`at work on ${moment()}`, scale.timeAt(cursorX));
+  const pick = () => showAtWork(scale.timeAt(cursorX));
 
   function draw() {
     scale = new Scale(wholeRun, container.clientWidth);

@@ -1,7 +1,7 @@
 // The report's data, and the values derived from it. All times are seconds since `report.origin`.
 
 import { byId } from "./dom.mjs";
-import { oneLine } from "./format.mjs";
+import { oneLine, oneLineEnd } from "./format.mjs";
 
 const NAME_CHARS = 120;
 const SHORTEST_PREAMBLE = 20;
@@ -33,18 +33,22 @@ function preambleLength(prompts) {
   return length < SHORTEST_PREAMBLE ? 0 : length;
 }
 
-const namedByPrompt = report.children.filter((entry) => !entry.key && !entry.parent);
+const namedByPrompt = report.children.filter((entry) => !entry.label && !entry.parent);
 const preamble = preambleLength(namedByPrompt.map((entry) => entry.prompt[0]));
 
-/** Return a child's entry together with its name, its times and its number of retries. */
+/** Return a child's entry together with its work, its name, its times and its number of retries. */
 function withDerivedFields(entry) {
   const work = entry.phases.filter(isWork);
   const end = entry.phases.at(-1)[1];
   const ownWords =
     preamble && !entry.parent ? `…${entry.prompt[0].slice(preamble)}` : entry.prompt[0];
+  // Paths and other labels without spaces tend to differ at their ends, and sentences do not.
+  const keepsEnd = Boolean(entry.label) && (/\//.test(entry.label) || !/\s/.test(entry.label));
   return {
     ...entry,
-    name: oneLine(entry.key || ownWords, NAME_CHARS),
+    work: report.work[entry.id],
+    name: (keepsEnd ? oneLineEnd : oneLine)(entry.label || ownWords, NAME_CHARS),
+    keepsEnd,
     start: work[0]?.[0] ?? end,
     end,
     seconds: sum(work, lengthOf),
@@ -54,7 +58,14 @@ function withDerivedFields(entry) {
 
 export const children = report.children.map(withDerivedFields);
 export const childById = new Map(children.map((child) => [child.id, child]));
-export const subagents = children.filter((child) => child.depth && childById.has(child.parent));
+export const subagents = children.filter((child) => child.role === "subagent");
+export const tasks = children.filter((child) => child.role === "task");
+
+/** Return the child with this id, or else the child that stands for the row with this label. */
+export function findChild(name) {
+  const hasLabel = (child) => child.label === name;
+  return childById.get(name) ?? tasks.findLast(hasLabel) ?? children.findLast(hasLabel);
+}
 
 const subagentsById = new Map(children.map((child) => [child.id, []]));
 for (const child of subagents) subagentsById.get(child.parent).push(child);

@@ -1,9 +1,13 @@
 // The controls that choose which children the list shows, and in what order.
 
-import { asTree, children, costOfTree } from "./data.mjs";
+import { replaceAddress, restoreChoice } from "./address.mjs";
+import { asTree, children, costOfTree, dateAt, isWork } from "./data.mjs";
 import { byId, fill, html, isPlainKey } from "./dom.mjs";
-import { oneLine, whole } from "./format.mjs";
-import { OUTCOMES, icon } from "./outcomes.mjs";
+import { counted, dayAndClock, oneLine, whole } from "./format.mjs";
+import { OUTCOMES, ROLES, icon } from "./outcomes.mjs";
+import { isMatch, termsOf } from "./search.mjs";
+import { failureGroups } from "./summary.mjs";
+import { awaitsMerge, isMerged } from "./work.mjs";
 
 const GROUP_CHARS = 60;
 const NATURALLY = new Intl.Collator("en", { numeric: true });
@@ -14,51 +18,63 @@ const ORDERS = {
   name: (a, b) => NATURALLY.compare(a.name, b.name),
 };
 
-const searchTexts = new Map();
+const ofTasks = (test) => (child) => child.role === "task" && test(child);
 
-/** Return all of a child's searchable text in lower case. Each text is built on first use. */
-function searchText(child) {
-  if (!searchTexts.has(child)) searchTexts.set(child, buildSearchText(child));
-  return searchTexts.get(child);
-}
+// An outcome's filter has only tasks, so that its count is the count under the headline.
+const CHIP_FILTERS = [
+  { name: "all", label: "all", test: () => true },
+  ...Object.entries(OUTCOMES).map(([name, { label }]) => {
+    return { name, label, hasIcon: true, test: ofTasks((child) => child.outcome === name) };
+  }),
+  ...Object.entries(ROLES).map(([name, { label, shape }]) => {
+    return { name, label, hasIcon: Boolean(shape), test: (child) => child.role === name };
+  }),
+  { name: "retried", label: "retried", test: ofTasks((child) => child.retries > 0) },
+  { name: "merged", label: "merged", test: ofTasks(isMerged) },
+  { name: "not_merged", label: "not merged", test: ofTasks(awaitsMerge) },
+];
 
-function buildSearchText(child) {
-  return [
-    [child.id, child.key, child.state, child.reason, child.stderr],
-    [child.prompt[0], child.answer[0], child.error[0]],
-    Object.values({ ...child.facts, ...child.changes }),
-    child.attempts.flatMap((attempt) => [attempt.reason, attempt.error[0]]),
-    child.steps.flatMap(([, , , summary, , note]) => [summary, note]),
-  ]
-    .flat()
-    .join("\n")
-    .toLowerCase();
+/** Return the filter of a group of failures, or of a moment such as "at:12.5", if there is one. */
+function findGroupFilter(name) {
+  const time = Number(name.match(/^at:(\d{1,10}(\.\d+)?)$/)?.[1]);
+  if (Number.isFinite(time)) {
+    const isThen = ([start, end]) => start <= time && time <= end;
+    const test = (child) => child.phases.filter(isWork).some(isThen);
+    return { name, label: `at work on ${dayAndClock(dateAt(time), 1)}`, test };
+  }
+  const group = failureGroups.get(name);
+  const members = new Set(group?.ids);
+  return group && { name, label: group.label, test: (child) => members.has(child.id) };
 }
 
 /** The search box, the choice of order, and the chips, which are buttons that each set a filter. */
 export class Filters {
   #show;
-  #chips = [];
-  #chosen;
-  #group = null;
+  #chips = new Map();
+  #chosen = null;
+  #search = byId("search");
+  #order = byId("order");
 
-  /** `show(levels)` is called with each new selection, in the form that `asTree` returns. */
+  /** `show(levels, terms)` is called with each new selection, in the form that `asTree` returns. */
   constructor(show) {
     this.#show = show;
-    this.#addChip("all", null, () => true);
-    for (const [outcome, { label }] of Object.entries(OUTCOMES)) {
-      this.#addChip(label, icon(outcome), (child) => child.outcome === outcome);
-    }
-    this.#addChip("retried", null, (child) => child.retries > 0);
-    const search = byId("search");
-    search.addEventListener("input", () => this.#apply());
+    for (const filter of CHIP_FILTERS) this.#addChip(filter);
+    const search = this.#search;
+    search.addEventListener("input", () => {
+      this.#change(this.#chosen.name);
+      byId("children").scrollIntoView();
+    });
     search.addEventListener("keydown", (event) => {
       if (event.key === "Enter") byId("rows").focus();
     });
-    byId("order").addEventListener("change", () => this.#apply());
+    this.#order.addEventListener("change", () => this.#change(this.#chosen.name));
     byId("reset").addEventListener("click", () => {
       search.value = "";
-      this.#choose(this.#chips[0]);
+      this.#change("all");
+      search.focus();
+    });
+    byId("unfilter").addEventListener("click", () => {
+      this.#change("all");
       search.focus();
     });
     addEventListener("keydown", (event) => {
@@ -66,55 +82,81 @@ export class Filters {
       event.preventDefault();
       search.focus();
     });
-    this.#choose(this.#chips[0]);
   }
 
-  /** List only the children that pass `test`, in place of any other filter, and scroll there. */
-  showOnly(label, test) {
-    const button = html(
-      "button",
-      { class: "group", title: "Remove this filter", click: () => this.#choose(this.#chips[0]) },
-      html("span", {}, oneLine(label, GROUP_CHARS)),
-      html("span", { "aria-hidden": true }, "×"),
-    );
-    byId("search").value = "";
-    this.#choose(this.#chips[0]);
-    this.#group = { button, test };
-    byId("chips").append(button);
-    this.#choose(this.#group);
+  /** Set the controls as an address says. If they are set so already, the list keeps its place. */
+  restore({ filter, search, order }) {
+    const isSet = filter === this.#chosen?.name && search === this.#search.value;
+    if (isSet && order === this.#order.value) return;
+    this.#search.value = search;
+    restoreChoice(this.#order, order);
+    this.#choose(filter);
+    this.#apply();
+  }
+
+  /** Use the filter called `name` in place of any other filter or search, and scroll to the list. */
+  showOnly(name) {
+    this.#search.value = "";
+    this.#change(name);
     byId("children").scrollIntoView();
     byId("rows").focus({ preventScroll: true });
   }
 
-  #addChip(label, picture, test) {
+  #addChip(filter) {
+    const { name, label, hasIcon, test } = filter;
     const count = children.filter(test).length;
     if (!count) return;
     const tally = html("span", { class: "muted" }, whole(count));
-    const attributes = { "aria-pressed": false, click: () => this.#choose(chip) };
-    const chip = { test, button: html("button", attributes, picture, `${label} `, tally) };
-    this.#chips.push(chip);
-    byId("chips").append(chip.button);
+    const attributes = { "aria-pressed": false, click: () => this.#change(name) };
+    const button = html("button", attributes, hasIcon && icon(name), `${label} `, tally);
+    this.#chips.set(name, { ...filter, button });
+    byId("chips").append(button);
   }
 
-  #choose(chip) {
-    if (this.#group && chip !== this.#group) {
-      if (document.activeElement === this.#group.button) chip.button.focus();
-      this.#group.button.remove();
-      this.#group = null;
-    }
-    this.#chosen?.button.setAttribute("aria-pressed", false);
-    chip.button.setAttribute("aria-pressed", true);
-    this.#chosen = chip;
+  /** Add the chip of a group, which lasts only while the group is chosen. */
+  #addGroupChip(filter) {
+    const button = html(
+      "button",
+      { class: "group", title: "Remove this filter", click: () => this.#change("all") },
+      html("span", {}, oneLine(filter.label, GROUP_CHARS)),
+      html("span", { "aria-hidden": true }, "×"),
+    );
+    byId("chips").append(button);
+    return { ...filter, button };
+  }
+
+  #change(name) {
+    this.#choose(name);
     this.#apply();
+    const search = this.#search.value;
+    replaceAddress({ filter: this.#chosen.name, search, order: this.#order.value });
+  }
+
+  #choose(name) {
+    const old = this.#chosen;
+    if (name === old?.name) return;
+    const group = findGroupFilter(name);
+    const chip = group ? this.#addGroupChip(group) : this.#chips.get(name);
+    this.#chosen = chip ?? this.#chips.get("all");
+    old?.button.setAttribute("aria-pressed", false);
+    this.#chosen.button.setAttribute("aria-pressed", true);
+    if (old && !this.#chips.has(old.name)) {
+      if (document.activeElement === old.button) this.#chosen.button.focus();
+      old.button.remove();
+    }
   }
 
   #apply() {
-    const words = byId("search").value.toLowerCase().match(/"[^"]+"|[^\s"]+/g) ?? [];
-    const terms = words.map((word) => word.replaceAll('"', ""));
-    const shown = children
-      .filter((c) => this.#chosen.test(c) && terms.every((term) => searchText(c).includes(term)))
-      .sort(ORDERS[byId("order").value]);
+    const terms = termsOf(this.#search.value);
+    const matches = children.filter((child) => isMatch(child, terms));
+    const shown = matches.filter(this.#chosen.test).sort(ORDERS[this.#order.value]);
+    const hidden = terms.length > 0 ? matches.length - shown.length : 0;
+    const label = oneLine(this.#chosen.label, GROUP_CHARS);
+    const words = `The filter “${label}” hides ${counted(hidden, "match", "matches")}.`;
+    fill(byId("hidden-count"), words);
+    byId("hidden-matches").hidden = hidden === 0;
+    byId("no-rows").hidden = shown.length + hidden > 0;
     fill(byId("count"), `${whole(shown.length)} of ${whole(children.length)}`);
-    this.#show(asTree(shown));
+    this.#show(asTree(shown), terms);
   }
 }

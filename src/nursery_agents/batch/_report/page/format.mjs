@@ -21,6 +21,12 @@ export function oneLine(text, limit) {
   return line.length > limit ? `${line.slice(0, limit - 1).join("")}…` : line.join("");
 }
 
+/** Like `oneLine`, but keep the end of a long text. */
+export function oneLineEnd(text, limit) {
+  const line = [...text.slice(-10 * limit).replace(/\s+/g, " ").trim()];
+  return line.length > limit ? `…${line.slice(1 - limit).join("")}` : line.join("");
+}
+
 export const whole = (number) => WHOLE.format(number);
 export const compact = (number) => COMPACT.format(number);
 export const counted = (number, one, many = `${one}s`) =>

@@ -1,11 +1,14 @@
 // The list of children, as a timeline or with their answers.
 
+import { replaceAddress, restoreChoice } from "./address.mjs";
 import { children, costOfTree, most, wholeRun } from "./data.mjs";
 import { byId, fill, html, isPlainKey, onWidthChange, svg } from "./dom.mjs";
 import { duration, money, oneLine } from "./format.mjs";
-import { icon, verdict } from "./outcomes.mjs";
+import { drawName, iconOf, isSetAside, verdict, withRole } from "./outcomes.mjs";
 import { Scale, drawGrid, plainScale } from "./scale.mjs";
+import { drawMatches } from "./search.mjs";
 import { TRACK_HEIGHT, drawLegend, drawTrack } from "./track.mjs";
+import { isMerged } from "./work.mjs";
 
 const GIST_CHARS = 300;
 const AXIS_HEIGHT = 18;
@@ -14,6 +17,7 @@ const AXIS_HEIGHT = 18;
 export class Rows {
   shown = [];
   #levels = new Map();
+  #terms = [];
   #list = byId("rows");
   #selected = 0;
 
@@ -24,22 +28,36 @@ export class Rows {
     this.#list.addEventListener("scroll", () => this.#draw());
     this.#list.addEventListener("click", (event) => {
       const row = event.target.closest(".row");
-      if (row) open(this.shown[row.dataset.index]);
+      // The first half of a double click may have moved the page or closed the dialog.
+      if (row && event.detail <= 1) open(this.shown[row.dataset.index]);
     });
     this.#list.addEventListener("keydown", (event) => this.#handleKey(event, open));
-    byId("zoom").addEventListener("change", () => this.#draw());
+    byId("zoom").addEventListener("change", () => {
+      this.#draw();
+      replaceAddress({ axis: byId("zoom").value });
+    });
     for (const button of byId("views").children) {
-      button.addEventListener("click", () => this.#setView(button.dataset.view));
+      button.addEventListener("click", () => {
+        this.#setView(button.dataset.view);
+        replaceAddress({ column: button.dataset.view });
+      });
     }
     onWidthChange(this.#list, () => this.#draw());
     addEventListener("resize", () => this.#draw());
   }
 
-  /** List the children that are the keys of `levels`, each indented by its level. */
-  show(levels) {
+  /** Set the middle column and the time axis as an address says. */
+  restore({ column, axis }) {
+    restoreChoice(byId("zoom"), axis);
+    this.#setView(column === "answers" ? column : "timeline");
+  }
+
+  /** List the keys of `levels`, each indented by its level and with its matches of `terms`. */
+  show(levels, terms) {
     this.#levels = levels;
+    this.#terms = terms;
     this.shown = [...levels.keys()];
-    byId("no-rows").hidden = this.shown.length > 0;
+    byId("table").classList.toggle("searching", terms.length > 0);
     this.select(0);
   }
 
@@ -53,7 +71,9 @@ export class Rows {
   }
 
   get #rowHeight() {
-    return parseFloat(getComputedStyle(this.#list).getPropertyValue("--row-height"));
+    const style = getComputedStyle(this.#list);
+    const pixels = (name) => parseFloat(style.getPropertyValue(name));
+    return pixels("--row-height") + pixels("--matches-height");
   }
 
   #resizeSpacer() {
@@ -105,12 +125,12 @@ export class Rows {
   #row(child, index, height, cell) {
     const level = this.#levels.get(child);
     const figures = [duration(child.seconds), money(costOfTree(child))];
-    const state = `${verdict(child)}${child.replaced_by ? ", replaced" : ""}`;
+    const state = withRole(verdict(child), child) + (isMerged(child) ? ", merged" : "");
     return html(
       "div",
       {
         ...(index === this.#selected && { id: "selected" }),
-        class: `row ${child.outcome}`,
+        class: `row ${isSetAside(child) ? "set-aside" : child.outcome}`,
         role: "option",
         style: { top: `${index * height}px` },
         title: `${child.name}\n${state}`,
@@ -125,13 +145,15 @@ export class Rows {
         { class: "name" },
         level > 0 &&
           html("b", { class: "branch", style: { "padding-left": `${level - 1}rem` } }, "└"),
-        icon(child.outcome),
-        html("span", {}, child.name),
+        iconOf(child),
+        drawName(child),
+        isMerged(child) && html("small", {}, "merged"),
         child.retries > 0 && html("small", {}, `${child.retries + 1} tries`),
       ),
       html("span", { class: "middle" }, cell(child)),
       html("span", { class: "seconds" }, figures[0]),
       html("span", { class: "cost" }, figures[1]),
+      this.#terms.length > 0 && html("span", { class: "matches" }, drawMatches(child, this.#terms)),
     );
   }
 }
@@ -143,7 +165,7 @@ const ANSWER_COLUMN = {
       "span",
       { class: "gist" },
       child.state !== "completed" && html("strong", {}, `${child.reason ?? child.state} `),
-      oneLine(child.error[0] || child.answer[0] || child.doing, GIST_CHARS),
+      oneLine(child.error_line || child.answer[0] || child.doing, GIST_CHARS),
     ),
 };
 
@@ -175,8 +197,9 @@ function timelineColumn(inView) {
 
 /** Write a child's stop reason beside its bar, on a side that has room. */
 function drawReason(child, scale) {
-  if (child.state === "completed") return null;
-  const label = `${child.reason ?? child.state}${child.replaced_by ? ", replaced" : ""}`;
+  if (child.state === "completed" && !isSetAside(child)) return null;
+  const reason = child.state === "completed" ? null : child.reason;
+  const label = withRole(reason ?? child.state, child);
   const room = 7 * label.length + 6;
   const [left, right] = [scale.x(child.start), scale.x(child.end)];
   const position =

@@ -1,10 +1,10 @@
 // The top of the page: outcomes, totals, failures by cause, and where the time went.
 
 import { childById, children, dateAt, figures, isWork, lengthOf } from "./data.mjs";
-import { costOfTree, most, report, subagents, sum, wholeRun } from "./data.mjs";
+import { costOfTree, most, report, subagents, sum, tasks, wholeRun } from "./data.mjs";
 import { byId, fill, html } from "./dom.mjs";
 import { compact, counted, dayAndClock, duration, money, whole } from "./format.mjs";
-import { OUTCOMES, icon } from "./outcomes.mjs";
+import { OUTCOMES, ROLES, icon, isSetAside } from "./outcomes.mjs";
 
 const SHOWN_CAUSES = 6;
 const SHOWN_MESSAGES = 3;
@@ -19,7 +19,10 @@ const USES = {
   rest: "Everything else",
 };
 
-/** Draw the summary. `showOnly(label, ids)` is called when the reader picks a group of failures. */
+/** The label and the ids of each group of failures that has been drawn, by its filter's name. */
+export const failureGroups = new Map();
+
+/** Draw the summary. `showOnly(name)` is called when the reader picks a group of failures. */
 export function drawSummary(showOnly) {
   const [from, to] = wholeRun.map((time) => dayAndClock(dateAt(time)));
   fill(byId("when"), from, from !== to && ` to ${to}`);
@@ -28,13 +31,14 @@ export function drawSummary(showOnly) {
   const date = `${dayAndClock(written)}, ${written.getFullYear()}`;
   fill(byId("written"), `Written by nursery-agents on ${date}. Times are in ${zone}.`);
   drawOutcomes();
+  drawOtherChildren();
   drawTotals();
   drawCauses(showOnly);
   drawUses();
 }
 
 function drawOutcomes() {
-  const present = Object.keys(OUTCOMES).filter((o) => figures.outcomes[o] && o !== "replaced");
+  const present = Object.keys(OUTCOMES).filter((o) => figures.outcomes[o]);
   fill(
     byId("outcome-bar"),
     present.map((o) => html("span", { class: o, style: { flexGrow: figures.outcomes[o] } })),
@@ -47,15 +51,34 @@ function drawOutcomes() {
   );
 }
 
+/** Say how the children in the list differ from the tasks in the headline. */
+function drawOtherChildren() {
+  const others = Object.entries(ROLES).flatMap(([role, { nouns }]) => {
+    const count = children.filter((child) => child.role === role).length;
+    return count > 0 ? [counted(count, ...nouns)] : [];
+  });
+  fill(byId("apart"), others.length > 0 && `Counted apart: ${others.join("; ")}.`);
+  const notStarted = figures.outcomes.not_started;
+  const started = counted(tasks.length, notStarted ? "started task" : "task");
+  fill(
+    byId("list-note"),
+    others.length > 0 && `${[started, ...others].join("; ")}. `,
+    notStarted && `Not listed: ${counted(notStarted, "task")} that never started. `,
+    subagents.length > 0 && "A child's cost includes that of its subagents.",
+  );
+}
+
 function drawTotals() {
   const cost = sum(children, (child) => child.cost);
   const tokens = sum(children, (child) => child.tokens);
-  const unfinished = children.filter(({ outcome }) => !["completed", "live"].includes(outcome));
-  const wasted = sum(unfinished, (child) => child.cost);
+  const failures = tasks.filter(({ outcome }) => !["completed", "live"].includes(outcome));
+  const onFailures = sum(failures, costOfTree);
+  const onSetAside = sum(children.filter(isSetAside), costOfTree);
+  const bySubagents = sum(subagents, (child) => child.cost);
   const elapsed = sum(figures.periods, lengthOf);
   const pauses = figures.periods.length - 1;
   const paused = `${counted(pauses, "pause")} of ${duration(lengthOf(wholeRun) - elapsed)}`;
-  const times = children.filter((c) => c.outcome === "completed").map((c) => c.seconds);
+  const times = tasks.filter((c) => c.outcome === "completed").map((c) => c.seconds);
   const median = times.sort((a, b) => a - b)[Math.floor(times.length / 2)];
   const mean = sum(children, (child) => child.seconds) / (elapsed || 1);
   const total = (label, value, ...notes) =>
@@ -72,7 +95,9 @@ function drawTotals() {
       "Cost",
       money(cost),
       `${compact(tokens)} tokens`,
-      wasted > 0 && `${money(wasted)} on unfinished work`,
+      onFailures > 0 && `${money(onFailures)} on failures`,
+      onSetAside > 0 && `${money(onSetAside)} on work counted apart`,
+      bySubagents > 0 && `includes ${money(bySubagents)} by subagents`,
       tokens > 0 && cost === 0 && "the model has no price",
     ),
     total(
@@ -90,8 +115,10 @@ function drawTotals() {
 }
 
 function drawCauses(showOnly) {
-  const group = (label, ids, kind, ...content) =>
-    html("button", { class: kind, click: () => showOnly(label, ids) }, content);
+  function group(name, label, ids, kind, ...content) {
+    failureGroups.set(name, { label, ids });
+    return html("button", { class: kind, click: () => showOnly(name) }, content);
+  }
   const tally = (ids) => html("span", { class: "tally" }, whole(ids.length));
   const idsOf = (messages) => messages.flatMap((message) => message.children);
   const causes = figures.causes.map(({ reason, state, messages }) => {
@@ -102,26 +129,24 @@ function drawCauses(showOnly) {
     const name = [html("strong", {}, icon(state), reason), isUniform && text(messages[0].example)];
     const lines = isUniform ? [] : messages.slice(0, SHOWN_MESSAGES);
     const rest = idsOf(messages.slice(SHOWN_MESSAGES));
+    const price = html("span", { class: "cost" }, cost);
+    const line = (filter, words, alike) =>
+      group(filter, `${reason}: ${words}`, alike, "message", tally(alike), text(words));
     return html(
       "div",
       { class: "cause" },
-      group(reason, ids, "reason", tally(ids), name, html("span", { class: "cost" }, cost)),
-      lines.map(({ example, children: alike }) =>
-        group(`${reason}: ${example}`, alike, "message", tally(alike), text(example)),
-      ),
-      rest.length > 0 &&
-        group(`${reason}: other errors`, rest, "message", tally(rest), text("with other errors")),
+      group(`cause:${reason}`, reason, ids, "reason", tally(ids), name, price),
+      lines.map(({ example, children: alike }) => line(`like:${alike[0]}`, example, alike)),
+      rest.length > 0 && line(`rest:${reason}`, "with other errors", rest),
     );
   });
   const rarer = causes.splice(SHOWN_CAUSES);
-  const recovered = children.filter((c) => c.outcome === "completed" && c.retries > 0).length;
-  const { replaced, live } = figures.outcomes;
-  const done = subagents.filter((child) => child.outcome === "completed").length;
+  const recovered = tasks.filter((c) => c.outcome === "completed" && c.retries > 0).length;
+  const { live } = figures.outcomes;
+  const failed = subagents.filter(({ outcome }) => !["completed", "live"].includes(outcome)).length;
   const notes = [
     recovered && `${counted(recovered, "task")} completed after a retry.`,
-    replaced && `Not counted: ${counted(replaced, "child", "children")} that a resume replaced.`,
-    subagents.length > 0 &&
-      `Not counted: ${counted(subagents.length, "subagent")}, of which ${whole(done)} completed.`,
+    failed && `Not counted: ${counted(failed, "subagent")} that did not complete.`,
   ].filter(Boolean);
   fill(
     byId("causes"),

@@ -1,22 +1,19 @@
-"""The report in Chromium. `make test-browser` runs this, and its name keeps it from `make test`."""
+"""The parts of the report's page: the summary, the charts, the list and the details."""
 
 import re
 
+import attrs
 import pytest
-import trio
 from playwright.sync_api import expect
 
 from nursery_agents import Attempt, Changes, StopReason, Usage
-from nursery_agents.batch import write_report
 from nursery_agents.batch._report._child import TEXT_CHARS
-from tests.batch.chromium import open_chromium
-from tests.batch.records import EPOCH, call, record, reply, write_store
+from tests.batch.browser.locators import names, section
+from tests.batch.records import EPOCH, call, record, reply
 
 HOSTILE = "</script><!--<img src=x onerror=alert(1)><b>&amp; \0 \ud800 \u202e\x1b[31m😀"
 SPELT = r"</script><!--<img src=x onerror=alert(1)><b>&amp; \x00 \ud800 \u202e😀"
 RESUME = 5 * 3600
-
-expect.set_options(timeout=30_000)  # Only a failure waits that long.
 
 
 def attempt(reason, error, start, end):
@@ -24,9 +21,9 @@ def attempt(reason, error, start, end):
     return Attempt(stop_reason=StopReason(reason), error=error, model="m", usage=Usage(), **times)
 
 
-def resumed_batch():
+def resumed_batch(_):
     attempts = [attempt("host_lost", "its host crashed", 0, 20), attempt("finished", None, 30, 100)]
-    return [
+    records = [
         record(
             "retried",
             moves=[("queued", 0), ("running", 0), ("queued", 20), ("running", 30)],
@@ -45,27 +42,28 @@ def resumed_batch():
         record("huge", start=5, prompt="w" * 500, output="a" * (TEXT_CHARS + 1234)),
         record("killed", start=RESUME, end=RESUME + 100, cost=4, replaces="00000000dead"),
     ]
+    return [attrs.evolve(each, status=attrs.evolve(each.status, batch="b")) for each in records]
 
 
-def large_batch():
+def large_batch(_):
     for n in range(5000):
         reason, error = ("idle_timeout", "silent") if n % 100 == 99 else ("finished", None)
         life = {"start": n, "end": n + 50, "log": call(n + 5, n + 20)}
         yield record(f"task-{n}", reason, output=f"answer {n}.", error=error, **life)
 
 
-def hostile():
+def hostile(_):
     fields = dict.fromkeys(["prompt", "output", "error", "batch"], HOSTILE)
     return [record(HOSTILE, "model_error", log=call(1, 2, HOSTILE, error=HOSTILE), **fields)]
 
 
-def never_started():
+def never_started(_):
     prompt = "Review this file with great care: {}"
     moves = {"moves": [("queued", 0)], "end": 0, "error": "cancelled by user"}
     return [record(None, "cancelled", prompt=prompt.format(f), **moves) for f in ("a.py", "ab.py")]
 
 
-def tree():
+def tree(_):
     root = {"id": "a" * 12, "batch": "b"}
     middle = {"id": "b" * 12, "parent": "a" * 12, "depth": 1}
     return [
@@ -74,56 +72,6 @@ def tree():
         record("middle", start=2, cost=6, subagent_usage=Usage(cost=4), **middle),
         record("leaf", start=3, cost=4, parent="b" * 12, depth=2),
     ]
-
-
-@pytest.fixture(autouse=True)
-def temp_root():
-    """Replace the suite's fixture, which would take the shared browser for a leaked process."""
-
-
-@pytest.fixture(scope="module")
-def reports(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("reports")
-    addresses = {}
-    for records in (resumed_batch, large_batch, hostile, never_started, tree):
-        file = folder / f"{records.__name__}.html"
-        trio.run(write_report, write_store(file.with_suffix(".db"), records()), file)
-        addresses[records] = file.as_uri()
-    return addresses
-
-
-@pytest.fixture(scope="module")
-def window(reports):  # The reports come first, since Playwright has an event loop of its own.
-    with open_chromium() as browser:
-        yield browser.new_context(timezone_id="UTC", viewport={"width": 1280, "height": 900})
-
-
-@pytest.fixture
-def open_report(window, reports):
-    """Fail the test on an error, a breach of the page's policy, or a request for anything else."""
-    page = window.new_page()
-    trouble = []
-    requests = []
-    page.on("pageerror", trouble.append)
-    page.on("console", trouble.append)
-    page.on("request", lambda request: requests.append(request.url))
-
-    def go(records, fragment=""):
-        page.goto(reports[records] + fragment)
-        return page
-
-    yield go
-    page.close()
-    assert trouble == []
-    assert set(requests) <= set(reports.values())
-
-
-def names(page):
-    return page.locator("#rows .name > span")
-
-
-def section(page, title):
-    return page.locator("dialog section", has=page.get_by_role("heading", name=title))
 
 
 def test_the_summary_leads_from_a_cause_to_a_child(open_report):
@@ -171,6 +119,7 @@ def test_search_filters_order_and_answers(open_report):
     expect(page.locator(".gist")).to_contain_text("Zebra crossing")
     page.get_by_role("button", name="failed 3").click()
     expect(page.get_by_role("status")).to_have_text("0 of 7")
+    page.get_by_role("searchbox").fill("nowhere")
     page.get_by_role("button", name="Show all").click()
     expect(names(page)).to_have_count(7)
 
@@ -201,7 +150,7 @@ def test_a_moment_in_the_charts_lists_the_children_at_work(open_report):
 def test_an_address_names_a_child_which_links_to_its_replacement(open_report):
     page = open_report(resumed_batch, "#00000000dead")
     expect(page.locator(".verdict strong")).to_have_text("orphaned")
-    page.get_by_role("dialog").get_by_role("link").click()
+    page.get_by_role("dialog").get_by_role("link").first.click()
     expect(page.locator(".verdict strong")).to_have_text("completed")
     page.go_back()
     expect(page.locator(".verdict strong")).to_have_text("orphaned")
