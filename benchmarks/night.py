@@ -138,6 +138,7 @@ def child(dice, path, now, *, is_killed=False, replaces=None):
         usage=history.usage,
         log=history.log,
         result={"attempts": history.attempts, "changes": changes, "messages": history.messages},
+        task={"verify": ("/bin/sh", "-c", "mypy --strict src")},
         batch=BATCH,
         replaces=replaces,
     )

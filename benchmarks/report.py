@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.night import BATCH, night
+from benchmarks.night import night
 from tests.batch.chromium import open_chromium
 from tests.batch.records import with_branches, write_store
 
@@ -40,7 +40,7 @@ def write_night(store, count, at_once):
     merged = set(completed[: len(completed) * 9 // 10])
     files = [(each, "def total(prices: list[int]) -> int: ...\n" * 40) for each in records]
     store.parent.mkdir(exist_ok=True)
-    return write_store(store, with_branches(store.with_name("repo"), files, merged, BATCH))
+    return write_store(store, with_branches(store.with_name("repo"), files, merged, "typed"))
 
 
 def write_page(store):
@@ -78,7 +78,7 @@ def measure(browser, store):
 def take_screenshot(browser, store):
     page = browser.new_page(**WINDOW)
     page.goto(write_page(store)[0].as_uri())
-    page.set_viewport_size({"width": 1200, "height": 612})  # The list then has 14 rows.
+    page.set_viewport_size({"width": 1200, "height": 500})  # The list then has 10 rows.
     page.evaluate(f"async () => {{ {DRAWN}; {DRAWN} }}")
     above_footer = {
         "x": 0,

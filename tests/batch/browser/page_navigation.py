@@ -29,7 +29,11 @@ def forty_tasks(_):
 
 
 def long_paths(_):
-    return [record(f"{FOLDER}a.tsx"), record(None, start=1, row_name=f"{FOLDER}b? 100%.tsx")]
+    retried = [("queued", 0), ("running", 0), ("queued", 2), ("running", 3)]
+    return [
+        record(f"{FOLDER}a.tsx", moves=retried, end=640),
+        record(None, start=1, row_name=f"{FOLDER}b? 100%.tsx"),
+    ]
 
 
 def test_back_closes_a_task_and_keeps_the_filter(open_report):
@@ -142,7 +146,7 @@ def test_a_long_path_keeps_its_file_name(open_report, width):
     page.set_viewport_size({"width": width, "height": 700})
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
     expect(names(page)).to_contain_text(["/a.tsx", "/b? 100%.tsx"])
-    assert page.evaluate(f"() => ({SHOWS_END})(document.querySelector('#rows .name > span'), 9)")
+    assert page.evaluate(f"() => ({SHOWS_END})(document.querySelector('#rows .name > span'), 14)")
     open_report(long_paths, f"#{FOLDER}b%3F%20100%25.tsx")
     expect(page.locator("#details-title")).to_contain_text("b? 100%.tsx")
     assert page.locator("#details-title > span").evaluate(SHOWS_END, 12)

@@ -49,7 +49,11 @@ stopped_batch.launches = {"b": {"rows": 10, "unused": ["d" * 12]}}
 
 
 def branches(folder):
-    texts = {"in": "merged\n", "it's out": f"{MARKUP}\n++ x\n", "huge": "line\n" * PATCH_BYTES}
+    texts = {
+        "in": "merged\n",
+        "it's out": f"{MARKUP}\n++ x\n",
+        "huge": ("x" * 999 + "\n") * (PATCH_BYTES // 500),
+    }
     shared = {"batch": "my night", "task": {"verify": ("/bin/sh", "-c", CHECK)}}
     files = [(record(key, **shared), text) for key, text in texts.items()]
     return with_branches(folder / "repo", files, merged=[files[0][0].id])
@@ -117,7 +121,7 @@ def test_merged_rows_are_counted_marked_and_filtered(open_report):
     chip(page, "not merged 2").click()
     expect(names(page)).to_have_text(["it's out", "huge"])
     chip(page, "merged 1").click()
-    expect(page.locator("#rows small")).to_have_text(["merged"])
+    expect(page.locator("#rows .icon.merged")).to_have_count(1)
     page.locator("#rows .row").click()
     expect(section(page, "Changes")).to_contain_text("Merged into all.")
     expect(section(page, "About")).to_contain_text(CHECK)

@@ -77,7 +77,7 @@ export class Details {
     }
   }
 
-  /** Close the dialog. Where the list is the previous step, go back, so that steps do not pile up. */
+  /** Close the dialog. If the list is the previous step, go back, so that no steps pile up. */
   #leave() {
     if (this.#isGoingBack) return;
     if (history.state?.isOverList) {

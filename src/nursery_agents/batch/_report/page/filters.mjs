@@ -30,7 +30,7 @@ const CHIP_FILTERS = [
     return { name, label, hasIcon: Boolean(shape), test: (child) => child.role === name };
   }),
   { name: "retried", label: "retried", test: ofTasks((child) => child.retries > 0) },
-  { name: "merged", label: "merged", test: ofTasks(isMerged) },
+  { name: "merged", label: "merged", hasIcon: true, test: ofTasks(isMerged) },
   { name: "not_merged", label: "not merged", test: ofTasks(awaitsMerge) },
 ];
 
@@ -94,7 +94,7 @@ export class Filters {
     this.#apply();
   }
 
-  /** Use the filter called `name` in place of any other filter or search, and scroll to the list. */
+  /** Use this filter in place of any other filter or search, and scroll to the list. */
   showOnly(name) {
     this.#search.value = "";
     this.#change(name);

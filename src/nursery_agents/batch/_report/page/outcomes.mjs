@@ -40,11 +40,14 @@ export const ROLES = {
   subagent: { label: "subagents", nouns: ["subagent"] },
 };
 
+const MERGED = { shape: "M4 2v12M4 4q0 5.5 6.5 5.5M12.5 7.8a1.7 1.7 0 1 0 .01 0" };
+const PICTURES = { ...OUTCOMES, ...ROLES, merged: MERGED };
+
 export const icon = (kind) =>
   svg(
     "svg",
     { class: `icon ${kind}`, viewBox: "0 0 16 16", "aria-hidden": true },
-    svg("path", { d: (OUTCOMES[kind] ?? ROLES[kind]).shape }),
+    svg("path", { d: PICTURES[kind].shape }),
   );
 
 export const isSetAside = (child) => child.role !== "task" && child.role !== "subagent";

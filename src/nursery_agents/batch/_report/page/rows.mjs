@@ -4,7 +4,7 @@ import { replaceAddress, restoreChoice } from "./address.mjs";
 import { children, costOfTree, most, wholeRun } from "./data.mjs";
 import { byId, fill, html, isPlainKey, onWidthChange, svg } from "./dom.mjs";
 import { duration, money, oneLine } from "./format.mjs";
-import { drawName, iconOf, isSetAside, verdict, withRole } from "./outcomes.mjs";
+import { drawName, icon, iconOf, isSetAside, verdict, withRole } from "./outcomes.mjs";
 import { Scale, drawGrid, plainScale } from "./scale.mjs";
 import { drawMatches } from "./search.mjs";
 import { TRACK_HEIGHT, drawLegend, drawTrack } from "./track.mjs";
@@ -12,6 +12,8 @@ import { isMerged } from "./work.mjs";
 
 const GIST_CHARS = 300;
 const AXIS_HEIGHT = 18;
+const MATCH_HEIGHT = 19;
+const SHOWN_MATCHES = 3;
 
 /** The scrolling list. Only the rows in view have elements, so a long list costs nothing more. */
 export class Rows {
@@ -55,9 +57,10 @@ export class Rows {
   /** List the keys of `levels`, each indented by its level and with its matches of `terms`. */
   show(levels, terms) {
     this.#levels = levels;
-    this.#terms = terms;
+    this.#terms = terms.slice(0, SHOWN_MATCHES);
     this.shown = [...levels.keys()];
     byId("table").classList.toggle("searching", terms.length > 0);
+    byId("table").style.setProperty("--matches-height", `${this.#terms.length * MATCH_HEIGHT}px`);
     this.select(0);
   }
 
@@ -147,8 +150,9 @@ export class Rows {
           html("b", { class: "branch", style: { "padding-left": `${level - 1}rem` } }, "└"),
         iconOf(child),
         drawName(child),
-        isMerged(child) && html("small", {}, "merged"),
-        child.retries > 0 && html("small", {}, `${child.retries + 1} tries`),
+        isMerged(child) && icon("merged"),
+        child.retries > 0 &&
+          html("div", { class: "badge" }, html("small", {}, `${child.retries + 1} tries`)),
       ),
       html("span", { class: "middle" }, cell(child)),
       html("span", { class: "seconds" }, figures[0]),

@@ -59,10 +59,10 @@ function drawOtherChildren() {
   });
   fill(byId("apart"), others.length > 0 && `Counted apart: ${others.join("; ")}.`);
   const notStarted = figures.outcomes.not_started;
-  const started = counted(tasks.length, notStarted ? "started task" : "task");
+  const apart = whole(children.length - tasks.length);
   fill(
     byId("list-note"),
-    others.length > 0 && `${[started, ...others].join("; ")}. `,
+    others.length > 0 && `${counted(tasks.length, "task")}, and ${apart} counted apart. `,
     notStarted && `Not listed: ${counted(notStarted, "task")} that never started. `,
     subagents.length > 0 && "A child's cost includes that of its subagents.",
   );

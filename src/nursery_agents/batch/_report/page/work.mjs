@@ -30,7 +30,7 @@ export function drawWorkSummary() {
   const leftOut = withWork.filter(({ work }) => work.is_cut && !work.patch).length;
   fill(
     byId("merged"),
-    present.map(([count, words]) => html("span", {}, html("strong", {}, whole(count)), ` ${words}`)),
+    present.map(([n, words]) => html("span", {}, html("strong", {}, whole(n)), ` ${words}`)),
     present.length === 0 && "Nothing to merge.",
     leftOut > 0 && html("span", { class: "muted" }, `No room for ${counted(leftOut, "diff")}`),
   );
