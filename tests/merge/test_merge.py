@@ -95,13 +95,13 @@ async def test_a_file_about_conflict_markers_is_exempt_by_gits_attribute():
 
 
 async def test_a_base_that_fails_blames_no_row_but_rows_may_mend_it():
-    async with night(TWO) as (supervisor, results):
+    async with night({**TWO, "idle": "true"}) as (supervisor, results):
         merged = await merge(supervisor, results, into="all", verify="pytset")
-        assert (set(reasons(merged).values()), merged.checks) == ({"base_failed"}, 2)
+        assert ([*reasons(merged).values()], merged.checks) == (["base_failed"] * 3, 2)
         assert "pytset" in merged.left_out[0].detail
         assert (merged.commit, "refs/heads/all" in refs()) == (None, False)
         merged = await merge(supervisor, results, into="all", verify="cat 1.txt 2.txt")
-        assert keys(merged.included) == subjects() == ["one", "two"]
+        assert (merged.included, subjects()) == (tuple(results), ["one", "two"])
 
 
 async def test_a_branch_that_must_not_move_is_refused_before_any_check(tmp_path):

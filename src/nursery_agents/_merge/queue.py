@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from .._values.result import Result
 from .._workspace.worktrees.patterns import name_some
 from .check import Check
 from .combining import Combination, Combiner, Entry
@@ -33,6 +34,7 @@ class MergeQueue:
 
     Attributes:
         head: The commit on which the next rows go.
+        base_failure: Why the base fails the check. None once any commit has passed.
         included, rejected: The rows that have been through the queue, by their places.
     """
 
@@ -40,19 +42,19 @@ class MergeQueue:
         self, target: Target, combiner: Combiner, check: Check, start: str, say: Say
     ) -> None:
         self.head = start
+        self.base_failure: str | None = None
         self.included: dict[int, Entry] = {}
         self.rejected: dict[int, Rejection] = {}
         self._target = target
         self._combiner = combiner
         self._check = check
         self._say = say
-        self._base_failure: str | None = None  # This is set until some commit has passed.
         self._history: list[tuple[str, str]] = [("", start)]  # The label and commit of each row.
 
     async def check_base(self) -> None:
         await self._say(f"checking the base, {self.head[:12]}")
-        self._base_failure = await self._check.run(self.head)
-        if self._base_failure is None and self._target.tip is None:
+        self.base_failure = await self._check.run(self.head)
+        if self.base_failure is None and self._target.tip is None:
             await self._target.move_to(self.head)
 
     async def add(self, entries: Iterable[Entry]) -> None:
@@ -80,6 +82,10 @@ class MergeQueue:
             others=others,
         )
 
+    def blame_base(self, result: Result[Any]) -> LeftOut:
+        detail = f"the check fails before any row is merged:\n{self.base_failure}"
+        return LeftOut(result=result, reason="base_failed", detail=detail)
+
     def reject(self, entry: Entry, why: LeftOut) -> None:
         self.rejected[entry.place] = Rejection(entry, why)
 
@@ -105,14 +111,14 @@ class MergeQueue:
         A later step is left open, even a conflict, which may have been with the failing step.
         """
         stacked = [(index, step.commit) for index, step in enumerate(steps) if step.commit]
-        failure = None
+        failure = self.base_failure
         if stacked:
             await self._say(f"checking {len(stacked):,} row(s) together")
             failure = await self._check.run(stacked[-1][1])
         if failure is None:
             await self._accept(steps)
             return len(steps)
-        if self._base_failure is not None:
+        if self.base_failure is not None:
             self._reject_for_base(steps, failure)
             return len(steps)
         settled = 0
@@ -139,7 +145,7 @@ class MergeQueue:
         if commits:
             await self._target.move_to(commits[-1][1])
             self.head = commits[-1][1]
-            self._base_failure = None
+            self.base_failure = None
             self._history += commits
         for entry, _, conflict in steps:
             if conflict is None:
@@ -150,11 +156,13 @@ class MergeQueue:
 
     def _reject_for_base(self, steps: Sequence[_Step], failure: str) -> None:
         """Reject all steps, since bisecting needs a commit that passes."""
-        detail = f"the check fails before any row is merged:\n{self._base_failure}"
-        if failure != self._base_failure:
-            detail += f"\n\nIt also fails with all the rows that have no conflict:\n{failure}"
+        if failure != self.base_failure:
+            self.base_failure = (
+                f"{self.base_failure}\n\nIt also fails with all the rows that do not conflict:\n"
+                f"{failure}"
+            )
         for entry, _, _ in steps:
-            self.reject(entry, LeftOut(result=entry.result, reason="base_failed", detail=detail))
+            self.reject(entry, self.blame_base(entry.result))
 
     async def _reject_for_check(self, entry: Entry, failure: str) -> None:
         await self._say(f"{entry.label} fails the check")

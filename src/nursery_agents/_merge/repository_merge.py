@@ -92,6 +92,8 @@ class RepositoryMerge:
             await queue.add(entries)
             if resolve:
                 await Resolver(queue, combiner, self.check, self.sender, say).resolve_all()
+        if self.target.tip is None:
+            return {result.id: queue.blame_base(result) for result in self.results}
         fates |= {self.results[place].id: each.result for place, each in queue.included.items()}
         fates |= {self.results[place].id: each.why for place, each in queue.rejected.items()}
         return fates
