@@ -14,7 +14,7 @@ from nursery_agents.store._sessions import session_files
 from tests.cli.reviewing import branch_of, commit_on, note_as_merged, our_branches, run_batch
 from tests.command_line import cli
 from tests.support import bash, git, obey
-from tests.workspace.support import COMMIT, IDENTITY, sh
+from tests.workspace.support import COMMIT, IDENTITY, commit_all, sh
 
 pytestmark = pytest.mark.usefixtures("repository")
 
@@ -184,3 +184,15 @@ async def test_a_branch_that_moves_during_the_cleaning_stays(scripted, monkeypat
     monkeypatch.setattr(_cleaner, "delete_refs", move_and_delete)
     await clean(code=1)
     assert (our_branches(), conversations()) == ({branch_of(row)}, {row["id"]})
+
+
+async def test_a_branch_in_a_submodule_outlasts_its_merged_row(scripted):
+    sh(f"git init -q vendor; cd vendor; {COMMIT} Start --allow-empty; cd ..")
+    commit_all("git submodule --quiet add ./vendor vendor")
+    async with scripted(obey):
+        [row] = (await run_batch({"fix": "touch vendor/fix.c"})).values()
+    note_as_merged(row)
+    deleted, kept = await clean("fix")
+    assert (deleted.split()[0], our_branches()) == ("deleted", set())
+    assert kept.startswith(f"kept fix vendor:refs/heads/{branch_of(row)} ")
+    assert git("-C", "vendor", "rev-parse", branch_of(row)) == git("rev-parse", "all:vendor")
