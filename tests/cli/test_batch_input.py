@@ -227,6 +227,11 @@ async def test_the_hint_for_an_empty_cell_fits_its_row(last, words):
     assert words in (await refusal("--prompt", "Fix {title}", stdin=stdin)).splitlines()[0]
 
 
+async def test_a_row_of_totals_that_fills_the_prompt_is_named():
+    _, err = await planned("--prompt", "Fix {id}", "-q", stdin=b"id,title\n1,Crash\nTotal,\n")
+    assert "row 3 is run as a task. The row looks like a row of totals" in err
+
+
 async def test_the_hint_to_make_a_field_optional_works_for_the_only_field():
     prompts, _ = await planned("--prompt", "Fix {title?}", stdin=b"id,title\n1,\n2,it\n")
     assert prompts == ["Fix ", "Fix it"]

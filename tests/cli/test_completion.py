@@ -32,5 +32,5 @@ async def test_bash_completes_commands_flags_and_choices():
 
 async def test_the_script_for_zsh_registers_the_function_that_it_defines():
     _, script, _ = await cli("completion", "zsh")
-    [function] = re.findall(r"(?m)^ +compdef (\S+) nursery-agents$", script)
+    [function] = re.findall(r"(?m)^compdef (\S+) nursery-agents$", script)
     assert f"\n{function}() {{" in script

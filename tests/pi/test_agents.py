@@ -64,6 +64,7 @@ def front(lines):
         "\ufeff\r\n \r\n" + CLEAN.replace("\n", "\r\n") + "\r\n\r\n",
         CLEAN.replace("\nm", "\n\nm").replace("---\nn", "---  \n\nn").replace("-\nY", "- \n\n\nY"),
         CLEAN.rstrip(),
+        CLEAN.replace(": ", ":\xa0"),
         CLEAN[: CLEAN.index("thinking")].replace("name", "Name").replace("model", "MODEL")
         + CLEAN[CLEAN.index("thinking") : CLEAN.index("You")].upper()
         + CLEAN[CLEAN.index("You") :],

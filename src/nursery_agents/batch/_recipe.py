@@ -190,7 +190,7 @@ class Recipe:
             values["cwd"] = str(row.home.top)
         if "prompt" not in values:
             problem = f"field 'prompt': it is {'empty' if 'prompt' in row else 'missing'}"
-            raise InputError(". ".join(filter(None, [problem, row.explain_empty()])))
+            raise InputError(". ".join(filter(None, [problem, row.explain_stray()])))
         if isinstance(self.base.model, Model) and not values["model"]:
             raise InputError("field 'model': it is empty")
         if self.verify is not None:

@@ -96,8 +96,8 @@ class Row:
         fields = masker.data(self.fields)
         return self if fields is self.fields else attrs.evolve(self, fields=fields)
 
-    def explain_empty(self) -> str | None:
-        """Say why a cell is empty, if the row does not look like a task at all."""
+    def explain_stray(self) -> str | None:
+        """Say what the row seems to be, if the row does not look like a task at all."""
         first = next(filter(None, map(as_text, self.fields.values())), "")[:_LONGEST_LABEL]
         if FENCE.fullmatch(first):
             return "The row is a Markdown fence: keep only the table in the file"

@@ -78,7 +78,8 @@ def _value(row: Row, match: re.Match[str]) -> str:
         return row.text(name)
     text = as_text(row[name])
     if not text.strip():
-        hint = row.explain_empty() or f"If it may be, write {{{name}?}}"
+        usual = f"If it may be, write {{{name}?}}. If the row is no task, delete the row"
+        hint = row.explain_stray() or usual
         raise InputError(f"row {row.number}, field {name!r}: it is empty. {hint}")
     return text
 

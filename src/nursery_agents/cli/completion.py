@@ -9,10 +9,9 @@ from .terminal import Terminal
 # cyclopts's script for zsh only defines a function, and so works only in a file of that function's
 # name. With these lines, it also works under the usual name, and when it is sourced.
 _ZSH_ENDING: Final = """
-if [[ $zsh_eval_context[-1] == loadautofunc ]]; then
+compdef _cyclopts_nursery-agents nursery-agents
+if (( ${+compstate} )); then
   _cyclopts_nursery-agents "$@"
-else
-  compdef _cyclopts_nursery-agents nursery-agents
 fi
 """
 

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Final
 
-from ... import Stop
+from ... import State, Stop
 from ..exits import CANCELLED, FAILED, OK
 from ..terminal import Terminal
 from .plan import Plan
@@ -52,7 +52,7 @@ def report_ending(
         return CANCELLED if stopped.reason == "shutdown" else FAILED
     if not is_complete:
         terminal.say("To try the rest again, run the same command with --retry-failed.")
-    if plan.pilot is not None:
+    if plan.pilot is not None and progress.states[State.COMPLETED] < len(plan.rows):
         terminal.say(
             f"This was a pilot of the first {plan.pilot:,} of {len(plan.rows):,} rows. "
             f"To go on, {GO_ON}, and without --first or with a larger number."

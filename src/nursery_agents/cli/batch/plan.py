@@ -131,7 +131,11 @@ class Plan:
             yield f"note: agents do not see your uncommitted edits to {names}"
 
     def warnings(self, forecast: ResumeForecast) -> Iterator[str]:
-        """Yield the lines about missing files, which are printed even under `--quiet`."""
+        """Yield the lines about doubtful rows and files, which even `--quiet` prints."""
+        last = self.rows[-1]
+        stray = last.explain_stray()
+        if stray and "" in last.fields.values():
+            yield f"note: row {last.number} is run as a task. {stray}"
         missing = _unfinished(self.checkouts.missing, forecast)
         if missing:
             worktree = self.tasks[0].worktree
