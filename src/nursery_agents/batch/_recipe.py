@@ -1,7 +1,6 @@
 """Turning the rows of a task file into tasks. Every function here may block."""
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,14 +8,12 @@ from typing import Any, Final
 
 import attrs
 
-from .._tools.tools import CORE_TOOLS
-from .._values.images import check_file
-from .._values.model import Model, provider_of
+from .._values.model import Model
 from .._values.policies import Worktree
 from .._values.row_origin import RowOrigin
 from .._values.task import Task
-from ..pi.agent_keys import misspelt
 from ._row import InputError, Row, as_text, normal_name
+from ._task_fields import as_task_field
 from ._template import Template
 
 # Without a template for the prompt, a column with one of these names sets that field of the task.
@@ -203,7 +200,9 @@ class Recipe:
         for name, value in sorted(values.items()):
             try:
                 if value or name in ("prompt", "tools") or (name == "key" and type(value) is int):
-                    task = attrs.evolve(task, **{name: _convert(name, value, task, in_worktree)})
+                    task = attrs.evolve(
+                        task, **{name: as_task_field(name, value, task, in_worktree)}
+                    )
             except InputError:
                 raise
             except (OSError, TypeError, ValueError) as error:
@@ -211,66 +210,7 @@ class Recipe:
         return task
 
 
-def _convert(name: str, value: Any, task: Task[Any], row: Row) -> Any:
-    """Turn a cell or a template into the value of the task's field `name`."""
-    match name:
-        case "key":
-            return as_text(value)
-        case "thinking":
-            return as_text(value).strip().lower()
-        case "model" if isinstance(task.model, Model):
-            return _renamed(task.model, value)
-        case "cwd":
-            folder = Path(as_text(value)).expanduser()
-            if not folder.is_dir():
-                raise ValueError(f"there is no folder {folder}")
-            return folder
-        case "tools":
-            return _checked_tool_names(_as_list(value, r"[\s,;]+"))
-        case "images":
-            # The look-behind keeps the time linear in a long run of spaces.
-            names = _as_list(value, r"(?:(?<!\s)\s*)?[;\n]\s*")
-            files = [Path(each).expanduser() for each in names]
-            for file in files:
-                check_file((task.cwd or Path()) / file)
-            return files
-        case "verify":
-            return value.command(row)
-        case "worktree":
-            return value.fill(row, task.cwd or Path())
-    return value
-
-
-def _renamed(model: Model, name: str) -> Model:
-    """Give a row's model the address, key and settings of the flags."""
-    renamed = attrs.evolve(model, name=name)
-    if model.api_key is not None and provider_of(renamed) != provider_of(model):
-        raise ValueError(f"the key is for the provider that --model spells out, and not for {name}")
-    return renamed
-
-
 def _patterns(templates: Sequence[Template], row: Row, cwd: Path) -> list[str]:
     """Fill in patterns of paths. An absolute path is made relative to `cwd`."""
     patterns = filter(None, (template.pattern(row) for template in templates))
     return [os.path.relpath(each, cwd) if os.path.isabs(each) else each for each in patterns]
-
-
-def _as_list(value: object, separator: str) -> list[str]:
-    """Return the items of a JSON list, or of a text that is split at the pattern `separator`."""
-    items = re.split(separator, value) if isinstance(value, str) else value
-    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
-        raise TypeError("it must be text, or a list of texts")
-    return [item for item in items if item]
-
-
-def _checked_tool_names(names: list[str]) -> list[str]:
-    """Put the names of Pi's core tools in lower case, and refuse a misspelling of such a name.
-
-    Any other name passes, since only Pi knows the tools of its extensions.
-    """
-    names = [name.lower() if name.lower() in (*CORE_TOOLS, "none") else name for name in names]
-    for name in names:
-        meant = None if name in CORE_TOOLS else misspelt(name.lower(), CORE_TOOLS)
-        if meant:
-            raise ValueError(f"there is no tool {name!r}; did you mean {meant!r}?")
-    return [] if names == ["none"] else names

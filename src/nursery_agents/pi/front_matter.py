@@ -119,10 +119,10 @@ def split(text: str) -> tuple[list[Field], str]:
     first_line = before.count("\n") + 2
     if len(source) > _MAX_CHARS:
         raise BadLineError(first_line, f"the front matter has over {_MAX_CHARS:,} characters")
+    source = re.sub("(?<=[:-])\xa0", " ", source)  # Text from a web page has no-break spaces.
     try:
         root = _compose(source, first_line)
     except BadLineError:
-        source = source.replace("\xa0", " ")  # Text from a web page has no-break spaces.
         root = _compose(_PROSE.sub(_quote_if_not_yaml, source), first_line)
     fields = [] if root is None else Field("the front matter", first_line, root, first_line).fields
     return fields, body.strip()
