@@ -48,6 +48,11 @@ async def test_a_revision_takes_the_rows_place_for_a_resume_and_a_merge(scripted
         resumed = await batch(rows, "--verify", "true", "--resume")
         assert (resumed["x"]["id"], agent.requests) == (json.loads(out)["id"], [])
         assert (await cli(*MERGE, "true"))[0] == 0
+        await cli("clean", "--batch", "night")
+        git("gc", "--quiet", "--prune=now")
+        resumed = await batch(rows, "--verify", "true", "--resume")
+        assert resumed["x"]["changes"]["error"].endswith("its work is merged into all")
+        assert (await cli(*MERGE, "true"))[0] == 0
     assert (subjects(), text_of("x")) == (["x", "x", "idle"], "1\n2\n3")
 
 

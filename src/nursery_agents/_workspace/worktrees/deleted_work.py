@@ -11,7 +11,9 @@ import attrs
 from ..._util.threads import in_thread
 from ..._values.result import Changes, Result
 from ..commands import Commands
+from .branches import is_our_branch, list_branches
 from .git import WorktreeError
+from .merge_notes import read_merge_notes
 from .repository import Repository, RepositoryFinder, resolve_base
 
 
@@ -25,6 +27,7 @@ class DeletedWorkFinder:
         self._commands = commands
         self._repositories = RepositoryFinder(commands)
         self._refs: dict[Repository, set[str]] = {}
+        self._merges: dict[tuple[Repository, str], dict[str, str]] = {}
 
     async def update(self, result: Result[Any]) -> Result[Any]:
         """Return `result` without the branches, commits and folders that have been deleted."""
@@ -47,11 +50,26 @@ class DeletedWorkFinder:
         if changes.branch and not await self._has_ref(cwd, f"refs/heads/{changes.branch}"):
             commit = changes.commit if await self._has_commit(cwd, changes.commit) else None
             fate = f"its commit is {commit}" if commit else "its work is gone"
+            merged_into = await self._find_merge(cwd, changes)
+            if merged_into is not None:
+                fate = f"its work is merged into {merged_into}"
             if changes.commit is not None:
                 notes.append(f"the branch {changes.branch} has been deleted, and {fate}")
             changes = attrs.evolve(changes, branch=None, commit=commit)
         refs = [ref for ref in changes.refs if await self._has_ref(cwd, ref)]
         return attrs.evolve(changes, refs=tuple(refs), error="; ".join(filter(None, notes)) or None)
+
+    async def _find_merge(self, cwd: Path, changes: Changes) -> str | None:
+        """Return a branch of the user's into which `merge` has put the work."""
+        repository = await self._repositories.find(cwd)
+        if repository is None:
+            return None
+        if (repository, changes.base) not in self._merges:
+            branches = await list_branches(self._commands, repository)
+            users = [name for name in branches if not is_our_branch(name)]
+            notes = await read_merge_notes(self._commands, repository, users, [changes.base])
+            self._merges[repository, changes.base] = {note.tip: note.branch for note in notes}
+        return self._merges[repository, changes.base].get(changes.commit or "")
 
     async def _has_ref(self, cwd: Path, ref: str) -> bool:
         submodule, _, name = ref.rpartition(":")
