@@ -72,8 +72,9 @@ async def test_a_file_that_the_folders_own_repository_serves_stays_with_it():
         ("nested", "src/x.py"),
         ("", "repos/submodule/src/x.py"),
         ("", "repos/tracked/src/x.py"),
-        ("", str(Path("../outside/src/x.py").resolve())),
+        ("outside", "src/x.py"),
     ]
+    assert await planned(*flags) == [("", str(Path("../outside/src/x.py").resolve()))]
     copied = await planned("--glob", "repos/copied/src/*.py", "--copy", "{path}")
     assert copied == [("", "repos/copied/src/x.py")]
 

@@ -82,6 +82,8 @@ def answer(example, request):
         return submit(risk="low", findings=[])
     if request.prompt == "Make the tests pass" and request.turn == 0:
         return Call("write", {"path": "src/app.py", "content": "print('fixed')\n"})
+    if request.prompt.startswith(("Add type hints to", "Document ")) and request.turn % 2 == 0:
+        return bash(f"echo '# Edit {request.turn}' >> notes-{len(request.prompt)}.txt")
     # One example steers its child, so that child keeps working until the message has come.
     is_steered = request.prompt == "Fix the failing test" and ".steer(" in example.code
     if is_steered and len(request.user_messages) == 1:

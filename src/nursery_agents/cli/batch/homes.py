@@ -23,8 +23,8 @@ from ...batch._row import Home, InputError, Row
 async def find_homes(rows: Sequence[Row], folder: Path, worktree: WorktreeRecipe) -> list[Row]:
     """Return the rows, with a home for each file that another repository than `folder`'s has.
 
-    If `folder` is in a repository, a file outside that repository gets no home, since such a file
-    may only describe the work. Raises `InputError`.
+    If `folder` is in a repository and all the files are in one repository beside it, the files get
+    no home. They are then taken to describe the work, as tickets do. Raises `InputError`.
     """
     async with open_services() as services, Commands(services) as commands:
         try:
@@ -37,6 +37,9 @@ async def find_homes(rows: Sequence[Row], folder: Path, worktree: WorktreeRecipe
             homes = [await finder.find(row.text("path")) for row in rows]
         except WorktreeError as error:
             raise InputError(str(error)) from None
+    first, *others = {None if home is None else home.top for home in homes} or {None}
+    if finder.own_top and first and not others and not first.is_relative_to(finder.own_top):
+        return list(rows)
     pairs = list(zip(rows, homes, strict=True))
     homeless = [row.text("path") for row, home in pairs if home is None]
     if finder.own_top is None and homeless:
@@ -91,12 +94,9 @@ class _Finder:
         """Return the file in its real folder, and the tops around the file, innermost first."""
         if file.parent not in self._places:
             real = file.parent.resolve()
-            tops = [
-                each
-                for each in (real, *real.parents)
-                if self.own_top is None or each.is_relative_to(self.own_top)
-                if each == self.own_top or _is_top(each)
-            ]
+            above = () if self.own_top is None else self.own_top.parents
+            folders = (each for each in (real, *real.parents) if each not in above)
+            tops = [each for each in folders if each == self.own_top or _is_top(each)]
             self._places[file.parent] = real, tops
         real, tops = self._places[file.parent]
         return real / file.name, tops
