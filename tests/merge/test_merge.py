@@ -6,8 +6,10 @@ import pytest
 import trio
 
 from nursery_agents import (
+    Continued,
     MergeError,
     SupervisorClosedError,
+    Task,
     Timeouts,
     Worktree,
     merge,
@@ -107,7 +109,7 @@ async def test_a_base_that_fails_blames_no_row_but_rows_may_mend_it():
 async def test_a_branch_that_must_not_move_is_refused_before_any_check(tmp_path):
     sh("git worktree add -q -b linked ../linked; git worktree add -q -b rebased ../rebased")
     sh(f"cd ../rebased; {COMMIT} x --allow-empty; git {IDENTITY} rebase -q -x false HEAD~ || true")
-    sh("git branch fix/one; git symbolic-ref refs/heads/alias refs/heads/main")
+    sh("git tag v1; git branch fix/one; git symbolic-ref refs/heads/alias refs/heads/main")
     problems = {
         "main": "checked out",
         "linked": "checked out in .*linked",
@@ -116,6 +118,7 @@ async def test_a_branch_that_must_not_move_is_refused_before_any_check(tmp_path)
         "fix": "in the way",
         "alias": "only stands for",
         "nursery-agents": "kept for",
+        "v1": "mistaken for refs/tags/v1",
         "a b": "not a name",
         "--all": "not a name",
         "HEAD": "not a name",
@@ -161,6 +164,22 @@ async def test_a_branch_that_has_moved_since_brings_what_is_new():
     assert merged.included == tuple(results)
     assert subjects()[1:] == ["one", "two", "one", "two"]
     assert (text_of("1.txt"), text_of("2.txt")) == ("grown", "amended")
+
+
+async def test_what_a_continued_child_has_undone_stays_undone():
+    first = "touch junk; echo debug > a.txt"
+    returns = {first: ["rm junk; git checkout main a.txt; touch new"]}
+    async with night({"first": first}, returns) as (supervisor, (earlier,)):
+        tidy = await supervisor.run(Task("Tidy up", key="tidy", context=Continued(earlier.id)))
+        returns[first] = ["touch other"]
+        other = await supervisor.run(Task("More", key="other", context=Continued(earlier.id)))
+        results = (tidy, earlier, other)
+        for _ in range(2):
+            assert (await merge(supervisor, results, into="all", verify="true")).included == results
+        merged = await merge(supervisor, results[:2], into="none", verify="test ! -e new")
+    assert subjects() == ["tidy", "other"]
+    assert git("diff", "--name-only", "main", "all").split() == ["new", "other"]
+    assert reasons(merged) == {"tidy": "check_failed", "first": "check_failed"}
 
 
 async def test_the_check_has_the_rows_folder_set_up_and_environment_afresh(monkeypatch):

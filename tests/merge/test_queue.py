@@ -7,7 +7,7 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nursery_agents._merge.combining import Combination
+from nursery_agents._merge.combining import Combination, Conflict
 from nursery_agents._merge.queue import MergeQueue
 
 
@@ -25,7 +25,7 @@ class World:
     async def combine(self, entry, head):
         self.combinations += 1
         clashes = any({entry.place, other} in self.conflicts for other in head)
-        return Combination("", ["CONFLICT"] if clashes else [], [])
+        return Combination("", [Conflict("CONFLICT", [], "")] if clashes else [], [])
 
     async def commit(self, entry, tree, head):
         return (*head, entry.place)

@@ -97,7 +97,60 @@ async def test_a_conflict_with_no_marker_does_not_drop_the_rows_change():
     async with night(rows, returns) as (supervisor, results):
         merged = await merge(supervisor, results, into="all", verify="true", resolve=True)
     assert (reasons(merged), text_of("image")) == ({"y": "conflict"}, "xz\0")
-    assert "still lack your change: image" in merged.left_out[0].detail
+    assert "delete them: image" in merged.left_out[0].detail
+
+
+@pytest.mark.parametrize(
+    ("theirs", "own", "tries", "words", "files"),
+    [
+        ("touch n", "mkdir n; touch n/x", ["true", "mv n~* m"], "made up", "a.txt m n/x"),
+        ("rm a.txt", "echo y > a.txt", ["true", "mv a.txt y"], "one side's change", "y"),
+        ("mv a.txt x", "mv a.txt y", ["true", "rm y; touch z"], "one side's change", "x z"),
+        ("echo x > a.txt", "echo y > a.txt", ["echo x > a.txt", "touch y"], "None of", "a.txt y"),
+        (
+            "touch x; echo x > a.txt",
+            "echo y > a.txt",
+            ["git reset -q --hard main; touch y", "git reset -q --hard ORIG_HEAD; echo z > a.txt"],
+            "no longer has the others' work",
+            "a.txt x y",
+        ),
+    ],
+)
+async def test_neither_sides_work_is_dropped_unnoticed(theirs, own, tries, words, files):
+    requests = []
+    async with night({"x": theirs, "y": own}, {own: tries}, requests) as (supervisor, results):
+        merged = await merge(supervisor, results, into="all", verify="true", resolve=True)
+    first, second = told(requests, own)
+    assert ("conflicts with x" in first, words in second, merged.left_out) == (True, True, ())
+    in_tree = set(git("ls-tree", "-r", "--name-only", "all").split()) - {".gitignore", "sub/b.txt"}
+    assert in_tree == set(files.split())
+
+
+async def test_a_conflict_breaks_neither_the_set_up_nor_a_sparse_checkout():
+    commit_all("mkdir far; echo far > far/c.txt")
+    worktree = Worktree(setup="! grep '^<' a.txt && cp a.txt built")
+    edit = "echo {0} >> a.txt; mkdir -p far; printf 'far\\n{0}\\n' > far/c.txt"
+    rows = [row(key, edit.format(key), worktree, verify="cat built") for key in "xy"]
+    returns = {rows[1].prompt: [f"{KEEP_BOTH} far/c.txt"]}
+    git("sparse-checkout", "set", "sub")
+    async with night(rows, returns) as (supervisor, results):
+        merged = await merge(supervisor, results, into="all", verify="cat built", resolve=True)
+    assert (merged.left_out, text_of("far/c.txt")) == ((), "far\nx\ny")
+    assert git("diff", "--name-only", "main", "all").split() == ["a.txt", "far/c.txt"]
+
+
+async def test_no_marker_goes_into_what_a_filter_stores_or_hides():
+    for way in ("clean", "smudge"):
+        git("config", f"filter.swap.{way}", "tr '<>a-z{}A-Z' '{}A-Z<>a-z'")
+    commit_all("echo 'f.bin filter=swap' > .gitattributes; echo f > f.bin")
+    rows = {name: f"echo {name} >> f.bin" for name in "xy"}
+    tries = ["cp f.bin seen", "echo '<<<<<<< ours' >> f.bin", "printf 'f\\nx\\ny\\n' > f.bin"]
+    requests = []
+    async with night(rows, {rows["y"]: tries}, requests) as (supervisor, results):
+        merged = await merge(supervisor, results, into="all", verify="true", resolve=True)
+    assert (merged.left_out, text_of("seen"), text_of("f.bin")) == ((), "f\nx", "F\nX\nY")
+    _, untouched, marked = told(requests, rows["y"])
+    assert ("one side's change" in untouched, "conflict markers" in marked) == (True, True)
 
 
 async def test_agents_go_back_only_within_the_budget():

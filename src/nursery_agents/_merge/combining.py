@@ -12,8 +12,8 @@ from .._values.result import Result
 from .._values.task_record import label_of
 from .._workspace.commands import Commands
 from .._workspace.worktrees import WorktreeError
-from .._workspace.worktrees.checkout import Checkout
-from .._workspace.worktrees.conflicts import find_added_markers
+from .._workspace.worktrees.checkout import Checkout, find_differences
+from .._workspace.worktrees.conflicts import find_added_markers, find_filtered
 from .._workspace.worktrees.merge_notes import MergeNote, write_merge_message
 
 OLDEST_GIT: Final = (2, 38)  # `git merge-tree --write-tree` came with this version.
@@ -32,7 +32,9 @@ class Entry:
         base: The row's own work is what lies between this commit and `tip`.
         side: A commit with the files of `tip`, which descends from `base`.
         marked: The files to which the row's own work adds conflict markers.
+        history: The commits of the row's own work, latest first.
         earlier_tips: By child's id, the tips of the branches that this work replaces.
+        goes_on_from: The tips of other results in the queue that are in `history`, latest first.
     """
 
     place: int
@@ -41,7 +43,9 @@ class Entry:
     base: str
     side: str
     marked: Sequence[str]
+    history: Sequence[str]
     earlier_tips: Mapping[str, str]
+    goes_on_from: Sequence[str] = ()
 
     @property
     def label(self) -> str:
@@ -54,18 +58,28 @@ class Entry:
         return {**self.earlier_tips, self.result.id: self.tip}
 
 
+class Conflict(NamedTuple):
+    """One conflict, as git names its kind and describes it."""
+
+    kind: str
+    paths: Sequence[str]
+    message: str
+
+
 class Combination(NamedTuple):
     """A row's work on top of a commit.
 
     Attributes:
         tree: The files, with markers where there are conflicts.
-        conflicts: git's message on each conflict. Empty if there is no conflict.
+        conflicts: Empty if the work applies cleanly.
         files: The files in conflict.
+        moved_aside: The names in `tree` that git has made up, as for a file in a folder's way.
     """
 
     tree: str
-    conflicts: Sequence[str]
+    conflicts: Sequence[Conflict]
     files: Sequence[str]
+    moved_aside: Sequence[str] = ()
 
 
 class Combiner:
@@ -77,6 +91,7 @@ class Combiner:
     def __init__(self, commands: Commands, checkout: Checkout, notes: Sequence[MergeNote]) -> None:
         self.git = checkout.git(commands)
         self._checkout = checkout
+        self._brought_along: dict[str, frozenset[str]] = {}  # For each new commit, see `combine`.
         self._merged_tips = {note.tip for note in notes}
         self._tips_by_child = {note.child_id: note.tip for note in reversed(notes)}
 
@@ -106,7 +121,8 @@ class Combiner:
             base = result.changes.base
             side = await self._with_parent(tip, base)
         marked = await find_added_markers(self.git, base, tip)
-        return Entry(place, result, tip, base, side, marked, earlier_tips)
+        history = [line for line in lines if not line.startswith("-")]
+        return Entry(place, result, tip, base, side, marked, history, earlier_tips)
 
     async def has_commit(self, head: str, commit: str | None) -> bool:
         """Return whether `commit` is in the history of `head`, as after a merge by hand."""
@@ -116,21 +132,40 @@ class Combiner:
 
     async def combine(self, entry: Entry, head: str) -> Combination:
         """Apply a row's work to `head`, as `git cherry-pick` would."""
-        ours = head if head == entry.base else await self._with_parent(head, entry.base)
+        # Two results may go on from the same result, whose work only the first of them brings.
+        brought = self._brought_along.get(head, frozenset())
+        base = next((tip for tip in entry.goes_on_from if tip in brought), entry.base)
+        ours = head if head == base else await self._with_parent(head, base)
         command = ("merge-tree", "--write-tree", "-z", "--name-only", ours, entry.side)
         fields = iter(await self.git.records(*command, may_find_nothing=True))
         tree = next(fields, None)
         if tree is None:
             raise WorktreeError(f"git could not merge the commit {entry.tip}")
-        files = [*iter(lambda: next(fields, ""), "")]
-        conflicts = [
-            message.replace(ours, "the other rows").replace(entry.side, "this row")
-            for message in _read_conflicts(fields)
-        ]
-        return Combination(tree, conflicts or files, files)
+        paths = [*iter(lambda: next(fields, ""), "")]
+        conflicts = [*_read_conflicts(fields, {ours: "the other rows", entry.side: "this row"})]
+        if paths and not conflicts:
+            conflicts = [Conflict("CONFLICT", paths, ", ".join(paths))]
+        moved_aside = [path for path in paths if path.endswith((f"~{ours}", f"~{entry.side}"))]
+        files = (path.rpartition("~")[0] if path in moved_aside else path for path in paths)
+        return Combination(tree, conflicts, [*dict.fromkeys(files)], moved_aside)
+
+    async def keep_filtered_files_whole(self, combined: Combination, head: str) -> str:
+        """Return the tree with `head`'s version of each filtered file in conflict.
+
+        git would otherwise put markers into what the filter has stored, such as an LFS pointer.
+        """
+        filtered = await find_filtered(self.git, combined.files)
+        of_head = await find_differences(self.git, head, combined.tree)
+        entries = {path: of_head[path] for path in filtered if of_head.get(path)}
+        return await self._checkout.with_entries(self.git.commands, combined.tree, entries)
 
     async def commit(self, entry: Entry, tree: str, head: str) -> str:
-        return await self.git.commit(tree, [head], write_merge_message(entry.label, entry.tips))
+        commit = await self.git.commit(tree, [head], write_merge_message(entry.label, entry.tips))
+        brought = self._brought_along.get(head, frozenset())
+        self._brought_along[commit] = (
+            brought.union(entry.goes_on_from) if entry.goes_on_from else brought
+        )
+        return commit
 
     async def publish(self, commit: str) -> None:
         """Put a commit into the user's repository, where no ref names the commit yet."""
@@ -168,11 +203,13 @@ class Combiner:
         return await self.git.commit(f"{commit}^{{tree}}", [parent], _STAND_IN)
 
 
-def _read_conflicts(fields: Iterator[str]) -> Iterator[str]:
-    """Yield the messages on conflicts. Each comes after a count of paths, the paths and a type."""
+def _read_conflicts(fields: Iterator[str], sides: Mapping[str, str]) -> Iterator[Conflict]:
+    """Yield the conflicts among git's messages, with words in place of the commits in `sides`."""
     for count in fields:
         if not count.isdecimal():  # git ends with advice after a conflict in a submodule.
             return
-        *_, kind, message = [next(fields) for _ in range(int(count) + 2)]
+        *paths, kind, message = [next(fields) for _ in range(int(count) + 2)]
         if kind.startswith("CONFLICT"):
-            yield message.strip()
+            for commit, words in sides.items():
+                message = message.replace(f" {commit}", f" {words}")
+            yield Conflict(kind, paths, message.strip())

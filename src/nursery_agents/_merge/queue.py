@@ -77,7 +77,7 @@ class MergeQueue:
         return LeftOut(
             result=entry.result,
             reason="conflict",
-            detail="\n".join([f"{summary}:", *combined.conflicts]),
+            detail="\n".join([f"{summary}:", *(each.message for each in combined.conflicts)]),
             files=tuple(combined.files),
             others=others,
         )

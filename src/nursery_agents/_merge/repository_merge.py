@@ -15,6 +15,7 @@ from .._workspace.worktrees.merge_notes import MergeNote, read_merge_notes
 from .._workspace.worktrees.pool import open_scratch_worktree
 from .check import Check, Setting
 from .combining import OLDEST_GIT, Combiner, Entry
+from .lineage import fold_continued
 from .outcome import LeftOut, RefusedError
 from .queue import MergeQueue, Say
 from .resolving import Resolver
@@ -85,7 +86,7 @@ class RepositoryMerge:
             checkout = claim.record.checkouts[0]
             await in_thread(checkout.prepare_objects)
             combiner = Combiner(commands, checkout, self.notes)
-            entries = await self._make_entries(combiner, fates)
+            entries, carriers = fold_continued(await self._make_entries(combiner, fates))
             queue = MergeQueue(self.target, combiner, self.check, self.start, say)
             if entries or self.target.tip is None:
                 await queue.check_base()
@@ -96,6 +97,12 @@ class RepositoryMerge:
             return {result.id: queue.blame_base(result) for result in self.results}
         fates |= {self.results[place].id: each.result for place, each in queue.included.items()}
         fates |= {self.results[place].id: each.why for place, each in queue.rejected.items()}
+        for place, later in carriers.items():
+            if queue.included.keys().isdisjoint(later):
+                why = queue.rejected[later[0]].why
+                detail = f"child {why.result.id} has gone on from it, and {why.detail}"
+                result = self.results[place]
+                fates[result.id] = attrs.evolve(why, result=result, detail=detail)
         return fates
 
     async def _make_entries(

@@ -10,7 +10,6 @@ from .._values.lifecycle import State
 from .._values.policies import argv_of
 from .._values.resolution import Resolution
 from .._values.result import Result
-from .._workspace.worktrees.checkout import find_differences
 from .._workspace.worktrees.conflicts import count_separators
 from .._workspace.worktrees.set_up_note import read_note, write_message
 from .check import Check
@@ -21,6 +20,8 @@ from .sending_back import CannotSendBackError, SecondTask, Sender
 
 # A row comes back again only if other rows that were sent back at the same time got in first.
 _MAX_RETURNS: Final = 3
+# git has put a new file into a folder that the other side has renamed, which is usually right.
+_MERELY_A_SUGGESTION: Final = "CONFLICT (directory rename suggested)"
 
 
 class Resolver:
@@ -42,6 +43,9 @@ class Resolver:
         while chosen:
             await self._queue.add(await self._send_back(chosen))
             chosen = self._choose()
+        for place, (entry, why) in [*self._queue.rejected.items()]:
+            if self._returns[place] and place not in self._given_up:
+                self._give_up(entry, why, f"It was sent back {self._returns[place]} times.")
 
     def _choose(self) -> list[Rejection]:
         """Return the rows of the next round. Two rows that conflict in one file take turns."""
@@ -93,7 +97,10 @@ class Resolver:
         if new is not None:
             return [new]
         ending = f"{result.stop_reason}: {result.error or 'it dropped its work'}"
-        self._give_up(entry, why, f"It was sent back as child {result.id}, in vain ({ending})")
+        note = f"It was sent back as child {result.id}, in vain ({ending})"
+        if result.changes is not None and result.changes.folder is not None:
+            note += f"\nThat child's folder, {result.changes.folder}, is yours to remove."
+        self._give_up(entry, why, note)
         return []
 
     def _give_up(self, entry: Entry, why: LeftOut, note: str) -> None:
@@ -107,18 +114,22 @@ class Resolver:
         head = self._queue.head
         from_set_up = await read_note(git, entry.tip, entry.result.changes.base)
         message = write_message("Put the work on top of the other rows", head, from_set_up)
-        commit = await git.commit(combined.tree, [head], message)
+        tree = await self._combiner.keep_filtered_files_whole(combined, head)
+        commit = await git.commit(tree, [head], message)
         await self._combiner.publish(commit)
-        brought = await find_differences(git, head, commit)
-        others_versions = await find_differences(git, head, entry.base)
-        unmarked = [p for p in combined.files if others_versions.get(p) and p not in brought]
+        separators = await count_separators(git, head, commit, combined.files)
         resolution = Resolution(
             base=head,
             commit=commit,
             verify=self._check.command,
             subfolder=self._check.setting.subfolder,
-            separators=await count_separators(git, head, commit, combined.files),
-            unmarked=tuple(unmarked),
+            separators=separators,
+            unmarked=[
+                each.paths
+                for each in combined.conflicts
+                if each.kind != _MERELY_A_SUGGESTION and separators.keys().isdisjoint(each.paths)
+            ],
+            moved_aside=combined.moved_aside,
         )
         return second._replace(task=attrs.evolve(second.task, resolution=resolution))
 
@@ -130,8 +141,11 @@ class Resolver:
             how = (
                 "In a conflict, the side above `=======` is the others' and the side below is "
                 "yours. Remove every conflict marker. A file that cannot take markers, such as a "
-                f"binary file, has the others' version; yours is in the commit {entry.tip}. "
+                "binary or a deleted file, has only one side's change, so edit, replace or delete "
+                f"it. Your own version of each file is in the commit {entry.tip}. "
             )
+        if entry.result.task.worktree_setup is not None:
+            how += "The folder's set-up may have failed; if so, it runs again before the checks. "
         return (
             "Your work is being merged with the work of other agents. You are now in a new "
             "folder, which has their work with yours on top. Your work could not go in, because "

@@ -104,6 +104,10 @@ class Target:
             ours, theirs = name.casefold(), other.casefold()
             if other != name and (is_below(ours, {theirs}) or is_below(theirs, {ours})):
                 return f"the branch {other!r} is in the way of {self._describe()}"
+        others = (f"refs/tags/{name}", f"refs/remotes/{name}")
+        clashes = (await self.repository.refs(self._commands, *others)).keys() & others
+        if clashes and await self._read_tip() is None:
+            return f"a new branch {name!r} would be mistaken for {min(clashes)}"
         return None
 
     def _describe(self) -> str:

@@ -44,6 +44,7 @@ class Checks:
         self._callbacks = callbacks
         self._failures = 0
         self._is_set_up = False
+        self._put_off_set_up: Command | None = None  # This runs before each check.
 
     @property
     def _permissions(self) -> Permissions:
@@ -81,7 +82,11 @@ class Checks:
                 failure = await self._run(options.setup, None)
             except OSError as error:
                 failure = str(error)
-            if failure is not None:
+            resolution = resolution_of(self.task)
+            if failure is not None and resolution is not None:
+                # The set-up may read a file in conflict, or fail as the merge's check did.
+                self._put_off_set_up = options.setup
+            elif failure is not None:
                 return f"the set-up failed: {failure}"
         try:
             await self._worktree.end_set_up(self._commands)
@@ -173,6 +178,10 @@ class Checks:
         return await self._worktree.check(self._commands, lambda: self._attempt.masker, verify)
 
     async def _verify(self, answer: Answer) -> str | None:
+        if self._put_off_set_up is not None:
+            failure = await self._run(self._put_off_set_up, None)
+            if failure is not None:
+                return f"the set-up failed: {failure}"
         failure = await self._run_own_check(answer)
         resolution = resolution_of(self.task)
         location = Location.of(self.task.env)

@@ -1,6 +1,6 @@
 """What a merge adds to the task of a row that it sends back to the row's agent."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -28,7 +28,8 @@ class Resolution:
         verify: The merge's check, which runs after the task's own.
         subfolder: Where `verify` runs, from the top of the worktree.
         separators: For each file with conflict markers.
-        unmarked: The files in conflict that lack the row's change, and have no marker to show it.
+        unmarked: The paths of each conflict that no marker shows. One of them must be changed.
+        moved_aside: The names that git has made up for files in conflict, which must not stay.
     """
 
     base: str
@@ -36,4 +37,5 @@ class Resolution:
     verify: Command
     subfolder: str
     separators: Mapping[str, Separators]
-    unmarked: tuple[str, ...]
+    unmarked: Sequence[Sequence[str]]
+    moved_aside: Sequence[str]

@@ -1,11 +1,14 @@
 """Finding conflict markers in trees, and telling whether an agent has resolved its conflicts."""
 
+import os
 from collections.abc import Collection, Iterable
 from typing import Final
 
 from ..._values.resolution import Resolution, Separators
-from .git import Git
+from ..commands import Commands
+from .git import Git, as_records
 from .patterns import all_parents, name_some
+from .snapshot import Snapshot
 
 _USUAL_SIZE: Final = 7
 _GREP: Final = ("grep", "-h", "-a", "-E", "--no-color", "--no-line-number", "--no-column")
@@ -50,19 +53,50 @@ async def count_separators(
 
 
 async def explain_unresolved(
-    git: Git, resolution: Resolution, tree: str, changed: Collection[str]
+    commands: Commands, resolution: Resolution, snapshot: Snapshot, *, has_work: bool
 ) -> str | None:
-    """Return a failure if `tree` still has a conflict. `changed` counts from the base."""
-    marked = set(await find_added_markers(git, resolution.base, tree))
+    """Return a failure if a conflict is still there, or if either side's work has gone."""
+    top = snapshot.states[""]
+    git = top.checkout.git(commands)
+    head = top.agents_git.head or resolution.commit
+    if await git.line("rev-list", "-1", resolution.base, "--not", head, "--"):
+        return (
+            "Your HEAD no longer has the others' work. Go back to where you began, with "
+            f"`git reset --hard {resolution.commit}`, and make your work fit there."
+        )
+    marked = set(await find_added_markers(git, resolution.base, top.tree))
     for path, (size, allowed) in resolution.separators.items():
-        if await _count(git, tree, path, _separator(size)) > allowed:
+        if await _count(git, top.tree, path, _separator(size)) > allowed:
+            marked.add(path)
+    for path in {path for paths in resolution.unmarked for path in paths}:
+        # A filter, such as git-crypt, hides the text of a file in the tree.
+        if await _count(git, None, path, _labelled_marker(str(await _marker_size(git, path)))):
             marked.add(path)
     if marked:
         return f"These files still have conflict markers, such as `=======`: {name_some(marked)}"
-    untouched = set(resolution.unmarked) - {*changed, *all_parents(changed)}
+    strays = [path for path in resolution.moved_aside if await _count_entries(git, top.tree, path)]
+    if strays:
+        return f"git made up these names, so move or delete the files: {name_some(strays)}"
+    touched = all_parents(await snapshot.changed_paths(commands, {"": resolution.commit}))
+    untouched = {
+        path for paths in resolution.unmarked if touched.isdisjoint(paths) for path in paths
+    }
     if untouched:
-        return f"These files are in conflict, and still lack your change: {name_some(untouched)}"
-    return None
+        return (
+            "These files are in conflict, and have only one side's change. Edit, replace or "
+            f"delete them: {name_some(untouched)}"
+        )
+    return (
+        None if has_work else "None of your own work is left, so bring it back in a form that fits."
+    )
+
+
+async def find_filtered(git: Git, paths: Collection[str]) -> list[str]:
+    """Return the files that git stores through a filter, such as Git LFS."""
+    answer = await git.run("check-attr", "-z", "--stdin", "filter", stdin=as_records(paths))
+    fields = os.fsdecode(answer).split("\0")[:-1]
+    pairs = zip(fields[::3], fields[2::3], strict=True)
+    return [path for path, value in pairs if value not in ("unspecified", "unset")]
 
 
 def _separator(size: int) -> str:
@@ -74,7 +108,12 @@ async def _marker_size(git: Git, path: str) -> int:
     return int(value) if value.isdecimal() and int(value) else _USUAL_SIZE
 
 
-async def _count(git: Git, tree: str, path: str, pattern: str) -> int:
-    """Return how many lines of a file match. A missing file has no lines."""
-    question = (*_GREP, "--count", "-e", pattern, tree, "--", f":(top,literal){path}")
+async def _count_entries(git: Git, tree: str, path: str) -> int:
+    return len(await git.records("ls-tree", "-z", tree, "--", f":(top,literal){path}"))
+
+
+async def _count(git: Git, tree: str | None, path: str, pattern: str) -> int:
+    """Return how many lines of a file match, in `tree` or on disk. A missing file has no lines."""
+    where = () if tree is None else (tree,)
+    question = (*_GREP, "--count", "-e", pattern, *where, "--", f":(top,literal){path}")
     return sum(map(int, (await git.run(*question, may_find_nothing=True)).split()))

@@ -27,6 +27,7 @@ _ENV: Final = {
 _SETTINGS: Final = (
     # Teardown cannot wait for a hook or a passphrase, and would kill a daemon.
     *("core.hooksPath=/dev/null", "core.fsmonitor=", "commit.gpgSign=false"),
+    *("i18n.commitEncoding=UTF-8", "i18n.logOutputEncoding=UTF-8"),
     # Siblings and other programs write refs too.
     *("core.packedRefsTimeout=30000", "core.filesRefLockTimeout=30000"),
 )

@@ -76,6 +76,7 @@ class OpenWorktree:
             # The earlier work may have moved or deleted the row's file.
             if needed and not goes_on and not await in_thread((self.cwd / needed).exists):
                 raise WorktreeError(explain_missing(needed))
+            await self._bring_conflicts_into_view(commands)
             if goes_on or self._options.copy or self._options.setup is not None:
                 snapshot = await take_snapshot(commands, self._claim, adds_files=False)
                 if await restore_committed_files(commands, snapshot):
@@ -88,6 +89,15 @@ class OpenWorktree:
             if self._kept is not None:
                 await self._restore_kept_files(commands, self._kept)
             await in_thread(partial(self._claim.update, stage="working"))
+
+    async def _bring_conflicts_into_view(self, commands: Commands) -> None:
+        """Write the files with conflict markers that a sparse checkout has left out."""
+        resolution = resolution_of(self._task)
+        if resolution is not None:
+            folder = self._claim.folder
+            marked = resolution.separators
+            missing = await in_thread(lambda: [p for p in marked if not (folder / p).exists()])
+            await self._claim.record.checkouts[0].restore(commands, missing)
 
     async def _restore_kept_files(self, commands: Commands, kept: Path) -> None:
         """Bring in an earlier child's files as the agent's own, so that no check relies on them."""
@@ -121,8 +131,10 @@ class OpenWorktree:
             changed = await before.changed_paths(commands, self.history.without_work)
             altered = await in_thread(partial(self._altered_copies, before))
             failure = self._broken_rule(before, changed, altered)
-            if failure is None:
-                failure = await self._find_conflicts(commands, before, changed)
+            resolution = resolution_of(self._task)
+            if failure is None and resolution is not None:
+                has_work = bool(changed)
+                failure = await explain_unresolved(commands, resolution, before, has_work=has_work)
             if failure is None:
                 failure = await self._find_secrets(commands, before, masker())
             if failure is not None:
@@ -157,16 +169,6 @@ class OpenWorktree:
             return False
         edited = await before.changed_paths(commands, self._start)
         return bool(edited - await after.changed_paths(commands, self._start))
-
-    async def _find_conflicts(
-        self, commands: Commands, snapshot: Snapshot, changed: set[str]
-    ) -> str | None:
-        """Return a failure if a merge has sent this task back, and a conflict is still there."""
-        resolution = resolution_of(self._task)
-        if resolution is None:
-            return None
-        top = snapshot.states[""]
-        return await explain_unresolved(top.checkout.git(commands), resolution, top.tree, changed)
 
     async def _find_secrets(
         self, commands: Commands, snapshot: Snapshot, masker: Masker
