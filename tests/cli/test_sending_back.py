@@ -14,7 +14,7 @@ from nursery_agents.testing import HttpError, open_scripted_model
 from tests.command_line import CLI, cli, results, variables
 from tests.merge.support import play, subjects, text_of
 from tests.support import bash, git, read_until, submit, wait_for_orphans
-from tests.workspace.support import leftovers, users_state
+from tests.workspace.support import COMMIT, leftovers, sh, users_state
 
 pytestmark = pytest.mark.usefixtures("repository")
 MERGE = ("merge", "--batch", "night", "--into", "all", "--verify")
@@ -62,6 +62,8 @@ async def test_a_revision_that_fails_its_check_keeps_the_rejected_work_out(scrip
         await batch(rows, "--allow-path", "x", "--verify-tries", "1")
         code, _, err = await cli("revise", "x", "Go astray")
         assert (code, "x now counts as failed" in err) == (1, True)
+        _, out, _ = await cli("status", "--batch", "night", "--failed")
+        assert "reason  This task may change only x" in out
         code, out, _ = await cli(*MERGE, "true")
         assert (code, "left out x\n    it did not complete" in out) == (1, True)
         assert (await cli("revise", "x", "Come back"))[0] == 0
@@ -119,6 +121,29 @@ async def test_a_row_that_the_input_no_longer_has_is_not_merged(scripted):
         code, out, _ = await cli(*MERGE, "true")
     assert (code, "1 no longer in the batch's input" in out) == (0, True)
     assert git("diff", "--name-only", "main", "all") == "edited"
+
+
+async def test_a_row_that_ran_again_is_not_merged_on_top_of_its_earlier_work(scripted):
+    async with scripted(play({})):
+        await batch({"x": "touch old"})
+        await cli(*MERGE, "true")
+        await batch({"x": "touch new"}, "--resume")
+        code, out, _ = await cli(*MERGE, "true")
+        assert (code, "all has its earlier work" in out, subjects()) == (1, True, ["x"])
+        git("branch", "-D", "all")
+        assert (await cli(*MERGE, "true"))[0] == 0
+    assert git("diff", "--name-only", "main", "all") == "new"
+
+
+async def test_a_commit_of_the_users_outlasts_a_revision_and_a_rerun(scripted):
+    async with scripted(play({"touch old": ["touch more"]})):
+        branch = (await batch({"x": "touch old"}))["x"]["changes"]["branch"]
+        sh(f"git switch -q {branch}; {COMMIT} mine --allow-empty; git switch -q main")
+        await cli("revise", "x", "More")
+        await cli("clean", "--batch", "night")
+        await batch({"x": "touch new"}, "--resume")
+        await cli("clean", "--batch", "night")
+    assert "mine" in git("log", "--all", "--format=%s")
 
 
 async def test_what_cannot_be_merged_or_revised_is_refused_with_the_reason(scripted):

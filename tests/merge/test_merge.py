@@ -57,8 +57,10 @@ async def test_each_row_has_one_commit_and_nothing_of_the_users_is_touched():
         assert refs() == {**refs_before, "refs/heads/all": merged.commit}
         assert (users_state(), leftovers(), git("fsck", "--no-dangling")) == (before, [], "")
 
-        again = await merge(supervisor, results, into="all", verify="false")
-        assert (again.commit, again.included, again.checks) == (merged.commit, tuple(results), 0)
+        again = await merge(supervisor, results, into="all", verify="true")
+        assert (again.commit, again.included, again.checks) == (merged.commit, tuple(results), 1)
+        with pytest.raises(MergeError, match="all fails the check"):
+            await merge(supervisor, results, into="all", verify="false")
 
 
 async def test_each_row_that_is_left_out_has_its_reason():
@@ -94,6 +96,14 @@ async def test_a_file_about_conflict_markers_is_exempt_by_gits_attribute():
     commit_all("echo '*.md conflict-marker-size=32' > .gitattributes")
     async with night({"guide": "echo '<<<<<<< HEAD' > guide.md"}) as (supervisor, results):
         assert not (await merge(supervisor, results, into="all", verify="true")).left_out
+
+
+async def test_a_row_that_passes_only_once_the_check_has_edited_it_is_left_out():
+    verify = "date +%N > sub/b.txt; sed -i /ugly/d a.txt"
+    async with night({**TWO, "ugly": "echo ugly >> a.txt"}) as (supervisor, results):
+        merged = await merge(supervisor, results, into="all", verify=verify)
+    assert (reasons(merged), subjects()) == ({"ugly": "check_failed"}, ["one", "two"])
+    assert merged.left_out[0].detail.endswith("after it had changed: a.txt")
 
 
 async def test_a_base_that_fails_blames_no_row_but_rows_may_mend_it():

@@ -57,7 +57,9 @@ class World:
         async def main():
             await queue.check_base()
             await queue.add(
-                SimpleNamespace(place=n, label=str(n), marked=(), result=None, base="")
+                SimpleNamespace(
+                    place=n, label=str(n), marked=(), result=SimpleNamespace(changes=None), base=""
+                )
                 for n in range(count)
             )
 

@@ -37,6 +37,8 @@ async def test_rows_that_conflict_in_one_file_go_back_in_turn_and_once_each():
         assert (again.commit, again.left_out, supervisor.usage) == (merged.commit, (), spent)
         await merge(supervisor, merged.included[:2], into="two", verify="true")
         assert (subjects("two"), text_of("a.txt", "two")) == (["x", "y"], "a\nx\ny")
+        alone = await merge(supervisor, merged.included[1:2], into="alone", verify="true")
+        assert "made to fit other rows" in alone.left_out[0].detail
     assert leftovers() == []
 
 

@@ -18,7 +18,9 @@ from .._workspace.commands import Commands
 from .._workspace.worktrees import Repository, WorktreeError, find_files_to_copy, find_repository
 from .._workspace.worktrees.claims import Claim
 from .._workspace.worktrees.copying import copy_files
+from .._workspace.worktrees.patterns import name_some
 from .._workspace.worktrees.pool import environment_in, open_scratch_worktree
+from .._workspace.worktrees.snapshot import take_snapshot
 
 
 @attrs.frozen(kw_only=True)
@@ -67,6 +69,7 @@ class Check:
         env: The overlay of the set-up and the command.
         seconds: The limit on each run, with its set-up.
         runs: How often the check has run.
+        rewritten_in_base: The tracked files that the first run, on the base, has changed.
     """
 
     services: Services
@@ -77,6 +80,7 @@ class Check:
     masker: Masker
     seconds: float
     runs: int = 0
+    rewritten_in_base: set[str] = attrs.field(factory=set)
 
     async def run(self, commit: str) -> str | None:
         """Return the masked failure, if any. Raises `WorktreeError` or `OSError`."""
@@ -103,4 +107,15 @@ class Check:
             failure = (await commands.run(argv_of(self.setting.setup), cwd, env)).failure
             if failure is not None:
                 return f"the set-up failed: {failure}"
-        return (await commands.run(argv_of(self.command), cwd, env)).failure
+        after_set_up = (await take_snapshot(commands, claim, adds_files=False)).trees
+        failure = (await commands.run(argv_of(self.command), cwd, env)).failure
+        if failure is not None and self.runs > 1:
+            return failure
+        snapshot = await take_snapshot(commands, claim, adds_files=False)
+        rewritten = await snapshot.changed_paths(commands, after_set_up)
+        if self.runs == 1:  # The check changes these files whatever the rows have done.
+            self.rewritten_in_base = rewritten
+        rewritten = rewritten - self.rewritten_in_base
+        if rewritten:
+            return f"the check passed only after it had changed: {name_some(rewritten)}"
+        return failure

@@ -8,7 +8,9 @@ import attrs
 from .._util.public import public_in
 from .._values.result import Result
 
-Reason: TypeAlias = Literal["conflict", "check_failed", "base_failed", "not_completed", "no_branch"]
+Reason: TypeAlias = Literal[
+    "conflict", "check_failed", "base_failed", "not_completed", "no_branch", "outdated"
+]
 
 
 @public_in("nursery_agents")
@@ -19,8 +21,8 @@ class LeftOut:
     Attributes:
         result: The latest result that completed, if the work was sent back to its agent.
         reason: "conflict", "check_failed", "not_completed", "no_branch" if the branch has been
-            deleted or there was no worktree, or "base_failed" if the check passed neither before
-            the merge nor with all the work.
+            deleted or there was no worktree, "base_failed" if the check passed neither before the
+            merge nor with all the work, or "outdated" if the branch has work that this replaces.
         detail: The reason in words, with git's messages or the end of the check's output.
         files: The files in conflict.
         others: The keys of the merged results with which this work conflicts, or with which alone

@@ -9,6 +9,7 @@ from .._workspace.worktrees.patterns import name_some
 from .check import Check
 from .combining import Combination, Combiner, Entry
 from .outcome import LeftOut
+from .sending_back import first_base_of
 from .target import Target
 
 Say: TypeAlias = Callable[[str], Awaitable[None]]
@@ -74,10 +75,18 @@ class MergeQueue:
     async def explain_conflict(self, entry: Entry, combined: Combination, head: str) -> LeftOut:
         others = await self._combiner.name_rows_that_changed(combined.files, entry.base, head)
         summary = f"it conflicts with {name_some(others)}" if others else "it conflicts"
+        lines = [f"{summary}:", *(each.message for each in combined.conflicts)]
+        changes = entry.result.changes
+        was_resolved = changes is not None and changes.base != first_base_of(entry.result)
+        if was_resolved and not await self._combiner.has_commit(head, entry.base):
+            lines.append(
+                "This work was made to fit other rows in an earlier merge. Only its changes since "
+                f"{entry.base} are its own, and the rest of its side belongs to those rows."
+            )
         return LeftOut(
             result=entry.result,
             reason="conflict",
-            detail="\n".join([f"{summary}:", *(each.message for each in combined.conflicts)]),
+            detail="\n".join(lines),
             files=tuple(combined.files),
             others=others,
         )

@@ -16,7 +16,7 @@ from .._workspace.worktrees.pool import open_scratch_worktree
 from .check import Check, Setting
 from .combining import OLDEST_GIT, Combiner, Entry
 from .lineage import fold_continued
-from .outcome import LeftOut, RefusedError
+from .outcome import LeftOut, MergeError, RefusedError
 from .queue import MergeQueue, Say
 from .resolving import Resolver
 from .sending_back import Sender, first_base_of
@@ -88,8 +88,12 @@ class RepositoryMerge:
             combiner = Combiner(commands, checkout, self.notes)
             entries, carriers = fold_continued(await self._make_entries(combiner, fates))
             queue = MergeQueue(self.target, combiner, self.check, self.start, say)
-            if entries or self.target.tip is None:
-                await queue.check_base()
+            await queue.check_base()
+            if not entries and queue.base_failure is not None and self.target.tip is not None:
+                raise MergeError(
+                    f"there is nothing more to merge, and {self.target.name} fails the check in "
+                    f"{self.target.repository.top}:\n{queue.base_failure}"
+                )
             await queue.add(entries)
             if resolve:
                 await Resolver(queue, combiner, self.check, self.sender, say).resolve_all()
@@ -110,21 +114,43 @@ class RepositoryMerge:
     ) -> list[Entry]:
         """Return the rows that have work to merge, and put each other row's fate in `fates`."""
         entries = []
-        merged_children = {note.child_id for note in self.notes}
+        notes = {note.child_id: note for note in reversed(self.notes)}
+        unmerged = [result.id for result in self.results if result.id not in notes]
+        same_row = await self.sender.find_children_of_same_rows(unmerged) if notes else {}
         for place, result in enumerate(self.results):
-            changes = result.changes
-            assert changes is not None
-            tip = self.branches.get(changes.branch or "")
-            fates[result.id] = result
-            if tip is not None:
+            assert result.changes is not None
+            tip = self.branches.get(result.changes.branch or "")
+            why = None
+            if result.id not in notes:
+                earlier = [notes[each] for each in same_row.get(result.id, ()) if each in notes]
+                why = await self._find_obstacle(combiner, result, tip, earlier)
+            fates[result.id] = why or result
+            if why is None and tip is not None:
                 entry = await combiner.make_entry(place, result, tip, self.start, {})
                 entries += [] if entry is None else [entry]
-                continue
-            is_in = result.id in merged_children or not (changes.commit or changes.files)
-            if not is_in and not await combiner.has_commit(self.start, changes.commit):
-                detail = "its branch has been deleted"
-                fates[result.id] = LeftOut(result=result, reason="no_branch", detail=detail)
         return entries
+
+    async def _find_obstacle(
+        self, combiner: Combiner, result: Result[Any], tip: str | None, earlier: list[MergeNote]
+    ) -> LeftOut | None:
+        """Say why a result cannot be queued. `earlier` has the merged work of its row."""
+        changes = result.changes
+        assert changes is not None
+        if tip is None and (changes.commit or changes.files):
+            if await combiner.has_commit(self.start, changes.commit):
+                return None
+            return LeftOut(result=result, reason="no_branch", detail="its branch has been deleted")
+        if not earlier:
+            return None
+        note = earlier[-1]
+        for commit in (note.tip, note.commit):
+            if await combiner.has_commit(tip or changes.base, commit):
+                return None
+        detail = (
+            f"it has run again from the start, and {self.target.name} has its earlier work, as "
+            f"{note.commit[:12]}. Merge into a new branch to have only the new work"
+        )
+        return LeftOut(result=result, reason="outdated", detail=detail)
 
 
 async def _find_latest_base(commands: Commands, target: Target, bases: set[str]) -> str:

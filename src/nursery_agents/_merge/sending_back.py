@@ -1,7 +1,7 @@
 """Sending a result back to its agent, with the same conversation, checks and restrictions."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, Final, NamedTuple
 
@@ -18,7 +18,7 @@ from .._values.result import Result
 from .._values.row_origin import RowOrigin
 from .._values.task import Task
 from .._values.task_record import TaskRecord, revive_task, revive_worktree
-from ..store._membership import read_successors_membership
+from ..store._membership import read_children_of_same_rows, read_successors_membership
 
 _COMMIT: Final = re.compile(r"[0-9a-f]{40,64}")
 # An agent cannot be held to the same rules without the whole of these fields.
@@ -69,6 +69,12 @@ class Sender:
             **(task.env if task else {}),
             **self.env,
         }
+
+    async def find_children_of_same_rows(self, ids: Collection[str]) -> dict[str, list[str]]:
+        """Return all children of each child's row, as far as the supervisor's store knows them."""
+        journal = self.core.journal
+        read = partial(read_children_of_same_rows, child_ids=ids)
+        return {} if journal is None else await journal.store._read(read)
 
     async def prepare(self, result: Result[Any], prompt: str, sent_back_by: str) -> SecondTask:
         """Return what goes on with `result`, in its row. Raises `CannotSendBackError`."""

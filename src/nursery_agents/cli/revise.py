@@ -129,4 +129,4 @@ def _describe_row(row: BatchRow, result: Result[Any]) -> str:
     where = f", on {changes.branch} ({changes.summary})" if changes and changes.branch else ""
     if result.state is State.COMPLETED:
         return f"{label} now has this result{where}"
-    return f"{label} now counts as failed{where}. Revise it again to have it merged."
+    return f"{label} now counts as failed{where}. What was merged before stays merged."

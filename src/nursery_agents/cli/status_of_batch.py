@@ -9,6 +9,7 @@ import trio
 from .. import State
 from .._util.text import one_line
 from .._workspace.worktrees import WorktreeError
+from ..batch._error_line import find_error_line
 from ..batch._work import RecordedWork, find_work, open_git_commands, read_work
 from ..store import ChildStatus, Store
 from ..store._batch_rows import find_batch_name, read_batch_rows
@@ -26,6 +27,7 @@ class _Line(NamedTuple):
     status: ChildStatus
     is_dropped: bool
     work: RecordedWork
+    reason: str
     branch: str | None = None
     folder: str | None = None
     merged_into: str | None = None
@@ -74,9 +76,11 @@ def _read(reader: Reader, name: str, all: bool, failed: bool) -> tuple[BatchSumm
         has_failed = status.state.is_terminal and status.state is not State.COMPLETED
         is_dropped = row.is_dropped and row.live is None
         if (all or not is_dropped) and (has_failed or not failed):
-            lines.append(
-                _Line(row.label, status, is_dropped, read_work(reader, row.current.status))
-            )
+            result = reader.result(status.id) if failed else None
+            error = None if result is None else result.error
+            reason = find_error_line(error, status.stop_reason) if error else status.summary
+            work = read_work(reader, row.current.status)
+            lines.append(_Line(row.label, status, is_dropped, work, reason))
     return read_summaries(reader, batch)[0], lines
 
 
@@ -110,7 +114,7 @@ def _as_blocks(lines: list[_Line]) -> str:
             "row": status.prompt if line.label == status.id else line.label,
             "id": status.id,
             "state": f"{status.state} ({status.stop_reason})",
-            "reason": status.summary,
+            "reason": line.reason,
             "branch": line.branch,
             "folder": line.folder,
         }

@@ -1,8 +1,11 @@
-"""Reading what makes a new child the successor of a stored child. This may block."""
+"""Reading which row of a batch a stored child belongs to. Everything here may block."""
+
+from collections.abc import Collection
 
 import attrs
 
 from .._values.identity import Membership
+from ._batch_rows import read_batch_rows
 from ._decoding import decode_identity
 from ._reader import Reader
 
@@ -17,3 +20,12 @@ def read_successors_membership(reader: Reader, child_id: str, sent_back_by: str)
     identity = reader.decode(row[0], decode_identity)
     identity = attrs.evolve(identity, is_in_streak=False, sent_back_by=sent_back_by)
     return Membership(status.batch, status.fingerprint, child_id, identity)
+
+
+def read_children_of_same_rows(reader: Reader, child_ids: Collection[str]) -> dict[str, list[str]]:
+    """Return the ids of all children of a row, by each of them, for the batches of `child_ids`."""
+    statuses = filter(None, map(reader.status, child_ids))
+    batches = {status.batch for status in statuses if status.batch is not None}
+    rows = (row for batch in batches for row in read_batch_rows(reader, batch))
+    groups = ([child.status.id for child in row.children] for row in rows)
+    return {child_id: group for group in groups for child_id in group}

@@ -132,9 +132,11 @@ class RowRules:
         if not is_branch:
             return False, "not merged, and beside the row's branch"
         is_replaced = ref != self._current_ref and not self._row.is_dropped
-        if is_replaced and tip in self._current_history:
+        # The user's own commits must not go with the row's branch if that is superseded in turn.
+        is_dispensable = ref in facts.unmoved or self._is_merged
+        if is_replaced and is_dispensable and tip in self._current_history:
             return True, "superseded, and part of the row's branch"
-        if is_replaced and self._is_outdone(child):
+        if is_replaced and (self._is_outdone(child) or tip in self._current_history):
             if ref in facts.unmoved:
                 return True, "superseded"
             return False, "superseded, but may have commits of yours"

@@ -15,7 +15,7 @@ from ..._values.usage import difference
 from ..._workspace.worktrees.branches import StoredWork, work_of
 from ...store import ChildStatus, StoreError
 from ...store._reader import Reader
-from ._error_line import find_error_line
+from .._error_line import find_error_line
 from ._log import Payment, Phase, Step, cost_of, find_payments, find_steps, since
 from ._selection import Role, Standing
 

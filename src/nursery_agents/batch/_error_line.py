@@ -3,8 +3,8 @@
 import re
 from typing import Final
 
-from ..._util.text import one_line
-from ..._values.lifecycle import StopReason
+from .._util.text import one_line
+from .._values.lifecycle import StopReason
 
 _LINE_CHARS: Final = 200
 _TAIL_CHARS: Final = 4000
