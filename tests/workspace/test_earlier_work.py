@@ -141,7 +141,7 @@ async def test_a_forbidden_edit_of_the_earlier_child_fails_until_it_is_undone():
     first = await completed("echo 1 >> a.txt; touch sub/new")
     undo = f"git checkout {first.base} -- ../a.txt"
     result = await go_on(first, "true", undo, cwd="sub", allow_paths=["new"])
-    assert f"Undo the changes to: ../a.txt\nChanges count from {first.base}" in result.value
+    assert f"Undo the changes to: ../a.txt. Changes count from {first.base}" in result.value
     assert changed_files(result.changes) == ["sub/new"]
 
 

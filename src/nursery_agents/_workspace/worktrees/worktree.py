@@ -202,7 +202,7 @@ class OpenWorktree:
             checkout = state.checkout
             if checkout.earlier is not None:
                 where = f" in {checkout.prefix}" if checkout.prefix else ""
-                failure += f"\nChanges{where} count from {checkout.origin}, even if committed."
+                failure += f". Changes{where} count from {checkout.origin}, even if committed"
         if altered_copies:
             failure += "\nIf git does not track a file, copy it from $NURSERY_AGENTS_CHECKOUT."
         return failure
