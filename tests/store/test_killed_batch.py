@@ -91,6 +91,14 @@ async def test_its_rows_can_be_listed_compared_and_cleaned():
     )
 
 
+async def test_its_completed_rows_can_be_merged():
+    batch = (await Store().children())[0].batch
+    code, out, _ = await cli("merge", "--batch", batch, "--into", "all", "--verify", "true")
+    assert (code, "2 row(s) in" in out) == (1, True)
+    assert git("diff", "--name-only", "HEAD", "all").split() == ["a.txt", "b.txt"]
+    assert (await cli("revise", output()["a.txt"]["id"], "More"))[2].count("was not kept") == 1
+
+
 async def test_a_row_that_ran_out_of_credit_is_no_verdict(model):
     words = ["scripted error", "Your credit balance is too low"]
     with closing(sqlite3.connect(PLACE / "state/nursery-agents/store.db")) as store, store:
