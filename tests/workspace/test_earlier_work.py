@@ -243,7 +243,7 @@ async def test_work_that_could_not_be_committed_is_refused_until_its_folder_is_g
 async def test_work_in_submodules_goes_on_and_is_judged_file_by_file():
     first = await completed("echo fix > vendor/fix.c; echo deeper >> vendor/deep/deep.c")
     result = await go_on(first, "true", allow_paths=["vendor/fix.c"])
-    assert "Undo the changes to: vendor/deep/deep.c\n" in result.error
+    assert "Undo the changes to: vendor/deep/deep.c. " in result.error
     second = result.changes
     ref = f"refs/heads/{second.branch}"
     assert (second.commit, second.refs) == (first.commit, (f"vendor/deep:{ref}", f"vendor:{ref}"))
