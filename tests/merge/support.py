@@ -8,7 +8,10 @@ from tests.support import bash, git
 
 
 def play(returns):
-    """Return a script that runs a row's prompt, and for each later message its next `returns`."""
+    """Return a script that runs a row's prompt, and for each later message its next `returns`.
+
+    The script knows a row by its messages, so rows that run together need different prompts.
+    """
     answered = set()
 
     def script(request):

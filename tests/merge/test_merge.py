@@ -44,7 +44,7 @@ async def test_each_row_has_one_commit_and_nothing_of_the_users_is_touched():
         "idle": "true",
         "follows the move": "echo more >> a.txt",
         "edits": "echo more >> sub/b.txt",
-        "twin": "echo more >> sub/b.txt",
+        "twin": "echo more >> ./sub/b.txt",
     }
     sh("echo unsaved >> a.txt; echo new > untracked")
     async with night(rows) as (supervisor, results):
