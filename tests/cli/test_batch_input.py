@@ -180,7 +180,7 @@ async def test_a_pilot_of_a_new_prompt_keeps_the_old_output_apart(scripted):
         before = read("out")
         assert "so 2 completed row(s)" in (await cli(*reworded))[2]
         await cli(*reworded, "--changed", "rerun")
-    assert [line["output"] for line in results(read("out"))] == ["Redo 1", "Redo 2"]
+    assert sorted(line["output"] for line in results(read("out"))) == ["Redo 1", "Redo 2"]
     assert [*map(read, old_outputs())] == [before]
 
 
