@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 import trio
 
+from nursery_agents._values.context import state_folder
 from nursery_agents.store import Store
 from nursery_agents.testing import HttpError, open_scripted_model
 from tests.command_line import CLI, cli, results, variables
 from tests.merge.support import play, subjects, text_of
 from tests.support import bash, git, read_until, submit, wait_for_orphans
-from tests.workspace.support import COMMIT, leftovers, sh, users_state
+from tests.workspace.support import COMMIT, sh, users_state
 
 pytestmark = pytest.mark.usefixtures("repository")
 MERGE = ("merge", "--batch", "night", "--into", "all", "--verify")
@@ -214,5 +215,8 @@ async def test_a_merge_that_is_killed_again_and_again_goes_on(seed, model, orpha
     assert code == 0, out + err
     assert sorted(subjects()) == sorted(rows)
     assert sorted(text_of("a.txt").split()) == ["a", "x", "y", "z"]
-    assert (users_state(), leftovers(), git("fsck", "--no-dangling")) == (before, [], "")
+    assert (users_state(), git("fsck", "--no-dangling")) == (before, "")
+    # A kill can come between the making of a lock file and the first write, and leave it empty.
+    left = [*state_folder().glob("worktrees/*/*")]
+    assert [path for path in left if path.suffix != ".lock" or path.stat().st_size] == []
     assert git("for-each-ref", "refs/nursery-agents") == ""
