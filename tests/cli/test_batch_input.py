@@ -138,7 +138,7 @@ def six_rows():
 async def test_a_resume_extends_a_pilot_and_pays_for_no_row_twice(scripted, order):
     async with scripted(echo) as served:
         code, _, err = await cli(*BATCH, *order, "--first", "2")
-        assert (code, list(output_ids())) == (0, ["1", "2"])
+        assert (code, sorted(output_ids())) == (0, ["1", "2"])
         assert "--resume, and without --first" in err.splitlines()[-1]
         assert "spared 2 of the unfinished batch" in (await cli("prune"))[1]
         await cli(*BATCH, *order, "--first", "4", "--resume")
