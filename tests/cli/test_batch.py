@@ -32,10 +32,13 @@ from tests.support import (
 @pytest.mark.extended
 async def test_500_tasks_outlast_three_kills(model, orphanage):
     asked = Counter()
+    next_replies = []
 
     def script(request):
         number = int(request.prompt.split()[1])
         asked[number] += 1
+        if next_replies:
+            return next_replies.pop()
         if asked[number] == 1 and number % 50 in (7, 31):
             return HANG if number % 50 == 7 else HttpError(429, "slow down")
         return f"answer {number}"
@@ -59,6 +62,7 @@ async def test_500_tasks_outlast_three_kills(model, orphanage):
                     number = int(child.prompt.split()[1])
                     finished.setdefault(number, (child.id, asked[number]))
             rows.reverse()
+        next_replies.append(HANG)  # The kills may have come before every earlier row's retry.
         code, _, err = await cli(*arguments, "--resume")
     assert code == 0, err
     assert 400 <= len(finished) < 500
