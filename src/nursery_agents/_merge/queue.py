@@ -34,7 +34,6 @@ class MergeQueue:
     """Moves one branch from commit to commit, each of which has passed the check.
 
     Attributes:
-        head: The commit on which the next rows go.
         base_failure: Why the base fails the check. None once any commit has passed.
         included, rejected: The rows that have been through the queue, by their places.
     """
@@ -42,7 +41,6 @@ class MergeQueue:
     def __init__(
         self, target: Target, combiner: Combiner, check: Check, start: str, say: Say
     ) -> None:
-        self.head = start
         self.base_failure: str | None = None
         self.included: dict[int, Entry] = {}
         self.rejected: dict[int, Rejection] = {}
@@ -51,6 +49,11 @@ class MergeQueue:
         self._check = check
         self._say = say
         self._history: list[tuple[str, str]] = [("", start)]  # The label and commit of each row.
+
+    @property
+    def head(self) -> str:
+        """The commit on which the next rows go."""
+        return self._history[-1][1]
 
     async def check_base(self) -> None:
         await self._say(f"checking the base, {self.head[:12]}")
@@ -153,7 +156,6 @@ class MergeQueue:
         commits = [(step.entry.label, step.commit) for step in steps if step.commit]
         if commits:
             await self._target.move_to(commits[-1][1])
-            self.head = commits[-1][1]
             self.base_failure = None
             self._history += commits
         for entry, _, conflict in steps:

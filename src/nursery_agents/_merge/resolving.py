@@ -7,7 +7,6 @@ import attrs
 
 from .._util.scopes import open_transparent_nursery
 from .._values.lifecycle import State
-from .._values.policies import argv_of
 from .._values.resolution import Resolution
 from .._values.result import Result
 from .._workspace.worktrees.conflicts import count_separators
@@ -135,7 +134,7 @@ class Resolver:
 
     def _write_prompt(self, entry: Entry, why: LeftOut) -> str:
         command = self._check.command
-        shown = command if isinstance(command, str) else " ".join(argv_of(command))
+        shown = command if isinstance(command, str) else " ".join(command)
         how = ""
         if why.reason == "conflict":
             how = (

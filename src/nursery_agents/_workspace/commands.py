@@ -11,7 +11,7 @@ from typing import Final, NamedTuple, Self
 import trio
 
 from .._util.scopes import protected_context
-from .._util.services import Services
+from .._util.services import Services, open_services
 from .._util.threads import in_thread
 from .._values.reports import Reaped
 from .._values.worktree_env import worktree_variables
@@ -199,6 +199,13 @@ def _read_end(file: Path) -> str:
     with file.open("rb") as stream:
         stream.seek(max(file.stat().st_size - _KEPT_BYTES, 0))
         return stream.read().decode(errors="replace").strip()
+
+
+@protected_context
+async def open_git_commands() -> AsyncIterator[Commands]:
+    """Open what runs git for a command that has no supervisor."""
+    async with open_services() as services, Commands(services) as commands:
+        yield commands
 
 
 @protected_context

@@ -2,13 +2,11 @@
 
 import os
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from .._util.scopes import protected_context
-from .._util.services import open_services
 from .._util.threads import in_thread
 from .._values.result import Changes
 from .._workspace.commands import Commands
@@ -73,13 +71,6 @@ def read_work(reader: Reader, status: ChildStatus) -> RecordedWork:
     earlier = [each.changes for each in result.attempts if each.changes != result.changes]
     attempts = tuple(filter(None, [*earlier, result.changes]))
     return RecordedWork(status, bool(attempts), attempts)
-
-
-@protected_context
-async def open_git_commands() -> AsyncIterator[Commands]:
-    """Open what runs git for a command that has no supervisor."""
-    async with open_services() as services, Commands(services) as commands:
-        yield commands
 
 
 async def find_work(commands: Commands, works: Collection[RecordedWork]) -> dict[str, FoundWork]:

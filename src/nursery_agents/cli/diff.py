@@ -11,10 +11,10 @@ import trio
 
 from .._util.threads import in_thread
 from .._values.task_record import label_of
-from .._workspace.commands import Commands
+from .._workspace.commands import Commands, open_git_commands
 from .._workspace.worktrees import Repository, WorktreeError
 from .._workspace.worktrees.diffs import ChangedFile, find_span, list_changed_files, stream_patch
-from ..batch._work import FoundWork, RecordedWork, find_work, open_git_commands, read_work
+from ..batch._work import FoundWork, RecordedWork, find_work, read_work
 from ..store import Store
 from ..store._batch_rows import find_batch_name, find_child, find_row, read_batch_rows
 from ..store._reader import Reader

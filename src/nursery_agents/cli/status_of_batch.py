@@ -8,9 +8,10 @@ import trio
 
 from .. import State
 from .._util.text import one_line
+from .._workspace.commands import open_git_commands
 from .._workspace.worktrees import WorktreeError
 from ..batch._error_line import find_error_line
-from ..batch._work import RecordedWork, find_work, open_git_commands, read_work
+from ..batch._work import RecordedWork, find_work, read_work
 from ..store import ChildStatus, Store
 from ..store._batch_rows import find_batch_name, read_batch_rows
 from ..store._batch_summaries import BatchSummary, read_summaries

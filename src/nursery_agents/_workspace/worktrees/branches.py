@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..._values.result import Changes, Result
 from ..commands import Commands
 from .git import as_lines
-from .merge_notes import find_shared_ancestor, read_merge_notes
+from .merge_notes import MergeNote, find_shared_ancestor, read_merge_notes
 from .repository import PREFIX, Repository, RepositoryFinder
 
 
@@ -96,11 +96,18 @@ async def _find_merged_tips(
     commands: Commands, repository: Repository, branches: Iterable[str], works: list[StoredWork]
 ) -> dict[str, str]:
     """Return the tip that was last merged of each of these works, by the child's id."""
-    users = [name for name in branches if not is_our_branch(name)]
     bases = {work.changes.base for work in works}
-    notes = await read_merge_notes(commands, repository, users, bases)
+    notes = await read_users_merge_notes(commands, repository, branches, bases)
     ids = {work.child_id for work in works}
     return {note.child_id: note.tip for note in reversed(notes) if note.child_id in ids}
+
+
+async def read_users_merge_notes(
+    commands: Commands, repository: Repository, branches: Iterable[str], bases: Collection[str]
+) -> list[MergeNote]:
+    """Like `read_merge_notes`, without the branches that this library names."""
+    users = [name for name in branches if not is_our_branch(name)]
+    return await read_merge_notes(commands, repository, users, bases)
 
 
 async def list_branches(commands: Commands, repository: Repository) -> dict[str, str]:

@@ -11,9 +11,8 @@ import attrs
 from ..._util.threads import in_thread
 from ..._values.result import Changes, Result
 from ..commands import Commands
-from .branches import is_our_branch, list_branches
+from .branches import list_branches, read_users_merge_notes
 from .git import WorktreeError
-from .merge_notes import read_merge_notes
 from .repository import Repository, RepositoryFinder, resolve_base
 
 
@@ -66,8 +65,9 @@ class DeletedWorkFinder:
             return None
         if (repository, changes.base) not in self._merges:
             branches = await list_branches(self._commands, repository)
-            users = [name for name in branches if not is_our_branch(name)]
-            notes = await read_merge_notes(self._commands, repository, users, [changes.base])
+            notes = await read_users_merge_notes(
+                self._commands, repository, branches, [changes.base]
+            )
             self._merges[repository, changes.base] = {note.tip: note.branch for note in notes}
         return self._merges[repository, changes.base].get(changes.commit or "")
 

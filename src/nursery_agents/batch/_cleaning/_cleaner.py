@@ -10,14 +10,13 @@ from trio.lowlevel import enable_ki_protection
 
 from ..._util.scopes import open_transparent_nursery
 from ..._util.threads import in_thread
-from ..._workspace.commands import Commands
+from ..._workspace.commands import Commands, open_git_commands
 from ..._workspace.worktrees import Repository, WorktreeError
 from ..._workspace.worktrees.our_refs import delete_refs
 from ...store import Store
 from ...store._batch_rows import find_batch_name
 from ...store._database import locate
 from ...store._sessions import delete_sessions, session_files
-from .._work import open_git_commands
 from ._facts import gather_facts, read_batch
 from ._names import resolve_names
 from ._rules import Item, RowRules

@@ -8,10 +8,9 @@ from typing import Final
 import attrs
 
 from ..._secrets.masker import Masker, masker_for
-from ..._util.services import open_services
 from ..._util.threads import in_thread
 from ..._values.lifecycle import State
-from ..._workspace.commands import Commands
+from ..._workspace.commands import Commands, open_git_commands
 from ..._workspace.worktrees.branches import (
     BranchState,
     StoredWork,
@@ -58,7 +57,7 @@ async def read_work(children: Sequence[ChildEntry]) -> dict[str, WorkEntry]:
     with_commits = [child for child in children if child.work and child.work.changes.commit]
     if not with_commits:
         return {}
-    async with open_services() as services, Commands(services) as commands:
+    async with open_git_commands() as commands:
         states, problems = await _examine(commands, list(works.values()))
         patches = _PatchReader(commands)
         entries = {}

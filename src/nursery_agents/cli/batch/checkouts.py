@@ -15,10 +15,9 @@ import attrs
 
 from ... import Task
 from ..._persistence.fingerprints import fingerprint
-from ..._util.services import open_services
 from ..._util.threads import in_thread
 from ..._values.task import absolute_cwd, row_of
-from ..._workspace.commands import Commands
+from ..._workspace.commands import Commands, open_git_commands
 from ..._workspace.worktrees import (
     Git,
     Repository,
@@ -79,7 +78,7 @@ async def survey_checkouts(
     is_glob: bool,
 ) -> Checkouts:
     """Examine the checkout of each row. Raises `InputError`."""
-    async with open_services() as services, Commands(services) as commands:
+    async with open_git_commands() as commands:
         survey = _Survey(commands, recipe, is_glob)
         await survey.recall_bases(history)
         for index, (row, task) in enumerate(zip(rows, tasks, strict=True)):

@@ -11,8 +11,7 @@ from pathlib import Path
 
 import attrs
 
-from ..._util.services import open_services
-from ..._workspace.commands import Commands
+from ..._workspace.commands import Commands, open_git_commands
 from ..._workspace.worktrees import Git, WorktreeError, find_repository
 from ..._workspace.worktrees.patterns import is_below, matches, name_some
 from ...batch._glob import as_argument
@@ -26,7 +25,7 @@ async def find_homes(rows: Sequence[Row], folder: Path, worktree: WorktreeRecipe
     If `folder` is in a repository and all the files are in one repository beside it, the files get
     no home. They are then taken to describe the work, as tickets do. Raises `InputError`.
     """
-    async with open_services() as services, Commands(services) as commands:
+    async with open_git_commands() as commands:
         try:
             repository, _ = await find_repository(commands, folder)
         except WorktreeError:  # If git refuses a repository here, the survey of checkouts says so.
