@@ -31,6 +31,7 @@ class Timeline:
         self._broadcast = Broadcast(all_events)
         self._published: Counter[str] = Counter()
         self._watcher: Watcher | None = None
+        self._listeners: tuple[Callable[[events.Event], None], ...] = ()
         self._on_finish: list[Callable[[], None]] = []
         self._announce_state()
 
@@ -72,6 +73,10 @@ class Timeline:
         """Have `watcher` called with each event, and with None for a change that has no event."""
         self._watcher = watcher
 
+    def add_listener(self, listener: Callable[[events.Event], None]) -> None:
+        """Have `listener` called with each event from now on. The listener must not raise."""
+        self._listeners += (listener,)
+
     def tell_watcher(self) -> None:
         """Announce a change that has no event, such as a new pid."""
         if self._watcher is not None:
@@ -110,3 +115,5 @@ class Timeline:
         self._broadcast.publish(event)
         if self._watcher is not None:
             self._watcher(event)
+        for listener in self._listeners:
+            listener(event)

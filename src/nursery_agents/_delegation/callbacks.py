@@ -3,10 +3,11 @@
 import logging
 import math
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
+from contextvars import copy_context
 from functools import partial
-from typing import Any, Final, TypeVar, cast
+from typing import Any, Final, cast
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -35,9 +36,8 @@ from .._values.sizes import short_diagnostic
 from .._values.task import Task
 from .subagent_group import CallOrigin, CurrentCall, SubagentGroup
 from .subagents import Spawn, Subagents
-from .user_code import UserCodeError, call_user_code
+from .user_code import AsyncCaller, UserCodeError, call_function, call_user_code
 
-_T = TypeVar("_T")
 _MAX_OPEN_QUESTIONS: Final = 1000
 
 
@@ -50,6 +50,7 @@ class Callbacks:
         task: Task[object],
         subagents: Subagents,
         current_call: CurrentCall,
+        call_async: AsyncCaller,
     ) -> None:
         self._group = group
         self._child = group.parent
@@ -57,6 +58,9 @@ class Callbacks:
         self._task = task
         self._subagents = subagents
         self._current_call = current_call
+        self._call_function = partial(call_function, call_async)
+        # A question may come from a task that serves many children, such as a shared host's reader.
+        self._context_of_spawn = copy_context()
         # A withdrawn question still gets a reply, so the search for its answer has its own scope.
         self._open: dict[str, trio.CancelScope] = {}
         self._scopes: set[trio.CancelScope] = set()  # Each covers one question and its reply.
@@ -73,17 +77,21 @@ class Callbacks:
                 return news.text
         return None
 
-    async def run_check(self, check: Callable[[], Awaitable[_T]]) -> _T:
-        """Call a `verify` function, and wait for the subagents that it starts."""
+    async def run_check(self, check: Callable[[], object]) -> str | None:
+        """Call a `verify` function, wait for its subagents, and return its failure, if any."""
         token = self._current_call.set(CallOrigin(self._group, self._permissions, is_check=True))
         try:
             with self._group.waiting_for("check"):
-                outcome = await check()
+                outcome = await call_user_code(partial(self._call_function, check))
+        except UserCodeError as failure:
+            outcome = str(failure)
         finally:
             self._current_call.reset(token)
         await self._group.wait_for_all()
         await self._group.take_slot_back()
-        return outcome
+        if outcome is None or outcome is True:
+            return None
+        return str(outcome or "") or "It gave no reason."
 
     @property
     def _permissions(self) -> Permissions:
@@ -105,7 +113,9 @@ class Callbacks:
             self._open[report.id] = trio.move_on_after(report.timeout or math.inf)
             scope = trio.CancelScope()
             self._scopes.add(scope)
-            self._group.nursery.start_soon(self._serve, report, scope, name=report.name)
+            self._context_of_spawn.run(
+                lambda: self._group.nursery.start_soon(self._serve, report, scope, name=report.name)
+            )
 
     def _stop(self) -> None:
         for scope in self._scopes:
@@ -170,7 +180,7 @@ class Callbacks:
         assert approve is not None
 
         async def ask() -> bool | str:
-            verdict = await approve(request)
+            verdict = await self._call_function(partial(approve, request))
             if not isinstance(verdict, bool | str):
                 raise TypeError(f"it must return True, False or a reason, not {verdict!r:.80}")
             return verdict
@@ -192,7 +202,7 @@ class Callbacks:
         call = await tool.bind(request)
 
         async def run() -> str:
-            return as_output(await call())
+            return as_output(await self._call_function(call))
 
         try:
             with self._group.waiting_for("tool"):
@@ -210,7 +220,7 @@ class Callbacks:
         dialog = Dialog(child_id=self._child.id, kind=cast("Any", asked.name), **asked.arguments)
 
         async def ask() -> str | bool | None:
-            answer = await on_dialog(dialog)
+            answer: str | bool | None = await self._call_function(partial(on_dialog, dialog))
             if not _fits(answer, dialog):
                 raise ValueError(f"{answer!r:.80} is no answer to this {dialog.kind}")
             return answer
@@ -251,6 +261,7 @@ async def open_callbacks(
     services: Services,
     spawn: Spawn,
     current_call: CurrentCall,
+    call_async: AsyncCaller,
 ) -> AsyncIterator[Callbacks]:
     """Open the nursery of an attempt's calls and subagents.
 
@@ -275,4 +286,4 @@ async def open_callbacks(
             waiting=partial(group.waiting_for, "subagents"),
         )
         after_nursery.push_async_callback(subagents.aclose)
-        yield Callbacks(group, task, subagents, current_call)
+        yield Callbacks(group, task, subagents, current_call, call_async)

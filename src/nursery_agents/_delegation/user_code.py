@@ -1,12 +1,18 @@
-"""The one rule for an error in a user's tool, `approve`, `on_dialog` or `verify` function."""
+"""Calling a user's tool, `approve`, `on_dialog` or `verify`, and the one rule for its errors."""
 
+import inspect
 from collections.abc import Awaitable, Callable
-from typing import Final, TypeVar
+from functools import partial
+from typing import Any, Final, TypeAlias, TypeVar
 
+from .._tools.questions import is_async_function
 from .._util.scopes import unprotected
 from .._util.text import explain_error
+from .._util.threads import in_thread
 
 _T = TypeVar("_T")
+# This runs a user's async function on the event loop that the function was written for.
+AsyncCaller: TypeAlias = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
 # `SystemExit` counts because libraries such as argparse exit on bad arguments, which a model
 # may have chosen. Such an exit must not end the child's siblings.
 _FAILURES: Final = (Exception, SystemExit)
@@ -20,8 +26,32 @@ class UserCodeError(Exception):
         self.error = error
 
 
+async def call_on_trio(function: Callable[[], Awaitable[Any]]) -> Any:
+    """The `AsyncCaller` of a program that runs trio."""
+    return await function()
+
+
+async def call_function(call_async: AsyncCaller, function: Callable[[], object]) -> Any:
+    """Return the value of a user's function, which runs in a thread unless it is async.
+
+    A thread cannot be interrupted, so a cancellation waits for a plain function to return.
+    """
+    if is_async_function(function):
+        return await call_async(function)
+    value = await in_thread(function)
+    if inspect.isawaitable(
+        value
+    ):  # A lambda or a decorator's wrapper has hidden an async function.
+        return await call_async(partial(_wait_for, value))
+    return value
+
+
+async def _wait_for(awaitable: Awaitable[object]) -> object:
+    return await awaitable
+
+
 async def call_user_code(function: Callable[[], Awaitable[_T]]) -> _T:
-    """Call a user's function, and raise its failure as `UserCodeError`.
+    """Call code that calls a user's function, and raise its failure as `UserCodeError`.
 
     Only a cancellation and Ctrl-C come out as themselves.
     """

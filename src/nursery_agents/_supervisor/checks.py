@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 import attrs
 import trio
@@ -10,7 +10,6 @@ import trio
 from .._child.cause import Answer, Cause
 from .._child.record import ChildRecord
 from .._delegation.callbacks import Callbacks
-from .._delegation.user_code import UserCodeError, call_user_code
 from .._tools.answers import ANSWER_TOOL, InvalidAnswerError
 from .._util.threads import in_thread
 from .._values import events
@@ -18,7 +17,7 @@ from .._values.lifecycle import StopReason
 from .._values.permissions import Permissions
 from .._values.policies import Command, argv_of
 from .._values.sizes import PREVIEW_CHARS
-from .._values.task import CHILD_VARIABLE, Verifier, Work, is_verified, resolution_of
+from .._values.task import CHILD_VARIABLE, Work, is_verified, resolution_of
 from .._values.worktree_env import Location
 from .._workspace.commands import Commands, Outcome
 from .._workspace.worktrees import Folder, WorktreeError, note_secrets
@@ -200,7 +199,7 @@ class Checks:
         value = answer.text if self.task.output_type is None else answer.value
         work = Work(child_id=self._child.id, cwd=self._permissions.cwd, value=value)
         assert self._callbacks is not None
-        return await self._callbacks.run_check(partial(_call, verify, work))
+        return await self._callbacks.run_check(partial(verify, work))
 
     async def _run(
         self, command: Command, answer: str | None, cwd: Path | None = None
@@ -210,13 +209,3 @@ class Checks:
         run = self._attempt.run_command or self._commands.run
         outcome = await run(argv_of(command), cwd or self._permissions.cwd, env, answer)
         return Outcome(*outcome).failure
-
-
-async def _call(verify: Verifier, work: Work[Any]) -> str | None:
-    try:
-        outcome = await call_user_code(partial(verify, work))
-    except UserCodeError as failure:
-        return str(failure)
-    if outcome is None or outcome is True:
-        return None
-    return str(outcome or "") or "It gave no reason."

@@ -13,15 +13,14 @@ from functools import partial
 import attrs
 import trio
 
-from .. import runners
 from .._child.streams import Broadcast
+from .._delegation.user_code import AsyncCaller, call_on_trio
 from .._limits.ledger import Ledger
 from .._persistence.journal import Journal, open_journal
 from .._persistence.mirror import ALLOW_COMMAND
 from .._util.errors import ChildFinishedError, require_count, require_optional, require_seconds
 from .._util.scopes import open_transparent_nursery, protected_context
 from .._util.services import Services, open_services
-from .._util.threads import in_thread
 from .._util.trio_run import require_trio
 from .._values.allowance import Allowance
 from .._values.policies import Budget, Retries
@@ -30,6 +29,7 @@ from ..runners import ChildRunner
 from ..store import Store
 from ..store._control import CANCEL_BATCH
 from .live_children import LiveChildren
+from .runner_choice import choose_runner
 from .spawner import Options, Spawner
 from .stopping import Stopping
 
@@ -64,25 +64,25 @@ async def open_core(
     budget: Budget | None = None,
     retries: Retries | None = None,
     provider_wait: float = 0,
+    call_async: AsyncCaller = call_on_trio,
 ) -> AsyncIterator[SupervisorCore]:
-    """Open the root of the scope tree. The arguments are those of `open_supervisor`."""
+    """Open the root of the scope tree. The arguments are those of `open_supervisor`.
+
+    Args:
+        call_async: Runs the user's async tools and callbacks.
+    """
     require_trio("open_supervisor()")
     require_count("max_concurrency", max_concurrency)
     require_optional("budget", budget, Budget)
     require_optional("retries", retries, Retries)
     limits = Limits().overridden_by(timeouts)
-    if runner is None:
-        runner = await in_thread(lambda: runners.SubprocessRunner())  # Its first use imports it.
-    elif not isinstance(runner, ChildRunner):
-        raise TypeError(f"runner must be a ChildRunner instance, not {runner!r}")
-    if isinstance(runner.honours, str):
-        raise TypeError(f"a runner's honours must be a collection of names, not {runner.honours!r}")
     options = Options(
-        runner=runner,
+        runner=await choose_runner(runner),
         max_concurrency=max_concurrency,
         limits=limits,
         retries=retries,
         provider_wait=require_seconds("provider_wait", provider_wait),
+        call_async=call_async,
     )
     all_events = Broadcast()
     children = LiveChildren()

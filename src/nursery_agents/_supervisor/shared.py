@@ -10,6 +10,7 @@ from .._child.record import ChildRecord
 from .._delegation.callbacks import Callbacks, open_callbacks
 from .._delegation.subagent_group import CurrentCall
 from .._delegation.subagents import Spawn
+from .._delegation.user_code import AsyncCaller
 from .._limits.admission import AdmissionTicket
 from .._persistence.journal import Journal
 from .._persistence.sessions import KeptSessions
@@ -32,6 +33,7 @@ class Shared:
     sessions: KeptSessions
     current_call: CurrentCall
     spawn: Spawn
+    call_async: AsyncCaller
 
     def folder(self, child: ChildRecord) -> AbstractAsyncContextManager[Folder]:
         task = child.task_for_attempt()
@@ -44,7 +46,9 @@ class Shared:
     ) -> AbstractAsyncContextManager[Callbacks | None]:
         if not calls_back(task) and not callable(task.verify):
             return nullcontext()
-        return open_callbacks(child, task, ticket, self.services, self.spawn, self.current_call)
+        return open_callbacks(
+            child, task, ticket, self.services, self.spawn, self.current_call, self.call_async
+        )
 
     async def launch(
         self, child: ChildRecord, folder: Folder, report: Callable[[Report], None]

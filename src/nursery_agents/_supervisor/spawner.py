@@ -9,10 +9,12 @@ import attrs
 import trio
 
 from .._child.cause import Cause
+from .._child.observers import announce_spawn
 from .._child.origin import Origin, Supervision
 from .._child.record import ChildRecord
 from .._child.streams import Broadcast
 from .._delegation.subagent_group import CallOrigin, CurrentCall
+from .._delegation.user_code import AsyncCaller
 from .._limits.admission import Admission
 from .._limits.ledger import Ledger
 from .._limits.providers import Providers
@@ -47,6 +49,7 @@ class Options:
     limits: Limits
     retries: Retries | None
     provider_wait: float
+    call_async: AsyncCaller
 
 
 class Spawner:
@@ -74,7 +77,15 @@ class Spawner:
         current_call: CurrentCall = ContextVar("current_call", default=None)
         self.providers = Providers(options.provider_wait)
         sessions = KeptSessions(None if journal is None else journal.store, services)
-        self._shared = Shared(options.runner, services, journal, sessions, current_call, self.spawn)
+        self._shared = Shared(
+            options.runner,
+            services,
+            journal,
+            sessions,
+            current_call,
+            self.spawn,
+            options.call_async,
+        )
 
     def restricted(self, task: Task[Any] | str) -> Task[Any]:
         """Return a task as it will run. In a user's function, that is with all that it inherits."""
@@ -218,6 +229,7 @@ class Spawner:
         self._children.add(child)
         if self._shared.journal is not None:
             self._shared.journal.track(child)
+        announce_spawn(child)
 
     def _stop_if_refused(self, child: ChildRecord, runners_refusal: str | None) -> None:
         """End a child that may not start, before it waits in any queue."""

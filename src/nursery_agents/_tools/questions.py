@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeGuard
 
 import attrs
 
@@ -49,15 +50,28 @@ class Dialog:
     options: tuple[str, ...] = ()
 
 
-Approver: TypeAlias = Callable[[ToolRequest], Awaitable[bool | str]]
-DialogHandler: TypeAlias = Callable[[Dialog], Awaitable[bool | str | None]]
+Approver: TypeAlias = Callable[[ToolRequest], Awaitable[bool | str] | bool | str]
+DialogHandler: TypeAlias = Callable[[Dialog], Awaitable[bool | str | None] | bool | str | None]
 
 
-def is_async_function(function: object) -> bool:
+def is_async_function(function: object) -> TypeGuard[Callable[..., Awaitable[Any]]]:
     """Whether `function` is an async function, or an object with an async `__call__`."""
-    return callable(function) and any(
-        map(inspect.iscoroutinefunction, (function, type(function).__call__))
-    )
+    return any(map(inspect.iscoroutinefunction, _code_of(function)))
+
+
+def require_callback(name: str, function: object) -> None:
+    """Raise `TypeError` unless a call of `function` would run its code and give a value."""
+    if not callable(function):
+        raise TypeError(f"{name} must be a function, not {type(function).__name__}")
+    for each in _code_of(function):
+        if inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each):
+            raise TypeError(f"{name} must return its value, and cannot be a generator")
+
+
+def _code_of(function: object) -> tuple[object, ...]:
+    while isinstance(function, partial):
+        function = function.func
+    return (function, type(function).__call__) if callable(function) else ()
 
 
 def name_of_function(function: object) -> str:

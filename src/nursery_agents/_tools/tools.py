@@ -3,13 +3,13 @@
 import inspect
 import json
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any, Final, Self, TypeAlias
 
 from .._util.errors import require_text
 from .answers import ANSWER_TOOL, AnswerFormat
-from .questions import ToolRequest, is_async_function
+from .questions import ToolRequest, require_callback
 
 # Every supported version of Pi has these tools. Any other name has to be looked up inside Pi.
 CORE_TOOLS: Final = ("read", "bash", "edit", "write", "grep", "find", "ls")
@@ -20,7 +20,7 @@ _TOOL_NAME: Final = re.compile(r"[^\s,*+\-\0][^\s,*\0]*")
 # Providers accept only such names for a tool.
 _FUNCTION_NAME: Final = re.compile(r"(?!mcp__)\w[\w-]{0,63}", re.ASCII)
 
-ToolFunction: TypeAlias = Callable[..., Awaitable[object]]
+ToolFunction: TypeAlias = Callable[..., object]
 
 
 class ToolError(Exception):
@@ -73,7 +73,7 @@ class PythonTool(DeclaredTool):
     def parameters(self) -> AnswerFormat:
         return self._signature.parameters
 
-    async def bind(self, request: ToolRequest) -> Callable[[], Awaitable[object]]:
+    async def bind(self, request: ToolRequest) -> Callable[[], object]:
         """Return the function with the unpacked arguments filled in, or raise `ToolError`."""
         arguments = await read_arguments(self.parameters, request.arguments)
         arguments |= dict.fromkeys(self._signature.request_parameters, request)
@@ -159,11 +159,12 @@ def _tool_name(function: ToolFunction) -> str:
     """Return a function's name. Raise `TypeError` or `ValueError` if it cannot be a tool."""
     plain = function.func if isinstance(function, partial) else function
     name: str | None = getattr(function, "__name__", None) or getattr(plain, "__name__", None)
-    if not is_async_function(function) or not inspect.isroutine(plain):
+    if not inspect.isroutine(plain):
         raise TypeError(
-            "a tool must be a name, or an async function, a method or a partial of one, "
+            "a tool must be a name, or a function, a method or a partial of one, "
             f"and {name or type(function).__name__} is not, or its decorator's wrapper is not"
         )
+    require_callback("a tool", function)
     if name in (*CORE_TOOLS, SUBAGENT_TOOL, ANSWER_TOOL):
         raise ValueError(f"{name!r} is the name of a built-in tool; rename the function")
     if name is None or not _FUNCTION_NAME.fullmatch(name):

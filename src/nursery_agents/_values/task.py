@@ -9,7 +9,7 @@ import attrs
 from typing_extensions import TypeForm, TypeVar
 
 from .._tools.answers import answer_format
-from .._tools.questions import Approver, DialogHandler, is_async_function
+from .._tools.questions import Approver, DialogHandler, require_callback
 from .._tools.tools import checked_tools, declarations
 from .._util.errors import require_size
 from .._util.public import public_in
@@ -53,7 +53,7 @@ class Work(Generic[AnswerT]):
     value: AnswerT
 
 
-Verifier: TypeAlias = Callable[[Work[Any]], Awaitable[str | bool | None]]
+Verifier: TypeAlias = Callable[[Work[Any]], Awaitable[str | bool | None] | str | bool | None]
 
 
 def _checked_verify(
@@ -61,8 +61,7 @@ def _checked_verify(
 ) -> Command | Verifier | None:
     if not callable(verify):
         return checked_command(verify)
-    if not is_async_function(verify):
-        raise TypeError("verify must be a command or an async function, or a partial of one")
+    require_callback("verify", verify)
     return verify
 
 
@@ -79,7 +78,7 @@ class Task(Generic[AnswerT]):
             default model.
         thinking: The thinking level: off, minimal, low, medium, high, xhigh or max.
         tools: The exact list of the agent's tools, so `[]` gives it none. An unknown name is a
-            `spawn_error`, before any model call. A typed async function in the list becomes a tool,
+            `spawn_error`, before any model call. A typed function in the list becomes a tool,
             and the attribute has the function's name. Default: Pi's own selection.
         system_prompt: Text to append to Pi's system prompt.
         timeouts: This task's timeouts, which come before its agent file's and the supervisor's.
@@ -98,16 +97,16 @@ class Task(Generic[AnswerT]):
         output_type: The type of the answer, which the agent submits through a tool. It may be
             anything that cattrs structures, or a JSON Schema as a dict.
         verify: A check of the work, once the agent has settled. A line for `sh`, or a program and
-            its arguments, passes by exiting with 0. An async function gets a `Work`, and passes by
+            its arguments, passes by exiting with 0. A function gets a `Work`, and passes by
             returning None or True. What a failed check prints, returns or raises goes back to the
             agent.
         answer_tries, verify_tries: The agent's tries at a valid answer, and at passing `verify`.
         budget: The limit on what this child and its subagents spend.
         retries: How the child is tried again after a failure. Default: the supervisor's policy.
         worktree: Have the child work on a branch and in a folder of its own.
-        approve: An async function that gets a `ToolRequest` before each tool call of the agent and
+        approve: A function that gets a `ToolRequest` before each tool call of the agent and
             of its subagents. Only True allows the call. A str is the reason that the agent is told.
-        on_dialog: An async function that gets each `Dialog` of Pi's extensions. It returns the
+        on_dialog: A function that gets each `Dialog` of Pi's extensions. It returns the
             answer, or None to cancel the dialog. Default: every dialog is cancelled.
         delegate: Add the `subagent` tool, whose children live and end within this child.
         cpus, memory: The cores and bytes that `RayRunner` reserves for the child. Other runners

@@ -8,7 +8,7 @@ from typing import Any, Final, TypeAlias
 
 import attrs
 
-from .._tools.questions import is_async_function
+from .._tools.questions import require_callback
 from .._util.errors import require_count, require_optional, require_switch, require_text
 from .context import Context
 from .model import Model
@@ -81,8 +81,8 @@ def check_count(task: object, field: _Field, value: object) -> None:
 
 
 def check_callback(task: object, field: _Field, value: Any) -> None:
-    if value is not None and not is_async_function(value):
-        raise TypeError(f"{field.name} must be an async function, or a partial of one")
+    if value is not None:
+        require_callback(field.name, value)
 
 
 def check_thinking(task: object, field: _Field, value: object) -> None:
