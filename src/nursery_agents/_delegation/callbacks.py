@@ -12,6 +12,7 @@ from typing import Any, Final, cast
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from .._child.observers import serving
 from .._child.record import ChildRecord
 from .._limits.admission import AdmissionTicket
 from .._tools.answers import answer_format
@@ -81,7 +82,7 @@ class Callbacks:
         """Call a `verify` function, wait for its subagents, and return its failure, if any."""
         token = self._current_call.set(CallOrigin(self._group, self._permissions, is_check=True))
         try:
-            with self._group.waiting_for("check"):
+            with self._group.waiting_for("check"), serving(self._child, None):
                 outcome = await call_user_code(partial(self._call_function, check))
         except UserCodeError as failure:
             outcome = str(failure)
@@ -131,7 +132,7 @@ class Callbacks:
         value: str | bool | None = None
         error: str | None = "It was cancelled."
         with scope:
-            with self._open[asked.id]:
+            with self._open[asked.id], serving(self._child, asked.call_id):
                 await trio.lowlevel.checkpoint_if_cancelled()
                 try:
                     value = await self._answer(asked)

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from .._child.observers import announce_model_call
 from .._child.record import ChildRecord
 from .._limits.admission import AdmissionTicket
 from .._limits.provider import SHORT_PAUSE
@@ -107,6 +108,7 @@ class PausedAgent:
     def _proceed(self, paused: Paused) -> None:
         if paused.model is not None:
             self._child.calls.begin_call()
+            announce_model_call(self._child, paused.model)
         paused.proceed()
 
 
