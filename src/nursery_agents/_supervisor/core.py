@@ -26,7 +26,6 @@ from .._values.allowance import Allowance
 from .._values.policies import Budget, Retries
 from .._values.timeouts import Limits, Timeouts
 from ..runners import ChildRunner
-from ..store import Store
 from ..store._control import CANCEL_BATCH
 from .live_children import LiveChildren
 from .runner_choice import choose_runner
@@ -76,8 +75,9 @@ async def open_core(
     require_optional("budget", budget, Budget)
     require_optional("retries", retries, Retries)
     limits = Limits().overridden_by(timeouts)
+    choice = await choose_runner(runner)
     options = Options(
-        runner=await choose_runner(runner),
+        runner=choice.runner,
         max_concurrency=max_concurrency,
         limits=limits,
         retries=retries,
@@ -86,14 +86,13 @@ async def open_core(
     )
     all_events = Broadcast()
     children = LiveChildren()
-    stopping = Stopping(children)
+    stopping = Stopping(children, choice.explain_refusal)
     ledger = Ledger(budget, stopping.forbid_spending)
     handle_command = partial(_handle_command, children, ledger, stopping)
     try:
         async with (
-            nullcontext()
-            if store is None
-            else open_journal(Store(store), handle_command) as journal,
+            choice.use_store(store) as records,
+            nullcontext() if records is None else open_journal(records, handle_command) as journal,
             open_services() as services,
             open_transparent_nursery() as nursery,
         ):

@@ -15,9 +15,10 @@ class Stopping:
         shut_down_by: The initiator of the first shutdown.
     """
 
-    def __init__(self, children: LiveChildren) -> None:
+    def __init__(self, children: LiveChildren, explain_refusal: Callable[[], str | None]) -> None:
         self.shut_down_by: str | None = None
         self._children = children
+        self._explain_refusal = explain_refusal
         self._budget_refusal: str | None = None
         self._maps: dict[Callable[[Stop], None], str | None] = {}  # Each comes with its batch.
 
@@ -58,6 +59,9 @@ class Stopping:
         """Raise `SupervisorClosedError` if the nursery has closed. Live children hold it open."""
         if self._children.has_body_ended and not self._children:
             raise SupervisorClosedError("this supervisor's block has ended")
+        refusal = self._explain_refusal()  # A test's override may have begun or ended.
+        if refusal is not None:
+            raise SupervisorClosedError(refusal)
 
     def require_open(self) -> None:
         self.require_nursery()

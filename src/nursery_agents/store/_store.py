@@ -23,6 +23,7 @@ from ._batch_rows import find_batch_name, find_child, read_batch_rows
 from ._database import StoreError, locate
 from ._pruning import Pruning, delete, plan_pruning
 from ._reader import Reader, Row, open_reader, open_transaction
+from ._redirection import redirected
 from ._status import ChildStatus
 from ._watch import Follower, Watch
 from ._writer import await_own_writes
@@ -52,7 +53,13 @@ class Store:
             path = os.environ.get(STORE_VARIABLE) or state_folder() / "store.db"
         if "\0" in require_text("the store's path", os.fspath(path)):
             raise ValueError("the store's path contains NUL")
-        self.path = Path(os.path.expanduser(path)).absolute()
+        named = path._named if isinstance(path, Store) else path
+        self._named: Path = Path(os.path.expanduser(named)).absolute()
+
+    @property
+    def path(self) -> Path:
+        """The store's absolute path. Under `testing.override`, the path of its private stand-in."""
+        return redirected(self._named)
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r})"
@@ -152,6 +159,10 @@ class Store:
         """
         return len((await self._prune(older_than, batch, everything, dry_run=False)).to_delete)
 
+    def _fixed(self) -> "Store":
+        """Return the store at the named path, which no override redirects."""
+        return _FixedStore(self)
+
     async def _prune(
         self, older_than: float, batch: str | None, everything: bool, *, dry_run: bool
     ) -> Pruning:
@@ -232,6 +243,14 @@ class Store:
                     yield event
                 if not follow or page.row.status.state.is_terminal:
                     return
+
+
+class _FixedStore(Store):
+    """A supervisor's own store, which stays the same file when an override begins or ends."""
+
+    @property
+    def path(self) -> Path:
+        return self._named
 
 
 def _explain_orphan(row: Row) -> str:
