@@ -17,6 +17,7 @@ The folders, from the bottom up. A folder imports only from the folders before i
     _supervisor/   the scope tree and its entry points; start reading at `scope_tree.py`
     _merge/        the merge queue, and sending work back to its agent
     testing/       the scripted model and runner
+    otel/          spans for OpenTelemetry
     batch/         task files, output files and the report
     cli/           the command line
 """

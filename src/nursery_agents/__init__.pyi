@@ -1,4 +1,4 @@
-from . import events, runners, store
+from . import events, otel, runners, store
 from ._child.handle import Child
 from ._child.progress import ToolCall
 from ._child.streams import EventStream
@@ -61,6 +61,7 @@ __all__ = [
     "events",
     "merge",
     "open_supervisor",
+    "otel",
     "runners",
     "store",
 ]
