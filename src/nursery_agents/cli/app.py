@@ -6,7 +6,7 @@ from typing import Final
 from cyclopts import App, CycloptsError, CycloptsPanel, Parameter, UnusedCliTokensError
 
 from .. import store
-from .._util.errors import ChildFinishedError
+from .._util.errors import ChildFinishedError, SupervisorClosedError
 from ..process.support import require_posix
 from .exits import CANCELLED, FAILED, OK, USAGE, OutputError, UsageError
 from .terminal import Terminal
@@ -66,7 +66,7 @@ def dispatch(arguments: Sequence[str], terminal: Terminal) -> int:
         if not error.reader_has_left:
             terminal.complain(str(error))
         return FAILED
-    except (store.StoreError, ChildFinishedError) as error:
+    except (store.StoreError, ChildFinishedError, SupervisorClosedError) as error:
         terminal.complain(str(error))
         return FAILED
     except KeyboardInterrupt:

@@ -1,7 +1,8 @@
 """Tools for testing programs that use agents, with no key and no network.
 
 `open_scripted_model` serves a model that real Pi talks to. `ScriptedRunner` needs no Pi, and
-works with `trio.testing.MockClock`. Both play the same scripts.
+works with `trio.testing.MockClock`. Both play the same scripts. `override` gives a
+`ScriptedRunner` to every supervisor of a whole program.
 """
 
 import lazy_loader

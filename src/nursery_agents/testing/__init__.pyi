@@ -1,10 +1,12 @@
 from ._model import ScriptedModel, open_scripted_model
+from ._override import Override, override
 from ._runner import ScriptedRunner
 from ._script import Call, HttpError, Reply, Request, Script, UnscriptedTaskError
 
 __all__ = [
     "Call",
     "HttpError",
+    "Override",
     "Reply",
     "Request",
     "Script",
@@ -12,4 +14,5 @@ __all__ = [
     "ScriptedRunner",
     "UnscriptedTaskError",
     "open_scripted_model",
+    "override",
 ]

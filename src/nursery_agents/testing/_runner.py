@@ -1,6 +1,6 @@
 """A runner that acts out a script on trio's clock, with no process and no socket."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from copy import deepcopy
 from functools import partial
@@ -61,7 +61,8 @@ class ScriptedRunner(ChildRunner):
 
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
-        task, named = await resolve(launch, (), {}, reads_sessions=False)
+        args = await self._arguments_for(launch.task)
+        task, named = await resolve(launch, args, self.base_environment(), reads_sessions=False)
         launch = attrs.evolve(launch, task=task)
         history = await self._history(task.context)
         async with open_transparent_nursery() as nursery:
@@ -73,6 +74,10 @@ class ScriptedRunner(ChildRunner):
                     await agent.abort()
                     await trio.sleep(self._stop_delay)
                 launch.report(Exited(0))
+
+    async def _arguments_for(self, task: Task[object]) -> Sequence[str]:
+        """Return the arguments of Pi that decide which agent files a task finds."""
+        return ()
 
     async def _history(self, context: Context) -> History:
         if isinstance(context, Persistent):

@@ -15,6 +15,7 @@ import attrs
 from rich.console import Console
 
 from ...batch._output import is_our_output
+from ...store._redirection import redirected
 from ..exits import OutputError, UsageError
 from ..terminal import Terminal
 from ..text import printable
@@ -48,7 +49,7 @@ def has_contents(output: Path | None) -> bool:
 
 def spill_file(output: Path) -> Path:
     """Return the file in which results wait if the store has refused them."""
-    return output.with_name(f"{output.name}.unstored")
+    return redirected(output.with_name(f"{output.name}.unstored"))
 
 
 def check_destination(output: Path | None, *, resumes: bool, found_batch: bool) -> None:
