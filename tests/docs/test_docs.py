@@ -49,7 +49,8 @@ class Example:
 
     @property
     def uses_pi(self):
-        return self.starts_children and not re.search("EchoRunner|ScriptedRunner", self.code)
+        stand_in = re.search(r"EchoRunner|ScriptedRunner|testing\.override", self.code)
+        return self.starts_children and not stand_in
 
     @property
     def command(self):
