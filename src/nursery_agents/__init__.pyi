@@ -5,6 +5,7 @@ from ._child.streams import EventStream
 from ._merge.merge import merge
 from ._merge.outcome import LeftOut, Merged, MergeError
 from ._supervisor.conversation import Conversation
+from ._supervisor.group import Group
 from ._supervisor.map_results import Results, Stop
 from ._supervisor.supervisor import Supervisor, open_supervisor
 from ._tools.questions import Dialog, ToolRequest
@@ -34,6 +35,7 @@ __all__ = [
     "Dialog",
     "EventStream",
     "Forked",
+    "Group",
     "Independent",
     "LeftOut",
     "MergeError",

@@ -38,8 +38,11 @@ class Child(Generic[AnswerT]):
 
     @property
     def id(self) -> str:
-        """The child's name in events, results and the store."""
-        return self._record.id
+        """The child's name in events, results and the store.
+
+        A group's step that gets a stored result has that result's id from then on.
+        """
+        return (self._record.result or self._record).id
 
     @property
     def task(self) -> Task[AnswerT]:

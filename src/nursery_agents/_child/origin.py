@@ -13,7 +13,6 @@ from .._values.identity import Membership
 from .._values.policies import Retries
 from .._values.timeouts import Limits
 from .._values.usage import Usage
-from .streams import Broadcast
 
 
 @attrs.frozen
@@ -22,6 +21,7 @@ class Origin:
 
     Attributes:
         retries: The policy of the supervisor that spawned the child.
+        group: The name of the group or batch that the child is in, itself or through an ancestor.
     """
 
     cwd: Path
@@ -30,6 +30,7 @@ class Origin:
     membership: Membership = attrs.field(default=Membership(), kw_only=True)
     retries: Retries | None = attrs.field(default=None, kw_only=True)
     ancestry: Ancestry = attrs.field(default=Ancestry(), kw_only=True)
+    group: str | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen(kw_only=True)
@@ -39,18 +40,16 @@ class Supervision:
     Attributes:
         limits: The timeouts for a task that sets none.
         runtime: The name of the runner.
-        all_events: Gets each of the child's events too.
         runner_env: The runner's overlay, whose secrets are masked.
-        needs_price: The supervisor has a budget of cost.
-        count_usage: Counts usage against the supervisor's budget. None for a child that is only
-            attached, since another program pays for that child.
+        needs_price: The supervisor, or a group of the child's, has a budget of cost.
+        count_usage: Counts usage against the budgets of the supervisor and the child's groups. None
+            for a child that is only attached, since another program pays for that child.
         providers: Is told how each model call goes. None for a child that another process runs.
         choose_session_file: Gives the file for the conversation of the child with some id.
     """
 
     limits: Limits
     runtime: str
-    all_events: Broadcast
     runner_env: Mapping[str, str | None] = attrs.field(factory=dict, repr=False)
     needs_price: bool = False
     count_usage: Callable[[Usage], None] | None = None

@@ -12,6 +12,7 @@ from .._limits.provider import Trouble
 from .._limits.providers import Providers, route_of
 from .._util.logging import LOG, TEXT_LOG
 from .._values import events
+from .._values.identity import Membership
 from .._values.lifecycle import State, StopReason
 from .._values.model import in_place_of
 from .._values.permissions import Permissions
@@ -67,7 +68,8 @@ class ChildRecord:
             parent.masking if parent else None,
         )
         TEXT_LOG.debug("child %s is asked %r", self.id, self.masking.masker.text(task.prompt))
-        self.timeline = Timeline(self.id, origin.queued_at, supervision.all_events)
+        key = None if task.key is None else self.masking.masker.text(task.key)
+        self.timeline = Timeline(self.id, origin.queued_at, events.Labels(key, origin.group))
         self.placement = Placement(origin.cwd, supervision.runtime)
         self.spending: Spending = Spending(
             self._budget_to_keep(), supervision, parent.spending if parent else None, self.stop
@@ -131,6 +133,10 @@ class ChildRecord:
         """Whether the child is allowed to wait, and would repeat no tool call afterwards."""
         can_go_on = self.continuation.is_kept or not self.output.has_run_tool
         return can_go_on and self.calls.may_wait and not self.retries.has_another_model
+
+    def join_batch(self, membership: Membership) -> None:
+        """Take what the child is stored under, which is not yet known when a step is spawned."""
+        self.origin = attrs.evolve(self.origin, membership=membership)
 
     def take_over(self, earlier: EarlierChild, cwd: Path, worktree: Worktree | None) -> None:
         """Go on from an earlier child's work, in its folder unless the task names a folder."""
@@ -351,6 +357,13 @@ class ChildRecord:
         cost = result.usage.cost
         LOG.info("child %s: %s, %d tokens, $%.4f", self.id, result.stop_reason, tokens, cost)
         TEXT_LOG.debug("child %s ends with %r", self.id, result.error or result.output)
+        self.timeline.finish(result)
+
+    def finish_as_stored(self, result: Result[Any]) -> None:
+        """Publish the result that an earlier run has stored for the task of a queued child."""
+        self.cancel("parent")  # This wakes all that wait for the child to start.
+        if self.parent is not None:
+            self.parent.spending.remove_subagent(self.spending)
         self.timeline.finish(result)
 
     async def note_result_taken(self) -> None:

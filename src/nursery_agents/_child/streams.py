@@ -40,14 +40,14 @@ class _Buffer:
         if self._ended:
             return
         if self._state_changes >= MAX_UNREAD_STATE_CHANGES:
-            self._count_as_missed(event, child_id="")
+            self._count_as_missed(event, "", events.Labels())
         elif isinstance(event, events.StateChanged):
             self._state_changes += 1
             self._append(event, 0)
         elif self._room > 0:
             self._append(event, weight)
         else:
-            self._count_as_missed(event, event.child_id)
+            self._count_as_missed(event, event.child_id, events.Labels(event.key, event.group))
 
     def _append(self, event: events.Event, weight: int) -> None:
         self._gaps.pop(event.child_id, None)
@@ -56,10 +56,11 @@ class _Buffer:
         if self._readers:
             self._readers.unpark_all()
 
-    def _count_as_missed(self, event: events.Event, child_id: str) -> None:
+    def _count_as_missed(self, event: events.Event, child_id: str, labels: events.Labels) -> None:
         gap = self._gaps.get(child_id)
         if gap is None:
             gap = events.Missed(child_id=child_id, at=time.time(), counts={})
+            labels.put_on(gap)
             self._append(gap, 0)
             self._gaps[child_id] = gap
         gap.counts[event.type] = gap.counts.get(event.type, 0) + 1
@@ -124,10 +125,9 @@ class EventStream:
 
 
 class Broadcast:
-    """Hands each event to every subscriber, and then to the subscribers of `parent`."""
+    """Hands each event to every subscriber."""
 
-    def __init__(self, parent: "Broadcast | None" = None) -> None:
-        self._parent = parent
+    def __init__(self) -> None:
         # A WeakSet is unfit: its callback is Python code, and a Ctrl-C that strikes there is lost.
         self._buffers: set[weakref.ref[_Buffer]] = set()
         self._ended = False
@@ -145,8 +145,6 @@ class Broadcast:
             weight = weigh_event(event)
             for buffer in self._live_buffers():
                 buffer.offer(event, weight)
-        if self._parent is not None:
-            self._parent.publish(event)
 
     def end(self) -> None:
         self._ended = True

@@ -23,12 +23,13 @@ class Timeline:
         finished: Set once the child has its result.
     """
 
-    def __init__(self, child_id: str, queued_at: float, all_events: Broadcast) -> None:
+    def __init__(self, child_id: str, queued_at: float, labels: events.Labels) -> None:
         self.transitions: tuple[Transition, ...] = (Transition(State.QUEUED, queued_at),)
         self.result: Result[Any] | None = None
         self.finished = trio.Event()
         self._child_id = child_id
-        self._broadcast = Broadcast(all_events)
+        self._labels = labels
+        self._broadcast = Broadcast()
         self._published: Counter[str] = Counter()
         self._watcher: Watcher | None = None
         self._listeners: tuple[Callable[[events.Event], None], ...] = ()
@@ -51,11 +52,13 @@ class Timeline:
     def publish(self, event: events.Event) -> None:
         """Pass on any event but a change of state."""
         self._published[event.type] += 1
+        self._labels.put_on(event)
         self._send(event)
 
     def finish(self, result: Result[Any]) -> None:
         """Enter the terminal state, end the streams, and call the callbacks, last first."""
         self.result = result
+        self._child_id = result.id
         self.transitions = result.transitions
         self._announce_state()
         self._broadcast.end()
@@ -89,7 +92,9 @@ class Timeline:
         if not latest.state.is_terminal:
             yield latest
         if self._published:
-            yield events.Missed(child_id=self._child_id, counts=dict(self._published))
+            yield events.Missed(
+                child_id=self._child_id, counts=dict(self._published), **self._labels._asdict()
+            )
         if latest.state.is_terminal:
             yield latest
 
@@ -104,6 +109,8 @@ class Timeline:
             at=transition.at,
             state=transition.state,
             stop_reason=stop_reason,
+            key=self._labels.key,
+            group=self._labels.group,
         )
 
     def _announce_state(self) -> None:

@@ -1,46 +1,87 @@
 """The queues that a child passes before it starts: for its session, its depth and a slot."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import trio
 
-from .._util.slots import Slots, Ticket, slots_by_depth
+from .._util.slots import Slots, Ticket
+from .lanes import Lane, SlotsByLane
 
 
 class Admission:
     """A supervisor's queues: one for each session, one for each depth, and one for the slots.
 
     A parent that lends its slot still counts against the limit of its depth. Otherwise every queued
-    child would start, only to wait for subagents that are in line behind the other children.
+    child would start, only to wait for subagents that are in line behind the other children. For
+    the same reason, a group's limit holds for each depth apart.
+
+    Attributes:
+        is_closed: No top-level child may start any more.
     """
 
     def __init__(self, max_concurrency: int) -> None:
-        self.slots = Slots(max_concurrency)
-        self._depths = slots_by_depth(max_concurrency)
+        self.slots = SlotsByLane(max_concurrency, keeps_limits=False)
+        self.depths: dict[int, SlotsByLane] = defaultdict(
+            partial(SlotsByLane, max_concurrency, keeps_limits=True)
+        )
+        self.is_closed = False
+        self._at_work: set[AdmissionTicket] = set()  # These top-level children have started.
+        self._none_at_work = trio.lowlevel.ParkingLot()
         self._sessions: dict[Path, OrderedDict[AdmissionTicket, None]] = {}
 
     def join(
-        self, session: Path | None, parent: "AdmissionTicket | None", extra_limit: Slots | None
+        self,
+        session: Path | None,
+        parent: "AdmissionTicket | None",
+        lane: Lane,
+        extra_limit: Slots | None,
+        *,
+        is_ready: bool = True,
     ) -> "AdmissionTicket":
-        """Put a child in line. `extra_limit` is one more limit, which the child passes first."""
-        depth = 0 if parent is None else parent.depth + 1
-        limits = [self._depths[depth]]
-        if extra_limit is not None:
-            limits.insert(0, extra_limit)
+        """Put a child in line.
+
+        Args:
+            extra_limit: One more limit, which the child passes first.
+            is_ready: False if the child may turn out not to run. Until the child calls `wait`, it
+                is then in line only for its session.
+        """
         line = None if session is None else self._sessions.setdefault(session, OrderedDict())
-        is_free = not line and all(each.has_room_for(1) for each in (*limits, self.slots))
-        ticket = AdmissionTicket(self, session, limits, depth, parent, is_free=is_free)
+        ticket = AdmissionTicket(self, session, lane, extra_limit, parent, is_ready=is_ready)
         if not line:
             ticket.grant_session()
         elif parent is not None:
             for ahead in line:
-                if ahead.depth < depth:
+                if ahead.depth < ticket.depth:
                     ahead.skip_limits(parent)
         if line is not None:
             line[ticket] = None
         return ticket
+
+    def has_room(self, session: Path | None, lane: Lane, extra_limit: Slots | None) -> bool:
+        """Return whether a new top-level child is sure to start without another child ending."""
+        if self.is_closed or session in self._sessions or lane.limit is not None:
+            return False
+        limits = filter(None, [extra_limit, self.depths[0], self.slots])
+        return all(each.has_room_for(1) for each in limits)
+
+    async def close(self) -> None:
+        """Start no more top-level children, and wait until none is at work."""
+        self.is_closed = True
+        while self._at_work:
+            await self._none_at_work.park()
+
+    # The next three methods are for `AdmissionTicket`.
+
+    def begin_work(self, ticket: "AdmissionTicket") -> None:
+        self._at_work.add(ticket)
+
+    def end_work(self, ticket: "AdmissionTicket") -> None:
+        self._at_work.discard(ticket)
+        if not self._at_work:
+            self._none_at_work.unpark_all()
 
     def leave_session(self, ticket: "AdmissionTicket", session: Path) -> None:
         """Take a child out of a session's line, and give the session to the next child."""
@@ -62,7 +103,6 @@ class AdmissionTicket:
     held by children that wait for file descriptors which the tree holds.
 
     Attributes:
-        is_free: When the child joined, it had to wait for no other child to end.
         depth: The number of the child's ancestors.
         has_lent: The child has lent its slot, and must call `take_slot` before it goes on.
     """
@@ -71,18 +111,19 @@ class AdmissionTicket:
         self,
         admission: Admission,
         session: Path | None,
-        limits: list[Slots],
-        depth: int,
+        lane: Lane,
+        extra_limit: Slots | None,
         lender: "AdmissionTicket | None",
         *,
-        is_free: bool,
+        is_ready: bool,
     ) -> None:
-        self.is_free = is_free
-        self.depth = depth
+        self.depth: int = 0 if lender is None else lender.depth + 1
         self.has_lent = False
         self._admission = admission
         self._session = session
-        self._limits = limits
+        self._lane = lane
+        self._extra_limit = extra_limit
+        self._is_ready = is_ready
         self._lender = lender
         self._borrowers: dict[AdmissionTicket, None] = {}  # These subagents have asked for a slot.
         self._lends = False
@@ -90,12 +131,26 @@ class AdmissionTicket:
         self._tickets: list[Ticket] = []  # The child has a ticket for each limit it has reached.
         self._slot: Ticket | None = None
         self._has_session = trio.Event()
+        self._held_by_drain: trio.Event | None = None
 
     async def wait(self) -> None:
+        """Wait until the child may start. Once admission is closed, a top-level child may not."""
+        await self.pass_queues()
+        if self.depth > 0:
+            return
+        if self._admission.is_closed and not self._skips_limits:
+            self._release()
+            self._held_by_drain = trio.Event()
+            await self._held_by_drain.wait()
+            await self.pass_queues()
+        self._admission.begin_work(self)
+
+    async def pass_queues(self) -> None:
         """Wait for the session, for each limit in turn, and for a slot."""
+        self._is_ready = True
         if not self._has_session.is_set():
             await self._has_session.wait()
-        for number in range(len(self._limits)):
+        for number in range(1 if self._extra_limit is None else 2):
             if number == len(self._tickets):
                 self._join_next_limit()
             await self._tickets[number].wait()
@@ -105,7 +160,7 @@ class AdmissionTicket:
         """Wait for a slot, or until the slot is lent again. Several tasks may wait here."""
         slot = self._slot
         if slot is None:
-            slot = self._admission.slots.join()
+            slot = self._admission.slots.join_lane(self._lane)
             self._slot = slot
             self._borrow()
         await slot.wait()
@@ -127,10 +182,15 @@ class AdmissionTicket:
         """Give up the slot and the limits. `wait` then joins the end of their lines."""
         self._release()
 
+    def end_work(self) -> None:
+        """Have no drain wait for the child, whether or not the child keeps its slot."""
+        self._admission.end_work(self)
+
     def grant_session(self) -> None:
         """Note that no child is ahead on the session, and join the line for the first limit."""
         if not self._has_session.is_set():
-            self._join_next_limit()
+            if self._is_ready:
+                self._join_next_limit()
             self._has_session.set()
 
     def skip_limits(self, lender: "AdmissionTicket") -> None:
@@ -144,9 +204,14 @@ class AdmissionTicket:
             ticket.admit_now()
         if self._slot is not None:
             self._borrow()
+        if self._held_by_drain is not None:
+            self._held_by_drain.set()
 
     def _join_next_limit(self) -> None:
-        self._tickets.append(self._limits[len(self._tickets)].join())
+        if self._extra_limit is not None and not self._tickets:
+            self._tickets.append(self._extra_limit.join())
+        else:
+            self._tickets.append(self._admission.depths[self.depth].join_lane(self._lane))
         if self._skips_limits:
             self._tickets[-1].admit_now()
 
@@ -164,7 +229,7 @@ class AdmissionTicket:
             return
         del self._borrowers[borrower]
         if self.has_lent and had_slot:
-            self._slot = self._slot or self._admission.slots.join()
+            self._slot = self._slot or self._admission.slots.join_lane(self._lane)
             self._slot.admit_now()
             self.has_lent = False
             self._pass_on()
@@ -196,6 +261,7 @@ class AdmissionTicket:
         self._drop_slot()
         while self._tickets:
             self._tickets.pop().__exit__()
+        self.end_work()
 
     def __enter__(self) -> Self:
         return self

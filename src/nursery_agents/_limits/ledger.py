@@ -1,4 +1,4 @@
-"""Holding all of a supervisor's children to the supervisor's budget."""
+"""Holding the children of a supervisor, or of a group, to one budget."""
 
 from collections.abc import Callable, Mapping
 
@@ -9,37 +9,46 @@ from .._values.usage import Usage, difference
 
 
 class Ledger:
-    """Counts what a supervisor's children spend, and calls `on_used_up` once the budget is gone.
+    """Counts what some children spend, and calls `on_used_up` once their budget is gone.
+
+    Args:
+        name: What a message calls the budget.
 
     Attributes:
+        spent: All that counts against the budget.
         needs_price: The budget limits the cost, so every model must have a price.
         refusal: Why nothing more may be spent, or None while some of the budget is left.
     """
 
-    def __init__(self, budget: Budget | None, on_used_up: Callable[[str], None]) -> None:
+    def __init__(
+        self, budget: Budget | None, on_used_up: Callable[[str], None], name: str = "the budget"
+    ) -> None:
+        self._name = name
         self.needs_price = limits_cost(budget)
         self.refusal: str | None = None
         self._budget = budget
         self._on_used_up = on_used_up
-        self._spent = Usage()
+        self.spent = Usage()
         self._earlier: dict[str, Usage] = {}
 
     def add(self, usage: Usage) -> None:
-        if self._budget is None or self.refusal is not None:
-            return
-        self._spent += usage
-        part = used_up(self._budget, self._spent)
-        if part is not None:
-            self._refuse(f"the budget of {part}")
+        self.spent += usage
+        part = used_up(self._budget, self.spent)
+        if part is not None and self.refusal is None:
+            self._refuse(f"{self._name} of {part}")
+
+    @property
+    def has_budget(self) -> bool:
+        return self._budget is not None
 
     @property
     def left(self) -> Allowance:
-        return Allowance.left_of(self._budget, self._spent)
+        return Allowance.left_of(self._budget, self.spent)
 
     def set_aside(self, parts: int) -> Allowance:
         """Take one of `parts` equal shares of what is left, for a detached child that is let go."""
         share = self.left.share(parts)
-        self._spent += share.as_usage()
+        self.spent += share.as_usage()
         return share
 
     def restrict(self, allowance: Allowance) -> None:
@@ -49,7 +58,7 @@ class Ledger:
         if allowance.is_used_up:
             self._refuse("the budget of the program that started it is used up")
         else:
-            self._budget = self.left.within(allowance).as_budget(self._spent)
+            self._budget = self.left.within(allowance).as_budget(self.spent)
             self.needs_price = limits_cost(self._budget)
 
     def add_earlier(self, spent: Mapping[str, Usage]) -> None:

@@ -23,6 +23,7 @@ from .._workspace.worktrees.branches import group_by_repository, work_of
 from .outcome import LeftOut, Merged, MergeError, RefusedError
 from .queue import Say
 from .repository_merge import RepositoryMerge
+from .resolved_earlier import with_earlier_resolutions
 from .sending_back import Sender
 from .target import open_target
 
@@ -83,9 +84,10 @@ async def run_merge(
     given = list(results)
     if not all(isinstance(result, Result) for result in given):
         raise TypeError("merge takes the results of children")
-    unique = list({result.id: result for result in given}.values())
     stopping = sender.core.stopping
     stopping.require_open()
+    given = await with_earlier_resolutions(sender.core, given)
+    unique = list({result.id: result for result in given}.values())
     outcomes = []
 
     # This runs in a task of its own, because Ctrl-C goes through the main task's shields.
@@ -101,12 +103,12 @@ async def run_merge(
             scope.cancel()
 
     with trio.CancelScope() as scope:
-        stopping.add_map(stop_on_shutdown, batch)
+        stopping.add_block(stop_on_shutdown, batch)
         try:
             async with open_transparent_nursery() as nursery:
                 nursery.start_soon(run)
         finally:
-            stopping.remove_map(stop_on_shutdown)
+            stopping.remove_block(stop_on_shutdown)
     if not outcomes:
         raise SupervisorClosedError("this supervisor was shut down during the merge")
     return outcomes[0]

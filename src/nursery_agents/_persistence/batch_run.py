@@ -1,4 +1,4 @@
-"""One map's use of the store: recording its run of a batch, and reusing the batch's results."""
+"""One block's use of the store: recording its run of a batch, and reusing the batch's results."""
 
 import secrets
 import time
@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import trio
@@ -25,6 +25,7 @@ from .._workspace.worktrees import DeletedWorkFinder, WorktreeError
 from ..runners import ChildRunner
 from ..store import StoreError, _batches
 from ..store._database import UnwritableError
+from ..store._group_usage import keep_usage_when_pruned, read_group_usage
 from ..store._reader import Reader
 from .fingerprints import Question, Questions
 from .journal import Journal
@@ -33,22 +34,31 @@ from .resume import Changed, History, Match
 
 @attrs.frozen(kw_only=True)
 class ResumeOptions:
-    """How a map resumes its batch.
+    """How a batch is resumed.
 
     Attributes:
-        retry_failed, changed: The arguments of `Supervisor.map` with these names.
-        count_earlier: Is called with what each earlier supervisor of this program has spent.
+        retry_failed, changed, is_workflow: As in `History`.
+        count_earlier: Is called with what each earlier supervisor of this program has spent. None
+            if the supervisor has no budget.
     """
 
     retry_failed: bool
     changed: Changed
-    count_earlier: Callable[[Mapping[str, Usage]], None]
+    is_workflow: bool
+    count_earlier: Callable[[Mapping[str, Usage]], None] | None
+
+
+class Planned(NamedTuple):
+    """A task's question, and the stored child that matches the question."""
+
+    question: Question
+    found: Match | None
 
 
 class BatchRun:
-    """One run of a batch by one map, which finds the stored result of each task that has one.
+    """One run of a batch by one block, which finds the stored result of each task that has one.
 
-    Call `begin`, and then `look_up` for each task in turn. Call `end` last, even after an error.
+    Call `begin`, and then `look_up` for each task. Call `end` last, even after an error.
     """
 
     def __init__(
@@ -67,10 +77,10 @@ class BatchRun:
         self._round = time.time()
         self._history: History | None = None
         self._overlap: _batches.RunOverlap | None = None
-        self._planned: deque[tuple[Question, Match | None]] = deque()
+        self._matching = trio.Lock()  # Threads use the questions' caches and the history.
         self._commands = Commands(services)
         self._deleted_work = DeletedWorkFinder(self._commands)
-        self._has_begun = False
+        self._is_open = False
         self._has_put_off_work = False
         self._reported: set[tuple[str, ...]] = set()
 
@@ -78,53 +88,77 @@ class BatchRun:
     def resumes(self) -> bool:
         return self._resume is not None
 
-    async def begin(self, tasks: Sequence[Task[Any]] | None) -> None:
-        """Record the run. For a resume, also read the batch and claim the tasks that are to run.
+    async def begin(self, *, has_budget: bool) -> None:
+        """Record the run and, for a resume, read the batch.
 
         Args:
-            tasks: All tasks that will come, or None if they are read lazily.
+            has_budget: The batch has a budget of its own.
+
+        Raises:
+            StoreError: Only one supervisor may run the batch, and another does.
+        """
+        resume = self._resume
+        run = self._run
+        if resume is None and not has_budget:
+            self._is_open = True
+            self._journal.record_run(run)
+            return
+
+        def begin_run(reader: Reader) -> _batches.RunOverlap:
+            if has_budget or (resume is not None and resume.is_workflow):
+                _batches.require_sole_supervisor(reader, run)
+            if has_budget:
+                keep_usage_when_pruned(reader, run.batch)
+            return _batches.begin_run(reader, run)
+
+        with trio.CancelScope(shield=True):
+            self._overlap = await self._store._write(begin_run)
+            self._is_open = True
+        if resume is not None:
+            await self._read_history(resume)
+
+    async def read_usage(self) -> Usage:
+        """Return what all runs of the batch have used so far."""
+        return await self._store._read(partial(read_group_usage, name=self._run.batch))
+
+    async def plan(self, tasks: Sequence[Task[Any]]) -> deque[Planned]:
+        """Match all tasks of a list at once, and claim the tasks that are to run.
 
         Raises:
             StoreError: A task is still running, or another program has claimed it.
         """
-        resume = self._resume
-        if resume is None:
-            self._has_begun = True
-            self._journal.record_run(self._run)
-            return
-        run = self._run
-        with trio.CancelScope(shield=True):
-            self._overlap = await self._store._write(partial(_batches.begin_run, run=run))
-            self._has_begun = True
-        children, spent = await self._store._read(
-            partial(_batches.read_batch_to_resume, name=run.batch)
-        )
-        resume.count_earlier({owner: each for owner, each in spent.items() if owner != run.owner})
 
-        def match() -> list[Question]:
-            self._history = History(
-                children, retry_failed=resume.retry_failed, changed=resume.changed
-            )
-            questions = [*map(self._questions.of, tasks or ())]
-            self._planned += zip(questions, self._history.claim(questions), strict=True)
-            self._round = self._history.round
-            return [
+        def match() -> deque[Planned]:
+            assert self._history is not None
+            questions = [*map(self._questions.of, tasks)]
+            return deque(map(Planned, questions, self._history.claim(questions)))
+
+        async with self._matching:
+            planned = await in_thread(match)
+        await self._claim(
+            [
                 question
-                for question, found in self._planned
+                for question, found in planned
                 if not (question.is_put_off or (found and found.is_reused))
             ]
+        )
+        return planned
 
-        await self._claim(await in_thread(match))
+    async def look_up(
+        self, task: Task[Any], planned: Planned | None = None, *, is_step: bool = False
+    ) -> Result[Any] | Membership:
+        """Return a task's stored result, or else what its child is to be stored under.
 
-    async def look_up(self, task: Task[Any]) -> Result[Any] | Membership:
-        """Return the next task's stored result, or else what its child is to be stored under."""
-        is_claimed = bool(self._planned)
-        question, found = self._planned.popleft() if self._planned else await self._match(task)
+        Args:
+            planned: What `plan` gave for the task, if the task was in a list.
+            is_step: As in `History.claim`.
+        """
+        is_claimed = planned is not None
+        question, found = planned or await self._match(task, is_step=is_step)
         if found is not None and found.is_reused:
             result = await self._restore(found, task)
             if result is not None:
-                if not found.child.is_verdict:  # Only a task that is put off keeps such a result.
-                    self._has_put_off_work = True
+                self._has_put_off_work |= question.is_put_off and not found.child.is_verdict
                 return result
             is_claimed = False
         elif found and found.child.status.state is State.COMPLETED and not question.is_put_off:
@@ -133,8 +167,12 @@ class BatchRun:
             # An unwritable store is no reason to stop, as no other program can claim the task then.
             with trio.CancelScope(shield=True), suppress(UnwritableError):
                 await self._claim([question])
-        identity = attrs.evolve(question.identity, round=self._round)
-        membership = Membership(self._run.batch, question.fingerprint, identity=identity)
+        membership = Membership(
+            self._run.batch,
+            question.fingerprint,
+            identity=attrs.evolve(question.identity, round=self._round),
+            keeps_conversation=self._resume is not None and self._resume.is_workflow,
+        )
         return membership if found is None else _after(found, membership)
 
     @trio.lowlevel.enable_ki_protection
@@ -147,19 +185,50 @@ class BatchRun:
         except StoreError as error:
             LOG.warning("%d failed task(s) will need retry_failed: %s", len(marked), error)
 
+    def record_stop(self) -> None:
+        """Record that the run starts nothing more, although its block is still open."""
+        if self._is_open:
+            self._journal.record_run(attrs.evolve(self._run, state="stopped"))
+
     async def end(self, *, is_finished: bool) -> None:
         """Record the run's end. `is_finished` says that a resume would have nothing to do."""
-        if self._has_begun:
+        if self._is_open:
             is_finished = is_finished and not self._has_put_off_work
             state: _batches.RunState = "finished" if is_finished else "stopped"
             self._journal.record_run(attrs.evolve(self._run, state=state))
+            self._is_open = False
         await self._commands.aclose()
 
-    async def _match(self, task: Task[Any]) -> tuple[Question, Match | None]:
+    async def _read_history(self, resume: ResumeOptions) -> None:
+        run = self._run
+
+        def read(reader: Reader) -> tuple[History, dict[str, Usage]]:
+            children = _batches.read_batch_to_resume(reader, run.batch)
+            spent = {}
+            if resume.count_earlier is not None:
+                spent = _batches.read_program_spend(reader, run.batch, children, but_for=run.owner)
+            history = History(
+                children,
+                retry_failed=resume.retry_failed,
+                changed=resume.changed,
+                is_workflow=resume.is_workflow,
+            )
+            return history, spent
+
+        self._history, spent = await self._store._read(read)
+        self._round = self._history.round
+        if resume.count_earlier is not None:
+            resume.count_earlier(spent)
+
+    async def _match(self, task: Task[Any], *, is_step: bool) -> Planned:
         ask = partial(self._questions.of, task)
         with trio.CancelScope(shield=True):  # The task has left its input, and is owed a result.
-            question = await in_thread(ask) if self._questions.reads_files(task) else ask()
-        return question, self._history.claim([question])[0] if self._history else None
+            async with self._matching:
+                question = await in_thread(ask) if self._questions.reads_files(task) else ask()
+                if self._history is None:
+                    return Planned(question, None)
+                [found] = self._history.claim([question], is_step=is_step)
+        return Planned(question, found)
 
     async def _claim(self, questions: Sequence[Question]) -> None:
         """Claim tasks in the store, so that no other program which resumes now runs them too."""
@@ -181,25 +250,30 @@ class BatchRun:
         """Return the stored result, or None if it is missing or lacks the type now wanted."""
         child_id = found.child.status.id
         result: Result[Any] | None = await self._store._read(lambda reader: reader.result(child_id))
+        result = None if result is None else await as_resumed(result, task)
         if result is None:
             return None
-        answer = result.answer
-        has_completed = result.state is State.COMPLETED
-        if has_completed and (task.output_type is None) != (result.task.output_schema is None):
-            return None
-        if task.output_type is not None and (has_completed or answer is not None):
-            try:
-                answer = await answer_format(task.output_type).structure(answer)
-            except InvalidAnswerError:
-                return None
         try:
-            result = await self._deleted_work.update(result)
+            return await self._deleted_work.update(result)
         except WorktreeError as error:
             raise StoreError(
                 f"cannot tell whether the work of {child_id} exists: {error}"
             ) from None
-        record = attrs.evolve(result.task, metadata=dict(task.metadata))
-        return attrs.evolve(result, task=record, answer=answer, resumed=True)
+
+
+async def as_resumed(result: Result[Any], task: Task[Any]) -> Result[Any] | None:
+    """Return a stored result as the result of `task`, or None if it lacks the type now wanted."""
+    answer = result.answer
+    has_completed = result.state is State.COMPLETED
+    if has_completed and (task.output_type is None) != (result.task.output_schema is None):
+        return None
+    if task.output_type is not None and (has_completed or answer is not None):
+        try:
+            answer = await answer_format(task.output_type).structure(answer)
+        except InvalidAnswerError:
+            return None
+    record = attrs.evolve(result.task, metadata=dict(task.metadata))
+    return attrs.evolve(result, task=record, answer=answer, resumed=True)
 
 
 def _after(found: Match, new: Membership) -> Membership:

@@ -48,6 +48,7 @@ class Handover:
     """What a detached child needs of the supervisor that starts it.
 
     Attributes:
+        has_room: When the child was spawned, it had to wait for no other child to end.
         on_handed_over: Is called once the other supervisor has the child.
         budget_left: Gives what the child may spend, at the moment that it is handed over.
         take_share: Gives what the child may still spend, at the moment that it is let go.
@@ -55,6 +56,7 @@ class Handover:
 
     order: DetachOrder
     journal: Journal
+    has_room: bool
     on_handed_over: Callable[[ChildRecord], None]
     budget_left: Callable[[], Allowance]
     take_share: Callable[[ChildRecord], Allowance]
@@ -92,11 +94,12 @@ async def supervise_detached(
             try:
                 with child.scope:
                     # A shutdown right after `spawn` finds the child on its way, and lets it go.
-                    with trio.CancelScope(shield=ticket.is_free):
-                        await ticket.wait()
+                    with trio.CancelScope(shield=handover.has_room):
+                        await (ticket.pass_queues() if handover.has_room else ticket.wait())
                         with trio.CancelScope(shield=True):
                             mirror = await _hand_over(child, handover)
                     if mirror is not None:
+                        ticket.end_work()
                         handover.on_handed_over(child)
                         await mirror.follow()
             finally:

@@ -19,6 +19,7 @@ from .._util.scopes import open_transparent_nursery, protected_context
 from .._util.text import one_line
 from .._util.threads import in_thread
 from .._values import events
+from .._values.model import full_name
 from .._values.refusals import SUMMARY_CHARS
 from .._values.result import Result
 from .._values.task import CHILD_VARIABLE, row_name_of
@@ -80,6 +81,11 @@ class Journal:
         )
         self._writer.submit(update)
 
+    def record_identity(self, child: ChildRecord) -> None:
+        """Write what a resume finds a child by, if that was not yet known to `track`."""
+        identity = child.origin.membership.identity
+        self._writer.submit(attrs.evolve(self._update(child), identity=identity))
+
     async def flush(self, child: ChildRecord) -> str | None:
         """Wait, shielded, until all of `child` is written. Return the failure, or None."""
         return await self._writer.commit(self._update(child))
@@ -137,6 +143,7 @@ class Journal:
         placement = child.placement
         membership = child.origin.membership
         row_name = row_name_of(child.task)
+        model = child.output.transcript.model or full_name(child.task.model)
         return ChildStatus(
             id=child.id,
             parent=child.parent.id if child.parent else self._parent,
@@ -164,6 +171,7 @@ class Journal:
             batch=membership.batch,
             fingerprint=membership.fingerprint,
             replaces=membership.replaces,
+            model=None if model is None else masker.text(model),
         )
 
 

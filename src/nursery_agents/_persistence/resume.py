@@ -1,4 +1,4 @@
-"""Matching a map's tasks with the children that its batch has run before.
+"""Matching the tasks of a group or a map with the children that its batch has run before.
 
 Each stored child is filed under several labels. A task's question is looked up under the most exact
 label first, and then under labels that also find a task that has changed.
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Final, Literal, NamedTuple, TypeAlias
 
 from .._values.identity import Identity, digest
-from .._values.lifecycle import State
+from .._values.lifecycle import FAILED_STATES, State
 from ..store import ChildStatus, StoreError
 from ..store._batches import BatchChild
 from .fingerprints import CONTENTS, Question, digest_cells
@@ -45,14 +45,27 @@ class History:
 
     A child from store schema 1 has no identity, and is known by its fingerprint or key alone.
 
+    Args:
+        is_workflow: Ordinary code has run the tasks, and has acted on each result. So equal tasks
+            are paired strictly in order, and a task keeps its own result after a merge.
+
     Attributes:
         round: The `Identity.round` of the latest children.
     """
 
     def __init__(
-        self, children: Sequence[BatchChild], *, retry_failed: bool, changed: Changed
+        self,
+        children: Sequence[BatchChild],
+        *,
+        retry_failed: bool,
+        changed: Changed,
+        is_workflow: bool = False,
     ) -> None:
         children = [child for child in children if child.can_stand_for_row]
+        if is_workflow:
+            children = _without_resolutions(children)
+        self._is_workflow = is_workflow
+        self._got_past = _failures_got_past(children) if is_workflow and not retry_failed else set()
         identities = [child.identity for child in children if child.identity]
         self.round = max((identity.round for identity in identities), default=0.0)
         self._retry_failed = retry_failed
@@ -70,8 +83,11 @@ class History:
             for label in _labels_of(child, is_replaced=child.status.id in self._latest):
                 self._by_label[label].append(child)
 
-    def claim(self, questions: Sequence[Question]) -> list[Match | None]:
+    def claim(self, questions: Sequence[Question], *, is_step: bool = False) -> list[Match | None]:
         """Return the match of each question, or None where the batch has no such task.
+
+        Args:
+            is_step: The question comes from a group's `spawn` or `run`, and not from a map.
 
         Raises:
             StoreError: The child of some question is still at work.
@@ -83,10 +99,12 @@ class History:
             is_same = lookup in _LOOKUPS_OF_THE_SAME
             for index, question in enumerate(questions):
                 if found[index] is None:
-                    found[index] = self._match(question, lookup, is_same=is_same)
+                    found[index] = self._match(question, lookup, is_same=is_same, is_step=is_step)
         return found
 
-    def _match(self, question: Question, lookup: _Lookup, *, is_same: bool) -> Match | None:
+    def _match(
+        self, question: Question, lookup: _Lookup, *, is_same: bool, is_step: bool
+    ) -> Match | None:
         stands_for_task = is_same or self._keeps_changed
         for label in lookup(question):
             candidates = self._by_label.get(label)
@@ -101,6 +119,7 @@ class History:
                 elif not child.status.state.is_terminal:
                     continue
                 is_final = child.has_result if question.is_put_off else self._is_finished(child)
+                is_final |= is_step and child.status.id in self._got_past
                 is_reused = stands_for_task and is_final
                 changes = _changes(child, question, is_same=is_same)
                 latest = self._latest.get(child.status.id, child.status.id)
@@ -150,7 +169,7 @@ class History:
             status = child.status
             identity = child.identity or Identity(parts={}, metadata="")
             # Tasks with hidden state may differ after all, so only their order can pair them.
-            ranks_by_outcome = not identity.has_hidden_state
+            ranks_by_outcome = not (identity.has_hidden_state or self._is_workflow)
             return (
                 ranks_by_outcome and status.state is not State.COMPLETED,
                 ranks_by_outcome and not self._is_finished(child),
@@ -159,6 +178,38 @@ class History:
             )
 
         return sorted((each for each in children if each.status.id not in superseded), key=rank)
+
+
+def _without_resolutions(children: Sequence[BatchChild]) -> list[BatchChild]:
+    """Leave out the children that a merge has started, unless a later child replaces them."""
+    kept = []
+    replaced: set[str | None] = set()
+    for child in reversed(children):
+        if not child.is_resolution or child.status.id in replaced:
+            kept.append(child)
+            replaced.add(child.status.replaces)
+    return kept[::-1]
+
+
+def _failures_got_past(children: Sequence[BatchChild]) -> set[str]:
+    """Return the ids of the failed children after whose end an equal task began and completed.
+
+    A loop has then gone on to a later round. To run the failed round again could send the program
+    down another path, on which it would pay again for all that it had finished.
+    """
+    found = set()
+    last_success: dict[tuple[object, ...], float] = {}
+    for child in reversed(children):
+        status = child.status
+        if child.identity is None or not child.has_result:
+            continue
+        label = (status.key, digest(child.identity.parts), child.identity.round)
+        ended_at = status.transitions[-1].at
+        if status.state is State.COMPLETED:
+            last_success.setdefault(label, status.transitions[0].at)
+        elif status.state in FAILED_STATES and ended_at <= last_success.get(label, 0):
+            found.add(status.id)
+    return found
 
 
 def _answers_another_question(old: BatchChild, new: BatchChild) -> bool:

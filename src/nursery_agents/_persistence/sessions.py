@@ -34,9 +34,9 @@ from ..store._sessions import session_name, sessions_folder
 _RECENT_CHILDREN: Final = 1000
 _RECENT_BYTES: Final = 1024**3
 _WHAT_IS_KEPT: Final = (
-    "A store keeps the conversation of a child that is unfinished or had a worktree, until `clean` "
-    f"or `prune`. A supervisor keeps those of its latest {_RECENT_CHILDREN:,} children until its "
-    "block ends"
+    "A store keeps the conversation of a child that is unfinished, had a worktree or is in a group "
+    "that resumes, until `clean` or `prune`. A supervisor keeps those of its latest "
+    f"{_RECENT_CHILDREN:,} children until its block ends"
 )
 
 
@@ -132,7 +132,7 @@ class KeptSessions:
     async def save(self, child: ChildRecord, result: Result[Any]) -> None:
         """Write the conversation if it belongs with `result` in the store. This is shielded."""
         session = child.continuation.session
-        if self._store is not None and session.size and _belongs_in_store(result):
+        if self._store is not None and session.size and _belongs_in_store(child, result):
             with trio.CancelScope(shield=True), suppress(OSError):  # The result matters more.
                 await session.write()
 
@@ -142,9 +142,9 @@ class KeptSessions:
         earlier = child.continuation.earlier
         spent = [self._stand_ins.pop(child.id, None), None if earlier is None else earlier.session]
         # A resume takes a child whose result the store lacks as unfinished.
-        stays = self._store is not None and (not result.stored or _belongs_in_store(result))
+        stays = self._store is not None and (not result.stored or _belongs_in_store(child, result))
         with trio.CancelScope(shield=True), suppress(OSError):
-            if not stays and result.changes is None:
+            if result.stored and not _may_be_needed_again(result):
                 spent += [await self.choose_file(i) for i in child.origin.membership.unfinished]
             for file in filter(None, spent):
                 await in_thread(partial(remove_file, file))
@@ -262,8 +262,13 @@ def _with_other_rows(ended: _Ended, child: ChildRecord) -> _Ended:
     return ended._replace(changes=changes)
 
 
-def _belongs_in_store(result: Result[Any]) -> bool:
+def _belongs_in_store(child: ChildRecord, result: Result[Any]) -> bool:
     """Return whether a later supervisor may need the child's conversation."""
+    return child.origin.membership.keeps_conversation or _may_be_needed_again(result)
+
+
+def _may_be_needed_again(result: Result[Any]) -> bool:
+    """Return whether the child's own task may go on, in a resume or after being sent back."""
     may_be_sent_back = result.changes is not None
     # A resume runs a task with an outside fault again, if other tasks turn out to share the fault.
     may_run_again = find_outside_fault(result) is not None

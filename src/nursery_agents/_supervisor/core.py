@@ -13,8 +13,9 @@ from functools import partial
 import attrs
 import trio
 
-from .._child.streams import Broadcast
+from .._child.block_events import BlockEvents
 from .._delegation.user_code import AsyncCaller, call_on_trio
+from .._limits.admission import Admission
 from .._limits.ledger import Ledger
 from .._persistence.journal import Journal, open_journal
 from .._persistence.mirror import ALLOW_COMMAND
@@ -27,6 +28,7 @@ from .._values.policies import Budget, Retries
 from .._values.timeouts import Limits, Timeouts
 from ..runners import ChildRunner
 from ..store._control import CANCEL_BATCH
+from .group_accounts import GroupAccounts
 from .live_children import LiveChildren
 from .runner_choice import choose_runner
 from .spawner import Options, Spawner
@@ -46,10 +48,12 @@ class SupervisorCore:
     nursery: trio.Nursery
     services: Services
     journal: Journal | None
-    all_events: Broadcast
+    all_events: BlockEvents
     children: LiveChildren
     stopping: Stopping
     ledger: Ledger
+    accounts: GroupAccounts
+    admission: Admission
     spawner: Spawner
 
 
@@ -84,10 +88,12 @@ async def open_core(
         provider_wait=require_seconds("provider_wait", provider_wait),
         call_async=call_async,
     )
-    all_events = Broadcast()
+    all_events = BlockEvents()
     children = LiveChildren()
     stopping = Stopping(children, choice.explain_refusal)
     ledger = Ledger(budget, stopping.forbid_spending)
+    accounts = GroupAccounts(stopping.forbid_group, has_store=store is not None)
+    admission = Admission(max_concurrency)
     handle_command = partial(_handle_command, children, ledger, stopping)
     try:
         async with (
@@ -106,8 +112,19 @@ async def open_core(
                     children=children,
                     stopping=stopping,
                     ledger=ledger,
+                    accounts=accounts,
+                    admission=admission,
                     spawner=Spawner(
-                        options, nursery, services, journal, all_events, children, stopping, ledger
+                        options,
+                        nursery,
+                        services,
+                        journal,
+                        all_events,
+                        children,
+                        stopping,
+                        ledger,
+                        accounts,
+                        admission,
                     ),
                 )
             finally:

@@ -6,6 +6,7 @@ from typing import Any
 from .._child.handle import Child
 from .._child.record import ChildRecord
 from .._values.usage import Usage
+from .grouping import Grouping
 
 
 class LiveChildren:
@@ -19,6 +20,7 @@ class LiveChildren:
         self.has_body_ended = False
         self._records: dict[str, ChildRecord] = {}
         self._handles: dict[str, Child[Any]] = {}
+        self._groupings: dict[ChildRecord, Grouping] = {}
         self._running_here: set[ChildRecord] = set()
         self._to_let_go: set[ChildRecord] = set()
         self._finished_usage = Usage()
@@ -45,7 +47,11 @@ class LiveChildren:
     def handle_of(self, child: ChildRecord) -> Child[Any]:
         return self._handles[child.id]
 
-    def add(self, child: ChildRecord) -> None:
+    def grouping_of(self, child: ChildRecord) -> Grouping:
+        return self._groupings[child]
+
+    def add(self, child: ChildRecord, grouping: Grouping) -> None:
+        self._groupings[child] = grouping
         self._records[child.id] = child
         self._handles[child.id] = Child(child)
         self._running_here.add(child)
@@ -62,9 +68,9 @@ class LiveChildren:
         self._let_go_if_all_are_remote()
 
     def _forget(self, child: ChildRecord) -> None:
-        del self._records[child.id]
+        del self._records[child.id], self._groupings[child]
         handle = self._handles.pop(child.id)
-        if child.parent is None:
+        if child.parent is None and not (child.result and child.result.resumed):
             self._finished_usage += handle.usage
         self._running_here.discard(child)
         self._to_let_go.discard(child)

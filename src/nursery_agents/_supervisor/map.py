@@ -1,20 +1,27 @@
 """Fan-out: reading tasks lazily, and starting a child for each task that has no stored result."""
 
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractAsyncContextManager, aclosing
 from typing import Any, Final
 
 import trio
 from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
-from .._persistence.batch_run import BatchRun, ResumeOptions
-from .._persistence.journal import require_journal
+from .._persistence.batch_run import Planned
 from .._util.scopes import open_transparent_nursery, protected_context
 from .._values.identity import Membership
 from .._values.result import Result
 from .._values.task import Task, as_task, is_put_off
 from .core import SupervisorCore
+from .group_block import BatchOptions, GroupBlock, open_group_block
 from .map_children import MapChildren, Pending
 from .map_policy import MapOptions, StopPolicy
 from .map_results import ResultQueue, Results, Stop
@@ -25,46 +32,49 @@ Tasks = Iterable[Task[Any] | str] | AsyncIterable[Task[Any] | str]
 # for tasks that can run goes only this far past tasks that wait, and past tasks that are blocked.
 _MOST_HELD_BACK: Final = 1_000
 _MOST_BLOCKED_IN_A_ROW: Final = 50
+# An ordered map reads this many times the concurrency, so that a slow task does not idle the rest.
+_ORDERED_WINDOW: Final = 4
+
+
+def require_tasks(tasks: object) -> None:
+    if isinstance(tasks, str | Mapping) or not isinstance(tasks, Iterable | AsyncIterable):
+        raise TypeError(f"map takes an iterable of tasks, not a {type(tasks).__name__}")
+
+
+def default_window(at_once: int, *, ordered: bool) -> int:
+    """Return how many tasks a map reads ahead, if `at_once` of its children may run."""
+    return at_once * (_ORDERED_WINDOW if ordered else 1)
 
 
 def open_map(
-    core: SupervisorCore, tasks: Tasks, options: MapOptions
+    core: SupervisorCore, tasks: Tasks, options: MapOptions, batch: BatchOptions
 ) -> AbstractAsyncContextManager[Results[Any]]:
-    """Return the block of a map. Raises `ValueError` at once if a resume has no store."""
-    resume = None
-    if options.resume or options.retry_failed:
-        require_journal(core.journal, "resume")
-        resume = ResumeOptions(
-            retry_failed=options.retry_failed,
-            changed=options.changed,
-            count_earlier=core.ledger.add_earlier,
-        )
-    run = None
-    if core.journal is not None:
-        run = BatchRun(core.journal, core.services, core.options.runner, options.batch, resume)
-    return _open(core, tasks, options, run)
+    """Return the block of a map that has a batch to itself. A bad argument raises at once."""
+    return _open_and_feed(open_group_block(core, batch, None), tasks, options)
 
 
 @protected_context
-async def _open(
-    core: SupervisorCore, tasks: Tasks, options: MapOptions, run: BatchRun | None
+async def _open_and_feed(
+    opening: AbstractAsyncContextManager[GroupBlock], tasks: Tasks, options: MapOptions
 ) -> AsyncIterator[Results[Any]]:
-    feeder = None
-    try:
-        async with open_transparent_nursery() as nursery:
-            feeder = _Feeder(core, tasks, options, run, nursery)
-            # Another process can cancel the batch as soon as `begin` has stored the run.
-            core.stopping.add_map(feeder.policy.stop, options.batch)
+    async with opening as block, feed_block(block, tasks, options) as results:
+        yield results
+
+
+@protected_context
+async def feed_block(
+    block: GroupBlock, tasks: Tasks, options: MapOptions
+) -> AsyncIterator[Results[Any]]:
+    """Run a child for each task in an open block, and yield the results."""
+    async with open_transparent_nursery() as nursery:
+        feeder = _Feeder(block, tasks, options, nursery)
+        with block.holding_map(feeder.policy.stop):
             try:
                 await feeder.begin()
                 nursery.start_soon(feeder.feed)
                 yield Results(feeder.queue, feeder.why_stopped)
             finally:
-                core.stopping.remove_map(feeder.policy.stop)
                 await feeder.abandon()
-    finally:
-        if feeder is not None:
-            await feeder.end()
     feeder.queue.raise_input_error()
 
 
@@ -76,23 +86,22 @@ class _Feeder:
     """
 
     def __init__(
-        self,
-        core: SupervisorCore,
-        tasks: Tasks,
-        options: MapOptions,
-        run: BatchRun | None,
-        nursery: trio.Nursery,
+        self, block: GroupBlock, tasks: Tasks, options: MapOptions, nursery: trio.Nursery
     ) -> None:
+        core = block.core
+        run = block.run
         self.queue = ResultQueue(ordered=options.ordered)
         self.policy = StopPolicy(options, self._stop_reading)
         self._is_list = isinstance(tasks, Sequence)
         self._children = MapChildren(
-            core, options, self.queue, self.policy, run, nursery, may_skip=self._is_list
+            block, options, self.queue, self.policy, nursery, may_skip=self._is_list
         )
         self._spawner = core.spawner
         self._services = core.services
         self._tasks = tasks
+        self._block = block
         self._run = run
+        self._planned: deque[Planned] = deque()
         self._is_ordered = options.ordered
         self._resumes_list = run is not None and run.resumes and self._is_list
         self._window = trio.Semaphore(options.limit)
@@ -109,14 +118,11 @@ class _Feeder:
         return None if has_run_all else self.policy.explain()
 
     async def begin(self) -> None:
-        if self._run is None:
-            return
-        known_tasks = None
-        if self._resumes_list:
+        if self._run is not None and self._resumes_list:
             assert isinstance(self._tasks, Sequence)
             known_tasks = [self._spawner.restricted(task) for task in self._tasks]
             self._tasks = known_tasks
-        await self._run.begin(known_tasks)
+            self._planned = await self._run.plan(known_tasks)
 
     @enable_ki_protection
     async def feed(self) -> None:
@@ -138,11 +144,11 @@ class _Feeder:
     async def abandon(self) -> None:
         """Read no more, and end the live children, because the caller has left the block."""
         self._feeding.cancel()
-        await self._children.abandon()
-
-    async def end(self) -> None:
-        if self._run is not None:
-            await self._run.end(is_finished=self._has_taken_all and not self.policy.leaves_work)
+        try:
+            await self._children.abandon()
+        finally:
+            if self.policy.leaves_work or not self._has_taken_all:
+                self._block.note_work_left()
 
     @property
     def _has_taken_all(self) -> bool:
@@ -174,7 +180,11 @@ class _Feeder:
             self._window.release()
             return
         task = self._spawner.restricted(item)
-        found = Membership() if self._run is None else await self._run.look_up(task)
+        found: Result[Any] | Membership = Membership(self._block.name)
+        if self._run is not None:
+            found = await self._run.look_up(
+                task, self._planned.popleft() if self._planned else None
+            )
         if isinstance(found, Result):
             if found.changes is not None:
                 self._services.get(TasksOfResults).remember(found, task)

@@ -7,12 +7,11 @@ import trio
 
 from .._child.handle import stop_and_wait
 from .._child.record import ChildRecord
-from .._persistence.batch_run import BatchRun
 from .._util.logging import LOG
 from .._util.slots import Slots
 from .._values.identity import Identity, Membership
 from .._values.task import Task
-from .core import SupervisorCore
+from .group_block import GroupBlock
 from .map_backlogs import Backlogs
 from .map_blocks import Blocks, Turns, without_quote
 from .map_needs import Needs, NeedsFinder
@@ -44,21 +43,21 @@ class MapChildren:
 
     def __init__(
         self,
-        core: SupervisorCore,
+        block: GroupBlock,
         options: MapOptions,
         queue: ResultQueue,
         policy: StopPolicy,
-        run: BatchRun | None,
         nursery: trio.Nursery,
         *,
         may_skip: bool,
     ) -> None:
+        core = block.core
         self.backlogs = Backlogs(options.limit, self.start)
-        self._spawner = core.spawner
+        self._block = block
         self._options = options
         self._queue = queue
         self._policy = policy
-        self._run = run
+        self._run = block.run
         self._nursery = nursery
         self._may_skip = may_skip
         self._finder = NeedsFinder(core.spawner.providers, core.options.retries)
@@ -98,7 +97,7 @@ class MapChildren:
         if self._is_abandoned:
             return
         task, membership, needs, may_start_streak = pending
-        child = self._spawner.spawn(task, membership, extra_limit=self._at_work)
+        child = self._block.spawn(task, membership, self._at_work)
         promise = self._queue.promise(window)
         self._live[child] = needs
         stop = self.reason_not_to_run(pending)

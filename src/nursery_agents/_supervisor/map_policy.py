@@ -6,18 +6,16 @@ from typing import Any
 import attrs
 
 from .._child.record import ChildRecord
-from .._persistence.resume import Changed
-from .._util.errors import require_count, require_switch, require_text
+from .._util.errors import require_count, require_switch
 from .._values.lifecycle import FAILED_STATES, StopReason
 from .._values.refusals import is_bad_key, is_setup_error
 from .._values.result import Result
-from .._values.verdicts import is_verdict
 from .map_results import Stop
 
 
 @attrs.frozen(kw_only=True)
 class MapOptions:
-    """The arguments of `Supervisor.map`, which are checked as this value is built.
+    """The arguments of `Group.map`, which are checked as this value is built.
 
     Attributes:
         stop_on_bad_key: A key that is missing or rejected cancels the children on all providers.
@@ -35,19 +33,12 @@ class MapOptions:
     stop_on_bad_key: bool = False
     stop_on_setup_error: bool = False
     stop_on_store_error: bool = False
-    batch: str = "default"
-    resume: bool = False
-    retry_failed: bool = False
-    changed: Changed = "rerun"
 
     def __attrs_post_init__(self) -> None:
         require_count("limit", self.limit)
         if self.max_failures is not None:
             require_count("max_failures", self.max_failures)
         require_switch("keep_going", self.keep_going)
-        require_text("batch", self.batch)
-        if self.changed not in ("rerun", "keep"):
-            raise ValueError(f"changed must be 'rerun' or 'keep', not {self.changed!r}")
 
 
 class StopPolicy:
@@ -56,7 +47,7 @@ class StopPolicy:
     Attributes:
         reason: Why the map starts no more, once it has been stopped.
         has_cut_some: The stop has skipped a task, or ended a child early.
-        leaves_work: A resume would have something to do.
+        leaves_work: A resume would have something to do, whatever the children's results are.
     """
 
     def __init__(self, options: MapOptions, on_stop: Callable[[], None]) -> None:
@@ -95,8 +86,6 @@ class StopPolicy:
     def note_result(self, result: Result[Any], others: Collection[ChildRecord]) -> None:
         """Take a child's result, and stop the map's `others` if that result calls for it."""
         options = self._options
-        if not (result.stored and is_verdict(result.stop_reason, result.error, result)):
-            self.leaves_work = True
         if options.stop_on_store_error and result.store_error is not None:
             self.stop(Stop("setup_error", f"a result could not be stored: {result.store_error}"))
             for other in others:

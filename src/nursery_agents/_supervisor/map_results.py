@@ -19,11 +19,11 @@ class Stop:
     """Why a `map` did not run all its tasks to their end.
 
     Attributes:
-        reason: "budget_exceeded", "max_failures", "setup_error" and "shutdown" stop all tasks. The
-            other reasons stop only the tasks that share the cause. "provider_error" is a lack of
-            credit, a bad key or an unknown model. "provider_wait" is trouble that outlasts the
-            allowed wait. "failure_streak" is ten tasks in a row that failed in the same way. The
-            command `cancel --batch` gives "shutdown".
+        reason: "budget_exceeded", "max_failures", "setup_error", "drain" and "shutdown" stop all
+            tasks. The other reasons stop only the tasks that share the cause. "provider_error" is a
+            lack of credit, a bad key or an unknown model. "provider_wait" is trouble that outlasts
+            the allowed wait. "failure_streak" is ten tasks in a row that failed in the same way.
+            The command `cancel --batch` gives "shutdown".
         message: The reason, for a person to read. Each of several causes has a line.
     """
 
@@ -31,6 +31,7 @@ class Stop:
         "budget_exceeded",
         "max_failures",
         "setup_error",
+        "drain",
         "shutdown",
         "provider_error",
         "provider_wait",

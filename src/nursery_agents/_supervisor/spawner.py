@@ -8,11 +8,11 @@ from typing import Any
 import attrs
 import trio
 
+from .._child.block_events import BlockEvents
 from .._child.cause import Cause
 from .._child.observers import announce_spawn
 from .._child.origin import Origin, Supervision
 from .._child.record import ChildRecord
-from .._child.streams import Broadcast
 from .._delegation.subagent_group import CallOrigin, CurrentCall
 from .._delegation.user_code import AsyncCaller
 from .._limits.admission import Admission
@@ -33,10 +33,14 @@ from .._values.policies import Retries
 from .._values.task import Task, absolute_cwd, as_task, session_file
 from .._values.task_record import revive_task
 from .._values.timeouts import Limits
+from .._values.usage import Usage
 from ..runners import ChildRunner
+from .group_accounts import GroupAccounts
+from .grouping import NO_GROUP, Grouping
 from .live_children import LiveChildren
 from .scope_tree import supervise
 from .shared import Shared
+from .steps import StepLookUp, supervise_step
 from .stopping import Stopping
 
 
@@ -61,10 +65,12 @@ class Spawner:
         nursery: trio.Nursery,
         services: Services,
         journal: Journal | None,
-        all_events: Broadcast,
+        all_events: BlockEvents,
         children: LiveChildren,
         stopping: Stopping,
         ledger: Ledger,
+        accounts: GroupAccounts,
+        admission: Admission,
     ) -> None:
         self._options = options
         self._nursery = nursery
@@ -72,7 +78,8 @@ class Spawner:
         self._children = children
         self._stopping = stopping
         self._ledger = ledger
-        self._admission = Admission(options.max_concurrency)
+        self._admission = admission
+        self._accounts = accounts
         self._owed_a_share: set[ChildRecord] = set()  # These detached children were started here.
         current_call: CurrentCall = ContextVar("current_call", default=None)
         self.providers = Providers(options.provider_wait)
@@ -99,13 +106,17 @@ class Spawner:
         *,
         caller: Caller | None = None,
         extra_limit: Slots | None = None,
+        block: BlockEvents | None = None,
+        look_up: StepLookUp | None = None,
     ) -> ChildRecord:
         """Queue a child.
 
         Args:
-            membership: What a child of a `map` is stored under.
+            membership: What a child of a batch is stored under.
             caller: The agent that asks for the child with the `subagent` tool.
             extra_limit: One more limit, which the child passes before the supervisor's own.
+            block: The events of the group or map that starts the child.
+            look_up: Where a group's step finds its stored result, or the rest of its membership.
         """
         self._stopping.require_nursery()
         require_trio("spawn()")
@@ -114,26 +125,29 @@ class Spawner:
         refusal = self._options.runner.explain_refusal(task)
         call = self._call_under_way()
         is_detached = task.on_shutdown == "detach"
+        membership = membership or Membership()
+        inherited = NO_GROUP if call is None else self._children.grouping_of(call.group.parent)
+        grouping = inherited.within(membership.batch, self._accounts.find(membership.batch), block)
         origin = Origin(
             absolute_cwd(task),
-            membership=membership or Membership(),
+            membership=membership,
             retries=self._options.retries,
             ancestry=_ancestry_below(None if is_detached else call, caller),
+            group=grouping.name,
         )
         if is_detached:
-            child = self._start_detached(task, origin, call, extra_limit)
-        elif call is not None:
-            child = self._start_subagent(task, origin, call, extra_limit)
+            child = self._start_detached(task, origin, grouping, call, extra_limit)
         else:
-            child = self._start_top_level(task, origin, extra_limit)
-        self._stop_if_refused(child, refusal)
+            child = self._start_here(task, origin, grouping, call, extra_limit, look_up)
+        self._stop_if_refused(child, grouping, refusal)
         return child
 
     def take_over(self, order: DetachOrder, extra_limit: Slots) -> ChildRecord:
         """Queue a detached child here, in the process that has been started for it."""
         refusal = self._options.runner.explain_refusal(order.task)
-        child = self._start_top_level(order.task, order.origin, extra_limit)
-        self._stop_if_refused(child, refusal)
+        grouping = Grouping(batch=order.origin.group)
+        child = self._start_here(order.task, order.origin, grouping, None, extra_limit, None)
+        self._stop_if_refused(child, grouping, refusal)
         return child
 
     async def attach(self, name: str) -> ChildRecord:
@@ -145,46 +159,67 @@ class Spawner:
         known = self._children.find(status.id)
         if known is not None:
             return known
-        origin = Origin(Path(status.cwd), status.id, status.transitions[0].at)
+        origin = Origin(Path(status.cwd), status.id, status.transitions[0].at, group=status.batch)
         supervision = Supervision(
             limits=self._options.limits,
             runtime=status.runtime,
-            all_events=self._all_events,
             choose_session_file=self._shared.sessions.choose_file,
         )
         child = RemoteRecord(revive_task(stored_task, status.session), origin, supervision, store)
         self._nursery.start_soon(supervise_attached, child, child.start_mirror(), name=_name(child))
-        self._children.add(child)
+        self._children.add(child, NO_GROUP)
+        self._all_events.follow(child)
         self._children.note_remote(child)
         return child
 
-    def _start_top_level(
-        self, task: Task[Any], origin: Origin, extra_limit: Slots | None
+    def _start_here(
+        self,
+        task: Task[Any],
+        origin: Origin,
+        grouping: Grouping,
+        call: CallOrigin | None,
+        extra_limit: Slots | None,
+        look_up: StepLookUp | None,
     ) -> ChildRecord:
-        child = ChildRecord(task, origin, self._supervision(self._options.limits))
-        ticket = self._admission.join(session_file(task), None, extra_limit)
-        self._nursery.start_soon(supervise, child, ticket, self._shared, name=_name(child))
-        self._track(child)
-        return child
-
-    def _start_subagent(
-        self, task: Task[Any], origin: Origin, call: CallOrigin, extra_limit: Slots | None
-    ) -> ChildRecord:
-        group = call.group
-        group.require_free_session(task)
+        """Start a top-level child or, for a `call`, a subagent in its parent's nursery."""
+        above = None if call is None else call.group
         limits = self._options.limits
-        if origin.ancestry.caller is not None:
-            limits = group.parent.attempt.deadlines.limits
-        child = ChildRecord(task, origin, self._supervision(limits), group.parent)
-        ticket = self._admission.join(session_file(task), group.ticket, extra_limit)
-        group.nursery.start_soon(supervise, child, ticket, self._shared, name=_name(child))
-        self._track(child)
-        group.add(child)
+        if above is not None:
+            above.require_free_session(task)
+            if origin.ancestry.caller is not None:
+                limits = above.parent.attempt.deadlines.limits
+        supervision = self._supervision(limits, grouping)
+        child = ChildRecord(task, origin, supervision, None if above is None else above.parent)
+        ticket = self._admission.join(
+            session_file(task),
+            None if above is None else above.ticket,
+            grouping.lane,
+            extra_limit,
+            is_ready=look_up is None,
+        )
+        announce = partial(self._announce, child, grouping)
+        main = partial(supervise, child, ticket, self._shared)
+        if look_up is not None:
+            turn = look_up.turns.join()
+            main = partial(supervise_step, child, ticket, self._shared, look_up.run, turn, announce)
+        (self._nursery if above is None else above.nursery).start_soon(main, name=_name(child))
+        self._children.add(child, grouping)
+        if look_up is None or not look_up.run.resumes:
+            announce()
+        if above is not None:
+            above.add(child)
         return child
 
     def _start_detached(
-        self, task: Task[Any], origin: Origin, call: CallOrigin | None, extra_limit: Slots | None
+        self,
+        task: Task[Any],
+        origin: Origin,
+        grouping: Grouping,
+        call: CallOrigin | None,
+        extra_limit: Slots | None,
     ) -> ChildRecord:
+        if any(ledger.has_budget for ledger in grouping.ledgers):
+            raise ValueError("a group's budget cannot follow a detached child, which outlives it")
         options = self._options
         journal = require_journal(self._shared.journal, "a detached child")
         runner = runner_to_hand_over(task, options.runner)
@@ -200,43 +235,51 @@ class Spawner:
         )
         most = Allowance() if call is None else call.group.parent.spending.give_away_half()
         budget_left = partial(self._budget_left, most)
+        session = session_file(task)
+        has_room = self._admission.has_room(session, grouping.lane, extra_limit)
         handover = Handover(
-            order, journal, self._children.note_remote, budget_left, self._take_share
+            order, journal, has_room, self._children.note_remote, budget_left, self._take_share
         )
-        supervision = attrs.evolve(self._supervision(options.limits), providers=None)
+        supervision = attrs.evolve(self._supervision(options.limits, grouping), providers=None)
         child = RemoteRecord(task, origin, supervision, store)
-        ticket = self._admission.join(session_file(task), None, extra_limit)
+        ticket = self._admission.join(session, None, grouping.lane, extra_limit)
         self._nursery.start_soon(supervise_detached, child, ticket, handover, name=_name(child))
-        self._track(child)
+        self._children.add(child, grouping)
+        self._announce(child, grouping)
         self._owed_a_share.add(child)
         child.on_finish(self._owed_a_share.discard)
         return child
 
-    def _supervision(self, limits: Limits) -> Supervision:
+    def _supervision(self, limits: Limits, grouping: Grouping) -> Supervision:
         runner = self._options.runner
+        ledgers = [self._ledger, *grouping.ledgers]
         return Supervision(
             limits=limits,
             runtime=runner.name,
-            all_events=self._all_events,
             runner_env=runner.base_environment(),
-            needs_price=self._ledger.needs_price,
-            count_usage=self._ledger.add,
+            needs_price=any(ledger.needs_price for ledger in ledgers),
+            count_usage=partial(_count_in_all, ledgers),
             providers=self.providers,
             choose_session_file=self._shared.sessions.choose_file,
         )
 
-    def _track(self, child: ChildRecord) -> None:
-        self._children.add(child)
+    def _announce(self, child: ChildRecord, grouping: Grouping) -> None:
+        """Show a new child to the subscribers, the store and the program's tracing."""
+        for block in (self._all_events, *grouping.blocks):
+            block.follow(child)
         if self._shared.journal is not None:
             self._shared.journal.track(child)
         announce_spawn(child)
 
-    def _stop_if_refused(self, child: ChildRecord, runners_refusal: str | None) -> None:
+    def _stop_if_refused(
+        self, child: ChildRecord, grouping: Grouping, runners_refusal: str | None
+    ) -> None:
         """End a child that may not start, before it waits in any queue."""
+        refusals = [each.refusal for each in (self._ledger, *grouping.ledgers) if each.refusal]
         if self._stopping.shut_down_by is not None:  # A map had already read the task.
             child.cancel(self._stopping.shut_down_by)
-        elif self._ledger.refusal is not None:
-            child.spending.forbid(self._ledger.refusal)
+        elif refusals:
+            child.spending.forbid(refusals[0])
         elif runners_refusal is not None:
             child.stop(Cause(StopReason.SPAWN_ERROR, runners_refusal))
 
@@ -255,6 +298,11 @@ class Spawner:
             sharers += 1
         self._owed_a_share.discard(child)
         return self._ledger.set_aside(sharers)
+
+
+def _count_in_all(ledgers: list[Ledger], usage: Usage) -> None:
+    for ledger in ledgers:
+        ledger.add(usage)
 
 
 def _ancestry_below(call: CallOrigin | None, caller: Caller | None) -> Ancestry:

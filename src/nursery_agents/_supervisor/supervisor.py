@@ -1,17 +1,16 @@
 """The public face of a supervisor: one nursery, one limit, and the children in them."""
 
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from itertools import chain
-from typing import Any, Concatenate, Final, Literal, ParamSpec, TypeVar
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._child.handle import Child
 from .._child.streams import DEFAULT_BUFFER_BYTES, EventStream
-from .._util.errors import require_text
+from .._util.errors import require_seconds, require_text
 from .._util.public import public_in
 from .._util.scopes import protected_context
 from .._values.policies import Budget, Retries
@@ -22,14 +21,15 @@ from .._values.usage import Usage
 from ..runners import ChildRunner
 from .conversation import Conversation, open_conversation
 from .core import SupervisorCore, open_core
-from .map import open_map
+from .group import Group, open_group
+from .group_accounts import GroupLimits
+from .group_block import BatchOptions, open_group_block
+from .map import default_window, open_map, require_tasks
 from .map_policy import MapOptions
 from .map_results import Results
 
 _Fields = ParamSpec("_Fields")
 _T = TypeVar("_T")
-# An ordered map reads this many times the concurrency, so that a slow task does not idle the rest.
-_ORDERED_WINDOW: Final = 4
 
 
 def _with_keywords_of(
@@ -111,7 +111,7 @@ class Supervisor:
         """Run a child per task. The block gets their results, in the order of completion.
 
         `tasks` is read lazily. If the reading raises, the children under way finish, and their
-        results come before the error. `shutdown()` and the budget end the reading, and
+        results come before the error. `shutdown`, `drain` and the budget end the reading, and
         `Results.stopped` says so.
 
         Once a provider has no credit, rejects its key, or is out for longer than `provider_wait`,
@@ -142,10 +142,9 @@ class Supervisor:
             StoreError: A task to resume is still running, or another program has taken it.
         """
         self._core.stopping.require_open()
-        if isinstance(tasks, str | Mapping) or not isinstance(tasks, Iterable | AsyncIterable):
-            raise TypeError(f"map takes an iterable of tasks, not a {type(tasks).__name__}")
+        require_tasks(tasks)
         if limit is None:
-            limit = self._core.options.max_concurrency * (_ORDERED_WINDOW if ordered else 1)
+            limit = default_window(self._core.options.max_concurrency, ordered=ordered)
         options = MapOptions(
             limit=limit,
             ordered=ordered,
@@ -153,12 +152,49 @@ class Supervisor:
             keep_going=keep_going,
             stop_on_bad_key=stop_on_setup_error,
             stop_on_setup_error=stop_on_setup_error,
-            batch=batch,
-            resume=resume,
-            retry_failed=retry_failed,
-            changed=changed,
         )
-        return open_map(self._core, tasks, options)
+        of_batch = BatchOptions(
+            name=batch, resume=resume, retry_failed=retry_failed, changed=changed
+        )
+        return open_map(self._core, tasks, options, of_batch)
+
+    def group(
+        self,
+        name: str,
+        *,
+        limit: int | None = None,
+        budget: Budget | None = None,
+        priority: int = 0,
+        resume: bool = False,
+        retry_failed: bool = False,
+        changed: Literal["rerun", "keep"] = "rerun",
+    ) -> AbstractAsyncContextManager[Group]:
+        """Open a nursery of children with its own limit and budget, as a batch of the store.
+
+        Leaving the block normally waits for its children. An exception or a cancellation cancels
+        them, and waits for their teardown. Blocks with one name share the limit, the budget and the
+        priority, whether they are open at once or one after another.
+
+        Args:
+            name: The name of the group in events, and of its batch in the store.
+            limit: How many of the group's children may be past the queue at once. Each depth of
+                subagents is counted apart. Default: only `max_concurrency` holds.
+            budget: For all that the group and its subagents ever spend. With a store, that
+                includes earlier programs. Once it is used up, only this group stops.
+            priority: A free slot goes to the group with the highest number, and in turn among
+                equals. The children that are in no group count as one group with priority 0.
+            resume: A step that the group has finished before gets its stored result. Equal steps
+                get their results in the order in which they were spawned.
+            retry_failed, changed: As in `map`.
+
+        Raises:
+            ValueError: The group is already open with another limit, budget or priority.
+            StoreError: The group resumes or has a budget, and another supervisor has it open.
+        """
+        self._core.stopping.require_open()
+        options = BatchOptions(name=name, resume=resume, retry_failed=retry_failed, changed=changed)
+        limits = GroupLimits(limit=limit, budget=budget, priority=priority)
+        return open_group(open_group_block(self._core, options, limits))
 
     @_with_keywords_of(Task[str])
     def conversation(self, **fields: Any) -> AbstractAsyncContextManager[Conversation]:
@@ -180,8 +216,27 @@ class Supervisor:
 
         The stream ends when the supervisor's block does.
         """
-        history = chain.from_iterable(child.timeline.history() for child in self._core.children)
-        return self._core.all_events.subscribe(buffer_bytes, history)
+        return self._core.all_events.subscribe(buffer_bytes)
+
+    @enable_ki_protection
+    async def drain(self, timeout: float) -> None:  # noqa: ASYNC109 (the timeout raises nothing)
+        """Start no more children, give the running ones `timeout` seconds, and then shut down.
+
+        Meanwhile `spawn` still queues children, and the running children may start subagents. At
+        the end, all that are queued or still running are cancelled by "drain", so a resume takes
+        them up. This returns once each has its result. Cancelling this cancels them at once.
+        """
+        require_seconds("timeout", timeout)
+        core = self._core
+        core.stopping.begin_drain()
+        try:
+            with trio.move_on_after(timeout):
+                await core.admission.close()
+        finally:
+            core.stopping.shut_down("drain")
+        for child in list(core.children):
+            await child.timeline.finished.wait()
+        await trio.lowlevel.checkpoint()
 
     @enable_ki_protection
     def shutdown(self, initiator: str = "shutdown") -> None:

@@ -32,11 +32,7 @@ class Slots:
 
     def join(self, count: int = 1) -> "Ticket":
         """Put a ticket for `count` slots at the end of the line."""
-        ticket = Ticket(self, count)
-        self._line[ticket] = None
-        self._wanted_by_line += count
-        self._admit_next()
-        return ticket
+        return self._add(Ticket(self, count))
 
     def overdraw(self, count: int) -> "Ticket":
         """Take slots at once, even beyond the total. The tickets in line then wait longer."""
@@ -67,12 +63,21 @@ class Slots:
             self._free += ticket.count
         self.note_awake(ticket)
 
+    def _add(self, ticket: "Ticket") -> "Ticket":
+        self._line[ticket] = None
+        self._wanted_by_line += ticket.count
+        self._admit_next()
+        return ticket
+
     def _admit_next(self) -> None:
         if self._waking is None and self._line:
-            first = next(iter(self._line))
-            if self._free >= first.count:
+            first = self._first_in_line()
+            if first is not None and self._free >= first.count:
                 self._waking = first
                 self._admit(first)
+
+    def _first_in_line(self) -> "Ticket | None":
+        return next(iter(self._line))
 
     def _admit(self, ticket: "Ticket") -> None:
         del self._line[ticket]

@@ -1,7 +1,7 @@
 """The event classes, which `nursery_agents.events` makes public."""
 
 import time
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import attrs
 
@@ -20,10 +20,27 @@ class _Event:
     Attributes:
         child_id: The id of the child that the event is about.
         at: When the event happened, in seconds since the epoch.
+        key: The `key` of the child's task. The supervisor fills this in.
+        group: The name of the child's group or batch, which its subagents share. The supervisor
+            fills this in.
     """
 
     child_id: str
     at: float = attrs.field(factory=time.time)
+    key: str | None = None
+    group: str | None = None
+
+
+class Labels(NamedTuple):
+    """What each event of one child says of that child, besides its id."""
+
+    key: str | None = None
+    group: str | None = None
+
+    def put_on(self, event: _Event) -> None:
+        """Label an event that no subscriber has yet. A copy would double the cost of a delta."""
+        object.__setattr__(event, "key", self.key)
+        object.__setattr__(event, "group", self.group)
 
 
 @public_in("nursery_agents.events")

@@ -43,6 +43,8 @@ class Membership:
         unfinished: The ids of the earlier children that had the same work and did not finish,
             latest first. The child goes on where one of them left off, if that is possible.
         blocked_at: When the earlier child began, if that child failed in a way that stops a map.
+        keeps_conversation: The store keeps the conversation even if the child finishes, because a
+            later step of its group may go on with the conversation after a restart.
     """
 
     batch: str | None = None
@@ -51,6 +53,7 @@ class Membership:
     identity: Identity | None = None
     unfinished: tuple[str, ...] = ()
     blocked_at: float | None = None
+    keeps_conversation: bool = False
 
 
 def digest(value: object, digits: int = 20) -> str:

@@ -22,6 +22,7 @@ from ..store._batches import (
     read_batch_to_resume,
     read_children,
     read_launches,
+    read_program_spend,
 )
 from ..store._reader import Reader
 
@@ -75,7 +76,8 @@ def find_batch(
     name = name or _choose(reader, launches, tasks, prefix)
     if name is None:
         return new_batch(prefix)
-    children, spent = read_batch_to_resume(reader, name)
+    children = read_batch_to_resume(reader, name)
+    spent = read_program_spend(reader, name, children)
     for child in children:
         require_ended(child.status)
     for owner in live_runs(reader, name).values():

@@ -14,7 +14,7 @@ from .._merge.sending_back import Sender
 from .._secrets.masker import Masker, masker_for
 from .._supervisor.core import open_core
 from ..store import Store
-from ..store._batches import read_batch_to_resume, read_launches
+from ..store._batches import read_batch_to_resume, read_launches, read_program_spend
 from ..store._reader import Reader
 from .batch.flags import SupervisorFlags
 from .durations import parse_provider_wait
@@ -82,7 +82,7 @@ class Launch(NamedTuple):
 def read_launch(reader: Reader, batch: str, given: SendingFlags) -> Launch:
     """Return the flags of the batch's last launch, or the usual flags if a program ran it."""
     stored = SupervisorFlags.from_json(read_launches(reader).get(batch, {}).get("flags", {}))
-    _, spent = read_batch_to_resume(reader, batch)
+    spent = read_program_spend(reader, batch, read_batch_to_resume(reader, batch))
     return Launch(given.laid_over(stored), given.overlay, spent)
 
 

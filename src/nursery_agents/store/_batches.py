@@ -30,7 +30,7 @@ RUN_STATEMENT: Final = (
 
 @attrs.frozen
 class Run:
-    """One `map` over a batch. A run is "finished" if it has left nothing for a resume to do."""
+    """One block of a group or a map. A run is "finished" if it has left nothing for a resume."""
 
     id: str
     owner: str
@@ -72,6 +72,11 @@ class BatchChild(NamedTuple):
     may_go_on: bool
 
     @property
+    def is_resolution(self) -> bool:
+        """Whether a merge has started the child, to make the work of its row fit."""
+        return self.identity is not None and self.identity.sent_back_by == "merge"
+
+    @property
     def can_stand_for_row(self) -> bool:
         """Whether the child has taken the place of the child that it replaces.
 
@@ -79,10 +84,10 @@ class BatchChild(NamedTuple):
         user has rejected the earlier work. Nobody has rejected the work that a merge sends back, so
         that work stands until the new child completes.
         """
-        sent_back_by = None if self.identity is None else self.identity.sent_back_by
-        if sent_back_by == "merge":
+        if self.is_resolution:
             return self.status.state is State.COMPLETED
-        return sent_back_by is None or (self.is_verdict and self.status.usage.turns > 0)
+        is_revision = self.identity is not None and self.identity.sent_back_by is not None
+        return not is_revision or (self.is_verdict and self.status.usage.turns > 0)
 
 
 def read_children(reader: Reader, name: str | None) -> list[BatchChild]:
@@ -91,7 +96,7 @@ def read_children(reader: Reader, name: str | None) -> list[BatchChild]:
         "SELECT owner, status, identity, id IN (SELECT child FROM results) FROM children "
         "LEFT JOIN identities ON child = id WHERE instr(status, ?) ORDER BY number"
     )
-    rows = reader.execute(query, [_batch_field(name)]).fetchall()
+    rows = reader.execute(query, [batch_field(name)]).fetchall()
     children = []
     for owner, status_text, identity_text, has_result in rows:
         status = reader.make_row(owner, status_text).status
@@ -126,7 +131,7 @@ def write_identities(reader: Reader, identities: Mapping[str, Identity]) -> None
         reader.execute(query, [encode(identity), child])
 
 
-def _batch_field(name: str | None) -> str:
+def batch_field(name: str | None) -> str:
     """Return the JSON text by which a status names the batch, or with None any batch.
 
     The text cannot occur inside a string, where JSON would escape the quotes.
@@ -165,20 +170,28 @@ def program_of(runs: Collection[Run], batches: Iterable[str], owners: Iterable[s
     return found
 
 
-def read_batch_to_resume(reader: Reader, name: str) -> tuple[list[BatchChild], dict[str, Usage]]:
-    """Return the children of a batch to resume, and what each supervisor of its program spent.
+def read_batch_to_resume(reader: Reader, name: str) -> list[BatchChild]:
+    """Return the children of a batch to resume.
 
     Raises `StoreError` if a child ended in a state that this version does not know.
     """
     children = read_children(reader, name)
     _require_known_endings(children)
+    return children
+
+
+def read_program_spend(
+    reader: Reader, name: str, children: Collection[BatchChild], *, but_for: str | None = None
+) -> dict[str, Usage]:
+    """Return what each supervisor spent, in the program that ran the batch with `children`."""
     owners = program_of(read_runs(reader), [name], {child.owner for child in children})
     by_owner = defaultdict(list)
     for child in children:
-        by_owner[child.owner].append(child.status)
-    for owner, status in reader.rows_of(owners, without=_batch_field(name)):
+        if child.owner != but_for:
+            by_owner[child.owner].append(child.status)
+    for owner, status in reader.rows_of(owners - {but_for}, without=batch_field(name)):
         by_owner[owner].append(status)
-    return children, {owner: total_usage(each, reader.status) for owner, each in by_owner.items()}
+    return {owner: total_usage(each, reader.status) for owner, each in by_owner.items()}
 
 
 def _require_known_endings(children: Collection[BatchChild]) -> None:
@@ -203,7 +216,7 @@ def live_runs(reader: Reader, name: str) -> dict[int, str]:
 def live_children(reader: Reader, name: str) -> dict[str, str]:
     """Return the owner of each live child of the batch, by the child's id."""
     query = "SELECT id, owner FROM children WHERE NOT ended AND instr(status, ?)"
-    return dict(reader.execute(f"{query} AND NOT is_dead(owner)", [_batch_field(name)]).fetchall())
+    return dict(reader.execute(f"{query} AND NOT is_dead(owner)", [batch_field(name)]).fetchall())
 
 
 def begin_run(reader: Reader, run: Run) -> RunOverlap:
@@ -212,6 +225,17 @@ def begin_run(reader: Reader, run: Run) -> RunOverlap:
     number = reader.execute(RUN_STATEMENT.format("(?, ?, ?, ?, ?)"), run.row).lastrowid
     assert number is not None
     return RunOverlap(number, earlier)
+
+
+def require_sole_supervisor(reader: Reader, run: Run) -> None:
+    """Raise `StoreError` if another supervisor has the batch of `run` open."""
+    others = set(live_runs(reader, run.batch).values()) - {run.owner}
+    if others:
+        raise StoreError(
+            f"the group {run.batch!r} is open in another supervisor, in process "
+            f"{min(others).partition('-')[0]}. A group that resumes or has a budget can be open "
+            "in only one supervisor at a time"
+        )
 
 
 def claim_tasks(reader: Reader, run: Run, overlap: RunOverlap, tasks: Collection[str]) -> None:

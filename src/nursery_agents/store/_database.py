@@ -31,6 +31,7 @@ _ADDED_TABLES: Final = {
     "claims": "task TEXT PRIMARY KEY, "
     "run INTEGER NOT NULL REFERENCES runs (number) ON DELETE CASCADE",
     "launches": "batch TEXT PRIMARY KEY, launch TEXT NOT NULL",
+    "pruned_usage": "batch TEXT PRIMARY KEY, usage TEXT NOT NULL",
 }
 _ADDITIONS: Final = f"""
 {"".join(f"CREATE TABLE IF NOT EXISTS {name} ({each});" for name, each in _ADDED_TABLES.items())}

@@ -25,6 +25,7 @@ from .._values.refusals import provider_error_in
 from .._values.result import Result
 from .._values.task_record import TaskRecord
 from .._values.timeouts import Timeouts
+from .._values.usage import Usage
 from ._status import ChildStatus
 
 _STATES: Final = frozenset(State)
@@ -64,6 +65,10 @@ def decode_task(fields: dict[str, Any]) -> TaskRecord:
 
 def decode_identity(fields: dict[str, Any]) -> Identity:
     return _CONVERTER.structure(fields, Identity)
+
+
+def decode_usage(fields: dict[str, Any]) -> Usage:
+    return _CONVERTER.structure(fields, Usage)
 
 
 def decode_event(fields: dict[str, Any]) -> events.Event:

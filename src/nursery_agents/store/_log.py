@@ -123,6 +123,7 @@ class Log:
             self._dropped[kind] += 1
             self._changes.drop_oldest(oldest)
             missed = events.Missed(child_id=event.child_id, counts=dict(self._dropped))
+            events.Labels(event.key, event.group).put_on(missed)
             self._changes.put(_MISSED_SLOT, Entry(oldest, missed))
 
 

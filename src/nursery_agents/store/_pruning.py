@@ -9,6 +9,7 @@ import attrs
 from .._values.lifecycle import State
 from ._batches import BatchChild, Run, program_of, read_children, read_launches, read_runs
 from ._database import StoreError, encode
+from ._group_usage import note_pruned
 from ._reader import Reader, Row
 from ._sessions import delete_sessions, session_files
 from ._status import ChildStatus
@@ -121,7 +122,10 @@ def delete(reader: Reader, child_ids: Sequence[str]) -> None:
     sessions = session_files(reader.path)  # A child that starts later is not in this list.
     for start in range(0, len(child_ids), _DELETIONS_PER_TRANSACTION):
         chunk = child_ids[start : start + _DELETIONS_PER_TRANSACTION]
-        reader.execute(f"DELETE FROM children WHERE id IN ({','.join('?' * len(chunk))})", chunk)
+        with reader.writing():
+            note_pruned(reader, chunk)
+            marks = ",".join("?" * len(chunk))
+            reader.execute(f"DELETE FROM children WHERE id IN ({marks})", chunk)
         reader.reclaim_space()
     runs = read_runs(reader)
     open_runs = (run for run in runs if run.state == "open")

@@ -5,7 +5,7 @@ import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Final, NamedTuple, TypeVar
 
@@ -22,6 +22,9 @@ from ._status import ChildStatus, has_label
 
 _T = TypeVar("_T")
 _SESSION_REFUSALS: Final = (StopReason.SESSION_LOCKED, StopReason.SESSION_ERROR)
+_METADATA: Final = (
+    "(SELECT json_extract(task, '$.metadata') FROM tasks WHERE child = id AND json_valid(task))"
+)
 
 
 class Row(NamedTuple):
@@ -130,18 +133,24 @@ class Reader:
         """Note that somebody has read the child's result, so that the child may be pruned."""
         self.execute("REPLACE INTO read_results SELECT id FROM children WHERE id = ?", [child_id])
 
+    def writing(self) -> AbstractContextManager[None]:
+        """Return a transaction, for a reader that is not in a transaction yet."""
+        return transaction(self._connection, writes=True)
+
     def reclaim_space(self) -> None:
         """Shrink the file after deletions. Call this outside a transaction."""
         self._connection.executescript("PRAGMA incremental_vacuum")
         checkpoint(self._connection, self.path)
 
     def _select(self, condition: str, *parameters: object) -> list[Row]:
-        query = f"SELECT owner, status FROM children WHERE {condition} ORDER BY number"
+        query = f"SELECT owner, status, {_METADATA} FROM children WHERE {condition} ORDER BY number"
         return [self.make_row(*row) for row in self.execute(query, parameters)]
 
-    def make_row(self, owner: str, text: str) -> Row:
+    def make_row(self, owner: str, text: str, metadata: str | None = None) -> Row:
         """Decode a stored status, and mark a live child as orphaned if `owner` is dead."""
         status = self.decode(text, decode_status)
+        if metadata is not None and metadata != "{}":
+            status = attrs.evolve(status, metadata=self.decode(metadata, dict))
         if owner in self._dead and not status.state.is_terminal:
             status = attrs.evolve(
                 status,

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection
+from typing import Any
 
 import attrs
 
@@ -30,10 +31,12 @@ class ChildStatus:
         pid_start: A number that tells the child's process from a later one with the same `pid`.
             On Linux it is the process's start, in clock ticks since boot.
         detached: The child has a supervisor process of its own.
-        batch: The name under which a `map` ran the child.
+        batch: The name of the child's group, or under which a `map` ran the child.
         fingerprint: In a batch, a digest of what the task asks.
         replaces: In a batch, the id of the earlier child of the same row.
         row_name: The file that a row of `batch` is about, which names a row that has no key.
+        model: The model that answered last or, until a model has answered, the task's `model`.
+        metadata: The task's `metadata`.
     """
 
     id: str
@@ -62,6 +65,9 @@ class ChildStatus:
     depth: int = 0
     subagent_usage: Usage = attrs.field(factory=Usage)
     row_name: str | None = None
+    model: str | None = None
+    # The store keeps this with the task alone, since a status is written again at each change.
+    metadata: dict[str, Any] = attrs.field(factory=dict, hash=False)
 
 
 def has_label(child: ChildStatus, name: str) -> bool:

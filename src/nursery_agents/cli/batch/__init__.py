@@ -17,6 +17,7 @@ from cyclopts import Parameter
 
 from ... import Result
 from ..._secrets.masker import Masker
+from ..._supervisor.group_block import BatchOptions
 from ...batch._forecast import ResumeForecast, forecast_resume
 from ...batch._history import name_prefix
 from ...batch._output import Csv, JsonLines
@@ -158,13 +159,13 @@ def batch(
                 runner=runner,
                 store=records,
                 limits=limits,
-                map_options={
-                    "batch": history.name,
-                    "ordered": ordered,
-                    "resume": True,  # A new batch claims its tasks too.
-                    "retry_failed": retry_failed,
-                    "changed": changed or "rerun",
-                },
+                batch=BatchOptions(
+                    name=history.name,
+                    resume=True,  # A new batch claims its tasks too.
+                    retry_failed=retry_failed,
+                    changed=changed or "rerun",
+                ),
+                ordered=ordered,
                 write=write_result,
                 terminal=terminal,
                 progress=progress,

@@ -14,6 +14,7 @@ from ... import Child, EventStream, Result, State, Stop, Supervisor, Task
 from ..._persistence.journal import require_journal
 from ..._secrets.masker import Masker
 from ..._supervisor.core import SupervisorCore, open_core
+from ..._supervisor.group_block import BatchOptions
 from ..._supervisor.map import open_map
 from ..._supervisor.map_policy import MapOptions
 from ..._util.scopes import open_transparent_nursery
@@ -50,7 +51,8 @@ class Execution:
     runner: ChildRunner
     store: Store
     limits: LimitFlags
-    map_options: dict[str, Any]
+    batch: BatchOptions
+    ordered: bool
     write: Callable[[Result[Any]], None]
     terminal: Terminal
     progress: BatchProgress
@@ -104,15 +106,15 @@ class Execution:
             await rescue_worktrees(core.services, repository, self.masker)
         options = MapOptions(
             # Rows that wait for a retry, or for their turn in the output, count as well.
-            limit=limits.jobs * (8 if self.map_options["ordered"] else 2),
+            limit=limits.jobs * (8 if self.ordered else 2),
             max_failures=limits.max_failures,
             keep_going=limits.keep_going,
             warns_of_blocks=False,  # The batch's last lines say why it has stopped.
             stop_on_setup_error=True,
             stop_on_store_error=True,
-            **self.map_options,
+            ordered=self.ordered,
         )
-        async with open_map(core, tasks, options) as results:
+        async with open_map(core, tasks, options, self.batch) as results:
             self.interrupts.forward_to(Supervisor(core), on_first_signal)
             async for result in results:
                 line = self.progress.count(result)

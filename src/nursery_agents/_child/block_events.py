@@ -1,0 +1,30 @@
+"""The events of all children in one block, such as a supervisor's or a group's."""
+
+from itertools import chain
+
+from .record import ChildRecord
+from .streams import Broadcast, EventStream
+
+
+class BlockEvents:
+    """Passes the events of a block's children on to the block's subscribers."""
+
+    def __init__(self) -> None:
+        self._broadcast = Broadcast()
+        self._live: dict[ChildRecord, None] = {}
+
+    def follow(self, child: ChildRecord) -> None:
+        """Pass on a new child's events, from its first."""
+        self._live[child] = None
+        child.on_finish(self._live.pop)
+        for event in child.timeline.history():
+            self._broadcast.publish(event)
+        child.timeline.add_listener(self._broadcast.publish)
+
+    def subscribe(self, buffer_bytes: int) -> EventStream:
+        """Return a stream that begins with a replay of the live children's state changes."""
+        history = chain.from_iterable(child.timeline.history() for child in self._live)
+        return self._broadcast.subscribe(buffer_bytes, history)
+
+    def end(self) -> None:
+        self._broadcast.end()
