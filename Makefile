@@ -44,10 +44,10 @@ test-browser: .venv/group-browser
 test-git: .venv/group-test
 	$(BIN)/python -m pytest tests/workspace/git_extensions.py $(ARGS)
 
-# KILLS says how often a batch is killed, in fives. The default is 10.
+# KILLS says how often a batch is killed, in fives. The default is 10. A workflow is killed 30 times.
 test-kills: .venv/group-test
 	$(BIN)/nursery-agents install-pi
-	$(BIN)/python -m pytest tests/workspace/kills.py $(ARGS)
+	$(BIN)/python -m pytest tests/workspace/kills.py tests/docs/workflow_kills.py $(ARGS)
 
 # The first run downloads the source release of toolz, on which the batch works.
 test-walk: .venv/group-test $(WALK_SDIST)

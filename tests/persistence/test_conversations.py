@@ -133,7 +133,7 @@ async def test_each_child_that_cannot_be_continued_is_refused_with_the_reason(st
         unanswered = await supervisor.run("no reply")
         async with await hanging(supervisor) as running:
             assert "has not ended" in await refusal(supervisor, running.id)
-        assert "is unfinished or had a worktree" in await refusal(supervisor, finished.id)
+        assert "is unfinished, had a worktree" in await refusal(supervisor, finished.id)
         assert "none that was kept" in await refusal(supervisor, unanswered.id)
         assert "use Persistent(" in await refusal(supervisor, persistent.id)
         assert "nobody" in await refusal(supervisor, "nobody")

@@ -88,6 +88,7 @@ async def test_a_childs_record(pi, tmp_path):
         transitions=result.transitions,
         last_event_at=result.transitions[-1].at,
         usage=result.usage,
+        model=result.model,
     )
     assert (result.stored, result.store_error) == (True, None)
     assert (
@@ -261,6 +262,7 @@ async def test_a_store_of_each_version_opens_whole_and_takes_more(version):
         attached = [await (await supervisor.attach(each["status"]["id"])).wait() for each in saved]
     store = Store(".")
     *children, _ = await store.children()
+    saved[0]["status"]["metadata"] = {"n": 1}  # Version 1 showed this only in the result.
     assert children == [cattrs.structure(each["status"], ChildStatus) for each in saved]
     assert [result.state for result in attached] == [child.state for child in children]
     assert {child.state for child in children} == {
