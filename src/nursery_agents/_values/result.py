@@ -1,5 +1,7 @@
 """The result of a child, with its attempts and its changes to a worktree."""
 
+import json
+import math
 from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
 import attrs
@@ -164,6 +166,60 @@ class Result(Generic[AnswerT]):
         """The answer. Raises `ChildError` unless the child completed."""
         self.check()
         return cast("AnswerT", self.output if self.task.output_schema is None else self.answer)
+
+    @property
+    def seconds(self) -> float:
+        """How long the child's attempts took, without the time in the queue or between attempts."""
+        if self.attempts:
+            return sum(attempt.ended_at - attempt.started_at for attempt in self.attempts)
+        # The attempts of an orphan, or of a child that goes on elsewhere, are not known.
+        times = [each.at for each in self.transitions if each.state is not State.QUEUED]
+        return times[-1] - times[0] if times else 0.0
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return a summary as plain JSON data, for a row of a table or the body of a response.
+
+        The keys are the same for every result. They are the task's `key`, `prompt` and `metadata`,
+        `answer`, `seconds`, and the result's columns in the CSV of the `batch` command. `answer` is
+        the JSON data of a typed answer, or None. A number that JSON lacks becomes None, and a lone
+        surrogate is spelt out as an escape. There is no transcript.
+        """
+        changes = self.changes or Changes(base="")
+        fields = {
+            "id": self.id,
+            "key": self.task.key,
+            "prompt": self.task.prompt,
+            "metadata": self.task.metadata,
+            "state": self.state.value,
+            "stop_reason": self.stop_reason.value,
+            "output": self.output,
+            "answer": None if self.answer is None else json.loads(self.output),
+            "error": self.error,
+            "provider_error": None if self.provider_error is None else self.provider_error.kind,
+            "cost": self.usage.cost,
+            "tokens": self.usage.total_tokens,
+            "seconds": self.seconds,
+            "model": self.model,
+            "attempts": len(self.attempts),
+            "branch": changes.branch,
+            "changes": changes.summary if self.changes else None,
+            "changes.commit": changes.commit,
+            "changes.refs": " ".join(changes.refs) or None,
+            "changes.folder": changes.folder,
+            "changes.note": changes.error,
+        }
+        return {name: _as_strict_json(value) for name, value in fields.items()}
+
+
+def _as_strict_json(data: Any) -> Any:
+    """Return a copy of JSON data that any encoder takes, and that can be written as UTF-8."""
+    if isinstance(data, str):
+        return data.encode(errors="backslashreplace").decode()
+    if isinstance(data, dict):
+        return {_as_strict_json(key): _as_strict_json(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [*map(_as_strict_json, data)]
+    return None if isinstance(data, float) and not math.isfinite(data) else data
 
 
 @public_in("nursery_agents")

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import attrs
 
-from .._values.result import Changes, Result
+from .._values.result import Result
 from ._row import Row, as_text
 
 _RESULT_COLUMNS: Final = (
@@ -48,11 +48,10 @@ class Csv:
     ) -> None:
         self._inputs = list(dict.fromkeys(name for row in rows for name in row.fields))
         self._answers = list((schema or {}).get("properties", ()))
-        self._has_worktrees = has_worktrees
-        later = [*(f"answer.{name}" for name in self._answers), *_RESULT_COLUMNS]
-        if has_worktrees:
-            later += _WORKTREE_COLUMNS
-        later.append("provider_error")  # A new column comes last, so that older columns stay put.
+        # Each is a key of `Result.to_dict`. A new column comes last, so that older ones stay put.
+        of_worktrees = _WORKTREE_COLUMNS if has_worktrees else ()
+        self._columns = [*_RESULT_COLUMNS, *of_worktrees, "provider_error"]
+        later = [*(f"answer.{name}" for name in self._answers), *self._columns]
         first = [f"input.{name}" if name.lower() in later else name for name in self._inputs]
         self.header = _cells([*first, *later])
         self._has_written_header = False
@@ -74,17 +73,8 @@ class Csv:
     def result_cells(self, result: Result[Any]) -> list[str]:
         """Return the cells of a record that follow the input's cells."""
         answer = result.answer if isinstance(result.answer, dict) else {}
-        changes = result.changes or Changes(base="")
-        values: list[object] = [
-            *(result.state, result.stop_reason, result.output, result.error),
-            *(changes.branch, changes.summary if result.changes else None),
-            *(f"{result.usage.cost:.6f}", result.usage.total_tokens, result.model),
-            *(len(result.attempts), result.id),
-        ]
-        if self._has_worktrees:
-            values += [changes.commit, " ".join(changes.refs), changes.folder, changes.error]
-        values.append(None if result.provider_error is None else result.provider_error.kind)
-        return _cells([*map(answer.get, self._answers), *values])
+        fields = {**result.to_dict(), "cost": f"{result.usage.cost:.6f}"}
+        return _cells([*map(answer.get, self._answers), *(fields[name] for name in self._columns)])
 
 
 def is_our_output(start: bytes) -> bool:

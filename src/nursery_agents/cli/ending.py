@@ -55,7 +55,6 @@ def _print_ending(terminal: Terminal, result: Result, *, quiet: bool) -> None:
     if result.error is not None:
         terminal.complain(f"{result.state} ({result.stop_reason}): {result.error}")
     if not quiet and (result.usage.turns or result.error is None):
-        seconds = result.transitions[-1].at - result.transitions[0].at
         model = result.model or "no model call"
         usage = describe_usage(result.usage)
-        terminal.say(f"{result.stop_reason} after {seconds:.1f} s: {model}, {usage}")
+        terminal.say(f"{result.stop_reason} after {result.seconds:.1f} s: {model}, {usage}")

@@ -113,8 +113,7 @@ class BatchProgress:
         self._live.pop(result.id, None)
         self._ran += 1
         self._spent += result.usage
-        seconds = sum(attempt.ended_at - attempt.started_at for attempt in result.attempts)
-        parts = [f"{result.stop_reason} after {seconds:.1f} s", f"${result.usage.cost:.4f}"]
+        parts = [f"{result.stop_reason} after {result.seconds:.1f} s", f"${result.usage.cost:.4f}"]
         if changes is not None:
             if changes.commit:
                 parts.append(f"{changes.branch} ({changes.summary})")
