@@ -69,8 +69,7 @@ class Submissions:
         data = self._format.unpack(arguments)
         masked = self._mask(data)
         if masked is data:
-            value = await self._format.structure(data)
-            return _as_json(data), value
+            return await self._to_keep(data, await self._format.structure(data))
         is_valid_as_written = await self._is_valid(data)
         try:
             # Only these problems are shown: a secret that a problem cuts short cannot be masked.
@@ -80,8 +79,14 @@ class Submissions:
                 raise
         else:
             if is_valid_as_written:
-                return _as_json(masked), value
+                return await self._to_keep(masked, value)
         raise InvalidAnswerError("$: it contains a secret; leave that value out")
+
+    async def _to_keep(self, data: Any, value: Any) -> tuple[str, Any]:
+        """Return the JSON from which a resume makes the value again, and the value."""
+        fuller = await self._format.make_repeatable(data, value)
+        has_secret = fuller is not data and self._mask(fuller) is not fuller
+        return _as_json(data if has_secret else fuller), value
 
     async def _is_valid(self, data: Any) -> bool:
         try:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, Final
 
@@ -34,10 +35,16 @@ class AnswerFormat:
         schema: The JSON Schema of the answer itself.
         tool: The `name`, `description` and `parameters` of the tool that a runner offers.
         schema_note: What a tool's description has to add about the parameters, if anything.
+        uses_pydantic: Pydantic validates some part, so the schema is not the whole check.
     """
 
-    def __init__(self, schema: Schema, convert: Callable[[Any], Any]) -> None:
-        """Check the schema, or raise `ValueError`. `convert` turns valid data into a value."""
+    def __init__(
+        self, schema: Schema, convert: Callable[[Any], Any], before_pydantic: Schema | None = None
+    ) -> None:
+        """Check the schema, or raise `ValueError`. `convert` turns valid data into a value.
+
+        If `convert` uses Pydantic, data is validated against `before_pydantic` instead of `schema`.
+        """
         # These are slow to import. Importing them now also leaves no import for an answer's check.
         from .json_strings import read_json_strings
         from .parameters import WRAPPER, as_parameters, has_fields, needs_wrapper
@@ -47,7 +54,9 @@ class AnswerFormat:
         linked = link(schema)
         self.schema = schema
         self._convert = convert
-        self._validator = PacedValidator(linked)
+        self.uses_pydantic = before_pydantic is not None
+        checked = linked if before_pydantic in (None, schema) else link(before_pydantic or {})
+        self._validator = PacedValidator(checked)
         self._read_json_strings = partial(read_json_strings, schema=linked)
         self._wrapper = WRAPPER if needs_wrapper(schema) else None
         self._has_fields = has_fields(schema)
@@ -79,6 +88,29 @@ class AnswerFormat:
             return await self._validator.run_linear(partial(self._convert, data), size)
         except OSError as error:  # No thread could be started.
             raise InvalidAnswerError(f"$: it could not be checked: {error}") from None
+
+    async def make_repeatable(self, data: Any, value: Any) -> Any:
+        """Return JSON data from which `structure` makes `value` again, as far as that is possible.
+
+        That is `data`, from which `value` was made, with what a `default_factory` has added.
+        """
+        if not self.uses_pydantic:
+            return data
+        from .pydantic_support.generated_defaults import with_generated_defaults
+
+        with suppress(Exception):  # The user's types may raise anything, even in a comparison.
+            add = partial(with_generated_defaults, data, value)
+            fuller = await self._validator.run_linear(add, _count_values(data))
+            if fuller != data and await self.structure(fuller) == value:
+                return fuller
+        return data
+
+    def structure_part(self, data: Any) -> Any:
+        """Do as `structure` does, without a pause, for a part of an answer that Pydantic reads."""
+        problems = self._validator.find_problems_at_once(data)
+        if problems:
+            raise _invalid_answer(problems)
+        return self._convert(data)
 
     def check_quickly(self, data: Any) -> None:
         """Raise `InvalidAnswerError` if a quick check finds a problem. Passing proves nothing."""
@@ -132,9 +164,14 @@ def _format_of_type(kind: Any, _spelling: str) -> AnswerFormat:
     describer = Describer()
     try:
         text = _schema_text(describer.describe(kind))
-        structure = make_structurer(kind, describer.opaque_types)
+        structure = make_structurer(
+            kind,
+            describer.opaque_types,
+            describer.pydantic_types,
+            lambda inner, data: answer_format(inner).structure_part(data),
+        )
     except (NameError, TypeError) as error:
-        raise TypeError(f"cattrs cannot structure the output_type {kind!r}: {error}") from None
+        raise TypeError(f"cannot structure the output_type {kind!r}: {error}") from None
 
     def convert(data: Any) -> Any:
         try:
@@ -143,7 +180,10 @@ def _format_of_type(kind: Any, _spelling: str) -> AnswerFormat:
             problems = list_failures(error)
         raise _invalid_answer(problems)
 
-    return AnswerFormat(json.loads(text), convert)
+    if not describer.pydantic_types:
+        return AnswerFormat(json.loads(text), convert)
+    before_pydantic = _schema_text(Describer(is_for_check=True).describe(kind))
+    return AnswerFormat(json.loads(text), convert, json.loads(before_pydantic))
 
 
 def _schema_text(schema: Schema) -> str:

@@ -6,14 +6,19 @@ import datetime
 import inspect
 import types
 import typing
+from contextlib import contextmanager
+from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
 from typing import Any, Final, get_args, get_origin
+from uuid import UUID
 
 import attrs
 import typing_extensions
 
 from .json_limits import SCHEMA_LIMITS, OverLimitError
+from .pydantic_support.recognition import belongs_to_pydantic, refuse_version_1
+from .type_variables import bindings, is_record, substitute
 
 Schema = dict[str, Any]
 
@@ -28,6 +33,11 @@ _SCALARS: Final[dict[object, Schema]] = {
     bytes: {"type": "string", "description": "Base85"},
     datetime.datetime: {"type": "string", "description": "An ISO 8601 date and time"},
     datetime.date: {"type": "string", "description": "An ISO 8601 date"},
+}
+# These types have such a form unless the user has registered a cattrs hook for them.
+_DEFAULT_FORMS: Final[dict[object, Schema]] = {
+    UUID: {"type": "string", "format": "uuid"},
+    Decimal: {"type": ["string", "number"], "pattern": r"^[+-]?\d+(\.\d+)?$"},
 }
 _WRAPPERS: Final = (
     typing.Annotated,
@@ -44,13 +54,20 @@ class Describer:
     Only a type that contains itself gets a `$ref`, because some providers do not pass a
     reference on to the model.
 
+    Args:
+        is_for_check: Leave `format` and `pattern` out of Pydantic's parts. Pydantic checks those
+            itself, by rules that differ from JSON Schema's: a time needs no zone, for example.
+
     Attributes:
+        pydantic_types: The types met that Pydantic has described.
         opaque_types: The types met whose form only their cattrs hook knows. The schema allows any
             value for such a type.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_for_check: bool = False) -> None:
+        self.pydantic_types: list[Any] = []
         self.opaque_types: list[Any] = []
+        self._left_to_pydantic = ("format", "pattern") if is_for_check else ()
         self._depth = 0
         self._count = 0
         self._enclosing: list[object] = []  # The named types whose schemas are being written.
@@ -64,22 +81,31 @@ class Describer:
 
     def _describe(self, kind: Any, bound: dict[object, Any]) -> Schema:
         """Describe a type within the limits. `bound` has the values of its type variables."""
+        with self._within_limits():
+            return self._describe_by_kind(kind, bound)
+
+    @contextmanager
+    def _within_limits(self) -> collections.abc.Iterator[None]:
+        """Count one more subschema, which the block writes."""
         self._count += 1  # A class is written out at each use, which can double with each level.
         if self._count > SCHEMA_LIMITS.values:
             raise OverLimitError.too_many(SCHEMA_LIMITS)
         if self._depth > SCHEMA_LIMITS.depth:
             raise OverLimitError.too_deep(SCHEMA_LIMITS)
         self._depth += 1
-        schema = self._describe_by_kind(kind, bound)
+        yield
         self._depth -= 1
-        return schema
 
     def _describe_by_kind(self, kind: Any, bound: dict[object, Any]) -> Schema:
-        kind = _substitute(kind, bound)
+        kind = substitute(kind, bound)
         origin = get_origin(kind) or kind
         args = get_args(kind)
+        notes = [note for note in args[1:] if isinstance(note, str) and origin in _WRAPPERS]
+        if belongs_to_pydantic(kind):
+            schema = self._describe_by_pydantic(kind)
+            own = [schema["description"]] if notes and "description" in schema else []
+            return _with_description(schema, " ".join([*own, *notes]))
         if origin in _WRAPPERS:
-            notes = [note for note in args[1:] if isinstance(note, str)]
             return _with_description(self._describe(args[0], {}), " ".join(notes))
         if origin in _SCALARS:
             return dict(_SCALARS[origin])
@@ -89,16 +115,62 @@ class Describer:
             return {"anyOf": [self._describe(each, {}) for each in args]}
         if isinstance(kind, typing.NewType):
             return self._describe(kind.__supertype__, {})
-        if _is_record(origin) or type(origin).__name__ == "TypeAliasType":
+        if is_record(origin) or type(origin).__name__ == "TypeAliasType":
             return self._describe_named(kind, origin, args)
-        schema = self._describe_class(origin, args) if inspect.isclass(origin) else None
-        if schema is not None:
-            return schema
+        of_class = self._describe_class(origin, args) if inspect.isclass(origin) else None
+        if of_class is not None:
+            return of_class
         self.opaque_types.append(kind)
         return {}
 
+    def _describe_by_pydantic(self, kind: Any) -> Schema:
+        """Take over Pydantic's schema, in which only a type that contains itself keeps a `$ref`."""
+        from .pydantic_support.schemas import (
+            OTHER_CLASS,
+            for_providers,
+            map_subschemas,
+            schema_of,
+        )
+
+        refuse_version_1(kind)
+        self.pydantic_types.append(kind)
+        root, other_classes = schema_of(kind)
+        targets = {f"#/$defs/{name}": each for name, each in root.pop("$defs", {}).items()}
+
+        def take_over(part: Schema) -> Schema:
+            with self._within_limits():
+                copy = map_subschemas(part, take_over)
+                if OTHER_CLASS in copy:
+                    copy = {**self._describe(other_classes[copy.pop(OTHER_CLASS)], {}), **copy}
+                elif copy.get("$ref") in targets:
+                    copy = {**follow(copy.pop("$ref")), **copy}
+            kept = for_providers(copy).items()
+            return {name: value for name, value in kept if name not in self._left_to_pydantic}
+
+        def follow(reference: str) -> Schema:
+            key = (kind, reference)
+            if key in self._enclosing or key in self._names:
+                return self._reference_to(key, reference.rpartition("/")[2])
+            is_outermost = not self._enclosing
+            self._enclosing.append(key)
+            schema = take_over(targets[reference])
+            self._enclosing.pop()
+            if key not in self._names:
+                return schema
+            self._definitions[self._names[key]] = schema
+            return schema if is_outermost else follow(reference)
+
+        return take_over(root)
+
+    def _reference_to(self, key: object, name: str) -> Schema:
+        """Return a reference to a type that contains itself, and reserve a name in `$defs`."""
+        name = self._names.setdefault(key, f"{name}{len(self._names) or ''}")
+        return {"$ref": f"#/$defs/{name}"}
+
     def _describe_class(self, origin: type, args: tuple[Any, ...]) -> Schema | None:
         """Describe an enum, a kind of text or a collection. Return None for any other class."""
+        from .converters import has_users_hook  # cattrs is slow to import.
+
         if issubclass(origin, Enum):
             return _enum_schema(tuple(origin))
         if issubclass(origin, str | PurePath):
@@ -116,6 +188,10 @@ class Describer:
             return self._describe_tuple(args)
         if issubclass(origin, collections.abc.Sequence | collections.abc.Set):
             return {"type": "array", "items": self._describe(args[0] if args else Any, {})}
+        if not has_users_hook(origin):
+            refuse_version_1(origin)
+            if origin in _DEFAULT_FORMS:
+                return dict(_DEFAULT_FORMS[origin])
         return None
 
     def _describe_tuple(self, kinds: collections.abc.Sequence[Any]) -> Schema:
@@ -127,11 +203,10 @@ class Describer:
     def _describe_named(self, kind: object, origin: Any, args: tuple[Any, ...]) -> Schema:
         """Describe a record or a type alias, either of which may contain itself."""
         if kind in self._enclosing:
-            name = self._names.setdefault(kind, f"{origin.__name__}{len(self._names) or ''}")
-            return {"$ref": f"#/$defs/{name}"}
-        bound = _bindings(origin, args)
+            return self._reference_to(kind, origin.__name__)
+        bound = bindings(origin, args)
         self._enclosing.append(kind)
-        if _is_record(origin):
+        if is_record(origin):
             schema = self._describe_record(origin, bound)
         else:
             schema = self._describe(origin.__value__, bound)
@@ -156,13 +231,6 @@ class Describer:
         return _with_description(schema, "" if text.startswith(f"{origin.__name__}(") else text)
 
 
-def _is_record(kind: Any) -> bool:
-    """Whether `kind` is an attrs class, a dataclass or a `TypedDict`."""
-    return inspect.isclass(kind) and (
-        attrs.has(kind) or dataclasses.is_dataclass(kind) or typing_extensions.is_typeddict(kind)
-    )
-
-
 def _fields(record: Any, hints: dict[str, Any]) -> dict[str, tuple[Any, bool]]:
     """Return each field's type, and whether the field is required."""
     if attrs.has(record):
@@ -184,27 +252,6 @@ def _fields(record: Any, hints: dict[str, Any]) -> dict[str, tuple[Any, bool]]:
         name: (kind, marks.get(get_origin(kind), name in record.__required_keys__))
         for name, kind in hints.items()
     }
-
-
-def _bindings(origin: Any, args: tuple[Any, ...]) -> dict[object, Any]:
-    """Return the value of each type variable of a generic class and of its base classes."""
-    bound = dict(zip(getattr(origin, "__parameters__", ()), args, strict=False))
-    for base in getattr(origin, "__orig_bases__", ()):
-        parent = get_origin(base)
-        if _is_record(parent):
-            inherited = _bindings(parent, get_args(_substitute(base, bound)))
-            bound = {**inherited, **bound}
-    return bound
-
-
-def _substitute(kind: Any, bound: dict[object, Any]) -> Any:
-    """Replace each type variable in `kind` with its value, or with `Any` if it has none."""
-    if isinstance(kind, typing.TypeVar):
-        return bound.get(kind, Any)
-    variables = getattr(kind, "__parameters__", ()) if get_origin(kind) else ()
-    if variables:
-        return kind[tuple(bound.get(variable, Any) for variable in variables)]
-    return kind
 
 
 def _enum_schema(members: tuple[Any, ...]) -> Schema:

@@ -8,6 +8,7 @@ from functools import cache, partial
 from typing import Any, Final, Self, TypeAlias
 
 from .._util.errors import require_text
+from .._util.text import explain_error
 from .answers import ANSWER_TOOL, AnswerFormat
 from .questions import ToolRequest, require_callback
 
@@ -76,8 +77,11 @@ class PythonTool(DeclaredTool):
     async def bind(self, request: ToolRequest) -> Callable[[], object]:
         """Return the function with the unpacked arguments filled in, or raise `ToolError`."""
         arguments = await read_arguments(self.parameters, request.arguments)
-        arguments |= dict.fromkeys(self._signature.request_parameters, request)
-        return partial(self.function, **arguments)
+        try:
+            keywords = self._signature.as_keywords(arguments, request)
+        except (Exception, SystemExit) as error:
+            raise ToolError(explain_error(error)) from None
+        return partial(self.function, **keywords)
 
 
 def checked_tools(tools: Iterable[str | ToolFunction] | None) -> tuple[str, ...] | None:
@@ -135,9 +139,12 @@ async def read_arguments(parameters: AnswerFormat, unpacked: dict[str, Any]) -> 
 def as_output(value: object) -> str:
     """Turn what a tool's function returned into text for the model, or raise `ToolError`."""
     if not isinstance(value, str):
+        from .converters import unstructure_other  # Describing the tool has already loaded this.
+
         unstructure = _unstructurer()
+        other = partial(unstructure_other, unstructure)
         try:
-            value = json.dumps(unstructure(value), ensure_ascii=False)
+            value = json.dumps(unstructure(value), ensure_ascii=False, default=other)
         except (TypeError, ValueError, RecursionError) as error:
             raise ToolError(f"The tool ran, but what it returned is not JSON: {error}") from None
     if len(value) > MAX_OUTPUT_CHARS:
@@ -167,6 +174,8 @@ def _tool_name(function: ToolFunction) -> str:
     require_callback("a tool", function)
     if name in (*CORE_TOOLS, SUBAGENT_TOOL, ANSWER_TOOL):
         raise ValueError(f"{name!r} is the name of a built-in tool; rename the function")
+    if name == "<lambda>":
+        raise ValueError("a lambda cannot be a tool, which needs a name and annotations; use def")
     if name is None or not _FUNCTION_NAME.fullmatch(name):
         raise ValueError(
             f"{name!r} cannot name a tool: use up to 64 ASCII letters, digits and underscores, "
@@ -175,24 +184,30 @@ def _tool_name(function: ToolFunction) -> str:
     return name
 
 
-def _without_nulls(data: Any, schema: dict[str, Any]) -> Any:
+def _without_nulls(data: Any, schema: dict[str, Any] | bool) -> Any:
     """Drop each null that stands for an optional property whose schema allows no null.
 
     Some models give null for every argument that they mean to leave out.
     """
+    if isinstance(schema, bool):
+        return data
     if isinstance(data, list) and "items" in schema:
         return [_without_nulls(item, schema["items"]) for item in data]
     fields = schema.get("properties")
     if not isinstance(data, dict) or fields is None:
         return data
+    required = schema.get("required", ())
     return {
         name: _without_nulls(value, fields.get(name, {}))
         for name, value in data.items()
-        if value is not None or name in schema["required"] or _allows_null(fields.get(name, {}))
+        if value is not None or name in required or _allows_null(fields.get(name, {}))
     }
 
 
-def _allows_null(schema: dict[str, Any]) -> bool:
+def _allows_null(schema: dict[str, Any] | bool) -> bool:
+    if isinstance(schema, bool):
+        return schema
     if "anyOf" in schema:
         return any(map(_allows_null, schema["anyOf"]))
-    return None in schema.get("enum", [None]) and schema.get("type", "null") == "null"
+    types = schema.get("type", "null")
+    return None in schema.get("enum", [None]) and "null" in types

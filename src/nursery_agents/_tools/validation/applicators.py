@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable
 from typing import Any, Final, TypeAlias
 
 from ..schema import Schema
-from .assertions import WRONG_TYPE
+from .assertions import WRONG_CONSTANT, WRONG_TYPE
 from .context import Context
 from .problems import MAX_PROBLEMS, Outcome
 
@@ -61,15 +61,25 @@ def _one_of(context: Context, branches: Any, data: Any, _: Schema, outcome: Outc
 def _report_no_branch_fits(failures: list[Outcome], data: Any, outcome: Outcome) -> None:
     """Report that the data fits no branch of an `anyOf` or a `oneOf`.
 
-    If only one branch allows the data's type, that branch's own problems say the most.
+    If only one branch allows the data's type, that branch's own problems say the most. So do
+    those of the only branch whose tag the data has, where a tag is a property with a `const`.
     """
     of_right_type = [
         failure
         for failure in failures
         if not any(each.template == WRONG_TYPE and not each.path for each in failure.problems)
     ]
+    of_right_tag = [
+        failure
+        for failure in of_right_type
+        if not any(
+            each.template == WRONG_CONSTANT and len(each.path) == 1 for each in failure.problems
+        )
+    ]
     if len(of_right_type) == 1:
         outcome.add(of_right_type[0])
+    elif len(of_right_tag) == 1:
+        outcome.add(of_right_tag[0])
     else:
         outcome.fail("{} is not valid under any of the given schemas", data)
 

@@ -17,6 +17,7 @@ from .problems import Outcome
 Assertion: TypeAlias = Callable[[Context, Any, Any, Schema, Outcome], None]
 
 WRONG_TYPE: Final = "{} is not of type {}"
+WRONG_CONSTANT: Final = "{} was expected"
 _LARGEST_INTEGER: Final = 2**53 - 1  # Pi reads JSON in JavaScript, which rounds larger integers.
 _TYPE_NAMES: Final = {
     type(None): "null",
@@ -51,7 +52,7 @@ def _enum(context: Context, choices: Any, data: Any, _: Schema, outcome: Outcome
 
 def _const(context: Context, wanted: Any, data: Any, _: Schema, outcome: Outcome) -> None:
     if context.key(data) != context.key(wanted):
-        outcome.fail("{} was expected", wanted)
+        outcome.fail(WRONG_CONSTANT, wanted)
 
 
 def _bound(holds: Callable[[Any, Any], bool], words: str) -> Assertion:

@@ -1,5 +1,6 @@
 """Running a validation in short turns, so that the event loop goes on and can cancel the work."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -50,6 +51,10 @@ class PacedValidator:
             if problems is not None:
                 return problems
         return []
+
+    def find_problems_at_once(self, data: Any) -> list[str]:
+        """Return the problems of data that has already passed a paced check as part of a whole."""
+        return Validation(self._schema, data, is_quick=False).advance(math.inf) or []
 
     @staticmethod
     async def run_linear(work: Callable[[], _T], size: int) -> _T:
