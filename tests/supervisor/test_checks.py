@@ -110,7 +110,7 @@ async def test_steering_during_a_check_waits_for_its_outcome(autojump_clock):
     assert child.result.value.endswith("|hint")
 
 
-@pytest.mark.parametrize("verify", [lambda work: None, "", [], 3, "a\0"])
+@pytest.mark.parametrize("verify", [lambda work: (yield), "", [], 3, "a\0"])
 def test_a_bad_check_raises_at_the_call(verify):
-    with pytest.raises((TypeError, ValueError), match=r"command|async"):
+    with pytest.raises((TypeError, ValueError), match=r"command|generator"):
         Task("a", verify=verify)

@@ -172,14 +172,17 @@ async def test_the_model_neither_sees_nor_overrides_what_is_bound():
 
 
 def test_a_function_that_cannot_be_a_tool_is_refused_at_once():
-    def blocking(): ...
+    def generator():
+        yield
+
     async def untyped(number): ...
     async def many(*numbers: int): ...
     async def read(): ...
     async def opaque(lock: trio.Lock): ...
 
     for tools, words in [
-        ([blocking], "async function"),
+        ([generator], "cannot be a generator"),
+        ([lambda: 1], "a lambda cannot be a tool"),
         ([untyped], "annotation for 'number'"),
         ([many], "names each argument"),
         ([read], "built-in tool"),
@@ -189,8 +192,8 @@ def test_a_function_that_cannot_be_a_tool_is_refused_at_once():
     ]:
         with pytest.raises((TypeError, ValueError), match=words):
             Task("task", tools=tools)
-    with pytest.raises(TypeError, match="approve must be an async function"):
-        Task("task", approve=lambda request: True)
+    with pytest.raises(TypeError, match="approve must be a function"):
+        Task("task", approve=True)
 
 
 async def test_a_result_has_only_the_names_of_functions():

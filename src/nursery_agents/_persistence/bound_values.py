@@ -21,6 +21,7 @@ from typing import Any, Final, NamedTuple
 import attrs
 
 from .._secrets.detection import without_secret
+from .._tools.pydantic_support.recognition import fields_of
 from .._values.identity import digest
 
 _MAX_DEPTH: Final = 20
@@ -62,7 +63,10 @@ class BoundValues:
 
     def read(self, functions: Iterable[tuple[str, Callable[..., object]]]) -> Reading:
         """Return one reading of all these functions, each of which comes with its name."""
-        return self._read_all(functions, (), remembers=True)
+        named: list[tuple[str, object]] = []
+        for name, function in functions:
+            named += [(name, function), *_code_of_lambda(function)]
+        return self._read_all(named, (), remembers=True)
 
     def _read_all(
         self, named: Iterable[tuple[str, object]], above: tuple[int, ...], *, remembers: bool
@@ -110,7 +114,32 @@ class BoundValues:
             return reading
         is_empty = all(isinstance(each, list | dict | set) and not each for _, each in items)
         contents = None if is_empty else digest([reading.fixed, reading.contents])
-        return Reading(kind, contents, reading.has_hidden_state)
+        is_model = bool(fields_of(type(value))) and not dataclasses.is_dataclass(value)
+        # A Pydantic model may have private attributes and extra fields.
+        return Reading(kind, contents, reading.has_hidden_state or is_model)
+
+
+def _code_of_lambda(function: object) -> Iterator[tuple[str, object]]:
+    """Yield a digest of the code if a task's function is a lambda, as all lambdas have one name."""
+    while isinstance(function, partial):
+        function = function.func
+    if isinstance(function, FunctionType) and function.__name__ == "<lambda>":
+        yield "code", _digest_of_code(function.__code__)
+
+
+@lru_cache(maxsize=256)
+def _digest_of_code(code: CodeType) -> str:
+    """Return a digest that is the same wherever the code stands, under one version of Python."""
+    steps = [(step.opname, _operand(step.argval)) for step in dis.get_instructions(code)]
+    return digest([steps, [*map(_operand, code.co_consts)]])  # Keywords may be in no step.
+
+
+def _operand(value: object) -> object:
+    if isinstance(value, CodeType):
+        return _digest_of_code(value)
+    if isinstance(value, frozenset):  # The order of a set differs from process to process.
+        return sorted(map(repr, value))
+    return without_secret("", repr(value))
 
 
 def _bound(function: Any) -> Iterator[tuple[str, object]]:
@@ -161,6 +190,8 @@ def _items(name: str, value: Any) -> list[tuple[str, object]] | None:
         names = [field.name for field in attrs.fields(type(value))]
     elif dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value)]
+    elif fields_of(type(value)):
+        return [(each, vars(value).get(each)) for each in fields_of(type(value))]
     else:
         return None
     return [(each, getattr(value, each, None)) for each in names]
