@@ -19,6 +19,7 @@ EVERY_FLAG = """
 --start-timeout 10 --idle-timeout 20 --run-timeout 30 --tool-timeout 40
 --base-url http://localhost:1/v1 --api-key-env KEY --api openai-responses --context-window 9000
 --temperature 0.5 --max-output-tokens 50
+--mcp mcp.json --skill pdf --base-prompt Judge --no-instruction-files
 """
 
 
@@ -41,6 +42,7 @@ async def test_run_and_batch_make_the_same_task_of_the_same_flags(scripted, task
     assert set(map(flag_for, attrs.fields_dict(TaskFlags))) - set(flags) == {"--no-tools"}
     Path("work").mkdir()
     Path("work/a.png").write_bytes(PIXEL)
+    Path("mcp.json").write_text('{"mcpServers": {"db": {"command": "db-mcp"}}}')
     Path("no-agent-dir/agents").mkdir(parents=True)
     Path("no-agent-dir/agents/scout.md").write_text("---\nname: scout\ndescription: d\n---\nLook.")
     async with scripted({"task": "ok"}):
@@ -64,7 +66,11 @@ async def test_run_and_batch_make_the_same_task_of_the_same_flags(scripted, task
         ),
         thinking="low",
         tools=["read", "bash"],
+        mcp={"db": {"command": "db-mcp"}},
+        skills=["pdf"],
         system_prompt="Brief",
+        base_prompt="Judge",
+        instruction_files=False,
         delegate=True,
         isolated=True,
         allow_commands=True,

@@ -1,4 +1,4 @@
-"""An MCP server on stdio, with the one tool `ping`."""
+"""An MCP server on stdio, with the tool `ping` and the tools that its arguments name."""
 
 import json
 import sys
@@ -9,7 +9,9 @@ RESULTS = {
         "capabilities": {"tools": {}},
         "serverInfo": {"name": "t", "version": "1"},
     },
-    "tools/list": {"tools": [{"name": "ping", "inputSchema": {"type": "object"}}]},
+    "tools/list": {
+        "tools": [{"name": n, "inputSchema": {"type": "object"}} for n in ["ping", *sys.argv[1:]]]
+    },
     "tools/call": {"content": [{"type": "text", "text": "pong"}]},
 }
 

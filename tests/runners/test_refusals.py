@@ -13,6 +13,7 @@ from tests.support import PIXEL, Review, git, hanging, obey, run_one, states, su
 EVERYTHING = {
     *("env", "model", "thinking", "tools", "system_prompt", "isolated"),
     *("agent", "context", "images", "output_type", "callbacks", "delegate"),
+    *("mcp", "skills", "base_prompt", "instruction_files"),
 }
 CURE = "so it cannot share a host. Use AutoRunner (--runtime auto) or SubprocessRunner"
 
@@ -34,7 +35,7 @@ class Wrapper(ChildRunner):
 )
 def test_our_runners_honour_everything(kind):
     runner = kind()
-    assert EVERYTHING - set(runner.honours) == ({"isolated"} if kind is SdkRunner else set())
+    assert EVERYTHING - set(runner.honours) == ({"isolated", "mcp"} if kind is SdkRunner else set())
     assert runner.explain_refusal(Task("task", images=[PIXEL], delegate=True)) is None
 
 

@@ -8,11 +8,13 @@ from typing import Any, Final, NamedTuple
 import attrs
 
 from .._child.handle import Child
+from .._secrets.mcp_servers import describe_servers
 from .._supervisor.core import SupervisorCore
 from .._supervisor.tasks_of_results import TasksOfResults
 from .._util.threads import in_thread
 from .._values.context import Continued
 from .._values.identity import Membership, digest
+from .._values.mcp_servers import McpServers
 from .._values.model import Model
 from .._values.result import Result
 from .._values.row_origin import RowOrigin
@@ -24,7 +26,7 @@ _COMMIT: Final = re.compile(r"[0-9a-f]{40,64}")
 # An agent cannot be held to the same rules without the whole of these fields.
 _NEEDED_FIELDS: Final = (
     *("tools", "verify", "approve", "on_dialog"),
-    *("system_prompt", "output_schema", "worktree_setup", "model_options"),
+    *("system_prompt", "base_prompt", "output_schema", "worktree_setup", "model_options"),
 )
 
 
@@ -46,11 +48,13 @@ class Sender:
     Attributes:
         env: The values of the variables that the tasks had, which a record lacks.
         api_key: The key for a task whose record has lost the key of its `Model`.
+        mcp: MCP servers for the tasks that had servers with these names.
     """
 
     core: SupervisorCore
     env: Mapping[str, str | None] = attrs.field(repr=False)
     api_key: str | None = attrs.field(default=None, repr=False)
+    mcp: McpServers = attrs.field(factory=dict, repr=False)
 
     def missing_variables(self, results: Iterable[Result[Any]]) -> list[str]:
         """Return the variables that the tasks had, and of whose values nothing is known now."""
@@ -93,6 +97,9 @@ class Sender:
                     "its Pi had other arguments, such as --approve or --no-extensions, than this "
                     "runner gives"
                 )
+            servers = digest(describe_servers(task.mcp)) if task.mcp else None
+            if membership.identity.parts.get("mcp") != servers:
+                raise CannotSendBackError("its MCP servers differed in more than their secrets")
         return SecondTask(task, membership)
 
     def spawn(self, second: SecondTask) -> Child[Any]:
@@ -131,7 +138,15 @@ class Sender:
         if record.model is not None and record.model_options is not None:
             key = self.api_key if "model" in record.omitted else None
             model = Model(record.model, api_key=key, **record.model_options)
-        return attrs.evolve(revive_task(record, None), model=model, verify=record.verify)
+        missing = [name for name in record.mcp_names if name not in self.mcp]
+        if missing:
+            raise CannotSendBackError(
+                f"its task had the MCP server {', '.join(missing)}, which no record keeps. Only "
+                "the supervisor that gave the result can send it back, or a command with --mcp"
+            )
+        servers = {name: self.mcp[name] for name in record.mcp_names}
+        task = revive_task(record, None)
+        return attrs.evolve(task, model=model, verify=record.verify, mcp=servers)
 
 
 def first_base_of(result: Result[Any]) -> str:

@@ -1,7 +1,8 @@
 """Working out what a task asks, in a form that can be stored and compared.
 
 A task's fingerprint covers only what the task itself says. Its question also covers what else
-bears on the answer: the runner's defaults, the environment, the images' bytes and bound values.
+bears on the answer: the runner's defaults, the environment, the MCP servers, the contents of images
+and skills, and bound values.
 """
 
 import hashlib
@@ -15,9 +16,11 @@ import attrs
 
 from .._secrets.detection import without_secret
 from .._secrets.masker import Masker, masker_for
+from .._secrets.mcp_servers import describe_servers
 from .._tools.tools import python_tools
 from .._values.identity import Identity, digest
 from .._values.model import full_name
+from .._values.skills import digest_files
 from .._values.task import (
     FIELD_RULES,
     Task,
@@ -104,12 +107,14 @@ class Questions:
         self._runner = runner
         self._bound = BoundValues()
         self._defaults: dict[str, Mapping[str, Any]] = {}
+        self._skills: dict[Path, str] = {}
         self._masker: Masker | None = None
         self._sources_of_masker: list[Mapping[str, str | None]] = []
 
     def reads_files(self, task: Task[object]) -> bool:
         """Return whether `of` would block for this task."""
-        return bool(task.images) or _defaults_key(task) not in self._defaults
+        has_new_skill = any(absolute_cwd(task) / each not in self._skills for each in task.skills)
+        return bool(task.images) or has_new_skill or _defaults_key(task) not in self._defaults
 
     def of(self, task: Task[object]) -> Question:
         """Return a task's question. This call may block, as `reads_files` tells."""
@@ -119,6 +124,9 @@ class Questions:
         env = {**defaults.get("env", {}), **task.env}
         parts = {**asked, **defaults, "env": _without_secrets(env) or None}
         parts["images"] = [_image_digest(task, each) for each in task.images] or None
+        parts["skills"] = self._digests_of_skills(task) or None
+        parts["mcp"] = describe_servers(task.mcp) or None
+        parts.pop("mcp_names", None)
         functions = sorted(python_tools(task.tools).items())
         tools = self._bound.read((name, tool.function) for name, tool in functions)
         check = self._bound.read([("verify", task.verify)] if callable(task.verify) else [])
@@ -152,6 +160,14 @@ class Questions:
             self._masker = masker_for(self._runner.base_environment(), *sources)
             self._sources_of_masker = sources
         return self._masker.text(task.key)
+
+    def _digests_of_skills(self, task: Task[object]) -> list[str]:
+        paths = [absolute_cwd(task) / skill for skill in task.skills]
+        if len(self._skills) >= _KEPT_DEFAULTS and not self._skills.keys() >= set(paths):
+            self._skills.clear()
+        for path in set(paths) - self._skills.keys():
+            self._skills[path] = digest(digest_files(path))
+        return [self._skills[path] for path in paths]
 
     def _defaults_of(self, task: Task[object]) -> Mapping[str, Any]:
         key = _defaults_key(task)

@@ -48,6 +48,15 @@ def without_secret(name: str, value: str) -> str:
     return "" if _is_named_secret(name, value) else _PASSWORD_IN_URL.sub(r"\1@", value)
 
 
+def with_secrets_cut(name: str, value: str) -> str:
+    """Return `value` without its secrets. Unlike `without_secret`, this keeps all other parts."""
+    if _ENDS_IN_SECRET.search(name) and _with_parts(name, value):  # It may be too short to mask.
+        return ""
+    for secret in sorted(_secrets_in(name, value), key=len, reverse=True):
+        value = value.replace(secret, "")
+    return _PASSWORD_IN_URL.sub(r"\1@", value)
+
+
 def find_secrets(env: Mapping[str, str | None]) -> Iterator[tuple[str, str]]:
     """Yield each secret in `env` with its variable's name, unless it may occur by chance."""
     for name, value in env.items():

@@ -1,6 +1,6 @@
 """What one attempt may do, and how its commands and subagents inherit those restrictions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, Self, TypeVar
 
@@ -11,7 +11,7 @@ from .._tools.tools import python_tools
 from .ancestry import ToolsAndModel
 from .context import Independent, Persistent
 from .reports import Resolved
-from .task import FIELD_RULES, Task
+from .task import FIELD_RULES, Task, is_inherited, without_unused_servers
 from .worktree_env import WORKTREE_VARIABLES, Location
 
 _AnswerT = TypeVar("_AnswerT")
@@ -65,7 +65,12 @@ class Permissions:
         Raises:
             ValueError: The subagent cannot be held to these permissions.
         """
-        fields: dict[str, Any] = {"defaults": self.defaults}
+        from_parent = tuple(
+            name
+            for name in ("mcp", "skills")
+            if getattr(self.task, name) and (is_inherited(task, name) or not getattr(task, name))
+        )
+        fields: dict[str, Any] = {"defaults": self.defaults, "from_parent": from_parent}
         for field in _INHERITED:
             own = getattr(task, field.name)
             if field.name in _OWN_WAYS_TO_INHERIT:
@@ -77,7 +82,7 @@ class Permissions:
                 "a detached child would outlive the worktree of the child that starts it. "
                 "Give it a cwd outside that worktree"
             )
-        return attrs.evolve(task, **fields)
+        return without_unused_servers(attrs.evolve(task, **fields), fields["tools"])
 
 
 def _inherit_cwd(parent: Permissions, task: Task[Any]) -> Path | None:
@@ -93,6 +98,15 @@ def _inherit_env(parent: Permissions, task: Task[Any]) -> dict[str, str | None]:
         for name in WORKTREE_VARIABLES:
             del inherited[name]
     return {**inherited, **task.env}
+
+
+def _inherit_skills(parent: Permissions, task: Task[Any]) -> Sequence[str | Path]:
+    """Pass on the parent's skills by their full paths, since the subagent may work elsewhere."""
+    folder = parent.cwd
+    location = Location.of(parent.task.env)
+    if location and folder.is_relative_to(location.worktree):
+        folder = location.checkout / folder.relative_to(location.worktree)
+    return task.skills or [folder / skill for skill in parent.task.skills]
 
 
 def _inherit_on_dialog(parent: Permissions, task: Task[Any]) -> DialogHandler | None:
@@ -124,6 +138,8 @@ _INHERITED: Final = [field for field in attrs.fields(Task) if FIELD_RULES[field.
 _OWN_WAYS_TO_INHERIT: Final[dict[str, Callable[[Permissions, Task[Any]], object]]] = {
     "cwd": _inherit_cwd,
     "env": _inherit_env,
+    "mcp": lambda parent, task: task.mcp or parent.task.mcp,
+    "skills": _inherit_skills,
     "on_dialog": _inherit_on_dialog,
     **{name: _inherit_choice(name) for name in ("tools", "model", "thinking")},
 }

@@ -66,8 +66,8 @@ class Resolved:
         cwd: The working folder, if a session brought its own.
         agent_file: The path of the file that the task's `agent` names.
         timeouts: The agent file's timeouts, which lie between the supervisor's and the task's.
-        honours: Which of "images", "output_type", "callbacks", "delegate" and "model_options" the
-            runner that took the child can do. This counts only if `ChildRunner.honours` is None.
+        honours: What the runner that took the child can do, beyond what any runner is trusted
+            with. This counts only if `ChildRunner.honours` is None.
         tools: For a child of the `subagent` tool, the tools that its agent file leaves it.
         agents: For a task that delegates, a blocking function that gives the description of each
             named agent.

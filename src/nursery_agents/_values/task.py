@@ -18,10 +18,13 @@ from .ancestry import ToolsAndModel
 from .context import Context, Independent, Persistent
 from .field_rules import rules, rules_by_name
 from .images import Image, checked_images, name_of
+from .mcp_servers import McpServers, checked_servers, servers_named_in
+from .mcp_values import possible_secrets
 from .model import Model, key_of
 from .policies import Budget, Command, Retries, Worktree, checked_command
 from .resolution import Resolution
 from .row_origin import RowOrigin
+from .skills import checked_skills
 from .timeouts import Timeouts
 
 AnswerT = TypeVar("AnswerT", covariant=True, default=str)
@@ -80,7 +83,18 @@ class Task(Generic[AnswerT]):
         tools: The exact list of the agent's tools, so `[]` gives it none. An unknown name is a
             `spawn_error`, before any model call. A typed function in the list becomes a tool,
             and the attribute has the function's name. Default: Pi's own selection.
+        mcp: MCP servers for this task alone, by name, as in the `mcpServers` of other clients:
+            `{"db": {"command": "db-mcp"}}`. Values stay text, and are never stored. A server's
+            tools are added to `tools`, unless that list names some of them. A server that does not
+            connect is a `spawn_error`, before any model call.
+        skills: Skills for this task alone, each a folder with a `SKILL.md`, or a Markdown file.
+            Paths start at `cwd`. The agent needs `read` to use a skill. A skill that the model
+            would not be told about is a `spawn_error`.
         system_prompt: Text to append to Pi's system prompt.
+        base_prompt: Text to replace Pi's own system prompt, or a `SYSTEM.md`.
+        instruction_files: With False, leave out the instructions that Pi finds in the user's and
+            the project's files: `AGENTS.md`, `CLAUDE.md`, `SYSTEM.md`, `APPEND_SYSTEM.md` and
+            skills other than `skills`.
         timeouts: This task's timeouts, which come before its agent file's and the supervisor's.
         key: The caller's name for the task. It comes back in `result.task`.
         metadata: The caller's JSON data. It comes back in `result.task`.
@@ -95,7 +109,7 @@ class Task(Generic[AnswerT]):
             they must fit the runner's `max_line_bytes`. An image that is cut short, or a model that
             cannot see images, is a `prompt_rejected`.
         output_type: The type of the answer, which the agent submits through a tool. It may be
-            anything that cattrs structures, or a JSON Schema as a dict.
+            a Pydantic model, anything that cattrs structures, or a JSON Schema as a dict.
         verify: A check of the work, once the agent has settled. A line for `sh`, or a program and
             its arguments, passes by exiting with 0. A function gets a `Work`, and passes by
             returning None or True. What a failed check prints, returns or raises goes back to the
@@ -167,11 +181,40 @@ class Task(Generic[AnswerT]):
             needs={"callbacks": declarations, "tools": lambda tools: tools is not None},
         ),
     )
+    # A resume compares the servers apart from the fingerprint, without their secrets.
+    mcp: McpServers = attrs.field(
+        default=None,
+        converter=checked_servers,
+        repr=lambda servers: repr(dict.fromkeys(servers, ...)),
+        hash=False,
+        kw_only=True,
+        metadata=rules(
+            stored=("mcp_names",), fingerprinted=True, inherited=True, needs={"mcp": bool}
+        ),
+    )
+    skills: tuple[str, ...] = attrs.field(
+        default=(),
+        converter=checked_skills,
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=True, inherited=True, needs="skills"),
+    )
     system_prompt: str | None = attrs.field(
         default=None,
         validator=task_checks.optional(str),
         kw_only=True,
         metadata=rules(stored=True, fingerprinted=True, inherited=False, needs="system_prompt"),
+    )
+    base_prompt: str | None = attrs.field(
+        default=None,
+        validator=task_checks.check_name,
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=True, inherited=False, needs="base_prompt"),
+    )
+    instruction_files: bool = attrs.field(
+        default=True,
+        validator=task_checks.check_switch,
+        kw_only=True,
+        metadata=rules(stored=True, fingerprinted=True, inherited=True, needs="instruction_files"),
     )
     timeouts: Timeouts | None = attrs.field(
         default=None,
@@ -337,6 +380,16 @@ class Task(Generic[AnswerT]):
             stored=False, fingerprinted=False, inherited=False, needs=None, in_conversation=False
         ),
     )
+    # This names those of the fields `mcp` and `skills` that a subagent has from its parent.
+    _from_parent: tuple[str, ...] = attrs.field(
+        default=(),
+        repr=False,
+        eq=False,
+        kw_only=True,
+        metadata=rules(
+            stored=False, fingerprinted=False, inherited=False, needs=None, in_conversation=False
+        ),
+    )
     _row: RowOrigin | None = attrs.field(
         default=None,
         repr=False,
@@ -394,9 +447,25 @@ def as_task(task: Task[Any] | str) -> Task[Any]:
 
 
 def secret_sources(task: Task[object], retries: Retries | None) -> list[Mapping[str, str | None]]:
-    """Return the task's `env`, and in the same form the key of each model that the task may use."""
+    """Return the task's `env`, and in that form its models' keys and its servers' values."""
     models = [task.model, task.parent_defaults.model, *(retries.fallback_models if retries else ())]
-    return [task.env, *({"api_key": key} for key in map(key_of, models) if key)]
+    keys = [{"api_key": key} for key in map(key_of, models) if key]
+    return [task.env, *keys, *possible_secrets(task.mcp)]
+
+
+def is_inherited(task: Task[object], field: Literal["mcp", "skills"]) -> bool:
+    """Return whether a subagent has the value of this field from its parent."""
+    return field in task._from_parent
+
+
+def without_unused_servers(task: Task[AnswerT], tools: Collection[str] | None) -> Task[AnswerT]:
+    """Drop each inherited MCP server of which a subagent with these tools has no tool.
+
+    A server that stayed would add all its tools, even those that the parent lacks.
+    """
+    if tools is None or not is_inherited(task, "mcp"):
+        return task
+    return attrs.evolve(task, mcp=servers_named_in(tools, task.mcp))
 
 
 def has_functions(task: Task[object]) -> bool:

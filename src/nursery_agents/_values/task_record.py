@@ -49,6 +49,7 @@ class TaskRecord:
         model: The model's name.
         model_options: If the task had a `Model`, its other fields that were set, without the key.
         tools: The names of the tools, with those of Python functions.
+        mcp_names: The names of the task's MCP servers, of which nothing else is kept.
         timeouts: The seconds that were in force, with None for no limit.
         agent_file: The path of the file that `agent` named.
         forked_from: The path of the session that was forked.
@@ -96,6 +97,10 @@ class TaskRecord:
     env_unset: tuple[str, ...] | None = None
     omitted: tuple[str, ...] = ()
     row_name: str | None = None
+    mcp_names: tuple[str, ...] = ()
+    skills: tuple[str, ...] = ()
+    base_prompt: str | None = None
+    instruction_files: bool = True
 
 
 def label_of(key: str | None, row_name: str | None, child_id: str) -> str:
@@ -104,7 +109,7 @@ def label_of(key: str | None, row_name: str | None, child_id: str) -> str:
 
 
 def revive_task(record: TaskRecord, session: str | None) -> Task:
-    """Return the task as far as its record tells, with no secret, image, check or `Model`."""
+    """Return the task as far as its record tells, with no secret, server, image, check or Model."""
     context: Context = Independent()
     if session is not None:
         context = Persistent(session)
@@ -153,6 +158,7 @@ def record_task(
         "row_name": row_name_of(task),
         "model": task.model,
         "tools": None if task.tools is None else tuple(map(str, task.tools)),
+        "mcp_names": tuple(sorted(task.mcp)),
         "timeouts": {name: None if math.isinf(s) else s for name, s in in_force.items()},
         "metadata": dict(task.metadata),
         "agent_file": None if agent_file is None else str(agent_file),
@@ -183,6 +189,7 @@ def _omitted_fields(task: Task[object]) -> tuple[str, ...]:
     is_omitted = {
         "model": key_of(task.model),
         "tools": python_tools(task.tools),
+        "mcp": task.mcp,
         "verify": callable(task.verify),
         "approve": task.approve,
         "on_dialog": task.on_dialog,

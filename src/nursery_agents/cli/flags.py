@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import cached_property
 from typing import Annotated, Any, Final, Literal
 
 import attrs
@@ -9,7 +10,10 @@ from cyclopts import Parameter
 
 from .. import Model, Task, Timeouts, runners
 from .._secrets.masker import Masker, masker_for
+from .._values.mcp_servers import McpServers
+from .._values.mcp_values import possible_secrets
 from .exits import UsageError
+from .mcp_file import read_mcp_file
 
 Runtime = Literal["subprocess", "sdk", "auto", "ray"]
 Repeated = Annotated[list[str] | None, Parameter(json_list=False)]
@@ -48,7 +52,11 @@ class TaskFlags:
         thinking: off, minimal, low, medium, high, xhigh or max.
         tools: The only tools allowed, separated by commas.
         no_tools: Allow no tools.
+        mcp: A JSON file with MCP servers for the agent, like Pi's or Claude's mcp.json.
+        skill: A skill's folder or file, from the working folder. May be repeated.
         system_prompt: Text to append to Pi's system prompt.
+        base_prompt: Text to replace Pi's system prompt.
+        no_instruction_files: Leave out AGENTS.md, CLAUDE.md, Pi's prompt files and other skills.
         image: A file to show with the prompt, from the working folder. May be repeated.
         delegate: Let the agent hand work to subagents.
         isolated: Insist on a Pi process.
@@ -74,7 +82,11 @@ class TaskFlags:
     thinking: str | None = None
     tools: str | None = None
     no_tools: bool = False
+    mcp: str | None = None
+    skill: Repeated = None
     system_prompt: str | None = None
+    base_prompt: str | None = None
+    no_instruction_files: bool = False
     image: Repeated = None
     delegate: bool = False
     isolated: bool = False
@@ -92,10 +104,16 @@ class TaskFlags:
         unset = split_names(",".join(self.unset_env or ()))
         return {**dict(map(_parse_assignment, self.env or ())), **dict.fromkeys(unset)}
 
+    @cached_property
+    def servers(self) -> McpServers:
+        """The MCP servers. The file is read once, since it may be a pipe. Raises `UsageError`."""
+        return {} if self.mcp is None else read_mcp_file(self.mcp)
+
     @property
     def masker(self) -> Masker:
-        """The masker of the secrets in this process's environment, `--env` and the model's key."""
-        return masker_for(self.overlay, {"api_key": os.environ.get(self.api_key_env or "")})
+        """The masker of the secrets in this process's environment and in the flags."""
+        key = {"api_key": os.environ.get(self.api_key_env or "")}
+        return masker_for(self.overlay, key, *possible_secrets(self.servers))
 
     def task_fields(self) -> dict[str, Any]:
         """Return the flags as keyword arguments of `Task`. Raises `UsageError` or `ValueError`."""
@@ -105,6 +123,9 @@ class TaskFlags:
             **{name: flags[name] for name in same_names},
             "model": self._model(),
             "tools": self._tool_names(),
+            "mcp": self.servers,
+            "skills": self.skill or (),
+            "instruction_files": not self.no_instruction_files,
             "images": self.image or (),
             "env": self.overlay,
             "timeouts": Timeouts(

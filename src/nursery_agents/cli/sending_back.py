@@ -13,6 +13,8 @@ from .. import Result, Timeouts, Usage
 from .._merge.sending_back import Sender
 from .._secrets.masker import Masker, masker_for
 from .._supervisor.core import open_core
+from .._values.mcp_servers import McpServers
+from .._values.mcp_values import possible_secrets
 from ..store import Store
 from ..store._batches import read_batch_to_resume, read_launches, read_program_spend
 from ..store._reader import Reader
@@ -31,6 +33,7 @@ class SendingFlags:
         env: NAME=VALUE, or NAME to pass on your own value. May be repeated.
         unset_env: Variables to hide, separated by commas. May be repeated.
         api_key_env: The variable that has the model's key. Default: the same as for the batch.
+        mcp: The file with the MCP servers that the batch had.
         max_cost: Dollars for the whole batch, with what it has spent. Default: as for the batch.
         max_tokens: Tokens for the whole batch.
         max_turns: Model calls for the whole batch.
@@ -39,6 +42,7 @@ class SendingFlags:
     env: Repeated = None
     unset_env: Repeated = None
     api_key_env: str | None = None
+    mcp: str | None = None
     max_cost: Annotated[float | None, Parameter(alias="--budget")] = None
     max_tokens: int | None = None
     max_turns: int | None = None
@@ -69,6 +73,7 @@ class Launch(NamedTuple):
     flags: SupervisorFlags
     env: dict[str, str | None]
     spent: dict[str, Usage]
+    mcp: McpServers
 
     @property
     def api_key(self) -> str | None:
@@ -76,14 +81,14 @@ class Launch(NamedTuple):
 
     @property
     def masker(self) -> Masker:
-        return masker_for(self.env, {"api_key": self.api_key})
+        return masker_for(self.env, {"api_key": self.api_key}, *possible_secrets(self.mcp))
 
 
 def read_launch(reader: Reader, batch: str, given: SendingFlags) -> Launch:
     """Return the flags of the batch's last launch, or the usual flags if a program ran it."""
     stored = SupervisorFlags.from_json(read_launches(reader).get(batch, {}).get("flags", {}))
     spent = read_program_spend(reader, batch, read_batch_to_resume(reader, batch))
-    return Launch(given.laid_over(stored), given.overlay, spent)
+    return Launch(given.laid_over(stored), given.overlay, spent, TaskFlags(mcp=given.mcp).servers)
 
 
 def read_result_without_messages(reader: Reader, child_id: str) -> Result[Any] | None:
@@ -114,7 +119,7 @@ async def open_sender(
         provider_wait=parse_provider_wait(limits.provider_wait),
     ) as core:
         core.ledger.add_earlier(launch.spent)
-        yield Sender(core, launch.env, launch.api_key)
+        yield Sender(core, launch.env, launch.api_key, launch.mcp)
 
 
 def require_values(sender: Sender, results: Sequence[Result[Any]]) -> None:

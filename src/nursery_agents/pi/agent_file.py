@@ -58,6 +58,7 @@ class NamedAgent:
             model=task.model or self.model,
             thinking=task.thinking or self.thinking,
             tools=self.tools if task.tools is None else task.tools,
+            base_prompt=task.base_prompt or (self.body if self.replaces_prompt else None) or None,
             system_prompt="\n\n".join(filter(None, appended)) or None,
         )
 

@@ -1,5 +1,7 @@
 // The checks before the first model call that only code inside Pi can make. `preflight.py` says
 // what to check, and `dialogs.py` reads a refusal.
+import { realpathSync } from "node:fs";
+
 import { missingPackages } from "./packages.mjs";
 
 const REFUSED = "nursery-agents:refused:";
@@ -58,6 +60,8 @@ async function problemAtInput(pi, ctx, checks, sdk) {
   if (checks.skill && !pi.getCommands().some(({ name }) => name === checks.skill)) {
     return { kind: "skill", names: [checks.skill] };
   }
+  const skillProblem = checks.skills.map((each) => problemOfSkill(pi, ctx, each)).find(Boolean);
+  if (skillProblem) return skillProblem;
   const tools = new Map(pi.getAllTools().map((tool) => [tool.name, tool]));
   const unknown = checks.tools.filter((name) => !isMcp(name) && !tools.has(name));
   if (unknown.length > 0) return { kind: "tools", names: unknown };
@@ -70,6 +74,20 @@ async function problemAtInput(pi, ctx, checks, sdk) {
   if (programs.length > 0) return { kind: "programs", names: programs };
   await connectMcpTools(pi, checks.mcpTools);
   return undefined;
+}
+
+function problemOfSkill(pi, ctx, { files, mustBeListed }) {
+  const skills = pi.getCommands().filter(({ source }) => source === "skill");
+  const loaded = skills.find(({ sourceInfo }) => files.includes(realpathSync(sourceInfo.path)));
+  if (!loaded) return { kind: "ignoredSkill", names: [files[0]] };
+  const listed = Array.from(ctx.getSystemPrompt().matchAll(/<location>(.*)<\/location>/g));
+  const isListed = listed.some(([, path]) => unescapeXml(path) === loaded.sourceInfo.path);
+  return isListed || !mustBeListed ? undefined : { kind: "unlistedSkill", names: [files[0]] };
+}
+
+function unescapeXml(text) {
+  const signs = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'" };
+  return text.replace(/&(amp|lt|gt|quot|apos);/g, (_entity, name) => signs[name]);
 }
 
 // Wait for the MCP servers of these tools, and make each tool callable. By default only codemode
@@ -92,7 +110,8 @@ function problemAtPrompt(pi, { content }, checks) {
   return unknown.length > 0 ? { kind: "mcp", names: unknown } : undefined;
 }
 
-function usableTools(pi) {
+/** Return the names of the tools that the model can call, directly or through another tool. */
+export function usableTools(pi) {
   const active = pi.getActiveTools();
   const reachesOthers = active.includes("codemode") || active.includes("tool_search");
   const others = reachesOthers ? pi.getAllTools() : [];

@@ -4,7 +4,7 @@ Our own extension uses dialogs to put questions to the supervisor. `channel.mjs`
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Final, NamedTuple
 
@@ -41,14 +41,14 @@ class Dialogs:
         send: Callable[[Record], None],
         *,
         are_answered: bool,
-        api_key: str | None = None,
+        secrets: Mapping[str, str | None] | None = None,
     ):
         self.saw_other_dialog = False
         self.refusal: Refusal | None = None
         self._child_id = child_id
         self._send = send
         self._are_answered = are_answered
-        self._api_key = api_key
+        self._secrets = secrets or {}
         # Our questions have a random title. A model may choose the title of another extension's
         # dialog, but never sees our title, so it cannot forge a question.
         self._our_title: str | None = None
@@ -137,8 +137,8 @@ class Dialogs:
     def _on_question(self, request: Record) -> list[Report]:
         question = _decode(field(request, "placeholder", ""))
         self._ours[question["id"]] = request.get("id")
-        if question["kind"] == "key":  # This way the key is in no file, variable or argument.
-            self.reply(question["id"], self._api_key, None)
+        if question["kind"] in ("key", "mcp"):  # So a secret is in no file, variable or argument.
+            self.reply(question["id"], self._secrets.get(question["kind"]), None)
             return []
         if question["kind"] == "pause":
             self._pauses.add(question["id"])

@@ -23,7 +23,26 @@ _REFUSALS: Final = {
     ),
     "mcp": (
         "no MCP server offers the tool {}. "
-        "`nursery-agents pi mcp list` shows the servers, their tools and their errors"
+        "`nursery-agents pi mcp list` shows the servers in Pi's files, their tools and their errors"
+    ),
+    "noMcp": "Pi {} has no MCP client. Use a newer Pi, such as that of `nursery-agents install-pi`",
+    "server": "the task's MCP server did not connect: {}",
+    "serverLogin": "the MCP server {} has refused access. Give it a valid token in its headers",
+    "serverName": (
+        "Pi would take the MCP server {} from an mcp.json, in place of the task's. "
+        "Give the task's server another name"
+    ),
+    "serverTools": (
+        "the model could call no tool of the MCP server {}. The server has none, its exposure "
+        "hides them or needs codemode or tool_search, or Pi's arguments or the agent exclude them"
+    ),
+    "ignoredSkill": (
+        "Pi has not loaded the skill {}. Its front matter must be valid YAML with a description, "
+        "and no other skill may have its name. instruction_files=False leaves Pi's own skills out"
+    ),
+    "unlistedSkill": (
+        "the model would not be told about the skill {}. The agent needs the tool read, and a "
+        "skill with disable-model-invocation needs allow_commands and a prompt with /skill:NAME"
     ),
     "models": "Pi would run without your models.json: {}",
     "provider": "the task's key or server is for one provider, but Pi took a model of {}",

@@ -6,6 +6,7 @@ import { answerTool } from "./answer.mjs";
 import { openChannel } from "./channel.mjs";
 import { guardCheckout } from "./checkout.mjs";
 import { checkStart } from "./checks.mjs";
+import { connectServers } from "./mcp.mjs";
 import { applyModel, registerServer } from "./model.mjs";
 
 const FLAG = "nursery-agents-task";
@@ -25,10 +26,12 @@ export default function (pi) {
   guardCheckout(pi, () => task.location);
   const ask = openChannel(pi, () => task.channel);
   if (task.model) applyModel(pi, task.model, ask);
+  const sdk = globalThis[Symbol.for("nursery-agents.sdk")]; // `sdk.ts` has set this, if need be.
+  if (task.mcp) connectServers(pi, sdk, task.mcp, ask);
   checkStart(
     pi,
     () => task.checks,
-    () => globalThis[Symbol.for("nursery-agents.sdk")], // `sdk.ts` sets this.
+    () => sdk,
   );
 
   // The task's system prompt is added here, because the flag --append-system-prompt would replace

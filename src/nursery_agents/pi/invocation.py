@@ -19,6 +19,7 @@ from ..process.environment import WITHHELD_VARIABLES, environment
 from .agent_file import NamedAgent
 from .expected import Expected
 from .locate import CannotStartError, find_pi
+from .mcp_config import mcp_config
 from .model_config import variables_with_key
 from .nesting import variables_for_child
 from .preflight import preflight
@@ -115,16 +116,19 @@ def prepare(
     argv += task_flags(task, agent, settings, session)
     if agent is not None:
         task = agent.fill(task)
-        if agent.replaces_prompt and agent.body:
-            prompt = Path(scratch, "system-prompt.md")
-            prompt.write_text(agent.body, "utf-8")
-            argv += ["--system-prompt", str(prompt)]
+    if task.base_prompt is not None:  # Pi would read a text that names a file as a path.
+        prompt = Path(scratch, "system-prompt.md")
+        prompt.write_text(task.base_prompt, "utf-8")
+        argv += ["--system-prompt", str(prompt)]
     config = extension_config(task, options.max_line_bytes, saves_before_tools=saves_before_tools)
     config_file = Path(scratch, "task.json")
-    config_file.write_text(json.dumps({**config, "checks": checked.checks}))
-    argv += ["--extension", str(_EXTENSION), "--nursery-agents-task", str(config_file)]
-    if checked.checks and checked.checks["packages"]:
+    config |= {"checks": checked.checks, "mcp": mcp_config(task, settings)}
+    config_file.write_text(json.dumps(config))
+    if task.mcp:
+        argv.append("--no-mcp")  # `mcp.mjs` takes the place of Pi's built-in extension.
+    if task.mcp or (checked.checks and checked.checks["packages"]):
         argv += ["--extension", str(_SDK_EXTENSION)]
+    argv += ["--extension", str(_EXTENSION), "--nursery-agents-task", str(config_file)]
     # These flags come last, so that our extension loads before the project's extensions, as it does
     # without a worktree.
     argv += checked.flags

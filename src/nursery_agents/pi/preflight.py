@@ -34,6 +34,7 @@ from .project_files import take_from_checkout
 from .search_programs import missing_programs
 from .sessions import Session
 from .settings import LockedError, Settings
+from .task_skills import skill_checks
 
 _STALE_LOCK_SECONDS: Final = 10.0  # Pi takes an older lock away from its holder.
 _EXTENSION_PATTERN: Final = re.compile(r"^[!+-]|[*?]|^builtin:")
@@ -81,6 +82,7 @@ def preflight(
         "packages": _required_packages(settings, from_checkout.packages),
         "modelsFile": needs_models_check,
         "skill": task.prompt[1:].partition(" ")[0] if is_skill else None,
+        "skills": skill_checks(task, settings),
         "images": len(task.images),
     }
     files = zip(("global", "project"), settings.in_force.items(), strict=False)
@@ -109,7 +111,7 @@ def _check_set_up(settings: Settings, task: Task[object]) -> None:
                         f"the extension {entry} in {folder / 'settings.json'} does not exist"
                     )
         # If Pi cannot read one of these files, it uses the file's path as the prompt.
-        for name in ("SYSTEM.md", "APPEND_SYSTEM.md"):
+        for name in ("SYSTEM.md", "APPEND_SYSTEM.md") if task.instruction_files else ():
             file = f"{folder}/{name}"
             if os.access(file, os.F_OK) and not (os.path.isfile(file) and os.access(file, os.R_OK)):
                 raise CannotStartError(f"{file} cannot be read")

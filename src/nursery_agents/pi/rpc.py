@@ -6,7 +6,7 @@ This module does no I/O. It takes Pi's bytes, and gives reports and bytes for Pi
 import itertools
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Final, NamedTuple
 
 import attrs
@@ -73,12 +73,12 @@ class RpcClient:
         allow_commands: bool = False,
         needs_price: bool = False,
         answers_dialogs: bool = False,
-        api_key: str | None = None,
+        secrets: Mapping[str, str | None] | None = None,
     ) -> None:
         self.busy = False
         self.accepted = False
         self._dialogs = Dialogs(
-            child_id, lambda r: send(_encode(r)), are_answered=answers_dialogs, api_key=api_key
+            child_id, lambda r: send(_encode(r)), are_answered=answers_dialogs, secrets=secrets
         )
         self._lines = LineSplitter(max_line_bytes)
         self._child_id = child_id

@@ -1,5 +1,5 @@
 // Hands Pi's own package to `extension.mjs`. Pi resolves this import only in a file that it
-// compiles, which takes time, so only a child whose packages are to be checked loads this file.
+// compiles, which takes time, so only a child with packages or MCP servers loads this file.
 import * as sdk from "@earendil-works/pi-coding-agent";
 
 export default function () {

@@ -15,9 +15,11 @@ from .._values.task import Task
 from .._values.worktree_env import Location
 from .agent_file import NamedAgent
 from .delegation import excluded_tools
+from .mcp_config import tool_patterns
 from .model_config import model_config, required_provider
 from .sessions import Session
 from .settings import Settings
+from .task_skills import skill_flags
 
 _HOW_TO_ANSWER: Final = (
     f"Give your final answer by calling the tool {ANSWER_TOOL}. A program reads that, and no text."
@@ -27,8 +29,8 @@ _HOW_TO_ANSWER: Final = (
 def task_flags(
     task: Task[object], agent: NamedAgent | None, settings: Settings, session: Session
 ) -> list[str]:
-    """Return the flags for the model, the thinking level and the tools. This may block."""
-    flags = []
+    """Return the flags for the model, the tools and the instructions. This may block."""
+    flags = [*_instruction_flags(task, settings), *skill_flags(task, settings)]
     excluded = list(excluded_tools(task, agent))
     if task.delegate:
         excluded = [name for name in excluded if name != SUBAGENT_TOOL]
@@ -49,7 +51,7 @@ def task_flags(
     if task.thinking:
         flags += ["--thinking", task.thinking]
     if task.tools is not None:
-        allowed = [*task.tools]
+        allowed = [*task.tools, *tool_patterns(task)]
         if not set(task.tools) <= set(CORE_TOOLS):
             # Unless some entry has this prefix, Pi lets other tools call every MCP tool.
             allowed.append("mcp__")
@@ -58,6 +60,17 @@ def task_flags(
         if task.delegate:
             allowed.append(SUBAGENT_TOOL)
         flags += ["--tools", ",".join(allowed)] if allowed else ["--no-tools"]
+    return flags
+
+
+def _instruction_flags(task: Task[object], settings: Settings) -> list[str]:
+    if task.instruction_files:
+        return []
+    flags = ["--no-context-files", "--no-skills"]
+    # Pi looks for SYSTEM.md or APPEND_SYSTEM.md only without the flag, and ignores an empty text.
+    for flag in ("--system-prompt", "--append-system-prompt"):
+        if settings.option(flag) is None:
+            flags += [flag, ""]
     return flags
 
 

@@ -62,6 +62,7 @@ HONOURED_ON_TRUST: Final = ("env", "model", "thinking", "tools", "system_prompt"
 HONOURED_BY_RESOLVING: Final = ("agent", "context")
 _WORDS_FOR_NEEDS: Final = {
     ("tools", "callbacks"): "Python function in tools",
+    ("instruction_files", "instruction_files"): "instruction_files=False",
     ("model", "model_options"): "Model, only a model's name",
 }
 
@@ -168,8 +169,9 @@ class ChildRunner(ABC):
         name: Becomes `Result.runtime`, unless the runner reports `Routed`.
         honours: What the runner can do. A task that needs more is refused before it is queued. The
             names are the fields "env", "model", "thinking", "tools", "system_prompt", "isolated",
-            "agent", "context", "images", "output_type" and "delegate", "callbacks" for Python
-            tools, `approve` and `on_dialog`, and "model_options" for a `Model` in place of a name.
+            "agent", "context", "images", "output_type", "delegate", "mcp", "skills",
+            "base_prompt" and "instruction_files", "callbacks" for Python tools, `approve` and
+            `on_dialog`, and "model_options" for a `Model` in place of a name.
             None is for a runner that learns what it can do only on entry. Such a runner is trusted
             with the first six, with "agent" and "context" if it reports `Resolved`, and with the
             others if that report names them.

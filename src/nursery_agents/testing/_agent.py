@@ -104,7 +104,6 @@ class ScriptedAgent(Agent):
         self._launch = launch
         self._task = named.fill(launch.task) if named else launch.task
         self._excluded_tools = excluded_tools(launch.task, named)
-        self._base_prompt = named.body if named and named.replaces_prompt else None
         self._answer_tool = None if launch.answer_tool is None else ANSWER_TOOL
         self._supervisors_tools = {tool["name"] for tool in launch.offered_tools}
         self._history = history
@@ -276,7 +275,7 @@ class ScriptedAgent(Agent):
             temperature=options.temperature,
             max_output_tokens=options.max_output_tokens,
             images=tuple(history.images),
-            system_prompt="\n\n".join(filter(None, [self._base_prompt, task.system_prompt])),
+            system_prompt="\n\n".join(filter(None, [task.base_prompt, task.system_prompt])),
         )
 
     async def _stream(self, reply: Reply) -> str:

@@ -45,6 +45,8 @@ def of_task(task: Task[object]) -> str | None:
     # A worktree's variables are no obstacle, because only the child's shell commands need them.
     if task.env.keys() - WORKTREE_VARIABLES:
         return "the task has its own environment"
+    if task.mcp:  # A host's servers would be outside the child's keeper.
+        return "the task has MCP servers of its own"
     for name in task.tools or ():
         if name.lower() in _DELEGATION_TOOLS:
             return f"the task can delegate, with the tool {name!r}"

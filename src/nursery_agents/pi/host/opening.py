@@ -94,7 +94,7 @@ def prepare_child(
         "args": [*settings.args, *task_flags(task, agent, settings, session), *checked.flags],
         "sessionFile": str(session.file) if session.file else None,
         "temporaryFiles": temporary_files,
-        "basePrompt": agent.body if agent and agent.replaces_prompt and agent.body else None,
+        "basePrompt": filled.base_prompt,
         **extension_config(filled, max_line_bytes, saves_before_tools=saves_before_tools),
         "checks": checked.checks,
         "sharesExtensions": shares_extensions,

@@ -177,6 +177,8 @@ export class Sessions {
       noPromptTemplates: flags.noPromptTemplates,
       noContextFiles: flags.noContextFiles,
       noThemes: true,
+      systemPrompt: flags.systemPrompt,
+      appendSystemPrompt: flags.appendSystemPrompt,
       // The prompts are passed as overrides, because Pi would read a text that names a file as a
       // path.
       systemPromptOverride: (users) => spec.basePrompt ?? users,

@@ -19,6 +19,7 @@ from ...pi.agent_file import NamedAgent
 from ...pi.expected import Expected
 from ...pi.invocation import PiOptions
 from ...pi.locate import CannotStartError
+from ...pi.mcp_config import servers_for_pi
 from ...pi.rpc import RpcClient
 from ...pi.settings import LockedError
 from ...pi.translate import Record
@@ -69,8 +70,8 @@ class ProtocolAgent(Agent):
         self._task, self._named_agent = await resolve(
             self._launch, self._options.words, self._options.env, reads_sessions=True
         )
-        if key_of(self._task.model) != key_of(self._launch.task.model):
-            self._rpc = self._new_client()  # The task has got its parent's key only now.
+        if _secrets_for_pi(self._task) != _secrets_for_pi(self._launch.task):
+            self._rpc = self._new_client()  # What a subagent inherits is known only now.
 
     @abstractmethod
     async def flush(self) -> None:
@@ -144,7 +145,7 @@ class ProtocolAgent(Agent):
             allow_commands=launch.task.allow_commands,
             needs_price=launch.needs_price,
             answers_dialogs=launch.task.on_dialog is not None,
-            api_key=key_of(self._task.model),
+            secrets=_secrets_for_pi(self._task),
         )
 
     def _check_state(self, state: Record) -> bool:
@@ -231,3 +232,8 @@ class ProtocolAgent(Agent):
             if isinstance(report, Settled):
                 self._has_settled = True
         self._launch.report(report)
+
+
+def _secrets_for_pi(task: Task[object]) -> dict[str, str | None]:
+    """Return what our extension may ask for, by the kind of its question."""
+    return {"key": key_of(task.model), "mcp": servers_for_pi(task.mcp) if task.mcp else None}

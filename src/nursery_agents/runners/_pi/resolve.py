@@ -12,7 +12,7 @@ from ..._values.context import Independent, Persistent
 from ..._values.events import Diagnostic
 from ..._values.model import Model
 from ..._values.reports import Failed, Resolved
-from ..._values.task import Task
+from ..._values.task import Task, without_unused_servers
 from ...pi import sessions
 from ...pi.agent_file import NamedAgent
 from ...pi.agents import Catalogue
@@ -24,7 +24,10 @@ from .._contract import HONOURED_BY_RESOLVING, HONOURED_ON_TRUST, Launch
 from .failures import failed_start
 
 # `Resolved` reports these too, for a user's runner that wraps one of ours and declares nothing.
-_HONOURS_TO_REPORT: Final = ("images", "output_type", "callbacks", "delegate", "model_options")
+_HONOURS_TO_REPORT: Final = (
+    *("images", "output_type", "callbacks", "delegate", "model_options"),
+    *("mcp", "skills", "base_prompt", "instruction_files"),
+)
 # What every runner that calls `resolve` declares as its `honours`.
 HONOURS: Final = (*HONOURED_ON_TRUST, *HONOURED_BY_RESOLVING, *_HONOURS_TO_REPORT)
 
@@ -70,6 +73,7 @@ async def resolve(
             if withheld:
                 text = f"its parent lacks {', '.join(withheld)}, so it does too"
                 launch.report(Diagnostic(child_id=launch.child_id, text=text))
+        task = without_unused_servers(task, tools_and_model_of(task, agent).tools)
     except CannotStartError as error:
         launch.report(Failed(error.stop_reason, str(error)))
     except (OSError, ValueError, RuntimeError) as error:  # `RuntimeError` is a symlink loop.

@@ -95,9 +95,10 @@ class RpcAgent(ProtocolAgent):
 
     async def _spawn(self) -> bool:
         """Start a Pi process and return True, or report why that failed."""
+        has_secrets = bool(key_of(self._task.model) or self._task.mcp)
         try:
             process = self._process = ContainedProcess(
-                Pipes(are_private=calls_back(self._task) or bool(key_of(self._task.model))),
+                Pipes(are_private=calls_back(self._task) or has_secrets),
                 self._keeper_servers,
                 self._nursery,
                 self._graces,
