@@ -49,6 +49,16 @@ class _Buffer:
         else:
             self._count_as_missed(event, event.child_id, events.Labels(event.key, event.group))
 
+    def begin_with(self, earlier: "_Buffer") -> None:
+        """Replace a new buffer's replay with what an earlier subscription has collected."""
+        has_ended = self._ended
+        self._ended = False
+        self._queue.clear()
+        self._state_changes = 0
+        for event, weight in earlier._queue:
+            self.offer(event, weight)
+        self._ended = has_ended
+
     def _append(self, event: events.Event, weight: int) -> None:
         self._gaps.pop(event.child_id, None)
         self._queue.append((event, weight))
@@ -85,6 +95,13 @@ class _Buffer:
             if self._ended:
                 return None
             await self._readers.park()
+        return self._pop()
+
+    def take_ready(self, most: int) -> list[events.Event]:
+        """Return up to `most` of the next events, without waiting."""
+        return [self._pop() for _ in range(min(most, len(self._queue)))]
+
+    def _pop(self) -> events.Event:
         event, weight = self._queue.popleft()
         self._room += weight
         if isinstance(event, events.StateChanged):

@@ -36,6 +36,10 @@ _MOST_BLOCKED_IN_A_ROW: Final = 50
 _ORDERED_WINDOW: Final = 4
 
 
+class PlainInput:
+    """Marks an async input that only passes on a plain iterable, and so never awaits a result."""
+
+
 def require_tasks(tasks: object) -> None:
     if isinstance(tasks, str | Mapping) or not isinstance(tasks, Iterable | AsyncIterable):
         raise TypeError(f"map takes an iterable of tasks, not a {type(tasks).__name__}")
@@ -207,7 +211,10 @@ class _Feeder:
     @property
     def _may_put_off(self) -> bool:
         """Whether a task may wait for the input's end. An async input may wait for its result."""
-        if self._is_ordered or isinstance(self._tasks, AsyncIterable):
+        is_async = isinstance(self._tasks, AsyncIterable) and not isinstance(
+            self._tasks, PlainInput
+        )
+        if self._is_ordered or is_async:
             return False
         return self._is_list or len(self._for_the_end) < _MOST_HELD_BACK
 
