@@ -56,3 +56,13 @@ async def test_an_exit_in_the_validator_of_a_typed_answer(autojump_clock):
         Task("task", output_type=Picky, answer_tries=1), submit(score=1)
     )
     assert (result.stop_reason, "bad score" in result.error) == ("invalid_answer", True)
+
+
+async def test_an_async_function_behind_a_lambda_is_awaited():
+    async def check(work):
+        await trio.lowlevel.checkpoint()
+        return "not good"
+
+    async with open_supervisor(runner=ScriptedRunner({"task": "done"})) as supervisor:
+        result = await supervisor.run(Task("task", verify=lambda work: check(work), verify_tries=1))
+    assert result.error.endswith("not good")

@@ -39,8 +39,8 @@ from ._script import (
     Reply,
     Request,
     Script,
+    ask,
     calls_by_id,
-    play,
 )
 
 _RETRY_DELAYS: Final = (2, 4, 8)  # Pi's defaults.
@@ -215,7 +215,7 @@ class ScriptedAgent(Agent):
         """Get the script's reply, with Pi's retries. Return None if the last try has failed."""
         for attempt, delay in enumerate((*_RETRY_DELAYS, None)):
             await self._pause(self._model)
-            reply = play(self._script, self._request(turn, attempt))
+            reply = await ask(self._script, self._request(turn, attempt))
             self._refusal = reply if isinstance(reply, HttpError) else None
             if isinstance(reply, HttpError):
                 text = ""

@@ -8,6 +8,7 @@ from typing import Any, Final, Literal, TypeAlias
 import attrs
 from trio.lowlevel import disable_ki_protection
 
+from .._delegation.user_code import call_script
 from .._util.public import public_in
 
 MODEL: Final = "scripted/scripted-1"
@@ -131,6 +132,13 @@ def calls_by_id(reply: Reply, turn: int) -> dict[str, Call]:
 def is_failure(step: Step) -> bool:
     """Whether the step makes the model call fail, so that the step is no turn."""
     return isinstance(step, HttpError) or (isinstance(step, Reply) and step.end == "cut")
+
+
+async def ask(script: Script, request: Request) -> Reply | HttpError:
+    """Do `play`. A script function runs where the program's own code does."""
+    if callable(script):
+        return await call_script(lambda: play(script, request))
+    return play(script, request)
 
 
 @disable_ki_protection  # The script is the user's code.

@@ -11,7 +11,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._util.scopes import open_transparent_nursery
-from ._script import HttpError, Request, Script, is_failure, play
+from ._script import HttpError, Request, Script, ask, is_failure
 from ._wire import WireFormat
 
 _KEPT_REQUESTS: Final = 1000
@@ -83,7 +83,7 @@ class ScriptServer:
         prompt_and_turn = (request.prompt, request.turn)
         request = attrs.evolve(request, attempt=self._failures.pop(prompt_and_turn, 0))
         self.requests.append(request)
-        reply = play(self._script, request)
+        reply = await ask(self._script, request)
         if is_failure(reply):
             self._failures[prompt_and_turn] = request.attempt + 1
         if isinstance(reply, HttpError):
