@@ -1,7 +1,8 @@
-"""What every runner must do. A new runner joins `open_runner`."""
+"""What every runner must do, also behind `aio` and `sync`. A new runner joins `open_runner`."""
 
 import os
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,6 @@ from nursery_agents import (
     Timeouts,
     Usage,
     events,
-    open_supervisor,
 )
 from nursery_agents._child import provider_use
 from nursery_agents._supervisor import waiting
@@ -25,6 +25,7 @@ from nursery_agents._util.services import open_services
 from nursery_agents.runners import Launch, SdkRunner, Settled, SubprocessRunner
 from nursery_agents.runners._pi import protocol_agent
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
+from tests.fronts.as_trio import FRONTS, open_through
 from tests.pi.set_up import assert_refused, hold_lock
 from tests.ray_cluster import ON_RAY
 from tests.support import (
@@ -51,7 +52,7 @@ ENDLESS_CALL = Call("bash", {"command": "sleep 1000"}, seconds=1000)
 RUNNERS = {"subprocess": SubprocessRunner, "sdk": SdkRunner}
 
 
-def all_runners(sampled):
+def all_runners(sampled, fronts=FRONTS):
     """Return the parameters of `open_runner`. `make test` runs real Pi on the `sampled` kinds."""
     on_pi = [
         pytest.param(
@@ -61,7 +62,16 @@ def all_runners(sampled):
         for version in (PINNED, OLDEST, NEWEST)
         for kind in RUNNERS
     ]
-    return ["scripted", *on_pi, pytest.param(f"subprocess {PINNED} ray", marks=ON_RAY)]
+    behind_fronts = [f"scripted {front}" for front in fronts] + [
+        pytest.param(f"{kind} {PINNED} {front}", marks=pytest.mark.extended)
+        for front, kind in zip(fronts, RUNNERS, strict=False)
+    ]
+    return [
+        "scripted",
+        *on_pi,
+        *behind_fronts,
+        pytest.param(f"subprocess {PINNED} ray", marks=ON_RAY),
+    ]
 
 
 # A shared host boots Pi once for all the children of a test.
@@ -74,7 +84,7 @@ def open_runner(request, monkeypatch):
 
     @asynccontextmanager
     async def open_runner(script):
-        if request.param == "scripted":
+        if request.param.startswith("scripted"):
             yield ScriptedRunner(script)
         else:
             async with open_scripted_model(script) as model:
@@ -86,7 +96,19 @@ def open_runner(request, monkeypatch):
     return open_runner
 
 
-async def test_an_answer_after_a_tool_error(open_runner):
+@pytest.fixture
+def front(request):
+    """The front that the parameter of `open_runner` names, or None for trio."""
+    last_word = request.node.callspec.params["open_runner"].split()[-1]
+    return last_word if last_word in FRONTS else None
+
+
+@pytest.fixture
+def open_supervisor(front):
+    return partial(open_through, front)
+
+
+async def test_an_answer_after_a_tool_error(open_runner, open_supervisor):
     call = Call("bash", {"command": "echo no; exit 3"}, output="no", is_error=True)
     script = {"task": [Reply("Trying.", calls=[call]), Reply(["It ", "failed."])]}
     async with open_runner(script) as runner, open_supervisor(runner=runner) as supervisor:
@@ -107,7 +129,7 @@ async def test_an_answer_after_a_tool_error(open_runner):
 
 
 @SAMPLED_ON_A_HOST
-async def test_each_bad_ending_has_its_own_reason(open_runner):
+async def test_each_bad_ending_has_its_own_reason(open_runner, open_supervisor):
     script = {
         "refused": [
             Reply("An earlier text.", calls=[Call("bash", {"command": ":"})]),
@@ -127,7 +149,7 @@ async def test_each_bad_ending_has_its_own_reason(open_runner):
     assert refused.result.exit_code == 0
 
 
-async def test_cancelling_keeps_partial_output_and_usage(open_runner):
+async def test_cancelling_keeps_partial_output_and_usage(open_runner, open_supervisor):
     script = {"task": [Call("bash", {"command": ":"}), HANG]}
     async with open_runner(script) as runner, open_supervisor(runner=runner) as supervisor:
         child = supervisor.spawn("task")
@@ -138,7 +160,9 @@ async def test_cancelling_keeps_partial_output_and_usage(open_runner):
     assert (result.output, result.usage.input_tokens) == ("partial", 100)
 
 
-async def test_a_silent_model_is_idle(open_runner, clock):
+# A front has a run of its own, which the test's clock does not move.
+@pytest.mark.parametrize("open_runner", all_runners(RUNNERS, fronts=()), indirect=True)
+async def test_a_silent_model_is_idle(open_runner, open_supervisor, clock):
     seconds = 15  # A longer jump would make a shared host or a Ray node seem to hang.
     async with open_runner({"task": HANG}) as runner, open_supervisor(runner=runner) as supervisor:
         child = supervisor.spawn(Task("task", timeouts=Timeouts(idle=seconds)))
@@ -147,7 +171,7 @@ async def test_a_silent_model_is_idle(open_runner, clock):
     assert child.result.stop_reason == "idle_timeout"
 
 
-async def test_steering_and_follow_ups_reach_the_model_in_order(open_runner):
+async def test_steering_and_follow_ups_reach_the_model_in_order(open_runner, open_supervisor):
     os.mkfifo("go")
     pause = Call("bash", {"command": "read line < go"}, seconds=0.1)
 
@@ -165,7 +189,7 @@ async def test_steering_and_follow_ups_reach_the_model_in_order(open_runner):
             await child.steer("too late")
 
 
-async def test_queued_messages_do_not_keep_a_cancelled_child_going(open_runner):
+async def test_queued_messages_do_not_keep_a_cancelled_child_going(open_runner, open_supervisor):
     async with open_runner(lambda _: HANG) as runner, open_supervisor(runner=runner) as supervisor:
         child = supervisor.spawn("task")
         await until(child, events.TextDelta)
@@ -177,7 +201,7 @@ async def test_queued_messages_do_not_keep_a_cancelled_child_going(open_runner):
 
 
 @SAMPLED_ON_A_HOST
-async def test_a_session_goes_on_and_a_fork_leaves_it_alone(open_runner):
+async def test_a_session_goes_on_and_a_fork_leaves_it_alone(open_runner, open_supervisor):
     async with open_runner(recall) as runner, open_supervisor(runner=runner) as supervisor:
         first = await supervisor.run(Task("one", context=Persistent("s")))
         fork = await supervisor.run(Task("aside", context=Forked(first.session)))
@@ -185,7 +209,7 @@ async def test_a_session_goes_on_and_a_fork_leaves_it_alone(open_runner):
     assert (fork.output, second.output, second.session) == ("one|aside", "one|two", first.session)
 
 
-async def test_a_named_agent_sets_the_tools_and_the_prompt(open_runner):
+async def test_a_named_agent_sets_the_tools_and_the_prompt(open_runner, open_supervisor):
     def script(request):
         return f"{request.tools} {request.system_prompt.count('You plan.')}"
 
@@ -193,19 +217,27 @@ async def test_a_named_agent_sets_the_tools_and_the_prompt(open_runner):
         folder = Path(os.environ["PI_CODING_AGENT_DIR"], "agents")
         folder.mkdir(parents=True)
         (folder / "planner.md").write_text("---\nexcludeTools: bash, edit\n---\nYou plan.")
-        result = await run_one(runner, Task("task", agent="planner"))
+        async with open_supervisor(runner=runner) as supervisor:
+            result = await supervisor.run(Task("task", agent="planner"))
     assert result.output == "('read', 'write') 1"
 
 
-async def test_a_typed_answer_is_mended_and_checked_in_one_conversation(open_runner):
-    async def verify(work):
+async def test_a_typed_answer_is_mended_and_checked_in_one_conversation(
+    open_runner, open_supervisor, front
+):
+    def check(work):
         return None if work.value.score == 2 else "it must be 2"
 
+    async def check_async(work):
+        return check(work)
+
+    verify = check if front == "sync" else check_async
     steps = ["Prose.", submit(notes=[]), submit(score=11), submit(score=1), submit(score=2)]
     requests = []
     task = Task("task", output_type=Review, answer_tries=4, verify=verify, images=[PIXEL])
     async with open_runner(lambda request: requests.append(request) or steps) as runner:
-        result = await run_one(runner, task)
+        async with open_supervisor(runner=runner) as supervisor:
+            result = await supervisor.run(task)
     assert (result.value, result.usage.turns) == (Review(2), 5)
     last = requests[-1]
     assert (last.tools[-1], len(last.tools), last.images) == ("submit_answer", 5, ("image/png",))
@@ -213,7 +245,9 @@ async def test_a_typed_answer_is_mended_and_checked_in_one_conversation(open_run
     assert all(words in told for words in ("was not called", "score", "<= 10", "it must be 2"))
 
 
-async def test_a_budget_ends_a_loop_and_a_typed_answer_needs_no_other_tool(open_runner):
+async def test_a_budget_ends_a_loop_and_a_typed_answer_needs_no_other_tool(
+    open_runner, open_supervisor
+):
     def script(request):
         return submit(value=list(request.tools)) if request.prompt == "typed" else ENDLESS_CALL
 
@@ -225,6 +259,7 @@ async def test_a_budget_ends_a_loop_and_a_typed_answer_needs_no_other_tool(open_
     assert typed.result.value == ["submit_answer"]
 
 
+@pytest.mark.parametrize("open_runner", all_runners(RUNNERS, fronts=()), indirect=True)
 async def test_an_abort_right_after_the_prompt_is_not_lost(open_runner):
     reports = []
     async with open_runner({"task": HANG}) as runner, open_services() as services:
@@ -276,7 +311,9 @@ async def test_without_a_key_the_prompt_is_rejected(oldest_pi, kind):
 
 
 @SAMPLED_ON_A_HOST
-async def test_each_call_is_admitted_and_a_conversation_goes_on(open_runner, tmp_path):
+async def test_each_call_is_admitted_and_a_conversation_goes_on(
+    open_runner, open_supervisor, tmp_path
+):
     """The agent's own retry of the refused call would come too early, and so is not made."""
     asked = []
 
@@ -299,7 +336,9 @@ async def test_each_call_is_admitted_and_a_conversation_goes_on(open_runner, tmp
 
 @pytest.mark.extended
 @pytest.mark.parametrize("is_persistent", [False, True])
-async def test_a_child_goes_on_after_a_wait(open_runner, is_persistent, monkeypatch):
+async def test_a_child_goes_on_after_a_wait(
+    open_runner, open_supervisor, is_persistent, monkeypatch
+):
     for module in (provider_use, waiting):
         monkeypatch.setattr(module, "SHORT_PAUSE", 0)
     limit = HttpError(429, "Rate limit reached. Please try again in 4s.")

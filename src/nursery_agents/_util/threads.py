@@ -8,11 +8,14 @@ from typing import TypeVar
 
 import trio
 
+from .trio_run import require_trio
+
 _T = TypeVar("_T")
 
 
 async def in_thread(function: Callable[[], _T]) -> _T:
     """Run blocking work in a thread, without queueing behind the application's own threads."""
+    require_trio("this function")  # For a `Store`, this is the first step that needs trio.
     with threads_as_resource():
         return await trio.to_thread.run_sync(function, limiter=trio.CapacityLimiter(1))
 

@@ -29,5 +29,6 @@ def require_trio(name: str) -> None:
     """
     if not trio.lowlevel.in_trio_run():
         raise RuntimeError(
-            f"{name} must be called inside trio.run(), or from a thread through trio.from_thread"
+            f"{name} must be called inside trio.run(), or from a thread through trio.from_thread. "
+            "Under asyncio use nursery_agents.aio, and in blocking code nursery_agents.sync"
         )

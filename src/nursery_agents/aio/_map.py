@@ -1,0 +1,41 @@
+"""The block of a `map`, for asyncio."""
+
+from collections.abc import AsyncIterable, Callable
+from contextlib import AbstractAsyncContextManager
+from contextvars import Context, copy_context
+from functools import cache, partial
+from typing import Any, Generic
+
+from .._fronts.reader import Reader, read_results
+from .._fronts.requests import PlainTasks, is_read_by_engine
+from .._fronts.views import ResultsView, front_of
+from .._supervisor import map_results
+from .._values.result import Result
+from .._values.task import AnswerT
+from ._user_code import call_plain_on, read_on
+from ._waiting import Forwarding, Iteration, NeedsAsyncWith, call_now, running_loop
+
+
+@front_of(map_results.Results, "nursery_agents.aio")
+class Results(Forwarding, ResultsView, Iteration[Result[AnswerT]], Generic[AnswerT]):
+    def __init__(
+        self, results: map_results.Results[AnswerT], reader: Reader[Result[AnswerT]]
+    ) -> None:
+        ResultsView.__init__(self, results)
+        Iteration.__init__(self, reader)
+
+
+def open_map(
+    original: Callable[[Any], AbstractAsyncContextManager[map_results.Results[Any]]], tasks: Any
+) -> AbstractAsyncContextManager[Results[Any]]:
+    """Return the block that `original` makes of `tasks`, whose steps the running loop takes."""
+    loop = running_loop()
+    if isinstance(tasks, AsyncIterable):
+        tasks = read_on(loop, tasks)
+    elif not is_read_by_engine(tasks):
+        # All steps share one copy of the context in which the block was entered.
+        context: Callable[[], Context] = cache(copy_context)
+        tasks = PlainTasks(tasks, lambda step: call_plain_on(loop, step, context()))
+    block = read_results(call_now(partial(original, tasks)))
+    let_go = tasks.let_go if isinstance(tasks, PlainTasks) else lambda: None
+    return NeedsAsyncWith(block, lambda parts: Results(*parts), let_go)
