@@ -18,6 +18,8 @@ The folders, from the bottom up. A folder imports only from the folders before i
     _merge/        the merge queue, and sending work back to its agent
     testing/       the scripted model and runner
     otel/          spans for OpenTelemetry
+    _fronts/       the thread that runs trio for a program without trio
+    aio/, sync/    the library for asyncio; the library for blocking code
     batch/         task files, output files and the report
     cli/           the command line
 """

@@ -1,4 +1,4 @@
-from . import events, otel, runners, store
+from . import aio, events, otel, runners, store, sync
 from ._child.handle import Child
 from ._child.progress import ToolCall
 from ._child.streams import EventStream
@@ -60,10 +60,12 @@ __all__ = [
     "Usage",
     "Work",
     "Worktree",
+    "aio",
     "events",
     "merge",
     "open_supervisor",
     "otel",
     "runners",
     "store",
+    "sync",
 ]

@@ -9,7 +9,7 @@ import attrs
 import docstring_parser
 
 import nursery_agents
-from nursery_agents import StopReason, batch, events, runners, store, testing
+from nursery_agents import StopReason, aio, batch, events, otel, runners, store, sync, testing
 
 PAGE = Path(__file__).parents[2] / "docs/api.md"
 MODULES = {
@@ -20,7 +20,13 @@ MODULES = {
     store: "See [the store](store.md).",
     batch: "See [the report](cli.md#the-report).",
     testing: "See [testing](testing.md).",
+    otel: "See [tracing](services.md#tracing).",
+    aio: "See [asyncio and blocking code](asyncio.md). These names have the signatures of their "
+    "namesakes above, and run under asyncio:",
+    sync: "The same names block, and take `with` and `for` in place of `async with` and "
+    "`async for`:",
 }
+FRONTS = (aio, sync)
 INTRODUCTION = """\
 # API reference
 
@@ -33,6 +39,8 @@ HANDED_OUT = {
     "Child",
     "Conversation",
     "EventStream",
+    "Group",
+    "Override",
     "Results",
     "ScriptedModel",
     "Services",
@@ -177,6 +185,9 @@ def render():
     blocks = [INTRODUCTION.strip()]
     for module, pointer in MODULES.items():
         blocks += [f"## {module.__name__}", pointer]
+        if module in FRONTS:
+            blocks.append(f"{quoted(module.__all__)}.")
+            continue
         for name in module.__all__:
             blocks += describe(module, name)
     return "\n\n".join(block for block in blocks if block) + "\n"
