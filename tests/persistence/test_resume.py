@@ -1,6 +1,7 @@
 import os
 import signal
-from contextlib import asynccontextmanager
+import sqlite3
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 
@@ -320,3 +321,21 @@ async def test_a_budget_does_not_count_another_programs_spend():
 def test_fingerprints_in_released_stores_go_on_matching():
     task = Task("a", cwd="/w", tools=["read"], verify="make", output_type=Review, env={"A": "b"})
     assert fingerprint(task) == "23c79139f28cb36b6f2f7a35672f112c"
+
+
+@pytest.mark.parametrize("schema", [1, 2])
+@pytest.mark.parametrize("changed", ["rerun", "keep"])
+@pytest.mark.parametrize("key", [None, "k"])
+async def test_a_scripted_result_never_answers_a_real_task(schema, changed, key):
+    tasks = [Task("task", key=key)]
+    await run(tasks)
+    if schema == 1:
+        with closing(sqlite3.connect("s.db")) as connection, connection:
+            connection.execute("DELETE FROM identities")
+    assert (await run(tasks, resume=True, changed=changed))[0] == []
+    for is_resumed in [False, True]:
+        async with open_supervisor(runner=fake(ANSWER), store="s.db") as supervisor:
+            async with supervisor.map(tasks, resume=True, changed=changed) as results:
+                [result] = [each async for each in results]
+        assert (result.value, result.resumed) == ("done", is_resumed)
+    assert [each.value for each in await Store("s.db").results(batch="default")] == ["done"]

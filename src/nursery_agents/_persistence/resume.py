@@ -17,6 +17,8 @@ from .fingerprints import CONTENTS, Question, digest_cells
 Changed: TypeAlias = Literal["rerun", "keep"]
 _Label: TypeAlias = tuple[str | None, ...]
 _Lookup: TypeAlias = Callable[[Question], Iterator[_Label]]
+_SCRIPTED: Final = "scripted"  # This is the name of `ScriptedRunner`.
+_SCRIPTED_DIGEST: Final = digest(_SCRIPTED)
 
 
 class Match(NamedTuple):
@@ -105,13 +107,13 @@ class History:
     def _match(
         self, question: Question, lookup: _Lookup, *, is_same: bool, is_step: bool
     ) -> Match | None:
-        stands_for_task = is_same or self._keeps_changed
         for label in lookup(question):
             candidates = self._by_label.get(label)
             while candidates:
                 child = candidates.popleft()
                 if child.status.id in self._claimed:
                     continue
+                stands_for_task = (is_same or self._keeps_changed) and _may_answer(child, question)
                 # Any other child stays unclaimed, as it may belong to a later task of a lazy input.
                 if stands_for_task:
                     require_ended(child.status)
@@ -210,6 +212,15 @@ def _failures_got_past(children: Sequence[BatchChild]) -> set[str]:
         elif status.state in FAILED_STATES and ended_at <= last_success.get(label, 0):
             found.add(status.id)
     return found
+
+
+def _may_answer(child: BatchChild, question: Question) -> bool:
+    """Return False if a script has played the child, and the question is for a real runner."""
+    if question.identity.parts.get("runner") == _SCRIPTED_DIGEST:
+        return True
+    if child.identity is None:
+        return child.status.runtime != _SCRIPTED
+    return child.identity.parts.get("runner") != _SCRIPTED_DIGEST
 
 
 def _answers_another_question(old: BatchChild, new: BatchChild) -> bool:
