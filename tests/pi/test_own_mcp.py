@@ -120,6 +120,7 @@ async def test_a_server_that_is_of_no_use_is_refused(pi):
     servers = {
         "bad [secret:TOKEN]": dies,
         "did not connect: db: spawn no-such-program ENOENT": {"command": "no-such-program"},
+        "the cwd of the MCP server db is not a folder": small(cwd="missing"),
         "timed out": {"command": "sleep", "args": ["100"], "timeout": 0.1},
         "no tool of the MCP server db": small(exposure="codemode"),
     }

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from .._values.mcp_servers import McpServers, servers_named_in, tool_prefix
 from .._values.task import Task
+from .locate import CannotStartError
 from .settings import Settings
 
 _BUILT_IN: Final = "builtin:mcp"
@@ -17,9 +18,16 @@ _SPECIAL: Final = re.compile(r"^!|\$")
 
 
 def mcp_config(task: Task[object], settings: Settings) -> dict[str, Any] | None:
-    """Return the configuration of `mcp.mjs`, which has no secret, or None. This may block."""
+    """Return the configuration of `mcp.mjs`, which has no secret, or None.
+
+    This may block. Raises `CannotStartError`.
+    """
     if not task.mcp:
         return None
+    for name, server in task.mcp.items():
+        # Node would report a missing folder as a missing program.
+        if not settings.path(server.get("cwd", "."), settings.cwd).is_dir():
+            raise CannotStartError(f"the cwd of the MCP server {name} is not a folder")
     return {"usesFiles": _uses_mcp_files(settings), "namedTools": task.tools or ()}
 
 
