@@ -1,5 +1,6 @@
 """Plain functions as tools and callbacks, which run in a thread."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -155,6 +156,31 @@ async def test_each_function_is_in_a_thread_and_in_the_context_of_its_spawn(pi, 
     assert seen == {name: {(role, name, False) for role in roles} for name in seen}
 
 
+async def test_a_coroutine_that_a_plain_function_returns_is_awaited():
+    def logged(function):
+        @functools.wraps(function)
+        def wrapper(*args, **kwargs):
+            return function(*args, **kwargs)
+
+        return wrapper
+
+    @logged
+    async def double(number: int) -> int:
+        await trio.lowlevel.checkpoint()
+        return 2 * number
+
+    async def refuse(reason):
+        await trio.lowlevel.checkpoint()
+        return reason
+
+    runner = ScriptedRunner(relay(Call("double", {"number": 2})))
+    task = partial(Task, "task", tools=[double])
+    assert (await run_one(runner, task())).value == "4"
+    assert (await run_one(runner, task(approve=lambda _: refuse("no")))).value == "Denied: no"
+    checked = await run_one(runner, task(verify=lambda _: refuse("wrong"), verify_tries=1))
+    assert checked.error == "check 1 of 1 failed: wrong"
+
+
 def generator(question: int):
     yield
 
@@ -179,7 +205,16 @@ async def test_an_error_in_a_thread_is_only_that_calls_error(error):
     assert result.value == f"{type(error).__name__}: no"
 
 
-@pytest.mark.parametrize("outcome", [0, 1, [], "", False, subprocess.CompletedProcess(["true"], 0)])
+class Ambiguous:
+    """Has no truth value, like an array of NumPy or a column of pandas."""
+
+    def __bool__(self):
+        raise ValueError("ambiguous")
+
+
+@pytest.mark.parametrize(
+    "outcome", [0, 1, [], "", False, subprocess.CompletedProcess(["true"], 0), Ambiguous()]
+)
 async def test_only_none_and_true_pass_a_check(outcome):
     runner = ScriptedRunner({"task": "done"})
     result = await run_one(runner, Task("task", verify=lambda _: outcome, verify_tries=1))

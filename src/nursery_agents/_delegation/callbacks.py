@@ -80,19 +80,25 @@ class Callbacks:
 
     async def run_check(self, check: Callable[[], object]) -> str | None:
         """Call a `verify` function, wait for its subagents, and return its failure, if any."""
+
+        async def judge() -> str | None:
+            outcome = await self._call_function(check)
+            if outcome is None or outcome is True:
+                return None
+            # The value's own `__bool__` or `__str__` may raise, as an array's does.
+            return str(outcome or "") or "It gave no reason."
+
         token = self._current_call.set(CallOrigin(self._group, self._permissions, is_check=True))
         try:
             with self._group.waiting_for("check"), serving(self._child, None):
-                outcome = await call_user_code(partial(self._call_function, check))
+                complaint = await call_user_code(judge)
         except UserCodeError as failure:
-            outcome = str(failure)
+            complaint = str(failure)
         finally:
             self._current_call.reset(token)
         await self._group.wait_for_all()
         await self._group.take_slot_back()
-        if outcome is None or outcome is True:
-            return None
-        return str(outcome or "") or "It gave no reason."
+        return complaint
 
     @property
     def _permissions(self) -> Permissions:
