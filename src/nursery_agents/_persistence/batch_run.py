@@ -145,13 +145,19 @@ class BatchRun:
         return planned
 
     async def look_up(
-        self, task: Task[Any], planned: Planned | None = None, *, is_step: bool = False
+        self,
+        task: Task[Any],
+        planned: Planned | None = None,
+        *,
+        is_step: bool = False,
+        may_run: bool = True,
     ) -> Result[Any] | Membership:
         """Return a task's stored result, or else what its child is to be stored under.
 
         Args:
             planned: What `plan` gave for the task, if the task was in a list.
             is_step: As in `History.claim`.
+            may_run: False for a step that has been stopped already, and so needs no claim.
         """
         is_claimed = planned is not None
         question, found = planned or await self._match(task, is_step=is_step)
@@ -163,7 +169,7 @@ class BatchRun:
             is_claimed = False
         elif found and found.child.status.state is State.COMPLETED and not question.is_put_off:
             self._warn_once_of(found.changes)
-        if self._resume is not None and not is_claimed:
+        if self._resume is not None and may_run and not is_claimed:
             # An unwritable store is no reason to stop, as no other program can claim the task then.
             with trio.CancelScope(shield=True), suppress(UnwritableError):
                 await self._claim([question])

@@ -51,7 +51,7 @@ async def supervise_step(
         # Even a cancelled step is looked up, so that no later step takes its place.
         with turn, trio.CancelScope(shield=True):
             await turn.wait()
-            found = await run.look_up(child.task, is_step=True)
+            found = await run.look_up(child.task, is_step=True, may_run=child.cause is None)
     except StoreError as error:  # To raise this would end all other groups too.
         child.stop(Cause(StopReason.SPAWN_ERROR, str(error)))
     except Exception as error:  # The runner could not describe its defaults.

@@ -16,7 +16,7 @@ from .._values.outside_faults import find_outside_fault
 from .._values.result import Result
 from .._values.usage import Usage
 from .._values.verdicts import is_verdict
-from ._database import StoreError, encode
+from ._database import BATCH_PREFIX, BATCH_PREFIX_CHARS, StoreError, encode
 from ._decoding import decode_identity
 from ._reader import Reader
 from ._status import ChildStatus, total_usage
@@ -25,6 +25,11 @@ RunState: TypeAlias = Literal["open", "stopped", "finished"]
 RUN_STATEMENT: Final = (
     "INSERT INTO runs (id, owner, batch, resumes, state) VALUES {} "
     "ON CONFLICT (id) DO UPDATE SET state = excluded.state"
+)
+# This condition holds for the children of the batch whose `batch_field` is the query's parameter.
+IN_BATCH: Final = (
+    f"{BATCH_PREFIX} BETWEEN substr(?1, 1, {BATCH_PREFIX_CHARS}) "
+    f"AND substr(?1, 1, {BATCH_PREFIX_CHARS}) || char(128) AND instr(status, ?1)"
 )
 
 
@@ -94,7 +99,7 @@ def read_children(reader: Reader, name: str | None) -> list[BatchChild]:
     """Return the children of the batch `name`, or with None of every batch, oldest first."""
     query = (
         "SELECT owner, status, identity, id IN (SELECT child FROM results) FROM children "
-        "LEFT JOIN identities ON child = id WHERE instr(status, ?) ORDER BY number"
+        f"LEFT JOIN identities ON child = id WHERE {IN_BATCH} ORDER BY number"
     )
     rows = reader.execute(query, [batch_field(name)]).fetchall()
     children = []

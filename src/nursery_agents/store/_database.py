@@ -33,9 +33,14 @@ _ADDED_TABLES: Final = {
     "launches": "batch TEXT PRIMARY KEY, launch TEXT NOT NULL",
     "pruned_usage": "batch TEXT PRIMARY KEY, usage TEXT NOT NULL",
 }
+# The start of the text with which a status names its batch. An index has this expression.
+BATCH_PREFIX_CHARS: Final = 80
+BATCH_PREFIX: Final = f"""substr(status, instr(status, '"batch":'), {BATCH_PREFIX_CHARS})"""
 _ADDITIONS: Final = f"""
 {"".join(f"CREATE TABLE IF NOT EXISTS {name} ({each});" for name, each in _ADDED_TABLES.items())}
 CREATE INDEX IF NOT EXISTS claims_by_run ON claims (run);
+CREATE INDEX IF NOT EXISTS runs_by_batch ON runs (batch, state);
+CREATE INDEX IF NOT EXISTS children_by_batch ON children ({BATCH_PREFIX});
 """
 # Values are JSON in ASCII, which can hold lone surrogates. SQLite's own text cannot.
 _SCHEMA: Final = f"""

@@ -6,7 +6,7 @@ from typing import Final
 import attrs
 
 from .._values.usage import Usage
-from ._batches import batch_field
+from ._batches import IN_BATCH, batch_field
 from ._database import encode
 from ._decoding import decode_usage
 from ._reader import Reader
@@ -19,7 +19,7 @@ _IS_SUBAGENT: Final = "coalesce(json_extract(status, '$.depth'), 0)"
 
 def read_group_usage(reader: Reader, name: str) -> Usage:
     """Return what the children of the batch `name` have used, with their subagents."""
-    of_batch = "FROM children WHERE instr(status, ?)"
+    of_batch = f"FROM children WHERE {IN_BATCH}"
     query = f"SELECT {_SUMS} {of_batch} AND NOT {_IS_SUBAGENT}"
     sums = reader.execute(query, [batch_field(name)]).fetchone()
     total = Usage(**{part: each or 0 for part, each in zip(_PARTS, sums, strict=True)})
