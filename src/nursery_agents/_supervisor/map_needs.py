@@ -11,6 +11,7 @@ import trio
 from .._limits.provider import Provider
 from .._limits.providers import Providers, Route, route_of
 from .._util.threads import in_thread
+from .._values.identity import digest
 from .._values.outside_faults import Culprit
 from .._values.policies import Retries
 from .._values.task import Task, absolute_cwd
@@ -53,9 +54,10 @@ class NeedsFinder:
         fallback_models = retries.fallback_models if retries else ()
         fallbacks = tuple(route_of(task, cwd, model) for model in fallback_models)
         tools = tuple(each for each in task.tools or () if isinstance(each, str))
+        servers = digest(task.mcp) if task.mcp else None
         keys: dict[Culprit, tuple[Key, ...]] = {
             "model": (("model", route.anywhere, fallbacks),),
-            "start": (("start", route, task.agent, cwd, tools),),
+            "start": (("start", route, task.agent, cwd, tools, servers, task.skills),),
         }
         if task.worktree is not None:
             keys["repository"] = (("repository", await self._repository_of(cwd)),)

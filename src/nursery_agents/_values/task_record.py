@@ -186,7 +186,9 @@ def record_task(
 
 
 def _omitted_fields(task: Task[object]) -> tuple[str, ...]:
+    kind = task.output_type
     is_omitted = {
+        "output_schema": kind is not None and answer_format(kind).uses_pydantic,
         "model": key_of(task.model),
         "tools": python_tools(task.tools),
         "mcp": task.mcp,
