@@ -286,7 +286,7 @@ end:
   :: atomic { is_alive(Wrapper) && (born & ~living & set_of(Pi)) ->
        step(Wrapper, "exits, as Pi has"); die(set_of(Wrapper)) }
 
-  /* src/nursery_agents/pi/invocation.py prepare:125 `"--nursery-agents-task"` */
+  /* src/nursery_agents/pi/invocation.py prepare:131 `"--nursery-agents-task"` */
   :: atomic { is_alive(Pi) && prompted && !accepted ->
        step(Pi, "takes the task"); took_the_task = took_the_task | set_of(Pi) }
 
@@ -336,7 +336,7 @@ end:
 active proctype caller() {
 end:
   do
-  /* src/nursery_agents/_child/record.py ChildRecord.stop:320 `self.scope.cancel()` */
+  /* src/nursery_agents/_child/record.py ChildRecord.stop:326 `self.scope.cancel()` */
   :: atomic { !optional_steps_stopped && !cancelled && stage >= OPENING && stage <= RUNNING ->
        step(Caller, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od
