@@ -153,6 +153,10 @@ async def test_only_one_supervisor_has_a_group_that_resumes_or_has_a_budget(prog
         with pytest.raises(StoreError, match="group 'w' is open in another supervisor"):
             async with Program().start(**options):
                 pass
+        if "budget" in options:
+            with pytest.raises(StoreError, match="open in another supervisor"):
+                async with Program().start(resume=False):
+                    pass
     async with Program().start(**options) as group:
         assert (await group.run("Go")).state == "completed"
 
@@ -223,3 +227,52 @@ async def test_a_resolved_step_keeps_its_answer_and_is_not_resolved_twice(reposi
     assert await workflow() == (*first[:3], 0)
     git("branch", "-D", "all")  # This is as if the kill had come before the merge's commit.
     assert await workflow() == (*first[:3], 0)
+
+
+async def test_a_step_that_goes_back_to_its_old_prompt_stands_for_its_row_again(program):
+    for prompt, answer in [("A", 1), ("B", 2), ("A", 1), ("B", 2), ("A", 1), ("C", 3), ("B", 2)]:
+        async with program.start() as group:
+            result = await group.run(Task(prompt, key="k"))
+        [stored] = await Store("s.db").results(batch="w")
+        assert (result.value, stored.id) == (f"answer {answer}", result.id)
+
+
+@pytest.mark.parametrize("way", ["run", "map"])
+async def test_what_a_tool_starts_never_answers_a_later_call(program, way):
+    seen = []
+
+    async def look() -> str:
+        if way == "run":
+            seen.append(await group.run(Task("State?", tools=[])))
+        else:
+            async with group.map([Task("State?", tools=[])]) as results:
+                seen.append(await anext(results))
+        return "seen"
+
+    program.special = dict.fromkeys([1, 4], Call("look"))
+    for parent in ("first", "second"):
+        async with program.start() as group:
+            await group.run(Task(parent, tools=[look]))
+    async with program.start() as group:
+        seen.append(await group.run(Task("State?", tools=[])))
+    assert [result.value for result in seen] == ["answer 2", "answer 5", "answer 7"]
+    assert group.usage.turns == 7
+
+
+async def test_a_workflow_that_is_drained_between_steps_is_spared_by_prune(program):
+    async with program.start() as group:
+        await group.run("first")
+        await program.supervisor.drain(10)
+    assert await Store("s.db").prune() == 0
+
+
+async def test_revise_keeps_the_groups_budget(repository):
+    runner = RunnerWithShell(play({}), [])
+    revise = ("revise", "one", "Again", "--store", "../s.db")
+    async with open_supervisor(runner=runner, store="../s.db") as supervisor:
+        async with supervisor.group("w", budget=Budget(turns=2)) as group:
+            await group.run(row("one", "echo one > a.txt"))
+            code, _, error = await cli(*revise)
+            assert (code, "open in another supervisor" in error) == (2, True)
+    code, _, error = await cli(*revise)
+    assert (code, "budget of 2 turns is used up" in error) == (2, True)

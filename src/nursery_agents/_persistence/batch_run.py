@@ -17,6 +17,7 @@ from .._util.services import Services
 from .._util.threads import in_thread
 from .._values.identity import Identity, Membership, digest
 from .._values.lifecycle import FAILED_STATES, State, StopReason
+from .._values.policies import Budget
 from .._values.result import Result
 from .._values.task import Task
 from .._values.usage import Usage
@@ -25,7 +26,7 @@ from .._workspace.worktrees import DeletedWorkFinder, WorktreeError
 from ..runners import ChildRunner
 from ..store import StoreError, _batches
 from ..store._database import UnwritableError
-from ..store._group_usage import keep_usage_when_pruned, read_group_usage
+from ..store._group_budgets import read_group_budget, read_group_usage, write_group_budget
 from ..store._reader import Reader
 from .fingerprints import Question, Questions
 from .journal import Journal
@@ -77,7 +78,7 @@ class BatchRun:
         self._round = time.time()
         self._history: History | None = None
         self._overlap: _batches.RunOverlap | None = None
-        self._matching = trio.Lock()  # Threads use the questions' caches and the history.
+        self._asking = trio.Lock()  # Threads use the questions' caches and the history.
         self._commands = Commands(services)
         self._deleted_work = DeletedWorkFinder(self._commands)
         self._is_open = False
@@ -88,27 +89,24 @@ class BatchRun:
     def resumes(self) -> bool:
         return self._resume is not None
 
-    async def begin(self, *, has_budget: bool) -> None:
-        """Record the run and, for a resume, read the batch.
-
-        Args:
-            has_budget: The batch has a budget of its own.
+    async def begin(self, *, is_group: bool, budget: Budget | None) -> None:
+        """Record the run with its group's budget and, for a resume, read the batch.
 
         Raises:
             StoreError: Only one supervisor may run the batch, and another does.
         """
         resume = self._resume
         run = self._run
-        if resume is None and not has_budget:
+        if resume is None and not is_group:
             self._is_open = True
             self._journal.record_run(run)
             return
 
         def begin_run(reader: Reader) -> _batches.RunOverlap:
-            if has_budget or (resume is not None and resume.is_workflow):
-                _batches.require_sole_supervisor(reader, run)
-            if has_budget:
-                keep_usage_when_pruned(reader, run.batch)
+            if is_group:
+                if resume or budget or read_group_budget(reader, run.batch):
+                    _batches.require_sole_supervisor(reader, run.batch, run.owner)
+                write_group_budget(reader, run.batch, budget)
             return _batches.begin_run(reader, run)
 
         with trio.CancelScope(shield=True):
@@ -133,7 +131,7 @@ class BatchRun:
             questions = [*map(self._questions.of, tasks)]
             return deque(map(Planned, questions, self._history.claim(questions)))
 
-        async with self._matching:
+        async with self._asking:
             planned = await in_thread(match)
         await self._claim(
             [
@@ -165,6 +163,7 @@ class BatchRun:
             result = await self._restore(found, task)
             if result is not None:
                 self._has_put_off_work |= question.is_put_off and not found.child.is_verdict
+                await self._go_back_to(found)
                 return result
             is_claimed = False
         elif found and found.child.status.state is State.COMPLETED and not question.is_put_off:
@@ -180,6 +179,12 @@ class BatchRun:
             keeps_conversation=self._resume is not None and self._resume.is_workflow,
         )
         return membership if found is None else _after(found, membership)
+
+    async def file_without_look_up(self, task: Task[Any]) -> Membership:
+        """Return what to store a child under that no resume is to reuse."""
+        question = await self._ask(task)
+        identity = attrs.evolve(question.identity, round=self._round, is_reusable=False)
+        return Membership(self._run.batch, question.fingerprint, identity=identity)
 
     @trio.lowlevel.enable_ki_protection
     async def record_streak(self, identities: Mapping[str, Identity]) -> None:
@@ -226,15 +231,26 @@ class BatchRun:
         if resume.count_earlier is not None:
             resume.count_earlier(spent)
 
-    async def _match(self, task: Task[Any], *, is_step: bool) -> Planned:
+    async def _ask(self, task: Task[Any]) -> Question:
         ask = partial(self._questions.of, task)
         with trio.CancelScope(shield=True):  # The task has left its input, and is owed a result.
-            async with self._matching:
+            async with self._asking:
                 question = await in_thread(ask) if self._questions.reads_files(task) else ask()
-                if self._history is None:
-                    return Planned(question, None)
-                [found] = self._history.claim([question], is_step=is_step)
+        return question
+
+    async def _match(self, task: Task[Any], *, is_step: bool) -> Planned:
+        question = await self._ask(task)
+        # The lock has just been freed with no checkpoint since, so no thread has the history.
+        found = self._history.claim([question], is_step=is_step)[0] if self._history else None
         return Planned(question, found)
+
+    async def _go_back_to(self, found: Match) -> None:
+        """Have a reused child stand for its row again, for `merge`, `clean` and the report."""
+        assert self._history is not None
+        changed = self._history.go_back_to(found.child)
+        if changed:
+            with trio.CancelScope(shield=True):
+                await self._store._write(partial(_batches.write_identities, identities=changed))
 
     async def _claim(self, questions: Sequence[Question]) -> None:
         """Claim tasks in the store, so that no other program which resumes now runs them too."""

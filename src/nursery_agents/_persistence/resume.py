@@ -8,9 +8,12 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final, Literal, NamedTuple, TypeAlias
 
+import attrs
+
 from .._values.identity import Identity, digest
 from .._values.lifecycle import FAILED_STATES, State
 from ..store import ChildStatus, StoreError
+from ..store._batch_rows import group_into_rows
 from ..store._batches import BatchChild
 from .fingerprints import CONTENTS, Question, digest_cells
 
@@ -63,7 +66,12 @@ class History:
         changed: Changed,
         is_workflow: bool = False,
     ) -> None:
-        children = [child for child in children if child.can_stand_for_row]
+        self._rows = _rows_with_several_children(children)
+        children = [
+            child
+            for child in children
+            if child.can_stand_for_row and (child.identity is None or child.identity.is_reusable)
+        ]
         if is_workflow:
             children = _without_resolutions(children)
         self._is_workflow = is_workflow
@@ -103,6 +111,18 @@ class History:
                 if found[index] is None:
                     found[index] = self._match(question, lookup, is_same=is_same, is_step=is_step)
         return found
+
+    def go_back_to(self, reused: BatchChild) -> dict[str, Identity]:
+        """Return the changed identities, by id, by which a reused child stands for its row."""
+        changed = {}
+        for child in self._rows.get(reused.status.id, ()):
+            if child.identity is not None and reused.identity is not None:
+                asked = (child.status.key, child.identity.parts)
+                is_withdrawn = asked != (reused.status.key, reused.identity.parts)
+                if is_withdrawn != child.identity.is_withdrawn:
+                    identity = attrs.evolve(child.identity, is_withdrawn=is_withdrawn)
+                    changed[child.status.id] = identity
+        return changed
 
     def _match(
         self, question: Question, lookup: _Lookup, *, is_same: bool, is_step: bool
@@ -180,6 +200,14 @@ class History:
             )
 
         return sorted((each for each in children if each.status.id not in superseded), key=rank)
+
+
+def _rows_with_several_children(children: Sequence[BatchChild]) -> dict[str, Sequence[BatchChild]]:
+    """Return all children of each row that has several, by the id of each of them."""
+    if not any(child.status.replaces for child in children):
+        return {}
+    rows = (row.children for row in group_into_rows(children, ()) if len(row.children) > 1)
+    return {child.status.id: row for row in rows for child in row}
 
 
 def _without_resolutions(children: Sequence[BatchChild]) -> list[BatchChild]:

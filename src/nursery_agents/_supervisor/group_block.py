@@ -55,13 +55,25 @@ class GroupBlock:
         self.run = run
         self.events = BlockEvents()
         self.leaves_work = False
-        self._look_up = None if run is None else StepLookUp(run, Slots(1))
+        self._opened_for = core.spawner.current_parent()
+        self._turns_to_look_up = Slots(1)
         self._children: dict[ChildRecord, None] = {}
         self._maps: list[Callable[[Stop], None]] = []
         self._emptied = trio.lowlevel.ParkingLot()
         self._stop: Stop | None = None
         self._is_cancelled = False
         self._is_closed = False
+
+    @property
+    def was_stopped(self) -> bool:
+        return self._stop is not None
+
+    def may_reuse(self) -> bool:
+        """Return False in a function of any child but the one that this block was opened for.
+
+        A resumed child repeats no call, so a later call would get an earlier call's result.
+        """
+        return self.core.spawner.current_parent() is self._opened_for
 
     def require_open(self) -> None:
         if self._is_closed:
@@ -73,8 +85,11 @@ class GroupBlock:
         self.require_open()
         if task.on_shutdown == "detach":
             raise ValueError("a group waits for its children, so it spawns no detached child")
+        look_up = None
+        if self.run is not None:
+            look_up = StepLookUp(self.run, self._turns_to_look_up, self.may_reuse())
         spawner = self.core.spawner
-        child = spawner.spawn(task, Membership(self.name), block=self.events, look_up=self._look_up)
+        child = spawner.spawn(task, Membership(self.name), block=self.events, look_up=look_up)
         self._add(child)
         if self._is_cancelled:
             child.cancel("user")
@@ -177,7 +192,9 @@ async def _open(block: GroupBlock, limits: GroupLimits | None) -> AsyncIterator[
         stack.callback(core.stopping.remove_block, block.stop)
         try:
             if run is not None:
-                await run.begin(has_budget=limits is not None and limits.budget is not None)
+                await run.begin(
+                    is_group=limits is not None, budget=limits.budget if limits else None
+                )
             account = core.accounts.find(block.name)
             if account is not None:
                 await account.count_earlier(None if run is None else run.read_usage)
@@ -186,6 +203,8 @@ async def _open(block: GroupBlock, limits: GroupLimits | None) -> AsyncIterator[
             has_begun = True
             yield block
             await block.wait_and_close()
+            if limits is not None and run is not None and run.resumes and block.was_stopped:
+                block.note_work_left()  # The workflow may have left out its later steps.
         except BaseException:
             if limits is not None:  # The rest of the block's body has not run.
                 block.note_work_left()

@@ -107,7 +107,8 @@ class _Feeder:
         self._run = run
         self._planned: deque[Planned] = deque()
         self._is_ordered = options.ordered
-        self._resumes_list = run is not None and run.resumes and self._is_list
+        self._may_reuse = block.may_reuse()
+        self._resumes_list = run is not None and run.resumes and self._is_list and self._may_reuse
         self._window = trio.Semaphore(options.limit)
         self._for_the_end: list[Pending] = []
         self._passed_over: deque[Pending] = deque()
@@ -185,7 +186,9 @@ class _Feeder:
             return
         task = self._spawner.restricted(item)
         found: Result[Any] | Membership = Membership(self._block.name)
-        if self._run is not None:
+        if self._run is not None and not self._may_reuse:
+            found = await self._run.file_without_look_up(task)
+        elif self._run is not None:
             found = await self._run.look_up(
                 task, self._planned.popleft() if self._planned else None
             )

@@ -99,6 +99,11 @@ class Spawner:
         call = self._call_under_way()
         return as_task(task) if call is None else call.permissions.restrict(as_task(task))
 
+    def current_parent(self) -> ChildRecord | None:
+        """Return the child for which a user's function runs, and whose subagents it would start."""
+        call = self._call_under_way()
+        return None if call is None else call.group.parent
+
     def spawn(
         self,
         task: Task[Any],
@@ -201,7 +206,7 @@ class Spawner:
         main = partial(supervise, child, ticket, self._shared)
         if look_up is not None:
             turn = look_up.turns.join()
-            main = partial(supervise_step, child, ticket, self._shared, look_up.run, turn, announce)
+            main = partial(supervise_step, child, ticket, self._shared, look_up, turn, announce)
         (self._nursery if above is None else above.nursery).start_soon(main, name=_name(child))
         self._children.add(child, grouping)
         if look_up is None or not look_up.run.resumes:

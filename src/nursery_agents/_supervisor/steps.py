@@ -26,10 +26,12 @@ class StepLookUp(NamedTuple):
     Attributes:
         turns: Has the steps looked up in the order of `spawn`, which pairs equal steps with their
             own results.
+        may_reuse: As in `GroupBlock.may_reuse`.
     """
 
     run: BatchRun
     turns: Slots
+    may_reuse: bool
 
 
 @enable_ki_protection
@@ -37,7 +39,7 @@ async def supervise_step(
     child: ChildRecord,
     ticket: AdmissionTicket,
     shared: Shared,
-    run: BatchRun,
+    look_up: StepLookUp,
     turn: Ticket,
     announce: Callable[[], None],
 ) -> None:
@@ -46,12 +48,16 @@ async def supervise_step(
     Args:
         announce: Shows a step of a resuming group to the store and the subscribers.
     """
+    run = look_up.run
     found: Result[Any] | Membership = Membership()
     try:
         # Even a cancelled step is looked up, so that no later step takes its place.
         with turn, trio.CancelScope(shield=True):
             await turn.wait()
-            found = await run.look_up(child.task, is_step=True, may_run=child.cause is None)
+            if look_up.may_reuse:
+                found = await run.look_up(child.task, is_step=True, may_run=child.cause is None)
+            else:
+                found = await run.file_without_look_up(child.task)
     except StoreError as error:  # To raise this would end all other groups too.
         child.stop(Cause(StopReason.SPAWN_ERROR, str(error)))
     except Exception as error:  # The runner could not describe its defaults.

@@ -172,8 +172,8 @@ class Supervisor:
         """Open a nursery of children with its own limit and budget, as a batch of the store.
 
         Leaving the block normally waits for its children. An exception or a cancellation cancels
-        them, and waits for their teardown. Blocks with one name share the limit, the budget and the
-        priority, whether they are open at once or one after another.
+        them, and waits for their teardown. Blocks with one name share what the group has spent.
+        Those that are open at once also share the limit, the budget and the priority.
 
         Args:
             name: The name of the group in events, and of its batch in the store.
@@ -183,8 +183,8 @@ class Supervisor:
                 includes earlier programs. Once it is used up, only this group stops.
             priority: A free slot goes to the group with the highest number, and in turn among
                 equals. The children that are in no group count as one group with priority 0.
-            resume: A step that the group has finished before gets its stored result. Equal steps
-                get their results in the order in which they were spawned.
+            resume: A step that had finished when the block was opened gets its stored result.
+                Equal steps get their results in the order in which they were spawned.
             retry_failed, changed: As in `map`.
 
         Raises:

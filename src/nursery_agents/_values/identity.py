@@ -20,6 +20,9 @@ class Identity:
             in the same way. So a failure with a cause outside the task is no verdict on the task.
         sent_back_by: "revise" or "merge", if that has sent the row back to its agent. The other
             fields are then the row's, so that a resume takes this child for the row's.
+        is_withdrawn: The row has gone back to what an earlier child was asked, and to its result.
+        is_reusable: False if another child's function has started this child in a group that was
+            already open. Which of those calls a restart repeats cannot be known.
     """
 
     parts: dict[str, str]
@@ -30,6 +33,8 @@ class Identity:
     cells: str | None = None
     is_in_streak: bool = False
     sent_back_by: str | None = None
+    is_withdrawn: bool = False
+    is_reusable: bool = True
 
 
 @attrs.frozen

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import attrs
@@ -15,8 +16,14 @@ from .._secrets.masker import Masker, masker_for
 from .._supervisor.core import open_core
 from .._values.mcp_servers import McpServers
 from .._values.mcp_values import possible_secrets
-from ..store import Store
-from ..store._batches import read_batch_to_resume, read_launches, read_program_spend
+from ..store import Store, StoreError
+from ..store._batches import (
+    read_batch_to_resume,
+    read_launches,
+    read_program_spend,
+    require_sole_supervisor,
+)
+from ..store._group_budgets import read_group_budget, read_group_usage
 from ..store._reader import Reader
 from .batch.flags import SupervisorFlags
 from .durations import parse_provider_wait
@@ -68,12 +75,14 @@ class Launch(NamedTuple):
 
     Attributes:
         spent: What counts against the batch's budget, by the name of each earlier supervisor.
+        group: The batch's name, if the batch is held to the budget of a program's group.
     """
 
     flags: SupervisorFlags
     env: dict[str, str | None]
     spent: dict[str, Usage]
     mcp: McpServers
+    group: str | None
 
     @property
     def api_key(self) -> str | None:
@@ -87,8 +96,18 @@ class Launch(NamedTuple):
 def read_launch(reader: Reader, batch: str, given: SendingFlags) -> Launch:
     """Return the flags of the batch's last launch, or the usual flags if a program ran it."""
     stored = SupervisorFlags.from_json(read_launches(reader).get(batch, {}).get("flags", {}))
-    spent = read_program_spend(reader, batch, read_batch_to_resume(reader, batch))
-    return Launch(given.laid_over(stored), given.overlay, spent, TaskFlags(mcp=given.mcp).servers)
+    budget = read_group_budget(reader, batch)
+    if budget is None:
+        spent = read_program_spend(reader, batch, read_batch_to_resume(reader, batch))
+    else:
+        spent = {batch: read_group_usage(reader, batch)}
+        limits = attrs.evolve(
+            stored.limits, max_cost=budget.cost, max_tokens=budget.tokens, max_turns=budget.turns
+        )
+        stored = attrs.evolve(stored, limits=limits)
+    flags = given.laid_over(stored)
+    group = batch if budget is not None and flags.limits == stored.limits else None
+    return Launch(flags, given.overlay, spent, TaskFlags(mcp=given.mcp).servers, group)
 
 
 def read_result_without_messages(reader: Reader, child_id: str) -> Result[Any] | None:
@@ -109,6 +128,11 @@ async def open_sender(
         budget = limits.budget if starts_agents else None
     except ValueError as error:
         raise UsageError(str(error)) from None
+    if starts_agents and launch.group is not None:
+        try:
+            await store._read(partial(require_sole_supervisor, name=launch.group, owner=""))
+        except StoreError as error:
+            raise UsageError(f"{error}. To go on anyway, give another --budget") from None
     async with open_core(
         max_concurrency=limits.jobs,
         runner=runner,

@@ -64,6 +64,7 @@ def group_into_rows(children: Sequence[BatchChild], unused: Collection[str]) -> 
     for group in groups.values():
         standing = [child for child in group if child.can_stand_for_row]
         in_use = [child for child in standing if child.status.id not in unused]
+        in_use = [child for child in in_use if not child.is_withdrawn] or in_use
         rows.append(BatchRow((in_use or standing or group)[-1], tuple(group), not in_use))
     return rows
 

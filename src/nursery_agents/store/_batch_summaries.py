@@ -10,6 +10,7 @@ from .._values.lifecycle import FAILED_STATES, State
 from .._values.usage import Usage
 from ._batch_rows import BatchRow, group_into_rows, read_batch_names
 from ._batches import BatchChild, read_children, read_launches, read_runs
+from ._group_budgets import read_pruned_usage
 from ._pruning import unfinished_batches
 from ._reader import Reader
 from ._status import total_usage
@@ -24,7 +25,8 @@ class BatchSummary:
         rows: The rows of the input. For a `map`, only the tasks that were taken from its input.
         live: The rows with a child that is queued or at work.
         interrupted: The rows that were cancelled or orphaned.
-        usage: What all children have used, including those that were replaced.
+        usage: What all children have used, including those that were replaced. For a group that
+            has had a budget, that includes the pruned children too.
         last_event_at: In seconds since the epoch. None if the batch has no child.
     """
 
@@ -78,7 +80,7 @@ def _sum_up(
         live=counts["live"],
         interrupted=counts["interrupted"],
         not_started=total - counts.total(),
-        usage=total_usage(statuses, reader.status),
+        usage=total_usage(statuses, reader.status) + read_pruned_usage(reader, name),
         last_event_at=max((status.last_event_at for status in statuses), default=None),
     )
 

@@ -82,6 +82,10 @@ class BatchChild(NamedTuple):
         return self.identity is not None and self.identity.sent_back_by == "merge"
 
     @property
+    def is_withdrawn(self) -> bool:
+        return self.identity is not None and self.identity.is_withdrawn
+
+    @property
     def can_stand_for_row(self) -> bool:
         """Whether the child has taken the place of the child that it replaces.
 
@@ -232,12 +236,12 @@ def begin_run(reader: Reader, run: Run) -> RunOverlap:
     return RunOverlap(number, earlier)
 
 
-def require_sole_supervisor(reader: Reader, run: Run) -> None:
-    """Raise `StoreError` if another supervisor has the batch of `run` open."""
-    others = set(live_runs(reader, run.batch).values()) - {run.owner}
+def require_sole_supervisor(reader: Reader, name: str, owner: str) -> None:
+    """Raise `StoreError` if another supervisor than `owner` has the group `name` open."""
+    others = set(live_runs(reader, name).values()) - {owner}
     if others:
         raise StoreError(
-            f"the group {run.batch!r} is open in another supervisor, in process "
+            f"the group {name!r} is open in another supervisor, in process "
             f"{min(others).partition('-')[0]}. A group that resumes or has a budget can be open "
             "in only one supervisor at a time"
         )

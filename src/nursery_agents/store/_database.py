@@ -31,7 +31,7 @@ _ADDED_TABLES: Final = {
     "claims": "task TEXT PRIMARY KEY, "
     "run INTEGER NOT NULL REFERENCES runs (number) ON DELETE CASCADE",
     "launches": "batch TEXT PRIMARY KEY, launch TEXT NOT NULL",
-    "pruned_usage": "batch TEXT PRIMARY KEY, usage TEXT NOT NULL",
+    "group_budgets": "batch TEXT PRIMARY KEY, budget TEXT NOT NULL, pruned_usage TEXT NOT NULL",
 }
 # The start of the text with which a status names its batch. An index has this expression.
 BATCH_PREFIX_CHARS: Final = 80

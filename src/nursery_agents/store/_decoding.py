@@ -20,6 +20,7 @@ import cattrs
 from .._values import events
 from .._values.identity import Identity
 from .._values.lifecycle import State, StopReason
+from .._values.policies import Budget
 from .._values.provider_errors import Kind
 from .._values.refusals import provider_error_in
 from .._values.result import Result
@@ -65,6 +66,10 @@ def decode_task(fields: dict[str, Any]) -> TaskRecord:
 
 def decode_identity(fields: dict[str, Any]) -> Identity:
     return _CONVERTER.structure(fields, Identity)
+
+
+def decode_budget(fields: dict[str, Any]) -> Budget:
+    return _CONVERTER.structure(fields, Budget)
 
 
 def decode_usage(fields: dict[str, Any]) -> Usage:

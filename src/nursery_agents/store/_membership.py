@@ -21,7 +21,9 @@ def read_successors_membership(reader: Reader, child_id: str, sent_back_by: str)
     if status is None or row is None:
         return Membership()
     identity = reader.decode(row[0], decode_identity)
-    identity = attrs.evolve(identity, is_in_streak=False, sent_back_by=sent_back_by)
+    identity = attrs.evolve(
+        identity, is_in_streak=False, is_withdrawn=False, sent_back_by=sent_back_by
+    )
     return Membership(status.batch, status.fingerprint, child_id, identity)
 
 

@@ -9,7 +9,7 @@ import attrs
 from .._values.lifecycle import State
 from ._batches import BatchChild, Run, program_of, read_children, read_launches, read_runs
 from ._database import StoreError, encode
-from ._group_usage import note_pruned
+from ._group_budgets import note_pruned
 from ._reader import Reader, Row
 from ._sessions import delete_sessions, session_files
 from ._status import ChildStatus

@@ -1,14 +1,15 @@
-"""What a group has spent in all its runs, with what has been pruned. Everything here may block."""
+"""A group's budget, and what all its runs have spent, pruned or not. Everything here may block."""
 
 from collections.abc import Collection
 from typing import Final
 
 import attrs
 
+from .._values.policies import Budget
 from .._values.usage import Usage
 from ._batches import IN_BATCH, batch_field
 from ._database import encode
-from ._decoding import decode_usage
+from ._decoding import decode_budget, decode_usage
 from ._reader import Reader
 from ._status import ChildStatus
 
@@ -26,30 +27,39 @@ def read_group_usage(reader: Reader, name: str) -> Usage:
     query = f"SELECT owner, status {of_batch} AND {_IS_SUBAGENT}"
     for row in reader.execute(query, [batch_field(name)]).fetchall():
         total += _usage_to_count(reader, reader.make_row(*row).status)
-    return total + (_read_pruned_usage(reader, name) or Usage())
+    return total + read_pruned_usage(reader, name)
 
 
-def keep_usage_when_pruned(reader: Reader, name: str) -> None:
-    """Have pruning keep the total of the batch `name`, so that pruning never refills a budget."""
-    query = "INSERT OR IGNORE INTO pruned_usage VALUES (?, ?)"
-    reader.execute(query, [encode(name), encode(Usage())])
+def read_group_budget(reader: Reader, name: str) -> Budget | None:
+    """Return the budget with which the group was last opened."""
+    query = "SELECT budget FROM group_budgets WHERE batch = ? AND budget != 'null'"
+    row = reader.execute(query, [encode(name)]).fetchone()
+    return None if row is None else reader.decode(row[0], decode_budget)
+
+
+def write_group_budget(reader: Reader, name: str, budget: Budget | None) -> None:
+    """Store a group's budget. Once a group has had a budget, pruning keeps the group's total."""
+    if budget is not None:
+        query = "INSERT OR IGNORE INTO group_budgets VALUES (?, 'null', ?)"
+        reader.execute(query, [encode(name), encode(Usage())])
+    query = "UPDATE group_budgets SET budget = ? WHERE batch = ?"
+    reader.execute(query, [encode(budget), encode(name)])
+
+
+def read_pruned_usage(reader: Reader, name: str | None) -> Usage:
+    query = "SELECT pruned_usage FROM group_budgets WHERE batch = ?"
+    row = reader.execute(query, [encode(name)]).fetchone()
+    return Usage() if row is None else reader.decode(row[0], decode_usage)
 
 
 def note_pruned(reader: Reader, child_ids: Collection[str]) -> None:
     """Add to the kept totals what these children used. Delete them in the same transaction."""
-    if reader.execute("SELECT 1 FROM pruned_usage").fetchone() is None:
+    if reader.execute("SELECT 1 FROM group_budgets").fetchone() is None:
         return
+    query = "UPDATE group_budgets SET pruned_usage = ? WHERE batch = ?"
     for status in filter(None, map(reader.status, child_ids)):
-        total = _read_pruned_usage(reader, status.batch)
-        if total is not None:
-            row = [encode(status.batch), encode(total + _usage_to_count(reader, status))]
-            reader.execute("REPLACE INTO pruned_usage VALUES (?, ?)", row)
-
-
-def _read_pruned_usage(reader: Reader, name: str | None) -> Usage | None:
-    query = "SELECT usage FROM pruned_usage WHERE batch = ?"
-    row = reader.execute(query, [encode(name)]).fetchone()
-    return None if row is None else reader.decode(row[0], decode_usage)
+        total = read_pruned_usage(reader, status.batch) + _usage_to_count(reader, status)
+        reader.execute(query, [encode(total), encode(status.batch)])
 
 
 def _usage_to_count(reader: Reader, child: ChildStatus) -> Usage:
