@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from nursery_agents._values.context import state_folder
+from nursery_agents.cli.mcp_file import read_mcp_file
 from tests.cli.reviewing import run_batch
 from tests.command_line import cli
 from tests.pi.set_up import write
@@ -21,7 +22,8 @@ from tests.support import obey
         (f'{{"{TOKEN}', "is not JSON"),
         ({"mcpServers": {}}, "has no server"),
         ({"mcpServers": {"db": {"command": "a", "key": TOKEN}}, "theme": 1}, "takes no 'key'"),
-        ({"db": {"command": "a", "env": {"TOKEN": "${TOKEN}"}}}, "would stay text"),
+        ({"db": {"command": "a", "env": {"TOKEN": "${env:NOT_SET}"}}}, "NOT_SET, which is not"),
+        ({"db": {"command": "a", "args": ["${input:key}"]}}, "only an editor asks"),
     ],
 )
 async def test_a_bad_file_of_servers_is_wrong_usage(content, words):
@@ -30,6 +32,32 @@ async def test_a_bad_file_of_servers_is_wrong_usage(content, words):
     for command in ("run", "batch"):
         code, _, err = await cli(command, "task", "--mcp", "mcp.json")
         assert (code, words in err, TOKEN in err) == (2, True, False), err
+
+
+PASTED = """```json
+{ // It's from "VS Code".
+  "inputs": [], /* one,
+  two */
+  "servers": {
+    "db": {"command": "a", "args": ["${A}", "${env:A}/${NOT_SET:-b}", "$A //,] ```",], // Last.
+    },
+    "web": {"url": "${NOT_SET:-http://mcp.test}/mcp"},
+    "off": {"command": "${NOT_SET}", "disabled": true},
+  },
+}
+```"""
+
+
+def test_a_pasted_file_is_read_with_its_variables(monkeypatch):
+    value = '"${B}\\1'
+    monkeypatch.setenv("A", value)
+    write("mcp.json", PASTED)
+    assert read_mcp_file("mcp.json") == {
+        "db": {"command": "a", "args": [value, f"{value}/b", "$A //,] ```"]},
+        "web": {"url": "http://mcp.test/mcp"},
+    }
+    write("mcp.json", {"servers": {"command": "a"}})
+    assert read_mcp_file("mcp.json") == {"servers": {"command": "a"}}
 
 
 async def test_a_row_goes_back_with_its_servers_skills_and_prompt(model, repository):

@@ -1,6 +1,7 @@
 """A task has its own MCP servers, or it calls no model."""
 
 import json
+import socket
 import subprocess
 import sys
 from functools import partial
@@ -42,6 +43,13 @@ ON_EACH_VERSION = pytest.mark.parametrize("pi", [PINNED, extended(NEWEST)], indi
 @pytest.fixture
 def pi(request):
     return real_pi(getattr(request, "param", PINNED))
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield unused.getsockname()[1]
 
 
 def small(*more_tools, **options):
@@ -115,11 +123,13 @@ async def test_an_http_server_gets_its_headers(pi, nursery):
 
 
 @ON_EACH_VERSION
-async def test_a_server_that_is_of_no_use_is_refused(pi):
+async def test_a_server_that_is_of_no_use_is_refused(pi, closed_port):
     dies = {"command": "sh", "args": ["-c", "echo bad $TOKEN >&2"], "env": {"TOKEN": TOKEN}}
     servers = {
         "bad [secret:TOKEN]": dies,
         "did not connect: db: spawn no-such-program ENOENT": {"command": "no-such-program"},
+        "move its arguments to 'args'": {"command": f"sh serve.sh --api-key {TOKEN}"},
+        "db cannot be reached at its url": {"url": f"http://127.0.0.1:{closed_port}/mcp"},
         "the cwd of the MCP server db is not a folder": small(cwd="missing"),
         "timed out": {"command": "sleep", "args": ["100"], "timeout": 0.1},
         "no tool of the MCP server db": small(exposure="codemode"),
@@ -132,6 +142,19 @@ async def test_a_server_that_is_of_no_use_is_refused(pi):
     for words, child in children.items():
         assert_refused(child.result, words)
     assert model.requests == []
+
+
+async def test_a_task_whose_server_did_not_connect_runs_again_on_a_resume(pi):
+    line = 'test "$TOKEN" = right && exec "$@"'
+    outcomes = []
+    async with pi.open(lambda _: "done", store="store.db") as (supervisor, _):
+        for token in ("wrong", "right"):
+            server = {"command": "sh", "args": ["-c", line, "sh", *SMALL], "env": {"TOKEN": token}}
+            tasks = [Task("task", mcp={"db": server}), "other"]
+            async with supervisor.map(tasks, resume=True, ordered=True, limit=1) as results:
+                outcomes += [(result.stop_reason, result.resumed) async for result in results]
+    assert outcomes[::2] == [("spawn_error", False), ("finished", False)]
+    assert outcomes[1::2] == [("finished", False), ("finished", True)]
 
 
 @ON_EACH_VERSION

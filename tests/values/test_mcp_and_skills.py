@@ -69,7 +69,7 @@ def test_a_bad_server_is_refused_without_its_values(server, words):
     [
         ({"mcp": "mcp.json"}, "mcp must be a mapping"),
         ({"mcp": {"command": "db-mcp"}}, "must be a mapping, as in"),
-        ({"mcp": {"a.b": DB["db"]}}, "letters, digits"),
+        ({"mcp": {"a.b": DB["db"]}}, "'a.b' in mcp must have"),
         ({"mcp": {"a-b": DB["db"], "a_b": DB["db"]}}, "twice"),
         ({"skills": Path("a")}, "also for one skill"),
         ({"skills": [""]}, "not the path of a skill"),
@@ -109,6 +109,14 @@ def test_a_clients_whole_file_is_taken_and_copied():
         with_args("-y", "postgres://me:SECRET@db/a"),
         with_args("--dsn", "host=db password=SECRET"),
         with_args("--config", '{"apiKey": "SECRET"}'),
+        with_args("--api-key SECRET"),
+        with_args("-c", "serve --api-key SECRET; echo it's over"),
+        with_args("-c", "TOKEN='SECRET' serve"),
+        with_args("-c", "ssh host 'serve --password SECRET'"),
+        with_args("-c", "mcp-remote -H 'Authorization: Bearer SECRET'"),
+        {"command": "python serve.py --api-key SECRET"},
+        {"command": "serve postgres://me:SECRET@db/a"},
+        {"command": "a", "env": {"OPTIONS": "--api-key SECRET --verbose"}},
     ],
 )
 def test_a_secret_is_masked_and_may_be_rotated(server):
@@ -147,6 +155,7 @@ def test_what_only_looks_like_a_token_is_masked_but_may_also_name_another_server
         with_args("--no-auth", "SECRET"),
         with_args("--dsn", f"password={OLD} host=SECRET"),
         with_args(f"password={OLD};host=SECRET"),
+        with_args("-c", f"serve --token {OLD} --tenant SECRET"),
         with_args("@scope/server-SECRET@1.2.3"),
     ],
 )

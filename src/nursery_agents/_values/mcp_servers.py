@@ -36,10 +36,12 @@ def checked_servers(servers: Mapping[str, Any] | None) -> McpServers:
     checked: dict[str, Mapping[str, Any]] = {}
     for name, server in servers.items():
         if not isinstance(name, str) or not _SERVER_NAME.fullmatch(name):
-            raise ValueError("a name in mcp must have 1 to 48 letters, digits, '_' and '-'")
+            raise ValueError(
+                f"the name {name!r:.60} in mcp must have 1 to 48 letters, digits, '_' and '-'"
+            )
         if not isinstance(server, Mapping):
             raise TypeError(f"mcp[{name!r}] must be a mapping, as in {example}")
-        if _is_off(f"mcp[{name!r}]", server):
+        if is_turned_off(f"mcp[{name!r}]", server):
             continue
         if tool_prefix(name) in map(tool_prefix, checked):
             raise ValueError(f"mcp has {name!r} twice, because Pi takes '-' and '_' for the same")
@@ -62,7 +64,8 @@ def servers_named_in(tools: Iterable[str], servers: McpServers) -> McpServers:
     }
 
 
-def _is_off(where: str, server: Mapping[str, Any]) -> bool:
+def is_turned_off(where: str, server: Mapping[str, Any]) -> bool:
+    """Return whether a server is turned off. An error calls the server `where`."""
     for key in ("enabled", "disabled"):
         if not isinstance(server.get(key, True), bool):
             raise TypeError(f"{where}[{key!r}] must be True or False")

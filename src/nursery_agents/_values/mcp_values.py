@@ -1,7 +1,9 @@
 """Takes an MCP server's configuration apart into named values, by which secrets are recognised."""
 
 import re
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, Final
 from urllib.parse import unquote
@@ -20,13 +22,32 @@ _TOKEN: Final = re.compile(r"(?=.*[A-Za-z0-9]{20})(?=.*\d)(?=.*[A-Za-z])[\w+-]+"
 
 
 def named_values(server: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield the server's variables, headers, arguments and URL, each part with its name."""
+    """Yield the server's variables, headers, command and URL, each part with its name."""
     yield from sorted(server.get("env", {}).items())
     yield from sorted(server.get("headers", {}).items())
-    for previous, argument in pairwise(["", *server.get("args", ())]):
-        yield from _with_query_apart(*_name_argument(previous, argument))
-    if "url" in server:
-        yield from _with_query_apart("url", server["url"])
+    yield from _named_arguments(server.get("args", ()))
+    for key in ("command", "url"):
+        if key in server:
+            yield from _with_query_apart(key, server[key])
+
+
+def named_words(text: str) -> Iterator[tuple[str, str]]:
+    """Yield the named words of a text that may be a command line, such as that of `sh -c`."""
+    plain = text.split()
+    if len(plain) < 2:
+        return
+    yield from _named_arguments(plain)
+    lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    for_shell: list[str] = []
+    with suppress(ValueError):  # A quote may stay open.
+        for_shell.extend(lexer)
+    if for_shell != plain:
+        for name, word in _named_arguments(for_shell):
+            yield name, word
+            if word != text:
+                yield from named_words(word)
 
 
 def possible_secrets(servers: McpServers) -> Iterator[dict[str, str]]:
@@ -34,9 +55,15 @@ def possible_secrets(servers: McpServers) -> Iterator[dict[str, str]]:
     for server in servers.values():
         for name, value in named_values(server):
             if name not in server.get("env", {}):
-                words = re.split(r"[\s/=]" if "://" in value else r"[\s=]", value)
+                words = re.split(r"""[\s/='";]""" if "://" in value else r"""[\s='";]""", value)
                 yield from ({"mcp_token": word} for word in words if _TOKEN.fullmatch(word))
+            yield from ({label: word} for label, word in named_words(value))
             yield {name: value}
+
+
+def _named_arguments(arguments: Iterable[str]) -> Iterator[tuple[str, str]]:
+    for previous, argument in pairwise(["", *arguments]):
+        yield from _with_query_apart(*_name_argument(previous, argument))
 
 
 def _name_argument(previous: str, argument: str) -> tuple[str, str]:

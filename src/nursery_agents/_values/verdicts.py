@@ -33,6 +33,8 @@ def is_verdict(
         return False
     if result is None:
         return True
+    if _may_have_lacked_a_server(result):
+        return False
     refusal = result.provider_error
     if stop_reason is StopReason.SPAWN_ERROR and len(result.attempts) > 1:
         before = result.attempts[-2]  # A fallback model that cannot start has judged nothing.
@@ -40,6 +42,16 @@ def is_verdict(
     if refusal is not None and refusal.kind in (*PASSING, *LASTING):
         return False
     return not _was_killed_from_outside(result)
+
+
+def _may_have_lacked_a_server(result: Result[Any]) -> bool:
+    """Return whether a task with MCP servers did not start, and no earlier attempt has judged it.
+
+    A server may be down or refuse its password, and mending that leaves the task the same.
+    """
+    has_not_started = result.stop_reason in (StopReason.SPAWN_ERROR, StopReason.START_TIMEOUT)
+    was_judged = len(result.attempts) > 1 and result.usage.turns > 0
+    return bool(result.task.mcp_names) and has_not_started and not was_judged
 
 
 def _was_killed_from_outside(result: Result[Any]) -> bool:

@@ -27,6 +27,14 @@ _REFUSALS: Final = {
     ),
     "noMcp": "Pi {} has no MCP client. Use a newer Pi, such as that of `nursery-agents install-pi`",
     "server": "the task's MCP server did not connect: {}",
+    "serverCommand": (
+        "the command of the MCP server {} is no program that can be found. "
+        "Give only the program in 'command', and move its arguments to 'args'"
+    ),
+    "serverUrl": (
+        "the MCP server {} cannot be reached at its url. "
+        "Check that the server is running, and check the host, the port and any certificate"
+    ),
     "serverLogin": "the MCP server {} has refused access. Give it a valid token in its headers",
     "serverName": (
         "Pi would take the MCP server {} from an mcp.json, in place of the task's. "

@@ -72,7 +72,7 @@ class Connections {
     await this.#showStatus("", { mode: "rpc", ui: { notify: (text) => (status = text) } });
     // Each entry of the status begins a line, and its further lines are indented.
     const reports = status.split(/\n(?! )/);
-    return this.#own.map(({ name }) => this.#problemOf(name, reports)).find(Boolean);
+    return this.#own.map((server) => this.#problemOf(server, reports)).find(Boolean);
   }
 
   #others() {
@@ -81,13 +81,19 @@ class Connections {
     return registered.filter(({ name }) => !taken.has(namespaceOf(name)));
   }
 
-  #problemOf(name, reports) {
+  #problemOf({ name, config }, reports) {
     if (reports.some((report) => report.startsWith(`overridden: "${name}" `))) {
       return { kind: "serverName", names: [name] };
     }
     const report = reports.find((each) => each.startsWith(`${name}: `)) ?? `${name}: unknown`;
     if (report.startsWith(`${name}: needs sign-in`)) return { kind: "serverLogin", names: [name] };
     if (!report.startsWith(`${name}: connected`)) {
+      if (/\s/.test(config.command ?? "") && /spawn .* (ENOENT|ENAMETOOLONG)/s.test(report)) {
+        return { kind: "serverCommand", names: [name] };
+      }
+      if (config.url && report.endsWith("fetch failed")) {
+        return { kind: "serverUrl", names: [name] };
+      }
       return { kind: "server", names: [report.replace(/: failed \(\w+\)\n +/, ": ")] };
     }
     // `checks.mjs` sees to the tools that the task names.
