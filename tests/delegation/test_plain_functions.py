@@ -8,6 +8,7 @@ import threading
 from contextvars import ContextVar
 from functools import partial
 
+import numpy
 import psutil
 import pytest
 import trio
@@ -219,6 +220,35 @@ async def test_only_none_and_true_pass_a_check(outcome):
     runner = ScriptedRunner({"task": "done"})
     result = await run_one(runner, Task("task", verify=lambda _: outcome, verify_tries=1))
     assert result.stop_reason == "verify_failed"
+
+
+async def test_a_check_that_returns_numpys_true_is_told_what_passes():
+    task = Task("task", verify=lambda _: numpy.bool_(True), verify_tries=1)
+    result = await run_one(ScriptedRunner({"task": "done"}), task)
+    assert "returned True (numpy.bool), and only None or" in result.error
+
+
+@pytest.mark.parametrize("name", ["approve", "on_dialog", "verify"])
+def test_a_callback_must_take_one_argument(name):
+    for function in (lambda: True, lambda name, arguments: True):
+        with pytest.raises(TypeError, match=f"{name} must take one argument"):
+            Task("task", **{name: function})
+
+
+@pytest.mark.parametrize(
+    ("value", "output"),
+    [
+        ("é\n".encode(), "é\n"),
+        ({"out": b"NaN", "mean": float("nan")}, '{"out": "NaN", "mean": null}'),
+        ([b"\x89PNG"], "The tool ran, but returned bytes that are not UTF-8 text."),
+    ],
+)
+async def test_a_tools_bytes_are_text_and_its_numbers_are_json(value, output):
+    def tool():
+        return value
+
+    result = await run_one(ScriptedRunner(relay(Call("tool"))), Task("task", tools=[tool]))
+    assert result.value.strip() == output.strip()
 
 
 @pytest.mark.parametrize("role", ["tool", "verify"])

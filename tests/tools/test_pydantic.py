@@ -9,7 +9,7 @@ import pickle
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Annotated, Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar
 from uuid import UUID, uuid4
@@ -442,6 +442,93 @@ async def test_a_stored_answer_resumes_to_an_equal_value():
     generated = {"orderId": str(order.id), "stamp": order.stamp.model_dump(mode="json")}
     assert json.loads(first.output)[0] == {**written, **generated}
     assert (await Store("s.db").result(first.id)).value == first.to_dict()["answer"]
+    assert second.to_dict()["answer"] == first.to_dict()["answer"]
+    rest = {"amount": "$4", "password": "**********", "tags": [], "total": 5}
+    assert first.to_dict()["answer"][0] == {**generated, **rest}
+
+
+class Item(BaseModel):
+    id: UUID = Field(default_factory=uuid4)
+    name: str
+
+
+class Basket(BaseModel):
+    items: list[Item]
+    gift: Item = Field(default_factory=lambda: Item(name="gift"))
+    count: Doubled = Field(default_factory=lambda: 3)
+
+
+@attrs.frozen
+class Ticket:
+    name: str
+    id: UUID = attrs.Factory(uuid4)
+
+
+@dataclasses.dataclass
+class Queue:
+    items: list[Ticket]
+    at: datetime.datetime = dataclasses.field(default_factory=datetime.datetime.now)
+    more: list[Ticket] = dataclasses.field(default_factory=lambda: [Ticket("more")])
+    hidden: str = dataclasses.field(default_factory=lambda: "unwritten", repr=False)
+
+
+@pytest.mark.parametrize("kind", [Basket, Queue])
+async def test_what_factories_make_survives_a_resume(kind):
+    first, second = await run_and_resume(Task("a", output_type=kind), submit(items=[{"name": "a"}]))
+    assert (first.value, "unwritten" in first.output) == (second.value, False)
+
+
+async def test_a_stored_answer_leaves_an_iterator_unread():
+    class Lazy(BaseModel):
+        numbers: Iterable[int]
+
+    for result in await run_and_resume(Task("a", output_type=Lazy), submit(numbers=[1])):
+        assert (result.to_dict()["answer"], [*result.value.numbers]) == ({"numbers": [1]}, [1])
+
+
+class Forgetful(BaseModel):
+    number: int
+
+    @pydantic.model_validator(mode="after")
+    def check(self):
+        return self if self.number else None
+
+
+class AroundForgetful(BaseModel):
+    inner: Forgetful | None
+    other: Annotated[Forgetful, AfterValidator(lambda each: each.number)] = 0
+
+
+async def test_a_validator_must_return_its_model():
+    for kind, data in [(Forgetful, {"number": 0}), (AroundForgetful, {"inner": {"number": 0}})]:
+        with pytest.raises(InvalidAnswerError, match="check of Forgetful returned NoneType"):
+            await answer_format(kind).structure(data)
+    good = {"inner": {"number": 1}, "other": {"number": 2}}
+    value = await answer_format(AroundForgetful).structure(good)
+    assert (value.inner.number, value.other) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [({}, "'kind' is a required"), ({"kind": "cow"}, "'kind' must be one of ['cat', 'dog']")],
+)
+async def test_a_missing_or_unknown_tag_is_named(data, words):
+    with pytest.raises(InvalidAnswerError, match=re.escape(words)):
+        await answer_format(Pet).structure(data)
+
+
+async def test_the_schema_of_a_recursive_model_needs_no_wrapper():
+    schema = Tree.model_json_schema()
+    assert_providers_take(answer_format(schema).tool["parameters"])
+    tree = {"name": "a", "children": [{"name": "b"}]}
+    result = await run_one(ScriptedRunner({"a": submit(**tree)}), Task("a", output_type=schema))
+    assert (result.value, result.task.output_schema) == (tree, schema)
+
+
+@pytest.mark.parametrize("example", [{"risk": "str", "n": "int"}, {"title": "str", "n": "int"}])
+def test_an_example_of_an_answer_is_no_schema(example):
+    with pytest.raises(ValueError, match="any answer would fit"):
+        Task("a", output_type=example)
 
 
 async def test_a_default_is_not_stored_if_it_is_a_secret_or_would_be_transformed(monkeypatch):
@@ -456,6 +543,7 @@ async def test_a_default_is_not_stored_if_it_is_a_secret_or_would_be_transformed
     for kind in (Login, Count):
         first, second = await run_and_resume(Task(kind.__name__, output_type=kind), submit())
         assert (first.output, first.value, second.value) == ("{}", kind(), kind())
+        assert "s3cr3t" not in repr((await Store("s.db").result(first.id)).answer)
 
 
 PROGRAM = """

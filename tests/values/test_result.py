@@ -27,7 +27,8 @@ async def test_a_batchs_results_make_a_table():
     assert {type(row["state"]) for row in rows} == {str}
     table = pandas.DataFrame(rows).set_index("key")
     assert table["state"].to_dict() == {"A": "completed", "B": "failed"}
-    assert (table.at["A", "answer"], table.at["B", "provider_error"]) == ({"score": 3}, "auth")
+    assert table.at["A", "answer"] == {"score": 3, "notes": []}
+    assert table.at["B", "provider_error"] == "auth"
     assert [table[name].dtype.kind for name in ("cost", "seconds", "tokens")] == ["f", "f", "i"]
     assert pandas.json_normalize(rows).loc[0, ["answer.score", "metadata.n"]].tolist() == [3, 1]
 

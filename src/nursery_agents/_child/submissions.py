@@ -84,9 +84,11 @@ class Submissions:
 
     async def _to_keep(self, data: Any, value: Any) -> tuple[str, Any]:
         """Return the JSON from which a resume makes the value again, and the value."""
-        fuller = await self._format.make_repeatable(data, value)
-        has_secret = fuller is not data and self._mask(fuller) is not fuller
-        return _as_json(data if has_secret else fuller), value
+        fuller = await self._format.make_repeatable(data, value, self._has_secret)
+        return _as_json(fuller), value
+
+    def _has_secret(self, data: Any) -> bool:
+        return self._mask(data) is not data
 
     async def _is_valid(self, data: Any) -> bool:
         try:

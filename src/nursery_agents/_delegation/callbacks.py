@@ -85,8 +85,11 @@ class Callbacks:
             outcome = await self._call_function(check)
             if outcome is None or outcome is True:
                 return None
-            # The value's own `__bool__` or `__str__` may raise, as an array's does.
-            return str(outcome or "") or "It gave no reason."
+            if outcome is False or isinstance(outcome, str):
+                return str(outcome or "It gave no reason.")
+            kind = f"{type(outcome).__module__}.{type(outcome).__name__}".removeprefix("builtins.")
+            # The value's own `__str__` may raise.
+            return f"It returned {outcome} ({kind}), and only None or Python's own True passes."
 
         token = self._current_call.set(CallOrigin(self._group, self._permissions, is_check=True))
         try:

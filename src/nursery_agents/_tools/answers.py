@@ -9,6 +9,7 @@ from typing import Any, Final
 import attrs
 
 from .._util.text import one_line
+from .generated_defaults import GeneratedDefaults, Origin
 from .json_limits import (
     ANSWER_LIMITS,
     MAX_SCHEMA_CHARS,
@@ -47,7 +48,7 @@ class AnswerFormat:
         """
         # These are slow to import. Importing them now also leaves no import for an answer's check.
         from .json_strings import read_json_strings
-        from .parameters import WRAPPER, as_parameters, has_fields, needs_wrapper
+        from .parameters import WRAPPER, as_parameters, has_fields, needs_wrapper, top_of
         from .validation.pacing import PacedValidator
         from .validation.validation import link
 
@@ -58,7 +59,7 @@ class AnswerFormat:
         checked = linked if before_pydantic in (None, schema) else link(before_pydantic or {})
         self._validator = PacedValidator(checked)
         self._read_json_strings = partial(read_json_strings, schema=linked)
-        self._wrapper = WRAPPER if needs_wrapper(schema) else None
+        self._wrapper = WRAPPER if needs_wrapper(top_of(linked)) else None
         self._has_fields = has_fields(schema)
         parameters = as_parameters(linked)
         self.schema_note = ""
@@ -89,19 +90,41 @@ class AnswerFormat:
         except OSError as error:  # No thread could be started.
             raise InvalidAnswerError(f"$: it could not be checked: {error}") from None
 
-    async def make_repeatable(self, data: Any, value: Any) -> Any:
+    async def make_repeatable(self, data: Any, value: Any, is_secret: Callable[[Any], bool]) -> Any:
         """Return JSON data from which `structure` makes `value` again, as far as that is possible.
 
-        That is `data`, from which `value` was made, with what a `default_factory` has added.
+        That is `data`, from which `value` was made, with what the fields' factories have added.
         """
-        if not self.uses_pydantic:
+        if value is data:
             return data
-        from .pydantic_support.generated_defaults import with_generated_defaults
+        size = _count_values(data)
+
+        async def generated(value: Any, chosen: list[Origin] | None = None) -> GeneratedDefaults:
+            find = partial(GeneratedDefaults, data, value, chosen)
+            return await self._validator.run_linear(find, size)
+
+        async def if_repeatable(chosen: list[Origin]) -> Any:
+            """Return the data with these fields' values if those come back, and otherwise None."""
+            with suppress(Exception):
+                first = await generated(value, chosen)
+                if not is_secret([*first.added.values()]):
+                    again = await generated(await self.structure(first.data), chosen)
+                    if again.added == first.added:
+                        return first.data
+            return None
 
         with suppress(Exception):  # The user's types may raise anything, even in a comparison.
-            add = partial(with_generated_defaults, data, value)
-            fuller = await self._validator.run_linear(add, _count_values(data))
-            if fuller != data and await self.structure(fuller) == value:
+            origins = [*(await generated(value)).added]
+            if not origins:
+                return data
+            fuller = await if_repeatable(origins)
+            if fuller is None:  # A field that cannot be kept must not cost the others their values.
+                kept = [each for each in origins if await if_repeatable([each]) is not None]
+                fuller = await if_repeatable(kept)
+            if fuller is None:
+                return data
+            # A validator may treat a given field otherwise than a field that is left out.
+            if await self.structure(fuller) == value or await self.structure(data) != value:
                 return fuller
         return data
 
@@ -149,7 +172,11 @@ def answer_format(output_type: object) -> AnswerFormat:
 
 @lru_cache(maxsize=64)
 def _format_of_schema(text: str) -> AnswerFormat:
-    return AnswerFormat(json.loads(text), lambda data: data)
+    from .validation.schemas import refuse_example  # This is slow to import.
+
+    schema = json.loads(text)
+    refuse_example(schema)
+    return AnswerFormat(schema, lambda data: data)
 
 
 @lru_cache(maxsize=64)

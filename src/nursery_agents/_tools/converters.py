@@ -76,9 +76,12 @@ def list_failures(error: BaseException) -> list[str]:
     return cattrs.transform_error(error, format_exception=lambda each, _: _message_of(each))
 
 
-def make_unstructurer() -> Callable[[object], Any]:
-    """Return a function that turns what a Python tool returned into JSON data."""
+def make_unstructurer(*, has_text_in_bytes: bool) -> Callable[[object], Any]:
+    """Return a function that turns a value into JSON data, with bytes as UTF-8 or as Base85."""
     converter = _json_converter()
+    if has_text_in_bytes:
+        for binary in (bytes, bytearray):
+            converter.register_unstructure_hook(binary, lambda data: data.decode())
     converter.register_unstructure_hook_func(
         lambda kind: kind in (set, frozenset), lambda items: converter.unstructure([*items])
     )

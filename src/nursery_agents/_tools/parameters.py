@@ -37,11 +37,23 @@ def needs_wrapper(schema: Schema) -> bool:
     return not all(map(_TOP_LEVEL_NAME.fullmatch, schema["properties"]))
 
 
+def top_of(linked: LinkedSchema) -> Schema:
+    """Return the root, or its target if the root only refers to an object with plain fields."""
+    root = linked.root
+    if root.keys() - _NAMING_KEYWORDS - _ANNOTATIONS != {"$ref"}:
+        return root
+    target = linked.target(root, "$ref")
+    if isinstance(target, bool) or needs_wrapper(target):
+        return root
+    return {**target, **{name: root[name] for name in root if name in _ANNOTATIONS}}
+
+
 def as_parameters(linked: LinkedSchema) -> Schema:
     """Return the parameters of a tool that takes the schema's values, or raise `ValueError`."""
     rewriter = _Rewriter(linked)
-    parameters = rewriter.rewrite(linked.root)
-    if needs_wrapper(linked.root):
+    top = top_of(linked)
+    parameters = rewriter.rewrite(top)
+    if needs_wrapper(top):
         parameters = {"type": "object", "properties": {WRAPPER: parameters}, "required": [WRAPPER]}
     definitions = rewriter.definitions()
     return {**parameters, "$defs": definitions} if definitions else parameters

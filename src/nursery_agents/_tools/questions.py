@@ -4,11 +4,13 @@ import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypeGuard
+from typing import Any, Final, Literal, TypeAlias, TypeGuard
 
 import attrs
 
 from .._util.public import public_in
+
+_ARGUMENTS: Final = {"approve": "a ToolRequest", "on_dialog": "a Dialog", "verify": "a Work"}
 
 
 @public_in("nursery_agents")
@@ -66,6 +68,20 @@ def require_callback(name: str, function: object) -> None:
     for each in _code_of(function):
         if inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each):
             raise TypeError(f"{name} must return its value, and cannot be a generator")
+
+
+def require_one_argument(name: str, function: Callable[..., object]) -> None:
+    """Raise `TypeError` unless `function` is a callback that can be called with one argument."""
+    require_callback(name, function)
+    try:
+        # A decorator's wrapper may take other arguments than the function that it wraps.
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):  # Some built-in functions have no signature.
+        return
+    try:
+        signature.bind(None)
+    except TypeError as error:
+        raise TypeError(f"{name} must take one argument, {_ARGUMENTS[name]}: {error}") from None
 
 
 def _code_of(function: object) -> tuple[object, ...]:

@@ -1,15 +1,15 @@
 """The entries of `Task.tools`: the names of Pi's tools, and Python functions."""
 
 import inspect
-import json
 import re
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import partial
 from typing import Any, Final, Self, TypeAlias
 
 from .._util.errors import require_text
 from .._util.text import explain_error
 from .answers import ANSWER_TOOL, AnswerFormat
+from .json_forms import result_as_text
 from .questions import ToolRequest, require_callback
 
 # Every supported version of Pi has these tools. Any other name has to be looked up inside Pi.
@@ -138,28 +138,18 @@ async def read_arguments(parameters: AnswerFormat, unpacked: dict[str, Any]) -> 
 
 def as_output(value: object) -> str:
     """Turn what a tool's function returned into text for the model, or raise `ToolError`."""
-    if not isinstance(value, str):
-        from .converters import unstructure_other  # Describing the tool has already loaded this.
-
-        unstructure = _unstructurer()
-        other = partial(unstructure_other, unstructure)
-        try:
-            value = json.dumps(unstructure(value), ensure_ascii=False, default=other)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise ToolError(f"The tool ran, but what it returned is not JSON: {error}") from None
-    if len(value) > MAX_OUTPUT_CHARS:
+    try:
+        text = result_as_text(value)
+    except UnicodeDecodeError:
+        raise ToolError("The tool ran, but returned bytes that are not UTF-8 text.") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ToolError(f"The tool ran, but what it returned is not JSON: {error}") from None
+    if len(text) > MAX_OUTPUT_CHARS:
         raise ToolError(
-            f"The tool ran, but returned {len(value):,} characters, and the limit is "
+            f"The tool ran, but returned {len(text):,} characters, and the limit is "
             f"{MAX_OUTPUT_CHARS:,}."
         )
-    return value
-
-
-@cache
-def _unstructurer() -> Callable[[object], Any]:
-    from .converters import make_unstructurer  # Describing the tool has already loaded this.
-
-    return make_unstructurer()
+    return text
 
 
 def _tool_name(function: ToolFunction) -> str:

@@ -1,12 +1,12 @@
 """The result of a child, with its attempts and its changes to a worktree."""
 
-import json
 import math
 from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
 import attrs
 from typing_extensions import TypeVar
 
+from .._tools.json_forms import answer_as_data
 from .._util.public import public_in
 from .lifecycle import State, StopReason, Transition
 from .provider_errors import ProviderError
@@ -181,8 +181,8 @@ class Result(Generic[AnswerT]):
 
         The keys are the same for every result. They are the task's `key`, `prompt` and `metadata`,
         `answer`, `seconds`, and the result's columns in the CSV of the `batch` command. `answer` is
-        the JSON data of a typed answer, or None. A number that JSON lacks becomes None, and a lone
-        surrogate is spelt out as an escape. There is no transcript.
+        the typed value as JSON data, with its defaults, or None. A number that JSON lacks becomes
+        None, and a lone surrogate is spelt out as an escape. There is no transcript.
         """
         changes = self.changes or Changes(base="")
         fields = {
@@ -193,7 +193,7 @@ class Result(Generic[AnswerT]):
             "state": self.state.value,
             "stop_reason": self.stop_reason.value,
             "output": self.output,
-            "answer": None if self.answer is None else json.loads(self.output),
+            "answer": None if self.answer is None else answer_as_data(self.answer, self.output),
             "error": self.error,
             "provider_error": None if self.provider_error is None else self.provider_error.kind,
             "cost": self.usage.cost,

@@ -9,7 +9,7 @@ import attrs
 from typing_extensions import TypeForm, TypeVar
 
 from .._tools.answers import answer_format
-from .._tools.questions import Approver, DialogHandler, require_callback
+from .._tools.questions import Approver, DialogHandler, require_one_argument
 from .._tools.tools import checked_tools, declarations
 from .._util.errors import require_size
 from .._util.public import public_in
@@ -64,7 +64,7 @@ def _checked_verify(
 ) -> Command | Verifier | None:
     if not callable(verify):
         return checked_command(verify)
-    require_callback("verify", verify)
+    require_one_argument("verify", verify)
     return verify
 
 

@@ -8,7 +8,7 @@ from typing import Any, Final, TypeAlias
 
 import attrs
 
-from .._tools.questions import require_callback
+from .._tools.questions import require_one_argument
 from .._util.errors import require_count, require_optional, require_switch, require_text
 from .context import Context
 from .model import Model
@@ -82,7 +82,7 @@ def check_count(task: object, field: _Field, value: object) -> None:
 
 def check_callback(task: object, field: _Field, value: Any) -> None:
     if value is not None:
-        require_callback(field.name, value)
+        require_one_argument(field.name, value)
 
 
 def check_thinking(task: object, field: _Field, value: object) -> None:

@@ -42,7 +42,7 @@ def make_hook(
         is_other: Says whether `read_other` can make instances of a class.
     """
     adapter = adapter_for(kind)
-    validator = _OtherClasses(read_other, is_other).validator_for(adapter.core_schema) or adapter
+    validator = _Rewriter(read_other, is_other).validator_for(adapter.core_schema) or adapter
 
     def hook(data: Any, _: Any) -> Any:
         try:
@@ -63,26 +63,31 @@ def to_json_data(value: object, fallback: Callable[[object], Any]) -> Any:
         raise ValueError(str(error)) from None
 
 
-class _OtherClasses:
-    """Rewrites a core schema so that it makes the instances which Pydantic would only check for."""
+class _Rewriter:
+    """Rewrites a core schema.
+
+    The new schema makes the instances which Pydantic would only check for. It also checks what a
+    model's validator returns, which Pydantic would take in place of the model, even if it is None.
+    """
 
     def __init__(
         self, read_other: Callable[[type, Any], Any], is_other: Callable[[type], bool]
     ) -> None:
         self._read_other = read_other
         self._is_other = is_other
-        self._has_changed_model = False
+        self._other_classes = 0
+        self._has_other_class_in_model = False
 
     def validator_for(self, schema: Any) -> pydantic_core.SchemaValidator | None:
         """Return the validator of the rewritten schema, or None if the schema needs no change."""
         rewritten = self._rewrite(schema)
         if rewritten is schema:
             return None
-        if not self._has_changed_model:
-            return pydantic_core.SchemaValidator(rewritten)
         try:  # By default, Pydantic takes each model's own validator, and not the changed one.
             return pydantic_core.SchemaValidator(rewritten, _use_prebuilt=False)
         except TypeError:
+            if not self._has_other_class_in_model:
+                return pydantic_core.SchemaValidator(rewritten)
             raise TypeError(
                 f"Pydantic {pydantic.VERSION} cannot make an attrs class, or another class that it "
                 "does not know, inside a model. Use a dataclass, or upgrade Pydantic"
@@ -97,18 +102,48 @@ class _OtherClasses:
         if not isinstance(part, dict):
             return part
         if part.get("type") == "is-instance" and self._is_other(part["cls"]):
+            self._other_classes += 1
             read = partial(self._instance_of, part["cls"])
             return core_schema.no_info_plain_validator_function(read, ref=part.get("ref"))
         unused = _NOT_FOR_JSON if isinstance(part.get("type"), str) else ()
+        others_before = self._other_classes
         members = {name: self._rewrite(part[name]) for name in part if name not in unused}
+        if part.get("type") in ("model", "dataclass") and self._other_classes > others_before:
+            self._has_other_class_in_model = True
+        model = _model_checked_by(part)
+        if model is not None:
+            checked = partial(_call_validator, model, part["function"]["function"])
+            members["function"] = {**part["function"], "function": checked}
         if all(members[name] is part[name] for name in members):
             return part
-        self._has_changed_model |= part.get("type") in ("model", "dataclass")
         return {**part, **members}
 
     def _instance_of(self, kind: type, data: Any) -> Any:
         """Return an instance of the class, which an earlier validator may have made already."""
         return data if isinstance(data, kind) else self._read_other(kind, data)
+
+
+def _model_checked_by(part: dict[str, Any]) -> type | None:
+    """Return the class, if this part of a core schema calls one of its `model_validator`s."""
+    inner = part
+    while inner.get("type") in ("function-after", "function-wrap"):
+        inner = inner["schema"]
+    decorators = getattr(inner.get("cls"), "__pydantic_decorators__", None)
+    if inner is part or decorators is None:
+        return None
+    functions = [each.func for each in decorators.model_validators.values()]
+    return inner["cls"] if part["function"]["function"] in functions else None
+
+
+def _call_validator(model: type, validator: Callable[..., object], *arguments: object) -> object:
+    value = validator(*arguments)
+    if not isinstance(value, model):
+        # After a `ValueError`, Pydantic would go on to another member of a union.
+        raise TypeError(
+            f"the model_validator {getattr(validator, '__name__', '')} of {model.__name__} "
+            f"returned {type(value).__name__}, and must return self"
+        )
+    return value
 
 
 def _as_cattrs_error(problems: list[_Problem]) -> Exception:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable
 from typing import Any, Final, TypeAlias
 
 from ..schema import Schema
-from .assertions import WRONG_CONSTANT, WRONG_TYPE
+from .assertions import MISSING_PROPERTY, WRONG_CONSTANT, WRONG_TYPE
 from .context import Context
 from .problems import MAX_PROBLEMS, Outcome
 
@@ -81,7 +81,25 @@ def _report_no_branch_fits(failures: list[Outcome], data: Any, outcome: Outcome)
     elif len(of_right_tag) == 1:
         outcome.add(of_right_tag[0])
     else:
+        _report_shared_problems(of_right_type, outcome)
         outcome.fail("{} is not valid under any of the given schemas", data)
+
+
+def _report_shared_problems(failures: list[Outcome], outcome: Outcome) -> None:
+    """Report each property, such as a tag, that all the branches miss or want another value for."""
+    for problem in failures[0].problems if failures else ():
+        if problem.template == MISSING_PROPERTY and not problem.path:
+            if all(problem in failure.problems for failure in failures):
+                outcome.fail(MISSING_PROPERTY, *problem.values)
+        elif problem.template == WRONG_CONSTANT and len(problem.path) == 1:
+            wanted = [
+                each.values[0]
+                for failure in failures
+                for each in failure.problems
+                if (each.template, each.path) == (WRONG_CONSTANT, problem.path)
+            ]
+            if len(wanted) == len(failures):
+                outcome.fail("the property {} must be one of {}", problem.path[0], wanted)
 
 
 def _not(context: Context, forbidden: Any, data: Any, _: Schema, outcome: Outcome) -> Steps:

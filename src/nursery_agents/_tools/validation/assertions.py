@@ -17,6 +17,7 @@ from .problems import Outcome
 Assertion: TypeAlias = Callable[[Context, Any, Any, Schema, Outcome], None]
 
 WRONG_TYPE: Final = "{} is not of type {}"
+MISSING_PROPERTY: Final = "{} is a required property"
 WRONG_CONSTANT: Final = "{} was expected"
 _LARGEST_INTEGER: Final = 2**53 - 1  # Pi reads JSON in JavaScript, which rounds larger integers.
 _TYPE_NAMES: Final = {
@@ -118,7 +119,7 @@ def _unique(context: Context, is_asked: Any, data: Any, _: Schema, outcome: Outc
 def _required(context: Context, names: Any, data: Any, _: Schema, outcome: Outcome) -> None:
     for name in names:
         if name not in data:
-            outcome.fail("{} is a required property", name)
+            outcome.fail(MISSING_PROPERTY, name)
 
 
 def _dependents(context: Context, needs: Any, data: Any, _: Schema, outcome: Outcome) -> None:

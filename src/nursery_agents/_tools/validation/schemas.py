@@ -29,6 +29,10 @@ _SUBSCHEMA_KEYWORDS: Final = frozenset(
 _MAP_KEYWORDS: Final = frozenset(
     {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
 )
+# These keywords alone let every answer pass, and most are also common names of an answer's fields.
+_DESCRIPTIVE_KEYWORDS: Final = frozenset(
+    {"title", "description", "default", "examples", "deprecated", "format", "id", "$schema"}
+)
 
 
 class LinkedSchema:
@@ -151,6 +155,17 @@ def bad_reference_error(reference: object) -> ValueError:
     return ValueError(
         f"the $ref {shorten(reference)} must point into the same schema, like '#/$defs/Name'"
     )
+
+
+def refuse_example(schema: Schema) -> None:
+    """Raise `ValueError` for a dict such as `{"risk": "str"}`, which every answer would fit."""
+    keywords = meta_schema(draft_of(schema)).keywords
+    unknown = [name for name in schema if name not in keywords]
+    if unknown and _DESCRIPTIVE_KEYWORDS.issuperset(schema.keys() & keywords):
+        raise ValueError(
+            f"not a JSON Schema: {shorten(unknown[0])} is no keyword, so any answer would fit. "
+            "Give a class, or a schema such as {'type': 'object', 'properties': {...}}"
+        )
 
 
 def draft_of(schema: Schema) -> str:
