@@ -1,5 +1,6 @@
 """One block's use of the store: recording its run of a batch, and reusing the batch's results."""
 
+import json
 import secrets
 import time
 from collections import deque
@@ -291,7 +292,8 @@ async def as_resumed(result: Result[Any], task: Task[Any]) -> Result[Any] | None
         return None
     if task.output_type is not None and (has_completed or answer is not None):
         try:
-            answer = await answer_format(task.output_type).structure(answer)
+            # The stored answer has been through the type's validators, and the output has not.
+            answer = await answer_format(task.output_type).structure(json.loads(result.output))
         except InvalidAnswerError:
             return None
     record = attrs.evolve(result.task, metadata=dict(task.metadata))

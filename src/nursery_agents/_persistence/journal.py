@@ -1,6 +1,5 @@
 """Writing a supervisor's children to its store, and taking commands from other processes."""
 
-import json
 import os
 import socket
 from collections.abc import AsyncIterator
@@ -15,6 +14,7 @@ from trio.lowlevel import enable_ki_protection
 
 from .._child.record import ChildRecord
 from .._child.results import build_task_record, session_path
+from .._tools.json_forms import answer_as_data
 from .._util.scopes import open_transparent_nursery, protected_context
 from .._util.text import one_line
 from .._util.threads import in_thread
@@ -95,7 +95,8 @@ class Journal:
         result = attrs.evolve(result, stored=True)
         plain = result  # A typed answer is stored as JSON data.
         if result.answer is not None:
-            plain = attrs.evolve(result, answer=json.loads(result.output))
+            data = answer_as_data(result.answer, result.output)
+            plain = attrs.evolve(result, answer=child.masking.masker.data(data))
         status = self._status_of(child, plain)
         log = self._logs[child]
         log.add(child.timeline.state_change(result.transitions[-1], result.stop_reason))
