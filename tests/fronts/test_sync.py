@@ -272,7 +272,7 @@ def test_the_store_is_read_with_no_supervisor_open(tmp_path):
 
 
 def test_async_code_is_refused_before_anything_is_spent():
-    async def lookup() -> str:
+    async def lookup(question: str) -> str:
         return "never"
 
     async def tasks():
