@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import get_args
 
+import attrs
 import cattrs
 import pytest
 import trio
@@ -23,6 +24,8 @@ from nursery_agents import (
     events,
 )
 from nursery_agents._values.lifecycle import MOVES, advance
+from nursery_agents._values.task_record import record_task, revive_task
+from nursery_agents._values.timeouts import Limits
 from nursery_agents.testing import Call, HttpError, ScriptedRunner
 from tests.support import run_one
 
@@ -143,3 +146,9 @@ def test_importing_the_package_loads_no_cli_or_extra():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "trio" in modules
     assert not {"rich", "cyclopts", "rattler", "h11", "nursery_agents.cli"} & set(modules)
+
+
+def test_a_stored_task_with_an_example_for_a_schema_still_opens():
+    record = record_task(Task("Judge"), Path.cwd(), Limits(), None, {})
+    stored = attrs.evolve(record, output_schema={"risk": "str"})
+    assert revive_task(stored, None).output_type == {}

@@ -122,7 +122,17 @@ def revive_task(record: TaskRecord, session: str | None) -> Task:
     fields |= {"timeouts": Timeouts(**seconds), "images": (), "verify": None, "approve": None}
     if record.thinking not in THINKING_LEVELS:  # A later version may have more levels.
         fields["thinking"] = None
-    return Task(**fields, model=record.model, context=context, output_type=record.output_schema)
+    return Task(**fields, model=record.model, context=context, output_type=_revive_schema(record))
+
+
+def _revive_schema(record: TaskRecord) -> Mapping[str, Any] | None:
+    from .._tools.validation.schemas import refuse_example  # This is slow to import.
+
+    try:
+        refuse_example(record.output_schema or {})
+    except ValueError:  # A store of schema 1 may have such a dict, which every answer fits.
+        return {}
+    return record.output_schema
 
 
 def revive_worktree(record: TaskRecord) -> Worktree | None:
