@@ -17,7 +17,7 @@ import trio
 
 from nursery_agents.pi.locate import PINNED_VERSION
 
-from . import curves, masking_rows, pi_rows, stand_in_rows, startup_rows
+from . import curves, front_rows, masking_rows, pi_rows, stand_in_rows, startup_rows
 from .lab import PEERS, Lab
 from .table import HEADER
 
@@ -34,6 +34,8 @@ ROWS = {
     "line": stand_in_rows.line,
     "crowd": stand_in_rows.crowd,
     "map": stand_in_rows.fan_out,
+    "front-children": front_rows.children,
+    "front-deltas": front_rows.deltas,
     "curves": curves.curves,
     "stalls": curves.stalls,
 }

@@ -15,7 +15,7 @@ import uvloop
 import nursery_agents
 from nursery_agents import Task, Timeouts, Worktree, aio, events, sync
 from nursery_agents._fronts import calls
-from nursery_agents.aio import _waiting
+from nursery_agents.aio import _map, _waiting
 from nursery_agents.store import Store, StoreError
 from nursery_agents.testing import Call, Reply, ScriptedRunner, UnscriptedTaskError
 from tests.support import HANG, PATIENT, alive, bash, by_prompt, git, obey, recall, relay, until
@@ -545,3 +545,15 @@ async def test_an_error_cancels_only_its_group_and_a_drain_cancels_the_rest():
         assert [event async for event in stream][-1].state == inside.state == "cancelled"
         await supervisor.drain(0.01)
         assert outside.result.cancelled_by == "drain"
+
+
+@on_asyncio
+async def test_a_slow_reader_of_ready_results_still_lets_the_loop_run(monkeypatch):
+    monkeypatch.setattr(_map, "_LONGEST_WITHOUT_YIELDING", 0)
+    async with scripted() as supervisor, supervisor.map(list("abc")) as results:
+        await supervisor.run("meanwhile")
+        turns = []
+        for number in range(3):
+            asyncio.get_running_loop().call_soon(turns.append, number)
+            await anext(results)
+            assert turns[-1:] == [number]

@@ -21,8 +21,10 @@ from nursery_agents import (
     ToolRequest,
     Work,
     Worktree,
+    aio,
     events,
     open_supervisor,
+    sync,
 )
 from nursery_agents.runners import AutoRunner, Graces, SdkRunner, SubprocessRunner
 from nursery_agents.store import ChildStatus, Store
@@ -95,3 +97,40 @@ async def use(typed: Task[int], lazy: AsyncIterator[str]) -> None:
     ScriptedRunner(lambda request: Reply(request.prompt))
     async with open_scripted_model({"a": [Call("bash"), "done"]}) as model:
         assert_type(model.runner(), SubprocessRunner)
+
+
+async def use_aio(typed: Task[int], lazy: AsyncIterator[str]) -> None:
+    store = aio.Store("store.db")
+    async with aio.open_supervisor(store=store) as supervisor, supervisor.group("a") as group:
+        assert_type(await supervisor.run("a"), Result[str])
+        assert_type((await group.run(typed)).value, int)
+        async with group.spawn(typed) as child, child.events() as stream:
+            assert_type(child, aio.Child[int])
+            assert_type(child.result, Result[int] | None)
+            assert_type(await anext(stream), events.Event)
+        async with supervisor.map([typed]) as numbers, group.map(lazy) as texts:
+            assert_type(await anext(numbers), Result[int])
+            assert_type([text async for text in texts], list[Result[str]])
+        async with supervisor.conversation(cwd="x") as chat:
+            assert_type(chat.send("a"), aio.Child[str])
+        supervisor.conversation(tools=3)  # type: ignore[arg-type]
+        assert_type((await aio.merge(supervisor, [], into="a", verify="make")).checks, int)
+    assert_type(await store.children(), list[ChildStatus])
+    async with aio.open_scripted_model({"a": "done"}) as model:
+        assert_type(model.runner(), SubprocessRunner)
+
+
+def use_sync(typed: Task[int], lazy: AsyncIterator[str]) -> None:
+    store = sync.Store("store.db")
+    with sync.open_supervisor(store=store) as supervisor, supervisor.group("a") as group:
+        assert_type(supervisor.run("a"), Result[str])
+        assert_type(group.run(typed).value, int)
+        with group.spawn(typed) as child, child.events() as stream:
+            assert_type(child.wait(), Result[int])
+            assert_type(next(stream), events.Event)
+        with supervisor.map([typed]) as numbers:
+            assert_type(list(numbers), list[Result[int]])
+        supervisor.map(lazy)  # type: ignore[arg-type]
+        supervisor.conversation(tools=3)  # type: ignore[arg-type]
+    with store.watch() as changes:
+        assert_type(next(changes), list[ChildStatus])

@@ -10,13 +10,11 @@ from typing import Final, Generic, TypeVar, cast
 
 import trio
 
-from .engine import current_engine, submit, submit_work
+from .engine import LONGEST_GAP, current_engine, submit, submit_work
 
 _T = TypeVar("_T")
 # A task that goes this long without awaiting may be waiting for the engine in some other way.
 _LONGEST_PAUSE: Final = 1.0
-# A thread that has made no call for this long has finished its series of calls.
-_LONGEST_GAP: Final = 0.001
 
 
 class Outcome(Generic[_T]):
@@ -95,8 +93,8 @@ def call_now(function: Callable[[], _T], context: Context, *, until_await: bool 
         waited = time.monotonic() - asked_at
         if until_await:
             engine.pause_for(thread, _LONGEST_PAUSE, _LONGEST_PAUSE)
-        elif waited > _LONGEST_GAP:
-            engine.pause_for(thread, min(waited, _LONGEST_PAUSE), _LONGEST_GAP)
+        elif waited > LONGEST_GAP:
+            engine.pause_for(thread, min(waited, _LONGEST_PAUSE), LONGEST_GAP)
         returned.release()
 
     if current_engine() is not None or not submit(job):
@@ -129,6 +127,7 @@ class Call(Generic[_T]):
     def __init__(self, function: Callable[[], Awaitable[_T]], context: Context) -> None:
         self.done = Flag()
         self._function = function
+        self._thread = threading.get_ident()
         self._context = context
         self._outcome = Outcome[_T]()
         self._scope: trio.CancelScope | None = None
@@ -162,6 +161,7 @@ class Call(Generic[_T]):
         """Call the function here, where calls keep their order, and await its value in a task."""
         if self.done.is_set:
             return
+        _go_on(self._thread)
         self._scope = trio.CancelScope()
         try:
             awaitable = self._context.run(self._function)
@@ -193,6 +193,7 @@ class Call(Generic[_T]):
         engine = current_engine()
         assert engine is not None
         engine.end_work(self)
+        engine.give_turn_to(self._thread)
 
 
 class _BodyRaisedError(Exception):

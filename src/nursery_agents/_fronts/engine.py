@@ -10,12 +10,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from queue import Empty, SimpleQueue
-from typing import NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol
 
 import trio
 
 from .._util.idle_threads import end_idle_threads
 from .._util.threads import threads_as_resource
+
+
+# A thread that has made no call for this long has turned to something else.
+LONGEST_GAP: Final = 0.001
 
 
 class Work(Protocol):
@@ -36,6 +40,7 @@ class Engine:
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._pauses: dict[int, _Pause] = {}  # Each comes with the id of its thread.
+        self._is_serving = False
         self._has_pause_ended = False
         self._work: set[Work] = set()
         self._last_work: Work | None = None
@@ -51,12 +56,24 @@ class Engine:
         if work is not None:
             self._work.add(work)
         self._jobs.put(job)
-        self._wake()
+        if not self._is_serving:
+            self._wake()
 
     def pause_for(self, thread: int, seconds: float, longest_gap: float) -> None:
         """Take no further step, and only serve jobs, until `go_on` or the end of either time."""
         if self._work:
-            self._pauses.setdefault(thread, _Pause(time.monotonic() + seconds, longest_gap))
+            pause = _Pause(time.monotonic() + seconds, longest_gap)
+            if thread not in self._pauses or self._pauses[thread].longest_gap < longest_gap:
+                self._pauses[thread] = pause
+
+    def give_turn_to(self, thread: int) -> None:
+        """Pause for a moment if there is much to do, so that a thread that was woken can run.
+
+        Python would otherwise wake that thread at each step, only to find the interpreter taken.
+        """
+        if trio.lowlevel.current_statistics().tasks_runnable:
+            self.pause_for(thread, LONGEST_GAP, LONGEST_GAP)
+            self._wake()
 
     def go_on(self, thread: int) -> None:
         if self._pauses.pop(thread, None) is not None:
@@ -84,11 +101,13 @@ class Engine:
     def _run_jobs(self) -> None:
         """Serve the jobs, and wait for more during a pause. A step comes between two pauses."""
         self._has_pause_ended = False
+        self._is_serving = True
         with suppress(Empty):
             while self._pauses or not self._has_pause_ended:
                 self._jobs.get(timeout=self._seconds_to_wait())()
                 if self._pauses and not self._seconds_to_wait():
                     break
+        self._is_serving = False
         self._pauses.clear()
         if not self._jobs.empty():
             self._wake()

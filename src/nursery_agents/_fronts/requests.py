@@ -1,5 +1,6 @@
 """Having the caller's thread run a plain function for the engine, such as an iterable's step."""
 
+import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
@@ -9,6 +10,7 @@ import trio
 from .._supervisor.map import PlainInput
 from .._values.task import Task, as_task
 from .calls import Outcome
+from .engine import LONGEST_GAP
 
 _T = TypeVar("_T")
 
@@ -20,6 +22,9 @@ class Request(Generic[_T]):
         self._function = function
         self._outcome = Outcome[_T]()
         self._claims: dict[None, object] = {}
+        self._served = threading.Lock()
+        self._served.acquire()
+        self._first_to_act: dict[None, str] = {}
         self._task = trio.lowlevel.current_task()
         self._token = trio.lowlevel.current_trio_token()
 
@@ -34,19 +39,31 @@ class Request(Generic[_T]):
             self._outcome.set_error(error)
         finally:
             if self._claim(this_call):
-                with suppress(trio.RunFinishedError):
-                    self._token.run_sync_soon(trio.lowlevel.reschedule, self._task)
+                self._wake_engine()
 
     async def wait(self) -> _T:
-        """Return the function's value. A cancellation waits for a function that has begun."""
+        """Return the function's value. A cancellation waits for a function that has begun.
+
+        The engine first blocks for a moment. Most functions return at once, and a turn of the
+        engine would cost more than they do.
+        """
 
         def withdraw(_: object) -> trio.lowlevel.Abort:
             if self._claim(self):
                 return trio.lowlevel.Abort.SUCCEEDED
             return trio.lowlevel.Abort.FAILED
 
-        await trio.lowlevel.wait_task_rescheduled(withdraw)
+        self._served.acquire(timeout=LONGEST_GAP)
+        if self._first_to_act.setdefault(None, "engine") == "engine":
+            await trio.lowlevel.wait_task_rescheduled(withdraw)
         return self._outcome.take()
+
+    def _wake_engine(self) -> None:
+        if self._first_to_act.setdefault(None, "caller") == "caller":
+            self._served.release()
+        else:
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(trio.lowlevel.reschedule, self._task)
 
     def _claim(self, claimant: object) -> bool:
         return self._claims.setdefault(None, claimant) is claimant

@@ -21,6 +21,7 @@ from .._values.result import Result
 from .._values.task import AnswerT, Task
 from .._values.usage import Usage
 from ..store import Store
+from .reader import Reader
 
 _T = TypeVar("_T", bound=Callable[..., object])
 _U = TypeVar("_U")
@@ -158,6 +159,18 @@ class SupervisorView(View):
 class ResultsView(View):
     def __init__(self, results: Results[Any]) -> None:
         self._results = results
+
+    def _move_ready_result(self, reader: Reader[Result[Any]]) -> None:
+        """Give the reader a result that needs no waiting, which costs less than a `fetch`."""
+        queue = self._results._queue
+
+        def move() -> None:
+            result = queue.take_ready()
+            if result is not None:
+                reader.ready.append(result)
+
+        if queue.has_ready and not reader.ready:
+            self._call_now(move)
 
     @property
     def stopped(self) -> Stop | None:

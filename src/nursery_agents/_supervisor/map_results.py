@@ -107,6 +107,17 @@ class ResultQueue:
                 self.raise_input_error()
                 return None
             await self._readers.park()
+        return self.take_ready()
+
+    @property
+    def has_ready(self) -> bool:
+        """Whether `take_ready` has a result to give. Any thread may ask."""
+        return bool(self._ready)
+
+    def take_ready(self) -> Result[Any] | None:
+        """Return the next result without waiting, or None if no result is ready."""
+        if not self._ready:
+            return None
         promise, result = self._ready.popleft()
         promise.free_place()
         return result

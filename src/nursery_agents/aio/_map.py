@@ -1,10 +1,11 @@
 """The block of a `map`, for asyncio."""
 
+import time
 from collections.abc import AsyncIterable, Callable
 from contextlib import AbstractAsyncContextManager
 from contextvars import Context, copy_context
 from functools import cache, partial
-from typing import Any, Generic
+from typing import Any, Final, Generic
 
 from .._fronts.reader import Reader, read_results
 from .._fronts.requests import PlainTasks, is_read_by_engine
@@ -15,6 +16,9 @@ from .._values.task import AnswerT
 from ._user_code import call_plain_on, read_on
 from ._waiting import Forwarding, Iteration, NeedsAsyncWith, call_now, running_loop
 
+# Results that are ready come without a turn of the loop, but only for this many seconds in a row.
+_LONGEST_WITHOUT_YIELDING: Final = 0.01
+
 
 @front_of(map_results.Results, "nursery_agents.aio")
 class Results(Forwarding, ResultsView, Iteration[Result[AnswerT]], Generic[AnswerT]):
@@ -23,6 +27,16 @@ class Results(Forwarding, ResultsView, Iteration[Result[AnswerT]], Generic[Answe
     ) -> None:
         ResultsView.__init__(self, results)
         Iteration.__init__(self, reader)
+        self._yield_at = 0.0
+
+    async def __anext__(self) -> Result[AnswerT]:
+        if time.monotonic() < self._yield_at:
+            self._move_ready_result(self._reader)
+        has_to_fetch = not self._reader.ready
+        result = await super().__anext__()
+        if has_to_fetch:
+            self._yield_at = time.monotonic() + _LONGEST_WITHOUT_YIELDING
+        return result
 
 
 def open_map(

@@ -47,12 +47,15 @@ class Inbox:
     def note_spawn(self, child: NewChild) -> None:
         self._new_children[id(child)] = child
 
-    def wait_for(self, flag: Flag, *, shielded: bool = False) -> None:
-        """Serve jobs until the flag is set.
+    def raise_if_interrupted(self) -> None:
+        """Raise if an open block has failed, or if the child of this thread's tool is cancelled."""
+        if any(block.has_failed for block in self._open_blocks.copy()):
+            raise BlockFailed("the library has failed; leave the block to see the error")
+        with suppress(RuntimeError):  # trio does not run this thread.
+            trio.from_thread.check_cancelled()
 
-        Unless the wait is shielded, the failure of an open block ends the wait. In the thread of a
-        plain tool or callback, so does the cancellation of that function's child.
-        """
+    def wait_for(self, flag: Flag, *, shielded: bool = False) -> None:
+        """Serve jobs until the flag is set or, unless shielded, the thread is interrupted."""
         let_engine_go_on()
         while self._new_children:
             self._new_children.popitem()[1]._drop_early_events()
@@ -61,9 +64,10 @@ class Inbox:
         self._waits += 1
         try:
             while True:
-                if not shielded and any(block.has_failed for block in self._open_blocks.copy()):
-                    raise BlockFailed("the library has failed; leave the block to see the error")
-                if flag.is_set:
+                is_set = flag.is_set  # A failure may be the reason, so the check comes afterwards.
+                if not shielded:
+                    self.raise_if_interrupted()
+                if is_set:
                     return
                 if is_cancellable and self._jobs.empty():
                     trio.from_thread.run(self._wait_for_job)

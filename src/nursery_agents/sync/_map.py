@@ -4,6 +4,7 @@ A lazy input is read by the thread that has entered the block or last asked for 
 pipeline of generators. That thread can read only while it is inside a call of the library.
 """
 
+import math
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 from functools import partial
@@ -32,6 +33,7 @@ class _ReadingThread:
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox
         self._request: Request[Any] | None = None
+        self._steps = 0
         self._served = trio.lowlevel.ParkingLot()
 
     async def call(self, step: Callable[[], _T]) -> _T:
@@ -42,6 +44,7 @@ class _ReadingThread:
             return await request.wait()
         finally:
             self._request = None
+            self._steps += 1
             self._served.unpark_all()
 
     def change_to(self, inbox: Inbox) -> None:
@@ -49,16 +52,17 @@ class _ReadingThread:
         if self._request is not None:
             inbox.post(self._request.serve)
 
-    async def fill_free_places(self) -> None:
+    async def fill_free_places(self, most: float = math.inf) -> None:
         """Keep the thread until the map is full, so that children work while the thread is away."""
+        enough = self._steps + most
         quiet_turns = 0
-        while quiet_turns < _TURNS_TO_ASK:
+        while quiet_turns < _TURNS_TO_ASK and self._steps < enough:
+            steps = self._steps
             if self._request is None:
-                quiet_turns += 1
                 await trio.lowlevel.checkpoint()
             else:
-                quiet_turns = 0
                 await self._served.park()
+            quiet_turns = quiet_turns + 1 if self._steps == steps else 0
 
 
 @front_of(map_results.Results, "nursery_agents.sync")
@@ -77,13 +81,15 @@ class Results(Forwarding, ResultsView, Iteration[Result[AnswerT]], Generic[Answe
 
     def _fetch(self) -> bool:
         if self._reading_thread is None:
-            return super()._fetch()
+            current_inbox().raise_if_interrupted()
+            self._move_ready_result(self._reader)
+            return bool(self._reader.ready) or super()._fetch()
         return call(partial(self._fetch_and_refill, self._reading_thread, current_inbox()))
 
     async def _fetch_and_refill(self, reading_thread: _ReadingThread, inbox: Inbox) -> bool:
         reading_thread.change_to(inbox)
         has_more = await self._reader.fetch()
-        await reading_thread.fill_free_places()
+        await reading_thread.fill_free_places(most=1)
         return has_more
 
 
