@@ -25,7 +25,9 @@ async def children(lab):
         for front in _FRONTS:
             ours = f"{number(each[front])} ms, {each[front] - each['trio']:+.2f} ms"
             other = f"trio {number(each['trio'])} ms"
-            yield Row(f"`{front}`: CPU per child of `{way}`", ours, other, each[front] / each["trio"])
+            yield Row(
+                f"`{front}`: CPU per child of `{way}`", ours, other, each[front] / each["trio"]
+            )
 
 
 async def deltas(lab):

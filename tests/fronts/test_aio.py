@@ -11,9 +11,12 @@ from functools import wraps
 import anyio
 import pytest
 import uvloop
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import nursery_agents
-from nursery_agents import Task, Timeouts, Worktree, aio, events, sync
+from nursery_agents import Task, Timeouts, Worktree, aio, events, otel, sync
 from nursery_agents._fronts import calls
 from nursery_agents.aio import _map, _waiting
 from nursery_agents.store import Store, StoreError
@@ -557,3 +560,29 @@ async def test_a_slow_reader_of_ready_results_still_lets_the_loop_run(monkeypatc
             asyncio.get_running_loop().call_soon(turns.append, number)
             await anext(results)
             assert turns[-1:] == [number]
+
+
+@on_asyncio
+async def test_spans_nest_from_the_caller_through_the_engine_into_a_tool():
+    exporter = InMemorySpanExporter()
+    provider = TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    tracer = provider.get_tracer("test")
+
+    async def look() -> str:
+        with tracer.start_as_current_span("inner"):
+            return "seen"
+
+    otel.instrument(provider)
+    try:
+        async with scripted(relay(Call("look"))) as supervisor:
+            with tracer.start_as_current_span("request"):
+                await supervisor.run(Task("task", tools=[look]))
+    finally:
+        otel.uninstrument()
+    spans = {span.context.span_id: span for span in exporter.get_finished_spans()}
+    line = [span for span in spans.values() if span.name == "inner"]
+    while line[-1].parent is not None:
+        line.append(spans[line[-1].parent.span_id])
+    names = [span.name.split()[0] for span in line]
+    assert names == ["inner", "execute_tool", "invoke_agent", "request"]

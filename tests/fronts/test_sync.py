@@ -12,9 +12,9 @@ from contextlib import closing
 import pytest
 import trio
 
-from nursery_agents import Task, aio, sync
+from nursery_agents import Task, Worktree, aio, sync
 from nursery_agents.testing import Call, HttpError, ScriptedRunner, UnscriptedTaskError, override
-from tests.support import HANG, by_prompt, obey, relay
+from tests.support import HANG, bash, by_prompt, git, obey, relay
 
 USER = contextvars.ContextVar("user", default=None)
 
@@ -366,3 +366,12 @@ def test_an_override_reaches_both_fronts():
 
     with override(obey), sync.open_supervisor() as supervisor:
         assert (supervisor.run("sync").value, asyncio.run(main()).value) == ("sync", "aio")
+
+
+@pytest.mark.extended
+def test_merge(pi, repository):
+    with sync.open_scripted_model({"task": [bash("echo new > c.txt"), "Done."]}) as model:
+        with sync.open_supervisor(runner=model.runner(pi.command)) as supervisor:
+            result = supervisor.run(Task("task", worktree=Worktree()))
+            merged = sync.merge(supervisor, [result], into="all", verify="test -s c.txt")
+    assert git("show", f"{merged.commit}:c.txt") == "new"

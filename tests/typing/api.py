@@ -65,7 +65,7 @@ async def use(typed: Task[int], lazy: AsyncIterator[str]) -> None:
 
     assert_type(Task("a", output_type=Review, verify=check, worktree=Worktree()), Task[Review])
     assert_type(Task("a", output_type=list[Review], verify=["make"]), Task[list[Review]])
-    Task("a", verify=lambda work: None)  # type: ignore[arg-type, return-value]
+    Task("a", verify=lambda work: None)
     async with open_supervisor(budget=Budget(cost=1), retries=Retries(2)) as supervisor:
         async with supervisor.map([Task("a", output_type=Review)], ordered=True) as reviews:
             assert_type((await anext(reviews)).value, Review)

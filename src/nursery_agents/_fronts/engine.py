@@ -17,7 +17,6 @@ import trio
 from .._util.idle_threads import end_idle_threads
 from .._util.threads import threads_as_resource
 
-
 # A thread that has made no call for this long has turned to something else.
 LONGEST_GAP: Final = 0.001
 

@@ -156,8 +156,13 @@ class _LoopTask(Generic[_T]):
     def _end(self, task: asyncio.Task[None] | None = None) -> None:
         if task is not None and not task.cancelled():
             task.exception()  # The loop has raised a `KeyboardInterrupt` already.
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(self._note_end)
+
+    def _note_end(self) -> None:
+        """This runs on the engine, which so learns of the end after any earlier cancellation."""
         self.has_ended = True
-        self.wake_engine()
+        self._wake()
 
     def _wake(self) -> None:
         waiter = self._waiter
