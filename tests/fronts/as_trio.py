@@ -3,8 +3,10 @@
 import asyncio
 import inspect
 import threading
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
+from queue import SimpleQueue
 
 import trio
 
@@ -50,22 +52,40 @@ class _AsyncioThread:
 
     def __init__(self, loop):
         self._loop = loop
+        self._calls = None
 
     def now(self, function):
-        async def call():
-            return function()
+        """Make all plain calls between two waits in one turn of the loop, as a task would."""
+        if self._calls is None:
+            self._calls = SimpleQueue()
+            self._loop.call_soon_threadsafe(_make_calls, self._calls)
+        future = Future()
+        self._calls.put((function, future))
+        return future.result()
 
-        return asyncio.run_coroutine_threadsafe(call(), self._loop).result()
+    def end_turn(self):
+        if self._calls is not None:
+            self._calls.put(None)
+            self._calls = None
 
     async def wait(self, function):
         async def call():
             return await function()
 
+        self.end_turn()
         future = asyncio.run_coroutine_threadsafe(call(), self._loop)
         return await trio.to_thread.run_sync(future.result)
 
     def next(self, iterator):
         return anext(iterator, _END)
+
+
+def _make_calls(calls):
+    for function, future in iter(calls.get, None):
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
 
 
 @contextmanager
@@ -78,9 +98,11 @@ def _open_asyncio_thread():
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
+    driver = _AsyncioThread(loop)
     try:
-        yield _AsyncioThread(loop)
+        yield driver
     finally:
+        driver.end_turn()
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
