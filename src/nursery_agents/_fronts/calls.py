@@ -120,13 +120,19 @@ def _go_on(thread: int) -> None:
 class Call(Generic[_T]):
     """An async function of the library, run as a task of the engine in its caller's context.
 
+    Args:
+        gives_turn: Pause the engine for the caller afterwards, who is likely to call again at once.
+
     Attributes:
         done: Is set once the function has ended, however that came about.
     """
 
-    def __init__(self, function: Callable[[], Awaitable[_T]], context: Context) -> None:
+    def __init__(
+        self, function: Callable[[], Awaitable[_T]], context: Context, *, gives_turn: bool = False
+    ) -> None:
         self.done = Flag()
         self._function = function
+        self._gives_turn = gives_turn
         self._thread = threading.get_ident()
         self._context = context
         self._outcome = Outcome[_T]()
@@ -193,7 +199,8 @@ class Call(Generic[_T]):
         engine = current_engine()
         assert engine is not None
         engine.end_work(self)
-        engine.give_turn_to(self._thread)
+        if self._gives_turn:
+            engine.give_turn_to(self._thread)
 
 
 class _BodyRaisedError(Exception):

@@ -66,13 +66,12 @@ class Engine:
                 self._pauses[thread] = pause
 
     def give_turn_to(self, thread: int) -> None:
-        """Pause for a moment if there is much to do, so that a thread that was woken can run.
+        """Pause for a moment, so that a thread that has been woken can run.
 
         Python would otherwise wake that thread at each step, only to find the interpreter taken.
         """
-        if trio.lowlevel.current_statistics().tasks_runnable:
-            self.pause_for(thread, LONGEST_GAP, LONGEST_GAP)
-            self._wake()
+        self.pause_for(thread, LONGEST_GAP, LONGEST_GAP)
+        self._wake()
 
     def go_on(self, thread: int) -> None:
         if self._pauses.pop(thread, None) is not None:

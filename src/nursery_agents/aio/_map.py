@@ -14,7 +14,7 @@ from .._supervisor import map_results
 from .._values.result import Result
 from .._values.task import AnswerT
 from ._user_code import call_plain_on, read_on
-from ._waiting import Forwarding, Iteration, NeedsAsyncWith, call_now, running_loop
+from ._waiting import Forwarding, Iteration, NeedsAsyncWith, call, call_now, running_loop
 
 # Results that are ready come without a turn of the loop, but only for this many seconds in a row.
 _LONGEST_WITHOUT_YIELDING: Final = 0.01
@@ -29,14 +29,14 @@ class Results(Forwarding, ResultsView, Iteration[Result[AnswerT]], Generic[Answe
         Iteration.__init__(self, reader)
         self._yield_at = 0.0
 
-    async def __anext__(self) -> Result[AnswerT]:
+    async def _fetch(self) -> bool:
         if time.monotonic() < self._yield_at:
             self._move_ready_result(self._reader)
-        has_to_fetch = not self._reader.ready
-        result = await super().__anext__()
-        if has_to_fetch:
-            self._yield_at = time.monotonic() + _LONGEST_WITHOUT_YIELDING
-        return result
+        if self._reader.ready:
+            return True
+        has_more = await call(self._reader.fetch, gives_turn=True)
+        self._yield_at = time.monotonic() + _LONGEST_WITHOUT_YIELDING
+        return has_more
 
 
 def open_map(

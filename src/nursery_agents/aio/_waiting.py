@@ -43,9 +43,9 @@ def call_now(function: Callable[[], _T]) -> _T:
     return calls.call_now(function, _context_on(loop), until_await=True)
 
 
-async def call(function: Callable[[], Awaitable[_T]]) -> _T:
+async def call(function: Callable[[], Awaitable[_T]], *, gives_turn: bool = False) -> _T:
     """Return the value of one of the library's async functions."""
-    running = Call(function, _context_on(running_loop()))
+    running = Call(function, _context_on(running_loop()), gives_turn=gives_turn)
     await _start_and_wait(running, running.done)
     return running.result()
 
@@ -74,10 +74,13 @@ class Iteration(Generic[_T]):
 
     async def __anext__(self) -> _T:
         while not self._reader.ready:
-            if not await call(self._reader.fetch) and not self._reader.ready:
+            if not await self._fetch() and not self._reader.ready:
                 self._reader.raise_error()
                 raise StopAsyncIteration
         return self._reader.ready.popleft()
+
+    async def _fetch(self) -> bool:
+        return await call(self._reader.fetch)
 
 
 class NeedsAsyncWith(Generic[_T, _U]):

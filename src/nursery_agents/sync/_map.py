@@ -83,8 +83,9 @@ class Results(Forwarding, ResultsView, Iteration[Result[AnswerT]], Generic[Answe
         if self._reading_thread is None:
             current_inbox().raise_if_interrupted()
             self._move_ready_result(self._reader)
-            return bool(self._reader.ready) or super()._fetch()
-        return call(partial(self._fetch_and_refill, self._reading_thread, current_inbox()))
+            return bool(self._reader.ready) or call(self._reader.fetch, gives_turn=True)
+        fetch = partial(self._fetch_and_refill, self._reading_thread, current_inbox())
+        return call(fetch, gives_turn=True)
 
     async def _fetch_and_refill(self, reading_thread: _ReadingThread, inbox: Inbox) -> bool:
         reading_thread.change_to(inbox)

@@ -26,10 +26,10 @@ def call_now(function: Callable[[], _T]) -> _T:
     return calls.call_now(function, _context())
 
 
-def call(function: Callable[[], Awaitable[_T]]) -> _T:
+def call(function: Callable[[], Awaitable[_T]], *, gives_turn: bool = False) -> _T:
     """Return the value of one of the library's async functions."""
     _require_other_thread()
-    running = Call(function, _context())
+    running = Call(function, _context(), gives_turn=gives_turn)
     try:
         running.start()
         current_inbox().wait_for(running.done)
