@@ -5,6 +5,8 @@ import contextvars
 import os
 import signal
 import sqlite3
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -375,3 +377,37 @@ def test_merge(pi, repository):
             result = supervisor.run(Task("task", worktree=Worktree()))
             merged = sync.merge(supervisor, [result], into="all", verify="test -s c.txt")
     assert git("show", f"{merged.commit}:c.txt") == "new"
+
+
+def test_a_cancellation_frees_a_tool_whose_threads_wait_for_its_childs_slot():
+    answers = []
+    called = threading.Event()
+
+    def fan_out() -> str:
+        called.set()
+        with ThreadPoolExecutor() as pool:
+            answers.extend(result.value for result in pool.map(supervisor.run, "ab"))
+        return "done"
+
+    with scripted(by_prompt({"top": relay(Call("fan_out"))}), max_concurrency=1) as supervisor:
+        with supervisor.spawn(Task("top", tools=[fan_out])) as child:
+            called.wait()
+    assert (child.state, answers) == ("cancelled", ["a", "b"])
+
+
+def test_a_program_exits_with_a_generator_suspended_in_a_block():
+    program = """if True:
+        from nursery_agents import sync
+        from nursery_agents.testing import ScriptedRunner
+
+        def answers():
+            with sync.open_supervisor(runner=ScriptedRunner(lambda _: "ok")) as supervisor:
+                with supervisor.spawn("one") as child, child.events() as stream:
+                    with supervisor.map(iter("abc")) as results:
+                        yield from results
+
+        kept = answers()
+        print(next(kept).value)
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"ok\n", b"")

@@ -16,7 +16,7 @@ from .._child.observers import serving
 from .._child.record import ChildRecord
 from .._limits.admission import AdmissionTicket
 from .._tools.answers import answer_format
-from .._tools.questions import Dialog, ToolRequest
+from .._tools.questions import Dialog, ToolRequest, is_async_function
 from .._tools.subagent_tool import SubagentCall
 from .._tools.tools import (
     MAX_OUTPUT_CHARS,
@@ -59,7 +59,8 @@ class Callbacks:
         self._task = task
         self._subagents = subagents
         self._current_call = current_call
-        self._call_function = partial(call_function, call_async)
+        self._call_async = call_async
+        self._calls_in_threads = 0
         # A question may come from a task that serves many children, such as a shared host's reader.
         self._context_of_spawn = copy_context()
         # A withdrawn question still gets a reply, so the search for its answer has its own scope.
@@ -130,6 +131,17 @@ class Callbacks:
     def _stop(self) -> None:
         for scope in self._scopes:
             scope.cancel()
+        if self._calls_in_threads:
+            # A thread cannot be cancelled, and may be waiting for a child that needs this slot.
+            self._group.ticket.step_aside()
+
+    async def _call_function(self, function: Callable[[], object]) -> Any:
+        threads = 0 if is_async_function(function) else 1
+        self._calls_in_threads += threads
+        try:
+            return await call_function(self._call_async, function)
+        finally:
+            self._calls_in_threads -= threads
 
     @enable_ki_protection
     async def _serve(self, asked: Asked, scope: trio.CancelScope) -> None:

@@ -58,7 +58,11 @@ async def merge(
         SupervisorClosedError: The supervisor has been shut down.
     """
     if not isinstance(supervisor, Supervisor):
-        raise TypeError(f"merge takes a Supervisor, not a {type(supervisor).__name__}")
+        kind = type(supervisor)
+        raise TypeError(
+            f"this merge takes trio's Supervisor, not a {kind.__module__}.{kind.__name__}. "
+            "The modules aio and sync each have a merge of their own"
+        )
     require_switch("resolve", resolve)
     sender = Sender(supervisor._core, environment_overlay(env))
     return await run_merge(sender, results, into, verify, resolve=resolve, say=_say_nothing)

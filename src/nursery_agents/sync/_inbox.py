@@ -1,5 +1,6 @@
 """Where a thread waits for the engine, and meanwhile serves what the engine asks of that thread."""
 
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -56,6 +57,10 @@ class Inbox:
 
     def wait_for(self, flag: Flag, *, shielded: bool = False) -> None:
         """Serve jobs until the flag is set or, unless shielded, the thread is interrupted."""
+        if sys.is_finalizing():
+            # Python has stopped the engine's thread, and is closing a generator with an open block.
+            flag.set()  # The keepers end the children with this process.
+            return
         let_engine_go_on()
         while self._new_children:
             self._new_children.popitem()[1]._drop_early_events()
