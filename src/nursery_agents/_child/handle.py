@@ -172,6 +172,12 @@ class Child(Generic[AnswerT]):
         await stop_and_wait([self._record])
 
 
+async def run_to_result(child: Child[AnswerT]) -> Result[AnswerT]:
+    """Wait for a new child's result. A cancellation ends the child, and waits for its teardown."""
+    async with child:
+        return await child.wait()
+
+
 async def stop_and_wait(records: list[ChildRecord]) -> None:
     """End children whose caller is leaving. The wait is shielded; the ladder bounds it."""
     if trio.current_effective_deadline() == -math.inf:

@@ -164,7 +164,10 @@ class Call(Generic[_T]):
         self.done.set()
 
     def _begin(self) -> None:
-        """Call the function here, where calls keep their order, and await its value in a task."""
+        """Call the function here, where calls keep their order, and await its value in a task.
+
+        So a front's `run` spawns here. In a task, trio's order of tasks would order the children.
+        """
         if self.done.is_set:
             return
         _go_on(self._thread)

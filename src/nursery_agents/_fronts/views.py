@@ -119,12 +119,6 @@ class ChildView(View, Generic[AnswerT]):
         self._call_now(lambda: self._child.cancel(initiator))
 
 
-async def run_to_result(child: Child[AnswerT]) -> Result[AnswerT]:
-    """Do the rest of `run`. Spawning in a task would give trio's order of tasks to the children."""
-    async with child:
-        return await child.wait()
-
-
 class GroupView(View):
     def __init__(self, group: Group) -> None:
         self._group = group

@@ -148,6 +148,7 @@ class BatchRun:
         task: Task[Any],
         planned: Planned | None = None,
         *,
+        may_reuse: bool,
         is_step: bool = False,
         may_run: bool = True,
     ) -> Result[Any] | Membership:
@@ -155,9 +156,12 @@ class BatchRun:
 
         Args:
             planned: What `plan` gave for the task, if the task was in a list.
+            may_reuse: With False, the task gets no stored result, and no resume reuses its child.
             is_step: As in `History.claim`.
             may_run: False for a step that has been stopped already, and so needs no claim.
         """
+        if not may_reuse:
+            return await self._file_as_unreusable(task)
         is_claimed = planned is not None
         question, found = planned or await self._match(task, is_step=is_step)
         if found is not None and found.is_reused:
@@ -181,8 +185,7 @@ class BatchRun:
         )
         return membership if found is None else _after(found, membership)
 
-    async def file_without_look_up(self, task: Task[Any]) -> Membership:
-        """Return what to store a child under that no resume is to reuse."""
+    async def _file_as_unreusable(self, task: Task[Any]) -> Membership:
         question = await self._ask(task)
         identity = attrs.evolve(question.identity, round=self._round, is_reusable=False)
         return Membership(self._run.batch, question.fingerprint, identity=identity)

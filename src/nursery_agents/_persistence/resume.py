@@ -117,8 +117,7 @@ class History:
         changed = {}
         for child in self._rows.get(reused.status.id, ()):
             if child.identity is not None and reused.identity is not None:
-                asked = (child.status.key, child.identity.parts)
-                is_withdrawn = asked != (reused.status.key, reused.identity.parts)
+                is_withdrawn = _were_asked_differently(child, reused)
                 if is_withdrawn != child.identity.is_withdrawn:
                     identity = attrs.evolve(child.identity, is_withdrawn=is_withdrawn)
                     changed[child.status.id] = identity
@@ -256,9 +255,14 @@ def _answers_another_question(old: BatchChild, new: BatchChild) -> bool:
 
     Such a result is still good for a task that goes back to what `old` was asked.
     """
-    if old.identity is None or new.identity is None or old.status.state is not State.COMPLETED:
+    return old.status.state is State.COMPLETED and _were_asked_differently(old, new)
+
+
+def _were_asked_differently(one: BatchChild, other: BatchChild) -> bool:
+    """Return whether the store shows that two children had different keys or questions."""
+    if one.identity is None or other.identity is None:
         return False
-    return (old.status.key, old.identity.parts) != (new.status.key, new.identity.parts)
+    return (one.status.key, one.identity.parts) != (other.status.key, other.identity.parts)
 
 
 def _labels_of(child: BatchChild, *, is_replaced: bool) -> Iterator[_Label]:

@@ -7,7 +7,7 @@ from typing import Any
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .._child.handle import Child
+from .._child.handle import Child, run_to_result
 from .._child.streams import DEFAULT_BUFFER_BYTES, EventStream
 from .._util.public import public_in
 from .._util.scopes import protected_context
@@ -71,8 +71,7 @@ class Group:
         Cancelling this cancels the child, and waits for its teardown.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        async with self.spawn(task) as child:
-            return await child.wait()
+        return await run_to_result(self.spawn(task))
 
     def map(
         self,

@@ -186,12 +186,9 @@ class _Feeder:
             return
         task = self._spawner.restricted(item)
         found: Result[Any] | Membership = Membership(self._block.name)
-        if self._run is not None and not self._may_reuse:
-            found = await self._run.file_without_look_up(task)
-        elif self._run is not None:
-            found = await self._run.look_up(
-                task, self._planned.popleft() if self._planned else None
-            )
+        if self._run is not None:
+            planned = self._planned.popleft() if self._planned else None
+            found = await self._run.look_up(task, planned, may_reuse=self._may_reuse)
         if isinstance(found, Result):
             if found.changes is not None:
                 self._services.get(TasksOfResults).remember(found, task)

@@ -54,10 +54,9 @@ async def supervise_step(
         # Even a cancelled step is looked up, so that no later step takes its place.
         with turn, trio.CancelScope(shield=True):
             await turn.wait()
-            if look_up.may_reuse:
-                found = await run.look_up(child.task, is_step=True, may_run=child.cause is None)
-            else:
-                found = await run.file_without_look_up(child.task)
+            found = await run.look_up(
+                child.task, may_reuse=look_up.may_reuse, is_step=True, may_run=child.cause is None
+            )
     except StoreError as error:  # To raise this would end all other groups too.
         child.stop(Cause(StopReason.SPAWN_ERROR, str(error)))
     except Exception as error:  # The runner could not describe its defaults.

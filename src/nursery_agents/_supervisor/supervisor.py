@@ -8,7 +8,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .._child.handle import Child
+from .._child.handle import Child, run_to_result
 from .._child.streams import DEFAULT_BUFFER_BYTES, EventStream
 from .._util.errors import require_seconds, require_text
 from .._util.public import public_in
@@ -78,8 +78,7 @@ class Supervisor:
         Cancelling this cancels the child, and waits for its teardown.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        async with self.spawn(task) as child:
-            return await child.wait()
+        return await run_to_result(self.spawn(task))
 
     @enable_ki_protection
     async def attach(self, child: str) -> Child:

@@ -1,4 +1,4 @@
-"""Short texts for a person to read."""
+"""Making text fit to show or to pass on."""
 
 import traceback
 
@@ -7,6 +7,11 @@ def one_line(text: str, limit: int) -> str:
     """Return the text as one line of at most `limit` characters, with single spaces."""
     line = " ".join(text[: 25 * limit].split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def escape_surrogates(text: str) -> str:
+    """Spell out each lone surrogate, which UTF-8 and so SQLite and OpenTelemetry cannot carry."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def explain_error(error: BaseException) -> str:

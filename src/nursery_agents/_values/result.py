@@ -8,6 +8,7 @@ from typing_extensions import TypeVar
 
 from .._tools.json_forms import answer_as_data
 from .._util.public import public_in
+from .._util.text import escape_surrogates
 from .lifecycle import State, StopReason, Transition
 from .provider_errors import ProviderError
 from .task_record import TaskRecord
@@ -214,7 +215,7 @@ class Result(Generic[AnswerT]):
 def _as_strict_json(data: Any) -> Any:
     """Return a copy of JSON data that any encoder takes, and that can be written as UTF-8."""
     if isinstance(data, str):
-        return data.encode(errors="backslashreplace").decode()
+        return escape_surrogates(data)
     if isinstance(data, dict):
         return {_as_strict_json(key): _as_strict_json(value) for key, value in data.items()}
     if isinstance(data, list):

@@ -6,8 +6,9 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, Literal
 
+from .._child.handle import run_to_result
 from .._child.streams import DEFAULT_BUFFER_BYTES
-from .._fronts.views import SupervisorView, front_of, run_to_result
+from .._fronts.views import SupervisorView, front_of
 from .._supervisor import supervisor
 from .._supervisor.core import open_core
 from .._values.policies import Budget, Retries

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from opentelemetry import context, trace
 
 from .._util.logging import LOG
+from .._util.text import escape_surrogates
 
 Value: TypeAlias = str | int | float | tuple[str, ...]
 Attributes: TypeAlias = Mapping[str, Value | None]  # An attribute that is None is left out.
@@ -47,7 +48,7 @@ class Span:
         self._started_at = at
         with failures_logged():
             self._span = tracer.start_span(
-                _valid_text(f"{operation} {subject}") if subject else operation,
+                escape_surrogates(f"{operation} {subject}") if subject else operation,
                 parent,
                 trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
                 _valid({"gen_ai.operation.name": operation, **attributes}),
@@ -68,7 +69,9 @@ class Span:
         with failures_logged():
             if error_type is not None:
                 self._span.set_attribute("error.type", str(error_type))
-                self._span.set_status(trace.StatusCode.ERROR, _valid_text(error) if error else None)
+                self._span.set_status(
+                    trace.StatusCode.ERROR, escape_surrogates(error) if error else None
+                )
             # The clock may have been set back, or a time may be from another machine.
             self._span.end(_nanoseconds(max(at, self._started_at)))
 
@@ -79,12 +82,7 @@ def _nanoseconds(seconds: float) -> int:
 
 def _valid(attributes: Attributes) -> dict[str, Value]:
     return {
-        name: _valid_text(value) if isinstance(value, str) else value
+        name: escape_surrogates(value) if isinstance(value, str) else value
         for name, value in attributes.items()
         if value is not None
     }
-
-
-def _valid_text(text: str) -> str:
-    """Escape lone surrogates, since the protocol of OpenTelemetry takes only UTF-8."""
-    return text.encode(errors="backslashreplace").decode()

@@ -220,11 +220,6 @@ def encode(value: object) -> str:
     return json.dumps(value, default=_fields, separators=(",", ":"))
 
 
-def as_text(name: str) -> str:
-    """Escape lone surrogates, which SQLite's text cannot hold."""
-    return name.encode(errors="backslashreplace").decode()
-
-
 def _fields(value: Any) -> dict[str, Any]:
     # One level at a time: cattrs would recurse in Python through arguments of any depth.
     return attrs.asdict(value, recurse=False)

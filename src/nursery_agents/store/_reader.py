@@ -11,10 +11,11 @@ from typing import Any, Final, NamedTuple, TypeVar
 
 import attrs
 
+from .._util.text import escape_surrogates
 from .._values.lifecycle import State, StopReason
 from .._values.result import Result
 from .._values.task_record import TaskRecord
-from ._database import StoreError, as_text, checkpoint, encode, locate, open_existing, transaction
+from ._database import StoreError, checkpoint, encode, locate, open_existing, transaction
 from ._decoding import decode_event, decode_result, decode_status, decode_task
 from ._log import Entry
 from ._sockets import Sockets
@@ -86,17 +87,17 @@ class Reader:
 
     def with_id(self, name: str) -> list[Row]:
         """Return the child whose whole id is `name`, if there is such a child."""
-        return self._select("id = ?", as_text(name).lower())
+        return self._select("id = ?", escape_surrogates(name).lower())
 
     def with_id_starting(self, name: str) -> list[Row]:
-        return self._select("instr(id, ?) = 1", as_text(name).lower())
+        return self._select("instr(id, ?) = 1", escape_surrogates(name).lower())
 
     def with_session(self, name: str) -> list[Row]:
         """Return the children that a session's id or path may mean.
 
         The start of a session's id is not enough: `fix` may be another session than `fix-2`.
         """
-        text = as_text(name)
+        text = escape_surrogates(name)
         if not name.endswith(".jsonl"):
             return _session_holders(self._select("session_id = ?", text))
         named = self._select("session_id = ?", Path(text).stem)

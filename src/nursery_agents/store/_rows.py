@@ -9,11 +9,12 @@ from typing import Any, Final, TypeAlias
 
 import attrs
 
+from .._util.text import escape_surrogates
 from .._values.identity import Identity
 from .._values.result import Result
 from .._values.task_record import TaskRecord
 from ._batches import RUN_STATEMENT
-from ._database import as_text, encode
+from ._database import encode
 from ._log import LogChanges
 from ._status import ChildStatus
 
@@ -76,7 +77,9 @@ def rows_of(updates: Iterable[Update], owner: str, errors: dict[str, str]) -> Ro
     for update in updates:
         status = update.status
         log = update.log
-        session_id = None if status.session is None else as_text(Path(status.session).stem)
+        session_id = (
+            None if status.session is None else escape_surrogates(Path(status.session).stem)
+        )
         columns = (session_id, status.state.is_terminal, status.last_event_at, encode(status))
         rows["children"].append((status.id, owner, *columns))
         if log.floor:

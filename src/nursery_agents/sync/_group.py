@@ -5,8 +5,9 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
+from .._child.handle import run_to_result
 from .._child.streams import DEFAULT_BUFFER_BYTES
-from .._fronts.views import GroupView, front_of, run_to_result
+from .._fronts.views import GroupView, front_of
 from .._supervisor import group
 from .._values.result import Result
 from .._values.task import AnswerT, Task

@@ -10,6 +10,7 @@ from typing import Any, Final
 
 import attrs
 
+from ..._util.text import escape_surrogates
 from ._child import TEXT_CHARS
 from ._figures import Figures
 from ._file import SIGNATURE
@@ -73,7 +74,7 @@ def _inert_json(data: object) -> str:
     UTF-8 cannot encode.
     """
     text = json.dumps(data, default=_fields, ensure_ascii=False, separators=(",", ":"))
-    return text.replace("<", r"\u003c").encode(errors="backslashreplace").decode()
+    return escape_surrogates(text.replace("<", r"\u003c"))
 
 
 def _fields(value: Any) -> dict[str, Any]:
