@@ -1,4 +1,5 @@
 import ctypes
+import functools
 import os
 import signal
 import tempfile
@@ -11,6 +12,7 @@ import trio.testing
 
 from nursery_agents._secrets.detection import find_secrets
 from nursery_agents.process import keeper_servers
+from nursery_agents.process.sandbox import Bubblewrap
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import open_scripted_model
 from tests import macos, ray_cluster
@@ -30,6 +32,25 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if ray_cluster.ON_RAY.mark in item.iter_markers():
             item.add_marker(pytest.mark.extended)
+        if item.get_closest_marker("bubblewrap") and why_no_sandbox():
+            item.add_marker(pytest.mark.skip(reason=f"no sandbox: {why_no_sandbox()}"))
+
+
+def pytest_configure():
+    if os.environ.get("REQUIRE_SANDBOX") and why_no_sandbox():
+        raise pytest.UsageError(f"REQUIRE_SANDBOX is set, but {why_no_sandbox()}")
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    count = sum("bubblewrap" in report.keywords for report in skipped)
+    if count:
+        terminalreporter.write_line(f"Left out {count} tests of sandboxes: {why_no_sandbox()}")
+
+
+@functools.cache
+def why_no_sandbox():
+    return trio.run(functools.partial(Bubblewrap().problem, is_whole=True))
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from ._values.model import Model
 from ._values.policies import Budget, Retries, Worktree
 from ._values.provider_errors import ProviderError
 from ._values.result import Attempt, Changes, ChildError, Result
+from ._values.sandbox import Sandbox as Sandbox
 from ._values.task import Task, Work
 from ._values.task_record import TaskRecord
 from ._values.timeouts import Timeouts

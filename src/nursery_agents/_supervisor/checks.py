@@ -19,7 +19,7 @@ from .._values.policies import Command, argv_of
 from .._values.sizes import PREVIEW_CHARS
 from .._values.task import CHILD_VARIABLE, Work, is_verified, resolution_of
 from .._values.worktree_env import Location
-from .._workspace.commands import Commands, Outcome
+from .._workspace.commands import AttemptCommands, Outcome
 from .._workspace.worktrees import Folder, WorktreeError, note_secrets
 
 _FAILURE_CHARS: Final = 20_000
@@ -32,14 +32,15 @@ class Checks:
         self,
         child: ChildRecord,
         folder: Folder,
-        commands: Commands,
+        commands: AttemptCommands,
         callbacks: Callbacks | None,
     ) -> None:
         self._child = child
         self._attempt = child.attempt
         self.task = folder.task
         self._worktree = folder.worktree
-        self._commands = commands
+        self._git = commands.for_git
+        self._commands = commands.for_task
         self._callbacks = callbacks
         self._failures = 0
         self._is_set_up = False
@@ -88,7 +89,7 @@ class Checks:
             elif failure is not None:
                 return f"the set-up failed: {failure}"
         try:
-            await self._worktree.end_set_up(self._commands)
+            await self._worktree.end_set_up(self._git)
         except WorktreeError as error:
             return str(error)
         return None
@@ -155,7 +156,7 @@ class Checks:
             child.observe(events.Activity(child_id=child.id, name="verifying"))
             failure = await self._run_checks(answer)
         elif self._worktree is not None and self._attempt.masker.secrets:
-            failure = await self._worktree.check_for_secrets(self._commands, self._attempt.masker)
+            failure = await self._worktree.check_for_secrets(self._git, self._attempt.masker)
             if failure is None:
                 return None  # The user has asked for no check, and is told of none.
         else:
@@ -174,7 +175,7 @@ class Checks:
         verify = partial(self._verify, answer)
         if self._worktree is None:
             return await verify()
-        return await self._worktree.check(self._commands, lambda: self._attempt.masker, verify)
+        return await self._worktree.check(self._git, lambda: self._attempt.masker, verify)
 
     async def _verify(self, answer: Answer) -> str | None:
         if self._put_off_set_up is not None:

@@ -25,6 +25,7 @@ from .._util.services import Services, open_services
 from .._util.trio_run import require_trio
 from .._values.allowance import Allowance
 from .._values.policies import Budget, Retries
+from .._values.sandbox import SandboxChoice, require_sandbox_choice
 from .._values.timeouts import Limits, Timeouts
 from ..runners import ChildRunner
 from ..store._control import CANCEL_BATCH
@@ -67,6 +68,7 @@ async def open_core(
     budget: Budget | None = None,
     retries: Retries | None = None,
     provider_wait: float = 0,
+    sandbox: SandboxChoice = None,
     call_async: AsyncCaller = call_on_trio,
 ) -> AsyncIterator[SupervisorCore]:
     """Open the root of the scope tree. The arguments are those of `open_supervisor`.
@@ -78,6 +80,7 @@ async def open_core(
     require_count("max_concurrency", max_concurrency)
     require_optional("budget", budget, Budget)
     require_optional("retries", retries, Retries)
+    require_sandbox_choice(sandbox)
     limits = Limits().overridden_by(timeouts)
     choice = await choose_runner(runner)
     options = Options(
@@ -86,6 +89,7 @@ async def open_core(
         limits=limits,
         retries=retries,
         provider_wait=require_seconds("provider_wait", provider_wait),
+        sandbox=sandbox,
         call_async=call_async,
     )
     all_events = BlockEvents()

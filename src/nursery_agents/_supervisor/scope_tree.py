@@ -60,9 +60,10 @@ async def supervise(child: ChildRecord, ticket: AdmissionTicket, shared: Shared)
 
 
 async def _attempt(child: ChildRecord, ticket: AdmissionTicket, shared: Shared) -> None:
+    report = ReportTaker(child).take
     async with (
         shared.folder(child) as folder,  # This exit commits a worktree.
-        open_commands(shared.services, folder.lock, ReportTaker(child).take) as commands,
+        open_commands(shared.services, folder.task, folder.lock, report) as commands,
         shared.callbacks(child, folder.task, ticket) as callbacks,  # Subagents live in here.
     ):
         checks = Checks(child, folder, commands, callbacks)

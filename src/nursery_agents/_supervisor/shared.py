@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
+from pathlib import Path
 
 import attrs
 
@@ -21,6 +22,7 @@ from .._values.task import Task, calls_back
 from .._values.worktree_env import Location
 from .._workspace.worktrees import Folder, open_folder
 from ..runners import ChildRunner, Launch
+from ..store._files import files_of_store
 
 
 @attrs.frozen
@@ -39,7 +41,12 @@ class Shared:
         task = child.task_for_attempt()
         earlier = child.retries.ended
         on_top_of = child.continuation.on_top_of
-        return open_folder(task, child.id, earlier, self.services, child.attempt, on_top_of)
+        private: tuple[Path, ...] = ()
+        if task.sandbox and self.journal is not None:
+            private = files_of_store(self.journal.store.path)
+        return open_folder(
+            task, child.id, earlier, self.services, child.attempt, on_top_of, private
+        )
 
     def callbacks(
         self, child: ChildRecord, task: Task[object], ticket: AdmissionTicket

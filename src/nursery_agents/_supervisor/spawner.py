@@ -30,6 +30,7 @@ from .._values.ancestry import Ancestry, Caller
 from .._values.identity import Membership
 from .._values.lifecycle import StopReason
 from .._values.policies import Retries
+from .._values.sandbox import SandboxChoice
 from .._values.task import Task, absolute_cwd, as_task, session_file
 from .._values.task_record import revive_task
 from .._values.timeouts import Limits
@@ -53,6 +54,7 @@ class Options:
     limits: Limits
     retries: Retries | None
     provider_wait: float
+    sandbox: SandboxChoice
     call_async: AsyncCaller
 
 
@@ -97,7 +99,12 @@ class Spawner:
     def restricted(self, task: Task[Any] | str) -> Task[Any]:
         """Return a task as it will run. In a user's function, that is with all that it inherits."""
         call = self._call_under_way()
-        return as_task(task) if call is None else call.permissions.restrict(as_task(task))
+        task = as_task(task)
+        if call is not None:
+            return call.permissions.restrict(task)
+        if task.sandbox is None and self._options.sandbox is not None:
+            return attrs.evolve(task, sandbox=self._options.sandbox)
+        return task
 
     def current_parent(self) -> ChildRecord | None:
         """Return the child for which a user's function runs, and whose subagents it would start."""

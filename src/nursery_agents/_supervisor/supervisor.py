@@ -15,6 +15,7 @@ from .._util.public import public_in
 from .._util.scopes import protected_context
 from .._values.policies import Budget, Retries
 from .._values.result import Result
+from .._values.sandbox import SandboxChoice
 from .._values.task import AnswerT, Task, as_task
 from .._values.timeouts import Timeouts
 from .._values.usage import Usage
@@ -260,6 +261,7 @@ async def open_supervisor(
     budget: Budget | None = None,
     retries: Retries | None = None,
     provider_wait: float = 0,
+    sandbox: SandboxChoice = None,
 ) -> AsyncIterator[Supervisor]:
     """Open a supervisor. Every child that is spawned in the block ends before the block does.
 
@@ -278,6 +280,7 @@ async def open_supervisor(
         provider_wait: For how many seconds with no reply from its model a child may wait out its
             provider's rate limit, outage or usage limit. It then goes on in the same conversation
             and folder.
+        sandbox: The `sandbox` of each task that has none of its own.
 
     Raises:
         StoreError: The store cannot be opened.
@@ -290,5 +293,6 @@ async def open_supervisor(
         budget=budget,
         retries=retries,
         provider_wait=provider_wait,
+        sandbox=sandbox,
     ) as core:
         yield Supervisor(core)

@@ -11,7 +11,8 @@ from .._tools.tools import python_tools
 from .ancestry import ToolsAndModel
 from .context import Independent, Persistent
 from .reports import Resolved
-from .task import FIELD_RULES, Task, is_inherited, without_unused_servers
+from .sandbox import SandboxChoice
+from .task import FIELD_RULES, Task, confinement_of, is_inherited, without_unused_servers
 from .worktree_env import WORKTREE_VARIABLES, Location
 
 _AnswerT = TypeVar("_AnswerT")
@@ -70,7 +71,11 @@ class Permissions:
             for name in ("mcp", "skills")
             if getattr(self.task, name) and (is_inherited(task, name) or not getattr(task, name))
         )
-        fields: dict[str, Any] = {"defaults": self.defaults, "from_parent": from_parent}
+        fields: dict[str, Any] = {
+            "defaults": self.defaults,
+            "from_parent": from_parent,
+            "confinement": confinement_of(self.task),
+        }
         for field in _INHERITED:
             own = getattr(task, field.name)
             if field.name in _OWN_WAYS_TO_INHERIT:
@@ -109,6 +114,13 @@ def _inherit_skills(parent: Permissions, task: Task[Any]) -> Sequence[str | Path
     return task.skills or [folder / skill for skill in parent.task.skills]
 
 
+def _inherit_sandbox(parent: Permissions, task: Task[Any]) -> SandboxChoice:
+    confinement = confinement_of(parent.task)
+    if confinement is not None:
+        return confinement.narrow(task.sandbox)
+    return parent.task.sandbox if task.sandbox is None else task.sandbox
+
+
 def _inherit_on_dialog(parent: Permissions, task: Task[Any]) -> DialogHandler | None:
     """Pass the handler on, except to a detached child, whose dialogs are then all cancelled.
 
@@ -140,6 +152,7 @@ _OWN_WAYS_TO_INHERIT: Final[dict[str, Callable[[Permissions, Task[Any]], object]
     "env": _inherit_env,
     "mcp": lambda parent, task: task.mcp or parent.task.mcp,
     "skills": _inherit_skills,
+    "sandbox": _inherit_sandbox,
     "on_dialog": _inherit_on_dialog,
     **{name: _inherit_choice(name) for name in ("tools", "model", "thinking")},
 }

@@ -24,6 +24,7 @@ from .model import Model, key_of
 from .policies import Budget, Command, Retries, Worktree, checked_command
 from .resolution import Resolution
 from .row_origin import RowOrigin
+from .sandbox import Confinement, Sandbox, SandboxChoice
 from .skills import checked_skills
 from .timeouts import Timeouts
 
@@ -118,6 +119,9 @@ class Task(Generic[AnswerT]):
         budget: The limit on what this child and its subagents spend.
         retries: How the child is tried again after a failure. Default: the supervisor's policy.
         worktree: Have the child work on a branch and in a folder of its own.
+        sandbox: A `Sandbox` for the agent and its commands. Without one, a task with a worktree
+            still cannot write to your checkout where bubblewrap works, unless this is False.
+            Default: the supervisor's.
         approve: A function that gets a `ToolRequest` before each tool call of the agent and
             of its subagents. Only True allows the call. A str is the reason that the agent is told.
         on_dialog: A function that gets each `Dialog` of Pi's extensions. It returns the
@@ -343,6 +347,17 @@ class Task(Generic[AnswerT]):
             in_conversation=False,
         ),
     )
+    sandbox: SandboxChoice = attrs.field(
+        default=None,
+        validator=task_checks.check_sandbox,
+        kw_only=True,
+        metadata=rules(
+            stored=True,
+            fingerprinted=False,
+            inherited=True,
+            needs={"sandbox": lambda sandbox: isinstance(sandbox, Sandbox)},
+        ),
+    )
     approve: Approver | None = attrs.field(
         default=None,
         validator=task_checks.check_callback,
@@ -383,6 +398,16 @@ class Task(Generic[AnswerT]):
     # This names those of the fields `mcp` and `skills` that a subagent has from its parent.
     _from_parent: tuple[str, ...] = attrs.field(
         default=(),
+        repr=False,
+        eq=False,
+        kw_only=True,
+        metadata=rules(
+            stored=False, fingerprinted=False, inherited=False, needs=None, in_conversation=False
+        ),
+    )
+    # An attempt's task has its own limits here. Before that, a subagent's task has its parent's.
+    _confinement: Confinement | None = attrs.field(
+        default=None,
         repr=False,
         eq=False,
         kw_only=True,
@@ -489,6 +514,11 @@ def is_verified(task: Task[object]) -> bool:
         return True
     worktree = task.worktree
     return worktree is not None and (worktree.require_changes or worktree.allow_paths is not None)
+
+
+def confinement_of(task: Task[object]) -> Confinement | None:
+    """Return the limits on the processes of an attempt's task, if there are any."""
+    return task._confinement
 
 
 def row_of(task: Task[object]) -> RowOrigin | None:

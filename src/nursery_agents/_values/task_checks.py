@@ -12,6 +12,7 @@ from .._tools.questions import require_one_argument
 from .._util.errors import require_count, require_optional, require_switch, require_text
 from .context import Context
 from .model import Model
+from .sandbox import require_sandbox_choice
 
 _Field: TypeAlias = "attrs.Attribute[Any]"
 
@@ -97,6 +98,10 @@ def check_context(task: object, field: _Field, value: object) -> None:
             "context must be Independent(), Forked(session_file), Persistent(session_id) or "
             f"Continued(child_id), not {value!r}"
         )
+
+
+def check_sandbox(task: object, field: _Field, value: object) -> None:
+    require_sandbox_choice(value)
 
 
 def check_on_shutdown(task: object, field: _Field, value: object) -> None:

@@ -15,6 +15,7 @@ from .context import Context, Continued, Forked, Independent, Persistent
 from .images import name_of
 from .model import Model, key_of, options_of
 from .policies import Budget, Command, Worktree, argv_of
+from .sandbox import SandboxChoice
 from .task import FIELD_RULES, Task, Verifier, row_name_of
 from .task_checks import THINKING_LEVELS
 from .timeouts import Limits, Timeouts
@@ -101,6 +102,7 @@ class TaskRecord:
     skills: tuple[str, ...] = ()
     base_prompt: str | None = None
     instruction_files: bool = True
+    sandbox: SandboxChoice = None
 
 
 def label_of(key: str | None, row_name: str | None, child_id: str) -> str:

@@ -25,6 +25,11 @@ def python_hook_folder(worktree: str | Path) -> Path:
     return private_folder(worktree) / "python"
 
 
+def git_config_folder(worktree: str | Path) -> Path:
+    """Return the folder of the file that `git config --global` changes in a worktree."""
+    return private_folder(worktree) / "git-config"
+
+
 def git_setting(name: str, value: str | Path) -> str:
     """Return the lines of a git config file that set `name`, which is like `section.key`."""
     section, key = name.split(".")
@@ -98,7 +103,7 @@ def _global_git_config(worktree: str, env: Mapping[str, str]) -> Path:
     else:
         originals = []
     text = os.fsencode("".join(git_setting("include.path", file) for file in originals))
-    file = private_folder(worktree) / f"gitconfig-{hashlib.sha256(text).hexdigest()[:8]}"
+    file = git_config_folder(worktree) / hashlib.sha256(text).hexdigest()[:8]
     if not file.exists():
         draft = file.with_name(os.urandom(8).hex())  # Subagents may start at the same moment.
         draft.write_bytes(text)

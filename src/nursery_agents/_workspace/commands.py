@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -14,11 +15,14 @@ from .._util.scopes import protected_context
 from .._util.services import Services, open_services
 from .._util.threads import in_thread
 from .._values.reports import Reaped
+from .._values.sandbox import Confinement
+from .._values.task import Task, confinement_of
 from .._values.worktree_env import worktree_variables
 from ..process.commands import CommandKeeper, Consume
 from ..process.environment import WITHHELD_VARIABLES, environment
 from ..process.keeper_servers import KeeperServers
 from ..process.limits import name_limit
+from ..process.sandbox import Bubblewrap, layout_for, sandbox_environment
 from ..process.support import require_posix
 
 _ANSWER_VARIABLE: Final = "NURSERY_AGENTS_ANSWER_FILE"
@@ -57,11 +61,18 @@ class Commands:
     Args:
         lock: A descriptor that the keeper holds for as long as any of the processes lives.
         spared: `Supervisor.kill` leaves the commands alone.
+        confinement: The limits on the commands, which all share one sandbox.
     """
 
     def __init__(
-        self, services: Services, lock: int | None = None, *, spared: bool = False
+        self,
+        services: Services,
+        lock: int | None = None,
+        *,
+        spared: bool = False,
+        confinement: Confinement | None = None,
     ) -> None:
+        self._confinement = confinement
         self._services = services
         self._lock = lock
         self._spared = spared
@@ -78,6 +89,7 @@ class Commands:
         """Return the commands' TMPDIR, and start the keeper if need be. Raises `OSError`."""
         if self._folder is None:
             require_posix()
+            await self.aclose()  # An earlier call may have started a keeper, and then failed.
             keeper_servers = self._services.get(KeeperServers)
             self._keeper = CommandKeeper(
                 keeper_servers,
@@ -88,7 +100,11 @@ class Commands:
                 is_spared=self._spared,
             )
             root = await keeper_servers.swept_root(None)
-            self._folder = Path(await self._keeper.open(root, (), self._lock))
+            folder = await self._keeper.open(root, (), self._lock)
+            if self._confinement is not None:
+                layout = await in_thread(partial(layout_for, self._confinement, folder, root))
+                await self._services.get(Bubblewrap).confine(self._keeper, layout)
+            self._folder = Path(folder)
         return self._folder
 
     async def run(
@@ -115,9 +131,8 @@ class Commands:
 
         with _explained(argv[0]):
             if answer is not None:
-                file = await self.folder() / "nursery-agents-answer"
-                await in_thread(partial(file.write_text, answer, "utf-8", "backslashreplace"))
-                env = {**env, _ANSWER_VARIABLE: str(file)}
+                file = await in_thread(partial(_write_answer, await self.folder(), answer))
+                env = {**env, _ANSWER_VARIABLE: file}
             code = await self._run((), argv, cwd, env, keep)
         output = tail.decode(errors="replace").rstrip()
         return Outcome(code, f"[…]{output}" if is_cut else output)
@@ -163,7 +178,10 @@ class Commands:
         env: Mapping[str, str | None],
         consume: Consume,
     ) -> int:
-        whole_env = environment({"TMPDIR": str(await self.folder())}, env, WITHHELD_VARIABLES)
+        folder = str(await self.folder())
+        whole_env = environment({"TMPDIR": folder}, env, WITHHELD_VARIABLES)
+        if self._confinement is not None and self._confinement.sandbox is not None:
+            whole_env = sandbox_environment(self._confinement.sandbox, whole_env, env, folder)
         assert self._keeper is not None
 
         def find_program() -> str | None:
@@ -195,6 +213,14 @@ def _explained(program: str) -> Iterator[None]:
         raise OSError(name_limit(f"could not run {program}: {error}")) from None
 
 
+def _write_answer(folder: Path, answer: str) -> str:
+    """Write the answer to a file with a new name, at which no earlier check can have put a link."""
+    fd, path = tempfile.mkstemp(prefix="nursery-agents-answer-", dir=folder)
+    with open(fd, "w", encoding="utf-8", errors="backslashreplace") as file:
+        file.write(answer)
+    return path
+
+
 def _read_end(file: Path) -> str:
     with file.open("rb") as stream:
         stream.seek(max(file.stat().st_size - _KEPT_BYTES, 0))
@@ -208,15 +234,30 @@ async def open_git_commands() -> AsyncIterator[Commands]:
         yield commands
 
 
+class AttemptCommands(NamedTuple):
+    """What runs the commands of one attempt.
+
+    Attributes:
+        for_task: Runs the task's set-up and check, which are confined as the agent is.
+        for_git: Runs our own git commands, whose files the task's commands must not reach.
+    """
+
+    for_task: Commands
+    for_git: Commands
+
+
 @protected_context
 async def open_commands(
-    services: Services, lock: int | None, report: Callable[[Reaped], None]
-) -> AsyncIterator[Commands]:
-    """Open a child's own `Commands`, and at the end report the processes that were left running."""
-    commands = Commands(services, lock)
+    services: Services, task: Task[object], lock: int | None, report: Callable[[Reaped], None]
+) -> AsyncIterator[AttemptCommands]:
+    """Open an attempt's commands, and at the end report the processes that were left running."""
+    confinement = confinement_of(task)
+    for_git = Commands(services, lock)
+    for_task = for_git if confinement is None else Commands(services, lock, confinement=confinement)
     try:
-        async with commands:
-            yield commands
+        yield AttemptCommands(for_task, for_git)
     finally:
-        if commands.reaped is not None:
-            report(commands.reaped)
+        for commands in dict.fromkeys([for_task, for_git]):
+            await commands.aclose()
+            if commands.reaped is not None:
+                report(commands.reaped)

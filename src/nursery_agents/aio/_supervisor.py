@@ -13,6 +13,7 @@ from .._supervisor import supervisor
 from .._supervisor.core import open_core
 from .._values.policies import Budget, Retries
 from .._values.result import Result
+from .._values.sandbox import SandboxChoice
 from .._values.task import AnswerT, Task
 from .._values.timeouts import Timeouts
 from ..runners import ChildRunner
@@ -111,6 +112,7 @@ def open_supervisor(
     budget: Budget | None = None,
     retries: Retries | None = None,
     provider_wait: float = 0,
+    sandbox: SandboxChoice = None,
 ) -> AbstractAsyncContextManager[Supervisor]:
     block = open_core(
         max_concurrency=max_concurrency,
@@ -120,6 +122,7 @@ def open_supervisor(
         budget=budget,
         retries=retries,
         provider_wait=provider_wait,
+        sandbox=sandbox,
         call_async=partial(call_async_on, running_loop()),
     )
     return NeedsAsyncWith(block, lambda core: Supervisor(supervisor.Supervisor(core)))

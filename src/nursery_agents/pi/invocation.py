@@ -13,9 +13,10 @@ from typing import Final
 import attrs
 
 from .._values.ancestry import Ancestry
-from .._values.task import CHILD_VARIABLE, Task
+from .._values.task import CHILD_VARIABLE, Task, confinement_of
 from .._values.worktree_env import worktree_variables
 from ..process.environment import WITHHELD_VARIABLES, environment
+from ..process.sandbox import Layout, layout_for
 from .agent_file import NamedAgent
 from .expected import Expected
 from .locate import CannotStartError, find_pi
@@ -23,6 +24,7 @@ from .mcp_config import mcp_config
 from .model_config import variables_with_key
 from .nesting import variables_for_child
 from .preflight import preflight
+from .sandbox import fit_into_sandbox
 from .search_programs import search_path
 from .sessions import open_session
 from .settings import Settings
@@ -56,12 +58,14 @@ class Invocation:
 
     Attributes:
         expected: What the Pi's state must show before it gets a prompt. A shared host has None.
+        layout: The sandbox in which the program is to start, if any.
     """
 
     argv: list[str]
     cwd: str
     env: dict[str, str] = attrs.field(repr=False)
     expected: Expected | None = None
+    layout: Layout | None = attrs.field(default=None, repr=False)
 
 
 def share_caches(scratch: str, root: str) -> None:
@@ -132,7 +136,13 @@ def prepare(
     # These flags come last, so that our extension loads before the project's extensions, as it does
     # without a worktree.
     argv += checked.flags
-    return Invocation(argv, str(cwd), env, checked.expected)
+    confinement = confinement_of(task)
+    if confinement is None:
+        return Invocation(argv, str(cwd), env, checked.expected)
+    layout = layout_for(confinement, scratch, temp_root)
+    given = {*options.env, *task.env, *dict(env.items() - os.environ.items())}
+    env = fit_into_sandbox(layout, task, settings, session, command, given, scratch, temp_root)
+    return Invocation(argv, str(cwd), env, checked.expected, layout)
 
 
 def require_folder(cwd: Path) -> None:

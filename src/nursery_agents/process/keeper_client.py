@@ -85,6 +85,7 @@ class KeeperClient:
         self._locks: list[int] = []
         self._leader: tuple[int, int] | None = None
         self._refusal: str | None = None
+        self._is_confined = False
         self._surveyed = False
         self._lost = False
         self._replaced = False
@@ -113,6 +114,18 @@ class KeeperClient:
         if self._folder is None:
             raise self._start_error()
         return self._folder.tmp
+
+    async def confine(
+        self, argv: Sequence[str], files: Mapping[str, bytes], *, is_whole: bool
+    ) -> None:
+        """Have the keeper make the sandbox in which it starts all processes. Raises `OSError`.
+
+        The arguments are those of `keepers.sandbox.Sandbox`.
+        """
+        await self._send((messages.CONFINE, list(map(os.fsencode, argv)), dict(files), is_whole))
+        await self._wait_until(lambda: self._is_confined or self._refusal is not None)
+        if not self._is_confined:
+            raise self._start_error()
 
     async def spawn(self, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> tuple[int, int]:
         """Start the leader, and return its pid and birth. Raises `OSError`."""
@@ -268,6 +281,8 @@ class KeeperClient:
             case (messages.READY, path, adopts_orphans, watches_supervisor):
                 self._folder = Folder(path)
                 self.abilities = KeeperAbilities(adopts_orphans, watches_supervisor)
+            case (messages.CONFINED,):
+                self._is_confined = True
             case (messages.SPAWNED, pid, birth):
                 self._leader = (pid, birth)
             case (messages.REFUSED, reason):

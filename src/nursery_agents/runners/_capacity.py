@@ -8,7 +8,7 @@ import trio
 
 from .._values.context import Persistent
 from .._values.events import Diagnostic
-from .._values.task import Task
+from .._values.task import Task, confinement_of
 from ..process.limits import descriptor_limit, descriptors, descriptors_in_reserve
 from ._contract import Launch
 
@@ -30,6 +30,8 @@ def descriptors_besides_agent(task: Task[object]) -> int:
         count += 1
     if task.worktree is not None or isinstance(task.verify, str | tuple):
         count += _COMMAND_DESCRIPTORS
+    if task.worktree is not None and confinement_of(task) is not None:
+        count += 1  # The task's commands and our git commands then have a keeper each.
     return count
 
 

@@ -170,8 +170,8 @@ class ChildRunner(ABC):
         honours: What the runner can do. A task that needs more is refused before it is queued. The
             names are the fields "env", "model", "thinking", "tools", "system_prompt", "isolated",
             "agent", "context", "images", "output_type", "delegate", "mcp", "skills",
-            "base_prompt" and "instruction_files", "callbacks" for Python tools, `approve` and
-            `on_dialog`, and "model_options" for a `Model` in place of a name.
+            "base_prompt", "instruction_files" and "sandbox", "callbacks" for Python tools,
+            `approve` and `on_dialog`, and "model_options" for a `Model` in place of a name.
             None is for a runner that learns what it can do only on entry. Such a runner is trusted
             with the first six, with "agent" and "context" if it reports `Resolved`, and with the
             others if that report names them.

@@ -13,6 +13,7 @@ from .._supervisor import supervisor
 from .._supervisor.core import open_core
 from .._values.policies import Budget, Retries
 from .._values.result import Result
+from .._values.sandbox import SandboxChoice
 from .._values.task import AnswerT, Task
 from .._values.timeouts import Timeouts
 from ..runners import ChildRunner
@@ -112,6 +113,7 @@ def open_supervisor(
     budget: Budget | None = None,
     retries: Retries | None = None,
     provider_wait: float = 0,
+    sandbox: SandboxChoice = None,
 ) -> AbstractContextManager[Supervisor]:
     block = open_core(
         max_concurrency=max_concurrency,
@@ -121,6 +123,7 @@ def open_supervisor(
         budget=budget,
         retries=retries,
         provider_wait=provider_wait,
+        sandbox=sandbox,
         call_async=refuse_async_call,
     )
     return NeedsWith(block, lambda core: Supervisor(supervisor.Supervisor(core)))

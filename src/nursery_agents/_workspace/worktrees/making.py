@@ -13,7 +13,7 @@ import trio
 from ..._util.text import one_line
 from ..._util.threads import in_thread
 from ..._values.task import Task, row_of
-from ..._values.worktree_env import python_hook_folder
+from ..._values.worktree_env import git_config_folder, python_hook_folder
 from ..commands import Commands
 from .checkout import Checkout, probe_file_system
 from .claims import Claim, ClaimRecord
@@ -57,6 +57,7 @@ async def fill_worktree(
 ) -> None:
     """Check out `top` with the user's submodules. Raises `WorktreeError` or `OSError`."""
     await in_thread(partial(claim.private.mkdir, 0o700))
+    await in_thread(git_config_folder(claim.folder).mkdir)
     settings = await in_thread(partial(probe_file_system, claim.private))
     pending = [("", repository, top)]
     while pending:

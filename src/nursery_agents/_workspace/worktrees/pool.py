@@ -22,6 +22,7 @@ from ..._values.task import Task, row_of
 from ..._values.worktree_env import Location
 from ...process.keeper_servers import KeeperServers
 from ..commands import Commands
+from ..confinement import confined
 from .check_history import CheckHistory
 from .claims import Claim, ClaimRecord, homes_of, in_shielded_thread
 from .closing import PATIENCE, Closed, close_worktree
@@ -65,6 +66,7 @@ def open_folder(
     services: Services,
     attempt: FolderUser,
     on_top_of: Changes | None = None,
+    private: Sequence[Path] = (),
 ) -> AbstractAsyncContextManager[Folder]:
     """Open the folder in which one attempt works: a new worktree, if the task asks for one.
 
@@ -74,12 +76,15 @@ def open_folder(
     changes cover that work too. An attempt that ends before its agent starts keeps `on_top_of` as
     its changes, so that another child can still go on from that attempt.
 
+    A sandbox hides the files and folders in `private`.
+
     Raises:
         WorktreeError: On entry.
     """
+    assert task.cwd is not None
     if task.worktree is None:
-        return nullcontext(Folder(task))
-    return _pool(services).open(task, child_id, earlier, attempt, on_top_of)
+        return nullcontext(Folder(confined(task, task.cwd, (), private)))
+    return _pool(services).open(task, child_id, earlier, attempt, on_top_of, private)
 
 
 def open_scratch_worktree(
@@ -96,6 +101,16 @@ def environment_in(
     checkout = _users_checkout(repository, Location.of(env))
     unset = {each: None for each in LOCATING_VARIABLES if each in os.environ}
     return {**unset, **env, **Location(str(claim.folder), checkout).variables}
+
+
+def confined_to(
+    claim: Claim, task: Task[object], asked_cwd: Path, private: Sequence[Path]
+) -> Task[object]:
+    """Return a task that works in a worktree, together with its `Confinement`."""
+    sources = [checkout.repository for checkout in claim.record.checkouts]
+    repositories = [path for each in sources for path in (each.top, each.git_dir, each.common)]
+    all_homes = claim.folder.parent.parent
+    return confined(task, asked_cwd, repositories, [*private, all_homes])
 
 
 async def forget_folders(services: Services, child_id: str) -> None:
@@ -133,7 +148,9 @@ class _Worktrees(trio.abc.AsyncResource):
         earlier: Sequence[Attempt],
         attempt: FolderUser,
         on_top_of: Changes | None,
+        private: Sequence[Path],
     ) -> AsyncIterator[Folder]:
+        assert task.cwd is not None
         claims: list[Claim] = []
         folder = None
         try:
@@ -141,7 +158,7 @@ class _Worktrees(trio.abc.AsyncResource):
                 folder = await self._make(
                     task, child_id, earlier, on_top_of, attempt.masker, claims.append
                 )
-            yield folder
+            yield folder._replace(task=confined_to(claims[0], folder.task, task.cwd, private))
         finally:
             if on_top_of is not None and not claims:
                 attempt.keep(on_top_of, is_saved=True)

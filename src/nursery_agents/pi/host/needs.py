@@ -42,6 +42,8 @@ def of_task(task: Task[object]) -> str | None:
     """Look at the task's own fields. Its named agent must have filled the task in already."""
     if task.isolated:
         return "the task is isolated"
+    if task.sandbox:
+        return "the task has a sandbox"
     # A worktree's variables are no obstacle, because only the child's shell commands need them.
     if task.env.keys() - WORKTREE_VARIABLES:
         return "the task has its own environment"

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from . import messages, system
 from .folders import Folder
+from .sandbox import Sandbox
 from .spawn import Spawner
 from .supervisor_socket import SupervisorSocket
 from .tree import Ending, Tree
@@ -52,6 +53,7 @@ class Keeper:
         self._tree = tree
         self._stdio = stdio
         self._spawner = spawner
+        self._sandbox: Sandbox | None = None
         self._supervisor_watch = supervisor_watch
         self._waker = system.Waker()
         self._ending: Ending | None = None
@@ -93,8 +95,9 @@ class Keeper:
     def _wait_for_event(self) -> None:
         """Wait for an order, a change in the tree, the next signal or the supervisor's death."""
         supervisor_fds = () if self._abandoned else (self._supervisor.fd, self._supervisor_watch)
+        sandbox_fds = () if self._sandbox is None else self._sandbox.watches()
         readable = self._waker.wait(
-            (*supervisor_fds, *self._tree.watches()),
+            (*supervisor_fds, *self._tree.watches(), *sandbox_fds),
             self._ending.next_step if self._ending else math.inf,
         )
         self._tree.handle_readable(readable)
@@ -108,6 +111,8 @@ class Keeper:
 
     def _handle_order(self, order: messages.Message) -> None:
         match order:
+            case (messages.CONFINE, argv, files, is_whole):
+                self._open_sandbox(argv, files, is_whole=is_whole)
             case (messages.SPAWN, argv, cwd, env):
                 self._spawn_leader(argv, cwd, env)
             case (messages.SURVEY,):
@@ -126,9 +131,23 @@ class Keeper:
             case (messages.RELEASE, number) if number in self._held_locks:
                 os.close(self._held_locks.pop(number))
 
+    def _open_sandbox(self, argv: list[bytes], files: dict[str, bytes], *, is_whole: bool) -> None:
+        try:
+            self._sandbox = Sandbox(self._spawner, argv, files, is_whole=is_whole)
+        except OSError as error:
+            self._supervisor.send(messages.REFUSED, f"could not make its sandbox: {error}")
+        else:
+            self._supervisor.send(messages.CONFINED)
+
+    def _spawn(
+        self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], stdio: Sequence[int]
+    ) -> int:
+        spawner = self._sandbox or self._spawner
+        return spawner.spawn(argv, cwd, self._tree.environment(env), stdio)
+
     def _spawn_leader(self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes]) -> None:
         try:
-            pid = self._spawner.spawn(argv, cwd, self._tree.environment(env), self._stdio)
+            pid = self._spawn(argv, cwd, env, self._stdio)
         except OSError as error:
             self._supervisor.send(messages.REFUSED, str(error))
         else:
@@ -144,8 +163,7 @@ class Keeper:
     ) -> None:
         output = self._supervisor.take_descriptor()
         try:
-            env = self._tree.environment(env)
-            pid = self._spawner.spawn(argv, cwd, env, (0, output, output))  # 0 is /dev/null.
+            pid = self._spawn(argv, cwd, env, (0, output, output))  # 0 is /dev/null.
         except OSError as error:
             self._supervisor.send(messages.RAN, number, str(error)[:500])
         else:
@@ -155,25 +173,33 @@ class Keeper:
 
     def _kill_command(self, number: int) -> None:
         """Send SIGKILL to the command's process group, unless the command has been reaped."""
-        # The group is provably ours, because its leader is a child that we have not reaped.
         for pid in (pid for pid, each in self._commands.items() if each == number):
+            if self._sandbox is not None:
+                self._sandbox.kill_group(pid)
+                continue
             self._tree.survey()
+            # The group is provably ours, because its leader is a child that we have not reaped.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(pid, signal.SIGKILL)
 
     def _begin_ending(self) -> Ending:
         if self._ending is None:
             self._ending = Ending(self._tree, self._child.kill_grace)
+            if self._sandbox is not None:
+                self._sandbox.end()
         return self._ending
 
     def _reap(self) -> None:
         """Reap all dead children, and report the exits of the leader and of commands."""
-        for pid, status in system.reap():
+        exits = [(pid, os.waitstatus_to_exitcode(status)) for pid, status in system.reap()]
+        if self._sandbox is not None:
+            exits += self._sandbox.take_exits()
+        for pid, code in exits:
             if pid == self._running_leader:
                 self._running_leader = None
                 self._tree.survey(just_reaped=pid)
-                self._supervisor.send(messages.EXITED, os.waitstatus_to_exitcode(status))
+                self._supervisor.send(messages.EXITED, code)
             elif pid in self._commands:
                 number = self._commands.pop(pid)
                 self._tree.survey(just_reaped=pid)
-                self._supervisor.send(messages.RAN, number, os.waitstatus_to_exitcode(status))
+                self._supervisor.send(messages.RAN, number, code)

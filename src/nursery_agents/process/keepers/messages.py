@@ -14,6 +14,7 @@ Message: TypeAlias = tuple[Any, ...]
 # Orders, from the supervisor. The first is KEEP or TAKE_OVER, and the keeper server reads it.
 KEEP: Final = "keep"  # terminate grace, kill grace, where to make the folder, number of locks
 TAKE_OVER: Final = "take over"  # as KEEP, but with a lost keeper's folder; then that one's leader
+CONFINE: Final = "confine"  # bubblewrap's argv, files to write, whether the sandbox is whole
 SPAWN: Final = "spawn"  # argv, cwd, env
 SURVEY: Final = "survey"
 TERMINATE: Final = "terminate"
@@ -25,8 +26,9 @@ RELEASE: Final = "release"  # a lock's number
 
 # Reports, to the supervisor. The socket closes once the keeper has been reaped.
 READY: Final = "ready"  # the folder; whether the keeper adopts orphans, and watches the supervisor
+CONFINED: Final = "confined"
 SPAWNED: Final = "spawned"  # the leader's pid and birth
-REFUSED: Final = "refused"  # why the keeper or the leader could not start
+REFUSED: Final = "refused"  # why the keeper, its sandbox or the leader could not start
 SURVEYED: Final = "surveyed"
 EXITED: Final = "exited"  # the leader's exit code
 RAN: Final = "ran"  # a command's number, and its exit code or why it could not start

@@ -9,7 +9,7 @@ from typing import Final, NoReturn
 _IGNORED_BY_PYTHON: Final = (signal.SIGPIPE, signal.SIGXFSZ)
 # A keeper survives these signals, because only its supervisor's orders or death should end it.
 _SURVIVED: Final = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
-_LONGEST_ERROR_BYTES: Final = 8192  # An error may name a path of 4,096 bytes.
+LONGEST_ERROR_BYTES: Final = 8192  # An error may name a path of 4,096 bytes.
 
 
 class Spawner:
@@ -44,7 +44,7 @@ class Spawner:
             finally:
                 os.close(error_writer)
             # An exec that succeeds closes the pipe, so this then reads nothing.
-            reason = os.read(error_reader, _LONGEST_ERROR_BYTES)
+            reason = os.read(error_reader, LONGEST_ERROR_BYTES)
         finally:
             os.close(error_reader)
         if reason:

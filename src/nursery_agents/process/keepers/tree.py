@@ -49,6 +49,10 @@ class Tree(ABC):
         """Signal a member, unless another process has taken its pid."""
         system.send_signal(process.pid, number, lambda: self.identify(process.pid) == process)
 
+    def is_sandbox(self, process: Process) -> bool:
+        """Return whether a member is the first process of a sandbox, which ends by itself."""
+        return False
+
     def add(self, pid: int) -> None:  # noqa: B027
         """Note a child of the keeper that is not the leader."""
 
@@ -127,8 +131,11 @@ class Ending:
 
     def _send(self, number: int, processes: list[Process]) -> None:
         for process in processes:
-            self._tree.signal(process, number)
-            if not self._was_signalled(process):
+            # A sandbox's first process is no leftover, and must not shield its descendants.
+            is_sandbox = self._tree.is_sandbox(process)
+            if number == signal.SIGKILL or not is_sandbox:
+                self._tree.signal(process, number)
+            if not is_sandbox and not self._was_signalled(process):
                 self._signalled[process.pid] = process
                 if process != self._tree.leader:
                     self.leftovers += 1

@@ -26,7 +26,7 @@ from .failures import failed_start
 # `Resolved` reports these too, for a user's runner that wraps one of ours and declares nothing.
 _HONOURS_TO_REPORT: Final = (
     *("images", "output_type", "callbacks", "delegate", "model_options"),
-    *("mcp", "skills", "base_prompt", "instruction_files"),
+    *("mcp", "skills", "base_prompt", "instruction_files", "sandbox"),
 )
 # What every runner that calls `resolve` declares as its `honours`.
 HONOURS: Final = (*HONOURED_ON_TRUST, *HONOURED_BY_RESOLVING, *_HONOURS_TO_REPORT)
@@ -53,7 +53,8 @@ async def resolve(
         session = task.context
         if isinstance(session, Persistent) and session.by_path and reads_sessions:
             folder = await in_thread(partial(sessions.folder_of, session.session_file))
-            if launch.cwd_is_default and folder is not None:
+            # An agent can write to its session, which therefore must not choose a sandbox's folder.
+            if launch.cwd_is_default and folder is not None and not task.sandbox:
                 task = attrs.evolve(task, cwd=folder)
         if task.agent is not None:
             agent = (await in_thread(read_catalogue)).find(task.agent)

@@ -17,6 +17,8 @@ from ...pi.translate import Record
 from ...process.keeper_servers import KeeperServers
 from ...process.limits import name_limit
 from ...process.pipes import Pipes
+from ...process.sandbox import Bubblewrap
+from ...process.sandbox.bubblewrap import explain_refusal
 from .._contained_process import ContainedProcess, TempFolders
 from .._contract import Launch
 from .._graces import Graces
@@ -43,6 +45,17 @@ class RpcAgent(ProtocolAgent):
         self._restart_scope = trio.CancelScope()
         self._restarted: trio.Event | None = None
         self._is_closing = False
+
+    async def resolve(self) -> None:
+        await super().resolve()
+        if self._task.sandbox:  # The refusal comes now, before a worktree's set-up would fail.
+            try:
+                problem = await self._launch.services.get(Bubblewrap).problem(is_whole=True)
+            except OSError as error:
+                self._report_failed_start(error)
+                return
+            if problem is not None:
+                self._report(Failed(StopReason.SPAWN_ERROR, explain_refusal(problem)))
 
     async def start(self) -> None:
         try:
@@ -106,6 +119,8 @@ class RpcAgent(ProtocolAgent):
             )
             folders = await process.open(self._options.env.get("TMPDIR"), self._lock_for_keepers)
             call = await self._when_unlocked(partial(self._prepare_invocation, folders))
+            if call.layout is not None:
+                await self._launch.services.get(Bubblewrap).confine(process.keeper, call.layout)
             spawned = await process.spawn(call.argv, call.cwd, call.env)
         except (CannotStartError, OSError, ValueError) as error:
             self._report_failed_start(error)

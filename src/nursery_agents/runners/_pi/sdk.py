@@ -50,7 +50,7 @@ class SdkRunner(ChildRunner):
     """
 
     name = "in-process-sdk"
-    honours = tuple(name for name in HONOURS if name not in ("isolated", "mcp"))
+    honours = tuple(name for name in HONOURS if name not in ("isolated", "mcp", "sandbox"))
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class SdkRunner(ChildRunner):
         return describe_pi(task, self._options.pi)
 
     def explain_refusal(self, task: Task[object]) -> str | None:
-        if task.isolated or task.env or task.mcp:
+        if task.isolated or task.env or task.mcp or task.sandbox:
             # The tools are checked on entry, since an agent file may still change them.
             why = needs.of_task(attrs.evolve(task, tools=None))
             if why is not None:

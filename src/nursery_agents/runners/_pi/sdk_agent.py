@@ -6,8 +6,10 @@ from typing import Final
 
 import trio
 
+from ..._util.threads import in_thread
 from ..._values.lifecycle import StopReason
 from ..._values.reports import Exited, Failed
+from ..._values.task import confinement_of
 from ...pi.host import frames, needs
 from ...pi.host.opening import Opening, in_worktree_of, prepare_child
 from ...pi.locate import CannotStartError
@@ -15,6 +17,7 @@ from ...pi.settings import Settings
 from ...pi.translate import Record, field
 from ...process.commands import CommandKeeper
 from ...process.limits import name_limit
+from ...process.sandbox import Bubblewrap, layout_for
 from .._capacity import descriptors_besides_agent, reserve_descriptors
 from .._contract import Launch
 from .failures import failed_start
@@ -204,11 +207,16 @@ class SdkAgent(ProtocolAgent):
         )
         if descriptors_besides_agent(self._task) == 0:  # Otherwise these are reserved already.
             await reserve_descriptors(self._launch, (_SHELL_DESCRIPTORS, self._held_for_life))
+        confinement = confinement_of(self._task)
         try:
-            return keeper, await keeper.open(temp_root, (), self._lock_for_keepers)
+            folder = await keeper.open(temp_root, (), self._lock_for_keepers)
+            if confinement is not None:
+                layout = await in_thread(partial(layout_for, confinement, folder, temp_root))
+                await self._launch.services.get(Bubblewrap).confine(keeper, layout)
         except OSError as error:
             self._report(failed_start("could not start a keeper for the child's commands", error))
             return None
+        return keeper, folder
 
     def _warnings(self, state: Record) -> str:
         return field(state, "warnings", "")

@@ -72,14 +72,19 @@ class RemoteRun:
         # This keeper removes the session's copy even if the worker dies. A kill spares the keeper,
         # so that the session's changes can still be sent back.
         async with Commands(self._services, spared=True) as scratch:
-            async with open_commands(self._services, None, self._report) as self._commands:
-                with self._scope:
-                    try:
-                        await self._open_agent(runner(), await self._unpack(scratch))
-                    except CannotStartError as error:
-                        self._report(Failed(error.stop_reason, str(error)))
-                    except Exception as error:
-                        self._blame_runner(error)
+            with self._scope:
+                try:
+                    local = runner()
+                    launch = await self._unpack(scratch)
+                    async with open_commands(
+                        self._services, launch.task, None, self._report
+                    ) as commands:
+                        self._commands = commands.for_task
+                        await self._open_agent(local, launch)
+                except CannotStartError as error:
+                    self._report(Failed(error.stop_reason, str(error)))
+                except Exception as error:
+                    self._blame_runner(error)
             self._agent = None
             return await self._close()
 

@@ -1,0 +1,13 @@
+"""Confining a child's processes with bubblewrap.
+
+`policy` turns an attempt's `Confinement` into a `Layout`, which says what each path is inside, and
+takes its lists from `credentials`, `toolchains` and `git_files`. `variables` makes the environment.
+`bubblewrap` finds out what works on this machine, and has a keeper make the sandbox.
+"""
+
+from .bubblewrap import Bubblewrap
+from .layout import Layout, SandboxError
+from .policy import layout_for
+from .variables import sandbox_environment
+
+__all__ = ["Bubblewrap", "Layout", "SandboxError", "layout_for", "sandbox_environment"]

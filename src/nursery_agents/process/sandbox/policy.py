@@ -1,0 +1,131 @@
+"""Deciding what a sandbox shows, hides and lets its processes change. All of this may block."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Final
+
+from ..._values.context import state_folder
+from ..._values.sandbox import Confinement
+from ..._values.worktree_env import git_config_folder, python_hook_folder
+from .credentials import hide_credentials
+from .git_files import protect_git_files
+from .layout import Access, Layout, SandboxError
+from .toolchains import show_toolchains
+
+_TEMPORARY_FOLDERS: Final = ("/tmp", "/var/tmp")
+_LIBRARY: Final = Path(__file__).parents[2]
+
+
+def layout_for(confinement: Confinement, scratch: str, temp_root: str) -> Layout:
+    """Return the layout of an attempt's sandbox. Raises `OSError`.
+
+    Args:
+        scratch: The new, empty temporary folder of the sandbox's keeper.
+        temp_root: The folder that has the temporary folders of all children.
+    """
+    if confinement.sandbox is None:
+        layout = _layout_that_protects_checkout(confinement)
+        layout.allow_writes(scratch)
+        return layout
+    layout = _whole_layout(confinement, temp_root)
+    for number, folder in enumerate(_TEMPORARY_FOLDERS):
+        if layout.access(folder) is Access.COVERED:
+            stand_in = Path(scratch, f"tmp-{number}")  # A folder in memory could fill the memory.
+            stand_in.mkdir()
+            layout.make_private(folder, stand_in)
+    layout.allow_writes(scratch)
+    return layout
+
+
+def _layout_that_protects_checkout(confinement: Confinement) -> Layout:
+    layout = Layout(is_whole=False)
+    for folder in confinement.repositories:
+        layout.protect(folder)
+    if confinement.location is not None:  # The worktree may lie in the checkout.
+        layout.allow_writes(confinement.location.worktree)
+        layout.allow_writes(git_config_folder(confinement.location.worktree))
+    return layout
+
+
+def _whole_layout(confinement: Confinement, temp_root: str) -> Layout:
+    assert confinement.sandbox is not None
+    above = None
+    if confinement.parent is not None and confinement.parent.sandbox is not None:
+        above = _whole_layout(confinement.parent, temp_root)
+    layout = Layout(is_whole=True)
+    for folder in (*_TEMPORARY_FOLDERS, "/run", temp_root):
+        layout.cover(folder)
+    _allow_own_folder(layout, confinement, above)
+    _allow_more_writes(layout, confinement, above)
+    layout.show(Path.home())
+    for path in (str(state_folder()), *confinement.private):
+        _hide_own_files(layout, Path(path))
+    for folder in confinement.repositories:
+        layout.show(folder)
+    hide_credentials(layout)
+    _hide_more(layout, confinement)
+    if confinement.location is not None:
+        layout.show(python_hook_folder(confinement.location.worktree))
+    for path in (str(_LIBRARY), sys.prefix, sys.base_prefix):  # The supervisor runs these outside.
+        layout.show(path)
+        layout.protect(path)
+    show_toolchains(layout)
+    protect_git_files(layout, confinement)
+    if layout.access(confinement.cwd) not in (Access.WRITE, Access.READ):
+        raise SandboxError(f"its sandbox hides its own folder, {confinement.cwd}")
+    return layout
+
+
+def _allow_own_folder(layout: Layout, confinement: Confinement, above: Layout | None) -> None:
+    """Open the agent's folder, as far as the parent's sandbox `above` has that folder."""
+    location = confinement.location
+    folder = confinement.cwd if location is None else location.worktree
+    access = Access.WRITE
+    if above is not None and not confinement.has_own_worktree:
+        access = above.access(folder)
+    if access is Access.READ:
+        layout.show(folder)
+    elif access is not Access.WRITE:
+        raise SandboxError(f"its parent's sandbox does not show its folder, {folder}")
+    else:
+        layout.allow_writes(folder)
+        if location is not None:
+            layout.allow_writes(git_config_folder(location.worktree))
+
+
+def _allow_more_writes(layout: Layout, confinement: Confinement, above: Layout | None) -> None:
+    assert confinement.sandbox is not None
+    paths = [os.path.expanduser(path) for path in confinement.sandbox.write]
+    for path in paths:
+        if not os.path.exists(path):
+            raise SandboxError(f"its sandbox's `write` names {path}, which does not exist")
+        if above is not None and above.access(path) is not Access.WRITE:
+            raise SandboxError(f"its parent's sandbox does not let a subagent write to {path}")
+        layout.allow_writes(path)
+    for path in paths:
+        link = layout.link_in_reach(path)
+        if link is not None:
+            raise SandboxError(
+                f"its sandbox's `write` leads through the link {link}, which an agent could point "
+                "anywhere. Name the link's target"
+            )
+
+
+def _hide_own_files(layout: Layout, path: Path) -> None:
+    """Hide a file or folder of the supervisor's, which may have worktrees in it."""
+    if os.path.isdir(path):
+        layout.cover(path)
+    else:
+        layout.hide(path)
+
+
+def _hide_more(layout: Layout, confinement: Confinement) -> None:
+    """Hide what the task names. A path in the user's checkout is hidden in the worktree too."""
+    assert confinement.sandbox is not None
+    location = confinement.location
+    for written in confinement.sandbox.hide:
+        path = Path(os.path.realpath(os.path.expanduser(written)))
+        layout.hide(path)
+        if location is not None and Path(location.checkout) in path.parents:
+            layout.hide(location.worktree / path.relative_to(location.checkout))
