@@ -60,9 +60,10 @@ async def supervise(child: ChildRecord, ticket: AdmissionTicket, shared: Shared)
 
 
 async def _attempt(child: ChildRecord, ticket: AdmissionTicket, shared: Shared) -> None:
+    private = await shared.files_to_hide_from(child)
     report = ReportTaker(child).take
     async with (
-        shared.folder(child) as folder,  # This exit commits a worktree.
+        shared.folder(child, private) as folder,  # This exit commits a worktree.
         open_commands(shared.services, folder.task, folder.lock, report) as commands,
         shared.callbacks(child, folder.task, ticket) as callbacks,  # Subagents live in here.
     ):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -16,13 +17,14 @@ from .._limits.admission import AdmissionTicket
 from .._persistence.journal import Journal
 from .._persistence.sessions import KeptSessions
 from .._util.services import Services
+from .._util.threads import in_thread
 from .._values.lifecycle import StopReason
 from .._values.reports import Report
 from .._values.task import Task, calls_back
 from .._values.worktree_env import Location
 from .._workspace.worktrees import Folder, open_folder
 from ..runners import ChildRunner, Launch
-from ..store._files import files_of_store
+from ..store._files import files_to_hide
 
 
 @attrs.frozen
@@ -37,13 +39,24 @@ class Shared:
     spawn: Spawn
     call_async: AsyncCaller
 
-    def folder(self, child: ChildRecord) -> AbstractAsyncContextManager[Folder]:
+    async def files_to_hide_from(self, child: ChildRecord) -> tuple[Path, ...]:
+        """Return the supervisor's own files, if the child has a sandbox that hides them."""
+        if not child.task.sandbox or self.journal is None:
+            return ()
+        try:
+            return await in_thread(partial(files_to_hide, self.journal.store.path))
+        except OSError as error:  # No thread could be started.
+            child.attempt.decide(
+                Cause(StopReason.SPAWN_ERROR, f"could not make its sandbox: {error}")
+            )
+            return ()
+
+    def folder(
+        self, child: ChildRecord, private: tuple[Path, ...]
+    ) -> AbstractAsyncContextManager[Folder]:
         task = child.task_for_attempt()
         earlier = child.retries.ended
         on_top_of = child.continuation.on_top_of
-        private: tuple[Path, ...] = ()
-        if task.sandbox and self.journal is not None:
-            private = files_of_store(self.journal.store.path)
         return open_folder(
             task, child.id, earlier, self.services, child.attempt, on_top_of, private
         )

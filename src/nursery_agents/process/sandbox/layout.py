@@ -126,8 +126,6 @@ class Layout:
                 to_seal += ["--remount-ro", name]
             elif outside in _VISIBLE:  # A device cannot be opened there, so a read fails.
                 arguments += ["--ro-bind", os.devnull, name]
-        if self._rules[Path("/")] is Access.WRITE and self.is_whole:
-            raise SandboxError("a sandbox cannot let its agent write to all of /")
         for link, target in self._links.items():
             if self._access(link) not in _VISIBLE:
                 arguments += ["--symlink", target, str(link)]

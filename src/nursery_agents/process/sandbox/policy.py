@@ -2,6 +2,8 @@
 
 import os
 import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -14,6 +16,7 @@ from .layout import Access, Layout, SandboxError
 from .toolchains import show_toolchains
 
 _TEMPORARY_FOLDERS: Final = ("/tmp", "/var/tmp")
+_PATTERN_SIGNS: Final = frozenset("*?$")
 _LIBRARY: Final = Path(__file__).parents[2]
 
 
@@ -54,11 +57,14 @@ def _whole_layout(confinement: Confinement, temp_root: str) -> Layout:
     if confinement.parent is not None and confinement.parent.sandbox is not None:
         above = _whole_layout(confinement.parent, temp_root)
     layout = Layout(is_whole=True)
-    for folder in (*_TEMPORARY_FOLDERS, "/run", temp_root):
+    for folder in (*_TEMPORARY_FOLDERS, "/run", tempfile.gettempdir(), temp_root):
         layout.cover(folder)
     _allow_own_folder(layout, confinement, above)
     _allow_more_writes(layout, confinement, above)
+    _refuse_wide_writes(layout, confinement, temp_root)
     layout.show(Path.home())
+    with suppress(OSError):  # A sibling may make the folder later, and it would then be in sight.
+        state_folder().mkdir(0o700, parents=True, exist_ok=True)
     for path in (str(state_folder()), *confinement.private):
         _hide_own_files(layout, Path(path))
     for folder in confinement.repositories:
@@ -96,7 +102,8 @@ def _allow_own_folder(layout: Layout, confinement: Confinement, above: Layout | 
 
 def _allow_more_writes(layout: Layout, confinement: Confinement, above: Layout | None) -> None:
     assert confinement.sandbox is not None
-    paths = [os.path.expanduser(path) for path in confinement.sandbox.write]
+    named = map(os.path.expanduser, confinement.sandbox.write)
+    paths = [path for path in named if layout.access(path) is not Access.WRITE]
     for path in paths:
         if not os.path.exists(path):
             raise SandboxError(f"its sandbox's `write` names {path}, which does not exist")
@@ -110,6 +117,25 @@ def _allow_more_writes(layout: Layout, confinement: Confinement, above: Layout |
                 f"its sandbox's `write` leads through the link {link}, which an agent could point "
                 "anywhere. Name the link's target"
             )
+
+
+def _refuse_wide_writes(layout: Layout, confinement: Confinement, temp_root: str) -> None:
+    """Refuse a sandbox that would be no guard. Only `write` can open the home folder."""
+    assert confinement.sandbox is not None
+    if layout.access("/") is Access.WRITE:
+        raise SandboxError("a sandbox cannot let its agent write to all of /")
+    if layout.access(temp_root) is Access.WRITE:
+        raise SandboxError(
+            f"a sandbox cannot let its agent write to all of {temp_root}, which has other agents' "
+            "temporary folders. Use a subfolder"
+        )
+    home = Path.home().resolve()
+    named = (Path(os.path.expanduser(path)).resolve() for path in confinement.sandbox.write)
+    if layout.access(home) is Access.WRITE and not any(map(home.is_relative_to, named)):
+        raise SandboxError(
+            f"its folder, {confinement.cwd}, would open your whole home folder and your shell's "
+            "start-up files to the agent. Use a subfolder"
+        )
 
 
 def _hide_own_files(layout: Layout, path: Path) -> None:
@@ -126,6 +152,10 @@ def _hide_more(layout: Layout, confinement: Confinement) -> None:
     location = confinement.location
     for written in confinement.sandbox.hide:
         path = Path(os.path.realpath(os.path.expanduser(written)))
+        if not _PATTERN_SIGNS.isdisjoint(written) and not os.path.exists(path):
+            raise SandboxError(
+                f"its sandbox's `hide` takes no pattern or variable, as in {written}"
+            )
         layout.hide(path)
         if location is not None and Path(location.checkout) in path.parents:
             layout.hide(location.worktree / path.relative_to(location.checkout))
