@@ -16,6 +16,7 @@ from .._values import events
 from .._values.lifecycle import StopReason
 from .._values.permissions import Permissions
 from .._values.policies import Command, argv_of
+from .._values.reports import guarded_files_of
 from .._values.sizes import PREVIEW_CHARS
 from .._values.task import CHILD_VARIABLE, Work, is_verified, resolution_of
 from .._values.worktree_env import Location
@@ -56,6 +57,8 @@ class Checks:
         if self._is_set_up:  # The agent goes on after a wait.
             return
         self._is_set_up = True
+        if self._attempt.resolved is not None:
+            self._commands.guard(guarded_files_of(self._attempt.resolved))
         error = await self._note_secrets()
         if error is None and self._child.cause is None:
             error = await self._set_up_worktree()

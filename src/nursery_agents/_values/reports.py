@@ -13,6 +13,7 @@ from .ancestry import Caller, ToolsAndModel
 from .events import Event
 from .lifecycle import State, StopReason
 from .policies import Budget
+from .sandbox import GuardedFiles
 from .timeouts import Timeouts
 
 # This takes a command's arguments, folder, variables and the agent's answer. It gives the command's
@@ -86,6 +87,12 @@ class Resolved:
     env: Mapping[str, str | None] = attrs.field(factory=dict, repr=False, eq=False, kw_only=True)
     budget: Budget | None = attrs.field(default=None, kw_only=True)
     chosen: ToolsAndModel | None = attrs.field(default=None, repr=False, kw_only=True)
+    _guarded: GuardedFiles = attrs.field(factory=GuardedFiles, repr=False, kw_only=True)
+
+
+def guarded_files_of(resolved: Resolved) -> GuardedFiles:
+    """Return what the runner keeps from the sandbox of the set-up and the checks."""
+    return resolved._guarded
 
 
 @public_in("nursery_agents.runners")

@@ -79,6 +79,19 @@ def anchored_at(sandbox: Sandbox, folder: Path) -> Sandbox:
 
 
 @attrs.frozen(kw_only=True)
+class GuardedFiles:
+    """The files of an agent's program that only its runner can name.
+
+    Attributes:
+        hidden: The program's logins and sessions.
+        protected: What the program runs or obeys when it is started with no sandbox.
+    """
+
+    hidden: tuple[str, ...] = ()
+    protected: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
 class Confinement:
     """The limits on all processes of one attempt, as plain data that can go to another machine.
 

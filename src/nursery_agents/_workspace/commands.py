@@ -15,7 +15,7 @@ from .._util.scopes import protected_context
 from .._util.services import Services, open_services
 from .._util.threads import in_thread
 from .._values.reports import Reaped
-from .._values.sandbox import Confinement
+from .._values.sandbox import Confinement, GuardedFiles
 from .._values.task import Task, confinement_of
 from .._values.worktree_env import worktree_variables
 from ..process.commands import CommandKeeper, Consume
@@ -23,6 +23,7 @@ from ..process.environment import WITHHELD_VARIABLES, environment
 from ..process.keeper_servers import KeeperServers
 from ..process.limits import name_limit
 from ..process.sandbox import Bubblewrap, layout_for, sandbox_environment
+from ..process.sandbox.guarded_files import guard_files
 from ..process.support import require_posix
 
 _ANSWER_VARIABLE: Final = "NURSERY_AGENTS_ANSWER_FILE"
@@ -73,6 +74,7 @@ class Commands:
         confinement: Confinement | None = None,
     ) -> None:
         self._confinement = confinement
+        self._guarded = GuardedFiles()
         self._services = services
         self._lock = lock
         self._spared = spared
@@ -84,6 +86,10 @@ class Commands:
         """What the block's exit had to end. None before then, or if no command has run."""
         end = None if self._keeper is None else self._keeper.end
         return None if end is None else Reaped(end.leftovers, end.survivors)
+
+    def guard(self, files: GuardedFiles) -> None:
+        """Add to the limits of the commands' sandbox. Call this before the first command."""
+        self._guarded = files
 
     async def folder(self) -> Path:
         """Return the commands' TMPDIR, and start the keeper if need be. Raises `OSError`."""
@@ -103,6 +109,7 @@ class Commands:
             folder = await self._keeper.open(root, (), self._lock)
             if self._confinement is not None:
                 layout = await in_thread(partial(layout_for, self._confinement, folder, root))
+                await in_thread(partial(guard_files, layout, self._guarded))
                 await self._services.get(Bubblewrap).confine(self._keeper, layout)
             self._folder = Path(folder)
         return self._folder
