@@ -117,7 +117,7 @@ async def test_each_attempt_starts_from_the_same_place():
     first = await completed("echo 1 >> a.txt")
     move = f'git -C "$NURSERY_AGENTS_CHECKOUT" branch -f {first.branch} main; false'
     retries = Retries(1, on=["verify_failed"], delay=0)
-    result = await go_on(first, "echo 2 >> a.txt", verify=move, retries=retries)
+    result = await go_on(first, "echo 2 >> a.txt", verify=move, sandbox=False, retries=retries)
     assert [show(each.changes, "a.txt") for each in result.attempts] == ["a\n1\n2"] * 2
 
 

@@ -138,7 +138,8 @@ async def test_new_refs_come_back_and_moved_or_clashing_ones_under_our_prefix():
         f"git checkout -qb fix; {COMMIT} one --allow-empty; git {IDENTITY} tag -a v2 -m two; "
         "git branch -f other; git tag main; git branch -D dir/x; git branch dir; git branch late; "
         f'git -C "$NURSERY_AGENTS_CHECKOUT" branch late; git {IDENTITY} notes add -m note; '
-        f"echo 1 > a.txt; {STASH}; echo 2 > a.txt; {STASH}"
+        f"echo 1 > a.txt; {STASH}; echo 2 > a.txt; {STASH}",
+        sandbox=False,
     )
     ours = changes.branch
     assert sorted(changes.refs) == sorted(
@@ -269,7 +270,8 @@ async def test_the_locks_that_a_killed_git_leaves_are_not_in_the_way():
     changes = await completed(
         'touch new; branch=$(git symbolic-ref HEAD); cd "$NURSERY_AGENTS_CHECKOUT/.git"; '
         "mkdir refs/heads/nursery-agents; "
-        "touch $branch.lock $(echo refs/nursery-agents/bases/*).lock packed-refs.lock"
+        "touch $branch.lock $(echo refs/nursery-agents/bases/*).lock packed-refs.lock",
+        sandbox=False,
     )
     assert sorted(refs()) == ["refs/heads/main", f"refs/heads/{changes.branch}"]
     assert list(Path(".git").rglob("*.lock")) == [Path(".git/packed-refs.lock")]
@@ -285,7 +287,9 @@ async def test_the_base_outlasts_a_gc_of_the_users():
     commit_all("git checkout -qb brief; echo brief > a.txt")
     git("checkout", "-q", "main")
     drop = "git branch -D brief; git reflog expire --expire=now --all; git gc -q --prune=now"
-    changes = await completed(f'(cd "$NURSERY_AGENTS_CHECKOUT"; {drop}); touch new', base="brief")
+    changes = await completed(
+        f'(cd "$NURSERY_AGENTS_CHECKOUT"; {drop}); touch new', base="brief", sandbox=False
+    )
     assert show(changes, "a.txt") == "brief"
 
 

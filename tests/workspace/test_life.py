@@ -125,7 +125,7 @@ async def test_an_agent_that_deletes_its_worktree_has_not_completed():
 async def test_a_retry_starts_afresh_from_its_childs_base():
     base, retries = git("rev-parse", "HEAD"), Retries(1, on=["verify_failed"], delay=0)
     user_commits = f'cd "$NURSERY_AGENTS_CHECKOUT" && {COMMIT} later --allow-empty; false'
-    result = await work("echo x >> a.txt", verify=user_commits, retries=retries)
+    result = await work("echo x >> a.txt", verify=user_commits, retries=retries, sandbox=False)
     changes = [attempt.changes for attempt in result.attempts]
     names = [f"nursery-agents/{result.id}", f"nursery-agents/{result.id}-2"]
     assert [each.branch for each in changes] == names

@@ -106,7 +106,10 @@ async def test_an_agents_editable_install_leaves_the_users_environment_working(p
     (packages / "app-1.dist-info").mkdir()
     origin = packages / "app-1.dist-info/direct_url.json"
     reinstall = f'sed -i "s|$NURSERY_AGENTS_CHECKOUT|$PWD|" "{packages}"/*.p*'
-    await completed(f'{reinstall}; grep "$PWD" "{packages}"/*.p*; echo "file://$PWD" > "{origin}"')
+    await completed(
+        f'{reinstall}; grep "$PWD" "{packages}"/*.p*; echo "file://$PWD" > "{origin}"',
+        sandbox=False,
+    )
     assert sh(f'"{python}" -c "import app; print(app.__file__)"').startswith(f"{Path.cwd()}/src/")
     assert origin.read_text().strip() == Path.cwd().as_uri()
 

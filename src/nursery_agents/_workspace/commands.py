@@ -30,6 +30,7 @@ _ANSWER_VARIABLE: Final = "NURSERY_AGENTS_ANSWER_FILE"
 _KEPT_BYTES: Final = 16 * 1024
 _MAX_CAPTURED_BYTES: Final = 1024**3  # git lists ten million files in this.
 _REDIRECT: Final = 'exec <"$1" 2>"$2" && shift 2 && exec "$@"'
+_READ_ONLY: Final = "read-only file system"
 _TERMINATE_GRACE: Final = 2.0
 _KILL_GRACE: Final = 5.0
 
@@ -142,6 +143,8 @@ class Commands:
                 env = {**env, _ANSWER_VARIABLE: file}
             code = await self._run((), argv, cwd, env, keep)
         output = tail.decode(errors="replace").rstrip()
+        if code and self._confinement is not None and _READ_ONLY in output.lower():
+            output += f"\n{_explain_read_only(self._confinement)}"
         return Outcome(code, f"[…]{output}" if is_cut else output)
 
     async def capture(
@@ -187,12 +190,15 @@ class Commands:
     ) -> int:
         folder = str(await self.folder())
         whole_env = environment({"TMPDIR": folder}, env, WITHHELD_VARIABLES)
-        if self._confinement is not None and self._confinement.sandbox is not None:
-            whole_env = sandbox_environment(self._confinement.sandbox, whole_env, env, folder)
+        sandbox = None if self._confinement is None else self._confinement.sandbox
         assert self._keeper is not None
 
         def find_program() -> str | None:
-            whole_env.update(worktree_variables(env, whole_env))
+            nonlocal whole_env
+            of_worktree = worktree_variables(env, whole_env)
+            whole_env |= of_worktree
+            if sandbox is not None:
+                whole_env = sandbox_environment(sandbox, whole_env, {*env, *of_worktree}, folder)
             return argv[0] if "/" in argv[0] else shutil.which(argv[0], path=whole_env.get("PATH"))
 
         program = await in_thread(find_program)
@@ -218,6 +224,15 @@ def _explained(program: str) -> Iterator[None]:
         yield
     except (OSError, ValueError) as error:
         raise OSError(name_limit(f"could not run {program}: {error}")) from None
+
+
+def _explain_read_only(confinement: Confinement) -> str:
+    if confinement.sandbox is None:
+        return (
+            "A task with a worktree cannot write to the user's checkout, unless the task has "
+            "sandbox=False or --no-sandbox."
+        )
+    return "A sandboxed task can write only to its folder, $TMPDIR and its sandbox's `write`."
 
 
 def _write_answer(folder: Path, answer: str) -> str:
