@@ -1,7 +1,7 @@
 """A task's sandbox, and all that a runner must know to confine one attempt."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -99,6 +99,7 @@ class Confinement:
         sandbox: The task's sandbox, with no relative path. With None, only `repositories` are
             protected, and only where bubblewrap works.
         cwd: The folder in which the agent starts.
+        env: The task's `env`, which may move the home folder or name a credential on purpose.
         location: The worktree in which the agent works, which may be an ancestor's.
         has_own_worktree: The worktree was made for this attempt.
         repositories: The user's checkouts and git folders, from which the worktrees of the task
@@ -109,6 +110,7 @@ class Confinement:
 
     sandbox: Sandbox | None
     cwd: str
+    env: Mapping[str, str | None] = attrs.field(factory=dict, repr=False, hash=False)
     location: Location | None = None
     has_own_worktree: bool = False
     repositories: tuple[str, ...] = ()

@@ -30,6 +30,7 @@ def confined(
     confinement = Confinement(
         sandbox=None if task.sandbox is None else anchored_at(task.sandbox, asked_cwd),
         cwd=str(task.cwd),
+        env=dict(task.env),
         location=Location.of(task.env),
         has_own_worktree=bool(repositories),
         repositories=tuple(dict.fromkeys([*above.repositories, *repositories])),

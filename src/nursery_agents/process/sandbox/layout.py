@@ -49,7 +49,7 @@ class Layout:
         self.is_whole = is_whole
         self.files: dict[str, bytes] = {}
         self._rules = {Path("/"): Access.READ if is_whole else Access.WRITE}
-        self._sources: dict[Path, Path] = {}  # The folder on disk that stands in for a private one.
+        self._sources: dict[Path, Path] = {}  # What stands in for a private folder or a file.
         self._links: dict[Path, str] = {}  # Each link that leads to a path with a rule.
 
     def access(self, path: StrPath) -> Access:
@@ -83,10 +83,10 @@ class Layout:
         if os.path.exists(real):
             self._rules[real] = Access.HIDDEN
 
-    def cover(self, folder: StrPath) -> None:
-        """Hide a folder, of which `show` may bring parts back."""
-        real = Path(os.path.realpath(folder))
-        if self._access(real) in _VISIBLE and os.path.exists(real):
+    def cover(self, path: StrPath) -> None:
+        """Hide a file or a folder. `show` may bring back parts of the folder."""
+        real = Path(os.path.realpath(path))
+        if self._access(real) is not Access.HIDDEN and os.path.exists(real):
             self._rules[real] = Access.COVERED
 
     def make_private(self, folder: StrPath, source: StrPath | None = None) -> None:
@@ -96,6 +96,13 @@ class Layout:
             self._rules[real] = Access.PRIVATE
             if source is not None:
                 self._sources[real] = Path(source)
+
+    def replace(self, file: StrPath, source: StrPath) -> None:
+        """Put the file `source`, read-only, in the place of a file that is in sight."""
+        real = Path(os.path.realpath(file))
+        if self._access(real) in _VISIBLE:
+            self._rules[real] = Access.READ
+            self._sources[real] = Path(source)
 
     def add_file(self, path: StrPath, content: bytes) -> None:
         """Have a new file written inside. In a folder in memory, the file never reaches a disk."""
@@ -118,6 +125,8 @@ class Layout:
             if access is Access.PRIVATE:
                 source = self._sources.get(path)
                 arguments += ["--tmpfs", name] if source is None else ["--bind", str(source), name]
+            elif access is Access.READ and path in self._sources:
+                arguments += ["--ro-bind", str(self._sources[path]), name]
             elif access in _VISIBLE:
                 if access is not outside or path in pinned:
                     arguments += ["--bind" if access is Access.WRITE else "--ro-bind", name, name]
