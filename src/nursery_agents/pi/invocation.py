@@ -139,7 +139,7 @@ def prepare(
     confinement = confinement_of(task)
     if confinement is None:
         return Invocation(argv, str(cwd), env, checked.expected)
-    layout = layout_for(confinement, scratch, temp_root)
+    layout = layout_for(confinement, scratch, temp_root, options.env)
     given = {*options.env, *task.env, *dict(env.items() - os.environ.items())}
     env = fit_into_sandbox(layout, task, settings, session, command, given, scratch, temp_root)
     return Invocation(argv, str(cwd), env, checked.expected, layout)

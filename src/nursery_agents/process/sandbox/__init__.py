@@ -1,7 +1,8 @@
 """Confining a child's processes with bubblewrap.
 
 `policy` turns an attempt's `Confinement` into a `Layout`, which says what each path is inside, and
-takes its lists from `credentials`, `toolchains` and `git_files`. `variables` makes the environment.
+takes its lists from `credentials`, `settings_files`, `toolchains`, `caches` and `git_files`. Most
+of those find the user's folders through `user_setup`. `variables` makes the environment.
 `bubblewrap` finds out what works on this machine, and has a keeper make the sandbox.
 """
 

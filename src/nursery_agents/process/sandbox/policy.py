@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -10,34 +11,47 @@ from typing import Final
 from ..._values.context import state_folder
 from ..._values.sandbox import Confinement
 from ..._values.worktree_env import git_config_folder, python_hook_folder
+from .caches import make_caches
 from .credentials import hide_credentials
 from .git_files import protect_git_files
 from .layout import Access, Layout, SandboxError
+from .settings_files import cut_secrets_from_settings
 from .toolchains import show_toolchains
+from .user_setup import UserSetup
+from .variables import require_writable_tmpdir
 
 _TEMPORARY_FOLDERS: Final = ("/tmp", "/var/tmp")
 _PATTERN_SIGNS: Final = frozenset("*?$")
 _LIBRARY: Final = Path(__file__).parents[2]
 
 
-def layout_for(confinement: Confinement, scratch: str, temp_root: str) -> Layout:
+def layout_for(
+    confinement: Confinement,
+    scratch: str,
+    temp_root: str,
+    runner_env: Mapping[str, str | None] | None = None,
+) -> Layout:
     """Return the layout of an attempt's sandbox. Raises `OSError`.
 
     Args:
         scratch: The new, empty temporary folder of the sandbox's keeper.
         temp_root: The folder that has the temporary folders of all children.
+        runner_env: What the runner sets for its agent, apart from the task's `env`.
     """
     if confinement.sandbox is None:
         layout = _layout_that_protects_checkout(confinement)
         layout.allow_writes(scratch)
         return layout
-    layout = _whole_layout(confinement, temp_root)
+    layout, user = _whole_layout(confinement, temp_root, runner_env or {})
+    cut_secrets_from_settings(layout, user, scratch)
+    make_caches(layout, user, scratch)
     for number, folder in enumerate(_TEMPORARY_FOLDERS):
         if layout.access(folder) is Access.COVERED:
             stand_in = Path(scratch, f"tmp-{number}")  # A folder in memory could fill the memory.
             stand_in.mkdir()
             layout.make_private(folder, stand_in)
     layout.allow_writes(scratch)
+    require_writable_tmpdir(layout, confinement, _TEMPORARY_FOLDERS)
     return layout
 
 
@@ -51,36 +65,40 @@ def _layout_that_protects_checkout(confinement: Confinement) -> Layout:
     return layout
 
 
-def _whole_layout(confinement: Confinement, temp_root: str) -> Layout:
+def _whole_layout(
+    confinement: Confinement, temp_root: str, runner_env: Mapping[str, str | None]
+) -> tuple[Layout, UserSetup]:
     assert confinement.sandbox is not None
     above = None
     if confinement.parent is not None and confinement.parent.sandbox is not None:
-        above = _whole_layout(confinement.parent, temp_root)
+        above, _ = _whole_layout(confinement.parent, temp_root, runner_env)
+    user = UserSetup(confinement, runner_env, above)
     layout = Layout(is_whole=True)
     for folder in (*_TEMPORARY_FOLDERS, "/run", tempfile.gettempdir(), temp_root):
         layout.cover(folder)
     _allow_own_folder(layout, confinement, above)
     _allow_more_writes(layout, confinement, above)
     _refuse_wide_writes(layout, confinement, temp_root)
-    layout.show(Path.home())
+    for home in user.homes:
+        user.show(layout, home)
     with suppress(OSError):  # A sibling may make the folder later, and it would then be in sight.
         state_folder().mkdir(0o700, parents=True, exist_ok=True)
     for path in (str(state_folder()), *confinement.private):
         _hide_own_files(layout, Path(path))
     for folder in confinement.repositories:
         layout.show(folder)
-    hide_credentials(layout)
+    hide_credentials(layout, user)
     _hide_more(layout, confinement)
     if confinement.location is not None:
         layout.show(python_hook_folder(confinement.location.worktree))
     for path in (str(_LIBRARY), sys.prefix, sys.base_prefix):  # The supervisor runs these outside.
         layout.show(path)
         layout.protect(path)
-    show_toolchains(layout)
+    show_toolchains(layout, user)
     protect_git_files(layout, confinement)
     if layout.access(confinement.cwd) not in (Access.WRITE, Access.READ):
         raise SandboxError(f"its sandbox hides its own folder, {confinement.cwd}")
-    return layout
+    return layout, user
 
 
 def _allow_own_folder(layout: Layout, confinement: Confinement, above: Layout | None) -> None:

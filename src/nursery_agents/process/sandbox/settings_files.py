@@ -1,0 +1,80 @@
+"""Showing a toolchain's settings without the secrets in them. All of this may block.
+
+A file such as `~/.npmrc` has both a registry's address and its token. With the whole file hidden,
+npm would take the user's private packages from the public registry, where anybody may own the name.
+"""
+
+import os
+import re
+from pathlib import Path
+from typing import Final
+
+from .credentials import given_credentials
+from .layout import Access, Layout
+from .user_setup import UserSetup
+
+_IN_HOME: Final = (
+    *(".npmrc", ".yarnrc", ".yarnrc.yml", ".config/pnpm/rc", ".config/pnpm/auth.ini"),
+    *(".bunfig.toml", ".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".condarc"),
+    *(".cargo/config.toml", ".cargo/config", ".config/go/env", ".m2/settings.xml"),
+    *(".gradle/gradle.properties", ".gitconfig", ".config/git/config"),
+)
+_OF_THE_MACHINE: Final = ("/etc/pip.conf", "/etc/npmrc", "/etc/gitconfig")
+FILE_VARIABLES: Final = (
+    *("NPM_CONFIG_USERCONFIG", "npm_config_userconfig", "PIP_CONFIG_FILE", "UV_CONFIG_FILE"),
+    *("CONDARC", "GOENV", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"),
+)
+# These have nothing but secrets. They are shown empty, since some tools fail on an unreadable file.
+_EMPTIED: Final = (".netrc", ".cargo/credentials.toml", ".cargo/credentials")
+_LONGEST_BYTES: Final = 1024**2
+
+_SECRET_NAME: Final = (
+    r"(?:token|password|passwd|passphrase|secret|_auth|authident|extraheader"
+    r"|(?:api|access|secret|private|signing\.?in.?memory)[._-]?key|(?<![a-z])pass)"
+)
+# A value that refers to a variable is no secret, and lets `forward_env` supply the secret.
+_NO_VARIABLE: Final = r"""(?![ \t"']*\$\{?[A-Za-z_])"""
+_LOGIN_IN_URL: Final = re.compile(r"(?i)(?<=://)(?<!ssh://)(?![^/\s]*\$\{?[A-Z_])[^/\s\"'<>]+@")
+_SETTING: Final = re.compile(
+    rf"""(?im)^[^=\s]*(?:[ \t]+[^=\s]*)?{_SECRET_NAME}["']?[ \t]*[=:]{_NO_VARIABLE}.*$"""
+)
+_QUOTED_SETTING: Final = re.compile(
+    rf"""(?i)({_SECRET_NAME}["']?[ \t]*[=: ][ \t]*){_NO_VARIABLE}(["']).*?\2"""
+)
+_ELEMENT: Final = re.compile(
+    rf"(?is)(<[\w.-]{{0,80}}{_SECRET_NAME}>|<name>[^<]*(?:token|authorization)</name>\s*<value>)"
+    rf"{_NO_VARIABLE}(?:<!\[CDATA\[.*?]]>|[^<])*"
+)
+
+
+def cut_secrets_from_settings(layout: Layout, user: UserSetup, scratch: str) -> None:
+    """Put a copy in `scratch` in the place of each file of settings that has a secret."""
+    named = [path for name in FILE_VARIABLES for path in user.values(name) if path[0] == "/"]
+    settings = [*user.find(_IN_HOME), *filter(os.path.isfile, (*_OF_THE_MACHINE, *named))]
+    is_emptied = {Path(os.path.realpath(file)): False for file in settings}
+    is_emptied |= {Path(os.path.realpath(file)): True for file in user.find(_EMPTIED)}
+    opened = user.opens(given_credentials(user))
+    for number, file in enumerate(is_emptied.keys() - opened):
+        if file.is_file() and layout.access(file) in (Access.READ, Access.WRITE):
+            shown = b"" if is_emptied[file] else _read_without_secrets(file)
+            if shown is not None:
+                copy = Path(scratch, f"settings-{number}")
+                copy.write_bytes(shown)
+                layout.replace(file, copy)
+
+
+def without_logins(text: str) -> str:
+    """Return `text` with no user's name, password or token in its URLs, other than ssh's."""
+    return _LOGIN_IN_URL.sub("", text)
+
+
+def _read_without_secrets(file: Path) -> bytes | None:
+    """Return what the file has apart from its secrets, or None if the file has no secret."""
+    try:
+        with file.open("rb") as stream:
+            text = stream.read(_LONGEST_BYTES).decode("latin-1")
+    except PermissionError:
+        return None
+    shown = _ELEMENT.sub(r"\1", without_logins(text))
+    shown = _SETTING.sub("", _QUOTED_SETTING.sub(r"\1\2\2", shown))
+    return None if shown == text else shown.encode("latin-1")
