@@ -19,7 +19,7 @@ EVERY_FLAG = """
 --start-timeout 10 --idle-timeout 20 --run-timeout 30 --tool-timeout 40
 --base-url http://localhost:1/v1 --api-key-env KEY --api openai-responses --context-window 9000
 --temperature 0.5 --max-output-tokens 50
---mcp mcp.json --skill pdf --base-prompt Judge --no-instruction-files
+--mcp mcp.json --skill pdf --base-prompt Judge --no-instruction-files --no-sandbox
 """
 
 
@@ -39,7 +39,7 @@ def tasks(monkeypatch):
 
 async def test_run_and_batch_make_the_same_task_of_the_same_flags(scripted, tasks):
     flags = EVERY_FLAG.split()
-    assert set(map(flag_for, attrs.fields_dict(TaskFlags))) - set(flags) == {"--no-tools"}
+    assert set(map(flag_for, attrs.fields_dict(TaskFlags))) - set(flags) == {"--no-tools", "--sandbox"}
     Path("work").mkdir()
     Path("work/a.png").write_bytes(PIXEL)
     Path("mcp.json").write_text('{"mcpServers": {"db": {"command": "db-mcp"}}}')
@@ -74,6 +74,7 @@ async def test_run_and_batch_make_the_same_task_of_the_same_flags(scripted, task
         delegate=True,
         isolated=True,
         allow_commands=True,
+        sandbox=False,
         env={"A": "1", "B": None},
         timeouts=Timeouts(start=10, idle=20, run=30, tool=40),
     )

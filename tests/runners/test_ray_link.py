@@ -13,6 +13,7 @@ from nursery_agents.process.duplex import Outbox
 from nursery_agents.runners import Failed, Launch, Settled, Unsaved
 from nursery_agents.runners._ray import messages, packed_launch
 from nursery_agents.runners._ray.link import Link
+from nursery_agents.runners._ray.node_limits import NodeLimits
 from nursery_agents.runners._ray.remote_run import RemoteRun
 from nursery_agents.testing import Reply, ScriptedRunner
 
@@ -138,7 +139,9 @@ async def test_a_node_that_is_behind_sheds_deltas_and_says_so():
 
     runner = ScriptedRunner({"task": Reply(["a", "b", "c"])})
     packed = packed_launch.pack(Launch("c", Task("task", cwd=Path.cwd()), print, services=None))
-    remote_run = RemoteRun("c", packed, masker_of(), Supervisor(), None, is_behind=lambda: True)
+    remote_run = RemoteRun(
+        "c", packed, masker_of(), Supervisor(), None, lambda: True, NodeLimits((), ())
+    )
     await remote_run.run(lambda: runner)
     missed = sum((Counter(r.counts) for r in reports if isinstance(r, events.Missed)), Counter())
     assert missed["text_delta"] == 3

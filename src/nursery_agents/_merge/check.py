@@ -1,5 +1,6 @@
 """Running a merge's check on a commit, each time in a new worktree."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,13 +14,15 @@ from .._secrets.masker import Masker
 from .._util.services import Services
 from .._util.threads import in_thread
 from .._values.policies import Command, argv_of
+from .._values.sandbox import SandboxChoice
+from .._values.task import Task
 from .._values.task_record import TaskRecord
-from .._workspace.commands import Commands
+from .._workspace.commands import AttemptCommands, Commands, open_commands
 from .._workspace.worktrees import Repository, WorktreeError, find_files_to_copy, find_repository
 from .._workspace.worktrees.claims import Claim
 from .._workspace.worktrees.copying import copy_files
 from .._workspace.worktrees.patterns import name_some
-from .._workspace.worktrees.pool import environment_in, open_scratch_worktree
+from .._workspace.worktrees.pool import confined_to, environment_in, open_scratch_worktree
 from .._workspace.worktrees.snapshot import take_snapshot
 
 
@@ -68,6 +71,8 @@ class Check:
     Attributes:
         env: The overlay of the set-up and the command.
         seconds: The limit on each run, with its set-up.
+        sandbox: What confines the set-up and the command, with no relative path.
+        private: The supervisor's own files, which a sandbox hides.
         runs: How often the check has run.
         rewritten_in_base: The tracked files that the first run, on the base, has changed.
     """
@@ -79,6 +84,8 @@ class Check:
     env: Mapping[str, str | None]
     masker: Masker
     seconds: float
+    sandbox: SandboxChoice
+    private: Sequence[Path]
     runs: int = 0
     rewritten_in_base: set[str] = attrs.field(factory=set)
 
@@ -90,32 +97,51 @@ class Check:
             open_scratch_worktree(
                 self.services, self.repository, commit, self.masker, has_setup=has_setup
             ) as claim,
-            Commands(self.services, claim.lock.fd) as commands,
+            open_commands(
+                self.services, self._as_task(claim), claim.lock.fd, lambda _: None
+            ) as commands,
         ):
             for checkout, paths in self.setting.copies.items():
-                await copy_files(commands, checkout, claim.folder, sorted(set(paths)))
+                await copy_files(commands.for_git, checkout, claim.folder, sorted(set(paths)))
             failure: str | None = f"it did not end within {self.seconds:g} s"
             with trio.move_on_after(self.seconds):
                 failure = await self._run_in(claim, commands)
         return None if failure is None else self.masker.excerpt(failure)
 
-    async def _run_in(self, claim: Claim, commands: Commands) -> str | None:
+    def _as_task(self, claim: Claim) -> Task[object]:
+        """Return a task whose commands are confined as the check's are to be."""
         cwd = claim.folder / self.setting.subfolder
-        await in_thread(partial(cwd.mkdir, parents=True, exist_ok=True))
+        env = environment_in(claim, self.repository, {})
+        task: Task[object] = Task("the merge's check", cwd=cwd, env=env, sandbox=self.sandbox)
+        return confined_to(claim, task, Path(self.repository.top), self.private)
+
+    async def _run_in(self, claim: Claim, commands: AttemptCommands) -> str | None:
+        for_task, for_git = commands
+        cwd = claim.folder / self.setting.subfolder
+        if not await in_thread(partial(_make_folder, cwd, claim.folder)):
+            return f"its folder, {self.setting.subfolder}, is now a link out of the repository"
         env = environment_in(claim, self.repository, self.env)
         if self.setting.setup is not None:
-            failure = (await commands.run(argv_of(self.setting.setup), cwd, env)).failure
+            failure = (await for_task.run(argv_of(self.setting.setup), cwd, env)).failure
             if failure is not None:
                 return f"the set-up failed: {failure}"
-        after_set_up = (await take_snapshot(commands, claim, adds_files=False)).trees
-        failure = (await commands.run(argv_of(self.command), cwd, env)).failure
+        after_set_up = (await take_snapshot(for_git, claim, adds_files=False)).trees
+        failure = (await for_task.run(argv_of(self.command), cwd, env)).failure
         if failure is not None and self.runs > 1:
             return failure
-        snapshot = await take_snapshot(commands, claim, adds_files=False)
-        rewritten = await snapshot.changed_paths(commands, after_set_up)
+        snapshot = await take_snapshot(for_git, claim, adds_files=False)
+        rewritten = await snapshot.changed_paths(for_git, after_set_up)
         if self.runs == 1:  # The check changes these files whatever the rows have done.
             self.rewritten_in_base = rewritten
         rewritten = rewritten - self.rewritten_in_base
         if rewritten:
             return f"the check passed only after it had changed: {name_some(rewritten)}"
         return failure
+
+
+def _make_folder(folder: Path, worktree: Path) -> bool:
+    """Make a folder if need be. Return False if a link on its way leads out of the worktree."""
+    if not Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(worktree)):
+        return False
+    folder.mkdir(parents=True, exist_ok=True)
+    return True

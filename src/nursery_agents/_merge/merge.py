@@ -44,6 +44,8 @@ async def merge(
     The branch gets a commit for each result, in the order given, and only ever moves to a commit
     that has passed. No checkout is touched. To go on after any interruption, call this again.
 
+    The check runs the agents' work, so it has a sandbox if the supervisor or any result has one.
+
     Args:
         supervisor: Runs the checks, each under its run timeout, and any agents.
         results: Results of tasks with a `Worktree`, from any number of repositories.
@@ -54,7 +56,8 @@ async def merge(
             supervisor gave need the values of their tasks' `env` here.
 
     Raises:
-        MergeError: The branch is checked out, somebody else has moved it, or git has failed.
+        MergeError: The branch is checked out, somebody else has moved it, git has failed, or
+            the check cannot have its sandbox.
         SupervisorClosedError: The supervisor has been shut down.
     """
     if not isinstance(supervisor, Supervisor):

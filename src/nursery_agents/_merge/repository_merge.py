@@ -1,18 +1,25 @@
 """The merge in one repository, from the choice of its starting point to the fate of each row."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import attrs
 
 from .._secrets.masker import masker_for
+from .._supervisor.core import SupervisorCore
 from .._util.threads import in_thread
 from .._values.policies import Command
 from .._values.result import Result
+from .._values.sandbox import SandboxChoice
 from .._workspace.commands import Commands
 from .._workspace.worktrees.branches import list_branches
 from .._workspace.worktrees.merge_notes import MergeNote, read_merge_notes
 from .._workspace.worktrees.pool import open_scratch_worktree
+from ..process.sandbox import Bubblewrap
+from ..process.sandbox.trial import require_sandbox
+from ..store._files import files_to_hide
 from .check import Check, Setting
 from .combining import OLDEST_GIT, Combiner, Entry
 from .lineage import fold_continued
@@ -60,6 +67,7 @@ class RepositoryMerge:
         runner_env = options.runner.base_environment()
         overlays = _distinct([sender.environment_of(result) for result in results])
         beneath = {name: value for name, value in runner_env.items() if name != "TMPDIR"}
+        sandbox = sender.sandbox_for(results)
         check = Check(
             services=sender.core.services,
             repository=repository,
@@ -68,6 +76,8 @@ class RepositoryMerge:
             env={**beneath, **_shared_overlay(overlays)},
             masker=masker_for(runner_env, *overlays, {"api_key": sender.api_key}),
             seconds=options.limits.run,
+            sandbox=sandbox,
+            private=await _prepare_sandbox(sender.core, sandbox),
         )
         branches = await list_branches(commands, repository)
         notes = await read_merge_notes(commands, repository, merged_into, bases)
@@ -151,6 +161,19 @@ class RepositoryMerge:
             f"{note.commit[:12]}. Merge into a new branch to have only the new work"
         )
         return LeftOut(result=result, reason="outdated", detail=detail)
+
+
+async def _prepare_sandbox(core: SupervisorCore, sandbox: SandboxChoice) -> Sequence[Path]:
+    """Return the supervisor's files that the check's sandbox hides. Raises `RefusedError`."""
+    if not sandbox:
+        return ()
+    try:
+        await require_sandbox(core.services.get(Bubblewrap), sandbox, None)
+    except OSError as error:
+        raise RefusedError(f"the check runs the agents' work, and {error}") from None
+    if core.journal is None:
+        return ()
+    return await in_thread(partial(files_to_hide, core.journal.store.path))
 
 
 async def _find_latest_base(commands: Commands, target: Target, bases: set[str]) -> str:

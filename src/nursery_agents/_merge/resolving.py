@@ -130,7 +130,9 @@ class Resolver:
             ],
             moved_aside=combined.moved_aside,
         )
-        return second._replace(task=attrs.evolve(second.task, resolution=resolution))
+        # The agent and its checks now run the other rows' work too.
+        task = attrs.evolve(second.task, resolution=resolution, sandbox=self._check.sandbox)
+        return second._replace(task=task)
 
     def _write_prompt(self, entry: Entry, why: LeftOut) -> str:
         command = self._check.command

@@ -1,8 +1,9 @@
 """Sending a result back to its agent, with the same conversation, checks and restrictions."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 import attrs
@@ -18,6 +19,8 @@ from .._values.mcp_servers import McpServers
 from .._values.model import Model
 from .._values.result import Result
 from .._values.row_origin import RowOrigin
+from .._values.sandbox import SandboxChoice, anchored_at
+from .._values.sandbox_combining import sandbox_in, strictest
 from .._values.task import Task
 from .._values.task_record import TaskRecord, revive_task, revive_worktree
 from ..store._membership import read_children_of_same_rows, read_successors_membership
@@ -49,12 +52,14 @@ class Sender:
         env: The values of the variables that the tasks had, which a record lacks.
         api_key: The key for a task whose record has lost the key of its `Model`.
         mcp: MCP servers for the tasks that had servers with these names.
+        change_sandbox: Gives the sandbox that the user wants in place of the tasks' own.
     """
 
     core: SupervisorCore
     env: Mapping[str, str | None] = attrs.field(repr=False)
     api_key: str | None = attrs.field(default=None, repr=False)
     mcp: McpServers = attrs.field(factory=dict, repr=False)
+    change_sandbox: Callable[[SandboxChoice], SandboxChoice] = lambda sandbox: sandbox
 
     def missing_variables(self, results: Iterable[Result[Any]]) -> list[str]:
         """Return the variables that the tasks had, and of whose values nothing is known now."""
@@ -73,6 +78,24 @@ class Sender:
             **(task.env if task else {}),
             **self.env,
         }
+
+    def sandbox_for(self, results: Iterable[Result[Any]]) -> SandboxChoice:
+        """Return the sandbox for a process that runs the work of all these results."""
+        return self.change_sandbox(strictest(map(self._sandbox_of, results)))
+
+    def _sandbox_of(self, result: Result[Any]) -> SandboxChoice:
+        """Return a result's own sandbox, or else the supervisor's, with all that either hides."""
+        folder = Path(result.task.cwd)
+        task = self._recall(result)  # After a resume, this may differ from the task that ran.
+        asked = task and task.sandbox and anchored_at(task.sandbox, folder)
+        own = sandbox_in(result.task)
+        if asked:
+            own = strictest([own, asked])
+        default = self.core.options.sandbox
+        if not default:
+            return default if own is None else own
+        default = anchored_at(default, folder)
+        return attrs.evolve(own, hide=[*own.hide, *default.hide]) if own else default
 
     async def find_children_of_same_rows(self, ids: Collection[str]) -> dict[str, list[str]]:
         """Return all children of each child's row, as far as the supervisor's store knows them."""
@@ -119,6 +142,7 @@ class Sender:
             env=self.environment_of(result),
             images=(),
             worktree=worktree,
+            sandbox=self.sandbox_for([result]),
             row=RowOrigin(cell=lambda _: "", used_cells=(), name=result.task.row_name),
         )
 

@@ -22,7 +22,7 @@ _TASK_NAMES: Final = frozenset(
     {"cwd", "env_names", "model", "thinking", "tools", "timeouts", "agent", "agent_file", "budget"}
     | {"forked_from", "images", "approve", "worktree_base", "worktree_copy", "worktree_allow_paths"}
     | {"runner_env_names", "env_unset", "omitted", "answer_tries", "verify_tries"}
-    | {"mcp_names", "skills"}
+    | {"mcp_names", "skills", "sandbox"}
 )
 _TASK_TEXTS: Final = [name for name in attrs.fields_dict(TaskRecord) if name not in _TASK_NAMES]
 

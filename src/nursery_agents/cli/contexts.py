@@ -9,7 +9,10 @@ import trio
 
 from .. import Forked, Independent, Persistent
 from .._values.context import Context
+from .._values.task_record import TaskRecord
 from ..store import Store, StoreError
+from ..store._database import UnwritableError
+from ..store._reader import open_reader
 from .exits import UsageError
 
 
@@ -29,6 +32,19 @@ def choose_context(
             return named
         return Persistent(_session_of_child(session, store) or session)
     return Persistent(f"detached-{secrets.token_hex(4)}") if detach else Independent()
+
+
+def find_sandboxed_predecessor(context: Context, store: Path | None) -> TaskRecord | None:
+    """Return the last task in the context's session, if that task had a sandbox."""
+    if not isinstance(context, Forked | Persistent):
+        return None
+    # A store that cannot be opened is reported later, and `run` then records nothing in it.
+    with suppress(UnwritableError), open_reader(Store(store).path) as reader:
+        for row in reader.with_session(str(context.session_file)):
+            task = reader.task(row.status.id)
+            if task is not None and task.sandbox:
+                return task
+    return None
 
 
 def _saved_session(name: str, store: Path | None) -> Path | str | None:

@@ -3,7 +3,7 @@
 import os
 import re
 from functools import cached_property
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Final, Literal, Self
 
 import attrs
 from cyclopts import Parameter
@@ -12,8 +12,10 @@ from .. import Model, Task, Timeouts, runners
 from .._secrets.masker import Masker, masker_for
 from .._values.mcp_servers import McpServers
 from .._values.mcp_values import possible_secrets
+from .._values.sandbox import SandboxChoice
 from .exits import UsageError
 from .mcp_file import read_mcp_file
+from .sandbox_flags import SandboxFlags
 
 Runtime = Literal["subprocess", "sdk", "auto", "ray"]
 Repeated = Annotated[list[str] | None, Parameter(json_list=False)]
@@ -97,6 +99,7 @@ class TaskFlags:
     idle_timeout: float | None = None
     run_timeout: float | None = None
     tool_timeout: float | None = None
+    sandbox: SandboxFlags = attrs.field(factory=SandboxFlags)
 
     @property
     def overlay(self) -> dict[str, str | None]:
@@ -128,6 +131,7 @@ class TaskFlags:
             "instruction_files": not self.no_instruction_files,
             "images": self.image or (),
             "env": self.overlay,
+            "sandbox": self.sandbox.laid_over(None),
             "timeouts": Timeouts(
                 start=self.start_timeout,
                 idle=self.idle_timeout,
@@ -167,19 +171,23 @@ class RayFlags:
         address: The cluster's HOST:PORT, or "auto". Default: a private Ray on this machine.
         cpus: The cores to reserve for each agent (1).
         memory: The memory to reserve for each agent, such as 2GB.
-        forward_env: A variable, such as a key, whose value the nodes get. May be repeated.
         node_timeout: Seconds of silence after which a node counts as lost (30).
     """
 
     address: str | None = None
     cpus: float | None = None
     memory: str | None = None
-    forward_env: Repeated = None
+    forward_env: Annotated[list[str] | None, Parameter(parse=False)] = None  # See `forwarding`.
     node_timeout: float | None = None
 
     def given(self) -> dict[str, Any]:
         """Return the flags that the user gave."""
         return attrs.asdict(self, filter=lambda _, value: value is not None)
+
+    def forwarding(self, flags: SandboxFlags, sandbox: SandboxChoice) -> Self:
+        """Return these flags with `--forward-env`, or else with a kept sandbox's variables."""
+        kept = [name for name in sandbox.forward_env if name in os.environ] if sandbox else []
+        return attrs.evolve(self, forward_env=flags.forward_env or self.forward_env or kept or None)
 
     def runner(self, on_each_node: runners.ChildRunner) -> runners.ChildRunner:
         """Return the runner for Ray. Raises `UsageError` or `ValueError`."""
@@ -223,7 +231,7 @@ class PiFlags:
         """Import and return the runner for `runtime`. Raises `UsageError` or `ValueError`."""
         if runtime == "ray":
             return ray.runner(self.runner("auto", RayFlags()))
-        given = list(ray.given())
+        given = [name for name in ray.given() if name != "forward_env"]
         if given:
             raise UsageError(f"{flag_for(given[0])} goes with --runtime ray")
         if runtime == "auto":

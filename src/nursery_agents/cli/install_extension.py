@@ -3,27 +3,39 @@
 import sys
 from pathlib import Path
 
+import trio
+
+from .. import Sandbox
 from .._tools.subagent_tool import DetachableCall, declaration
 from ..pi import loader
 from ..pi.settings import Settings
 from ..process.environment import environment
 from ..store import Store
 from .exits import FAILED, OK, UsageError
+from .sandbox_flags import SandboxFlags
 from .terminal import Terminal
 
 
 def install_extension(
-    *, max_concurrency: int = 4, store: Path | None = None, remove: bool = False, terminal: Terminal
+    *,
+    max_concurrency: int = 4,
+    store: Path | None = None,
+    sandbox: bool = False,
+    remove: bool = False,
+    terminal: Terminal,
 ) -> int:
     """Give your own Pi a `subagent` tool. Run it again to change these settings.
 
     Args:
         max_concurrency: How many subagents of one Pi may be at work at once.
         store: Where to record them. Default: NURSERY_AGENTS_STORE, or your state folder.
+        sandbox: Confine each subagent with bubblewrap, on Linux. Your own Pi stays as it is.
         remove: Take the tool away again.
     """
     if max_concurrency < 1:
         raise UsageError(f"--max-concurrency must be at least 1, not {max_concurrency}")
+    if sandbox and not remove:
+        trio.run(SandboxFlags(sandbox=True).require_possible, Sandbox(), "subprocess", None, None)
     set_up = {
         # `-P` keeps the project's own modules out of the imports.
         "command": [sys.executable, "-P", "-m", "nursery_agents.cli.inside_pi"],
@@ -31,6 +43,7 @@ def install_extension(
         "options": {
             "max_concurrency": max_concurrency,
             "store": None if store is None else str(Store(store).path),
+            "has_sandbox": sandbox,
         },
     }
     try:

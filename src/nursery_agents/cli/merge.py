@@ -26,6 +26,7 @@ from .sending_back import (
     read_launch,
     read_result_without_messages,
     require_key,
+    require_sandbox_for_agents,
     require_values,
 )
 from .terminal import Terminal
@@ -92,6 +93,8 @@ def merge(
     with_work = [each for each in rows.results if each.state is State.COMPLETED and each.changes]
     if resolve:
         require_key(launch, with_work)
+    for line in launch.sandbox.warnings():
+        terminal.say(line)
     interrupts = Interrupts(second_ctrl_c_kills=True)
 
     async def say(line: str) -> None:
@@ -101,6 +104,8 @@ def merge(
     async def run() -> Merged:
         async with open_sender(records, launch, starts_agents=resolve, timeouts=timeouts) as sender:
             require_values(sender, with_work)
+            if resolve:
+                await require_sandbox_for_agents(sender, launch, with_work)
             interrupts.forward_to(Supervisor(sender.core))
             merged = await run_merge(
                 sender, rows.results, into, verify, resolve=resolve, say=say, batch=name

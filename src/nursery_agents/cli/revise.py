@@ -26,6 +26,7 @@ from .sending_back import (
     read_launch,
     read_result_without_messages,
     require_key,
+    require_sandbox_for_agents,
     require_values,
 )
 from .terminal import Terminal
@@ -65,6 +66,8 @@ def revise(
         launch = read_launch(reader, row.current.status.batch or "", flags or SendingFlags())
     terminal.hide_secrets(launch.masker)
     require_key(launch, [earlier])
+    for line in launch.sandbox.warnings():
+        terminal.say(line)
     progress = None if quiet else ChildProgress(terminal)
     interrupts = Interrupts()
     with ExitStack() as stack:
@@ -106,6 +109,7 @@ async def _send(
 ) -> Result[Any]:
     async with open_sender(store, launch, starts_agents=True) as sender:
         require_values(sender, [earlier])
+        await require_sandbox_for_agents(sender, launch, [earlier])
         if sender.core.ledger.refusal is not None:
             raise UsageError(
                 f"{sender.core.ledger.refusal}. Raise it with --budget, --max-tokens or --max-turns"

@@ -7,16 +7,19 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Final
 
+import attrs
 import trio
 from cyclopts import Parameter
 
-from .. import Child, Result, State, Task, open_supervisor
+from .. import Child, Persistent, Result, State, Task, open_supervisor
 from .._values import events
+from .._values.sandbox_combining import sandbox_in
+from .._values.task import absolute_cwd
 from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..runners import ChildRunner
 from ..store import Store, StoreError
 from ..store._store import STORE_VARIABLE
-from .contexts import choose_context
+from .contexts import choose_context, find_sandboxed_predecessor
 from .durations import parse_provider_wait
 from .ending import report_result
 from .exits import OK, UsageError
@@ -24,6 +27,7 @@ from .flags import PiFlags, RayFlags, Runtime, TaskFlags
 from .interrupts import Interrupts
 from .progress import ChildProgress
 from .prompt_file import read_prompt_file
+from .sandbox_flags import SandboxFlags
 from .terminal import Terminal
 from .text import json_line
 
@@ -80,6 +84,7 @@ def run(
     allowed_wait = parse_provider_wait(provider_wait)
     try:
         Path(task_flags.cwd or "").absolute()  # This raises if the current folder has been deleted.
+        task_flags.sandbox.check(is_on_ray=runtime == "ray")
         task: Task = Task(
             _read_prompt(terminal) if prompt is None else prompt,
             metadata=None if metadata is None else json_module.loads(metadata),
@@ -87,7 +92,12 @@ def run(
             on_shutdown="detach" if detach else "cancel",
             **task_flags.task_fields(),
         )
-        runner = (pi or PiFlags()).runner(runtime, ray or RayFlags())
+        task = _keep_sandbox(task, task_flags.sandbox, store, terminal)
+        ray = (ray or RayFlags()).forwarding(task_flags.sandbox, task.sandbox)
+        runner = (pi or PiFlags()).runner(runtime, ray)
+        if task.sandbox:
+            require_possible = task_flags.sandbox.require_possible
+            trio.run(require_possible, task.sandbox, runtime, ray.address, absolute_cwd(task))
     except json_module.JSONDecodeError as error:
         raise UsageError(f"--metadata is not JSON: {error}") from None
     except FileNotFoundError:
@@ -95,6 +105,8 @@ def run(
     except (TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
 
+    for line in task_flags.sandbox.warnings():
+        terminal.say(line)
     progress = None if quiet or detach else ChildProgress(terminal)
     interrupts = Interrupts()
     with ExitStack() as stack:
@@ -107,6 +119,20 @@ def run(
         terminal.emit(json_line(result) if json else f"{result.id}\n")
         return OK
     return report_result(terminal, result, as_json=json, quiet=quiet)
+
+
+def _keep_sandbox(task: Task, flags: SandboxFlags, store: Path | None, terminal: Terminal) -> Task:
+    """Return the task with the sandbox of the session that it goes on with, if there was one."""
+    earlier = find_sandboxed_predecessor(task.context, store)
+    if earlier is None:
+        return task
+    if task.sandbox is None:
+        terminal.say("note: the session had a sandbox, which is kept unless you add --no-sandbox")
+    task = attrs.evolve(task, sandbox=flags.laid_over(sandbox_in(earlier)))
+    # Without a sandbox, such a task starts in the folder that the session's file names.
+    if task.cwd is None and isinstance(task.context, Persistent) and task.context.by_path:
+        return attrs.evolve(task, cwd=earlier.cwd)
+    return task
 
 
 async def _supervise(

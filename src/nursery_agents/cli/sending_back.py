@@ -27,8 +27,9 @@ from ..store._group_budgets import read_group_budget, read_group_usage
 from ..store._reader import Reader
 from .batch.flags import SupervisorFlags
 from .durations import parse_provider_wait
-from .exits import UsageError
+from .exits import UsageError, checking_arguments
 from .flags import RayFlags, Repeated, TaskFlags
+from .sandbox_flags import SandboxFlags
 
 
 @Parameter(name="*", group="What the store lacks, and the batch's budget")
@@ -53,6 +54,7 @@ class SendingFlags:
     max_cost: Annotated[float | None, Parameter(alias="--budget")] = None
     max_tokens: int | None = None
     max_turns: int | None = None
+    sandbox: SandboxFlags = attrs.field(factory=SandboxFlags)
 
     @property
     def overlay(self) -> dict[str, str | None]:
@@ -60,12 +62,14 @@ class SendingFlags:
         return TaskFlags(env=self.env, unset_env=self.unset_env).overlay
 
     def laid_over(self, of_batch: SupervisorFlags) -> SupervisorFlags:
-        """Return a batch's flags, with the key and the budget that these flags give."""
+        """Return a batch's flags, with the key, the variables and the budget that these give."""
+        self.sandbox.check(is_on_ray=of_batch.runtime == "ray")
         budget = {name: getattr(self, name) for name in ("max_cost", "max_tokens", "max_turns")}
         given = {name: value for name, value in budget.items() if value is not None}
         return attrs.evolve(
             of_batch,
             limits=attrs.evolve(of_batch.limits, **given),
+            ray=of_batch.ray.forwarding(self.sandbox, None),
             api_key_env=self.api_key_env or of_batch.api_key_env,
         )
 
@@ -76,6 +80,7 @@ class Launch(NamedTuple):
     Attributes:
         spent: What counts against the batch's budget, by the name of each earlier supervisor.
         group: The batch's name, if the batch is held to the budget of a program's group.
+        sandbox: What the user asks for in place of the sandboxes that the rows had.
     """
 
     flags: SupervisorFlags
@@ -83,6 +88,7 @@ class Launch(NamedTuple):
     spent: dict[str, Usage]
     mcp: McpServers
     group: str | None
+    sandbox: SandboxFlags
 
     @property
     def api_key(self) -> str | None:
@@ -107,7 +113,8 @@ def read_launch(reader: Reader, batch: str, given: SendingFlags) -> Launch:
         stored = attrs.evolve(stored, limits=limits)
     flags = given.laid_over(stored)
     group = batch if budget is not None and flags.limits == stored.limits else None
-    return Launch(flags, given.overlay, spent, TaskFlags(mcp=given.mcp).servers, group)
+    servers = TaskFlags(mcp=given.mcp).servers
+    return Launch(flags, given.overlay, spent, servers, group, given.sandbox)
 
 
 def read_result_without_messages(reader: Reader, child_id: str) -> Result[Any] | None:
@@ -141,9 +148,10 @@ async def open_sender(
         budget=budget,
         retries=limits.task_fields()["retries"],
         provider_wait=parse_provider_wait(limits.provider_wait),
+        sandbox=flags.sandbox or None,  # This is for the rows that ran before the batch had one.
     ) as core:
         core.ledger.add_earlier(launch.spent)
-        yield Sender(core, launch.env, launch.api_key, launch.mcp)
+        yield Sender(core, launch.env, launch.api_key, launch.mcp, launch.sandbox.laid_over)
 
 
 def require_values(sender: Sender, results: Sequence[Result[Any]]) -> None:
@@ -155,6 +163,16 @@ def require_values(sender: Sender, results: Sequence[Result[Any]]) -> None:
             f"the batch had variables, whose values are never stored. Add {flags}. A bare --env "
             "NAME passes on your own value, and --unset-env NAME hides the variable"
         )
+
+
+async def require_sandbox_for_agents(
+    sender: Sender, launch: Launch, results: Sequence[Result[Any]]
+) -> None:
+    """Raise `UsageError` if the agents that go on with these results cannot have their sandbox."""
+    flags = launch.flags
+    with checking_arguments():
+        sandbox = sender.sandbox_for(results)
+    await launch.sandbox.require_possible(sandbox, flags.runtime, flags.ray.address, None)
 
 
 def require_key(launch: Launch, results: Sequence[Result[Any]]) -> None:

@@ -1,6 +1,7 @@
 """The `status` command, which shows the children in the store."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -8,7 +9,8 @@ import trio
 
 from .. import Usage
 from .._util.text import one_line
-from ..store import ChildStatus, Store
+from .._values.sandbox_text import describe_sandbox
+from ..store import ChildStatus, Store, StoreError
 from .exits import OK, UsageError, checking_arguments
 from .terminal import Terminal
 from .text import columns, describe_age, describe_usage, json_line
@@ -95,6 +97,9 @@ async def _show_one(
     has_delegated = child.subagent_usage != Usage()
     fields["subagent_usage"] = describe_usage(child.subagent_usage) if has_delegated else None
     fields["depth"] = child.depth or None
+    with suppress(StoreError):  # A status is of use even if its task cannot be read.
+        task = await store._read(lambda reader: reader.task(child.id))
+        fields["sandbox"] = None if task is None else describe_sandbox(task.sandbox)
     rows = [(field, str(value)) for field, value in fields.items() if value is not None]
     terminal.emit(columns(rows))
 

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TextIO, cast
 
 from cyclopts import Parameter
@@ -55,6 +56,16 @@ class Terminal:
     def width(self) -> int | None:
         """How many characters fit in a line of stdout. None if stdout is not a terminal."""
         return shutil.get_terminal_size().columns if self.stdout_is_tty else None
+
+    def output_files(self) -> list[Path]:
+        """Return the files to which stdout and stderr are redirected, as far as Linux tells."""
+        files = []
+        for stream in filter(None, [self._stdout, self._stderr]):
+            with suppress(OSError, ValueError):
+                file = Path(os.readlink(f"/proc/self/fd/{stream.fileno()}"))
+                if file.is_absolute() and file.is_file():
+                    files.append(file)
+        return files
 
     def hide_secrets(self, masker: Masker) -> None:
         """Mask these secrets on stderr, as well as the secrets of this process's environment."""

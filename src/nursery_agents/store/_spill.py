@@ -50,7 +50,8 @@ def write_spill(file: Path, children: Iterable[Rows]) -> None:
     """Write the spill file atomically and durably. Raises `OSError`."""
     draft = file.with_name(f"{file.name}.draft")
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as stream:
+        draft.unlink(missing_ok=True)  # An agent may have put a link there.
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as stream:
             for rows in children:
                 stream.write(json.dumps({"schema": SCHEMA_VERSION, "rows": rows}) + "\n")
             stream.flush()

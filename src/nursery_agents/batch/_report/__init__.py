@@ -22,6 +22,7 @@ from ...store import Store
 from ...store._database import locate
 from ...store._reader import open_reader
 from ...store._writer import await_own_writes
+from .._sandboxes import require_no_agents_link
 from ._child import ChildEntry, read_child
 from ._commands import write_commands
 from ._figures import sum_up
@@ -89,12 +90,19 @@ async def write_report(
     Raises:
         FileExistsError: If `path` exists and is anything but an earlier report.
         OSError: If the file cannot be written.
+        ValueError: If `path` leads through a link that a sandboxed agent could have made.
     """
     file = await in_thread(Path(require_text("the report's path", os.fspath(path))).expanduser)
     await in_thread(partial(require_replaceable, file))  # Refuse before the slow rendering.
     report = await render_report(store, batch=batch, all=all)
-    await in_thread(partial(save, report.html, file))
+    await in_thread(partial(_save, Store(store).path, report.html, file))
     return report
+
+
+def _save(store: Path, html: str, file: Path) -> None:
+    with open_reader(store) as reader:
+        require_no_agents_link(file, reader)
+    save(html, file)
 
 
 class _Stored(NamedTuple):

@@ -10,6 +10,7 @@ import attrs
 
 from ..._values.lifecycle import State, StopReason
 from ..._values.result import Attempt, Changes, Result
+from ..._values.sandbox_text import describe_sandbox
 from ..._values.task_record import TaskRecord
 from ..._values.usage import difference
 from ..._workspace.worktrees.branches import StoredWork, work_of
@@ -247,6 +248,7 @@ def _facts(
             "Folder": status.cwd,
             "Session": status.session,
             "Verify": _check(task) if task else None,
+            "Sandbox": describe_sandbox(task.sandbox) if task else None,
             "Runner": status.runtime,
             "Exit code": str(result.exit_code) if result and result.exit_code else None,
             "Parent": status.parent,

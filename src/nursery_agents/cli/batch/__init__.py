@@ -2,8 +2,8 @@
 
 `flags.py` turns the flags into a recipe for tasks, and `source.py` and `homes.py` get the rows.
 `plan.py` and `checkouts.py` make and check the tasks, and `resuming.py` reads what earlier runs
-did. `execution.py` runs the tasks, `progress.py` shows how they are going, `destination.py` writes
-their results, and `ending.py` says what to do next.
+did. `sandboxing.py` chooses the sandbox. `execution.py` runs the tasks, `progress.py` shows how
+they are going, `destination.py` writes their results, and `ending.py` says what to do next.
 """
 
 import json
@@ -13,22 +13,26 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import attrs
+import trio
 from cyclopts import Parameter
 
 from ... import Result
 from ..._secrets.masker import Masker
 from ..._supervisor.group_block import BatchOptions
+from ..._values.sandbox import SandboxChoice
 from ...batch._forecast import ResumeForecast, forecast_resume
-from ...batch._history import name_prefix
+from ...batch._history import BatchHistory, name_prefix
 from ...batch._output import Csv, JsonLines
 from ...batch._recipe import COLUMNS, Recipe
 from ...pi.locate import CannotStartError, find_pi
 from ...store import Store
+from ...store._reader import Reader
 from ..exits import FAILED, OK, OutputError, UsageError
 from ..flags import PiFlags, RayFlags, Runtime, TaskFlags
 from ..interrupts import Interrupts
+from ..sandbox_flags import SandboxFlags
 from ..terminal import Terminal
-from . import resuming
+from . import resuming, sandboxing
 from .destination import check_destination, open_destination, spill_file
 from .ending import GO_ON, report_ending
 from .execution import Execution
@@ -99,9 +103,9 @@ def batch(
     try:
         inputs.check()
         limits.check()
+        task_flags.sandbox.check(is_on_ray=runtime == "ray")
         recipe = row_flags.recipe(task_flags, limits)
-        runner = pi.runner(runtime, ray)
-        flags = SupervisorFlags(runtime, pi, ray, limits, task_flags.api_key_env)
+        pi.runner(runtime, ray)  # This refuses wrong flags before the input is read.
         budget = limits.budget
         local_pi = None if ray.address else LocalPi(pi.args, task_flags.overlay)
         read = partial(inputs.read, terminal, recipe, file, output)
@@ -111,10 +115,22 @@ def batch(
         if resume:
             resuming.store_spilled_results(records, output)
         history = resuming.read_history(records, plan, prefix, name, resume=resume)
+        sandbox = _choose_sandbox(task_flags.sandbox, records, history, plan, output)
+        folder = sandboxing.folder_of(plan.tasks[0])
+        trio.run(task_flags.sandbox.require_possible, sandbox, runtime, ray.address, folder)
+        ray = ray.forwarding(task_flags.sandbox, sandbox)
+        runner = pi.runner(runtime, ray)
+        flags = SupervisorFlags(runtime, pi, ray, limits, task_flags.api_key_env, sandbox)
         check_destination(output, resumes=resume, found_batch=history.exists)
         if resume and not history.exists:
             terminal.say(f"note: nothing to resume in {records.path}, so all rows are new")
         plan = plan.in_worktrees(recipe, history).only_first(inputs.first)
+        plan = plan.in_sandbox(
+            sandboxing.hiding_own_files(sandbox, output, terminal.output_files())
+        )
+        guard = sandboxing.describe_guard(
+            sandbox, has_worktrees=row_flags.worktree, is_here=ray.address is None
+        )
         if row_flags.base is None and not history.exists:
             plan.require_committed()
         rules: dict[str, Any] = {"retry_failed": retry_failed, "changed": changed}
@@ -128,9 +144,9 @@ def batch(
     except (OSError, TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
     if not quiet:
-        for line in plan.describe(history, forecast, limits.jobs, budget):
+        for line in plan.describe(history, forecast, limits.jobs, budget, guard):
             terminal.say(line)
-    for line in plan.warnings(forecast):
+    for line in (*task_flags.sandbox.warnings(), *plan.warnings(forecast)):
         terminal.say(line)
     if dry_run:
         _list_tasks(terminal, plan, forecast, masker)
@@ -151,6 +167,7 @@ def batch(
     try:
         with ExitStack() as stack:
             write = stack.enter_context(open_destination(terminal, console, output, old_output))
+            stack.enter_context(sandboxing.reserving_spill_file(sandbox, output))
 
             def write_result(result: Result[Any]) -> None:
                 write(layout.line(result, plan.rows[result.task.metadata["index"]]), result.resumed)
@@ -187,6 +204,20 @@ def batch(
     return report_ending(
         terminal, progress, plan, stopped, batch=history.name, store=store, quiet=quiet
     )
+
+
+def _choose_sandbox(
+    flags: SandboxFlags, store: Store, history: BatchHistory, plan: Plan, output: Path | None
+) -> SandboxChoice:
+    """Return the batch's sandbox. Raises `ValueError` if an agent could redirect our writes."""
+
+    def choose(reader: Reader) -> SandboxChoice:
+        earlier = sandboxing.read_earlier_sandbox(reader, history.name) if history.exists else None
+        sandbox = flags.laid_over(earlier)
+        sandboxing.require_no_links(reader, filter(None, [output, store.path]), plan.tasks, sandbox)
+        return sandbox
+
+    return resuming.read(store, choose)
 
 
 def _choose_layout(

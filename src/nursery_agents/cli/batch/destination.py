@@ -52,6 +52,11 @@ def spill_file(output: Path) -> Path:
     return redirected(output.with_name(f"{output.name}.unstored"))
 
 
+def draft_file(output: Path) -> Path:
+    """Return the file in which a resume writes the new output."""
+    return output.with_name(f".{output.name}.draft")
+
+
 def check_destination(output: Path | None, *, resumes: bool, found_batch: bool) -> None:
     """Raise `UsageError` if writing to `output` could destroy what is there."""
     if output is None or not has_contents(output):
@@ -109,6 +114,10 @@ def _open_privately(path: str, flags: int) -> int:
     return fd
 
 
+def _open_unless_link(path: str, flags: int) -> int:
+    return _open_privately(path, flags | os.O_NOFOLLOW)
+
+
 class _OutputFile:
     """A batch's output file, locked against other batches.
 
@@ -123,15 +132,15 @@ class _OutputFile:
         self._name = output
         self._is_regular = output.is_file() or not output.exists()  # The output may be a pipe.
         self._path = output.resolve() if self._is_regular else output
-        self._draft = self._path.with_name(f".{self._path.name}.draft")
+        self._draft = draft_file(self._path)
         self._old = old
         self._restored = 0
         self._digest = hashlib.sha256()
         self._file = self._open(self._path, files)
         if old is not None:
+            self._draft.unlink(missing_ok=True)  # An agent may have put a link there.
             self._file = self._open(self._draft, files)
             files.callback(self._drop_draft)
-            self._file.truncate(0)
         elif has_contents(self._path):
             raise UsageError(f"another program has just written {output}")
 
@@ -161,8 +170,8 @@ class _OutputFile:
                 self._put_back()
 
     def _open(self, path: Path, files: ExitStack) -> io.FileIO:
-        mode = "a+" if self._is_regular else "w"
-        file = files.enter_context(io.FileIO(path, mode, opener=_open_privately))
+        mode, opener = ("a+", _open_unless_link) if self._is_regular else ("w", _open_privately)
+        file = files.enter_context(io.FileIO(path, mode, opener=opener))
         if self._is_regular:
             with suppress(OSError):  # The file system may lack locks.
                 try:
@@ -193,7 +202,8 @@ class _OutputFile:
     def _put_back(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._file.seek(0)
-        with open(self._draft, "wb", opener=_open_privately) as copy:
+        self._draft.unlink(missing_ok=True)
+        with open(self._draft, "xb", opener=_open_privately) as copy:
             shutil.copyfileobj(self._file, copy)
         if self._path.exists():
             self._move_aside("was replaced while the batch ran")

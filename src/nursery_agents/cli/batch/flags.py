@@ -10,6 +10,7 @@ from cyclopts import Parameter
 
 from ... import Budget, Model, Retries, Task, Worktree
 from ..._tools.json_limits import MAX_SCHEMA_CHARS, SCHEMA_LIMITS, OverLimitError
+from ..._values.sandbox import Sandbox, SandboxChoice
 from ...batch._recipe import COLUMNS, Recipe, WorktreeRecipe
 from ...batch._template import Template
 from ..durations import parse_provider_wait
@@ -89,17 +90,22 @@ class LimitFlags:
 
 @attrs.frozen
 class SupervisorFlags:
-    """The flags of a launch that no task's record has, with which a row can be sent back later."""
+    """The flags of a launch with which the batch is resumed, or a row is sent back later."""
 
     runtime: Runtime = "auto"
     pi: PiFlags = attrs.field(factory=PiFlags)
     ray: RayFlags = attrs.field(factory=RayFlags)
     limits: LimitFlags = attrs.field(factory=LimitFlags)
     api_key_env: str | None = None
+    sandbox: SandboxChoice = None
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cattrs.structure(fields, cls)
+        converter = cattrs.Converter()
+        converter.register_structure_hook(
+            SandboxChoice, lambda sandbox, _: sandbox and converter.structure(sandbox, Sandbox)
+        )
+        return converter.structure(fields, cls)
 
     def to_json(self) -> dict[str, Any]:
         return attrs.asdict(self)

@@ -11,6 +11,7 @@ import trio
 
 from ... import Budget, Task
 from ..._values.model import full_name
+from ..._values.sandbox import SandboxChoice
 from ..._values.task import absolute_cwd, row_of
 from ...batch._forecast import ResumeForecast
 from ...batch._history import BatchHistory
@@ -68,6 +69,14 @@ class Plan:
         tasks = [*self.tasks[:count], *map(_put_off, self.tasks[count:])]
         return attrs.evolve(self, tasks=tasks, pilot=count)
 
+    def in_sandbox(self, sandbox: SandboxChoice) -> "Plan":
+        """Return this plan with this `sandbox` for every task."""
+        if sandbox == self.tasks[0].sandbox:
+            return self
+        return attrs.evolve(
+            self, tasks=[attrs.evolve(task, sandbox=sandbox) for task in self.tasks]
+        )
+
     def rows_in_output(self, forecast: ResumeForecast) -> list[Row]:
         """Return the rows that are due, and the later rows that have a result in the store."""
         rows = enumerate(self.rows)
@@ -98,9 +107,17 @@ class Plan:
             )
 
     def describe(
-        self, history: BatchHistory, forecast: ResumeForecast, jobs: int, budget: Budget
+        self,
+        history: BatchHistory,
+        forecast: ResumeForecast,
+        jobs: int,
+        budget: Budget,
+        guard: str | None,
     ) -> Iterator[str]:
-        """Yield the lines that tell the user what the batch is about to do."""
+        """Yield the lines that tell the user what the batch is about to do.
+
+        `guard` says what confines the agents.
+        """
         first = self.tasks[0]
         folders = _list_some(str(absolute_cwd(task)) for task in self.tasks)
         where = (
@@ -114,6 +131,8 @@ class Plan:
         yield f"model   {_list_some(self.models)}"
         yield f"tools   {_list_some(self.tools)}"
         yield f"folder  {folders}{where}"
+        if guard is not None:
+            yield f"sandbox {guard}"
         yield f"tasks   {count}"
         each = f"; each task {_describe_budget(first.budget)}" if first.budget else ""
         yield f"budget  {_describe_budget(budget)}{each}"

@@ -33,7 +33,7 @@ def store_spilled_results(store: Store, output: Path | None) -> None:
 
     Raises `StoreError` if the store still refuses the results.
     """
-    if output is not None and spill_file(output).exists():
+    if output is not None and has_contents(spill_file(output)):
         store_spill(spill_file(output), locate(store.path))
 
 

@@ -6,6 +6,7 @@ from typing import Any, Final, Self
 
 import attrs
 
+from ... import Sandbox
 from ...pi.agents import Catalogue
 from ...pi.host.invocation import pi_package_folder
 from ...pi.locate import COMMAND_VARIABLE
@@ -31,6 +32,7 @@ class ParentPi:
 
     Attributes:
         records: The latest entry in Pi's session for each earlier subagent.
+        sandbox: The sandbox of each subagent.
         command: The command for a subagent's Pi, or None to find Pi in the usual way.
         args: The arguments for a subagent's Pi.
     """
@@ -41,6 +43,7 @@ class ParentPi:
     has_ui: bool
     is_busy: bool
     records: list[dict[str, Any]]
+    sandbox: Sandbox | None
     command: list[str] | None
     args: list[str]
 
@@ -57,6 +60,7 @@ class ParentPi:
         return cls(
             **{name: hello[name] for name in _AS_GIVEN},
             store=Store(hello["store"]),
+            sandbox=Sandbox() if hello.get("has_sandbox") else None,
             command=[node, script] if is_same_pi else None,
             args=[*_inherited_arguments(words), *flags],
         )

@@ -124,7 +124,9 @@ class Server(trio.abc.AsyncResource):
         if call.action == "wait" and call.id:
             await self.entries.fetch_answer(call.id)
         # Subagents take their permissions from a parent's task, and the user's own Pi has no task.
-        parent_task: Task = Task("the user's", on_dialog=self._dialogs.ask)
+        parent_task: Task = Task(
+            "the user's", on_dialog=self._dialogs.ask, sandbox=self._parent.sandbox
+        )
         permissions = Permissions.of(parent_task, Path(message["cwd"]))
         return await self._subagents.handle_call(call, Caller(**message["caller"]), permissions)
 

@@ -7,7 +7,7 @@ and carry bytes. The node worker is a process that runs one supervisor's childre
 
     In the supervisor's process   cluster, connection, link, agent
     In the relay                  relay, reservations
-    On a node                     node_actor, node_worker, remote_run
+    On a node                     node_actor, node_worker, remote_run, node_limits
     In several of these           messages, packed_launch
 """
 
@@ -45,7 +45,8 @@ class RayRunner(ChildRunner):
         runner: What runs the children on each node. The nodes get it as a pickle, with its `env`.
             Default: `SubprocessRunner()`.
         cpus, memory: The cores and bytes to reserve for a task that declares none.
-        forward_env: The names of variables, such as keys, whose values the nodes are to get.
+        forward_env: The names of variables, such as keys, whose values the nodes are to get. A
+            sandbox there lets these variables in.
         node_timeout: The seconds of silence after which a node ends its children, and they fail
             with `node_lost`.
 

@@ -1,18 +1,22 @@
 """The Ray actor that starts a node worker, and carries bytes to and from the worker's stdin."""
 
 import hashlib
+import os
 import socket
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
 import psutil
+import ray
 
 from ...process.python import command_for
 
 # Ray puts larger values in its object store, from which they may spill to disk, secrets and all.
 CHUNK_BYTES: Final = 90_000
+_SECRET_FILE_VARIABLES: Final = ("RAY_AUTH_TOKEN_PATH", "RAY_TLS_SERVER_KEY")
 
 
 def this_build() -> str:
@@ -24,6 +28,14 @@ def this_build() -> str:
     for file in sorted(Path(__file__).parents[2].rglob("*.py")):
         digest.update(file.read_bytes())
     return digest.hexdigest()
+
+
+def _files_of_ray(env: Mapping[str, str]) -> list[str]:
+    """Return the paths with which a process could run code on the cluster, outside a sandbox."""
+    context = ray.get_runtime_context()
+    session = Path(context.get_temp_dir(), context.get_session_name())  # This has the sockets.
+    named = [env[name] for name in _SECRET_FILE_VARIABLES if env.get(name)]
+    return [str(session), os.path.expanduser("~/.ray"), *map(os.path.abspath, named)]
 
 
 class NodeActor:
@@ -41,7 +53,7 @@ class NodeActor:
         env = {name: value for name, value in at_start.items() if not name.startswith("RAY_")}
         self._socket, theirs = socket.socketpair()
         with theirs:
-            command = command_for(f"{__package__}.node_worker")
+            command = command_for(f"{__package__}.node_worker", *_files_of_ray(at_start))
             self._worker = subprocess.Popen(command, stdin=theirs.fileno(), env=env)
 
     def push(self, data: bytes) -> None:

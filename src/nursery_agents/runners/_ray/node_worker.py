@@ -12,6 +12,7 @@ from ..._secrets.masker import masker_of
 from ..._util.services import Services, open_services
 from ...process.duplex import SocketEnd, take_stdin
 from . import messages
+from .node_limits import NodeLimits
 from .packed_launch import unpickle
 from .remote_run import RemoteRun
 
@@ -19,15 +20,15 @@ _BEATS_PER_LEASE: Final = 10
 _MOST_BACKLOG_BYTES: Final = 16 * 1024 * 1024
 
 
-def main() -> None:
+def main(*files_of_ray: str) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray blocks SIGINT, which agents would inherit.
-    trio.run(_serve, take_stdin())
+    trio.run(_serve, take_stdin(), files_of_ray)
 
 
-async def _serve(stdin: int) -> None:
+async def _serve(stdin: int, files_of_ray: tuple[str, ...]) -> None:
     async with trio.open_nursery() as nursery:
         async with open_services() as services, trio.open_nursery() as runs_nursery:
-            worker = NodeWorker(SocketEnd(stdin), services, nursery, runs_nursery)
+            worker = NodeWorker(SocketEnd(stdin), services, nursery, runs_nursery, files_of_ray)
             nursery.start_soon(worker.listen)
             await worker.retired.wait()
         nursery.cancel_scope.cancel()
@@ -44,6 +45,7 @@ class NodeWorker:
     Args:
         nursery: Where the beats run. They must go on until all children and services have ended.
         runs_nursery: Where the children run.
+        files_of_ray: What a sandbox hides of Ray on this node.
     """
 
     def __init__(
@@ -52,12 +54,14 @@ class NodeWorker:
         services: Services,
         nursery: trio.Nursery,
         runs_nursery: trio.Nursery,
+        files_of_ray: tuple[str, ...],
     ) -> None:
         self.retired = trio.Event()
         self._supervisor = supervisor
         self._services = services
         self._nursery = nursery
         self._runs_nursery = runs_nursery
+        self._files_of_ray = files_of_ray
         self._runs: dict[str, RemoteRun] = {}
         self._decoder = messages.Decoder()
         # The lease has no deadline until the first echo, and no child is sent before that echo.
@@ -105,6 +109,7 @@ class NodeWorker:
             self._supervisor,
             self._services,
             self._is_behind,
+            NodeLimits(hidden=self._files_of_ray, forwarded=tuple(order.env)),
         )
         self._runs_nursery.start_soon(self._run_child, order.child)
 

@@ -25,6 +25,7 @@ from ...pi.locate import CannotStartError
 from ...process.duplex import Outbox
 from .._contract import Agent, ChildRunner, Launch
 from . import messages, packed_launch
+from .node_limits import NodeLimits
 
 # These events may be dropped, since their loss changes no answer, message or usage.
 _EXPENDABLE: Final = (events.TextDelta, events.ThinkingDelta, events.ToolUpdated, events.Activity)
@@ -37,6 +38,7 @@ class RemoteRun:
         packed: The pickled `PackedLaunch`.
         masker: Has the secrets that only this node knows, and that must not leave the node.
         is_behind: Says whether the link is so slow that expendable events should be dropped.
+        limits: What the child's sandbox needs to know of this node.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class RemoteRun:
         supervisor: Outbox,
         services: Services,
         is_behind: Callable[[], bool],
+        limits: NodeLimits,
     ) -> None:
         self._id = child_id
         self._masker = masker
@@ -55,6 +58,7 @@ class RemoteRun:
         self._supervisor = supervisor
         self._services = services
         self._is_behind = is_behind
+        self._limits = limits
         self._commands: Commands | None = None
         self._scope = trio.CancelScope()
         self._closing = trio.Event()
@@ -110,7 +114,7 @@ class RemoteRun:
     async def _unpack(self, scratch: Commands) -> Launch:
         packed: messages.PackedLaunch = packed_launch.unpickle(self._packed, "a part of the task")
         self._packed = b""  # The pickle may hold a whole session.
-        task = packed.task
+        task = self._limits.applied_to(packed.task)
         context = task.context
         assert task.cwd is not None
         try:

@@ -1,0 +1,93 @@
+"""Choosing a batch's sandbox, and keeping the batch's own files from its agents. This may block."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import attrs
+import trio
+
+from ... import Task
+from ..._values.sandbox import SandboxChoice
+from ..._values.sandbox_text import describe_sandbox
+from ..._values.task import absolute_cwd
+from ...batch._sandboxes import Reach, read_sandbox_of_batch, require_no_agents_link
+from ...process.sandbox import Bubblewrap
+from ...store._batches import read_launches
+from ...store._reader import Reader
+from .destination import draft_file, spill_file
+from .flags import SupervisorFlags
+
+
+def read_earlier_sandbox(reader: Reader, batch: str) -> SandboxChoice:
+    """Return the sandbox that a resume keeps: that of the last launch, or else of any child."""
+    launch = SupervisorFlags.from_json(read_launches(reader).get(batch, {}).get("flags", {}))
+    return launch.sandbox or read_sandbox_of_batch(reader, batch)
+
+
+def folder_of(task: Task[Any]) -> Path | None:
+    """Return the folder of the user's in which a task works, or None for a worktree."""
+    return absolute_cwd(task) if task.worktree is None else None
+
+
+def require_no_links(
+    reader: Reader, paths: Iterable[Path], tasks: Iterable[Task[Any]], sandbox: SandboxChoice
+) -> None:
+    """Raise `ValueError` if an agent, of this batch or an earlier one, could redirect a path."""
+    reaches = {Reach(sandbox, folder_of(task)) for task in tasks} if sandbox else set()
+    for path in paths:
+        require_no_agents_link(path, reader, reaches)
+
+
+def hiding_own_files(
+    sandbox: SandboxChoice, output: Path | None, logs: Iterable[Path]
+) -> SandboxChoice:
+    """Return the sandbox with the batch's files hidden, so that no agent can replace one."""
+    if not sandbox:
+        return sandbox
+    files = [*logs]
+    if output is not None and (output.is_file() or not output.exists()):  # It may be a pipe.
+        files += [output.resolve(), draft_file(output.resolve()), spill_file(output.absolute())]
+    return attrs.evolve(sandbox, hide=[*sandbox.hide, *map(str, files)])
+
+
+@contextmanager
+def reserving_spill_file(sandbox: SandboxChoice, output: Path | None) -> Iterator[None]:
+    """Keep an empty spill file during the block, since a sandbox hides only what exists.
+
+    An agent could otherwise make that file, whose rows a resume puts into the store.
+    """
+    if not sandbox or output is None or not output.is_file():
+        yield
+        return
+    file = spill_file(output.absolute())
+    with suppress(OSError):  # An agent cannot make the file either.
+        os.close(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if file.stat().st_size == 0:
+                file.unlink()
+
+
+def describe_guard(sandbox: SandboxChoice, *, has_worktrees: bool, is_here: bool) -> str | None:
+    """Return the plan's words on what confines the agents, if there is anything to say."""
+    if sandbox:
+        on_nodes = "" if is_here else ". A node that cannot give this refuses its rows"
+        return f"{describe_sandbox(sandbox)}{on_nodes}"
+    if not has_worktrees:
+        return None
+    if sandbox is False:
+        return "off, so agents can write to your checkout"
+    if not is_here:
+        return "your checkout is read-only to commands on each node where bubblewrap works"
+    problem = trio.run(partial(Bubblewrap().problem, is_whole=False))
+    if problem is None:
+        return "your checkout is read-only to the agents' commands"
+    return (
+        f"none, so agents can write to your checkout: {problem}. `nursery-agents doctor` says more"
+    )
