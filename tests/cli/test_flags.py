@@ -39,7 +39,10 @@ def tasks(monkeypatch):
 
 async def test_run_and_batch_make_the_same_task_of_the_same_flags(scripted, tasks):
     flags = EVERY_FLAG.split()
-    assert set(map(flag_for, attrs.fields_dict(TaskFlags))) - set(flags) == {"--no-tools", "--sandbox"}
+    assert set(map(flag_for, attrs.fields_dict(TaskFlags))) - set(flags) == {
+        "--no-tools",
+        "--sandbox",
+    }
     Path("work").mkdir()
     Path("work/a.png").write_bytes(PIXEL)
     Path("mcp.json").write_text('{"mcpServers": {"db": {"command": "db-mcp"}}}')

@@ -142,7 +142,7 @@ async def test_a_branch_that_must_not_move_is_refused_before_any_check(tmp_path)
 
 
 async def test_a_branch_that_somebody_moves_or_checks_out_meanwhile_is_left_alone():
-    async with night(TWO) as (supervisor, results):
+    async with night(TWO, sandbox=False) as (supervisor, results):  # The check plays somebody.
         commit_all("echo later > later.txt")
         verify = in_users_repository("branch -f all main")
         with pytest.raises(MergeError, match="somebody else has moved"):
