@@ -12,12 +12,11 @@ import subprocess
 import sys
 from contextlib import suppress
 
-import cattrs
 import psutil
 import trio
 import trio.testing
 
-from nursery_agents import Timeouts, open_supervisor
+from nursery_agents import Sandbox, Task, Timeouts, Worktree, open_supervisor
 from nursery_agents.process import keeper_client, keeper_servers
 from nursery_agents.runners import Graces, SdkRunner, SubprocessRunner
 
@@ -27,6 +26,7 @@ import macos
 # This clock runs in real time, but can jump over the idle timeout once the child is ready.
 CLOCK = trio.testing.MockClock(rate=1)
 IDLE_SECONDS = 20
+FACTS = ("stop_reason", "exit_code", "leftovers", "survivors")
 
 
 def print_json(**facts):
@@ -55,15 +55,21 @@ def die_on_the_sigterm_rung():
     keeper_client.KeeperClient.terminate = terminate_and_die
 
 
-async def main(command, ending, mode, graces, count, env, in_host):
+async def main(command, ending, mode, graces, count, env, in_host, sandbox, repository):
     if mode == "trace":
         keeper_servers._BOOTSTRAP = macos.bootstrap(keeper_servers._BOOTSTRAP)
     descriptors = psutil.Process().num_fds()
     runner = (SdkRunner if in_host else SubprocessRunner)(command, graces=Graces(**graces), env=env)
     timeouts = Timeouts(idle=IDLE_SECONDS if ending == "timeout" else 100, tool=100)
+    task = Task(
+        "task",
+        cwd=repository,
+        worktree=Worktree("HEAD") if repository else None,
+        sandbox=Sandbox(write=[os.getcwd()]) if sandbox == "whole" else None,
+    )
     with suppress(KeyboardInterrupt):
         async with open_supervisor(runner=runner, timeouts=timeouts) as supervisor:
-            children = [supervisor.spawn("task") for _ in range(count)]
+            children = [supervisor.spawn(task) for _ in range(count)]
             streams = [child.events() for child in children]
             async with trio.open_nursery() as nursery:
                 for stream in streams:
@@ -81,7 +87,7 @@ async def main(command, ending, mode, graces, count, env, in_host):
                 children[0].cancel()
     print_json(
         leaked_descriptors=psutil.Process().num_fds() - descriptors,
-        results=[cattrs.unstructure(child.result) for child in children],
+        results=[{name: getattr(child.result, name) for name in FACTS} for child in children],
     )
 
 

@@ -1,15 +1,18 @@
 """A stand-in for Pi, as each kind of child in the kill matrix: `stand_in.py KIND ENDING`.
 
-It starts its descendants, and only then accepts the prompt. In the working folder, the file `born`
-gets the pid of each process, and the file `terminated` gets a pid for each SIGTERM that arrives.
+A test copies it into a folder together with `fake_pi.py`.
+
+It starts its descendants, and only then accepts the prompt. In the folder that LOGS names, the file
+`born` gets the pid of each process, and the file `terminated` gets a pid for each SIGTERM that
+arrives. In a whole sandbox, these pids mean other processes than they do outside.
 """
 
 import os
 import signal
 import sys
 import time
+from pathlib import Path
 
-sys.path.append(os.path.dirname(os.path.dirname(__file__)))
 from fake_pi import hang, raw, read, say, serve, settle
 
 READY = (
@@ -94,8 +97,12 @@ def act_as_agent(ending, stubborn=False, stop=False):
 
 def main(kind, ending):
     signal.alarm(150)
+    folder = Path.cwd()
+    os.chdir(os.environ["LOGS"])
     log("born")
     log("keeper", os.getppid())
+    Path("folder").write_text(str(folder))
+    Path("started-by").write_text(Path(f"/proc/{os.getppid()}/comm").read_text().strip())
     log(os.path.join(os.environ["TMPDIR"], "litter"))
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # A note to a dead parent would fail.
     on_sigterm(die)

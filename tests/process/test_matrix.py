@@ -6,12 +6,13 @@ The test process adopts all orphans, so nothing can escape unseen, not even by d
 
 import json
 import os
+import select
 import shutil
 import signal
 import subprocess
 import sys
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
 
@@ -19,8 +20,12 @@ import psutil
 import pytest
 import trio
 
+from nursery_agents.process.keepers import folders
+from nursery_agents.process.keepers.system import watch_exit
+from nursery_agents.process.locks import LockedError, WriterLock
 from nursery_agents.testing import Reply, open_scripted_model
-from tests.support import HANG, alive, bash, write_program
+from tests.sandbox.support import NEEDS_BUBBLEWRAP
+from tests.support import FAKE_PI, HANG, alive, bash, git, write_program
 
 pytestmark = pytest.mark.usefixtures("orphanage")
 
@@ -60,6 +65,11 @@ HOST_ENDINGS = {
     **ENDINGS,
     "pi": (["leader"], signal.SIGKILL, "host_lost"),
     "hosts-keeper": (["hosts-keeper"], signal.SIGKILL, "host_lost"),
+}
+SANDBOX_ENDINGS = {
+    **ENDINGS,
+    "first-process": (["first-process"], signal.SIGKILL, "keeper_lost"),
+    "all-killed": (["server", "keeper", "parent"], signal.SIGKILL, None),
 }
 QUICK = {"abort": 0.1, "exit": 0.1, "terminate": 0.2}
 # The kind of child with which the sample runs each ending. Every kind is here.
@@ -106,28 +116,77 @@ def pending_signals(pid):
     return sum(int(line.split()[1], 16) for line in lines if line.startswith(("SigPnd", "ShdPnd")))
 
 
-def run_parent(command, ending, *, mode="adopt", graces=QUICK, count=1, env=None, in_host=False):
-    """Run parent.py to its ending. Return its results, and the processes that are left."""
-    victims, number, stop_reason = (HOST_ENDINGS if in_host else ENDINGS)[ending]
+def make_repository():
+    git("init", "--quiet", "repository")
+    who = ("-c", "user.name=test", "-c", "user.email=test@localhost")
+    git("-C", "repository", *who, "commit", "--quiet", "--allow-empty", "--message=Start")
+    return os.path.abspath("repository")
+
+
+def own_process(pid):
+    process = psutil.Process(pid)
+    assert process in psutil.Process().children(recursive=True)
+    return process
+
+
+@contextmanager
+def open_parent(command, ending, *, sandbox=None, env=None, worktree=False, **plan):
+    """Start parent.py, and yield the process and the pids once its children are ready.
+
+    `sandbox` is "whole", or "partial" for what a task with a worktree gets by default.
+    """
+    plan = {"mode": "adopt", "graces": QUICK, "count": 1, "in_host": False, **plan}
     if ending == "mid-ladder":
-        graces = {**graces, "terminate": 1000}  # The keeper must cut this short.
-    plan = {"command": command, "ending": ending, "mode": mode, "graces": graces}
-    plan |= {"count": count, "env": env, "in_host": in_host}
+        plan["graces"] = {**plan["graces"], "terminate": 1000}  # The keeper must cut this short.
+    plan |= {"command": command, "ending": ending, "sandbox": sandbox}
+    plan["env"] = {**(env or {}), "LOGS": os.getcwd()}
+    plan["repository"] = make_repository() if worktree or sandbox == "partial" else None
     argv = [sys.executable, HERE / "parent.py", json.dumps(plan)]
     pipe = subprocess.PIPE
     with subprocess.Popen(argv, stdin=pipe, stdout=pipe, start_new_session=True) as parent:
-        pids = {**json.loads(parent.stdout.readline()), "parent": parent.pid}
-        pids["keeper"] = logged("keeper")[0]
+        yield parent, {**json.loads(parent.stdout.readline()), "parent": parent.pid}
+
+
+def find_keeper(keepers, sandbox):
+    """Return the pids of the child's keeper and of its sandbox's first process, if it has one."""
+    if sandbox is None:
+        return {"keeper": logged("keeper")[0]}
+    # No pid that was logged inside a sandbox is used, since a whole sandbox has its own pids.
+    below = psutil.Process().children(recursive=True)
+    [first] = [each for each in below if name_of(each) == "nursery-sandbox"]
+    assert first.ppid() in keepers
+    return {"keeper": first.ppid(), "first-process": first.pid}
+
+
+def name_of(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.name()
+    return None
+
+
+def wait_for(pids):
+    """Wait for each process in turn, unless another process has reaped it."""
+    for pid in pids:
+        with suppress(ChildProcessError):
+            os.waitpid(pid, 0)
+
+
+def run_parent(command, ending, *, sandbox=None, in_host=False, **options):
+    """Run parent.py to its ending. Return its results, and the processes that are left."""
+    victims, number, stop_reason = (SANDBOX_ENDINGS | (HOST_ENDINGS if in_host else {}))[ending]
+    with open_parent(command, ending, sandbox=sandbox, in_host=in_host, **options) as opened:
+        parent, pids = opened
+        if victims:
+            pids |= find_keeper(pids["keepers"], sandbox)
         if "hosts-keeper" in victims:
             pids["hosts-keeper"] = psutil.Process(pids["leader"]).ppid()
-        if ending == "keeper-and-parent":  # Otherwise the parent could act between the two kills.
+        if "parent" in victims[1:]:  # Otherwise the parent could act between the kills.
             parent.send_signal(signal.SIGSTOP)
         for victim in victims:
             if victim == "group":
                 os.killpg(parent.pid, number)
             else:
-                assert psutil.Process(pids[victim]) in psutil.Process().children(recursive=True)
-                os.kill(pids[victim], number)
+                own_process(pids[victim]).send_signal(number)
         results = []
         if stop_reason is None:
             assert parent.wait() == -number
@@ -137,16 +196,18 @@ def run_parent(command, ending, *, mode="adopt", graces=QUICK, count=1, env=None
             results = facts["results"]
             assert {result["stop_reason"] for result in results} == {stop_reason}
         if stop_reason is None or "server" in victims:  # These processes exit last.
-            for pid in (pids["server"], pids["keeper"], *pids["keepers"]):
-                with suppress(ChildProcessError):
-                    os.waitpid(pid, 0)
+            wait_for([pids["server"], *pids["keepers"]])
+        if ending == "all-killed" and sandbox:
+            wait_for([pids["first-process"]])
         left = {process.pid for process in psutil.Process().children(recursive=True)}
         assert (alive(pids["bystander"]), pending_signals(pids["bystander"])) == (True, 0)
     return results, left - {parent.pid, pids["bystander"]}
 
 
 def stand_in(kind, ending):
-    return [sys.executable, "-S", str(HERE / "stand_in.py"), kind, ending]
+    for file in (HERE / "stand_in.py", FAKE_PI):  # A sandbox may hide the tests' folder.
+        shutil.copy(file, ".")
+    return [sys.executable, "-S", os.path.abspath("stand_in.py"), kind, ending]
 
 
 @pytest.mark.parametrize(
@@ -177,6 +238,97 @@ def test_as_on_other_systems(kind, ending, temp_root):
     check_signals_files_and_results(
         kind, ending, [] if kind == "cleared-daemon" else results, temp_root
     )
+
+
+@NEEDS_BUBBLEWRAP
+@pytest.mark.parametrize(
+    ("sandbox", "kind", "ending"),
+    extended_except(
+        [
+            ("whole", "cleared-daemon", "completion"),
+            ("whole", "cleared-daemon", "keeper-and-server"),
+            ("partial", "setsid", "keeper"),
+        ],
+        [
+            *(("whole", kind, ending) for ending, kind in SAMPLE_ON_LINUX.items()),
+            *product(["whole"], ["plain", "cleared-daemon", "keeps-forking"], ["completion"]),
+            *product(["whole"], ["forking-wrapper", "hung-shutdown"], ["cancel"]),
+            ("whole", "keeps-forking", "keeper"),
+            ("whole", "cleared-daemon", "keeper-and-server"),
+            ("whole", "setsid", "first-process"),
+            *product(["partial"], ["setsid"], ["completion", "keeper", "pi", "keeper-and-server"]),
+            *product(["partial"], ["cleared-daemon"], ["sigkill", "first-process"]),
+            ("partial", "keeps-forking", "cancel"),
+            ("partial", "hung-shutdown", "mid-ladder"),
+            ("partial", "forking-wrapper", "keeper-and-parent"),
+        ],
+    ),
+)
+def test_in_a_sandbox(sandbox, kind, ending, temp_root):
+    results, left = run_parent(stand_in(kind, ending), ending, sandbox=sandbox)
+    assert Path("started-by").read_text() == "nursery-sandbox"
+    # With no keeper server, zombies are orphans that init would have reaped.
+    assert set(filter(alive, left) if ending == "keeper-and-server" else left) == set()
+    check_signals_files_and_results(kind, ending, results, temp_root)
+    if (kind, ending) in {("cleared-daemon", "keeper"), ("setsid", "keeper")}:
+        assert [result["leftovers"] for result in results] == [1]
+    if ending == "pi":
+        assert [result["exit_code"] for result in results] == [-signal.SIGKILL]
+
+
+@NEEDS_BUBBLEWRAP
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "cleared-daemon",
+        *(pytest.param(kind, marks=pytest.mark.extended) for kind in ("hung-shutdown", "stopped")),
+    ],
+)
+def test_killing_program_server_and_keeper_leaves_nothing_of_a_sandbox(kind, temp_root):
+    _, left = run_parent(stand_in(kind, "all-killed"), "all-killed", sandbox="whole")
+    assert (left, len(logged("born")) >= KINDS[kind][0]) == (set(), True)
+    folders.sweep(str(temp_root))
+
+
+@pytest.mark.parametrize(
+    "sandbox", [None, pytest.param("partial", marks=[NEEDS_BUBBLEWRAP, pytest.mark.extended])]
+)
+def test_killing_program_server_and_keeper_leaves_a_daemon_outside_a_whole_sandbox(
+    sandbox, temp_root
+):
+    _, left = run_parent(stand_in("cleared-daemon", "all-killed"), "all-killed", sandbox=sandbox)
+    assert logged("born")[-1] in filter(alive, left)
+    folders.sweep(str(temp_root))
+
+
+@NEEDS_BUBBLEWRAP
+def test_a_sandbox_that_outlives_all_keepers_keeps_its_worktree_and_folder_locked(temp_root):
+    command = stand_in("setsid", "all-killed")
+    with open_parent(command, "all-killed", sandbox="whole", worktree=True) as (parent, pids):
+        pids |= find_keeper(pids["keepers"], "whole")
+        first = own_process(pids["first-process"])
+        worktree = Path(Path("folder").read_text())
+        parent.send_signal(signal.SIGSTOP)
+        with open(watch_exit(pids["server"])) as servers_exit:
+            own_process(pids["server"]).kill()
+            select.select([servers_exit], [], [])
+        # A stopped first process keeps the sandbox for as long as the test needs. A process stays
+        # stopped only while its parent cannot act.
+        keeper = own_process(pids["keeper"])
+        keeper.suspend()
+        first.suspend()
+        keeper.kill()
+        parent.kill()
+        parent.wait()
+        wait_for([pids["server"], *pids["keepers"]])
+        folders.sweep(str(temp_root))
+        assert len(list(temp_root.glob("nursery-agents-*"))) == 1
+        with pytest.raises(LockedError):
+            WriterLock(worktree, "the test")
+        first.kill()
+        wait_for([first.pid])
+    WriterLock(worktree, "the test").release()
+    folders.sweep(str(temp_root))
 
 
 def check_what_a_trace_leaves(kind, left):
@@ -214,7 +366,7 @@ DETACHING_COMMANDS = {
 
 async def run_with_pi(pi, kind, ending, **options):
     last = {"completion": "ready", "timeout": Reply("ready", end="hang")}.get(ending)
-    first = f"echo $PPID >> keeper; {DETACHING_COMMANDS[kind]}"
+    first = f'cd "$LOGS"; echo $PPID >> keeper; {DETACHING_COMMANDS[kind]}'
     # A Pi whose shutdown hangs may see its command die, and ask again before SIGKILL comes.
     script = {"task": [bash(first), last or bash("echo ready; sleep 150"), HANG]}
     shutil.copy("/bin/sleep", ".")  # macOS shows the environment of a program that is not Apple's.
@@ -232,6 +384,8 @@ async def run_with_pi(pi, kind, ending, **options):
         # Zombies after a trace are orphans that init would have reaped.
         assert list(filter(alive, left) if options.get("mode") == "trace" else left) == []
         assert len(logged("born")) == options.get("count", 1)
+        if ending == "all-killed":
+            folders.sweep(env["TMPDIR"])
         assert list(Path(env["TMPDIR"]).glob("nursery-agents-*")) == []
     return results
 
@@ -268,6 +422,25 @@ async def test_with_real_pi(pi, kind, ending):
 )
 async def test_in_a_shared_host(pi, kind, ending, mode):
     for result in await run_with_pi(pi, kind, ending, mode=mode, in_host=True):
+        assert (result["leftovers"] >= 1, result["survivors"]) == (True, [])
+
+
+@NEEDS_BUBBLEWRAP
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("sandbox", "kind", "ending"),
+    [
+        ("whole", "setsid", "completion"),
+        ("whole", "cleared-daemon", "keeper"),
+        ("whole", "forking-wrapper", "all-killed"),
+        ("partial", "setsid", "completion"),
+        ("partial", "cleared-daemon", "sigkill"),
+        ("partial", "setsid", "first-process"),
+    ],
+)
+async def test_with_real_pi_in_a_sandbox(pi, sandbox, kind, ending):
+    """The partial sandbox is that of a shared host's commands."""
+    for result in await run_with_pi(pi, kind, ending, sandbox=sandbox, in_host=sandbox != "whole"):
         assert (result["leftovers"] >= 1, result["survivors"]) == (True, [])
 
 

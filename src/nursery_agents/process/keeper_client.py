@@ -52,7 +52,8 @@ class KeeperClient:
 
     Args:
         nursery: The nursery for the task that reads the reports.
-        on_lost: Called at most once, if the keeper dies early, with words that say how it died.
+        on_lost: Called at most once, if the keeper or its sandbox's first process dies early, with
+            words that say how it died.
         is_spared: Whether `KeeperServers.kill` leaves this keeper's tree alone.
 
     Attributes:
@@ -85,9 +86,10 @@ class KeeperClient:
         self._locks: list[int] = []
         self._leader: tuple[int, int] | None = None
         self._refusal: str | None = None
-        self._is_confined = False
+        self._awaits_sandbox = False
         self._surveyed = False
         self._lost = False
+        self._is_keeper_dead = False
         self._replaced = False
         self._one_order_at_a_time = trio.StrictFIFOLock()
         self._waiting_for_report = trio.lowlevel.ParkingLot()
@@ -120,11 +122,12 @@ class KeeperClient:
     ) -> None:
         """Have the keeper make the sandbox in which it starts all processes. Raises `OSError`.
 
-        The arguments are those of `keepers.sandbox.Sandbox`.
+        `keepers.sandbox.Sandbox` describes the arguments.
         """
+        self._awaits_sandbox = True
         await self._send((messages.CONFINE, list(map(os.fsencode, argv)), dict(files), is_whole))
-        await self._wait_until(lambda: self._is_confined or self._refusal is not None)
-        if not self._is_confined:
+        await self._wait_until(lambda: not self._awaits_sandbox or self._refusal is not None)
+        if self._awaits_sandbox:
             raise self._start_error()
 
     async def spawn(self, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> tuple[int, int]:
@@ -282,7 +285,7 @@ class KeeperClient:
                 self._folder = Folder(path)
                 self.abilities = KeeperAbilities(adopts_orphans, watches_supervisor)
             case (messages.CONFINED,):
-                self._is_confined = True
+                self._awaits_sandbox = False
             case (messages.SPAWNED, pid, birth):
                 self._leader = (pid, birth)
             case (messages.REFUSED, reason):
@@ -292,12 +295,17 @@ class KeeperClient:
             case (messages.EXITED, code):
                 self.exit_code = code
             case (messages.LOST, how):
+                self._is_keeper_dead = True
                 self._note_loss(how)
+            case (messages.SANDBOX_LOST,):
+                self._note_loss("in its sandbox was killed")
             case (messages.ENDED, leftovers, survivors) if self.end is None:
                 # The keeper server does not know the leader, and counts it as a leftover.
-                is_from_server = self._lost and not self._replaced
+                is_from_server = self._is_keeper_dead and not self._replaced
                 if is_from_server and self._leader is not None and self.exit_code is None:
                     leftovers = max(leftovers - 1, 0)
+                if self._awaits_sandbox:  # Only bubblewrap can have been signalled.
+                    leftovers = 0
                 self.end = TreeEnd(leftovers, tuple(survivors))
 
     def _note_loss(self, how: str) -> None:

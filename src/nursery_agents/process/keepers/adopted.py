@@ -6,7 +6,6 @@ from collections.abc import Callable, Container
 from contextlib import suppress
 from typing import NamedTuple
 
-from . import sandbox_init
 from .tree import Process, Tree
 
 
@@ -49,9 +48,6 @@ class AdoptedTree(Tree):
             elif not process.birth:  # `hidepid` hides it, but it is a child that is not reaped.
                 found[process] = None
         return list(found)
-
-    def is_sandbox(self, process: Process) -> bool:
-        return _read(f"/proc/{process.pid}/comm").strip() == sandbox_init.NAME
 
     def is_empty(self) -> bool:
         # Every member is our child or is below our child, and a child stays until it is reaped.

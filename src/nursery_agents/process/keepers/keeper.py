@@ -6,14 +6,15 @@ import signal
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
-from . import messages, system
+from . import messages, sandbox, system
 from .folders import Folder
-from .sandbox import Sandbox
 from .spawn import Spawner
 from .supervisor_socket import SupervisorSocket
 from .tree import Ending, Tree
+
+_LEADER: Final = -1  # This stands in for a command's number.
 
 
 class KeptChild(NamedTuple):
@@ -53,12 +54,11 @@ class Keeper:
         self._tree = tree
         self._stdio = stdio
         self._spawner = spawner
-        self._sandbox: Sandbox | None = None
+        self._sandbox: sandbox.Sandbox | None = None
         self._supervisor_watch = supervisor_watch
         self._waker = system.Waker()
         self._ending: Ending | None = None
-        self._running_leader: int | None = None
-        self._commands: dict[int, int] = {}  # The number of each unreaped command, by its pid.
+        self._running: dict[int, int] = {}  # The number of each unreaped process, by its pid.
         self._held_locks: dict[int, int] = {}  # Each lock's descriptor, by the lock's number.
         self._abandoned = False
 
@@ -85,20 +85,26 @@ class Keeper:
             self._reap()
             for order in self._supervisor.take_orders():
                 self._handle_order(order)
-            if self._ending is not None:
+            if self._ending is not None and not self._waits_for_a_start(self._ending):
                 survivors = self._ending.advance()
                 if survivors is not None:
                     self._reap()  # A traced tree is empty while the leader is still a zombie.
                     return self._ending.leftovers, survivors
             self._wait_for_event()
 
+    def _waits_for_a_start(self, ending: Ending) -> bool:
+        """Return whether to hold back SIGTERM, which a process would lose before its `exec`."""
+        is_starting = self._sandbox is not None and self._sandbox.is_starting_a_process
+        return is_starting and time.monotonic() < ending.next_step
+
     def _wait_for_event(self) -> None:
         """Wait for an order, a change in the tree, the next signal or the supervisor's death."""
         supervisor_fds = () if self._abandoned else (self._supervisor.fd, self._supervisor_watch)
-        sandbox_fds = () if self._sandbox is None else self._sandbox.watches()
+        to_read, to_write = ([], []) if self._sandbox is None else self._sandbox.watches()
         readable = self._waker.wait(
-            (*supervisor_fds, *self._tree.watches(), *sandbox_fds),
+            (*supervisor_fds, *self._tree.watches(), *to_read),
             self._ending.next_step if self._ending else math.inf,
+            to_write,
         )
         self._tree.handle_readable(readable)
         if self._abandoned:
@@ -114,7 +120,9 @@ class Keeper:
             case (messages.CONFINE, argv, files, is_whole):
                 self._open_sandbox(argv, files, is_whole=is_whole)
             case (messages.SPAWN, argv, cwd, env):
-                self._spawn_leader(argv, cwd, env)
+                self._spawn(_LEADER, argv, cwd, env, self._stdio)
+                for fd in self._stdio:
+                    os.close(fd)
             case (messages.SURVEY,):
                 self._tree.survey()
                 self._supervisor.send(messages.SURVEYED)
@@ -123,7 +131,9 @@ class Keeper:
             case (messages.KILL,):
                 self._begin_ending().kill_by(time.monotonic())
             case (messages.RUN, number, argv, cwd, env):
-                self._start_command(number, argv, cwd, env)
+                output = self._supervisor.take_descriptor()
+                self._spawn(number, argv, cwd, env, (0, output, output))  # 0 is /dev/null.
+                os.close(output)
             case (messages.STOP, number):
                 self._kill_command(number)
             case (messages.HOLD, number):
@@ -132,51 +142,64 @@ class Keeper:
                 os.close(self._held_locks.pop(number))
 
     def _open_sandbox(self, argv: list[bytes], files: dict[str, bytes], *, is_whole: bool) -> None:
+        locks = [fd for fd in (*self._child.locks, self._child.folder.lock) if fd is not None]
         try:
-            self._sandbox = Sandbox(self._spawner, argv, files, is_whole=is_whole)
+            self._sandbox = sandbox.Sandbox(self._spawner, argv, files, locks, is_whole=is_whole)
         except OSError as error:
-            self._supervisor.send(messages.REFUSED, f"could not make its sandbox: {error}")
-        else:
-            self._supervisor.send(messages.CONFINED)
+            self._handle_news(sandbox.NotMade(str(error)))
 
     def _spawn(
-        self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], stdio: Sequence[int]
-    ) -> int:
-        spawner = self._sandbox or self._spawner
-        return spawner.spawn(argv, cwd, self._tree.environment(env), stdio)
-
-    def _spawn_leader(self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes]) -> None:
+        self,
+        number: int,
+        argv: list[bytes],
+        cwd: bytes,
+        env: dict[bytes, bytes],
+        stdio: Sequence[int],
+    ) -> None:
+        """Start the leader or a command. A sandbox gives the outcome later."""
         try:
-            pid = self._spawn(argv, cwd, env, self._stdio)
+            env = self._tree.environment(env)
+            if self._sandbox is not None:
+                self._sandbox.spawn(number, argv, cwd, env, stdio)
+                return
+            pid = self._spawner.spawn(argv, cwd, env, stdio)
         except OSError as error:
-            self._supervisor.send(messages.REFUSED, str(error))
+            self._report_failed_start(number, str(error))
         else:
-            self._running_leader = pid
+            self._report_start(number, pid)
+
+    def _report_start(self, number: int, pid: int) -> None:
+        self._running[pid] = number
+        if number == _LEADER:
             leader = self._tree.identify(pid)
             self._tree.set_leader(leader)
             self._supervisor.send(messages.SPAWNED, *leader)
-        for fd in self._stdio:
-            os.close(fd)
-
-    def _start_command(
-        self, number: int, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes]
-    ) -> None:
-        output = self._supervisor.take_descriptor()
-        try:
-            pid = self._spawn(argv, cwd, env, (0, output, output))  # 0 is /dev/null.
-        except OSError as error:
-            self._supervisor.send(messages.RAN, number, str(error)[:500])
         else:
-            self._commands[pid] = number
             self._tree.add(pid)
-        os.close(output)
+
+    def _report_failed_start(self, number: int, reason: str) -> None:
+        if number == _LEADER:
+            self._supervisor.send(messages.REFUSED, reason)
+        else:
+            self._supervisor.send(messages.RAN, number, reason[:500])
+
+    def _report_exit(self, pid: int, code: int) -> None:
+        """Report the exit of the leader or of a command, and of no other process."""
+        if pid not in self._running:
+            return
+        number = self._running.pop(pid)
+        self._tree.survey(just_reaped=pid)
+        if number == _LEADER:
+            self._supervisor.send(messages.EXITED, code)
+        else:
+            self._supervisor.send(messages.RAN, number, code)
 
     def _kill_command(self, number: int) -> None:
         """Send SIGKILL to the command's process group, unless the command has been reaped."""
-        for pid in (pid for pid, each in self._commands.items() if each == number):
-            if self._sandbox is not None:
-                self._sandbox.kill_group(pid)
-                continue
+        if self._sandbox is not None:
+            self._sandbox.kill_group(number)
+            return
+        for pid in (pid for pid, each in self._running.items() if each == number):
             self._tree.survey()
             # The group is provably ours, because its leader is a child that we have not reaped.
             with suppress(ProcessLookupError, PermissionError):
@@ -187,19 +210,39 @@ class Keeper:
             self._ending = Ending(self._tree, self._child.kill_grace)
             if self._sandbox is not None:
                 self._sandbox.end()
+                if not self._sandbox.is_made:  # Nothing runs yet that could use a grace.
+                    self._ending.kill_by(time.monotonic())
         return self._ending
 
     def _reap(self) -> None:
-        """Reap all dead children, and report the exits of the leader and of commands."""
-        exits = [(pid, os.waitstatus_to_exitcode(status)) for pid, status in system.reap()]
+        """Reap all dead children, and report on them and on what has happened in the sandbox."""
+        statuses = list(system.reap(os.WUNTRACED))
         if self._sandbox is not None:
-            exits += self._sandbox.take_exits()
-        for pid, code in exits:
-            if pid == self._running_leader:
-                self._running_leader = None
-                self._tree.survey(just_reaped=pid)
-                self._supervisor.send(messages.EXITED, code)
-            elif pid in self._commands:
-                number = self._commands.pop(pid)
-                self._tree.survey(just_reaped=pid)
-                self._supervisor.send(messages.RAN, number, code)
+            for news in self._sandbox.take_news():
+                self._handle_news(news)
+        for pid, status in statuses:
+            if not os.WIFSTOPPED(status):
+                self._report_exit(pid, os.waitstatus_to_exitcode(status))
+            elif any(process.pid == pid for process in self._tree.first_processes):
+                os.kill(pid, signal.SIGCONT)  # A stopped first process would report no exit.
+
+    def _handle_news(self, news: sandbox.News) -> None:
+        match news:
+            case sandbox.Made(pid):
+                first = self._tree.identify(pid)
+                self._tree.set_first_processes([first])
+                sandbox.note_first_process(self._child.folder, first)
+                self._supervisor.send(messages.CONFINED)
+            case sandbox.NotMade(reason):
+                self._supervisor.send(messages.REFUSED, f"could not make its sandbox: {reason}")
+                self.abandon()  # No later order may start a process outside the sandbox.
+            case sandbox.Started(number, pid):
+                self._report_start(number, pid)
+            case sandbox.NotStarted(number, reason):
+                self._report_failed_start(number, reason)
+            case sandbox.Exited(pid, code):
+                self._report_exit(pid, code)
+            case sandbox.Lost():
+                self._supervisor.send(messages.SANDBOX_LOST)
+                self._running.clear()  # As after a keeper's death, no exit is the program's own.
+                self.abandon()

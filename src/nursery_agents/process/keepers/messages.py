@@ -33,6 +33,7 @@ SURVEYED: Final = "surveyed"
 EXITED: Final = "exited"  # the leader's exit code
 RAN: Final = "ran"  # a command's number, and its exit code or why it could not start
 LOST: Final = "lost"  # how the keeper died, mostly as the keeper server saw it
+SANDBOX_LOST: Final = "sandbox lost"
 ENDED: Final = "ended"  # how many processes were signalled, and the pids that are still alive
 
 _HEADER_BYTES: Final = 4

@@ -19,6 +19,7 @@ from . import messages, system
 from .adopted import AdoptedTree
 from .folders import Folder
 from .keeper import Keeper, KeptChild
+from .sandbox import noted_first_processes
 from .spawn import Spawner
 from .supervisor_socket import SupervisorSocket
 from .tree import Ending, Process, Tree
@@ -143,6 +144,8 @@ class KeeperServer:
                 adopts = system.become_subreaper()
             tree = AdoptedTree() if adopts else _traced_tree(child.folder)
             keeper = Keeper(child, tree, stdio, self._spawner, self._supervisor_watch)
+            if takes_over:
+                tree.set_first_processes(noted_first_processes(child.folder))
             if takes_over and order[-1] is not None:
                 tree.set_leader(Process(*order[-1]))
             if takes_over or is_supervisor_dead:
@@ -210,6 +213,11 @@ class KeeperServer:
             if self._ending is None or not self._without_keeper:
                 self._ending = Ending(self._orphans, child.kill_grace)
             self._without_keeper.append(child)
+            self._orphans.set_first_processes(
+                process
+                for each in self._without_keeper
+                for process in noted_first_processes(each.folder)
+            )
             self._ending.abandon(child.terminate_grace)
         else:  # The supervisor knows the leader, and will ask for a new keeper to take over.
             child.folder.release()

@@ -1,15 +1,21 @@
-"""Starts a process in the state that it would have if the supervisor had started it."""
+"""Starts a process in the state that it would have if the supervisor had started it.
 
+A sandbox's first process uses this module too, so the module imports only what loads at once.
+"""
+
+import _signal  # type: ignore[import-not-found]
 import os
-import signal
-from collections.abc import Sequence
-from typing import Final, NoReturn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import NoReturn
 
 # Python ignores these signals from its start, and `subprocess` undoes that for a child.
-_IGNORED_BY_PYTHON: Final = (signal.SIGPIPE, signal.SIGXFSZ)
+_IGNORED_BY_PYTHON = (_signal.SIGPIPE, _signal.SIGXFSZ)
 # A keeper survives these signals, because only its supervisor's orders or death should end it.
-_SURVIVED: Final = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
-LONGEST_ERROR_BYTES: Final = 8192  # An error may name a path of 4,096 bytes.
+_SURVIVED = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
+LONGEST_ERROR_BYTES = 8192  # An error may name a path of 4,096 bytes.
 
 
 class Spawner:
@@ -21,26 +27,39 @@ class Spawner:
     A spawn is `fork` and `execve`. `os.posix_spawn` would be cheaper, but glibc's version leaves
     the signals 32 and 33 ignored in the new process, and Python refuses to name those two in the
     set of signals to reset. Nor could it make the new process alone ignore SIGCHLD.
+
+    Args:
+        sigchld: Whether a new process ignores SIGCHLD, and whether it blocks SIGCHLD. By default,
+            both are as this process has them now.
     """
 
-    def __init__(self) -> None:
-        ignored = {n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN}
-        blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
-        self._sigchld_was_ignored = signal.SIGCHLD in ignored
-        self._sigchld_was_blocked = signal.SIGCHLD in blocked
-        for number in (signal.SIGCHLD, *_IGNORED_BY_PYTHON, *set(_SURVIVED) - ignored):
-            signal.signal(number, lambda *_: None)  # Exec resets a handler, but keeps SIG_IGN.
+    def __init__(self, sigchld: tuple[bool, bool] | None = None) -> None:
+        ignored = {
+            n for n in (_signal.SIGCHLD, *_SURVIVED) if _signal.getsignal(n) == _signal.SIG_IGN
+        }
+        blocked = _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGCHLD])
+        self.sigchld = sigchld or (_signal.SIGCHLD in ignored, _signal.SIGCHLD in blocked)
+        for number in (_signal.SIGCHLD, *_IGNORED_BY_PYTHON, *set(_SURVIVED) - ignored):
+            _signal.signal(number, lambda *_: None)  # Exec resets a handler, but keeps SIG_IGN.
 
     def spawn(
-        self, argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], stdio: Sequence[int]
+        self,
+        argv: list[bytes],
+        cwd: bytes,
+        env: dict[bytes, bytes],
+        stdio: "Sequence[int]",
+        after_fork: "Callable[[], None]" = lambda: None,
     ) -> int:
-        """Start a process in a session of its own, and return its pid. Raises `OSError`."""
+        """Start a process in a session of its own, and return its pid. Raises `OSError`.
+
+        The new process first calls `after_fork`.
+        """
         error_reader, error_writer = os.pipe()
         try:
             try:
                 pid = os.fork()
                 if pid == 0:
-                    self._execute(argv, cwd, env, stdio, error_writer)
+                    self._execute(argv, cwd, env, stdio, after_fork, error_writer)
             finally:
                 os.close(error_writer)
             # An exec that succeeds closes the pipe, so this then reads nothing.
@@ -57,19 +76,22 @@ class Spawner:
         argv: list[bytes],
         cwd: bytes,
         env: dict[bytes, bytes],
-        stdio: Sequence[int],
+        stdio: "Sequence[int]",
+        after_fork: "Callable[[], None]",
         error_writer: int,
-    ) -> NoReturn:
+    ) -> "NoReturn":
         """Turn the forked process into the program, or write why not to `error_writer`."""
         try:
+            after_fork()
             os.setsid()
             for number, fd in enumerate(stdio):
                 os.dup2(fd, number)
             os.chdir(cwd)
-            if self._sigchld_was_ignored:
-                signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-            if self._sigchld_was_blocked:
-                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+            ignores_sigchld, blocks_sigchld = self.sigchld
+            if ignores_sigchld:
+                _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
+            if blocks_sigchld:
+                _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
             env.pop(b"", None)  # `os.environ` can have a nameless variable, which `execve` refuses.
             os.execve(argv[0], argv, env)
         except (OSError, ValueError) as error:

@@ -14,12 +14,8 @@ from typing import Final
 # Conda's Pythons have no pidfd functions, and glibc has them only since 2.36.
 _PIDFD_SEND_SIGNAL: Final = 424
 _PIDFD_OPEN: Final = 434
-_LANDLOCK_CREATE_RULESET: Final = 444
-_LANDLOCK_RESTRICT_SELF: Final = 446
-_LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET: Final = 1
 _PR_SET_NAME: Final = 15
 _PR_SET_CHILD_SUBREAPER: Final = 36
-_PR_SET_NO_NEW_PRIVS: Final = 38
 WATCH_OUTLASTS_FORK: Final = sys.platform == "linux"  # A fork inherits a pidfd, not a kqueue.
 _LONGEST_WAIT: Final = 86_400.0  # `select` refuses infinity.
 
@@ -50,26 +46,6 @@ def set_name(name: bytes) -> None:
     """Set the name that `top` shows for this process, so that `killall python` misses it."""
     if sys.platform == "linux":
         _prctl(_PR_SET_NAME, name, None, None, None)
-
-
-def shut_out_abstract_sockets() -> None:
-    """Keep this process and its later descendants from others' abstract sockets, if Linux can.
-
-    Such a socket, as of X11 or an older D-Bus, has no file that a sandbox could hide. Landlock has
-    this rule from Linux 6.12.
-    """
-    if sys.platform == "linux":
-        rules = (ctypes.c_uint64 * 3)(0, 0, _LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET)
-        address = ctypes.addressof(rules)
-        try:
-            ruleset = _call(_syscall, _LANDLOCK_CREATE_RULESET, address, ctypes.sizeof(rules), 0)
-        except OSError:
-            return
-        try:
-            _call(_prctl, _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-            _call(_syscall, _LANDLOCK_RESTRICT_SELF, ruleset, 0)
-        finally:
-            os.close(ruleset)
 
 
 def watch_exit(pid: int) -> int | None:
@@ -121,11 +97,13 @@ class Waker:
         os.set_blocking(writer, False)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
 
-    def wait(self, fds: Iterable[int | None], deadline: float) -> list[int]:
-        """Wait for a signal, the deadline or any of `fds`. Return the readable descriptors."""
+    def wait(
+        self, fds: Iterable[int | None], deadline: float, to_write: Iterable[int] = ()
+    ) -> list[int]:
+        """Wait for a signal, the deadline or any descriptor. Return which `fds` are readable."""
         timeout = min(max(deadline - time.monotonic(), 0), _LONGEST_WAIT)
         watched = [self._signals, *(fd for fd in fds if fd is not None)]
-        readable = select.select(watched, [], [], timeout)[0]
+        readable = select.select(watched, to_write, [], timeout)[0]
         if self._signals in readable:
             os.read(self._signals, 4096)
         return readable

@@ -83,7 +83,8 @@ class TracedTree(Tree):
         """
         table = _ProcessTable()
         living = table.parent_and_session
-        pending = [known for known in (self.leader, *self._members) if known in living]
+        known = (self.leader, *self.first_processes, *self._members)
+        pending = [process for process in known if process in living]
         pending += (orphan for orphan in table.orphans() if self._has_our_folder(orphan))
         ended = {number for number, (each, _) in self._watches.items() if each not in living}
         # These numbers are trusted only in this scan. Later, one may have been reused by a stranger

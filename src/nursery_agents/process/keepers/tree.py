@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Final, NamedTuple
 
 from . import system
@@ -28,10 +28,15 @@ class Tree(ABC):
     """The processes that provably belong to one child, which are called the tree's members."""
 
     leader: Process | None = None
+    first_processes: frozenset[Process] = frozenset()
 
     def set_leader(self, leader: Process) -> None:
         """Note the child's first process, which does not count as a leftover."""
         self.leader = leader
+
+    def set_first_processes(self, processes: Iterable[Process]) -> None:
+        """Note the first processes of the tree's sandboxes, which are members but no leftovers."""
+        self.first_processes = frozenset(processes)
 
     @abstractmethod
     def identify(self, pid: int) -> Process:
@@ -48,10 +53,6 @@ class Tree(ABC):
     def signal(self, process: Process, number: int) -> None:
         """Signal a member, unless another process has taken its pid."""
         system.send_signal(process.pid, number, lambda: self.identify(process.pid) == process)
-
-    def is_sandbox(self, process: Process) -> bool:
-        """Return whether a member is the first process of a sandbox, which ends by itself."""
-        return False
 
     def add(self, pid: int) -> None:  # noqa: B027
         """Note a child of the keeper that is not the leader."""
@@ -124,18 +125,23 @@ class Ending:
         if now < self._give_up_at:
             return None
         self._give_up_at = math.inf
-        return sorted(process.pid for process in members)[:_MAX_REPORTED_SURVIVORS]
+        # A sandbox's first process cannot finish its exit while another process is in the sandbox.
+        survivors = set(members) - self._tree.first_processes or set(members)
+        return sorted(process.pid for process in survivors)[:_MAX_REPORTED_SURVIVORS]
 
     def _was_signalled(self, process: Process) -> bool:
         return self._signalled.get(process.pid) == process
 
     def _send(self, number: int, processes: list[Process]) -> None:
         for process in processes:
-            # A sandbox's first process is no leftover, and must not shield its descendants.
-            is_sandbox = self._tree.is_sandbox(process)
-            if number == signal.SIGKILL or not is_sandbox:
-                self._tree.signal(process, number)
-            if not is_sandbox and not self._was_signalled(process):
+            if process in self._tree.first_processes:
+                # It exits once its sandbox is empty. If it counted as signalled, later searches
+                # would skip the whole sandbox.
+                if number == signal.SIGKILL:
+                    self._tree.signal(process, number)
+                continue
+            self._tree.signal(process, number)
+            if not self._was_signalled(process):
                 self._signalled[process.pid] = process
                 if process != self._tree.leader:
                     self.leftovers += 1
