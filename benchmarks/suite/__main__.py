@@ -17,7 +17,7 @@ import trio
 
 from nursery_agents.pi.locate import PINNED_VERSION
 
-from . import curves, front_rows, masking_rows, pi_rows, stand_in_rows, startup_rows
+from . import curves, front_rows, masking_rows, pi_rows, sandbox_rows, stand_in_rows, startup_rows
 from .lab import PEERS, Lab
 from .table import HEADER
 
@@ -29,6 +29,8 @@ ROWS = {
     "memory": pi_rows.memory,
     "sessions": pi_rows.sessions,
     "subprocess": pi_rows.subprocess,
+    "sandbox": sandbox_rows.whole,
+    "guard": sandbox_rows.default_guard,
     "deltas": stand_in_rows.deltas,
     "masking": masking_rows.masking,
     "line": stand_in_rows.line,

@@ -93,10 +93,11 @@ class Lab:
 
         Options:
             latency: Seconds before each answer.
-            hold: The model answers nothing until every task's request is open. This adds the
+            hold: The model ends no task until every task's last request is open. This adds the
                 tree's PSS at that moment as `held`, which is missing if the moment never came.
             watch: Adds the event loop's stalls, and the tree's `peak` PSS.
             reuse: A peer keeps its processes.
+            sandbox, repository: As in the probe `ours.tasks`.
             repeat: Tells measurements apart that are otherwise the same.
         """
         cache = "shared host" if client == SDK else "Pi process"  # These load different files.

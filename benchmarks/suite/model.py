@@ -1,9 +1,9 @@
 """The scripted model: `python -m benchmarks.suite.model LATENCY HOLD`. It prints its port.
 
 No figure counts this process, so it has to be cheap: it uses bare asyncio, HTTP with keep-alive,
-and one timer for all paced answers. Each answer waits LATENCY seconds. The first HOLD requests are
-held: the model prints a line when all of them are open, and answers them after a line on stdin. The
-model exits when stdin closes.
+and one timer for all paced answers. Each answer waits LATENCY seconds. The first HOLD last answers
+are held: the model prints a line when all of their requests are open, and answers after a line on
+stdin. The model exits when stdin closes.
 """
 
 import asyncio
@@ -41,17 +41,16 @@ def _end(finish):
 
 
 def _writes(body):
-    """Return the answer to a request, as a list of writes that are sent `work.PACE` apart."""
+    """Return an answer as writes that are sent `work.PACE` apart, and whether it ends its task."""
     said = {message["role"]: message["content"] for message in json.loads(body)["messages"]}
     prompt = said["user"] if isinstance(said["user"], str) else said["user"][0]["text"]
     kind, number = prompt.split()
-    if kind == "short":
-        return [b"".join([_HEAD, *map(_text, work.pieces(prompt)), _end("stop")])]
-    if "tool" in said:
-        return [_HEAD, *map(_text, work.pieces(prompt, said["tool"])), _end("stop")]
+    if kind == "short" or "tool" in said:
+        writes = [_HEAD, *map(_text, work.pieces(prompt, said.get("tool"))), _end("stop")]
+        return (writes if kind == "bash" else [b"".join(writes)]), True
     function = {"name": "bash", "arguments": json.dumps({"command": work.command(number)})}
     call = {"index": 0, "id": "call", "type": "function", "function": function}
-    return [_HEAD + _chunk({"tool_calls": [call]}) + _end("tool_calls")]
+    return [_HEAD + _chunk({"tool_calls": [call]}) + _end("tool_calls")], False
 
 
 class _Model:
@@ -64,8 +63,8 @@ class _Model:
         self._held = []
         self._paced = {}
 
-    def take(self, transport, writes):
-        if not self._hold:
+    def take(self, transport, writes, is_last):
+        if not (self._hold and is_last):
             self._loop.call_later(self._latency, self._answer, transport, writes)
             return
         self._held.append((transport, writes))
@@ -113,7 +112,7 @@ class _Connection(asyncio.Protocol):
         head, found, body = self._received.partition(b"\r\n\r\n")
         if found and len(body) >= int(_LENGTH.search(head)[1]):
             self._received = b""
-            self._model.take(self._transport, _writes(body))
+            self._model.take(self._transport, *_writes(body))
 
 
 async def main(latency, hold):

@@ -5,6 +5,7 @@ the wrong task is a failure.
 
     short    five deltas
     bash     a bash call, then 500 paced deltas that begin with what the call printed
+    echo     the same bash call, then five deltas that begin in the same way
     replay   as many deltas as the number says, from the stand-in
 """
 
@@ -31,9 +32,9 @@ def pieces(prompt, printed=None):
     kind, number = prompt.split()
     if kind == "replay":
         return words(int(number))
-    if kind == "bash":
+    if kind in {"bash", "echo"}:
         first = f"task {number} got 42\n" if printed is None else printed
-        return [first, *words(PACED_DELTAS - 1)]
+        return [first, *words(PACED_DELTAS - 1 if kind == "bash" else 4)]
     return [f"{number}: ", *words(4)]
 
 

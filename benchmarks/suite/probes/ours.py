@@ -4,13 +4,14 @@ from collections import defaultdict
 
 import trio
 
-from nursery_agents import State, events, open_supervisor
+from nursery_agents import Sandbox, State, Task, Worktree, events, open_supervisor
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 
 from .. import work
 from ..meters import Stalls, stopwatch
 
 _RUNNERS = {"SdkRunner": SdkRunner, "SubprocessRunner": SubprocessRunner}
+_SANDBOXES = {"whole": Sandbox(), "default": None, "off": False}
 
 
 async def _collect(stream, deltas):
@@ -20,7 +21,7 @@ async def _collect(stream, deltas):
                 deltas[event.child_id].append(event.text)
 
 
-async def _run(client, command, prompts, concurrency, stalls):
+async def _run(client, command, tasks, concurrency, stalls):
     runner = _RUNNERS[client](command)
     deltas = defaultdict(list)
     answers = {}
@@ -33,7 +34,7 @@ async def _run(client, command, prompts, concurrency, stalls):
             open_supervisor(runner=runner, max_concurrency=concurrency) as supervisor,
         ):
             nursery.start_soon(_collect, supervisor.events(), deltas)
-            async with supervisor.map(prompts) as results:
+            async with supervisor.map(tasks) as results:
                 async for result in results:
                     if result.state is State.COMPLETED:
                         assert result.runtime == runner.name
@@ -44,9 +45,14 @@ async def _run(client, command, prompts, concurrency, stalls):
     return outcomes | {p: (text, "".join(deltas[child])) for p, (text, child) in answers.items()}
 
 
-def tasks(client, command, prompts, concurrency, watch_stalls):
+def tasks(client, command, prompts, concurrency, watch_stalls, sandbox="default", repository=None):
+    """Run the prompts. With a `repository`, each task has a worktree of that repository."""
+    fields = {"sandbox": _SANDBOXES[sandbox]}
+    if repository is not None:
+        fields |= {"cwd": repository, "worktree": Worktree("HEAD")}
+    to_run = (Task(prompt, **fields) for prompt in prompts)
     stalls = Stalls()
     meter = stalls if watch_stalls else None
     with stopwatch() as figures:
-        outcomes = trio.run(_run, client, command, prompts, concurrency, meter)
+        outcomes = trio.run(_run, client, command, to_run, concurrency, meter)
     return figures | stalls.figures | work.judge(prompts, outcomes)
