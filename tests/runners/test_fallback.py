@@ -11,7 +11,7 @@ import trio
 import trio.testing
 
 from nursery_agents import Retries, Task
-from nursery_agents.pi.host.invocation import pi_package_folder
+from nursery_agents.pi.locate import pi_package_folder
 from nursery_agents.runners import AutoRunner, Graces, SdkRunner
 from nursery_agents.runners._pi import host_pool
 from nursery_agents.testing import Call

@@ -8,6 +8,7 @@
 - Speaking Pi's RPC, without I/O: `rpc`, `framing`, `translate`, `deltas`, `dialogs` and `explain`.
 - Running inside Pi: `extension.mjs` in a child, and `interactive.mjs`, which `loader` installs, in
   the user's own Pi. The other `.mjs` files are their parts.
+- Running a child's Pi in a sandbox: `sandbox`.
 - Running many sessions in one Node process: `host`.
 
 The runners that use these modules are in `runners/_pi`.

@@ -42,6 +42,7 @@ class Dialogs:
         *,
         are_answered: bool,
         secrets: Mapping[str, str | None] | None = None,
+        on_login_question: Callable[[str], None] | None = None,
     ):
         self.saw_other_dialog = False
         self.refusal: Refusal | None = None
@@ -49,6 +50,7 @@ class Dialogs:
         self._send = send
         self._are_answered = are_answered
         self._secrets = secrets or {}
+        self._on_login_question = on_login_question
         # Our questions have a random title. A model may choose the title of another extension's
         # dialog, but never sees our title, so it cannot forge a question.
         self._our_title: str | None = None
@@ -139,6 +141,9 @@ class Dialogs:
         self._ours[question["id"]] = request.get("id")
         if question["kind"] in ("key", "mcp"):  # So a secret is in no file, variable or argument.
             self.reply(question["id"], self._secrets.get(question["kind"]), None)
+            return []
+        if question["kind"] == "login" and self._on_login_question is not None:
+            self._on_login_question(question["id"])
             return []
         if question["kind"] == "pause":
             self._pauses.add(question["id"])

@@ -200,6 +200,7 @@ class Expected:
             scope.
         address: The `provider/id` and the `baseUrl` of the named model, as `models.json` has them.
         has_own_models: The model may be from `models.json`.
+        login: The only provider whose login the Pi has, if it is in a sandbox.
     """
 
     model: ModelRule | None
@@ -208,11 +209,13 @@ class Expected:
     trust_file: Path
     address: tuple[str, str] | None
     has_own_models: bool
+    login: str | None = None
 
     @property
     def needs_state(self) -> bool:
         """Whether there is anything to check, so that Pi must be asked for its state."""
-        return bool(self.model or self.thinking or self.settings_files or self.has_own_models)
+        rules = (self.model, self.thinking, self.settings_files, self.has_own_models, self.login)
+        return any(rules)
 
     def check(self, state: Record, warnings: str) -> str | None:
         """Compare Pi's answer to `get_state` and its warnings so far. Return a remark, if any.
@@ -225,6 +228,11 @@ class Expected:
             return None
         if self.model is not None:
             self.model.check(chosen, warnings)
+        if self.login and chosen.provider.lower() != self.login.lower() and not chosen.is_virtual:
+            raise CannotStartError(
+                f"Pi took the model {chosen.name}, but its sandbox has only the login of "
+                f"{self.login}. Name the model in full, as provider/id; {_HOW_TO_LIST}"
+            )
         name, url = self.address or (None, None)
         if name == chosen.name and state["model"].get("baseUrl", url) != url:
             raise CannotStartError(

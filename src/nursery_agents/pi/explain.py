@@ -3,6 +3,7 @@
 import difflib
 import re
 import signal
+from collections.abc import Sequence
 from typing import Final
 
 from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL
@@ -11,6 +12,10 @@ from .framing import EXCERPT_BYTES
 HOW_TO_LOG_IN: Final = (
     "Set your provider's key in the environment (such as ANTHROPIC_API_KEY or OPENAI_API_KEY), "
     "or run `nursery-agents pi` and type /login."
+)
+KEY_IN_SANDBOX: Final = (
+    "In a sandbox, Pi has only the variables that its built-in provider or models.json names. "
+    "Name any other, such as that of an extension's provider, in forward_env (--forward-env)."
 )
 _MISSING_PACKAGE: Final = (
     "Pi would run without the package {}, which is not installed, or not in that version. "
@@ -112,6 +117,17 @@ def rejected_prompt(error: str) -> str:
         f"Pi refused the prompt: {error.splitlines()[0]} {HOW_TO_LOG_IN} "
         "If you are logged in, another Pi may have been holding auth.json.lock: try again."
     )
+
+
+def servers_left_out(names: Sequence[str]) -> str:
+    return (
+        f"its sandbox leaves out the MCP server {', '.join(names)}, whose entry in mcp.json has a "
+        "secret. Give the server in the task's mcp, or use a variable that forward_env names"
+    )
+
+
+def other_provider(provider: str) -> str:
+    return f"in this sandbox, you can start subagents only while you use a model of {provider}"
 
 
 def refused_start(kind: str, names: list[str]) -> str:

@@ -8,6 +8,7 @@ import { guardCheckout } from "./checkout.mjs";
 import { checkStart } from "./checks.mjs";
 import { connectServers } from "./mcp.mjs";
 import { applyModel, registerServer } from "./model.mjs";
+import { keepLoginFresh } from "./sandbox/login.mjs";
 
 const FLAG = "nursery-agents-task";
 
@@ -26,6 +27,7 @@ export default function (pi) {
   guardCheckout(pi, () => task.location);
   const ask = openChannel(pi, () => task.channel);
   if (task.model) applyModel(pi, task.model, ask);
+  if (task.isSandboxed) keepLoginFresh(pi, ask);
   const sdk = globalThis[Symbol.for("nursery-agents.sdk")]; // `sdk.ts` has set this, if need be.
   if (task.mcp) connectServers(pi, sdk, task.mcp, ask);
   checkStart(

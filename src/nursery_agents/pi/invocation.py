@@ -24,7 +24,8 @@ from .mcp_config import mcp_config
 from .model_config import variables_with_key
 from .nesting import variables_for_child
 from .preflight import preflight
-from .sandbox import fit_into_sandbox
+from .sandbox.checkout_guard import open_pis_own_files
+from .sandbox.fitting import Fitted, PiStart, fit_into_sandbox
 from .search_programs import search_path
 from .sessions import open_session
 from .settings import Settings
@@ -59,6 +60,7 @@ class Invocation:
     Attributes:
         expected: What the Pi's state must show before it gets a prompt. A shared host has None.
         layout: The sandbox in which the program is to start, if any.
+        fitted: For a whole sandbox, what is needed to add the login, which `env` still lacks.
     """
 
     argv: list[str]
@@ -66,6 +68,7 @@ class Invocation:
     env: dict[str, str] = attrs.field(repr=False)
     expected: Expected | None = None
     layout: Layout | None = attrs.field(default=None, repr=False)
+    fitted: Fitted | None = attrs.field(default=None, repr=False)
 
 
 def share_caches(scratch: str, root: str) -> None:
@@ -105,11 +108,12 @@ def prepare(
     for name in variables_with_key(task, env):
         del env[name]
     env |= search_path(env)
-    env |= {
+    ours = {
         **variables_for_child(env, agent.name if agent else None, ancestry.agents),
         CHILD_VARIABLE: child_id,
+        **worktree_variables(task.env, env),
     }
-    env |= worktree_variables(task.env, env)
+    env |= ours
 
     command = find_pi(options.command).command
     settings = Settings([*command, *options.args], env, cwd)
@@ -127,6 +131,7 @@ def prepare(
     config = extension_config(task, options.max_line_bytes, saves_before_tools=saves_before_tools)
     config_file = Path(scratch, "task.json")
     config |= {"checks": checked.checks, "mcp": mcp_config(task, settings)}
+    config["isSandboxed"] = bool(task.sandbox)
     config_file.write_text(json.dumps(config))
     if task.mcp:
         argv.append("--no-mcp")  # `mcp.mjs` takes the place of Pi's built-in extension.
@@ -140,9 +145,20 @@ def prepare(
     if confinement is None:
         return Invocation(argv, str(cwd), env, checked.expected)
     layout = layout_for(confinement, scratch, temp_root, options.env)
-    given = {*options.env, *task.env, *dict(env.items() - os.environ.items())}
-    env = fit_into_sandbox(layout, task, settings, session, command, given, scratch, temp_root)
-    return Invocation(argv, str(cwd), env, checked.expected, layout)
+    if not task.sandbox:
+        open_pis_own_files(layout, settings, session, temp_root)
+        return Invocation(argv, str(cwd), env, checked.expected, layout)
+    start = PiStart(
+        settings=settings,
+        session=session,
+        model=checked.expected.model,
+        command=command,
+        argv=argv,
+        given={*options.env, *task.env, *ours},
+        scratch=scratch,
+    )
+    fitted = fit_into_sandbox(layout, task, start)
+    return Invocation(argv, str(cwd), fitted.env, checked.expected, layout, fitted)
 
 
 def require_folder(cwd: Path) -> None:

@@ -1,9 +1,11 @@
 """Finds the command that runs Pi, and names the folders that `install-pi` manages."""
 
+import json
 import os
 import shlex
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -14,6 +16,7 @@ from .._values.lifecycle import StopReason
 
 PINNED_VERSION: Final = "1.10.0"
 COMMAND_VARIABLE: Final = "NURSERY_AGENTS_PI"
+_PI_SCRIPTS: Final = ("dist/cli.js", "dist/bundle/cli.js")
 _HOW_TO_INSTALL: Final = "Run `nursery-agents install-pi`"
 
 
@@ -78,6 +81,18 @@ def find_pi(command: Sequence[str] | None = None) -> FoundPi:
     if managed:
         return FoundPi(managed, "the managed install")
     raise CannotStartError(f"Pi is not installed. {_HOW_TO_INSTALL}, or set {COMMAND_VARIABLE}.")
+
+
+def pi_package_folder(script: str) -> Path | None:
+    """Return the folder of Pi's npm package, if `script` is Pi's own script."""
+    real = Path(os.path.realpath(script))
+    for ending in _PI_SCRIPTS:
+        if real.match(ending):
+            folder = real.parents[ending.count("/")]
+            with suppress(FileNotFoundError, ValueError):
+                if "piConfig" in json.loads((folder / "package.json").read_bytes()):
+                    return folder
+    return None
 
 
 def _resolve(command: Sequence[str], source: str) -> FoundPi:

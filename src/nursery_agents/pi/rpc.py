@@ -74,11 +74,16 @@ class RpcClient:
         needs_price: bool = False,
         answers_dialogs: bool = False,
         secrets: Mapping[str, str | None] | None = None,
+        on_login_question: Callable[[str], None] | None = None,
     ) -> None:
         self.busy = False
         self.accepted = False
         self._dialogs = Dialogs(
-            child_id, lambda r: send(_encode(r)), are_answered=answers_dialogs, secrets=secrets
+            child_id,
+            lambda r: send(_encode(r)),
+            are_answered=answers_dialogs,
+            secrets=secrets,
+            on_login_question=on_login_question,
         )
         self._lines = LineSplitter(max_line_bytes)
         self._child_id = child_id

@@ -211,6 +211,8 @@ def _read_object(file: Path) -> dict[str, Any] | CannotStartError:
     # between the first read and the look for its lock.
     for _ in range(2):
         try:
+            if file.is_fifo() or file.is_char_device():  # Reading either may never end.
+                return {} if file.samefile(os.devnull) else CannotStartError(f"{file} is no file")
             data = file.read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return {}

@@ -8,8 +8,7 @@ import attrs
 
 from ... import Sandbox
 from ...pi.agents import Catalogue
-from ...pi.host.invocation import pi_package_folder
-from ...pi.locate import COMMAND_VARIABLE
+from ...pi.locate import COMMAND_VARIABLE, pi_package_folder
 from ...pi.settings import Settings
 from ...process.environment import environment
 from ...runners import SubprocessRunner

@@ -17,13 +17,12 @@ from ..invocation import (
     Invocation,
     share_caches,
 )
-from ..locate import CannotStartError, find_pi
+from ..locate import CannotStartError, find_pi, pi_package_folder
 from ..nesting import variables_for_child
 from ..search_programs import search_path
 from . import needs
 
 _PROGRAM: Final = Path(__file__).with_name("main.mjs")
-_PI_SCRIPTS: Final = ("dist/cli.js", "dist/bundle/cli.js")
 
 
 @attrs.frozen
@@ -73,18 +72,6 @@ def _index_of_script(words: Sequence[str]) -> int:
             if not word.startswith("-"):
                 return index
     return 0
-
-
-def pi_package_folder(script: str) -> Path | None:
-    """Return the folder of Pi's npm package, if `script` is Pi's own script."""
-    real = Path(os.path.realpath(script))
-    for ending in _PI_SCRIPTS:
-        if real.match(ending):
-            folder = real.parents[ending.count("/")]
-            with suppress(FileNotFoundError, ValueError):
-                if "piConfig" in json.loads((folder / "package.json").read_bytes()):
-                    return folder
-    return None
 
 
 def heartbeat_seconds(hang_timeout: float) -> float:

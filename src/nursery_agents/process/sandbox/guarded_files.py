@@ -8,4 +8,4 @@ def guard_files(layout: Layout, files: GuardedFiles) -> None:
     for path in files.protected:
         layout.protect(path)
     for path in files.hidden:
-        layout.hide(path)
+        layout.cover(path)

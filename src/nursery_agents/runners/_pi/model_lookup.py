@@ -27,5 +27,6 @@ async def look_up_model(
             assert isinstance(agent, RpcAgent)
             with trio.move_on_after(_LONGEST_WAIT):
                 await agent.start()
-                return await agent.ask_for_model()
+                taken = await agent.ask_for_model()
+                return None if taken is None else taken.name
     return None

@@ -14,6 +14,7 @@ from ..._values.events import Diagnostic
 from ..._values.lifecycle import StopReason
 from ..._values.model import key_of
 from ..._values.reports import Accepted, Exited, Failed, Reaped, Report, Settled
+from ..._values.sandbox import GuardedFiles
 from ..._values.task import Task
 from ...pi.agent_file import NamedAgent
 from ...pi.expected import Expected
@@ -68,7 +69,11 @@ class ProtocolAgent(Agent):
     async def resolve(self) -> None:
         """Find the task's named agent and session, and report `Resolved` or `Failed`."""
         self._task, self._named_agent = await resolve(
-            self._launch, self._options.words, self._options.env, reads_sessions=True
+            self._launch,
+            self._options.words,
+            self._options.env,
+            reads_sessions=True,
+            guard=partial(self._when_unlocked, partial(self._guard_files, self._task)),
         )
         if _secrets_for_pi(self._task) != _secrets_for_pi(self._launch.task):
             self._rpc = self._new_client()  # What a subagent inherits is known only now.
@@ -134,6 +139,10 @@ class ProtocolAgent(Agent):
     def _warnings(self, state: Record) -> str:
         """Return all of the warnings that Pi had given by the time that it sent `state`."""
 
+    def _guard_files(self, task: Task[object]) -> GuardedFiles:
+        """Check a task with a sandbox, and return what its commands must not reach. May block."""
+        return GuardedFiles()
+
     def _new_client(self) -> RpcClient:
         launch = self._launch
         return RpcClient(
@@ -146,7 +155,12 @@ class ProtocolAgent(Agent):
             needs_price=launch.needs_price,
             answers_dialogs=launch.task.on_dialog is not None,
             secrets=_secrets_for_pi(self._task),
+            on_login_question=self._answer_login_question,
         )
+
+    def _answer_login_question(self, question: str) -> None:
+        """Tell Pi that its login never changes. Only a Pi in a sandbox has reason to ask."""
+        self.reply(question, "null", None)
 
     def _check_state(self, state: Record) -> bool:
         """Return whether Pi has taken all that the task asks for, and so may get its prompt."""

@@ -1,6 +1,6 @@
 """Finding out what a task's agent and context stand for, while the child is still queued."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Final
 
@@ -12,6 +12,7 @@ from ..._values.context import Independent, Persistent
 from ..._values.events import Diagnostic
 from ..._values.model import Model
 from ..._values.reports import Failed, Resolved
+from ..._values.sandbox import GuardedFiles
 from ..._values.task import Task, without_unused_servers
 from ...pi import sessions
 from ...pi.agent_file import NamedAgent
@@ -33,23 +34,32 @@ HONOURS: Final = (*HONOURED_ON_TRUST, *HONOURED_BY_RESOLVING, *_HONOURS_TO_REPOR
 
 
 async def resolve(
-    launch: Launch, args: Sequence[str], env: Mapping[str, str | None], *, reads_sessions: bool
+    launch: Launch,
+    args: Sequence[str],
+    env: Mapping[str, str | None],
+    *,
+    reads_sessions: bool,
+    guard: Callable[[], Awaitable[GuardedFiles]] | None = None,
 ) -> tuple[Task[object], NamedAgent | None]:
     """Report `Resolved` or `Failed`. Return the task with its real `cwd`, and its named agent.
 
     Args:
         args, env: The runner's command line for Pi, and its variables.
         reads_sessions: Whether the runner keeps sessions in Pi's files, which can then be read.
+        guard: For a task with a sandbox, a function that returns Pi's guarded files.
     """
     task = launch.task
     caller = launch.ancestry.caller
     agent = None
+    guarded = GuardedFiles()
 
     def read_catalogue() -> Catalogue:
         assert task.cwd is not None
         return Catalogue(Settings(args, environment(env, task.env), task.cwd))
 
     try:
+        if task.sandbox and guard is not None:
+            guarded = await guard()
         session = task.context
         if isinstance(session, Persistent) and session.by_path and reads_sessions:
             folder = await in_thread(partial(sessions.folder_of, session.session_file))
@@ -90,6 +100,7 @@ async def resolve(
             env=env,
             budget=agent.budget if agent else None,
             chosen=tools_and_model_of(task, agent),
+            guarded=guarded,
         )
         launch.report(resolved)
     return task, agent

@@ -2,18 +2,24 @@
 
 from functools import partial
 
+import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..._values.lifecycle import StopReason
 from ..._values.model import key_of
-from ..._values.reports import Exited, Failed
-from ..._values.task import calls_back
+from ..._values.reports import Asked, Exited, Failed, Report
+from ..._values.sandbox import GuardedFiles
+from ..._values.task import Task, calls_back, confinement_of, has_verify
+from ...pi import explain
 from ...pi.expected import ChosenModel
 from ...pi.invocation import Invocation, PiOptions, prepare
-from ...pi.locate import CannotStartError
-from ...pi.settings import LockedError
+from ...pi.locate import CannotStartError, find_pi
+from ...pi.sandbox.guarded import guarded_files, writable_folders
+from ...pi.sandbox.session_files import require_no_link_in_reach
+from ...pi.settings import LockedError, Settings
 from ...pi.translate import Record
+from ...process.environment import environment
 from ...process.keeper_servers import KeeperServers
 from ...process.limits import name_limit
 from ...process.pipes import Pipes
@@ -23,6 +29,7 @@ from .._contained_process import ContainedProcess, TempFolders
 from .._contract import Launch
 from .._graces import Graces
 from .protocol_agent import ProtocolAgent
+from .sandbox_login import SandboxLogin
 
 
 class RpcAgent(ProtocolAgent):
@@ -45,9 +52,11 @@ class RpcAgent(ProtocolAgent):
         self._restart_scope = trio.CancelScope()
         self._restarted: trio.Event | None = None
         self._is_closing = False
+        self._login: SandboxLogin | None = None  # Only a Pi in a whole sandbox has this.
+        self._model: ChosenModel | None = None  # The model with which such a Pi has begun.
+        self._renewals: set[trio.CancelScope] = set()
 
     async def resolve(self) -> None:
-        await super().resolve()
         if self._task.sandbox:  # The refusal comes now, before a worktree's set-up would fail.
             try:
                 problem = await self._launch.services.get(Bubblewrap).problem(is_whole=True)
@@ -56,6 +65,8 @@ class RpcAgent(ProtocolAgent):
                 return
             if problem is not None:
                 self._report(Failed(StopReason.SPAWN_ERROR, explain_refusal(problem)))
+                return
+        await super().resolve()
 
     async def start(self) -> None:
         try:
@@ -70,8 +81,8 @@ class RpcAgent(ProtocolAgent):
             self._first_prompt = (text, self._unsent_images)
         super().prompt(text)
 
-    async def ask_for_model(self) -> str | None:
-        """Return the `provider/id` that Pi has taken, or None. Call this in place of `prompt`."""
+    async def ask_for_model(self) -> ChosenModel | None:
+        """Return the model that Pi has taken, or None. Call this in place of `prompt`."""
         states: list[Record] = []
 
         def keep_state_and_send_no_prompt(state: Record) -> bool:
@@ -83,8 +94,7 @@ class RpcAgent(ProtocolAgent):
             self._rpc.prompt("", allows=keep_state_and_send_no_prompt)
         while self._is_busy:
             await self._changes.park()
-        taken = ChosenModel.of(states[0]) if states else None
-        return None if taken is None else taken.name
+        return ChosenModel.of(states[0]) if states else None
 
     async def flush(self) -> None:
         if self._has_settled and self._session_lock is not None and self._process is not None:
@@ -94,6 +104,8 @@ class RpcAgent(ProtocolAgent):
 
     async def tear_down(self) -> None:
         self._is_closing = True
+        for renewal in self._renewals:
+            renewal.cancel()
         if self._restarted is not None:
             self._restart_scope.cancel()
             with trio.CancelScope(shield=True):
@@ -108,7 +120,7 @@ class RpcAgent(ProtocolAgent):
 
     async def _spawn(self) -> bool:
         """Start a Pi process and return True, or report why that failed."""
-        has_secrets = bool(key_of(self._task.model) or self._task.mcp)
+        has_secrets = bool(key_of(self._task.model) or self._task.mcp or self._task.sandbox)
         try:
             process = self._process = ContainedProcess(
                 Pipes(are_private=calls_back(self._task) or has_secrets),
@@ -119,6 +131,8 @@ class RpcAgent(ProtocolAgent):
             )
             folders = await process.open(self._options.env.get("TMPDIR"), self._lock_for_keepers)
             call = await self._when_unlocked(partial(self._prepare_invocation, folders))
+            if call.fitted is not None:
+                call = await self._with_login(call)
             if call.layout is not None:
                 await self._launch.services.get(Bubblewrap).confine(process.keeper, call.layout)
             spawned = await process.spawn(call.argv, call.cwd, call.env)
@@ -129,6 +143,91 @@ class RpcAgent(ProtocolAgent):
         self._nursery.start_soon(self._serve, process)
         self._report(spawned)
         return True
+
+    async def _with_login(self, call: Invocation) -> Invocation:
+        """Add the login of the model's provider to a whole sandbox."""
+        assert call.fitted is not None
+        assert call.layout is not None
+        assert call.expected is not None
+        login = self._login = SandboxLogin(call.fitted, self._options, self._launch.services)
+        env = await login.add_own(call.layout, partial(self._ask_for_provider, call.fitted.task))
+        if call.fitted.servers_left_out:
+            self._remark(explain.servers_left_out(call.fitted.servers_left_out))
+        expected = attrs.evolve(call.expected, login=login.provider)
+        return attrs.evolve(call, env=env, expected=expected)
+
+    async def _ask_for_provider(self, task: Task[object]) -> str | None:
+        """Ask another Pi in a like sandbox for its provider. Raises `CannotStartError`."""
+        question = Task(
+            "unsent",
+            cwd=task.cwd,
+            model=task.model,
+            env=task.env,
+            sandbox=task.sandbox,
+            confinement=confinement_of(task),
+        )
+        errors: list[str] = []
+
+        def keep_error(report: Report) -> None:
+            if isinstance(report, Failed | Exited):
+                errors.append(report.error if isinstance(report, Failed) else report.explanation)
+
+        launch = attrs.evolve(self._launch, task=question, report=keep_error)
+        other = _AgentWithNoLogin(launch, self._options, self._graces, self._nursery)
+        try:
+            await other.start()
+            taken = await other.ask_for_model()
+            if taken is None and errors:
+                raise CannotStartError(errors[0].removeprefix("could not start Pi: "))
+        finally:
+            await other.tear_down()
+        return None if taken is None else taken.provider
+
+    def _guard_files(self, task: Task[object]) -> GuardedFiles:
+        assert task.cwd is not None
+        require_no_link_in_reach(task.context, writable_folders(task))
+        if not has_verify(task) and (task.worktree is None or task.worktree.setup is None):
+            return GuardedFiles()
+        command = find_pi(self._options.command).command
+        env = environment(self._options.env, task.env)
+        settings = Settings([*command, *self._options.args], env, task.cwd)
+        return guarded_files(task, settings, command)
+
+    def _answer_login_question(self, question: str) -> None:
+        if self._login is None or self._is_closing:
+            super()._answer_login_question(question)
+            return
+        scope = trio.CancelScope()
+        self._renewals.add(scope)
+        self._nursery.start_soon(self._renew_login, self._login, question, scope)
+
+    @enable_ki_protection
+    async def _renew_login(
+        self, login: SandboxLogin, question: str, scope: trio.CancelScope
+    ) -> None:
+        answer = None
+        error: str | None = "the agent is being stopped"
+        try:
+            with scope:
+                answer = await login.renew()
+                error = None
+        except (CannotStartError, OSError) as failure:
+            error = str(failure)
+        finally:
+            self._renewals.discard(scope)
+            self.reply(question, answer, error)
+
+    def _report(self, report: Report) -> None:
+        if self._login is not None and isinstance(report, Failed) and "No API key" in report.error:
+            report = attrs.evolve(report, error=f"{report.error} {explain.KEY_IN_SANDBOX}")
+        if self._model is not None and isinstance(report, Asked) and report.caller is not None:
+            # A subagent gets the login of the model that is named here, from inside the sandbox.
+            caller = attrs.evolve(report.caller, model=report.caller.model or self._model.name)
+            if not (caller.model or "").startswith(f"{self._model.provider}/"):
+                self.reply(report.id, None, explain.other_provider(self._model.provider))
+                return
+            report = attrs.evolve(report, caller=caller)
+        super()._report(report)
 
     def _prepare_invocation(self, folders: TempFolders) -> Invocation:
         return prepare(
@@ -146,6 +245,7 @@ class RpcAgent(ProtocolAgent):
         has_passed = super()._check_state(state)
         if has_passed:
             self._first_prompt = None  # The prompt's images may be large.
+            self._model = None if self._login is None else ChosenModel.of(state)
         return has_passed
 
     def _warnings(self, state: Record) -> str:
@@ -214,3 +314,13 @@ class RpcAgent(ProtocolAgent):
             self._process.streams.send(line)
         except trio.WouldBlock:
             self._report(Failed(StopReason.PROTOCOL_ERROR, "Pi has stopped reading its stdin"))
+
+
+class _AgentWithNoLogin(RpcAgent):
+    """A sandboxed Pi with a stand-in for each login, which is only asked for its model."""
+
+    async def _with_login(self, call: Invocation) -> Invocation:
+        assert call.fitted is not None
+        assert call.layout is not None
+        login = SandboxLogin(call.fitted, self._options, self._launch.services)
+        return attrs.evolve(call, env=await login.add_stand_ins(call.layout))

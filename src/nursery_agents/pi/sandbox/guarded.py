@@ -1,0 +1,72 @@
+"""Lists the files of Pi's that no process of a sandboxed task may read or change."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ..._values.sandbox import GuardedFiles
+from ..._values.task import Task, confinement_of
+from ..locate import CannotStartError
+from ..settings import Settings
+from .agent_folder import entries_of, secret_places
+from .caches import users_compile_cache
+from .loaded_files import installation, listed_code, listed_texts
+from .logins import Logins
+from .project_folder import project_folders
+from .session_files import session_files
+
+
+def writable_folders(task: Task[object]) -> list[Path]:
+    """Return the real paths of the agent's folder, and then of all that `write` names."""
+    confinement = confinement_of(task)
+    assert confinement is not None
+    assert confinement.sandbox is not None
+    own = confinement.cwd if confinement.location is None else confinement.location.worktree
+    paths = (own, *confinement.sandbox.write)
+    return [Path(os.path.realpath(os.path.expanduser(path))) for path in paths]
+
+
+def guarded_files(task: Task[object], settings: Settings, command: Sequence[str]) -> GuardedFiles:
+    """Return the files for a task with a sandbox. Raises `CannotStartError` or `OSError`."""
+    writable = writable_folders(task)
+    own, *opened = writable
+    has_worktree = settings.project != settings.real_cwd
+    settings.agent_folder.mkdir(0o700, parents=True, exist_ok=True)  # Pi would make it too.
+    code = [*installation(command, settings), *listed_code(settings)]
+    if own == settings.agent_folder.resolve():
+        raise CannotStartError(f"its folder, {own}, has Pi's logins. Use a worktree or a subfolder")
+    if not has_worktree and own not in opened:
+        for path in (*code, settings.agent_folder / "extensions"):
+            if own.is_relative_to(os.path.realpath(path)):
+                raise CannotStartError(
+                    f"its folder is part of {path}, which Pi runs with no sandbox. Use a "
+                    "worktree, or name the folder in the sandbox's `write`"
+                )
+    protected = [
+        *code,
+        *listed_texts(settings),
+        *filter(os.path.islink, entries_of(settings.agent_folder)),
+        *project_folders(settings, opened if has_worktree else writable),
+        *session_files(task.context, writable),
+        *users_compile_cache(settings),
+        *_files_of_key_commands(settings),
+    ]
+    # Sessions may be kept in a folder that has other uses.
+    needed = (own, Path.home().resolve(), Path("/tmp"), Path("/var/tmp"))
+    hidden = secret_places(settings)
+    return GuardedFiles(
+        hidden=tuple(str(p) for p in hidden if Path(os.path.realpath(p)) not in needed),
+        protected=tuple(str(p) for p in protected if Path(os.path.realpath(p)) not in writable),
+    )
+
+
+def _files_of_key_commands(settings: Settings) -> list[Path]:
+    """Return the files that the `!command` keys name, since those commands run outside."""
+    words = []
+    for command in Logins(settings).commands:
+        with suppress(ValueError):  # The shell says what is wrong.
+            words += shlex.split(command.replace("${HOME}", "~").replace("$HOME", "~"))
+    paths = (settings.path(word, Path("/")) for word in words if word.startswith(("/", "~/")))
+    return [path for path in paths if os.path.isfile(path)]
