@@ -172,7 +172,10 @@ async def test_the_shared_caches_are_warm_and_out_of_the_agents_reach(
 ):
     monkeypatch.delenv("NODE_COMPILE_CACHE")
     careless = "cat $TMPDIR/jiti/earlier; touch $TMPDIR/jiti/new $TMPDIR/node-compile-cache/new"
-    async with pi.open(obey, extension="") as (supervisor, model):
+    async with pi.open(obey, extension="// Any extension may need the cache.") as (
+        supervisor,
+        model,
+    ):
         root = Path(model.env["TMPDIR"])
         write(root / "jiti/earlier", "compiled")
         result = await supervisor.run(shell(careless, sandbox))
@@ -209,9 +212,10 @@ async def test_the_default_guard_lets_pi_write_its_own_files_in_the_checkout(pi,
             "TMPDIR": str(checkout / "ignored/tmp"),
             "NODE_COMPILE_CACHE": None,
         }
-        command = f"touch {quoted(checkout)}/careless; touch $TMPDIR/own && echo b > a.txt"
+        command = f"touch {quoted(checkout)}/careless; touch \"$TMPDIR/own\" && echo b > a.txt"
         async with open_supervisor(runner=model.runner(pi.command, env=env)) as supervisor:
             result = await supervisor.run(Task(f"$ {command}", worktree=Worktree("HEAD")))
+    assert result.check().output.count("Read-only") == 1, result.output
     assert git("show", f"{result.check().changes.branch}:a.txt") == "b"
     assert not (checkout / "careless").exists()
     assert list(checkout.glob("ignored/tmp/node-compile-cache/*/*"))

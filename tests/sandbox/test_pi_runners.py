@@ -1,15 +1,13 @@
 """A task with a sandbox gets a Pi process in a sandbox, or does not run."""
 
-from pathlib import Path
-
-import pytest
+from contextlib import asynccontextmanager
+from unittest.mock import AsyncMock, Mock
 
 from nursery_agents import Sandbox, StopReason, Task, Worktree, open_supervisor
 from nursery_agents.process.sandbox import Bubblewrap
-from nursery_agents.runners import AutoRunner, SdkRunner
+from nursery_agents.runners import Agent, AutoRunner, ChildRunner, SdkRunner
 from tests.sandbox.pi_support import home, shell
 from tests.sandbox.support import NEEDS_BUBBLEWRAP
-from tests.shell_runner import ShellRunner
 from tests.support import obey
 
 __all__ = ["home"]
@@ -29,10 +27,17 @@ async def test_the_automatic_runner_takes_a_process(pi, home):
 
 
 async def test_a_custom_runner_is_refused(home):
-    async with open_supervisor(runner=ShellRunner()) as supervisor:
-        with pytest.raises(ValueError, match="sandbox"):
-            supervisor.spawn(Task("touch ran", sandbox=Sandbox()))
-    assert not Path("ran").exists()
+    class Custom(ChildRunner):
+        name = "custom"
+
+        @asynccontextmanager
+        async def open(self, launch):
+            yield Mock(Agent, start=AsyncMock(side_effect=AssertionError("it was started")))
+
+    async with open_supervisor(runner=Custom()) as supervisor:
+        result = await supervisor.run(Task("task", sandbox=Sandbox()))
+    assert result.stop_reason is StopReason.SPAWN_ERROR
+    assert "sandbox" in result.error
 
 
 async def test_without_bubblewrap_neither_the_set_up_nor_the_model_runs(

@@ -4,7 +4,16 @@ from pathlib import Path
 
 import pytest
 
-from nursery_agents import Continued, Forked, Persistent, Retries, Sandbox, StopReason, Task, Worktree
+from nursery_agents import (
+    Continued,
+    Forked,
+    Persistent,
+    Retries,
+    Sandbox,
+    StopReason,
+    Task,
+    Worktree,
+)
 from nursery_agents.testing import HttpError
 from tests.sandbox.pi_support import entry_of, home, quoted, set_providers, shell, write
 from tests.sandbox.support import NEEDS_BUBBLEWRAP, ON_AND_OFF
