@@ -212,7 +212,7 @@ async def test_the_default_guard_lets_pi_write_its_own_files_in_the_checkout(pi,
             "TMPDIR": str(checkout / "ignored/tmp"),
             "NODE_COMPILE_CACHE": None,
         }
-        command = f"touch {quoted(checkout)}/careless; touch \"$TMPDIR/own\" && echo b > a.txt"
+        command = f'touch {quoted(checkout)}/careless; touch "$TMPDIR/own" && echo b > a.txt'
         async with open_supervisor(runner=model.runner(pi.command, env=env)) as supervisor:
             result = await supervisor.run(Task(f"$ {command}", worktree=Worktree("HEAD")))
     assert result.check().output.count("Read-only") == 1, result.output
