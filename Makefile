@@ -8,7 +8,7 @@ REAL_MODEL := .venv/real-model
 WALK_VERSION := 1.2.0
 WALK_SDIST := .venv/toolz-$(WALK_VERSION).tar.gz
 
-.PHONY: demo test test-all test-browser test-git test-kills test-walk test-real-model bench verify lint check-typing check-install
+.PHONY: demo test test-all test-browser test-git test-other-user test-kills test-walk test-real-model bench verify lint check-typing check-install
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -43,6 +43,12 @@ test-browser: .venv/group-browser
 # Needs git-lfs and git-crypt on PATH.
 test-git: .venv/group-test
 	$(BIN)/python -m pytest tests/workspace/git_extensions.py $(ARGS)
+
+# Runs tests of sandboxes as root, through sudo, or as an ordinary user if you are root.
+test-other-user: .venv/group-test
+	$(BIN)/nursery-agents install-pi
+	.ci/as-other-user $(BIN)/python -m pytest -p no:cacheprovider -m 'not extended' \
+		$(or $(ARGS),tests/sandbox)
 
 # KILLS says how often a batch is killed, in fives. The default is 10. A workflow is killed 30 times.
 test-kills: .venv/group-test

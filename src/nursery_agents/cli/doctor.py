@@ -19,8 +19,10 @@ from ..pi.locate import COMMAND_VARIABLE, CannotStartError, FoundPi, find_pi
 from ..pi.search_programs import HOW_TO_INSTALL_BY_HAND, SEARCH_PROGRAMS, SearchProgram
 from ..pi.settings import Settings
 from ..process.keeper_client import probe
+from ..process.sandbox.cures import cure_for
 from ..runners._pi.auto import try_host
 from .exits import FAILED, OK
+from .sandbox_trial import try_sandboxes
 from .terminal import Terminal
 from .text import printable
 
@@ -34,26 +36,32 @@ _USE_MANAGED_PI: Final = (
 
 
 class _Finding(NamedTuple):
-    """One line of the output. A finding with a `cure` is something that the user must mend."""
+    """One line of the output. A finding with a `cure` is something that the user must mend.
+
+    With `is_optional`, agents run without the cure too.
+    """
 
     subject: str
     text: str
     cure: str | None = None
+    is_optional: bool = False
 
 
 def doctor(*, terminal: Terminal) -> int:
-    """Check containment, Pi, Node, a shared host, rg, fd and models, and say how to mend each."""
+    """Check containment, the sandbox, Pi, Node, a host, rg, fd and models, and say how to mend."""
     healthy = True
-    for subject, text, cure in _examine():
-        terminal.emit(printable(f"{'FIX' if cure else 'ok':4}{subject:8}{text}\n"))
+    for subject, text, cure, is_optional in _examine():
+        verdict = "ok" if cure is None else "--" if is_optional else "FIX"
+        terminal.emit(printable(f"{verdict:4}{subject:8}{text}\n"))
         if cure:
             terminal.emit(f"{'':12}{cure}\n")
-            healthy = False
+            healthy = healthy and is_optional
     return OK if healthy else FAILED
 
 
 def _examine() -> Iterator[_Finding]:
     yield _examine_keepers()
+    yield _examine_sandbox()
     try:
         pi = find_pi()
     except CannotStartError as error:
@@ -92,6 +100,19 @@ def _examine_keepers() -> _Finding:
     if not reach.watches_supervisor:
         text += ", once its forks have exited too"
     return _Finding("Keepers", text)
+
+
+def _examine_sandbox() -> _Finding:
+    whole, of_checkout = trio.run(try_sandboxes)
+    problem = whole or of_checkout
+    if problem is None:
+        return _Finding("Sandbox", "confines an agent, and protects your checkout from a worktree")
+    losses = (
+        whole and "a task that asks for a sandbox is refused",
+        of_checkout and "a worktree's task can write to your checkout",
+    )
+    text = f"{' and '.join(filter(None, losses))}: {problem}"
+    return _Finding("Sandbox", text, f"{cure_for(problem)}.", is_optional=True)
 
 
 def _examine_node(runtime: str, *, pi_runs: bool) -> _Finding:

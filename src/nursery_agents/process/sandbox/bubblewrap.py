@@ -1,9 +1,11 @@
 """Finding out whether bubblewrap works on this machine, and making a sandbox with it."""
 
+import errno
 import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Final
@@ -14,9 +16,11 @@ from ..._util.threads import in_thread
 from ..keeper_client import KeeperClient
 from ..keeper_servers import PATIENCE
 from ..python import interpreter
+from .cures import IS_WRAPPER, NOT_INSTALLED, NOT_LINUX, cure_for
 from .layout import Layout, SandboxError
 
 _INIT: Final = Path(__file__).parents[1] / "keepers" / "sandbox_init.py"
+_THIS_PROGRAM: Final = "/proc/self/exe"
 # With these errors the machine is only short of something, so a later try may succeed.
 _SHORTAGES: Final = ("Resource temporarily unavailable", "Cannot allocate memory", "Too many open")
 
@@ -55,38 +59,67 @@ class Bubblewrap(trio.abc.AsyncResource):
         await trio.lowlevel.checkpoint()
 
     def _command(self, layout: Layout) -> list[str]:
-        python = os.path.realpath(interpreter())
+        # A Python that was found by a relative entry of PATH has no absolute path.
+        python = os.path.realpath(interpreter() if os.path.isabs(interpreter()) else _THIS_PROGRAM)
         return [self._program, *layout.arguments(), "--", python, "-I", "-S", str(_INIT)]
 
     def _try(self, *, is_whole: bool) -> str | None:
         if sys.platform != "linux":
-            return "only Linux has bubblewrap"
-        program = shutil.which("bwrap")
+            return NOT_LINUX
+        # A relative entry could lead to a program that an agent has written.
+        folders = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
+        program = shutil.which("bwrap", path=folders)
         if program is None:
-            return "bubblewrap is not installed"
+            return NOT_INSTALLED
         self._program = os.path.realpath(program)
+        problem = self._try_shell(is_whole=is_whole)
+        if problem is None and is_whole and _is_script(self._program):
+            return self._try_shell(is_whole=False)  # Only there can a shell see its parent.
+        return problem
+
+    def _try_shell(self, *, is_whole: bool) -> str | None:
+        """Start a shell in a sandbox, with the same few variables as a keeper gives bubblewrap.
+
+        A keeper ends the process that it has started, so that process must be bubblewrap's own.
+        """
         options = Layout(is_whole=is_whole).arguments()
         try:
-            done = subprocess.run(
-                [self._program, *options, "--", self._program, "--version"],
+            process = subprocess.Popen(
+                [self._program, *options, "--", "/bin/sh", "-c", "echo $PPID"],
                 stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=PATIENCE,
-                check=False,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env={name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}},
+                errors="replace",
                 start_new_session=True,
             )
-        except subprocess.TimeoutExpired:
-            raise SandboxError(f"bubblewrap did not answer within {PATIENCE:g} s") from None
-        if done.returncode == 0:
-            return None
-        error = done.stderr.decode(errors="replace").strip()
-        if done.returncode < 0 or any(words in error for words in _SHORTAGES):
-            raise SandboxError(f"could not try bubblewrap: {error or 'it was killed'}")
-        return error or f"bubblewrap exits with {done.returncode}"
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOEXEC, errno.EACCES):
+                return f"{self._program} {IS_WRAPPER} ({error.strerror})"
+            raise
+        with process:
+            try:
+                parent, errors = process.communicate(timeout=PATIENCE)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                raise SandboxError(f"bubblewrap did not answer within {PATIENCE:g} s") from None
+        if process.returncode == 0:
+            is_real = parent.split()[-1:] == ["0" if is_whole else str(process.pid)]
+            return None if is_real else f"{self._program} {IS_WRAPPER}"
+        words = " ".join(errors.split()).removesuffix(".")
+        if process.returncode < 0 or any(shortage in words for shortage in _SHORTAGES):
+            raise SandboxError(f"could not try bubblewrap: {words or 'it was killed'}")
+        return words or f"bubblewrap exits with {process.returncode}"
+
+
+def _is_script(program: str) -> bool:
+    with suppress(PermissionError), open(program, "rb") as file:
+        return file.read(2) == b"#!"
+    return False
 
 
 def explain_refusal(problem: str) -> str:
     return (
         f"the task asks for a sandbox, which this machine cannot give: {problem}. "
-        "`nursery-agents doctor` says how to mend that"
+        f"{cure_for(problem)}. `nursery-agents doctor` then tries it"
     )

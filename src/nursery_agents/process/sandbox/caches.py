@@ -1,10 +1,11 @@
-"""Giving the toolchains in a sandbox caches of their own.
+"""Giving the toolchains in a sandbox caches of their own. All of this may block.
 
 Many tools fail if they cannot write to their cache. The user's own caches must stay read-only,
 because the user's builds run the code in them.
 """
 
 import os
+import shutil
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Final
@@ -14,15 +15,19 @@ from ..._values.worktree_env import Location, private_folder
 from .layout import Layout, SandboxError
 from .user_setup import UserSetup
 
+_PNPM_STORE: Final = "npm_config_store_dir"
 # Each variable's usual folder in the home folder, which is also its place among the private caches.
 _CACHES: Final = {
     "XDG_CACHE_HOME": ".cache",
+    "XDG_STATE_HOME": ".local/state",
     "PIP_CACHE_DIR": ".cache/pip",
     "UV_CACHE_DIR": ".cache/uv",
     "UV_TOOL_DIR": ".local/share/uv/tools",
     "PRE_COMMIT_HOME": ".cache/pre-commit",
     "CCACHE_DIR": ".cache/ccache",
     "npm_config_cache": ".npm",
+    _PNPM_STORE: ".local/share/pnpm/store",
+    "pnpm_config_store_dir": ".local/share/pnpm/store",
     "YARN_GLOBAL_FOLDER": ".yarn/berry",
     "BUN_INSTALL_CACHE_DIR": ".bun/install/cache",
     "CARGO_HOME": ".cargo",
@@ -35,13 +40,14 @@ _CACHES: Final = {
 # What a private folder links to in the user's own: settings, and programs that were installed.
 _LINKED: Final = {
     "XDG_CACHE_HOME": ("nursery-agents", "ms-playwright", "Cypress"),
+    "XDG_STATE_HOME": ("mise",),
     "CARGO_HOME": ("config.toml", "config"),
     "GRADLE_USER_HOME": ("gradle.properties", "init.gradle", "init.gradle.kts", "init.d"),
 }
 
 
 def make_caches(layout: Layout, user: UserSetup, scratch: str) -> None:
-    """Make the folder of the private caches, and let the sandbox write there. This may block."""
+    """Make the folder of the private caches, and let the sandbox write there."""
     top = _caches_folder(user.confinement.location, scratch)
     try:
         top.mkdir(0o700)
@@ -62,12 +68,15 @@ def cache_variables(
     """
     top = _caches_folder(Location.of({name: whole.get(name) for name in given}), scratch)
     written = [os.path.expanduser(path) for path in sandbox.write]
-    chosen = {name.upper() for name in (*given, *sandbox.forward_env)}
+    chosen = {name.upper() for name in (*given, *sandbox.forward_env) if name in whole}
     variables = {}
     for name, place in _CACHES.items():
         users = _users_folder(name, whole)
+        is_shared = name in sandbox.forward_env or any(map(users.is_relative_to, written))
         if name.upper() not in chosen:
-            variables[name] = str(users if any(map(users.is_relative_to, written)) else top / place)
+            variables[name] = str(users if is_shared else top / place)
+    if shutil.which("pnpm", path=whole.get("PATH")) is None:
+        variables.pop(_PNPM_STORE, None)  # npm warns of this variable.
     repository = _users_folder("MAVEN_USER_HOME", whole) / "repository"
     options = whole.get("MAVEN_OPTS", "")
     is_chosen = "MAVEN_OPTS" in chosen and "maven.repo.local=" in options
@@ -96,7 +105,7 @@ def _link_to_users_files(top: Path, user: UserSetup) -> None:
     for name, files in _LINKED.items():
         users = _users_folder(name, user.env)
         private = top / _CACHES[name]
-        private.mkdir()
+        private.mkdir(parents=True)
         # Cargo also reads `.cargo` in each folder above a project, and would repeat each list.
         if users.name == ".cargo" and Path(user.confinement.cwd).is_relative_to(users.parent):
             continue

@@ -89,8 +89,10 @@ def hide_credentials(layout: Layout, user: UserSetup) -> None:
         # A variable or a link may lead to /dev/null, or to the whole home folder.
         if path.parts[1:2] != ("dev",) and not any(home.is_relative_to(path) for home in homes):
             layout.cover(path)
+    if "SSH_AUTH_SOCK" in user.given:  # Without these, `ssh` would trust no server.
+        given += user.find((".ssh/known_hosts", ".ssh/config"))
     for each in given:
-        user.show(layout, each)
+        user.show(each)
 
 
 def given_credentials(user: UserSetup) -> Iterator[str]:

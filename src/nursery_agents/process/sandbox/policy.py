@@ -16,6 +16,7 @@ from .credentials import hide_credentials
 from .git_files import protect_git_files
 from .layout import Access, Layout, SandboxError
 from .settings_files import cut_secrets_from_settings
+from .ssh_config import give_ssh_its_config
 from .toolchains import show_toolchains
 from .user_setup import UserSetup
 from .variables import require_writable_tmpdir
@@ -41,9 +42,11 @@ def layout_for(
     if confinement.sandbox is None:
         layout = _layout_that_protects_checkout(confinement)
         layout.allow_writes(scratch)
+        give_ssh_its_config(layout, scratch)
         return layout
     layout, user = _whole_layout(confinement, temp_root, runner_env or {})
     cut_secrets_from_settings(layout, user, scratch)
+    give_ssh_its_config(layout, scratch)
     make_caches(layout, user, scratch)
     for number, folder in enumerate(_TEMPORARY_FOLDERS):
         if layout.access(folder) is Access.COVERED:
@@ -72,15 +75,15 @@ def _whole_layout(
     above = None
     if confinement.parent is not None and confinement.parent.sandbox is not None:
         above, _ = _whole_layout(confinement.parent, temp_root, runner_env)
-    user = UserSetup(confinement, runner_env, above)
     layout = Layout(is_whole=True)
+    user = UserSetup(confinement, runner_env, layout, above)
     for folder in (*_TEMPORARY_FOLDERS, "/run", tempfile.gettempdir(), temp_root):
         layout.cover(folder)
     _allow_own_folder(layout, confinement, above)
     _allow_more_writes(layout, confinement, above)
     _refuse_wide_writes(layout, confinement, temp_root)
     for home in user.homes:
-        user.show(layout, home)
+        user.show(home)
     with suppress(OSError):  # A sibling may make the folder later, and it would then be in sight.
         state_folder().mkdir(0o700, parents=True, exist_ok=True)
     for path in (str(state_folder()), *confinement.private):

@@ -30,13 +30,14 @@ _LONGEST_BYTES: Final = 1024**2
 
 _SECRET_NAME: Final = (
     r"(?:token|password|passwd|passphrase|secret|_auth|authident|extraheader"
-    r"|(?:api|access|secret|private|signing\.?in.?memory)[._-]?key|(?<![a-z])pass)"
+    r"|(?:api|access|secret|private|inmemory)[._-]?key|signing\.key|(?<![a-z])pass)"
 )
 # A value that refers to a variable is no secret, and lets `forward_env` supply the secret.
 _NO_VARIABLE: Final = r"""(?![ \t"']*\$\{?[A-Za-z_])"""
 _LOGIN_IN_URL: Final = re.compile(r"(?i)(?<=://)(?<!ssh://)(?![^/\s]*\$\{?[A-Z_])[^/\s\"'<>]+@")
 _SETTING: Final = re.compile(
-    rf"""(?im)^[^=\s]*(?:[ \t]+[^=\s]*)?{_SECRET_NAME}["']?[ \t]*[=:]{_NO_VARIABLE}.*$"""
+    rf"""(?im)^[^=\s]*(?:[ \t]+[^=\s]*)?{_SECRET_NAME}["']?[ \t]*[=:]{_NO_VARIABLE}"""
+    r"(?:.*\\\r?\n)*.*"
 )
 _QUOTED_SETTING: Final = re.compile(
     rf"""(?i)({_SECRET_NAME}["']?[ \t]*[=: ][ \t]*){_NO_VARIABLE}(["']).*?\2"""

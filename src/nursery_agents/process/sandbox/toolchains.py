@@ -7,7 +7,7 @@ from typing import Final
 
 from .layout import Access, Layout, SandboxError
 from .settings_files import FILE_VARIABLES
-from .user_setup import UserSetup
+from .user_setup import MOVABLE, UserSetup
 from .variables import PATH_VARIABLES
 
 # Looking up a host or a user, and running any program on NixOS, need these parts of /run.
@@ -28,11 +28,11 @@ def show_toolchains(layout: Layout, user: UserSetup) -> None:
         if layout.access(folder) is not Access.READ or os.path.realpath(folder) != folder:
             prefix = os.path.dirname(folder.rstrip("/"))
             if _has_any(prefix, _SIGNS_OF_A_PREFIX):
-                user.show(layout, prefix)
-            user.show(layout, folder)
-    for name in (*PATH_VARIABLES, *FILE_VARIABLES):
+                user.show(prefix)
+            user.show(folder)
+    for name in (*PATH_VARIABLES, *FILE_VARIABLES, *MOVABLE.keys() - {"XDG_STATE_HOME"}):
         for path in user.paths(user.env.get(name, "")):
-            user.show(layout, path)
+            user.show(path)
     for folder in dict.fromkeys(filter(os.path.isabs, os.get_exec_path())):
         _protect_programs(layout, user, folder)
 
@@ -54,8 +54,9 @@ def _protect_programs(layout: Layout, user: UserSetup, folder: str) -> None:
             f"its folder is on PATH, so programs that its agent writes would run outside. Take "
             f"{folder} off PATH, or name it in `write`"
         )
-    with suppress(OSError):  # The agent could otherwise make the folder.
-        real.mkdir(parents=True, exist_ok=True)
+    if not any(map(real.is_relative_to, user.written)):
+        with suppress(OSError):  # The agent could otherwise make the folder.
+            real.mkdir(parents=True, exist_ok=True)
     is_environment = real.parent != own and _has_any(str(real.parent), _SIGNS_OF_AN_ENVIRONMENT)
     layout.protect(real.parent if is_environment else real)
 

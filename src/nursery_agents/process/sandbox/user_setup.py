@@ -12,7 +12,7 @@ from ..environment import environment
 from .layout import Access, Layout, StrPath
 
 # The folder in the home folder that each of these variables replaces.
-_MOVABLE: Final = {
+MOVABLE: Final = {
     "XDG_CONFIG_HOME": ".config",
     "XDG_DATA_HOME": ".local/share",
     "XDG_STATE_HOME": ".local/state",
@@ -26,6 +26,7 @@ class UserSetup:
     """The environments that say where the user's files are, for one whole sandbox.
 
     Args:
+        layout: The sandbox's layout, which must have its writable paths before a method is called.
         above: The layout of the parent's sandbox, beyond which a subagent opens nothing.
 
     Attributes:
@@ -34,13 +35,18 @@ class UserSetup:
     """
 
     def __init__(
-        self, confinement: Confinement, runner_env: Mapping[str, str | None], above: Layout | None
+        self,
+        confinement: Confinement,
+        runner_env: Mapping[str, str | None],
+        layout: Layout,
+        above: Layout | None,
     ) -> None:
         assert confinement.sandbox is not None
         self.confinement = confinement
         self.sandbox = confinement.sandbox
         self.env = environment(runner_env, confinement.env)
         self.given = {*runner_env, *confinement.env, *self.sandbox.forward_env}
+        self._layout = layout
         self._above = above
         self._envs = [environment(), runner_env, confinement.env]
         ancestor = confinement.parent
@@ -61,7 +67,7 @@ class UserSetup:
     @cached_property
     def written(self) -> set[Path]:
         """The real paths that `write` names."""
-        return {Path(os.path.realpath(os.path.expanduser(path))) for path in self.sandbox.write}
+        return self._real_paths(map(os.path.expanduser, self.sandbox.write))
 
     def values(self, name: str) -> list[str]:
         """Return each value that a variable has for the supervisor, the agent or an ancestor."""
@@ -76,7 +82,7 @@ class UserSetup:
     def find(self, names: Iterable[str]) -> Iterator[str]:
         """Yield the existing paths for names in the home folder, also where variables move them."""
         places = [("", home) for home in self.homes]
-        for variable, folder in _MOVABLE.items():
+        for variable, folder in MOVABLE.items():
             places += [(f"{folder}/", path) for path in self.values(variable) if path[0] == "/"]
         for name in names:
             for start, place in places:
@@ -86,14 +92,24 @@ class UserSetup:
 
     def opens(self, paths: Iterable[StrPath]) -> set[Path]:
         """Return the real paths that the task names on purpose, together with those of `paths`."""
-        own = (self.confinement.cwd, *self.confinement.repositories)
-        named = {*self.written, *(Path(os.path.realpath(path)) for path in (*own, *paths))}
-        return set(filter(self._parent_sees, named))
+        return self._own_paths | self._real_paths(paths)
 
-    def show(self, layout: Layout, path: StrPath) -> None:
+    def show(self, path: StrPath) -> None:
         """Show a path, unless an agent could have chosen where the path leads."""
-        if self._parent_sees(path) and layout.link_in_reach(path) is None:
-            layout.show(path)
+        if os.access(path, os.F_OK) and self._may_follow(path):
+            self._layout.show(path)
 
-    def _parent_sees(self, path: StrPath) -> bool:
-        return self._above is None or self._above.access(path) in (Access.READ, Access.WRITE)
+    @cached_property
+    def _own_paths(self) -> set[Path]:
+        own = (self.confinement.cwd, *self.confinement.repositories)
+        return self.written | self._real_paths(own)
+
+    def _real_paths(self, paths: Iterable[StrPath]) -> set[Path]:
+        return {Path(os.path.realpath(path)) for path in paths if self._may_follow(path)}
+
+    def _may_follow(self, path: StrPath) -> bool:
+        if self._above is not None and self._above.access(path) not in (Access.READ, Access.WRITE):
+            return False
+        is_plain = os.path.realpath(path) == os.fspath(path)
+        layouts = filter(None, (self._layout, self._above))
+        return is_plain or all(each.link_in_reach(path) is None for each in layouts)

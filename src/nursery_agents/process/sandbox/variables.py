@@ -1,4 +1,4 @@
-"""The environment inside a whole sandbox."""
+"""The environment inside a whole sandbox. All of this may block."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -17,7 +17,7 @@ PATH_VARIABLES: Final = (
     *("CARGO_HTTP_CAINFO", "PYENV_ROOT", "CONDA_PREFIX", "NVM_DIR", "VOLTA_HOME", "RUSTUP_HOME"),
     *("GOROOT", "JAVA_HOME", "MAVEN_HOME", "M2_HOME", "GRADLE_HOME", "SDKMAN_DIR", "RBENV_ROOT"),
     *("GEM_HOME", "GEM_PATH", "DOTNET_ROOT", "ANDROID_HOME", "ASDF_DIR", "ASDF_DATA_DIR"),
-    *("MISE_DATA_DIR", "CUDA_HOME", "PLAYWRIGHT_BROWSERS_PATH", "LOCALE_ARCHIVE"),
+    *("MISE_DATA_DIR", "CUDA_HOME", "PLAYWRIGHT_BROWSERS_PATH", "LOCALE_ARCHIVE", "PYTHONPATH"),
 )
 # These are kept as they are. Without a proxy's password, nothing inside would reach the network.
 _KEPT: Final = frozenset(
@@ -31,7 +31,7 @@ _KEPT: Final = frozenset(
 _SETTINGS: Final = frozenset(
     {
         *("LANG", "LANGUAGE", "TZ", "TERM", "COLORTERM", "NO_COLOR", "CI"),
-        *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"),
+        *("XDG_CONFIG_HOME", "XDG_DATA_HOME"),
         *("XDG_CONFIG_DIRS", "XDG_DATA_DIRS", "EMAIL", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH"),
         *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
         *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CPATH", "LIBRARY_PATH"),
@@ -76,7 +76,7 @@ def sandbox_environment(
 def require_writable_tmpdir(
     layout: Layout, confinement: Confinement, private: Collection[str]
 ) -> None:
-    """Raise `SandboxError` if the task's `env` has a useless TMPDIR. This may block."""
+    """Raise `SandboxError` if the task's `env` has a TMPDIR that is not writable."""
     folder = confinement.env.get("TMPDIR")
     if not folder or os.path.normpath(folder) in private:
         return
