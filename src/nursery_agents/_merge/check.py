@@ -111,7 +111,7 @@ class Check:
     def _as_task(self, claim: Claim) -> Task[object]:
         """Return a task whose commands are confined as the check's are to be."""
         cwd = claim.folder / self.setting.subfolder
-        env = environment_in(claim, self.repository, {})
+        env = environment_in(claim, self.repository, self.env)
         task: Task[object] = Task("the merge's check", cwd=cwd, env=env, sandbox=self.sandbox)
         return confined_to(claim, task, Path(self.repository.top), self.private)
 

@@ -19,7 +19,7 @@ from ..._util.threads import in_thread
 from ..._values import events
 from ..._values.context import Forked, Persistent
 from ..._values.lifecycle import StopReason
-from ..._values.reports import Failed, Paused, Remembered, Report, Resolved, Routed, Unsaved
+from ..._values.reports import Failed, Paused, Remembered, Report, Resolved, Routed, Unsaved, guarded_files_of
 from ..._workspace.commands import Commands, open_commands
 from ...pi.locate import CannotStartError
 from ...process.duplex import Outbox
@@ -211,6 +211,8 @@ class RemoteRun:
             self._report(events.Missed(child_id=self._id, counts=counts))
         if isinstance(report, Resolved):
             self._resolved = report
+            if self._commands is not None:
+                self._commands.guard(guarded_files_of(report))
             report = attrs.evolve(report, agents=dict)  # `Entered` carries the descriptions.
         elif isinstance(report, Failed) and self._session is not None:
             report = attrs.evolve(report, error=self._session.name_original(report.error))
