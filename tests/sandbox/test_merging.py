@@ -12,6 +12,8 @@ from tests.merge.support import keys, night, reasons, row
 from tests.sandbox.support import NEEDS_BUBBLEWRAP, ON_AND_OFF
 from tests.support import git
 
+READ = {"store", "variable", "login"}
+
 
 def test_differing_sandboxes_combine_to_what_all_allow():
     one = Sandbox(write=["/a", "/b"], hide=["/x"], forward_env=["A", "B"])
@@ -28,12 +30,12 @@ def test_differing_sandboxes_combine_to_what_all_allow():
     [
         ((False, Sandbox()), False, set()),
         pytest.param((False,), Sandbox(), set(), marks=pytest.mark.extended),
-        ((False, None), None, {"elsewhere", "store", "variable"}),
-        ((False,), None, {"checkout", "elsewhere", "store", "variable"}),
+        ((False, None), None, {"elsewhere", *READ}),
+        ((False,), None, {"checkout", "elsewhere", *READ}),
         pytest.param(
             (None,),
             False,
-            {"checkout", "elsewhere", "store", "variable"},
+            {"checkout", "elsewhere", *READ},
             marks=pytest.mark.extended,
         ),
     ],
@@ -46,16 +48,20 @@ async def test_the_check_of_stored_rows_is_confined(
     async with night(rows, store=store):
         pass
     monkeypatch.setenv("PASSED_ON", "variable")
+    Path("pi").mkdir()
+    Path("pi/auth.json").write_text("login\n")
+    env = {"PI_CODING_AGENT_DIR": str(Path("pi").absolute())}
     check = (
         f"""touch "$NURSERY_AGENTS_CHECKOUT/checkout" '{tmp_path}/elsewhere' 2>/dev/null; """
+        'cat "$PI_CODING_AGENT_DIR/auth.json"; '
         f"grep -qs SQLite '{store}' && echo store; echo $PASSED_ON; test ! -e 0"
     )
     async with open_supervisor(store=store, sandbox=of_supervisor) as supervisor:
         stored = [await Store(store).result(each.id) for each in await Store(store).children()]
-        merged = await merge(supervisor, stored, into="all", verify=check)
+        merged = await merge(supervisor, stored, into="all", verify=check, env=env)
     [left_out] = merged.left_out
     found = {path.name for path in (Path("checkout"), tmp_path / "elsewhere") if path.exists()}
-    assert found | ({"store", "variable"} & {*left_out.detail.splitlines()}) == reached
+    assert found | (READ & {*left_out.detail.splitlines()}) == reached
 
 
 @NEEDS_BUBBLEWRAP

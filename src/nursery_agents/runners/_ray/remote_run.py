@@ -19,7 +19,16 @@ from ..._util.threads import in_thread
 from ..._values import events
 from ..._values.context import Forked, Persistent
 from ..._values.lifecycle import StopReason
-from ..._values.reports import Failed, Paused, Remembered, Report, Resolved, Routed, Unsaved, guarded_files_of
+from ..._values.reports import (
+    Failed,
+    Paused,
+    Remembered,
+    Report,
+    Resolved,
+    Routed,
+    Unsaved,
+    guarded_files_of,
+)
 from ..._workspace.commands import Commands, open_commands
 from ...pi.locate import CannotStartError
 from ...process.duplex import Outbox
