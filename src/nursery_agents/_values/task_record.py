@@ -15,7 +15,7 @@ from .context import Context, Continued, Forked, Independent, Persistent
 from .images import name_of
 from .model import Model, key_of, options_of
 from .policies import Budget, Command, Worktree, argv_of
-from .sandbox import SandboxChoice
+from .sandbox import Sandbox, SandboxChoice
 from .task import FIELD_RULES, Task, Verifier, row_name_of
 from .task_checks import THINKING_LEVELS
 from .timeouts import Limits, Timeouts
@@ -31,6 +31,13 @@ def _add_stored_fields(
     of_task = attrs.fields_dict(Task)
     missing = [of_task[name] for name in _STORED_BY_OWN_NAME if name not in present]
     return [*fields, *missing]
+
+
+def _sandbox_from_json(value: SandboxChoice | Mapping[str, Any]) -> SandboxChoice:
+    """Build a sandbox from its JSON. cattrs has no rule for this union, and leaves it to attrs."""
+    if not isinstance(value, Mapping):
+        return value
+    return Sandbox(**{name: value[name] for name in attrs.fields_dict(Sandbox) if name in value})
 
 
 @public_in("nursery_agents")
@@ -102,7 +109,7 @@ class TaskRecord:
     skills: tuple[str, ...] = ()
     base_prompt: str | None = None
     instruction_files: bool = True
-    sandbox: SandboxChoice = None
+    sandbox: SandboxChoice = attrs.field(default=None, converter=_sandbox_from_json)
 
 
 def label_of(key: str | None, row_name: str | None, child_id: str) -> str:

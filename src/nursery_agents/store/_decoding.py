@@ -24,7 +24,6 @@ from .._values.policies import Budget
 from .._values.provider_errors import Kind
 from .._values.refusals import provider_error_in
 from .._values.result import Result
-from .._values.sandbox import Sandbox, SandboxChoice
 from .._values.task_record import TaskRecord
 from .._values.timeouts import Timeouts
 from .._values.usage import Usage
@@ -41,10 +40,6 @@ _CONVERTER.register_structure_hook(
 )
 _CONVERTER.register_structure_hook_func(
     lambda hint: hint is Kind, lambda name, _: name if name in get_args(Kind) else "other"
-)
-_CONVERTER.register_structure_hook(
-    SandboxChoice,
-    lambda fields, _: _CONVERTER.structure(fields, Sandbox) if isinstance(fields, dict) else fields,
 )
 
 
