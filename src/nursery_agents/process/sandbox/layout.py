@@ -2,6 +2,7 @@
 
 import os
 from enum import Enum, auto
+from functools import lru_cache
 from pathlib import Path
 from typing import Final
 
@@ -51,10 +52,18 @@ class Layout:
         self._rules = {Path("/"): Access.READ if is_whole else Access.WRITE}
         self._sources: dict[Path, Path] = {}  # What stands in for a private folder or a file.
         self._links: dict[Path, str] = {}  # Each link that leads to a path with a rule.
+        self._real_paths: dict[str, Path] = {}
+
+    def real_path(self, path: StrPath) -> Path:
+        """Return the path with its links followed, as it was when this layout first looked."""
+        name = os.fspath(path)
+        if name not in self._real_paths:
+            self._real_paths[name] = _as_path(os.path.realpath(name))
+        return self._real_paths[name]
 
     def access(self, path: StrPath) -> Access:
         """Return what the real path behind `path` is inside."""
-        return self._access(Path(os.path.realpath(path)))
+        return self._access(self.real_path(path))
 
     def allow_writes(self, path: StrPath) -> None:
         real = self._follow(path)
@@ -67,7 +76,7 @@ class Layout:
         In a whole sandbox, the writable folders above the path can then no longer be renamed,
         which would make room for another file of the same name.
         """
-        real = Path(os.path.realpath(path))
+        real = self.real_path(path)
         if self._access(real) is Access.WRITE and os.path.exists(real):
             self._rules[real] = Access.READ
 
@@ -79,13 +88,13 @@ class Layout:
             self._rules[real] = Access.READ
 
     def hide(self, path: StrPath) -> None:
-        real = Path(os.path.realpath(path))
+        real = self.real_path(path)
         if os.path.exists(real):
             self._rules[real] = Access.HIDDEN
 
     def cover(self, path: StrPath) -> None:
         """Hide a file or a folder. `show` may bring back parts of the folder."""
-        real = Path(os.path.realpath(path))
+        real = self.real_path(path)
         if self._access(real) is not Access.HIDDEN and os.path.exists(real):
             self._rules[real] = Access.COVERED
 
@@ -99,7 +108,7 @@ class Layout:
 
     def replace(self, file: StrPath, source: StrPath) -> None:
         """Put the file `source`, read-only, in the place of a file that is in sight."""
-        real = Path(os.path.realpath(file))
+        real = self.real_path(file)
         if self._access(real) in _VISIBLE:
             self._rules[real] = Access.READ
             self._sources[real] = Path(source)
@@ -141,11 +150,11 @@ class Layout:
         return [*arguments, *to_seal]
 
     def _access(self, real: Path) -> Access:
-        return next(self._rules[each] for each in (real, *real.parents) if each in self._rules)
+        return next(self._rules[each] for each in _with_parents(real) if each in self._rules)
 
     def _follow(self, path: StrPath) -> Path:
         """Return the real path, and note the links on the way, which may be out of sight inside."""
-        real = Path(os.path.realpath(path))
+        real = self.real_path(path)
         if str(real) != os.fspath(path):
             self._links |= _links_on_the_way(Path(path))
         return real
@@ -157,6 +166,17 @@ class Layout:
         guarded = (path for path, access in self._rules.items() if access is not Access.WRITE)
         above = {folder for path in guarded for folder in path.parents}
         return {folder for folder in above if self._access(folder) is Access.WRITE}
+
+
+# Each sandbox asks about the same paths, and making a `Path` costs more than looking at its file.
+@lru_cache(maxsize=1024)
+def _as_path(name: str) -> Path:
+    return Path(name)
+
+
+@lru_cache(maxsize=1024)
+def _with_parents(path: Path) -> tuple[Path, ...]:
+    return (path, *path.parents)
 
 
 def _links_on_the_way(path: Path) -> dict[Path, str]:
