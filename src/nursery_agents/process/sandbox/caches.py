@@ -74,7 +74,7 @@ def cache_variables(
         users = _users_folder(name, whole)
         is_shared = name in sandbox.forward_env or any(map(users.is_relative_to, written))
         if name.upper() not in chosen:
-            variables[name] = str(users if is_shared else top / place)
+            variables[name] = str(users) if is_shared else f"{top}/{place}"
     if shutil.which("pnpm", path=whole.get("PATH")) is None:
         variables.pop(_PNPM_STORE, None)  # npm warns of this variable.
     repository = _users_folder("MAVEN_USER_HOME", whole) / "repository"
@@ -94,22 +94,21 @@ def _caches_folder(location: Location | None, scratch: str) -> Path:
 
 
 def _users_folder(name: str, env: Mapping[str, str]) -> Path:
-    place = Path(_CACHES[name])
+    place = _CACHES[name]
     for outer in ("XDG_CACHE_HOME", "GOPATH"):
-        if env.get(outer) and place.is_relative_to(_CACHES[outer]):
-            place = env[outer] / place.relative_to(_CACHES[outer])
+        if env.get(outer) and place.startswith(f"{_CACHES[outer]}/"):
+            place = env[outer].partition(":")[0] + place.removeprefix(_CACHES[outer])
     return Path(env.get("HOME", "/"), env.get(name) or env.get(name.upper()) or place)
 
 
 def _link_to_users_files(top: Path, user: UserSetup) -> None:
     for name, files in _LINKED.items():
         users = _users_folder(name, user.env)
-        private = top / _CACHES[name]
-        private.mkdir(parents=True)
         # Cargo also reads `.cargo` in each folder above a project, and would repeat each list.
         if users.name == ".cargo" and Path(user.confinement.cwd).is_relative_to(users.parent):
             continue
-        real = Path(os.path.realpath(users))
-        for file in {*files, *(path.name for path in user.written if path.parent == real)}:
-            if os.access(users / file, os.F_OK):
-                (private / file).symlink_to(users / file)
+        written = [path.name for path in user.written if path.parent == users.resolve()]
+        for file in {*files, *written}:
+            if os.access(f"{users}/{file}", os.F_OK):
+                (top / _CACHES[name]).mkdir(parents=True, exist_ok=True)
+                (top / _CACHES[name] / file).symlink_to(users / file)

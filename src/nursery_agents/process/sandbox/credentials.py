@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Final
 
 from .layout import Layout
@@ -84,8 +83,8 @@ def hide_credentials(layout: Layout, user: UserSetup) -> None:
     """Hide the usual credentials and sockets, apart from those that the task names on purpose."""
     given = list(given_credentials(user))
     opened = user.opens(given)
-    homes = [Path(os.path.realpath(home)) for home in user.homes]
-    for path in {Path(os.path.realpath(each)) for each in _find_credentials(user)} - opened:
+    homes = [layout.real_path(home) for home in user.homes]
+    for path in {layout.real_path(each) for each in _find_credentials(user)} - opened:
         # A variable or a link may lead to /dev/null, or to the whole home folder.
         if path.parts[1:2] != ("dev",) and not any(home.is_relative_to(path) for home in homes):
             layout.cover(path)

@@ -52,8 +52,8 @@ def cut_secrets_from_settings(layout: Layout, user: UserSetup, scratch: str) -> 
     """Put a copy in `scratch` in the place of each file of settings that has a secret."""
     named = [path for name in FILE_VARIABLES for path in user.values(name) if path[0] == "/"]
     settings = [*user.find(_IN_HOME), *filter(os.path.isfile, (*_OF_THE_MACHINE, *named))]
-    is_emptied = {Path(os.path.realpath(file)): False for file in settings}
-    is_emptied |= {Path(os.path.realpath(file)): True for file in user.find(_EMPTIED)}
+    is_emptied = {layout.real_path(file): False for file in settings}
+    is_emptied |= {layout.real_path(file): True for file in user.find(_EMPTIED)}
     opened = user.opens(given_credentials(user))
     for number, file in enumerate(is_emptied.keys() - opened):
         if file.is_file() and layout.access(file) in (Access.READ, Access.WRITE):

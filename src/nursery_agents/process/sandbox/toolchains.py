@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
 from typing import Final
 
 from .layout import Access, Layout, SandboxError
@@ -25,7 +24,7 @@ def show_toolchains(layout: Layout, user: UserSetup) -> None:
         if os.access(path, os.F_OK):
             layout.show(path)
     for folder in dict.fromkeys(user.paths(user.env.get("PATH", os.defpath))):
-        if layout.access(folder) is not Access.READ or os.path.realpath(folder) != folder:
+        if layout.access(folder) is not Access.READ or str(layout.real_path(folder)) != folder:
             prefix = os.path.dirname(folder.rstrip("/"))
             if _has_any(prefix, _SIGNS_OF_A_PREFIX):
                 user.show(prefix)
@@ -39,7 +38,7 @@ def show_toolchains(layout: Layout, user: UserSetup) -> None:
 
 def _protect_programs(layout: Layout, user: UserSetup, folder: str) -> None:
     """Keep the agent from adding a program to a folder on the supervisor's PATH."""
-    real = Path(os.path.realpath(folder))
+    real = layout.real_path(folder)
     link = None if str(real) == folder else layout.link_in_reach(folder)
     if link is not None and not any(map(link.is_relative_to, user.written)):
         raise SandboxError(
@@ -48,7 +47,7 @@ def _protect_programs(layout: Layout, user: UserSetup, folder: str) -> None:
         )
     if layout.access(real) is not Access.WRITE or {real, real.parent} & user.written:
         return
-    own = Path(os.path.realpath(user.confinement.cwd))
+    own = layout.real_path(user.confinement.cwd)
     if own.is_relative_to(real):
         raise SandboxError(
             f"its folder is on PATH, so programs that its agent writes would run outside. Take "

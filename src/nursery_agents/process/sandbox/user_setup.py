@@ -105,11 +105,11 @@ class UserSetup:
         return self.written | self._real_paths(own)
 
     def _real_paths(self, paths: Iterable[StrPath]) -> set[Path]:
-        return {Path(os.path.realpath(path)) for path in paths if self._may_follow(path)}
+        return {self._layout.real_path(path) for path in paths if self._may_follow(path)}
 
     def _may_follow(self, path: StrPath) -> bool:
         if self._above is not None and self._above.access(path) not in (Access.READ, Access.WRITE):
             return False
-        is_plain = os.path.realpath(path) == os.fspath(path)
+        is_plain = str(self._layout.real_path(path)) == os.fspath(path)
         layouts = filter(None, (self._layout, self._above))
         return is_plain or all(each.link_in_reach(path) is None for each in layouts)
