@@ -7,6 +7,7 @@ OXLINT := oxlint@1
 REAL_MODEL := .venv/real-model
 WALK_VERSION := 1.2.0
 WALK_SDIST := .venv/toolz-$(WALK_VERSION).tar.gz
+SAME_FOR_EACH_USER := command_line detached doctor merging
 
 .PHONY: demo test test-all test-browser test-git test-other-user test-kills test-walk test-real-model bench verify lint check-typing check-install
 
@@ -44,11 +45,11 @@ test-browser: .venv/group-browser
 test-git: .venv/group-test
 	$(BIN)/python -m pytest tests/workspace/git_extensions.py $(ARGS)
 
-# Runs tests of sandboxes as root, through sudo, or as an ordinary user if you are root.
+# Tests the guards of sandboxes as root, through sudo, or as an ordinary user if you are root.
 test-other-user: .venv/group-test
 	$(BIN)/nursery-agents install-pi
 	.ci/as-other-user $(BIN)/python -m pytest -p no:cacheprovider -m 'not extended' \
-		$(or $(ARGS),tests/sandbox)
+		$(or $(ARGS),tests/sandbox $(SAME_FOR_EACH_USER:%=--ignore tests/sandbox/test_%.py))
 
 # KILLS says how often a batch is killed, in fives. The default is 10. A workflow is killed 30 times.
 test-kills: .venv/group-test

@@ -130,6 +130,14 @@ async def test_a_tmpdir_must_be_writable(home):
     assert printed.startswith("/tmp/tmp.")
 
 
+async def test_root_is_refused_a_folder_that_only_its_privileges_would_open(home):
+    if os.getuid() == 0:
+        os.chown(".", 1, 1)
+        assert "belongs to another user" in await refusal_of(sandbox=Sandbox())
+        Path().chmod(0o777)
+    assert await run_check("echo written", sandbox=Sandbox()) == "written\n"
+
+
 async def test_a_nested_supervisor_has_a_store_of_its_own(home):
     program = (
         "import trio, nursery_agents as n; from nursery_agents import store, testing\n"

@@ -15,6 +15,7 @@ from .caches import make_caches
 from .credentials import hide_credentials
 from .git_files import protect_git_files
 from .layout import Access, Layout, SandboxError
+from .owners import require_permissions
 from .settings_files import cut_secrets_from_settings
 from .ssh_config import give_ssh_its_config
 from .toolchains import show_toolchains
@@ -45,6 +46,7 @@ def layout_for(
         give_ssh_its_config(layout, scratch)
         return layout
     layout, user = _whole_layout(confinement, temp_root, runner_env or {})
+    require_permissions(layout, user)
     cut_secrets_from_settings(layout, user, scratch)
     give_ssh_its_config(layout, scratch)
     make_caches(layout, user, scratch)
