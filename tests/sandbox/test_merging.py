@@ -7,6 +7,7 @@ import pytest
 from nursery_agents import MergeError, Sandbox, Worktree, merge, open_supervisor
 from nursery_agents._values.sandbox_combining import strictest
 from nursery_agents.process.sandbox import Bubblewrap
+from nursery_agents.runners import SubprocessRunner
 from nursery_agents.store import Store
 from tests.merge.support import keys, night, reasons, row
 from tests.sandbox.support import NEEDS_BUBBLEWRAP, ON_AND_OFF
@@ -50,15 +51,15 @@ async def test_the_check_of_stored_rows_is_confined(
     monkeypatch.setenv("PASSED_ON", "variable")
     Path("pi").mkdir()
     Path("pi/auth.json").write_text("login\n")
-    env = {"PI_CODING_AGENT_DIR": str(Path("pi").absolute())}
+    runner = SubprocessRunner(args=["--agent-dir", str(Path("pi").absolute())])
     check = (
         f"""touch "$NURSERY_AGENTS_CHECKOUT/checkout" '{tmp_path}/elsewhere' 2>/dev/null; """
-        'cat "$PI_CODING_AGENT_DIR/auth.json"; '
+        'cat "$NURSERY_AGENTS_CHECKOUT/pi/auth.json"; '
         f"grep -qs SQLite '{store}' && echo store; echo $PASSED_ON; test ! -e 0"
     )
-    async with open_supervisor(store=store, sandbox=of_supervisor) as supervisor:
+    async with open_supervisor(runner=runner, store=store, sandbox=of_supervisor) as supervisor:
         stored = [await Store(store).result(each.id) for each in await Store(store).children()]
-        merged = await merge(supervisor, stored, into="all", verify=check, env=env)
+        merged = await merge(supervisor, stored, into="all", verify=check)
     [left_out] = merged.left_out
     found = {path.name for path in (Path("checkout"), tmp_path / "elsewhere") if path.exists()}
     assert found | (READ & {*left_out.detail.splitlines()}) == reached

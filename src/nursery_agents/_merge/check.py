@@ -24,6 +24,9 @@ from .._workspace.worktrees.copying import copy_files
 from .._workspace.worktrees.patterns import name_some
 from .._workspace.worktrees.pool import confined_to, environment_in, open_scratch_worktree
 from .._workspace.worktrees.snapshot import take_snapshot
+from ..pi.locate import CannotStartError
+from ..runners import ChildRunner
+from .pi_files import find_guarded_files
 
 
 @attrs.frozen(kw_only=True)
@@ -73,6 +76,7 @@ class Check:
         seconds: The limit on each run, with its set-up.
         sandbox: What confines the set-up and the command, with no relative path.
         private: The supervisor's own files, which a sandbox hides.
+        runner: The supervisor's runner, whose Pi has files that a sandbox guards too.
         runs: How often the check has run.
         rewritten_in_base: The tracked files that the first run, on the base, has changed.
     """
@@ -86,6 +90,7 @@ class Check:
     seconds: float
     sandbox: SandboxChoice
     private: Sequence[Path]
+    runner: ChildRunner
     runs: int = 0
     rewritten_in_base: set[str] = attrs.field(factory=set)
 
@@ -120,6 +125,12 @@ class Check:
         cwd = claim.folder / self.setting.subfolder
         if not await in_thread(partial(_make_folder, cwd, claim.folder)):
             return f"its folder, {self.setting.subfolder}, is now a link out of the repository"
+        if self.sandbox:
+            try:
+                find = partial(find_guarded_files, self._as_task(claim), self.runner)
+                for_task.guard(await in_thread(find))
+            except CannotStartError as error:  # A row may have broken the project's settings.
+                return f"could not make its sandbox: {error}"
         env = environment_in(claim, self.repository, self.env)
         if self.setting.setup is not None:
             failure = (await for_task.run(argv_of(self.setting.setup), cwd, env)).failure

@@ -77,6 +77,7 @@ class RepositoryMerge:
             masker=masker_for(runner_env, *overlays, {"api_key": sender.api_key}),
             seconds=options.limits.run,
             sandbox=sandbox,
+            runner=options.runner,
             private=await _prepare_sandbox(sender.core, sandbox),
         )
         branches = await list_branches(commands, repository)
