@@ -31,7 +31,7 @@ class Tree(ABC):
     first_processes: frozenset[Process] = frozenset()
 
     def set_leader(self, leader: Process) -> None:
-        """Note the child's first process, which does not count as a leftover."""
+        """Note the child's own program, which does not count as a leftover."""
         self.leader = leader
 
     def set_first_processes(self, processes: Iterable[Process]) -> None:
