@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -83,6 +84,9 @@ class Bubblewrap(trio.abc.AsyncResource):
         A keeper ends the process that it has started, so that process must be bubblewrap's own.
         """
         options = Layout(is_whole=is_whole).arguments()
+        # With SIGCHLD ignored, an older bubblewrap never exits, and every exit code reads as 0.
+        ignores_sigchld = signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
+        heed_sigchld = partial(signal.signal, signal.SIGCHLD, signal.SIG_DFL)
         try:
             process = subprocess.Popen(
                 [self._program, *options, "--", "/bin/sh", "-c", "echo $PPID"],
@@ -92,6 +96,7 @@ class Bubblewrap(trio.abc.AsyncResource):
                 env={name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}},
                 errors="replace",
                 start_new_session=True,
+                preexec_fn=heed_sigchld if ignores_sigchld else None,
             )
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOEXEC, errno.EACCES):
@@ -103,7 +108,7 @@ class Bubblewrap(trio.abc.AsyncResource):
             except subprocess.TimeoutExpired:
                 process.kill()
                 raise SandboxError(f"bubblewrap did not answer within {PATIENCE:g} s") from None
-        if process.returncode == 0:
+        if process.returncode == 0 and (parent or not errors):
             is_real = parent.split()[-1:] == ["0" if is_whole else str(process.pid)]
             return None if is_real else f"{self._program} {IS_WRAPPER}"
         words = " ".join(errors.split()).removesuffix(".")
