@@ -25,6 +25,7 @@ from ..process.limits import name_limit
 from ..process.sandbox import Bubblewrap, layout_for, sandbox_environment
 from ..process.sandbox.guarded_files import guard_files
 from ..process.support import require_posix
+from .no_links import open_plain_file, write_file
 
 _ANSWER_VARIABLE: Final = "NURSERY_AGENTS_ANSWER_FILE"
 _KEPT_BYTES: Final = 16 * 1024
@@ -55,6 +56,19 @@ class Captured(NamedTuple):
     stderr: str
 
 
+class _HiddenByRunner(trio.abc.AsyncResource):
+    """All that a supervisor's runner has hidden from its agents, which git must not show either."""
+
+    def __init__(self) -> None:
+        self.files = GuardedFiles()
+
+    def add(self, paths: Sequence[str]) -> None:
+        self.files = GuardedFiles(hidden=tuple(dict.fromkeys([*self.files.hidden, *paths])))
+
+    async def aclose(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+
 class Commands:
     """Runs commands, as a block whose exit ends every process that the commands left running.
 
@@ -81,6 +95,22 @@ class Commands:
         self._spared = spared
         self._keeper: CommandKeeper | None = None
         self._folder: Path | None = None
+        self._in_sandboxes: dict[Confinement, Commands] = {}
+
+    def within(self, confinement: Confinement | None) -> "Commands":
+        """Return what runs commands in this sandbox, and ends together with this block.
+
+        Commands that are in a sandbox already stay in that sandbox.
+        """
+        if confinement is None or (self._confinement is not None and self._confinement.sandbox):
+            return self
+        if confinement not in self._in_sandboxes:
+            commands = Commands(
+                self._services, self._lock, spared=self._spared, confinement=confinement
+            )
+            commands.guard(self._services.get(_HiddenByRunner).files)
+            self._in_sandboxes[confinement] = commands
+        return self._in_sandboxes[confinement]
 
     @property
     def reaped(self) -> Reaped | None:
@@ -91,12 +121,14 @@ class Commands:
     def guard(self, files: GuardedFiles) -> None:
         """Add to the limits of the commands' sandbox. Call this before the first command."""
         self._guarded = files
+        if files.hidden:
+            self._services.get(_HiddenByRunner).add(files.hidden)
 
     async def folder(self) -> Path:
         """Return the commands' TMPDIR, and start the keeper if need be. Raises `OSError`."""
         if self._folder is None:
             require_posix()
-            await self.aclose()  # An earlier call may have started a keeper, and then failed.
+            await self._stop_keeper()  # An earlier call may have started a keeper, and then failed.
             keeper_servers = self._services.get(KeeperServers)
             self._keeper = CommandKeeper(
                 keeper_servers,
@@ -112,7 +144,7 @@ class Commands:
                 layout = await in_thread(partial(layout_for, self._confinement, folder, root))
                 await in_thread(partial(guard_files, layout, self._guarded))
                 await self._services.get(Bubblewrap).confine(self._keeper, layout)
-            self._folder = Path(folder)
+            self._folder = await in_thread(Path(folder).resolve)
         return self._folder
 
     async def run(
@@ -174,7 +206,7 @@ class Commands:
                 source = stdin
             elif stdin:
                 source = folder / "nursery-agents-stdin"
-                await in_thread(partial(source.write_bytes, stdin))
+                await in_thread(partial(write_file, source, stdin))
             redirection = ("/bin/sh", "-c", _REDIRECT, "sh", str(source), str(errors))
             code = await self._run(redirection, argv, cwd, env, consume or keep)
             stderr = await in_thread(partial(_read_end, errors)) if code else ""
@@ -213,6 +245,11 @@ class Commands:
         await self.aclose()
 
     async def aclose(self) -> None:
+        for commands in self._in_sandboxes.values():
+            await commands.aclose()
+        await self._stop_keeper()
+
+    async def _stop_keeper(self) -> None:
         if self._keeper is not None:
             with trio.CancelScope(shield=True):
                 await self._keeper.stop()
@@ -244,8 +281,8 @@ def _write_answer(folder: Path, answer: str) -> str:
 
 
 def _read_end(file: Path) -> str:
-    with file.open("rb") as stream:
-        stream.seek(max(file.stat().st_size - _KEPT_BYTES, 0))
+    with open_plain_file(file) as stream:
+        stream.seek(max(os.fstat(stream.fileno()).st_size - _KEPT_BYTES, 0))
         return stream.read().decode(errors="replace").strip()
 
 

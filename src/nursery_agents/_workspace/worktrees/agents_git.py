@@ -11,6 +11,7 @@ from typing import Final
 
 import attrs
 
+from ..no_links import has_no_link, read_file
 from .files import files_below
 from .git import WorktreeError
 
@@ -36,13 +37,16 @@ class AgentsGit:
     stashes: tuple[str, ...] = ()
 
 
-def locate_git_folder(work_tree: Path) -> Path:
+def locate_git_folder(work_tree: Path, worktree: Path) -> Path:
     """Return the git folder of `work_tree`.
 
-    `git submodule` may have replaced `.git` with a file that says where the folder went.
+    `git submodule` may have replaced `.git` with a file that says where the folder went. A
+    place outside `worktree` does not count, and so the git folder is then as good as deleted.
     """
     text = _read(work_tree / ".git")
-    return work_tree / (text.removeprefix("gitdir: ") if text.startswith("gitdir: ") else ".git")
+    is_pointer = text.startswith("gitdir: ") and "\0" not in text
+    folder = Path(os.path.realpath(work_tree / (text[len("gitdir: ") :] if is_pointer else ".git")))
+    return folder if folder.is_relative_to(worktree) else work_tree / ".git"
 
 
 def read_agents_git(folder: Path) -> AgentsGit:
@@ -51,7 +55,7 @@ def read_agents_git(folder: Path) -> AgentsGit:
         raise WorktreeError(f"the refs in {folder} have been converted to another format")
     texts = dict(_packed_refs(folder))
     for file in files_below(folder / "refs"):
-        if file.suffix != ".lock":
+        if file.suffix != ".lock" and file.is_file() and has_no_link(file):
             texts[file.relative_to(folder).as_posix()] = _read(file)
     log = _read(folder / "logs/refs/stash").split("\n")
     stashes = [line.split(" ")[1] for line in log if " " in line]
@@ -78,7 +82,7 @@ def explain_dependants(folder: Path) -> Iterator[str]:
     """Describe what the git folder's removal would lose or break, although no ref holds it."""
     for note in folder.glob("worktrees/*/gitdir"):
         linked = note.parent / _read(note)
-        if linked.exists():
+        if linked != note.parent and os.path.exists(linked):
             yield f"the agent made another worktree, {linked.parent}"
     if (folder / "annex/objects").exists():
         yield "git-annex has files in it"
@@ -98,4 +102,7 @@ def _checked(value: str, where: str) -> str:
 
 
 def _read(file: Path) -> str:
-    return os.fsdecode(file.read_bytes()).strip() if file.is_file() else ""
+    try:
+        return os.fsdecode(read_file(file)).strip()
+    except FileNotFoundError:
+        return ""

@@ -1,8 +1,8 @@
 """A checkout: the part of a worktree that belongs to the top repository, or to one submodule."""
 
+import json
 import os
 import re
-import shutil
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -12,10 +12,21 @@ from typing import Final, NamedTuple
 import attrs
 
 from ..._util.threads import in_thread
+from ..._values.sandbox import Confinement
 from ..commands import Commands
+from ..no_links import (
+    copy_file,
+    has_no_link,
+    make_folder,
+    move,
+    open_plain_file,
+    open_real_folder,
+    read_file,
+    write_file,
+)
 from .agents_git import locate_git_folder
 from .git import Git, WorktreeError, as_records
-from .repository import Repository
+from .repository import PREFIX, Repository
 
 # A setting or an index extension that saves git a look at a file can also hide a change to it.
 _LOOK_AT_EVERYTHING: Final = (
@@ -67,6 +78,8 @@ class Checkout:
         base: The commit that was checked out, which contains any `earlier` work.
         settings: What git must know about the file system.
         lfs_storage: Where Git LFS keeps its files, relative to a git folder.
+        filters: The names of the user's filters that change what git stores.
+        confinement: The sandbox in which the git commands run, if the task has a sandbox.
     """
 
     folder: str
@@ -77,11 +90,18 @@ class Checkout:
     settings: tuple[str, ...] = ()
     lfs_storage: str = "lfs"
     earlier: EarlierWork | None = None
+    filters: tuple[str, ...] = ()
+    confinement: Confinement | None = None
 
     @property
     def origin(self) -> str:
         """The commit from which the whole work counts."""
         return self.base if self.earlier is None else self.earlier.base
+
+    def locate_git_folder(self) -> Path:
+        """Return the agent's git folder. This blocks."""
+        folder = Path(self.folder)
+        return locate_git_folder(folder, (folder, *folder.parents)[self.prefix.count("/")])
 
     def git(self, commands: Commands, index: str = "working-index") -> Git:
         git = self._git_with_users_objects(commands, index)
@@ -95,15 +115,29 @@ class Checkout:
     def _git_with_users_objects(self, commands: Commands, index: str) -> Git:
         places = {"GIT_DIR": self.repository.git_dir, "GIT_WORK_TREE": self.folder}
         env = {**places, "GIT_INDEX_FILE": f"{self.private}/{index}"}
-        return Git(commands, Path(self.folder), env, (*_LOOK_AT_EVERYTHING, *self.settings))
+        settings = (*_LOOK_AT_EVERYTHING, *self.settings)
+        if self.confinement is not None:
+            # Git LFS cannot write to the user's folder, but copies files from beside an alternate.
+            objects = json.dumps(f"{self.repository.common}/objects", ensure_ascii=False)
+            env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = objects
+            settings += (f"lfs.storage={self.private}/lfs",)
+        return Git(commands, Path(self.folder), env, settings, self.confinement)
 
     async def fill(self, commands: Commands) -> dict[str, str]:
         """Check the base out, as sparsely as the user has. Return each submodule's commit."""
         git = self._git_with_users_objects(commands, "base-index")
         await git.run("read-tree", "-u", "--reset", self.base)
         index = Path(self.private, "base-index")
-        await in_thread(partial(shutil.copy2, index, Path(self.folder, ".git/index")))
+        await in_thread(partial(copy_file, index, Path(self.folder, ".git/index")))
         return await self._note_base_index(commands)
+
+    async def is_base_the_users(self, commands: Commands) -> bool:
+        """Whether the user's HEAD or a remote has the base, which is then no unreviewed work."""
+        if self.repository.confinement is not None:
+            return False
+        git = Git(commands, Path(self.repository.common), {"GIT_DIR": self.repository.git_dir})
+        others = ("--not", "--ignore-missing", "HEAD", f"--exclude=*/{PREFIX}/*", "--remotes")
+        return not await git.line("rev-list", "-1", self.base, *others, "--")
 
     async def restore(self, commands: Commands, paths: Iterable[str]) -> None:
         """Write these files as the base has them."""
@@ -119,7 +153,7 @@ class Checkout:
         """Save a listing of the base index, and return the commit of each submodule in use."""
         git = self._git_with_users_objects(commands, "base-index")
         listing = await git.run(*_LIST_INDEX)
-        await in_thread(partial(Path(self.private, "base-listing").write_bytes, listing))
+        await in_thread(partial(write_file, Path(self.private, "base-listing"), listing))
         skipped = _skipped(listing)
         if skipped:
             options = ("--no-skip-worktree", "-z", "--stdin")
@@ -128,11 +162,11 @@ class Checkout:
 
     def prepare_objects(self) -> None:
         """Let `git` read the user's objects and the agent's. This blocks."""
-        for name in ("info", "pack"):
-            Path(self.private, "objects", name).mkdir(parents=True, exist_ok=True)
-        places = [Path(self.repository.common), locate_git_folder(Path(self.folder))]
-        lines = [bytes(place / "objects") for place in places if (place / "objects").is_dir()]
-        Path(self.private, "objects/info/alternates").write_bytes(b"\n".join(lines) + b"\n")
+        make_folder(Path(self.private, "objects/pack"))
+        agents = self.locate_git_folder() / "objects"
+        places = [Path(self.repository.common, "objects"), *filter(has_no_link, [agents])]
+        lines = b"".join(bytes(place) + b"\n" for place in places if place.is_dir())
+        write_file(Path(self.private, "objects/info/alternates"), lines)
 
     async def track(
         self, commands: Commands, git_folder: Path, is_copied: Callable[[str], bool]
@@ -157,11 +191,15 @@ class Checkout:
         gone = {path for path, status in differing.items() if status == "D"}
         links = _gitlinks(listing).keys()
         if links:
-            gone |= await in_thread(lambda: {p for p in links if not Path(self.folder, p).is_dir()})
+            gone |= await in_thread(lambda: {p for p in links if not self._has_folder(p)})
         await self._set_entries(git, {}, gone - skipped)
         touched = (differing.keys() | added.keys()) - gone - links
         is_base = not (touched or added or removed or gone - skipped)
         return Tracked(sorted(touched), sorted(links - gone), is_base)
+
+    def _has_folder(self, path: str) -> bool:
+        folder = Path(self.folder, path)
+        return has_no_link(folder) and folder.is_dir()
 
     async def list_untracked(self, commands: Commands) -> tuple[list[str], set[str]]:
         """Return the topmost untracked paths, and the untracked files that git would add.
@@ -178,6 +216,10 @@ class Checkout:
         if not paths:
             return set()
         git = self.git(commands)
+        if self.confinement is not None:
+            # git would store the plain text if a filter failed, as for want of a hidden key.
+            required = (f"filter.{name}.required=true" for name in self.filters)
+            git = attrs.evolve(git, settings=(*git.settings, *required))
         options = ("--add", "--remove", "--replace", "-z", "--stdin")
         await git.run("update-index", *options, stdin=as_records(paths))
         # git skips a name that it refuses, and still exits with 0.
@@ -200,12 +242,17 @@ class Checkout:
         await git.run("read-tree", tree)
         added = {path: entry for path, entry in entries.items() if entry is not None}
         await self._set_entries(git, added, entries.keys() - added.keys())
-        return await git.line("write-tree")
+        return await self.write_tree(git)
+
+    async def write_tree(self, git: Git) -> str:
+        # In a sandbox, git could not fetch the objects that a partial clone has never needed.
+        return await git.line("write-tree", *(["--missing-ok"] if self.confinement else []))
 
     def _prepare_private_folder(self) -> None:
         self.prepare_objects()
-        for lock in Path(self.private).glob("*.lock"):  # A cancelled command has left this lock.
-            lock.unlink()
+        with open_real_folder(Path(self.private)) as folder:
+            for lock in Path(self.private).glob("*.lock"):  # A cancelled command has left these.
+                os.unlink(lock.name, dir_fd=folder)
 
     async def _age_base_index(self, commands: Commands) -> None:
         """Have git read, once and for all, the files that were written in the index's own second.
@@ -221,9 +268,12 @@ class Checkout:
             """Return the file system's time, if there is work to do."""
             if mark.exists():
                 return None
-            now = shutil.copyfile(base, aged).stat().st_mtime
-            shutil.copystat(base, aged)
+            now = copy_file(base, aged)
             return now if int(now) > int(base.stat().st_mtime) else None
+
+        def set_time(now: float) -> None:
+            with open_plain_file(aged) as index:
+                os.utime(index.fileno(), (now, now))
 
         now = await in_thread(begin)
         if now is None:
@@ -231,22 +281,22 @@ class Checkout:
         fields = await git.records("diff-files", "-z", "--raw", "--ignore-submodules=all")
         entries = (raw.removeprefix(":").split() for raw in fields[::2])
         touched = {path: f"{e[0]} {e[2]}" for path, e in zip(fields[1::2], entries, strict=True)}
-        await in_thread(partial(os.utime, aged, (now, now)))
+        await in_thread(partial(set_time, now))
         await self._set_entries(git, touched, ())  # An entry that is set anew is always read.
-        await in_thread(partial(aged.replace, base))
-        await in_thread(mark.touch)
+        await in_thread(partial(move, aged, base))
+        await in_thread(partial(write_file, mark, b""))
 
     def _reset_working_index(self, git_folder: Path) -> tuple[bytes, bool]:
         """Reset the index. Return the base's listing, and whether the checkout is sparse."""
         private = Path(self.private)
         # The copy keeps the index's time, from which git knows which files' times it can trust.
-        shutil.copy2(private / "base-index", private / "working-index")
-        base = (private / "base-listing").read_bytes()
+        copy_file(private / "base-index", private / "working-index")
+        base = read_file(private / "base-listing")
         return base, (git_folder / "info/sparse-checkout").exists() or bool(_skipped(base))
 
     async def _list_agents_index(self, git: Git, index: Path) -> bytes | None:
         """List the agent's index. Return None if the agent has deleted, emptied or damaged it."""
-        if await in_thread(index.is_file):
+        if await in_thread(lambda: has_no_link(index) and index.is_file()):
             with suppress(WorktreeError):
                 env = {**git.env, "GIT_INDEX_FILE": str(index)}
                 return await attrs.evolve(git, env=env).run(*_LIST_INDEX) or None

@@ -21,7 +21,6 @@ from pathlib import Path
 from typing import Any, Final, Literal, Self, TypeVar
 
 import attrs
-import cattrs
 import trio
 
 from ..._util.threads import in_thread
@@ -32,12 +31,12 @@ from ...process.locks import LockedError, WriterLock, lock_file_of
 from .checkout import Checkout
 from .files import sync
 from .repository import Repository
+from .sandbox_notes import CONVERTER
 from .untracked import Authorship
 
 _T = TypeVar("_T")
 ROOT_VARIABLE: Final = "NURSERY_AGENTS_WORKTREE_ROOT"
 KEPT_SUFFIX: Final = ".kept"
-_CONVERTER: Final = cattrs.Converter(detailed_validation=False)
 
 
 def homes_of(repository: Repository) -> list[Path]:
@@ -89,6 +88,8 @@ class Claim:
     def __init__(self, folder: Path, lock: WriterLock, record: ClaimRecord) -> None:
         self.folder = folder
         self.private = private_folder(folder)
+        self.git_files = self.private / "git"  # Our git commands write only here, in a sandbox.
+        self.all_homes = folder.parent.parent
         self.kept = Path(f"{folder}{KEPT_SUFFIX}")
         self.lock = lock
         self.record = record
@@ -128,7 +129,7 @@ class Claim:
         record = attrs.evolve(self.record, **fields)
         draft = Path(f"{self.folder}.draft")
         with draft.open("w") as stream:
-            json.dump(_CONVERTER.unstructure(record), stream)
+            json.dump(CONVERTER.unstructure(record), stream)
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(_record_file(self.folder))
@@ -179,7 +180,7 @@ def _read_record(folder: Path) -> ClaimRecord:
     record = (
         _from_schema_1(fields)
         if "is_filled" in fields
-        else _CONVERTER.structure(fields, ClaimRecord)
+        else CONVERTER.structure(fields, ClaimRecord)
     )
     if any(Path(top.folder).resolve() != folder for top in record.checkouts[:1]):
         raise ValueError("the record is a copy, and its paths lead to the original")

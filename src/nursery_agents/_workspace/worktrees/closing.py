@@ -18,12 +18,13 @@ from ..commands import Commands
 from . import linked
 from .agents_git import explain_dependants
 from .check_history import CheckHistory
-from .claims import Claim
+from .claims import Claim, in_shielded_thread
 from .conversions import find_lossy_files
 from .editable import redirect_editable_installs
 from .files import files_below, move_files, sync
 from .git import WorktreeError
 from .patterns import is_below, name_some
+from .sandbox_notes import remove_sandbox_note
 from .saving import Saver
 from .snapshot import Snapshot, take_snapshot
 from .untracked import Kind
@@ -105,7 +106,8 @@ async def _find_reasons_to_stay(
     """Describe any work that neither a ref nor a moved file would keep if the folder went."""
     # `find` fails on a folder that cannot be read, while git only warns.
     search = ["find", ".", "-name", ".git", "-prune", "-print0"]
-    code, stdout, stderr = await commands.capture(search, claim.folder, {}, b"")
+    confined = commands.within(claim.record.checkouts[0].confinement)
+    code, stdout, stderr = await confined.capture(search, claim.folder, {}, b"")
     if code:
         raise WorktreeError(f"not all of the worktree can be read: {stderr} (exit code {code})")
     found = {os.path.dirname(path)[2:] for path in os.fsdecode(stdout).split("\0")[:-1]}
@@ -224,6 +226,8 @@ async def _remove(commands: Commands, claim: Claim) -> Changes | None:
             base = record.checkouts[0].origin if record.checkouts else ""
             return _also_stays(claim, changes or Changes(base=base), why)
     with trio.move_on_after(PATIENCE):
+        if not stays:
+            await in_shielded_thread(partial(remove_sandbox_note, claim.folder))
         if record.is_linked and not stays:
             await linked.unregister(commands, claim)
         # A folder that stays borrows its base from the user's repository. With no branch to keep

@@ -1,6 +1,5 @@
 """Finding the files that would lose content to git's filters or line-ending rules."""
 
-import filecmp
 import hashlib
 import os
 from functools import partial
@@ -11,6 +10,8 @@ import attrs
 
 from ..._util.threads import in_thread
 from ..commands import Commands
+from ..no_links import open_plain_file
+from .files import have_same_bytes
 from .git import as_records
 from .snapshot import CheckoutState
 
@@ -34,7 +35,7 @@ async def find_lossy_files(commands: Commands, state: CheckoutState) -> list[str
 
     def is_lossy(path: str) -> bool:
         pair = (Path(checkout.folder, path), restored / path)
-        if filecmp.cmp(*pair, shallow=False):
+        if have_same_bytes(*pair):
             return False
         # Users who have git convert line endings expect the conversion in an edited file.
         return path not in changed or not _have_same_lines(*pair)
@@ -50,7 +51,7 @@ def _converted(state: CheckoutState, listing: list[str]) -> list[str]:
         entry, _, path = record.partition("\t")
         if path in written and entry.startswith("100"):
             blob = entry.split(" ")[1]
-            with Path(state.checkout.folder, path).open("rb") as file:
+            with open_plain_file(Path(state.checkout.folder, path)) as file:
                 header = b"blob %d\0" % os.fstat(file.fileno()).st_size
                 start = partial(hashlib.sha1 if len(blob) == 40 else hashlib.sha256, header)
                 if hashlib.file_digest(file, start).hexdigest() != blob:
@@ -59,6 +60,6 @@ def _converted(state: CheckoutState, listing: list[str]) -> list[str]:
 
 
 def _have_same_lines(one: Path, other: Path) -> bool:
-    with one.open("rb") as first, other.open("rb") as second:
+    with open_plain_file(one) as first, open_plain_file(other) as second:
         pairs = zip_longest(first, second, fillvalue=b"")
         return all(a.replace(b"\r\n", b"\n") == b.replace(b"\r\n", b"\n") for a, b in pairs)

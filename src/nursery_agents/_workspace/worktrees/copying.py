@@ -1,6 +1,5 @@
 """Copying files that git does not track from the user's checkout into a worktree."""
 
-import filecmp
 import glob
 import os
 import sys
@@ -12,7 +11,7 @@ from typing import Final
 
 from ..._util.threads import in_thread
 from ..commands import Commands
-from .files import is_real_folder
+from .files import have_same_bytes, is_real_folder
 from .git import WorktreeError
 from .patterns import is_below
 
@@ -54,7 +53,9 @@ async def copy_files(commands: Commands, source: Path, target: Path, paths: list
 def differs_from_original(copy: Path, original: Path) -> bool:
     """Compare two files. A missing or unreadable file counts as different. This blocks."""
     try:
-        return not filecmp.cmp(copy, original, shallow=False)
+        if copy.is_symlink():
+            return os.readlink(copy) != os.readlink(original)
+        return not have_same_bytes(copy, Path(os.path.realpath(original)))
     except OSError:
         return True
 

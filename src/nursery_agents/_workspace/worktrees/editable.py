@@ -6,11 +6,13 @@ could no longer import the project once the worktree is removed. Everything here
 
 import os
 import re
-import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
+
+from ..no_links import create_file, move, open_plain_file
 
 _POINTERS: Final = ("*.pth", "*.egg-link", "__editable__*.py", "_editable_impl_*.py")
 
@@ -36,7 +38,7 @@ def _package_folders(checkout: Path) -> Iterator[Path]:
         prefixes.add(Path(active))
     for prefix in prefixes:
         with suppress(OSError):
-            yield from prefix.glob("lib/python*/*-packages")
+            yield from (folder.resolve() for folder in prefix.glob("lib/python*/*-packages"))
 
 
 def _redirect(file: Path, worktree: Path, replacement: bytes) -> bool:
@@ -44,11 +46,14 @@ def _redirect(file: Path, worktree: Path, replacement: bytes) -> bool:
     # The name of a retry's worktree starts with this worktree's name, and must not match.
     mention = re.escape(bytes(worktree)) + rb"(?![\w.-])"
     with suppress(OSError):
-        text, count = re.subn(mention, lambda _: replacement, file.read_bytes())
+        with open_plain_file(file) as stream:
+            text, count = re.subn(mention, lambda _: replacement, stream.read())
+            mode = stat.S_IMODE(os.fstat(stream.fileno()).st_mode)
         if count:
             draft = file.with_name(f".{worktree.name}.draft")
-            draft.write_bytes(text)
-            shutil.copymode(file, draft)
-            draft.replace(file)
+            with create_file(draft) as stream:
+                stream.write(text)
+                os.fchmod(stream.fileno(), mode)
+            move(draft, file)
             return True
     return False

@@ -1,13 +1,15 @@
 """Moving files, and making files outlast a power cut. Everything here may block."""
 
 import errno
+import hashlib
 import os
-import shutil
 import stat
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+
+from ..no_links import has_no_link, move, open_plain_file
 
 if sys.platform != "win32":
     import fcntl
@@ -31,7 +33,7 @@ def _sync_one(path: Path, *, flushes_drive: bool = False) -> bool:
     except (FileNotFoundError, NotADirectoryError):
         return False
     if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
-        fd = os.open(path, os.O_RDONLY)
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
             os.fsync(fd)
             if (
@@ -50,14 +52,16 @@ def _sync_one(path: Path, *, flushes_drive: bool = False) -> bool:
 def move_files(paths: Iterable[str], source: Path, target: Path) -> None:
     """Move each of `paths` that `source` has to `target`, and replace whatever is there."""
     for path in paths:
-        if not os.path.lexists(source / path):
-            continue
-        (target / path).parent.mkdir(parents=True, exist_ok=True)
-        if is_real_folder(target / path):
-            shutil.rmtree(target / path)
-        elif is_real_folder(source / path):
-            (target / path).unlink(missing_ok=True)
-        (source / path).replace(target / path)
+        if os.path.lexists(source / path) and has_no_link((source / path).parent):
+            move(source / path, target / path)
+
+
+def have_same_bytes(one: Path, other: Path) -> bool:
+    """Compare two plain files, to which no link leads. Raises `OSError`."""
+    with open_plain_file(one) as first, open_plain_file(other) as second:
+        if os.fstat(first.fileno()).st_size != os.fstat(second.fileno()).st_size:
+            return False
+        return len({hashlib.file_digest(each, "sha256").digest() for each in (first, second)}) == 1
 
 
 def remove_empty_folders(top: Path) -> None:
@@ -67,9 +71,9 @@ def remove_empty_folders(top: Path) -> None:
 
 
 def files_below(top: Path) -> list[Path]:
-    """Return the sorted paths of the files and links below `top`."""
+    """Return the sorted paths of the files and links below `top`. A link has none below it."""
     found = []
-    for folder, folders, files in os.walk(top):
+    for folder, folders, files in os.walk(top) if has_no_link(top) else ():
         links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
         found += [Path(folder, name) for name in (*files, *links)]
     return sorted(found)

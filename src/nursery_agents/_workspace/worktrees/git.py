@@ -8,6 +8,7 @@ from typing import Final
 
 import attrs
 
+from ..._values.sandbox import Confinement
 from ...process.commands import Consume
 from ..commands import Commands
 
@@ -24,6 +25,12 @@ _ENV: Final = {
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_REF_PARANOIA": "0",  # A ref that a sibling is deleting looks broken, and must be skipped.
 }
+# In a sandbox, git still needs these variables to find the user's config and identity.
+_OF_USER: Final = (
+    *("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "XDG_CONFIG_HOME"),
+    *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL"),
+    "GIT_LFS_SKIP_SMUDGE",
+)
 _SETTINGS: Final = (
     # Teardown cannot wait for a hook or a passphrase, and would kill a daemon.
     *("core.hooksPath=/dev/null", "core.fsmonitor=", "commit.gpgSign=false"),
@@ -49,12 +56,14 @@ class Git:
 
     Attributes:
         settings: Each setting is `name=value`, and overrides the config files.
+        confinement: The sandbox in which git runs, if any.
     """
 
     commands: Commands
     cwd: Path
     env: Mapping[str, str] = attrs.field(factory=dict)
     settings: tuple[str, ...] = ()
+    confinement: Confinement | None = None
 
     async def run(
         self,
@@ -70,9 +79,10 @@ class Git:
         """
         options = [word for setting in (*_SETTINGS, *self.settings) for word in ("-c", setting)]
         argv = ["git", *options, *arguments]
+        env = {**{name: os.environ.get(name) for name in _OF_USER}, **_ENV, **self.env}
         try:
-            code, stdout, stderr = await self.commands.capture(
-                argv, self.cwd, {**_ENV, **self.env}, stdin, consume
+            code, stdout, stderr = await self.commands.within(self.confinement).capture(
+                argv, self.cwd, env, stdin, consume
             )
         except OSError as error:
             raise WorktreeError(f"{error} (in {self.cwd})") from None

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -12,12 +11,13 @@ from typing import Final
 import attrs
 
 from ..._values.worktree_env import git_setting
+from ..no_links import append_to_file, copy_file, make_folder, write_file
 from .git import Git
 from .repository import Repository, is_shared_ref
 
 _WANTED_SETTINGS: Final = (
     r"^(includeif\.gitdir.*\.path|core\.(hookspath|worktree)|user\.(name|email)"
-    r"|extensions\.partialclone|lfs\.storage)$"
+    r"|extensions\.partialclone|lfs\.storage|filter\..+\.(clean|process))$"
 )
 _OVERRIDES: Final = (
     "core.bare=false",
@@ -26,6 +26,8 @@ _OVERRIDES: Final = (
     # These features do work that is of no use to a repository that is about to be removed.
     *("core.fsmonitor=", "gc.auto=0", "maintenance.auto=false"),
 )
+# A sandbox hides the user's keys, and a commit or a tag would fail for want of them.
+UNSIGNED: Final = ("commit.gpgSign=false", "tag.gpgSign=false", "tag.forceSignAnnotated=false")
 _SHA_256_DIGITS: Final = 64
 
 
@@ -40,6 +42,12 @@ class UsersConfig:
 
     values: dict[str, str]
     files: list[Path]
+
+    @property
+    def filters(self) -> tuple[str, ...]:
+        """The names of the filters that change what git stores."""
+        names = (name for name, value in self.values.items() if value and name[:7] == "filter.")
+        return tuple(dict.fromkeys(name[7:].rpartition(".")[0] for name in names))
 
 
 async def read_users_config(git: Git, repository: Repository) -> UsersConfig:
@@ -84,22 +92,21 @@ def make_git_folder(
     `git init` and `git update-ref` would write a file for each ref, and use the user's templates.
     """
     for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
-        (folder / name).mkdir(parents=True)
+        make_folder(folder / name)
     common = Path(repository.common)
     git_dir = Path(repository.git_dir)
     _write(folder / "objects/info/alternates", f"{common / 'objects'}\n")
     _write_refs(folder, listed_refs, branch, base)
-    for name in ("shallow", "info/exclude", "info/attributes", "info/grafts"):
-        with suppress(FileNotFoundError):
-            shutil.copyfile(common / name, folder / name)
-    with suppress(FileNotFoundError):
-        shutil.copyfile(git_dir / "info/sparse-checkout", folder / "info/sparse-checkout")
+    sources = dict.fromkeys(("shallow", "info/exclude", "info/attributes", "info/grafts"), common)
+    for name, source in {**sources, "info/sparse-checkout": git_dir}.items():
+        file = source / name
+        with suppress(FileNotFoundError):  # A sandboxed agent's link is not followed.
+            copy_file(file if repository.confinement else file.resolve(), folder / name)
     # Link each key and not their folder, since `git-crypt lock` deletes the keys.
     for key in (git_dir / "git-crypt/keys").glob("*"):
-        (folder / "git-crypt/keys").mkdir(parents=True, exist_ok=True)
+        make_folder(folder / "git-crypt/keys")
         (folder / "git-crypt/keys" / key.name).symlink_to(key)
-    with (folder / "info/exclude").open("a") as exclude:
-        exclude.write("\n__pycache__/\n")
+    append_to_file(folder / "info/exclude", b"\n__pycache__/\n")
     own = dict(setting.split("=") for setting in (*_OVERRIDES, *settings))
     hooks = Path(os.path.expanduser(config.values.get("core.hookspath", common / "hooks")))
     if hooks.is_absolute():  # A relative path leads into the worktree by itself.
@@ -120,7 +127,6 @@ def _write_refs(folder: Path, listed_refs: bytes, branch: str, base: str) -> Non
             packed.append(f"{value} {name}\n")
     _write(folder / "packed-refs", "".join(packed))
     for name, text in loose.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         _write(folder / name, f"{text}\n")
 
 
@@ -132,8 +138,7 @@ def _forward_hooks(users: Path, own: Path) -> None:
     """
     for hook in users.glob("*"):
         if hook.is_file() and os.access(hook, os.X_OK) and hook.suffix != ".sample":
-            _write(own / hook.name, f'#!/bin/sh\nexec {shlex.quote(str(hook))} "$@"\n')
-            (own / hook.name).chmod(0o755)
+            _write(own / hook.name, f'#!/bin/sh\nexec {shlex.quote(str(hook))} "$@"\n', 0o755)
 
 
 def _write_config(file: Path, config: UsersConfig, own: dict[str, str], base: str) -> None:
@@ -158,9 +163,9 @@ def exclude_from_git(git_folder: Path, paths: Iterable[str]) -> None:
     escaped = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?") for path in paths)
     lines = "".join(f"\n/{path}" for path in escaped)
     if lines:
-        with suppress(OSError), (git_folder / "info/exclude").open("ab") as exclude:
-            exclude.write(os.fsencode(lines + "\n"))
+        with suppress(OSError):
+            append_to_file(git_folder / "info/exclude", os.fsencode(lines + "\n"))
 
 
-def _write(file: Path, text: str) -> None:
-    file.write_bytes(os.fsencode(text))
+def _write(file: Path, text: str, mode: int = 0o666) -> None:
+    write_file(file, os.fsencode(text), mode)

@@ -10,6 +10,7 @@ from typing import Final, NamedTuple
 from ..._secrets.masker import Masker
 from ..._util.threads import in_thread
 from ..commands import Commands
+from ..no_links import has_no_link, open_plain_file
 from .git import Git, as_lines
 from .repository import list_new_objects
 from .snapshot import CheckoutState
@@ -137,7 +138,7 @@ def secrets_in_file(masker: Masker, file: Path) -> set[str]:
     """Return the secrets that `file` contains. This blocks."""
     search = _Search(_by_bytes(masker))
     if masker.secrets:
-        with file.open("rb") as stream:
+        with open_plain_file(file) as stream:
             for piece in iter(partial(stream.read, _CHUNK_BYTES), b""):
                 search.feed(piece)
     return search.found
@@ -212,7 +213,7 @@ async def _find_new_secrets(
         for index, name in reader.large_files.items():
             for storage in state.lfs_storages:
                 file = storage / "objects" / name[:2] / name[2:4] / name
-                if file.is_file():
+                if has_no_link(file) and file.is_file():
                     found[index] |= secrets_in_file(masker, file)
                     break
 

@@ -12,13 +12,15 @@ import trio
 
 from ..._util.text import one_line
 from ..._util.threads import in_thread
+from ..._values.sandbox import Confinement
 from ..._values.task import Task, row_of
 from ..._values.worktree_env import git_config_folder, python_hook_folder
 from ..commands import Commands
+from ..no_links import write_file
 from .checkout import Checkout, probe_file_system
 from .claims import Claim, ClaimRecord
 from .git import Git, WorktreeError
-from .git_folder import make_git_folder, read_users_config
+from .git_folder import UNSIGNED, make_git_folder, read_users_config
 from .repository import (
     PREFIX,
     Repository,
@@ -27,6 +29,7 @@ from .repository import (
     require_free_prefix,
     resolve_base,
 )
+from .sandbox_notes import note_sandbox
 from .starting_point import StartingPoint, find_start_of_submodule
 
 _PYTHON_HOOK: Final = Path(__file__).with_name("python_hook.py")
@@ -53,50 +56,82 @@ def new_record(task: Task[object], name: str) -> ClaimRecord:
 
 
 async def fill_worktree(
-    commands: Commands, claim: Claim, repository: Repository, top: StartingPoint, *, has_setup: bool
+    commands: Commands,
+    claim: Claim,
+    repository: Repository,
+    top: StartingPoint,
+    *,
+    has_setup: bool,
+    confinement: Confinement | None,
+    parent: Confinement | None = None,
 ) -> None:
-    """Check out `top` with the user's submodules. Raises `WorktreeError` or `OSError`."""
-    await in_thread(partial(claim.private.mkdir, 0o700))
-    await in_thread(git_config_folder(claim.folder).mkdir)
-    settings = await in_thread(partial(probe_file_system, claim.private))
+    """Check out `top` with the user's submodules. Raises `WorktreeError` or `OSError`.
+
+    Args:
+        confinement: The sandbox for our git commands in the worktree, if any.
+        parent: The sandbox of the agent for whose subagent the worktree is made, if any.
+    """
+
+    def make_folders() -> tuple[str, ...]:
+        claim.private.mkdir(0o700)
+        claim.git_files.mkdir()
+        git_config_folder(claim.folder).mkdir()
+        if confinement is not None:
+            claim.folder.mkdir()
+            note_sandbox(claim.folder, confinement)
+        return probe_file_system(claim.private)
+
+    settings = await in_thread(make_folders)
     pending = [("", repository, top)]
+    # Only outside a sandbox can git fetch what a partial clone or Git LFS still lacks. That is safe
+    # for as long as no agent can have written a file that the user's filters would run.
+    is_all_the_users = confinement is not None and parent is None
     while pending:
         prefix, source, start = pending.pop()
         checkout = Checkout(
             folder=str(claim.folder / prefix),
-            private=str(claim.private / str(len(claim.record.checkouts))),
+            private=str(claim.git_files / str(len(claim.record.checkouts))),
             prefix=prefix,
             repository=source,
             base=start.commit,
             earlier=start.earlier,
             settings=settings,
+            confinement=confinement,
         )
-        for path, wanted in (await _fill_checkout(commands, claim, checkout)).items():
-            inner = await find_start_of_submodule(commands, source, start, path, wanted)
-            copy = await _users_copy(commands, Path(source.top, path), inner, has_setup=has_setup)
+        checkout = await _prepare_checkout(commands, claim, checkout)
+        is_all_the_users = is_all_the_users and await checkout.is_base_the_users(commands)
+        if is_all_the_users:
+            checkout = attrs.evolve(checkout, confinement=None)
+        for path, wanted in (await checkout.fill(commands)).items():
+            inner = await find_start_of_submodule(commands.within(parent), source, start, path, wanted)
+            copy = await _users_copy(
+                commands, Path(source.top, path), inner, parent, has_setup=has_setup
+            )
             if copy is not None:
                 pending.append((f"{prefix}{path}/", copy, inner))
     await in_thread(partial(_install_python_hook, claim.folder, repository.top))
 
 
-async def _fill_checkout(commands: Commands, claim: Claim, checkout: Checkout) -> dict[str, str]:
-    """Make one checkout's git folder and files. Return the commit of each submodule."""
+async def _prepare_checkout(commands: Commands, claim: Claim, checkout: Checkout) -> Checkout:
+    """Make one checkout's git folder. Return the checkout with what the user's config adds."""
     repository = checkout.repository
     listed_refs = await repository.list_refs(commands)
     require_free_prefix(repository, await in_thread(partial(parse_refs, listed_refs)))
-    in_checkout = Git(commands, Path(repository.top), {"GIT_DIR": repository.git_dir})
+    place = {"GIT_DIR": repository.git_dir}
+    in_checkout = Git(commands, Path(repository.top), place, confinement=repository.confinement)
     config = await read_users_config(in_checkout, repository)
-    checkout = attrs.evolve(checkout, lfs_storage=config.values.get("lfs.storage") or "lfs")
+    # A sandboxed parent must not choose the folder to which this process copies files.
+    storage = None if repository.confinement else config.values.get("lfs.storage")
+    checkout = attrs.evolve(checkout, lfs_storage=storage or "lfs", filters=config.filters)
 
     def prepare() -> None:
         claim.update(checkouts=(*claim.record.checkouts, checkout))
-        Path(checkout.private).mkdir()
-        Path(checkout.private, "base-refs").write_bytes(listed_refs)
+        write_file(Path(checkout.private, "base-refs"), listed_refs)
         make_git_folder(
             Path(checkout.folder, ".git"),
             repository,
             config,
-            checkout.settings,
+            (*checkout.settings, *(UNSIGNED if checkout.confinement else ())),
             listed_refs,
             claim.record.branch,
             checkout.base,
@@ -105,20 +140,25 @@ async def _fill_checkout(commands: Commands, claim: Claim, checkout: Checkout) -
     await in_thread(prepare)
     with trio.move_on_after(_PIN_PATIENCE, shield=True):  # SIGKILL would leave git's lock behind.
         await repository.pin(commands, claim.folder.name, checkout.base)
-    return await checkout.fill(commands)
+    return checkout
 
 
 async def _users_copy(
-    commands: Commands, folder: Path, start: StartingPoint, *, has_setup: bool
+    commands: Commands,
+    folder: Path,
+    start: StartingPoint,
+    parent: Confinement | None,
+    *,
+    has_setup: bool,
 ) -> Repository | None:
     """Return the user's repository of a submodule, or None if the submodule is to stay empty."""
     if not await in_thread((folder / ".git").exists):
         return None
-    repository, subfolder = await find_repository(commands, folder)
+    repository, subfolder = await find_repository(commands, folder, parent)
     if subfolder:  # The folder's `.git` is no repository, so git has found an outer repository.
         return None
     try:
-        await resolve_base(commands, folder, start.commit)
+        await resolve_base(commands.within(repository.confinement), folder, start.commit)
     except WorktreeError:
         if start.earlier is not None:
             raise WorktreeError(

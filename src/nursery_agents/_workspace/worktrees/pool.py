@@ -18,6 +18,7 @@ from ..._util.threads import in_thread
 from ..._values.policies import Worktree
 from ..._values.reports import Reaped
 from ..._values.result import Attempt, Changes
+from ..._values.sandbox import SandboxChoice, anchored_at
 from ..._values.task import Task, row_of
 from ..._values.worktree_env import Location
 from ...process.keeper_servers import KeeperServers
@@ -27,6 +28,7 @@ from .check_history import CheckHistory
 from .claims import Claim, ClaimRecord, homes_of, in_shielded_thread
 from .closing import PATIENCE, Closed, close_worktree
 from .git import LOCATING_VARIABLES, WorktreeError
+from .git_sandbox import confine_git, parents_sandbox
 from .making import fill_worktree, new_record
 from .repository import PREFIX, Repository, find_repository, resolve_base
 from .rescue import Rescuer
@@ -88,10 +90,22 @@ def open_folder(
 
 
 def open_scratch_worktree(
-    services: Services, repository: Repository, commit: str, masker: Masker, *, has_setup: bool
+    services: Services,
+    repository: Repository,
+    commit: str,
+    masker: Masker,
+    *,
+    has_setup: bool,
+    sandbox: SandboxChoice = None,
+    private: Sequence[Path] = (),
 ) -> AbstractAsyncContextManager[Claim]:
-    """Open a worktree for no agent, of which nothing is saved. Raises `WorktreeError` on entry."""
-    return _pool(services).open_scratch(repository, commit, masker, has_setup=has_setup)
+    """Open a worktree for no agent, of which nothing is saved. Raises `WorktreeError` on entry.
+
+    With a `sandbox`, which has no relative path, git runs there in a sandbox that hides `private`.
+    """
+    return _pool(services).open_scratch(
+        repository, commit, masker, sandbox, private, has_setup=has_setup
+    )
 
 
 def environment_in(
@@ -109,8 +123,7 @@ def confined_to(
     """Return a task that works in a worktree, together with its `Confinement`."""
     sources = [checkout.repository for checkout in claim.record.checkouts]
     repositories = [path for each in sources for path in (each.top, each.git_dir, each.common)]
-    all_homes = claim.folder.parent.parent
-    return confined(task, asked_cwd, repositories, [*private, all_homes])
+    return confined(task, asked_cwd, repositories, [*private, claim.all_homes])
 
 
 async def forget_folders(services: Services, child_id: str) -> None:
@@ -156,7 +169,7 @@ class _Worktrees(trio.abc.AsyncResource):
         try:
             async with self._making():
                 folder = await self._make(
-                    task, child_id, earlier, on_top_of, attempt.masker, claims.append
+                    task, child_id, earlier, on_top_of, attempt.masker, private, claims.append
                 )
             yield folder._replace(task=confined_to(claims[0], folder.task, task.cwd, private))
         finally:
@@ -180,7 +193,14 @@ class _Worktrees(trio.abc.AsyncResource):
 
     @asynccontextmanager
     async def open_scratch(
-        self, repository: Repository, commit: str, masker: Masker, *, has_setup: bool
+        self,
+        repository: Repository,
+        commit: str,
+        masker: Masker,
+        sandbox: SandboxChoice,
+        private: Sequence[Path],
+        *,
+        has_setup: bool,
     ) -> AsyncIterator[Claim]:
         # The claim stays at its first stage, at which closing or rescuing it only removes it.
         name = f"merge-{secrets.token_hex(6)}"
@@ -192,7 +212,15 @@ class _Worktrees(trio.abc.AsyncResource):
                 claim = await in_thread(partial(Claim.make, home / name, record))
                 async with Commands(self._services, claim.lock.fd, spared=True) as commands:
                     start = StartingPoint(commit)
-                    await fill_worktree(commands, claim, repository, start, has_setup=has_setup)
+                    confinement = confine_git(claim, repository, sandbox, private)
+                    await fill_worktree(
+                        commands,
+                        claim,
+                        repository,
+                        start,
+                        has_setup=has_setup,
+                        confinement=confinement,
+                    )
             yield claim
         finally:
             if claim is not None:
@@ -232,14 +260,17 @@ class _Worktrees(trio.abc.AsyncResource):
         earlier: Sequence[Attempt],
         on_top_of: Changes | None,
         masker: Masker,
+        private: Sequence[Path],
         on_claimed: Callable[[Claim], None],
     ) -> Folder:
         """Make a worktree. `on_claimed` gets the claim at once, to close even after a failure."""
         options = task.worktree
         assert task.cwd is not None
         assert options is not None
-        async with Commands(self._services) as commands:
-            repository, subfolder = await find_repository(commands, task.cwd)
+        parent = parents_sandbox(task)
+        async with Commands(self._services) as outside:
+            repository, subfolder = await find_repository(outside, task.cwd, parent)
+            commands = outside.within(parent)
             if on_top_of is None:
                 base = _choose_base(task, options, earlier)
                 start = StartingPoint(await resolve_base(commands, task.cwd, base))
@@ -256,9 +287,22 @@ class _Worktrees(trio.abc.AsyncResource):
         on_claimed(claim)
         kept = None if on_top_of is None else kept_folder_of(on_top_of)
         worktree = OpenWorktree(claim, task, subfolder, kept)
+        sandbox = task.sandbox and anchored_at(task.sandbox, task.cwd)
+        confine = partial(confine_git, claim, repository, sandbox, private, parent)
+        confinement = confine() if parent is None else await in_thread(confine)
         async with Commands(self._services, claim.lock.fd, spared=True) as commands:
-            await fill_worktree(commands, claim, repository, start, has_setup=bool(options.setup))
-            await worktree.copy_from(commands, Path(repository.top))
+            await fill_worktree(
+                commands,
+                claim,
+                repository,
+                start,
+                has_setup=bool(options.setup),
+                confinement=confinement,
+                parent=parent,
+            )
+            # A link that a sandboxed agent has made must lead to nothing that the agent lacks.
+            copier = commands.within(confinement) if parent or repository.confinement else commands
+            await worktree.copy_from(copier, Path(repository.top))
         env = environment_in(claim, repository, task.env)
         return Folder(attrs.evolve(task, cwd=worktree.cwd, env=env), claim.lock.fd, worktree)
 

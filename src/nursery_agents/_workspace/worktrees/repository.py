@@ -1,6 +1,7 @@
 """The user's repository: finding it, reading its refs, and adding to it durably."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -10,9 +11,13 @@ from typing import Final
 import attrs
 
 from ..._util.threads import in_thread
+from ..._values.sandbox import Confinement
+from ...process.sandbox.git_files import is_in_reach
 from ..commands import Commands
+from ..no_links import copy_file, open_real_folder
 from .files import sync
 from .git import Git, WorktreeError, as_lines
+from .sandbox_notes import find_noted_sandbox
 
 PREFIX: Final = "nursery-agents"
 _PINS: Final = f"refs/{PREFIX}/bases/"
@@ -30,14 +35,19 @@ class Repository:
         common: The git folder that all of the repository's checkouts share.
         git_dir: The git folder of the user's checkout.
         top: That checkout's top folder.
+        confinement: The sandbox of an agent that can write to the git folder. All git commands
+            for the repository then run in such a sandbox.
     """
 
     common: str
     git_dir: str
     top: str
+    confinement: Confinement | None = None
 
     def git(self, commands: Commands) -> Git:
-        return Git(commands, Path(self.common), {"GIT_DIR": self.common}, (_SYNCED,))
+        return Git(
+            commands, Path(self.common), {"GIT_DIR": self.common}, (_SYNCED,), self.confinement
+        )
 
     async def list_refs(self, commands: Commands, *patterns: str) -> bytes:
         """Return a sorted line for each ref: its object, its name and, if symbolic, its target."""
@@ -77,7 +87,10 @@ class Repository:
     def _delete_files(self, *names: str) -> None:
         for name in names:
             with suppress(OSError):  # git will say what is wrong, if the file matters.
-                Path(self.common, name).unlink()
+                file = Path(self.common, name)
+                parent = file.parent if self.confinement else Path(os.path.realpath(file.parent))
+                with open_real_folder(parent) as folder:
+                    os.unlink(file.name, dir_fd=folder)
 
     async def receive(self, source: Git, tips: Collection[str], scratch: Path) -> None:
         """Copy the objects that `tips` need from `source`, check that all came, and sync them."""
@@ -90,7 +103,12 @@ class Repository:
         is_small = wanted.count(b"\n") < _FEWEST_PACKED
         command = ("unpack-objects", "-q") if is_small else ("index-pack", "--stdin")
         for name in packs.decode().split():
-            await git.run(*command, stdin=Path(f"{stem}-{name}.pack"))
+            pack = Path(f"{stem}-{name}.pack")
+            if source.confinement is not None:  # A filter in that sandbox may swap the file.
+                copy = await git.commands.within(git.confinement).folder() / "transfer.pack"
+                await in_thread(partial(copy_file, pack, copy))
+                pack = copy
+            await git.run(*command, stdin=pack)
         arrived = await list_new_objects(git, tips)  # This fails if any object is missing.
         names = (line.partition(b" ")[0].decode() for line in arrived.splitlines())
         objects = Path(self.common, "objects")
@@ -104,6 +122,9 @@ class Repository:
 
         A ref in `old` must still have that value, and any other ref must not exist yet.
         """
+        for word in (*new, *new.values()):  # An agent's ref may have any file's name.
+            if re.search("[\0- ]", word):
+                raise WorktreeError(f"{word!r} is no name that git allows")
         orders = as_lines(
             f"update {name} {value} {old[name]}" if name in old else f"create {name} {value}"
             for name, value in new.items()
@@ -128,9 +149,16 @@ def is_shared_ref(name: str) -> bool:
     return not name.startswith(_PRIVATE_REFS)
 
 
-async def find_repository(commands: Commands, cwd: Path) -> tuple[Repository, str]:
-    """Return the repository that has `cwd`, and the path of `cwd` from its top."""
-    git = Git(commands, cwd)
+async def find_repository(
+    commands: Commands, cwd: Path, parent: Confinement | None = None
+) -> tuple[Repository, str]:
+    """Return the repository that has `cwd`, and the path of `cwd` from its top.
+
+    `parent` is the sandbox of the agent for whose subagent the repository is wanted.
+    """
+    noted = await in_thread(partial(find_noted_sandbox, cwd))
+    confinement = parent or noted
+    git = Git(commands, cwd, confinement=confinement)
     await git.require_recent_version()
     questions = ("--path-format=absolute", "--git-common-dir", "--git-dir", "--show-prefix")
     answers = (await git.line("rev-parse", *questions)).split("\n")
@@ -138,7 +166,11 @@ async def find_repository(commands: Commands, cwd: Path) -> tuple[Repository, st
         raise WorktreeError(f"the path of the repository of {cwd} has a line break in it")
     common, git_dir, subfolder = answers
     top = await in_thread(partial(os.path.realpath, Path(cwd, *[".."] * subfolder.count("/"))))
-    return Repository(common, git_dir, top), subfolder
+    if noted is None and parent is not None:
+        folders = (Path(common), Path(git_dir))
+        if not await in_thread(lambda: any(is_in_reach(parent, each) for each in folders)):
+            confinement = None
+    return Repository(common, git_dir, top, confinement), subfolder
 
 
 class RepositoryFinder:
@@ -163,7 +195,8 @@ class RepositoryFinder:
 async def resolve_base(commands: Commands, cwd: Path, base: str) -> str:
     """Return the commit that `base` names. Raises `WorktreeError`."""
     question = ("rev-parse", "--quiet", "--verify", "--end-of-options", f"{base}^{{commit}}")
-    commit = await Git(commands, cwd).line(*question, may_find_nothing=True)
+    git = Git(commands, cwd, confinement=await in_thread(partial(find_noted_sandbox, cwd)))
+    commit = await git.line(*question, may_find_nothing=True)
     if not commit:
         raise WorktreeError(f"{base!r} is no commit in the repository of {cwd}")
     return commit

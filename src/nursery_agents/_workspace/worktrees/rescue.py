@@ -10,6 +10,7 @@ from ..._util.logging import LOG
 from ..._util.threads import in_thread
 from ..._values.result import Changes
 from .claims import Claim, claimed_folders, in_shielded_thread
+from .sandbox_notes import remove_stale_sandbox_notes
 from .secret_notes import unknown_secrets
 
 
@@ -40,6 +41,7 @@ class Rescuer:
     async def _search(self, home: Path) -> None:
         with suppress(OSError):
             folders = await in_thread(partial(claimed_folders, home))
+            await in_thread(partial(remove_stale_sandbox_notes, home))
             # A nested worktree is saved into the repository of an outer one, and so comes first.
             for is_nested in (True, False):
                 for folder in folders:

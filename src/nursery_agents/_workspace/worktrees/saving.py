@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Collection, Mapping, Set
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -10,6 +9,7 @@ from typing import Final, NamedTuple
 from ..._secrets.masker import Masker
 from ..._util.threads import in_thread
 from ..commands import Commands
+from ..no_links import copy_file, move, read_file
 from .agents_git import AgentsGit
 from .check_history import CheckHistory
 from .checkout import find_differences
@@ -175,7 +175,7 @@ class Saver:
         agents = self._final.agents_git
         if not agents.refs and not agents.stashes:
             return {}
-        before = parse_refs(Path(self._checkout.private, "base-refs").read_bytes())
+        before = parse_refs(read_file(Path(self._checkout.private, "base-refs")))
         changed = {f"{self._branch}.stash-{n}": each for n, each in enumerate(agents.stashes, 1)}
         for name, value in agents.refs.items():
             is_work = is_shared_ref(name) and not name.startswith(_FETCHED_REFS)
@@ -248,27 +248,31 @@ class Saver:
     def _send_large_files(self) -> None:
         """Copy the new files of Git LFS, which are not among git's objects. This blocks."""
         target = Path(self._repository.common, self._checkout.lfs_storage)
+        drafts = self._without_users_links(target / "tmp")
         arrived = []
         for source in self._final.lfs_storages:
-            if source == target:
+            if source == target.resolve():
                 continue
             for file in files_below(source / "objects"):
                 copy = target / file.relative_to(source)
                 is_new = _LFS_OBJECT.fullmatch(file.name) is not None and not copy.exists()
-                if is_new and not secrets_in_file(self._masker, file):
-                    _copy_atomically(file, copy, target / "tmp")
+                is_plain = file.is_file() and not file.is_symlink()
+                if is_new and is_plain and not secrets_in_file(self._masker, file):
+                    _copy_atomically(file, self._without_users_links(copy), drafts)
                     arrived.append(copy)
         if arrived:
             sync(arrived, target.parent)
 
+    def _without_users_links(self, path: Path) -> Path:
+        """Resolve a path in the repository, unless a sandboxed agent may have made its links."""
+        return path if self._repository.confinement else path.resolve()
+
 
 def _copy_atomically(file: Path, copy: Path, drafts: Path) -> None:
-    for folder in (drafts, copy.parent):
-        folder.mkdir(parents=True, exist_ok=True)
     draft = drafts / os.urandom(8).hex()
-    shutil.copyfile(file, draft)
+    copy_file(file, draft)
     sync([draft], drafts)
-    draft.replace(copy)
+    move(draft, copy)
 
 
 def _short_name(ref: str) -> str:

@@ -4,18 +4,24 @@ import os
 from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import attrs
 
 from ..._util.threads import in_thread
 from ..commands import Commands
 from . import linked
-from .agents_git import AgentsGit, locate_git_folder, read_agents_git, read_head
+from .agents_git import AgentsGit, read_agents_git, read_head
 from .checkout import Checkout
 from .claims import Claim
 from .patterns import all_parents, is_below
 from .untracked import Kind, Untracked, find_untracked, sign_repository
+
+# git would wait for ever on a FIFO in the place of a file that it reads.
+_DELETE_FIFOS: Final = (
+    *("find", ".", "-type", "p", "(", "-path", "*/.git*", "-o", "-name", ".lfsconfig", ")"),
+    "-delete",
+)
 
 
 class CheckoutState(NamedTuple):
@@ -35,7 +41,9 @@ class CheckoutState(NamedTuple):
     @property
     def lfs_storages(self) -> list[Path]:
         """Where Git LFS has put the new files, for our own commands and for the agent's."""
-        return [Path(self.checkout.private, "lfs"), self.git_folder / self.checkout.lfs_storage]
+        storage = self.checkout.lfs_storage
+        simplify = os.path.realpath if os.path.isabs(storage) else os.path.normpath
+        return [Path(self.checkout.private, "lfs"), Path(simplify(self.git_folder / storage))]
 
 
 @attrs.frozen
@@ -97,6 +105,9 @@ async def take_snapshot(commands: Commands, claim: Claim, *, adds_files: bool = 
     authorship = claim.record.authorship
     copied = set(authorship.copied)
     filled = {checkout.prefix for checkout in claim.record.checkouts}
+    confinement = claim.record.checkouts[0].confinement
+    if confinement is not None:
+        await commands.within(confinement).run(_DELETE_FIFOS, claim.folder, {})
     for checkout in claim.record.checkouts:
         if checkout.prefix not in present:
             continue
@@ -112,9 +123,11 @@ async def take_snapshot(commands: Commands, claim: Claim, *, adds_files: bool = 
         refused = await checkout.add(commands, [*tracked.touched, *new])
         for path in {checkout.prefix + each for each in refused} & own.keys():
             own[path] = untracked[path] = own[path]._replace(kind=Kind.IGNORED)
-        is_base = tracked.is_base and not new
-        question = ("rev-parse", f"{checkout.base}^{{tree}}") if is_base else ("write-tree",)
-        tree = await checkout.git(commands).line(*question)
+        git = checkout.git(commands)
+        if tracked.is_base and not new:
+            tree = await git.line("rev-parse", f"{checkout.base}^{{tree}}")
+        else:
+            tree = await checkout.write_tree(git)
         written = [path for path in (*tracked.touched, *new) if path not in refused]
         states[checkout.prefix] = CheckoutState(checkout, git_folder, agents_git, tree, written)
         all_untracked |= untracked
@@ -131,7 +144,7 @@ async def _read_git_folder(
         folder = linked.git_folder_of(claim)
         refs = await checkout.repository.refs(commands)
         return folder, await in_thread(partial(read_head, folder, refs))
-    folder = await in_thread(partial(locate_git_folder, Path(checkout.folder)))
+    folder = await in_thread(checkout.locate_git_folder)
     return folder, await in_thread(partial(read_agents_git, folder))
 
 

@@ -14,7 +14,6 @@ from ..._util.threads import in_thread
 from ..._values.policies import Worktree, argv_of
 from ..._values.task import Task, has_verify, resolution_of, row_of
 from ..commands import Commands
-from .agents_git import locate_git_folder
 from .check_history import CheckHistory
 from .claims import Claim
 from .conflicts import explain_unresolved
@@ -59,7 +58,7 @@ class OpenWorktree:
     async def copy_from(self, commands: Commands, checkout: Path) -> None:
         """Copy in the files that the task names, from the user's checkout. May raise `OSError`."""
         # The base lacks the task's folder if git tracks nothing in that folder.
-        await in_thread(partial(self.cwd.mkdir, parents=True, exist_ok=True))
+        await in_thread(self._make_cwd)
         if self._options.copy:
             find = partial(find_files_to_copy, checkout, self._subfolder, self._options.copy)
             paths = await in_thread(find)
@@ -67,12 +66,23 @@ class OpenWorktree:
             self._authorship.add_copies(copied)
             await in_thread(partial(self._exclude, self._authorship.copied))
 
+    def _make_cwd(self) -> None:
+        if not Path(os.path.realpath(self.cwd)).is_relative_to(self._claim.folder):
+            raise WorktreeError(
+                f"the task's folder, {self._subfolder}, is a link out of the worktree"
+            )
+        self.cwd.mkdir(parents=True, exist_ok=True)
+
     async def end_set_up(self, commands: Commands) -> None:
         """Mark the end of the set-up. Any later change outside a check is the agent's work."""
         row = row_of(self._task)
         needed = row.path if row is not None and row.needs_path else None
-        goes_on = self._claim.record.checkouts[0].earlier is not None
+        top = self._claim.record.checkouts[0]
+        goes_on = top.earlier is not None
         with _explained():
+            if top.confinement is not None:  # Nothing is spent on work that git could not save.
+                await in_thread(top.prepare_objects)
+                await top.git(commands).run("cat-file", "-e", top.base)
             # The earlier work may have moved or deleted the row's file.
             if needed and not goes_on and not await in_thread((self.cwd / needed).exists):
                 raise WorktreeError(explain_missing(needed))
@@ -263,13 +273,13 @@ class OpenWorktree:
     def _exclude(self, paths: Iterable[str]) -> None:
         """Add the paths to the agent's `info/exclude`, each in the checkout that has the path."""
         checkouts = self._claim.record.checkouts[::-1]  # Submodules come before their parents.
-        by_folder = defaultdict(list)
+        by_checkout = defaultdict(list)
         for path in sorted(set(paths) - self._excluded):
             owner = next(each for each in checkouts if path.startswith(each.prefix))
-            by_folder[owner.folder].append(path.removeprefix(owner.prefix))
+            by_checkout[owner].append(path.removeprefix(owner.prefix))
             self._excluded.add(path)
-        for folder, own_paths in by_folder.items():
-            exclude_from_git(locate_git_folder(Path(folder)), own_paths)
+        for checkout, own_paths in by_checkout.items():
+            exclude_from_git(checkout.locate_git_folder(), own_paths)
 
 
 def bring_back_hidden(claim: Claim) -> None:

@@ -16,6 +16,7 @@ from .git_config import Config, read_config, read_settings, read_text
 from .layout import Access, Layout, SandboxError
 
 _MAX_ALTERNATES: Final = 20
+_VISIBLE: Final = (Access.READ, Access.WRITE)
 
 
 class _Checkout(NamedTuple):
@@ -37,7 +38,7 @@ def protect_git_files(layout: Layout, confinement: Confinement) -> None:
         SandboxError: A link leads to such a file, or the sandbox hides a config file.
     """
     users = read_config(_global_config_files())
-    own_folders = [_real(path) for path in (state_folder(), *confinement.private)]
+    own_folders = [_real(state_folder()), *map(_real, confinement.private)]
 
     def is_users(path: Path) -> bool:  # The repository in a worktree is the agent's.
         return not any(map(path.is_relative_to, own_folders))
@@ -154,7 +155,7 @@ def _show_repository(
     layout: Layout, checkout: _Checkout, confinement: Confinement, own_folders: list[Path]
 ) -> None:
     """Show the parts of a repository that lie outside its checkout, such as borrowed objects."""
-    if layout.access(checkout.top) not in (Access.READ, Access.WRITE):
+    if layout.access(checkout.top) not in _VISIBLE:
         return
     config = _read_own_config(checkout)
     hooks = [checkout.top / os.path.expanduser(path) for path in config.values["core.hookspath"]]
@@ -173,7 +174,7 @@ def _show_config(layout: Layout, file: Path, *, is_needed: bool) -> None:
     if not os.path.isfile(file):
         return
     layout.show(file)
-    if is_needed and layout.access(file) is Access.HIDDEN:
+    if is_needed and layout.access(file) not in _VISIBLE:
         raise SandboxError(f"its sandbox hides {file}, which git needs for a worktree")
 
 
