@@ -100,14 +100,23 @@ class Check:
         has_setup = self.setting.setup is not None
         async with (
             open_scratch_worktree(
-                self.services, self.repository, commit, self.masker, has_setup=has_setup
+                self.services,
+                self.repository,
+                commit,
+                self.masker,
+                has_setup=has_setup,
+                sandbox=self.sandbox,
+                private=self.private,
             ) as claim,
             open_commands(
                 self.services, self._as_task(claim), claim.lock.fd, lambda _: None
             ) as commands,
         ):
+            copier = commands.for_git
+            if self.repository.confinement is not None:  # The files are a sandboxed agent's.
+                copier = copier.within(claim.record.checkouts[0].confinement)
             for checkout, paths in self.setting.copies.items():
-                await copy_files(commands.for_git, checkout, claim.folder, sorted(set(paths)))
+                await copy_files(copier, checkout, claim.folder, sorted(set(paths)))
             failure: str | None = f"it did not end within {self.seconds:g} s"
             with trio.move_on_after(self.seconds):
                 failure = await self._run_in(claim, commands)

@@ -90,7 +90,13 @@ class RepositoryMerge:
         fates: dict[str, Result[Any] | LeftOut] = {}
         async with (
             open_scratch_worktree(
-                services, self.target.repository, self.start, self.check.masker, has_setup=True
+                services,
+                self.target.repository,
+                self.start,
+                self.check.masker,
+                has_setup=True,
+                sandbox=self.check.sandbox,
+                private=self.check.private,
             ) as claim,
             Commands(services, claim.lock.fd, spared=True) as commands,
         ):
