@@ -90,7 +90,10 @@ async def test_in_a_linked_checkout_git_reads_and_commits_once_write_has_the_rep
 async def test_a_link_in_the_place_of_the_hooks_is_refused():
     sh("rm -r .git/hooks; ln -s ../sub .git/hooks")
     result = await run("true", sandbox=Sandbox())
-    assert (result.stop_reason, "through the link" in result.error) == (StopReason.SPAWN_ERROR, True)
+    assert (result.stop_reason, "through the link" in result.error) == (
+        StopReason.SPAWN_ERROR,
+        True,
+    )
 
 
 def test_a_config_file_is_read_as_git_reads_it():

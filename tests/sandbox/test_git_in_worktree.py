@@ -111,8 +111,8 @@ async def delegate(parents_step, subagent, **fields):
 @GUARDS
 async def test_a_subagents_worktree_starts_from_its_parents_and_comes_back(sandbox):
     parent, subagent = await delegate(
-        f"echo parent > a.txt; {COMMIT} parent -a; echo local > ignored",
-        job(f"cat ignored >> a.txt; {COMMIT} own -a; touch new", copy=["ignored"]),
+        f"echo parent > a.txt; {COMMIT} parent -a; echo local > local",
+        job(f"cat local >> a.txt; {COMMIT} own -a; touch new", copy=["local"]),
         sandbox=sandbox,
     )
     changes = subagent.check().changes

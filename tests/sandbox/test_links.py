@@ -5,12 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+import trio
 
 from nursery_agents import Sandbox, merge, open_supervisor
 from nursery_agents._values.context import state_folder
 from tests.sandbox.support import NEEDS_BUBBLEWRAP, ON_AND_OFF
 from tests.sandbox.test_git_in_worktree import delegate
-from tests.support import git
+from tests.support import git, wait_for_orphans
 from tests.workspace.support import (
     COMMIT,
     SHELL_AGENT,
@@ -23,6 +24,7 @@ from tests.workspace.support import (
     show,
     work,
 )
+from tests.workspace.test_life import start_program
 
 pytestmark = pytest.mark.usefixtures("repository")
 SECRET = "made-up-contents-of-a-hidden-file"
@@ -48,7 +50,7 @@ def add_filter():
 
 
 def edit_filter(mark):
-    """Return an agent's command that has the filter leave a mark, but not in the agent's own git."""
+    """Return an agent's command that has the filter leave a mark if it can."""
     return f"echo {quoted(f'touch {quoted(mark)} 2>/dev/null; tr a-z A-Z')} > filter.sh"
 
 
@@ -68,14 +70,49 @@ async def test_an_edited_filter_runs_only_in_the_sandbox(outside, sandbox):
 
 @NEEDS_BUBBLEWRAP
 @ON_AND_OFF
-async def test_a_merge_runs_an_edited_filter_only_in_the_sandbox(outside, sandbox):
+async def test_a_merge_runs_an_edited_filter_or_driver_only_in_the_sandbox(outside, sandbox):
+    add_filter()
+    commit_all("echo true > driver.sh; echo 'a.txt merge=own' >> .gitattributes")
+    git("config", "merge.own.driver", "sh driver.sh")
+    marks = [outside / "of-filter", outside / "of-driver"]
+    driver = quoted(f"touch {quoted(marks[1])}; true")
+    first = f"{edit_filter(marks[0])}; echo a > a.up; echo {driver} > driver.sh; echo 1 > a.txt"
+    async with open_supervisor(runner=SHELL_AGENT) as supervisor:
+        results = [await supervisor.run(job(s, sandbox=sandbox)) for s in (first, "echo 2 > a.txt")]
+        marks[0].unlink(missing_ok=True)
+        for result in results:  # The second merge starts from the first result's files.
+            merged = await merge(supervisor, [result], into="all", verify="true")
+            assert len(merged.included) == 1
+    assert [mark.exists() for mark in marks] == [sandbox is False] * 2
+
+
+KILLED_IN_ITS_CHECK = """
+import pathlib
+from nursery_agents import Sandbox
+from tests.workspace.support import work
+async def main():
+    async def verify(_):
+        pathlib.Path({mark!r}).unlink(missing_ok=True)
+        die()
+    await work({step!r}, verify=verify, sandbox={sandbox})
+trio.run(main)
+"""
+
+
+@NEEDS_BUBBLEWRAP
+@ON_AND_OFF
+@pytest.mark.usefixtures("orphanage")
+async def test_a_rescue_runs_an_edited_filter_only_in_the_sandbox(outside, sandbox):
     add_filter()
     mark = outside / "mark"
-    async with open_supervisor(runner=SHELL_AGENT) as supervisor:
-        result = await supervisor.run(job(f"{edit_filter(mark)}; echo a > a.up", sandbox=sandbox))
-        mark.unlink(missing_ok=True)
-        merged = await merge(supervisor, [result], into="all", verify="true")
-    assert (len(merged.included), mark.exists()) == (1, sandbox is False)
+    step = f"{edit_filter(mark)}; echo text > new.up"
+    program = KILLED_IN_ITS_CHECK.format(mark=str(mark), step=step, sandbox=sandbox)
+    assert await (await start_program(program)).wait() == 9
+    await trio.to_thread.run_sync(wait_for_orphans)
+    await completed("true", sandbox=False)
+    [branch] = refs().keys() - {"refs/heads/main"}
+    assert git("show", f"{branch}:new.up") == "TEXT"
+    assert mark.exists() == (sandbox is False)
 
 
 @NEEDS_BUBBLEWRAP
@@ -95,9 +132,9 @@ async def test_a_hidden_repository_reaches_no_branch_through_an_alternate(outsid
 async def test_a_parents_config_and_links_do_not_act_outside_for_its_subagent(outside, sandbox):
     mark = outside / "mark"
     _, subagent = await delegate(
-        f"echo '* filter=own' > .git/info/attributes; ln -s {quoted(outside)}/secret ignored\n"
+        f"echo '* filter=own' > .git/info/attributes; ln -s {quoted(outside)}/secret local\n"
         f"git config filter.own.smudge {quoted(f'touch {quoted(mark)} 2>/dev/null; cat')}",
-        job("cat ignored", copy=["ignored"]),
+        job("cat local", copy=["local"]),
         sandbox=sandbox,
     )
     assert (mark.exists(), subagent.output == SECRET) == (sandbox is False, sandbox is False)
@@ -226,7 +263,10 @@ async def test_a_folder_that_has_become_a_link_is_not_made_outside(outside):
     Path("sub/deep").mkdir()
     changes = await completed(f"rm -r sub; ln -s {quoted(outside)} sub")
     result = await work("true", base=changes.branch, cwd="sub/deep")
-    assert ("link out of the worktree" in result.error, (outside / "deep").exists()) == (True, False)
+    assert ("link out of the worktree" in result.error, (outside / "deep").exists()) == (
+        True,
+        False,
+    )
 
 
 async def test_mending_an_editable_install_follows_no_link(outside):

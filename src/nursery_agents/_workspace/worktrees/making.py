@@ -103,7 +103,9 @@ async def fill_worktree(
         if is_all_the_users:
             checkout = attrs.evolve(checkout, confinement=None)
         for path, wanted in (await checkout.fill(commands)).items():
-            inner = await find_start_of_submodule(commands.within(parent), source, start, path, wanted)
+            inner = await find_start_of_submodule(
+                commands.within(parent), source, start, path, wanted
+            )
             copy = await _users_copy(
                 commands, Path(source.top, path), inner, parent, has_setup=has_setup
             )
