@@ -17,6 +17,7 @@ from .._values.task import CHILD_VARIABLE, Task, confinement_of
 from .._values.worktree_env import worktree_variables
 from ..process.environment import WITHHELD_VARIABLES, environment
 from ..process.sandbox import Layout, layout_for
+from ..process.sandbox.inputs import refuse_links_out_of_sight
 from .agent_file import NamedAgent
 from .expected import Expected
 from .locate import CannotStartError, find_pi
@@ -158,6 +159,8 @@ def prepare(
         scratch=scratch,
     )
     fitted = fit_into_sandbox(layout, task, start)
+    images = [cwd / image for image in task.images if isinstance(image, Path)]
+    refuse_links_out_of_sight(layout, confinement, [*images, *([agent.file] if agent else [])])
     return Invocation(argv, str(cwd), fitted.env, checked.expected, layout, fitted)
 
 
