@@ -59,6 +59,17 @@ async def test_an_agent_commits_stashes_and_rebases_with_the_users_identity_and_
     assert (users_state(), (tmp_path / "global").read_text()) == before
 
 
+async def test_tracked_files_that_are_hidden_stay_as_they_are():
+    changes = await completed(
+        f"test ! -e sub/b.txt; ! cat a.txt; touch new; git add --all; {COMMIT} own",
+        sandbox=Sandbox(hide=["a.txt", "sub"]),
+    )
+    assert (changed_files(changes), git("log", "-1", "--format=%s", changes.branch)) == (
+        ["new"],
+        "own",
+    )
+
+
 async def test_a_sandbox_that_hides_a_config_file_of_git_is_refused():
     sh("touch ../local; git config include.path ../../local")
     result = await work("touch new", sandbox=Sandbox(hide=["../local"]))

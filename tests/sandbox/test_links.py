@@ -1,5 +1,6 @@
 """Nothing that a sandboxed agent wrote runs outside, and no link of its making is followed."""
 
+import base64
 import shlex
 import shutil
 from pathlib import Path
@@ -7,11 +8,11 @@ from pathlib import Path
 import pytest
 import trio
 
-from nursery_agents import Sandbox, merge, open_supervisor
+from nursery_agents import Sandbox, Task, merge, open_supervisor
 from nursery_agents._values.context import state_folder
 from tests.sandbox.support import NEEDS_BUBBLEWRAP, ON_AND_OFF
 from tests.sandbox.test_git_in_worktree import delegate
-from tests.support import git, wait_for_orphans
+from tests.support import git, run_one, wait_for_orphans
 from tests.workspace.support import (
     COMMIT,
     SHELL_AGENT,
@@ -28,6 +29,7 @@ from tests.workspace.test_life import start_program
 
 pytestmark = pytest.mark.usefixtures("repository")
 SECRET = "made-up-contents-of-a-hidden-file"
+PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
 
 
 @pytest.fixture
@@ -206,6 +208,26 @@ async def test_a_fifo_in_the_place_of_a_file_of_gits_holds_nothing_up():
         sandbox=Sandbox(),
     )
     assert show(changes, "sub/new") == ""
+
+
+@NEEDS_BUBBLEWRAP
+@ON_AND_OFF
+async def test_no_image_and_no_agent_file_is_read_through_a_link_to_a_hidden_file(
+    outside, tmp_path, monkeypatch, sandbox
+):
+    (outside / "image").write_bytes(PIXEL)
+    (outside / "agent").write_text(f"---\nname: helper\ndescription: Helps\n---\n{SECRET}\n")
+    Path("image.gif").symlink_to(outside / "image")
+    (tmp_path / "agent/agents").mkdir(parents=True)
+    (tmp_path / "agent/settings.json").write_text('{"defaultProjectTrust": "always"}')
+    monkeypatch.setenv("PI_CODING_AGENT_DIR", str(tmp_path / "agent"))
+    Path(".pi/agents").mkdir(parents=True)
+    Path(".pi/agents/helper.md").symlink_to(outside / "agent")
+    sandbox = sandbox and Sandbox(hide=[outside])
+    for fields in ({"images": ["image.gif"]}, {"agent": "helper"}):
+        result = await run_one(SHELL_AGENT, Task('["true"]', sandbox=sandbox, **fields))
+        assert ("out of its sandbox's sight" in (result.error or "")) == bool(sandbox), fields
+        assert (result.state == "completed") == (sandbox is False), result.error
 
 
 # The rest holds for every worktree, with or without a sandbox.

@@ -83,12 +83,13 @@ async def test_a_row_that_goes_back_runs_the_others_work_in_their_sandbox(
     assert (tmp_path / "elsewhere").exists() == (not sandbox)
 
 
+@NEEDS_BUBBLEWRAP
 async def test_a_merge_whose_sandbox_cannot_be_had_runs_nothing(repository, tmp_path, monkeypatch):
     async def problem(self, *, is_whole):
         return "it is broken"
 
-    monkeypatch.setattr(Bubblewrap, "problem", problem)
     async with night([row("a", "touch a", sandbox=Sandbox())]) as (supervisor, results):
+        monkeypatch.setattr(Bubblewrap, "problem", problem)
         with pytest.raises(MergeError, match="it is broken"):
             await merge(supervisor, results, into="all", verify=["touch", tmp_path / "ran"])
     assert (git("branch", "--list", "all"), (tmp_path / "ran").exists()) == ("", False)

@@ -139,6 +139,19 @@ class Checkout:
         others = ("--not", "--ignore-missing", "HEAD", f"--exclude=*/{PREFIX}/*", "--remotes")
         return not await git.line("rev-list", "-1", self.base, *others, "--")
 
+    async def overlook(self, commands: Commands, paths: Iterable[Path]) -> None:
+        """Have the agent's git take the tracked files at these paths as unchanged.
+
+        A sandbox hides those files, which git would otherwise count as deleted or unreadable.
+        """
+        own = [path.relative_to(self.folder) for path in paths if Path(self.folder) in path.parents]
+        if not own:
+            return
+        git = self._git_with_users_objects(commands, "base-index")
+        git = attrs.evolve(git, env={**git.env, "GIT_INDEX_FILE": f"{self.folder}/.git/index"})
+        tracked = await git.run("ls-files", "-z", "--", *(f":(literal){path}" for path in own))
+        await git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=tracked)
+
     async def restore(self, commands: Commands, paths: Iterable[str]) -> None:
         """Write these files as the base has them."""
         git = self._git_with_users_objects(commands, "base-index")

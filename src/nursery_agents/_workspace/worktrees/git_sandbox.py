@@ -10,8 +10,9 @@ from pathlib import Path
 
 import attrs
 
-from ..._values.sandbox import Confinement, SandboxChoice
+from ..._values.sandbox import Confinement, Sandbox, SandboxChoice
 from ..._values.task import Task, confinement_of
+from ..._values.worktree_env import Location
 from .claims import Claim
 from .repository import Repository
 
@@ -53,9 +54,14 @@ def confine_git(
 def _hidden_in_worktrees(ancestor: Confinement | None) -> Iterator[str]:
     """Yield the paths that the ancestors' sandboxes hide in the ancestors' own worktrees."""
     while ancestor is not None and ancestor.sandbox is not None:
-        location = ancestor.location
-        for written in ancestor.sandbox.hide:
-            path = Path(os.path.realpath(os.path.expanduser(written)))
-            if location is not None and Path(location.checkout) in path.parents:
-                yield str(location.worktree / path.relative_to(location.checkout))
+        if ancestor.location is not None:
+            yield from map(str, find_hidden_in_worktree(ancestor.sandbox, ancestor.location))
         ancestor = ancestor.parent
+
+
+def find_hidden_in_worktree(sandbox: Sandbox, location: Location) -> list[Path]:
+    """Return the worktree's counterparts of what a sandbox hides in the checkout. This blocks."""
+    hidden = (Path(os.path.realpath(os.path.expanduser(path))) for path in sandbox.hide)
+    inside = (path for path in hidden if Path(location.checkout) in path.parents)
+    counterparts = (location.worktree / path.relative_to(location.checkout) for path in inside)
+    return [path for path in counterparts if os.path.exists(path)]

@@ -28,7 +28,7 @@ from .check_history import CheckHistory
 from .claims import Claim, ClaimRecord, homes_of, in_shielded_thread
 from .closing import PATIENCE, Closed, close_worktree
 from .git import LOCATING_VARIABLES, WorktreeError
-from .git_sandbox import confine_git, parents_sandbox
+from .git_sandbox import confine_git, find_hidden_in_worktree, parents_sandbox
 from .making import fill_worktree, new_record
 from .repository import PREFIX, Repository, find_repository, resolve_base
 from .rescue import Rescuer
@@ -303,7 +303,12 @@ class _Worktrees(trio.abc.AsyncResource):
             # A link that a sandboxed agent has made must lead to nothing that the agent lacks.
             copier = commands.within(confinement) if parent or repository.confinement else commands
             await worktree.copy_from(copier, Path(repository.top))
-        env = environment_in(claim, repository, task.env)
+            env = environment_in(claim, repository, task.env)
+            location = Location.of(env)
+            if sandbox and sandbox.hide and location is not None:
+                hidden = await in_thread(partial(find_hidden_in_worktree, sandbox, location))
+                for checkout in claim.record.checkouts:
+                    await checkout.overlook(commands, hidden)
         return Folder(attrs.evolve(task, cwd=worktree.cwd, env=env), claim.lock.fd, worktree)
 
     async def _close(
