@@ -182,8 +182,10 @@ async def test_the_shared_caches_are_warm_and_out_of_the_agents_reach(
         assert result.check().output.startswith("compiled")
         assert len(list(root.glob("*/new"))) == (0 if sandbox else 2)
         assert sum(each.stat().st_size for each in root.glob("node-compile-cache/*/*")) > 10**6
+        assert len(list(root.glob("jiti/*-sdk.*"))) == bool(sandbox)
 
 
+@pytest.mark.extended
 async def test_a_users_compile_cache_in_the_agents_folder_is_read_only(pi, home, monkeypatch):
     monkeypatch.setenv("NODE_COMPILE_CACHE", str(Path("cache").absolute()))
     result, _ = await pi.run(obey, shell("touch $NODE_COMPILE_CACHE/new"))

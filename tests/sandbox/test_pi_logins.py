@@ -140,6 +140,8 @@ async def test_a_keys_command_runs_outside_for_each_call_and_cannot_be_changed(p
         assert "Read-only" in result.output
         assert runs.read_text().count("\n") >= 1 + len(model.requests)
         assert not (home / "other").exists()
+        exposed = await supervisor.run(shell(f"cat {quoted(vault)}; echo >> key.sh", False))
+        assert exposed.check().output.strip() == model.api_key
         vault.unlink()
         failed = await supervisor.run(shell("true"))
     assert failed.stop_reason is StopReason.SPAWN_ERROR
@@ -147,6 +149,7 @@ async def test_a_keys_command_runs_outside_for_each_call_and_cannot_be_changed(p
 
 
 @NEEDS_BUBBLEWRAP
+@pytest.mark.extended
 async def test_an_extensions_provider_gets_its_variable_from_forward_env(pi, home, monkeypatch):
     async with pi.open(obey) as (supervisor, model):
         served = {"id": "m", "name": "m", "input": ["text"], "contextWindow": 99_000}

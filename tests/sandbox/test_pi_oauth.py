@@ -105,6 +105,9 @@ async def test_a_login_is_refreshed_outside_at_the_start_and_during_the_run(any_
         (await supervisor.run(shell("echo later", model="gateway/m"))).check()
         assert (gateway.count, gateway.stored) == (2, "refresh-2")
         assert not (home / "loaded").exists()
+        exposed = await supervisor.run(shell(look, False, model="gateway/m"))
+        assert "refresh-2" in exposed.check().output
+        assert (home / "loaded").exists()
 
 
 async def test_a_refresh_outlasts_its_cancelled_child_and_a_bad_login_is_refused(pi, home):

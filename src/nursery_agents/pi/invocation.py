@@ -33,7 +33,7 @@ from .settings import Settings
 from .task_arguments import extension_config, task_flags
 
 _EXTENSION: Final = Path(__file__).with_name("extension.mjs")
-_SDK_EXTENSION: Final = Path(__file__).with_name("sdk.ts")
+SDK_EXTENSION: Final = Path(__file__).with_name("sdk.ts")
 # Pi keeps these caches in TMPDIR, and boots markedly slower without them.
 _CACHES: Final = ("node-compile-cache", "jiti")
 
@@ -137,7 +137,7 @@ def prepare(
     if task.mcp:
         argv.append("--no-mcp")  # `mcp.mjs` takes the place of Pi's built-in extension.
     if task.mcp or (checked.checks and checked.checks["packages"]):
-        argv += ["--extension", str(_SDK_EXTENSION)]
+        argv += ["--extension", str(SDK_EXTENSION)]
     argv += ["--extension", str(_EXTENSION), "--nursery-agents-task", str(config_file)]
     # These flags come last, so that our extension loads before the project's extensions, as it does
     # without a worktree.
@@ -157,6 +157,7 @@ def prepare(
         argv=argv,
         given={*options.env, *task.env, *ours},
         scratch=scratch,
+        temp_root=temp_root,
     )
     fitted = fit_into_sandbox(layout, task, start)
     images = [cwd / image for image in task.images if isinstance(image, Path)]

@@ -6,6 +6,7 @@
 - `logins` reads the user's logins, `provider_choice` says whose login a child needs, and `login`
   puts that one in the sandbox. `providers` and `clouds` know what each provider reads, and
   `config_values` how Pi writes a key.
-- `login.mjs` keeps the login fresh inside. `refresh.mjs` runs in a Pi outside, which has no agent.
+- `login.mjs` keeps the login fresh inside. `refresh.mjs` and `warm.mjs` run in a Pi outside, which
+  has no agent.
 - `checkout_guard` is for the sandbox that only protects the user's checkout.
 """

@@ -21,10 +21,12 @@ class ColdCache(NamedTuple):
 
     Attributes:
         mark: The file to make once the cache has been filled for this Pi and Node.
+        temp_root: The folder with the shared cache of compiled extensions.
     """
 
     folder: Path
     mark: Path
+    temp_root: str
 
 
 def users_compile_cache(settings: Settings) -> list[Path]:
@@ -38,7 +40,7 @@ def users_compile_cache(settings: Settings) -> list[Path]:
 
 
 def show_compile_cache(
-    layout: Layout, settings: Settings, command: Sequence[str], scratch: str
+    layout: Layout, settings: Settings, command: Sequence[str], scratch: str, temp_root: str
 ) -> ColdCache | None:
     """Show Node's compile cache, and return it if it may be cold."""
     link = Path(scratch, "node-compile-cache")
@@ -53,9 +55,9 @@ def show_compile_cache(
         return None
     programs = [*command, shutil.which("node", path=settings.env.get("PATH")) or ""]
     files = [os.stat(each) for each in programs if os.path.isabs(each) and os.path.isfile(each)]
-    stamps = [os.getuid(), *((each.st_ino, each.st_ctime_ns) for each in files)]
+    stamps = [os.getuid(), __file__, *((each.st_ino, each.st_ctime_ns) for each in files)]
     mark = folder / f"nursery-agents-{hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]}"
-    return None if mark.exists() else ColdCache(folder, mark)
+    return None if mark.exists() else ColdCache(folder, mark, temp_root)
 
 
 def make_jiti_cache_private(scratch: str, *, is_needed: bool) -> None:

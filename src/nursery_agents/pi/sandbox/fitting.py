@@ -69,6 +69,7 @@ class PiStart:
     argv: Sequence[str]
     given: Collection[str]
     scratch: str
+    temp_root: str
 
 
 def fit_into_sandbox(layout: Layout, task: Task[object], start: PiStart) -> Fitted:
@@ -77,13 +78,15 @@ def fit_into_sandbox(layout: Layout, task: Task[object], start: PiStart) -> Fitt
     assert confinement is not None
     assert confinement.sandbox is not None
     settings = start.settings
-    guarded = guarded_files(task, settings, start.command)
+    installed = installation(start.command, settings)
+    guarded = guarded_files(task, settings, installed)
     guard_files(layout, guarded)
     _refuse_links_in_reach(layout, settings, guarded)
     left_out = rebuild_agent_folder(layout, settings)
+    _show(layout, installed)
     _show_loaded_files(layout, start)
     make_room_for_lock(layout, settings)
-    cold_cache = show_compile_cache(layout, settings, start.command, start.scratch)
+    cold_cache = show_compile_cache(layout, settings, start.command, start.scratch, start.temp_root)
     if start.session.file is not None:
         layout.allow_writes(start.session.file)
     compiles = of_extensions(settings) is not None or any(w.endswith(".ts") for w in start.argv)
@@ -122,7 +125,6 @@ def _show_loaded_files(layout: Layout, start: PiStart) -> None:
     whole = Settings(start.argv, settings.env, settings.cwd)
     code = listed_code(whole)
     skills = [Path(file) for file in whole.options("--skill") if file.endswith("/SKILL.md")]
-    _show(layout, installation(start.command, settings))
     _show(layout, [*code, *listed_texts(whole), *(file.parent for file in skills)])
     for extension in code:
         if layout.link_in_reach(extension) is None:
@@ -130,7 +132,7 @@ def _show_loaded_files(layout: Layout, start: PiStart) -> None:
 
 
 def _show(layout: Layout, paths: Iterable[Path]) -> None:
-    for path in paths:
+    for path in filter(os.path.exists, paths):
         if os.path.realpath(path) == str(path) or layout.link_in_reach(path) is None:
             layout.show(path)
 

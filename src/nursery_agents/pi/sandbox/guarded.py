@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from ..locate import CannotStartError
 from ..settings import Settings
 from .agent_folder import entries_of, secret_places
 from .caches import users_compile_cache
-from .loaded_files import installation, listed_code, listed_texts
+from .loaded_files import listed_code, listed_texts
 from .logins import Logins
 from .project_folder import project_folders
 from .session_files import session_files
@@ -28,13 +27,17 @@ def writable_folders(task: Task[object]) -> list[Path]:
     return [Path(os.path.realpath(os.path.expanduser(path))) for path in paths]
 
 
-def guarded_files(task: Task[object], settings: Settings, command: Sequence[str]) -> GuardedFiles:
-    """Return the files for a task with a sandbox. Raises `CannotStartError` or `OSError`."""
+def guarded_files(task: Task[object], settings: Settings, installed: list[Path]) -> GuardedFiles:
+    """Return the files for a task with a sandbox. Raises `CannotStartError` or `OSError`.
+
+    Args:
+        installed: The files of Pi's installation.
+    """
     writable = writable_folders(task)
     own, *opened = writable
     has_worktree = settings.project != settings.real_cwd
     settings.agent_folder.mkdir(0o700, parents=True, exist_ok=True)  # Pi would make it too.
-    code = [*installation(command, settings), *listed_code(settings)]
+    code = [*installed, *listed_code(settings)]
     if own == settings.agent_folder.resolve():
         raise CannotStartError(f"its folder, {own}, has Pi's logins. Use a worktree or a subfolder")
     if not has_worktree and own not in opened:

@@ -20,6 +20,7 @@ from ..._util.services import Services
 from ..._util.threads import in_thread
 from ..._workspace.commands import Commands
 from ...pi import sandbox
+from ...pi.invocation import SDK_EXTENSION, share_caches
 from ...pi.locate import CannotStartError
 from ...pi.sandbox.caches import ColdCache
 from ...pi.sandbox.logins import Logins
@@ -30,7 +31,13 @@ Overlay = Mapping[str, str | None]
 _FLAGS: Final = (
     *("--mode", "rpc", "--no-session", "--no-approve", "--no-extensions", "--no-skills"),
     *("--no-prompt-templates", "--no-themes", "--no-context-files", "--extension"),
-    str(Path(sandbox.__file__).with_name("refresh.mjs")),
+)
+_REFRESH: Final = (*_FLAGS, str(Path(sandbox.__file__).with_name("refresh.mjs")))
+_WARM: Final = (
+    *_FLAGS,
+    str(Path(sandbox.__file__).with_name("warm.mjs")),
+    "-e",
+    str(SDK_EXTENSION),
 )
 _FAILURE: Final = re.compile(r"nursery-agents:refresh-failed: (.*)")
 _PI_SECONDS: Final = 90.0  # Pi waits 30 s for its lock, and 15 s for the provider.
@@ -83,18 +90,21 @@ class Outside(trio.abc.AsyncResource):
         )
 
     async def warm(self, cache: ColdCache, command: Sequence[str], env: Overlay) -> None:
-        """Fill a compile cache by starting a Pi with no settings. A failure only costs speed."""
+        """Fill the caches by starting a Pi with no settings. A failure only costs speed."""
         async with self._warming[cache]:
             if cache in self._warmed:
                 return
             with suppress(OSError), trio.move_on_after(_PI_SECONDS):
                 async with Commands(self._services) as commands:
                     folder = await commands.folder()
-                    own = {"NODE_COMPILE_CACHE": str(cache.folder), "PI_OFFLINE": "1"}
-                    own["PI_CODING_AGENT_DIR"] = str(folder)
-                    argv = [*command, *_FLAGS]
-                    outcome = await commands.run(argv, folder, {**env, **own})
-                if not outcome.code:
+                    await in_thread(partial(share_caches, str(folder), cache.temp_root))
+                    own = {
+                        "NODE_COMPILE_CACHE": str(cache.folder),
+                        "PI_CODING_AGENT_DIR": str(folder),
+                        "PI_OFFLINE": "1",
+                    }
+                    outcome = await commands.run([*command, *_WARM], folder, {**env, **own})
+                if outcome.code >= 0:  # Node writes the cache at any exit.
                     await in_thread(cache.mark.touch)
             self._warmed.add(cache)
 
@@ -141,7 +151,7 @@ class Outside(trio.abc.AsyncResource):
             with trio.move_on_after(_PI_SECONDS, shield=True):
                 async with Commands(self._services, spared=True) as commands:
                     empty = await commands.folder()
-                    outcome = await commands.run([*command, *_FLAGS], empty, {**env, **own})
+                    outcome = await commands.run([*command, *_REFRESH], empty, {**env, **own})
                     reported = _FAILURE.search(outcome.output)
                     failure = reported[1] if reported else outcome.failure
         except OSError as error:

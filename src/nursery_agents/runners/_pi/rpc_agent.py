@@ -16,6 +16,7 @@ from ...pi.expected import ChosenModel
 from ...pi.invocation import Invocation, PiOptions, prepare
 from ...pi.locate import CannotStartError, find_pi
 from ...pi.sandbox.guarded import guarded_files, writable_folders
+from ...pi.sandbox.loaded_files import installation
 from ...pi.sandbox.session_files import require_no_link_in_reach
 from ...pi.settings import LockedError, Settings
 from ...pi.translate import Record
@@ -191,7 +192,7 @@ class RpcAgent(ProtocolAgent):
         command = find_pi(self._options.command).command
         env = environment(self._options.env, task.env)
         settings = Settings([*command, *self._options.args], env, task.cwd)
-        return guarded_files(task, settings, command)
+        return guarded_files(task, settings, installation(command, settings))
 
     def _answer_login_question(self, question: str) -> None:
         if self._login is None or self._is_closing:

@@ -20,9 +20,12 @@ from ...process.sandbox import Layout
 from .outside import Outside
 
 # A task may point these at its own folder, where the agent could put code for a program outside.
-_CHOOSE_CODE: Final = (
-    *("PATH", "NODE_", "LD_", "PYTHON", "PERL", "RUBY", "BASH_ENV", "ENV", "PI_PACKAGE_DIR"),
-    *("TMPDIR", *WORKTREE_VARIABLES),
+_CHOOSE_CODE: Final = frozenset(
+    {
+        *("PATH", "NODE_OPTIONS", "NODE_PATH", "NODE_COMPILE_CACHE", "PI_PACKAGE_DIR", "TMPDIR"),
+        *("LD_PRELOAD", "LD_LIBRARY_PATH", "LD_AUDIT", "BASH_ENV", "PYTHONPATH", "PYTHONHOME"),
+        *("PERL5LIB", "PERL5OPT", "RUBYLIB", "RUBYOPT", *WORKTREE_VARIABLES),
+    }
 )
 
 
@@ -52,7 +55,7 @@ class SandboxLogin:
         self._answers = services.get(ProviderAnswers)
         self._folder = Path()
         self._login: Login | None = None
-        of_task = {k: v for k, v in fitted.task.env.items() if not k.startswith(_CHOOSE_CODE)}
+        of_task = {k: v for k, v in fitted.task.env.items() if k not in _CHOOSE_CODE}
         of_runner = {name: value for name, value in options.env.items() if name != "TMPDIR"}
         self._outside_env = {**of_runner, **of_task}
 
