@@ -39,6 +39,8 @@ _WARM: Final = (
     "-e",
     str(SDK_EXTENSION),
 )
+# Without the second variable, a Pi whose folder is its TMPDIR caches compiled extensions in /tmp.
+_VARIABLES: Final = {"PI_OFFLINE": "1", "JITI_RESPECT_TMPDIR_ENV": "1"}
 _FAILURE: Final = re.compile(r"nursery-agents:refresh-failed: (.*)")
 _PI_SECONDS: Final = 90.0  # Pi waits 30 s for its lock, and 15 s for the provider.
 _COMMAND_SECONDS: Final = 10.0  # Pi gives a key's command as long.
@@ -101,7 +103,7 @@ class Outside(trio.abc.AsyncResource):
                     own = {
                         "NODE_COMPILE_CACHE": str(cache.folder),
                         "PI_CODING_AGENT_DIR": str(folder),
-                        "PI_OFFLINE": "1",
+                        **_VARIABLES,
                     }
                     outcome = await commands.run([*command, *_WARM], folder, {**env, **own})
                 if outcome.code >= 0:  # Node writes the cache at any exit.
@@ -143,7 +145,7 @@ class Outside(trio.abc.AsyncResource):
         """Run Pi to its end. A Pi that is stopped could lose the only valid refresh token."""
         own = {
             "PI_CODING_AGENT_DIR": str(folder),
-            "PI_OFFLINE": "1",
+            **_VARIABLES,
             "NURSERY_AGENTS_REFRESH": provider,
         }
         failure: str | None = f"Pi took over {_PI_SECONDS:g} s to refresh the login of {provider}"
