@@ -7,6 +7,7 @@ from .._values.sandbox import GuardedFiles
 from .._values.task import Task
 from ..pi.locate import CannotStartError, find_pi
 from ..pi.sandbox.guarded import guarded_files
+from ..pi.sandbox.loaded_files import installation
 from ..pi.settings import Settings
 from ..process.environment import environment
 from ..runners import ChildRunner
@@ -19,4 +20,5 @@ def find_guarded_files(task: Task[object], runner: ChildRunner) -> GuardedFiles:
     with suppress(CannotStartError):  # A merge that sends no row back needs no Pi.
         command = find_pi().command
     arguments = runner.describe_defaults(task).get("arguments") or ()
-    return guarded_files(task, Settings(arguments, environment(task.env), task.cwd), command)
+    settings = Settings(arguments, environment(task.env), task.cwd)
+    return guarded_files(task, settings, installation(command, settings))
