@@ -8,7 +8,7 @@ from pathlib import Path
 from ..._values.sandbox import GuardedFiles
 from ..._values.task import Task, confinement_of
 from ..locate import CannotStartError
-from ..settings import Settings
+from ..settings import LockedError, Settings
 from .agent_folder import entries_of, secret_places
 from .caches import users_compile_cache
 from .loaded_files import listed_code, listed_texts
@@ -67,8 +67,14 @@ def guarded_files(task: Task[object], settings: Settings, installed: list[Path])
 
 def _files_of_key_commands(settings: Settings) -> list[Path]:
     """Return the files that the `!command` keys name, since those commands run outside."""
+    try:
+        commands = Logins(settings).commands
+    except LockedError:
+        raise
+    except CannotStartError:  # No Pi starts with a broken file, but a merge's check needs no Pi.
+        return []
     words = []
-    for command in Logins(settings).commands:
+    for command in commands:
         with suppress(ValueError):  # The shell says what is wrong.
             words += shlex.split(command.replace("${HOME}", "~").replace("$HOME", "~"))
     paths = (settings.path(word, Path("/")) for word in words if word.startswith(("/", "~/")))
