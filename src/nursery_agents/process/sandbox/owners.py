@@ -14,7 +14,8 @@ def require_permissions(layout: Layout, user: UserSetup) -> None:
     if os.getuid() != 0:
         return
     confinement = user.confinement
-    for path in map(layout.real_path, (confinement.cwd, *confinement.repositories, *user.written)):
+    folders = map(layout.real_path, (confinement.cwd, *confinement.repositories))
+    for path in (*folders, *user.written):
         wanted = os.W_OK if layout.access(path) is Access.WRITE else os.R_OK
         for each, mode in ((path, wanted), *((folder, os.X_OK) for folder in path.parents)):
             if _needs_privileges(each, mode):
