@@ -50,17 +50,18 @@ async def test_the_check_of_stored_rows_is_confined(
         pass
     monkeypatch.setenv("PASSED_ON", "variable")
     Path("pi").mkdir()
-    Path("pi/auth.json").write_text("login\n")
+    Path("pi/auth.json").write_text('{"login": {"type": "api_key", "key": "made-up"}}')
     runner = SubprocessRunner(args=["--agent-dir", str(Path("pi").absolute())])
     check = (
         f"""touch "$NURSERY_AGENTS_CHECKOUT/checkout" '{tmp_path}/elsewhere' 2>/dev/null; """
-        'cat "$NURSERY_AGENTS_CHECKOUT/pi/auth.json"; '
+        'grep -os login "$NURSERY_AGENTS_CHECKOUT/pi/auth.json"; '
         f"grep -qs SQLite '{store}' && echo store; echo $PASSED_ON; test ! -e 0"
     )
     async with open_supervisor(runner=runner, store=store, sandbox=of_supervisor) as supervisor:
         stored = [await Store(store).result(each.id) for each in await Store(store).children()]
         merged = await merge(supervisor, stored, into="all", verify=check)
     [left_out] = merged.left_out
+    assert left_out.reason == "check_failed"
     found = {path.name for path in (Path("checkout"), tmp_path / "elsewhere") if path.exists()}
     assert found | (READ & {*left_out.detail.splitlines()}) == reached
 
