@@ -7,7 +7,7 @@ OXLINT := oxlint@1
 REAL_MODEL := .venv/real-model
 WALK_VERSION := 1.2.0
 WALK_SDIST := .venv/toolz-$(WALK_VERSION).tar.gz
-SAME_FOR_EACH_USER := command_line detached doctor merging
+SAME_FOR_EACH_USER := command_line detached doctor merging pi_logins pi_runners users_pi
 
 .PHONY: demo test test-all test-browser test-git test-other-user test-kills test-walk test-real-model bench verify lint check-typing check-install
 
