@@ -272,6 +272,15 @@ async def test_a_link_among_the_large_files_is_not_copied_to_the_user(outside):
     assert [file.read_text() for file in Path(folder).iterdir()] == ["real\n"]
 
 
+async def test_our_programs_are_not_taken_from_a_relative_entry_of_path(monkeypatch):
+    commit_all("mkdir bin; for n in git cp find; do echo 'exit 9' > bin/$n; done; chmod +x bin/*")
+    Path("ignored").touch()
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", "bin", prepend=":")
+        changes = await completed("touch new", copy=["ignored"])
+    assert (show(changes, "new"), leftovers()) == ("", [])
+
+
 async def test_the_name_of_a_ref_gives_git_no_order():
     git("branch", "precious")
     name = f"x {git('rev-parse', 'HEAD')}\ndelete refs/heads/precious\ncreate refs/heads/y"

@@ -173,7 +173,7 @@ class Commands:
             if answer is not None:
                 file = await in_thread(partial(_write_answer, await self.folder(), answer))
                 env = {**env, _ANSWER_VARIABLE: file}
-            code = await self._run((), argv, cwd, env, keep)
+            code = await self._run((), argv, cwd, env, keep, is_ours=False)
         output = tail.decode(errors="replace").rstrip()
         if code and self._confinement is not None and _READ_ONLY in output.lower():
             output += f"\n{_explain_read_only(self._confinement)}"
@@ -187,7 +187,7 @@ class Commands:
         stdin: bytes | Path,
         consume: Consume | None = None,
     ) -> Captured:
-        """Like `run`, for a command whose stdout is data. Calls must not overlap.
+        """Like `run`, for a command of our own whose stdout is data. Calls must not overlap.
 
         With `consume`, stdout goes to that function as it comes, and is not kept.
         """
@@ -208,7 +208,7 @@ class Commands:
                 source = folder / "nursery-agents-stdin"
                 await in_thread(partial(write_file, source, stdin))
             redirection = ("/bin/sh", "-c", _REDIRECT, "sh", str(source), str(errors))
-            code = await self._run(redirection, argv, cwd, env, consume or keep)
+            code = await self._run(redirection, argv, cwd, env, consume or keep, is_ours=True)
             stderr = await in_thread(partial(_read_end, errors)) if code else ""
         return Captured(code, bytes(stdout), stderr)
 
@@ -219,6 +219,8 @@ class Commands:
         cwd: Path,
         env: Mapping[str, str | None],
         consume: Consume,
+        *,
+        is_ours: bool,
     ) -> int:
         folder = str(await self.folder())
         whole_env = environment({"TMPDIR": folder}, env, WITHHELD_VARIABLES)
@@ -231,7 +233,10 @@ class Commands:
             whole_env |= of_worktree
             if sandbox is not None:
                 whole_env = sandbox_environment(sandbox, whole_env, {*env, *of_worktree}, folder)
-            return argv[0] if "/" in argv[0] else shutil.which(argv[0], path=whole_env.get("PATH"))
+            path = whole_env.get("PATH")
+            if is_ours and path:  # A relative entry may lead into an agent's folder.
+                path = os.pathsep.join(filter(os.path.isabs, path.split(os.pathsep)))
+            return argv[0] if "/" in argv[0] else shutil.which(argv[0], path=path)
 
         program = await in_thread(find_program)
         if program is None:

@@ -88,7 +88,7 @@ async def _copy(commands: Commands, files: list[str], folder: Path) -> None:
     cloning = "-c" if sys.platform == "darwin" else "--reflink=auto"
     for options in ([cloning], ["-f"]):  # Not every `cp` can clone.
         argv = ["cp", "-R", "-H", "-p", *options, "--", *files, f"{folder}/"]
-        code, output = await commands.run(argv, folder, {})
+        code, _, output = await commands.capture(argv, folder, {}, b"")
         if code == 0:
             return
     raise WorktreeError(f"could not copy files into the worktree: {output} (exit code {code})")
