@@ -10,8 +10,6 @@ from nursery_agents.process.sandbox import Bubblewrap
 from .lab import SDK, SUBPROCESS
 from .table import Row, failures, number
 
-_TARGET = 1.05  # `Sandbox()` may add this much to the CPU of a Pi process's task.
-
 
 async def _alternate(run, sandbox, rounds, *, warm_up):
     """Return the figures of each round, as a pair with and without the sandbox."""
@@ -43,7 +41,7 @@ def _row(measure, pairs, name, scale, unit):
 
 async def whole(lab):
     """Each of 21 rounds runs 10 short answers with `Sandbox()` and 10 without, 2 at a time."""
-    measure = f"`Sandbox()`, subprocess runner: CPU per task, which should be at most {_TARGET}x"
+    measure = "`Sandbox()`, subprocess runner: CPU per task"
     problem = await Bubblewrap().problem(is_whole=True)
     if problem is not None:
         yield Row(measure, f"not measured: {problem}")

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from nursery_agents import Sandbox, StopReason, Task, Worktree, events
+from nursery_agents import Sandbox, StopReason, Task, Worktree, events, open_supervisor
 from nursery_agents.store import Store
 from nursery_agents.testing import Reply
 from tests.sandbox.support import NEEDS_BUBBLEWRAP, ON_AND_OFF, run_shell
-from tests.support import ANSWER, HANG, bash, fake, run_one, until
+from tests.support import ANSWER, HANG, bash, fake, git, run_one, until
 
 pytestmark = NEEDS_BUBBLEWRAP
 
@@ -105,6 +105,23 @@ async def test_a_path_in_the_checkout_is_hidden_in_the_worktree_too(repository, 
     )
     result = await run_one(fake(ANSWER), task)
     assert result.stop_reason is (StopReason.FINISHED if is_on else StopReason.VERIFY_FAILED)
+
+
+async def test_git_adds_all_but_the_hidden_files_of_the_users_checkout(repository):
+    Path(".git/info/exclude").write_text("mine")
+    for name in ("a [secret]", "mine", "new"):
+        Path(name).write_text(name)
+    task = Task("task", sandbox=Sandbox(hide=["a [secret]"]), verify="git add --all")
+    async with open_supervisor(runner=fake(ANSWER), store="agents.db") as supervisor:
+        (await supervisor.run(task)).check()
+    assert git("diff", "--cached", "--name-only") == "new"
+    assert Path(".git/info/exclude").read_text() == "mine"
+
+
+async def test_a_missing_path_below_a_folder_with_a_sign_in_its_name_is_no_pattern(work):
+    (work / "a$b").mkdir()
+    task = Task("task", cwd=work / "a$b", sandbox=Sandbox(hide=["missing"]))
+    (await run_one(fake(ANSWER), task)).check()
 
 
 async def test_a_link_that_the_agent_makes_opens_nothing_to_its_check(pi, work):

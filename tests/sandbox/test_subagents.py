@@ -103,6 +103,19 @@ async def test_a_subagent_can_only_narrow_its_parents_sandbox(tmp_path, monkeypa
 
 
 @NEEDS_BUBBLEWRAP
+@pytest.mark.parametrize("is_on", [True, False], ids=["on", "off"])
+async def test_a_subagents_own_worktree_does_not_show_what_its_parents_hides(repository, is_on):
+    Path("ignored").write_text("secret")
+    sandbox = Sandbox(hide=["ignored"]) if is_on else False
+    [result] = await run_below(
+        {"worktree": Worktree("HEAD", copy=["ignored"]), "sandbox": sandbox},
+        {"worktree": Worktree("HEAD"), "verify": "cat ../*/a.txt ../*/ignored; false"},
+    )
+    assert "a\na\n" in result.error
+    assert ("secret" in result.error) != is_on
+
+
+@NEEDS_BUBBLEWRAP
 async def test_a_subagent_in_the_checkout_keeps_its_parents_guard_unless_it_says_so(repository):
     checkout = Path.cwd()
     guarded, free = await run_below(

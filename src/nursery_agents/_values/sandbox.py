@@ -117,6 +117,10 @@ class Confinement:
     private: tuple[str, ...] = ()
     parent: "Confinement | None" = None
 
+    def with_ancestors(self) -> "list[Confinement]":
+        """Return these limits, then the parent's, and so on."""
+        return [self] if self.parent is None else [self, *self.parent.with_ancestors()]
+
     def narrow(self, asked: SandboxChoice) -> SandboxChoice:
         """Return the sandbox of a subagent. Raises `ValueError` if it asks for a wider one.
 

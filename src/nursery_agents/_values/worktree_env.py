@@ -6,7 +6,8 @@ shared hosts and other machines with the rest of the task, and everything here i
 
 import hashlib
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Final, NamedTuple, Self
 
@@ -35,6 +36,12 @@ def git_setting(name: str, value: str | Path) -> str:
     section, key = name.split(".")
     escaped = str(value).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     return f'[{section}]\n\t{key} = "{escaped}"\n'
+
+
+def git_exclusions(paths: Iterable[str]) -> bytes:
+    """Return the lines to append to `info/exclude`, so that git ignores exactly these paths."""
+    escaped = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?") for path in paths)
+    return os.fsencode("".join(f"\n/{path}\n" for path in escaped))
 
 
 class Location(NamedTuple):

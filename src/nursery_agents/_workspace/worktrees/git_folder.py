@@ -1,7 +1,6 @@
 """Making an agent's git folder: a repository of its own, which borrows the user's objects."""
 
 import os
-import re
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import Final
 
 import attrs
 
-from ..._values.worktree_env import git_setting
+from ..._values.worktree_env import git_exclusions, git_setting
 from ..no_links import append_to_file, copy_file, make_folder, write_file
 from .git import Git
 from .repository import Repository, is_shared_ref
@@ -160,11 +159,10 @@ def _write_config(file: Path, config: UsersConfig, own: dict[str, str], base: st
 
 def exclude_from_git(git_folder: Path, paths: Iterable[str]) -> None:
     """Keep the agent's `git add --all` away from `paths`. This blocks."""
-    escaped = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?") for path in paths)
-    lines = "".join(f"\n/{path}" for path in escaped)
+    lines = git_exclusions(paths)
     if lines:
         with suppress(OSError):
-            append_to_file(git_folder / "info/exclude", os.fsencode(lines + "\n"))
+            append_to_file(git_folder / "info/exclude", lines)
 
 
 def _write(file: Path, text: str, mode: int = 0o666) -> None:

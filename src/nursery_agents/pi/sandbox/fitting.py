@@ -133,7 +133,7 @@ def _show_loaded_files(layout: Layout, start: PiStart) -> None:
 
 def _show(layout: Layout, paths: Iterable[Path]) -> None:
     for path in filter(os.path.exists, paths):
-        if os.path.realpath(path) == str(path) or layout.link_in_reach(path) is None:
+        if layout.link_in_reach(path) is None:
             layout.show(path)
 
 

@@ -40,13 +40,17 @@ class Layout:
     The rule of the nearest folder applies. A rule is for a real path, so each method follows links.
     A path that does not exist gets no rule.
 
+    Args:
+        above: For a subagent, the layout of its parent's sandbox.
+
     Attributes:
         is_whole: Everything starts out read-only, and the sandbox has its own processes. Otherwise
             everything starts out as it is outside.
         files: What is written inside as the sandbox starts, by path.
     """
 
-    def __init__(self, *, is_whole: bool) -> None:
+    def __init__(self, *, is_whole: bool, above: "Layout | None" = None) -> None:
+        self._above = above
         self.is_whole = is_whole
         self.files: dict[str, bytes] = {}
         self._rules = {Path("/"): Access.READ if is_whole else Access.WRITE}
@@ -118,9 +122,17 @@ class Layout:
         self.files[os.fspath(path)] = content
 
     def link_in_reach(self, path: StrPath) -> Path | None:
-        """Return a link on the way to `path` that a process inside could have made, if any."""
+        """Return a link on the way to `path` that the agent or an ancestor could have made."""
+        if str(self.real_path(path)) == os.fspath(path):
+            return None
         links = _links_on_the_way(Path(path))
-        return next((link for link in links if self._access(link.parent) is Access.WRITE), None)
+        return next((link for link in links if self._is_in_reach(link.parent)), None)
+
+    def hidden_files(self) -> list[Path]:
+        """Return the hidden paths that are no folders. Inside, each looks like a device."""
+        hidden = (Access.HIDDEN, Access.COVERED)
+        paths = (path for path, access in self._rules.items() if access in hidden)
+        return [path for path in paths if not os.path.isdir(path)]
 
     def arguments(self) -> list[str]:
         """Return the options for bubblewrap."""
@@ -151,6 +163,11 @@ class Layout:
 
     def _access(self, real: Path) -> Access:
         return next(self._rules[each] for each in _with_parents(real) if each in self._rules)
+
+    def _is_in_reach(self, real: Path) -> bool:
+        if self._access(real) is Access.WRITE:
+            return True
+        return self._above is not None and self._above._is_in_reach(real)
 
     def _follow(self, path: StrPath) -> Path:
         """Return the real path, and note the links on the way, which may be out of sight inside."""

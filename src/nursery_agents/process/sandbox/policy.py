@@ -13,6 +13,7 @@ from ..._values.sandbox import Confinement
 from ..._values.worktree_env import git_config_folder, python_hook_folder
 from .caches import make_caches
 from .credentials import hide_credentials
+from .git_exclude import have_git_ignore_hidden_files
 from .git_files import protect_git_files
 from .layout import Access, Layout, SandboxError
 from .owners import require_permissions
@@ -48,6 +49,7 @@ def layout_for(
     layout, user = _whole_layout(confinement, temp_root, runner_env or {})
     require_permissions(layout, user)
     cut_secrets_from_settings(layout, user, scratch)
+    have_git_ignore_hidden_files(layout, confinement, scratch)
     give_ssh_its_config(layout, scratch)
     make_caches(layout, user, scratch)
     for number, folder in enumerate(_TEMPORARY_FOLDERS):
@@ -77,7 +79,7 @@ def _whole_layout(
     above = None
     if confinement.parent is not None and confinement.parent.sandbox is not None:
         above, _ = _whole_layout(confinement.parent, temp_root, runner_env)
-    layout = Layout(is_whole=True)
+    layout = Layout(is_whole=True, above=above)
     user = UserSetup(confinement, runner_env, layout, above)
     for folder in (*_TEMPORARY_FOLDERS, "/run", tempfile.gettempdir(), temp_root):
         layout.cover(folder)
@@ -170,15 +172,17 @@ def _hide_own_files(layout: Layout, path: Path) -> None:
 
 
 def _hide_more(layout: Layout, confinement: Confinement) -> None:
-    """Hide what the task names. A path in the user's checkout is hidden in the worktree too."""
+    """Hide what the task names. A path in the user's checkout is hidden in worktrees too."""
     assert confinement.sandbox is not None
-    location = confinement.location
+    locations = {each.location for each in confinement.with_ancestors() if each.location}
     for written in confinement.sandbox.hide:
         path = Path(os.path.realpath(os.path.expanduser(written)))
-        if not _PATTERN_SIGNS.isdisjoint(written) and not os.path.exists(path):
+        missing = (each.name for each in (path, *path.parents) if not os.path.exists(each))
+        if not _PATTERN_SIGNS.isdisjoint("".join(missing)):
             raise SandboxError(
                 f"its sandbox's `hide` takes no pattern or variable, as in {written}"
             )
         layout.hide(path)
-        if location is not None and Path(location.checkout) in path.parents:
-            layout.hide(location.worktree / path.relative_to(location.checkout))
+        for worktree, checkout in locations:
+            if Path(checkout) in path.parents:
+                layout.hide(worktree / path.relative_to(checkout))

@@ -48,11 +48,8 @@ class UserSetup:
         self.given = {*runner_env, *confinement.env, *self.sandbox.forward_env}
         self._layout = layout
         self._above = above
-        self._envs = [environment(), runner_env, confinement.env]
-        ancestor = confinement.parent
-        while ancestor is not None:
-            self._envs.append(ancestor.env)
-            ancestor = ancestor.parent
+        self._envs = [environment(), runner_env]
+        self._envs += [each.env for each in confinement.with_ancestors()]
 
     @cached_property
     def homes(self) -> list[str]:
@@ -110,6 +107,4 @@ class UserSetup:
     def _may_follow(self, path: StrPath) -> bool:
         if self._above is not None and self._above.access(path) not in (Access.READ, Access.WRITE):
             return False
-        is_plain = str(self._layout.real_path(path)) == os.fspath(path)
-        layouts = filter(None, (self._layout, self._above))
-        return is_plain or all(each.link_in_reach(path) is None for each in layouts)
+        return self._layout.link_in_reach(path) is None
