@@ -10,6 +10,9 @@ import trio
 
 from nursery_agents import Sandbox, Task, merge, open_supervisor
 from nursery_agents._values.context import state_folder
+from nursery_agents._workspace.confinement import confined
+from nursery_agents.runners import Launch
+from nursery_agents.runners._ray import packed_launch
 from tests.sandbox.support import NEEDS_BUBBLEWRAP, ON_AND_OFF
 from tests.sandbox.test_git_in_worktree import delegate
 from tests.support import git, run_one, wait_for_orphans
@@ -228,6 +231,23 @@ async def test_no_image_and_no_agent_file_is_read_through_a_link_to_a_hidden_fil
         result = await run_one(SHELL_AGENT, Task('["true"]', sandbox=sandbox, **fields))
         assert ("out of its sandbox's sight" in (result.error or "")) == bool(sandbox), fields
         assert (result.state == "completed") == (sandbox is False), result.error
+
+
+def test_an_image_for_another_machine_is_not_read_through_a_link_of_an_agents(outside):
+    (outside / "image").write_bytes(PIXEL)
+    Path("own.gif").write_bytes(PIXEL)
+    Path("near.gif").symlink_to("own.gif")
+    Path("far.gif").symlink_to(outside / "image")
+
+    def pack(image, sandbox):
+        task = Task("Look", cwd=Path.cwd(), images=[image], sandbox=sandbox)
+        task = confined(task, task.cwd, (), ())
+        return packed_launch.pack(Launch("id", task, print, services=None))
+
+    assert PIXEL in pack("far.gif", False)
+    assert PIXEL in pack("near.gif", Sandbox())
+    with pytest.raises(OSError, match="out of its agent's folder"):
+        pack("far.gif", Sandbox())
 
 
 # The rest holds for every worktree, with or without a sandbox.

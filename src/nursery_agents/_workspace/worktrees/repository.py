@@ -12,7 +12,7 @@ import attrs
 
 from ..._util.threads import in_thread
 from ..._values.sandbox import Confinement
-from ...process.sandbox.git_files import is_in_reach
+from ...process.sandbox.reach import is_in_reach
 from ..commands import Commands
 from ..no_links import copy_file, open_real_folder
 from .files import sync

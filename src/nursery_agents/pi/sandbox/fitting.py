@@ -108,7 +108,7 @@ def fit_into_sandbox(layout: Layout, task: Task[object], start: PiStart) -> Fitt
 def _refuse_links_in_reach(layout: Layout, settings: Settings, guarded: GuardedFiles) -> None:
     """Refuse a link to one of Pi's files that the agent could replace. No mount covers a link."""
     for path in (str(settings.agent_folder), *guarded.protected):
-        link = layout.link_in_reach(path) if os.path.realpath(path) != path else None
+        link = layout.link_in_reach(path)
         if link is not None:
             raise CannotStartError(
                 f"Pi reaches {path} through the link {link}, which the agent could point at code "

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..._values.sandbox import GuardedFiles
 from ..._values.task import Task, confinement_of
+from ...process.sandbox.reach import writable_folders
 from ..locate import CannotStartError
 from ..settings import LockedError, Settings
 from .agent_folder import entries_of, secret_places
@@ -17,23 +18,15 @@ from .project_folder import project_folders
 from .session_files import session_files
 
 
-def writable_folders(task: Task[object]) -> list[Path]:
-    """Return the real paths of the agent's folder, and then of all that `write` names."""
-    confinement = confinement_of(task)
-    assert confinement is not None
-    assert confinement.sandbox is not None
-    own = confinement.cwd if confinement.location is None else confinement.location.worktree
-    paths = (own, *confinement.sandbox.write)
-    return [Path(os.path.realpath(os.path.expanduser(path))) for path in paths]
-
-
 def guarded_files(task: Task[object], settings: Settings, installed: list[Path]) -> GuardedFiles:
     """Return the files for a task with a sandbox. Raises `CannotStartError` or `OSError`.
 
     Args:
         installed: The files of Pi's installation.
     """
-    writable = writable_folders(task)
+    confinement = confinement_of(task)
+    assert confinement is not None
+    writable = writable_folders(confinement)
     own, *opened = writable
     has_worktree = settings.project != settings.real_cwd
     settings.agent_folder.mkdir(0o700, parents=True, exist_ok=True)  # Pi would make it too.

@@ -14,6 +14,7 @@ from ..._values.context import state_folder
 from ..._values.sandbox import Confinement
 from .git_config import Config, read_config, read_settings, read_text
 from .layout import Access, Layout, SandboxError
+from .reach import is_in_reach, writable_folders
 
 _MAX_ALTERNATES: Final = 20
 _VISIBLE: Final = (Access.READ, Access.WRITE)
@@ -58,7 +59,7 @@ def protect_git_files(layout: Layout, confinement: Confinement) -> None:
             if not is_in_reach(confinement.parent, checkout.top):
                 _show_repository(layout, checkout, confinement, own_folders)
     found: dict[Path, _Checkout] = {}
-    for folder in filter(is_users, _writable_folders(confinement)):
+    for folder in filter(is_users, writable_folders(confinement)):
         pending = [*_find_at_or_above(folder)] or [*_find_directly_in(folder)]
         while pending:
             checkout = pending.pop()
@@ -67,21 +68,6 @@ def protect_git_files(layout: Layout, confinement: Confinement) -> None:
                 pending += _find_related(checkout)
     for checkout in found.values():
         _protect_checkout(layout, checkout, users)
-
-
-def is_in_reach(confinement: Confinement | None, path: Path) -> bool:
-    """Whether a sandboxed agent, or one of its sandboxed ancestors, may write to a real path."""
-    while confinement is not None and confinement.sandbox is not None:
-        if any(map(path.is_relative_to, _writable_folders(confinement))):
-            return True
-        confinement = confinement.parent
-    return False
-
-
-def _writable_folders(confinement: Confinement) -> list[Path]:
-    assert confinement.sandbox is not None
-    own = confinement.cwd if confinement.location is None else confinement.location.worktree
-    return [_real(os.path.expanduser(path)) for path in (own, *confinement.sandbox.write)]
 
 
 def _folders_of_work(confinement: Confinement | None) -> Iterator[Path]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..._values.sandbox import Confinement
-from .git_files import is_in_reach
 from .layout import Access, Layout, SandboxError
+from .reach import is_in_reach
 
 
 def refuse_links_out_of_sight(
@@ -16,8 +16,22 @@ def refuse_links_out_of_sight(
     for file in files:
         if layout.access(file) in (Access.READ, Access.WRITE):
             continue
-        links = filter(os.path.islink, (file, *file.parents))
-        in_reach = (link for link in links if is_in_reach(confinement, link.parent.resolve()))
-        link = layout.link_in_reach(file) or next(in_reach, None)
+        link = layout.link_in_reach(file) or _link_in_writable_folder(confinement, file)
         if link is not None:
             raise SandboxError(f"the link {link} leads {file} out of its sandbox's sight")
+
+
+def refuse_links_out_of_reach(confinement: Confinement, files: Iterable[Path]) -> None:
+    """Raise `SandboxError` if an agent may have linked a file to a place outside its own folders.
+
+    This is for a sandbox on another machine, of which nothing tells here what it hides.
+    """
+    for file in files:
+        link = _link_in_writable_folder(confinement, file)
+        if link is not None and not is_in_reach(confinement, file.resolve()):
+            raise SandboxError(f"the link {link} leads {file} out of its agent's folder")
+
+
+def _link_in_writable_folder(confinement: Confinement, file: Path) -> Path | None:
+    links = filter(os.path.islink, (file, *file.parents))
+    return next((link for link in links if is_in_reach(confinement, link.parent.resolve())), None)

@@ -1,14 +1,15 @@
 """What each path is inside a sandbox, and bubblewrap's options for that. All of this may block."""
 
 import os
+from collections.abc import Iterator
 from enum import Enum, auto
-from functools import lru_cache
 from pathlib import Path
 from typing import Final
 
+from .resolver import Resolver
+
 StrPath = str | os.PathLike[str]
 
-_MAX_LINKS: Final = 40  # Linux follows no more links in one path.
 _WHOLE: Final = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1", "--cap-drop", "ALL"),
     *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
@@ -53,21 +54,18 @@ class Layout:
         self._above = above
         self.is_whole = is_whole
         self.files: dict[str, bytes] = {}
-        self._rules = {Path("/"): Access.READ if is_whole else Access.WRITE}
-        self._sources: dict[Path, Path] = {}  # What stands in for a private folder or a file.
-        self._links: dict[Path, str] = {}  # Each link that leads to a path with a rule.
-        self._real_paths: dict[str, Path] = {}
+        self._rules = {"/": Access.READ if is_whole else Access.WRITE}
+        self._sources: dict[str, str] = {}  # What stands in for a private folder or a file.
+        self._links: dict[str, str] = {}  # Each link that leads to a path with a rule.
+        self._resolver = Resolver()
 
     def real_path(self, path: StrPath) -> Path:
         """Return the path with its links followed, as it was when this layout first looked."""
-        name = os.fspath(path)
-        if name not in self._real_paths:
-            self._real_paths[name] = _as_path(os.path.realpath(name))
-        return self._real_paths[name]
+        return Path(self._real(path))
 
     def access(self, path: StrPath) -> Access:
         """Return what the real path behind `path` is inside."""
-        return self._access(self.real_path(path))
+        return self._access(self._real(path))
 
     def allow_writes(self, path: StrPath) -> None:
         real = self._follow(path)
@@ -80,7 +78,7 @@ class Layout:
         In a whole sandbox, the writable folders above the path can then no longer be renamed,
         which would make room for another file of the same name.
         """
-        real = self.real_path(path)
+        real = self._real(path)
         if self._access(real) is Access.WRITE and os.path.exists(real):
             self._rules[real] = Access.READ
 
@@ -92,13 +90,13 @@ class Layout:
             self._rules[real] = Access.READ
 
     def hide(self, path: StrPath) -> None:
-        real = self.real_path(path)
+        real = self._real(path)
         if os.path.exists(real):
             self._rules[real] = Access.HIDDEN
 
     def cover(self, path: StrPath) -> None:
         """Hide a file or a folder. `show` may bring back parts of the folder."""
-        real = self.real_path(path)
+        real = self._real(path)
         if self._access(real) is not Access.HIDDEN and os.path.exists(real):
             self._rules[real] = Access.COVERED
 
@@ -108,14 +106,14 @@ class Layout:
         if os.path.isdir(real):
             self._rules[real] = Access.PRIVATE
             if source is not None:
-                self._sources[real] = Path(source)
+                self._sources[real] = os.fspath(source)
 
     def replace(self, file: StrPath, source: StrPath) -> None:
         """Put the file `source`, read-only, in the place of a file that is in sight."""
-        real = self.real_path(file)
+        real = self._real(file)
         if self._access(real) in _VISIBLE:
             self._rules[real] = Access.READ
-            self._sources[real] = Path(source)
+            self._sources[real] = os.fspath(source)
 
     def add_file(self, path: StrPath, content: bytes) -> None:
         """Have a new file written inside. In a folder in memory, the file never reaches a disk."""
@@ -123,90 +121,75 @@ class Layout:
 
     def link_in_reach(self, path: StrPath) -> Path | None:
         """Return a link on the way to `path` that the agent or an ancestor could have made."""
-        if str(self.real_path(path)) == os.fspath(path):
-            return None
-        links = _links_on_the_way(Path(path))
-        return next((link for link in links if self._is_in_reach(link.parent)), None)
+        links = self._resolver.resolve(os.fspath(path)).links
+        return next((Path(link) for link in links if self._is_in_reach(_parent(link))), None)
 
     def hidden_files(self) -> list[Path]:
         """Return the hidden paths that are no folders. Inside, each looks like a device."""
         hidden = (Access.HIDDEN, Access.COVERED)
         paths = (path for path, access in self._rules.items() if access in hidden)
-        return [path for path in paths if not os.path.isdir(path)]
+        return [Path(path) for path in paths if not os.path.isdir(path)]
 
     def arguments(self) -> list[str]:
         """Return the options for bubblewrap."""
         arguments = [*(_WHOLE if self.is_whole else _PARTIAL), "--chdir", "/"]
         to_seal = []
         pinned = self._folders_to_pin()
-        for path in sorted({*self._rules, *pinned} - {Path("/")}, key=lambda path: path.parts):
+        # A folder sorts before all that is in the folder.
+        for path in sorted({*self._rules, *pinned} - {"/"}):
             access = self._access(path)
-            outside = self._access(path.parent)
-            name = str(path)
+            outside = self._access(_parent(path))
             if access is Access.PRIVATE:
                 source = self._sources.get(path)
-                arguments += ["--tmpfs", name] if source is None else ["--bind", str(source), name]
+                arguments += ["--tmpfs", path] if source is None else ["--bind", source, path]
             elif access is Access.READ and path in self._sources:
-                arguments += ["--ro-bind", str(self._sources[path]), name]
+                arguments += ["--ro-bind", self._sources[path], path]
             elif access in _VISIBLE:
                 if access is not outside or path in pinned:
-                    arguments += ["--bind" if access is Access.WRITE else "--ro-bind", name, name]
+                    arguments += ["--bind" if access is Access.WRITE else "--ro-bind", path, path]
             elif outside in _VISIBLE and os.path.isdir(path):
-                arguments += ["--tmpfs", name]
-                to_seal += ["--remount-ro", name]
+                arguments += ["--tmpfs", path]
+                to_seal += ["--remount-ro", path]
             elif outside in _VISIBLE:  # A device cannot be opened there, so a read fails.
-                arguments += ["--ro-bind", os.devnull, name]
+                arguments += ["--ro-bind", os.devnull, path]
         for link, target in self._links.items():
             if self._access(link) not in _VISIBLE:
-                arguments += ["--symlink", target, str(link)]
+                arguments += ["--symlink", target, link]
         return [*arguments, *to_seal]
 
-    def _access(self, real: Path) -> Access:
-        return next(self._rules[each] for each in _with_parents(real) if each in self._rules)
+    def _access(self, real: str) -> Access:
+        while real not in self._rules:
+            real = _parent(real)
+        return self._rules[real]
 
-    def _is_in_reach(self, real: Path) -> bool:
+    def _real(self, path: StrPath) -> str:
+        return self._resolver.resolve(os.fspath(path)).path
+
+    def _is_in_reach(self, real: str) -> bool:
         if self._access(real) is Access.WRITE:
             return True
         return self._above is not None and self._above._is_in_reach(real)
 
-    def _follow(self, path: StrPath) -> Path:
+    def _follow(self, path: StrPath) -> str:
         """Return the real path, and note the links on the way, which may be out of sight inside."""
-        real = self.real_path(path)
-        if str(real) != os.fspath(path):
-            self._links |= _links_on_the_way(Path(path))
+        real, links = self._resolver.resolve(os.fspath(path))
+        self._links |= links
         return real
 
-    def _folders_to_pin(self) -> set[Path]:
+    def _folders_to_pin(self) -> set[str]:
         """Return the writable folders above each guarded path. A mount point cannot be renamed."""
         if not self.is_whole:
             return set()
         guarded = (path for path, access in self._rules.items() if access is not Access.WRITE)
-        above = {folder for path in guarded for folder in path.parents}
+        above = {folder for path in guarded for folder in _parents(path)}
         return {folder for folder in above if self._access(folder) is Access.WRITE}
 
 
-# Each sandbox asks about the same paths, and making a `Path` costs more than looking at its file.
-@lru_cache(maxsize=1024)
-def _as_path(name: str) -> Path:
-    return Path(name)
+def _parent(real: str) -> str:
+    return real.rpartition("/")[0] or "/"
 
 
-@lru_cache(maxsize=1024)
-def _with_parents(path: Path) -> tuple[Path, ...]:
-    return (path, *path.parents)
-
-
-def _links_on_the_way(path: Path) -> dict[Path, str]:
-    """Return the text of each link that the system follows for an absolute path, by its place."""
-    links: dict[Path, str] = {}
-    reached = Path("/")
-    ahead = list(reversed(path.parts))
-    for _ in range(_MAX_LINKS):
-        while ahead and not os.path.islink(reached / ahead[-1]):
-            reached = Path(os.path.normpath(reached / ahead.pop()))
-        if not ahead:
-            break
-        link = reached / ahead.pop()
-        links[link] = os.readlink(link)
-        ahead += reversed(Path(links[link]).parts)
-    return links
+def _parents(real: str) -> Iterator[str]:
+    while real != "/":
+        real = _parent(real)
+        yield real

@@ -15,7 +15,7 @@ from ...pi import explain
 from ...pi.expected import ChosenModel
 from ...pi.invocation import Invocation, PiOptions, prepare
 from ...pi.locate import CannotStartError, find_pi
-from ...pi.sandbox.guarded import guarded_files, writable_folders
+from ...pi.sandbox.guarded import guarded_files
 from ...pi.sandbox.loaded_files import installation
 from ...pi.sandbox.session_files import require_no_link_in_reach
 from ...pi.settings import LockedError, Settings
@@ -26,6 +26,7 @@ from ...process.limits import name_limit
 from ...process.pipes import Pipes
 from ...process.sandbox import Bubblewrap
 from ...process.sandbox.bubblewrap import explain_refusal
+from ...process.sandbox.reach import writable_folders
 from .._contained_process import ContainedProcess, TempFolders
 from .._contract import Launch
 from .._graces import Graces
@@ -186,7 +187,9 @@ class RpcAgent(ProtocolAgent):
 
     def _guard_files(self, task: Task[object]) -> GuardedFiles:
         assert task.cwd is not None
-        require_no_link_in_reach(task.context, writable_folders(task))
+        confinement = confinement_of(task)
+        assert confinement is not None
+        require_no_link_in_reach(task.context, writable_folders(confinement))
         if not has_verify(task) and (task.worktree is None or task.worktree.setup is None):
             return GuardedFiles()
         command = find_pi(self._options.command).command

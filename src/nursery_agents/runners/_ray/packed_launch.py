@@ -15,10 +15,11 @@ from ..._tools.tools import DeclaredTool
 from ..._util.text import explain_error
 from ..._values import images
 from ..._values.context import Forked, Independent, Persistent
-from ..._values.task import Task
+from ..._values.task import Task, confinement_of
 from ...pi.framing import DEFAULT_MAX_LINE_BYTES
 from ...pi.locate import CannotStartError
 from ...pi.session_reader import refusal, require_size
+from ...process.sandbox.inputs import refuse_links_out_of_reach
 from .._contract import Launch
 from .messages import Closed, PackedLaunch, pickle_plainly
 
@@ -35,6 +36,10 @@ def pack(launch: Launch) -> bytes:
     """
     task = launch.task
     assert task.cwd is not None
+    confinement = confinement_of(task)
+    if confinement is not None:
+        files = [task.cwd / image for image in task.images if isinstance(image, Path)]
+        refuse_links_out_of_reach(confinement, files)
     tools = [t.without_code() if isinstance(t, DeclaredTool) else t for t in task.tools or ()]
     fields = {field.name.lstrip("_"): getattr(task, field.name) for field in attrs.fields(Task)}
     fields |= {
