@@ -50,23 +50,21 @@ async def test_paths_start_where_the_shell_is(scripted, some_bubblewrap, tmp_pat
     for folder in ("work", "cache", "home/keys"):
         Path(folder).mkdir(parents=True)
     flags = ["--sandbox", "--cwd", "work", "--allow-write", "cache", "--forward-env", "NPM"]
-    flags += ["--hide=~/keys", "--hide", ".evn"]
+    flags += ["--hide=~/keys", "--hide", ".env"]
+    Path(".env").touch()
     env = {"NPM": "x", "HOME": tmp_path / "home"}
     async with scripted({"task": "ok"}):
-        code, out, err = await cli(*command, *flags, stdin=b"task", env=env)
+        code, out, _ = await cli(*command, *flags, stdin=b"task", env=env)
     result = json.loads(out)
     assert (code, result["task"]["sandbox"]) == (
         0,
         {
             "write": [f"{tmp_path}/cache"],
-            "hide": ["~/keys", f"{tmp_path}/.evn"],
+            "hide": ["~/keys", f"{tmp_path}/.env"],
             "forward_env": ["NPM"],
         },
     )
-    assert [line for line in err.splitlines() if "--hide" in line] == [
-        "note: --hide names .evn, which does not exist here"
-    ]
-    words = f"its folder, {tmp_path}/cache; cannot see ~/keys, {tmp_path}/.evn; gets NPM"
+    words = f"its folder, {tmp_path}/cache; cannot see ~/keys, {tmp_path}/.env; gets NPM"
     assert words in (await cli("status", result["id"]))[1]
     assert words in (await cli("report", "-o", "-"))[1]
 
@@ -80,11 +78,13 @@ async def test_wrong_flags_are_refused_once_and_nothing_runs(scripted, some_bubb
         "--sandbox --hide=": "--hide is empty",
         "--sandbox --allow-write gone": "gone, which does not exist",
         "--sandbox --allow-write /": "all of /",
-        "--sandbox --hide .": "hides its own folder",
+        "--sandbox --hide .": "hides the agent's own folder",
         "--sandbox --runtime sdk": "--runtime sdk",
         "--forward-env PATH": "--sandbox or --runtime ray",
         "--sandbox --forward-env NO_SUCH": "NO_SUCH is not set",
-        "--sandbox --forward-env KEY=s3cret": "that variable is not set",
+        "--sandbox --forward-env KEY=s3cret": "--env sets a value",
+        "--sandbox --forward-env s3cret": "that variable is not set",
+        "--sandbox --hide .evn": ".evn, which does not exist",
     }
     async with scripted({}) as served:
         for flags, words in refusals.items():
@@ -136,10 +136,12 @@ async def test_a_resume_keeps_the_sandbox_and_runs_no_finished_row_again(
     Path("rows.txt").write_text("".join(f"row {number}\n" for number in range(9)))
     done = 0
 
-    async def next_row(*flags):
+    async def next_row(*flags, **env):
         nonlocal done
         done += 1
-        code, out, err = await cli("batch", "rows.txt", "--resume", "--first", str(done), *flags)
+        code, out, err = await cli(
+            "batch", "rows.txt", "--resume", "--first", str(done), *flags, env=env
+        )
         assert (code, len(served.requests)) == (0, done), err
         return results(out)[-1]["task"]["sandbox"]
 
@@ -154,6 +156,10 @@ async def test_a_resume_keeps_the_sandbox_and_runs_no_finished_row_again(
         assert await next_row("--sandbox") == hiding
         assert await next_row("--no-sandbox") is False
         assert await next_row() == hiding
+        more = await next_row("--sandbox", "--hide=cache", "--forward-env=ONCE", ONCE="set")
+        assert more["hide"] == [f"{tmp_path}/rows.txt", f"{tmp_path}/cache"]
+        code, _, err = await cli("batch", "rows.txt", "--resume")
+        assert (code, "got ONCE, which is not set" in err) == (2, True)
 
 
 async def test_a_session_keeps_its_sandbox_and_its_folder(scripted, some_bubblewrap, tmp_path):

@@ -146,6 +146,12 @@ SETTINGS = {
         "registry=https://npm.example/\n//npm.example/:_authToken=SECRET\n_auth = SECRET\n"
         '//other.example/:_authToken=${NPM_TOKEN}\n//old.example/:_password="SECRET"\n'
     ),
+    ".bashrc": (
+        "export ANTHROPIC_API_KEY=sk-SECRET123\nexport A=kept MY_TOKEN='SECRET 123'; echo next\n"
+        'GH_TOKEN=$(gh auth token)\nexport DB="postgres://me:SECRET123@db.example/"\n'
+        'if true; then\n  PGPASSWORD="SECRET" psql\nfi\nexport PATH="$HOME/bin:$PATH"\n'
+    ),
+    ".config/fish/config.fish": "set -gx NPM_TOKEN SECRET123\nset -gx EDITOR vi\n",
     ".yarnrc": '"//yarn.example/:_authToken" "SECRET"\nregistry "https://yarn.example"\n',
     ".yarnrc.yml": "npmScopes:\n  a:\n    npmAuthToken: SECRET\n    npmAlwaysAuth: true\n",
     ".bunfig.toml": 'a = { token = "SECRET", url = "https://bun.example" }\n',
@@ -179,7 +185,8 @@ async def test_settings_keep_their_addresses_and_lose_their_secrets(home, monkey
         *("npmAlwaysAuth: true", 'url = "https://bun.example" }', "pip.example/simple"),
         *("https://cargo.example", "repoUser=me", "https://maven.example", "${env.PHRASE}"),
         *("insteadof=ssh://git@git.example/", "user.name=Ann Pass", "user.email=ann@git.example"),
-        "alias.p=!pass show",
+        *("alias.p=!pass show", "A=kept MY_TOKEN=", "; echo next", "$(gh auth token)", "EDITOR vi"),
+        *('" psql', 'PATH="$HOME/bin:$PATH"'),
     ):
         assert kept in printed
     assert {name: (home / name).read_text() for name in SETTINGS} == SETTINGS

@@ -4,6 +4,7 @@ import os
 import shlex
 from pathlib import Path
 
+import attrs
 import pytest
 
 from nursery_agents import Sandbox, StopReason, Task, Worktree, events, open_supervisor
@@ -118,6 +119,22 @@ async def test_git_adds_all_but_the_hidden_files_of_the_users_checkout(repositor
     assert Path(".git/info/exclude").read_text() == "mine"
 
 
+@pytest.mark.parametrize("hidden", ["sub", "a.txt"])
+async def test_hiding_what_git_tracks_is_refused_where_the_agent_could_commit(repository, hidden):
+    task = Task("task", sandbox=Sandbox(hide=[Path.cwd() / hidden]))
+    result = await run_one(fake(ANSWER), task)
+    assert result.stop_reason is StopReason.SPAWN_ERROR
+    assert "which git tracks" in result.error
+    Path("other").mkdir()
+    (await run_one(fake(ANSWER), attrs.evolve(task, cwd="other"))).check()
+
+
+@ON_AND_OFF
+async def test_a_failed_check_says_that_it_ran_in_a_sandbox(work, sandbox):
+    task = Task("task", sandbox=sandbox, verify="false", verify_tries=1)
+    assert ("ran in a sandbox" in (await run_one(fake(ANSWER), task)).error) == bool(sandbox)
+
+
 async def test_a_missing_path_below_a_folder_with_a_sign_in_its_name_is_no_pattern(work):
     (work / "a$b").mkdir()
     task = Task("task", cwd=work / "a$b", sandbox=Sandbox(hide=["missing"]))
@@ -166,7 +183,7 @@ async def test_a_folder_behind_links_under_the_temporary_folder_is_reached(work)
         ({"sandbox": Sandbox(write=["/"])}, "all of /"),
         ({"sandbox": Sandbox(write=["{temp}"])}, "other agents' temporary folders"),
         ({"sandbox": Sandbox(hide=["*.pem"])}, "takes no pattern"),
-        ({"sandbox": Sandbox(hide=["."])}, "hides its own folder"),
+        ({"sandbox": Sandbox(hide=["."])}, "hides the agent's own folder"),
         ({"sandbox": Sandbox(), "cwd": "../home"}, "your whole home folder"),
     ],
 )

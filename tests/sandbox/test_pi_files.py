@@ -99,7 +99,7 @@ async def test_a_trusted_projects_pi_folder_is_obeyed_and_cannot_be_changed_or_m
         first, second = (
             supervisor.spawn(
                 shell(
-                    f"echo $PREFIX $PROJECT; {careless.format('agent')}",
+                    f"echo $PREFIX $PROJECT; >.pi/new && echo WROTE; {careless.format('agent')}",
                     sandbox,
                     cwd=name,
                     verify=f"{careless.format('check')}; true",
@@ -108,6 +108,7 @@ async def test_a_trusted_projects_pi_folder_is_obeyed_and_cannot_be_changed_or_m
             for name in ("with", "without")
         )
     assert first.result.check().output.startswith("obeyed loaded")
+    assert ("WROTE" in first.result.output) == (not sandbox)
     second.result.check()
     assert len(list(Path().glob("*/.pi/extensions/*.txt"))) == (0 if sandbox else 4)
 

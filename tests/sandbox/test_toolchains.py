@@ -113,7 +113,7 @@ async def test_the_agent_cannot_add_a_program_to_the_supervisors_path(home, put_
 
 async def test_a_path_that_cannot_be_protected_is_refused(home, put_on_path):
     put_on_path(Path.cwd())
-    assert "its folder is on PATH" in await refusal_of(sandbox=Sandbox())
+    assert "folder is on PATH" in await refusal_of(sandbox=Sandbox())
     Path("result").symlink_to(home)
     put_on_path(Path.cwd() / "result")
     assert "PATH leads through the link" in await refusal_of(sandbox=Sandbox())

@@ -24,6 +24,10 @@ from .._workspace.commands import AttemptCommands, Outcome
 from .._workspace.worktrees import Folder, WorktreeError, note_secrets
 
 _FAILURE_CHARS: Final = 20_000
+_IN_SANDBOX: Final = (
+    "\nThe command ran in a sandbox, which has its own /tmp, no credentials and few variables. "
+    "`write` and `forward_env` (--allow-write, --forward-env) give it more."
+)
 
 
 class Checks:
@@ -45,12 +49,18 @@ class Checks:
         self._callbacks = callbacks
         self._failures = 0
         self._is_set_up = False
+        self._has_command_failed = False
         self._put_off_set_up: Command | None = None  # This runs before each check.
 
     @property
     def _permissions(self) -> Permissions:
         assert self._attempt.permissions is not None
         return self._attempt.permissions
+
+    @property
+    def _note_on_sandbox(self) -> str:
+        """What the user is told of a failed command, which may work outside the sandbox."""
+        return _IN_SANDBOX if self.task.sandbox else ""
 
     async def set_up(self) -> None:
         """Make the attempt's worktree ready, or decide that the attempt has failed."""
@@ -90,7 +100,7 @@ class Checks:
                 # The set-up may read a file in conflict, or fail as the merge's check did.
                 self._put_off_set_up = options.setup
             elif failure is not None:
-                return f"the set-up failed: {failure}"
+                return f"the set-up failed: {failure}{self._note_on_sandbox}"
         try:
             await self._worktree.end_set_up(self._git)
         except WorktreeError as error:
@@ -148,6 +158,8 @@ class Checks:
             again = f", and call {ANSWER_TOOL} again" if self._attempt.submissions else ""
             return f"Your work failed its check:\n\n{failure}\n\nFix the cause{again}."
         error_text = f"check {self._failures} of {self._failures} failed: {failure}"
+        if self._has_command_failed:
+            error_text += self._note_on_sandbox
         child.settle(Cause(StopReason.VERIFY_FAILED, error_text, answer=answer))
         return None
 
@@ -212,4 +224,6 @@ class Checks:
         env[CHILD_VARIABLE] = self._child.id
         run = self._attempt.run_command or self._commands.run
         outcome = await run(argv_of(command), cwd or self._permissions.cwd, env, answer)
-        return Outcome(*outcome).failure
+        failure = Outcome(*outcome).failure
+        self._has_command_failed = failure is not None
+        return failure

@@ -45,8 +45,8 @@ class Sandbox:
 
     Attributes:
         write: More files and folders that the agent may change. Each must exist.
-        hide: More files and folders that the agent cannot see. In both lists, `~` is the home
-            folder, and a relative path starts at the task's `cwd`.
+        hide: More files and folders that the agent cannot see, if they exist. In both lists, `~`
+            is the home folder, and a relative path starts at the task's `cwd`.
         forward_env: The names of more variables that the agent inherits. Otherwise it has only a
             short list of harmless variables, the `env` of its task and runner, and what its model
             needs.

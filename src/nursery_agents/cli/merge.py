@@ -93,8 +93,6 @@ def merge(
     with_work = [each for each in rows.results if each.state is State.COMPLETED and each.changes]
     if resolve:
         require_key(launch, with_work)
-    for line in launch.sandbox.warnings():
-        terminal.say(line)
     interrupts = Interrupts(second_ctrl_c_kills=True)
 
     async def say(line: str) -> None:

@@ -66,8 +66,6 @@ def revise(
         launch = read_launch(reader, row.current.status.batch or "", flags or SendingFlags())
     terminal.hide_secrets(launch.masker)
     require_key(launch, [earlier])
-    for line in launch.sandbox.warnings():
-        terminal.say(line)
     progress = None if quiet else ChildProgress(terminal)
     interrupts = Interrupts()
     with ExitStack() as stack:

@@ -105,8 +105,6 @@ def run(
     except (TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
 
-    for line in task_flags.sandbox.warnings():
-        terminal.say(line)
     progress = None if quiet or detach else ChildProgress(terminal)
     interrupts = Interrupts()
     with ExitStack() as stack:

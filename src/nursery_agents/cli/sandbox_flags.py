@@ -1,7 +1,6 @@
 """The flags of a sandbox, and the check that the sandbox can be had before anything is spent."""
 
 import os
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -50,7 +49,15 @@ class SandboxFlags:
                 raise UsageError(f"{flag} is empty")
         if self.forward_env and not (self.sandbox or is_on_ray):
             raise UsageError("--forward-env goes with --sandbox or --runtime ray")
+        if not is_on_ray:  # A node may have a path that this machine lacks.
+            for path in self.hide or ():
+                if not _exists(path):
+                    raise UsageError(f"--hide names {path}, which does not exist")
         for name in self.forward_env or ():
+            if "=" in name or "," in name:
+                raise UsageError(
+                    "--forward-env takes one name, and may be repeated. --env sets a value"
+                )
             if name not in os.environ:
                 # The user may have pasted a key, so the text is shown only if it looks like a name.
                 shown = name if name.isidentifier() and name.isupper() else "that variable"
@@ -59,7 +66,7 @@ class SandboxFlags:
     def laid_over(self, earlier: SandboxChoice) -> SandboxChoice:
         """Return the sandbox for work that had the sandbox `earlier`. Raises `ValueError`.
 
-        A new sandbox hides what the earlier one did, unless `--hide` says what to hide.
+        A new sandbox still hides all that the earlier one did.
         """
         if self.no_sandbox:
             return False
@@ -67,19 +74,13 @@ class SandboxFlags:
             return earlier
         asked = Sandbox(
             write=self.allow_write or (),
-            hide=self.hide or (earlier.hide if earlier else ()),
+            hide=[*(earlier.hide if earlier else ()), *(self.hide or ())],
             forward_env=self.forward_env or (),
         )
         try:
             return anchored_at(asked, Path.cwd())
         except FileNotFoundError:
             raise ValueError("the current folder no longer exists") from None
-
-    def warnings(self) -> Iterator[str]:
-        """Yield a line for each path to hide that may be misspelt."""
-        for path in self.hide or ():
-            if not _exists(path):
-                yield f"note: --hide names {path}, which does not exist here"
 
     async def require_possible(
         self, sandbox: SandboxChoice, runtime: str, address: str | None, folder: Path | None
@@ -97,6 +98,12 @@ class SandboxFlags:
             raise UsageError(
                 f"a sandbox needs a Pi process for each agent, which --runtime sdk lacks{kept}"
             )
+        for name in sandbox.forward_env:
+            if name not in os.environ:  # `check` has seen the names of the flags.
+                raise UsageError(
+                    f"the earlier sandbox got {name}, which is not set. Export it, or give "
+                    "--sandbox for a new sandbox"
+                )
         if address is not None or OVERRIDE_VARIABLE in os.environ:  # A script needs no bubblewrap.
             return
         for path in sandbox.write:

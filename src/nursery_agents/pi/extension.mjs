@@ -9,6 +9,7 @@ import { checkStart } from "./checks.mjs";
 import { connectServers } from "./mcp.mjs";
 import { applyModel, registerServer } from "./model.mjs";
 import { keepLoginFresh } from "./sandbox/login.mjs";
+import { sealWhileToolsRun } from "./sandbox/project_folder.mjs";
 
 const FLAG = "nursery-agents-task";
 
@@ -24,6 +25,7 @@ export default function (pi) {
     if (task.answerTool) pi.registerTool(answerTool(task.answerTool));
   });
 
+  if (task.folderToSeal) sealWhileToolsRun(pi, task.folderToSeal);
   guardCheckout(pi, () => task.location);
   const ask = openChannel(pi, () => task.channel);
   if (task.model) applyModel(pi, task.model, ask);

@@ -160,6 +160,8 @@ def prepare(
         temp_root=temp_root,
     )
     fitted = fit_into_sandbox(layout, task, start)
+    if fitted.folder_to_seal is not None:
+        config_file.write_text(json.dumps({**config, "folderToSeal": str(fitted.folder_to_seal)}))
     images = [cwd / image for image in task.images if isinstance(image, Path)]
     refuse_links_out_of_sight(layout, confinement, [*images, *([agent.file] if agent else [])])
     return Invocation(argv, str(cwd), fitted.env, checked.expected, layout, fitted)

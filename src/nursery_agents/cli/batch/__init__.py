@@ -146,7 +146,7 @@ def batch(
     if not quiet:
         for line in plan.describe(history, forecast, limits.jobs, budget, guard):
             terminal.say(line)
-    for line in (*task_flags.sandbox.warnings(), *plan.warnings(forecast)):
+    for line in plan.warnings(forecast):
         terminal.say(line)
     if dry_run:
         _list_tasks(terminal, plan, forecast, masker)

@@ -42,6 +42,7 @@ class Fitted:
         task: The task, as its named agent has filled it in.
         command: The command that runs Pi.
         servers_left_out: The servers of the user's `mcp.json` whose entries have secrets.
+        folder_to_seal: The project's `.pi`, if what is written there would be lost.
     """
 
     task: Task[object]
@@ -51,6 +52,7 @@ class Fitted:
     choice: ProviderChoice
     cold_cache: ColdCache | None
     servers_left_out: Sequence[str]
+    folder_to_seal: Path | None
 
 
 @attrs.frozen(kw_only=True)
@@ -85,7 +87,7 @@ def fit_into_sandbox(layout: Layout, task: Task[object], start: PiStart) -> Fitt
     left_out = rebuild_agent_folder(layout, settings)
     _show(layout, installed)
     _show_loaded_files(layout, start)
-    make_room_for_lock(layout, settings)
+    folder_to_seal = make_room_for_lock(layout, settings)
     cold_cache = show_compile_cache(layout, settings, start.command, start.scratch, start.temp_root)
     if start.session.file is not None:
         layout.allow_writes(start.session.file)
@@ -102,6 +104,7 @@ def fit_into_sandbox(layout: Layout, task: Task[object], start: PiStart) -> Fitt
         choice=choose_provider(task, start.model, logins),
         cold_cache=cold_cache,
         servers_left_out=() if settings.has_switch("--no-mcp") else left_out,
+        folder_to_seal=folder_to_seal,
     )
 
 

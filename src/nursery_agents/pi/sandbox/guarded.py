@@ -32,12 +32,14 @@ def guarded_files(task: Task[object], settings: Settings, installed: list[Path])
     settings.agent_folder.mkdir(0o700, parents=True, exist_ok=True)  # Pi would make it too.
     code = [*installed, *listed_code(settings)]
     if own == settings.agent_folder.resolve():
-        raise CannotStartError(f"its folder, {own}, has Pi's logins. Use a worktree or a subfolder")
+        raise CannotStartError(
+            f"the agent's folder, {own}, has Pi's logins. Use a worktree or a subfolder"
+        )
     if not has_worktree and own not in opened:
         for path in (*code, settings.agent_folder / "extensions"):
             if own.is_relative_to(os.path.realpath(path)):
                 raise CannotStartError(
-                    f"its folder is part of {path}, which Pi runs with no sandbox. Use a "
+                    f"the agent's folder is part of {path}, which Pi runs with no sandbox. Use a "
                     "worktree, or name the folder in the sandbox's `write`"
                 )
     protected = [

@@ -30,12 +30,17 @@ def project_folders(settings: Settings, writable: list[Path]) -> list[Path]:
     return found
 
 
-def make_room_for_lock(layout: Layout, settings: Settings) -> None:
-    """Let Pi lock the settings in a read-only `.pi`, without which Pi does not read the file."""
+def make_room_for_lock(layout: Layout, settings: Settings) -> Path | None:
+    """Let Pi lock the settings in a read-only `.pi`, without which Pi does not read the file.
+
+    Return the folder if it has become a copy in memory, which `project_folder.mjs` must then seal.
+    """
     folder = settings.real_cwd / ".pi"
-    if os.path.exists(folder / "settings.json") and layout.access(folder) is Access.READ:
-        layout.make_private(folder)
-        for entry in entries_of(folder):
-            # An agent may have made a link in a project that is not trusted.
-            if entry.suffix != ".lock" and (settings.uses_project_files or not entry.is_symlink()):
-                layout.show(entry)
+    if not os.path.exists(folder / "settings.json") or layout.access(folder) is not Access.READ:
+        return None
+    layout.make_private(folder)
+    for entry in entries_of(folder):
+        # An agent may have made a link in a project that is not trusted.
+        if entry.suffix != ".lock" and (settings.uses_project_files or not entry.is_symlink()):
+            layout.show(entry)
+    return folder

@@ -161,7 +161,7 @@ def _show_config(layout: Layout, file: Path, *, is_needed: bool) -> None:
         return
     layout.show(file)
     if is_needed and layout.access(file) not in _VISIBLE:
-        raise SandboxError(f"its sandbox hides {file}, which git needs for a worktree")
+        raise SandboxError(f"the sandbox hides {file}, which git needs for a worktree")
 
 
 def _protect_checkout(layout: Layout, checkout: _Checkout, users: Config) -> None:

@@ -124,11 +124,10 @@ class Layout:
         links = self._resolver.resolve(os.fspath(path)).links
         return next((Path(link) for link in links if self._is_in_reach(_parent(link))), None)
 
-    def hidden_files(self) -> list[Path]:
-        """Return the hidden paths that are no folders. Inside, each looks like a device."""
-        hidden = (Access.HIDDEN, Access.COVERED)
-        paths = (path for path, access in self._rules.items() if access in hidden)
-        return [Path(path) for path in paths if not os.path.isdir(path)]
+    def hidden(self) -> list[Path]:
+        """Return the paths that have been hidden or covered."""
+        kinds = (Access.HIDDEN, Access.COVERED)
+        return [Path(path) for path, access in self._rules.items() if access in kinds]
 
     def arguments(self) -> list[str]:
         """Return the options for bubblewrap."""

@@ -13,8 +13,8 @@ from ..._values.sandbox import Confinement
 from ..._values.worktree_env import git_config_folder, python_hook_folder
 from .caches import make_caches
 from .credentials import hide_credentials
-from .git_exclude import have_git_ignore_hidden_files
 from .git_files import protect_git_files
+from .hidden_from_git import keep_hidden_paths_from_git
 from .layout import Access, Layout, SandboxError
 from .owners import require_permissions
 from .settings_files import cut_secrets_from_settings
@@ -49,7 +49,7 @@ def layout_for(
     layout, user = _whole_layout(confinement, temp_root, runner_env or {})
     require_permissions(layout, user)
     cut_secrets_from_settings(layout, user, scratch)
-    have_git_ignore_hidden_files(layout, confinement, scratch)
+    keep_hidden_paths_from_git(layout, confinement, scratch)
     give_ssh_its_config(layout, scratch)
     make_caches(layout, user, scratch)
     for number, folder in enumerate(_TEMPORARY_FOLDERS):
@@ -104,7 +104,7 @@ def _whole_layout(
     show_toolchains(layout, user)
     protect_git_files(layout, confinement)
     if layout.access(confinement.cwd) not in (Access.WRITE, Access.READ):
-        raise SandboxError(f"its sandbox hides its own folder, {confinement.cwd}")
+        raise SandboxError(f"the sandbox hides the agent's own folder, {confinement.cwd}")
     return layout, user
 
 
@@ -131,7 +131,7 @@ def _allow_more_writes(layout: Layout, confinement: Confinement, above: Layout |
     paths = [path for path in named if layout.access(path) is not Access.WRITE]
     for path in paths:
         if not os.path.exists(path):
-            raise SandboxError(f"its sandbox's `write` names {path}, which does not exist")
+            raise SandboxError(f"the sandbox's `write` names {path}, which does not exist")
         if above is not None and above.access(path) is not Access.WRITE:
             raise SandboxError(f"its parent's sandbox does not let a subagent write to {path}")
         layout.allow_writes(path)
@@ -139,7 +139,7 @@ def _allow_more_writes(layout: Layout, confinement: Confinement, above: Layout |
         link = layout.link_in_reach(path)
         if link is not None:
             raise SandboxError(
-                f"its sandbox's `write` leads through the link {link}, which an agent could point "
+                f"the sandbox's `write` leads through the link {link}, which an agent could point "
                 "anywhere. Name the link's target"
             )
 
@@ -158,8 +158,8 @@ def _refuse_wide_writes(layout: Layout, confinement: Confinement, temp_root: str
     named = (Path(os.path.expanduser(path)).resolve() for path in confinement.sandbox.write)
     if layout.access(home) is Access.WRITE and not any(map(home.is_relative_to, named)):
         raise SandboxError(
-            f"its folder, {confinement.cwd}, would open your whole home folder and your shell's "
-            "start-up files to the agent. Use a subfolder"
+            f"the agent's folder, {confinement.cwd}, would open your whole home folder and "
+            "your shell's start-up files. Use a subfolder"
         )
 
 
@@ -180,7 +180,7 @@ def _hide_more(layout: Layout, confinement: Confinement) -> None:
         missing = (each.name for each in (path, *path.parents) if not os.path.exists(each))
         if not _PATTERN_SIGNS.isdisjoint("".join(missing)):
             raise SandboxError(
-                f"its sandbox's `hide` takes no pattern or variable, as in {written}"
+                f"the sandbox's `hide` takes no pattern or variable, as in {written}"
             )
         layout.hide(path)
         for worktree, checkout in locations:

@@ -6,9 +6,11 @@ npm would take the user's private packages from the public registry, where anybo
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
+from ..._secrets.detection import with_secrets_cut
 from .credentials import given_credentials
 from .layout import Access, Layout
 from .user_setup import UserSetup
@@ -18,6 +20,11 @@ _IN_HOME: Final = (
     *(".bunfig.toml", ".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".condarc"),
     *(".cargo/config.toml", ".cargo/config", ".config/go/env", ".m2/settings.xml"),
     *(".gradle/gradle.properties", ".gitconfig", ".config/git/config"),
+)
+# These export the very variables that a sandbox withholds. A toolchain may need the rest of them.
+_OF_SHELLS: Final = (
+    *(".profile", ".bashrc", ".bash_profile", ".bash_login", ".zshenv", ".zprofile", ".zshrc"),
+    ".config/fish/config.fish",
 )
 _OF_THE_MACHINE: Final = ("/etc/pip.conf", "/etc/npmrc", "/etc/gitconfig")
 FILE_VARIABLES: Final = (
@@ -42,6 +49,9 @@ _SETTING: Final = re.compile(
 _QUOTED_SETTING: Final = re.compile(
     rf"""(?i)({_SECRET_NAME}["']?[ \t]*[=: ][ \t]*){_NO_VARIABLE}(["']).*?\2"""
 )
+_ASSIGNMENT: Final = re.compile(
+    r"""(\b(?:set[ \t]+(?:-\S+[ \t]+)*(\w+)[ \t]+|(\w+)=))("[^"]*"|'[^']*'|[^\s;"']+)"""
+)
 _ELEMENT: Final = re.compile(
     rf"(?is)(<[\w.-]{{0,80}}{_SECRET_NAME}>|<name>[^<]*(?:token|authorization)</name>\s*<value>)"
     rf"{_NO_VARIABLE}(?:<!\[CDATA\[.*?]]>|[^<])*"
@@ -52,12 +62,14 @@ def cut_secrets_from_settings(layout: Layout, user: UserSetup, scratch: str) -> 
     """Put a copy in `scratch` in the place of each file of settings that has a secret."""
     named = [path for name in FILE_VARIABLES for path in user.values(name) if path[0] == "/"]
     settings = [*user.find(_IN_HOME), *filter(os.path.isfile, (*_OF_THE_MACHINE, *named))]
-    is_emptied = {layout.real_path(file): False for file in settings}
-    is_emptied |= {layout.real_path(file): True for file in user.find(_EMPTIED)}
+    cuts: dict[Path, Callable[[str], str]] = {}
+    cuts |= {layout.real_path(file): _cut_from_settings for file in settings}
+    cuts |= {layout.real_path(file): _cut_from_script for file in user.find(_OF_SHELLS)}
+    cuts |= {layout.real_path(file): lambda _: "" for file in user.find(_EMPTIED)}
     opened = user.opens(given_credentials(user))
-    for number, file in enumerate(is_emptied.keys() - opened):
+    for number, file in enumerate(cuts.keys() - opened):
         if file.is_file() and layout.access(file) in (Access.READ, Access.WRITE):
-            shown = b"" if is_emptied[file] else _read_without_secrets(file)
+            shown = _read_without_secrets(file, cuts[file])
             if shown is not None:
                 copy = Path(scratch, f"settings-{number}")
                 copy.write_bytes(shown)
@@ -69,13 +81,32 @@ def without_logins(text: str) -> str:
     return _LOGIN_IN_URL.sub("", text)
 
 
-def _read_without_secrets(file: Path) -> bytes | None:
+def _cut_from_settings(text: str) -> str:
+    shown = _ELEMENT.sub(r"\1", without_logins(text))
+    return _SETTING.sub("", _QUOTED_SETTING.sub(r"\1\2\2", shown))
+
+
+def _cut_from_script(text: str) -> str:
+    """Return a shell script in which each secret variable is set to an empty text."""
+
+    def cut(assignment: re.Match[str]) -> str:
+        start, name_for_fish, name, written = assignment.groups()
+        value = written.strip("\"'")
+        is_kept = (
+            value.startswith(("$", "`", "("))
+            or with_secrets_cut(name or name_for_fish, value) == value
+        )
+        return assignment[0] if is_kept else f'{start}""'
+
+    return _ASSIGNMENT.sub(cut, text)
+
+
+def _read_without_secrets(file: Path, cut: Callable[[str], str]) -> bytes | None:
     """Return what the file has apart from its secrets, or None if the file has no secret."""
     try:
         with file.open("rb") as stream:
             text = stream.read(_LONGEST_BYTES).decode("latin-1")
     except PermissionError:
         return None
-    shown = _ELEMENT.sub(r"\1", without_logins(text))
-    shown = _SETTING.sub("", _QUOTED_SETTING.sub(r"\1\2\2", shown))
+    shown = cut(text)
     return None if shown == text else shown.encode("latin-1")

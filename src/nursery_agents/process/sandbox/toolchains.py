@@ -50,8 +50,8 @@ def _protect_programs(layout: Layout, user: UserSetup, folder: str) -> None:
     own = layout.real_path(user.confinement.cwd)
     if own.is_relative_to(real):
         raise SandboxError(
-            f"its folder is on PATH, so programs that its agent writes would run outside. Take "
-            f"{folder} off PATH, or name it in `write`"
+            f"the agent's folder is on PATH, so programs that the agent writes would run outside. "
+            f"Take {folder} off PATH, or name it in `write`"
         )
     if not any(map(real.is_relative_to, user.written)):
         with suppress(OSError):  # The agent could otherwise make the folder.

@@ -82,6 +82,6 @@ def require_writable_tmpdir(
         return
     if layout.access(os.path.join(confinement.cwd, folder)) is not Access.WRITE:
         raise SandboxError(
-            f"its `env` sets TMPDIR to {folder}, to which its sandbox cannot write. Name the "
-            "folder in `write`, or leave TMPDIR out for a private one"
+            f"the task's `env` sets TMPDIR to {folder}, to which the sandbox cannot write. "
+            "Name the folder in `write`, or leave TMPDIR out for a private one"
         )
