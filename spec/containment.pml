@@ -146,12 +146,12 @@ end:
 active proctype server() {
 end:
   do
-  /* src/nursery_agents/process/keepers/folders.py Folder.make:43 `os.mkdir(self.path, 0o700)` */
+  /* src/nursery_agents/process/keepers/folders.py Folder.make:44 `os.mkdir(self.path, 0o700)` */
   :: atomic { is_alive(Server) && stage >= OPENING && folder == UNMADE ->
        step(Server, "takes the keeper's socket, and makes the folder");
        folder = EMPTY; server_has_socket = true }
 
-  /* src/nursery_agents/process/keepers/folders.py Folder.make:48 `os.write(self.lock, self._name)` */
+  /* src/nursery_agents/process/keepers/folders.py Folder.make:49 `os.write(self.lock, self._name)` */
   :: atomic { is_alive(Server) && folder == EMPTY ->
        step(Server, "locks the folder, and names it as ours");
        folder = NAMED; lock_holders = set_of(Server) }
@@ -307,7 +307,7 @@ end:
               !(members(who) & ~UNKILLABLE) ->
        step(who, "reports what outlasted SIGKILL"); phase[who] = CLEANING_UP; ended = true }
 
-  /* src/nursery_agents/process/keepers/folders.py Folder.remove:69 `_remove_tree(self.tmp)` */
+  /* src/nursery_agents/process/keepers/folders.py Folder.remove:70 `_remove_tree(self.tmp)` */
   :: atomic { is_alive(who) && phase[who] == CLEANING_UP ->
        step(who, "removes the folder, and is done"); folder = REMOVED; phase[who] = DONE;
        die(set_of(who) & (set_of(Keeper) | set_of(Replacement))); forget(who) }
@@ -317,7 +317,7 @@ end:
 active proctype sweep() {
 end:
   do
-  /* src/nursery_agents/process/keepers/folders.py Folder.remove_if_abandoned:86 `self.remove()` */
+  /* src/nursery_agents/process/keepers/folders.py Folder.remove_if_abandoned:87 `self.remove()` */
   :: atomic { SWEEP && folder == NAMED && !(SWEEP_NEEDS_LOCK && (lock_holders & living)) ->
        step(Sweep, "removes the folder"); folder = REMOVED;
        swept_from_its_owner = is_alive(Keeper) || (is_alive(Server) && server_has_socket) ||

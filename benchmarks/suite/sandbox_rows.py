@@ -1,4 +1,4 @@
-"""The rows on what a sandbox costs. Runs with and without the sandbox take turns."""
+"""The rows on what a sandbox costs."""
 
 from functools import partial
 from statistics import median
@@ -7,14 +7,12 @@ import trio
 
 from nursery_agents.process.sandbox import Bubblewrap
 
-from .lab import SDK, SUBPROCESS
+from .lab import SDK, SUBPROCESS, Lab
 from .table import Row, failures, number
 
 
-async def _alternate(run, sandbox, rounds, *, warm_up):
+async def _alternate(run, sandbox, rounds):
     """Return the figures of each round, as a pair with and without the sandbox."""
-    if warm_up:  # A sandbox may have a cache of its own.
-        await run(sandbox=sandbox, repeat="warm-up")
     pairs = []
     for repeat in range(rounds):
         order = (sandbox, "off") if repeat % 2 else ("off", sandbox)
@@ -40,16 +38,34 @@ def _row(measure, pairs, name, scale, unit):
 
 
 async def whole(lab):
-    """Each of 21 rounds runs 10 short answers with `Sandbox()` and 10 without, 2 at a time."""
+    """In each of 21 rounds, two programs run 10 short answers each, one with `Sandbox()`.
+
+    The programs run at the same time. The machine's speed drifts by more within seconds than a
+    sandbox costs, which would hide that cost from runs that take turns.
+    """
     measure = "`Sandbox()`, subprocess runner: CPU per task"
     problem = await Bubblewrap().problem(is_whole=True)
     if problem is not None:
         yield Row(measure, f"not measured: {problem}")
         return
     tasks = lab.size(10, 1)
-    run = partial(lab.real_pi, SUBPROCESS, "short", tasks, 2)
-    pairs = await _alternate(run, "whole", lab.size(21, 1), warm_up=not lab.quick)
-    yield _row(measure, pairs, "cpu", 1000 / tasks, "ms")
+    (lab.folder / "second").mkdir()
+    labs = [lab, Lab(lab.folder / "second", lab.quick)]
+
+    async def run(where, sandbox, repeat, figures):
+        options = {"sandbox": sandbox, "repeat": repeat}
+        figures[sandbox] = await where.real_pi(SUBPROCESS, "short", tasks, 1, **options)
+
+    pairs = []
+    warm_ups = lab.size(2, 0)  # The first sandbox in each lab fills a cache.
+    for repeat in range(warm_ups + lab.size(21, 1)):
+        figures = {}
+        labs.reverse()
+        async with trio.open_nursery() as nursery:
+            for where, sandbox in zip(labs, ("whole", "off"), strict=True):
+                nursery.start_soon(run, where, sandbox, repeat, figures)
+        pairs.append((figures["whole"], figures["off"]))
+    yield _row(measure, pairs[warm_ups:], "cpu", 1000 / tasks, "ms")
 
 
 async def default_guard(lab):
@@ -68,7 +84,7 @@ async def default_guard(lab):
     sizes = {SUBPROCESS: 8, SDK: 50} if not lab.quick else {SDK: 2}
     for client, tasks in sizes.items():
         run = partial(lab.real_pi, client, "echo", tasks, tasks, hold=True, repository=repository)
-        pairs = await _alternate(run, "default", lab.size(9, 1), warm_up=False)
+        pairs = await _alternate(run, "default", lab.size(9, 1))
         measure = f"A worktree's task with the default guard, `{client}`"
         yield _row(f"{measure}: CPU", pairs, "cpu", 1000 / tasks, "ms")
         yield _row(f"{measure}: memory", pairs, "held", 1e-6 / tasks, "MB")

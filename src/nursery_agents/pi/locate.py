@@ -85,10 +85,10 @@ def find_pi(command: Sequence[str] | None = None) -> FoundPi:
 
 def pi_package_folder(script: str) -> Path | None:
     """Return the folder of Pi's npm package, if `script` is Pi's own script."""
-    real = Path(os.path.realpath(script))
+    real = os.path.realpath(script)
     for ending in _PI_SCRIPTS:
-        if real.match(ending):
-            folder = real.parents[ending.count("/")]
+        if real.endswith(f"/{ending}"):
+            folder = Path(real.removesuffix(ending))
             with suppress(FileNotFoundError, ValueError):
                 if "piConfig" in json.loads((folder / "package.json").read_bytes()):
                     return folder

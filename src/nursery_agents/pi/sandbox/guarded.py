@@ -8,6 +8,7 @@ from pathlib import Path
 from ..._values.sandbox import GuardedFiles
 from ..._values.task import Task, confinement_of
 from ...process.sandbox.reach import writable_folders
+from ...process.sandbox.resolver import Resolver
 from ..locate import CannotStartError
 from ..settings import LockedError, Settings
 from .agent_folder import entries_of, secret_places
@@ -52,11 +53,13 @@ def guarded_files(task: Task[object], settings: Settings, installed: list[Path])
         *_files_of_key_commands(settings),
     ]
     # Sessions may be kept in a folder that has other uses.
-    needed = (own, Path.home().resolve(), Path("/tmp"), Path("/var/tmp"))
-    hidden = secret_places(settings)
+    real = Resolver().resolve
+    needed = (str(own), real(str(Path.home())).path, "/tmp", "/var/tmp")
+    hidden = map(str, secret_places(settings))
+    opened_paths = set(map(str, writable))
     return GuardedFiles(
-        hidden=tuple(str(p) for p in hidden if Path(os.path.realpath(p)) not in needed),
-        protected=tuple(str(p) for p in protected if Path(os.path.realpath(p)) not in writable),
+        hidden=tuple(path for path in hidden if real(path).path not in needed),
+        protected=tuple(p for p in map(str, protected) if real(p).path not in opened_paths),
     )
 
 

@@ -31,12 +31,12 @@ def installation(command: Sequence[str], settings: Settings) -> list[Path]:
     programs += [word for word in command if os.path.isabs(word) and os.path.isfile(word)]
     found = [cache_folder(), *map(Path, programs)]
     for program in programs:
-        real = Path(os.path.realpath(program))
-        package = pi_package_folder(program)
+        real = os.path.realpath(program)
+        package = pi_package_folder(real) if real.endswith(".js") else None
         if package is not None:  # A package's dependencies may be in any folder above it.
             found += [package, *(each / "node_modules" for each in package.parents)]
-        elif real.parent.name == "bin" and real.name == "node":
-            found.append(real.parent.with_name("lib"))
+        elif real.endswith("/bin/node"):
+            found.append(Path(real.removesuffix("bin/node"), "lib"))
     if settings.env.get("PI_PACKAGE_DIR"):
         found.append(settings.path(settings.env["PI_PACKAGE_DIR"], settings.cwd))
     return [each for each in dict.fromkeys(found) if os.path.exists(each)]

@@ -19,6 +19,7 @@ if sys.platform != "win32":
     import fcntl
 
 _PREFIX: Final = "nursery-agents-"
+_SHALLOW_LEVELS: Final = 8  # A sandbox leaves a few levels of empty mount points.
 
 
 class Folder:
@@ -63,12 +64,12 @@ class Folder:
 
         The owner file goes last, so that a later sweep can finish a removal that was cut short.
         """
-        is_gone = _remove_flat(self.tmp)
+        is_gone = _remove_shallow(self.tmp)
         if not is_gone:
             with suppress(OSError, RecursionError):
                 _remove_tree(self.tmp)
         self.release()  # This comes first, because NFS keeps an open file in its folder.
-        if (is_gone or not os.path.lexists(self.tmp)) and not _remove_flat(self.path):
+        if (is_gone or not os.path.lexists(self.tmp)) and not _remove_shallow(self.path):
             with suppress(OSError):
                 os.unlink(self._owner_file)
             shutil.rmtree(self.path, ignore_errors=True)
@@ -95,20 +96,24 @@ def sweep(root: str) -> None:
                 Folder(entry.path).remove_if_abandoned()
 
 
-def _remove_flat(path: str) -> bool:
-    """Remove a folder if it has no subfolders, which is usual. Return whether the folder is gone.
+def _remove_shallow(path: str, parent: int | None = None, levels: int = _SHALLOW_LEVELS) -> bool:
+    """Remove a folder with few levels, which is usual. Return whether the folder is gone.
 
     This is cheaper than `shutil`. A keeper must copy each page of the keeper server's memory that
     it touches, and `shutil` touches many pages.
     """
     try:
-        fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
     except OSError as error:
         return isinstance(error, FileNotFoundError)
     try:
         for name in os.listdir(fd):
-            os.unlink(name, dir_fd=fd)
-        os.rmdir(path)
+            try:
+                os.unlink(name, dir_fd=fd)
+            except IsADirectoryError:
+                if not (levels and _remove_shallow(name, fd, levels - 1)):
+                    return False
+        os.rmdir(path, dir_fd=parent)
     except OSError:
         return False
     finally:

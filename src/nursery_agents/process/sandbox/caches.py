@@ -71,10 +71,10 @@ def cache_variables(
     chosen = {name.upper() for name in (*given, *sandbox.forward_env) if name in whole}
     variables = {}
     for name, place in _CACHES.items():
-        users = _users_folder(name, whole)
-        is_shared = name in sandbox.forward_env or any(map(users.is_relative_to, written))
         if name.upper() not in chosen:
-            variables[name] = str(users) if is_shared else f"{top}/{place}"
+            is_written = any(_users_folder(name, whole).is_relative_to(each) for each in written)
+            is_shared = is_written or name in sandbox.forward_env
+            variables[name] = str(_users_folder(name, whole)) if is_shared else f"{top}/{place}"
     if shutil.which("pnpm", path=whole.get("PATH")) is None:
         variables.pop(_PNPM_STORE, None)  # npm warns of this variable.
     repository = _users_folder("MAVEN_USER_HOME", whole) / "repository"
