@@ -153,7 +153,9 @@ def find_keeper(keepers, sandbox):
         return {"keeper": logged("keeper")[0]}
     # No pid that was logged inside a sandbox is used, since a whole sandbox has its own pids.
     below = psutil.Process().children(recursive=True)
-    [first] = [each for each in below if name_of(each) == "nursery-sandbox"]
+    firsts = [each for each in below if name_of(each) == "nursery-sandbox"]
+    # Our git commands in a worktree have a sandbox too, which is empty while the agent works.
+    first = max(firsts, key=lambda each: len(each.children()))
     assert first.ppid() in keepers
     return {"keeper": first.ppid(), "first-process": first.pid}
 
