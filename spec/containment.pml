@@ -380,7 +380,7 @@ end:
 proctype kill(mtype who) {
 end:
   do
-  /* tests/process/test_matrix.py run_parent:189 `own_process(pids[victim]).send_signal(number)` */
+  /* tests/process/test_matrix.py run_parent:191 `own_process(pids[victim]).send_signal(number)` */
   :: atomic { !optional_steps_stopped && (living & MAY_BE_KILLED & ~UNKILLABLE & set_of(who)) ->
        step(who, "gets SIGKILL from outside"); die(set_of(who)); forget(who);
        run_was_killed = run_was_killed || (who != Server && who != Descendant) }
