@@ -10,7 +10,7 @@ from tests.support import ANSWER, fake, run_one
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    """Return a new home folder, beside which is the current folder."""
+    """Return a new home folder, beside which is the current folder. Ask for `pi` before this."""
     for name in ("work", "home"):
         (tmp_path / name).mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "home"))

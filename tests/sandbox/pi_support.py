@@ -4,19 +4,7 @@ import json
 import shlex
 from pathlib import Path
 
-import pytest
-
 from nursery_agents import Sandbox, Task
-
-
-@pytest.fixture
-def home(tmp_path, monkeypatch):
-    """Give the test a home folder, and beside it a current folder. Ask for `pi` before this."""
-    for name in ("home", "work"):
-        (tmp_path / name).mkdir()
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.chdir(tmp_path / "work")
-    return tmp_path / "home"
 
 
 def write(path, content):

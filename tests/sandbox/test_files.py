@@ -1,7 +1,6 @@
 """What a whole sandbox lets its agent, set-up and check write and see."""
 
 import os
-import shlex
 from pathlib import Path
 
 import attrs
@@ -10,6 +9,7 @@ import pytest
 from nursery_agents import Sandbox, StopReason, Task, Worktree, events, open_supervisor
 from nursery_agents.store import Store
 from nursery_agents.testing import Reply
+from tests.sandbox.pi_support import quoted
 from tests.sandbox.support import NEEDS_BUBBLEWRAP, ON_AND_OFF, run_shell
 from tests.support import ANSWER, HANG, bash, fake, git, run_one, until
 
@@ -24,10 +24,6 @@ def work(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path / "work")
     return tmp_path / "work"
-
-
-def quoted(*paths):
-    return shlex.join(map(str, paths))
 
 
 @pytest.mark.parametrize("is_on", [True, False], ids=["on", "off"])

@@ -1,7 +1,6 @@
 """Nothing that a sandboxed agent wrote runs outside, and no link of its making is followed."""
 
 import base64
-import shlex
 import shutil
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from nursery_agents._values.context import state_folder
 from nursery_agents._workspace.confinement import confined
 from nursery_agents.runners import Launch
 from nursery_agents.runners._ray import packed_launch
+from tests.sandbox.pi_support import quoted
 from tests.sandbox.support import NEEDS_BUBBLEWRAP, ON_AND_OFF
 from tests.sandbox.test_git_in_worktree import delegate
 from tests.support import git, run_one, wait_for_orphans
@@ -42,10 +42,6 @@ def outside(tmp_path):
     folder.mkdir()
     (folder / "secret").write_text(SECRET)
     return folder
-
-
-def quoted(path):
-    return shlex.quote(str(path))
 
 
 def add_filter():

@@ -10,7 +10,8 @@ from nursery_agents import Model, Persistent, Sandbox, StopReason, Task, Worktre
 from nursery_agents.pi.locate import pi_package_folder
 from nursery_agents.runners import SubprocessRunner
 from nursery_agents.testing import open_scripted_model
-from tests.sandbox.pi_support import home, quoted, read, sets, shell, skill, write
+from tests.sandbox.home_support import home
+from tests.sandbox.pi_support import quoted, read, sets, shell, skill, write
 from tests.sandbox.support import NEEDS_BUBBLEWRAP, ON_AND_OFF
 from tests.support import NEWEST, OLDEST, git, obey, real_pi, remarks
 

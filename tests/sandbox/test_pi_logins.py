@@ -14,7 +14,8 @@ from nursery_agents.pi.sandbox.login import login_of, stand_in_logins
 from nursery_agents.pi.sandbox.logins import Logins
 from nursery_agents.pi.settings import Settings
 from nursery_agents.testing import open_scripted_model
-from tests.sandbox.pi_support import entry_of, extension, home, quoted, set_providers, shell, write
+from tests.sandbox.home_support import home
+from tests.sandbox.pi_support import entry_of, extension, quoted, set_providers, shell, write
 from tests.sandbox.support import NEEDS_BUBBLEWRAP, ON_AND_OFF
 from tests.support import (
     NEWEST,

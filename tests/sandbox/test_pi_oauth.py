@@ -12,7 +12,8 @@ import pytest
 import trio
 
 from nursery_agents import StopReason
-from tests.sandbox.pi_support import entry_of, extension, home, read, set_providers, shell, write
+from tests.sandbox.home_support import home
+from tests.sandbox.pi_support import entry_of, extension, read, set_providers, shell, write
 from tests.sandbox.support import NEEDS_BUBBLEWRAP
 from tests.support import NEWEST, OLDEST, PINNED, obey, real_pi
 

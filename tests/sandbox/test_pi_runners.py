@@ -6,7 +6,8 @@ from unittest.mock import AsyncMock, Mock
 from nursery_agents import Sandbox, StopReason, Task, Worktree, open_supervisor
 from nursery_agents.process.sandbox import Bubblewrap
 from nursery_agents.runners import Agent, AutoRunner, ChildRunner, SdkRunner
-from tests.sandbox.pi_support import home, shell
+from tests.sandbox.home_support import home
+from tests.sandbox.pi_support import shell
 from tests.sandbox.support import NEEDS_BUBBLEWRAP
 from tests.support import obey
 

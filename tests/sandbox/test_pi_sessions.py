@@ -15,7 +15,8 @@ from nursery_agents import (
     Worktree,
 )
 from nursery_agents.testing import HttpError
-from tests.sandbox.pi_support import entry_of, home, quoted, set_providers, shell, write
+from tests.sandbox.home_support import home
+from tests.sandbox.pi_support import entry_of, quoted, set_providers, shell, write
 from tests.sandbox.support import NEEDS_BUBBLEWRAP, ON_AND_OFF
 from tests.support import bash, obey, recall
 

@@ -131,22 +131,22 @@ class Check:
 
     async def _run_in(self, claim: Claim, commands: AttemptCommands) -> str | None:
         for_task, for_git = commands
+        task = self._as_task(claim)
         cwd = claim.folder / self.setting.subfolder
         if not await in_thread(partial(_make_folder, cwd, claim.folder)):
             return f"its folder, {self.setting.subfolder}, is now a link out of the repository"
         if self.sandbox:
             try:
-                find = partial(find_guarded_files, self._as_task(claim), self.runner)
+                find = partial(find_guarded_files, task, self.runner)
                 for_task.guard(await in_thread(find))
             except CannotStartError as error:  # A row may have broken the project's settings.
                 return f"could not make its sandbox: {error}"
-        env = environment_in(claim, self.repository, self.env)
         if self.setting.setup is not None:
-            failure = (await for_task.run(argv_of(self.setting.setup), cwd, env)).failure
+            failure = (await for_task.run(argv_of(self.setting.setup), cwd, task.env)).failure
             if failure is not None:
                 return f"the set-up failed: {failure}"
         after_set_up = (await take_snapshot(for_git, claim, adds_files=False)).trees
-        failure = (await for_task.run(argv_of(self.command), cwd, env)).failure
+        failure = (await for_task.run(argv_of(self.command), cwd, task.env)).failure
         if failure is not None and self.runs > 1:
             return failure
         snapshot = await take_snapshot(for_git, claim, adds_files=False)

@@ -19,7 +19,7 @@ from .._values.sandbox import Confinement, GuardedFiles
 from .._values.task import Task, confinement_of
 from .._values.worktree_env import worktree_variables
 from ..process.commands import CommandKeeper, Consume
-from ..process.environment import WITHHELD_VARIABLES, environment
+from ..process.environment import WITHHELD_VARIABLES, environment, find_own_program
 from ..process.keeper_servers import KeeperServers
 from ..process.limits import name_limit
 from ..process.sandbox import Bubblewrap, layout_for, sandbox_environment
@@ -233,10 +233,12 @@ class Commands:
             whole_env |= of_worktree
             if sandbox is not None:
                 whole_env = sandbox_environment(sandbox, whole_env, {*env, *of_worktree}, folder)
+            if "/" in argv[0]:
+                return argv[0]
             path = whole_env.get("PATH")
-            if is_ours and path:  # A relative entry may lead into an agent's folder.
-                path = os.pathsep.join(filter(os.path.isabs, path.split(os.pathsep)))
-            return argv[0] if "/" in argv[0] else shutil.which(argv[0], path=path)
+            if is_ours and path:
+                return find_own_program(argv[0], path.split(os.pathsep))
+            return shutil.which(argv[0], path=path)
 
         program = await in_thread(find_program)
         if program is None:

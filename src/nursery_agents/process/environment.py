@@ -1,7 +1,8 @@
 """The environment that a child's processes get."""
 
 import os
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterable, Mapping
 from typing import Final
 
 # With this token a command could have the user's terminal run a program. Only newer versions of
@@ -15,3 +16,11 @@ def environment(*overlays: Mapping[str, str | None]) -> dict[str, str]:
     for overlay in overlays:
         layers.update(overlay)
     return {name: value for name, value in layers.items() if value is not None}
+
+
+def find_own_program(name: str, folders: Iterable[str]) -> str | None:
+    """Find a program that this library runs for itself, among PATH's folders. This may block.
+
+    A relative entry is left out, because it may lead into a folder that an agent can write to.
+    """
+    return shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, folders)))

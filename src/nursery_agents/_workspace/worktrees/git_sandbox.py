@@ -4,15 +4,14 @@ git follows the links and alternates that it finds there. It also runs the user'
 drivers there, which may be scripts that the agent has edited. So git gets no more than the agent.
 """
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import attrs
 
-from ..._values.sandbox import Confinement, Sandbox, SandboxChoice
+from ..._values.sandbox import Confinement, SandboxChoice
 from ..._values.task import Task, confinement_of
-from ..._values.worktree_env import Location
+from ...process.sandbox.reach import find_hidden_in_worktree
 from .claims import Claim
 from .repository import Repository
 
@@ -57,11 +56,3 @@ def _hidden_in_worktrees(ancestor: Confinement | None) -> Iterator[str]:
         if ancestor.location is not None:
             yield from map(str, find_hidden_in_worktree(ancestor.sandbox, ancestor.location))
         ancestor = ancestor.parent
-
-
-def find_hidden_in_worktree(sandbox: Sandbox, location: Location) -> list[Path]:
-    """Return the worktree's counterparts of what a sandbox hides in the checkout. This blocks."""
-    hidden = (Path(os.path.realpath(os.path.expanduser(path))) for path in sandbox.hide)
-    inside = (path for path in hidden if Path(location.checkout) in path.parents)
-    counterparts = (location.worktree / path.relative_to(location.checkout) for path in inside)
-    return [path for path in counterparts if os.path.exists(path)]

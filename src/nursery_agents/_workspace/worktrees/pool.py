@@ -22,13 +22,14 @@ from ..._values.sandbox import SandboxChoice, anchored_at
 from ..._values.task import Task, row_of
 from ..._values.worktree_env import Location
 from ...process.keeper_servers import KeeperServers
+from ...process.sandbox.reach import find_hidden_in_worktree
 from ..commands import Commands
 from ..confinement import confined
 from .check_history import CheckHistory
 from .claims import Claim, ClaimRecord, homes_of, in_shielded_thread
 from .closing import PATIENCE, Closed, close_worktree
 from .git import LOCATING_VARIABLES, WorktreeError
-from .git_sandbox import confine_git, find_hidden_in_worktree, parents_sandbox
+from .git_sandbox import confine_git, parents_sandbox
 from .making import fill_worktree, new_record
 from .repository import PREFIX, Repository, find_repository, resolve_base
 from .rescue import Rescuer

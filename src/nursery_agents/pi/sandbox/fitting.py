@@ -12,7 +12,6 @@ from ..._values.sandbox import GuardedFiles
 from ..._values.task import Task, confinement_of
 from ...process.sandbox import Layout, sandbox_environment
 from ...process.sandbox.guarded_files import guard_files
-from ...process.sandbox.layout import Access
 from ..expected import ModelRule
 from ..host.needs import of_extensions
 from ..locate import CannotStartError
@@ -122,7 +121,7 @@ def _refuse_links_in_reach(layout: Layout, settings: Settings, guarded: GuardedF
 def _show_loaded_files(layout: Layout, start: PiStart) -> None:
     settings = start.settings
     for folder in settings.real_cwd.parents:
-        if layout.access(folder) not in (Access.READ, Access.WRITE):
+        if not layout.is_visible(folder):
             _show(layout, instructions_above(folder))
     # These arguments also name the task's skills, and the extensions of a worktree's checkout.
     whole = Settings(start.argv, settings.env, settings.cwd)

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from typing import Final
 import trio
 
 from ..._util.threads import in_thread
+from ..environment import find_own_program
 from ..keeper_client import KeeperClient
 from ..keeper_servers import PATIENCE
 from ..python import interpreter
@@ -67,9 +67,7 @@ class Bubblewrap(trio.abc.AsyncResource):
     def _try(self, *, is_whole: bool) -> str | None:
         if sys.platform != "linux":
             return NOT_LINUX
-        # A relative entry could lead to a program that an agent has written.
-        folders = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
-        program = shutil.which("bwrap", path=folders)
+        program = find_own_program("bwrap", os.get_exec_path())
         if program is None:
             return NOT_INSTALLED
         self._program = os.path.realpath(program)

@@ -17,7 +17,6 @@ from .layout import Access, Layout, SandboxError
 from .reach import is_in_reach, writable_folders
 
 _MAX_ALTERNATES: Final = 20
-_VISIBLE: Final = (Access.READ, Access.WRITE)
 
 
 class _Checkout(NamedTuple):
@@ -70,13 +69,12 @@ def protect_git_files(layout: Layout, confinement: Confinement) -> None:
         _protect_checkout(layout, checkout, users)
 
 
-def _folders_of_work(confinement: Confinement | None) -> Iterator[Path]:
+def _folders_of_work(confinement: Confinement) -> Iterator[Path]:
     """Yield the checkouts and folders in which the agent and its ancestors work."""
-    while confinement is not None:
+    for each in confinement.with_ancestors():
         # Each of `repositories` is a git folder, or a checkout that leads to its git folder.
-        tops = (path for path in confinement.repositories if os.path.lexists(f"{path}/.git"))
-        yield from map(_real, (confinement.cwd, *tops))
-        confinement = confinement.parent
+        tops = (path for path in each.repositories if os.path.lexists(f"{path}/.git"))
+        yield from map(_real, (each.cwd, *tops))
 
 
 def _global_config_files() -> list[Path]:
@@ -141,7 +139,7 @@ def _show_repository(
     layout: Layout, checkout: _Checkout, confinement: Confinement, own_folders: list[Path]
 ) -> None:
     """Show the parts of a repository that lie outside its checkout, such as borrowed objects."""
-    if layout.access(checkout.top) not in _VISIBLE:
+    if not layout.is_visible(checkout.top):
         return
     config = _read_own_config(checkout)
     hooks = [checkout.top / os.path.expanduser(path) for path in config.values["core.hookspath"]]
@@ -160,7 +158,7 @@ def _show_config(layout: Layout, file: Path, *, is_needed: bool) -> None:
     if not os.path.isfile(file):
         return
     layout.show(file)
-    if is_needed and layout.access(file) not in _VISIBLE:
+    if is_needed and not layout.is_visible(file):
         raise SandboxError(f"the sandbox hides {file}, which git needs for a worktree")
 
 

@@ -1,7 +1,6 @@
 """Keeping an agent's commits right in a checkout that has hidden files. This may block."""
 
 import os
-import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Final
 
 from ..._values.sandbox import Confinement
 from ..._values.worktree_env import git_exclusions
+from ..environment import find_own_program
 from ..keeper_servers import PATIENCE
 from .git_config import read_text
 from .layout import Access, Layout, SandboxError
@@ -53,7 +53,7 @@ def keep_hidden_paths_from_git(layout: Layout, confinement: Confinement, scratch
 
 def _first_tracked(top: Path, paths: Sequence[str]) -> str:
     """Return a file at or below one of the paths that git tracks, or an empty text."""
-    git = shutil.which("git", path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path())))
+    git = find_own_program("git", os.get_exec_path())
     if git is None:
         return ""
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..._values.sandbox import Confinement
-from .layout import Access, Layout, SandboxError
+from .layout import Layout, SandboxError
 from .reach import is_in_reach
 
 
@@ -14,7 +14,7 @@ def refuse_links_out_of_sight(
 ) -> None:
     """Raise `SandboxError` if an agent may have linked a file to what the sandbox hides."""
     for file in files:
-        if layout.access(file) in (Access.READ, Access.WRITE):
+        if layout.is_visible(file):
             continue
         link = layout.link_in_reach(file) or _link_in_writable_folder(confinement, file)
         if link is not None:

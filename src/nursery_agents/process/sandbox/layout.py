@@ -67,6 +67,10 @@ class Layout:
         """Return what the real path behind `path` is inside."""
         return self._access(self._real(path))
 
+    def is_visible(self, path: StrPath) -> bool:
+        """Return whether the real path behind `path` can be read inside."""
+        return self.access(path) in _VISIBLE
+
     def allow_writes(self, path: StrPath) -> None:
         real = self._follow(path)
         if os.path.exists(real):

@@ -17,6 +17,7 @@ from .git_files import protect_git_files
 from .hidden_from_git import keep_hidden_paths_from_git
 from .layout import Access, Layout, SandboxError
 from .owners import require_permissions
+from .reach import find_hidden_in_worktree
 from .settings_files import cut_secrets_from_settings
 from .ssh_config import give_ssh_its_config
 from .toolchains import show_toolchains
@@ -103,7 +104,7 @@ def _whole_layout(
         layout.protect(path)
     show_toolchains(layout, user)
     protect_git_files(layout, confinement)
-    if layout.access(confinement.cwd) not in (Access.WRITE, Access.READ):
+    if not layout.is_visible(confinement.cwd):
         raise SandboxError(f"the sandbox hides the agent's own folder, {confinement.cwd}")
     return layout, user
 
@@ -174,7 +175,6 @@ def _hide_own_files(layout: Layout, path: Path) -> None:
 def _hide_more(layout: Layout, confinement: Confinement) -> None:
     """Hide what the task names. A path in the user's checkout is hidden in worktrees too."""
     assert confinement.sandbox is not None
-    locations = {each.location for each in confinement.with_ancestors() if each.location}
     for written in confinement.sandbox.hide:
         path = Path(os.path.realpath(os.path.expanduser(written)))
         missing = (each.name for each in (path, *path.parents) if not os.path.exists(each))
@@ -183,6 +183,6 @@ def _hide_more(layout: Layout, confinement: Confinement) -> None:
                 f"the sandbox's `hide` takes no pattern or variable, as in {written}"
             )
         layout.hide(path)
-        for worktree, checkout in locations:
-            if Path(checkout) in path.parents:
-                layout.hide(worktree / path.relative_to(checkout))
+    for location in {each.location for each in confinement.with_ancestors() if each.location}:
+        for path in find_hidden_in_worktree(confinement.sandbox, location):
+            layout.hide(path)

@@ -1,9 +1,10 @@
-"""The folders to which a sandboxed agent may write. All of this may block."""
+"""Where a sandboxed agent may write, and what its worktree hides. All of this may block."""
 
 import os
 from pathlib import Path
 
-from ..._values.sandbox import Confinement
+from ..._values.sandbox import Confinement, Sandbox
+from ..._values.worktree_env import Location
 
 
 def writable_folders(confinement: Confinement) -> list[Path]:
@@ -21,3 +22,11 @@ def is_in_reach(confinement: Confinement | None, path: Path) -> bool:
             return True
         confinement = confinement.parent
     return False
+
+
+def find_hidden_in_worktree(sandbox: Sandbox, location: Location) -> list[Path]:
+    """Return the worktree's counterparts of what a sandbox hides in the checkout. This blocks."""
+    hidden = (Path(os.path.realpath(os.path.expanduser(path))) for path in sandbox.hide)
+    inside = (path for path in hidden if Path(location.checkout) in path.parents)
+    counterparts = (location.worktree / path.relative_to(location.checkout) for path in inside)
+    return [path for path in counterparts if os.path.exists(path)]

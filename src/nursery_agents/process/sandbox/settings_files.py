@@ -12,7 +12,7 @@ from typing import Final
 
 from ..._secrets.detection import with_secrets_cut
 from .credentials import given_credentials
-from .layout import Access, Layout
+from .layout import Layout
 from .user_setup import UserSetup
 
 _IN_HOME: Final = (
@@ -68,7 +68,7 @@ def cut_secrets_from_settings(layout: Layout, user: UserSetup, scratch: str) -> 
     cuts |= {layout.real_path(file): lambda _: "" for file in user.find(_EMPTIED)}
     opened = user.opens(given_credentials(user))
     for number, file in enumerate(cuts.keys() - opened):
-        if file.is_file() and layout.access(file) in (Access.READ, Access.WRITE):
+        if file.is_file() and layout.is_visible(file):
             shown = _read_without_secrets(file, cuts[file])
             if shown is not None:
                 copy = Path(scratch, f"settings-{number}")

@@ -39,7 +39,7 @@ def show_toolchains(layout: Layout, user: UserSetup) -> None:
 def _protect_programs(layout: Layout, user: UserSetup, folder: str) -> None:
     """Keep the agent from adding a program to a folder on the supervisor's PATH."""
     real = layout.real_path(folder)
-    link = None if str(real) == folder else layout.link_in_reach(folder)
+    link = layout.link_in_reach(folder)
     if link is not None and not any(map(link.is_relative_to, user.written)):
         raise SandboxError(
             f"PATH leads through the link {link}, which its agent could point at programs of its "

@@ -9,7 +9,7 @@ from typing import Final
 
 from ..._values.sandbox import Confinement
 from ..environment import environment
-from .layout import Access, Layout, StrPath
+from .layout import Layout, StrPath
 
 # The folder in the home folder that each of these variables replaces.
 MOVABLE: Final = {
@@ -105,6 +105,6 @@ class UserSetup:
         return {self._layout.real_path(path) for path in paths if self._may_follow(path)}
 
     def _may_follow(self, path: StrPath) -> bool:
-        if self._above is not None and self._above.access(path) not in (Access.READ, Access.WRITE):
+        if self._above is not None and not self._above.is_visible(path):
             return False
         return self._layout.link_in_reach(path) is None
