@@ -11,6 +11,8 @@ import pytest
 import trio.testing
 
 from nursery_agents._secrets.detection import find_secrets
+from nursery_agents.acp.locate import command_variable
+from nursery_agents.acp.profiles import PROFILES
 from nursery_agents.process import keeper_servers
 from nursery_agents.process.sandbox import Bubblewrap
 from nursery_agents.runners import SdkRunner, SubprocessRunner
@@ -30,7 +32,7 @@ signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if ray_cluster.ON_RAY.mark in item.iter_markers():
+        if ray_cluster.ON_RAY.mark in item.iter_markers() or item.get_closest_marker("real_agent"):
             item.add_marker(pytest.mark.extended)
         if item.get_closest_marker("bubblewrap") and why_no_sandbox():
             item.add_marker(pytest.mark.skip(reason=f"no sandbox: {why_no_sandbox()}"))
@@ -98,9 +100,13 @@ def temp_root(tmp_path_factory, tmp_path, monkeypatch):
     secrets = {name for _, name in find_secrets(os.environ)}
     for name in list(os.environ):
         is_key = name in secrets or name.endswith(("_API_KEY", "_TOKEN"))
-        if is_key or name.startswith(("PI_", "AWS_", "NURSERY_")):
+        if is_key or name.startswith(("PI_", "AWS_", "NURSERY_", "ANTHROPIC_", "CLAUDE", "CODEX_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TMPDIR", str(root))
+    for (
+        harness
+    ) in PROFILES:  # These agents call home, so only `real_agents` lets a test start them.
+        monkeypatch.setenv(command_variable(harness), "false")
     monkeypatch.setenv("PI_CODING_AGENT_DIR", str(tmp_path / "no-agent-dir"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("NODE_COMPILE_CACHE", str(tmp_path_factory.getbasetemp() / "node-cache"))

@@ -7,7 +7,8 @@ The folders, from the bottom up. A folder imports only from the folders before i
     _values/       frozen data, and the table of a child's states
     _secrets/      finding and masking secrets
     process/       the operating system: processes, pipes and locks
-    pi/, store/    Pi's protocol and files; the SQLite store
+    pi/, acp/      Pi's protocol and files; the Agent Client Protocol and the agents that speak it
+    store/         the SQLite store
     _workspace/    where a child works, and the supervisor's own commands there
     runners/       the runner contract, and the runners
     _limits/       who may start

@@ -9,9 +9,9 @@ import attrs
 import pytest
 
 from nursery_agents import Budget, ChildRunner, Persistent, Task, Timeouts, Worktree
+from nursery_agents._values.start_errors import CannotStartError
 from nursery_agents.pi.agent_folders import MAX_FILE_BYTES
 from nursery_agents.pi.agents import Catalogue
-from nursery_agents.pi.locate import CannotStartError
 from nursery_agents.pi.settings import Settings
 from nursery_agents.runners import Settled
 from nursery_agents.testing import Call, ScriptedRunner

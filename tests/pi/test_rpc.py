@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nursery_agents import StopReason, Usage, events
-from nursery_agents.pi.framing import LineSplitter, Oversized
+from nursery_agents._util.framing import LineSplitter, Oversized
 from nursery_agents.pi.rpc import RpcClient
 from nursery_agents.runners import Accepted, Failed, Settled
 

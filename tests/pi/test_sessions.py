@@ -21,8 +21,8 @@ from nursery_agents import (
     events,
     open_supervisor,
 )
+from nursery_agents._values.start_errors import CannotStartError
 from nursery_agents.pi import session_reader
-from nursery_agents.pi.locate import CannotStartError
 from nursery_agents.pi.sessions import make_ready, write_fork
 from nursery_agents.runners import Graces
 from nursery_agents.testing import Call, Reply, ScriptedRunner

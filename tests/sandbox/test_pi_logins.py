@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from nursery_agents import Model, Sandbox, StopReason, Task, open_supervisor
-from nursery_agents.pi.locate import CannotStartError, pi_package_folder
+from nursery_agents._values.start_errors import CannotStartError
+from nursery_agents.pi.locate import pi_package_folder
 from nursery_agents.pi.sandbox import providers
 from nursery_agents.pi.sandbox.login import login_of, stand_in_logins
 from nursery_agents.pi.sandbox.logins import Logins

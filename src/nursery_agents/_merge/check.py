@@ -15,6 +15,7 @@ from .._util.services import Services
 from .._util.threads import in_thread
 from .._values.policies import Command, argv_of
 from .._values.sandbox import SandboxChoice
+from .._values.start_errors import CannotStartError
 from .._values.task import Task
 from .._values.task_record import TaskRecord
 from .._workspace.commands import AttemptCommands, Commands, open_commands
@@ -24,7 +25,6 @@ from .._workspace.worktrees.copying import copy_files
 from .._workspace.worktrees.patterns import name_some
 from .._workspace.worktrees.pool import confined_to, environment_in, open_scratch_worktree
 from .._workspace.worktrees.snapshot import take_snapshot
-from ..pi.locate import CannotStartError
 from ..runners import ChildRunner
 from .pi_files import find_guarded_files
 

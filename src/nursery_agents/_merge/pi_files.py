@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from .._values.sandbox import GuardedFiles
+from .._values.start_errors import CannotStartError
 from .._values.task import Task
-from ..pi.locate import CannotStartError, find_pi
+from ..pi.locate import find_pi
 from ..pi.sandbox.guarded import guarded_files
 from ..pi.sandbox.loaded_files import installation
 from ..pi.settings import Settings

@@ -18,6 +18,7 @@ from .._secrets.detection import without_secret
 from .._secrets.masker import Masker, masker_for
 from .._secrets.mcp_servers import describe_servers
 from .._tools.tools import python_tools
+from .._values.harness import is_pi
 from .._values.identity import Identity, digest
 from .._values.model import full_name
 from .._values.skills import digest_files
@@ -78,6 +79,8 @@ def asked_fields(record: TaskRecord, session: Path | str | None) -> dict[str, An
     asked = {name: value for name, value in values.items() if value != _ASKED[name]}
     if not record.model_options:  # A key alone does not bear on the answer.
         asked.pop("model_options", None)
+    if is_pi(record.harness):
+        asked.pop("harness", None)
     if session is not None:
         asked["session"] = str(session)
     if record.tools is not None:
@@ -180,7 +183,14 @@ class Questions:
 
 def _defaults_key(task: Task[object]) -> str:
     return json.dumps(
-        [str(absolute_cwd(task)), task.agent, full_name(task.model), task.thinking, task.env]
+        [
+            str(absolute_cwd(task)),
+            task.harness,
+            task.agent,
+            full_name(task.model),
+            task.thinking,
+            task.env,
+        ]
     )
 
 

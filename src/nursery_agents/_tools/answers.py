@@ -20,6 +20,9 @@ from .json_limits import (
 from .schema import Describer, Schema
 
 ANSWER_TOOL: Final = "submit_answer"
+HOW_TO_ANSWER: Final = (
+    f"Give your final answer by calling the tool {ANSWER_TOOL}. A program reads that, and no text."
+)
 _DESCRIPTION: Final = "Submit your final answer, which ends the task. Call it last, and alone."
 _SHOWN_PROBLEMS: Final = 20
 _PROBLEM_CHARS: Final = 600

@@ -14,6 +14,8 @@ from .questions import ToolRequest, require_callback
 
 # Every supported version of Pi has these tools. Any other name has to be looked up inside Pi.
 CORE_TOOLS: Final = ("read", "bash", "edit", "write", "grep", "find", "ls")
+# In a list of tools, this stands for the tools that the agent has with no list.
+USUAL_TOOLS: Final = "*"
 SUBAGENT_TOOL: Final = "subagent"
 MAX_OUTPUT_CHARS: Final = 1_000_000
 # Pi reads commas, stars and a leading sign as syntax, which would widen an allowlist.
@@ -94,7 +96,7 @@ def checked_tools(tools: Iterable[str | ToolFunction] | None) -> tuple[str, ...]
         raise TypeError("tools must be a list, also for one function")
     names = tuple(PythonTool(tool) if callable(tool) else tool for tool in tools)
     for name in names:
-        if not _TOOL_NAME.fullmatch(require_text("a tool's name", name)):
+        if name != USUAL_TOOLS and not _TOOL_NAME.fullmatch(require_text("a tool's name", name)):
             raise ValueError(f"{name!r} is not a tool's name; list each tool exactly")
         if isinstance(name, PythonTool) and names.count(name) > 1:
             raise ValueError(f"two tools have the name {name!r}")
@@ -104,6 +106,12 @@ def checked_tools(tools: Iterable[str | ToolFunction] | None) -> tuple[str, ...]
 def python_tools(tools: Iterable[str] | None) -> dict[str, PythonTool]:
     """Return the Python tools among a task's tools, by name."""
     return {tool: tool for tool in tools or () if isinstance(tool, PythonTool)}
+
+
+def named_own_tools(tools: Iterable[str] | None) -> tuple[str, ...] | None:
+    """Return which of its own tools the agent is held to, or None if it has its usual tools."""
+    own = tuple(tool for tool in tools or () if not isinstance(tool, DeclaredTool))
+    return None if tools is None or USUAL_TOOLS in own else own
 
 
 def declarations(tools: Iterable[str] | None) -> list[dict[str, Any]]:

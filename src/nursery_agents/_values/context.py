@@ -122,3 +122,8 @@ def sessions_folder() -> Path:
 def state_folder() -> Path:
     """Return the folder in which this library keeps the user's store and sessions."""
     return platformdirs.user_state_path("nursery-agents")
+
+
+def cache_folder() -> Path:
+    """Return the folder in which the command line installs agent programs."""
+    return platformdirs.user_cache_path("nursery-agents")

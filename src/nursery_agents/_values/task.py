@@ -17,6 +17,7 @@ from . import task_checks
 from .ancestry import ToolsAndModel
 from .context import Context, Independent, Persistent
 from .field_rules import rules, rules_by_name
+from .harness import checked_harness, is_pi
 from .images import Image, checked_images, name_of
 from .mcp_servers import McpServers, checked_servers, servers_named_in
 from .mcp_values import possible_secrets
@@ -78,8 +79,11 @@ class Task(Generic[AnswerT]):
         prompt: What to do. A leading `/` runs no Pi command unless `allow_commands` is set.
         cwd: The agent's working folder. Default: the current folder at the time of `spawn`.
         env: Variables to lay over this process's environment. A value of None unsets a variable.
-        model: Pi's name for a model, best as `provider/id`, or a `Model`. Default: the user's
-            default model.
+        harness: The agent program: "pi", "claude", "codex", or a name in the runner's `harnesses`.
+            A task with a field that its program cannot keep is a `spawn_error`. Default: that of
+            the parent or of the child that is continued, and otherwise Pi.
+        model: The agent program's name for a model, which for Pi is best `provider/id`, or a
+            `Model`. Default: the user's default model.
         thinking: The thinking level: off, minimal, low, medium, high, xhigh or max.
         tools: The exact list of the agent's tools, so `[]` gives it none. An unknown name is a
             `spawn_error`, before any model call. A typed function in the list becomes a tool,
@@ -155,6 +159,17 @@ class Task(Generic[AnswerT]):
             fingerprinted=False,
             inherited=True,
             needs={"env": bool},
+        ),
+    )
+    harness: str | None = attrs.field(
+        default=None,
+        converter=checked_harness,
+        kw_only=True,
+        metadata=rules(
+            stored=True,
+            fingerprinted=True,
+            inherited=True,
+            needs={"harness": lambda harness: not is_pi(harness)},
         ),
     )
     model: str | Model | None = attrs.field(

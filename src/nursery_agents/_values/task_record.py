@@ -109,6 +109,7 @@ class TaskRecord:
     skills: tuple[str, ...] = ()
     base_prompt: str | None = None
     instruction_files: bool = True
+    harness: str | None = None
     sandbox: SandboxChoice = attrs.field(default=None, converter=_sandbox_from_json)
 
 

@@ -14,7 +14,8 @@ from rich.text import Text
 
 from .. import Child, State, StopReason, Task, Timeouts, open_supervisor
 from .._values import events
-from ..pi.locate import CannotStartError, find_pi
+from .._values.start_errors import CannotStartError
+from ..pi.locate import find_pi
 from ..testing import Call, Reply, Request, open_scripted_model
 from .exits import CANCELLED, FAILED, OK
 from .interrupts import Interrupts

@@ -11,11 +11,12 @@ from typing import Final, NamedTuple
 
 import trio
 
+from .._values.start_errors import CannotStartError
 from ..pi import node
 from ..pi.expected import HOW_TO_WIDEN, SMALLEST_WINDOW
 from ..pi.explain import HOW_TO_LOG_IN
 from ..pi.host.invocation import find_installation
-from ..pi.locate import COMMAND_VARIABLE, CannotStartError, FoundPi, find_pi
+from ..pi.locate import COMMAND_VARIABLE, FoundPi, find_pi
 from ..pi.search_programs import HOW_TO_INSTALL_BY_HAND, SEARCH_PROGRAMS, SearchProgram
 from ..pi.settings import Settings
 from ..process.keeper_client import probe

@@ -3,8 +3,9 @@
 import shlex
 import signal
 
+from .._values.start_errors import CannotStartError
 from ..pi import install
-from ..pi.locate import COMMAND_VARIABLE, PINNED_VERSION, CannotStartError, find_pi
+from ..pi.locate import COMMAND_VARIABLE, PINNED_VERSION, find_pi
 from .exits import FAILED, OK, UsageError
 from .terminal import Terminal
 

@@ -3,7 +3,8 @@
 import os
 import signal
 
-from ..pi.locate import CannotStartError, find_pi
+from .._values.start_errors import CannotStartError
+from ..pi.locate import find_pi
 from .exits import FAILED
 from .terminal import Terminal
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..pi.framing import DEFAULT_MAX_LINE_BYTES
+from .._util.framing import DEFAULT_MAX_LINE_BYTES
 from .exits import UsageError
 
 

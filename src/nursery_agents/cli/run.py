@@ -12,10 +12,10 @@ import trio
 from cyclopts import Parameter
 
 from .. import Child, Persistent, Result, State, Task, open_supervisor
+from .._util.framing import DEFAULT_MAX_LINE_BYTES
 from .._values import events
 from .._values.sandbox_combining import sandbox_in
 from .._values.task import absolute_cwd
-from ..pi.framing import DEFAULT_MAX_LINE_BYTES
 from ..runners import ChildRunner
 from ..store import Store, StoreError
 from ..store._store import STORE_VARIABLE

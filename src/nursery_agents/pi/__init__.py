@@ -4,8 +4,8 @@
 - Reading Pi's files: `settings`, `project_files`, the `agent*` modules with `front_matter`, and
   the `session*` modules.
 - Preparing a child's start: `invocation`, `task_arguments`, `model_config`, `mcp_config`,
-  `task_skills`, `delegation`, `nesting`, `preflight` and `expected`.
-- Speaking Pi's RPC, without I/O: `rpc`, `framing`, `translate`, `deltas`, `dialogs` and `explain`.
+  `task_skills`, `delegation`, `preflight` and `expected`.
+- Speaking Pi's RPC, without I/O: `rpc`, `translate`, `deltas`, `dialogs` and `explain`.
 - Running inside Pi: `extension.mjs` in a child, and `interactive.mjs`, which `loader` installs, in
   the user's own Pi. The other `.mjs` files are their parts.
 - Running a child's Pi in a sandbox: `sandbox`.

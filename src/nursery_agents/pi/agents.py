@@ -10,9 +10,9 @@ from typing import Final
 
 import attrs
 
+from .._values.start_errors import CannotStartError
 from .agent_file import NamedAgent
 from .agent_folders import Broken, Folder, read_folder, read_subfolders
-from .locate import CannotStartError
 from .settings import Settings
 
 _LISTED_NAMES: Final = 20

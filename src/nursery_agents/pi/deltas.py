@@ -7,9 +7,9 @@ from typing import Final
 
 import attrs
 
+from .._util.framing import Oversized
 from .._values.events import TextDelta, ThinkingDelta
 from .._values.reports import Report
-from .framing import Oversized
 
 # A read with this many lines means that the reader is behind, so separate pieces help nobody.
 BEHIND_LINES: Final = 100

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Final, NamedTuple
 
+from .._util.json_fields import Record, field
 from .._values.ancestry import Caller
 from .._values.lifecycle import StopReason
 from .._values.reports import Asked, Failed, Paused, Remembered, Report, Withdrawn
 from .._values.sizes import MAX_SESSION_BYTES, short_diagnostic
 from . import explain
-from .translate import Record, field
 
 _DIALOGS: Final = ("select", "confirm", "input", "editor")
 _REFUSED: Final = "nursery-agents:refused:"  # `checks.mjs` begins a refusal with this prefix.

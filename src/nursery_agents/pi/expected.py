@@ -12,11 +12,11 @@ from typing import Final, Protocol
 
 import attrs
 
+from .._util.json_fields import Record, field
 from .._values.lifecycle import StopReason
+from .._values.start_errors import CannotStartError
 from .._values.task_checks import THINKING_LEVELS
-from .locate import CannotStartError
 from .settings import LockedError
-from .translate import Record, field
 
 _LOCK_IS_HELD: Final = "Lock file is already being held"
 # This matches the warning of both newer and older versions of Pi. Either the group `file` or the

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL
-from .framing import EXCERPT_BYTES
+from .._util.framing import EXCERPT_BYTES
 
 HOW_TO_LOG_IN: Final = (
     "Set your provider's key in the environment (such as ANTHROPIC_API_KEY or OPENAI_API_KEY), "

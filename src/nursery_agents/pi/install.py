@@ -15,14 +15,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Final
 
+from .._values.context import cache_folder
 from . import conda_forge, node
-from .locate import (
-    cache_folder,
-    managed_command,
-    managed_folder,
-    managed_paths,
-    search_tools_folder,
-)
+from .locate import managed_command, managed_folder, managed_paths, search_tools_folder
 from .search_programs import HOW_TO_INSTALL_BY_HAND, SEARCH_PROGRAMS, SearchProgram
 
 if sys.platform != "win32":

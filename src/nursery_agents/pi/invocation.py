@@ -13,6 +13,8 @@ from typing import Final
 import attrs
 
 from .._values.ancestry import Ancestry
+from .._values.nesting import variables_for_child
+from .._values.start_errors import CannotStartError
 from .._values.task import CHILD_VARIABLE, Task, confinement_of
 from .._values.worktree_env import worktree_variables
 from ..process.environment import WITHHELD_VARIABLES, environment
@@ -20,10 +22,9 @@ from ..process.sandbox import Layout, layout_for
 from ..process.sandbox.inputs import refuse_links_out_of_sight
 from .agent_file import NamedAgent
 from .expected import Expected
-from .locate import CannotStartError, find_pi
+from .locate import find_pi
 from .mcp_config import mcp_config
 from .model_config import variables_with_key
-from .nesting import variables_for_child
 from .preflight import preflight
 from .sandbox.checkout_guard import open_pis_own_files
 from .sandbox.fitting import Fitted, PiStart, fit_into_sandbox

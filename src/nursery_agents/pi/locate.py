@@ -10,22 +10,14 @@ from pathlib import Path
 from typing import Final
 
 import attrs
-import platformdirs
 
-from .._values.lifecycle import StopReason
+from .._values.context import cache_folder
+from .._values.start_errors import CannotStartError
 
 PINNED_VERSION: Final = "1.10.0"
 COMMAND_VARIABLE: Final = "NURSERY_AGENTS_PI"
 _PI_SCRIPTS: Final = ("dist/cli.js", "dist/bundle/cli.js")
 _HOW_TO_INSTALL: Final = "Run `nursery-agents install-pi`"
-
-
-class CannotStartError(Exception):
-    """Pi cannot be started, for the reason in the message."""
-
-    def __init__(self, message: str, stop_reason: StopReason = StopReason.SPAWN_ERROR) -> None:
-        super().__init__(message)
-        self.stop_reason = stop_reason
 
 
 @attrs.frozen
@@ -34,10 +26,6 @@ class FoundPi:
 
     command: tuple[str, ...]
     source: str
-
-
-def cache_folder() -> Path:
-    return platformdirs.user_cache_path("nursery-agents")
 
 
 def search_tools_folder() -> Path:

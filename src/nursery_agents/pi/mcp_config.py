@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from typing import Any, Final
 
 from .._values.mcp_servers import McpServers, servers_named_in, tool_prefix
+from .._values.start_errors import CannotStartError
 from .._values.task import Task
-from .locate import CannotStartError
 from .settings import Settings
 
 _BUILT_IN: Final = "builtin:mcp"

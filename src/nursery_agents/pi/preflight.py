@@ -17,6 +17,7 @@ from typing import Any, Final, NamedTuple
 from .._tools.tools import CORE_TOOLS
 from .._values.lifecycle import StopReason
 from .._values.model import full_name
+from .._values.start_errors import CannotStartError
 from .._values.task import Task
 from .agent_file import NamedAgent
 from .expected import (
@@ -29,7 +30,6 @@ from .expected import (
     Thinking,
     split_thinking,
 )
-from .locate import CannotStartError
 from .project_files import take_from_checkout
 from .search_programs import missing_programs
 from .sessions import Session

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-from .locate import CannotStartError
+from .._values.start_errors import CannotStartError
 from .settings import Settings
 
 _NPM_SOURCE: Final = re.compile(r"npm:\s*(@?[^@]+?)\s*(?:@.*)?")

@@ -11,6 +11,8 @@ from typing import Final, NamedTuple
 
 import attrs
 
+from .._util.framing import LineSplitter, Oversized
+from .._util.json_fields import Record, field
 from .._values import events
 from .._values.lifecycle import StopReason
 from .._values.refusals import explain_no_price
@@ -19,8 +21,7 @@ from .._values.sizes import short_diagnostic
 from . import explain
 from .deltas import BEHIND_LINES, Merger
 from .dialogs import Dialogs
-from .framing import LineSplitter, Oversized
-from .translate import Record, field, has_price, translate, verdict, with_provider_error
+from .translate import has_price, translate, verdict, with_provider_error
 
 _AGENT_END: Final = re.compile(rb'\s*\{\s*"type"\s*:\s*"agent_end"')
 _RECORD_START: Final = re.compile(r'\{"(?:type|id)":')

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Final, NamedTuple, NoReturn, TypeVar
 
 from .._values.lifecycle import StopReason
 from .._values.sizes import MAX_SESSION_BYTES
-from .locate import CannotStartError
+from .._values.start_errors import CannotStartError
 
 MAX_LINES: Final = 500_000
 # `json` holds the GIL until it has decoded a whole line, so the long strings of a line that is

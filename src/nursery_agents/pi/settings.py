@@ -13,8 +13,8 @@ from typing import Any, Final
 
 import attrs
 
+from .._values.start_errors import CannotStartError
 from .._values.worktree_env import Location, python_hook_folder
-from .locate import CannotStartError
 
 _MODEL_FLAGS: Final = frozenset({"--model", "--models", "--provider", "--agent-dir"})
 _MODEL_SETTINGS: Final = frozenset({"defaultProvider", "defaultModel", "enabledModels"})

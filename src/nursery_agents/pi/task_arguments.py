@@ -3,9 +3,9 @@
 A Pi process and a session in a shared host get the same flags and configuration.
 """
 
-from typing import Any, Final
+from typing import Any
 
-from .._tools.answers import ANSWER_TOOL, answer_format
+from .._tools.answers import ANSWER_TOOL, HOW_TO_ANSWER, answer_format
 from .._tools.subagent_tool import offered_tools
 from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL
 from .._values import repeats
@@ -20,10 +20,6 @@ from .model_config import model_config, required_provider
 from .sessions import Session
 from .settings import Settings
 from .task_skills import skill_flags
-
-_HOW_TO_ANSWER: Final = (
-    f"Give your final answer by calling the tool {ANSWER_TOOL}. A program reads that, and no text."
-)
 
 
 def task_flags(
@@ -82,7 +78,7 @@ def extension_config(
     The task's named agent must have filled the task in already.
     """
     tool = None if task.output_type is None else answer_format(task.output_type).tool
-    texts = [task.system_prompt, _HOW_TO_ANSWER if tool else None]
+    texts = [task.system_prompt, HOW_TO_ANSWER if tool else None]
     offered = offered_tools(task.tools, delegates=task.delegate)
     channel = {
         "tools": offered,

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from .._values.skills import main_file
+from .._values.start_errors import CannotStartError
 from .._values.task import Task, is_inherited
-from .locate import CannotStartError
 from .settings import Settings
 
 

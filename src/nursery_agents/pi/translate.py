@@ -4,19 +4,17 @@ A field of the wrong shape raises `TypeError`. Fields that are not needed are no
 """
 
 from collections.abc import Mapping
-from typing import Any, Final, Literal, TypeVar
+from typing import Final, Literal
 
 import attrs
 
+from .._util.json_fields import Record, amount, field
 from .._values import events
 from .._values.lifecycle import StopReason
 from .._values.provider_wording import read_provider_error
 from .._values.reports import Settled
 from .._values.sizes import PREVIEW_CHARS, short_diagnostic
 from .._values.usage import Usage
-
-Record = dict[str, Any]
-_T = TypeVar("_T")
 
 _OUTCOMES: Final[dict[str, Literal["cut_off", "error", "aborted"]]] = {
     "length": "cut_off",
@@ -26,16 +24,6 @@ _OUTCOMES: Final[dict[str, Literal["cut_off", "error", "aborted"]]] = {
 # These events do not count as progress. An extension can send them from a timer, which would hide a
 # hung agent from its idle timeout.
 _NO_PROGRESS: Final = frozenset({"entry_appended", "session_info_changed", "queue_update"})
-
-
-def field(record: Record, name: str, default: _T) -> _T:
-    """Return `record[name]`, which must have the type of `default` unless it is missing or null."""
-    value = record.get(name)
-    if value is None:
-        return default
-    if not isinstance(value, type(default)):
-        raise TypeError(f"{name!r} is not a {type(default).__name__}")
-    return value
 
 
 def translate(child_id: str, record: Record) -> events.Event | None:
@@ -74,8 +62,8 @@ def translate(child_id: str, record: Record) -> events.Event | None:
         case "auto_retry_start" | "summarization_retry_scheduled":
             return events.Retrying(
                 child_id=child_id,
-                attempt=int(_number(record, "attempt")),
-                delay=_number(record, "delayMs") / 1000,
+                attempt=int(amount(record, "attempt")),
+                delay=amount(record, "delayMs") / 1000,
                 error=field(record, "errorMessage", ""),
             )
         case "compaction_end" if record.get("result"):
@@ -163,13 +151,6 @@ def _text(holder: object) -> str:
     return "".join(block["text"] for block in blocks if isinstance(block.get("text"), str))
 
 
-def _number(record: Record, name: str) -> float:
-    value = record.get(name) or 0
-    if not isinstance(value, int | float) or not 0 <= value < 2**53:
-        raise TypeError(f"{name!r} is not an amount")
-    return float(value)
-
-
 def _cost(holder: Record) -> Record:
     usage: Record = field(holder, "usage", {})
     return field(usage, "cost", {})
@@ -180,11 +161,11 @@ def _usage(holder: Record, turns: int = 0) -> Usage:
     cost = _cost(holder)
     total = cost.get("total")
     return Usage(
-        input_tokens=int(_number(usage, "input")),
-        output_tokens=int(_number(usage, "output")),
-        cache_read_tokens=int(_number(usage, "cacheRead")),
-        cache_write_tokens=int(_number(usage, "cacheWrite")),
+        input_tokens=int(amount(usage, "input")),
+        output_tokens=int(amount(usage, "output")),
+        cache_read_tokens=int(amount(usage, "cacheRead")),
+        cache_write_tokens=int(amount(usage, "cacheWrite")),
         # A catalogue of models may use a negative number for a price that varies.
-        cost=0.0 if isinstance(total, int | float) and total < 0 else _number(cost, "total"),
+        cost=0.0 if isinstance(total, int | float) and total < 0 else amount(cost, "total"),
         turns=turns,
     )

@@ -63,6 +63,7 @@ HONOURED_BY_RESOLVING: Final = ("agent", "context")
 _WORDS_FOR_NEEDS: Final = {
     ("tools", "callbacks"): "Python function in tools",
     ("instruction_files", "instruction_files"): "instruction_files=False",
+    ("harness", "harness"): "harness other than Pi",
     ("model", "model_options"): "Model, only a model's name",
 }
 
@@ -171,7 +172,8 @@ class ChildRunner(ABC):
             names are the fields "env", "model", "thinking", "tools", "system_prompt", "isolated",
             "agent", "context", "images", "output_type", "delegate", "mcp", "skills",
             "base_prompt", "instruction_files" and "sandbox", "callbacks" for Python tools,
-            `approve` and `on_dialog`, and "model_options" for a `Model` in place of a name.
+            `approve` and `on_dialog`, "model_options" for a `Model` in place of a name, and
+            "harness" for an agent program other than Pi.
             None is for a runner that learns what it can do only on entry. Such a runner is trusted
             with the first six, with "agent" and "context" if it reports `Resolved`, and with the
             others if that report names them.
@@ -193,8 +195,8 @@ class ChildRunner(ABC):
         """Describe what this runner adds to a task, as JSON data by name. This may block.
 
         A resume runs the task again if the description has changed. The description may depend on
-        the task's `cwd`, `env`, `agent`, `model` and `thinking`. A runner that wraps another should
-        ask the wrapped runner.
+        the task's `cwd`, `env`, `harness`, `agent`, `model` and `thinking`. A runner that wraps
+        another should ask the wrapped runner.
         """
         return {"runner": self.name}
 

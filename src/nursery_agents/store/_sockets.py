@@ -16,10 +16,9 @@ import socket
 import stat
 import struct
 import sys
-import tempfile
 import zlib
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Final
 from weakref import WeakSet
@@ -27,7 +26,7 @@ from weakref import WeakSet
 import psutil
 import trio
 
-from ..process.support import SHORT_TEMPORARY_FOLDER, SOCKET_PATH_BYTES
+from ..process.sockets import bind_privately, short_address
 from ._database import StoreError, live_folder, make_live_folder
 
 _NAME: Final = re.compile(
@@ -75,7 +74,7 @@ class Sockets:
             raise ConnectionRefusedError(f"{name!r} is not an owner's name")
         self._require_private()
         kind = socket.SOCK_STREAM if match["topic"] is None else socket.SOCK_DGRAM
-        with ExitStack() as unless_connected, self._address(name) as address:
+        with ExitStack() as unless_connected, short_address(self.folder / name) as address:
             connection = unless_connected.enter_context(socket.socket(socket.AF_UNIX, kind))
             connection.setblocking(False)
             connection.connect(address)
@@ -118,36 +117,13 @@ class Sockets:
         make_live_folder(self._store)
         self._require_private()
         name = f"{_identity(os.getpid())}{os.urandom(3).hex()}{suffix}"
-        with ExitStack() as unless_bound, self._address(name) as address:
-            bound = unless_bound.enter_context(socket.socket(socket.AF_UNIX, kind))
-            bound.bind(address)
-            os.chmod(address, 0o600)
-            unless_bound.pop_all()
-        return name, bound
+        return name, bind_privately(self.folder / name, kind)
 
     def _require_private(self) -> None:
         status = self.folder.lstat()
         mine = status.st_uid == os.geteuid() and stat.S_ISDIR(status.st_mode)
         if not mine or status.st_mode & 0o077:
             raise StoreError(f"{self.folder} must be a folder of your own, with mode 700")
-
-    @contextmanager
-    def _address(self, name: str) -> Iterator[str]:
-        """Yield a short path to the socket `name`, as an address has room for about 100 bytes."""
-        if sys.platform != "linux":
-            with ExitStack() as links:
-                folder = str(self.folder)
-                if len(bytes(self.folder / name)) >= SOCKET_PATH_BYTES:
-                    short = tempfile.TemporaryDirectory(dir=SHORT_TEMPORARY_FOLDER)
-                    folder = os.path.join(links.enter_context(short), "live")
-                    os.symlink(self.folder, folder)
-                yield os.path.join(folder, name)
-            return
-        fd = os.open(self.folder, os.O_PATH)
-        try:
-            yield f"/proc/self/fd/{fd}/{name}"
-        finally:
-            os.close(fd)
 
 
 def keep_from_forks(connection: trio.socket.SocketType) -> trio.socket.SocketType:

@@ -14,6 +14,7 @@ from trio.lowlevel import enable_ki_protection
 
 from .._tools.answers import ANSWER_TOOL
 from .._tools.tools import SUBAGENT_TOOL
+from .._util.framing import DEFAULT_MAX_LINE_BYTES
 from .._util.threads import in_thread
 from .._values import images
 from .._values.ancestry import Caller
@@ -21,15 +22,14 @@ from .._values.context import Persistent
 from .._values.events import MessageEnded
 from .._values.lifecycle import StopReason
 from .._values.model import Model, full_name
+from .._values.nesting import variables_for_child
 from .._values.repeats import WARNING, RepeatedFailures
+from .._values.start_errors import CannotStartError
 from ..pi.agent_file import NamedAgent
 from ..pi.delegation import excluded_tools
-from ..pi.framing import DEFAULT_MAX_LINE_BYTES
-from ..pi.locate import CannotStartError
-from ..pi.nesting import variables_for_child
 from ..pi.translate import translate, verdict, with_provider_error
 from ..runners import Accepted, Agent, Asked, Failed, Launch, Paused, Remembered
-from ..runners._pi.failures import stop_reason_for
+from ..runners._failures import stop_reason_for
 from ._errors import error_text, is_retried
 from ._script import (
     DOLLARS_PER_MILLION,

@@ -1,4 +1,4 @@
-"""A scripted model on loopback, and a Pi configuration that points at it."""
+"""A scripted model on loopback, and the agents' settings that point at it."""
 
 import json
 import tempfile
@@ -15,16 +15,17 @@ from .._util.threads import in_thread
 from ..process.keepers.folders import Folder, sweep
 from ..process.support import require_posix
 from ..runners import SubprocessRunner
-from . import _anthropic, _openai, _openai_responses
+from . import _anthropic, _claude, _codex, _openai, _openai_responses
 from ._script import DOLLARS_PER_MILLION, MODEL, Request, Script
 from ._server import ScriptServer
-from ._wire import WireFormat
+from ._wire import AgentFormat, WireFormat
 
 _FORMATS: Final[Mapping[str, WireFormat]] = {
     "openai-completions": _openai,
     "openai-responses": _openai_responses,
     "anthropic-messages": _anthropic,
 }
+_AGENTS: Final[Mapping[str, AgentFormat]] = {"claude": _claude, "codex": _codex}
 
 
 @public_in("nursery_agents.testing")
@@ -34,12 +35,14 @@ class ScriptedModel:
     Attributes:
         name: The model's `provider/id`, which is the default model in `agent_dir`.
         agent_dir: The temporary folder that Pi takes for the user's configuration.
-        env: The variables that make Pi use `agent_dir`.
+        env: The variables that make Pi use `agent_dir`, and Claude Code and Codex use this model.
         base_url: The address of the server, for a client that does not use `agent_dir`.
         api_key: The key that the server demands. Each server makes up its own key.
     """
 
-    def __init__(self, server: ScriptServer, folder: Path, base_url: str) -> None:
+    def __init__(
+        self, server: ScriptServer, folder: Path, base_url: str, env: Mapping[str, str]
+    ) -> None:
         self.name = MODEL
         self.base_url = base_url
         self.api_key = server.key
@@ -49,6 +52,7 @@ class ScriptedModel:
             "TMPDIR": str(folder),
             "NO_PROXY": "127.0.0.1",
             "no_proxy": "127.0.0.1",
+            **env,
         }
         self._server = server
 
@@ -82,6 +86,15 @@ def _configure_pi(model: ScriptedModel, api: str, settings: Mapping[str, Any]) -
     (agent_dir / "settings.json").write_text(json.dumps({**defaults, **settings}))
 
 
+def _configure_other_agents(folder: Path, origin: str, key: str) -> dict[str, str]:
+    """Write the settings of each agent other than Pi, and return their variables. This blocks."""
+    env: dict[str, str] = {}
+    for name, agent in _AGENTS.items():
+        (folder / name).mkdir()
+        env |= agent.configure(folder / name, f"{origin}/{name}{agent.BASE_PATH}", key)
+    return env
+
+
 def _make_folder() -> Folder:
     """Make a temporary folder, after removing the folders that dead runs have left."""
     root = tempfile.gettempdir()
@@ -104,8 +117,8 @@ async def open_scripted_model(
     A request that the script does not cover cancels the block and raises `UnscriptedTaskError`.
 
     Args:
-        api: The API to speak, by Pi's name for it: OpenAI's chat completions, OpenAI's Responses
-            or Anthropic's Messages.
+        api: The API to speak to Pi, by Pi's name for it: OpenAI's chat completions, OpenAI's
+            Responses or Anthropic's Messages.
         settings: More entries for the `settings.json` that Pi will read.
     """
     if api not in _FORMATS:
@@ -116,10 +129,11 @@ async def open_scripted_model(
     try:
         [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
         async with listener, open_transparent_nursery() as nursery:
-            server = ScriptServer(script, wire)
-            port = listener.socket.getsockname()[1]
-            base_url = f"http://127.0.0.1:{port}{wire.BASE_PATH}"
-            model = ScriptedModel(server, Path(folder.tmp), base_url)
+            server = ScriptServer(script, wire, _AGENTS)
+            origin = f"http://127.0.0.1:{listener.socket.getsockname()[1]}"
+            root = Path(folder.tmp)
+            env = await in_thread(partial(_configure_other_agents, root, origin, server.key))
+            model = ScriptedModel(server, root, origin + wire.BASE_PATH, env)
             await in_thread(partial(_configure_pi, model, api, settings or {}))
             serve = partial(trio.serve_listeners, handler_nursery=nursery)
             await nursery.start(serve, server.serve, [listener])

@@ -2,6 +2,7 @@
 
 import secrets
 from collections import Counter, deque
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Final
 
@@ -11,26 +12,29 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._util.scopes import open_transparent_nursery
-from ._script import HttpError, Request, Script, ask, is_failure
-from ._wire import WireFormat
+from ._script import HttpError, Reply, Request, Script, ask, is_failure
+from ._wire import AgentFormat, WireFormat
 
 _KEPT_REQUESTS: Final = 1000
 _MAX_BODY_BYTES: Final = 256 * 1024 * 1024
 
 
 class ScriptServer:
-    """Answers each of Pi's requests from a script, in the format of one API.
+    """Answers each request from a script.
+
+    Pi is answered in the format `wire`. Each of `agents` has its name at the start of its path.
 
     Attributes:
         key: The API key that a request must have, so that no other local program runs the script.
         requests: The latest requests, oldest first.
     """
 
-    def __init__(self, script: Script, wire: WireFormat) -> None:
+    def __init__(self, script: Script, wire: WireFormat, agents: Mapping[str, AgentFormat]) -> None:
         self.key = secrets.token_hex()
         self.requests: deque[Request] = deque(maxlen=_KEPT_REQUESTS)
         self._script = script
         self._wire = wire
+        self._agents = agents
         # By prompt and turn, how many requests in a row have just failed.
         self._failures: Counter[tuple[str, int]] = Counter()
 
@@ -39,28 +43,31 @@ class ScriptServer:
         """Answer the one request of a connection."""
         http = h11.Connection(h11.SERVER)
         with suppress(trio.BrokenResourceError, h11.RemoteProtocolError):  # Pi hung up.
-            body = await self._read_body(http, stream)
-            if body is None:
+            received = await self._read_request(http, stream)
+            if received is None:
                 return
             async with open_transparent_nursery() as nursery:
                 nursery.start_soon(_cancel_on_hang_up, stream, nursery.cancel_scope)
-                await self._answer(http, stream, self._wire.read_request(body))
+                await self._answer(http, stream, *received)
                 nursery.cancel_scope.cancel()
 
-    async def _read_body(self, http: h11.Connection, stream: trio.abc.Stream) -> bytes | None:
-        """Return the request's body, or None if it lacks the key, is cut short or is too long."""
+    async def _read_request(
+        self, http: h11.Connection, stream: trio.abc.Stream
+    ) -> tuple[str, bytes] | None:
+        """Return a request's path and body, or None if it lacks the key, is cut or is too long."""
+        path = ""
         body = bytearray()
         while len(body) <= _MAX_BODY_BYTES:
             event = http.next_event()
             match event:
                 case h11.NEED_DATA:
                     http.receive_data(bytes(await stream.receive_some()))
-                case h11.Request() if self._is_authorised(event):
-                    pass
+                case h11.Request() if event.method == b"POST" and self._is_authorised(event):
+                    path = event.target.decode()
                 case h11.Data():
                     body += event.data
                 case h11.EndOfMessage():
-                    return bytes(body)
+                    return path, bytes(body)
                 case _:
                     break
         return None
@@ -71,7 +78,7 @@ class ScriptServer:
         return any(header in request.headers for header in accepted)
 
     async def _answer(
-        self, http: h11.Connection, stream: trio.abc.Stream, request: Request
+        self, http: h11.Connection, stream: trio.abc.Stream, path: str, body: bytes
     ) -> None:
         async def send(*parts: h11.Event) -> None:
             await stream.send_all(b"".join(http.send(part) or b"" for part in parts))
@@ -80,30 +87,40 @@ class ScriptServer:
             headers = [("content-type", content_type), ("connection", "close"), *more]
             return h11.Response(status_code=status, headers=headers)
 
+        agent = self._agents.get(path.lstrip("/").partition("/")[0])
+        wire = agent or self._wire
+        request = wire.read_request(body)
+        reply: Reply | HttpError | None = None if agent is None else agent.answer_aside(body)
+        if reply is None:
+            reply = await self._ask_script(request)
+            if agent is not None and isinstance(reply, Reply):
+                reply = agent.translate_calls(reply, body)
+        if isinstance(reply, HttpError):
+            if reply.body is None:
+                reply = attrs.evolve(reply, body=wire.error_body(reply.status, reply.message))
+            response = head(reply.status, "application/json", *reply.headers.items())
+            await send(response, h11.Data(reply.text.encode()), h11.EndOfMessage())
+            return
+        opening = wire.opening_chunks(reply, request)
+        await send(head(200, "text/event-stream"), h11.Data(opening))
+        for piece in reply.pieces:
+            await trio.sleep(reply.delay)
+            if piece:
+                await send(h11.Data(wire.text_chunk(piece)))
+        if reply.end == "hang":
+            await trio.sleep_forever()
+        if reply.end != "cut":
+            closing = wire.closing_chunks(reply, request.turn)
+            await send(h11.Data(closing), h11.EndOfMessage())
+
+    async def _ask_script(self, request: Request) -> Reply | HttpError:
         prompt_and_turn = (request.prompt, request.turn)
         request = attrs.evolve(request, attempt=self._failures.pop(prompt_and_turn, 0))
         self.requests.append(request)
         reply = await ask(self._script, request)
         if is_failure(reply):
             self._failures[prompt_and_turn] = request.attempt + 1
-        if isinstance(reply, HttpError):
-            if reply.body is None:
-                reply = attrs.evolve(reply, body=self._wire.error_body(reply.status, reply.message))
-            body = h11.Data(reply.text.encode())
-            response = head(reply.status, "application/json", *reply.headers.items())
-            await send(response, body, h11.EndOfMessage())
-            return
-        opening = self._wire.opening_chunks(reply, request)
-        await send(head(200, "text/event-stream"), h11.Data(opening))
-        for piece in reply.pieces:
-            await trio.sleep(reply.delay)
-            if piece:
-                await send(h11.Data(self._wire.text_chunk(piece)))
-        if reply.end == "hang":
-            await trio.sleep_forever()
-        if reply.end != "cut":
-            closing = self._wire.closing_chunks(reply, request.turn)
-            await send(h11.Data(closing), h11.EndOfMessage())
+        return reply
 
 
 @enable_ki_protection

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Protocol
 
 from ._script import Reply, Request
@@ -27,6 +28,22 @@ class WireFormat(Protocol):
 
     def error_body(self, status: int, message: str) -> Mapping[str, object]:
         """Return the JSON body with which the provider refuses a request."""
+
+
+class AgentFormat(WireFormat, Protocol):
+    """A module that lets one script serve an agent other than Pi.
+
+    `read_request` leaves out what the agent adds to a conversation, and gives tools Pi's names.
+    """
+
+    def configure(self, folder: Path, base_url: str, key: str) -> Mapping[str, str]:
+        """Write the agent's settings in a new folder, and return the variables that name it."""
+
+    def answer_aside(self, body: bytes) -> Reply | None:
+        """Return the reply to a request that is no part of a task, such as one for a title."""
+
+    def translate_calls(self, reply: Reply, body: bytes) -> Reply:
+        """Turn a reply's calls, which have Pi's names, into calls of the agent's own tools."""
 
 
 def text_of(content: str | list[dict[str, Any]] | None) -> str:

@@ -20,11 +20,12 @@ from ... import Result
 from ..._secrets.masker import Masker
 from ..._supervisor.group_block import BatchOptions
 from ..._values.sandbox import SandboxChoice
+from ..._values.start_errors import CannotStartError
 from ...batch._forecast import ResumeForecast, forecast_resume
 from ...batch._history import BatchHistory, name_prefix
 from ...batch._output import Csv, JsonLines
 from ...batch._recipe import COLUMNS, Recipe
-from ...pi.locate import CannotStartError, find_pi
+from ...pi.locate import find_pi
 from ...store import Store
 from ...store._reader import Reader
 from ..exits import FAILED, OK, OutputError, UsageError

@@ -12,13 +12,13 @@ import trio
 from ... import Budget, Task
 from ..._values.model import full_name
 from ..._values.sandbox import SandboxChoice
+from ..._values.start_errors import CannotStartError
 from ..._values.task import absolute_cwd, row_of
 from ...batch._forecast import ResumeForecast
 from ...batch._history import BatchHistory
 from ...batch._recipe import Recipe
 from ...batch._row import InputError, MissingFieldError, Row
 from ...pi.agents import Catalogue
-from ...pi.locate import CannotStartError
 from ...pi.settings import Settings
 from ...process.environment import environment
 from ..exits import UsageError

@@ -10,8 +10,8 @@ from typing import Any, Final
 
 import trio
 
+from ..._util.framing import LineSplitter, Oversized
 from ..._util.scopes import open_transparent_nursery
-from ...pi.framing import LineSplitter, Oversized
 
 # A forked conversation comes as one line, and this is more than a string in Node can hold.
 _MAX_LINE_BYTES: Final = 1024**3

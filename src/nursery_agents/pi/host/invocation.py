@@ -13,12 +13,13 @@ from typing import Final
 
 import attrs
 
+from ..._values.nesting import variables_for_child
+from ..._values.start_errors import CannotStartError
 from ..invocation import (
     Invocation,
     share_caches,
 )
-from ..locate import CannotStartError, find_pi, pi_package_folder
-from ..nesting import variables_for_child
+from ..locate import find_pi, pi_package_folder
 from ..search_programs import search_path
 from . import needs
 

@@ -10,14 +10,14 @@ import attrs
 
 from ..._values.ancestry import Ancestry
 from ..._values.context import Forked
+from ..._values.nesting import variables_for_child
+from ..._values.start_errors import CannotStartError
 from ..._values.task import CHILD_VARIABLE, Task
 from ..._values.worktree_env import Location, worktree_variables
 from ..agent_file import NamedAgent
 from ..expected import Expected
 from ..invocation import require_folder
-from ..locate import CannotStartError
 from ..model_config import variables_with_key
-from ..nesting import variables_for_child
 from ..preflight import preflight
 from ..sessions import open_session
 from ..settings import Settings

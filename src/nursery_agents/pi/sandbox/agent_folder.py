@@ -11,8 +11,8 @@ from typing import Any, Final
 
 from ..._secrets.detection import find_secrets
 from ..._values.mcp_values import possible_secrets
+from ..._values.start_errors import CannotStartError
 from ...process.sandbox import Layout
-from ..locate import CannotStartError
 from ..settings import Settings
 from .config_values import (
     command_in,

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
-from ..locate import CannotStartError
+from ..._values.start_errors import CannotStartError
 
 # A profile with one of these signs in through other programs, files or profiles.
 _INDIRECT_AWS_KEYS: Final = (

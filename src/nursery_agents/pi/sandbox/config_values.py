@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
 
-from ..locate import CannotStartError
+from ..._values.start_errors import CannotStartError
 from ..settings import LockedError, Settings
 
 _STRING: Final = r'("(?:\\.|[^"\\])*")'

@@ -9,12 +9,12 @@ import attrs
 
 from ..._secrets.detection import without_secret
 from ..._values.sandbox import GuardedFiles
+from ..._values.start_errors import CannotStartError
 from ..._values.task import Task, confinement_of
 from ...process.sandbox import Layout, sandbox_environment
 from ...process.sandbox.guarded_files import guard_files
 from ..expected import ModelRule
 from ..host.needs import of_extensions
-from ..locate import CannotStartError
 from ..sessions import Session
 from ..settings import Settings
 from .agent_folder import rebuild_agent_folder

@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..._values.sandbox import GuardedFiles
+from ..._values.start_errors import CannotStartError
 from ..._values.task import Task, confinement_of
 from ...process.sandbox.reach import writable_folders
 from ...process.sandbox.resolver import Resolver
-from ..locate import CannotStartError
 from ..settings import LockedError, Settings
 from .agent_folder import entries_of, secret_places
 from .caches import users_compile_cache

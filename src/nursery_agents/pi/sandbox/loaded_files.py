@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-from ..locate import cache_folder, pi_package_folder
+from ..._values.context import cache_folder
+from ..locate import pi_package_folder
 from ..search_programs import SEARCH_PROGRAMS
 from ..settings import Settings
 

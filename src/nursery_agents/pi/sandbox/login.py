@@ -15,8 +15,8 @@ import attrs
 
 from ..._secrets.detection import without_secret
 from ..._values.model import key_of
+from ..._values.start_errors import CannotStartError
 from ..._values.task import Task
-from ..locate import CannotStartError
 from .clouds import aws_profile_files, default_google_credentials, require_whole_google_credentials
 from .config_values import command_in, named_texts, tables_in, variables_in
 from .logins import Logins

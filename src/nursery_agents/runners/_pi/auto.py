@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from ..._util.framing import DEFAULT_MAX_LINE_BYTES
 from ..._util.public import public_in
 from ..._util.scopes import protected_context
 from ..._util.services import open_services
@@ -14,21 +15,20 @@ from ..._util.slots import Slots
 from ..._util.threads import in_thread
 from ..._util.trio_run import once_per_run
 from ..._values.events import Diagnostic
+from ..._values.harness import is_pi
 from ..._values.lifecycle import StopReason
 from ..._values.reports import Routed
+from ..._values.start_errors import CannotStartError
 from ..._values.task import Task
-from ...pi.framing import DEFAULT_MAX_LINE_BYTES
 from ...pi.host import needs
 from ...pi.host.invocation import find_installation
 from ...pi.host.opening import in_worktree_of
-from ...pi.locate import CannotStartError
 from ...pi.settings import Settings
 from ...process.environment import environment
 from .._contract import Agent, ChildRunner, Launch
 from .._graces import Graces
-from .defaults import describe_pi
 from .options import Words, pi_options
-from .resolve import HONOURS, resolve
+from .resolve import resolve
 from .sdk import SdkRunner
 from .subprocess import SubprocessRunner
 
@@ -42,20 +42,21 @@ class AutoRunner(ChildRunner):
     Pi, all children get processes.
 
     Args:
-        command, args, env, graces, max_line_bytes, allow_stray_lines, max_boots: As for
+        command, args, harnesses, env, graces, max_line_bytes, allow_stray_lines, max_boots: As for
             `SubprocessRunner`.
         share_extensions, max_children_per_host, hang_timeout: As for `SdkRunner`.
         debug: Give every child a process, with its own pid, stderr and exit code.
     """
 
     name = "auto"
-    honours = HONOURS
+    honours = SubprocessRunner.honours
 
     def __init__(
         self,
         command: Words | None = None,
         *,
         args: Words = (),
+        harnesses: Mapping[str, Words] | None = None,
         env: Mapping[str, str | None] | None = None,
         graces: Graces | None = None,
         max_line_bytes: int = DEFAULT_MAX_LINE_BYTES,
@@ -70,6 +71,7 @@ class AutoRunner(ChildRunner):
         self._subprocess = SubprocessRunner(
             self._options.command,
             args=self._options.args,
+            harnesses=harnesses,
             env=env,
             graces=graces,
             max_line_bytes=max_line_bytes,
@@ -94,7 +96,10 @@ class AutoRunner(ChildRunner):
         return self._open(launch)
 
     def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
-        return describe_pi(task, self._options)
+        return self._subprocess.describe_defaults(task)
+
+    def explain_refusal(self, task: Task[object]) -> str | None:
+        return super().explain_refusal(task) or self._subprocess.explain_refusal(task)
 
     def base_environment(self) -> Mapping[str, str | None]:
         return self._options.env
@@ -134,6 +139,8 @@ class AutoRunner(ChildRunner):
 
     async def _why_a_process(self, launch: Launch) -> str | None:
         """Say why the child cannot share a host, or return None."""
+        if not is_pi(launch.task.harness):
+            return "only Pi can share a host"
         if StopReason.HOST_LOST in launch.earlier_endings:
             # The child that blocked or crashed the host may do so again, to the same siblings.
             return "an earlier attempt lost its shared host"
@@ -184,7 +191,7 @@ class _FixedChoice(ChildRunner):
     """What an `AutoRunner` becomes in a detached child's process: one choice for all children."""
 
     name = AutoRunner.name
-    honours = HONOURS
+    honours = SubprocessRunner.honours
 
     def __init__(self, chosen: ChildRunner, reason: str) -> None:
         self._chosen = chosen

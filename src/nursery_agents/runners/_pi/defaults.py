@@ -6,10 +6,10 @@ from typing import Any
 
 from ..._secrets.detection import without_secret
 from ..._values.model import full_name
+from ..._values.start_errors import CannotStartError
 from ..._values.task import Task, absolute_cwd
 from ...pi.agents import Catalogue
 from ...pi.invocation import PiOptions
-from ...pi.locate import CannotStartError
 from ...pi.settings import Settings
 from ...process.environment import environment
 

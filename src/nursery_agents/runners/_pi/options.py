@@ -4,7 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 
 from ..._util.errors import require_count, require_switch
+from ..._values.harness import checked_harness, is_pi
 from ..._values.task_checks import environment_overlay
+from ...acp.invocation import AcpOptions
 from ...pi.invocation import PiOptions
 from ...process.support import require_posix
 from .._graces import Graces
@@ -31,6 +33,26 @@ def pi_options(
     if options.command == ():
         raise ValueError("command is empty")
     return options
+
+
+def acp_options(harnesses: Mapping[str, Words] | None, pi: PiOptions) -> AcpOptions:
+    """Check a runner's `harnesses`, and add the arguments that hold for every agent program."""
+    if not isinstance(harnesses, Mapping | None):
+        raise TypeError("harnesses must be a mapping such as {'gemini': ['gemini', '--acp']}")
+    commands = {}
+    for name, words in (harnesses or {}).items():
+        harness = checked_harness(name)
+        if harness is None or is_pi(harness):
+            raise ValueError("Pi's command goes in `command`, and not in `harnesses`")
+        commands[harness] = _words(f"harnesses[{name!r}]", words)
+        if not commands[harness]:
+            raise ValueError(f"harnesses[{name!r}] is empty")
+    return AcpOptions(
+        commands=commands,
+        env=pi.env,
+        max_line_bytes=pi.max_line_bytes,
+        allow_stray_lines=pi.allow_stray_lines,
+    )
 
 
 def graces_or_default(graces: Graces | None) -> Graces:

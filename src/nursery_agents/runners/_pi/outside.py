@@ -18,10 +18,10 @@ from trio.lowlevel import enable_ki_protection
 
 from ..._util.services import Services
 from ..._util.threads import in_thread
+from ..._values.start_errors import CannotStartError
 from ..._workspace.commands import Commands
 from ...pi import sandbox
 from ...pi.invocation import SDK_EXTENSION, share_caches
-from ...pi.locate import CannotStartError
 from ...pi.sandbox.caches import ColdCache
 from ...pi.sandbox.logins import Logins
 from ...pi.settings import LockedError, Settings

@@ -7,30 +7,28 @@ from typing import Final, TypeVar
 
 import trio
 
+from ..._util.json_fields import Record
 from ..._util.threads import in_thread
 from ..._values import images
 from ..._values.context import Persistent
 from ..._values.events import Diagnostic
-from ..._values.lifecycle import StopReason
 from ..._values.model import key_of
-from ..._values.reports import Accepted, Exited, Failed, Reaped, Report, Settled
+from ..._values.reports import Accepted, Exited, Failed, Report, Settled
 from ..._values.sandbox import GuardedFiles
+from ..._values.start_errors import CannotStartError
 from ..._values.task import Task
 from ...pi.agent_file import NamedAgent
 from ...pi.expected import Expected
 from ...pi.invocation import PiOptions
-from ...pi.locate import CannotStartError
 from ...pi.mcp_config import servers_for_pi
 from ...pi.rpc import RpcClient
 from ...pi.settings import LockedError
-from ...pi.translate import Record
 from ...process.keeper_client import KeeperClient
-from ...process.limits import name_limit
 from ...process.locks import WriterLock
 from .._contract import Agent, Launch
-from .failures import failed_start
+from .._failures import failed_start, lost_keeper, may_have_left_processes, report_end_of_keeper
+from .._session_lock import lock_session
 from .resolve import resolve
-from .session_lock import lock_session
 
 _T = TypeVar("_T")
 # The seconds to wait before each new try, when one of Pi's files is locked. Together the waits
@@ -215,27 +213,19 @@ class ProtocolAgent(Agent):
     def _finish_teardown(self, keeper: KeeperClient | None) -> None:
         """Unlock the session, and report what the keeper ended. Call this once it has closed."""
         self.booted.set()
-        end = None if keeper is None else keeper.end
-        is_unaccounted = keeper is not None and keeper.unaccounted
-        has_survivors = end is not None and bool(end.survivors)
         if self._session_lock is not None:
-            if is_unaccounted or has_survivors:  # A process may still write to the session.
-                self._session_lock.leave_to_others()
+            if keeper is not None and may_have_left_processes(keeper):
+                self._session_lock.leave_to_others()  # A process may still write to the session.
             else:
                 self._session_lock.release()
-        if end is not None:
-            self._report(Reaped(end.leftovers, end.survivors))
-            if has_survivors:
-                self._remark(f"these processes outlasted SIGKILL: {list(end.survivors)}")
-        elif is_unaccounted:
-            self._remark("processes may be left, as no keeper lived to end them")
+        if keeper is not None:
+            report_end_of_keeper(keeper, self._launch.child_id, self._report)
 
     def _report_failed_start(self, error: Exception) -> None:
         self._report(failed_start("could not start Pi", error))
 
     def _report_lost_keeper(self, how: str) -> None:
-        error = name_limit(f"the process that kept this child {how}")
-        self._report(Failed(StopReason.KEEPER_LOST, error))
+        self._report(lost_keeper(how))
 
     def _remark(self, text: str) -> None:
         self._report(Diagnostic(child_id=self._launch.child_id, text=text))

@@ -13,16 +13,16 @@ from ..._values.events import Diagnostic
 from ..._values.model import Model
 from ..._values.reports import Failed, Resolved
 from ..._values.sandbox import GuardedFiles
+from ..._values.start_errors import CannotStartError
 from ..._values.task import Task, without_unused_servers
 from ...pi import sessions
 from ...pi.agent_file import NamedAgent
 from ...pi.agents import Catalogue
 from ...pi.delegation import all_tools, narrow_tools, tools_and_model_of, with_parents_defaults
-from ...pi.locate import CannotStartError
 from ...pi.settings import Settings
 from ...process.environment import environment
 from .._contract import HONOURED_BY_RESOLVING, HONOURED_ON_TRUST, Launch
-from .failures import failed_start
+from .._failures import failed_start
 
 # `Resolved` reports these too, for a user's runner that wraps one of ours and declares nothing.
 _HONOURS_TO_REPORT: Final = (

@@ -6,20 +6,21 @@ import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from ..._util.json_fields import Record
 from ..._values.lifecycle import StopReason
 from ..._values.model import key_of
 from ..._values.reports import Asked, Exited, Failed, Report
 from ..._values.sandbox import GuardedFiles
+from ..._values.start_errors import CannotStartError
 from ..._values.task import Task, calls_back, confinement_of, has_verify
 from ...pi import explain
 from ...pi.expected import ChosenModel
 from ...pi.invocation import Invocation, PiOptions, prepare
-from ...pi.locate import CannotStartError, find_pi
+from ...pi.locate import find_pi
 from ...pi.sandbox.guarded import guarded_files
 from ...pi.sandbox.loaded_files import installation
 from ...pi.sandbox.session_files import require_no_link_in_reach
 from ...pi.settings import LockedError, Settings
-from ...pi.translate import Record
 from ...process.environment import environment
 from ...process.keeper_servers import KeeperServers
 from ...process.limits import name_limit

@@ -8,11 +8,11 @@ from typing import Any
 import attrs
 
 from ..._util.errors import require_count, require_seconds, require_switch
+from ..._util.framing import DEFAULT_MAX_LINE_BYTES
 from ..._util.public import public_in
 from ..._util.scopes import open_transparent_nursery, protected_context
 from ..._util.services import Services
 from ..._values.task import Task
-from ...pi.framing import DEFAULT_MAX_LINE_BYTES
 from ...pi.host import needs
 from .._capacity import release_when_booted
 from .._contract import Agent, ChildRunner, Launch

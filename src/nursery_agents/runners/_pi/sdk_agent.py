@@ -6,21 +6,21 @@ from typing import Final
 
 import trio
 
+from ..._util.json_fields import Record, field
 from ..._util.threads import in_thread
 from ..._values.lifecycle import StopReason
 from ..._values.reports import Exited, Failed
+from ..._values.start_errors import CannotStartError
 from ..._values.task import confinement_of
 from ...pi.host import frames, needs
 from ...pi.host.opening import Opening, in_worktree_of, prepare_child
-from ...pi.locate import CannotStartError
 from ...pi.settings import Settings
-from ...pi.translate import Record, field
 from ...process.commands import CommandKeeper
 from ...process.limits import name_limit
 from ...process.sandbox import Bubblewrap, layout_for
 from .._capacity import descriptors_besides_agent, reserve_descriptors
 from .._contract import Launch
-from .failures import failed_start
+from .._failures import failed_start
 from .host_pool import HostPool
 from .protocol_agent import ProtocolAgent
 from .sdk_shell import Shell

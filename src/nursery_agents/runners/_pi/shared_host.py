@@ -16,18 +16,18 @@ from ..._util.stop_meter import stop_meter
 from ..._util.threads import in_thread
 from ..._values.lifecycle import StopReason
 from ..._values.reports import Failed, Spawned
+from ..._values.start_errors import CannotStartError
 from ...pi import explain
 from ...pi.host import frames
 from ...pi.host.invocation import Installation, find_installation, heartbeat_seconds, prepare_host
 from ...pi.invocation import PiOptions
-from ...pi.locate import CannotStartError
 from ...process.duplex import Duplex
 from ...process.keeper_client import KeeperClient
 from ...process.keeper_servers import PATIENCE, KeeperServers
 from ...process.limits import descriptors, name_limit
 from .._contained_process import ContainedProcess, TempFolders
+from .._failures import failed_start
 from .._graces import Graces
-from .failures import failed_start
 
 _DESCRIPTORS: Final = 3
 _IDLE_SECONDS: Final = 60.0  # After this long, an empty host exits and gives its memory back.

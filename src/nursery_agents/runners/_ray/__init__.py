@@ -22,8 +22,8 @@ from typing import Any, Final
 from ..._util.errors import require_optional, require_seconds, require_size, require_text
 from ..._util.public import public_in
 from ..._util.scopes import protected_context
+from ..._values.nesting import GUARD_VARIABLES
 from ..._values.task import Task
-from ...pi.nesting import GUARD_VARIABLES
 from ...process.support import require_posix
 from .._contract import Agent, ChildRunner, Launch
 from .._pi.subprocess import SubprocessRunner

@@ -16,11 +16,11 @@ from ..._values.events import Diagnostic
 from ..._values.lifecycle import StopReason
 from ..._values.refusals import is_bad_key
 from ..._values.reports import Failed, Paused, Report, Resolved, Routed, Settled, Unsaved
-from ...pi.locate import CannotStartError
+from ..._values.start_errors import CannotStartError
 from ...process.locks import WriterLock
 from .._contract import Agent, Launch
-from .._pi.failures import failed_start
-from .._pi.session_lock import lock_session
+from .._failures import failed_start
+from .._session_lock import lock_session
 from . import messages, packed_launch
 from .connection import Reservation
 from .link import FromWorker, Link

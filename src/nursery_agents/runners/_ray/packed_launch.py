@@ -12,12 +12,12 @@ import attrs
 
 from ..._tools.answers import answer_format
 from ..._tools.tools import DeclaredTool
+from ..._util.framing import DEFAULT_MAX_LINE_BYTES
 from ..._util.text import explain_error
 from ..._values import images
 from ..._values.context import Forked, Independent, Persistent
+from ..._values.start_errors import CannotStartError
 from ..._values.task import Task, confinement_of
-from ...pi.framing import DEFAULT_MAX_LINE_BYTES
-from ...pi.locate import CannotStartError
 from ...pi.session_reader import refusal, require_size
 from ...process.sandbox.inputs import refuse_links_out_of_reach
 from .._contract import Launch

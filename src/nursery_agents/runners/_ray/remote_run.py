@@ -29,8 +29,8 @@ from ..._values.reports import (
     Unsaved,
     guarded_files_of,
 )
+from ..._values.start_errors import CannotStartError
 from ..._workspace.commands import Commands, open_commands
-from ...pi.locate import CannotStartError
 from ...process.duplex import Outbox
 from .._contract import Agent, ChildRunner, Launch
 from . import messages, packed_launch

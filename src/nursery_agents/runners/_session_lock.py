@@ -2,10 +2,10 @@
 
 import os
 
-from ..._values.context import Persistent
-from ..._values.lifecycle import StopReason
-from ...pi.locate import CannotStartError
-from ...process.locks import LockedError, WriterLock
+from .._values.context import Persistent
+from .._values.lifecycle import StopReason
+from .._values.start_errors import CannotStartError
+from ..process.locks import LockedError, WriterLock
 
 
 def lock_session(session: Persistent, child_id: str) -> WriterLock:

@@ -8,8 +8,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Final
 
-from .._values.lifecycle import StopReason
-from .locate import CannotStartError
+from .lifecycle import StopReason
+from .start_errors import CannotStartError
 
 _DEPTH: Final = "PI_SUBAGENT_DEPTH"
 _MAX_DEPTH: Final = "PI_SUBAGENT_MAX_DEPTH"

@@ -1,0 +1,25 @@
+"""The names by which a task chooses its agent program."""
+
+import re
+from typing import Final
+
+from .._util.errors import require_text
+
+PI: Final = "pi"
+_NAME: Final = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+
+
+def checked_harness(name: str | None) -> str | None:
+    """Return a harness's name in lower case, without the spaces around it."""
+    if name is None:
+        return None
+    plain = require_text("harness", name).strip().lower()
+    if not _NAME.fullmatch(plain):
+        raise ValueError(
+            f"harness must be a name such as 'pi', 'claude' or 'codex', not {name!r:.80}"
+        )
+    return plain
+
+
+def is_pi(harness: str | None) -> bool:
+    return harness in (None, PI)

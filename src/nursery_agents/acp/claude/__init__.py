@@ -1,0 +1,5 @@
+"""All that is particular to Claude Code, which speaks the protocol through an adapter."""
+
+from .profile import ClaudeProfile
+
+__all__ = ["ClaudeProfile"]

@@ -1,0 +1,99 @@
+"""Prepares an agent's process: its command, its environment and its sandbox. This may block."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import attrs
+
+from .._values.ancestry import Ancestry
+from .._values.nesting import variables_for_child
+from .._values.sandbox import GuardedFiles
+from .._values.start_errors import CannotStartError
+from .._values.task import CHILD_VARIABLE, confinement_of
+from .._values.worktree_env import worktree_variables
+from ..process.environment import WITHHELD_VARIABLES, environment
+from ..process.sandbox import Layout, layout_for, sandbox_environment
+from ..process.sandbox.guarded_files import guard_files
+from ..process.sandbox.inputs import refuse_links_out_of_sight
+from .locate import find_harness
+from .profile import Profile
+from .start import Start
+
+
+@attrs.frozen(kw_only=True)
+class AcpOptions:
+    """The settings that a runner applies to each of its agents.
+
+    Attributes:
+        commands: The command of each harness that the user has named.
+    """
+
+    commands: Mapping[str, tuple[str, ...]]
+    env: Mapping[str, str | None] = attrs.field(repr=False)
+    max_line_bytes: int
+    allow_stray_lines: bool
+
+
+@attrs.frozen
+class Invocation:
+    """A program that is ready to be started, in the sandbox `layout` if there is one."""
+
+    argv: list[str]
+    env: dict[str, str] = attrs.field(repr=False)
+    layout: Layout | None = attrs.field(repr=False)
+
+
+def guarded_files(profile: Profile, options: AcpOptions) -> GuardedFiles:
+    """Return what no sandbox of the task may read or change. Raises `CannotStartError`."""
+    task = profile.task
+    assert task.harness is not None
+    command = find_harness(task.harness, options.commands).command
+    own = profile.guarded_files(environment(options.env, task.env))
+    return attrs.evolve(own, protected=(*own.protected, *_installation(command)))
+
+
+def prepare(
+    child_id: str,
+    profile: Profile,
+    ancestry: Ancestry,
+    options: AcpOptions,
+    scratch: str,
+    temp_root: str,
+) -> Invocation:
+    """Return how to start the task's agent. Raises `CannotStartError` or `OSError`."""
+    task = profile.task
+    assert task.cwd is not None
+    assert task.harness is not None
+    if not task.cwd.is_dir():
+        raise CannotStartError(f"no such working folder: {task.cwd}")
+    command = find_harness(task.harness, options.commands).command
+    env = environment(options.env, {"TMPDIR": scratch}, task.env, WITHHELD_VARIABLES)
+    confinement = confinement_of(task)
+    layout = None
+    if confinement is not None:
+        layout = layout_for(confinement, scratch, temp_root, options.env)
+        if layout.is_whole:
+            guard_files(layout, guarded_files(profile, options))
+            for path in _installation(command):
+                layout.show(path)
+            images = [task.cwd / image for image in task.images if isinstance(image, Path)]
+            refuse_links_out_of_sight(layout, confinement, images)
+    start = Start(command, env, {*options.env, *task.env}, Path(scratch), layout)
+    start.set_variables(variables_for_child(env, None, ancestry.agents))
+    start.set_variables({CHILD_VARIABLE: child_id, **worktree_variables(task.env, env)})
+    profile.prepare(start)
+    if confinement is None or confinement.sandbox is None:
+        return Invocation(start.argv, start.env, layout)
+    inside = sandbox_environment(confinement.sandbox, start.env, start.given, scratch)
+    return Invocation(start.argv, inside, layout)
+
+
+def _installation(command: Sequence[str]) -> list[str]:
+    """Return the files that a command names. A file of an npm package needs all the packages."""
+    found = []
+    for word in command:
+        if os.path.isabs(word) and os.path.isfile(word):
+            before, packages, _ = os.path.realpath(word).partition("/node_modules/")
+            found += [word, before + packages]
+    return found

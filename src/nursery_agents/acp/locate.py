@@ -1,0 +1,84 @@
+"""Finds the command of a harness, and names the folders that `install-harness` manages."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from .._values.context import cache_folder
+from .._values.harness import PI
+from .._values.start_errors import CannotStartError
+from .profile import Package
+from .profiles import PROFILES
+
+_VARIABLE_START: Final = "NURSERY_AGENTS_HARNESS_"
+
+
+class FoundHarness(NamedTuple):
+    """The command that runs an agent, and words for the user that say where it was found."""
+
+    command: tuple[str, ...]
+    source: str
+
+
+def command_variable(harness: str) -> str:
+    """Return the name of the variable that may have a harness's command."""
+    return _VARIABLE_START + harness.upper().replace("-", "_")
+
+
+def explain_unknown(harness: str, commands: Mapping[str, Sequence[str]]) -> str | None:
+    """Say that there is no such harness, or return None. This does not block."""
+    if harness in commands or harness in PROFILES or os.environ.get(command_variable(harness)):
+        return None
+    known = ", ".join(dict.fromkeys([PI, *PROFILES, *commands]))
+    return (
+        f"there is no harness {harness!r}, only {known}. To add an agent that speaks ACP, give its "
+        f"command in the runner's `harnesses`, or in {command_variable(harness)}"
+    )
+
+
+def managed_paths(package: Package) -> tuple[Path, Path]:
+    """Return the link to Node, which the installer makes last, and the agent's script."""
+    folder = cache_folder() / f"{package.program}-{package.version}"
+    return folder / "node", folder / "node_modules" / ".bin" / package.program
+
+
+def managed_command(package: Package) -> tuple[str, ...] | None:
+    """Return the command that `install-harness` has installed, if that install is complete."""
+    command = managed_paths(package)
+    return tuple(map(str, command)) if all(path.exists() for path in command) else None
+
+
+def find_harness(harness: str, commands: Mapping[str, Sequence[str]]) -> FoundHarness:
+    """Look in `commands`, the harness's variable, the managed install and PATH, in that order."""
+    if harness in commands:
+        return _resolve(commands[harness], "harnesses=")
+    variable = command_variable(harness)
+    text = os.environ.get(variable, "").strip()
+    if text:
+        try:
+            words = [text] if os.path.isfile(text) else shlex.split(text)
+        except ValueError as error:
+            raise CannotStartError(f"{variable} is not a command: {error}") from None
+        return _resolve(words, variable)
+    package = PROFILES[harness].package if harness in PROFILES else None
+    if package is None:
+        raise CannotStartError(explain_unknown(harness, commands) or f"{variable} is blank")
+    managed = managed_command(package)
+    if managed is not None:
+        return FoundHarness(managed, "the managed install")
+    if shutil.which(package.program):
+        return _resolve([package.program], "PATH")
+    raise CannotStartError(f"it is not installed. Run `nursery-agents install-harness {harness}`")
+
+
+def _resolve(command: Sequence[str], source: str) -> FoundHarness:
+    # The path is made absolute here, because the child has another folder and perhaps another PATH.
+    program = shutil.which(os.path.expanduser(command[0]))
+    if program is None:
+        raise CannotStartError(
+            f"no such command, or not executable: {command[0]!r} (from {source})"
+        )
+    return FoundHarness((os.path.abspath(program), *command[1:]), source)

@@ -1,0 +1,14 @@
+"""The agents that have a profile, by the name of their harness."""
+
+from typing import Final
+
+from .._values.task import Task
+from .claude import ClaudeProfile
+from .codex import CodexProfile
+from .profile import Profile
+
+PROFILES: Final[dict[str, type[Profile]]] = {"claude": ClaudeProfile, "codex": CodexProfile}
+
+
+def profile_for(task: Task[object]) -> Profile:
+    return PROFILES.get(task.harness or "", Profile)(task)

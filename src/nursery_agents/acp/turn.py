@@ -1,0 +1,185 @@
+"""Reports one turn of an agent, from a prompt to its reply, as our events.
+
+The protocol has a stream of text and tool calls, and no messages. So a message ends where a tool
+call begins, and the text after the last call is the answer. Messages have the shape of Pi's.
+"""
+
+from collections.abc import Callable
+from typing import Final, Literal, NamedTuple
+
+import attrs
+
+from .._util.json_fields import Record
+from .._values import events
+from .._values.lifecycle import StopReason
+from .._values.provider_errors import ProviderError
+from .._values.reports import Report, Settled
+from .._values.sizes import PREVIEW_CHARS, short_diagnostic
+from .._values.usage import Usage
+
+_MAX_TEXT_CHARS: Final = 64 * 1024 * 1024
+_Outcome = Literal["complete", "cut_off", "error", "aborted"]
+_OUTCOMES: Final[dict[StopReason, _Outcome]] = {
+    StopReason.TOKEN_LIMIT: "cut_off",
+    StopReason.MODEL_ERROR: "error",
+    StopReason.ABORTED: "aborted",
+}
+
+
+class Ending(NamedTuple):
+    """How a turn ended.
+
+    Attributes:
+        provider_error: For a `model_error`. With None, the supervisor goes by the error's text.
+    """
+
+    stop_reason: StopReason
+    error: str | None = None
+    provider_error: ProviderError | None = None
+
+
+class Turn:
+    """The events of one turn.
+
+    Attributes:
+        model: The `provider/id` of the model that is at work.
+        counted: What has been passed to `count` in this turn.
+    """
+
+    def __init__(self, child_id: str, report: Callable[[Report], None], model: str) -> None:
+        self.model = model
+        self.counted = Usage()
+        self._child_id = child_id
+        self._report = report
+        self._pieces: list[str] = []
+        self._chars = 0
+        self._unreported = Usage()
+        self._is_message_open = True  # A model call is under way, or is the next step.
+        self._running: dict[str, str] = {}  # The name of each call's tool.
+
+    @property
+    def text(self) -> str:
+        """The text of the message that is being written."""
+        return "".join(self._pieces)
+
+    def add_prompt(self, text: str) -> None:
+        self._add_message("user", text, {})
+
+    def add_text(self, text: str) -> None:
+        self._chars += len(text)
+        if self._chars > _MAX_TEXT_CHARS:
+            raise TypeError(f"the text grows past {_MAX_TEXT_CHARS:,} characters")
+        if text:
+            self._pieces.append(text)
+            self._is_message_open = True
+            self._report(events.TextDelta(child_id=self._child_id, text=text))
+
+    def drop_text(self) -> None:
+        """Forget the text of the message that is being written, since it is not the model's."""
+        self._pieces = []
+        self._chars = 0
+
+    def add_thought(self, text: str) -> None:
+        self._report(events.ThinkingDelta(child_id=self._child_id, text=text))
+
+    def note_activity(self, name: str) -> None:
+        self._report(events.Activity(child_id=self._child_id, name=name))
+
+    def note_retry(self, attempt: int, delay: float, error: str) -> None:
+        child_id = self._child_id
+        self._report(events.Retrying(child_id=child_id, attempt=attempt, delay=delay, error=error))
+
+    def remark(self, text: str) -> None:
+        self._report(short_diagnostic(self._child_id, text))
+
+    def use_model(self, model: str) -> None:
+        self.model = model
+
+    def count(self, usage: Usage) -> None:
+        """Add tokens and dollars, which are reported with the next message's end."""
+        self.counted += usage
+        self._unreported += usage
+
+    def end_message(self, call: Record | None = None) -> None:
+        """End the model's message, if one is open, because the agent goes on with a tool."""
+        if self._is_message_open:
+            # The message's cost may be known only at the end of the turn.
+            self._end_message("complete", call=call, is_cost_billed=True)
+
+    def start_call(self, call_id: str, name: str, arguments: object) -> None:
+        self._running[call_id] = name
+        child_id = self._child_id
+        self._report(
+            events.ToolStarted(child_id=child_id, call_id=call_id, name=name, arguments=arguments)
+        )
+
+    def update_call(self, call_id: str, output: str) -> None:
+        preview = output[-PREVIEW_CHARS:]
+        self._report(events.ToolUpdated(child_id=self._child_id, call_id=call_id, preview=preview))
+
+    def end_call(self, call_id: str, output: str, *, is_error: bool) -> None:
+        if call_id not in self._running:
+            return
+        name = self._running.pop(call_id)
+        preview = output[-PREVIEW_CHARS:]
+        self._report(
+            events.ToolEnded(
+                child_id=self._child_id, call_id=call_id, preview=preview, is_error=is_error
+            )
+        )
+        more = {"toolCallId": call_id, "toolName": name, "isError": is_error}
+        self._add_message("toolResult", output, more)
+
+    def expect_message(self) -> None:
+        """Note that the agent's calls have ended, so that the model is asked again."""
+        self._is_message_open = True
+
+    def end(self, ending: Ending) -> Settled:
+        """Report the last message, and return the verdict on the turn."""
+        outcome = _OUTCOMES.get(ending.stop_reason, "complete")
+        for call_id in [*self._running]:
+            self.end_call(call_id, "The turn ended before the call did.", is_error=True)
+        is_empty = not self.text.strip()
+        self._end_message(outcome, ending=ending, is_cost_billed=self.counted.cost > 0)
+        if ending.stop_reason is StopReason.FINISHED and is_empty:
+            return Settled(StopReason.EMPTY_ANSWER, "the model's last message has no text")
+        return Settled(ending.stop_reason, ending.error)
+
+    def _end_message(
+        self,
+        outcome: _Outcome,
+        *,
+        is_cost_billed: bool,
+        call: Record | None = None,
+        ending: Ending | None = None,
+    ) -> None:
+        text = self.text
+        content: list[Record] = [{"type": "text", "text": text}] if text else []
+        if call is not None:
+            content.append({"type": "toolCall", **call})
+        is_model_call = bool(content) or outcome in ("complete", "cut_off")
+        usage = attrs.evolve(self._unreported, turns=int(is_model_call))
+        error = (ending.error or "")[:PREVIEW_CHARS] if ending and outcome == "error" else None
+        self.drop_text()
+        self._unreported = Usage()
+        self._is_message_open = False
+        self._report(
+            events.MessageEnded(
+                child_id=self._child_id,
+                role="assistant",
+                text=text,
+                message={"role": "assistant", "content": content},
+                usage=usage,
+                is_cost_billed=is_cost_billed,
+                model=self.model,
+                outcome=outcome,
+                error=error,
+                provider_error=ending.provider_error if ending else None,
+            )
+        )
+
+    def _add_message(self, role: str, text: str, more: Record) -> None:
+        message = {"role": role, **more, "content": [{"type": "text", "text": text}]}
+        self._report(
+            events.MessageEnded(child_id=self._child_id, role=role, text=text, message=message)
+        )

@@ -1,0 +1,1 @@
+"""Running the agents that speak the Agent Client Protocol, for `SubprocessRunner`."""

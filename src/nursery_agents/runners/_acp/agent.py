@@ -1,0 +1,200 @@
+"""The agent of a child whose program speaks the Agent Client Protocol."""
+
+from functools import partial
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from ..._util.json_fields import Record
+from ..._util.threads import in_thread
+from ..._values import images
+from ..._values.lifecycle import StopReason
+from ..._values.reports import Accepted, Exited, Failed, Report, Settled
+from ..._values.start_errors import CannotStartError
+from ...acp.client import AcpClient
+from ...acp.invocation import AcpOptions, prepare
+from ...acp.opening import open_session
+from ...acp.profiles import profile_for
+from ...acp.questions import Questions
+from ...acp.tool_server import ToolServer
+from ...process.keeper_servers import KeeperServers
+from ...process.limits import name_limit
+from ...process.pipes import Pipes
+from ...process.sandbox import Bubblewrap
+from .._contained_process import ContainedProcess
+from .._contract import Agent, Launch
+from .._failures import failed_start, lost_keeper, report_end_of_keeper
+from .._graces import Graces
+from .resolve import caller_of, resolve
+from .tool_socket import ToolSocket
+
+_STDERR_CHARS = 1000
+
+
+class AcpAgent(Agent):
+    """An agent that runs as a contained process, with one session.
+
+    A runner calls `resolve` on entry, `flush` after a block that raised nothing, and `tear_down`
+    in every case.
+
+    Attributes:
+        booted: Set once the agent has its prompt, or never will.
+    """
+
+    def __init__(
+        self, launch: Launch, options: AcpOptions, graces: Graces, nursery: trio.Nursery
+    ) -> None:
+        self.booted = trio.Event()
+        self._launch = launch
+        self._options = options
+        self._graces = graces
+        self._nursery = nursery
+        self._profile = profile_for(launch.task)
+        self._questions = Questions(self._report)
+        self._client = AcpClient(
+            launch.child_id,
+            self._profile,
+            self._questions,
+            self._send,
+            self._report,
+            max_line_bytes=options.max_line_bytes,
+            allow_stray_lines=options.allow_stray_lines,
+        )
+        self._process: ContainedProcess[Pipes] | None = None
+        self._tools: ToolSocket | None = None
+        self._servers: list[Record] = []
+        self._unsent_images: list[tuple[str, str]] = []
+        self._changes = trio.lowlevel.ParkingLot()
+        self._is_gone = False
+
+    async def resolve(self) -> None:
+        """Report `Resolved`, or `Failed` if the agent cannot keep what the task asks."""
+        self._report(await resolve(self._launch, self._profile, self._options))
+
+    async def start(self) -> None:
+        launch = self._launch
+        task = launch.task
+        assert task.cwd is not None
+        try:
+            if task.images:
+                load = partial(images.load, task.images, task.cwd, self._options.max_line_bytes)
+                self._unsent_images = await in_thread(load)
+            process = self._process = ContainedProcess(
+                Pipes(are_private=True),
+                launch.services.get(KeeperServers),
+                self._nursery,
+                self._graces,
+                on_keeper_lost=lambda how: self._report(lost_keeper(how)),
+            )
+            folders = await process.open(self._options.env.get("TMPDIR"), launch.folder_lock)
+            call = await in_thread(
+                partial(
+                    prepare,
+                    launch.child_id,
+                    self._profile,
+                    launch.ancestry,
+                    self._options,
+                    *folders,
+                )
+            )
+            await self._offer_tools(folders.own)
+            if call.layout is not None:
+                await launch.services.get(Bubblewrap).confine(process.keeper, call.layout)
+            spawned = await process.spawn(call.argv, str(task.cwd), call.env)
+        except (CannotStartError, OSError, ValueError) as error:
+            self._report(failed_start(f"could not start {task.harness}", error))
+            return
+        self._nursery.start_soon(self._serve, process)
+        self._report(spawned)
+
+    def prompt(self, text: str) -> None:
+        if self._client.opened is None:
+            opening = open_session(self._profile, self._servers)
+            self._client.begin(opening, text, self._unsent_images)
+            self._unsent_images = []
+        else:
+            self._client.prompt(text)
+
+    async def steer(self, text: str) -> bool:
+        """Version 1 of the protocol takes no message during a turn, so this is `follow_up`."""
+        return await self.follow_up(text)
+
+    async def follow_up(self, text: str) -> bool:
+        await trio.lowlevel.checkpoint()
+        return not self._is_gone and self._client.queue(text)
+
+    def reply(self, question: str, value: str | bool | None, error: str | None) -> None:
+        self._questions.reply(question, value, error)
+
+    async def abort(self) -> None:
+        await trio.lowlevel.checkpoint()
+        self._client.abort()
+        while self._client.busy and not self._is_gone:
+            await self._changes.park()
+
+    async def flush(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+    async def tear_down(self) -> None:
+        """End all that the child has running. This is shielded and bounded."""
+        try:
+            if self._process is not None:
+                await self._process.end(None if self._client.opened is None else self.abort)
+        finally:
+            if self._tools is not None:
+                self._tools.close()
+        self.booted.set()
+        if self._process is not None:
+            report_end_of_keeper(self._process.keeper, self._launch.child_id, self._report)
+
+    async def _offer_tools(self, scratch: str) -> None:
+        launch = self._launch
+        tools = [*launch.offered_tools, *filter(None, [launch.answer_tool])]
+        if not tools:
+            return
+        server = ToolServer(
+            tools,
+            self._questions,
+            current_turn=lambda: self._client.turn,
+            caller=caller_of(launch.task),
+            needs_approval=launch.task.approve is not None,
+            on_fault=partial(self._client.take_bad_line, is_stray=False),
+        )
+        self._tools = ToolSocket(server, self._options.max_line_bytes)
+        self._servers = [await self._tools.open(scratch, self._nursery)]
+
+    @enable_ki_protection
+    async def _serve(self, process: ContainedProcess[Pipes]) -> None:
+        """Carry the agent's lines until its process has exited, and then report the exit."""
+        try:
+            await process.serve(self._receive)
+        finally:
+            self._is_gone = True
+            self._changes.unpark_all()
+        code = process.keeper.exit_code
+        stderr = process.streams.stderr
+        when = "before it had opened a session" if self._client.opened is None else "in a turn"
+        text = f"{self._launch.task.harness} exited with code {code} {when}"
+        last_words = stderr.strip()[-_STDERR_CHARS:]
+        explanation = f"{text}: {last_words}" if last_words else text
+        self._report(Exited(code, stderr, name_limit(explanation, stderr)))
+
+    def _receive(self, data: bytes) -> None:
+        self._client.receive(data)
+        if self._changes:
+            self._changes.unpark_all()
+
+    def _send(self, line: bytes) -> None:
+        if self._process is None:  # The start has failed, and has reported why.
+            return
+        try:
+            self._process.streams.send(line)
+        except trio.WouldBlock:
+            self._report(
+                Failed(StopReason.PROTOCOL_ERROR, "the agent has stopped reading its stdin")
+            )
+
+    def _report(self, report: Report) -> None:
+        if isinstance(report, Accepted | Settled | Failed | Exited):
+            self.booted.set()
+        self._launch.report(report)

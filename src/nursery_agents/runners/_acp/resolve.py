@@ -1,0 +1,49 @@
+"""Deciding, while a child is still queued, whether its harness can keep what its task asks."""
+
+from functools import partial
+
+from ..._tools.tools import CORE_TOOLS, SUBAGENT_TOOL, USUAL_TOOLS, named_own_tools
+from ..._util.threads import in_thread
+from ..._values.ancestry import Caller
+from ..._values.lifecycle import StopReason
+from ..._values.reports import Failed, Resolved
+from ..._values.sandbox import GuardedFiles
+from ..._values.start_errors import CannotStartError
+from ..._values.task import Task
+from ...acp.invocation import AcpOptions, guarded_files
+from ...acp.profile import Profile
+from ...process.sandbox import Bubblewrap
+from ...process.sandbox.bubblewrap import explain_refusal
+from .._contract import Launch
+from .._failures import failed_start
+from .harnesses import explain_harness_refusal
+
+
+async def resolve(launch: Launch, profile: Profile, options: AcpOptions) -> Resolved | Failed:
+    task = launch.task
+    # The supervisor has asked before, unless the task has changed or another runner wraps ours.
+    refusal = explain_harness_refusal(task, options)
+    if refusal is not None:
+        return Failed(StopReason.SPAWN_ERROR, refusal)
+    if launch.needs_price and not profile.reports_cost:
+        return Failed(
+            StopReason.NO_PRICE,
+            f"the harness {task.harness!r} reports no cost, so a budget of cost cannot be kept. "
+            "Use a budget of tokens",
+        )
+    guarded = GuardedFiles()
+    if task.sandbox:
+        try:
+            problem = await launch.services.get(Bubblewrap).problem(is_whole=True)
+            if problem is not None:
+                return Failed(StopReason.SPAWN_ERROR, explain_refusal(problem))
+            guarded = await in_thread(partial(guarded_files, profile, options))
+        except (CannotStartError, OSError) as error:
+            return failed_start(f"could not start {task.harness}", error)
+    return Resolved(task.cwd, honours=(*profile.honours, "tools"), env=options.env, guarded=guarded)
+
+
+def caller_of(task: Task[object]) -> Caller:
+    """Describe a task's agent for its subagents."""
+    usual = [USUAL_TOOLS, *CORE_TOOLS] if named_own_tools(task.tools) is None else []
+    return Caller(tools=[*dict.fromkeys([*usual, *map(str, task.tools or ()), SUBAGENT_TOOL])])
