@@ -75,7 +75,7 @@ $(REAL_MODEL)/smol.gguf: tests/real_model/convert.py | .venv/ready
 	$(REAL_MODEL)/converter/bin/python $< $@
 
 $(REAL_MODEL)/llama/bin/llama-server: | .venv/ready
-	$(BIN)/python -P src/nursery_agents/pi/conda_forge.py "$(CURDIR)/$(REAL_MODEL)/llama" 'llama.cpp * cpu*'
+	$(BIN)/python -P src/nursery_agents/process/installing/conda_forge.py "$(CURDIR)/$(REAL_MODEL)/llama" 'llama.cpp * cpu*'
 
 # ARGS may name rows, and `--quick` makes it a smoke test.
 bench: .venv/group-bench

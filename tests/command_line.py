@@ -12,8 +12,8 @@ from nursery_agents.cli.app import dispatch
 from nursery_agents.cli.terminal import Terminal
 
 CLI = [sys.executable, "-m", "nursery_agents"]
-# `pi` replaces its process, and `install-pi` lets npm write to the process's own stderr.
-NEED_A_PROCESS = ("pi", "install-pi")
+# `pi` replaces its process, and the installers let npm write to the process's own stderr.
+NEED_A_PROCESS = ("pi", "install-pi", "install-harness")
 
 
 async def cli(*arguments, env=None, stdin=b""):

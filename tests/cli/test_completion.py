@@ -25,7 +25,7 @@ async def test_bash_completes_commands_flags_and_choices():
     assert code == 0
     Path("tasks.csv").touch()
     assert complete("batch", "tas") == ["tasks.csv"]
-    assert complete("install-") == ["install-extension", "install-pi"]
+    assert complete("install-") == ["install-extension", "install-harness", "install-pi"]
     assert complete("batch", "--prom") == ["--prompt", "--prompt-file"]
     assert complete("run", "--runtime", "s") == ["sdk", "subprocess"]
 

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from nursery_agents.pi import conda_forge, install
+from nursery_agents.pi import install
 from nursery_agents.pi.locate import find_pi, managed_command, managed_folder, search_tools_folder
+from nursery_agents.process.installing import conda_forge
+from nursery_agents.process.installing.installer import InstallError
 from tests.command_line import CLI, cli
 from tests.pi.set_up import extended
 from tests.support import write_program
@@ -145,7 +147,7 @@ async def test_a_failing_npm_leaves_no_install():
 def test_an_old_node_without_the_extra_says_what_to_install(tmp_path, monkeypatch):
     write_program(tmp_path / "bin/node", "echo v22.18.9")
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    with pytest.raises(install.InstallError, match="py-rattler"):
+    with pytest.raises(InstallError, match="py-rattler"):
         install.install_pi("1.10.0", print)
 
 

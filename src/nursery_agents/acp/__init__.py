@@ -7,7 +7,7 @@
     tool_server.py  the supervisor's tools as an MCP server; `relay.py` is the agent's end of it
     profile.py      what may differ between agents, with the behaviour for an unknown agent
     claude/, codex/ all that is particular to these agents
-    locate.py       the command of a harness
+    locate.py       the command of a harness; `install.py` installs one
     invocation.py   the environment and the sandbox of an agent's process
 
 The protocol does no I/O: bytes come in through `receive`, and leave through a `send` function.

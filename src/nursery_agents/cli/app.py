@@ -31,6 +31,7 @@ COMMANDS: Final = (
     "demo",
     "doctor",
     "install_pi",
+    "install_harness",
     "install_extension",
     "completion",
     "pi",
@@ -98,7 +99,7 @@ def make_app() -> App:
     """Return the parser of all commands. A command's module is imported only on first use."""
     app = App(
         name="nursery-agents",
-        help="Run Pi coding agents as supervised children.",
+        help="Run coding agents as supervised children.",
         version=_version,
         version_format="plaintext",  # The default format would load a Markdown parser.
         default_parameter=Parameter(negative=()),

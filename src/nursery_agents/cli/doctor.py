@@ -12,13 +12,13 @@ from typing import Final, NamedTuple
 import trio
 
 from .._values.start_errors import CannotStartError
-from ..pi import node
 from ..pi.expected import HOW_TO_WIDEN, SMALLEST_WINDOW
 from ..pi.explain import HOW_TO_LOG_IN
 from ..pi.host.invocation import find_installation
 from ..pi.locate import COMMAND_VARIABLE, FoundPi, find_pi
 from ..pi.search_programs import HOW_TO_INSTALL_BY_HAND, SEARCH_PROGRAMS, SearchProgram
 from ..pi.settings import Settings
+from ..process.installing import node
 from ..process.keeper_client import probe
 from ..process.sandbox.cures import cure_for
 from ..runners._pi.auto import try_host

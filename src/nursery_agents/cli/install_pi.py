@@ -6,6 +6,7 @@ import signal
 from .._values.start_errors import CannotStartError
 from ..pi import install
 from ..pi.locate import COMMAND_VARIABLE, PINNED_VERSION, find_pi
+from ..process.installing.installer import InstallError
 from .exits import FAILED, OK, UsageError
 from .terminal import Terminal
 
@@ -22,7 +23,7 @@ def install_pi(*, pi_version: str = PINNED_VERSION, terminal: Terminal) -> int:
         command = install.install_pi(pi_version, terminal.say)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    except (install.InstallError, OSError) as error:
+    except (InstallError, OSError) as error:
         terminal.complain(str(error))
         return FAILED
     try:

@@ -1,6 +1,6 @@
 """Everything that is particular to the coding agent Pi. Private.
 
-- Finding and installing Pi: `locate`, `install`, `node`, `conda_forge` and `search_programs`.
+- Finding and installing Pi: `locate`, `install` and `search_programs`.
 - Reading Pi's files: `settings`, `project_files`, the `agent*` modules with `front_matter`, and
   the `session*` modules.
 - Preparing a child's start: `invocation`, `task_arguments`, `model_config`, `mcp_config`,

@@ -1,4 +1,4 @@
-"""Finds a Node that is new enough for Pi."""
+"""Finds a Node that is new enough for Pi, and so for the other agent programs."""
 
 import re
 import shutil
