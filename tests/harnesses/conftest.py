@@ -16,17 +16,17 @@ from tests.support import PINNED, real_pi, using
 @pytest.fixture(autouse=True)
 def stand_in(temp_root, monkeypatch):
     monkeypatch.setenv(command_variable(STAND_IN), shlex.join(STAND_IN_COMMAND))
+    for name, value in using(real_pi(PINNED).command).items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(autouse=True)
-def real_agents(request, temp_root, tmp_path_factory, monkeypatch):
+def real_agents(request, stand_in, tmp_path_factory, monkeypatch):
     """Let a test with the mark `REAL_AGENT` start the installed agents, with an empty home."""
     if not request.node.get_closest_marker("real_agent"):
         return
     interfaces = [name for _, name in socket.if_nameindex()]
     assert interfaces == ["lo"], "these agents call home, so run this under .ci/loopback-only"
-    for name, value in using(real_pi(PINNED).command).items():
-        monkeypatch.setenv(name, value)
     for harness, profile in PROFILES.items():
         command = managed_command(profile.package)
         assert command, f"{harness} is not installed; `make test-all` installs it"

@@ -25,7 +25,7 @@ def variables_for(model):
 @asynccontextmanager
 async def open_agents(script, *, env=None, runner=SubprocessRunner, **options):
     """Yield a supervisor whose children, of any harness, use the scripted model, and that model."""
-    async with open_scripted_model(script) as model:
+    async with open_scripted_model(script, settings={"retry": {"baseDelayMs": 10}}) as model:
         chosen = runner(env={**variables_for(model), **(env or {})})
         async with open_supervisor(runner=chosen, **{"provider_wait": 0, **options}) as supervisor:
             yield supervisor, model

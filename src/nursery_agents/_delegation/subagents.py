@@ -16,7 +16,7 @@ from .._child.handle import stop_and_wait
 from .._child.record import ChildRecord
 from .._tools.answers import ANSWER_TOOL
 from .._tools.subagent_tool import MAX_TASKS, Assignment, SubagentCall
-from .._tools.tools import SUBAGENT_TOOL, PythonTool, ToolError
+from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL, USUAL_TOOLS, PythonTool, ToolError
 from .._util.errors import SupervisorClosedError, require_count
 from .._util.services import Services
 from .._util.slots import Slots
@@ -211,7 +211,8 @@ class Subagents:
         """Return one assignment as a task. The call's own fields are the assignment's defaults."""
         held = [name for name in caller.tools if name != ANSWER_TOOL]
         wanted = next(tools for tools in (own.tools, call.tools, held) if tools is not None)
-        extra = [name for name in wanted if name not in held]
+        allowed = [*held, *CORE_TOOLS] if USUAL_TOOLS in held else held
+        extra = [name for name in wanted if name not in allowed]
         if extra:
             raise ToolError(f"you cannot give {', '.join(extra)}: you have only {', '.join(held)}")
         return Task(

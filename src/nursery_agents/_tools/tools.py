@@ -1,4 +1,4 @@
-"""The entries of `Task.tools`: the names of Pi's tools, and Python functions."""
+"""The entries of `Task.tools`: the names of the agent's tools, and Python functions."""
 
 import inspect
 import re
@@ -100,6 +100,10 @@ def checked_tools(tools: Iterable[str | ToolFunction] | None) -> tuple[str, ...]
             raise ValueError(f"{name!r} is not a tool's name; list each tool exactly")
         if isinstance(name, PythonTool) and names.count(name) > 1:
             raise ValueError(f"two tools have the name {name!r}")
+    if USUAL_TOOLS in names and not all(
+        n == USUAL_TOOLS or isinstance(n, DeclaredTool) for n in names
+    ):
+        raise ValueError("'*' in tools goes only with functions; otherwise list each tool exactly")
     return names
 
 
@@ -112,6 +116,16 @@ def named_own_tools(tools: Iterable[str] | None) -> tuple[str, ...] | None:
     """Return which of its own tools the agent is held to, or None if it has its usual tools."""
     own = tuple(tool for tool in tools or () if not isinstance(tool, DeclaredTool))
     return None if tools is None or USUAL_TOOLS in own else own
+
+
+def with_usual_tools(
+    tools: tuple[str, ...] | None, usual: tuple[str, ...] | None
+) -> tuple[str, ...] | None:
+    """Put `usual` in the place of a missing list, or of the list's `USUAL_TOOLS`."""
+    if tools is None or usual is None or USUAL_TOOLS not in tools:
+        return usual if tools is None else tools
+    functions = [tool for tool in tools if tool != USUAL_TOOLS]
+    return (*(name for name in usual if name not in functions), *functions)
 
 
 def declarations(tools: Iterable[str] | None) -> list[dict[str, Any]]:

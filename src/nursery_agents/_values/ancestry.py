@@ -4,6 +4,7 @@ from typing import Any
 
 import attrs
 
+from .._tools.tools import with_usual_tools
 from .._util.public import public_in
 from .model import Model, in_place_of
 
@@ -29,7 +30,7 @@ class ToolsAndModel:
     ) -> dict[str, Any]:
         """Return these three fields of a task, with the defaults where the task has None."""
         return {
-            "tools": self.tools if tools is None else tools,
+            "tools": with_usual_tools(tools, self.tools),
             "model": in_place_of(self.model, model),
             # Another model has a default level of its own, which may be in the model's name.
             "thinking": thinking or (None if model else self.thinking),

@@ -9,7 +9,8 @@ import attrs
 from .._tools.questions import DialogHandler
 from .._tools.tools import python_tools
 from .ancestry import ToolsAndModel
-from .context import Independent, Persistent
+from .context import Continued, Independent, Persistent
+from .harness import PI, is_pi
 from .reports import Resolved
 from .sandbox import SandboxChoice
 from .task import FIELD_RULES, Task, confinement_of, is_inherited, without_unused_servers
@@ -66,6 +67,8 @@ class Permissions:
         Raises:
             ValueError: The subagent cannot be held to these permissions.
         """
+        if task.harness is not None and task.harness != (self.task.harness or PI):
+            return self._for_harness(task.harness).restrict(task)
         from_parent = tuple(
             name
             for name in ("mcp", "skills")
@@ -89,10 +92,21 @@ class Permissions:
             )
         return without_unused_servers(attrs.evolve(task, **fields), fields["tools"])
 
+    def _for_harness(self, harness: str) -> Self:
+        """Drop what means nothing to another agent program. Every restriction stays."""
+        task = attrs.evolve(self.task, harness=harness, mcp=None, skills=())
+        defaults = attrs.evolve(self.defaults, model=None, thinking=None)
+        return attrs.evolve(self, task=task, defaults=defaults)
+
 
 def _inherit_cwd(parent: Permissions, task: Task[Any]) -> Path | None:
     has_folder_of_session = isinstance(task.context, Persistent) and task.context.by_path
     return task.cwd or (None if has_folder_of_session else parent.cwd)
+
+
+def _inherit_harness(parent: Permissions, task: Task[Any]) -> str | None:
+    """Pass the harness on, except to a task that takes the harness of the child it continues."""
+    return task.harness or (None if isinstance(task.context, Continued) else parent.task.harness)
 
 
 def _inherit_env(parent: Permissions, task: Task[Any]) -> dict[str, str | None]:
@@ -132,13 +146,13 @@ def _inherit_on_dialog(parent: Permissions, task: Task[Any]) -> DialogHandler | 
 def _inherit_choice(name: str) -> Callable[[Permissions, Task[Any]], object]:
     """Return the rule for `tools`, `model` or `thinking`.
 
-    An agent file, and the model of a session, come before the parent's choice. Only the runner can
-    read those files, so the runner completes such a task from `Task.parent_defaults`.
+    On Pi, an agent file and the model of a session come before the parent's choice. Only the runner
+    can read those files, so the runner completes such a task from `Task.parent_defaults`.
     """
 
     def inherit(parent: Permissions, task: Task[Any]) -> object:
         session_may_choose = name != "tools" and not isinstance(task.context, Independent)
-        if task.agent is not None or session_may_choose:
+        if is_pi(parent.task.harness) and (task.agent is not None or session_may_choose):
             return getattr(task, name)
         return parent.defaults.fields_for(task.tools, task.model, task.thinking)[name]
 
@@ -150,6 +164,7 @@ _INHERITED: Final = [field for field in attrs.fields(Task) if FIELD_RULES[field.
 _OWN_WAYS_TO_INHERIT: Final[dict[str, Callable[[Permissions, Task[Any]], object]]] = {
     "cwd": _inherit_cwd,
     "env": _inherit_env,
+    "harness": _inherit_harness,
     "mcp": lambda parent, task: task.mcp or parent.task.mcp,
     "skills": _inherit_skills,
     "sandbox": _inherit_sandbox,

@@ -10,7 +10,7 @@ from typing_extensions import TypeForm, TypeVar
 
 from .._tools.answers import answer_format
 from .._tools.questions import Approver, DialogHandler, require_one_argument
-from .._tools.tools import checked_tools, declarations
+from .._tools.tools import USUAL_TOOLS, checked_tools, declarations
 from .._util.errors import require_size
 from .._util.public import public_in
 from . import task_checks
@@ -87,7 +87,8 @@ class Task(Generic[AnswerT]):
         thinking: The thinking level: off, minimal, low, medium, high, xhigh or max.
         tools: The exact list of the agent's tools, so `[]` gives it none. An unknown name is a
             `spawn_error`, before any model call. A typed function in the list becomes a tool,
-            and the attribute has the function's name. Default: Pi's own selection.
+            and the attribute has the function's name. `["*", function]` adds a function to the
+            tools that the agent would have with no list. Default: the agent's own selection.
         mcp: MCP servers for this task alone, by name, as in the `mcpServers` of other clients:
             `{"db": {"command": "db-mcp"}}`. Values stay text, and are never stored. A server's
             tools are added to `tools`, unless that list names some of them. A server that does not
@@ -503,7 +504,7 @@ def without_unused_servers(task: Task[AnswerT], tools: Collection[str] | None) -
 
     A server that stayed would add all its tools, even those that the parent lacks.
     """
-    if tools is None or not is_inherited(task, "mcp"):
+    if tools is None or USUAL_TOOLS in tools or not is_inherited(task, "mcp"):
         return task
     return attrs.evolve(task, mcp=servers_named_in(tools, task.mcp))
 

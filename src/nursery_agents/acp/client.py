@@ -50,7 +50,8 @@ class AcpClient:
         self._allow_stray_lines = allow_stray_lines
         self._connection = Connection(send, self, max_line_bytes)
         self._updates: Updates | None = None  # Only a turn that is under way has these.
-        self._queued: deque[str] = deque()
+        self._steering: deque[str] = deque()
+        self._follow_ups: deque[str] = deque()
         self._is_aborting = False
 
     @property
@@ -74,19 +75,18 @@ class AcpClient:
         self.busy = True
         self._start_turn(text, [])
 
-    def queue(self, text: str) -> bool:
+    def queue(self, text: str, *, is_follow_up: bool) -> bool:
         """Keep a message for the end of the turn. Return False if no run is under way."""
-        if len(self._queued) >= _MAX_QUEUED_MESSAGES:
+        if len(self._steering) + len(self._follow_ups) >= _MAX_QUEUED_MESSAGES:
             raise ValueError(f"{_MAX_QUEUED_MESSAGES:,} other messages are waiting")
         if not self.busy or self._is_aborting:
             return False
-        self._queued.append(text)
+        (self._follow_ups if is_follow_up else self._steering).append(text)
         return True
 
     def abort(self) -> None:
         """Cancel the turn, and start no other."""
         self._is_aborting = True
-        self._queued.clear()
         if self._updates is None or self.opened is None:
             self.busy = False
         else:
@@ -193,10 +193,11 @@ class AcpClient:
         self._updates = None
         self._questions.cancel_all()
         verdict = turn.end(self._profile.end_turn(reply, turn))
-        if self._queued and verdict.stop_reason in (StopReason.FINISHED, StopReason.EMPTY_ANSWER):
-            self._start_turn(self._queued.popleft(), [])
+        queued = self._steering or self._follow_ups
+        has_worked = verdict.stop_reason in (StopReason.FINISHED, StopReason.EMPTY_ANSWER)
+        if queued and has_worked and not self._is_aborting:
+            self._start_turn(queued.popleft(), [])
         else:
-            self._queued.clear()
             self.busy = False
             self._report(verdict)
 

@@ -8,6 +8,7 @@ from typing import Final, TypeVar
 
 import attrs
 
+from .._tools.tools import with_usual_tools
 from .._values.policies import Budget
 from .._values.task import Task
 from .._values.task_checks import THINKING_LEVELS
@@ -57,7 +58,7 @@ class NamedAgent:
             agent=self.name,
             model=task.model or self.model,
             thinking=task.thinking or self.thinking,
-            tools=self.tools if task.tools is None else task.tools,
+            tools=with_usual_tools(task.tools, self.tools),
             base_prompt=task.base_prompt or (self.body if self.replaces_prompt else None) or None,
             system_prompt="\n\n".join(filter(None, appended)) or None,
         )

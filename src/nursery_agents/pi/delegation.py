@@ -2,7 +2,7 @@
 
 import attrs
 
-from .._tools.tools import SUBAGENT_TOOL
+from .._tools.tools import SUBAGENT_TOOL, named_own_tools
 from .._values.ancestry import Caller, ToolsAndModel
 from .._values.model import Model, in_place_of
 from .._values.task import Task
@@ -49,7 +49,7 @@ def tools_and_model_of(task: Task[object], agent: NamedAgent | None) -> ToolsAnd
     filled = agent.fill(task) if agent else task
     return ToolsAndModel(
         tools=None if filled.tools is None else tuple(map(str, filled.tools)),
-        excluded_tools=excluded_tools(task, agent) if filled.tools is None else (),
+        excluded_tools=excluded_tools(task, agent) if named_own_tools(filled.tools) is None else (),
         model=filled.model,
         thinking=filled.thinking,
     )

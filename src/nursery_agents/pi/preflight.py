@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-from .._tools.tools import CORE_TOOLS
+from .._tools.tools import CORE_TOOLS, USUAL_TOOLS
 from .._values.lifecycle import StopReason
 from .._values.model import full_name
 from .._values.start_errors import CannotStartError
@@ -74,7 +74,7 @@ def preflight(
     tools = () if is_subagent else filled.tools or ()
     is_skill = task.allow_commands and task.prompt.startswith("/skill:")
     checks = {
-        "tools": [name for name in tools if name not in CORE_TOOLS],
+        "tools": [name for name in tools if name not in (*CORE_TOOLS, USUAL_TOOLS)],
         "mcpTools": [name for name in filled.tools or () if name.startswith("mcp__")],
         "programs": {}
         if is_subagent
@@ -230,7 +230,7 @@ def _thinking(
 
 def _possible_tools(task: Task[object], settings: Settings) -> set[str]:
     """Return the tools that a list may turn on. Only Pi knows which of these tools are on."""
-    if task.tools is not None:
+    if task.tools is not None and USUAL_TOOLS not in task.tools:
         return set(task.tools)
     names = (settings.option("--tools", "-t") or "").split(",")
     for listed in settings.in_force.values():

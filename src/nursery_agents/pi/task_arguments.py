@@ -7,7 +7,7 @@ from typing import Any
 
 from .._tools.answers import ANSWER_TOOL, HOW_TO_ANSWER, answer_format
 from .._tools.subagent_tool import offered_tools
-from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL
+from .._tools.tools import CORE_TOOLS, SUBAGENT_TOOL, USUAL_TOOLS, named_own_tools
 from .._values import repeats
 from .._values.context import Persistent
 from .._values.model import full_name
@@ -30,7 +30,7 @@ def task_flags(
     excluded = list(excluded_tools(task, agent))
     if task.delegate:
         excluded = [name for name in excluded if name != SUBAGENT_TOOL]
-    if excluded and task.tools is None:
+    if excluded and named_own_tools(task.tools) is None:
         # Pi takes only the last use of this flag, so the runner's exclusions are repeated.
         from_runner = settings.options("--exclude-tools", "-xt")[-1:]
         flags += ["--exclude-tools", ",".join([*from_runner, *excluded])]
@@ -46,7 +46,7 @@ def task_flags(
         flags += ["--model", model]
     if task.thinking:
         flags += ["--thinking", task.thinking]
-    if task.tools is not None:
+    if task.tools is not None and USUAL_TOOLS not in task.tools:
         allowed = [*task.tools, *tool_patterns(task)]
         if not set(task.tools) <= set(CORE_TOOLS):
             # Unless some entry has this prefix, Pi lets other tools call every MCP tool.

@@ -13,7 +13,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._tools.answers import ANSWER_TOOL
-from .._tools.tools import SUBAGENT_TOOL
+from .._tools.tools import SUBAGENT_TOOL, with_usual_tools
 from .._util.framing import DEFAULT_MAX_LINE_BYTES
 from .._util.threads import in_thread
 from .._values import images
@@ -256,7 +256,7 @@ class ScriptedAgent(Agent):
     @property
     def _tools(self) -> tuple[str, ...]:
         usual = [name for name in _DEFAULT_TOOLS if name not in self._excluded_tools]
-        names = usual if self._task.tools is None else map(str, self._task.tools)
+        names = map(str, with_usual_tools(self._task.tools, tuple(usual)) or ())
         ours = [self._answer_tool, SUBAGENT_TOOL if self._task.delegate else None]
         return (*names, *filter(None, ours))
 

@@ -116,12 +116,13 @@ class AcpAgent(Agent):
             self._client.prompt(text)
 
     async def steer(self, text: str) -> bool:
-        """Version 1 of the protocol takes no message during a turn, so this is `follow_up`."""
-        return await self.follow_up(text)
+        """Version 1 of the protocol takes no message during a turn, so this waits for its end."""
+        await trio.lowlevel.checkpoint()
+        return not self._is_gone and self._client.queue(text, is_follow_up=False)
 
     async def follow_up(self, text: str) -> bool:
         await trio.lowlevel.checkpoint()
-        return not self._is_gone and self._client.queue(text)
+        return not self._is_gone and self._client.queue(text, is_follow_up=True)
 
     def reply(self, question: str, value: str | bool | None, error: str | None) -> None:
         self._questions.reply(question, value, error)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..._tools.tools import named_own_tools
 from ..._values.model import full_name
 from ..._values.task import Task
 from ...acp.invocation import AcpOptions
@@ -17,6 +18,8 @@ def explain_harness_refusal(task: Task[object], options: AcpOptions) -> str | No
     if unknown is not None:
         return unknown
     refusal = profile_for(task).explain_refusal()
+    if task.parent_defaults.excluded_tools and named_own_tools(task.tools) is None:
+        refusal = "it cannot take its parent's list of excluded tools. Give it a list of `tools`"
     return None if refusal is None else f"the harness {task.harness!r} is refused: {refusal}"
 
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ..._tools.tools import CORE_TOOLS, SUBAGENT_TOOL, USUAL_TOOLS, named_own_tools
+from ..._tools.tools import SUBAGENT_TOOL, USUAL_TOOLS
 from ..._util.threads import in_thread
 from ..._values.ancestry import Caller
 from ..._values.lifecycle import StopReason
@@ -45,5 +45,5 @@ async def resolve(launch: Launch, profile: Profile, options: AcpOptions) -> Reso
 
 def caller_of(task: Task[object]) -> Caller:
     """Describe a task's agent for its subagents."""
-    usual = [USUAL_TOOLS, *CORE_TOOLS] if named_own_tools(task.tools) is None else []
-    return Caller(tools=[*dict.fromkeys([*usual, *map(str, task.tools or ()), SUBAGENT_TOOL])])
+    usual = [USUAL_TOOLS] if task.tools is None else []
+    return Caller(tools=[*usual, *map(str, task.tools or ()), SUBAGENT_TOOL])
