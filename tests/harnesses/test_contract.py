@@ -1,8 +1,8 @@
 """What each agent must do, as far as the manual's table promises that."""
 
-import os
 from pathlib import Path
 
+import psutil
 import pytest
 
 from nursery_agents import Budget, Retries, Task, Timeouts, Worktree, events
@@ -96,8 +96,7 @@ async def test_a_cancellation_in_a_command_leaves_nothing(harness, orphanage, tm
     assert (child.result.state, child.result.cancelled_by) == ("cancelled", "me")
     assert (len(model.requests), child.result.survivors) == (1, ())
     assert not any(map(alive, pids))
-    with pytest.raises(ChildProcessError):  # Whatever escaped would be this process's child.
-        os.waitpid(-1, os.WNOHANG)
+    assert psutil.Process().children() == []  # Whatever escaped would be this process's child.
 
 
 @holds("Worktrees, checks and retries")
@@ -117,7 +116,7 @@ async def test_a_worktree_is_mended_after_a_check_and_a_failure(harness, reposit
         harness=harness,
         worktree=Worktree("HEAD"),
         verify="grep -x 2 new || { echo it must be 2; false; }",
-        retries=Retries(attempts=2, backoff=0, on=["model_error"]),
+        retries=Retries(1, delay=0),
     )
     result, requests = await run_agent(lambda _: next(steps), task)
     assert (result.state, result.output) == ("completed", "Mended.")

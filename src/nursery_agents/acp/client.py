@@ -7,7 +7,7 @@ from typing import Final
 
 from .._util.json_fields import Record, field, object_at, objects_in
 from .._values.lifecycle import StopReason
-from .._values.reports import Accepted, Failed, Report
+from .._values.reports import Accepted, Failed, Paused, Report
 from .._values.sizes import short_diagnostic
 from .._values.start_errors import CannotStartError
 from .connection import Connection, RemoteError, RequestId
@@ -172,7 +172,15 @@ class AcpClient:
             self._fail(StopReason.SPAWN_ERROR, f"{failed}: {error}")
 
     def _start_turn(self, text: str, images: Sequence[Record]) -> None:
+        """Ask the supervisor's leave, since only a turn's first model call can be held back."""
         assert self.opened is not None
+        self._report(Accepted())
+        self._report(Paused(self.opened.model, partial(self._send_prompt, text, images)))
+
+    def _send_prompt(self, text: str, images: Sequence[Record]) -> None:
+        assert self.opened is not None
+        if self._is_aborting:
+            return
         # Agents look for a command in the first column.
         is_quoted = text.startswith("/") and not self._profile.task.allow_commands
         blocks = [{"type": "text", "text": f" {text}" if is_quoted else text}, *images]
@@ -184,7 +192,6 @@ class AcpClient:
             return
         turn = Turn(self._child_id, self._report, self.opened.model)
         self._updates = Updates(turn, self._profile)
-        self._report(Accepted())
         turn.add_prompt(text)
 
     def _end_turn(self, reply: Record | RemoteError) -> None:

@@ -131,7 +131,7 @@ class Turn:
         self._add_message("toolResult", output, more)
 
     def expect_message(self) -> None:
-        """Note that the agent's calls have ended, so that the model is asked again."""
+        """Note that the model has been asked again, although it has written no text."""
         self._is_message_open = True
 
     def end(self, ending: Ending) -> Settled:

@@ -26,6 +26,7 @@ class Updates:
         self._calls: dict[str, Record] = {}
         self._started: set[str] = set()
         self._message_id: object = None
+        self._has_call_ended = False
 
     def take(self, update: Record) -> None:
         kind = field(update, "sessionUpdate", "")
@@ -60,6 +61,9 @@ class Updates:
         call_id = field(update, "toolCallId", "")
         if call_id not in self._calls and update["sessionUpdate"] == "tool_call_update":
             return  # The call has ended, or belongs to an earlier turn.
+        if call_id not in self._calls and self._has_call_ended:  # The model has been asked again.
+            self._has_call_ended = False
+            self.turn.expect_message()
         call = self._merge(update)
         has_ended = call.get("status") in _ENDED
         if self._profile.is_call_of_supervisor(call):  # The tool server reports such a call.
@@ -78,8 +82,7 @@ class Updates:
         if has_ended:
             del self._calls[call_id]
             self._started.discard(call_id)
-            if not self._calls:
-                self.turn.expect_message()
+            self._has_call_ended = True
 
     def _merge(self, update: Record) -> Record:
         call_id = field(update, "toolCallId", "")
