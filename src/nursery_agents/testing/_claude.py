@@ -1,26 +1,103 @@
 """The scripted model as Claude Code needs it, as an `AgentFormat`."""
 
-from collections.abc import Mapping
+import json
+import re
+import secrets
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any, Final
 
+import attrs
+
+from ..acp.claude.tools import BY_PI_NAME, SUPERVISOR_PREFIX, pi_name
 from . import _anthropic
-from ._script import Reply
+from ._script import MODEL, Call, Reply, Request
+from ._wire import text_of
 
 BASE_PATH = _anthropic.BASE_PATH
-read_request = _anthropic.read_request
 opening_chunks = _anthropic.opening_chunks
 text_chunk = _anthropic.text_chunk
-closing_chunks = _anthropic.closing_chunks
 error_body = _anthropic.error_body
+
+_REMINDER: Final = re.compile(r"\s*<system-reminder>.*?</system-reminder>\s*", re.DOTALL)
 
 
 def configure(folder: Path, base_url: str, key: str) -> Mapping[str, str]:
-    return {"CLAUDE_CONFIG_DIR": str(folder)}
+    (folder / "settings.json").write_text(json.dumps({"model": MODEL.partition("/")[2]}))
+    return {
+        "CLAUDE_CONFIG_DIR": str(folder),
+        "ANTHROPIC_BASE_URL": base_url,
+        "ANTHROPIC_API_KEY": key,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+
+
+def read_request(body: bytes) -> Request:
+    """Read a request. What Claude Code adds to the messages counts as the system prompt."""
+    payload = json.loads(body)
+    added = [text_of(payload.get("system"))]
+    messages = []
+    for message in payload["messages"]:
+        content = message["content"]
+        parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        if message["role"] == "system":
+            added.append(text_of(parts))
+        elif message["role"] == "assistant":
+            messages.append(message)
+        else:
+            for part in parts:
+                if _REMINDER.fullmatch(part.get("text", "")):
+                    added.append(part["text"])
+                else:
+                    messages += _as_user_messages(part, messages)
+    plain = {**payload, "messages": messages, "system": "\n\n".join(added)}
+    request = _anthropic.read_request(json.dumps(plain).encode())
+    return attrs.evolve(
+        request,
+        tools=tuple(map(pi_name, request.tools)),
+        tool_results=tuple(_REMINDER.sub("", result) for result in request.tool_results),
+    )
+
+
+def _as_user_messages(part: dict[str, Any], earlier: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Undo the joining of the user's messages. An image stays with the text before the image."""
+    if part["type"] == "image" and earlier and earlier[-1]["role"] == "user":
+        earlier[-1]["content"].append(part)
+        return []
+    return [{"role": "user", "content": [part]}]
+
+
+def closing_chunks(reply: Reply, turn: int) -> bytes:
+    # The ids of calls must also differ between an agent and its own subagents.
+    return _anthropic.closing_chunks(reply, secrets.randbits(48))
 
 
 def answer_aside(body: bytes) -> Reply | None:
-    return None
+    """Answer a request for a title, which is the only one that asks for a format."""
+    if "format" not in json.loads(body).get("output_config", {}):
+        return None
+    return Reply('{"title": "Task"}', input_tokens=0, output_tokens=0)
 
 
 def translate_calls(reply: Reply, body: bytes) -> Reply:
-    return reply
+    offered = {tool["name"] for tool in json.loads(body).get("tools") or ()}
+    calls = [each for call in reply.calls for each in _translate(call, offered)]
+    return attrs.evolve(reply, calls=calls)
+
+
+def _translate(call: Call, offered: Collection[str]) -> list[Call]:
+    if SUPERVISOR_PREFIX + call.name in offered:
+        return [Call(SUPERVISOR_PREFIX + call.name, call.arguments)]
+    name = BY_PI_NAME.get(call.name, call.name)
+    arguments = {**call.arguments}
+    if call.name in ("read", "write", "edit") and "path" in arguments:
+        arguments["file_path"] = arguments.pop("path")
+    if call.name == "bash" and "timeout" in arguments:
+        arguments["timeout"] *= 1000
+    if call.name != "edit":
+        return [Call(name, arguments)]
+    target = {"file_path": arguments.get("file_path")}
+    return [
+        Call(name, {**target, "old_string": edit["oldText"], "new_string": edit["newText"]})
+        for edit in arguments.get("edits", [arguments])
+    ]
