@@ -1,10 +1,12 @@
 """What may differ between the agents that speak the protocol."""
 
 import json
+import re
 from collections.abc import Collection, Generator, Mapping
 from typing import Any, ClassVar, Final, NamedTuple, TypeAlias
 
-from .._tools.tools import named_own_tools
+from .._tools.answers import ANSWER_TOOL
+from .._tools.tools import SUBAGENT_TOOL, named_own_tools
 from .._util.json_fields import Record, amount, field, object_at, objects_in
 from .._values.lifecycle import StopReason
 from .._values.provider_errors import ProviderError
@@ -144,9 +146,14 @@ class Profile:
         return False
 
     def is_call_of_supervisor(self, call: Record) -> bool:
-        """Return whether a tool call goes to the supervisor's own MCP server."""
+        """Return whether a tool call goes to the supervisor's own MCP server.
+
+        The protocol does not tell, so this guesses. A profile that honours "approve" must know.
+        """
         label = field(call, "name", "") or field(call, "title", "")
-        return SERVER_NAME in label and field(call, "kind", "other") == "other"
+        ours = (ANSWER_TOOL, SUBAGENT_TOOL, *(self.task.tools or ()))
+        is_named = SERVER_NAME in label or not set(re.findall(r"[\w-]+", label)).isdisjoint(ours)
+        return is_named and field(call, "kind", "other") == "other"
 
     def has_arguments(self, call: Record) -> bool:
         """Return whether a call that has not ended is known well enough to be reported."""
