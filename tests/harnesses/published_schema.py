@@ -9,6 +9,7 @@ PARAMS = {
     "session/fork": "ForkSessionRequest",
     "session/close": "CloseSessionRequest",
     "session/set_mode": "SetSessionModeRequest",
+    "session/set_title": "SetSessionTitleRequest",
     "session/set_config_option": "SetSessionConfigOptionSelectRequest",
     "session/prompt": "PromptRequest",
     "session/cancel": "CancelNotification",
