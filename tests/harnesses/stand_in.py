@@ -1,6 +1,7 @@
 """A small agent that speaks ACP. It asks the scripted model, and has `bash` and MCP tools.
 
-With STAND_IN_HOME it keeps its sessions in that folder, and can resume and fork them.
+With STAND_IN_HOME it keeps its sessions in that folder, and can resume and fork them, or do what
+STAND_IN_CAN lists. It writes a turn's answer late if STAND_IN_FLUSH is "exit", or "never".
 """
 
 import itertools
@@ -15,6 +16,8 @@ import threading
 from contextlib import suppress
 
 HOME = os.environ.get("STAND_IN_HOME")
+CAN = os.environ.get("STAND_IN_CAN", "resume fork").split() if HOME else []
+FLUSH = os.environ.get("STAND_IN_FLUSH")
 BASH = {"name": "bash", "parameters": {}}
 writing = threading.Lock()
 ids = itertools.count(1)
@@ -51,6 +54,7 @@ class Session:
         self.servers = [McpServer(entry) for entry in params["mcpServers"]]
         self.system = params.get("systemPrompt", {}).get("content", "")
         self.messages = messages
+        self.written = len(messages) if session_id == params.get("sessionId") else 0
         self.model = "scripted-1"
         self.mode = "auto"
         self.is_cancelled = False
@@ -77,9 +81,14 @@ class Session:
 
     def add(self, message):
         self.messages.append(message)
+        if message["role"] != "assistant" or not FLUSH:
+            self.flush()
+
+    def flush(self):
         if HOME:
-            with open(os.path.join(HOME, self.id), "w") as file:
-                json.dump(self.messages, file)
+            with open(os.path.join(HOME, self.id), "a") as file:
+                file.writelines(json.dumps(each) + "\n" for each in self.messages[self.written :])
+            self.written = len(self.messages)
 
     def take_turn(self, request_id, blocks):
         self.is_cancelled = False
@@ -92,6 +101,10 @@ class Session:
         except RefusedError as error:
             send(sys.stdout, id=request_id, error={"code": error.args[0], "message": error.args[1]})
             return
+        if "STAND_IN_PRICE" in os.environ:  # The protocol has the cost of the whole session.
+            replies = sum(each["role"] == "assistant" for each in self.messages)
+            cost = {"amount": replies * float(os.environ["STAND_IN_PRICE"]), "currency": "USD"}
+            self.update("usage_update", used=0, size=1, cost=cost)
         reason = "max_tokens" if finish == "length" else "end_turn"
         result = {"stopReason": "cancelled" if self.is_cancelled else reason}
         usage["totalTokens"] = sum(usage.values())
@@ -188,8 +201,9 @@ def open_session(method, params):
     messages = []
     if method != "session/new":
         with open(os.path.join(HOME, params["sessionId"])) as file:
-            messages = json.load(file)
-    session_id = params["sessionId"] if method == "session/resume" else os.urandom(8).hex()
+            messages = list(map(json.loads, file))
+    is_new = method in ("session/new", "session/fork")
+    session_id = os.urandom(8).hex() if is_new else params["sessionId"]
     return Session(session_id, params, messages)
 
 
@@ -203,12 +217,16 @@ def main():
             case None:
                 permissions.put(message["result"])
             case "initialize":
-                can = {"systemPrompt": {}, **({"resume": {}, "fork": {}} if HOME else {})}
+                can = {"systemPrompt": {}, **{name: {} for name in CAN if name != "load"}}
                 capabilities = {"promptCapabilities": {"image": True}, "sessionCapabilities": can}
+                capabilities["loadSession"] = "load" in CAN
                 result = {"protocolVersion": 1, "agentCapabilities": capabilities}
-            case "session/new" | "session/resume" | "session/fork":
-                session = open_session(method, params)
-                result = session.describe()
+            case "session/new" | "session/resume" | "session/load" | "session/fork":
+                try:
+                    session = open_session(method, params)
+                    result = session.describe()
+                except FileNotFoundError:
+                    send(sys.stdout, id=message["id"], error={"code": -32002, "message": "Gone"})
             case "session/set_mode":
                 session.mode, result = params["modeId"], {}
             case "session/set_config_option":
@@ -221,6 +239,8 @@ def main():
                 session.cancel()
         if result is not None:
             send(sys.stdout, id=message["id"], result=result)
+    if session and FLUSH == "exit":
+        session.flush()
     os._exit(0)
 
 

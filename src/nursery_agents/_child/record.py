@@ -138,12 +138,18 @@ class ChildRecord:
         """Take what the child is stored under, which is not yet known when a step is spawned."""
         self.origin = attrs.evolve(self.origin, membership=membership)
 
-    def take_over(self, earlier: EarlierChild, cwd: Path, worktree: Worktree | None) -> None:
+    def take_over(
+        self, earlier: EarlierChild, cwd: Path, worktree: Worktree | None, harness: str | None
+    ) -> None:
         """Go on from an earlier child's work, in its folder unless the task names a folder."""
         self.continuation.take_over(earlier)
         if self.task.cwd is None:
             self.placement.note_resolved(cwd, None)
-        self.task = attrs.evolve(self.task, worktree=self.task.worktree or worktree)
+        task = self.task
+        self.task = attrs.evolve(
+            task, worktree=task.worktree or worktree, harness=task.harness or harness
+        )
+        self._choose_route()
 
     def task_for_attempt(self) -> Task[object]:
         """Return the task with absolute paths, and with the model for the next attempt."""
@@ -242,9 +248,7 @@ class ChildRecord:
 
     def _prepare_retry(self, cause: Cause) -> None:
         """Choose the next attempt's provider, and whether that attempt goes on or starts afresh."""
-        route = route_of(self.task, self.origin.cwd, self.retries.fallback_model)
-        if route != self.calls.route:
-            self.calls = ProviderUse(self._providers or Providers(0), route)
+        self._choose_route()
         changes = self.retries.ended[-1].changes if self.retries.ended else None
         changes = changes or self.continuation.on_top_of  # An attempt may have had no worktree yet.
         goes_on = self.continuation.is_kept and self.output.has_run_tool
@@ -257,6 +261,11 @@ class ChildRecord:
         else:
             self.continuation.start_afresh()
             self.output.forget_tools()
+
+    def _choose_route(self) -> None:
+        route = route_of(self.task, self.origin.cwd, self.retries.fallback_model)
+        if route != self.calls.route:
+            self.calls = ProviderUse(self._providers or Providers(0), route)
 
     def _tell_provider(self, event: events.Event) -> None:
         if self._providers is not None:

@@ -220,12 +220,14 @@ class Subagents:
             tools=[self._functions.get(n, n) for n in dict.fromkeys(wanted) if n != SUBAGENT_TOOL],
             delegate=SUBAGENT_TOOL in wanted,
             agent=own.agent or call.agent or None,
-            context=self._context(own, call, fork, detaches),
+            context=self._context(own, call, caller, fork, detaches),
             timeouts=Timeouts(run=call.timeout, idle=call.idle_timeout),
             on_shutdown="detach" if detaches else "cancel",
         )
 
-    def _context(self, own: Assignment, call: SubagentCall, fork: Path, detaches: bool) -> Context:
+    def _context(
+        self, own: Assignment, call: SubagentCall, caller: Caller, fork: Path, detaches: bool
+    ) -> Context:
         mode = own.context or (None if own.session else call.context)
         name = own.session or (call.session if mode in (None, "persistent") else "")
         if mode == "forked" and detaches:
@@ -233,6 +235,8 @@ class Subagents:
         if name and mode not in (None, "persistent"):
             raise ToolError(f"session goes with the persistent context, not with {mode}")
         if mode == "forked":
+            if caller.branch is None:
+                raise ToolError("your conversation cannot be forked, so say all in the task")
             return Forked(fork)
         if not name and mode != "persistent":
             if not detaches:

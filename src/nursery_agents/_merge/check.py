@@ -13,6 +13,7 @@ import trio
 from .._secrets.masker import Masker
 from .._util.services import Services
 from .._util.threads import in_thread
+from .._values.harness import PI
 from .._values.policies import Command, argv_of
 from .._values.sandbox import SandboxChoice
 from .._values.start_errors import CannotStartError
@@ -26,7 +27,7 @@ from .._workspace.worktrees.patterns import name_some
 from .._workspace.worktrees.pool import confined_to, environment_in, open_scratch_worktree
 from .._workspace.worktrees.snapshot import take_snapshot
 from ..runners import ChildRunner
-from .pi_files import find_guarded_files
+from .agents_files import find_guarded_files
 
 
 @attrs.frozen(kw_only=True)
@@ -37,11 +38,13 @@ class Setting:
         subfolder: The rows' folder, or the top if they have several.
         setup: The rows' set-up, if they all have the same one in the same folder.
         copies: The files that any row has copied, by the checkout that has the files.
+        harnesses: The agent programs besides Pi that have done the rows' work.
     """
 
     subfolder: str
     setup: Command | None
     copies: Mapping[Path, Sequence[str]]
+    harnesses: Sequence[str]
 
     @classmethod
     async def shared_by(cls, commands: Commands, records: Sequence[TaskRecord]) -> Self:
@@ -62,7 +65,8 @@ class Setting:
             find = partial(find_files_to_copy, Path(repository.top), start, patterns[folder])
             copies.setdefault(Path(repository.top), []).extend(await in_thread(find))
         setup = records[0].worktree_setup if is_shared else None
-        return cls(subfolder=subfolder, setup=setup, copies=copies)
+        harnesses = sorted({record.harness or PI for record in records} - {PI})
+        return cls(subfolder=subfolder, setup=setup, copies=copies, harnesses=harnesses)
 
 
 @attrs.define(kw_only=True)
@@ -76,7 +80,7 @@ class Check:
         seconds: The limit on each run, with its set-up.
         sandbox: What confines the set-up and the command, with no relative path.
         private: The supervisor's own files, which a sandbox hides.
-        runner: The supervisor's runner, whose Pi has files that a sandbox guards too.
+        runner: The supervisor's runner, whose agents have files that a sandbox guards too.
         runs: How often the check has run.
         rewritten_in_base: The tracked files that the first run, on the base, has changed.
     """
@@ -137,7 +141,7 @@ class Check:
             return f"its folder, {self.setting.subfolder}, is now a link out of the repository"
         if self.sandbox:
             try:
-                find = partial(find_guarded_files, task, self.runner)
+                find = partial(find_guarded_files, task, self.setting.harnesses, self.runner)
                 for_task.guard(await in_thread(find))
             except CannotStartError as error:  # A row may have broken the project's settings.
                 return f"could not make its sandbox: {error}"

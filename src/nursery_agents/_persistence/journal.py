@@ -81,6 +81,10 @@ class Journal:
         )
         self._writer.submit(update)
 
+    def record_task(self, child: ChildRecord) -> None:
+        """Write the child's task again, since the task has changed."""
+        self._writer.submit(attrs.evolve(self._update(child), task=build_task_record(child)))
+
     def record_identity(self, child: ChildRecord) -> None:
         """Write what a resume finds a child by, if that was not yet known to `track`."""
         identity = child.origin.membership.identity

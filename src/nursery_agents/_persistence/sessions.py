@@ -18,6 +18,7 @@ from .._child.session import KeptSession, remove_file
 from .._util.services import Services
 from .._util.threads import in_thread
 from .._values.context import Continued
+from .._values.harness import PI, explain_other_harness
 from .._values.lifecycle import StopReason
 from .._values.outside_faults import find_outside_fault
 from .._values.policies import Worktree
@@ -55,6 +56,7 @@ class _Ended(NamedTuple):
     changes: Changes | None
     was_refused: bool
     had_own_model: bool
+    harness: str | None
 
 
 class _Recent(NamedTuple):
@@ -105,6 +107,11 @@ class KeptSessions:
                     return
             if isinstance(context, Continued):
                 ended = await self._find(context.child_id)
+                if not _suits(child, ended):
+                    whose = f"that of child {context.child_id}"
+                    raise _CannotContinueError(
+                        explain_other_harness(whose, ended.harness, child.task.harness)
+                    )
                 if ended.had_own_model and child.task.model is None:  # The user's login would pay.
                     raise _CannotContinueError(
                         f"child {context.child_id} had a Model, which is not kept with its "
@@ -183,6 +190,7 @@ class KeptSessions:
             result.changes,
             was_refused,
             result.task.model_options is not None,
+            child.task.harness,
         )
         self._recent[child.id] = _Recent(session, ended, stays)
         self._recent_bytes += session.size
@@ -197,6 +205,8 @@ class KeptSessions:
         try:
             ended = await self._find(child_id)
         except _CannotContinueError:
+            return False
+        if not _suits(child, ended):
             return False
         # Only a provider is sure to have stopped the agent between two steps. After any other stop,
         # a new worktree is the safer start.
@@ -239,16 +249,29 @@ class KeptSessions:
             changes,
             was_refused,
             task.model_options is not None,
+            (task if result is None else result.task).harness,
         )
 
     async def _copy_to(self, child: ChildRecord, ended: _Ended, *, is_same_task: bool) -> None:
         """Give the child a copy, since the original may be pruned while the child waits."""
         copy = await self._temporary_file(f"before-{child.id}")
         await ended.copy_to(copy)
-        child.take_over(EarlierChild(copy, ended.changes, is_same_task), ended.cwd, ended.worktree)
+        child.take_over(
+            EarlierChild(copy, ended.changes, is_same_task),
+            ended.cwd,
+            ended.worktree,
+            ended.harness,
+        )
 
     async def _temporary_file(self, name: str) -> Path:
         return Path(await self._services.get(TemporarySessions).path(), session_name(name))
+
+
+def _suits(child: ChildRecord, ended: _Ended) -> bool:
+    """Return whether the child's harness is that of the conversation, or is still open."""
+    if child.task.harness is None and isinstance(child.task.context, Continued):
+        return True
+    return (child.task.harness or PI) == (ended.harness or PI)
 
 
 def _with_other_rows(ended: _Ended, child: ChildRecord) -> _Ended:

@@ -36,7 +36,7 @@ async def supervise(child: ChildRecord, ticket: AdmissionTicket, shared: Shared)
     try:
         with child.scope, ticket:
             await ticket.wait()
-            await shared.sessions.take_over(child)
+            await shared.take_over(child)
             while True:
                 try:
                     await wait_for_provider(child, ticket)

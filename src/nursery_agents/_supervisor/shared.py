@@ -39,6 +39,18 @@ class Shared:
     spawn: Spawn
     call_async: AsyncCaller
 
+    async def take_over(self, child: ChildRecord) -> None:
+        """Give a child the earlier work that it goes on from, whose harness may be new to it."""
+        harness = child.task.harness
+        await self.sessions.take_over(child)
+        if child.task.harness == harness:
+            return
+        if self.journal is not None:  # After a kill, nothing else would have the harness.
+            self.journal.record_task(child)
+        refusal = self.runner.explain_refusal(child.task)
+        if refusal is not None:
+            child.stop(Cause(StopReason.SPAWN_ERROR, refusal))
+
     async def files_to_hide_from(self, child: ChildRecord) -> tuple[Path, ...]:
         """Return the supervisor's own files, if the child has a sandbox that hides them."""
         if not child.task.sandbox or self.journal is None:

@@ -40,7 +40,7 @@ class Independent:
 @public_in("nursery_agents")
 @attrs.frozen
 class Forked:
-    """A private copy of a Pi session's active branch, as it is when the child starts.
+    """A private copy of a session's active branch, as it is when the child starts.
 
     Attributes:
         session_file: The path of the session to copy, such as `result.session`.
@@ -100,8 +100,9 @@ def _child_id(child_id: str) -> str:
 class Continued:
     """A private copy of an earlier child's conversation and, if it had one, of its branch.
 
-    The task takes that child's `cwd` and `worktree`, unless it has its own. If the conversation was
-    not kept, the task fails with `session_error` before any model call.
+    The task takes that child's `cwd`, `worktree` and `harness`, unless it has its own. If the
+    conversation was not kept, or is another harness's, the task fails with `session_error` before
+    any model call.
 
     Attributes:
         child_id: The id of a child that has ended, such as `result.id`.

@@ -7,6 +7,7 @@ from .._util.errors import require_text
 
 PI: Final = "pi"
 _NAME: Final = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+SESSION_HEADER_TYPE: Final = "acp_session"  # This begins a saved session of any harness but Pi.
 
 
 def checked_harness(name: str | None) -> str | None:
@@ -23,3 +24,11 @@ def checked_harness(name: str | None) -> str | None:
 
 def is_pi(harness: str | None) -> bool:
     return harness in (None, PI)
+
+
+def explain_other_harness(conversation: str, owner: str | None, asked: str | None) -> str:
+    """Say that a conversation cannot move from one agent program to another."""
+    return (
+        f"{conversation} belongs to the harness {owner or PI!r:.80}, and {asked or PI!r} cannot "
+        "go on with it"
+    )

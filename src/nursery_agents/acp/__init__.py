@@ -6,6 +6,7 @@
     turn.py         an agent's updates as our events
     tool_server.py  the supervisor's tools as an MCP server; `relay.py` is the agent's end of it
     profile.py      what may differ between agents, with the behaviour for an unknown agent
+    session_files.py  an agent's own files of a conversation; `saved_session.py` is our file of it
     claude/, codex/ all that is particular to these agents
     locate.py       the command of a harness; `install.py` installs one
     invocation.py   the environment and the sandbox of an agent's process

@@ -16,6 +16,8 @@ from ..process.environment import WITHHELD_VARIABLES, environment
 from ..process.sandbox import Layout, layout_for, sandbox_environment
 from ..process.sandbox.guarded_files import guard_files
 from ..process.sandbox.inputs import refuse_links_out_of_sight
+from ..process.sandbox.reach import writable_folders
+from ..process.sandbox.session_files import require_no_link_in_reach, session_files
 from .locate import find_harness
 from .profile import Profile
 from .start import Start
@@ -49,7 +51,18 @@ def guarded_files(profile: Profile, options: AcpOptions) -> GuardedFiles:
     task = profile.task
     assert task.harness is not None
     command = find_harness(task.harness, options.commands).command
-    own = profile.guarded_files(environment(options.env, task.env))
+    own = agents_files(profile, command, environment(options.env, task.env))
+    confinement = confinement_of(task)
+    assert confinement is not None
+    writable = writable_folders(confinement)
+    require_no_link_in_reach(task.context, writable)
+    sessions = map(str, session_files(task.context, writable))
+    return attrs.evolve(own, protected=(*own.protected, *sessions))
+
+
+def agents_files(profile: Profile, command: Sequence[str], env: Mapping[str, str]) -> GuardedFiles:
+    """Return the agent's logins, settings and program. Raises `CannotStartError`."""
+    own = profile.guarded_files(env)
     return attrs.evolve(own, protected=(*own.protected, *_installation(command)))
 
 
@@ -83,6 +96,8 @@ def prepare(
     start.set_variables(variables_for_child(env, None, ancestry.agents))
     start.set_variables({CHILD_VARIABLE: child_id, **worktree_variables(task.env, env)})
     profile.prepare(start)
+    files = profile.session_files()
+    start.set_variables({} if files is None else files.variables)
     if confinement is None or confinement.sandbox is None:
         return Invocation(start.argv, start.env, layout)
     inside = sandbox_environment(confinement.sandbox, start.env, start.given, scratch)

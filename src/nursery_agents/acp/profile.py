@@ -14,6 +14,7 @@ from .._values.sandbox import GuardedFiles
 from .._values.task import Task, unmet_need
 from .._values.usage import Usage
 from .connection import RemoteError
+from .session_files import SessionFiles
 from .session_settings import Request, SessionSettings
 from .start import Start
 from .tool_server import SERVER_NAME
@@ -72,7 +73,7 @@ class Profile:
     package: ClassVar[Package | None] = None
     honours: ClassVar[Collection[str]] = (
         *("harness", "env", "model", "thinking", "system_prompt", "base_prompt", "isolated"),
-        *("images", "output_type", "callbacks", "delegate", "sandbox"),
+        *("images", "output_type", "callbacks", "delegate", "sandbox", "context"),
     )
 
     def __init__(self, task: Task[object]) -> None:
@@ -108,6 +109,19 @@ class Profile:
     def prepare(self, start: Start) -> None:
         """Set the process up. This may block, and may raise `CannotStartError` or `OSError`."""
 
+    def session_files(self) -> SessionFiles | None:
+        """After `prepare`, describe the sessions in the child's own home, if there is one."""
+        return None
+
+    @property
+    def session_cost(self) -> float:
+        """The dollars that the agent has last reported for its whole session."""
+        return self._cost
+
+    def go_on_from_cost(self, dollars: float) -> None:
+        """Take what earlier children have spent in the session, which must not count again."""
+        self._cost = dollars
+
     # The methods from here to `configure` open the session. They may raise `CannotStartError`.
 
     def client_capabilities(self) -> Record:
@@ -140,9 +154,11 @@ class Profile:
         """See a notification first. Return True to keep it from being read in the usual way."""
         update = object_at(params, "update") if method == "session/update" else {}
         cost = object_at(update, "cost") if update.get("sessionUpdate") == "usage_update" else {}
-        if cost.get("currency") == "USD" and amount(cost, "amount") > self._cost:
-            turn.count(Usage(cost=amount(cost, "amount") - self._cost))
-            self._cost = amount(cost, "amount")
+        total = amount(cost, "amount") if cost.get("currency") == "USD" else 0.0
+        if total and total != self._cost:
+            # A total that falls is one that the agent has begun anew, as some do in a fork.
+            turn.count(Usage(cost=total - self._cost if total > self._cost else total))
+            self._cost = total
         return False
 
     def is_call_of_supervisor(self, call: Record) -> bool:

@@ -5,11 +5,15 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
+import attrs
 import trio
 
-from .. import Forked, Independent, Persistent
+from .. import Forked, Independent, Persistent, Task
 from .._values.context import Context
+from .._values.harness import is_pi
+from .._values.start_errors import CannotStartError
 from .._values.task_record import TaskRecord
+from ..acp.saved_session import harness_of
 from ..store import Store, StoreError
 from ..store._database import UnwritableError
 from ..store._reader import open_reader
@@ -32,6 +36,15 @@ def choose_context(
             return named
         return Persistent(_session_of_child(session, store) or session)
     return Persistent(f"detached-{secrets.token_hex(4)}") if detach else Independent()
+
+
+def with_sessions_harness(task: Task) -> Task:
+    """Give a task with no harness the harness of the session that it goes on with."""
+    if task.harness is None and isinstance(task.context, Forked | Persistent):
+        with suppress(CannotStartError):  # The session is new, or the child will say what is wrong.
+            harness = harness_of(task.context.session_file)
+            return task if is_pi(harness) else attrs.evolve(task, harness=harness)
+    return task
 
 
 def find_sandboxed_predecessor(context: Context, store: Path | None) -> TaskRecord | None:

@@ -19,7 +19,7 @@ from .._values.task import absolute_cwd
 from ..runners import ChildRunner
 from ..store import Store, StoreError
 from ..store._store import STORE_VARIABLE
-from .contexts import choose_context, find_sandboxed_predecessor
+from .contexts import choose_context, find_sandboxed_predecessor, with_sessions_harness
 from .durations import parse_provider_wait
 from .ending import report_result
 from .exits import OK, UsageError
@@ -92,7 +92,7 @@ def run(
             on_shutdown="detach" if detach else "cancel",
             **task_flags.task_fields(),
         )
-        task = _keep_sandbox(task, task_flags.sandbox, store, terminal)
+        task = _keep_sandbox(with_sessions_harness(task), task_flags.sandbox, store, terminal)
         ray = (ray or RayFlags()).forwarding(task_flags.sandbox, task.sandbox)
         runner = (pi or PiFlags()).runner(runtime, ray)
         if task.sandbox:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Final, NamedTuple, NoReturn, TypeVar
 
+from .._values.harness import PI, SESSION_HEADER_TYPE, explain_other_harness
 from .._values.lifecycle import StopReason
 from .._values.sizes import MAX_SESSION_BYTES
 from .._values.start_errors import CannotStartError
@@ -74,6 +75,8 @@ class SessionFile:
         self._damaged: list[int] = []
         self._values = self._read_values()
         line, header = next(self._values, (Line(0, 0, 0), None))
+        if isinstance(header, dict) and header.get("type") == SESSION_HEADER_TYPE:
+            raise refusal(explain_other_harness(str(path), header.get("harness"), PI))
         if not isinstance(header, dict) or header.get("type") != "session":
             raise refusal(f"{path} is not a Pi session: it does not begin with a session's header")
         self.header: Entry = header

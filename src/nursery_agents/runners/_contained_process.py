@@ -110,6 +110,16 @@ class ContainedProcess(Generic[_StreamsT]):
             await self.keeper.wait_for_exit()
         return not scope.cancelled_caught
 
+    async def ask_to_exit(self, abort: Callable[[], Awaitable[None]]) -> None:
+        """Take the ladder's steps before SIGTERM, which leave the process's folder in place."""
+        with trio.CancelScope(shield=True):
+            with trio.move_on_after(self._graces.abort):
+                await self.keeper.survey()  # The next two steps may orphan descendants.
+                await abort()
+            self._close_stdin()
+            with trio.move_on_after(self._graces.exit):
+                await self.keeper.wait_for_exit()
+
     async def end(self, abort: Callable[[], Awaitable[None]] | None = None) -> None:
         """End the process and its descendants by the ladder: abort, close stdin, SIGTERM, SIGKILL.
 
@@ -121,12 +131,7 @@ class ContainedProcess(Generic[_StreamsT]):
         """
         with trio.CancelScope(shield=True):
             if abort is not None:
-                with trio.move_on_after(self._graces.abort):
-                    await self.keeper.survey()  # The next two steps may orphan descendants.
-                    await abort()
-                self._close_stdin()
-                with trio.move_on_after(self._graces.exit):
-                    await self.keeper.wait_for_exit()
+                await self.ask_to_exit(abort)
             with trio.move_on_after(self._graces.terminate):
                 await self.keeper.terminate()
             await self.kill()

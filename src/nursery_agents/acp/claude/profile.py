@@ -7,6 +7,7 @@ from ..profile import Package, Profile, ToolUse
 from ..start import Start
 from . import tools
 from .home import make_home, user_folder
+from .sessions import ClaudeSessionFiles
 
 
 class ClaudeProfile(Profile):
@@ -40,12 +41,17 @@ class ClaudeProfile(Profile):
             }
         )
 
+    def session_files(self) -> ClaudeSessionFiles:
+        return ClaudeSessionFiles(self.home)
+
     def client_capabilities(self) -> Record:
         return {"session": {"notices": {}}}
 
     def session_options(self) -> Record:
         options = {
             "title": "Task",
+            # With a snapshot, a resumed session would ignore the new task's system prompt.
+            "extraArgs": {"system-prompt-snapshot": "off"},
             "allowDangerouslySkipPermissions": False,
             "promptSuggestions": False,
             "settingSources": ["user"],

@@ -10,13 +10,13 @@ from ..._values.start_errors import CannotStartError
 from ..._values.task import Task, confinement_of
 from ...process.sandbox.reach import writable_folders
 from ...process.sandbox.resolver import Resolver
+from ...process.sandbox.session_files import session_files
 from ..settings import LockedError, Settings
 from .agent_folder import entries_of, secret_places
 from .caches import users_compile_cache
 from .loaded_files import listed_code, listed_texts
 from .logins import Logins
 from .project_folder import project_folders
-from .session_files import session_files
 
 
 def guarded_files(task: Task[object], settings: Settings, installed: list[Path]) -> GuardedFiles:

@@ -8,11 +8,12 @@ from trio.lowlevel import enable_ki_protection
 from ..._util.json_fields import Record
 from ..._util.threads import in_thread
 from ..._values import images
+from ..._values.context import Independent
 from ..._values.lifecycle import StopReason
 from ..._values.reports import Accepted, Exited, Failed, Report, Settled
 from ..._values.start_errors import CannotStartError
 from ...acp.client import AcpClient
-from ...acp.invocation import AcpOptions, prepare
+from ...acp.invocation import AcpOptions, Invocation, prepare
 from ...acp.opening import open_session
 from ...acp.profiles import profile_for
 from ...acp.questions import Questions
@@ -21,10 +22,11 @@ from ...process.keeper_servers import KeeperServers
 from ...process.limits import name_limit
 from ...process.pipes import Pipes
 from ...process.sandbox import Bubblewrap
-from .._contained_process import ContainedProcess
+from .._contained_process import ContainedProcess, TempFolders
 from .._contract import Agent, Launch
-from .._failures import failed_start, lost_keeper, report_end_of_keeper
+from .._failures import failed_start, lost_keeper, may_have_left_processes, report_end_of_keeper
 from .._graces import Graces
+from .conversation import Conversation
 from .resolve import caller_of, resolve
 from .tool_socket import ToolSocket
 
@@ -60,6 +62,7 @@ class AcpAgent(Agent):
             max_line_bytes=options.max_line_bytes,
             allow_stray_lines=options.allow_stray_lines,
         )
+        self._conversation = Conversation(launch, self._profile, lambda: self._client.opened)
         self._process: ContainedProcess[Pipes] | None = None
         self._tools: ToolSocket | None = None
         self._servers: list[Record] = []
@@ -79,6 +82,8 @@ class AcpAgent(Agent):
             if task.images:
                 load = partial(images.load, task.images, task.cwd, self._options.max_line_bytes)
                 self._unsent_images = await in_thread(load)
+            if not isinstance(task.context, Independent):
+                await in_thread(self._conversation.claim)
             process = self._process = ContainedProcess(
                 Pipes(are_private=True),
                 launch.services.get(KeeperServers),
@@ -86,17 +91,10 @@ class AcpAgent(Agent):
                 self._graces,
                 on_keeper_lost=lambda how: self._report(lost_keeper(how)),
             )
-            folders = await process.open(self._options.env.get("TMPDIR"), launch.folder_lock)
-            call = await in_thread(
-                partial(
-                    prepare,
-                    launch.child_id,
-                    self._profile,
-                    launch.ancestry,
-                    self._options,
-                    *folders,
-                )
-            )
+            # One lock is enough, because a persistent child has no worktree.
+            lock = self._conversation.lock or launch.folder_lock
+            folders = await process.open(self._options.env.get("TMPDIR"), lock)
+            call = await in_thread(partial(self._prepare, folders))
             await self._offer_tools(folders.own)
             if call.layout is not None:
                 await launch.services.get(Bubblewrap).confine(process.keeper, call.layout)
@@ -105,11 +103,13 @@ class AcpAgent(Agent):
             self._report(failed_start(f"could not start {task.harness}", error))
             return
         self._nursery.start_soon(self._serve, process)
+        self._nursery.start_soon(self._conversation.follow)
         self._report(spawned)
 
     def prompt(self, text: str) -> None:
         if self._client.opened is None:
-            opening = open_session(self._profile, self._servers)
+            earlier = self._conversation.earlier
+            opening = open_session(self._profile, self._servers, earlier.id if earlier else None)
             self._client.begin(opening, text, self._unsent_images)
             self._unsent_images = []
         else:
@@ -135,18 +135,32 @@ class AcpAgent(Agent):
 
     async def flush(self) -> None:
         await trio.lowlevel.checkpoint()
+        if self._process is not None and await self._conversation.is_turn_unwritten():
+            await self._process.let_exit(self._graces.flush)
 
     async def tear_down(self) -> None:
         """End all that the child has running. This is shielded and bounded."""
+        process = self._process
         try:
-            if self._process is not None:
-                await self._process.end(None if self._client.opened is None else self.abort)
+            if process is not None and self._client.opened is not None:
+                await process.ask_to_exit(self.abort)
+            await self._conversation.finish()  # The keeper removes the agent's home after this.
         finally:
+            if process is not None:
+                await process.end()
+            is_unsure = process is not None and may_have_left_processes(process.keeper)
+            self._conversation.release(may_have_left_processes=is_unsure)
             if self._tools is not None:
                 self._tools.close()
         self.booted.set()
-        if self._process is not None:
-            report_end_of_keeper(self._process.keeper, self._launch.child_id, self._report)
+        if process is not None:
+            report_end_of_keeper(process.keeper, self._launch.child_id, self._report)
+
+    def _prepare(self, folders: TempFolders) -> Invocation:
+        launch = self._launch
+        call = prepare(launch.child_id, self._profile, launch.ancestry, self._options, *folders)
+        self._conversation.restore()
+        return call
 
     async def _offer_tools(self, scratch: str) -> None:
         launch = self._launch
@@ -198,4 +212,5 @@ class AcpAgent(Agent):
     def _report(self, report: Report) -> None:
         if isinstance(report, Accepted | Settled | Failed | Exited):
             self.booted.set()
+        self._conversation.observe(report)
         self._launch.report(report)

@@ -19,7 +19,6 @@ from ...pi.invocation import Invocation, PiOptions, prepare
 from ...pi.locate import find_pi
 from ...pi.sandbox.guarded import guarded_files
 from ...pi.sandbox.loaded_files import installation
-from ...pi.sandbox.session_files import require_no_link_in_reach
 from ...pi.settings import LockedError, Settings
 from ...process.environment import environment
 from ...process.keeper_servers import KeeperServers
@@ -28,6 +27,7 @@ from ...process.pipes import Pipes
 from ...process.sandbox import Bubblewrap
 from ...process.sandbox.bubblewrap import explain_refusal
 from ...process.sandbox.reach import writable_folders
+from ...process.sandbox.session_files import require_no_link_in_reach
 from .._contained_process import ContainedProcess, TempFolders
 from .._contract import Launch
 from .._graces import Graces

@@ -13,6 +13,7 @@ from ..._util.trio_run import once_per_run
 from ..._values.harness import is_pi
 from ..._values.task import Task
 from .._acp.agent import AcpAgent
+from .._acp.earlier_choices import with_earlier_choices
 from .._acp.harnesses import describe_harness, explain_harness_refusal
 from .._capacity import (
     cores,
@@ -123,6 +124,7 @@ class SubprocessRunner(ChildRunner):
                 if is_pi(launch.task.harness):
                     agent = RpcAgent(launch, self._options, self._graces, nursery)
                 else:
+                    launch = await with_earlier_choices(launch)
                     agent = AcpAgent(launch, self._acp, self._graces, nursery)
                 nursery.start_soon(release_when_booted, held_for_boot, agent.booted)
                 try:

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 
 from ..._values.context import Context, Forked, Persistent
-from ...process.locks import lock_file_of
-from ..session_reader import refusal
+from ..._values.lifecycle import StopReason
+from ..._values.start_errors import CannotStartError
+from ..locks import lock_file_of
 
 
 def require_no_link_in_reach(context: Context, writable: list[Path]) -> None:
@@ -14,14 +15,15 @@ def require_no_link_in_reach(context: Context, writable: list[Path]) -> None:
         return
     for path in (context.session_file, *context.session_file.parents):
         if path.is_symlink() and any(map(path.parent.resolve().is_relative_to, writable)):
-            raise refusal(
+            raise CannotStartError(
                 f"the session is reached through the link {path}, which an agent in this sandbox "
-                "could point anywhere. Name the link's target"
+                "could point anywhere. Name the link's target",
+                StopReason.SESSION_ERROR,
             )
 
 
 def session_files(context: Context, writable: list[Path]) -> list[Path]:
-    """Return what must be read-only of a persistent session, whose file only Pi may then write."""
+    """Return what must be read-only of a persistent session, whose lock is beside its file."""
     if not isinstance(context, Persistent):
         return []
     file = context.session_file
