@@ -19,6 +19,7 @@ from .turn import Turn
 from .updates import Updates
 
 _MAX_QUEUED_MESSAGES: Final = 1000
+_MAX_HELD_MESSAGES: Final = 10_000
 _Opening = Generator[Request, Record, Opened]
 
 
@@ -52,6 +53,7 @@ class AcpClient:
         self._updates: Updates | None = None  # Only a turn that is under way has these.
         self._steering: deque[str] = deque()
         self._follow_ups: deque[str] = deque()
+        self._held: deque[Callable[[], None]] = deque()  # These wait for a model call's end.
         self._is_aborting = False
 
     @property
@@ -99,16 +101,29 @@ class AcpClient:
 
     def take_notification(self, method: str, params: Record) -> None:
         updates = self._updates
-        if updates is None or self._profile.take_notification(method, params, updates.turn):
+        if updates is None:
             return
         assert self.opened is not None
-        if method == "session/update" and params.get("sessionId") == self.opened.session_id:
-            updates.take(object_at(params, "update"))
+        is_taken = self._profile.take_notification(method, params, updates.turn)
+        is_update = method == "session/update" and params.get("sessionId") == self.opened.session_id
+        if is_update and not is_taken:
+            self._held.append(partial(updates.take, object_at(params, "update")))
+        self._release_held()
 
     def take_request(self, request_id: RequestId, method: str, params: Record) -> None:
         if method != "session/request_permission":
             self._connection.refuse_method(request_id)
             return
+        self._held.append(partial(self._take_permission_request, request_id, params))
+        self._release_held()
+
+    def _release_held(self) -> None:
+        if len(self._held) > _MAX_HELD_MESSAGES:
+            raise TypeError(f"a model call has over {_MAX_HELD_MESSAGES:,} updates")
+        while self._held and (self._updates is None or not self._profile.is_model_writing):
+            self._held.popleft()()
+
+    def _take_permission_request(self, request_id: RequestId, params: Record) -> None:
         offered = objects_in(params, "options")
         options = {field(each, "kind", ""): each.get("optionId") for each in offered}
         decide = partial(self._decide, request_id, options)
@@ -198,6 +213,7 @@ class AcpClient:
         turn = self.turn
         assert turn is not None
         self._updates = None
+        self._release_held()
         self._questions.cancel_all()
         verdict = turn.end(self._profile.end_turn(reply, turn))
         queued = self._steering or self._follow_ups

@@ -67,10 +67,12 @@ class Profile:
     Attributes:
         honours: What the agent can keep, in the words of `ChildRunner.honours`. "approve"
             means that the agent asks before each call of a tool.
+        tool_meta: The `_meta` of each tool that the supervisor offers by MCP.
         task: The attempt's task, whose `harness` and `cwd` are set.
     """
 
     package: ClassVar[Package | None] = None
+    tool_meta: ClassVar[Mapping[str, object]] = {}
     honours: ClassVar[Collection[str]] = (
         *("harness", "env", "model", "thinking", "system_prompt", "base_prompt", "isolated"),
         *("images", "output_type", "callbacks", "delegate", "sandbox", "context"),
@@ -160,6 +162,15 @@ class Profile:
             turn.count(Usage(cost=total - self._cost if total > self._cost else total))
             self._cost = total
         return False
+
+    @property
+    def is_model_writing(self) -> bool | None:
+        """Whether a model call is under way, or None if the agent does not tell.
+
+        Updates and permission requests wait for the call's end, so that a message and its usage
+        come before its tool calls. A profile that can tell calls `Turn.expect_message` itself.
+        """
+        return None
 
     def is_call_of_supervisor(self, call: Record) -> bool:
         """Return whether a tool call goes to the supervisor's own MCP server.

@@ -24,7 +24,7 @@ class ToolServer:
     """What the connections of one child's agent share.
 
     Args:
-        tools: The name, description and parameters of each tool.
+        tools: The name, description and parameters of each tool, and perhaps its `_meta`.
         current_turn: Gives the turn that is under way, or None.
         caller: The agent as its subagents are to know it.
         on_fault: Takes what is wrong with a line from the agent.
@@ -138,4 +138,5 @@ class ToolConnection:
 
 def _as_mcp_tool(tool: dict[str, Any]) -> Record:
     schema = tool["parameters"]
-    return {"name": tool["name"], "description": tool["description"], "inputSchema": schema}
+    shown = {"name": tool["name"], "description": tool["description"], "inputSchema": schema}
+    return {**shown, "_meta": tool["_meta"]} if tool.get("_meta") else shown

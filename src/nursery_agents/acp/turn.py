@@ -7,8 +7,6 @@ call begins, and the text after the last call is the answer. Messages have the s
 from collections.abc import Callable
 from typing import Final, Literal, NamedTuple
 
-import attrs
-
 from .._util.json_fields import Record
 from .._values import events
 from .._values.lifecycle import StopReason
@@ -158,7 +156,7 @@ class Turn:
         if call is not None:
             content.append({"type": "toolCall", **call})
         is_model_call = bool(content) or outcome in ("complete", "cut_off")
-        usage = attrs.evolve(self._unreported, turns=int(is_model_call))
+        usage = self._unreported + Usage(turns=int(is_model_call))
         error = (ending.error or "")[:PREVIEW_CHARS] if ending and outcome == "error" else None
         self.drop_text()
         self._unreported = Usage()

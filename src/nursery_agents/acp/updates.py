@@ -82,7 +82,7 @@ class Updates:
         if has_ended:
             del self._calls[call_id]
             self._started.discard(call_id)
-            self._has_call_ended = True
+            self._has_call_ended = self._profile.is_model_writing is None
 
     def _merge(self, update: Record) -> Record:
         call_id = field(update, "toolCallId", "")

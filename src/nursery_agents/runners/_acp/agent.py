@@ -168,7 +168,7 @@ class AcpAgent(Agent):
         if not tools:
             return
         server = ToolServer(
-            tools,
+            [{**tool, "_meta": {**self._profile.tool_meta}} for tool in tools],
             self._questions,
             current_turn=lambda: self._client.turn,
             caller=caller_of(launch.task),
