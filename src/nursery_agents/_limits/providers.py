@@ -7,18 +7,22 @@ from weakref import WeakValueDictionary
 
 from .._secrets.detection import find_secrets
 from .._values.context import Independent
+from .._values.harness import PI, is_pi
 from .._values.identity import digest
 from .._values.model import Model, full_name, in_place_of
 from .._values.task import Task
 from .provider import Provider
 
 _KEPT_ROUTES: Final = 10_000
+# Variables whose names end so tell an agent where its logins or its server are.
+_PLACES: Final = ("HOME", "_CONFIG_DIR", "_BASE_URL")
 
 
 class Route(NamedTuple):
     """All that decides which provider and account a task uses, as far as the task tells.
 
     Attributes:
+        harness: Each agent program has its own logins, so two share no account.
         choice: Tasks that have the same choice and surroundings get the same model.
         account: A digest of the credentials and the server that the task brings, or "" for none.
         is_fallback: The model stands in for another, so it gets its own chance even if the two have
@@ -26,6 +30,7 @@ class Route(NamedTuple):
         surroundings: The session and the folder, which seldom name a model of their own.
     """
 
+    harness: str
     choice: tuple[object, ...]
     account: str
     is_fallback: bool
@@ -47,7 +52,8 @@ def route_of(task: Task[object], cwd: Path, fallback_model: str | Model | None =
         choice = (task.agent, full_name(task.parent_defaults.model))
         surroundings = (session, cwd)
     model = in_place_of(task.parent_defaults.model, chosen)
-    return Route(choice, _account_of(task, model), fallback_model is not None, surroundings)
+    account = _account_of(task, model)
+    return Route(task.harness or PI, choice, account, fallback_model is not None, surroundings)
 
 
 def _account_of(task: Task[object], model: str | Model | None) -> str:
@@ -55,7 +61,10 @@ def _account_of(task: Task[object], model: str | Model | None) -> str:
         return digest([model.base_url, model.api_key])
     if not task.env:
         return ""
-    credentials = [sorted(find_secrets(task.env)), task.env.get("PI_CODING_AGENT_DIR")]
+    places: object = task.env.get("PI_CODING_AGENT_DIR")
+    if not is_pi(task.harness):
+        places = {name: task.env[name] for name in sorted(task.env) if name.endswith(_PLACES)}
+    credentials = [sorted(find_secrets(task.env)), places]
     return digest(credentials) if any(credentials) else ""
 
 
@@ -80,9 +89,11 @@ class Providers:
     def learn(self, route: Route, model: str) -> Provider:
         """Return the provider of a `provider/id` that a task on this route calls."""
         name = model.partition("/")[0]
-        key = (name, route.account, model if route.is_fallback else "")
+        key = (route.harness, name, route.account, model if route.is_fallback else "")
         provider = self._by_account.get(key)
         if provider is None:
+            if route.harness not in (PI, name):
+                name = f"{name} ({route.harness})" if name else route.harness
             provider = self._by_account[key] = Provider(name)
         self._by_route[route] = provider
         self._by_route.move_to_end(route)

@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple, TypeAlias
 from .._child.record import ChildRecord
 from .._util.text import one_line
 from .._values.identity import Identity
-from .._values.lifecycle import FAILED_STATES
+from .._values.lifecycle import FAILED_STATES, StopReason
 from .._values.outside_faults import Culprit, find_outside_fault
 from .._values.provider_errors import LASTING
 from .._values.refusals import provider_error_in
@@ -38,6 +38,7 @@ class Blocks:
 
     Args:
         keep_going: A streak of like failures blocks nothing.
+        needs_prices: A missing price blocks all tasks of its harness.
         on_block: Is called with each new reason for which some tasks no longer start.
         on_streak: Is called with the identities, by id, of children that belong to a streak.
     """
@@ -49,18 +50,20 @@ class Blocks:
         on_streak: Callable[[dict[str, Identity]], None],
         *,
         keep_going: bool,
+        needs_prices: bool,
     ) -> None:
         self._finder = finder
         self._on_block = on_block
         self._on_streak = on_streak
         self._keeps_going = keep_going
+        self._needs_prices = needs_prices
         self._blocked: dict[Key, Stop] = {}
         self._streaks = Streaks[_Failure]()
 
     def reason_to_block(self, needs: Needs) -> Stop | None:
         if not self._blocked:
             return None
-        keys = [self._finder.account_key(needs)]
+        keys = [needs.harness_key, self._finder.account_key(needs)]
         keys += [key for of_one_kind in needs.keys.values() for key in of_one_kind]
         return next((self._blocked[key] for key in keys if key in self._blocked), None)
 
@@ -71,7 +74,9 @@ class Blocks:
     def note_result(self, child: ChildRecord, needs: Needs, turns: Turns) -> None:
         result = child.result
         assert result is not None
-        if result.state in FAILED_STATES:
+        if result.stop_reason is StopReason.NO_PRICE and self._needs_prices:
+            self._block(Stop("setup_error", result.error or ""), needs.harness_key)
+        elif result.state in FAILED_STATES:
             self._note_refusal(child, result, needs)
             self._note_fault(child, result, needs, turns)
 

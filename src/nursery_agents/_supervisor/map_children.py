@@ -62,7 +62,11 @@ class MapChildren:
         self._may_skip = may_skip
         self._finder = NeedsFinder(core.spawner.providers, core.options.retries)
         self._blocks = Blocks(
-            self._finder, self._enforce_block, self._record_streak, keep_going=options.keep_going
+            self._finder,
+            self._enforce_block,
+            self._record_streak,
+            keep_going=options.keep_going,
+            needs_prices=options.spares_other_harnesses,
         )
         self._live: dict[ChildRecord, Needs] = {}
         self._is_abandoned = False

@@ -32,6 +32,10 @@ class Needs(NamedTuple):
     fallbacks: tuple[Route, ...]
     keys: dict[Culprit, tuple[Key, ...]]
 
+    @property
+    def harness_key(self) -> Key:
+        return ("harness", self.route.harness)
+
     def account_key(self, provider: Provider | None) -> Key:
         """Return the key of the task's account. With None, the key is the likeliest guess."""
         if provider is None or self.fallbacks:

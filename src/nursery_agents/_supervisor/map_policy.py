@@ -20,6 +20,8 @@ class MapOptions:
     Attributes:
         stop_on_bad_key: A key that is missing or rejected cancels the children on all providers.
         stop_on_setup_error: Any other error of the set-up cancels all children.
+        spares_other_harnesses: With `stop_on_setup_error`, a missing price stops only the tasks of
+            its own harness.
         warns_of_blocks: Log a warning when some tasks no longer start.
         stop_on_store_error: Start no more once a result could not be stored, because a resume
             would pay for that result again.
@@ -32,6 +34,7 @@ class MapOptions:
     warns_of_blocks: bool = True
     stop_on_bad_key: bool = False
     stop_on_setup_error: bool = False
+    spares_other_harnesses: bool = False
     stop_on_store_error: bool = False
 
     def __attrs_post_init__(self) -> None:
@@ -98,16 +101,22 @@ class StopPolicy:
             self.stop(Stop("setup_error", result.error or ""))
             for other in others:
                 other.cancel("setup_error")
-        elif result.state in FAILED_STATES:
+        elif result.state in FAILED_STATES and not self._stops_harness(result):
             self._failures += 1
             if self._failures == options.max_failures and self.reason is None:
                 self.stop(Stop("max_failures", f"{self._failures} task(s) failed"))
                 for other in others:
                     other.cancel_when_queued("max_failures")
 
+    def _stops_harness(self, result: Result[Any]) -> bool:
+        return self._options.spares_other_harnesses and result.stop_reason is StopReason.NO_PRICE
+
     def _stops_all(self, result: Result[Any]) -> bool:
-        if is_bad_key(result.stop_reason, result.error):
+        is_rejected = result.provider_error is not None and result.provider_error.kind == "auth"
+        if is_rejected or is_bad_key(result.stop_reason, result.error):
             return self._options.stop_on_bad_key
+        if self._stops_harness(result):
+            return False
         return self._options.stop_on_setup_error and is_setup_error(
             result.stop_reason, result.error
         )

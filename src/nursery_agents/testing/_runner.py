@@ -32,7 +32,8 @@ class ScriptedRunner(ChildRunner):
 
     Python tools, approvals and subagents are real. A task that the script does not cover raises
     `UnscriptedTaskError` from the supervisor. Sessions are kept in the runner and not in files, so
-    a session that this runner has not played is empty.
+    a session that this runner has not played is empty. A task may name any harness. The task is
+    played in the same way, and nothing is refused that only the real harness would refuse.
 
     Args:
         start_delay: Seconds until a prompt is accepted.
@@ -40,7 +41,7 @@ class ScriptedRunner(ChildRunner):
     """
 
     name = "scripted"
-    honours = HONOURS
+    honours = (*HONOURS, "harness")
 
     def __init__(
         self, script: Script | None = None, *, start_delay: float = 0, stop_delay: float = 0

@@ -111,6 +111,7 @@ class Execution:
             keep_going=limits.keep_going,
             warns_of_blocks=False,  # The batch's last lines say why it has stopped.
             stop_on_setup_error=True,
+            spares_other_harnesses=True,
             stop_on_store_error=True,
             ordered=self.ordered,
         )
