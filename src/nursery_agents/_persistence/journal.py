@@ -19,6 +19,7 @@ from .._util.scopes import open_transparent_nursery, protected_context
 from .._util.text import one_line
 from .._util.threads import in_thread
 from .._values import events
+from .._values.harness import PI
 from .._values.model import full_name
 from .._values.refusals import SUMMARY_CHARS
 from .._values.result import Result
@@ -177,6 +178,7 @@ class Journal:
             fingerprint=membership.fingerprint,
             replaces=membership.replaces,
             model=None if model is None else masker.text(model),
+            harness=child.task.harness or PI,
         )
 
 

@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 from .._tools.json_forms import answer_as_data
 from .._util.public import public_in
 from .._util.text import escape_surrogates
+from .harness import PI
 from .lifecycle import State, StopReason, Transition
 from .provider_errors import ProviderError
 from .task_record import TaskRecord
@@ -200,6 +201,7 @@ class Result(Generic[AnswerT]):
             "cost": self.usage.cost,
             "tokens": self.usage.total_tokens,
             "seconds": self.seconds,
+            "harness": self.task.harness or PI,
             "model": self.model,
             "attempts": len(self.attempts),
             "branch": changes.branch,

@@ -65,6 +65,7 @@ class Profile:
     `TypeError` for a field of a wrong shape.
 
     Attributes:
+        key_variables: The variables that may have the agent's key, for `doctor` to look at.
         honours: What the agent can keep, in the words of `ChildRunner.honours`. "approve"
             means that the agent asks before each call of a tool.
         tool_meta: The `_meta` of each tool that the supervisor offers by MCP.
@@ -73,6 +74,7 @@ class Profile:
 
     package: ClassVar[Package | None] = None
     tool_meta: ClassVar[Mapping[str, object]] = {}
+    key_variables: ClassVar[tuple[str, ...]] = ()
     honours: ClassVar[Collection[str]] = (
         *("harness", "env", "model", "thinking", "system_prompt", "base_prompt", "isolated"),
         *("images", "output_type", "callbacks", "delegate", "sandbox", "context"),

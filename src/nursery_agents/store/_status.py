@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from .._util.public import public_in
+from .._values.harness import PI
 from .._values.lifecycle import State, StopReason, Transition
 from .._values.usage import Usage
 
@@ -36,6 +37,7 @@ class ChildStatus:
         replaces: In a batch, the id of the earlier child of the same row.
         row_name: The file that a row of `batch` is about, which names a row that has no key.
         model: The model that answered last or, until a model has answered, the task's `model`.
+        harness: The agent program, such as "pi" or "claude".
         metadata: The task's `metadata`.
     """
 
@@ -68,6 +70,7 @@ class ChildStatus:
     model: str | None = None
     # The store keeps this with the task alone, since a status is written again at each change.
     metadata: dict[str, Any] = attrs.field(factory=dict, hash=False)
+    harness: str = PI
 
 
 def has_label(child: ChildStatus, name: str) -> bool:
