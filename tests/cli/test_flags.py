@@ -19,7 +19,7 @@ EVERY_FLAG = """
 --start-timeout 10 --idle-timeout 20 --run-timeout 30 --tool-timeout 40
 --base-url http://localhost:1/v1 --api-key-env KEY --api openai-responses --context-window 9000
 --temperature 0.5 --max-output-tokens 50
---mcp mcp.json --skill pdf --base-prompt Judge --no-instruction-files --no-sandbox
+--mcp mcp.json --skill pdf --base-prompt Judge --no-instruction-files --no-sandbox --harness pi
 """
 
 
@@ -57,6 +57,7 @@ async def test_run_and_batch_make_the_same_task_of_the_same_flags(scripted, task
         "task",
         key="k",
         cwd=Path("work").absolute(),
+        harness="pi",
         agent="scout",
         model=Model(
             "a/b",

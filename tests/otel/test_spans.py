@@ -25,9 +25,10 @@ from nursery_agents import (
     open_supervisor,
     otel,
 )
-from nursery_agents.runners import Paused
+from nursery_agents.runners import Paused, SubprocessRunner
 from nursery_agents.store import Store
-from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner
+from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
+from tests.harnesses.support import STAND_IN_COMMAND, variables_for
 from tests.support import HANG, bash, subagent, until, wait_for_orphans
 
 SECRET = "made-up-0123456789-key"
@@ -414,3 +415,15 @@ otel.instrument()
     done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
     assert done.stdout == "ok\n"
     assert done.stderr.endswith("pip install 'nursery-agents[otel]'\n")
+
+
+async def test_an_agent_that_speaks_acp_has_the_same_spans(tracing):
+    script = {"task": [bash("true"), "done"]}
+    async with open_scripted_model(script) as model:
+        runner = SubprocessRunner(harnesses={"mine": STAND_IN_COMMAND}, env=variables_for(model))
+        async with open_supervisor(runner=runner) as supervisor:
+            (await supervisor.run(Task("task", harness="mine"))).check()
+    below = ["chat scripted-1", "execute_tool bash", "chat scripted-1"]
+    assert tracing.tree() == ["invoke_agent", *(f"  {name}" for name in below)]
+    assert tracing.spans[0].attributes["nursery_agents.harness"] == "mine"
+    assert tracing.total("gen_ai.usage.input_tokens") == 200

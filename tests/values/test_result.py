@@ -47,7 +47,7 @@ async def test_the_dict_has_each_column_of_the_csv():
     changes = Changes(base="1", branch="b", commit="2", files=1, insertions=3, refs=("x", "y"))
     result = attrs.evolve(await run_one(ScriptedRunner({"task": "done"})), changes=changes)
     fields = result.to_dict()
-    layout = Csv([], None, has_worktrees=True)
+    layout = Csv([], None, has_worktrees=True, has_harnesses=True)
     assert {*fields} - {*layout.header} == {"key", "prompt", "metadata", "answer", "seconds"}
     assert (fields["output"], fields["answer"], fields["attempts"]) == ("done", None, 1)
     of_work = [fields[name] for name in ("branch", "changes", "changes.commit", "changes.refs")]

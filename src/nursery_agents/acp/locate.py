@@ -28,11 +28,18 @@ def command_variable(harness: str) -> str:
     return _VARIABLE_START + harness.upper().replace("-", "_")
 
 
+def named_by_variables() -> list[str]:
+    """Return each harness whose command is in a variable."""
+    variables = (name for name in sorted(os.environ) if name.startswith(_VARIABLE_START))
+    names = (name.removeprefix(_VARIABLE_START).lower() for name in variables)
+    return [name for name in names if os.environ.get(command_variable(name), "").strip()]
+
+
 def explain_unknown(harness: str, commands: Mapping[str, Sequence[str]]) -> str | None:
     """Say that there is no such harness, or return None. This does not block."""
     if harness in commands or harness in PROFILES or os.environ.get(command_variable(harness)):
         return None
-    known = ", ".join(dict.fromkeys([PI, *PROFILES, *commands]))
+    known = ", ".join(dict.fromkeys([PI, *PROFILES, *commands, *named_by_variables()]))
     return (
         f"there is no harness {harness!r}, only {known}. To add an agent that speaks ACP, give its "
         f"command in the runner's `harnesses`, or in {command_variable(harness)}"

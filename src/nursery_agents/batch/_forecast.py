@@ -18,9 +18,9 @@ from ..store._reader import Reader
 _FLAGS_BY_FIELD: Final = {
     "prompt": "the prompt's file or --prompt",
     "cwd": "the folder or --cwd",
-    "model": "--model or Pi's default model",
+    "model": "--model or the agent's default model",
     "model_options": "--base-url, --api, --context-window, --temperature or --max-output-tokens",
-    "thinking": "--thinking or Pi's default for it",
+    "thinking": "--thinking or the agent's default for it",
     "agent": "--agent or the agent's file",
     "mcp": "a server in the file of --mcp",
     "skills": "--skill or a skill's file",
@@ -134,4 +134,6 @@ def _require_no_unmatched_old_results(
 def _name_flags(fields: Iterable[str]) -> str:
     """Name the flags behind some changed fields, with the commonest first."""
     names = [name for name, _ in Counter(fields).most_common()]
+    if "harness" in names:  # Another harness brings other defaults, which are no news.
+        return "--harness"
     return ", and ".join(_FLAGS_BY_FIELD.get(name, f"--{name.replace('_', '-')}") for name in names)

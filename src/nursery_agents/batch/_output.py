@@ -44,13 +44,19 @@ class Csv:
     """
 
     def __init__(
-        self, rows: Sequence[Row], schema: Mapping[str, Any] | None, *, has_worktrees: bool
+        self,
+        rows: Sequence[Row],
+        schema: Mapping[str, Any] | None,
+        *,
+        has_worktrees: bool,
+        has_harnesses: bool = False,
     ) -> None:
         self._inputs = list(dict.fromkeys(name for row in rows for name in row.fields))
         self._answers = list((schema or {}).get("properties", ()))
         # Each is a key of `Result.to_dict`. A new column comes last, so that older ones stay put.
         of_worktrees = _WORKTREE_COLUMNS if has_worktrees else ()
-        self._columns = [*_RESULT_COLUMNS, *of_worktrees, "provider_error"]
+        of_harnesses = ("harness",) if has_harnesses else ()
+        self._columns = [*_RESULT_COLUMNS, *of_worktrees, "provider_error", *of_harnesses]
         later = [*(f"answer.{name}" for name in self._answers), *self._columns]
         first = [f"input.{name}" if name.lower() in later else name for name in self._inputs]
         self.header = _cells([*first, *later])

@@ -20,6 +20,8 @@ from ._template import Template
 COLUMNS: Final = (
     *("prompt", "key", "cwd", "model", "thinking", "tools", "system_prompt", "agent", "images"),
 )
+# The flags for these fields are templates. A column named "harness" has no meaning by itself.
+TEMPLATES: Final = (*COLUMNS, "harness")
 # To pass these columns on as data would run a row without a limit or check that it seems to set.
 _REFUSED_COLUMNS: Final = (
     "verify",
@@ -71,7 +73,7 @@ class Recipe:
 
     Attributes:
         base: A task with the fields that all tasks share.
-        templates: For each of some `COLUMNS`, the template to use if the row gives no value.
+        templates: For each of some `TEMPLATES`, the template to use if the row gives no value.
     """
 
     base: Task[Any]

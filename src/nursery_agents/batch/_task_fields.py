@@ -19,6 +19,8 @@ def as_task_field(name: str, value: Any, task: Task[Any], row: Row) -> Any:
     match name:
         case "key":
             return as_text(value)
+        case "harness":
+            return as_text(value).strip() or None
         case "thinking":
             return as_text(value).strip().lower()
         case "model" if isinstance(task.model, Model):
@@ -63,7 +65,7 @@ def _as_list(value: object, separator: str) -> list[str]:
 def _checked_tool_names(names: list[str]) -> list[str]:
     """Put the names of Pi's core tools in lower case, and refuse a misspelling of such a name.
 
-    Any other name passes, since only Pi knows the tools of its extensions.
+    Any other name passes, since only an agent knows all its tools.
     """
     names = [name.lower() if name.lower() in (*CORE_TOOLS, "none") else name for name in names]
     for name in names:

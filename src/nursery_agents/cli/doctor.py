@@ -12,6 +12,10 @@ from typing import Final, NamedTuple
 import trio
 
 from .._values.start_errors import CannotStartError
+from ..acp.install import explain_gap, find_script, installed_version
+from ..acp.locate import find_harness, named_by_variables
+from ..acp.profile import Profile
+from ..acp.profiles import PROFILES
 from ..pi.expected import HOW_TO_WIDEN, SMALLEST_WINDOW
 from ..pi.explain import HOW_TO_LOG_IN
 from ..pi.host.invocation import find_installation
@@ -49,13 +53,13 @@ class _Finding(NamedTuple):
 
 
 def doctor(*, terminal: Terminal) -> int:
-    """Check containment, the sandbox, Pi, Node, a host, rg, fd and models, and say how to mend."""
+    """Check containment, the sandbox, Pi, its models and other harnesses, and say how to mend."""
     healthy = True
     for subject, text, cure, is_optional in _examine():
         verdict = "ok" if cure is None else "--" if is_optional else "FIX"
         terminal.emit(printable(f"{verdict:4}{subject:8}{text}\n"))
         if cure:
-            terminal.emit(f"{'':12}{cure}\n")
+            terminal.emit(printable(f"{'':12}{cure}\n"))
             healthy = healthy and is_optional
     return OK if healthy else FAILED
 
@@ -63,6 +67,11 @@ def doctor(*, terminal: Terminal) -> int:
 def _examine() -> Iterator[_Finding]:
     yield _examine_keepers()
     yield _examine_sandbox()
+    yield from _examine_pi()
+    yield from map(_examine_harness, dict.fromkeys([*PROFILES, *named_by_variables()]))
+
+
+def _examine_pi() -> Iterator[_Finding]:
     try:
         pi = find_pi()
     except CannotStartError as error:
@@ -84,6 +93,39 @@ def _examine() -> Iterator[_Finding]:
     yield _examine_host(pi)
     yield from (_examine_search_program(program, pi) for program in SEARCH_PROGRAMS)
     yield from _examine_models(pi)
+
+
+def _examine_harness(name: str) -> _Finding:
+    """Describe a harness from its files. It is never started, since it may call home."""
+    try:
+        command, source = find_harness(name, {})
+    except CannotStartError as error:
+        return _Finding("Harness", f"{name} is not found", _as_sentence(error), is_optional=True)
+    profile = PROFILES.get(name, Profile)
+    package = profile.package
+    script = None if package is None else find_script(package, command)
+    title = name
+    gap = None
+    if package is not None and script is not None:
+        version = installed_version(package, script)
+        title += f" {version}" + (
+            "" if version == package.version else f" (tested: {package.version})"
+        )
+        gap = explain_gap(package, script)
+    text = f"{title}, from {source}: {script or command[0]}"  # An argument may be a key.
+    if gap is not None:
+        cure = f"{_as_sentence(gap)} Run `nursery-agents install-harness {name}`."
+        return _Finding("Harness", text, cure, is_optional=True)
+    keys = [each for each in profile.key_variables if os.environ.get(each, "").strip()]
+    if profile.key_variables and not keys:
+        cure = f"No key is set. Export {profile.key_variables[0]}, unless its settings give it one."
+        return _Finding("Harness", text, cure, is_optional=True)
+    return _Finding("Harness", f"{text}; {keys[0]} is set" if keys else text)
+
+
+def _as_sentence(words: object) -> str:
+    text = str(words)
+    return f"{text[:1].upper()}{text[1:]}."
 
 
 def _examine_keepers() -> _Finding:

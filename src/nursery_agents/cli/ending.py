@@ -3,6 +3,7 @@
 from typing import Final
 
 from .. import Result, State
+from .._values.harness import PI, is_pi
 from .exits import CANCELLED, FAILED, OK, TIMED_OUT, OutputError
 from .terminal import Terminal
 from .text import describe_usage, json_line, printable
@@ -42,7 +43,7 @@ def _print_answer(terminal: Terminal, text: str) -> None:
 def _print_ending(terminal: Terminal, result: Result, *, quiet: bool) -> None:
     for line in result.stderr.splitlines():
         if line.startswith("Warning: "):  # Pi warns of a model id that it does not know, for one.
-            terminal.say(f"pi: {line.removesuffix(' See:')}")
+            terminal.say(f"{result.task.harness or PI}: {line.removesuffix(' See:')}")
     if result.runtime_reason is not None and not quiet:
         terminal.say(f"ran as {result.runtime}: {result.runtime_reason}")
     if result.survivors:
@@ -56,5 +57,7 @@ def _print_ending(terminal: Terminal, result: Result, *, quiet: bool) -> None:
         terminal.complain(f"{result.state} ({result.stop_reason}): {result.error}")
     if not quiet and (result.usage.turns or result.error is None):
         model = result.model or "no model call"
+        if not is_pi(result.task.harness):
+            model = f"{result.task.harness}, {model}"
         usage = describe_usage(result.usage)
         terminal.say(f"{result.stop_reason} after {result.seconds:.1f} s: {model}, {usage}")

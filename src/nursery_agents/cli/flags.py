@@ -42,8 +42,11 @@ class TaskFlags:
         key: Your name for the task, in its result. In a batch, --resume knows the row by it, and
             the default is the row's field "key".
         cwd: The agent's working folder.
-        agent: A named agent, as `nursery-agents agents` lists them.
-        model: Pi's name for a model, best as provider/id. With --base-url, the server's name.
+        harness: The agent program: pi (the default), claude, codex, or a NAME whose command is in
+            NURSERY_AGENTS_HARNESS_NAME.
+        agent: One of Pi's named agents, as `nursery-agents agents` lists them.
+        model: The harness's name for a model, for Pi best as provider/id. With --base-url, the
+            server's name.
         base_url: The address of the model's server, such as http://localhost:11434/v1.
         api_key_env: The variable that has the model's key, which comes before any login.
         api: What the server speaks: openai-completions (the default), openai-responses,
@@ -52,17 +55,17 @@ class TaskFlags:
         temperature: The temperature of each model call.
         max_output_tokens: The limit on each reply.
         thinking: off, minimal, low, medium, high, xhigh or max.
-        tools: The only tools allowed, separated by commas.
+        tools: The only tools allowed, separated by commas. '*' stands for the usual ones.
         no_tools: Allow no tools.
         mcp: A JSON file with MCP servers for the agent, like Pi's or Claude's mcp.json.
         skill: A skill's folder or file, from the working folder. May be repeated.
-        system_prompt: Text to append to Pi's system prompt.
-        base_prompt: Text to replace Pi's system prompt.
+        system_prompt: Text to append to the agent's system prompt.
+        base_prompt: Text to replace the agent's system prompt.
         no_instruction_files: Leave out AGENTS.md, CLAUDE.md, Pi's prompt files and other skills.
         image: A file to show with the prompt, from the working folder. May be repeated.
         delegate: Let the agent hand work to subagents.
-        isolated: Insist on a Pi process.
-        allow_commands: Let a leading "/" run a Pi command, skill or template.
+        isolated: Insist on a process of the agent's own.
+        allow_commands: Let a leading "/" run one of the agent's commands, skills or templates.
         env: NAME=VALUE to set for the agent, or NAME to pass on your own value. May be repeated.
         unset_env: Variables to hide from the agent, separated by commas. May be repeated.
         start_timeout: Seconds until the prompt is accepted (120). "inf" is no limit.
@@ -73,6 +76,7 @@ class TaskFlags:
 
     key: str | None = None
     cwd: str | None = None
+    harness: str | None = None
     agent: str | None = None
     model: str | None = None
     base_url: str | None = None
@@ -209,7 +213,7 @@ class PiFlags:
         approve: Trust the project's .pi folder, with its agents, for this run.
         no_extensions: Turn your Pi extensions off.
         share_extensions: Let your Pi extensions load into a host.
-        allow_stray_lines: Tolerate an extension that writes to Pi's stdout.
+        allow_stray_lines: Tolerate other output on the agent's stdout, as from an extension.
     """
 
     approve: bool = False
@@ -226,6 +230,11 @@ class PiFlags:
         if self.no_extensions:
             args.append("--no-extensions")
         return args
+
+    @property
+    def only_for_pi(self) -> list[str]:
+        """The given flags that mean nothing to any other harness."""
+        return [*self.args, *(["--share-extensions"] if self.share_extensions else [])]
 
     def runner(self, runtime: Runtime, ray: RayFlags) -> runners.ChildRunner:
         """Import and return the runner for `runtime`. Raises `UsageError` or `ValueError`."""

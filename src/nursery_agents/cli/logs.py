@@ -6,6 +6,7 @@ from typing import Annotated
 import trio
 from cyclopts import Parameter
 
+from .._values.harness import is_pi
 from ..store import Store
 from .event_text import LogFormatter
 from .exits import OK, checking_arguments
@@ -34,6 +35,8 @@ def logs(
     """
     with checking_arguments():
         found = trio.run(Store(store)._find, child, batch).status
+        if not json and not is_pi(found.harness):
+            terminal.emit(f"harness: {found.harness}\n")
         trio.run(_print_log, terminal, Store(store), found.id, follow, json)
     return OK
 

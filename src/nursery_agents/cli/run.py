@@ -24,6 +24,7 @@ from .durations import parse_provider_wait
 from .ending import report_result
 from .exits import OK, UsageError
 from .flags import PiFlags, RayFlags, Runtime, TaskFlags
+from .harnesses import check_pi_flags, explain_refusal
 from .interrupts import Interrupts
 from .progress import ChildProgress
 from .prompt_file import read_prompt_file
@@ -55,7 +56,7 @@ def run(
     ray: RayFlags | None = None,
     terminal: Terminal,
 ) -> int:
-    """Run one agent with your own Pi set-up: the answer on stdout, progress on stderr.
+    """Run one agent with your own set-up: the answer on stdout, progress on stderr.
 
     Exits with 0 if it completed, 1 if it failed, 2 on wrong usage, 124 if it timed out and 130
     if it was cancelled.
@@ -67,7 +68,7 @@ def run(
         fork: A session, named in the same ways, from a copy of which to start.
         detach: Print the child's id and leave it running, in a saved session.
         store: Where to record it. Default: NURSERY_AGENTS_STORE, or your state folder.
-        runtime: A Pi process, a session in a host, whichever the task needs, or that on Ray.
+        runtime: A process, a session in a host of Pi's, whichever the task needs, or that on Ray.
         provider_wait: How long to wait out a rate limit, an outage or a usage limit, such as 8h.
         metadata: A JSON object, for the JSON result.
         json: Print the whole result as one line of JSON.
@@ -94,7 +95,12 @@ def run(
         )
         task = _keep_sandbox(with_sessions_harness(task), task_flags.sandbox, store, terminal)
         ray = (ray or RayFlags()).forwarding(task_flags.sandbox, task.sandbox)
-        runner = (pi or PiFlags()).runner(runtime, ray)
+        pi = pi or PiFlags()
+        check_pi_flags(pi, [task.harness])
+        runner = pi.runner(runtime, ray)
+        refusal = explain_refusal(task, runner, runtime)
+        if refusal is not None:
+            raise UsageError(refusal)
         if task.sandbox:
             require_possible = task_flags.sandbox.require_possible
             trio.run(require_possible, task.sandbox, runtime, ray.address, absolute_cwd(task))

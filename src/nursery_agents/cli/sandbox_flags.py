@@ -96,7 +96,7 @@ class SandboxFlags:
         kept = "" if self.sandbox else ". The earlier sandbox is kept unless you add --no-sandbox"
         if runtime == "sdk":
             raise UsageError(
-                f"a sandbox needs a Pi process for each agent, which --runtime sdk lacks{kept}"
+                f"a sandbox needs a process for each agent, which --runtime sdk lacks{kept}"
             )
         for name in sandbox.forward_env:
             if name not in os.environ:  # `check` has seen the names of the flags.

@@ -13,7 +13,7 @@ from .._values.sandbox_text import describe_sandbox
 from ..store import ChildStatus, Store, StoreError
 from .exits import OK, UsageError, checking_arguments
 from .terminal import Terminal
-from .text import columns, describe_age, describe_usage, json_line
+from .text import columns, describe_age, describe_usage, json_line, without_harness_if_pi
 from .tree import as_tree
 
 _RECENT: Final = 20
@@ -140,7 +140,8 @@ def _table(children: list[ChildStatus], width: int | None) -> str:
     # On a terminal, the task gets a fifth of the width, which leaves room for the summary.
     task_chars = _TASK_CHARS if width is None else max(width // 5, len("TASK"))
     rows = [_row(child, indent, task_chars) for indent, child in as_tree(children)]
-    return columns([("ID", "STATE", "AGO", "COST", "TASK", "SUMMARY"), *rows], width)
+    header = ("ID", "STATE", "HARNESS", "AGO", "COST", "TASK", "SUMMARY")
+    return columns(without_harness_if_pi([header, *rows]), width)
 
 
 def _row(child: ChildStatus, indent: str, task_chars: int) -> tuple[str, ...]:
@@ -148,6 +149,7 @@ def _row(child: ChildStatus, indent: str, task_chars: int) -> tuple[str, ...]:
     return (
         child.id,
         child.state,
+        child.harness,
         describe_age(child.last_event_at),
         f"${child.usage.cost:.4f}",
         one_line(indent + task, task_chars),

@@ -8,6 +8,7 @@ import trio
 
 from .. import State
 from .._util.text import one_line
+from .._values.harness import is_pi
 from .._workspace.commands import open_git_commands
 from .._workspace.worktrees import WorktreeError
 from ..batch._error_line import find_error_line
@@ -18,7 +19,7 @@ from ..store._batch_summaries import BatchSummary, read_summaries
 from ..store._reader import Reader
 from .exits import FAILED, OK
 from .terminal import Terminal
-from .text import columns, describe_rows, json_line
+from .text import columns, describe_rows, json_line, without_harness_if_pi
 
 
 class _Line(NamedTuple):
@@ -96,14 +97,15 @@ def _as_data(line: _Line) -> dict[str, object]:
 
 
 def _as_table(lines: list[_Line], width: int | None) -> str:
-    rows = [("ROW", "ID", "STATE", "COST", "BRANCH", "SUMMARY")]
+    rows = [("ROW", "ID", "STATE", "HARNESS", "COST", "BRANCH", "SUMMARY")]
     for line in lines:
         status = line.status
         label = one_line(status.prompt, 30) if line.label == line.work.status.id else line.label
         state = f"{status.state}, dropped" if line.is_dropped else status.state
         branch = f"merged into {line.merged_into}" if line.merged_into else line.branch or ""
-        rows.append((label, status.id, state, f"${status.usage.cost:.4f}", branch, status.summary))
-    return columns(rows, width)
+        cost = f"${status.usage.cost:.4f}"
+        rows.append((label, status.id, state, status.harness, cost, branch, status.summary))
+    return columns(without_harness_if_pi(rows), width)
 
 
 def _as_blocks(lines: list[_Line]) -> str:
@@ -115,6 +117,7 @@ def _as_blocks(lines: list[_Line]) -> str:
             "row": status.prompt if line.label == status.id else line.label,
             "id": status.id,
             "state": f"{status.state} ({status.stop_reason})",
+            "harness": None if is_pi(status.harness) else status.harness,
             "reason": line.reason,
             "branch": line.branch,
             "folder": line.folder,

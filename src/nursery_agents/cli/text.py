@@ -6,6 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
+from .._values.harness import PI
+
 if TYPE_CHECKING:
     from .. import Usage
     from ..store._batch_summaries import BatchSummary
@@ -69,3 +71,11 @@ def columns(rows: Sequence[Sequence[str]], width: int | None = None) -> str:
             line = set_cell_size(line, width - 1) + "…"
         lines.append(line + "\n")
     return "".join(lines)
+
+
+def without_harness_if_pi(table: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
+    """Return a table that has a header, without its column HARNESS if every row is on Pi."""
+    index = table[0].index("HARNESS")
+    if any(row[index] != PI for row in table[1:]):
+        return table
+    return [(*row[:index], *row[index + 1 :]) for row in table]

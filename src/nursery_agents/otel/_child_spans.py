@@ -11,6 +11,7 @@ from opentelemetry import context, trace
 from .._child.record import ChildRecord
 from .._values import events
 from .._values.context import Persistent
+from .._values.harness import PI
 from .._values.lifecycle import State
 from .._values.model import full_name
 from .._values.usage import Usage
@@ -42,6 +43,7 @@ class ChildSpans:
             "gen_ai.conversation.id": None if session is None else session.session_id,
             "gen_ai.output.type": "text" if task.output_type is None else "json",
             "nursery_agents.child_id": child.id,
+            "nursery_agents.harness": task.harness or PI,
             "nursery_agents.group": None if batch is None else child.masking.masker.text(batch),
             **_attributes.of_request(full_name(task.model), task.model),
         }

@@ -1,6 +1,5 @@
 """The user's Codex folder, and the private folder that stands for it. All of this may block."""
 
-import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path

@@ -8,6 +8,7 @@ from typing import Any, Final, NamedTuple, TypeVar
 
 import attrs
 
+from ..._values.harness import is_pi
 from ..._values.lifecycle import State, StopReason
 from ..._values.result import Attempt, Changes, Result
 from ..._values.sandbox_text import describe_sandbox
@@ -65,6 +66,7 @@ class ChildEntry:
     id: str
     label: str | None
     batch: str | None
+    harness: str
     parent: str | None
     role: Role
     row: str | None
@@ -121,6 +123,7 @@ def read_child(
         id=status.id,
         label=status.key or status.row_name,
         batch=status.batch,
+        harness=status.harness,
         parent=status.parent,
         role=standing.role,
         row=standing.row,
@@ -242,6 +245,7 @@ def _facts(
         {
             "Key": status.key,
             "Row": status.row_name,
+            "Harness": None if is_pi(status.harness) else status.harness,
             "Model": (result.model if result else None) or (task.model if task else None),
             "Agent": status.agent,
             "Batch": status.batch,

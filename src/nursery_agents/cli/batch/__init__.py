@@ -2,11 +2,13 @@
 
 `flags.py` turns the flags into a recipe for tasks, and `source.py` and `homes.py` get the rows.
 `plan.py` and `checkouts.py` make and check the tasks, and `resuming.py` reads what earlier runs
-did. `sandboxing.py` chooses the sandbox. `execution.py` runs the tasks, `progress.py` shows how
-they are going, `destination.py` writes their results, and `ending.py` says what to do next.
+did. `sandboxing.py` chooses the sandbox, and `harnesses.py` checks the agent programs.
+`execution.py` runs the tasks, `progress.py` shows how they are going, `destination.py` writes their
+results, and `ending.py` says what to do next.
 """
 
 import json
+import shlex
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -20,20 +22,19 @@ from ... import Result
 from ..._secrets.masker import Masker
 from ..._supervisor.group_block import BatchOptions
 from ..._values.sandbox import SandboxChoice
-from ..._values.start_errors import CannotStartError
 from ...batch._forecast import ResumeForecast, forecast_resume
 from ...batch._history import BatchHistory, name_prefix
 from ...batch._output import Csv, JsonLines
-from ...batch._recipe import COLUMNS, Recipe
-from ...pi.locate import find_pi
+from ...batch._recipe import TEMPLATES, Recipe
 from ...store import Store
 from ...store._reader import Reader
 from ..exits import FAILED, OK, OutputError, UsageError
 from ..flags import PiFlags, RayFlags, Runtime, TaskFlags
+from ..harnesses import check_pi_flags
 from ..interrupts import Interrupts
 from ..sandbox_flags import SandboxFlags
 from ..terminal import Terminal
-from . import resuming, sandboxing
+from . import harnesses, resuming, sandboxing
 from .destination import check_destination, open_destination, spill_file
 from .ending import GO_ON, report_ending
 from .execution import Execution
@@ -68,8 +69,8 @@ def batch(
 ) -> int:
     """Run an agent for each row of a file, and write a result for each.
 
-    In --prompt, --key, --cwd, --agent, --model, --thinking, --tools, --system-prompt, --image,
-    --verify and the flags of worktrees, {name} stands for a field of the row.
+    In --prompt, --key, --cwd, --harness, --agent, --model, --thinking, --tools, --system-prompt,
+    --image, --verify and the flags of worktrees, {name} stands for a field of the row.
 
     Exits with 0 if every row completed, 2 on wrong usage or input, 130 if it was interrupted,
     and otherwise 1.
@@ -84,7 +85,7 @@ def batch(
         changed: On a resume, whether to run or keep finished rows that now ask something else.
         name: The batch's name in the store. Default: one is made up, and --resume finds it.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
-        runtime: A Pi process each, sessions in a host, whichever a task needs, or that on Ray.
+        runtime: A process each, sessions in a host of Pi's, whichever a task needs, or that on Ray.
         dry_run: Check the input and print the tasks, and run none.
         quiet: Print only what goes wrong.
     """
@@ -105,23 +106,35 @@ def batch(
         inputs.check()
         limits.check()
         task_flags.sandbox.check(is_on_ray=runtime == "ray")
-        recipe = row_flags.recipe(task_flags, limits)
+        prefix = name_prefix(inputs.address(file), None if output is None else output.absolute())
+        records = Store(store)
+        earlier_harness = partial(harnesses.read_earlier_flag, prefix=prefix)
+        harness = task_flags.harness
+        keeps_harness = resume and harness is None
+        if keeps_harness:
+            harness = resuming.read(records, partial(earlier_harness, name=name))
+            if harness is not None:
+                terminal.say(f"note: the batch had --harness {shlex.quote(harness)}, which is kept")
+        recipe = row_flags.recipe(task_flags, limits, harness)
         pi.runner(runtime, ray)  # This refuses wrong flags before the input is read.
         budget = limits.budget
         local_pi = None if ray.address else LocalPi(pi.args, task_flags.overlay)
         read = partial(inputs.read, terminal, recipe, file, output)
         plan = make_plan(recipe, inputs.name(file), read, local_pi)
-        prefix = name_prefix(inputs.address(file), None if output is None else output.absolute())
-        records = Store(store)
+        note_on_pi = check_pi_flags(pi, plan.harnesses)
         if resume:
             resuming.store_spilled_results(records, output)
         history = resuming.read_history(records, plan, prefix, name, resume=resume)
+        if keeps_harness and history.exists:
+            had = resuming.read(records, partial(earlier_harness, name=history.name))
+            if had != harness:
+                raise UsageError(f"the batch {history.name} has these rows. Give that as --name")
         sandbox = _choose_sandbox(task_flags.sandbox, records, history, plan, output)
         folder = sandboxing.folder_of(plan.tasks[0])
         trio.run(task_flags.sandbox.require_possible, sandbox, runtime, ray.address, folder)
         ray = ray.forwarding(task_flags.sandbox, sandbox)
         runner = pi.runner(runtime, ray)
-        flags = SupervisorFlags(runtime, pi, ray, limits, task_flags.api_key_env, sandbox)
+        flags = SupervisorFlags(runtime, pi, ray, limits, task_flags.api_key_env, sandbox, harness)
         check_destination(output, resumes=resume, found_batch=history.exists)
         if resume and not history.exists:
             terminal.say(f"note: nothing to resume in {records.path}, so all rows are new")
@@ -139,6 +152,7 @@ def batch(
             records,
             lambda reader: forecast_resume(reader, history.children, plan.tasks, runner, **rules),
         )
+        harnesses.require_no_refusal(plan, forecast, runner, flags)
         plan = attrs.evolve(plan, rows=[row.masked(masker) for row in plan.rows])
         layout = _choose_layout(recipe, plan, output, format)
         old_output = resuming.examine_output(records, output, layout, plan, forecast)
@@ -149,15 +163,18 @@ def batch(
             terminal.say(line)
     for line in plan.warnings(forecast):
         terminal.say(line)
+    if note_on_pi is not None:
+        terminal.say(note_on_pi)
+    if ray.address is None:
+        # A plain dry run works before Pi is installed.
+        checks_pi = harness is not None or not dry_run
+        missing = harnesses.find_missing(plan, forecast, checks_pi=checks_pi)
+        if missing:
+            terminal.complain("\n".join(missing))
+            return FAILED
     if dry_run:
         _list_tasks(terminal, plan, forecast, masker)
         return OK
-    try:
-        if ray.address is None:
-            find_pi()
-    except CannotStartError as error:
-        terminal.complain(str(error))
-        return FAILED
 
     console = terminal.stderr_console()
     interrupts = Interrupts(second_ctrl_c_kills=True)
@@ -228,7 +245,12 @@ def _choose_layout(
     if not is_csv:
         return JsonLines()
     schema = recipe.base.output_type if isinstance(recipe.base.output_type, dict) else None
-    return Csv(plan.rows, schema, has_worktrees=recipe.worktree is not None)
+    return Csv(
+        plan.rows,
+        schema,
+        has_worktrees=recipe.worktree is not None,
+        has_harnesses="harness" in recipe.templates,
+    )
 
 
 def _list_tasks(terminal: Terminal, plan: Plan, forecast: ResumeForecast, masker: Masker) -> None:
@@ -237,7 +259,7 @@ def _list_tasks(terminal: Terminal, plan: Plan, forecast: ResumeForecast, masker
         if index in forecast.finished or index >= plan.due:
             continue
         fields = {}
-        for name in (*COLUMNS, "verify"):
+        for name in (*TEMPLATES, "verify"):
             value = getattr(task, name)
             if value or (name == "tools" and value is not None):  # No tools is not the default.
                 fields[name] = value

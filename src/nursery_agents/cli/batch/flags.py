@@ -11,7 +11,7 @@ from cyclopts import Parameter
 from ... import Budget, Model, Retries, Task, Worktree
 from ..._tools.json_limits import MAX_SCHEMA_CHARS, SCHEMA_LIMITS, OverLimitError
 from ..._values.sandbox import Sandbox, SandboxChoice
-from ...batch._recipe import COLUMNS, Recipe, WorktreeRecipe
+from ...batch._recipe import TEMPLATES, Recipe, WorktreeRecipe
 from ...batch._template import Template
 from ..durations import parse_provider_wait
 from ..exits import UsageError
@@ -98,6 +98,7 @@ class SupervisorFlags:
     limits: LimitFlags = attrs.field(factory=LimitFlags)
     api_key_env: str | None = None
     sandbox: SandboxChoice = None
+    harness: str | None = None
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
@@ -144,7 +145,7 @@ class RowFlags:
     require_changes: bool = False
     allow_path: Repeated = None
 
-    def recipe(self, task_flags: TaskFlags, limits: LimitFlags) -> Recipe:
+    def recipe(self, task_flags: TaskFlags, limits: LimitFlags, harness: str | None) -> Recipe:
         """Return the recipe for a row's task. Raises `UsageError`, `TypeError` or `ValueError`."""
         for name in ("base", "setup", "copy", "require_changes", "allow_path"):
             if not self.worktree and getattr(self, name) not in (None, False):
@@ -153,10 +154,14 @@ class RowFlags:
             text = getattr(self, name)
             if text is not None and not text.strip():
                 raise UsageError(f"--{name} is empty")
-        # A flag for one of the `COLUMNS` is a template, which each row fills in. Every other flag
+        if harness is not None and not harness.strip():
+            raise UsageError("--harness is empty")
+        # A flag for one of the `TEMPLATES` is a template, which each row fills in. Every other flag
         # is the same for all rows, and so goes into the base task.
-        flags = {"prompt": self._prompt(), **attrs.asdict(task_flags)}
-        templates = {name: Template(flags[name]) for name in COLUMNS if flags.get(name) is not None}
+        flags = {"prompt": self._prompt(), **attrs.asdict(task_flags), "harness": harness}
+        templates = {
+            name: Template(flags[name]) for name in TEMPLATES if flags.get(name) is not None
+        }
         fields = task_flags.task_fields()
         base: Task[Any] = Task(
             "a row",
@@ -165,7 +170,7 @@ class RowFlags:
             verify_tries=self.verify_tries,
             model=fields["model"] if isinstance(fields["model"], Model) else None,
             tools=[] if task_flags.no_tools else None,
-            **{name: value for name, value in fields.items() if name not in COLUMNS},
+            **{name: value for name, value in fields.items() if name not in TEMPLATES},
             **limits.task_fields(),
         )
         return Recipe(

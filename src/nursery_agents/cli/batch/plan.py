@@ -10,6 +10,7 @@ import attrs
 import trio
 
 from ... import Budget, Task
+from ..._values.harness import PI, is_pi
 from ..._values.model import full_name
 from ..._values.sandbox import SandboxChoice
 from ..._values.start_errors import CannotStartError
@@ -17,7 +18,7 @@ from ..._values.task import absolute_cwd, row_of
 from ...batch._forecast import ResumeForecast
 from ...batch._history import BatchHistory
 from ...batch._recipe import Recipe
-from ...batch._row import InputError, MissingFieldError, Row
+from ...batch._row import InputError, MissingFieldError, Row, normal_name
 from ...pi.agents import Catalogue
 from ...pi.settings import Settings
 from ...process.environment import environment
@@ -61,6 +62,11 @@ class Plan:
     def due(self) -> int:
         """How many of the first rows this launch is to finish."""
         return self.pilot or len(self.tasks)
+
+    @property
+    def harnesses(self) -> list[str]:
+        """The name of each harness that a task has."""
+        return list(dict.fromkeys(task.harness or PI for task in self.tasks))
 
     def only_first(self, count: int | None) -> "Plan":
         """Return this plan with every row after the first `count` rows put off."""
@@ -128,6 +134,8 @@ class Plan:
         count = f"{len(self.tasks):,} from row {self.rows[0].number}, {jobs} at a time"
         if self.pilot is not None:
             count = f"the first {self.pilot:,} of {count}"
+        if self.harnesses != [PI]:
+            yield f"harness {_list_some(self.harnesses)}"
         yield f"model   {_list_some(self.models)}"
         yield f"tools   {_list_some(self.tools)}"
         yield f"folder  {folders}{where}"
@@ -151,6 +159,8 @@ class Plan:
 
     def warnings(self, forecast: ResumeForecast) -> Iterator[str]:
         """Yield the lines about doubtful rows and files, which even `--quiet` prints."""
+        if "harness" in map(normal_name, self.unused_fields) and self.harnesses == [PI]:
+            yield "note: all rows are on Pi. To have a column choose, add --harness '{harness}'"
         last = self.rows[-1]
         stray = last.explain_stray()
         if stray and "" in last.fields.values():
@@ -190,6 +200,13 @@ def make_plan(
 
     def check(task: Task[Any]) -> None:
         """Refuse an unknown agent, and note the task's model and tools."""
+        if not is_pi(task.harness):
+            name = full_name(task.model)
+            models[f"{name} on {task.harness}" if name else f"whichever {task.harness} chooses"] = (
+                None
+            )
+            note_tools(task, f"{task.harness}'s usual")
+            return
         cwd = absolute_cwd(task)
         usual_tools = usual_tools_in(cwd)
         if task.agent is not None and pi is None:
@@ -206,7 +223,10 @@ def make_plan(
         is_bare = name is not None and "/" not in name
         model = name or usual_model(cwd) or "whichever Pi chooses"
         models.setdefault(model, cwd if is_bare else None)
-        listed = usual_tools if task.tools is None else ",".join(task.tools) or "none"
+        note_tools(task, usual_tools)
+
+    def note_tools(task: Task[Any], usual: str) -> None:
+        listed = usual if task.tools is None else ",".join(task.tools) or "none"
         tools[f"{listed}, and subagents" if task.delegate else listed] = None
 
     try:

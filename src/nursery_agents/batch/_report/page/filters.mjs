@@ -1,7 +1,7 @@
 // The controls that choose which children the list shows, and in what order.
 
 import { replaceAddress, restoreChoice } from "./address.mjs";
-import { asTree, children, costOfTree, dateAt, isWork } from "./data.mjs";
+import { asTree, children, costOfTree, dateAt, isWork, tasks } from "./data.mjs";
 import { byId, fill, html, isPlainKey } from "./dom.mjs";
 import { counted, dayAndClock, oneLine, whole } from "./format.mjs";
 import { OUTCOMES, ROLES, icon } from "./outcomes.mjs";
@@ -19,6 +19,7 @@ const ORDERS = {
 };
 
 const ofTasks = (test) => (child) => child.role === "task" && test(child);
+const HARNESSES = [...new Set(tasks.map((child) => child.harness))].sort();
 
 // An outcome's filter has only tasks, so that its count is the count under the headline.
 const CHIP_FILTERS = [
@@ -32,6 +33,10 @@ const CHIP_FILTERS = [
   { name: "retried", label: "retried", test: ofTasks((child) => child.retries > 0) },
   { name: "merged", label: "merged", hasIcon: true, test: ofTasks(isMerged) },
   { name: "not_merged", label: "not merged", test: ofTasks(awaitsMerge) },
+  ...(HARNESSES.length > 1 ? HARNESSES : []).map((harness) => {
+    const test = ofTasks((child) => child.harness === harness);
+    return { name: `harness:${harness}`, label: `on ${harness}`, test };
+  }),
 ];
 
 /** Return the filter of a group of failures, or of a moment such as "at:12.5", if there is one. */
