@@ -36,6 +36,19 @@ def long_paths(_):
     ]
 
 
+def two_harnesses(_):
+    return [record(f"task-{n}", harness=name) for n, name in enumerate(["pi", "claude", "claude"])]
+
+
+def test_each_harness_of_a_mixed_batch_has_a_filter(open_report):
+    page = open_report(two_harnesses)
+    chip(page, "on claude 2").click()
+    expect(names(page)).to_have_text(["task-1", "task-2"])
+    page.reload()
+    expect(chip(page, "on claude 2")).to_have_attribute("aria-pressed", "true")
+    expect(chip(page, "on pi 1")).to_be_visible()
+
+
 def test_back_closes_a_task_and_keeps_the_filter(open_report):
     page = open_report(forty_tasks)
     chip(page, "timed out 4").click()
