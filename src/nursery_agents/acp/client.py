@@ -196,9 +196,8 @@ class AcpClient:
         assert self.opened is not None
         if self._is_aborting:
             return
-        # Agents look for a command in the first column.
-        is_quoted = text.startswith("/") and not self._profile.task.allow_commands
-        blocks = [{"type": "text", "text": f" {text}" if is_quoted else text}, *images]
+        texts = [text] if self._profile.task.allow_commands else self._profile.quote_prompt(text)
+        blocks = [*({"type": "text", "text": each} for each in texts), *images]
         params = {"sessionId": self.opened.session_id, "prompt": blocks}
         try:
             self._connection.request("session/prompt", params, self._end_turn)

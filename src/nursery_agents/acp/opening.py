@@ -43,7 +43,7 @@ def open_session(
     yield from profile.greet(initialized)
     capabilities = object_at(initialized, "agentCapabilities", "sessionCapabilities")
     params: Record = {"cwd": str(task.cwd), "mcpServers": [*servers]}
-    system_prompt = _system_prompt(task, capabilities)
+    system_prompt = _system_prompt(profile, capabilities)
     if system_prompt is not None:
         params["systemPrompt"] = system_prompt
     params |= profile.session_options()
@@ -108,9 +108,10 @@ def _check_agent(initialized: Record, profile: Profile) -> None:
         raise CannotStartError("it takes no images")
 
 
-def _system_prompt(task: Task[object], capabilities: Record) -> Record | None:
+def _system_prompt(profile: Profile, capabilities: Record) -> Record | None:
     """Return the `systemPrompt` of a request, or None if none is needed or the agent takes none."""
-    if task.base_prompt is not None:
+    task = profile.task
+    if task.base_prompt is not None and not profile.sets_base_prompt:
         if object_at(capabilities, "systemPrompt", "mode").get("override") is None:
             raise CannotStartError("it cannot take `base_prompt`")
         return {"mode": "override", "content": [{"type": "text", "text": whole_instructions(task)}]}

@@ -69,10 +69,12 @@ class Profile:
         honours: What the agent can keep, in the words of `ChildRunner.honours`. "approve"
             means that the agent asks before each call of a tool.
         tool_meta: The `_meta` of each tool that the supervisor offers by MCP.
+        sets_base_prompt: `prepare` gives the agent `base_prompt`, so the protocol need not.
         task: The attempt's task, whose `harness` and `cwd` are set.
     """
 
     package: ClassVar[Package | None] = None
+    sets_base_prompt: ClassVar[bool] = False
     tool_meta: ClassVar[Mapping[str, object]] = {}
     key_variables: ClassVar[tuple[str, ...]] = ()
     honours: ClassVar[Collection[str]] = (
@@ -151,6 +153,10 @@ class Profile:
     def name_model(self, settings: SessionSettings) -> str:
         """Return the session's model as `provider/id`. Children on one provider wait together."""
         return f"{self.task.harness}/{settings.current('model') or 'default'}"
+
+    def quote_prompt(self, text: str) -> list[str]:
+        """Return the blocks of text in which the agent takes a prompt for no command."""
+        return [f" {text}" if text.startswith("/") else text]
 
     # The other methods read a turn.
 
