@@ -25,7 +25,7 @@ export default function (pi) {
     if (task.answerTool) pi.registerTool(answerTool(task.answerTool));
   });
 
-  if (task.folderToSeal) sealWhileToolsRun(pi, task.folderToSeal);
+  if (task.toSeal) sealWhileToolsRun(pi, task.toSeal);
   guardCheckout(pi, () => task.location);
   const ask = openChannel(pi, () => task.channel);
   if (task.model) applyModel(pi, task.model, ask);

@@ -148,7 +148,8 @@ def prepare(
         return Invocation(argv, str(cwd), env, checked.expected)
     layout = layout_for(confinement, scratch, temp_root, options.env)
     if not task.sandbox:
-        open_pis_own_files(layout, settings, session, temp_root)
+        folder_to_seal = open_pis_own_files(layout, settings, session, temp_root)
+        _order_seal(config_file, config, folder_to_seal)
         return Invocation(argv, str(cwd), env, checked.expected, layout)
     start = PiStart(
         settings=settings,
@@ -161,11 +162,17 @@ def prepare(
         temp_root=temp_root,
     )
     fitted = fit_into_sandbox(layout, task, start)
-    if fitted.folder_to_seal is not None:
-        config_file.write_text(json.dumps({**config, "folderToSeal": str(fitted.folder_to_seal)}))
+    _order_seal(config_file, config, fitted.folder_to_seal)
     images = [cwd / image for image in task.images if isinstance(image, Path)]
     refuse_links_out_of_sight(layout, confinement, [*images, *([agent.file] if agent else [])])
     return Invocation(argv, str(cwd), fitted.env, checked.expected, layout, fitted)
+
+
+def _order_seal(config_file: Path, config: Mapping[str, object], folder: Path | None) -> None:
+    """Tell `project_folder.mjs` which folder to seal, and on which device the real folder is."""
+    if folder is not None:
+        to_seal = {"folder": str(folder), "realDevice": str(folder.stat().st_dev)}
+        config_file.write_text(json.dumps({**config, "toSeal": to_seal}))
 
 
 def require_folder(cwd: Path) -> None:

@@ -17,7 +17,8 @@ _LOCKED_AT_TARGET: Final = ("auth.json", "models-store.json", "mcp-auth.json")
 
 def open_pis_own_files(
     layout: Layout, settings: Settings, session: Session, temp_root: str
-) -> None:
+) -> Path | None:
+    """Add the files to `layout`. Return the project's `.pi` if that folder must be sealed."""
     folder = settings.agent_folder
     named = filter(None, map(settings.env.get, ("TMPDIR", "NODE_COMPILE_CACHE")))
     folders = [folder, Path(temp_root, "node-compile-cache"), Path(temp_root, "jiti")]
@@ -32,4 +33,4 @@ def open_pis_own_files(
             layout.protect(each / ".git")
     if session.file is not None:
         layout.allow_writes(session.file)
-    make_room_for_lock(layout, settings)
+    return make_room_for_lock(layout, settings)
