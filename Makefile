@@ -9,7 +9,7 @@ WALK_VERSION := 1.2.0
 WALK_SDIST := .venv/toolz-$(WALK_VERSION).tar.gz
 SAME_FOR_EACH_USER := command_line detached doctor merging pi_logins pi_runners users_pi
 
-.PHONY: demo test test-all test-browser test-git test-other-user test-kills test-walk test-real-model bench verify lint check-typing check-install
+.PHONY: demo install-agents test test-all test-exhaustive test-browser test-git test-other-user test-kills test-walk test-real-model bench verify lint check-typing check-install
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -31,11 +31,24 @@ test: .venv/group-test
 	$(BIN)/nursery-agents install-pi
 	$(BIN)/python -m pytest --numprocesses 3 -m 'not extended' $(ARGS)
 
-# This adds the whole kill matrix, Ray, and the runners' contract on the oldest and the newest Pi.
-test-all: test
+# This starts neither Claude Code nor Codex.
+install-agents: .venv/ready
+	$(BIN)/nursery-agents install-pi
 	$(BIN)/nursery-agents install-pi --pi-version $(OLDEST_PI)
 	$(BIN)/nursery-agents install-pi --pi-version $(NEWEST_PI)
-	$(BIN)/python -m pytest --numprocesses 3 -m extended $(ARGS)
+	$(BIN)/nursery-agents install-harness claude
+	$(BIN)/nursery-agents install-harness codex
+
+# This adds more of the kill matrix, Ray, the oldest and the newest Pi, and Claude Code and Codex.
+# Those two call home, so their tests get no network but loopback, which needs bubblewrap.
+test-all: test install-agents
+	$(BIN)/python -m pytest --numprocesses 3 -m 'extended and not exhaustive and not real_agent' $(ARGS)
+	.ci/loopback-only $(BIN)/python -m pytest --numprocesses 3 -m real_agent $(ARGS)
+
+# CI leaves this out. It runs the combinations that the rotations of `make test-all` pass over.
+test-exhaustive: .venv/group-test install-agents
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m pytest --numprocesses 3 -m 'exhaustive and not real_agent' $(ARGS)
 
 # Needs Chromium on PATH. The files' names keep them out of `make test`.
 test-browser: .venv/group-browser
@@ -51,7 +64,7 @@ test-other-user: .venv/group-test
 	.ci/as-other-user $(BIN)/python -m pytest -p no:cacheprovider -m 'not extended' \
 		$(or $(ARGS),tests/sandbox $(SAME_FOR_EACH_USER:%=--ignore tests/sandbox/test_%.py))
 
-# KILLS says how often a batch is killed, in fives. The default is 10. A workflow is killed 30 times.
+# KILLS says how often a batch and a workflow are each killed, in fives. The default is 10.
 test-kills: .venv/group-test
 	$(BIN)/nursery-agents install-pi
 	$(BIN)/python -m pytest tests/workspace/kills.py tests/docs/workflow_kills.py $(ARGS)

@@ -9,10 +9,9 @@ from nursery_agents import Task, Timeouts, open_supervisor
 from nursery_agents._values.repeats import WARNING
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import Call, Reply, ScriptedRunner
+from tests.exhaustive import extended_if, other_versions
 from tests.support import (
     HANG,
-    NEWEST,
-    OLDEST,
     PINNED,
     Review,
     bash,
@@ -32,9 +31,8 @@ OTHER = Call("read", {"path": "other"}, is_error=True)
         None,
         *[(kind, PINNED) for kind in (SubprocessRunner, SdkRunner)],
         *[
-            pytest.param((kind, version), marks=pytest.mark.extended)
-            for kind in (SubprocessRunner, SdkRunner)
-            for version in (OLDEST, NEWEST)
+            extended_if(is_in_turn, (kind, version))
+            for is_in_turn, version, kind in other_versions((SubprocessRunner, SdkRunner), turn=1)
         ],
     ],
     ids=lambda param: f"{param[0].__name__} {param[1]}" if param else "scripted",

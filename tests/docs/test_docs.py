@@ -13,6 +13,7 @@ import trio
 from nursery_agents import StopReason
 from nursery_agents.store import Store
 from nursery_agents.testing import Call, open_scripted_model
+from tests.exhaustive import extended_if
 from tests.support import bash, git, submit, using, wait_for_orphans
 
 ROOT = Path(__file__).parents[2]
@@ -37,6 +38,10 @@ class Example:
     name: str
     language: str
     code: str
+
+    @property
+    def is_in_sample(self):
+        return any(text in self.code for text in SAMPLE)
 
     @property
     def is_test(self):
@@ -72,9 +77,8 @@ EXAMPLES = [block for block in BLOCKS if block not in MAKE_COMMANDS]
 
 
 def sampled(example):
-    is_in_sample = any(text in example.code for text in SAMPLE)
     return pytest.param(
-        example, id=example.name, marks=() if is_in_sample else pytest.mark.extended
+        example, id=example.name, marks=() if example.is_in_sample else pytest.mark.extended
     )
 
 
@@ -136,8 +140,10 @@ async def test_example(example, pi, orphanage):
     await check_example(example, pi.command)
 
 
-@pytest.mark.extended
-@pytest.mark.parametrize("example", [sampled(example) for example in EXAMPLES if example.uses_pi])
+@pytest.mark.parametrize(
+    "example",
+    [extended_if(each.is_in_sample, each, id=each.name) for each in EXAMPLES if each.uses_pi],
+)
 async def test_an_example_fails_if_pi_does_not_work(example, orphanage):
     with pytest.raises(AssertionError):
         await check_example(example, ["/bin/false"])

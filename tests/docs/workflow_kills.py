@@ -1,10 +1,12 @@
 """SIGKILL at seeded moments of examples/workflow.py on real Pi, and a restart after each.
 
-Run by `make test-kills`. Each answer of the model is unique, so a step that ran again would show.
+Run by `make test-kills`, with KILLS as their number. Each answer of the model is unique, so a step
+that ran again would show.
 """
 
 import itertools
 import math
+import os
 import random
 import subprocess
 from collections import Counter, defaultdict
@@ -18,7 +20,7 @@ from tests.docs.test_examples import launch
 from tests.support import bash, git, submit, wait_for_orphans
 from tests.workspace.support import users_state
 
-KILLS = 30
+KILLS = int(os.environ.get("KILLS", "10"))
 # The first two parts conflict, so the merge has an agent to pay as well.
 PARTS = ["echo one > a.txt", "echo two > a.txt", "echo three > c.txt"]
 SENT_BACK = "Your work is being merged"
@@ -72,7 +74,7 @@ async def run_until_killed(options, steps, delay):
     return await process.wait(), output.decode().splitlines()
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(600 + 30 * KILLS)
 async def test_each_finished_step_keeps_its_answer_and_is_paid_once(pi, repository, orphanage):
     chance, model, kills, before = random.Random(0), Model(), 0, users_state()
     finished_at_kills = []

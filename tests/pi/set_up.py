@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from nursery_agents.runners import SdkRunner, SubprocessRunner
+from tests.exhaustive import exhaustive
 
 GUARD = 'export default (pi) => pi.on("tool_call", () => ({ block: true, reason: "blocked" }));'
 PROCESS = SubprocessRunner
@@ -32,14 +33,14 @@ def on_both(*, sample, host=HOST):
 
 
 def table_on_both(names, rows, *, host=HOST):
-    """Run each row on both runners. In `make test` the runners take turns, a process first."""
+    """Run each row on both runners. The runners take turns, and each other case is exhaustive."""
     cases = []
     for number, row in enumerate(rows):
         values = row if len(names) > 1 else [row]
         if number % 2 == 0:
-            cases += [(PROCESS, *values), extended(host, *values)]
+            cases += [(PROCESS, *values), exhaustive(host, *values)]
         else:
-            cases += [extended(PROCESS, *values), (host, *values)]
+            cases += [exhaustive(PROCESS, *values), (host, *values)]
     ids = [f"{number}-{kind}" for number in range(len(rows)) for kind in ("process", "host")]
     return pytest.mark.parametrize(("kind", *names), cases, ids=ids)
 

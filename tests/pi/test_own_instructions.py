@@ -1,5 +1,6 @@
 """A task's own skills and base prompt, and a task without Pi's instruction files."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -7,17 +8,19 @@ import pytest
 
 from nursery_agents import Continued, Task, Worktree
 from nursery_agents.testing import Call
+from tests.exhaustive import extended_if, other_versions
 from tests.pi.set_up import HOST, PROCESS, assert_refused, extended, trust, write
-from tests.support import NEWEST, OLDEST, PINNED, by_prompt, git, real_pi, relay, subagent
+from tests.support import PINNED, by_prompt, git, real_pi, relay, subagent
 from tests.workspace.support import COMMIT, sh
 
-OTHER_VERSIONS = [extended(v, kind) for v in (OLDEST, NEWEST) for kind in (PROCESS, HOST)]
+TURNS = itertools.count()
 
 
 def everywhere(*kinds):
     """Run a test on both runners and each Pi. `make test` has only `kinds`, on the pinned Pi."""
     pinned = [(PINNED, k) if k in kinds else extended(PINNED, k) for k in (PROCESS, HOST)]
-    return pytest.mark.parametrize(("pi", "kind"), [*pinned, *OTHER_VERSIONS], indirect=["pi"])
+    others = [extended_if(*case) for case in other_versions((PROCESS, HOST), next(TURNS))]
+    return pytest.mark.parametrize(("pi", "kind"), [*pinned, *others], indirect=["pi"])
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import trio
 
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.testing import Reply, open_scripted_model
+from tests.exhaustive import exhaustive
 from tests.support import bash, by_prompt, obey, relay, subagent
 
 pytestmark = pytest.mark.usefixtures("orphanage")
@@ -38,9 +39,7 @@ async def test_subprocesses_wait_for_descriptors(count, limit):
     assert await exhaust("many_children", count=count, limit=limit) == expected
 
 
-@pytest.mark.parametrize(
-    ("count", "limit"), [(16, 96), pytest.param(100, 256, marks=pytest.mark.extended)]
-)
+@pytest.mark.parametrize(("count", "limit"), [(16, 96), exhaustive(100, 256)])
 async def test_children_of_a_host_wait_for_descriptors(pi, count, limit):
     def script(request):
         # The sleep makes commands overlap. A barrier would deadlock, as commands must take turns.
@@ -55,9 +54,7 @@ async def test_children_of_a_host_wait_for_descriptors(pi, count, limit):
     assert facts == all_ok_after_waiting(count, limit)
 
 
-@pytest.mark.parametrize(
-    ("count", "limit"), [(16, 96), pytest.param(80, 256, marks=pytest.mark.extended)]
-)
+@pytest.mark.parametrize(("count", "limit"), [(16, 96), exhaustive(80, 256)])
 async def test_parents_leave_descriptors_for_their_subagents(pi, count, limit):
     script = by_prompt({"root": relay(bash("true"), subagent("$ echo ok"))})
     async with open_scripted_model(script) as model:

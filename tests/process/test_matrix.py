@@ -1,7 +1,8 @@
 """The kill matrix: every kind of child under every ending, as real processes.
 
 The test process adopts all orphans, so nothing can escape unseen, not even by dying late.
-`make test` runs a sample that has each kind and each ending. The other rows are `extended`.
+`make test` runs a sample that has each kind and each ending, `make test-all` adds a rotation of the
+kinds through the endings, and `make test-exhaustive` runs the other rows.
 """
 
 import json
@@ -24,6 +25,7 @@ from nursery_agents.process.keepers import folders
 from nursery_agents.process.keepers.system import watch_exit
 from nursery_agents.process.locks import LockedError, WriterLock
 from nursery_agents.testing import Reply, open_scripted_model
+from tests.exhaustive import extended_if
 from tests.sandbox.support import NEEDS_BUBBLEWRAP
 from tests.support import FAKE_PI, HANG, alive, bash, git, write_program
 
@@ -71,6 +73,8 @@ SANDBOX_ENDINGS = {
     "first-process": (["first-process"], signal.SIGKILL, "keeper_lost"),
     "all-killed": (["server", "keeper", "parent"], signal.SIGKILL, None),
 }
+TRACED_ENDINGS = [name for name in ENDINGS if "-and-" not in name]
+PI_ENDINGS = [name for name in ENDINGS if name != "keeper-and-server"]
 QUICK = {"abort": 0.1, "exit": 0.1, "terminate": 0.2}
 # The kind of child with which the sample runs each ending. Every kind is here.
 SAMPLE_ON_LINUX = {
@@ -98,12 +102,26 @@ SAMPLE_ON_OTHER_SYSTEMS = [
 ]
 
 
-def extended_except(sample, rows):
-    """Return the rows as parameters, and mark each row that is not in the sample as extended."""
+def extended_except(sample, rows, in_turn=None):
+    """Return the rows as parameters, and mark each row that is not in the sample as extended.
+
+    With `in_turn`, a row that is not among those rows either is exhaustive.
+    """
     rows = list(rows)
-    assert set(sample) <= set(rows)
+    in_turn = rows if in_turn is None else in_turn
+    assert {*sample, *in_turn} <= set(rows)
+    return [row if row in sample else extended_if(row in in_turn, *row) for row in rows]
+
+
+def rotation(kinds, endings, *, step):
+    """Pair each ending with one in `step` of the kinds, and each kind with a completion.
+
+    Only a completion shows the exact number of leftovers.
+    """
     return [
-        row if row in sample else pytest.param(*row, marks=pytest.mark.extended) for row in rows
+        (kind, ending)
+        for (row, kind), (column, ending) in product(enumerate(kinds), enumerate(endings))
+        if (row + column) % step == 0 or ending == "completion"
     ]
 
 
@@ -215,7 +233,9 @@ def stand_in(kind, ending):
 @pytest.mark.parametrize(
     ("kind", "ending"),
     extended_except(
-        [(SAMPLE_ON_LINUX[ending], ending) for ending in ENDINGS], product(KINDS, ENDINGS)
+        [(SAMPLE_ON_LINUX[ending], ending) for ending in ENDINGS],
+        product(KINDS, ENDINGS),
+        rotation(KINDS, ENDINGS, step=5),
     ),
 )
 def test_on_linux(kind, ending, temp_root):
@@ -231,7 +251,8 @@ def test_on_linux(kind, ending, temp_root):
     ("kind", "ending"),
     extended_except(
         SAMPLE_ON_OTHER_SYSTEMS,
-        product(KINDS, [name for name in ENDINGS if "-and-" not in name]),
+        product(KINDS, TRACED_ENDINGS),
+        rotation(KINDS, TRACED_ENDINGS, step=5),
     ),
 )
 def test_as_on_other_systems(kind, ending, temp_root):
@@ -364,6 +385,8 @@ DETACHING_COMMANDS = {
     "cleared-daemon": f"(env -i setsid {IGNORES_SIGTERM} &) | read",
     "forking-wrapper": f"read < <(setsid {IGNORES_SIGTERM})",
 }
+HOST_AXES = (["setsid", "cleared-daemon"], [*PI_ENDINGS, "hosts-keeper"])
+TRACED_IN_A_HOST = [*product(["setsid"], ["completion", "sigkill", "keeper"], ["trace"])]
 
 
 async def run_with_pi(pi, kind, ending, **options):
@@ -396,7 +419,8 @@ async def run_with_pi(pi, kind, ending, **options):
     ("kind", "ending"),
     extended_except(
         [("setsid", "completion"), ("forking-wrapper", "sigkill")],
-        product(DETACHING_COMMANDS, [name for name in ENDINGS if name != "keeper-and-server"]),
+        product(DETACHING_COMMANDS, PI_ENDINGS),
+        rotation(DETACHING_COMMANDS, PI_ENDINGS, step=3),
     ),
 )
 async def test_with_real_pi(pi, kind, ending):
@@ -412,14 +436,8 @@ async def test_with_real_pi(pi, kind, ending):
             ("cleared-daemon", "sigkill", "adopt"),
             ("setsid", "keeper", "trace"),
         ],
-        [
-            *product(
-                ["setsid", "cleared-daemon"],
-                [name for name in HOST_ENDINGS if name != "keeper-and-server"],
-                ["adopt"],
-            ),
-            *product(["setsid"], ["completion", "sigkill", "keeper"], ["trace"]),
-        ],
+        [*product(*HOST_AXES, ["adopt"]), *TRACED_IN_A_HOST],
+        [*((*pair, "adopt") for pair in rotation(*HOST_AXES, step=2)), *TRACED_IN_A_HOST],
     ),
 )
 async def test_in_a_shared_host(pi, kind, ending, mode):

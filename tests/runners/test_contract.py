@@ -1,5 +1,6 @@
 """What every runner must do, also behind `aio` and `sync`. A new runner joins `open_runner`."""
 
+import itertools
 import os
 from contextlib import asynccontextmanager
 from functools import partial
@@ -25,12 +26,12 @@ from nursery_agents._util.services import open_services
 from nursery_agents.runners import Launch, SdkRunner, Settled, SubprocessRunner
 from nursery_agents.runners._pi import protocol_agent
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner, open_scripted_model
+from tests.exhaustive import extended_if, other_versions
 from tests.fronts.as_trio import FRONTS, open_through
 from tests.pi.set_up import assert_refused, hold_lock
 from tests.ray_cluster import ON_RAY
 from tests.support import (
     HANG,
-    NEWEST,
     OLDEST,
     PATIENT,
     PINNED,
@@ -50,35 +51,31 @@ from tests.support import (
 
 ENDLESS_CALL = Call("bash", {"command": "sleep 1000"}, seconds=1000)
 RUNNERS = {"subprocess": SubprocessRunner, "sdk": SdkRunner}
-
-
-def all_runners(sampled, fronts=FRONTS):
-    """Return the parameters of `open_runner`. `make test` runs real Pi on the `sampled` kinds."""
-    on_pi = [
-        pytest.param(
-            f"{kind} {version}",
-            marks=() if kind in sampled and version == PINNED else pytest.mark.extended,
-        )
-        for version in (PINNED, OLDEST, NEWEST)
-        for kind in RUNNERS
-    ]
-    behind_fronts = [f"scripted {front}" for front in fronts] + [
-        pytest.param(f"{kind} {PINNED} {front}", marks=pytest.mark.extended)
-        for front, kind in zip(fronts, RUNNERS, strict=False)
-    ]
-    return [
-        "scripted",
-        *on_pi,
-        *behind_fronts,
-        pytest.param(f"subprocess {PINNED} ray", marks=ON_RAY),
-    ]
-
-
+TURNS = itertools.count()
 # A shared host boots Pi once for all the children of a test.
-SAMPLED_ON_A_HOST = pytest.mark.parametrize("open_runner", all_runners(["sdk"]), indirect=True)
+ONLY_A_HOST = ["sdk"]
 
 
-@pytest.fixture(params=all_runners(RUNNERS))
+def on_each_runner(sampled=RUNNERS, fronts=FRONTS):
+    """Give a test its `open_runner`. `make test` runs the pinned Pi on the `sampled` kinds.
+
+    `make test-all` adds Ray, the oldest and the newest Pi on one kind each, and the pinned Pi
+    behind one front. The next test swaps the kinds and has the other front.
+    """
+    turn = next(TURNS)
+    cases = ["scripted", *(f"scripted {front}" for front in fronts)]
+    for kind in RUNNERS:
+        marks = () if kind in sampled else pytest.mark.extended
+        cases.append(pytest.param(f"{kind} {PINNED}", marks=marks))
+    for is_in_turn, version, kind in other_versions(RUNNERS, turn):
+        cases.append(extended_if(is_in_turn, f"{kind} {version}"))
+    for number, (front, kind) in enumerate(zip(fronts, RUNNERS, strict=False)):
+        cases.append(extended_if(number == turn % 2, f"{kind} {PINNED} {front}"))
+    cases.append(pytest.param(f"subprocess {PINNED} ray", marks=ON_RAY))
+    return pytest.mark.parametrize("open_runner", cases, indirect=True)
+
+
+@pytest.fixture
 def open_runner(request, monkeypatch):
     cluster = request.getfixturevalue("cluster") if request.param.endswith("ray") else None
 
@@ -108,6 +105,7 @@ def open_supervisor(front):
     return partial(open_through, front)
 
 
+@on_each_runner()
 async def test_an_answer_after_a_tool_error(open_runner, open_supervisor):
     call = Call("bash", {"command": "echo no; exit 3"}, output="no", is_error=True)
     script = {"task": [Reply("Trying.", calls=[call]), Reply(["It ", "failed."])]}
@@ -128,7 +126,7 @@ async def test_an_answer_after_a_tool_error(open_runner, open_supervisor):
     assert tool.preview.startswith("no")
 
 
-@SAMPLED_ON_A_HOST
+@on_each_runner(ONLY_A_HOST)
 async def test_each_bad_ending_has_its_own_reason(open_runner, open_supervisor):
     script = {
         "refused": [
@@ -149,6 +147,7 @@ async def test_each_bad_ending_has_its_own_reason(open_runner, open_supervisor):
     assert refused.result.exit_code == 0
 
 
+@on_each_runner()
 async def test_cancelling_keeps_partial_output_and_usage(open_runner, open_supervisor):
     script = {"task": [Call("bash", {"command": ":"}), HANG]}
     async with open_runner(script) as runner, open_supervisor(runner=runner) as supervisor:
@@ -161,7 +160,7 @@ async def test_cancelling_keeps_partial_output_and_usage(open_runner, open_super
 
 
 # A front has a run of its own, which the test's clock does not move.
-@pytest.mark.parametrize("open_runner", all_runners(RUNNERS, fronts=()), indirect=True)
+@on_each_runner(fronts=())
 async def test_a_silent_model_is_idle(open_runner, open_supervisor, clock):
     seconds = 15  # A longer jump would make a shared host or a Ray node seem to hang.
     async with open_runner({"task": HANG}) as runner, open_supervisor(runner=runner) as supervisor:
@@ -171,6 +170,7 @@ async def test_a_silent_model_is_idle(open_runner, open_supervisor, clock):
     assert child.result.stop_reason == "idle_timeout"
 
 
+@on_each_runner()
 async def test_steering_and_follow_ups_reach_the_model_in_order(open_runner, open_supervisor):
     os.mkfifo("go")
     pause = Call("bash", {"command": "read line < go"}, seconds=0.1)
@@ -189,6 +189,7 @@ async def test_steering_and_follow_ups_reach_the_model_in_order(open_runner, ope
             await child.steer("too late")
 
 
+@on_each_runner()
 async def test_queued_messages_do_not_keep_a_cancelled_child_going(open_runner, open_supervisor):
     async with open_runner(lambda _: HANG) as runner, open_supervisor(runner=runner) as supervisor:
         child = supervisor.spawn("task")
@@ -200,7 +201,7 @@ async def test_queued_messages_do_not_keep_a_cancelled_child_going(open_runner, 
     assert child.state == "cancelled"
 
 
-@SAMPLED_ON_A_HOST
+@on_each_runner(ONLY_A_HOST)
 async def test_a_session_goes_on_and_a_fork_leaves_it_alone(open_runner, open_supervisor):
     async with open_runner(recall) as runner, open_supervisor(runner=runner) as supervisor:
         first = await supervisor.run(Task("one", context=Persistent("s")))
@@ -209,6 +210,7 @@ async def test_a_session_goes_on_and_a_fork_leaves_it_alone(open_runner, open_su
     assert (fork.output, second.output, second.session) == ("one|aside", "one|two", first.session)
 
 
+@on_each_runner()
 async def test_a_named_agent_sets_the_tools_and_the_prompt(open_runner, open_supervisor):
     def script(request):
         return f"{request.tools} {request.system_prompt.count('You plan.')}"
@@ -222,6 +224,7 @@ async def test_a_named_agent_sets_the_tools_and_the_prompt(open_runner, open_sup
     assert result.output == "('read', 'write') 1"
 
 
+@on_each_runner()
 async def test_a_typed_answer_is_mended_and_checked_in_one_conversation(
     open_runner, open_supervisor, front
 ):
@@ -245,6 +248,7 @@ async def test_a_typed_answer_is_mended_and_checked_in_one_conversation(
     assert all(words in told for words in ("was not called", "score", "<= 10", "it must be 2"))
 
 
+@on_each_runner()
 async def test_a_budget_ends_a_loop_and_a_typed_answer_needs_no_other_tool(
     open_runner, open_supervisor
 ):
@@ -259,7 +263,7 @@ async def test_a_budget_ends_a_loop_and_a_typed_answer_needs_no_other_tool(
     assert typed.result.value == ["submit_answer"]
 
 
-@pytest.mark.parametrize("open_runner", all_runners(RUNNERS, fronts=()), indirect=True)
+@on_each_runner(fronts=())
 async def test_an_abort_right_after_the_prompt_is_not_lost(open_runner):
     reports = []
     async with open_runner({"task": HANG}) as runner, open_services() as services:
@@ -310,7 +314,7 @@ async def test_without_a_key_the_prompt_is_rejected(oldest_pi, kind):
     assert (await run_one(kind(oldest_pi.command))).stop_reason == "prompt_rejected"
 
 
-@SAMPLED_ON_A_HOST
+@on_each_runner(ONLY_A_HOST)
 async def test_each_call_is_admitted_and_a_conversation_goes_on(
     open_runner, open_supervisor, tmp_path
 ):
@@ -335,6 +339,7 @@ async def test_each_call_is_admitted_and_a_conversation_goes_on(
 
 
 @pytest.mark.extended
+@on_each_runner()
 @pytest.mark.parametrize("is_persistent", [False, True])
 async def test_a_child_goes_on_after_a_wait(
     open_runner, open_supervisor, is_persistent, monkeypatch

@@ -14,6 +14,7 @@ import trio
 from nursery_agents import Result
 from nursery_agents.store import Store
 from nursery_agents.testing import open_scripted_model
+from tests.exhaustive import extended_if
 from tests.support import wait_for_orphans
 
 # Each moment is a text to wait for, and the longest delay after that text. The first kill strikes
@@ -65,7 +66,7 @@ async def kill_one(env, after, delay):
     ("seed", "moments"),
     [
         (0, FEW_MOMENTS),
-        *(pytest.param(seed, MANY_MOMENTS, marks=pytest.mark.extended) for seed in range(5)),
+        *(extended_if(seed == 1, seed, MANY_MOMENTS) for seed in range(5)),
     ],
 )
 async def test_the_store_holds_every_result_that_was_seen(seed, moments, pi, orphanage):

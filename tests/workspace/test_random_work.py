@@ -13,8 +13,8 @@ import pytest
 import trio
 
 from nursery_agents import open_supervisor
+from tests.exhaustive import extended_if
 from tests.support import git
-from tests.workspace.marks import extended
 from tests.workspace.support import (
     COMMIT,
     IDENTITY,
@@ -71,7 +71,9 @@ def blob_of(file):
     return git("hash-object", "--no-filters", file) if file.is_file() else None
 
 
-@pytest.mark.parametrize("seed", [SEEDS[0], *map(extended, SEEDS[1:])])
+@pytest.mark.parametrize(
+    "seed", [SEEDS[0], *(extended_if(seed in SEEDS[:3], seed) for seed in SEEDS[1:])]
+)
 async def test_each_agents_files_are_its_own_and_the_users_are_untouched(seed, tmp_path):
     commit_all("echo '*.log' >> .gitignore; git tag v1; git checkout -qb other; echo o > a.txt")
     sh(f"git checkout -q main; {COMMIT} two --allow-empty; echo 1 > a.txt; git {IDENTITY} stash -q")
