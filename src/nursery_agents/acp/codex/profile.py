@@ -9,6 +9,7 @@ from ..session_settings import Request, SessionSettings
 from ..start import Start
 from ..tool_server import SERVER_NAME
 from .home import SETTINGS_FILE, user_home
+from .sessions import CodexSessionFiles
 
 
 class CodexProfile(Profile):
@@ -31,6 +32,9 @@ class CodexProfile(Profile):
                 start.layout.show(file)
         settings = json.dumps({"features": {"plugins": False}})
         start.set_variables({"CODEX_HOME": str(self.home), "CODEX_CONFIG": settings})
+
+    def session_files(self) -> CodexSessionFiles:
+        return CodexSessionFiles(self.home)
 
     def client_capabilities(self) -> Record:
         return {"session": {"notices": {}}}
