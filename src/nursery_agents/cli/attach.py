@@ -100,6 +100,6 @@ async def _pass_on_typing(keyboard: int, child: Child, terminal: Terminal) -> No
                 child.cancel()
             elif line:
                 await child.steer(line)
-                terminal.say("sent: it gets that before its next model call")
+                terminal.say("sent: the agent gets that as soon as it can take a message")
         except (ChildFinishedError, StoreError) as error:
             terminal.complain(str(error))

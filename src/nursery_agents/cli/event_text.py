@@ -18,7 +18,7 @@ def common_lines(event: events.Event) -> list[str]:
             # Pi ends a validation error with the arguments, whose last line is a brace.
             cause = event.preview.partition("\n\nReceived arguments:\n")[0]
             last_line = cause.strip().rpartition("\n")[2]
-            return [f"  tool error: {last_line.strip()}"]
+            return [f"  tool error: {last_line.strip() or 'no output'}"]
         case events.Retrying():
             return [f"retry {event.attempt} in {event.delay:g} s after: {event.error}"]
         case events.Checked():

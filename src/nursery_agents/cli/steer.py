@@ -21,6 +21,8 @@ def steer(
 ) -> int:
     """Give a child a message before its next model call. Waits until the child runs.
 
+    An agent other than Pi gets the message when its turn ends.
+
     Args:
         child: Its id or the start of that, its key, or its session's id.
         text: The message.
