@@ -62,8 +62,16 @@ class Example:
         if self.language == "sh":
             return ["bash", "-eo", "pipefail", "-c", self.code]
         if self.is_test:
-            plugins = ["--disable-plugin-autoload", "-p", "trio"]  # The others are slow to load.
-            return [sys.executable, "-m", "pytest", *plugins, "-o", "trio_mode=true", "example.py"]
+            return [
+                sys.executable,
+                "-m",
+                "pytest",
+                "-p",
+                "trio",
+                "-o",
+                "trio_mode=true",
+                "example.py",
+            ]
         return [sys.executable, "-W", "error", "-c", RUN_WITH_LOG]
 
 
@@ -124,6 +132,7 @@ async def check_example(example, pi_command):
         (model.agent_dir / "agents/reviewer.md").write_text(AGENT_FILE)
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         env = {**os.environ, **model.env, **using(pi_command), "PATH": path}
+        env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # Our plugins are slow to load.
         done = await trio.run_process(
             example.command, env=env, capture_stdout=True, capture_stderr=True, check=False
         )

@@ -55,6 +55,7 @@ def make_script():
 @pytest.mark.timeout(900)
 async def test_sixty_rows_become_one_branch_that_passes(model, tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # Our plugins triple a check's time.
     sh(f"mkdir toolz; tar -xzf {shlex.quote(os.environ['WALK_SDIST'])} -C toolz --strip 1")
     monkeypatch.chdir("toolz")
     commit_all("git init -q --initial-branch=main")

@@ -21,15 +21,20 @@ def extended(*values):
     return pytest.param(*values, marks=pytest.mark.extended)
 
 
-def on_both(*, sample, host=HOST):
+def on_both(*, sample, host=HOST, other=extended):
     """Run a test on both runners, as `kind`. `make test` runs it only on the runner `sample`.
 
     A host is the cheaper sample for a test with several children. A process is the cheaper sample
     for a task that is refused before Pi starts.
     """
     kinds = {PROCESS: PROCESS, HOST: host}
-    cases = [kind if base is sample else extended(kind) for base, kind in kinds.items()]
+    cases = [kind if base is sample else other(kind) for base, kind in kinds.items()]
     return pytest.mark.parametrize("kind", cases, ids=["process", "host"])
+
+
+def on_either(*, sample, host=HOST):
+    """As `on_both`, for code that the runners share. The other runner's case is exhaustive."""
+    return on_both(sample=sample, host=host, other=exhaustive)
 
 
 def table_on_both(names, rows, *, host=HOST):

@@ -12,6 +12,7 @@ from nursery_agents import Budget, Continued, Model, Persistent, Retries, Task, 
 from nursery_agents.runners import AutoRunner
 from nursery_agents.testing import Call, HttpError, Reply, open_scripted_model
 from tests.command_line import cli, results
+from tests.exhaustive import extended_if, other_versions
 from tests.pi.set_up import (
     HOST,
     PROCESS,
@@ -126,8 +127,15 @@ def texts_of_files(folder):
     return [file.read_text("latin-1") for file in folder.rglob("*") if file.is_file()]
 
 
-@on_both(sample=HOST)
-@ON_EACH_VERSION
+@pytest.mark.parametrize(
+    ("pi", "kind"),
+    [
+        (PINNED, HOST),
+        extended(PINNED, PROCESS),
+        *(extended_if(*case) for case in other_versions((PROCESS, HOST), turn=1)),
+    ],
+    indirect=["pi"],
+)
 async def test_a_tenants_key_comes_before_the_login_and_serves_no_sibling(pi, kind):
     async with open_anthropic(pi, kind, obey) as (supervisor, server):
         model = Model(CLAUDE, api_key=server.api_key)

@@ -18,6 +18,7 @@ from tests.pi.set_up import (
     hold_lock,
     install_guard,
     on_both,
+    on_either,
     set_settings,
     table_on_both,
     trust,
@@ -149,7 +150,7 @@ def no_way_out():
         )
 
 
-@on_both(sample=HOST)
+@on_either(sample=HOST)
 async def test_a_faulty_models_file_does_not_send_a_prompt_to_a_public_address(
     pi, kind, no_way_out
 ):
@@ -173,7 +174,7 @@ async def test_a_faulty_models_file_does_not_send_a_prompt_to_a_public_address(
         assert (await supervisor.run("task")).value == "task"
 
 
-@on_both(sample=HOST, host=HOST_WITH_EXTENSIONS)
+@on_either(sample=HOST, host=HOST_WITH_EXTENSIONS)
 @pytest.mark.parametrize("scope", ["user", extended("project")])
 async def test_a_package_must_be_installed_in_its_version(pi, kind, scope):
     async with pi.open(obey, kind=kind) as (supervisor, model):
@@ -196,7 +197,7 @@ async def test_a_host_without_extensions_refuses_a_missing_package_too(pi):
     assert model.requests == []
 
 
-@on_both(sample=PROCESS, host=HOST_WITH_EXTENSIONS)
+@on_either(sample=PROCESS, host=HOST_WITH_EXTENSIONS)
 async def test_an_extension_that_the_settings_name_must_exist(pi, kind):
     settings = {"extensions": ["guard.js", "-other.js"]}
     async with pi.open(obey, kind=kind, settings=settings) as (supervisor, model):
@@ -215,7 +216,7 @@ async def test_what_an_argument_names_must_exist(pi, args):
     assert requests == []
 
 
-@on_both(sample=HOST)
+@on_either(sample=HOST)
 async def test_a_system_prompt_file_must_be_readable_and_a_skill_loaded(pi, kind):
     async with pi.open(obey, kind=kind) as (supervisor, model):
         folder = model.agent_dir / "APPEND_SYSTEM.md"

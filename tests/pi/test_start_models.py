@@ -9,7 +9,7 @@ from tests.command_line import cli
 from tests.pi.set_up import (
     HOST,
     assert_refused,
-    on_both,
+    on_either,
     set_models,
     trust,
     write,
@@ -21,7 +21,7 @@ def name_model(request):
     return request.model
 
 
-@on_both(sample=HOST)
+@on_either(sample=HOST)
 async def test_a_name_with_a_slash_is_exact_and_a_bare_name_is_a_search(pi, kind):
     async with pi.open(name_model, kind=kind) as (supervisor, model):
         thinker = {"id": "big-2-pro", "reasoning": True}
@@ -39,7 +39,7 @@ async def test_a_name_with_a_slash_is_exact_and_a_bare_name_is_a_search(pi, kind
             assert (await supervisor.run(Task("task", model=name))).value == taken
 
 
-@on_both(sample=HOST)
+@on_either(sample=HOST)
 async def test_a_lost_default_does_not_become_another_model(pi, kind):
     cases = [
         ({"defaultModel": "big-2"}, None),
@@ -70,7 +70,7 @@ async def test_an_extension_may_replace_the_default_but_not_a_named_model(pi):
         assert_refused(await supervisor.run(Task("task", model=model.name)), "scripted/other")
 
 
-@on_both(sample=HOST)
+@on_either(sample=HOST)
 async def test_a_history_goes_to_no_other_model_unless_the_task_names_it(pi, kind):
     async with pi.open(name_model, kind=kind) as (supervisor, model):
         set_models(model, "scripted-1", "private")
@@ -104,7 +104,7 @@ def test_a_session_remembers_the_model_of_its_active_branch(tmp_path):
     assert make_ready(Persistent(file), tmp_path).model == ("p/kept", "v/auto")
 
 
-@on_both(sample=HOST)
+@on_either(sample=HOST)
 async def test_a_thinking_level_that_the_model_lacks(pi, kind):
     async with pi.open(obey, kind=kind) as (supervisor, model):
         plain = {"id": "scripted-1", "reasoning": False}
@@ -121,7 +121,7 @@ async def test_a_thinking_level_that_the_model_lacks(pi, kind):
     assert child.result.value == "task"
 
 
-@on_both(sample=HOST)
+@on_either(sample=HOST)
 async def test_a_level_from_a_parents_agent_file_does_not_refuse_a_subagent(pi, kind):
     async def ask() -> str:
         """Run a subagent."""

@@ -17,7 +17,7 @@ from tests.pi.set_up import (
     HOST_WITH_EXTENSIONS,
     PROCESS,
     assert_refused,
-    on_both,
+    on_either,
     set_settings,
     table_on_both,
     write,
@@ -38,14 +38,14 @@ def bare_path(tmp_path, monkeypatch):
     return {"PATH": str(folder)}
 
 
-@on_both(sample=PROCESS)
+@on_either(sample=PROCESS)
 async def test_an_mcp_tool_with_no_server_is_refused(pi, kind):
     result, requests = await pi.run(obey, Task("task", tools=["mcp__t__ping"]), kind=kind)
     assert_refused(result, "mcp__t__ping")
     assert requests == []
 
 
-@on_both(sample=HOST, host=HOST_WITH_EXTENSIONS)
+@on_either(sample=HOST, host=HOST_WITH_EXTENSIONS)
 @pytest.mark.parametrize("exposure", ["direct", "codemode"])
 async def test_an_mcp_tool_is_waited_for(pi, kind, exposure):
     script = by_prompt({"task": relay(Call("mcp__t__ping")), "parent": relay(subagent("task"))})
@@ -60,7 +60,7 @@ async def test_an_mcp_tool_is_waited_for(pi, kind, exposure):
         assert "pong" in (await supervisor.run(parent)).value
 
 
-@on_both(sample=HOST)
+@on_either(sample=HOST)
 async def test_grep_and_find_need_their_programs_also_as_default_tools(pi, kind, bare_path):
     async with pi.open(obey, kind=kind, env=bare_path) as (supervisor, model):
         for tool, program in [("grep", "rg"), ("find", "fd")]:
@@ -89,7 +89,7 @@ async def test_an_agents_excluded_tools_add_to_the_runners(pi):
         assert (await supervisor.run(Task("task", agent="a"))).value == "read edit"
 
 
-@on_both(sample=PROCESS)
+@on_either(sample=PROCESS)
 async def test_blocked_images_are_refused(pi, kind):
     settings = {"images": {"blockImages": True}}
     result, requests = await pi.run(obey, Task("a", images=[PIXEL]), kind=kind, settings=settings)
@@ -97,7 +97,7 @@ async def test_blocked_images_are_refused(pi, kind):
     assert requests == []
 
 
-@on_both(sample=HOST)
+@on_either(sample=HOST)
 async def test_an_image_that_pi_cannot_decode_is_refused(pi, kind):
     pixels = b"IDAT" + bytes(13)  # The file is whole and has the right checksums, but no picture.
     damaged = PIXEL[:37] + pixels + zlib.crc32(pixels).to_bytes(4) + PIXEL[58:]
@@ -126,7 +126,7 @@ async def test_eight_children_run_codemode_scripts_at_once_in_one_host(pi):
     assert ["met" in child.result.value for child in children] == [True] * 8
 
 
-@on_both(sample=HOST)
+@on_either(sample=HOST)
 async def test_commands_get_neither_the_terminals_token_nor_the_hosts_limit(pi, kind, monkeypatch):
     monkeypatch.setenv("OSC7577_TOKEN", "made-up")
     async with pi.open(obey, kind=kind) as (supervisor, _):

@@ -1,5 +1,6 @@
 """After a wait for its provider, and in a retry, real Pi goes on in the same conversation."""
 
+import itertools
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from nursery_agents import (
 )
 from nursery_agents.runners import SdkRunner
 from nursery_agents.testing import Call, HttpError, Reply, ScriptedRunner
+from tests.exhaustive import extended_if
 from tests.pi.set_up import HOST, PROCESS, extended, on_both, set_models, write
 from tests.support import (
     PIXEL,
@@ -41,7 +43,14 @@ NO_OWN_RETRIES = {"retry": {"enabled": False}}
 # A jump of the clock is not a host's silence.
 PATIENT_HOST = partial(SdkRunner, hang_timeout=DAY)
 on_both = partial(on_both, sample=HOST, host=PATIENT_HOST)
-only_extended = pytest.mark.parametrize("kind", [extended(PROCESS), extended(PATIENT_HOST)])
+TURNS = itertools.cycle([True, False])
+
+
+def in_turns():
+    """Have `make test-all` run a test on one runner, and the next such test on the other."""
+    is_process = next(TURNS)
+    cases = [extended_if(is_process, PROCESS), extended_if(not is_process, PATIENT_HOST)]
+    return pytest.mark.parametrize("kind", cases)
 
 
 @pytest.fixture
@@ -128,7 +137,7 @@ async def test_a_wait_keeps_the_worktree_its_set_up_and_the_count_of_checks(
     assert all_said(model.requests[-1]).count("unfixed") == 1
 
 
-@only_extended
+@in_turns()
 @pytest.mark.usefixtures("repository")
 async def test_a_fallback_model_takes_the_work_of_a_worktree_over(waiting):
     def script(request):
@@ -179,7 +188,7 @@ async def test_messages_from_before_and_during_a_wait_arrive_once(waiting, clock
     assert [said.count(word) for word in ("it red", "twice", "brush", "hurry")] == [1, 1, 1, 2]
 
 
-@only_extended
+@in_turns()
 async def test_a_fallback_model_gets_the_messages_that_no_model_has_answered(waiting):
     def script(request):
         if request.turn == 0:
@@ -202,7 +211,7 @@ async def test_a_fallback_model_gets_the_messages_that_no_model_has_answered(wai
     assert (child.result.value, said.count("it red"), said.count("sweep")) == ("Done.", 1, 1)
 
 
-@only_extended
+@in_turns()
 async def test_a_persistent_session_has_its_task_once(waiting, clock):
     script = {"task": [LIMIT, APPEND, LIMIT, LIMIT, "Done.", "Again."]}
     async with waiting(script) as (supervisor, model):
@@ -224,7 +233,7 @@ def is_for_summary(request):
     return not request.tools
 
 
-@only_extended
+@in_turns()
 async def test_a_compacted_conversation_goes_on_from_its_summary(waiting, clock):
     replies = iter(
         [APPEND, Reply(calls=[bash("echo late")], input_tokens=FULL), LIMIT, "Done."],
@@ -242,7 +251,7 @@ async def test_a_compacted_conversation_goes_on_from_its_summary(waiting, clock)
     assert "THE SUMMARY" in last.prompt
 
 
-@only_extended
+@in_turns()
 @pytest.mark.parametrize("context", ["independent", "persistent"])
 async def test_a_summary_that_is_refused_is_waited_for(waiting, clock, context):
     replies = iter([Reply(calls=[APPEND], input_tokens=FULL), "Done."])
@@ -258,7 +267,7 @@ async def test_a_summary_that_is_refused_is_waited_for(waiting, clock, context):
     assert (child.result.value, Path("f").read_text()) == ("Done.", "x\n")
 
 
-@only_extended
+@in_turns()
 async def test_a_prompt_is_not_lost_behind_the_summary_of_its_session(waiting, clock):
     """The summary holds up the next task, which needs the room, and not the task that is done."""
     summaries = iter([LIMIT])
@@ -277,7 +286,7 @@ async def test_a_prompt_is_not_lost_behind_the_summary_of_its_session(waiting, c
     assert child.result.value == "Got it."
 
 
-@only_extended
+@in_turns()
 async def test_a_subagent_waits_and_its_parent_does_not_time_out(waiting, clock):
     def script(request):
         if request.prompt == "part":
@@ -292,7 +301,7 @@ async def test_a_subagent_waits_and_its_parent_does_not_time_out(waiting, clock)
     assert Path("f").read_text() == "x\n"
 
 
-@only_extended
+@in_turns()
 async def test_a_parent_waits_and_then_gets_the_answer_of_its_background_subagent(waiting, clock):
     def script(request):
         if request.prompt == "part":
@@ -312,7 +321,7 @@ async def test_a_parent_waits_and_then_gets_the_answer_of_its_background_subagen
     assert "The part is done." in parent.result.value
 
 
-@only_extended
+@in_turns()
 async def test_a_named_agent_keeps_its_model_tools_and_prompt(waiting, clock):
     async with waiting({"task": [APPEND, LIMIT, "Done."]}) as (supervisor, model):
         set_models(model, "scripted-1", "spare")
@@ -325,7 +334,7 @@ async def test_a_named_agent_keeps_its_model_tools_and_prompt(waiting, clock):
     assert last.system_prompt == first.system_prompt
 
 
-@only_extended
+@in_turns()
 async def test_a_cancelled_wait_ends_at_once_and_names_the_trouble(waiting):
     async with waiting({"task": [APPEND, LIMIT]}) as (supervisor, model):
         child = supervisor.spawn("task")
