@@ -17,7 +17,16 @@ import trio
 
 from nursery_agents.pi.locate import PINNED_VERSION
 
-from . import curves, front_rows, masking_rows, pi_rows, sandbox_rows, stand_in_rows, startup_rows
+from . import (
+    curves,
+    front_rows,
+    harness_rows,
+    masking_rows,
+    pi_rows,
+    sandbox_rows,
+    stand_in_rows,
+    startup_rows,
+)
 from .lab import PEERS, Lab
 from .table import HEADER
 
@@ -31,6 +40,7 @@ ROWS = {
     "subprocess": pi_rows.subprocess,
     "sandbox": sandbox_rows.whole,
     "guard": sandbox_rows.default_guard,
+    "harnesses": harness_rows.harnesses,
     "deltas": stand_in_rows.deltas,
     "masking": masking_rows.masking,
     "line": stand_in_rows.line,
