@@ -20,6 +20,7 @@ from ._script import MODEL, Call, Reply, Request
 from ._wire import named_event, text_of
 
 BASE_PATH = _openai_responses.BASE_PATH
+opening_chunks = _openai_responses.opening_chunks
 text_chunk = _openai_responses.text_chunk
 error_body = _openai_responses.error_body
 
@@ -27,6 +28,12 @@ _KEY_VARIABLE: Final = "NURSERY_AGENTS_SCRIPTED_KEY"
 _OUR_TOOLS: Final = f"mcp__{SERVER_NAME}"
 _SHELL: Final = "exec_command"
 _POLL: Final = "write_stdin"
+# Codex offers these tools to its makers' models. Each takes the one text `input`.
+_TEXT_TOOLS: Final = ("exec", "apply_patch")
+# Codex adds these tools to its shell and to any MCP server.
+_ACCESSORIES: Final = (
+    *(_POLL, "list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource"),
+)
 _ADDITIONS: Final = ("<environment_context>", "<turn_aborted>", "<image", "</image>", "<skill>")
 _INSTRUCTIONS: Final = "# AGENTS.md instructions"
 _HEADER: Final = re.compile(r"\A(Chunk ID: .*\n)?Wall time: .*\n(.*\n)*?Output:\n?")
@@ -50,7 +57,6 @@ def configure(folder: Path, base_url: str, key: str) -> Mapping[str, str]:
         "default_reasoning_level": "medium",
         "supported_reasoning_levels": [{"effort": each, "description": each} for each in levels],
         "shell_type": "unified_exec",
-        "apply_patch_tool_type": "freeform",
         "visibility": "list",
         "supported_in_api": True,
         "priority": 0,
@@ -65,6 +71,7 @@ def configure(folder: Path, base_url: str, key: str) -> Mapping[str, str]:
         f'model_provider = "{provider}"\n'
         'model_catalog_json = "models.json"\n'
         "allow_login_shell = false\n"
+        "skills.bundled.enabled = false\n"
         "analytics.enabled = false\n"
         "feedback.enabled = false\n"
         f"[model_providers.{provider}]\n"
@@ -83,7 +90,9 @@ def read_request(body: bytes) -> Request:
     for item in payload["input"]:
         if item.get("name") == _POLL:
             polls.add(item["call_id"])
-        elif item.get("type") == "function_call_output":
+        elif item.get("type") == "custom_tool_call":
+            items.append({"type": "function_call"})
+        elif "output" in item:
             output = _HEADER.sub("", text_of(item["output"]))
             outputs.append(outputs.pop() + output if item["call_id"] in polls else output)
             items.append(item)
@@ -117,12 +126,11 @@ def _offered_tools(payload: Mapping[str, Any]) -> dict[str, str]:
             for tool in entry.get("tools", [entry]):
                 name = tool.get("name", tool["type"])
                 if namespace in ("functions", _OUR_TOOLS):
-                    known_as = {_SHELL: "bash", "apply_patch": "edit"}.get(name, name)
+                    known_as = "bash" if name == _SHELL else name
                 else:
                     known_as = f"{namespace}__{name}"
                 offered[known_as] = name if namespace == "functions" else f"{namespace}.{name}"
-    offered.pop(_POLL, None)
-    return offered
+    return {known_as: name for known_as, name in offered.items() if name not in _ACCESSORIES}
 
 
 def answer_aside(body: bytes) -> Reply | None:
@@ -168,9 +176,6 @@ def _as_command(call: Call) -> str | None:
             return None
 
 
-opening_chunks = _openai_responses.opening_chunks
-
-
 def closing_chunks(reply: Reply, turn: int) -> bytes:
     """Encode the calls, whose names may have a namespace, before the last event."""
     whole = _openai_responses.closing_chunks(attrs.evolve(reply, calls=()), turn)
@@ -182,10 +187,8 @@ def closing_chunks(reply: Reply, turn: int) -> bytes:
 def _as_item(call: Call) -> Mapping[str, object]:
     namespace, _, name = call.name.rpartition(".")
     prefix = "wait" if isinstance(call, _Awaited) else "call"
-    return {
-        "type": "function_call",
-        "call_id": f"{prefix}_{secrets.token_hex(8)}",
-        "namespace": namespace or None,
-        "name": name,
-        "arguments": json.dumps(dict(call.arguments)),
-    }
+    item = {"call_id": f"{prefix}_{secrets.token_hex(8)}", "name": name}
+    if call.name in _TEXT_TOOLS:
+        return {**item, "type": "custom_tool_call", "input": call.arguments.get("input", "")}
+    arguments = json.dumps(dict(call.arguments))
+    return {**item, "type": "function_call", "namespace": namespace or None, "arguments": arguments}

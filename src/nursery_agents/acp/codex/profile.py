@@ -1,49 +1,200 @@
 """The profile of Codex."""
 
 import json
+import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, Final
 
-from ..._util.json_fields import Record, object_at
-from ..profile import Package, Profile, Requests
+from ..._tools.tools import named_own_tools
+from ..._util.json_fields import Record, field, object_at
+from ..._values.model import Model
+from ..._values.sandbox import GuardedFiles
+from ..._values.start_errors import CannotStartError
+from ..._values.task import Task
+from ..connection import RemoteError
+from ..profile import Package, Profile, Requests, ToolUse
+from ..session_files import SessionFiles
 from ..session_settings import Request, SessionSettings
 from ..start import Start
 from ..tool_server import SERVER_NAME
-from .home import SETTINGS_FILE, user_home
+from ..turn import Ending, Turn
+from . import tools
+from .home import INSTRUCTION_FILES, fill_home, merged, read_user_settings, user_home
+from .provider import Provider, choose_provider, explain_model_refusal
+from .reader import TurnReader
 from .sessions import CodexSessionFiles
+from .settings import settings_for, thinking_level
+
+_PACKAGE: Final = Package("@agentclientprotocol/codex-acp", "2.13.0", "codex-acp")
+_DEFAULTS: Final = ("model", "model_provider", "model_reasoning_effort")
+# At the end of its stdin the adapter sets a timer, and would wait for it although Codex has exited.
+_PRELOAD: Final = """\
+process.env.NODE_OPTIONS = process.env.NODE_OPTIONS.replace(/^--require "(\\\\.|[^"])*" /, "");
+if (!process.env.NODE_OPTIONS) delete process.env.NODE_OPTIONS;
+process.stdin.once("close", () => {
+  const set = setTimeout;
+  globalThis.setTimeout = (...args) => set(...args).unref();
+});
+"""
 
 
 class CodexProfile(Profile):
-    """Codex, through the adapter of the protocol's makers.
+    """How to treat Codex.
 
     Attributes:
         home: The child's own `CODEX_HOME`, which `prepare` makes.
     """
 
-    package = Package("@agentclientprotocol/codex-acp", "2.13.0", "codex-acp")
+    package = _PACKAGE
+    honours = (*Profile.honours, "tools", "instruction_files", "model_options")
+    sets_base_prompt = True
     home: Path
+    _provider: Provider
+
+    def __init__(self, task: Task[object]) -> None:
+        super().__init__(task)
+        self._prices = task.model.cost if isinstance(task.model, Model) else None
+        self._reader: TurnReader | None = None
+        self._remarks: list[str] = []
+
+    def explain_refusal(self) -> str | None:
+        return (
+            super().explain_refusal()
+            or tools.explain_list_refusal(named_own_tools(self.task.tools) or ())
+            or explain_model_refusal(self.task.model)
+        )
+
+    @property
+    def reports_cost(self) -> bool:
+        return self._prices is not None
+
+    def describe_defaults(self, env: Mapping[str, str]) -> dict[str, Any]:
+        try:
+            settings = read_user_settings(env)
+        except (CannotStartError, OSError):
+            return {}  # The start will say what is wrong.
+        unused = {"model_reasoning_effort"} if self.task.thinking is not None else set()
+        if self.task.model is not None:
+            unused.add("model")
+        if isinstance(self.task.model, Model) and self.task.model.base_url is not None:
+            unused.add("model_provider")
+        return {name: settings[name] for name in _DEFAULTS if name in settings.keys() - unused}
+
+    def guarded_files(self, env: Mapping[str, str]) -> GuardedFiles:
+        return GuardedFiles(hidden=(str(user_home(env)),))
 
     def prepare(self, start: Start) -> None:
-        self.home = start.scratch / "codex"
-        self.home.mkdir()
-        for name in (SETTINGS_FILE, "models.json"):
-            file = user_home(start.env) / name
-            (self.home / name).symlink_to(file)
-            if start.layout is not None:
-                start.layout.show(file)
-        settings = json.dumps({"features": {"plugins": False}})
-        start.set_variables({"CODEX_HOME": str(self.home), "CODEX_CONFIG": settings})
+        try:
+            self._prepare(start)
+        except TypeError as error:
+            raise CannotStartError(f"in its settings, {error}") from None
 
-    def session_files(self) -> CodexSessionFiles:
+    def _prepare(self, start: Start) -> None:
+        user, users = user_home(start.env), read_user_settings(start.env)
+        is_sandboxed = start.layout is not None and start.layout.is_whole
+        provider = self._provider = choose_provider(self.task.model, users, start.env, user)
+        if provider.login_files and is_sandboxed:
+            raise CannotStartError(
+                "a sandbox cannot have a ChatGPT login, whose refresh token would be in sight. "
+                "Set CODEX_API_KEY"
+            )
+        self.home = start.scratch / "codex"
+        self.home.mkdir(mode=0o700)
+        settings = settings_for(self.task, users, user, self.home, is_sandboxed=is_sandboxed)
+        self._remarks = [
+            f"the MCP server {name!r} has a secret, so it is left out of the sandbox"
+            for name in settings.left_out
+        ]
+        store = {"cli_auth_credentials_store": "file" if provider.login_files else "ephemeral"}
+        instructions = INSTRUCTION_FILES if self.task.instruction_files else ()
+        linked = [*provider.login_files, *instructions]
+        fill_home(self.home, user, settings.in_file | store, linked, start.layout)
+        withheld = dict.fromkeys([*provider.secrets, "CODEX_CONFIG", "DEFAULT_AUTH_REQUEST"], "")
+        session = merged(settings.in_session, {"shell_environment_policy": {"set": withheld}})
+        logs_in = "CODEX_API_KEY" in provider.secrets
+        preload = self.home / "preload.cjs"
+        preload.write_text(_PRELOAD)
+        quoted = json.dumps(str(preload), ensure_ascii=False)
+        inherited = "" if is_sandboxed else start.env.get("NODE_OPTIONS", "")
+        start.forward([*provider.needed, "CODEX_PATH", "CODEX_CA_CERTIFICATE"])
+        start.set_variables(
+            {
+                **provider.secrets,
+                "CODEX_HOME": str(self.home),
+                "CODEX_CONFIG": json.dumps(session | provider.settings, default=str),
+                "DEFAULT_AUTH_REQUEST": '{"methodId": "api-key"}' if logs_in else None,
+                # Otherwise the adapter skips our server, of which the settings have a part.
+                "DISABLE_MCP_CONFIG_FILTERING": "true",
+                "NODE_OPTIONS": f"--require {quoted} {inherited}",
+                **dict.fromkeys(["MODEL_PROVIDER", "CODEX_SQLITE_HOME", "APP_SERVER_LOGS"]),
+            }
+        )
+
+    def session_files(self) -> SessionFiles:
         return CodexSessionFiles(self.home)
 
     def client_capabilities(self) -> Record:
-        return {"session": {"notices": {}}}
+        return {"session": {"notices": {}}}  # Otherwise warnings are a part of the answer.
+
+    def greet(self, initialized: Record) -> Requests:
+        about = object_at(initialized, "agentInfo")
+        name, version = field(about, "name", ""), field(about, "version", "")
+        if name != _PACKAGE.name or _numbers(version) < _numbers(_PACKAGE.version):
+            raise CannotStartError(
+                f"its command runs {name or 'a program with no name'} {version}, and not "
+                f"{_PACKAGE.name} {_PACKAGE.version} or later. "
+                "Run `nursery-agents install-harness codex`"
+            )
+        yield from ()
 
     def configure(self, settings: SessionSettings) -> Requests:
-        yield from settings.set_mode("agent-full-access")
+        yield from settings.set_mode(tools.approval_mode(named_own_tools(self.task.tools)))
+        model = self._provider.settings.get("model")
+        if model not in (None, settings.current("model")):
+            yield from settings.choose("model", model)
+        level = thinking_level(self.task)
+        if level is not None and settings.values("thought_level"):  # Codex knows the model.
+            yield from settings.choose("thought_level", level)
         # The adapter asks a model for the title of a session that has none.
         yield Request("session/set_title", {"sessionId": settings.session_id, "title": "Task"})
 
+    def name_model(self, settings: SessionSettings) -> str:
+        return f"{self._provider.name}/{settings.current('model')}"
+
+    def quote_prompt(self, text: str) -> list[str]:
+        # The adapter looks for a command in the first block, after any white space.
+        return [" ", text] if text.lstrip().lstrip("\ufeff").startswith("/") else [text]
+
+    def take_notification(self, method: str, params: Record, turn: Turn) -> bool:
+        while self._remarks:
+            turn.remark(self._remarks.pop(0))
+        return method == "session/update" and self._reader_of(turn).take(
+            object_at(params, "update")
+        )
+
+    @property
+    def is_model_writing(self) -> bool:
+        return False  # Codex runs a tool before it reports the usage, so nothing can wait for that.
+
     def is_call_of_supervisor(self, call: Record) -> bool:
-        is_mcp = object_at(call, "_meta").get("is_mcp_tool_call") is True
-        return is_mcp and object_at(call, "rawInput").get("server") == SERVER_NAME
+        return tools.mcp_server_of(call) == SERVER_NAME
+
+    def describe_call(self, call: Record) -> ToolUse:
+        return tools.describe(call) or super().describe_call(call)
+
+    def read_output(self, call: Record) -> str:
+        output = None if self._reader is None else self._reader.output_of(call["toolCallId"])
+        return super().read_output(call) if output is None else output
+
+    def end_turn(self, reply: Record | RemoteError, turn: Turn) -> Ending:
+        return self._reader_of(turn).end(reply)
+
+    def _reader_of(self, turn: Turn) -> TurnReader:
+        if self._reader is None or self._reader.turn is not turn:
+            self._reader = TurnReader(turn, self._prices)
+        return self._reader
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d{1,9}", version)[:3]]
