@@ -1,5 +1,6 @@
 """The scripted model as Claude Code needs it, as an `AgentFormat`."""
 
+import itertools
 import json
 import re
 import secrets
@@ -19,16 +20,27 @@ opening_chunks = _anthropic.opening_chunks
 text_chunk = _anthropic.text_chunk
 error_body = _anthropic.error_body
 
+_GO_ON: Final = "Output token limit hit. Resume directly"
+_OWN_MESSAGES: Final = (
+    _GO_ON,
+    "Your response above was cut off mid-stream.",
+    "[Request interrupted by user",
+    "[Your previous response had no visible output.",
+)
 _REMINDER: Final = re.compile(r"\s*<system-reminder>.*?</system-reminder>\s*", re.DOTALL)
 
 
 def configure(folder: Path, base_url: str, key: str) -> Mapping[str, str]:
-    (folder / "settings.json").write_text(json.dumps({"model": MODEL.partition("/")[2]}))
+    model = MODEL.partition("/")[2]
+    # Claude Code takes the price and the thinking levels from the model that is overridden.
+    settings = {"model": model, "modelOverrides": {"claude-opus-5-5": model}}
+    (folder / "settings.json").write_text(json.dumps(settings))
     return {
         "CLAUDE_CONFIG_DIR": str(folder),
         "ANTHROPIC_BASE_URL": base_url,
         "ANTHROPIC_API_KEY": key,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS": "1",  # A 400 would be tried again without each.
     }
 
 
@@ -45,9 +57,12 @@ def read_request(body: bytes) -> Request:
         elif message["role"] == "assistant":
             messages.append(message)
         else:
-            for part in parts:
-                if _REMINDER.fullmatch(part.get("text", "")):
-                    added.append(part["text"])
+            for part, following in itertools.zip_longest(parts, parts[1:], fillvalue={}):
+                if "text" in part and "text" in following:  # A line break joins two messages.
+                    part["text"] = part["text"].removesuffix("\n")
+                text = part.get("text", "")
+                if _REMINDER.fullmatch(text) or text.startswith(_OWN_MESSAGES):
+                    added.append(text)
                 else:
                     messages += _as_user_messages(part, messages)
     plain = {**payload, "messages": messages, "system": "\n\n".join(added)}
@@ -73,10 +88,15 @@ def closing_chunks(reply: Reply, turn: int) -> bytes:
 
 
 def answer_aside(body: bytes) -> Reply | None:
-    """Answer a request for a title, which is the only one that asks for a format."""
-    if "format" not in json.loads(body).get("output_config", {}):
-        return None
-    return Reply('{"title": "Task"}', input_tokens=0, output_tokens=0)
+    payload = json.loads(body)
+    counts_tokens = payload.get("max_tokens", 1) == 1 and not payload.get("stream")
+    wants_title = "format" in payload.get("output_config", {})
+    if counts_tokens or wants_title:
+        return Reply('{"title": "Task"}', input_tokens=0, output_tokens=0)
+    last = next(each for each in reversed(payload["messages"]) if each["role"] == "user")
+    if _GO_ON in text_of(last["content"]):  # A script's reply stays cut off, as it does on Pi.
+        return Reply(end="length", input_tokens=0, output_tokens=0)
+    return None
 
 
 def translate_calls(reply: Reply, body: bytes) -> Reply:

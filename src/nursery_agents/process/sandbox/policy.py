@@ -11,6 +11,7 @@ from typing import Final
 from ..._values.context import state_folder
 from ..._values.sandbox import Confinement
 from ..._values.worktree_env import git_config_folder, python_hook_folder
+from .agent_settings import protect_agent_settings
 from .caches import make_caches
 from .credentials import hide_credentials
 from .git_files import protect_git_files
@@ -104,6 +105,7 @@ def _whole_layout(
         layout.protect(path)
     show_toolchains(layout, user)
     protect_git_files(layout, confinement)
+    protect_agent_settings(layout, confinement)
     if not layout.is_visible(confinement.cwd):
         raise SandboxError(f"the sandbox hides the agent's own folder, {confinement.cwd}")
     return layout, user
