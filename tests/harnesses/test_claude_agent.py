@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -14,6 +15,7 @@ from tests.sandbox.support import NEEDS_BUBBLEWRAP
 from tests.support import bash, collect, git
 
 pytestmark = REAL_AGENT
+SHOW_KEYS = r'env | grep "^ANTHROPIC\|CLAUDE"; grep -r "" "$CLAUDE_CONFIG_DIR"'
 TOKEN = "ghp_" + "a1B2" * 9
 
 
@@ -47,10 +49,12 @@ async def test_a_projects_code_runs_only_if_its_checkout_is_trusted(
     write("part/old", "one")
     write("part/.claude/settings.json", {"hooks": hook("SessionStart", f"touch {ran}/hook")})
     write("part/.mcp.json", {"mcpServers": {"p": {"command": "touch", "args": [f"{ran}/mcp"]}}})
-    git("add", "-f", ".")
+    git("config", "user.name", "test")
+    git("config", "user.email", "test@localhost")
+    git("add", ".")
     git("commit", "-m", "Add settings")
     edit = Call("edit", {"path": "old", "edits": [{"oldText": "one", "newText": "two"}]})
-    steps = [edit, bash("git commit -qam Edit; env"), "Done."]
+    steps = [edit, bash("git commit -qam Edit; env | grep ghp_"), "Done."]
     async with open_agents({"task": steps}) as (supervisor, model):
         user = users_folder(model)
         write(user / "CLAUDE.md", "USER RULES")
@@ -104,11 +108,13 @@ async def test_approve_beats_the_users_rules_and_sees_claudes_own_subagents():
 async def test_a_model_with_its_own_server_gets_only_its_own_key():
     def look() -> str:
         """Look at the processes."""
-        arguments.extend(word for each in psutil.Process().children(True) for word in each.cmdline())
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                arguments.extend(process.cmdline())
         return "word\n" * 40_000
 
     arguments = []
-    steps = [Call("look"), bash('env; grep -r "" "$CLAUDE_CONFIG_DIR"/shell-s*'), "Done."]
+    steps = [Call("look"), bash(SHOW_KEYS), "Done."]
     async with (
         open_scripted_model({"task": steps}) as server,
         open_agents({}) as (supervisor, usual),
@@ -135,9 +141,9 @@ async def test_a_model_with_its_own_server_gets_only_its_own_key():
     assert usual.api_key not in last.tool_results[1]
 
 
-async def test_retries_are_shown_and_a_resumed_session_counts_only_its_own_cost(store):
+async def test_retries_are_shown_and_a_resumed_session_counts_only_its_own_cost(tmp_path):
     steps = [HttpError(529), Reply("Half", end="cut"), "First.", "Second."]
-    async with open_agents({"/cost": steps}, store=store) as (supervisor, _):
+    async with open_agents({"/cost": steps}, store=tmp_path / "store.db") as (supervisor, _):
         child = supervisor.spawn(Task("/cost", harness="claude", thinking="low"))
         seen = await collect(child.events())
         first = await child.wait()

@@ -1,6 +1,5 @@
 """The scripted model as Claude Code needs it, as an `AgentFormat`."""
 
-import itertools
 import json
 import re
 import secrets
@@ -57,7 +56,7 @@ def read_request(body: bytes) -> Request:
         elif message["role"] == "assistant":
             messages.append(message)
         else:
-            for part, following in itertools.zip_longest(parts, parts[1:], fillvalue={}):
+            for part, following in zip(parts, [*parts[1:], {}], strict=False):
                 if "text" in part and "text" in following:  # A line break joins two messages.
                     part["text"] = part["text"].removesuffix("\n")
                 text = part.get("text", "")

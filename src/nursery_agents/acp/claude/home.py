@@ -7,6 +7,7 @@ conversations. It has no claude.ai login either.
 import json
 import re
 import shlex
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
@@ -58,12 +59,14 @@ class Home:
         others = [each / "AGENTS.md" for each in folders if (each / "AGENTS.md").is_file()]
         if found or not others:
             return [*map(str, found)]
-        # Claude Code falls back on `AGENTS.md`, but not in such a folder.
+        # Claude Code falls back on `AGENTS.md`, but not in such a folder. It follows no link out
+        # of the task's folder, so the files are copied.
         rules = self.folder / "instructions/.claude/rules"
         rules.mkdir(parents=True)
         for number, file in enumerate(others):
-            (rules / f"{number:03}.md").symlink_to(file)
-        return [str(self.folder / "instructions"), *(str(file.parent) for file in others)]
+            if self._start.layout is None or self._start.layout.is_visible(file):
+                shutil.copyfile(file, rules / f"{number:03}.md", follow_symlinks=False)
+        return [str(self.folder / "instructions")]
 
     def finish(self) -> Mapping[str, str]:
         """Write the start of each shell command, and return the variables that name the folder."""

@@ -47,7 +47,7 @@ def explain_unknown(tools: Iterable[str] | None) -> str | None:
     names = [tool for tool in tools or () if not isinstance(tool, DeclaredTool)]
     known = [*BY_PI_NAME, *_OTHERS]
     for name in names:
-        if name == "ls" and {"find", USUAL_TOOLS}.isdisjoint(names):
+        if name == "ls" and "find" not in names:
             return 'it has no tool "ls". Add "find" to `tools`, which also lists folders'
         if name not in (*known, "ls", USUAL_TOOLS):
             return f"it has no tool {name!r}, only {', '.join(known)}"
