@@ -26,6 +26,7 @@ _OWN_MESSAGES: Final = (
     "[Request interrupted by user",
     "[Your previous response had no visible output.",
 )
+_NO_PART: Final[Mapping[str, Any]] = {}
 _REMINDER: Final = re.compile(r"\s*<system-reminder>.*?</system-reminder>\s*", re.DOTALL)
 
 
@@ -56,7 +57,7 @@ def read_request(body: bytes) -> Request:
         elif message["role"] == "assistant":
             messages.append(message)
         else:
-            for part, following in zip(parts, [*parts[1:], {}], strict=False):
+            for part, following in zip(parts, [*parts[1:], _NO_PART], strict=False):
                 if "text" in part and "text" in following:  # A line break joins two messages.
                     part["text"] = part["text"].removesuffix("\n")
                 text = part.get("text", "")
