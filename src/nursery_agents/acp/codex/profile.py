@@ -47,6 +47,7 @@ class CodexProfile(Profile):
     """
 
     package = _PACKAGE
+    key_variables = ("OPENAI_API_KEY", "CODEX_API_KEY")
     honours = (*Profile.honours, "tools", "instruction_files", "model_options")
     sets_base_prompt = True
     home: Path
