@@ -68,7 +68,7 @@ def fill_home(
     (home / "skills").mkdir()
     # Codex writes its bundled skills to a hidden folder among the user's.
     skills = [f"skills/{each.name}" for each in user.glob("skills/[!.]*")]
-    names = [name for name in (*_SHARED, *skills, *more) if (user / name).exists()]
+    names = [name for name in (*_SHARED, *skills) if (user / name).exists()] + [*more]
     for name in names:
         (home / name).symlink_to(user / name)
     if layout is not None and layout.is_whole:

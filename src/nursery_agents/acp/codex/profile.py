@@ -1,6 +1,5 @@
 """The profile of Codex."""
 
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,23 +19,15 @@ from ..start import Start
 from ..tool_server import SERVER_NAME
 from ..turn import Ending, Turn
 from . import tools
-from .home import INSTRUCTION_FILES, fill_home, merged, read_user_settings, user_home
-from .provider import Provider, choose_provider, explain_model_refusal
+from .home import INSTRUCTION_FILES, fill_home, read_user_settings, user_home
+from .provider import LOGIN_VARIABLE, Provider, choose_provider, explain_model_refusal
 from .reader import TurnReader
 from .sessions import CodexSessionFiles
 from .settings import settings_for, thinking_level
+from .variables import set_variables
 
 _PACKAGE: Final = Package("@agentclientprotocol/codex-acp", "2.13.0", "codex-acp")
 _DEFAULTS: Final = ("model", "model_provider", "model_reasoning_effort")
-# At the end of its stdin the adapter sets a timer, and would wait for it although Codex has exited.
-_PRELOAD: Final = """\
-process.env.NODE_OPTIONS = process.env.NODE_OPTIONS.replace(/^--require "(\\\\.|[^"])*" /, "");
-if (!process.env.NODE_OPTIONS) delete process.env.NODE_OPTIONS;
-process.stdin.once("close", () => {
-  const set = setTimeout;
-  globalThis.setTimeout = (...args) => set(...args).unref();
-});
-"""
 
 
 class CodexProfile(Profile):
@@ -49,6 +40,7 @@ class CodexProfile(Profile):
     package = _PACKAGE
     key_variables = ("OPENAI_API_KEY", "CODEX_API_KEY")
     honours = (*Profile.honours, "tools", "instruction_files", "model_options")
+    key_variables = ("OPENAI_API_KEY", LOGIN_VARIABLE)
     sets_base_prompt = True
     home: Path
     _provider: Provider
@@ -73,7 +65,7 @@ class CodexProfile(Profile):
     def describe_defaults(self, env: Mapping[str, str]) -> dict[str, Any]:
         try:
             settings = read_user_settings(env)
-        except (CannotStartError, OSError):
+        except (CannotStartError, OSError, TypeError):
             return {}  # The start will say what is wrong.
         unused = {"model_reasoning_effort"} if self.task.thinking is not None else set()
         if self.task.model is not None:
@@ -98,7 +90,7 @@ class CodexProfile(Profile):
         if provider.login_files and is_sandboxed:
             raise CannotStartError(
                 "a sandbox cannot have a ChatGPT login, whose refresh token would be in sight. "
-                "Set CODEX_API_KEY"
+                f"Set {LOGIN_VARIABLE}"
             )
         self.home = start.scratch / "codex"
         self.home.mkdir(mode=0o700)
@@ -109,28 +101,10 @@ class CodexProfile(Profile):
         ]
         store = {"cli_auth_credentials_store": "file" if provider.login_files else "ephemeral"}
         instructions = INSTRUCTION_FILES if self.task.instruction_files else ()
-        linked = [*provider.login_files, *instructions]
+        linked = [*provider.login_files, *(name for name in instructions if (user / name).exists())]
         fill_home(self.home, user, settings.in_file | store, linked, start.layout)
-        withheld = dict.fromkeys([*provider.secrets, "CODEX_CONFIG", "DEFAULT_AUTH_REQUEST"], "")
-        session = merged(settings.in_session, {"shell_environment_policy": {"set": withheld}})
-        logs_in = "CODEX_API_KEY" in provider.secrets
-        preload = self.home / "preload.cjs"
-        preload.write_text(_PRELOAD)
-        quoted = json.dumps(str(preload), ensure_ascii=False)
-        inherited = "" if is_sandboxed else start.env.get("NODE_OPTIONS", "")
-        start.forward([*provider.needed, "CODEX_PATH", "CODEX_CA_CERTIFICATE"])
-        start.set_variables(
-            {
-                **provider.secrets,
-                "CODEX_HOME": str(self.home),
-                "CODEX_CONFIG": json.dumps(session | provider.settings, default=str),
-                "DEFAULT_AUTH_REQUEST": '{"methodId": "api-key"}' if logs_in else None,
-                # Otherwise the adapter skips our server, of which the settings have a part.
-                "DISABLE_MCP_CONFIG_FILTERING": "true",
-                "NODE_OPTIONS": f"--require {quoted} {inherited}",
-                **dict.fromkeys(["MODEL_PROVIDER", "CODEX_SQLITE_HOME", "APP_SERVER_LOGS"]),
-            }
-        )
+        start.forward(provider.needed)
+        set_variables(start, self.home, settings.in_session | provider.settings, provider.secrets)
 
     def session_files(self) -> SessionFiles:
         return CodexSessionFiles(self.home)

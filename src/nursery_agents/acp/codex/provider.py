@@ -10,6 +10,8 @@ from ..._values.lifecycle import StopReason
 from ..._values.model import Model, key_of, options_of, provider_of
 from ..._values.start_errors import CannotStartError
 
+# The adapter logs in with this key, which Codex then keeps in memory.
+LOGIN_VARIABLE: Final = "CODEX_API_KEY"
 _OPENAI: Final = "openai"
 _OUR_ID: Final = "nursery_agents"  # The settings of a built-in provider cannot be changed.
 _KEY_VARIABLE: Final = "NURSERY_AGENTS_CODEX_KEY"
@@ -83,7 +85,7 @@ def choose_provider(
     needed = [*object_at(entry, "env_http_headers").values()]
     if entry.get("requires_openai_auth") and not (stated or "env_key" in entry):
         key = key or _openai_key(env, user)
-        secrets, files = ({"CODEX_API_KEY": key}, ()) if key else ({}, _LOGIN_FILES)
+        secrets, files = ({LOGIN_VARIABLE: key}, ()) if key else ({}, _LOGIN_FILES)
     elif key or stated:
         entry["env_key"] = _KEY_VARIABLE
         secrets = {_KEY_VARIABLE: key or str(stated)}
@@ -114,8 +116,8 @@ def _define(provider_id: str, entry: Record) -> Record:
 
 def _openai_key(env: Mapping[str, str], user: Path) -> str | None:
     """Return the user's key, or None for a login with tokens, in Codex's order of preference."""
-    if env.get("CODEX_API_KEY", "").strip():
-        return env["CODEX_API_KEY"]
+    if env.get(LOGIN_VARIABLE, "").strip():
+        return env[LOGIN_VARIABLE]
     try:
         login = json.loads((user / _LOGIN_FILES[0]).read_bytes())
     except (FileNotFoundError, ValueError):
