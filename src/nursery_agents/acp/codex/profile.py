@@ -38,7 +38,6 @@ class CodexProfile(Profile):
     """
 
     package = _PACKAGE
-    key_variables = ("OPENAI_API_KEY", "CODEX_API_KEY")
     honours = (*Profile.honours, "tools", "instruction_files", "model_options")
     key_variables = ("OPENAI_API_KEY", LOGIN_VARIABLE)
     sets_base_prompt = True

@@ -31,6 +31,7 @@ _FEATURES_OFF: Final = (
     *("multi_agent", "multi_agent_v2"),  # The adapter leaves out the usage of Codex's subagents.
     *("goals", "memories"),  # These call the model outside a turn.
     *("shell_snapshot", "shell_snapshot_v2"),  # These write the environment to a file.
+    "sleep_tool",  # The adapter hides its calls, which would look like a hung model.
     "plugins",  # Each new home would download the whole catalogue.
     *("unbounded_connection_retries", "skill_mcp_dependency_install"),
 )

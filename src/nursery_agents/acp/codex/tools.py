@@ -12,7 +12,7 @@ _OTHER_TOOLS: Final = ("view_image", "web_search")
 _NO_WRITES: Final = "nursery_agents_no_writes"
 # These features add tools that no list can name.
 _UNLISTED: Final = (
-    *("apps", "browser_use", "computer_use", "image_generation", "sleep_tool", "tool_suggest"),
+    *("apps", "browser_use", "computer_use", "image_generation", "tool_suggest"),
     *("skill_search", "standalone_web_search", "request_permissions_tool"),
 )
 
