@@ -183,7 +183,8 @@ class Session:
             output = ""
             for line in shell.stdout:
                 output += line
-                self.update("tool_call_update", toolCallId=call_id, content=shown(output))
+                progress = {"status": "in_progress", "content": shown(output)}
+                self.update("tool_call_update", toolCallId=call_id, **progress)
         return output, shell.returncode != 0
 
 
