@@ -12,9 +12,11 @@ KEEP_BOTH = "sed -i '/^[<=>]/d' a.txt"
 
 
 def recount(request):
-    """Run each message that begins with `$` once, and then answer with the messages' first lines."""
+    """Run each message that begins with `$` once, and answer with the messages' first lines."""
     firsts = [message.strip().splitlines()[0] for message in request.user_messages]
-    commands = [KEEP_BOTH if "being merged" in each else each[1:] for each in firsts if is_job(each)]
+    commands = [
+        KEEP_BOTH if "being merged" in each else each[1:] for each in firsts if is_job(each)
+    ]
     done = len(request.tool_results)
     return bash(commands[done]) if done < len(commands) else "|".join(firsts)
 
@@ -56,6 +58,6 @@ def own_folder(tmp_path_factory, monkeypatch):
     return folder
 
 
-@pytest.fixture(params=["private_home", "own_folder"])
+@pytest.fixture(params=["private_home", pytest.param("own_folder", marks=pytest.mark.extended)])
 def either_way(request):
     request.getfixturevalue(request.param)

@@ -20,13 +20,15 @@ from nursery_agents import (
     Worktree,
     events,
     merge,
+    open_supervisor,
 )
+from nursery_agents._values.sandbox import GuardedFiles
 from nursery_agents.runners import SubprocessRunner
 from nursery_agents.store import Store
-from nursery_agents.testing import HttpError, open_scripted_model
+from nursery_agents.testing import HttpError, Reply, open_scripted_model
 from tests.command_line import cli
 from tests.harnesses import conversation_support
-from tests.harnesses.conversation_support import recount
+from tests.harnesses.conversation_support import ProfileWithHome, recount
 from tests.harnesses.support import STAND_IN, open_agents, run_agent, variables_for
 from tests.sandbox.support import NEEDS_BUBBLEWRAP
 from tests.support import git, read_until, subagent, until, wait_for_orphans
@@ -35,6 +37,7 @@ private_home = conversation_support.private_home
 own_folder = conversation_support.own_folder
 either_way = conversation_support.either_way
 task = partial(Task, harness=STAND_IN)
+EXTENDED = pytest.mark.extended
 STORE = "store.db"
 BUSY = HttpError(429, "Rate limit reached. Please try again in 0.05s.")
 
@@ -52,8 +55,8 @@ def refusing_once(error):
 async def test_a_persistent_session_keeps_its_model_and_folder_and_not_its_usage(either_way):
     os.mkdir("work")
     first = task("one", context=saved(), model="scripted-2", cwd="work")
-    one, _ = await run_agent(recount, first, env={"STAND_IN_PRICE": "0.5"})
-    async with open_agents(recount, env={"STAND_IN_PRICE": "0.5"}) as (supervisor, model):
+    one, _ = await run_agent(recount, first)
+    async with open_agents(recount) as (supervisor, model):
         two = await supervisor.run(task("two", context=Persistent(one.session)))
         before = Path(one.session).read_bytes()
         fork = await supervisor.run(task("fork", context=Forked(one.session)))
@@ -112,7 +115,9 @@ async def test_no_harness_takes_the_conversation_of_another(own_folder):
         contexts = (saved(), Persistent(file), Forked(file), Continued(own.id))
         tasks = [Task("two", harness=h, context=c) for h in ("pi", "other") for c in contexts]
         results = [await supervisor.run(each) for each in tasks]
-        from_pi = [await supervisor.run(task("two", context=c(of_pi))) for c in (Persistent, Forked)]
+        from_pi = [
+            await supervisor.run(task("two", context=c(of_pi))) for c in (Persistent, Forked)
+        ]
     assert {result.stop_reason for result in results + from_pi} == {"session_error"}
     assert all(f"belongs to the harness '{STAND_IN}'" in result.error for result in results)
     assert all("belongs to the harness 'pi'" in result.error for result in from_pi)
@@ -216,6 +221,20 @@ async def test_a_damaged_session_is_refused_and_a_torn_line_is_dropped(private_h
         assert (await supervisor.run(task("three", context=saved()))).value == "one|two|three"
 
 
+async def test_a_session_on_the_users_own_server_does_not_move_to_the_usual_login(private_home):
+    async with open_agents(recount) as (supervisor, model):
+        file = Path((await supervisor.run(task("one", context=saved()))).session)
+        file.write_text(file.read_text().replace('own_model": false', 'own_model": true'))
+        refused = await supervisor.run(task("two", context=saved()))
+        named = await supervisor.run(task("two", context=saved(), model="scripted-1"))
+    assert (refused.stop_reason, named.value, len(model.requests)) == (
+        "session_error",
+        "one|two",
+        2,
+    )
+    assert "had a Model" in refused.error
+
+
 async def test_a_kept_conversation_is_masked(private_home):
     secret = "sk-0123456789abcdefghij"
     async with open_agents(recount) as (supervisor, model):
@@ -256,17 +275,14 @@ persistent_file.append_to_file = telling(persistent_file.append_to_file)
 PROFILES["stand-in"] = ProfileWithHome
 fields = {"context": Persistent("chat", "sessions")} if sys.argv[1] == "persistent" else {}
 with sync.open_supervisor(store="store.db") as supervisor:
-    with supervisor.map([Task("$echo fou''nd", harness="stand-in", **fields)], batch="b") as results:
-        print([*results])
+    supervisor.run(Task("$echo fou''nd", harness="stand-in", **fields))
 """
 
 
-@pytest.mark.parametrize("kind", ["persistent", "independent"])
+@pytest.mark.parametrize("kind", ["persistent", pytest.param("independent", marks=EXTENDED)])
 async def test_a_conversation_outlasts_a_killed_supervisor(private_home, orphanage, kind):
-    async def script(request):
-        if request.tool_results:
-            await trio.sleep_forever()
-        return recount(request)
+    def script(request):
+        return Reply(end="hang") if request.tool_results else recount(request)
 
     async with open_scripted_model(script) as model:
         env = {**os.environ, **variables_for(model), "PYTHONPATH": str(Path(__file__).parents[2])}
@@ -287,19 +303,25 @@ async def test_a_conversation_outlasts_a_killed_supervisor(private_home, orphana
 
 
 async def test_a_resumed_batch_goes_on(private_home):
-    tasks = [task("$echo ran >> log; echo started; sleep 1000")]
-    async with open_agents(recount, store=STORE) as (supervisor, _):
-        async with supervisor.group("night", resume=True) as group:
-            child = group.spawn(tasks[0])
-            await until(child, events.ToolUpdated)
+    step = task("$echo ran >> log; echo started; sleep 1000")
+    async with open_scripted_model(recount) as model:
+        runner = SubprocessRunner(env=variables_for(model))
+        async with (
+            open_supervisor(runner=runner, store=STORE) as supervisor,
+            supervisor.group("night", resume=True) as group,
+        ):
+            await until(group.spawn(step), events.ToolUpdated)
             supervisor.shutdown()
-    async with open_agents(recount, store=STORE) as (supervisor, _):
-        async with supervisor.group("night", resume=True) as group:
-            result = await group.run(tasks[0])
+        async with (
+            open_supervisor(runner=runner, store=STORE) as supervisor,
+            supervisor.group("night", resume=True) as group,
+        ):
+            result = await group.run(step)
     assert result.value.endswith("|You were interrupted.")
     assert Path("log").read_text() == "ran\n"
 
 
+@EXTENDED
 async def test_a_detached_child_goes_on_in_its_session(own_folder):
     async with open_agents(recount, store=STORE) as (supervisor, _):
         await supervisor.run(task("one", context=saved()))
@@ -324,7 +346,8 @@ async def test_a_subagent_may_be_persistent_and_is_never_an_empty_fork(private_h
     assert "cannot be forked" in fork
 
 
-async def test_merge_sends_a_row_back_to_its_own_harness(either_way, repository):
+@EXTENDED
+async def test_merge_sends_a_row_back_to_its_own_harness(own_folder, repository):
     async with open_agents(recount) as (supervisor, _):
         rows = [task(f"$echo {word} >> a.txt", worktree=Worktree()) for word in "xy"]
         results = [await supervisor.run(row) for row in rows]
@@ -333,6 +356,7 @@ async def test_merge_sends_a_row_back_to_its_own_harness(either_way, repository)
     assert merged.included[1].task.harness == STAND_IN
 
 
+@EXTENDED
 async def test_the_command_line_takes_the_harness_of_a_session_and_of_a_row(own_folder, repository):
     store = ("--store", f"../{STORE}", "-q")
     Path("../rows.csv").write_text("name\nx\n")
@@ -362,3 +386,18 @@ async def test_an_unknown_agent_has_no_session_in_a_sandbox(own_folder):
     result, requests = await run_agent(recount, task("one", context=saved(), sandbox=Sandbox()))
     assert (result.stop_reason, len(requests)) == ("session_error", 0)
     assert "sandbox hides" in result.error
+
+
+@EXTENDED
+@NEEDS_BUBBLEWRAP
+async def test_a_merges_check_cannot_read_a_rows_login(private_home, repository, monkeypatch):
+    login, other = Path("login").absolute(), Path("other").absolute()
+    login.write_text("the login")
+    other.write_text("another file")
+    monkeypatch.setattr(ProfileWithHome, "guarded_files", lambda *_: GuardedFiles((str(login),)))
+    async with open_agents(recount) as (supervisor, _):
+        row = await supervisor.run(task("$touch new", worktree=Worktree(), sandbox=Sandbox()))
+        check = f"cat '{login}' '{other}'; test ! -e new"
+        merged = await merge(supervisor, [row], into="all", verify=check)
+    [left_out] = merged.left_out
+    assert ("another file" in left_out.detail, "the login" in left_out.detail) == (True, False)

@@ -35,6 +35,7 @@ class Header:
     Attributes:
         id: The agent's id of the session.
         model, thinking: The latest choices that a task has made.
+        had_own_model: The latest task had a `Model`, whose server and key are not kept.
         instructions: A digest of the latest task's system prompts.
         cost: The dollars that the agent has reported for the whole session.
     """
@@ -44,6 +45,7 @@ class Header:
     cwd: str
     model: str | None = None
     thinking: str | None = None
+    had_own_model: bool = False
     instructions: str = ""
     cost: float = 0.0
 

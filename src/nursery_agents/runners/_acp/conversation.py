@@ -12,6 +12,7 @@ from ..._values import events
 from ..._values.context import Forked, Persistent
 from ..._values.identity import digest
 from ..._values.lifecycle import StopReason
+from ..._values.model import Model
 from ..._values.refusals import is_reply
 from ..._values.reports import Paused, Remembered, Report, Settled, Unsaved
 from ..._values.sizes import short_diagnostic
@@ -80,6 +81,9 @@ class Conversation:
                 self.earlier = self._saved = self._persistent.make_ready(task.harness, task.cwd)
             except OSError as error:
                 raise refusal(f"could not use {task.context.session_file}: {error}") from None
+        if self.earlier is not None and self.earlier.had_own_model and task.model is None:
+            # The conversation would go to the user's usual provider.
+            raise refusal("the session had a Model, which is not kept. Give this task a model")
 
     def restore(self) -> None:
         """Put the conversation in the agent's home. This blocks, and raises `CannotStartError`."""
@@ -230,6 +234,7 @@ class Conversation:
             cwd=str(task.cwd),
             model=task.model if isinstance(task.model, str) else None,
             thinking=task.thinking,
+            had_own_model=isinstance(task.model, Model),
             instructions=digest(whole_instructions(task)),
             cost=self._profile.session_cost if self._agents_file is None else 0.0,
         )
