@@ -331,6 +331,7 @@ async def test_a_detached_child_goes_on_in_its_session(own_folder):
 
 async def test_a_subagent_may_be_persistent_and_is_never_an_empty_fork(private_home):
     calls = [
+        "Ready.",
         subagent("one", session="helper"),
         subagent("two", session="helper"),
         subagent("three", context="forked"),
@@ -340,7 +341,9 @@ async def test_a_subagent_may_be_persistent_and_is_never_an_empty_fork(private_h
     def script(request):
         return calls[request.turn] if request.prompt == "parent" else recount(request)
 
-    _, requests = await run_agent(script, task("parent", delegate=True))
+    await run_agent(script, task("parent", context=saved(), model="scripted-2"))
+    _, requests = await run_agent(script, task("go", context=saved(), delegate=True))
+    assert {request.model for request in requests} == {"scripted-2"}
     _, second, fork = requests[-1].tool_results
     assert "one|two" in second
     assert "cannot be forked" in fork

@@ -46,4 +46,8 @@ async def resolve(launch: Launch, profile: Profile, options: AcpOptions) -> Reso
 def caller_of(task: Task[object]) -> Caller:
     """Describe a task's agent for its subagents."""
     usual = [USUAL_TOOLS] if task.tools is None else []
-    return Caller(tools=[*usual, *map(str, task.tools or ()), SUBAGENT_TOOL])
+    return Caller(
+        tools=[*usual, *map(str, task.tools or ()), SUBAGENT_TOOL],
+        model=task.model if isinstance(task.model, str) else None,  # A session may have chosen it.
+        thinking=task.thinking,
+    )
