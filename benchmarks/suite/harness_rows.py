@@ -4,16 +4,12 @@ Both programs call home. So the probe runs in a network namespace that has loopb
 lab's empty home and the made-up key of a scripted model.
 """
 
-from pathlib import Path
-
 from nursery_agents.acp.locate import managed_command
 from nursery_agents.acp.profiles import PROFILES
 from nursery_agents.process.sandbox import Bubblewrap
 
 from .pi_rows import median_round
 from .table import Row, failures, number
-
-_LOOPBACK_ONLY = str(Path(__file__).parents[2] / ".ci" / "loopback-only")
 
 
 def _share(figures):
@@ -36,9 +32,7 @@ async def harnesses(lab):
 async def _measure(lab, agent, has_tool):
     tasks = lab.size(10, 1)
     sizes = lab.size([1, tasks, tasks, tasks], [tasks])  # The first of the full sizes warms caches.
-    rounds = await lab.probe(
-        "harness_model.serve", launcher=[_LOOPBACK_ONLY], sizes=sizes, has_tool=has_tool, **agent
-    )
+    rounds = await lab.probe("harness_model.serve_offline", sizes=sizes, has_tool=has_tool, **agent)
     figures = median_round(rounds[-3:], _share)
     measure = f"`{agent['harness']}`{', with a Python tool' if has_tool else ''}: our CPU per task"
     if figures["failed"]:

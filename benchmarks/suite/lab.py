@@ -64,13 +64,10 @@ class Lab:
         finally:
             self._env = usual
 
-    async def probe(self, name, *, watchers=(), launcher=(), **arguments):
-        """Run a probe and return its figures. Each of `watchers` runs meanwhile, with its pid.
-
-        `launcher` is a command that gets the probe's command as its arguments.
-        """
+    async def probe(self, name, *, watchers=(), **arguments):
+        """Run a probe and return its figures. Each of `watchers` runs meanwhile, with its pid."""
         async with trio.open_nursery() as nursery:
-            async with self._open("probes", launcher=launcher) as process:
+            async with self._open("probes") as process:
                 for watcher in watchers:
                     nursery.start_soon(watcher, process.pid)
                 await process.stdin.send_all(json.dumps([name, arguments]).encode())
@@ -160,9 +157,9 @@ class Lab:
         (agent / "models.json").write_text(json.dumps({"providers": {work.PROVIDER: provider}}))
 
     @asynccontextmanager
-    async def _open(self, module, *arguments, launcher=()):
+    async def _open(self, module, *arguments):
         process = await trio.lowlevel.open_process(
-            [*launcher, sys.executable, "-m", f"{__package__}.{module}", *arguments],
+            [sys.executable, "-m", f"{__package__}.{module}", *arguments],
             stdin=PIPE,
             stdout=PIPE,
             cwd=self.folder / "work",

@@ -6,6 +6,7 @@ The model needs a process of its own, which no figure counts, in the agents' net
 import json
 import os
 import socket
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,8 @@ from nursery_agents.testing import Call, open_scripted_model
 
 from .. import work
 from ..meters import tree
+
+_LOOPBACK_ONLY = Path(__file__).parents[3] / ".ci" / "loopback-only"
 
 
 class _Script:
@@ -76,3 +79,13 @@ def serve(sizes, **arguments):
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit("These agents call home, so they run only where there is loopback alone.")
     return [trio.run(_round, count, arguments) for count in sizes]
+
+
+def serve_offline(**arguments):
+    """Run `serve` in a network namespace that has loopback alone.
+
+    bubblewrap ends with the thread that has started it, so one of trio's workers cannot do this.
+    """
+    command = [_LOOPBACK_ONLY, sys.executable, "-m", __package__]
+    order = json.dumps(["harness_model.serve", arguments])
+    return json.loads(subprocess.check_output(command, input=order, text=True))
