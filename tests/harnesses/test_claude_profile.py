@@ -27,7 +27,7 @@ def folders(tmp_path, monkeypatch):
 
 def write(path, content):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(json.dumps(content))
+    Path(path).write_text(content if isinstance(content, str) else json.dumps(content))
 
 
 def profile_of(**fields):
@@ -250,6 +250,7 @@ def test_trust_does_not_reach_into_a_repository(folder, is_trusted):
     ("file", "content", "error"),
     [
         ("user/settings.json", {"hooks": {"PermissionRequest": [{}]}}, "PermissionRequest"),
+        ("user/skills/a/SKILL.md", "---\nhooks:\n  PermissionRequest: []\n---", "SKILL.md"),
         ("user/settings.json", [], "not a JSON object"),
         ("outer/project/.claude/settings.json", {"availableModels": []}, "Trust the project"),
     ],

@@ -6,17 +6,16 @@ from typing import Final, NamedTuple
 
 from ..._tools.tools import named_own_tools
 from ..._util.json_fields import Record
-from ..._values.start_errors import CannotStartError
 from ..._values.task import Task
 from ..start import Start
 from . import tools
 from .home import Home
 from .model import KEY_VARIABLE, ModelChoice, stored_key
+from .refusals import refuse_hooks_that_approve, refuse_list_of_models
 from .sandbox import let_in
-from .user_files import UserFiles, read_object, section, users_folder_for
+from .user_files import UserFiles, users_folder_for
 
 _PRELOAD: Final = Path(__file__).with_name("preload.mjs")
-_PROJECT_SETTINGS: Final = (".claude/settings.json", ".claude/settings.local.json")
 _LONGEST_TIMER: Final = str(2**31 - 1)
 # The user's own value for one of these is kept.
 _DEFAULTS: Final = {
@@ -60,9 +59,9 @@ def set_up(task: Task[object], start: Start) -> Setup:
     project = users_folder_for(task)
     is_trusted = user.trusts(project)
     if task.approve is not None:
-        _refuse_hooks_that_approve(user, task.cwd if is_trusted else None)
+        refuse_hooks_that_approve([user.folder, *([task.cwd / ".claude"] if is_trusted else [])])
     if not is_trusted:
-        _refuse_list_of_models(task.cwd)
+        refuse_list_of_models(task.cwd)
     home = Home(start, user)
     if start.layout is not None and start.layout.is_whole:
         let_in(start, user, home.folder, model.provider)
@@ -122,30 +121,3 @@ def _options(task: Task[object], variables: Mapping[str, str]) -> Record:
 
 def _with_preload(env: Mapping[str, str]) -> str:
     return f"{env.get('NODE_OPTIONS', '')} --import={_PRELOAD.as_uri()}"
-
-
-def _refuse_list_of_models(cwd: Path) -> None:
-    """Raise `CannotStartError` for a list that the adapter would obey in an untrusted project."""
-    for name in _PROJECT_SETTINGS:
-        try:
-            has_list = "availableModels" in read_object(cwd / name)
-        except CannotStartError:  # The adapter ignores a broken file too.
-            continue
-        if has_list:
-            raise CannotStartError(
-                f"`availableModels` in {cwd / name} could change the model. Trust the project by "
-                "starting `claude` in it once"
-            )
-
-
-def _refuse_hooks_that_approve(user: UserFiles, project: Path | None) -> None:
-    """Raise `CannotStartError` for a hook that could answer in the place of `approve`."""
-    files = [user.folder / "settings.json", *user.folder.glob("plugins/cache/*/*/*/hooks/*.json")]
-    if project is not None:
-        files += [project / name for name in _PROJECT_SETTINGS]
-    for file in files:
-        if section(read_object(file), "hooks").get("PermissionRequest"):
-            raise CannotStartError(
-                f"a PermissionRequest hook in {file} could allow a call, so it cannot take "
-                "`approve`"
-            )
