@@ -21,6 +21,7 @@ _OUTCOMES: Final[dict[StopReason, _Outcome]] = {
     StopReason.TOKEN_LIMIT: "cut_off",
     StopReason.MODEL_ERROR: "error",
     StopReason.ABORTED: "aborted",
+    StopReason.BUDGET_EXCEEDED: "aborted",
 }
 
 
