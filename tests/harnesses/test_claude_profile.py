@@ -14,6 +14,7 @@ from nursery_agents.acp.questions import Questions
 from nursery_agents.acp.session_settings import SessionSettings
 from nursery_agents.acp.start import Start
 from nursery_agents.runners import Asked, Failed, Paused
+from nursery_agents.testing import _claude
 
 SERVER = {"base_url": "http://localhost:1", "api": "anthropic-messages"}
 
@@ -107,8 +108,11 @@ def test_the_answer_is_all_that_the_model_wrote_last_and_nothing_else():
     adapter.reply("One, ", "max_tokens")
     adapter.begin("lost")
     adapter.reply("two.")
-    chunk = {"sessionUpdate": "agent_message_chunk", "content": {"text": "Warning"}}
-    adapter.send(method="session/update", params={"sessionId": "s", "update": chunk})
+    for update in (
+        {"sessionUpdate": "agent_message_chunk", "content": {"text": "Warning"}},
+        {"sessionUpdate": "tool_call", "toolCallId": "compaction", "status": "completed"},
+    ):
+        adapter.send(method="session/update", params={"sessionId": "s", "update": update})
     adapter.sdk("assistant", message={"model": "<synthetic>", "content": [{"text": "Note"}]})
     verdict, last = adapter.end()
     assert (verdict.stop_reason, last.text, last.usage.turns) == ("finished", "One, two.", 3)
@@ -288,3 +292,22 @@ def test_the_defaults_are_those_that_the_task_leaves_open():
     env = {"CLAUDE_CONFIG_DIR": "user"}
     assert profile_of().describe_defaults(env) == {"model": "opus", "thinking": "low"}
     assert profile_of(model="haiku").describe_defaults(env) == {"thinking": "low"}
+
+
+def test_a_script_sees_the_conversation_without_claude_codes_additions():
+    def message(role, *parts):
+        blocks = [{"type": "text", "text": p} if isinstance(p, str) else p for p in parts]
+        return {"role": role, "content": blocks}
+
+    def result(index):
+        return {"type": "tool_result", "tool_use_id": f"call_7_{index}", "content": str(index)}
+
+    messages = [
+        message("user", "<system-reminder>Rules</system-reminder>", "task\n", "more"),
+        message("system", "Environment"),
+        message("assistant", "Looking."),
+        message("user", result(1), result(0), "[Request interrupted by user]"),
+    ]
+    request = _claude.read_request(json.dumps({"model": "m", "messages": messages}).encode())
+    assert (request.user_messages, request.tool_results) == (("task", "more"), ("0", "1"))
+    assert (request.turn, "Rules" in request.system_prompt) == (1, True)

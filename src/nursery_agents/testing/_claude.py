@@ -1,6 +1,7 @@
 """The scripted model as Claude Code needs it, as an `AgentFormat`."""
 
 import json
+import math
 import re
 import secrets
 from collections.abc import Collection, Mapping
@@ -26,7 +27,6 @@ _OWN_MESSAGES: Final = (
     "[Request interrupted by user",
     "[Your previous response had no visible output.",
 )
-_NO_PART: Final[Mapping[str, Any]] = {}
 _REMINDER: Final = re.compile(r"\s*<system-reminder>.*?</system-reminder>\s*", re.DOTALL)
 
 
@@ -57,14 +57,12 @@ def read_request(body: bytes) -> Request:
         elif message["role"] == "assistant":
             messages.append(message)
         else:
-            for part, following in zip(parts, [*parts[1:], _NO_PART], strict=False):
-                if "text" in part and "text" in following:  # A line break joins two messages.
-                    part["text"] = part["text"].removesuffix("\n")
-                text = part.get("text", "")
+            for group in _split(parts):
+                text = group[0].get("text", "")
                 if _REMINDER.fullmatch(text) or text.startswith(_OWN_MESSAGES):
                     added.append(text)
                 else:
-                    messages += _as_user_messages(part, messages)
+                    messages.append({"role": "user", "content": group})
     plain = {**payload, "messages": messages, "system": "\n\n".join(added)}
     request = _anthropic.read_request(json.dumps(plain).encode())
     return attrs.evolve(
@@ -74,12 +72,23 @@ def read_request(body: bytes) -> Request:
     )
 
 
-def _as_user_messages(part: dict[str, Any], earlier: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Undo the joining of the user's messages. An image stays with the text before the image."""
-    if part["type"] == "image" and earlier and earlier[-1]["role"] == "user":
-        earlier[-1]["content"].append(part)
-        return []
-    return [{"role": "user", "content": [part]}]
+def _split(parts: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """Undo the joining of the user's messages, and put the results in the order of the calls."""
+    groups: list[list[dict[str, Any]]] = []
+    for part in sorted(parts, key=_place):
+        last = groups[-1][-1] if groups else {}
+        if part["type"] == "image" and groups:
+            groups[-1].append(part)
+            continue
+        if "text" in part and "text" in last:  # A line break joins two messages.
+            last["text"] = last["text"].removesuffix("\n")
+        groups.append([part])
+    return groups
+
+
+def _place(part: dict[str, Any]) -> float:
+    index = part.get("tool_use_id", "").rpartition("_")[2]
+    return int(index) if index.isdecimal() else math.inf
 
 
 def closing_chunks(reply: Reply, turn: int) -> bytes:

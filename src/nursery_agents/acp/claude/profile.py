@@ -106,8 +106,10 @@ class ClaudeProfile(Profile):
     def take_notification(self, method: str, params: Record, turn: Turn) -> bool:
         if method == "_claude/sdkMessage":
             self._stream.take(object_at(params, "message"), turn)
-        kind = object_at(params, "update").get("sessionUpdate")
-        return kind not in ("tool_call", "tool_call_update", "notice")
+        update = object_at(params, "update")
+        if update.get("sessionUpdate") == "tool_call":
+            return "name" not in update  # The adapter also shows a compaction as a call.
+        return update.get("sessionUpdate") not in ("tool_call_update", "notice")
 
     @property
     def is_model_writing(self) -> bool:
