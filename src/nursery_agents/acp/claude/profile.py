@@ -32,7 +32,7 @@ class ClaudeProfile(Profile):
     """
 
     package = _PACKAGE
-    key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+    key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
     # Claude Code gives the model a file in place of a longer output, and takes no higher limit.
     tool_meta: ClassVar = {"anthropic/maxResultSizeChars": 500_000}
     honours = (*Profile.honours, "tools", "approve", "instruction_files", "model_options")
