@@ -397,7 +397,8 @@ async def test_a_merges_check_cannot_read_a_rows_login(private_home, repository,
     login, other = Path("login").absolute(), Path("other").absolute()
     login.write_text("the login")
     other.write_text("another file")
-    monkeypatch.setattr(ProfileWithHome, "guarded_files", lambda *_: GuardedFiles((str(login),)))
+    files = GuardedFiles(hidden=(str(login),))
+    monkeypatch.setattr(ProfileWithHome, "guarded_files", lambda *_: files)
     async with open_agents(recount) as (supervisor, _):
         row = await supervisor.run(task("$touch new", worktree=Worktree(), sandbox=Sandbox()))
         check = f"cat '{login}' '{other}'; test ! -e new"
