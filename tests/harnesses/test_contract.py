@@ -159,6 +159,16 @@ async def test_a_python_tool_and_a_typed_answer_that_is_mended(harness):
     )
 
 
+@holds("Events, timeouts and cancellation")
+async def test_usage_is_exact_after_long_replies(harness):
+    """An agent may give only each call's sum of tokens until the end of its turn."""
+    tokens = {"input_tokens": 100, "output_tokens": 900}
+    steps = [Reply(calls=[bash(":")], **tokens), Reply(calls=[bash("true")], **tokens), "Done."]
+    result, _ = await run_agent({"task": steps}, Task("task", harness=harness))
+    assert (result.value, result.usage.turns) == ("Done.", 3)
+    assert (result.usage.input_tokens, result.usage.output_tokens) == (300, 1820)
+
+
 @holds("Subagents")
 async def test_a_subagent_has_its_parents_harness(harness):
     script = by_prompt({"parent": relay(subagent("the part"))})

@@ -53,7 +53,7 @@ def test_timestamps_survive_a_clock_set_back():
         ({"prompt": b"hi"}, TypeError, "must be a str"),
         ({"tools": "read,bash"}, TypeError, r"\['read', 'bash'\]"),
         ({"tools": ["read,bash"]}, ValueError, "not a tool's name"),
-        ({"tools": ["*"]}, ValueError, "not a tool's name"),
+        ({"tools": ["mcp__*"]}, ValueError, "not a tool's name"),
         ({"tools": ["+bash"]}, ValueError, "not a tool's name"),
         ({"thinking": "lots"}, ValueError, "one of off"),
         ({"model": ""}, ValueError, "model is empty"),

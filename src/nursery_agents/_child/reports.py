@@ -26,7 +26,6 @@ from .._values.reports import (
     Withdrawn,
 )
 from .._values.sizes import short_diagnostic
-from .._values.usage import Usage
 from .attempt import AttemptRecord
 from .cause import Answer, Cause
 from .record import ChildRecord
@@ -58,7 +57,7 @@ class ReportTaker:
         child = self._child
         if isinstance(report, events.Event):  # Events come first, since most reports are events.
             if isinstance(report, events.WithUsage):
-                _require_amounts(report.usage)
+                _require_amounts(report)
             child.observe(report)
             return
         match report:
@@ -158,7 +157,10 @@ class ReportTaker:
         self._child.meet_refusal(attrs.evolve(cause, provider_error=calls.last_error))
 
 
-def _require_amounts(usage: Usage) -> None:
+def _require_amounts(event: events.WithUsage) -> None:
     """Refuse usage that would turn a budget off, as NaN or a negative cost would."""
+    usage = event.usage
+    if isinstance(event, events.Spent) and event.purpose == events.CORRECTION:
+        usage = attrs.evolve(usage, input_tokens=usage.total_tokens)
     if not all(0 <= amount < math.inf for amount in attrs.astuple(usage, recurse=False)):
         raise ValueError(f"usage must be finite and not negative: {usage}")

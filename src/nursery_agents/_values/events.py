@@ -1,7 +1,7 @@
 """The event classes, which `nursery_agents.events` makes public."""
 
 import time
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 import attrs
 
@@ -11,6 +11,8 @@ from .._util.text import one_line
 from .lifecycle import State, StopReason
 from .provider_errors import ProviderError
 from .usage import Usage
+
+CORRECTION: Final = "correction"  # This is a purpose of `Spent`.
 
 
 @attrs.frozen(kw_only=True, field_transformer=check_types)
@@ -199,7 +201,9 @@ class Spent(_Event):
     """The agent paid for a model call that added no message. This is no sign of progress.
 
     Attributes:
-        purpose: The agent program's word for the call, such as "cache_warm".
+        purpose: The agent program's word for the call, such as "cache_warm". With
+            "correction" there was no call, and tokens that had been estimated as input have turned
+            out to be of other kinds. Only then can `usage.input_tokens` be negative.
     """
 
     type: Literal["spent"] = "spent"

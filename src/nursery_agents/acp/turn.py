@@ -9,6 +9,7 @@ from typing import Final, Literal, NamedTuple
 
 from .._util.json_fields import Record
 from .._values import events
+from .._values.events import CORRECTION
 from .._values.lifecycle import StopReason
 from .._values.provider_errors import ProviderError
 from .._values.reports import Report, Settled
@@ -98,6 +99,16 @@ class Turn:
         """Add tokens and dollars, which are reported with the next message's end."""
         self.counted += usage
         self._unreported += usage
+
+    def correct(self, usage: Usage) -> None:
+        """Add what an estimate has missed. This may move tokens from the input to other kinds."""
+        self.count(usage)
+        if self._unreported.input_tokens < 0:  # No message may have a negative count.
+            child_id = self._child_id
+            self._report(
+                events.Spent(child_id=child_id, usage=self._unreported, purpose=CORRECTION)
+            )
+            self._unreported = Usage()
 
     def end_message(self, call: Record | None = None) -> None:
         """End the model's message, if one is open, because the agent goes on with a tool."""
