@@ -2,9 +2,9 @@
 
 import pytest
 
-from nursery_agents import Model, Task
+from nursery_agents import Budget, Model, Task
 from nursery_agents.runners import AutoRunner, SdkRunner, SubprocessRunner
-from nursery_agents.testing import Call, open_scripted_model
+from nursery_agents.testing import Call, Reply, open_scripted_model
 from tests.harnesses.support import (
     STAND_IN,
     STAND_IN_COMMAND,
@@ -126,3 +126,9 @@ async def test_a_subagent_of_an_unknown_agent_cannot_be_given_fewer_tools():
 def test_the_star_goes_only_with_functions():
     with pytest.raises(ValueError, match="goes only with functions"):
         Task("task", tools=["*", "grep"])
+
+
+async def test_a_budget_of_tokens_is_not_passed_unseen():
+    script = {"task": Reply("Done.", input_tokens=0, output_tokens=0)}
+    result, _ = await run_agent(script, Task("task", harness=STAND_IN), budget=Budget(tokens=1000))
+    assert (result.stop_reason, "reports no tokens" in result.error) == ("no_price", True)

@@ -27,7 +27,9 @@ def write(path, content):
 def users_folder(model, **settings):
     """Add to the user's settings, and return the user's folder."""
     folder = Path(model.env["CLAUDE_CONFIG_DIR"])
-    write(folder / "settings.json", json.loads((folder / "settings.json").read_text()) | settings)
+    scripted = json.loads((folder / "settings.json").read_text())
+    env = scripted["env"] | settings.get("env", {})
+    write(folder / "settings.json", scripted | settings | {"env": env})
     return folder
 
 
@@ -119,11 +121,11 @@ async def test_a_model_with_its_own_server_gets_only_its_own_key():
         open_scripted_model({"task": steps}) as server,
         open_agents({}) as (supervisor, usual),
     ):
-        user = users_folder(usual, env={k: v for k, v in usual.env.items() if "ANTHROPIC" in k})
+        user = users_folder(usual)
         write(user / "CLAUDE.md", "USER RULES")
         model = Model(
             "local",
-            base_url=server.env["ANTHROPIC_BASE_URL"],
+            base_url=server.base_url.replace("/v1", "/claude"),
             api_key=server.api_key,
             api="anthropic-messages",
             cost={"input": 10, "output": 100},
@@ -154,7 +156,7 @@ async def test_retries_are_shown_and_a_resumed_session_counts_only_its_own_cost(
 
 
 async def test_a_missing_key_is_named():
-    result, _ = await run_agent({}, Task("task", harness="claude"), env={"ANTHROPIC_API_KEY": None})
+    result, _ = await run_agent({}, Task("task", harness="claude"), env={"CLAUDE_CONFIG_DIR": None})
     assert (result.provider_error.kind, result.output) == ("auth", "")
     assert "ANTHROPIC_API_KEY" in result.error
 

@@ -57,6 +57,9 @@ def play(updates, reply, **fields):
     verdict = turn.end(profile.end_turn(reply, turn))
     messages = [r for r in reports if r.type == "message_ended" and r.role == "assistant"]
     totals = [sum((m.usage for m in messages[: n + 1]), Usage()) for n in range(len(messages))]
+    corrections = [report.usage for report in reports if report.type == "spent"]
+    totals[-1] = sum(corrections, totals[-1])
+    assert all(message.usage.input_tokens >= 0 for message in messages)
     return verdict, messages[-1], totals
 
 

@@ -42,6 +42,7 @@ class Supervision:
         runtime: The name of the runner.
         runner_env: The runner's overlay, whose secrets are masked.
         needs_price: The supervisor, or a group of the child's, has a budget of cost.
+        needs_tokens: One of them has a budget of tokens.
         count_usage: Counts usage against the budgets of the supervisor and the child's groups. None
             for a child that is only attached, since another program pays for that child.
         providers: Is told how each model call goes. None for a child that another process runs.
@@ -52,6 +53,7 @@ class Supervision:
     runtime: str
     runner_env: Mapping[str, str | None] = attrs.field(factory=dict, repr=False)
     needs_price: bool = False
+    needs_tokens: bool = False
     count_usage: Callable[[Usage], None] | None = None
     providers: Providers | None = None
     choose_session_file: Callable[[str], Awaitable[Path]]

@@ -12,6 +12,7 @@ from .._limits.provider import Trouble
 from .._limits.providers import Providers, route_of
 from .._util.logging import LOG, TEXT_LOG
 from .._values import events
+from .._values.harness import is_pi
 from .._values.identity import Membership
 from .._values.lifecycle import State, StopReason
 from .._values.model import in_place_of
@@ -318,6 +319,8 @@ class ChildRecord:
         if isinstance(event, events.MessageEnded):
             self.continuation.observe(event, self.masking.masker.text)
         self.output.observe(event, self.attempt)
+        if isinstance(event, events.MessageEnded) and not is_pi(self.task.harness):
+            self.spending.require_tokens(event)
         if self.parent is not None and isinstance(event, events.WithUsage):
             self.parent.count_subagent_usage(event.usage)
 

@@ -9,7 +9,7 @@ from .._tools.answers import ANSWER_TOOL
 from .._values import events
 from .._values.allowance import Allowance
 from .._values.lifecycle import StopReason
-from .._values.policies import Budget, limits_cost, used_up
+from .._values.policies import Budget, limits_cost, limits_tokens, used_up
 from .._values.refusals import explain_no_price, is_reply
 from .._values.usage import Usage, difference
 from .cause import Cause
@@ -34,6 +34,7 @@ class Spending:
         stop: Callable[[Cause], None],
     ) -> None:
         self.needs_price: bool = limits_cost(budget) or supervision.needs_price
+        self._needs_tokens = supervision.needs_tokens
         self.subagent_usage = Usage()
         self._own_usage = Usage()
         self._budget = budget
@@ -104,6 +105,17 @@ class Spending:
         self._check_budget()
         if self._count_for_supervisor is not None:
             self._count_for_supervisor(event.usage)
+
+    def require_tokens(self, message: events.MessageEnded) -> None:
+        """Stop a child whose agent has replied and reported no tokens, if a budget counts them."""
+        # A message before the last of its turn passes for billed, since the count may come later.
+        if not is_reply(message) or message.is_cost_billed or self._own_usage.total_tokens:
+            return
+        if self._needs_tokens or any(
+            limits_tokens(each._budget) for each in self._with_ancestors()
+        ):
+            error = "the agent reports no tokens, so only a budget of turns can be kept"
+            self._stop(Cause(StopReason.NO_PRICE, error))
 
     def forbid(self, why: str) -> None:
         """Allow the child and its subagents no further call of the model."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from .._util.logging import LOG
 from .._values.allowance import Allowance
-from .._values.policies import Budget, limits_cost, used_up
+from .._values.policies import Budget, limits_cost, limits_tokens, used_up
 from .._values.usage import Usage, difference
 
 
@@ -60,6 +60,11 @@ class Ledger:
         else:
             self._budget = self.left.within(allowance).as_budget(self.spent)
             self.needs_price = limits_cost(self._budget)
+
+    @property
+    def needs_tokens(self) -> bool:
+        """Whether the budget limits the tokens, so that every agent must report its tokens."""
+        return limits_tokens(self._budget)
 
     def add_earlier(self, spent: Mapping[str, Usage]) -> None:
         """Count the totals that earlier supervisors have spent, by the name of each supervisor.

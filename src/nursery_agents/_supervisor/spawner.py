@@ -270,6 +270,7 @@ class Spawner:
             runtime=runner.name,
             runner_env=runner.base_environment(),
             needs_price=any(ledger.needs_price for ledger in ledgers),
+            needs_tokens=any(ledger.needs_tokens for ledger in ledgers),
             count_usage=partial(_count_in_all, ledgers),
             providers=self.providers,
             choose_session_file=self._shared.sessions.choose_file,

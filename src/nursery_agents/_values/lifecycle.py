@@ -107,7 +107,8 @@ class StopReason(StrEnum):
         REPEATED_FAILURE: The same tool call failed 50 times in a row, though the agent was warned
             after 10.
         BUDGET_EXCEEDED: The task's budget or the supervisor's budget is used up.
-        NO_PRICE: The child has a budget of cost, and its model has no price.
+        NO_PRICE: The child has a budget of cost, and its model has no price. Or it has a budget of
+            tokens, and its agent reports none.
         WORKTREE_ERROR: The worktree could not be made, set up or committed.
         ABORTED: Something inside Pi, such as an extension, aborted the run.
         EXTENSION_ERROR: The Pi command in the prompt threw, or a shared extension crashed.

@@ -69,6 +69,10 @@ class Budget:
                 require_count(f"a budget's {name}", count)
 
 
+def limits_tokens(budget: Budget | None) -> bool:
+    return budget is not None and budget.tokens is not None
+
+
 def limits_cost(budget: Budget | None) -> bool:
     return budget is not None and budget.cost is not None
 

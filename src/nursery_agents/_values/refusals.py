@@ -44,5 +44,5 @@ def is_setup_error(stop_reason: StopReason | None, error: str | None) -> bool:
 def explain_no_price(model: str | None) -> str:
     return (
         f"the model {model} has no price, so a budget of cost cannot be kept. Give it a `cost` in "
-        "its Model or in Pi's models.json, or use a budget of tokens"
+        "its Model, or for Pi in models.json, or use a budget of tokens"
     )

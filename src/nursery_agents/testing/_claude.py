@@ -10,6 +10,7 @@ from typing import Any, Final
 
 import attrs
 
+from ..acp.claude.model import OTHER_LOGINS
 from ..acp.claude.tools import BY_PI_NAME, SUPERVISOR_PREFIX, pi_name
 from . import _anthropic
 from ._script import MODEL, Call, Reply, Request
@@ -32,16 +33,18 @@ _REMINDER: Final = re.compile(r"\s*<system-reminder>.*?</system-reminder>\s*", r
 
 def configure(folder: Path, base_url: str, key: str) -> Mapping[str, str]:
     model = MODEL.partition("/")[2]
-    # Claude Code takes the price and the thinking levels from the model that is overridden.
-    settings = {"model": model, "modelOverrides": {"claude-opus-5-5": model}}
-    (folder / "settings.json").write_text(json.dumps(settings))
-    return {
-        "CLAUDE_CONFIG_DIR": str(folder),
+    # These stand in the settings, since in the environment they would give Pi a key too.
+    env = {
+        **dict.fromkeys(OTHER_LOGINS, ""),
         "ANTHROPIC_BASE_URL": base_url,
         "ANTHROPIC_API_KEY": key,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS": "1",  # A 400 would be tried again without each.
     }
+    # Claude Code takes the price and the thinking levels from the model that is overridden.
+    settings = {"model": model, "modelOverrides": {"claude-opus-5-5": model}, "env": env}
+    (folder / "settings.json").write_text(json.dumps(settings))
+    return {"CLAUDE_CONFIG_DIR": str(folder)}
 
 
 def read_request(body: bytes) -> Request:

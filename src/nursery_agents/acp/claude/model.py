@@ -20,6 +20,8 @@ _CLOUDS: Final = {
     "CLAUDE_CODE_USE_FOUNDRY": "microsoft-foundry",
 }
 _LOGINS: Final = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+# Each of these variables could have a call go elsewhere, or be paid from another account.
+OTHER_LOGINS: Final = (*_LOGINS, *_CLOUDS)
 _FAMILIES: Final = ("HAIKU", "SONNET", "OPUS", "FABLE")
 
 
@@ -63,7 +65,7 @@ class ModelChoice:
             self.provider = _ANTHROPIC if self.key else _provider_in(user.env)
             self.name = model.name.removeprefix(f"{self.provider}/")
         if self.key is not None:
-            self.variables |= dict.fromkeys([*_LOGINS, *_CLOUDS], "")
+            self.variables |= dict.fromkeys(OTHER_LOGINS, "")
         if model.max_output_tokens is not None:
             self.variables["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(model.max_output_tokens)
         if task.thinking not in (None, "off"):
