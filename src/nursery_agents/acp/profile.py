@@ -23,6 +23,7 @@ from .turn import Ending, Turn
 # Such a generator yields requests. It is sent each reply, or has the reply's `RemoteError` raised.
 Requests: TypeAlias = Generator[Request, Record, None]
 
+_OTHER_JSON: Final = re.compile(r'\s*(?:[-\d\["]|true|false|null)')
 _AUTH_REQUIRED: Final = -32000
 _ENDINGS: Final = {
     "end_turn": Ending(StopReason.FINISHED),
@@ -189,6 +190,11 @@ class Profile:
         ours = (ANSWER_TOOL, SUBAGENT_TOOL, *(self.task.tools or ()))
         is_named = SERVER_NAME in label or not set(re.findall(r"[\w-]+", label)).isdisjoint(ours)
         return is_named and field(call, "kind", "other") == "other"
+
+    def word_tool_result(self, output: str) -> str:
+        """Return the text in which the model gets the output of one of the supervisor's tools."""
+        # Some agents take a text that is JSON for a structured result, which must be an object.
+        return f"Result: {output}" if _OTHER_JSON.match(output) else output
 
     def has_arguments(self, call: Record) -> bool:
         """Return whether a call that has not ended is known well enough to be reported."""

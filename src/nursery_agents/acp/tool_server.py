@@ -27,6 +27,7 @@ class ToolServer:
         tools: The name, description and parameters of each tool, and perhaps its `_meta`.
         current_turn: Gives the turn that is under way, or None.
         caller: The agent as its subagents are to know it.
+        word_result: Turns a tool's output into the text for the agent.
         on_fault: Takes what is wrong with a line from the agent.
     """
 
@@ -38,6 +39,7 @@ class ToolServer:
         current_turn: Callable[[], Turn | None],
         caller: Caller,
         needs_approval: bool,
+        word_result: Callable[[str], str],
         on_fault: Callable[[str], None],
     ) -> None:
         self.tools = {tool["name"]: tool for tool in tools}
@@ -45,6 +47,7 @@ class ToolServer:
         self.current_turn = current_turn
         self.caller = caller
         self.needs_approval = needs_approval
+        self.word_result = word_result
         self.on_fault = on_fault
         self._numbers = itertools.count(1)
 
@@ -110,7 +113,7 @@ class ToolConnection:
             self._questions.pop(request_id, None)
             output = str(value or "") if error is None else error
             turn.end_call(call_id, output, is_error=error is not None)
-            self._respond(request_id, output, is_error=error is not None)
+            self._respond(request_id, server.word_result(output), is_error=error is not None)
 
         def run(_: object, denial: str | None) -> None:
             if denial is not None:

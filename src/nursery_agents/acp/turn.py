@@ -7,6 +7,8 @@ call begins, and the text after the last call is the answer. Messages have the s
 from collections.abc import Callable
 from typing import Final, Literal, NamedTuple
 
+import attrs
+
 from .._util.json_fields import Record
 from .._values import events
 from .._values.events import CORRECTION
@@ -102,7 +104,9 @@ class Turn:
 
     def correct(self, usage: Usage) -> None:
         """Add what an estimate has missed. This may move tokens from the input to other kinds."""
-        self.count(usage)
+        if (self._unreported + usage).total_tokens < 0:  # What has been reported stays spent.
+            return
+        self.count(attrs.evolve(usage, cost=max(usage.cost, -self._unreported.cost)))
         if self._unreported.input_tokens < 0:  # No message may have a negative count.
             child_id = self._child_id
             self._report(

@@ -121,6 +121,9 @@ class ClaudeProfile(Profile):
     def has_arguments(self, call: Record) -> bool:
         return False  # A call is reported with its permission request, or else at its end.
 
+    def word_tool_result(self, output: str) -> str:
+        return output
+
     def describe_call(self, call: Record) -> ToolUse:
         return tools.describe(field(call, "name", ""), object_at(call, "rawInput"))
 

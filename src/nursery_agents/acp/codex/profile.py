@@ -154,6 +154,9 @@ class CodexProfile(Profile):
     def is_call_of_supervisor(self, call: Record) -> bool:
         return tools.mcp_server_of(call) == SERVER_NAME
 
+    def word_tool_result(self, output: str) -> str:
+        return output
+
     def describe_call(self, call: Record) -> ToolUse:
         return tools.describe(call) or super().describe_call(call)
 

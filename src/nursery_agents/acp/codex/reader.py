@@ -73,17 +73,11 @@ class TurnReader:
     def end(self, reply: Record | RemoteError) -> Ending:
         """Count the turn's true usage, and say how the turn ended."""
         if not isinstance(reply, RemoteError) and reply.get("usage") is not None:
-            self._correct_estimate(self._priced(object_at(reply, "usage")))
+            self.turn.correct(difference(self._priced(object_at(reply, "usage")), self._estimate))
         ending = self._read_reply(reply)
         if ending.stop_reason is StopReason.MODEL_ERROR:
             self.turn.drop_text()
         return ending
-
-    def _correct_estimate(self, exact: Usage) -> None:
-        """Replace the estimate, unless that is higher. What has been counted stays spent."""
-        rest = difference(exact, self._estimate)
-        if rest.total_tokens >= 0:
-            self.turn.correct(attrs.evolve(rest, cost=max(rest.cost, 0.0)))
 
     def _read_reply(self, reply: Record | RemoteError) -> Ending:
         words = self._own_words.strip()

@@ -173,6 +173,7 @@ class AcpAgent(Agent):
             current_turn=lambda: self._client.turn,
             caller=caller_of(launch.task),
             needs_approval=launch.task.approve is not None,
+            word_result=self._profile.word_tool_result,
             on_fault=partial(self._client.take_bad_line, is_stray=False),
         )
         self._tools = ToolSocket(server, self._options.max_line_bytes)
