@@ -14,13 +14,15 @@ covered = set()
 
 def read_table():
     """Return, for each row, whether each harness has what the row names."""
-    section = PAGE.read_text().partition("## What works on which agent")[2].partition("\n## ")[0]
-    lines = [line for line in section.splitlines() if line.startswith("|")]
+    paragraphs = PAGE.read_text().partition("## What works on which agent")[2].split("\n\n")
+    lines = next(text for text in paragraphs if text.startswith("|")).splitlines()
     head, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     harnesses = [COLUMNS[title] for title in head[1:]]
     verdicts = {"yes": True, "no": False}
     return {
-        row: {h: verdicts[cell.partition(",")[0]] for h, cell in zip(harnesses, cells, strict=True)}
+        row.partition("](")[0].removeprefix("["): {
+            h: verdicts[cell.partition(",")[0]] for h, cell in zip(harnesses, cells, strict=True)
+        }
         for row, *cells in rows
     }
 

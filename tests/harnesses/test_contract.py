@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nursery_agents import Budget, Retries, Task, Timeouts, Worktree, events
+from nursery_agents import Budget, Continued, Retries, Task, Timeouts, Worktree, events
 from nursery_agents.testing import Call, HttpError, Reply
 from tests.harnesses.support import open_agents, run_agent
 from tests.harnesses.table import TABLE, covered, holds
@@ -20,6 +20,7 @@ from tests.support import (
     git,
     open_fifo,
     read_until,
+    recall,
     relay,
     skip,
     states,
@@ -33,7 +34,11 @@ REFUSED = {
     "A list of `tools`": [{"tools": ["bash"]}, {"tools": []}],
     "`approve`": [{"approve": lambda request: True}],
     "A budget of cost": [{"budget": Budget(cost=1)}],
-    "`agent`, `skills`": [{"agent": "planner"}, {"skills": ["SKILL.md"]}],
+    "`agent`, `skills`, `mcp`": [
+        {"agent": "a"},
+        {"skills": ["s"]},
+        {"mcp": {"m": {"command": "m"}}},
+    ],
 }
 
 
@@ -194,6 +199,14 @@ async def test_a_refused_call_is_never_an_answer(harness, status, kind):
     assert (result.provider_error.kind, result.provider_error.status) == (kind, status)
 
 
+@holds("Conversations")
+async def test_a_conversation_is_continued(harness, tmp_path):
+    async with open_agents(recall, env={"STAND_IN_HOME": str(tmp_path)}) as (supervisor, _):
+        first = await supervisor.run(Task("one", harness=harness))
+        second = await supervisor.run(Task("two", context=Continued(first.id)))
+    assert (second.value, second.usage.turns, second.usage.input_tokens) == ("one|two", 1, 100)
+
+
 @holds("Steering and follow-ups")
 async def test_messages_reach_the_model_before_the_child_ends(harness, tmp_path):
     def script(request):
@@ -252,10 +265,10 @@ async def test_a_budget_of_cost_ends_a_loop(harness):
     task = Task("task", harness=harness, budget=Budget(cost=0.0001))
     result, requests = await run_agent(lambda r: bash(f"sleep {r.turn * 1000}"), task)
     assert (result.stop_reason, result.usage.cost > 0) == ("budget_exceeded", True)
-    assert len(requests) <= 2
+    assert len(requests) == 1
 
 
-@holds("`agent`, `skills`")
+@holds("`agent`, `skills`, `mcp`")
 async def test_an_agent_file_and_a_skill_reach_the_model(harness):
     Path("SKILL.md").write_text("---\nname: baking\ndescription: How to bake.\n---\nBake.")
     async with open_agents(lambda request: request.system_prompt) as (supervisor, model):

@@ -97,8 +97,8 @@ class StopReason(StrEnum):
         DELEGATION_REFUSED: The child would be too deep, or would repeat a named agent above it.
         PROMPT_REJECTED: The prompt was refused, usually for want of a key. It may also be too
             long, or have an image that the model cannot take.
-        PROTOCOL_ERROR: Pi wrote a line that is no event, or that is too long.
-        MODEL_ERROR: The provider failed, after Pi's own retries. `error` has its message.
+        PROTOCOL_ERROR: The agent wrote a line that is no event, or that is too long.
+        MODEL_ERROR: The provider failed, after the agent's own retries. `error` has its message.
         EMPTY_ANSWER: The last answer has no text.
         TOKEN_LIMIT: The answer was cut off. `output` has its start.
         INVALID_ANSWER: The agent used up its tries at a typed answer. `output` has the last JSON
@@ -112,8 +112,8 @@ class StopReason(StrEnum):
         WORKTREE_ERROR: The worktree could not be made, set up or committed.
         ABORTED: Something inside Pi, such as an extension, aborted the run.
         EXTENSION_ERROR: The Pi command in the prompt threw, or a shared extension crashed.
-        NONZERO_EXIT: Pi exited with a code other than 0 before it settled.
-        EARLY_EXIT: Pi exited with 0 before it settled.
+        NONZERO_EXIT: The agent exited with a code other than 0 before it settled.
+        EARLY_EXIT: The agent exited with 0 before it settled.
         KEEPER_LOST: The child's keeper was killed.
         HOST_LOST: The child's shared host crashed or stopped answering.
         NODE_LOST: The child's Ray node failed, or was out of touch.

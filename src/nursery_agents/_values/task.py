@@ -76,7 +76,7 @@ class Task(Generic[AnswerT]):
     """A prompt and the setting in which to run it.
 
     Attributes:
-        prompt: What to do. A leading `/` runs no Pi command unless `allow_commands` is set.
+        prompt: What to do. A leading `/` runs no command unless `allow_commands` is set.
         cwd: The agent's working folder. Default: the current folder at the time of `spawn`.
         env: Variables to lay over this process's environment. A value of None unsets a variable.
         harness: The agent program: "pi", "claude", "codex", or a name in the runner's `harnesses`.
@@ -96,15 +96,15 @@ class Task(Generic[AnswerT]):
         skills: Skills for this task alone, each a folder with a `SKILL.md`, or a Markdown file.
             Paths start at `cwd`. The agent needs `read` to use a skill. A skill that the model
             would not be told about is a `spawn_error`.
-        system_prompt: Text to append to Pi's system prompt.
-        base_prompt: Text to replace Pi's own system prompt, or a `SYSTEM.md`.
-        instruction_files: With False, leave out the instructions that Pi finds in the user's and
+        system_prompt: Text to append to the agent's system prompt.
+        base_prompt: Text to replace the agent's own system prompt, or a `SYSTEM.md`.
+        instruction_files: With False, leave out what instructions the agent finds in the user's and
             the project's files: `AGENTS.md`, `CLAUDE.md`, `SYSTEM.md`, `APPEND_SYSTEM.md` and
             skills other than `skills`.
         timeouts: This task's timeouts, which come before its agent file's and the supervisor's.
         key: The caller's name for the task. It comes back in `result.task`.
         metadata: The caller's JSON data. It comes back in `result.task`.
-        allow_commands: Let a leading `/` run a Pi command, skill or prompt template.
+        allow_commands: Let a leading `/` run a command, skill or prompt template.
         context: `Independent()`, `Forked(session_file)`, `Persistent(session_id)` or
             `Continued(child_id)`.
         agent: The name of an agent file, which supplies what the task leaves open.
