@@ -116,7 +116,7 @@ end:
   :: atomic { is_alive(Supervisor) && stage == ABORTING ->
        step(Supervisor, "closes Pi's stdin"); stage = CLOSED }
 
-  /* src/nursery_agents/runners/_contained_process.py ContainedProcess.end:131 `await self.keeper.terminate()` */
+  /* src/nursery_agents/runners/_contained_process.py ContainedProcess.end:136 `await self.keeper.terminate()` */
   :: atomic { is_alive(Supervisor) && (stage == CLOSED ||
               (stage >= OPENING && stage <= RUNNING && !accepted &&
                (cancelled || exited || lost || (KEEPER && socket_is_closed)))) ->
@@ -340,7 +340,7 @@ end:
   :: atomic { is_alive(Wrapper) && (born & ~living & set_of(Pi)) ->
        step(Wrapper, "exits, as Pi has"); die(set_of(Wrapper)) }
 
-  /* src/nursery_agents/pi/invocation.py prepare:141 `"--nursery-agents-task"` */
+  /* src/nursery_agents/pi/invocation.py prepare:142 `"--nursery-agents-task"` */
   :: atomic { is_alive(Pi) && prompted && !accepted ->
        step(Pi, "takes the task"); took_the_task = took_the_task | set_of(Pi) }
 
@@ -380,7 +380,7 @@ end:
 proctype kill(mtype who) {
 end:
   do
-  /* tests/process/test_matrix.py run_parent:191 `own_process(pids[victim]).send_signal(number)` */
+  /* tests/process/test_matrix.py run_parent:209 `own_process(pids[victim]).send_signal(number)` */
   :: atomic { !optional_steps_stopped && (living & MAY_BE_KILLED & ~UNKILLABLE & set_of(who)) ->
        step(who, "gets SIGKILL from outside"); die(set_of(who)); forget(who);
        run_was_killed = run_was_killed || (who != Server && who != Descendant) }
@@ -390,7 +390,7 @@ end:
 active proctype caller() {
 end:
   do
-  /* src/nursery_agents/_child/record.py ChildRecord.stop:326 `self.scope.cancel()` */
+  /* src/nursery_agents/_child/record.py ChildRecord.stop:338 `self.scope.cancel()` */
   :: atomic { !optional_steps_stopped && !cancelled && stage >= OPENING && stage <= RUNNING ->
        step(Caller, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od

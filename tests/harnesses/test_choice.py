@@ -85,6 +85,16 @@ async def test_a_wrong_command_says_what_is_wrong(command, reason, words):
     assert (result.stop_reason, words in result.error) == (reason, True)
 
 
+@pytest.mark.parametrize(
+    "about", ["{}", '{"name":"@agentclientprotocol/claude-agent-acp","version":"0.99.9"}']
+)
+async def test_another_program_or_an_older_adapter_is_refused(about, tmp_path):
+    command = answering(f'{{"protocolVersion":1,"agentInfo":{about}}}')
+    runner = SubprocessRunner(harnesses={"claude": command}, env={"HOME": str(tmp_path)})
+    result = await run_one(runner, Task("task", harness="claude"))
+    assert (result.stop_reason, "install-harness claude" in result.error) == ("spawn_error", True)
+
+
 async def test_a_shared_host_is_for_pi_alone():
     result = await run_one(SdkRunner(), Task("task", harness=STAND_IN))
     assert "takes no harness other than Pi" in result.error

@@ -276,17 +276,6 @@ def test_a_thinking_level_that_the_model_lacks_is_refused(level, levels):
         list(profile.configure(SessionSettings("s", offer)))
 
 
-def test_an_older_adapter_or_another_program_is_refused():
-    def greet(name, version):
-        return list(profile_of().greet({"agentInfo": {"name": name, "version": version}}))
-
-    package = ClaudeProfile.package
-    assert greet(package.name, "1.0.0") == []
-    for about in [(package.name, "0.99.9"), ("other", package.version)]:
-        with pytest.raises(CannotStartError, match="install-harness claude"):
-            greet(*about)
-
-
 def test_the_defaults_are_those_that_the_task_leaves_open():
     write("user/settings.json", {"model": "opus", "effortLevel": "low"})
     env = {"CLAUDE_CONFIG_DIR": "user"}

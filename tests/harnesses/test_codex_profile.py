@@ -190,16 +190,6 @@ def test_what_cannot_be_kept_is_refused(fields, words):
     assert words in CodexProfile(Task("task", harness="codex", **fields)).explain_refusal()
 
 
-@pytest.mark.parametrize(
-    "about", [{}, {"name": "other", "version": "9.0.0"}, {"version": "2.9.0", "name": None}]
-)
-def test_another_program_or_an_older_adapter_is_refused(about):
-    profile = CodexProfile(Task("task", harness="codex"))
-    about = {name: value or profile.package.name for name, value in about.items()}
-    with pytest.raises(CannotStartError, match="install-harness codex"):
-        list(profile.greet({"agentInfo": about}))
-
-
 def test_the_users_secrets_reach_no_file_and_no_argument(prepare):
     env, home = prepare(
         """

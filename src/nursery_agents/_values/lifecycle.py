@@ -110,7 +110,7 @@ class StopReason(StrEnum):
         NO_PRICE: The child has a budget of cost, and its model has no price. Or it has a budget of
             tokens, and its agent reports none.
         WORKTREE_ERROR: The worktree could not be made, set up or committed.
-        ABORTED: Something inside Pi, such as an extension, aborted the run.
+        ABORTED: Something inside the agent, such as an extension of Pi's, cut the run short.
         EXTENSION_ERROR: The Pi command in the prompt threw, or a shared extension crashed.
         NONZERO_EXIT: The agent exited with a code other than 0 before it settled.
         EARLY_EXIT: The agent exited with 0 before it settled.

@@ -1,15 +1,14 @@
 """The Agent Client Protocol, version 1, and the agent programs that speak it.
 
-    connection.py   JSON-RPC on lines
-    client.py       one conversation with an agent: prompts, cancellation and permissions
-    opening.py      the requests that come before the first prompt
-    turn.py         an agent's updates as our events
-    tool_server.py  the supervisor's tools as an MCP server; `relay.py` is the agent's end of it
-    profile.py      what may differ between agents, with the behaviour for an unknown agent
-    session_files.py  an agent's own files of a conversation; `saved_session.py` is our file of it
-    claude/, codex/ all that is particular to these agents
-    locate.py       the command of a harness; `install.py` installs one
-    invocation.py   the environment and the sandbox of an agent's process
+- The protocol, which does no I/O: `connection` is JSON-RPC on lines, `client` one conversation,
+  `opening` and `session_settings` the requests before its first prompt, and `updates` and `turn`
+  make our events.
+- The supervisor's tools: `tool_server` is an MCP server, of which `relay` is the agent's end, and
+  `questions` has the calls and approvals that are open.
+- What differs between agents: `profile` has the behaviour for an unknown agent, and `profiles`
+  lists `claude` and `codex`.
+- Starting an agent: `locate`, `install`, `invocation` and `start`.
+- Conversations: `session_files` describes an agent's own files, and `saved_session` ours.
 
-The protocol does no I/O: bytes come in through `receive`, and leave through a `send` function.
+The runner's side is in `runners/_acp`.
 """

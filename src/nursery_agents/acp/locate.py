@@ -1,7 +1,6 @@
 """Finds the command of a harness, and names the folders that `install-harness` manages."""
 
 import os
-import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Final, NamedTuple
 from .._values.context import cache_folder
 from .._values.harness import PI
 from .._values.start_errors import CannotStartError
+from ..process.environment import command_in
 from .profile import Package
 from .profiles import PROFILES
 
@@ -63,12 +63,8 @@ def find_harness(harness: str, commands: Mapping[str, Sequence[str]]) -> FoundHa
     if harness in commands:
         return _resolve(commands[harness], "harnesses=")
     variable = command_variable(harness)
-    text = os.environ.get(variable, "").strip()
-    if text:
-        try:
-            words = [text] if os.path.isfile(text) else shlex.split(text)
-        except ValueError as error:
-            raise CannotStartError(f"{variable} is not a command: {error}") from None
+    words = command_in(variable)
+    if words:
         return _resolve(words, variable)
     package = PROFILES[harness].package if harness in PROFILES else None
     if package is None:

@@ -1,5 +1,6 @@
 """The requests that come before an agent's first prompt."""
 
+import re
 from collections.abc import Generator, Sequence
 from typing import Final, NamedTuple
 
@@ -40,7 +41,6 @@ def open_session(
     hello = {"protocolVersion": _VERSION, "clientCapabilities": profile.client_capabilities()}
     initialized = yield Request("initialize", hello)
     _check_agent(initialized, profile)
-    yield from profile.greet(initialized)
     capabilities = object_at(initialized, "agentCapabilities", "sessionCapabilities")
     params: Record = {"cwd": str(task.cwd), "mcpServers": [*servers]}
     system_prompt = _system_prompt(profile, capabilities)
@@ -98,7 +98,14 @@ def _check_agent(initialized: Record, profile: Profile) -> None:
     version = initialized.get("protocolVersion")
     if version != _VERSION:
         raise CannotStartError(f"it speaks version {version!r:.20} of ACP, and not {_VERSION}")
-    name = object_at(initialized, "agentInfo").get("name")
+    about = object_at(initialized, "agentInfo")
+    name, release = field(about, "name", ""), field(about, "version", "")
+    pinned = profile.package
+    if pinned and (name != pinned.name or _numbers(release) < _numbers(pinned.version)):
+        raise CannotStartError(
+            f"its command runs {name!r:.80} {release:.20}, and not {pinned.name} {pinned.version} "
+            f"or later. Run `nursery-agents install-harness {profile.task.harness}`"
+        )
     for harness, known in PROFILES.items():
         # Without its profile, such an agent's failed turn could pass for an answer.
         if known.package and known.package.name == name and not isinstance(profile, known):
@@ -106,6 +113,10 @@ def _check_agent(initialized: Record, profile: Profile) -> None:
     takes = object_at(initialized, "agentCapabilities", "promptCapabilities")
     if profile.task.images and takes.get("image") is not True:
         raise CannotStartError("it takes no images")
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"[0-9]{1,9}", version)[:3]]
 
 
 def _system_prompt(profile: Profile, capabilities: Record) -> Record | None:

@@ -134,10 +134,6 @@ class Profile:
     def client_capabilities(self) -> Record:
         return {}
 
-    def greet(self, initialized: Record) -> Requests:
-        """Take the reply to `initialize`, and make the requests that come before a session."""
-        yield from ()
-
     def session_options(self) -> Record:
         """Return more parameters for the request that opens the session."""
         return {}

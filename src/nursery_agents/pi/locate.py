@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ import attrs
 
 from .._values.context import cache_folder
 from .._values.start_errors import CannotStartError
+from ..process.environment import command_in
 
 PINNED_VERSION: Final = "1.10.0"
 COMMAND_VARIABLE: Final = "NURSERY_AGENTS_PI"
@@ -56,12 +56,8 @@ def find_pi(command: Sequence[str] | None = None) -> FoundPi:
     """Find Pi in `command`, `NURSERY_AGENTS_PI`, PATH or the managed install, in that order."""
     if command is not None:
         return _resolve(command, "command=")
-    text = os.environ.get(COMMAND_VARIABLE, "").strip()
-    if text:
-        try:
-            words = [text] if os.path.isfile(text) else shlex.split(text)
-        except ValueError as error:
-            raise CannotStartError(f"{COMMAND_VARIABLE} is not a command: {error}") from None
+    words = command_in(COMMAND_VARIABLE)
+    if words:
         return _resolve(words, COMMAND_VARIABLE)
     if shutil.which("pi"):
         return _resolve(["pi"], "PATH")

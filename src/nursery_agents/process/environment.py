@@ -1,9 +1,12 @@
 """The environment that a child's processes get."""
 
 import os
+import shlex
 import shutil
 from collections.abc import Iterable, Mapping
 from typing import Final
+
+from .._values.start_errors import CannotStartError
 
 # With this token a command could have the user's terminal run a program. Only newer versions of
 # Pi's command line remove the variable, and Pi's SDK never does.
@@ -16,6 +19,15 @@ def environment(*overlays: Mapping[str, str | None]) -> dict[str, str]:
     for overlay in overlays:
         layers.update(overlay)
     return {name: value for name, value in layers.items() if value is not None}
+
+
+def command_in(variable: str) -> list[str]:
+    """Return the path or the shell-quoted command in a variable. Raises `CannotStartError`."""
+    text = os.environ.get(variable, "").strip()
+    try:
+        return [text] if os.path.isfile(text) else shlex.split(text)
+    except ValueError as error:
+        raise CannotStartError(f"{variable} is not a command: {error}") from None
 
 
 def find_own_program(name: str, folders: Iterable[str]) -> str | None:

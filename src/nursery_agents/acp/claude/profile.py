@@ -1,6 +1,5 @@
 """The profile of Claude Code."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
@@ -74,16 +73,6 @@ class ClaudeProfile(Profile):
     def client_capabilities(self) -> Record:
         return {"session": {"notices": {}}}
 
-    def greet(self, initialized: Record) -> Requests:
-        about = object_at(initialized, "agentInfo")
-        name, version = field(about, "name", ""), field(about, "version", "")
-        if name != _PACKAGE.name or _numbers(version) < _numbers(_PACKAGE.version):
-            raise CannotStartError(
-                f"its command runs {name!r:.80} {version:.20}, and not {_PACKAGE.name} "
-                f"{_PACKAGE.version} or later. Run `nursery-agents install-harness claude`"
-            )
-        yield from ()
-
     def session_options(self) -> Record:
         wishes = {"options": self._setup.options, "emitRawSDKMessages": WANTED}
         return {"_meta": {"claudeCode": wishes}}
@@ -140,7 +129,3 @@ class ClaudeProfile(Profile):
         if ending is not None:
             return ending
         return read_error(reply) if isinstance(reply, RemoteError) else read_stop_reason(reply)
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"[0-9]{1,9}", version)[:3]]

@@ -1,12 +1,11 @@
 """The profile of Codex."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
 
 from ..._tools.tools import named_own_tools
-from ..._util.json_fields import Record, field, object_at
+from ..._util.json_fields import Record, object_at
 from ..._values.model import Model
 from ..._values.sandbox import GuardedFiles
 from ..._values.start_errors import CannotStartError
@@ -111,17 +110,6 @@ class CodexProfile(Profile):
     def client_capabilities(self) -> Record:
         return {"session": {"notices": {}}}  # Otherwise warnings are a part of the answer.
 
-    def greet(self, initialized: Record) -> Requests:
-        about = object_at(initialized, "agentInfo")
-        name, version = field(about, "name", ""), field(about, "version", "")
-        if name != _PACKAGE.name or _numbers(version) < _numbers(_PACKAGE.version):
-            raise CannotStartError(
-                f"its command runs {name or 'a program with no name'} {version}, and not "
-                f"{_PACKAGE.name} {_PACKAGE.version} or later. "
-                "Run `nursery-agents install-harness codex`"
-            )
-        yield from ()
-
     def configure(self, settings: SessionSettings) -> Requests:
         yield from settings.set_mode(tools.approval_mode(named_own_tools(self.task.tools)))
         model = self._provider.settings.get("model")
@@ -171,7 +159,3 @@ class CodexProfile(Profile):
         if self._reader is None or self._reader.turn is not turn:
             self._reader = TurnReader(turn, self._prices)
         return self._reader
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d{1,9}", version)[:3]]

@@ -1,6 +1,7 @@
 """The agent of a child whose program speaks the Agent Client Protocol."""
 
 from functools import partial
+from typing import Final
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -30,7 +31,7 @@ from .conversation import Conversation
 from .resolve import caller_of, resolve
 from .tool_socket import ToolSocket
 
-_STDERR_CHARS = 1000
+_STDERR_CHARS: Final = 1000
 
 
 class AcpAgent(Agent):
