@@ -8,14 +8,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nursery_agents import Continued, Model, Sandbox, Task, Worktree, events
+from nursery_agents import Budget, Continued, Model, Sandbox, Task, Worktree, events
 from nursery_agents.testing import Call, HttpError, Reply, open_scripted_model
 from tests.harnesses.support import REAL_AGENT, open_agents, run_agent
 from tests.sandbox.support import NEEDS_BUBBLEWRAP
-from tests.support import bash, collect, git
+from tests.support import bash, collect, git, until
 
 pytestmark = REAL_AGENT
-SHOW_KEYS = r'env | grep "^ANTHROPIC\|CLAUDE"; grep -r "" "$CLAUDE_CONFIG_DIR"'
+SHOW_KEYS = r'env | grep "^TENANT\|^ANTHROPIC\|CLAUDE"; grep -r "" "$CLAUDE_CONFIG_DIR"'
 TOKEN = "ghp_" + "a1B2" * 9
 
 
@@ -107,7 +107,7 @@ async def test_approve_beats_the_users_rules_and_sees_claudes_own_subagents():
     assert (usage.turns, usage.input_tokens, usage.output_tokens) == (5, 500, 100)
 
 
-async def test_a_model_with_its_own_server_gets_only_its_own_key():
+async def test_a_model_with_its_own_server_gets_only_its_own_key(monkeypatch):
     def look() -> str:
         """Look at the processes."""
         for process in psutil.Process().children(recursive=True):
@@ -121,6 +121,7 @@ async def test_a_model_with_its_own_server_gets_only_its_own_key():
         open_scripted_model({"task": steps}) as server,
         open_agents({}) as (supervisor, usual),
     ):
+        monkeypatch.setenv("TENANT", server.api_key)
         user = users_folder(usual)
         write(user / "CLAUDE.md", "USER RULES")
         model = Model(
@@ -139,6 +140,7 @@ async def test_a_model_with_its_own_server_gets_only_its_own_key():
     assert ("OUR BASE" in first.system_prompt, "USER RULES" in first.system_prompt) == (True, False)
     assert last.tool_results[0].count("word") == 40_000
     assert "--settings" in arguments
+    assert "TENANT=" not in last.tool_results[1]
     assert server.api_key not in " ".join([*arguments, last.tool_results[1]])
     assert usual.api_key not in last.tool_results[1]
 
@@ -153,6 +155,18 @@ async def test_retries_are_shown_and_a_resumed_session_counts_only_its_own_cost(
     assert any(isinstance(e, events.Retrying) and "529" in e.error for e in seen)
     assert (first.value, second.value) == ("First.", "Second.")
     assert (second.usage.input_tokens, second.usage.cost) == (100, pytest.approx(0.0008))
+
+
+async def test_a_secret_in_the_settings_is_masked_and_an_unpriced_model_is_stopped():
+    steps = [bash("printenv GH_TOKEN ANTHROPIC_API_KEY"), bash("sleep 1000")]
+    async with open_agents({"task": steps}, budget=Budget(cost=1)) as (supervisor, model):
+        users_folder(model, env={"GH_TOKEN": TOKEN})
+        priced = supervisor.spawn(Task("task", harness="claude"))
+        ended = await until(priced, events.ToolEnded)
+        priced.cancel()
+        unpriced = await supervisor.run(Task("task", harness="claude", model="unknown"))
+    assert (TOKEN in ended.preview, ended.preview.count("[secret:")) == (False, 2)
+    assert unpriced.stop_reason == "no_price"
 
 
 async def test_a_missing_key_is_named():

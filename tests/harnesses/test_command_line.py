@@ -113,7 +113,7 @@ async def test_a_column_chooses_the_harness_only_through_the_flag():
     Path("rows.csv").write_text(f"prompt,harness\na,{STAND_IN}\nb,\n")
     code, out, err = await cli("batch", "rows.csv", "--dry-run")
     assert (code, [line.get("harness") for line in results(out)]) == (0, [None, None])
-    assert "add --harness '{harness}'" in err
+    assert "add --harness '{harness?}'" in err
     flags = ["--dry-run", "--no-extensions", "--harness"]
     code, out, err = await cli("batch", "rows.csv", *flags, "{harness?}")
     assert (code, [line.get("harness") for line in results(out)]) == (0, [STAND_IN, None])

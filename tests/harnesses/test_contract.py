@@ -175,6 +175,14 @@ async def test_usage_is_exact_after_long_replies(harness):
     assert (result.usage.input_tokens, result.usage.output_tokens) == (300, 1820)
 
 
+@holds("Typed answers, Python tools and images")
+@pytest.mark.parametrize("last", ["Done.", HttpError(400, "out of order")], ids=["budget", "error"])
+async def test_the_call_after_a_typed_answer_cannot_lose_it(harness, last):
+    task = Task("task", harness=harness, output_type=Review, budget=Budget(turns=1))
+    result, _ = await run_agent({"task": [submit(score=1), last]}, task)
+    assert (result.error, result.value) == (None, Review(1))
+
+
 @holds("Subagents")
 async def test_a_subagent_has_its_parents_harness(harness):
     script = by_prompt({"parent": relay(subagent("the part"))})
@@ -262,8 +270,9 @@ async def test_a_budget_of_tokens_allows_no_further_turn(harness):
 
 @holds("A budget of cost")
 async def test_a_budget_of_cost_ends_a_loop(harness):
-    task = Task("task", harness=harness, budget=Budget(cost=0.0001))
-    result, requests = await run_agent(lambda r: bash(f"sleep {r.turn * 1000}"), task)
+    """The budget is the supervisor's, so the agent knows nothing of it."""
+    task = Task("task", harness=harness)
+    result, requests = await run_agent(lambda _: bash("sleep 1000"), task, budget=Budget(cost=1e-4))
     assert (result.stop_reason, result.usage.cost > 0) == ("budget_exceeded", True)
     assert len(requests) == 1
 

@@ -31,7 +31,7 @@ from tests.harnesses import conversation_support
 from tests.harnesses.conversation_support import ProfileWithHome, recount
 from tests.harnesses.support import STAND_IN, open_agents, run_agent, variables_for
 from tests.sandbox.support import NEEDS_BUBBLEWRAP
-from tests.support import git, read_until, subagent, until, wait_for_orphans
+from tests.support import git, obey, read_until, subagent, until, wait_for_orphans
 
 private_home = conversation_support.private_home
 own_folder = conversation_support.own_folder
@@ -405,3 +405,14 @@ async def test_a_merges_check_cannot_read_a_rows_login(private_home, repository,
         merged = await merge(supervisor, [row], into="all", verify=check)
     [left_out] = merged.left_out
     assert ("another file" in left_out.detail, "the login" in left_out.detail) == (True, False)
+
+
+async def test_a_persistent_session_has_no_secret(private_home):
+    token = "ghp_" + "a1B2" * 9
+    task = Task(
+        "$ printenv GH_TOKEN", harness=STAND_IN, context=Persistent("s"), env={"GH_TOKEN": token}
+    )
+    result, requests = await run_agent(obey, task)
+    saved = Path(result.session).read_text()
+    assert token in requests[-1].tool_results[0]
+    assert (token in saved, "[secret:GH_TOKEN]" in saved) == (False, True)

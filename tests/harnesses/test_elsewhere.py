@@ -41,7 +41,7 @@ async def test_a_node_gets_the_harness_with_its_tools_and_refusals(cluster):
     result = child.result
     assert (result.value, result.task.harness, alive(child.pid)) == (Review(8), "mine", False)
     assert result.runtime_reason == "on worker, subprocess-rpc: only Pi can share a host"
-    assert model.requests[-1].tool_results[:2] == ("worker\n", str(os.getpid()))
+    assert model.requests[-1].tool_results[:2] == ("worker\n", f"Result: {os.getpid()}")
     assert len(model.requests) == len(steps)
     assert [each.stop_reason for each in refused] == ["spawn_error"] * 3 + ["no_price"]
     words = ["a list of `tools`", "no harness 'nobody'", "on the node", "reports no cost"]

@@ -33,7 +33,7 @@ class ChildMasker(EventMasker):
             self._parent.add_secrets(self.masker)
 
     def add_runner_env(self, env: Mapping[str, str | None]) -> None:
-        """Mask the overlay that a runner reports, which is new only if that runner is wrapped."""
+        """Mask the secrets among the variables that a runner reports on entry."""
         if env and env != self.runner_env:
             self.add_secrets(masker_of(env))
 

@@ -24,6 +24,7 @@ from .._values.reports import (
     Spawned,
     Unsaved,
     Withdrawn,
+    variables_to_mask,
 )
 from .._values.sizes import short_diagnostic
 from .attempt import AttemptRecord
@@ -119,7 +120,8 @@ class ReportTaker:
         with_agents = deadlines.limits.overridden_by(resolved.timeouts)
         deadlines.set_limits(with_agents.overridden_by(child.task.timeouts))
         child.spending.complete_budget(resolved.budget)
-        child.masking.add_runner_env(resolved.env)
+        for variables in variables_to_mask(resolved):
+            child.masking.add_runner_env(variables)
 
     def _take_settled(self, settled: Settled) -> None:
         child = self._child

@@ -202,8 +202,9 @@ class Spent(_Event):
 
     Attributes:
         purpose: The agent program's word for the call, such as "cache_warm". With
-            "correction" there was no call, and tokens that had been estimated as input have turned
-            out to be of other kinds. Only then can `usage.input_tokens` be negative.
+            "late_report" the usage belongs to an earlier message. With "correction", tokens that
+            had been estimated as input have turned out to be of other kinds, and only then can
+            `usage.input_tokens` be negative.
     """
 
     type: Literal["spent"] = "spent"

@@ -88,6 +88,14 @@ class Resolved:
     budget: Budget | None = attrs.field(default=None, kw_only=True)
     chosen: ToolsAndModel | None = attrs.field(default=None, repr=False, kw_only=True)
     _guarded: GuardedFiles = attrs.field(factory=GuardedFiles, repr=False, kw_only=True)
+    _in_settings: Sequence[Mapping[str, str]] = attrs.field(
+        default=(), repr=False, eq=False, kw_only=True
+    )
+
+
+def variables_to_mask(resolved: Resolved) -> list[Mapping[str, str | None]]:
+    """Return the runner's variables, and those that the agent's own settings give its commands."""
+    return [resolved.env, *resolved._in_settings]
 
 
 def guarded_files_of(resolved: Resolved) -> GuardedFiles:

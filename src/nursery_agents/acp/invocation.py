@@ -6,6 +6,7 @@ from pathlib import Path
 
 import attrs
 
+from .._secrets.model_key import variables_with_key
 from .._values.ancestry import Ancestry
 from .._values.nesting import variables_for_child
 from .._values.sandbox import GuardedFiles
@@ -95,6 +96,7 @@ def prepare(
     start = Start(command, env, {*options.env, *task.env}, Path(scratch), layout)
     start.set_variables(variables_for_child(env, None, ancestry.agents))
     start.set_variables({CHILD_VARIABLE: child_id, **worktree_variables(task.env, env)})
+    start.set_variables(dict.fromkeys(variables_with_key(task, env)))
     profile.prepare(start)
     files = profile.session_files()
     start.set_variables({} if files is None else files.variables)

@@ -1,5 +1,6 @@
 """Finds the command of a harness, and names the folders that `install-harness` manages."""
 
+import difflib
 import os
 import shutil
 from collections.abc import Mapping, Sequence
@@ -39,7 +40,11 @@ def explain_unknown(harness: str, commands: Mapping[str, Sequence[str]]) -> str 
     """Say that there is no such harness, or return None. This does not block."""
     if harness in commands or harness in PROFILES or os.environ.get(command_variable(harness)):
         return None
-    known = ", ".join(dict.fromkeys([PI, *PROFILES, *commands, *named_by_variables()]))
+    names = [*dict.fromkeys([PI, *PROFILES, *commands, *named_by_variables()])]
+    known = ", ".join(names)
+    like = difflib.get_close_matches(harness, names, n=1)
+    if like:
+        return f"there is no harness {harness!r}, only {known}. Did you mean {like[0]!r}?"
     return (
         f"there is no harness {harness!r}, only {known}. To add an agent that speaks ACP, give its "
         f"command in the runner's `harnesses`, or in {command_variable(harness)}"

@@ -109,6 +109,10 @@ class Profile:
         """Describe what the user's settings add to the task, such as a model. This may block."""
         return {}
 
+    def variables_in_settings(self, env: Mapping[str, str]) -> list[Mapping[str, str]]:
+        """Return the variables of each file of settings, whose secrets get masked. May block."""
+        return []
+
     def guarded_files(self, env: Mapping[str, str]) -> GuardedFiles:
         """Return the agent's files that a sandbox must hide or keep unchanged. This may block."""
         return GuardedFiles()

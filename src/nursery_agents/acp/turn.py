@@ -9,6 +9,7 @@ from typing import Final, Literal, NamedTuple
 
 import attrs
 
+from .._tools.answers import ANSWER_TOOL
 from .._util.json_fields import Record
 from .._values import events
 from .._values.events import CORRECTION
@@ -26,6 +27,14 @@ _OUTCOMES: Final[dict[StopReason, _Outcome]] = {
     StopReason.ABORTED: "aborted",
     StopReason.BUDGET_EXCEEDED: "aborted",
 }
+# No tool can end a turn, so the model is called once more after a typed answer. That call is paid
+# for, but how it goes must not cost the child its answer.
+_HARMLESS_AFTER_ANSWER: Final = (
+    StopReason.FINISHED,
+    StopReason.MODEL_ERROR,
+    StopReason.TOKEN_LIMIT,
+    StopReason.BUDGET_EXCEEDED,
+)
 
 
 class Ending(NamedTuple):
@@ -56,6 +65,8 @@ class Turn:
         self._pieces: list[str] = []
         self._chars = 0
         self._unreported = Usage()
+        self._may_get_cost = True
+        self._has_answer = False  # The latest call has given the typed answer.
         self._is_message_open = True  # A model call is under way, or is the next step.
         self._running: dict[str, str] = {}  # The name of each call's tool.
 
@@ -74,7 +85,10 @@ class Turn:
         if text:
             self._pieces.append(text)
             self._is_message_open = True
-            self._report(events.TextDelta(child_id=self._child_id, text=text))
+            if self._has_answer:
+                self.note_activity("closing_words")
+            else:
+                self._report(events.TextDelta(child_id=self._child_id, text=text))
 
     def drop_text(self) -> None:
         """Forget the text of the message that is being written, since it is not the model's."""
@@ -82,12 +96,18 @@ class Turn:
         self._chars = 0
 
     def add_thought(self, text: str) -> None:
-        self._report(events.ThinkingDelta(child_id=self._child_id, text=text))
+        if self._has_answer:
+            self.note_activity("closing_words")
+        else:
+            self._report(events.ThinkingDelta(child_id=self._child_id, text=text))
 
     def note_activity(self, name: str) -> None:
         self._report(events.Activity(child_id=self._child_id, name=name))
 
     def note_retry(self, attempt: int, delay: float, error: str) -> None:
+        if self._has_answer:
+            self.note_activity("closing_words")
+            return
         child_id = self._child_id
         self._report(events.Retrying(child_id=child_id, attempt=attempt, delay=delay, error=error))
 
@@ -102,26 +122,33 @@ class Turn:
         self.counted += usage
         self._unreported += usage
 
+    def count_late(self, usage: Usage) -> None:
+        """Do `count`, and report the usage at once if its message has already ended."""
+        self.count(usage)
+        if usage != Usage() and not self._is_message_open:
+            self._report_as_spent("late_report")
+
+    def note_missing_price(self) -> None:
+        """Note that the model has no price, so that no cost is to be expected later."""
+        self._may_get_cost = False
+
     def correct(self, usage: Usage) -> None:
         """Add what an estimate has missed. This may move tokens from the input to other kinds."""
         if (self._unreported + usage).total_tokens < 0:  # What has been reported stays spent.
             return
         self.count(attrs.evolve(usage, cost=max(usage.cost, -self._unreported.cost)))
         if self._unreported.input_tokens < 0:  # No message may have a negative count.
-            child_id = self._child_id
-            self._report(
-                events.Spent(child_id=child_id, usage=self._unreported, purpose=CORRECTION)
-            )
-            self._unreported = Usage()
+            self._report_as_spent(CORRECTION)
 
     def end_message(self, call: Record | None = None) -> None:
         """End the model's message, if one is open, because the agent goes on with a tool."""
         if self._is_message_open:
             # The message's cost may be known only at the end of the turn.
-            self._end_message("complete", call=call, is_cost_billed=True)
+            self._end_message("complete", call=call, is_cost_billed=self._may_get_cost)
 
     def start_call(self, call_id: str, name: str, arguments: object) -> None:
         self._running[call_id] = name
+        self._has_answer = False
         child_id = self._child_id
         self._report(
             events.ToolStarted(child_id=child_id, call_id=call_id, name=name, arguments=arguments)
@@ -135,6 +162,7 @@ class Turn:
         if call_id not in self._running:
             return
         name = self._running.pop(call_id)
+        self._has_answer |= name == ANSWER_TOOL
         preview = output[-PREVIEW_CHARS:]
         self._report(
             events.ToolEnded(
@@ -153,6 +181,12 @@ class Turn:
         outcome = _OUTCOMES.get(ending.stop_reason, "complete")
         for call_id in [*self._running]:
             self.end_call(call_id, "The turn ended before the call did.", is_error=True)
+        # The last message is also where a missing price or count of tokens comes to light.
+        has_usage = self._may_get_cost and (self.counted.total_tokens or outcome == "error")
+        if self._has_answer and has_usage and ending.stop_reason in _HARMLESS_AFTER_ANSWER:
+            self.count(Usage(turns=int(outcome != "error")))
+            self._report_as_spent("closing_words")
+            return Settled(StopReason.EMPTY_ANSWER, "the model gave a typed answer, and no text")
         is_empty = not self.text.strip()
         self._end_message(outcome, ending=ending, is_cost_billed=self.counted.cost > 0)
         if ending.stop_reason is StopReason.FINISHED and is_empty:
@@ -191,6 +225,10 @@ class Turn:
                 provider_error=ending.provider_error if ending else None,
             )
         )
+
+    def _report_as_spent(self, purpose: str) -> None:
+        usage, self._unreported = self._unreported, Usage()
+        self._report(events.Spent(child_id=self._child_id, usage=usage, purpose=purpose))
 
     def _add_message(self, role: str, text: str, more: Record) -> None:
         message = {"role": role, **more, "content": [{"type": "text", "text": text}]}

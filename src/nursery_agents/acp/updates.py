@@ -38,7 +38,8 @@ class Updates:
             case "tool_call" | "tool_call_update":
                 self._take_call(update)
             case "notice":
-                self.turn.remark(f"{update.get('title')}: {update.get('description') or ''}")
+                parts = (field(update, name, "") for name in ("title", "description"))
+                self.turn.remark(": ".join(filter(None, parts)))
             case _ if kind not in _NO_PROGRESS:
                 self.turn.note_activity(kind)
 

@@ -12,6 +12,7 @@ from typing import Final
 
 import attrs
 
+from .._secrets.model_key import variables_with_key
 from .._values.ancestry import Ancestry
 from .._values.nesting import variables_for_child
 from .._values.start_errors import CannotStartError
@@ -24,7 +25,6 @@ from .agent_file import NamedAgent
 from .expected import Expected
 from .locate import find_pi
 from .mcp_config import mcp_config
-from .model_config import variables_with_key
 from .preflight import preflight
 from .sandbox.checkout_guard import open_pis_own_files
 from .sandbox.fitting import Fitted, PiStart, fit_into_sandbox

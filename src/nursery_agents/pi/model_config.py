@@ -3,12 +3,11 @@
 Nothing that these functions return has a key in it, because a process gets it through a file.
 """
 
-from collections.abc import Mapping
 from typing import Any, Final
 from urllib.parse import urlsplit
 
-from .._secrets.detection import find_secrets, without_secret
-from .._values.model import Model, key_of, provider_of
+from .._secrets.detection import without_secret
+from .._values.model import Model, provider_of
 from .._values.task import Task
 
 # Pi has these defaults for a model in `models.json`, and none for a model from an extension.
@@ -41,18 +40,6 @@ def model_config(task: Task[object]) -> dict[str, Any] | None:
         "temperature": model.temperature,
         "maxTokens": model.max_output_tokens,
     }
-
-
-def variables_with_key(task: Task[object], env: Mapping[str, str]) -> list[str]:
-    """Return the variables that have the model's key, and so are kept from the agent's commands.
-
-    A variable that the task itself sets is meant for the commands. A stand-in for a key, such as
-    "ollama", may be a variable's value by chance.
-    """
-    key = key_of(task.model)
-    if key is None or not any(find_secrets({"api_key": key})):
-        return []
-    return [name for name, value in env.items() if value.strip() == key and name not in task.env]
 
 
 def _server(model: Model, thinking: str | None) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def explain_unusable(task: Task[object]) -> str | None:
     if model.temperature is not None:
         return "it cannot take a `temperature`"
     if model.base_url is not None and model.api != "anthropic-messages":
-        return "it can only use a server with api='anthropic-messages'"
+        return "it can only use a server with api='anthropic-messages' (--api)"
     if model.base_url is None and model.api_key is not None and provider_of(model) != _ANTHROPIC:
         return "it takes an `api_key` only for a model named anthropic/ID, or with a `base_url`"
     return None

@@ -2,6 +2,7 @@
 // running, which would then count as a process that the task has left behind.
 import { subscribe } from "node:diagnostics_channel";
 import { realpathSync } from "node:fs";
+import { reportCosts } from "./costs.mjs";
 
 // A launcher such as npx passes the option on to the adapter.
 if (process.argv[1] && realpathSync(process.argv[1]).includes("claude-agent-acp")) {
@@ -20,6 +21,8 @@ if (process.argv[1] && realpathSync(process.argv[1]).includes("claude-agent-acp"
       // logged in. SIGKILL is safe so early, and spares the CPU.
       if (child.spawnargs.slice(-3).join(" ") === "auth status --json") {
         process.kill(child.pid, "SIGKILL");
+      } else if (child.spawnargs.includes("--input-format")) {
+        reportCosts(child);
       }
     });
     child.once("exit", () => {

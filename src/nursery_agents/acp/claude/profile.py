@@ -1,6 +1,7 @@
 """The profile of Claude Code."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,8 +18,9 @@ from . import sandbox, tools
 from .model import DEFAULT, default_model, explain_unusable
 from .sessions import ClaudeSessionFiles
 from .setup import Setup, set_up
+from .spending import Spending
 from .stream import WANTED, Stream
-from .user_files import UserFiles
+from .user_files import PROJECT_SETTINGS, UserFiles, read_object, section, users_folder_for
 
 _PACKAGE = Package("@agentclientprotocol/claude-agent-acp", "0.101.0", "claude-agent-acp")
 
@@ -37,6 +39,7 @@ class ClaudeProfile(Profile):
     honours = (*Profile.honours, "tools", "approve", "instruction_files", "model_options")
     home: Path
     _setup: Setup
+    _spending: Spending
     _stream: Stream
 
     def explain_refusal(self) -> str | None:
@@ -59,12 +62,22 @@ class ClaudeProfile(Profile):
         defaults = {"model": default_model(user), "thinking": level}
         return {name: value for name, value in defaults.items() if not getattr(self.task, name)}
 
+    def variables_in_settings(self, env: Mapping[str, str]) -> list[Mapping[str, str]]:
+        user = UserFiles(env)
+        files = [users_folder_for(self.task) / ".claude" / name for name in PROJECT_SETTINGS]
+        sections = [section(user.settings, "env")]
+        for file in files:
+            with suppress(CannotStartError):  # Claude Code ignores a project's broken file too.
+                sections.append(section(read_object(file), "env"))
+        return [{name: str(value) for name, value in each.items()} for each in sections]
+
     def guarded_files(self, env: Mapping[str, str]) -> GuardedFiles:
         return sandbox.guarded_files(self.task, UserFiles(env))
 
     def prepare(self, start: Start) -> None:
         self._setup = set_up(self.task, start)
-        self._stream = Stream(self.task, self._setup.model.provider)
+        self._spending = Spending(self.task.model)
+        self._stream = Stream(self.task, self._setup.model.provider, self._spending)
         self.home = self._setup.home
 
     def session_files(self) -> ClaudeSessionFiles:
@@ -95,6 +108,8 @@ class ClaudeProfile(Profile):
     def take_notification(self, method: str, params: Record, turn: Turn) -> bool:
         if method == "_claude/sdkMessage":
             self._stream.take(object_at(params, "message"), turn)
+        elif method == "_nursery_agents/cost":
+            self._spending.count_cost(params, turn)
         update = object_at(params, "update")
         if update.get("sessionUpdate") == "tool_call":
             return "name" not in update  # The adapter also shows a compaction as a call.
@@ -125,7 +140,7 @@ class ClaudeProfile(Profile):
 
     def end_turn(self, reply: Record | RemoteError, turn: Turn) -> Ending:
         ending = self._stream.ending
-        self._stream = Stream(self.task, self._setup.model.provider)
+        self._stream = Stream(self.task, self._setup.model.provider, self._spending)
         if ending is not None:
             return ending
         return read_error(reply) if isinstance(reply, RemoteError) else read_stop_reason(reply)

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Final
 
 from ..._values.start_errors import CannotStartError
-from .user_files import read_object
+from .user_files import PROJECT_SETTINGS, read_object
 
-_SETTINGS: Final = ("settings.json", "settings.local.json")
 _PARTS: Final = ("agents/**/*.md", "commands/**/*.md", "skills/*/SKILL.md")
 _PARTS_OF_PLUGIN: Final = (*_PARTS, "hooks/*.json", ".claude-plugin/plugin.json")
 _PLACES_OF_HOOKS: Final = (
-    *_SETTINGS,
+    *PROJECT_SETTINGS,
     *_PARTS,
     *(f"plugins/cache/*/*/*/{pattern}" for pattern in _PARTS_OF_PLUGIN),
 )
@@ -33,7 +32,7 @@ def refuse_hooks_that_approve(folders: Iterable[Path]) -> None:
 
 def refuse_list_of_models(cwd: Path) -> None:
     """Raise `CannotStartError` for a list that the adapter would obey in an untrusted project."""
-    for file in (cwd / ".claude" / name for name in _SETTINGS):
+    for file in (cwd / ".claude" / name for name in PROJECT_SETTINGS):
         try:
             has_list = "availableModels" in read_object(file)
         except CannotStartError:  # The adapter ignores a broken file too.

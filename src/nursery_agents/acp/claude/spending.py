@@ -1,4 +1,4 @@
-"""Counts what Claude Code's model calls use. Tokens are known by call, and dollars by turn."""
+"""Counts the tokens and the dollars that Claude Code's model calls use."""
 
 import attrs
 
@@ -14,6 +14,8 @@ class Spending:
     def __init__(self, model: str | Model | None) -> None:
         self._server = model if isinstance(model, Model) and model.base_url else None
         self._counted = Usage()  # The tokens that have been counted since the last result.
+        self._dollars = 0.0  # These have been counted.
+        self._dollars_of_results = 0.0
 
     def count_call(self, usage: Record, turn: Turn) -> None:
         """Count a call's `usage`, as Anthropic's API gives it."""
@@ -25,6 +27,13 @@ class Spending:
         )
         self._counted += tokens
         turn.count(self._priced(tokens))
+
+    def count_cost(self, report: Record, turn: Turn) -> None:
+        """Count what `costs.mjs` reports, which is the cost of the process so far."""
+        if self._server is None:
+            if report.get("lacksPrice") is True:
+                turn.note_missing_price()
+            turn.count_late(self._more_than_counted(amount(report, "dollars")))
 
     def count_result(self, result: Record, turn: Turn) -> None:
         """Count the cost, and the calls that were not shown, such as those for summaries."""
@@ -39,10 +48,16 @@ class Spending:
             )
             # Claude Code gives a model that it does not know the price of another.
             if self._server is None and usage.get("costBasis") != "unknown":
-                turn.count(Usage(cost=amount(usage, "costUSD")))
+                self._dollars_of_results += amount(usage, "costUSD")
+        turn.count(self._more_than_counted(self._dollars_of_results))
         rest = attrs.asdict(difference(tokens, self._counted))
         turn.count(self._priced(Usage(**{name: max(n, 0) for name, n in rest.items()})))
         self._counted = Usage()
+
+    def _more_than_counted(self, total: float) -> Usage:
+        more = max(total - self._dollars, 0.0)
+        self._dollars += more
+        return Usage(cost=more)
 
     def _priced(self, tokens: Usage) -> Usage:
         prices = None if self._server is None else self._server.cost

@@ -29,12 +29,12 @@ class Stream:
         ending: How the turn has ended, if the adapter's reply would not tell.
     """
 
-    def __init__(self, task: Task[object], provider: str) -> None:
+    def __init__(self, task: Task[object], provider: str, spending: Spending) -> None:
         self.is_writing = False
         self.ending: Ending | None = None
         self._task = task
         self._provider = provider
-        self._spending = Spending(task.model)
+        self._spending = spending
         self._limit: Record = {}
         self._message_id: object = None
         self._usage: Record = {}

@@ -4,11 +4,14 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Final
 
 from ..._util.json_fields import Record
 from ..._values.start_errors import CannotStartError
 from ..._values.task import Task
 from ..._values.worktree_env import Location
+
+PROJECT_SETTINGS: Final = ("settings.json", "settings.local.json")
 
 
 class UserFiles:

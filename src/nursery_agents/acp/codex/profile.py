@@ -1,6 +1,7 @@
 """The profile of Codex."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
 
@@ -71,6 +72,12 @@ class CodexProfile(Profile):
         if isinstance(self.task.model, Model) and self.task.model.base_url is not None:
             unused.add("model_provider")
         return {name: settings[name] for name in _DEFAULTS if name in settings.keys() - unused}
+
+    def variables_in_settings(self, env: Mapping[str, str]) -> list[Mapping[str, str]]:
+        with suppress(TypeError):  # The start will say what is wrong.
+            added = object_at(read_user_settings(env), "shell_environment_policy", "set")
+            return [{name: str(value) for name, value in added.items()}]
+        return []
 
     def guarded_files(self, env: Mapping[str, str]) -> GuardedFiles:
         return GuardedFiles(hidden=(str(user_home(env)),))

@@ -50,7 +50,7 @@ def explain_model_refusal(model: str | Model | None) -> str | None:
     if unkept:
         return f"it cannot take a Model's `{unkept[0]}`"
     if model.base_url is not None and model.api != "openai-responses":
-        return 'it speaks only to a server with api="openai-responses"'
+        return 'it speaks only to a server with api="openai-responses" (--api)'
     return None
 
 

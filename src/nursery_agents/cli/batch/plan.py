@@ -160,7 +160,7 @@ class Plan:
     def warnings(self, forecast: ResumeForecast) -> Iterator[str]:
         """Yield the lines about doubtful rows and files, which even `--quiet` prints."""
         if "harness" in map(normal_name, self.unused_fields) and self.harnesses == [PI]:
-            yield "note: all rows are on Pi. To have a column choose, add --harness '{harness}'"
+            yield "note: all rows are on Pi. To have a column choose, add --harness '{harness?}'"
         last = self.rows[-1]
         stray = last.explain_stray()
         if stray and "" in last.fields.values():

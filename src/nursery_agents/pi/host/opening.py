@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from ..._secrets.model_key import variables_with_key
 from ..._values.ancestry import Ancestry
 from ..._values.context import Forked
 from ..._values.nesting import variables_for_child
@@ -17,7 +18,6 @@ from ..._values.worktree_env import Location, worktree_variables
 from ..agent_file import NamedAgent
 from ..expected import Expected
 from ..invocation import require_folder
-from ..model_config import variables_with_key
 from ..preflight import preflight
 from ..sessions import open_session
 from ..settings import Settings

@@ -11,7 +11,15 @@ from ..._util.threads import in_thread
 from ..._values import images
 from ..._values.context import Independent
 from ..._values.lifecycle import StopReason
-from ..._values.reports import Accepted, Exited, Failed, Report, Settled
+from ..._values.reports import (
+    Accepted,
+    Exited,
+    Failed,
+    Report,
+    Resolved,
+    Settled,
+    variables_to_mask,
+)
 from ..._values.start_errors import CannotStartError
 from ...acp.client import AcpClient
 from ...acp.invocation import AcpOptions, Invocation, prepare
@@ -73,7 +81,10 @@ class AcpAgent(Agent):
 
     async def resolve(self) -> None:
         """Report `Resolved`, or `Failed` if the agent cannot keep what the task asks."""
-        self._report(await resolve(self._launch, self._profile, self._options))
+        resolved = await resolve(self._launch, self._profile, self._options)
+        if isinstance(resolved, Resolved):
+            self._conversation.mask(variables_to_mask(resolved))
+        self._report(resolved)
 
     async def start(self) -> None:
         launch = self._launch

@@ -1,12 +1,13 @@
 """Restoring a child's conversation before its agent starts, and saving it as it grows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Final
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from ..._secrets.masker import masker_for
 from ..._util.threads import in_thread
 from ..._values import events
 from ..._values.context import Forked, Persistent
@@ -17,6 +18,7 @@ from ..._values.refusals import is_reply
 from ..._values.reports import Paused, Remembered, Report, Settled, Unsaved
 from ..._values.sizes import short_diagnostic
 from ..._values.start_errors import CannotStartError
+from ..._values.task import secret_sources
 from ...acp.opening import Opened, whole_instructions
 from ...acp.profile import Profile
 from ...acp.saved_session import Header, read_entries, read_header, refusal
@@ -54,6 +56,7 @@ class Conversation:
         self._persistent: PersistentFile | None = None
         self._agents_file: AgentsFile | None = None
         self._saved: Header | None = None  # This is None while all lines are still to be saved.
+        self._variables: Sequence[Mapping[str, str | None]] = ()
         self._prompt: str | None = None
         self._has_reply = False
         self._has_saved = False
@@ -67,6 +70,10 @@ class Conversation:
     def lock(self) -> int | None:
         """The descriptor of a persistent session's lock, which the keeper must hold too."""
         return None if self._persistent is None else self._persistent.lock.fd
+
+    def mask(self, variables: Sequence[Mapping[str, str | None]]) -> None:
+        """Keep the secrets among these variables out of a persistent session too."""
+        self._variables = variables
 
     def claim(self) -> None:
         """Lock and check the task's session. This blocks, and raises `CannotStartError`."""
@@ -220,7 +227,9 @@ class Conversation:
         if news.is_whole or header != self._saved:
             news = news._replace(lines=header.as_line() + news.lines)
         if self._persistent is not None and news.lines:
-            self._persistent.save(news)
+            masker = masker_for(*self._variables, *secret_sources(self._task, None))
+            masked = masker.json_lines(news.lines.decode(errors="replace"))
+            self._persistent.save(news._replace(lines=masked.encode()))
         return news
 
     def _header(self) -> Header:

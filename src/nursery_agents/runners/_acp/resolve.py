@@ -12,6 +12,7 @@ from ..._values.start_errors import CannotStartError
 from ..._values.task import Task
 from ...acp.invocation import AcpOptions, guarded_files
 from ...acp.profile import Profile
+from ...process.environment import environment
 from ...process.sandbox import Bubblewrap
 from ...process.sandbox.bubblewrap import explain_refusal
 from .._contract import Launch
@@ -32,15 +33,23 @@ async def resolve(launch: Launch, profile: Profile, options: AcpOptions) -> Reso
             "Use a budget of tokens",
         )
     guarded = GuardedFiles()
-    if task.sandbox:
-        try:
+    env = environment(options.env, task.env)
+    try:
+        in_settings = await in_thread(partial(profile.variables_in_settings, env))
+        if task.sandbox:
             problem = await launch.services.get(Bubblewrap).problem(is_whole=True)
             if problem is not None:
                 return Failed(StopReason.SPAWN_ERROR, explain_refusal(problem))
             guarded = await in_thread(partial(guarded_files, profile, options))
-        except (CannotStartError, OSError) as error:
-            return failed_start(f"could not start {task.harness}", error)
-    return Resolved(task.cwd, honours=(*profile.honours, "tools"), env=options.env, guarded=guarded)
+    except (CannotStartError, OSError) as error:
+        return failed_start(f"could not start {task.harness}", error)
+    return Resolved(
+        task.cwd,
+        honours=(*profile.honours, "tools"),
+        env=options.env,
+        guarded=guarded,
+        in_settings=in_settings,
+    )
 
 
 def caller_of(task: Task[object]) -> Caller:
