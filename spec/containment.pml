@@ -107,12 +107,12 @@ end:
   :: atomic { is_alive(Supervisor) && stage == SPAWNING && spawned ->
        step(Supervisor, "writes the prompt"); stage = RUNNING; prompted = true }
 
-  /* src/nursery_agents/runners/_contained_process.py ContainedProcess.end:126 `await abort()` */
+  /* src/nursery_agents/runners/_contained_process.py ContainedProcess.ask_to_exit:118 `await abort()` */
   :: atomic { is_alive(Supervisor) && stage == RUNNING && accepted &&
               (settled || cancelled || exited || lost || (KEEPER && socket_is_closed)) ->
        step(Supervisor, "begins the ladder, and sends abort"); stage = ABORTING }
 
-  /* src/nursery_agents/runners/_contained_process.py ContainedProcess.end:127 `self._close_stdin()` */
+  /* src/nursery_agents/runners/_contained_process.py ContainedProcess.ask_to_exit:119 `self._close_stdin()` */
   :: atomic { is_alive(Supervisor) && stage == ABORTING ->
        step(Supervisor, "closes Pi's stdin"); stage = CLOSED }
 
