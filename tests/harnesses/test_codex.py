@@ -41,9 +41,7 @@ def repeat(count: int) -> str:
 
 
 async def test_a_child_has_the_users_settings_and_leaves_no_trace():
-    look = (
-        "which apply_patch; echo [$NODE_OPTIONS]; grep -rl $NURSERY_AGENTS_SCRIPTED_KEY $TMPDIR/.."
-    )
+    look = "which apply_patch; echo [$NODE_OPTIONS]; grep -rlFf key $TMPDIR/.."
     steps = [
         Call("write", {"path": "new/file", "content": "it's 1"}),
         Call("edit", {"path": "new/file", "edits": [{"oldText": "1", "newText": "2"}]}),
@@ -52,6 +50,7 @@ async def test_a_child_has_the_users_settings_and_leaves_no_trace():
         "Done.",
     ]
     async with open_agents({"/logout": steps}) as (supervisor, model):
+        Path("key").write_text(model.api_key)
         user = settings_file(model).parent
         add_settings(model, "developer_instructions = 'USER SETTING'")
         (user / "AGENTS.md").write_text("USER RULE")

@@ -1,6 +1,7 @@
 """A task's `Model` reaches its own server with its own key, on real Pi, or the task is refused."""
 
 import logging
+import shutil
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -100,6 +101,8 @@ async def test_a_server_is_reached_with_no_file_and_its_key_is_written_nowhere(
 
     async with open_scripted_model(script, api=api) as server:
         (server.agent_dir / "models.json").unlink()
+        for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME"):  # Their settings have the key too.
+            shutil.rmtree(server.env[name])
         monkeypatch.setenv("TENANT", server.api_key)  # This name does not make the value a secret.
         model = served_by(
             server,

@@ -10,7 +10,7 @@ import pytest
 
 from nursery_agents import Task, Worktree, open_supervisor
 from nursery_agents._workspace.worktrees import claims
-from nursery_agents.process import keeper_servers
+from nursery_agents.process import keeper_servers, sockets
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.store import Store, _sockets
 from nursery_agents.testing import ScriptedRunner
@@ -59,6 +59,7 @@ async def test_a_store_with_a_long_path_takes_commands(monkeypatch):
         return call
 
     on_macos(monkeypatch, _sockets)
+    on_macos(monkeypatch, sockets)
     for name in ("bind", "connect"):
         monkeypatch.setattr(socket.socket, name, limited(getattr(socket.socket, name)))
     store = Store(Path("a" * 100, "store.db"))

@@ -47,7 +47,10 @@ _ASKED: Final = {
 }
 # These variables say where files go and how the network is reached, and do not bear on an answer.
 _IGNORED_VARIABLES: Final = frozenset(
-    {"TMPDIR", "PI_CODING_AGENT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
+    {
+        *("TMPDIR", "PI_CODING_AGENT_DIR", "CLAUDE_CONFIG_DIR", "CODEX_HOME"),
+        *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    }
 )
 _KEPT_DEFAULTS: Final = 256
 _FINGERPRINT_DIGITS: Final = 32

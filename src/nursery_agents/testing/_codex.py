@@ -24,7 +24,6 @@ opening_chunks = _openai_responses.opening_chunks
 text_chunk = _openai_responses.text_chunk
 error_body = _openai_responses.error_body
 
-_KEY_VARIABLE: Final = "NURSERY_AGENTS_SCRIPTED_KEY"
 _OUR_TOOLS: Final = f"mcp__{SERVER_NAME}"
 _SHELL: Final = "exec_command"
 _POLL: Final = "write_stdin"
@@ -77,9 +76,9 @@ def configure(folder: Path, base_url: str, key: str) -> Mapping[str, str]:
         f"[model_providers.{provider}]\n"
         f'name = "{provider}"\n'
         f'base_url = "{base_url}"\n'
-        f'env_key = "{_KEY_VARIABLE}"\n'
+        f'experimental_bearer_token = "{key}"\n'
     )
-    return {"CODEX_HOME": str(folder), _KEY_VARIABLE: key}
+    return {"CODEX_HOME": str(folder)}
 
 
 def read_request(body: bytes) -> Request:
