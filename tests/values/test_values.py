@@ -148,6 +148,14 @@ def test_importing_the_package_loads_no_cli_or_extra():
     assert not {"rich", "cyclopts", "rattler", "h11", "nursery_agents.cli"} & set(modules)
 
 
+def test_a_program_on_pi_loads_no_other_agent():
+    code = (
+        "import sys; from nursery_agents import runners; runners.AutoRunner(); print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert [name for name in modules if "acp." in name] == ["nursery_agents.acp.options"]
+
+
 def test_a_stored_task_with_an_example_for_a_schema_still_opens():
     record = record_task(Task("Judge"), Path.cwd(), Limits(), None, {})
     stored = attrs.evolve(record, output_schema={"risk": "str"})

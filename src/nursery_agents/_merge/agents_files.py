@@ -8,9 +8,6 @@ import attrs
 from .._values.sandbox import GuardedFiles
 from .._values.start_errors import CannotStartError
 from .._values.task import Task
-from ..acp.invocation import agents_files
-from ..acp.locate import find_harness
-from ..acp.profiles import profile_for
 from ..pi.locate import find_pi
 from ..pi.sandbox.guarded import guarded_files
 from ..pi.sandbox.loaded_files import installation
@@ -31,6 +28,10 @@ def find_guarded_files(
 
 
 def _files_of(harness: str, task: Task[object], runner: ChildRunner) -> GuardedFiles:
+    from ..acp.invocation import agents_files  # Pi alone starts sooner without these.
+    from ..acp.locate import find_harness
+    from ..acp.profiles import profile_for
+
     task = attrs.evolve(task, harness=harness)
     command: Sequence[str] = ()
     with suppress(CannotStartError):  # A merge that sends no row back needs no agent.

@@ -7,7 +7,7 @@
   `questions` has the calls and approvals that are open.
 - What differs between agents: `profile` has the behaviour for an unknown agent, and `profiles`
   lists `claude` and `codex`.
-- Starting an agent: `locate`, `install`, `invocation` and `start`.
+- Starting an agent: `options`, `locate`, `install`, `invocation` and `start`.
 - Conversations: `session_files` describes an agent's own files, and `saved_session` ours.
 
 The runner's side is in `runners/_acp`.

@@ -20,22 +20,9 @@ from ..process.sandbox.inputs import refuse_links_out_of_sight
 from ..process.sandbox.reach import writable_folders
 from ..process.sandbox.session_files import require_no_link_in_reach, session_files
 from .locate import find_harness
+from .options import AcpOptions
 from .profile import Profile
 from .start import Start
-
-
-@attrs.frozen(kw_only=True)
-class AcpOptions:
-    """The settings that a runner applies to each of its agents.
-
-    Attributes:
-        commands: The command of each harness that the user has named.
-    """
-
-    commands: Mapping[str, tuple[str, ...]]
-    env: Mapping[str, str | None] = attrs.field(repr=False)
-    max_line_bytes: int
-    allow_stray_lines: bool
 
 
 @attrs.frozen

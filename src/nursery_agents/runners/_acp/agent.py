@@ -22,8 +22,9 @@ from ..._values.reports import (
 )
 from ..._values.start_errors import CannotStartError
 from ...acp.client import AcpClient
-from ...acp.invocation import AcpOptions, Invocation, prepare
+from ...acp.invocation import Invocation, prepare
 from ...acp.opening import open_session
+from ...acp.options import AcpOptions
 from ...acp.profiles import profile_for
 from ...acp.questions import Questions
 from ...acp.tool_server import ToolServer

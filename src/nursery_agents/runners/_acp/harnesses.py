@@ -5,8 +5,8 @@ from typing import Any
 from ..._tools.tools import named_own_tools
 from ..._values.model import full_name
 from ..._values.task import Task
-from ...acp.invocation import AcpOptions
 from ...acp.locate import explain_unknown
+from ...acp.options import AcpOptions
 from ...acp.profiles import profile_for
 from ...process.environment import environment
 

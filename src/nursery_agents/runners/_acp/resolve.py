@@ -10,7 +10,8 @@ from ..._values.reports import Failed, Resolved
 from ..._values.sandbox import GuardedFiles
 from ..._values.start_errors import CannotStartError
 from ..._values.task import Task
-from ...acp.invocation import AcpOptions, guarded_files
+from ...acp.invocation import guarded_files
+from ...acp.options import AcpOptions
 from ...acp.profile import Profile
 from ...process.environment import environment
 from ...process.sandbox import Bubblewrap

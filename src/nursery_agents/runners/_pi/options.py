@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from ..._util.errors import require_count, require_switch
 from ..._values.harness import checked_harness, is_pi
 from ..._values.task_checks import environment_overlay
-from ...acp.invocation import AcpOptions
+from ...acp.options import AcpOptions
 from ...pi.invocation import PiOptions
 from ...process.support import require_posix
 from .._graces import Graces

@@ -2,7 +2,9 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
+
+import trio
 
 from ..._util.errors import require_count
 from ..._util.framing import DEFAULT_MAX_LINE_BYTES
@@ -12,9 +14,6 @@ from ..._util.slots import Slots, slots_by_depth
 from ..._util.trio_run import once_per_run
 from ..._values.harness import is_pi
 from ..._values.task import Task
-from .._acp.agent import AcpAgent
-from .._acp.earlier_choices import with_earlier_choices
-from .._acp.harnesses import describe_harness, explain_harness_refusal
 from .._capacity import (
     cores,
     descriptors_besides_agent,
@@ -27,6 +26,9 @@ from .defaults import describe_pi
 from .options import Words, acp_options, graces_or_default, pi_options
 from .resolve import HONOURS
 from .rpc_agent import RpcAgent
+
+if TYPE_CHECKING:
+    from .._acp.agent import AcpAgent
 
 _DESCRIPTORS: Final = 4  # Three pipes and the keeper's socket.
 _TOOL_DESCRIPTORS: Final = 2  # The socket of a child's MCP server, and its usual one connection.
@@ -84,12 +86,16 @@ class SubprocessRunner(ChildRunner):
     def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
         if is_pi(task.harness):
             return describe_pi(task, self._options)
+        from .._acp.harnesses import describe_harness  # Pi alone starts sooner without this.
+
         return describe_harness(task, self._acp)
 
     def explain_refusal(self, task: Task[object]) -> str | None:
         refusal = super().explain_refusal(task)
         if refusal is not None or is_pi(task.harness):
             return refusal
+        from .._acp.harnesses import explain_harness_refusal
+
         return explain_harness_refusal(task, self._acp)
 
     def base_environment(self) -> Mapping[str, str | None]:
@@ -120,12 +126,7 @@ class SubprocessRunner(ChildRunner):
                 launch, (count, held_for_life), (_BOOT_DESCRIPTORS, held_for_boot)
             )
             async with open_transparent_nursery() as nursery:
-                agent: RpcAgent | AcpAgent
-                if is_pi(launch.task.harness):
-                    agent = RpcAgent(launch, self._options, self._graces, nursery)
-                else:
-                    launch = await with_earlier_choices(launch)
-                    agent = AcpAgent(launch, self._acp, self._graces, nursery)
+                agent = await self._new_agent(launch, nursery)
                 nursery.start_soon(release_when_booted, held_for_boot, agent.booted)
                 try:
                     await agent.resolve()
@@ -133,6 +134,14 @@ class SubprocessRunner(ChildRunner):
                     await agent.flush()
                 finally:
                     await agent.tear_down()
+
+    async def _new_agent(self, launch: Launch, nursery: trio.Nursery) -> "RpcAgent | AcpAgent":
+        if is_pi(launch.task.harness):
+            return RpcAgent(launch, self._options, self._graces, nursery)
+        from .._acp.agent import AcpAgent
+        from .._acp.earlier_choices import with_earlier_choices
+
+        return AcpAgent(await with_earlier_choices(launch), self._acp, self._graces, nursery)
 
 
 @once_per_run
