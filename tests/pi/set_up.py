@@ -1,5 +1,6 @@
 """Helpers that write Pi's files, and marks that choose the runners for a test."""
 
+import itertools
 import json
 import os
 from functools import partial
@@ -21,12 +22,17 @@ def extended(*values):
     return pytest.param(*values, marks=pytest.mark.extended)
 
 
-def on_both(*, sample, host=HOST, other=extended):
+OTHER_RUNNERS_MARKS = itertools.cycle([extended, exhaustive])
+
+
+def on_both(*, sample, host=HOST, other=None):
     """Run a test on both runners, as `kind`. `make test` runs it only on the runner `sample`.
 
     A host is the cheaper sample for a test with several children. A process is the cheaper sample
-    for a task that is refused before Pi starts.
+    for a task that is refused before Pi starts. `make test-all` runs every second test on the other
+    runner too, and leaves the rest to `make test-exhaustive`.
     """
+    other = other or next(OTHER_RUNNERS_MARKS)
     kinds = {PROCESS: PROCESS, HOST: host}
     cases = [kind if base is sample else other(kind) for base, kind in kinds.items()]
     return pytest.mark.parametrize("kind", cases, ids=["process", "host"])

@@ -339,7 +339,7 @@ async def test_each_call_is_admitted_and_a_conversation_goes_on(
 
 
 @pytest.mark.extended
-@on_each_runner()
+@on_each_runner(fronts=())
 @pytest.mark.parametrize("is_persistent", [False, True])
 async def test_a_child_goes_on_after_a_wait(
     open_runner, open_supervisor, is_persistent, monkeypatch
