@@ -340,7 +340,7 @@ end:
   :: atomic { is_alive(Wrapper) && (born & ~living & set_of(Pi)) ->
        step(Wrapper, "exits, as Pi has"); die(set_of(Wrapper)) }
 
-  /* src/nursery_agents/pi/invocation.py prepare:142 `"--nursery-agents-task"` */
+  /* src/nursery_agents/pi/invocation.py prepare:141 `"--nursery-agents-task"` */
   :: atomic { is_alive(Pi) && prompted && !accepted ->
        step(Pi, "takes the task"); took_the_task = took_the_task | set_of(Pi) }
 

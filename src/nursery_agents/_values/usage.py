@@ -1,5 +1,7 @@
 """The count of the tokens, dollars and turns that model calls have used."""
 
+from collections.abc import Mapping
+
 import attrs
 
 from .._util.public import public_in
@@ -49,3 +51,14 @@ class Usage:
 def difference(whole: Usage, part: Usage) -> Usage:
     """Return `whole` minus `part`."""
     return Usage(**{name: n - getattr(part, name) for name, n in attrs.asdict(whole).items()})
+
+
+def priced(tokens: Usage, prices: Mapping[str, float]) -> Usage:
+    """Return the tokens with their cost, given prices as `Model.cost` has them."""
+    millionths = (
+        tokens.input_tokens * prices["input"]
+        + tokens.output_tokens * prices["output"]
+        + tokens.cache_read_tokens * prices.get("cache_read", prices["input"])
+        + tokens.cache_write_tokens * prices.get("cache_write", prices["input"])
+    )
+    return attrs.evolve(tokens, cost=millionths / 1_000_000)

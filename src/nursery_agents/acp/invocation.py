@@ -10,10 +10,9 @@ from .._secrets.model_key import variables_with_key
 from .._values.ancestry import Ancestry
 from .._values.nesting import variables_for_child
 from .._values.sandbox import GuardedFiles
-from .._values.start_errors import CannotStartError
 from .._values.task import CHILD_VARIABLE, confinement_of
 from .._values.worktree_env import worktree_variables
-from ..process.environment import WITHHELD_VARIABLES, environment
+from ..process.environment import WITHHELD_VARIABLES, environment, require_folder
 from ..process.sandbox import Layout, layout_for, sandbox_environment
 from ..process.sandbox.guarded_files import guard_files
 from ..process.sandbox.inputs import refuse_links_out_of_sight
@@ -66,8 +65,7 @@ def prepare(
     task = profile.task
     assert task.cwd is not None
     assert task.harness is not None
-    if not task.cwd.is_dir():
-        raise CannotStartError(f"no such working folder: {task.cwd}")
+    require_folder(task.cwd)
     command = find_harness(task.harness, options.commands).command
     env = environment(options.env, {"TMPDIR": scratch}, task.env, WITHHELD_VARIABLES)
     confinement = confinement_of(task)

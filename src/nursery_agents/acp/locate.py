@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from .._values.context import cache_folder
 from .._values.harness import PI
 from .._values.start_errors import CannotStartError
-from ..process.environment import command_in
+from ..process.environment import absolute_command, command_in
 from .profile import Package
 from .profiles import PROFILES
 
@@ -83,10 +83,4 @@ def find_harness(harness: str, commands: Mapping[str, Sequence[str]]) -> FoundHa
 
 
 def _resolve(command: Sequence[str], source: str) -> FoundHarness:
-    # The path is made absolute here, because the child has another folder and perhaps another PATH.
-    program = shutil.which(os.path.expanduser(command[0]))
-    if program is None:
-        raise CannotStartError(
-            f"no such command, or not executable: {command[0]!r} (from {source})"
-        )
-    return FoundHarness((os.path.abspath(program), *command[1:]), source)
+    return FoundHarness(absolute_command(command, source), source)

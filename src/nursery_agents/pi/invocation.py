@@ -15,10 +15,9 @@ import attrs
 from .._secrets.model_key import variables_with_key
 from .._values.ancestry import Ancestry
 from .._values.nesting import variables_for_child
-from .._values.start_errors import CannotStartError
 from .._values.task import CHILD_VARIABLE, Task, confinement_of
 from .._values.worktree_env import worktree_variables
-from ..process.environment import WITHHELD_VARIABLES, environment
+from ..process.environment import WITHHELD_VARIABLES, environment, require_folder
 from ..process.sandbox import Layout, layout_for
 from ..process.sandbox.inputs import refuse_links_out_of_sight
 from .agent_file import NamedAgent
@@ -173,9 +172,3 @@ def _order_seal(config_file: Path, config: Mapping[str, object], folder: Path | 
     if folder is not None:
         to_seal = {"folder": str(folder), "realDevice": str(folder.stat().st_dev)}
         config_file.write_text(json.dumps({**config, "toSeal": to_seal}))
-
-
-def require_folder(cwd: Path) -> None:
-    """Raise `CannotStartError` if the working folder does not exist."""
-    if not cwd.is_dir():
-        raise CannotStartError(f"no such working folder: {cwd}")

@@ -12,7 +12,7 @@ import attrs
 
 from .._values.context import cache_folder
 from .._values.start_errors import CannotStartError
-from ..process.environment import command_in
+from ..process.environment import absolute_command, command_in
 
 PINNED_VERSION: Final = "1.10.0"
 COMMAND_VARIABLE: Final = "NURSERY_AGENTS_PI"
@@ -80,11 +80,5 @@ def pi_package_folder(script: str) -> Path | None:
 
 
 def _resolve(command: Sequence[str], source: str) -> FoundPi:
-    # The path is made absolute here, because the child has another folder and perhaps another PATH.
-    program = shutil.which(os.path.expanduser(command[0]))
-    if program is None:
-        raise CannotStartError(
-            f"no such command, or not executable: {command[0]!r} (from {source}). "
-            f"Correct it, or drop it and {_HOW_TO_INSTALL.lower()}."
-        )
-    return FoundPi((os.path.abspath(program), *command[1:]), source)
+    advice = f". Correct it, or drop it and {_HOW_TO_INSTALL.lower()}."
+    return FoundPi(absolute_command(command, source, advice), source)

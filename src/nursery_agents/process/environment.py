@@ -1,9 +1,10 @@
-"""The environment that a child's processes get."""
+"""The environment, the folder and the command with which a child's processes start."""
 
 import os
 import shlex
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Final
 
 from .._values.start_errors import CannotStartError
@@ -28,6 +29,25 @@ def command_in(variable: str) -> list[str]:
         return [text] if os.path.isfile(text) else shlex.split(text)
     except ValueError as error:
         raise CannotStartError(f"{variable} is not a command: {error}") from None
+
+
+def absolute_command(command: Sequence[str], source: str, advice: str = "") -> tuple[str, ...]:
+    """Give a command's program its full path, since a child has another folder and maybe PATH.
+
+    This may block. Raises `CannotStartError`, whose message has `source` and then `advice`.
+    """
+    program = shutil.which(os.path.expanduser(command[0]))
+    if program is None:
+        raise CannotStartError(
+            f"no such command, or not executable: {command[0]!r} (from {source}){advice}"
+        )
+    return (os.path.abspath(program), *command[1:])
+
+
+def require_folder(cwd: Path) -> None:
+    """Raise `CannotStartError` if the working folder does not exist. This may block."""
+    if not cwd.is_dir():
+        raise CannotStartError(f"no such working folder: {cwd}")
 
 
 def find_own_program(name: str, folders: Iterable[str]) -> str | None:

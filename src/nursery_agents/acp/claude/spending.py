@@ -4,7 +4,7 @@ import attrs
 
 from ..._util.json_fields import Record, amount, object_at
 from ..._values.model import Model
-from ..._values.usage import Usage, difference
+from ..._values.usage import Usage, difference, priced
 from ..turn import Turn
 
 
@@ -61,12 +61,4 @@ class Spending:
 
     def _priced(self, tokens: Usage) -> Usage:
         prices = None if self._server is None else self._server.cost
-        if prices is None:
-            return tokens
-        millionths = (
-            tokens.input_tokens * prices["input"]
-            + tokens.output_tokens * prices["output"]
-            + tokens.cache_read_tokens * prices.get("cache_read", prices["input"])
-            + tokens.cache_write_tokens * prices.get("cache_write", prices["input"])
-        )
-        return attrs.evolve(tokens, cost=millionths / 1_000_000)
+        return tokens if prices is None else priced(tokens, prices)

@@ -3,13 +3,11 @@
 import time
 from collections.abc import Mapping
 
-import attrs
-
 from ..._util.json_fields import Record, amount, field, object_at
 from ..._values.lifecycle import StopReason
 from ..._values.provider_errors import ProviderError
 from ..._values.sizes import PREVIEW_CHARS
-from ..._values.usage import Usage, difference
+from ..._values.usage import Usage, difference, priced
 from ..connection import RemoteError
 from ..profile import read_error, read_stop_reason
 from ..turn import Ending, Turn
@@ -146,13 +144,10 @@ class TurnReader:
 
     def _priced(self, counts: Record) -> Usage:
         """Read the adapter's counts. Its total is of no use, since an overflow adds to that."""
-        tokens = {
-            "input": int(amount(counts, "inputTokens")),
-            "output": int(amount(counts, "outputTokens")),
-            "cache_read": int(amount(counts, "cachedReadTokens")),
-            "cache_write": int(amount(counts, "cachedWriteTokens")),
-        }
-        prices = self._prices
-        dollars = sum(count * prices.get(kind, prices["input"]) for kind, count in tokens.items())
-        usage = Usage(**{f"{kind}_tokens": count for kind, count in tokens.items()})
-        return attrs.evolve(usage, cost=dollars / 1e6)
+        tokens = Usage(
+            input_tokens=int(amount(counts, "inputTokens")),
+            output_tokens=int(amount(counts, "outputTokens")),
+            cache_read_tokens=int(amount(counts, "cachedReadTokens")),
+            cache_write_tokens=int(amount(counts, "cachedWriteTokens")),
+        )
+        return priced(tokens, self._prices)

@@ -15,9 +15,9 @@ from ..._values.nesting import variables_for_child
 from ..._values.start_errors import CannotStartError
 from ..._values.task import CHILD_VARIABLE, Task
 from ..._values.worktree_env import Location, worktree_variables
+from ...process.environment import require_folder
 from ..agent_file import NamedAgent
 from ..expected import Expected
-from ..invocation import require_folder
 from ..preflight import preflight
 from ..sessions import open_session
 from ..settings import Settings
