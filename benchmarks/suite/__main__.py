@@ -24,6 +24,7 @@ from . import (
     masking_rows,
     pi_rows,
     sandbox_rows,
+    sdk_rows,
     stand_in_rows,
     startup_rows,
 )
@@ -31,6 +32,8 @@ from .lab import PEERS, Lab
 from .table import HEADER
 
 ROWS = {
+    "sdk-long": sdk_rows.long,
+    "sdk-short": sdk_rows.short,
     "startup": startup_rows.startup,
     "short": pi_rows.short,
     "bash": pi_rows.bash,

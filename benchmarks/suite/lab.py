@@ -6,14 +6,16 @@ after its imports and stops when its last process is reaped. Memory is read from
 not by the probe.
 """
 
+import compileall
 import json
 import os
 import shutil
 import sys
+import tempfile
 import time
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from subprocess import PIPE
+from subprocess import PIPE, check_output
 
 import trio
 
@@ -25,15 +27,28 @@ from .meters import pss, tree
 
 SDK, SUBPROCESS = RUNNERS = ("SdkRunner", "SubprocessRunner")
 PEERS = ("pi-agent-python-sdk", "pi-py-sdk")
+BARE_SDK, BATCH = "Pi's bare SDK", "batch"
+_PROBES = {
+    **dict.fromkeys(RUNNERS, "ours.tasks"),
+    **dict.fromkeys(PEERS, "peers.tasks"),
+    BARE_SDK: "bare_sdk.tasks",
+    BATCH: "batch.tasks",
+}
+_CHECKOUT = Path(__file__).parents[2]
 _SAMPLE_SECONDS = 0.5
 _SAMPLER_SHARE = 0.05  # Of a core, at most: reading PSS walks every page.
 _LONGEST_HOLD = 180
 
 
 class Lab:
-    """The folder and environment in which probes run. `quick` makes every size tiny."""
+    """The folder and environment in which probes run.
 
-    def __init__(self, folder, quick):
+    Args:
+        quick: Makes every size tiny.
+        source: The folder from which the probes import the library.
+    """
+
+    def __init__(self, folder, quick, source=_CHECKOUT / "src"):
         self.folder = folder
         self.quick = quick
         self._pi = managed_command() or sys.exit("Run `nursery-agents install-pi` first.")
@@ -41,14 +56,23 @@ class Lab:
         self._warm = set()
         for name in ("agent", "home", "tmp", "work"):
             (folder / name).mkdir()
+        (folder / "work" / work.FILE_NAME).write_text(work.FILE_TEXT)
+        compileall.compile_dir(source, quiet=1)
         self._env = {
             "HOME": str(folder / "home"),
             "PATH": f"{Path(self._pi[0]).parent}:{os.environ['PATH']}",
             "PI_CODING_AGENT_DIR": str(folder / "agent"),
             "PI_OFFLINE": "1",
-            "PYTHONPATH": str(Path(__file__).parents[2]),
+            "PYTHONPATH": f"{source}:{_CHECKOUT}",
             "TMPDIR": str(folder / "tmp"),
         }
+
+    def at_commit(self, commit):
+        """Return a lab whose probes use the library as it was at `commit`."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        archive = check_output(["git", "archive", commit, "src"], cwd=_CHECKOUT)
+        check_output(["tar", "-x"], input=archive, cwd=folder)
+        return Lab(folder, self.quick, folder / "src")
 
     def size(self, full, quick):
         """Choose between the value for a real run and the value for `--quick`."""
@@ -77,9 +101,9 @@ class Lab:
         return json.loads(output)
 
     async def client(self, client, command, prompts, concurrency, *, watch_stalls=False, **more):
-        """Have one of our runners or a peer run `prompts`, with `command` as Pi."""
+        """Have one of our runners, `batch` or a peer run `prompts`, with `command` as Pi."""
         return await self.probe(
-            "ours.tasks" if client in RUNNERS else "peers.tasks",
+            _PROBES[client],
             client=client,
             command=command,
             prompts=prompts,
@@ -97,10 +121,11 @@ class Lab:
                 tree's PSS at that moment as `held`, which is missing if the moment never came.
             watch: Adds the event loop's stalls, and the tree's `peak` PSS.
             reuse: A peer keeps its processes.
-            sandbox, repository: As in the probe `ours.tasks`.
+            sandbox, repository, subscribe: As in the probe `ours.tasks`.
             repeat: Tells measurements apart that are otherwise the same.
         """
-        cache = "shared host" if client == SDK else "Pi process"  # These load different files.
+        uses_sdk = client in (SDK, BATCH, BARE_SDK)
+        cache = "SDK" if uses_sdk else "Pi process"  # These load different files.
         if cache not in self._warm:
             self._warm.add(cache)
             await self._real_pi(client, self.size("bash", "short"), 1, 1)

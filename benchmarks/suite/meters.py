@@ -19,16 +19,19 @@ def _cpu():
 def stopwatch():
     """Yield a dict that gets the block's `seconds`, and the `cpu` of this process's tree.
 
-    A process counts once it is reaped. A probe adopts orphans, and the block's end waits for them.
+    `own_cpu` is this process's part. A process counts once it is reaped. A probe adopts orphans,
+    and the block's end waits for them.
     """
     figures = {}
     began = time.perf_counter()
     cpu = _cpu()
+    own_cpu = time.process_time()
     yield figures
     with suppress(ChildProcessError):
         while True:
             os.wait()
     figures.update(seconds=time.perf_counter() - began, cpu=_cpu() - cpu)
+    figures["own_cpu"] = time.process_time() - own_cpu
 
 
 def tree(pid):

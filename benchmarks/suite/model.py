@@ -17,6 +17,7 @@ from . import work
 
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
+_LONG_PROMPT = re.compile(rb'"long \d+"')
 
 
 def _frame(data):
@@ -40,17 +41,33 @@ def _end(finish):
     return _chunk({}, finish, usage=usage) + _frame(b"[DONE]") + b"0\r\n\r\n"
 
 
+def _call(name, arguments, call_id):
+    function = {"name": name, "arguments": json.dumps(arguments)}
+    call = {"index": 0, "id": call_id, "type": "function", "function": function}
+    return _chunk({"tool_calls": [call]}) + _end("tool_calls")
+
+
+@lru_cache
+def _long_turn(turn):
+    deltas = map(_text, work.words(work.DELTAS_PER_TURN))
+    return [_HEAD, *deltas, _call(*work.call_of_turn(turn), f"call{turn}")]
+
+
 def _writes(body):
     """Return an answer as writes that are sent `work.PACE` apart, and whether it ends its task."""
-    said = {message["role"]: message["content"] for message in json.loads(body)["messages"]}
+    turn = body.count(b'"role":"tool"')
+    if turn < work.LONG_TURNS and _LONG_PROMPT.search(body):
+        return _long_turn(turn), False  # Decoding each request would take a core from the clients.
+    messages = json.loads(body)["messages"]
+    said = {message["role"]: message["content"] for message in messages}
     prompt = said["user"] if isinstance(said["user"], str) else said["user"][0]["text"]
     kind, number = prompt.split()
     if kind == "short" or "tool" in said:
-        writes = [_HEAD, *map(_text, work.pieces(prompt, said.get("tool"))), _end("stop")]
+        right_calls = sum(message["content"] == work.FILE_TEXT for message in messages)
+        pieces = work.pieces(prompt, said.get("tool"), right_calls)
+        writes = [_HEAD, *map(_text, pieces), _end("stop")]
         return (writes if kind == "bash" else [b"".join(writes)]), True
-    function = {"name": "bash", "arguments": json.dumps({"command": work.command(number)})}
-    call = {"index": 0, "id": "call", "type": "function", "function": function}
-    return [_HEAD + _chunk({"tool_calls": [call]}) + _end("tool_calls")], False
+    return [_HEAD + _call("bash", {"command": work.command(number)}, "call")], False
 
 
 class _Model:

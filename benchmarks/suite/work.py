@@ -6,6 +6,8 @@ the wrong task is a failure.
     short    five deltas
     bash     a bash call, then 500 paced deltas that begin with what the call printed
     echo     the same bash call, then five deltas that begin in the same way
+    long     20 turns of 60 paced deltas and a call that gives 4 KB, by turns bash and read, and then
+             five deltas that say how many of the calls gave the right text
     replay   as many deltas as the number says, from the stand-in
 """
 
@@ -14,6 +16,10 @@ from itertools import cycle, islice
 
 PROVIDER, MODEL = "scripted", "scripted-1"
 PACED_DELTAS = 500
+LONG_TURNS = 20
+DELTAS_PER_TURN = 60
+FILE_NAME = "notes.txt"
+FILE_TEXT = "".join(f"{line:02} {'lorem ipsum ' * 5}\n" for line in range(64))  # 4,096 bytes.
 PACE = 0.005  # Seconds between deltas.
 # Some words need escapes in JSON, and some are not ASCII.
 _WORDS = ("The", " quick", " brown", " fox", " said", ' "', "café", '"', " →", " twice", ".\n")
@@ -27,9 +33,16 @@ def command(number):
     return f"echo task {number} got $((6 * 7))"
 
 
-def pieces(prompt, printed=None):
-    """Return the deltas of the answer. The model passes what bash really `printed`."""
+def call_of_turn(turn):
+    """Return the name and the arguments of the call that ends a turn of a long task."""
+    return ("read", {"path": FILE_NAME}) if turn % 2 else ("bash", {"command": f"cat {FILE_NAME}"})
+
+
+def pieces(prompt, printed=None, right_calls=LONG_TURNS):
+    """Return the deltas of the answer. The model passes what the tools really gave."""
     kind, number = prompt.split()
+    if kind == "long":
+        return [f"{number} read {right_calls}: ", *words(4)]
     if kind == "replay":
         return words(int(number))
     if kind in {"bash", "echo"}:
@@ -39,7 +52,10 @@ def pieces(prompt, printed=None):
 
 
 def judge(prompts, outcomes):
-    """Count the tasks that went right. An outcome is an error, or the answer and its deltas."""
+    """Count the tasks that went right.
+
+    An outcome is an error, or a list of the answer and, if they were read, its joined deltas.
+    """
     errors = Counter()
     for prompt in prompts:
         outcome = outcomes.get(prompt, "no result")

@@ -4,14 +4,14 @@ from collections import defaultdict
 
 import trio
 
-from nursery_agents import Sandbox, State, Task, Worktree, events, open_supervisor
+import nursery_agents
+from nursery_agents import State, Task, Worktree, events, open_supervisor
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 
 from .. import work
 from ..meters import Stalls, stopwatch
 
 _RUNNERS = {"SdkRunner": SdkRunner, "SubprocessRunner": SubprocessRunner}
-_SANDBOXES = {"whole": Sandbox(), "default": None, "off": False}
 
 
 async def _collect(stream, deltas):
@@ -21,7 +21,7 @@ async def _collect(stream, deltas):
                 deltas[event.child_id].append(event.text)
 
 
-async def _run(client, command, tasks, concurrency, stalls):
+async def _run(client, command, tasks, concurrency, stalls, subscribe):
     runner = _RUNNERS[client](command)
     deltas = defaultdict(list)
     answers = {}
@@ -33,7 +33,8 @@ async def _run(client, command, tasks, concurrency, stalls):
             trio.open_nursery() as nursery,
             open_supervisor(runner=runner, max_concurrency=concurrency) as supervisor,
         ):
-            nursery.start_soon(_collect, supervisor.events(), deltas)
+            if subscribe:
+                nursery.start_soon(_collect, supervisor.events(), deltas)
             async with supervisor.map(tasks) as results:
                 async for result in results:
                     if result.state is State.COMPLETED:
@@ -42,17 +43,36 @@ async def _run(client, command, tasks, concurrency, stalls):
                     else:
                         outcomes[result.task.prompt] = f"{result.stop_reason}: {result.error}"
         watcher.cancel_scope.cancel()
-    return outcomes | {p: (text, "".join(deltas[child])) for p, (text, child) in answers.items()}
+    for prompt, (text, child) in answers.items():
+        outcomes[prompt] = [text, "".join(deltas[child])] if subscribe else [text]
+    return outcomes
 
 
-def tasks(client, command, prompts, concurrency, watch_stalls, sandbox="default", repository=None):
-    """Run the prompts. With a `repository`, each task has a worktree of that repository."""
-    fields = {"sandbox": _SANDBOXES[sandbox]}
+def tasks(
+    client,
+    command,
+    prompts,
+    concurrency,
+    watch_stalls,
+    sandbox="default",
+    repository=None,
+    subscribe=True,
+):
+    """Run the prompts.
+
+    Args:
+        sandbox: "whole", "default" or "off".
+        repository: Gives each task a worktree of this repository.
+        subscribe: Whether the subscriber reads the events.
+    """
+    fields = {}
+    if sandbox != "default":
+        fields["sandbox"] = nursery_agents.Sandbox() if sandbox == "whole" else False
     if repository is not None:
         fields |= {"cwd": repository, "worktree": Worktree("HEAD")}
     to_run = (Task(prompt, **fields) for prompt in prompts)
     stalls = Stalls()
     meter = stalls if watch_stalls else None
     with stopwatch() as figures:
-        outcomes = trio.run(_run, client, command, to_run, concurrency, meter)
+        outcomes = trio.run(_run, client, command, to_run, concurrency, meter, subscribe)
     return figures | stalls.figures | work.judge(prompts, outcomes)
