@@ -13,7 +13,7 @@ from nursery_agents._util.text import one_line
 from nursery_agents._values.identity import Identity
 from nursery_agents._values.task_record import record_task
 from nursery_agents._values.timeouts import Limits
-from nursery_agents._workspace.worktrees.merge_notes import write_merge_message
+from nursery_agents._workspace.branches.merge_notes import write_merge_message
 from nursery_agents.store import ChildStatus
 from nursery_agents.store._database import encode, open_for_writing, transaction
 

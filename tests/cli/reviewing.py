@@ -2,7 +2,7 @@
 
 import json
 
-from nursery_agents._workspace.worktrees.merge_notes import write_merge_message
+from nursery_agents._workspace.branches.merge_notes import write_merge_message
 from tests.command_line import cli, results
 from tests.support import git
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from nursery_agents import Task, Worktree, open_supervisor
-from nursery_agents._workspace.worktrees import claims
+from nursery_agents._workspace.worktrees.state import claims
 from nursery_agents.process import keeper_servers, sockets
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from nursery_agents.store import Store, _sockets

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nursery_agents._workspace.worktrees.patterns import matches
+from nursery_agents._workspace.patterns import matches
 from tests.support import git
 from tests.workspace.marks import extended
 from tests.workspace.support import (

@@ -10,7 +10,8 @@ import pytest
 import trio
 
 from nursery_agents import Persistent, Retries, Task, Timeouts, Worktree, open_supervisor
-from nursery_agents._workspace.worktrees import closing, files
+from nursery_agents._workspace import files
+from nursery_agents._workspace.worktrees.closing import closing
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from tests.support import git, obey, run_one, wait_for_orphans, write_program
 from tests.workspace.marks import extended
@@ -194,7 +195,9 @@ async def test_the_work_is_synced_before_the_folder_goes(monkeypatch):
 PROGRAM = """
 import os, sys, trio
 sys.path.append(sys.argv[1])
-from nursery_agents._workspace.worktrees import claims, closing, repository
+from nursery_agents._workspace.git import repository
+from nursery_agents._workspace.worktrees.closing import closing
+from nursery_agents._workspace.worktrees.state import claims
 from tests.workspace.support import work
 def die(*arguments, **keywords):
     os._exit(9)

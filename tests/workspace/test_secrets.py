@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from nursery_agents import Task, Worktree, open_supervisor
-from nursery_agents._workspace.worktrees import leaks
+from nursery_agents._workspace.worktrees.working import leaks
 from nursery_agents.runners import SdkRunner, SubprocessRunner
 from tests.support import bash, git, wait_for_orphans
 from tests.workspace.marks import extended

@@ -20,12 +20,13 @@ from .._values.start_errors import CannotStartError
 from .._values.task import Task
 from .._values.task_record import TaskRecord
 from .._workspace.commands import AttemptCommands, Commands, open_commands
-from .._workspace.worktrees import Repository, WorktreeError, find_files_to_copy, find_repository
-from .._workspace.worktrees.claims import Claim
-from .._workspace.worktrees.copying import copy_files
-from .._workspace.worktrees.patterns import name_some
+from .._workspace.git import Repository, WorktreeError, find_repository
+from .._workspace.patterns import name_some
+from .._workspace.worktrees import find_files_to_copy
+from .._workspace.worktrees.making.copying import copy_files
 from .._workspace.worktrees.pool import confined_to, environment_in, open_scratch_worktree
-from .._workspace.worktrees.snapshot import take_snapshot
+from .._workspace.worktrees.state.claims import Claim
+from .._workspace.worktrees.state.snapshot import take_snapshot
 from ..runners import ChildRunner
 from .agents_files import find_guarded_files
 

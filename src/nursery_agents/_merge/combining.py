@@ -10,11 +10,11 @@ import attrs
 from .._util.text import one_line
 from .._values.result import Result
 from .._values.task_record import label_of
+from .._workspace.branches.merge_notes import MergeNote, write_merge_message
 from .._workspace.commands import Commands
-from .._workspace.worktrees import WorktreeError
-from .._workspace.worktrees.checkout import Checkout, find_differences
-from .._workspace.worktrees.conflicts import find_added_markers, find_filtered
-from .._workspace.worktrees.merge_notes import MergeNote, write_merge_message
+from .._workspace.git import WorktreeError
+from .._workspace.worktrees.state.checkout import Checkout, find_differences
+from .._workspace.worktrees.working.conflicts import find_added_markers, find_filtered
 
 OLDEST_GIT: Final = (2, 38)  # `git merge-tree --write-tree` came with this version.
 _SUBJECT_CHARS: Final = 200

@@ -17,9 +17,9 @@ from .._values.lifecycle import State
 from .._values.policies import Command, checked_command
 from .._values.result import Result
 from .._values.task_checks import environment_overlay
+from .._workspace.branches.states import group_by_repository, work_of
 from .._workspace.commands import Commands
-from .._workspace.worktrees import WorktreeError
-from .._workspace.worktrees.branches import group_by_repository, work_of
+from .._workspace.git import WorktreeError
 from .outcome import LeftOut, Merged, MergeError, RefusedError
 from .queue import Say
 from .repository_merge import RepositoryMerge

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from .._values.result import Result
-from .._workspace.worktrees.patterns import name_some
+from .._workspace.patterns import name_some
 from .check import Check
 from .combining import Combination, Combiner, Entry
 from .outcome import LeftOut

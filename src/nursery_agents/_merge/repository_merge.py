@@ -13,9 +13,9 @@ from .._util.threads import in_thread
 from .._values.policies import Command
 from .._values.result import Result
 from .._values.sandbox import SandboxChoice
+from .._workspace.branches.merge_notes import MergeNote, read_merge_notes
+from .._workspace.branches.states import list_branches
 from .._workspace.commands import Commands
-from .._workspace.worktrees.branches import list_branches
-from .._workspace.worktrees.merge_notes import MergeNote, read_merge_notes
 from .._workspace.worktrees.pool import open_scratch_worktree
 from ..process.sandbox import Bubblewrap
 from ..process.sandbox.trial import require_sandbox

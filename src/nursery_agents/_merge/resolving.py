@@ -9,8 +9,8 @@ from .._util.scopes import open_transparent_nursery
 from .._values.lifecycle import State
 from .._values.resolution import Resolution
 from .._values.result import Result
-from .._workspace.worktrees.conflicts import count_separators
-from .._workspace.worktrees.set_up_note import read_note, write_message
+from .._workspace.worktrees.state.set_up_note import read_note, write_message
+from .._workspace.worktrees.working.conflicts import count_separators
 from .check import Check
 from .combining import Combination, Combiner, Entry
 from .outcome import LeftOut

@@ -12,12 +12,12 @@ import trio
 from .._util.threads import in_thread
 from .._values.context import state_folder
 from .._values.identity import digest
+from .._workspace.branches.checked_out import find_checked_out
+from .._workspace.branches.states import is_our_branch
 from .._workspace.commands import Commands
-from .._workspace.worktrees import Repository, WorktreeError
-from .._workspace.worktrees.branches import is_our_branch
-from .._workspace.worktrees.checked_out import find_checked_out
-from .._workspace.worktrees.claims import in_shielded_thread
-from .._workspace.worktrees.patterns import is_below
+from .._workspace.git import Repository, WorktreeError
+from .._workspace.patterns import is_below
+from .._workspace.worktrees.state.claims import in_shielded_thread
 from ..process.locks import LockedError, WriterLock
 from .outcome import MergeError, RefusedError
 

@@ -22,8 +22,9 @@ from .._values.policies import Budget
 from .._values.result import Result
 from .._values.task import Task
 from .._values.usage import Usage
+from .._workspace.branches.deleted_work import DeletedWorkFinder
 from .._workspace.commands import Commands
-from .._workspace.worktrees import DeletedWorkFinder, WorktreeError
+from .._workspace.git import WorktreeError
 from ..runners import ChildRunner
 from ..store import StoreError, _batches
 from ..store._database import UnwritableError

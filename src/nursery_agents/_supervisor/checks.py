@@ -21,7 +21,8 @@ from .._values.sizes import PREVIEW_CHARS
 from .._values.task import CHILD_VARIABLE, Work, is_verified, resolution_of
 from .._values.worktree_env import Location
 from .._workspace.commands import AttemptCommands, Outcome
-from .._workspace.worktrees import Folder, WorktreeError, note_secrets
+from .._workspace.git import WorktreeError
+from .._workspace.worktrees import Folder, note_secrets
 
 _FAILURE_CHARS: Final = 20_000
 _IN_SANDBOX: Final = (

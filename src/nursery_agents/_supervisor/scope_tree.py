@@ -18,7 +18,8 @@ from .._util.scopes import open_transparent_nursery
 from .._values.lifecycle import StopReason
 from .._values.result import Result
 from .._workspace.commands import open_commands
-from .._workspace.worktrees import WorktreeError, forget_folders
+from .._workspace.git import WorktreeError
+from .._workspace.worktrees import forget_folders
 from ..runners import Agent, Launch
 from .checks import Checks
 from .shared import Shared

@@ -8,7 +8,7 @@ from itertools import chain, filterfalse, islice
 from pathlib import Path
 from typing import Final
 
-from .._workspace.worktrees.patterns import matches, name_some
+from .._workspace.patterns import matches, name_some
 from ._row import InputError, Row
 from ._rows import MAX_ROWS
 

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from .._util.threads import in_thread
 from .._values.result import Changes
-from .._workspace.commands import Commands
-from .._workspace.worktrees import Repository
-from .._workspace.worktrees.branches import (
+from .._workspace.branches.our_refs import parse_ref_name, short_name
+from .._workspace.branches.states import (
     BranchState,
     StoredWork,
     examine_branches,
     group_by_repository,
 )
-from .._workspace.worktrees.claims import KEPT_SUFFIX, homes_of
-from .._workspace.worktrees.our_refs import parse_ref_name, short_name
+from .._workspace.commands import Commands
+from .._workspace.git import Repository
+from .._workspace.worktrees.state.claims import KEPT_SUFFIX, homes_of
 from ..store import ChildStatus
 from ..store._reader import Reader
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import trio
 
-from .._workspace.worktrees import WorktreeError
-from .._workspace.worktrees.our_refs import short_name
+from .._workspace.branches.our_refs import short_name
+from .._workspace.git import WorktreeError
 from ..batch._cleaning import Cleaner, Item
 from ..store import Store
 from .exits import FAILED, OK, checking_arguments

@@ -11,9 +11,9 @@ import trio
 
 from .._util.threads import in_thread
 from .._values.task_record import label_of
+from .._workspace.branches.diffs import ChangedFile, find_span, list_changed_files, stream_patch
 from .._workspace.commands import Commands, open_git_commands
-from .._workspace.worktrees import Repository, WorktreeError
-from .._workspace.worktrees.diffs import ChangedFile, find_span, list_changed_files, stream_patch
+from .._workspace.git import Repository, WorktreeError
 from ..batch._work import FoundWork, RecordedWork, find_work, read_work
 from ..store import Store
 from ..store._batch_rows import find_batch_name, find_child, find_row, read_batch_rows

@@ -10,7 +10,7 @@ from .. import State
 from .._util.text import one_line
 from .._values.harness import is_pi
 from .._workspace.commands import open_git_commands
-from .._workspace.worktrees import WorktreeError
+from .._workspace.git import WorktreeError
 from ..batch._error_line import find_error_line
 from ..batch._work import RecordedWork, find_work, read_work
 from ..store import ChildStatus, Store

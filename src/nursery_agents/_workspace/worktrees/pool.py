@@ -25,16 +25,22 @@ from ...process.keeper_servers import KeeperServers
 from ...process.sandbox.reach import find_hidden_in_worktree
 from ..commands import Commands
 from ..confinement import confined
-from .check_history import CheckHistory
-from .claims import Claim, ClaimRecord, homes_of, in_shielded_thread
-from .closing import PATIENCE, Closed, close_worktree
-from .git import LOCATING_VARIABLES, WorktreeError
-from .git_sandbox import confine_git, parents_sandbox
-from .making import fill_worktree, new_record
-from .repository import PREFIX, Repository, find_repository, resolve_base
-from .rescue import Rescuer
-from .starting_point import StartingPoint, find_earlier_work, kept_folder_of
-from .worktree import OpenWorktree, explain_missing
+from ..git import (
+    LOCATING_VARIABLES,
+    PREFIX,
+    Repository,
+    WorktreeError,
+    find_repository,
+    resolve_base,
+)
+from .closing.closing import PATIENCE, Closed, close_worktree
+from .closing.rescue import Rescuer
+from .making.git_sandbox import confine_git, parents_sandbox
+from .making.making import fill_worktree, new_record
+from .making.starting_point import StartingPoint, find_earlier_work, kept_folder_of
+from .state.claims import Claim, ClaimRecord, homes_of, in_shielded_thread
+from .working.check_history import CheckHistory
+from .working.open_worktree import OpenWorktree, explain_missing
 
 _AT_ONCE: Final = 4
 

@@ -10,9 +10,9 @@ from trio.lowlevel import enable_ki_protection
 
 from ..._util.scopes import open_transparent_nursery
 from ..._util.threads import in_thread
+from ..._workspace.branches.our_refs import delete_refs
 from ..._workspace.commands import Commands, open_git_commands
-from ..._workspace.worktrees import Repository, WorktreeError
-from ..._workspace.worktrees.our_refs import delete_refs
+from ..._workspace.git import Repository, WorktreeError
 from ...store import Store
 from ...store._batch_rows import find_batch_name
 from ...store._database import locate

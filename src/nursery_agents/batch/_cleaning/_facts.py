@@ -5,17 +5,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from ..._workspace.branches.checked_out import find_checked_out
+from ..._workspace.branches.our_refs import find_untouched, parse_ref_name, read_parents, short_name
+from ..._workspace.branches.states import MergedInto, find_merged, list_branches
 from ..._workspace.commands import Commands
-from ..._workspace.worktrees import Repository
-from ..._workspace.worktrees.branches import MergedInto, find_merged, list_branches
-from ..._workspace.worktrees.checked_out import find_checked_out
-from ..._workspace.worktrees.our_refs import (
-    find_untouched,
-    parse_ref_name,
-    read_parents,
-    short_name,
-)
-from ..._workspace.worktrees.repository import RepositoryFinder
+from ..._workspace.git import Repository, RepositoryFinder
 from ...store._batch_rows import BatchRow, read_batch_rows
 from ...store._reader import Reader
 from .._work import FoundWork, RecordedWork, find_work, is_work_branch, read_work

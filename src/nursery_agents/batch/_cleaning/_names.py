@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from ..._workspace.worktrees.our_refs import short_name
+from ..._workspace.branches.our_refs import short_name
 from ...store import StoreError
 from ...store._batch_rows import BatchRow
 from ._facts import Facts, StoredBatch

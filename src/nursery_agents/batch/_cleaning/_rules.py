@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..._values.lifecycle import State
-from ..._workspace.worktrees import Repository
-from ..._workspace.worktrees.claims import KEPT_SUFFIX
-from ..._workspace.worktrees.our_refs import short_name
+from ..._workspace.branches.our_refs import short_name
+from ..._workspace.git import Repository
+from ..._workspace.worktrees.state.claims import KEPT_SUFFIX
 from ...store._batch_rows import BatchRow
 from ...store._batches import BatchChild
 from .._work import is_work_branch

@@ -14,7 +14,7 @@ from ..._values.result import Attempt, Changes, Result
 from ..._values.sandbox_text import describe_sandbox
 from ..._values.task_record import TaskRecord
 from ..._values.usage import difference
-from ..._workspace.worktrees.branches import StoredWork, work_of
+from ..._workspace.branches.states import StoredWork, work_of
 from ...store import ChildStatus, StoreError
 from ...store._reader import Reader
 from .._error_line import find_error_line

@@ -10,15 +10,15 @@ import attrs
 from ..._secrets.masker import Masker, masker_for
 from ..._util.threads import in_thread
 from ..._values.lifecycle import State
-from ..._workspace.commands import Commands, open_git_commands
-from ..._workspace.worktrees.branches import (
+from ..._workspace.branches.diffs import Patch, find_span, read_patch
+from ..._workspace.branches.states import (
     BranchState,
     StoredWork,
     examine_branches,
     group_by_repository,
 )
-from ..._workspace.worktrees.diffs import Patch, find_span, read_patch
-from ..._workspace.worktrees.git import WorktreeError
+from ..._workspace.commands import Commands, open_git_commands
+from ..._workspace.git import WorktreeError
 from ._child import ChildEntry
 
 PATCH_BYTES: Final = 100_000

@@ -18,15 +18,15 @@ from ..._persistence.fingerprints import fingerprint
 from ..._util.threads import in_thread
 from ..._values.task import absolute_cwd, row_of
 from ..._workspace.commands import Commands, open_git_commands
-from ..._workspace.worktrees import (
+from ..._workspace.git import (
     Git,
     Repository,
     WorktreeError,
-    find_files_to_copy,
     find_repository,
     require_free_prefix,
     resolve_base,
 )
+from ..._workspace.worktrees import find_files_to_copy
 from ...batch._history import BatchHistory
 from ...batch._recipe import Recipe
 from ...batch._row import InputError, Row

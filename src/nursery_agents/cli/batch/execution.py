@@ -19,7 +19,8 @@ from ..._supervisor.map import open_map
 from ..._supervisor.map_policy import MapOptions
 from ..._util.scopes import open_transparent_nursery
 from ..._values import events
-from ..._workspace.worktrees import Repository, rescue_worktrees
+from ..._workspace.git import Repository
+from ..._workspace.worktrees import rescue_worktrees
 from ...runners import ChildRunner
 from ...store import Store
 from ..durations import parse_provider_wait

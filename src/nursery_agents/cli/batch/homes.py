@@ -12,8 +12,8 @@ from pathlib import Path
 import attrs
 
 from ..._workspace.commands import Commands, open_git_commands
-from ..._workspace.worktrees import Git, WorktreeError, find_repository
-from ..._workspace.worktrees.patterns import is_below, matches, name_some
+from ..._workspace.git import Git, WorktreeError, find_repository
+from ..._workspace.patterns import is_below, matches, name_some
 from ...batch._glob import as_argument
 from ...batch._recipe import WorktreeRecipe
 from ...batch._row import Home, InputError, Row

@@ -1,0 +1,5 @@
+"""A worktree while an attempt works in it.
+
+`open_worktree` ends the set-up, at which `earlier_work` is put back, and then runs each check. A
+check looks for `leaks` and `conflicts`, and leaves in `check_history` what the commit needs.
+"""
