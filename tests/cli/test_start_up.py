@@ -15,7 +15,7 @@ atexit.register(lambda: print(*sys.modules))
 main()
 """
 COMMAND_MODULES = {f"nursery_agents.cli.{name}" for name in COMMANDS}
-RUNNERS = {f"nursery_agents.runners.{name}" for name in ("_pi.subprocess", "_pi.sdk", "_ray")}
+RUNNERS = {f"nursery_agents.runners.{name}" for name in ("_subprocess", "_pi.sdk", "_ray")}
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ RUNNERS = {f"nursery_agents.runners.{name}" for name in ("_pi.subprocess", "_pi.
         (["status"], {"nursery_agents.cli.status"}, {"rich.console", "nursery_agents._supervisor"}),
         (
             ["batch", "--dry-run", "--runtime", "subprocess"],
-            {"nursery_agents.cli.batch", "nursery_agents.runners._pi.subprocess"},
+            {"nursery_agents.cli.batch", "nursery_agents.runners._subprocess"},
             {"jinja2"},
         ),
     ],

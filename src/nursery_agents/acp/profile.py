@@ -105,6 +105,15 @@ class Profile:
         """Whether the cost of the task will be known, which a budget of cost needs."""
         return False
 
+    def explain_missing_price(self) -> str | None:
+        """Say why the agent cannot keep a budget of cost, or return None."""
+        if self.reports_cost:
+            return None
+        return (
+            f"the harness {self.task.harness!r} reports no cost, so a budget of cost cannot be "
+            "kept. Use a budget of tokens"
+        )
+
     def describe_defaults(self, env: Mapping[str, str]) -> dict[str, Any]:
         """Describe what the user's settings add to the task, such as a model. This may block."""
         return {}

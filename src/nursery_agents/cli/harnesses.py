@@ -22,6 +22,7 @@ _FLAGS_BY_WORDS: Final = {
     "`context`": "--session, --fork or --detach",
     "instruction_files=False": "--no-instruction-files",
     "a Model, only a model's name": "--base-url or the other flags of a model, only --model",
+    "a budget of tokens": "--max-tokens or --task-max-tokens",
     "in the runner's `harnesses`, or ": "",
 }
 
@@ -35,16 +36,11 @@ def explain_refusal(
     if runtime == "sdk":
         return f"--runtime sdk runs only Pi, and not the harness {task.harness!r}"
     refusal = runner.explain_refusal(task)
-    if refusal is not None:
-        return _with_flags(refusal)
-    from ..acp.profiles import profile_for  # A command on Pi alone starts sooner without this.
+    if refusal is None and needs_price:
+        from ..acp.profiles import profile_for  # A command on Pi alone starts sooner without this.
 
-    if needs_price and not profile_for(task).reports_cost:
-        return (
-            f"the harness {task.harness!r} reports no cost, so a budget of cost cannot be kept. "
-            "Use --max-tokens or --task-max-tokens"
-        )
-    return None
+        refusal = profile_for(task).explain_missing_price()
+    return None if refusal is None else _in_terms_of_flags(refusal)
 
 
 def check_pi_flags(pi: PiFlags, harnesses: Collection[str | None]) -> str | None:
@@ -58,7 +54,7 @@ def check_pi_flags(pi: PiFlags, harnesses: Collection[str | None]) -> str | None
     return f"note: only the rows on Pi get {given}"
 
 
-def _with_flags(refusal: str) -> str:
+def _in_terms_of_flags(refusal: str) -> str:
     for words, flag in _FLAGS_BY_WORDS.items():
         refusal = refusal.replace(words, flag)
     names = "|".join(attrs.fields_dict(TaskFlags))

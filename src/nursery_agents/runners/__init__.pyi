@@ -24,8 +24,8 @@ from ._contract import (
 from ._graces import Graces
 from ._pi.auto import AutoRunner
 from ._pi.sdk import SdkRunner
-from ._pi.subprocess import SubprocessRunner
 from ._ray import RayRunner
+from ._subprocess import SubprocessRunner
 
 __all__ = [
     "Accepted",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from .._util.services import Services
 from .._values.events import Diagnostic
 from .._values.images import DamagedImageError
 from .._values.lifecycle import StopReason
@@ -9,6 +10,7 @@ from .._values.reports import Failed, Reaped, Report
 from .._values.start_errors import CannotStartError
 from ..process.keeper_client import KeeperClient
 from ..process.limits import name_limit
+from ..process.sandbox.bubblewrap import Bubblewrap, explain_refusal
 
 
 def stop_reason_for(error: Exception) -> StopReason:
@@ -25,14 +27,18 @@ def failed_start(what_failed: str, error: Exception) -> Failed:
     return Failed(stop_reason_for(error), name_limit(f"{what_failed}: {error}"))
 
 
+async def sandbox_refusal(what_failed: str, services: Services) -> Failed | None:
+    """Return the report of a machine that cannot give a whole sandbox, or None if it can."""
+    try:
+        problem = await services.get(Bubblewrap).problem(is_whole=True)
+    except OSError as error:
+        return failed_start(what_failed, error)
+    return None if problem is None else Failed(StopReason.SPAWN_ERROR, explain_refusal(problem))
+
+
 def lost_keeper(how: str) -> Failed:
     """Build the report of a keeper that has died early, given a phrase such as "was killed"."""
     return Failed(StopReason.KEEPER_LOST, name_limit(f"the process that kept this child {how}"))
-
-
-def may_have_left_processes(keeper: KeeperClient) -> bool:
-    """Return whether a process may have outlived a keeper that has closed."""
-    return keeper.unaccounted or (keeper.end is not None and bool(keeper.end.survivors))
 
 
 def report_end_of_keeper(

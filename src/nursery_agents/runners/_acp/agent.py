@@ -6,9 +6,11 @@ from typing import Final
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from ..._tools.tools import SUBAGENT_TOOL, USUAL_TOOLS
 from ..._util.json_fields import Record
 from ..._util.threads import in_thread
 from ..._values import images
+from ..._values.ancestry import Caller
 from ..._values.context import Independent
 from ..._values.lifecycle import StopReason
 from ..._values.reports import (
@@ -21,6 +23,7 @@ from ..._values.reports import (
     variables_to_mask,
 )
 from ..._values.start_errors import CannotStartError
+from ..._values.task import Task
 from ...acp.client import AcpClient
 from ...acp.invocation import Invocation, prepare
 from ...acp.opening import open_session
@@ -34,10 +37,11 @@ from ...process.pipes import Pipes
 from ...process.sandbox import Bubblewrap
 from .._contained_process import ContainedProcess, TempFolders
 from .._contract import Agent, Launch
-from .._failures import failed_start, lost_keeper, may_have_left_processes, report_end_of_keeper
+from .._failures import failed_start, lost_keeper, report_end_of_keeper
 from .._graces import Graces
+from .._session_lock import unlock_session
 from .conversation import Conversation
-from .resolve import caller_of, resolve
+from .resolve import resolve
 from .tool_socket import ToolSocket
 
 _STDERR_CHARS: Final = 1000
@@ -105,7 +109,8 @@ class AcpAgent(Agent):
                 on_keeper_lost=lambda how: self._report(lost_keeper(how)),
             )
             # One lock is enough, because a persistent child has no worktree.
-            lock = self._conversation.lock or launch.folder_lock
+            session_lock = self._conversation.lock
+            lock = launch.folder_lock if session_lock is None else session_lock.fd
             folders = await process.open(self._options.env.get("TMPDIR"), lock)
             call = await in_thread(partial(self._prepare, folders))
             await self._offer_tools(folders.own)
@@ -161,8 +166,8 @@ class AcpAgent(Agent):
         finally:
             if process is not None:
                 await process.end()
-            is_unsure = process is not None and may_have_left_processes(process.keeper)
-            self._conversation.release(may_have_left_processes=is_unsure)
+            if self._conversation.lock is not None:
+                unlock_session(self._conversation.lock, None if process is None else process.keeper)
             if self._tools is not None:
                 self._tools.close()
         self.booted.set()
@@ -184,7 +189,7 @@ class AcpAgent(Agent):
             [{**tool, "_meta": {**self._profile.tool_meta}} for tool in tools],
             self._questions,
             current_turn=lambda: self._client.turn,
-            caller=caller_of(launch.task),
+            caller=_caller_of(launch.task),
             needs_approval=launch.task.approve is not None,
             word_result=self._profile.word_tool_result,
             on_fault=partial(self._client.take_bad_line, is_stray=False),
@@ -228,3 +233,13 @@ class AcpAgent(Agent):
             self.booted.set()
         self._conversation.observe(report)
         self._launch.report(report)
+
+
+def _caller_of(task: Task[object]) -> Caller:
+    """Describe a task's agent for its subagents."""
+    usual = [USUAL_TOOLS] if task.tools is None else []
+    return Caller(
+        tools=[*usual, *map(str, task.tools or ()), SUBAGENT_TOOL],
+        model=task.model if isinstance(task.model, str) else None,  # A session may have chosen it.
+        thinking=task.thinking,
+    )

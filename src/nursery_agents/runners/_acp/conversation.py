@@ -22,6 +22,7 @@ from ..._values.task import secret_sources
 from ...acp.opening import Opened, whole_instructions
 from ...acp.profile import Profile
 from ...acp.saved_session import Header, read_entries, read_header, refusal
+from ...process.locks import WriterLock
 from .._contract import Launch
 from .agents_file import AgentsFile, News
 from .persistent_file import PersistentFile
@@ -35,8 +36,8 @@ class Conversation:
     """The conversation of one run of an agent.
 
     A persistent session is saved in its own file, and any other conversation is reported as
-    `Remembered`. Call `claim` and `restore` before the agent starts, `finish` once the agent has
-    had its time to exit, and `release` once its processes have ended.
+    `Remembered`. Call `claim` and `restore` before the agent starts, and `finish` once the agent
+    has had its time to exit.
 
     Args:
         opened: Gives the agent's session, once that is open.
@@ -67,9 +68,9 @@ class Conversation:
         self._one_at_a_time = trio.Lock()
 
     @property
-    def lock(self) -> int | None:
-        """The descriptor of a persistent session's lock, which the keeper must hold too."""
-        return None if self._persistent is None else self._persistent.lock.fd
+    def lock(self) -> WriterLock | None:
+        """A persistent session's lock, which the caller gives up once the processes have ended."""
+        return None if self._persistent is None else self._persistent.lock
 
     def mask(self, variables: Sequence[Mapping[str, str | None]]) -> None:
         """Keep the secrets among these variables out of a persistent session too."""
@@ -163,15 +164,6 @@ class Conversation:
             self._launch.report(short_diagnostic(self._launch.child_id, text))
         else:
             self._launch.report(Unsaved(StopReason.SESSION_ERROR, text))
-
-    def release(self, *, may_have_left_processes: bool) -> None:
-        """Unlock a persistent session, unless the lock is to last as long as some process."""
-        if self._persistent is None:
-            return
-        if may_have_left_processes:
-            self._persistent.lock.leave_to_others()
-        else:
-            self._persistent.lock.release()
 
     @property
     def _is_worth_saving(self) -> bool:

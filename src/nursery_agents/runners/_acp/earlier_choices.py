@@ -13,7 +13,11 @@ from .._contract import Launch
 
 
 async def with_earlier_choices(launch: Launch) -> Launch:
-    """Fill in what the task leaves open. The agent's start reports a session that is unfit."""
+    """Fill in what the task leaves open.
+
+    The agent's start reads the header again, since the session may grow while the child is queued.
+    The start also reports a session that is unfit.
+    """
     task = launch.task
     session = task.context
     assert task.harness is not None

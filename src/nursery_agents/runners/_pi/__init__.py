@@ -1,1 +1,1 @@
-"""The runners for Pi: a process for each child, a shared host, or a choice of the two."""
+"""Running Pi in a process of its own or in a shared host, and choosing between the two."""

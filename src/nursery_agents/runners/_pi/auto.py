@@ -27,10 +27,10 @@ from ...pi.settings import Settings
 from ...process.environment import environment
 from .._contract import Agent, ChildRunner, Launch
 from .._graces import Graces
+from .._subprocess import SubprocessRunner
 from .options import Words, pi_options
 from .resolve import resolve
 from .sdk import SdkRunner
-from .subprocess import SubprocessRunner
 
 
 @public_in("nursery_agents.runners")

@@ -9,8 +9,8 @@ import trio
 from ..._util.services import open_services
 from ..._values.task import Task
 from .._contract import Launch
+from .._subprocess import SubprocessRunner
 from .rpc_agent import RpcAgent
-from .subprocess import SubprocessRunner
 
 _LONGEST_WAIT: Final = 30.0
 

@@ -26,8 +26,8 @@ from ...pi.settings import LockedError
 from ...process.keeper_client import KeeperClient
 from ...process.locks import WriterLock
 from .._contract import Agent, Launch
-from .._failures import failed_start, lost_keeper, may_have_left_processes, report_end_of_keeper
-from .._session_lock import lock_session
+from .._failures import failed_start, lost_keeper, report_end_of_keeper
+from .._session_lock import lock_session, unlock_session
 from .resolve import resolve
 
 _T = TypeVar("_T")
@@ -214,10 +214,7 @@ class ProtocolAgent(Agent):
         """Unlock the session, and report what the keeper ended. Call this once it has closed."""
         self.booted.set()
         if self._session_lock is not None:
-            if keeper is not None and may_have_left_processes(keeper):
-                self._session_lock.leave_to_others()  # A process may still write to the session.
-            else:
-                self._session_lock.release()
+            unlock_session(self._session_lock, keeper)
         if keeper is not None:
             report_end_of_keeper(keeper, self._launch.child_id, self._report)
 

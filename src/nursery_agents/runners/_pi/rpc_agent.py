@@ -25,11 +25,11 @@ from ...process.keeper_servers import KeeperServers
 from ...process.limits import name_limit
 from ...process.pipes import Pipes
 from ...process.sandbox import Bubblewrap
-from ...process.sandbox.bubblewrap import explain_refusal
 from ...process.sandbox.reach import writable_folders
 from ...process.sandbox.session_files import require_no_link_in_reach
 from .._contained_process import ContainedProcess, TempFolders
 from .._contract import Launch
+from .._failures import sandbox_refusal
 from .._graces import Graces
 from .protocol_agent import ProtocolAgent
 from .sandbox_login import SandboxLogin
@@ -61,13 +61,9 @@ class RpcAgent(ProtocolAgent):
 
     async def resolve(self) -> None:
         if self._task.sandbox:  # The refusal comes now, before a worktree's set-up would fail.
-            try:
-                problem = await self._launch.services.get(Bubblewrap).problem(is_whole=True)
-            except OSError as error:
-                self._report_failed_start(error)
-                return
-            if problem is not None:
-                self._report(Failed(StopReason.SPAWN_ERROR, explain_refusal(problem)))
+            refusal = await sandbox_refusal("could not start Pi", self._launch.services)
+            if refusal is not None:
+                self._report(refusal)
                 return
         await super().resolve()
 

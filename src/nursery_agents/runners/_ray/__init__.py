@@ -26,7 +26,7 @@ from ..._values.nesting import GUARD_VARIABLES
 from ..._values.task import Task
 from ...process.support import require_posix
 from .._contract import Agent, ChildRunner, Launch
-from .._pi.subprocess import SubprocessRunner
+from .._subprocess import SubprocessRunner
 from .agent import RemoteAgent
 from .cluster import Cluster
 from .connection import ClusterOptions

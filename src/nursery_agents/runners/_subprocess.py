@@ -6,29 +6,29 @@ from typing import TYPE_CHECKING, Any, Final
 
 import trio
 
-from ..._util.errors import require_count
-from ..._util.framing import DEFAULT_MAX_LINE_BYTES
-from ..._util.public import public_in
-from ..._util.scopes import open_transparent_nursery, protected_context
-from ..._util.slots import Slots, slots_by_depth
-from ..._util.trio_run import once_per_run
-from ..._values.harness import is_pi
-from ..._values.task import Task
-from .._capacity import (
+from .._util.errors import require_count
+from .._util.framing import DEFAULT_MAX_LINE_BYTES
+from .._util.public import public_in
+from .._util.scopes import open_transparent_nursery, protected_context
+from .._util.slots import Slots, slots_by_depth
+from .._util.trio_run import once_per_run
+from .._values.harness import is_pi
+from .._values.task import Task
+from ._capacity import (
     cores,
     descriptors_besides_agent,
     release_when_booted,
     reserve_descriptors,
 )
-from .._contract import Agent, ChildRunner, Launch
-from .._graces import Graces
-from .defaults import describe_pi
-from .options import Words, acp_options, graces_or_default, pi_options
-from .resolve import HONOURS
-from .rpc_agent import RpcAgent
+from ._contract import Agent, ChildRunner, Launch
+from ._graces import Graces
+from ._pi.defaults import describe_pi
+from ._pi.options import Words, acp_options, graces_or_default, pi_options
+from ._pi.resolve import HONOURS
+from ._pi.rpc_agent import RpcAgent
 
 if TYPE_CHECKING:
-    from .._acp.agent import AcpAgent
+    from ._acp.agent import AcpAgent
 
 _DESCRIPTORS: Final = 4  # Three pipes and the keeper's socket.
 _TOOL_DESCRIPTORS: Final = 2  # The socket of a child's MCP server, and its usual one connection.
@@ -86,7 +86,7 @@ class SubprocessRunner(ChildRunner):
     def describe_defaults(self, task: Task[object]) -> Mapping[str, Any]:
         if is_pi(task.harness):
             return describe_pi(task, self._options)
-        from .._acp.harnesses import describe_harness  # Pi alone starts sooner without this.
+        from ._acp.harnesses import describe_harness  # Pi alone starts sooner without this.
 
         return describe_harness(task, self._acp)
 
@@ -94,7 +94,7 @@ class SubprocessRunner(ChildRunner):
         refusal = super().explain_refusal(task)
         if refusal is not None or is_pi(task.harness):
             return refusal
-        from .._acp.harnesses import explain_harness_refusal
+        from ._acp.harnesses import explain_harness_refusal
 
         return explain_harness_refusal(task, self._acp)
 
@@ -138,8 +138,8 @@ class SubprocessRunner(ChildRunner):
     async def _new_agent(self, launch: Launch, nursery: trio.Nursery) -> "RpcAgent | AcpAgent":
         if is_pi(launch.task.harness):
             return RpcAgent(launch, self._options, self._graces, nursery)
-        from .._acp.agent import AcpAgent
-        from .._acp.earlier_choices import with_earlier_choices
+        from ._acp.agent import AcpAgent
+        from ._acp.earlier_choices import with_earlier_choices
 
         return AcpAgent(await with_earlier_choices(launch), self._acp, self._graces, nursery)
 
