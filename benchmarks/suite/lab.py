@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from contextlib import asynccontextmanager, contextmanager
+from functools import cached_property
 from pathlib import Path
 from subprocess import PIPE, check_output
 
@@ -34,6 +35,7 @@ _PROBES = {
     BARE_SDK: "bare_sdk.tasks",
     BATCH: "batch.tasks",
 }
+RELEASE = "15408e4"
 _CHECKOUT = Path(__file__).parents[2]
 _SAMPLE_SECONDS = 0.5
 _SAMPLER_SHARE = 0.05  # Of a core, at most: reading PSS walks every page.
@@ -66,6 +68,11 @@ class Lab:
             "PYTHONPATH": f"{source}:{_CHECKOUT}",
             "TMPDIR": str(folder / "tmp"),
         }
+
+    @cached_property
+    def release(self):
+        """The lab of the last release, or of HEAD with `--quick`, since CI may have no history."""
+        return self.at_commit(self.size(RELEASE, "HEAD"))
 
     def at_commit(self, commit):
         """Return a lab whose probes use the library as it was at `commit`."""
