@@ -43,6 +43,11 @@ _SHORTEST_SECRET: Final = 8
 _SHORTEST_WORD: Final = 12  # "postgres" and "development" occur by chance.
 
 
+def looks_like_variable_name(text: str) -> bool:
+    """Return whether an error may quote `text`, where a user may have pasted a key for a name."""
+    return re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)*", text) is not None
+
+
 def without_secret(name: str, value: str) -> str:
     """Return `value` without any part from which a secret could be told or guessed."""
     return "" if _is_named_secret(name, value) else _PASSWORD_IN_URL.sub(r"\1@", value)
