@@ -8,13 +8,11 @@ import pytest
 from nursery_agents import Budget, Model, ProviderError, Task, Usage, events
 from nursery_agents._values.start_errors import CannotStartError
 from nursery_agents.acp.claude import ClaudeProfile
-from nursery_agents.acp.client import AcpClient
-from nursery_agents.acp.opening import Opened
-from nursery_agents.acp.questions import Questions
 from nursery_agents.acp.session_settings import SessionSettings
 from nursery_agents.acp.start import Start
-from nursery_agents.runners import Asked, Failed, Paused
+from nursery_agents.runners import Asked, Failed
 from nursery_agents.testing import _claude
+from tests.harnesses.played_agent import PlayedAgent
 
 SERVER = {"base_url": "http://localhost:1", "api": "anthropic-messages"}
 
@@ -38,38 +36,16 @@ def profile_of(**fields):
 def prepared(**fields):
     """Return a profile whose process is set up, with its options and its environment."""
     profile = profile_of(**fields)
-    start = Start(["adapter"], {"CLAUDE_CONFIG_DIR": "user"}, (), Path.cwd() / "scratch", None)
+    start = Start({"CLAUDE_CONFIG_DIR": "user"}, (), Path.cwd() / "scratch", None)
     profile.prepare(start)
     return profile, profile.session_options()["_meta"]["claudeCode"]["options"], start.env
 
 
-class Adapter:
-    """An adapter that has got its first prompt."""
+class Adapter(PlayedAgent):
+    """Claude Code's adapter."""
 
     def __init__(self, **fields):
-        self.reports = []
-        self.client = AcpClient(
-            "child",
-            prepared(**fields)[0],
-            Questions(self.take),
-            lambda line: None,
-            self.take,
-            max_line_bytes=10_000,
-            allow_stray_lines=False,
-        )
-        self.client.begin(self.open_at_once(), "task", [])
-
-    def open_at_once(self):
-        yield from ()
-        return Opened("s", "anthropic/m", None)
-
-    def take(self, report):
-        self.reports.append(report)
-        if isinstance(report, Paused):
-            report.proceed()
-
-    def send(self, **message):
-        self.client.receive(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        super().__init__(prepared(**fields)[0], "anthropic/m")
 
     def sdk(self, kind, **fields):
         self.send(method="_claude/sdkMessage", params={"message": {"type": kind, **fields}})

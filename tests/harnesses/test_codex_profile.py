@@ -38,7 +38,7 @@ def prepare(user, tmp_path_factory):
         (user / "config.toml").write_text(settings)
         profile = CodexProfile(Task("task", harness="codex", **{"cwd": Path.cwd(), **fields}))
         env = {"CODEX_HOME": str(user), **({"OPENAI_API_KEY": "key"} if env is None else env)}
-        start = Start(["codex-acp"], env, (), tmp_path_factory.mktemp("scratch"), layout)
+        start = Start(env, (), tmp_path_factory.mktemp("scratch"), layout)
         profile.prepare(start)
         return start.env, profile.home
 

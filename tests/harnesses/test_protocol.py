@@ -1,6 +1,5 @@
 """The protocol's client, with no process: the test plays the agent."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -8,11 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nursery_agents import Task, events
-from nursery_agents.acp.client import AcpClient
-from nursery_agents.acp.opening import Opened
 from nursery_agents.acp.profile import Profile
-from nursery_agents.acp.questions import Questions
-from nursery_agents.runners import Asked, Failed, Paused, Settled, Withdrawn
+from nursery_agents.runners import Asked, Failed, Settled, Withdrawn
+from tests.harnesses.played_agent import PlayedAgent
 from tests.harnesses.published_schema import check_sent
 
 OPTIONS = [
@@ -23,35 +20,14 @@ OPTIONS = [
 SHELL = {"toolCallId": "1", "title": "ls", "kind": "execute"}
 
 
-class Peer:
-    """An agent whose session is open, and which has got its first prompt."""
+class Peer(PlayedAgent):
+    """An agent that has no profile."""
 
     def __init__(self, prompt="task", *, allow_stray_lines=False, **fields):
-        self.sent = []
-        self.reports = []
-        self.questions = Questions(self.take)
-        self.client = AcpClient(
-            "child",
-            Profile(Task(prompt, harness="any", cwd=Path("/"), **fields)),
-            self.questions,
-            lambda line: self.sent.append(json.loads(line)),
-            self.take,
-            max_line_bytes=2000,
-            allow_stray_lines=allow_stray_lines,
+        profile = Profile(Task(prompt, harness="any", cwd=Path("/"), **fields))
+        super().__init__(
+            profile, "any/default", max_line_bytes=2000, allow_stray_lines=allow_stray_lines
         )
-        self.client.begin(self.open_at_once(), prompt, [])
-
-    def open_at_once(self):
-        yield from ()
-        return Opened("s", "any/default", None)
-
-    def take(self, report):
-        self.reports.append(report)
-        if isinstance(report, Paused):
-            report.proceed()
-
-    def send(self, **message):
-        self.client.receive(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
 
     def update(self, kind, /, session="s", **fields):
         update = {"sessionUpdate": kind, **fields}

@@ -6,7 +6,7 @@
 - The supervisor's tools: `tool_server` is an MCP server, of which `relay` is the agent's end, and
   `questions` has the calls and approvals that are open.
 - What differs between agents: `profile` has the behaviour for an unknown agent, and `profiles`
-  lists `claude` and `codex`.
+  lists `claude` and `codex`, which share `project`.
 - Starting an agent: `options`, `locate`, `install`, `invocation` and `start`.
 - Conversations: `session_files` describes an agent's own files, and `saved_session` ours.
 

@@ -8,25 +8,21 @@ from typing import Final, Protocol
 from .._util.framing import EXCERPT_BYTES, LineSplitter, Oversized
 from .._util.json_fields import Record, field
 
-METHOD_NOT_FOUND: Final = -32601
+_METHOD_NOT_FOUND: Final = -32601
 RequestId = int | str
 
 
 class RemoteError(Exception):
-    """The other side has answered a request with an error.
-
-    Attributes:
-        data: The error's details, which are the other side's own.
-    """
+    """The other side has answered a request with an error."""
 
     def __init__(self, error: Record) -> None:
         self.code = error.get("code")
-        self.message = field(error, "message", "")
-        data = error.get("data")
-        self.data: Record = data if isinstance(data, dict) else {"details": data}
-        details = self.data.get("details") or self.data.get("message")
-        is_more = isinstance(details, str) and details not in self.message
-        super().__init__(f"{self.message}: {details}" if is_more else self.message)
+        message = field(error, "message", "")
+        details = error.get("data")
+        if isinstance(details, dict):
+            details = details.get("details") or details.get("message")
+        is_more = isinstance(details, str) and details not in message
+        super().__init__(f"{message}: {details}" if is_more else message)
 
 
 class Receiver(Protocol):
@@ -74,7 +70,7 @@ class Connection:
         self._send(_encode({"id": request_id, "result": result}))
 
     def refuse_method(self, request_id: RequestId) -> None:
-        error = {"code": METHOD_NOT_FOUND, "message": "Method not found"}
+        error = {"code": _METHOD_NOT_FOUND, "message": "Method not found"}
         self._send(_encode({"id": request_id, "error": error}))
 
     def receive(self, data: bytes) -> None:

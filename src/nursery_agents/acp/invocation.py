@@ -28,7 +28,7 @@ from .start import Start
 class Invocation:
     """A program that is ready to be started, in the sandbox `layout` if there is one."""
 
-    argv: list[str]
+    argv: Sequence[str]
     env: dict[str, str] = attrs.field(repr=False)
     layout: Layout | None = attrs.field(repr=False)
 
@@ -78,7 +78,7 @@ def prepare(
                 layout.show(path)
             images = [task.cwd / image for image in task.images if isinstance(image, Path)]
             refuse_links_out_of_sight(layout, confinement, images)
-    start = Start(command, env, {*options.env, *task.env}, Path(scratch), layout)
+    start = Start(env, {*options.env, *task.env}, Path(scratch), layout)
     start.set_variables(variables_for_child(env, None, ancestry.agents))
     start.set_variables({CHILD_VARIABLE: child_id, **worktree_variables(task.env, env)})
     start.set_variables(dict.fromkeys(variables_with_key(task, env)))
@@ -86,9 +86,9 @@ def prepare(
     files = profile.session_files()
     start.set_variables({} if files is None else files.variables)
     if confinement is None or confinement.sandbox is None:
-        return Invocation(start.argv, start.env, layout)
+        return Invocation(command, start.env, layout)
     inside = sandbox_environment(confinement.sandbox, start.env, start.given, scratch)
-    return Invocation(start.argv, inside, layout)
+    return Invocation(command, inside, layout)
 
 
 def _installation(command: Sequence[str]) -> list[str]:

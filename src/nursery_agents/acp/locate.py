@@ -12,7 +12,7 @@ from .._values.harness import PI
 from .._values.start_errors import CannotStartError
 from ..process.environment import absolute_command, command_in
 from .profile import Package
-from .profiles import PROFILES
+from .profiles import PROFILES, package_of
 
 _VARIABLE_START: Final = "NURSERY_AGENTS_HARNESS_"
 
@@ -71,7 +71,7 @@ def find_harness(harness: str, commands: Mapping[str, Sequence[str]]) -> FoundHa
     words = command_in(variable)
     if words:
         return _resolve(words, variable)
-    package = PROFILES[harness].package if harness in PROFILES else None
+    package = package_of(harness)
     if package is None:
         raise CannotStartError(explain_unknown(harness, commands) or f"{variable} is blank")
     managed = managed_command(package)

@@ -1,4 +1,4 @@
-"""A runner's settings for its agents, apart from all that a program on Pi alone need not import."""
+"""A runner's settings for its agents. This is all that a program on Pi alone imports from `acp`."""
 
 from collections.abc import Mapping
 

@@ -18,7 +18,7 @@ from .session_files import SessionFiles
 from .session_settings import Request, SessionSettings
 from .start import Start
 from .tool_server import SERVER_NAME
-from .turn import Ending, Turn
+from .turn import CUT_OFF, Ending, Turn
 
 # Such a generator yields requests. It is sent each reply, or has the reply's `RemoteError` raised.
 Requests: TypeAlias = Generator[Request, Record, None]
@@ -27,7 +27,7 @@ _OTHER_JSON: Final = re.compile(r'\s*(?:[-\d\["]|true|false|null)')
 _AUTH_REQUIRED: Final = -32000
 _ENDINGS: Final = {
     "end_turn": Ending(StopReason.FINISHED),
-    "max_tokens": Ending(StopReason.TOKEN_LIMIT, "the answer was cut off at the token limit"),
+    "max_tokens": CUT_OFF,
     "cancelled": Ending(StopReason.ABORTED, "the run was aborted from inside the agent"),
     "max_turn_requests": Ending(StopReason.ABORTED, "the agent reached its own limit of calls"),
     "refusal": Ending(StopReason.MODEL_ERROR, "the model refused to go on", ProviderError("other")),
@@ -231,7 +231,7 @@ class Profile:
         """Count what the reply to a prompt has of usage, and say how the turn ended."""
         if isinstance(reply, RemoteError):
             return read_error(reply)
-        turn.count(read_tokens(object_at(reply, "usage")))
+        turn.count(_read_tokens(object_at(reply, "usage")))
         return read_stop_reason(reply)
 
 
@@ -250,7 +250,7 @@ def read_error(error: RemoteError) -> Ending:
     return Ending(StopReason.MODEL_ERROR, f"{error.code} {text}" if is_status else text)
 
 
-def read_tokens(usage: Record) -> Usage:
+def _read_tokens(usage: Record) -> Usage:
     """Read a count of tokens. Agents differ in whether their input includes the cached tokens."""
     output = int(amount(usage, "outputTokens"))
     read = int(amount(usage, "cachedReadTokens"))

@@ -80,13 +80,18 @@ def require_plain_id(session_id: str) -> str:
 def harness_of(file: Path) -> str:
     """Return the harness whose session a file is. Raises `CannotStartError`."""
     with _open(file) as stream:
-        return _harness_in(stream.readline(MAX_ENTRY_BYTES), file)
+        header = read_entry(stream.readline(MAX_ENTRY_BYTES)) or {}
+    if header.get("type") == "session":
+        return PI
+    harness = header.get("harness")
+    if header.get("type") != SESSION_HEADER_TYPE or not isinstance(harness, str):
+        raise refusal(f"{file} is not a saved session: it does not begin with a session's header")
+    return harness
 
 
 def read_header(file: Path, harness: str) -> Header:
     """Return the latest header of one of this harness's sessions. Raises `CannotStartError`."""
-    with _open(file) as stream:
-        found = _harness_in(stream.readline(MAX_ENTRY_BYTES), file)
+    found = harness_of(file)
     if found != harness:
         raise refusal(explain_other_harness(str(file), found, harness))
     headers = (each for each in _read_lines(file) if each[1].startswith(_HEADER_START))
@@ -138,16 +143,6 @@ def _read_lines(file: Path) -> Iterator[tuple[int, bytes]]:
             if not line.endswith(b"\n"):
                 return
             yield number, line
-
-
-def _harness_in(first_line: bytes, file: Path) -> str:
-    header = read_entry(first_line) or {}
-    if header.get("type") == "session":
-        return PI
-    harness = header.get("harness")
-    if header.get("type") != SESSION_HEADER_TYPE or not isinstance(harness, str):
-        raise refusal(f"{file} is not a saved session: it does not begin with a session's header")
-    return harness
 
 
 def _damaged(file: Path, number: int) -> CannotStartError:

@@ -1,6 +1,6 @@
 """What a profile may change about an agent's process before the process starts."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..process.sandbox.layout import Layout
@@ -17,21 +17,12 @@ class Start:
     """
 
     def __init__(
-        self,
-        argv: Sequence[str],
-        env: Mapping[str, str],
-        given: Iterable[str],
-        scratch: Path,
-        layout: Layout | None,
+        self, env: Mapping[str, str], given: Iterable[str], scratch: Path, layout: Layout | None
     ) -> None:
-        self.argv = [*argv]
         self.env = {**env}
         self.given = {*given}
         self.scratch = scratch
         self.layout = layout
-
-    def add_arguments(self, *words: str) -> None:
-        self.argv += words
 
     def set_variables(self, variables: Mapping[str, str | None]) -> None:
         """Set variables, also in a whole sandbox. None removes a variable."""

@@ -49,6 +49,9 @@ class Ending(NamedTuple):
     provider_error: ProviderError | None = None
 
 
+CUT_OFF: Final = Ending(StopReason.TOKEN_LIMIT, "the answer was cut off at the token limit")
+
+
 class Turn:
     """The events of one turn.
 

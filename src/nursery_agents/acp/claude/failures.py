@@ -10,7 +10,7 @@ from ..._util.json_fields import Record, amount, field, object_at, objects_in
 from ..._values.lifecycle import StopReason
 from ..._values.provider_errors import Kind, ProviderError
 from ..._values.provider_wording import read_provider_error
-from ..turn import Ending
+from ..turn import CUT_OFF, Ending
 
 _KINDS: Final[dict[str, Kind]] = {
     "authentication_failed": "auth",
@@ -26,7 +26,7 @@ _KINDS: Final[dict[str, Kind]] = {
 }
 # Claude Code puts these words before the provider's.
 _OPENING: Final = re.compile(r"API Error: (Request rejected \(429\) · )?")
-NO_KEY: Final = Ending(
+_NO_KEY: Final = Ending(
     StopReason.MODEL_ERROR,
     "No API key for Claude Code. Set ANTHROPIC_API_KEY, since a claude.ai login is not used",
     ProviderError("auth"),
@@ -44,9 +44,9 @@ def read_error_message(message: Record, limit: Record) -> Ending:
     text = "".join(field(block, "text", "") for block in blocks)
     status = int(amount(message, "api_error_status")) or None
     if code == "max_output_tokens":
-        return Ending(StopReason.TOKEN_LIMIT, "the answer was cut off at the token limit")
+        return CUT_OFF
     if code == "authentication_failed" and text.startswith("Not logged in"):
-        return NO_KEY
+        return _NO_KEY
     error = read_provider_error(_OPENING.sub("", text, count=1), at=time.time(), status=status)
     if code == "rate_limit" and limit.get("status") == "rejected":
         error = ProviderError("usage_limit", status, amount(limit, "resetsAt") or None)

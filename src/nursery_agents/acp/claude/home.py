@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any, Final
 
 from ..._util.json_fields import Record
+from ..project import folders_of_project
 from ..start import Start
-from .user_files import UserFiles, folders_of_project, section
+from .user_files import UserFiles, section
 
 LINKED: Final = ("CLAUDE.md", "rules", "skills", "commands", "agents", "output-styles")
 _REFERENCE: Final = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")

@@ -11,6 +11,7 @@ from ..._values.sandbox import GuardedFiles
 from ..._values.start_errors import CannotStartError
 from ..connection import RemoteError
 from ..profile import Package, Profile, Requests, ToolUse, read_error, read_stop_reason
+from ..project import users_folder_for
 from ..session_settings import SessionSettings
 from ..start import Start
 from ..turn import Ending, Turn
@@ -20,9 +21,7 @@ from .sessions import ClaudeSessionFiles
 from .setup import Setup, set_up
 from .spending import Spending
 from .stream import WANTED, Stream
-from .user_files import PROJECT_SETTINGS, UserFiles, read_object, section, users_folder_for
-
-_PACKAGE = Package("@agentclientprotocol/claude-agent-acp", "0.101.0", "claude-agent-acp")
+from .user_files import PROJECT_SETTINGS, UserFiles, read_object, section
 
 
 class ClaudeProfile(Profile):
@@ -32,7 +31,7 @@ class ClaudeProfile(Profile):
         home: The child's own `CLAUDE_CONFIG_DIR`, which `prepare` makes.
     """
 
-    package = _PACKAGE
+    package = Package("@agentclientprotocol/claude-agent-acp", "0.101.0", "claude-agent-acp")
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
     # Claude Code gives the model a file in place of a longer output, and takes no higher limit.
     tool_meta: ClassVar = {"anthropic/maxResultSizeChars": 500_000}

@@ -27,7 +27,7 @@ def guarded_files(task: Task[object], user: UserFiles) -> GuardedFiles:
     """Return the user's files, and make the missing `.claude` of a trusted project to guard it."""
     confinement = confinement_of(task)
     for folder in writable_folders(confinement) if confinement and confinement.sandbox else ():
-        if user.project(folder).get("hasTrustDialogAccepted") is True:
+        if user.has_accepted(folder):
             with suppress(OSError):  # The agent could not make the folder either.
                 (folder / ".claude").mkdir(exist_ok=True)
     return GuardedFiles(

@@ -7,13 +7,14 @@ from typing import Final, NamedTuple
 from ..._tools.tools import named_own_tools
 from ..._util.json_fields import Record
 from ..._values.task import Task
+from ..project import users_folder_for
 from ..start import Start
 from . import tools
 from .home import Home
 from .model import KEY_VARIABLE, ModelChoice, stored_key
 from .refusals import refuse_hooks_that_approve, refuse_list_of_models
 from .sandbox import let_in
-from .user_files import UserFiles, users_folder_for
+from .user_files import UserFiles
 
 _PRELOAD: Final = Path(__file__).with_name("preload.mjs")
 _LONGEST_TIMER: Final = str(2**31 - 1)

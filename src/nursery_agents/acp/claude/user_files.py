@@ -3,13 +3,13 @@
 import json
 import os
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Final
 
 from ..._util.json_fields import Record
 from ..._values.start_errors import CannotStartError
-from ..._values.task import Task
-from ..._values.worktree_env import Location
+from ..project import folders_of_project
 
 PROJECT_SETTINGS: Final = ("settings.json", "settings.local.json")
 
@@ -18,7 +18,6 @@ class UserFiles:
     """The files that Claude Code would use in an environment. Raises `CannotStartError`.
 
     Attributes:
-        state: The content of `state_file`, which has the record of trust and the MCP servers.
         env: The environment, with the variables of the settings laid over it.
     """
 
@@ -28,38 +27,25 @@ class UserFiles:
         self.folder = Path(chosen or home / ".claude").absolute()
         self.state_file = (self.folder if chosen else home) / ".claude.json"
         self.settings = read_object(self.folder / "settings.json")
-        self.state = read_object(self.state_file)
         from_settings = section(self.settings, "env")
         self.env = {**env, **{name: str(value) for name, value in from_settings.items()}}
+
+    @cached_property
+    def state(self) -> Record:
+        """The record of trust and the MCP servers. The file may be large, and is read on demand."""
+        return read_object(self.state_file)
 
     def project(self, folder: Path) -> Record:
         """Return what the state has about a folder."""
         return section(section(self.state, "projects"), str(folder))
 
     def trusts(self, folder: Path) -> bool:
-        """Return whether the user has accepted Claude Code's question about a real path."""
-        projects = map(self.project, folders_of_project(folder))
-        return any(project.get("hasTrustDialogAccepted") is True for project in projects)
+        """Return whether the user trusts a real path, or a folder above it in its project."""
+        return any(map(self.has_accepted, folders_of_project(folder)))
 
-
-def users_folder_for(task: Task[object]) -> Path:
-    """Return the real path of a task's folder, or of its counterpart in the user's checkout."""
-    assert task.cwd is not None
-    cwd = task.cwd.resolve()
-    location = Location.of(task.env)
-    if location is None or not cwd.is_relative_to(os.path.realpath(location.worktree)):
-        return cwd
-    return Path(location.checkout).resolve() / cwd.relative_to(os.path.realpath(location.worktree))
-
-
-def folders_of_project(folder: Path) -> list[Path]:
-    """Return a folder and those above it, up to the top of its repository if it is in one."""
-    folders = []
-    for each in (folder, *folder.parents):
-        folders.append(each)
-        if os.path.exists(each / ".git"):
-            break
-    return folders
+    def has_accepted(self, folder: Path) -> bool:
+        """Return whether the user has accepted Claude Code's question about this very folder."""
+        return self.project(folder).get("hasTrustDialogAccepted") is True
 
 
 def section(record: Record, name: str) -> Record:

@@ -7,7 +7,7 @@ from typing import Final
 from ..._values.lifecycle import StopReason
 from ..._values.provider_errors import Kind, ProviderError
 from ..._values.provider_wording import read_provider_error
-from ..turn import Ending
+from ..turn import CUT_OFF, Ending
 
 _STATUS: Final = re.compile(r"(?:unexpected status|exceeded retry limit, last status:) (\d{3})")
 _RESET: Final = re.compile(r"again at (?:(\w{3} \d+)\w\w(, \d{4}) )?(\d+):(\d\d) ([AP])M")
@@ -23,7 +23,7 @@ _OWN_WORDS: Final[dict[str, tuple[Kind, int | None]]] = {
 def read_failure(text: str, *, at: float) -> Ending:
     """Read the text with which a turn has failed at the time `at`."""
     if text.startswith("Incomplete response returned, reason: max_output_tokens"):
-        return Ending(StopReason.TOKEN_LIMIT, "the answer was cut off at the token limit")
+        return CUT_OFF
     for start, (kind, status) in _OWN_WORDS.items():
         if text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").startswith(start):
             error = ProviderError(kind, status, _reset_time(text, at))

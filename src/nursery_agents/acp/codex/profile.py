@@ -26,7 +26,6 @@ from .sessions import CodexSessionFiles
 from .settings import settings_for, thinking_level
 from .variables import set_variables
 
-_PACKAGE: Final = Package("@agentclientprotocol/codex-acp", "2.13.0", "codex-acp")
 _DEFAULTS: Final = ("model", "model_provider", "model_reasoning_effort")
 
 
@@ -37,7 +36,7 @@ class CodexProfile(Profile):
         home: The child's own `CODEX_HOME`, which `prepare` makes.
     """
 
-    package = _PACKAGE
+    package = Package("@agentclientprotocol/codex-acp", "2.13.0", "codex-acp")
     honours = (*Profile.honours, "tools", "instruction_files", "model_options")
     key_variables = ("OPENAI_API_KEY", LOGIN_VARIABLE)
     sets_base_prompt = True

@@ -7,16 +7,10 @@ from typing import Final
 from ..._util.json_fields import Record, object_at
 from ..._values.start_errors import CannotStartError
 from ..._values.worktree_env import Location
+from ..project import folders_of_project, in_checkout
 from .home import SETTINGS_FILE
 
 _OBEYED: Final = (SETTINGS_FILE, "hooks.json", "rules", "agents")
-
-
-def project_folders(cwd: Path) -> list[Path]:
-    """Return the folders whose `.codex` Codex may read, from `cwd` up to the project's top."""
-    folders = [cwd.resolve(), *cwd.resolve().parents]
-    tops = (index for index, folder in enumerate(folders) if (folder / ".git").exists())
-    return folders[: next(tops, 0) + 1]
 
 
 def trust_settings(cwd: Path, location: Location | None, user: Path, settings: Record) -> Record:
@@ -25,8 +19,8 @@ def trust_settings(cwd: Path, location: Location | None, user: Path, settings: R
     The adapter trusts a session's own folder, whatever the settings say. So this raises
     `CannotStartError` if that folder has settings that the user does not trust.
     """
-    folders = project_folders(cwd)
-    originals = [_in_checkout(folder, location) for folder in folders]
+    folders = _folders_with_settings(cwd)
+    originals = [in_checkout(folder, location) for folder in folders]
     recorded = object_at(settings, "projects")
     levels = {}
     for folder, original in zip(folders, originals, strict=True):
@@ -44,13 +38,10 @@ def trust_settings(cwd: Path, location: Location | None, user: Path, settings: R
     return {"projects": {str(folder): {"trust_level": level} for folder, level in levels.items()}}
 
 
-def _in_checkout(folder: Path, location: Location | None) -> Path:
-    if location is None:
-        return folder
-    worktree = Path(location.worktree).resolve()
-    if not folder.is_relative_to(worktree):
-        return folder
-    return Path(location.checkout).resolve() / folder.relative_to(worktree)
+def _folders_with_settings(cwd: Path) -> list[Path]:
+    """Return the folders whose `.codex` Codex may read. Outside a repository, that is `cwd`."""
+    folders = folders_of_project(cwd.resolve())
+    return folders if (folders[-1] / ".git").exists() else folders[:1]
 
 
 def _main_checkout(top: Path) -> Path:

@@ -16,7 +16,7 @@ from ...acp.session_files import SessionFiles
 _MARK_BYTES: Final = 1024
 
 
-class News(NamedTuple):
+class UnsavedLines(NamedTuple):
     """Whole lines to save. With `is_whole`, they take the place of all earlier lines."""
 
     lines: bytes
@@ -61,7 +61,7 @@ class AgentsFile:
             if change is not None:
                 file.write(as_line(change))
 
-    def read(self, session_id: str, *, is_whole: bool) -> News:
+    def read(self, session_id: str, *, is_whole: bool) -> UnsavedLines:
         """Return the lines since the last call or the restoring, or all lines with `is_whole`."""
         pattern = self._files.pattern_for(require_plain_id(session_id))
         path = next(self._home.glob(pattern), None)
@@ -85,7 +85,7 @@ class AgentsFile:
         lines = b"".join([line for line in whole_lines if self._take(line)])
         if is_whole and not lines:
             raise refusal("the agent's file of its session has no messages")
-        return News(lines, is_whole)
+        return UnsavedLines(lines, is_whole)
 
     def _take(self, line: bytes) -> bool:
         """Note a line, and return whether it is to be saved."""

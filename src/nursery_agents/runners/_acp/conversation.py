@@ -24,7 +24,7 @@ from ...acp.profile import Profile
 from ...acp.saved_session import Header, read_entries, read_header, refusal
 from ...process.locks import WriterLock
 from .._contract import Launch
-from .agents_file import AgentsFile, News
+from .agents_file import AgentsFile, UnsavedLines
 from .persistent_file import PersistentFile
 
 # An agent writes its file a moment after its update. The wait also gathers a burst of updates.
@@ -200,29 +200,29 @@ class Conversation:
                     return None
                 header = self._header()
                 try:
-                    news = await in_thread(partial(self._collect, header))
+                    unsaved = await in_thread(partial(self._collect, header))
                 except (CannotStartError, OSError) as error:
                     self._saved = None
                     return str(error)
                 self._saved = header
                 self._has_saved = True
-                if self._persistent is None and news.lines:
-                    lines = news.lines.decode(errors="replace")
-                    self._launch.report(Remembered(lines, is_whole=news.is_whole))
+                if self._persistent is None and unsaved.lines:
+                    lines = unsaved.lines.decode(errors="replace")
+                    self._launch.report(Remembered(lines, is_whole=unsaved.is_whole))
         return None
 
-    def _collect(self, header: Header) -> News:
+    def _collect(self, header: Header) -> UnsavedLines:
         """Return what is new, and write that if the session is persistent. This blocks."""
-        news = News(b"", is_whole=self._saved is None)
+        unsaved = UnsavedLines(b"", is_whole=self._saved is None)
         if self._agents_file is not None:
-            news = self._agents_file.read(header.id, is_whole=news.is_whole)
-        if news.is_whole or header != self._saved:
-            news = news._replace(lines=header.as_line() + news.lines)
-        if self._persistent is not None and news.lines:
+            unsaved = self._agents_file.read(header.id, is_whole=unsaved.is_whole)
+        if unsaved.is_whole or header != self._saved:
+            unsaved = unsaved._replace(lines=header.as_line() + unsaved.lines)
+        if self._persistent is not None and unsaved.lines:
             masker = masker_for(*self._variables, *secret_sources(self._task, None))
-            masked = masker.json_lines(news.lines.decode(errors="replace"))
-            self._persistent.save(news._replace(lines=masked.encode()))
-        return news
+            masked = masker.json_lines(unsaved.lines.decode(errors="replace"))
+            self._persistent.save(unsaved._replace(lines=masked.encode()))
+        return unsaved
 
     def _header(self) -> Header:
         task = self._task

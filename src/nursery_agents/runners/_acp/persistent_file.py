@@ -8,7 +8,7 @@ from ..._values.context import Persistent
 from ..._workspace.no_links import append_to_file, write_file
 from ...acp.saved_session import Header, drop_torn_line, read_header, refusal
 from .._session_lock import lock_session
-from .agents_file import News
+from .agents_file import UnsavedLines
 
 
 class PersistentFile:
@@ -37,14 +37,14 @@ class PersistentFile:
         drop_torn_line(file)
         return header
 
-    def save(self, news: News) -> None:
+    def save(self, unsaved: UnsavedLines) -> None:
         """Add lines to the file, or replace the file in one step."""
-        if not (news.is_whole and self._file.stat().st_size):
-            append_to_file(self._file, news.lines)
+        if not (unsaved.is_whole and self._file.stat().st_size):
+            append_to_file(self._file, unsaved.lines)
             return
         new = self._file.with_suffix(".jsonl.new")
         try:
-            write_file(new, news.lines, 0o600)
+            write_file(new, unsaved.lines, 0o600)
             new.replace(self._file)
         finally:
             new.unlink(missing_ok=True)
