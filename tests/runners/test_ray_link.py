@@ -11,9 +11,9 @@ from nursery_agents import Persistent, StopReason, Task, events, open_supervisor
 from nursery_agents._secrets.masker import masker_of
 from nursery_agents.process.duplex import Outbox
 from nursery_agents.runners import Failed, Launch, Settled, Unsaved
-from nursery_agents.runners._ray import messages, packed_launch
+from nursery_agents.runners._ray import messages, packed_launch, session_copy
 from nursery_agents.runners._ray.link import Link
-from nursery_agents.runners._ray.node_limits import NodeLimits
+from nursery_agents.runners._ray.node_sandbox import NodeSandbox
 from nursery_agents.runners._ray.remote_run import RemoteRun
 from nursery_agents.testing import Reply, ScriptedRunner
 
@@ -98,9 +98,9 @@ def test_a_session_comes_back(before, after, saved, tmp_path):
     if before is not None:  # Somebody else writes to it meanwhile.
         session.session_file.touch(0o600)
         session.session_file.write_bytes(before + b"other\n")
-    copy = packed_launch.SessionCopy(session, before, node)
+    copy = session_copy.SessionCopy(session, before, node)
     copy.context.session_file.write_bytes(after)
-    packed_launch.save_session(session.session_file, messages.Closed("c", *copy.changes()))
+    session_copy.save_session(session.session_file, messages.Closed("c", *copy.changes()))
     assert session.session_file.read_bytes() == saved
     assert session.session_file.stat().st_mode & 0o777 == 0o600
     assert sorted(Path().iterdir()) == [Path("node"), Path("s.jsonl")]
@@ -140,7 +140,7 @@ async def test_a_node_that_is_behind_sheds_deltas_and_says_so():
     runner = ScriptedRunner({"task": Reply(["a", "b", "c"])})
     packed = packed_launch.pack(Launch("c", Task("task", cwd=Path.cwd()), print, services=None))
     remote_run = RemoteRun(
-        "c", packed, masker_of(), Supervisor(), None, lambda: True, NodeLimits((), ())
+        "c", packed, masker_of(), Supervisor(), None, lambda: True, NodeSandbox((), ())
     )
     await remote_run.run(lambda: runner)
     missed = sum((Counter(r.counts) for r in reports if isinstance(r, events.Missed)), Counter())

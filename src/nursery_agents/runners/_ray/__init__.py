@@ -7,8 +7,8 @@ and carry bytes. The node worker is a process that runs one supervisor's childre
 
     In the supervisor's process   cluster, connection, link, agent
     In the relay                  relay, reservations
-    On a node                     node_actor, node_worker, remote_run, node_limits
-    In several of these           messages, packed_launch
+    On a node                     node_actor, node_worker, remote_run, node_sandbox
+    In several of these           messages, packed_launch, session_copy
 """
 
 import os
@@ -19,6 +19,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, Final
 
+from ..._secrets.detection import looks_like_variable_name
 from ..._util.errors import require_optional, require_seconds, require_size, require_text
 from ..._util.public import public_in
 from ..._util.scopes import protected_context
@@ -143,10 +144,9 @@ def _variable_names(names: Iterable[str]) -> list[str]:
         raise TypeError("forward_env must be a list of names, such as ['ANTHROPIC_API_KEY']")
     checked = [require_text("a name in forward_env", name) for name in names]
     for name in checked:
-        # The errors show only what looks like a name, since the user may have given a key.
         if not name.isidentifier():
             raise ValueError("only the names of variables can be forwarded, without values")
         if name not in os.environ:
-            which = f": {name}" if name.isupper() else ""
+            which = f": {name}" if looks_like_variable_name(name) else ""
             raise ValueError(f"a variable to forward is not set{which}")
     return checked

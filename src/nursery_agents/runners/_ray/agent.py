@@ -24,6 +24,7 @@ from .._session_lock import lock_session
 from . import messages, packed_launch
 from .connection import Reservation
 from .link import FromWorker, Link
+from .session_copy import save_session
 
 
 class RemoteAgent(Agent):
@@ -194,9 +195,7 @@ class RemoteAgent(Agent):
             self._launch.report(Unsaved(self._loss.stop_reason, error))
         elif self._closed is not None and self._closed.written:
             try:
-                await in_thread(
-                    partial(packed_launch.save_session, session.session_file, self._closed)
-                )
+                await in_thread(partial(save_session, session.session_file, self._closed))
             except OSError as failure:
                 error = f"could not save this turn in {session.session_file}: {failure}"
                 self._launch.report(Unsaved(StopReason.SESSION_ERROR, error))

@@ -12,7 +12,7 @@ from ..._secrets.masker import masker_of
 from ..._util.services import Services, open_services
 from ...process.duplex import SocketEnd, take_stdin
 from . import messages
-from .node_limits import NodeLimits
+from .node_sandbox import NodeSandbox
 from .packed_launch import unpickle
 from .remote_run import RemoteRun
 
@@ -109,7 +109,7 @@ class NodeWorker:
             self._supervisor,
             self._services,
             self._is_behind,
-            NodeLimits(hidden=self._files_of_ray, forwarded=tuple(order.env)),
+            NodeSandbox(hidden=self._files_of_ray, forwarded=tuple(order.env)),
         )
         self._runs_nursery.start_soon(self._run_child, order.child)
 

@@ -1,10 +1,6 @@
-"""Packing a launch for a node, and bringing its session back. All of this may block."""
+"""Packing a launch for a node, and unpacking it there. All of this may block."""
 
-import os
 import pickle
-import shutil
-import tempfile
-from hashlib import sha256
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,7 +17,7 @@ from ..._values.task import Task, confinement_of
 from ...pi.session_reader import refusal, require_size
 from ...process.sandbox.inputs import refuse_links_out_of_reach
 from .._contract import Launch
-from .messages import Closed, PackedLaunch, pickle_plainly
+from .messages import PackedLaunch, pickle_plainly
 
 
 async def _placeholder(question: object) -> NoReturn:
@@ -92,52 +88,3 @@ def unpickle(data: bytes, what: str) -> Any:
     except Exception as error:
         why = f"the class of {what} must be in a module that it can import"
         raise CannotStartError(f"{why}: {explain_error(error)}") from None
-
-
-class SessionCopy:
-    """A node's copy of a session file. The constructor and `changes` raise `OSError`.
-
-    Attributes:
-        context: A context like the task's own, with the copy as its file.
-    """
-
-    def __init__(self, original: Forked | Persistent, contents: bytes | None, folder: Path) -> None:
-        self._original = original.session_file
-        self._file = folder / original.session_file.name
-        self._length = len(contents or b"")
-        self._digest = sha256(contents or b"").digest()
-        if contents is not None:
-            self._file.write_bytes(contents)
-        self.context: Forked | Persistent = Forked(self._file)
-        if isinstance(original, Persistent) and original.by_path:
-            self.context = Persistent(self._file)
-        elif isinstance(original, Persistent):
-            self.context = Persistent(original.session_id, folder)
-
-    def changes(self) -> tuple[bytes, bool]:
-        """Return what Pi has written, and whether that replaces the whole session.
-
-        Pi mostly appends, but rewrites a session that has an old format.
-        """
-        now = self._file.read_bytes() if self._length or self._file.exists() else b""
-        if sha256(now[: self._length]).digest() == self._digest:
-            return now[self._length :], False
-        return now, True
-
-    def name_original(self, text: str) -> str:
-        """Put the original's path in place of the copy's, in a message for the user."""
-        return text.replace(str(self._file), str(self._original))
-
-
-def save_session(file: Path, closed: Closed) -> None:
-    """Apply a node's changes to a session, whose lock the caller holds. Raises `OSError`."""
-    file = file.resolve()
-    if not closed.replaces_session:
-        with open(os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb") as session:
-            session.write(closed.written)
-        return
-    with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-        new = Path(folder, file.name)
-        new.write_bytes(closed.written)
-        shutil.copymode(file, new)
-        new.replace(file)

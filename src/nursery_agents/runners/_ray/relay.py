@@ -142,7 +142,10 @@ class _Relay:
     ) -> messages.Broken:
         """Pass on the worker's bytes until the link breaks, and return the news of the break."""
         try:
-            while data := await outcome(pull()):
+            while True:
+                data = await outcome(pull())
+                if not data:
+                    break
                 self._tell(messages.Carry(link, data))
                 await self._supervisor.wait_for_room()
         except RayError as error:

@@ -34,7 +34,8 @@ from ..._workspace.commands import Commands, open_commands
 from ...process.duplex import Outbox
 from .._contract import Agent, ChildRunner, Launch
 from . import messages, packed_launch
-from .node_limits import NodeLimits
+from .node_sandbox import NodeSandbox
+from .session_copy import SessionCopy
 
 # These events may be dropped, since their loss changes no answer, message or usage.
 _EXPENDABLE: Final = (events.TextDelta, events.ThinkingDelta, events.ToolUpdated, events.Activity)
@@ -47,7 +48,7 @@ class RemoteRun:
         packed: The pickled `PackedLaunch`.
         masker: Has the secrets that only this node knows, and that must not leave the node.
         is_behind: Says whether the link is so slow that expendable events should be dropped.
-        limits: What the child's sandbox needs to know of this node.
+        sandbox: What the child's sandbox needs to know of this node.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class RemoteRun:
         supervisor: Outbox,
         services: Services,
         is_behind: Callable[[], bool],
-        limits: NodeLimits,
+        sandbox: NodeSandbox,
     ) -> None:
         self._id = child_id
         self._masker = masker
@@ -67,7 +68,7 @@ class RemoteRun:
         self._supervisor = supervisor
         self._services = services
         self._is_behind = is_behind
-        self._limits = limits
+        self._sandbox = sandbox
         self._commands: Commands | None = None
         self._scope = trio.CancelScope()
         self._closing = trio.Event()
@@ -78,7 +79,7 @@ class RemoteRun:
         self._pause_numbers = itertools.count()
         self._resolved = Resolved()
         self._missed: Counter[str] = Counter()
-        self._session: packed_launch.SessionCopy | None = None
+        self._session: SessionCopy | None = None
 
     async def run(self, runner: Callable[[], ChildRunner]) -> messages.Closed:
         """Run the child until it is closed. `runner` may raise `CannotStartError`."""
@@ -123,7 +124,7 @@ class RemoteRun:
     async def _unpack(self, scratch: Commands) -> Launch:
         packed: messages.PackedLaunch = packed_launch.unpickle(self._packed, "a part of the task")
         self._packed = b""  # The pickle may hold a whole session.
-        task = self._limits.applied_to(packed.task)
+        task = self._sandbox.applied_to(packed.task)
         context = task.context
         assert task.cwd is not None
         try:
@@ -133,9 +134,7 @@ class RemoteRun:
                     "and its repository on a file system that the nodes share"
                 )
             if isinstance(context, Forked | Persistent):
-                copy = partial(
-                    packed_launch.SessionCopy, context, packed.session, await scratch.folder()
-                )
+                copy = partial(SessionCopy, context, packed.session, await scratch.folder())
                 self._session = await in_thread(copy)
                 task = attrs.evolve(task, context=self._session.context)
         except OSError as error:

@@ -88,9 +88,8 @@ class _Queue:
         self._tell = tell
         self._waiting: OrderedDict[int, None] = OrderedDict()
         self._group_of: dict[int, _Group] = {}
-        self._pending: dict[
-            trio.CancelScope, None
-        ] = {}  # One for each group that is not placed yet.
+        # There is a scope for each group that is not placed yet.
+        self._pending: dict[trio.CancelScope, None] = {}
         self._may_have_room: OrderedDict[_Group, None] = OrderedDict()
         self._is_too_big: bool | None = None  # None until the nodes have been looked at.
 

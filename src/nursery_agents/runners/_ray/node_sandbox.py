@@ -7,7 +7,7 @@ import attrs
 from ..._values.task import Task, confinement_of
 
 
-class NodeLimits(NamedTuple):
+class NodeSandbox(NamedTuple):
     """What only a node knows of the sandboxes there.
 
     Attributes:
