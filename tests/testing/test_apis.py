@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from nursery_agents import Task, open_supervisor
+from nursery_agents import Model, Task, open_supervisor
 from nursery_agents.runners import SdkRunner
 from nursery_agents.testing import HttpError, Reply, open_scripted_model
 from tests.support import HANG, NEWEST, OLDEST, PIXEL, bash, hanging, real_pi
@@ -65,6 +65,11 @@ async def test_an_api_plays_every_kind_of_step(pi, api):
         child = await hanging(supervisor)
         child.cancel()
         assert (await child.wait()).state == "cancelled"
+
+        asked = len(model.requests)
+        stranger = Model("m", base_url=model.base_url, api=api, api_key="not-the-key")
+        refusal = (await supervisor.run(Task("work", model=stranger))).provider_error
+        assert (refusal.kind, refusal.status, len(model.requests)) == ("auth", 401, asked)
 
         assert ERRORS[api] in (await supervisor.run("refused")).error
         assert '"message":"of my own","code":"mine"' in (await supervisor.run("mapping")).error

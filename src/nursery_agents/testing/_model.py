@@ -37,7 +37,7 @@ class ScriptedModel:
         agent_dir: The temporary folder that Pi takes for the user's configuration.
         env: The variables that make Pi use `agent_dir`, and Claude Code and Codex use this model.
         base_url: The address of the server, for a client that does not use `agent_dir`.
-        api_key: The key that the server demands. Each server makes up its own key.
+        api_key: The key that the server has made up. A request with any other key gets a 401.
     """
 
     def __init__(

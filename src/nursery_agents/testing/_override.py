@@ -28,9 +28,8 @@ from ..store._database import locate
 from ..store._redirection import set_redirection
 from ._agent import History
 from ._runner import ScriptedRunner
-from ._script import Request, Script, Steps, play
+from ._script import KEPT_REQUESTS, Request, Script, Steps, play
 
-_KEPT_REQUESTS: Final = 1000
 _HAS_ENDED: Final = "this supervisor belongs to a block of testing.override() that has ended"
 
 
@@ -43,7 +42,7 @@ class Override:
 
     def __init__(self, script: Script) -> None:
         self._script = script
-        self._requests: deque[Request] = deque(maxlen=_KEPT_REQUESTS)
+        self._requests: deque[Request] = deque(maxlen=KEPT_REQUESTS)
         self._block: _Block | None = None
 
     @property

@@ -13,6 +13,7 @@ from .._util.public import public_in
 
 MODEL: Final = "scripted/scripted-1"
 DOLLARS_PER_MILLION: Final = {"input": 1.0, "output": 5.0}
+KEPT_REQUESTS: Final = 1000
 
 
 @public_in("nursery_agents.testing")

@@ -12,11 +12,11 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._util.scopes import open_transparent_nursery
-from ._script import HttpError, Reply, Request, Script, ask, is_failure
+from ._script import KEPT_REQUESTS, HttpError, Reply, Request, Script, ask, is_failure
 from ._wire import AgentFormat, WireFormat
 
-_KEPT_REQUESTS: Final = 1000
 _MAX_BODY_BYTES: Final = 256 * 1024 * 1024
+_WRONG_KEY: Final = HttpError(401, "Invalid API key. The scripted model takes only its `api_key`")
 
 
 class ScriptServer:
@@ -31,7 +31,7 @@ class ScriptServer:
 
     def __init__(self, script: Script, wire: WireFormat, agents: Mapping[str, AgentFormat]) -> None:
         self.key = secrets.token_hex()
-        self.requests: deque[Request] = deque(maxlen=_KEPT_REQUESTS)
+        self.requests: deque[Request] = deque(maxlen=KEPT_REQUESTS)
         self._script = script
         self._wire = wire
         self._agents = agents
@@ -53,21 +53,28 @@ class ScriptServer:
 
     async def _read_request(
         self, http: h11.Connection, stream: trio.abc.Stream
-    ) -> tuple[str, bytes] | None:
-        """Return a request's path and body, or None if it lacks the key, is cut or is too long."""
+    ) -> tuple[str, bytes | None] | None:
+        """Return a request's path and body, or None if it is no POST, is cut or is too long.
+
+        The body of a request that lacks the key is read and not kept, and None takes its place.
+        """
         path = ""
-        body = bytearray()
-        while len(body) <= _MAX_BODY_BYTES:
+        body: bytearray | None = None
+        size = 0
+        while size <= _MAX_BODY_BYTES:
             event = http.next_event()
             match event:
                 case h11.NEED_DATA:
                     http.receive_data(bytes(await stream.receive_some()))
-                case h11.Request() if event.method == b"POST" and self._is_authorised(event):
+                case h11.Request(method=b"POST"):
                     path = event.target.decode()
+                    body = bytearray() if self._is_authorised(event) else None
                 case h11.Data():
-                    body += event.data
+                    size += len(event.data)
+                    if body is not None:
+                        body += event.data
                 case h11.EndOfMessage():
-                    return path, bytes(body)
+                    return path, None if body is None else bytes(body)
                 case _:
                     break
         return None
@@ -78,17 +85,16 @@ class ScriptServer:
         return any(header in request.headers for header in accepted)
 
     async def _answer(
-        self, http: h11.Connection, stream: trio.abc.Stream, path: str, body: bytes
+        self, http: h11.Connection, stream: trio.abc.Stream, path: str, body: bytes | None
     ) -> None:
         async def send(*parts: h11.Event) -> None:
             await stream.send_all(b"".join(http.send(part) or b"" for part in parts))
 
-        def head(status: int, content_type: str, *more: tuple[str, str]) -> h11.Response:
-            headers = [("content-type", content_type), ("connection", "close"), *more]
-            return h11.Response(status_code=status, headers=headers)
-
         agent = self._agents.get(path.lstrip("/").partition("/")[0])
         wire = agent or self._wire
+        if body is None:
+            await send(*_refusal(_WRONG_KEY, wire))
+            return
         request = wire.read_request(body)
         reply: Reply | HttpError | None = None if agent is None else agent.answer_aside(body)
         if reply is None:
@@ -96,13 +102,10 @@ class ScriptServer:
             if agent is not None and isinstance(reply, Reply):
                 reply = agent.translate_calls(reply, body)
         if isinstance(reply, HttpError):
-            if reply.body is None:
-                reply = attrs.evolve(reply, body=wire.error_body(reply.status, reply.message))
-            response = head(reply.status, "application/json", *reply.headers.items())
-            await send(response, h11.Data(reply.text.encode()), h11.EndOfMessage())
+            await send(*_refusal(reply, wire))
             return
         opening = wire.opening_chunks(reply, request)
-        await send(head(200, "text/event-stream"), h11.Data(opening))
+        await send(_head(200, "text/event-stream"), h11.Data(opening))
         for piece in reply.pieces:
             await trio.sleep(reply.delay)
             if piece:
@@ -121,6 +124,18 @@ class ScriptServer:
         if is_failure(reply):
             self._failures[prompt_and_turn] = request.attempt + 1
         return reply
+
+
+def _head(status: int, content_type: str, *more: tuple[str, str]) -> h11.Response:
+    headers = [("content-type", content_type), ("connection", "close"), *more]
+    return h11.Response(status_code=status, headers=headers)
+
+
+def _refusal(error: HttpError, wire: WireFormat) -> list[h11.Event]:
+    if error.body is None:
+        error = attrs.evolve(error, body=wire.error_body(error.status, error.message))
+    head = _head(error.status, "application/json", *error.headers.items())
+    return [head, h11.Data(error.text.encode()), h11.EndOfMessage()]
 
 
 @enable_ki_protection
