@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nursery_agents.cli.flags import PiFlags
+from nursery_agents.cli.runner_flags import PiFlags
 from tests.shell_runner import RunnerWithShell
 from tests.support import fake_command, using
 

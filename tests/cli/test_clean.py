@@ -8,7 +8,7 @@ import pytest
 
 from nursery_agents import Retries, Task, Worktree, open_supervisor
 from nursery_agents.batch._cleaning import _cleaner
-from nursery_agents.cli.flags import PiFlags
+from nursery_agents.cli.runner_flags import PiFlags
 from nursery_agents.store import Store
 from nursery_agents.store._sessions import session_files
 from tests.cli.reviewing import branch_of, commit_on, note_as_merged, our_branches, run_batch

@@ -1,4 +1,4 @@
-"""The flags that `run` and `batch` share, and the ages that `prune` takes."""
+"""The flags that several commands share, and the ages that `prune` takes."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,8 @@ import attrs
 import pytest
 
 from nursery_agents import Model, Task, Timeouts
-from nursery_agents.cli.flags import TaskFlags, flag_for
+from nursery_agents.cli.flag_values import flag_for
+from nursery_agents.cli.flags import TaskFlags
 from nursery_agents.cli.prune import _parse_age
 from nursery_agents.testing import ScriptedRunner
 from tests.command_line import cli
@@ -116,3 +117,23 @@ def test_the_ages_that_prune_takes():
 async def test_prune_refuses_any_other_age(age):
     code, out, err = await cli("prune", f"--older-than={age}")
     assert (code, out, "a number and a unit" in err) == (2, "", True)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("run task", "batch", "batches", "status", "logs c", "attach c", "steer c text"),
+        *("cancel c", "diff c", "clean --batch b", "report", "revise c text", "prune"),
+        *("merge --batch b --into all --verify true", "install-extension"),
+    ],
+)
+async def test_each_command_refuses_a_blank_store(command):
+    code, _, err = await cli(*command.split(), "--store", " ", stdin=b"task")
+    assert (code, "the store's path" in err) == (2, True)
+
+
+@pytest.mark.parametrize("flag", ["--env", "--forward-env", "--api-key-env"])
+async def test_a_key_in_place_of_a_variables_name_is_not_shown(flag):
+    key = "MADEUP7KEY4INCAPITALS"
+    code, _, err = await cli("run", "task", "--sandbox", "--model", "a/b", flag, key)
+    assert (code, flag in err, key in err) == (2, True, False)

@@ -21,10 +21,12 @@ class Request(Generic[_T]):
     def __init__(self, function: Callable[[], _T]) -> None:
         self._function = function
         self._outcome = Outcome[_T]()
+        # Two threads race for the one key of each dict. `setdefault` decides in one step, and has
+        # no lock that Ctrl-C could leave held.
         self._claims: dict[None, object] = {}
+        self._first_to_act: dict[None, str] = {}
         self._served = threading.Lock()
         self._served.acquire()
-        self._first_to_act: dict[None, str] = {}
         self._task = trio.lowlevel.current_task()
         self._token = trio.lowlevel.current_trio_token()
 

@@ -42,9 +42,10 @@ def attach(
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
     """
     with checking_arguments():
-        found = trio.run(Store(store)._find, child, batch).status
+        records = Store(store)
+        found = trio.run(records._find, child, batch).status
     interrupts = Interrupts()
-    result = interrupts.run(partial(_attach, Store(store), found, quiet, interrupts, terminal))
+    result = interrupts.run(partial(_attach, records, found, quiet, interrupts, terminal))
     if result.state is State.DETACHED and interrupts.received and not json:
         terminal.say(f"it goes on; to come back: nursery-agents attach {result.id}")
         return CANCELLED

@@ -26,7 +26,8 @@ def clean(
         dry_run: Say what would be deleted, and delete nothing.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
     """
-    cleaner = Cleaner(Store(store), dry_run=dry_run)
+    with checking_arguments():
+        cleaner = Cleaner(Store(store), dry_run=dry_run)
     try:
         with checking_arguments():
             trio.run(cleaner.clean, batch, keys)

@@ -20,9 +20,7 @@ from ..store._reader import open_reader
 from .exits import UsageError
 
 
-def choose_context(
-    session: str | None, fork: str | None, store: Path | None, *, detach: bool
-) -> Context:
+def choose_context(session: str | None, fork: str | None, store: Store, *, detach: bool) -> Context:
     """Return the task's context for these flags. Raises `UsageError` or `ValueError`."""
     if fork is not None:
         if session is not None or detach:
@@ -47,12 +45,12 @@ def with_sessions_harness(task: Task) -> Task:
     return task
 
 
-def find_sandboxed_predecessor(context: Context, store: Path | None) -> TaskRecord | None:
+def find_sandboxed_predecessor(context: Context, store: Store) -> TaskRecord | None:
     """Return the last task in the context's session, if that task had a sandbox."""
     if not isinstance(context, Forked | Persistent):
         return None
     # A store that cannot be opened is reported later, and `run` then records nothing in it.
-    with suppress(UnwritableError), open_reader(Store(store).path) as reader:
+    with suppress(UnwritableError), open_reader(store.path) as reader:
         for row in reader.with_session(str(context.session_file)):
             task = reader.task(row.status.id)
             if task is not None and task.sandbox:
@@ -60,7 +58,7 @@ def find_sandboxed_predecessor(context: Context, store: Path | None) -> TaskReco
     return None
 
 
-def _saved_session(name: str, store: Path | None) -> Path | str | None:
+def _saved_session(name: str, store: Store) -> Path | str | None:
     """Return the file of the session with this id, or else of the child with this id."""
     with suppress(ValueError):
         file = Persistent(name).session_file
@@ -69,14 +67,14 @@ def _saved_session(name: str, store: Path | None) -> Path | str | None:
     return _session_of_child(name, store)
 
 
-def _session_of_child(child_id: str, store: Path | None) -> str | None:
+def _session_of_child(child_id: str, store: Store) -> str | None:
     """Return the session of the child with this whole id, or None if there is no such child.
 
     A child's id is accepted because `--detach` prints nothing else. The start of an id is not
     accepted, since it may be meant as the name of a new session.
     """
     with suppress(StoreError):
-        child = trio.run(Store(store).status, child_id)
+        child = trio.run(store.status, child_id)
         if child.id == child_id.lower():
             if child.session is None:
                 raise UsageError(f"{child.id} is a child whose conversation was not saved")

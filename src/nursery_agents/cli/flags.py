@@ -1,24 +1,23 @@
-"""The flags that `run` and `batch` share: what a task is, and which runner runs it."""
+"""The flags with which `run` and `batch` describe a task."""
 
 import os
 import re
 from functools import cached_property
-from typing import Annotated, Any, Final, Literal, Self
+from typing import Any, Final
 
 import attrs
 from cyclopts import Parameter
 
-from .. import Model, Task, Timeouts, runners
+from .. import Model, Task, Timeouts
+from .._secrets.detection import looks_like_variable_name
 from .._secrets.masker import Masker, masker_for
 from .._values.mcp_servers import McpServers
 from .._values.mcp_values import possible_secrets
-from .._values.sandbox import SandboxChoice
 from .exits import UsageError
+from .flag_values import Repeated, flag_for, parse_overlay, split_names
 from .mcp_file import read_mcp_file
 from .sandbox_flags import SandboxFlags
 
-Runtime = Literal["subprocess", "sdk", "auto", "ray"]
-Repeated = Annotated[list[str] | None, Parameter(json_list=False)]
 _MODEL_FLAGS: Final = (
     "base_url",
     "api_key_env",
@@ -27,7 +26,6 @@ _MODEL_FLAGS: Final = (
     "temperature",
     "max_output_tokens",
 )
-_SIZE: Final = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
 @Parameter(name="*", group="Task")
@@ -108,8 +106,7 @@ class TaskFlags:
     @property
     def overlay(self) -> dict[str, str | None]:
         """The changes to the agent's environment. Raises `UsageError`."""
-        unset = split_names(",".join(self.unset_env or ()))
-        return {**dict(map(_parse_assignment, self.env or ())), **dict.fromkeys(unset)}
+        return parse_overlay(self.env, self.unset_env)
 
     @cached_property
     def servers(self) -> McpServers:
@@ -156,7 +153,7 @@ class TaskFlags:
         try:
             return Model(self.model, **options)
         except ValueError as error:
-            raise UsageError(_with_flags(str(error))) from None
+            raise UsageError(_in_terms_of_flags(str(error))) from None
 
     def _tool_names(self) -> list[str] | None:
         if self.tools is None:
@@ -166,136 +163,15 @@ class TaskFlags:
         return split_names(self.tools)
 
 
-@Parameter(name="*", group="Ray (with --runtime ray)")
-@attrs.frozen(kw_only=True)
-class RayFlags:
-    """The flags that say where on a Ray cluster the agents run.
-
-    Args:
-        address: The cluster's HOST:PORT, or "auto". Default: a private Ray on this machine.
-        cpus: The cores to reserve for each agent (1).
-        memory: The memory to reserve for each agent, such as 2GB.
-        node_timeout: Seconds of silence after which a node counts as lost (30).
-    """
-
-    address: str | None = None
-    cpus: float | None = None
-    memory: str | None = None
-    forward_env: Annotated[list[str] | None, Parameter(parse=False)] = None  # See `forwarding`.
-    node_timeout: float | None = None
-
-    def given(self) -> dict[str, Any]:
-        """Return the flags that the user gave."""
-        return attrs.asdict(self, filter=lambda _, value: value is not None)
-
-    def forwarding(self, flags: SandboxFlags, sandbox: SandboxChoice) -> Self:
-        """Return these flags with `--forward-env`, or else with a kept sandbox's variables."""
-        kept = [name for name in sandbox.forward_env if name in os.environ] if sandbox else []
-        return attrs.evolve(self, forward_env=flags.forward_env or self.forward_env or kept or None)
-
-    def runner(self, on_each_node: runners.ChildRunner) -> runners.ChildRunner:
-        """Return the runner for Ray. Raises `UsageError` or `ValueError`."""
-        options = self.given()
-        if self.memory is not None:
-            options["memory"] = _parse_size(self.memory)
-        try:
-            return runners.RayRunner(runner=on_each_node, **options)
-        except ModuleNotFoundError as error:
-            raise UsageError(str(error)) from None
-
-
-@Parameter(name="*", group="Pi")
-@attrs.frozen(kw_only=True)
-class PiFlags:
-    """The flags that say how Pi is run.
-
-    Args:
-        approve: Trust the project's .pi folder, with its agents, for this run.
-        no_extensions: Turn your Pi extensions off.
-        share_extensions: Let your Pi extensions load into a host.
-        allow_stray_lines: Tolerate other output on the agent's stdout, as from an extension.
-    """
-
-    approve: bool = False
-    no_extensions: bool = False
-    share_extensions: bool = False
-    allow_stray_lines: bool = False
-
-    @property
-    def args(self) -> list[str]:
-        """The arguments for Pi itself."""
-        args = []
-        if self.approve:
-            args.append("--approve")
-        if self.no_extensions:
-            args.append("--no-extensions")
-        return args
-
-    @property
-    def only_for_pi(self) -> list[str]:
-        """The given flags that mean nothing to any other harness."""
-        return [*self.args, *(["--share-extensions"] if self.share_extensions else [])]
-
-    def runner(self, runtime: Runtime, ray: RayFlags) -> runners.ChildRunner:
-        """Import and return the runner for `runtime`. Raises `UsageError` or `ValueError`."""
-        if runtime == "ray":
-            return ray.runner(self.runner("auto", RayFlags()))
-        given = [name for name in ray.given() if name != "forward_env"]
-        if given:
-            raise UsageError(f"{flag_for(given[0])} goes with --runtime ray")
-        if runtime == "auto":
-            return runners.AutoRunner(
-                args=self.args,
-                share_extensions=self.share_extensions,
-                allow_stray_lines=self.allow_stray_lines,
-            )
-        if runtime == "sdk":
-            return runners.SdkRunner(args=self.args, share_extensions=self.share_extensions)
-        return runners.SubprocessRunner(args=self.args, allow_stray_lines=self.allow_stray_lines)
-
-
-def flag_for(field_name: str) -> str:
-    """Return a flag as the user types it, such as `--node-timeout` for `node_timeout`."""
-    return "--" + field_name.replace("_", "-")
-
-
-def split_names(text: str) -> list[str]:
-    """Return the names in a flag's value, which commas or spaces separate."""
-    return text.replace(",", " ").split()
-
-
-def _parse_size(text: str) -> float:
-    """Return the bytes in a size such as 500MB or 2GiB."""
-    size = _SIZE.fullmatch(text.strip())
-    if size is None:
-        raise UsageError(f"--memory takes a size, such as 500MB or 2GiB, not {text!r}")
-    number, prefix, binary_mark = size.groups("")
-    unit: int = (1024 if binary_mark else 1000) ** " kmgt".index(prefix.lower())
-    return float(number) * unit
-
-
 def _read_key(variable: str) -> str:
     key = os.environ.get(variable, "")
     if not key.strip():
-        # The user may have pasted a key here, so the text is shown only if it looks like a name.
-        shown = variable if re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)*", variable) else "that variable"
+        shown = variable if looks_like_variable_name(variable) else "that variable"
         raise UsageError(f"--api-key-env takes the name of a variable, and {shown} is not set")
     return key
 
 
-def _with_flags(error: str) -> str:
+def _in_terms_of_flags(error: str) -> str:
     """Put the flags in place of the names of `Model`'s fields, in one of its errors."""
     error = error.replace("as api_key", "with api_key_env")
     return re.sub(rf"\b({'|'.join(_MODEL_FLAGS)})\b", lambda name: flag_for(name[0]), error)
-
-
-def _parse_assignment(text: str) -> tuple[str, str]:
-    """Return the name and value of one `--env`."""
-    name, equals, value = text.partition("=")
-    if equals:
-        return name, value
-    if name not in os.environ:
-        # The user may have pasted a key here, so the text is shown only if it looks like a name.
-        shown = f" {name}" if name.isidentifier() and name.isupper() else ""
-        raise UsageError(f"--env{shown} has no =VALUE, and no such variable is set")
-    return name, os.environ[name]

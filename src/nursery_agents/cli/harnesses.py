@@ -12,7 +12,9 @@ from .._supervisor.runner_choice import OVERRIDE_VARIABLE
 from .._values.harness import is_pi
 from ..runners import ChildRunner
 from .exits import UsageError
-from .flags import PiFlags, Runtime, TaskFlags, flag_for
+from .flag_values import flag_for
+from .flags import TaskFlags
+from .runner_flags import PiFlags, Runtime
 
 # A runner's refusal names a task's fields. Any other field in backticks has a flag of its name.
 _FLAGS_BY_WORDS: Final = {

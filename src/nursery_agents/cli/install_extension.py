@@ -11,7 +11,7 @@ from ..pi import loader
 from ..pi.settings import Settings
 from ..process.environment import environment
 from ..store import Store
-from .exits import FAILED, OK, UsageError
+from .exits import FAILED, OK, UsageError, checking_arguments
 from .sandbox_flags import SandboxFlags
 from .terminal import Terminal
 
@@ -36,13 +36,15 @@ def install_extension(
         raise UsageError(f"--max-concurrency must be at least 1, not {max_concurrency}")
     if sandbox and not remove:
         trio.run(SandboxFlags(sandbox=True).require_possible, Sandbox(), "subprocess", None, None)
+    with checking_arguments():
+        store_path = None if store is None else str(Store(store).path)
     set_up = {
         # `-P` keeps the project's own modules out of the imports.
         "command": [sys.executable, "-P", "-m", "nursery_agents.cli.inside_pi"],
         "tool": declaration(DetachableCall),
         "options": {
             "max_concurrency": max_concurrency,
-            "store": None if store is None else str(Store(store).path),
+            "store": store_path,
             "has_sandbox": sandbox,
         },
     }

@@ -7,7 +7,7 @@ from .._values.harness import PI
 from .._values.start_errors import CannotStartError
 from ..acp import install
 from ..acp.locate import command_variable, find_harness
-from ..acp.profiles import PROFILES
+from ..acp.profiles import PROFILES, package_of
 from ..process.installing.installer import InstallError
 from .exits import FAILED, OK, UsageError
 from .install_pi import install_pi
@@ -25,7 +25,7 @@ def install_harness(name: str, /, *, terminal: Terminal) -> int:
     harness = name.strip().lower()
     if harness == PI:
         return install_pi(terminal=terminal)
-    package = PROFILES[harness].package if harness in PROFILES else None
+    package = package_of(harness)
     if package is None:
         raise UsageError(
             f"this installs {' or '.join(PROFILES)}, and not {name!r:.80}. Install any other agent "

@@ -34,10 +34,11 @@ def logs(
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
     """
     with checking_arguments():
-        found = trio.run(Store(store)._find, child, batch).status
+        records = Store(store)
+        found = trio.run(records._find, child, batch).status
         if not json and not is_pi(found.harness):
             terminal.emit(f"harness: {found.harness}\n")
-        trio.run(_print_log, terminal, Store(store), found.id, follow, json)
+        trio.run(_print_log, terminal, records, found.id, follow, json)
     return OK
 
 

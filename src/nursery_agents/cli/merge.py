@@ -104,13 +104,13 @@ def merge(
             require_values(sender, with_work)
             if resolve:
                 await require_sandbox_for_agents(sender, launch, with_work)
-            interrupts.forward_to(Supervisor(sender.core))
+            supervisor = Supervisor(sender.core)
+            interrupts.forward_to(supervisor)
             merged = await run_merge(
                 sender, rows.results, into, verify, resolve=resolve, say=say, batch=name
             )
-            usage = Supervisor(sender.core).usage
-            if usage.turns:
-                await say(f"the agents took {describe_usage(usage)}")
+            if supervisor.usage.turns:
+                await say(f"the agents took {describe_usage(supervisor.usage)}")
             return merged
 
     try:

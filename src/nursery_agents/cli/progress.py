@@ -1,4 +1,7 @@
-"""What `run` shows of its child while the child works."""
+"""What `run` and `revise` show of their child while the child works."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import trio
 from rich.text import Text
@@ -53,3 +56,14 @@ class ChildProgress:
                 self._held_message = ""
                 return [message, *common_lines(event)]
         return common_lines(event)
+
+
+@contextmanager
+def showing_progress(terminal: Terminal, *, quiet: bool) -> Iterator[ChildProgress | None]:
+    """Open a block in which a child's progress is drawn on stderr. With `quiet`, yield None."""
+    if quiet:
+        yield None
+        return
+    progress = ChildProgress(terminal)
+    with terminal.live_view(terminal.stderr_console(), progress.view):
+        yield progress

@@ -6,8 +6,8 @@ from pathlib import Path
 import trio
 
 from ..store import Store
-from .durations import parse_duration
 from .exits import OK, UsageError, checking_arguments
+from .flag_values import parse_duration
 from .terminal import Terminal
 from .text import printable
 

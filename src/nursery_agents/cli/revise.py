@@ -1,7 +1,6 @@
 """The `revise` command, which sends a row of a batch back to its agent with feedback."""
 
 import shlex
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,9 +17,9 @@ from ..store._sessions import session_name, sessions_folder
 from .ending import report_result
 from .exits import UsageError, checking_arguments
 from .interrupts import Interrupts
-from .progress import ChildProgress
+from .progress import ChildProgress, showing_progress
 from .sending_back import (
-    Launch,
+    BatchLaunch,
     SendingFlags,
     open_sender,
     read_launch,
@@ -66,11 +65,8 @@ def revise(
         launch = read_launch(reader, row.current.status.batch or "", flags or SendingFlags())
     terminal.hide_secrets(launch.masker)
     require_key(launch, [earlier])
-    progress = None if quiet else ChildProgress(terminal)
     interrupts = Interrupts()
-    with ExitStack() as stack:
-        if progress is not None:
-            stack.enter_context(terminal.live_view(terminal.stderr_console(), progress.view))
+    with showing_progress(terminal, quiet=quiet) as progress:
         send = partial(_send, records, launch, earlier, feedback, progress, interrupts)
         result = interrupts.run(send)
     code = report_result(terminal, result, as_json=json, quiet=quiet)
@@ -99,7 +95,7 @@ def _read_result_to_revise(reader: Reader, row: BatchRow) -> Result[Any]:
 
 async def _send(
     store: Store,
-    launch: Launch,
+    launch: BatchLaunch,
     earlier: Result[Any],
     feedback: str,
     progress: ChildProgress | None,

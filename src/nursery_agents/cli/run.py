@@ -2,7 +2,8 @@
 
 import json as json_module
 import os
-from contextlib import AsyncExitStack, ExitStack
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Final
@@ -11,7 +12,7 @@ import attrs
 import trio
 from cyclopts import Parameter
 
-from .. import Child, Persistent, Result, State, Task, open_supervisor
+from .. import Child, Persistent, Result, State, Supervisor, Task, open_supervisor
 from .._util.framing import DEFAULT_MAX_LINE_BYTES
 from .._values import events
 from .._values.sandbox_combining import sandbox_in
@@ -20,14 +21,15 @@ from ..runners import ChildRunner
 from ..store import Store, StoreError
 from ..store._store import STORE_VARIABLE
 from .contexts import choose_context, find_sandboxed_predecessor, with_sessions_harness
-from .durations import parse_provider_wait
 from .ending import report_result
 from .exits import OK, UsageError
-from .flags import PiFlags, RayFlags, Runtime, TaskFlags
+from .flag_values import parse_provider_wait
+from .flags import TaskFlags
 from .harnesses import check_pi_flags, explain_refusal
 from .interrupts import Interrupts
-from .progress import ChildProgress
+from .progress import ChildProgress, showing_progress
 from .prompt_file import read_prompt_file
+from .runner_flags import PiFlags, RayFlags, Runtime
 from .sandbox_flags import SandboxFlags
 from .terminal import Terminal
 from .text import json_line
@@ -85,15 +87,16 @@ def run(
     allowed_wait = parse_provider_wait(provider_wait)
     try:
         Path(task_flags.cwd or "").absolute()  # This raises if the current folder has been deleted.
+        records = Store(store)
         task_flags.sandbox.check(is_on_ray=runtime == "ray")
         task: Task = Task(
             _read_prompt(terminal) if prompt is None else prompt,
             metadata=None if metadata is None else json_module.loads(metadata),
-            context=choose_context(session, fork, store, detach=detach),
+            context=choose_context(session, fork, records, detach=detach),
             on_shutdown="detach" if detach else "cancel",
             **task_flags.task_fields(),
         )
-        task = _keep_sandbox(with_sessions_harness(task), task_flags.sandbox, store, terminal)
+        task = _keep_sandbox(with_sessions_harness(task), task_flags.sandbox, records, terminal)
         ray = (ray or RayFlags()).forwarding(task_flags.sandbox, task.sandbox)
         pi = pi or PiFlags()
         check_pi_flags(pi, [task.harness])
@@ -111,21 +114,19 @@ def run(
     except (TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
 
-    progress = None if quiet or detach else ChildProgress(terminal)
+    # A home that is read-only, as in many containers, is no reason not to run.
+    needs_store = detach or store is not None or bool(os.environ.get(STORE_VARIABLE))
+    opening = _open_supervisor(runner, allowed_wait, records, terminal, needs_store=needs_store)
     interrupts = Interrupts()
-    with ExitStack() as stack:
-        if progress is not None:
-            stack.enter_context(terminal.live_view(terminal.stderr_console(), progress.view))
-        result = interrupts.run(
-            partial(_supervise, task, runner, store, allowed_wait, progress, interrupts, terminal)
-        )
+    with showing_progress(terminal, quiet=quiet or detach) as progress:
+        result = interrupts.run(partial(_supervise, task, opening, progress, interrupts))
     if detach and _has_begun(result):
         terminal.emit(json_line(result) if json else f"{result.id}\n")
         return OK
     return report_result(terminal, result, as_json=json, quiet=quiet)
 
 
-def _keep_sandbox(task: Task, flags: SandboxFlags, store: Path | None, terminal: Terminal) -> Task:
+def _keep_sandbox(task: Task, flags: SandboxFlags, store: Store, terminal: Terminal) -> Task:
     """Return the task with the sandbox of the session that it goes on with, if there was one."""
     earlier = find_sandboxed_predecessor(task.context, store)
     if earlier is None:
@@ -139,26 +140,36 @@ def _keep_sandbox(task: Task, flags: SandboxFlags, store: Path | None, terminal:
     return task
 
 
-async def _supervise(
-    task: Task,
+@asynccontextmanager
+async def _open_supervisor(
     runner: ChildRunner,
-    store: Path | None,
     provider_wait: float,
-    progress: ChildProgress | None,
-    interrupts: Interrupts,
+    store: Store,
     terminal: Terminal,
-) -> Result:
-    detach = task.on_shutdown == "detach"
+    *,
+    needs_store: bool,
+) -> AsyncIterator[Supervisor]:
+    """Open a supervisor, which goes without a store that cannot be opened unless `needs_store`."""
     open_with = partial(open_supervisor, runner=runner, provider_wait=provider_wait)
     async with AsyncExitStack() as stack:
         try:
-            supervisor = await stack.enter_async_context(open_with(store=Store(store)))
+            supervisor = await stack.enter_async_context(open_with(store=store))
         except StoreError as error:
-            # A home that is read-only, as in many containers, is no reason not to run.
-            if detach or store is not None or os.environ.get(STORE_VARIABLE):
+            if needs_store:
                 raise
             terminal.complain(f"this run is not recorded: {error}")
             supervisor = await stack.enter_async_context(open_with())
+        yield supervisor
+
+
+async def _supervise(
+    task: Task,
+    opening: AbstractAsyncContextManager[Supervisor],
+    progress: ChildProgress | None,
+    interrupts: Interrupts,
+) -> Result:
+    detach = task.on_shutdown == "detach"
+    async with opening as supervisor:
         child = supervisor.spawn(task)
         interrupts.forward_to(supervisor)
         if progress is not None:

@@ -3,19 +3,18 @@
 import os
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
 import attrs
 from cyclopts import Parameter
 
+from .._secrets.detection import looks_like_variable_name
 from .._supervisor.runner_choice import OVERRIDE_VARIABLE
 from .._util.threads import in_thread
 from .._values.sandbox import Sandbox, SandboxChoice, anchored_at
 from ..process.sandbox import Bubblewrap
 from ..process.sandbox.trial import require_sandbox
 from .exits import UsageError
-
-_Repeated = Annotated[list[str] | None, Parameter(json_list=False)]
+from .flag_values import Repeated
 
 
 @Parameter(name="*", group="Sandbox")
@@ -34,9 +33,9 @@ class SandboxFlags:
 
     sandbox: bool = False
     no_sandbox: bool = False
-    allow_write: _Repeated = None
-    hide: _Repeated = None
-    forward_env: _Repeated = None
+    allow_write: Repeated = None
+    hide: Repeated = None
+    forward_env: Repeated = None
 
     def check(self, *, is_on_ray: bool) -> None:
         """Raise `UsageError` for flags that do not go together, or that name no path or value."""
@@ -59,8 +58,7 @@ class SandboxFlags:
                     "--forward-env takes one name, and may be repeated. --env sets a value"
                 )
             if name not in os.environ:
-                # The user may have pasted a key, so the text is shown only if it looks like a name.
-                shown = name if name.isidentifier() and name.isupper() else "that variable"
+                shown = name if looks_like_variable_name(name) else "that variable"
                 raise UsageError(f"--forward-env takes a variable's name, and {shown} is not set")
 
     def laid_over(self, earlier: SandboxChoice) -> SandboxChoice:

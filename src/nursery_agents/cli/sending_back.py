@@ -12,6 +12,7 @@ from cyclopts import Parameter
 
 from .. import Result, Timeouts, Usage
 from .._merge.sending_back import Sender
+from .._secrets.detection import looks_like_variable_name
 from .._secrets.masker import Masker, masker_for
 from .._supervisor.core import open_core
 from .._values.mcp_servers import McpServers
@@ -26,9 +27,10 @@ from ..store._batches import (
 from ..store._group_budgets import read_group_budget, read_group_usage
 from ..store._reader import Reader
 from .batch.flags import SupervisorFlags
-from .durations import parse_provider_wait
 from .exits import UsageError, checking_arguments
-from .flags import RayFlags, Repeated, TaskFlags
+from .flag_values import Repeated, parse_overlay, parse_provider_wait
+from .mcp_file import read_mcp_file
+from .runner_flags import RayFlags
 from .sandbox_flags import SandboxFlags
 
 
@@ -59,7 +61,7 @@ class SendingFlags:
     @property
     def overlay(self) -> dict[str, str | None]:
         """The changes to the environment. Raises `UsageError`."""
-        return TaskFlags(env=self.env, unset_env=self.unset_env).overlay
+        return parse_overlay(self.env, self.unset_env)
 
     def laid_over(self, of_batch: SupervisorFlags) -> SupervisorFlags:
         """Return a batch's flags, with the key, the variables and the budget that these give."""
@@ -74,7 +76,7 @@ class SendingFlags:
         )
 
 
-class Launch(NamedTuple):
+class BatchLaunch(NamedTuple):
     """How a batch is to go on.
 
     Attributes:
@@ -99,7 +101,7 @@ class Launch(NamedTuple):
         return masker_for(self.env, {"api_key": self.api_key}, *possible_secrets(self.mcp))
 
 
-def read_launch(reader: Reader, batch: str, given: SendingFlags) -> Launch:
+def read_launch(reader: Reader, batch: str, given: SendingFlags) -> BatchLaunch:
     """Return the flags of the batch's last launch, or the usual flags if a program ran it."""
     stored = SupervisorFlags.from_json(read_launches(reader).get(batch, {}).get("flags", {}))
     budget = read_group_budget(reader, batch)
@@ -113,8 +115,8 @@ def read_launch(reader: Reader, batch: str, given: SendingFlags) -> Launch:
         stored = attrs.evolve(stored, limits=limits)
     flags = given.laid_over(stored)
     group = batch if budget is not None and flags.limits == stored.limits else None
-    servers = TaskFlags(mcp=given.mcp).servers
-    return Launch(flags, given.overlay, spent, servers, group, given.sandbox)
+    servers = {} if given.mcp is None else read_mcp_file(given.mcp)
+    return BatchLaunch(flags, given.overlay, spent, servers, group, given.sandbox)
 
 
 def read_result_without_messages(reader: Reader, child_id: str) -> Result[Any] | None:
@@ -124,7 +126,7 @@ def read_result_without_messages(reader: Reader, child_id: str) -> Result[Any] |
 
 @asynccontextmanager
 async def open_sender(
-    store: Store, launch: Launch, *, starts_agents: bool, timeouts: Timeouts | None = None
+    store: Store, launch: BatchLaunch, *, starts_agents: bool, timeouts: Timeouts | None = None
 ) -> AsyncIterator[Sender]:
     """Open a supervisor with the runner, the limits and the remaining budget of a batch."""
     flags = launch.flags
@@ -166,7 +168,7 @@ def require_values(sender: Sender, results: Sequence[Result[Any]]) -> None:
 
 
 async def require_sandbox_for_agents(
-    sender: Sender, launch: Launch, results: Sequence[Result[Any]]
+    sender: Sender, launch: BatchLaunch, results: Sequence[Result[Any]]
 ) -> None:
     """Raise `UsageError` if the agents that go on with these results cannot have their sandbox."""
     flags = launch.flags
@@ -175,11 +177,11 @@ async def require_sandbox_for_agents(
     await launch.sandbox.require_possible(sandbox, flags.runtime, flags.ray.address, None)
 
 
-def require_key(launch: Launch, results: Sequence[Result[Any]]) -> None:
+def require_key(launch: BatchLaunch, results: Sequence[Result[Any]]) -> None:
     """Raise `UsageError` if a task's model had a key, and no variable has that key now."""
     if launch.api_key is None and any("model" in result.task.omitted for result in results):
         name = launch.flags.api_key_env
-        cure = f"Set {name}, or name" if name and name.isidentifier() and name.isupper() else "Name"
+        cure = f"Set {name}, or name" if name and looks_like_variable_name(name) else "Name"
         raise UsageError(
             f"the model had a key, which is never stored. {cure} its variable with --api-key-env"
         )

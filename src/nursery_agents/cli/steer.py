@@ -30,7 +30,8 @@ def steer(
         batch: Look for the child only in this batch.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
     """
-    send = Store(store).follow_up if follow_up else Store(store).steer
     with checking_arguments():
-        trio.run(send, trio.run(Store(store)._find, child, batch).status.id, text)
+        records = Store(store)
+        found = trio.run(records._find, child, batch).status
+        trio.run(records.follow_up if follow_up else records.steer, found.id, text)
     return OK

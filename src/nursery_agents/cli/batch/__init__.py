@@ -29,9 +29,10 @@ from ...batch._recipe import TEMPLATES, Recipe
 from ...store import Store
 from ...store._reader import Reader
 from ..exits import FAILED, OK, OutputError, UsageError
-from ..flags import PiFlags, RayFlags, Runtime, TaskFlags
+from ..flags import TaskFlags
 from ..harnesses import check_pi_flags
 from ..interrupts import Interrupts
+from ..runner_flags import PiFlags, RayFlags, Runtime
 from ..sandbox_flags import SandboxFlags
 from ..terminal import Terminal
 from . import harnesses, resuming, sandboxing

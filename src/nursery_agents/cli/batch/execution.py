@@ -23,7 +23,7 @@ from ..._workspace.git import Repository
 from ..._workspace.worktrees import rescue_worktrees
 from ...runners import ChildRunner
 from ...store import Store
-from ..durations import parse_provider_wait
+from ..flag_values import parse_provider_wait
 from ..interrupts import Interrupts
 from ..terminal import Terminal
 from .flags import LimitFlags

@@ -13,10 +13,11 @@ from ..._tools.json_limits import MAX_SCHEMA_CHARS, SCHEMA_LIMITS, OverLimitErro
 from ..._values.sandbox import Sandbox, SandboxChoice
 from ...batch._recipe import TEMPLATES, Recipe, WorktreeRecipe
 from ...batch._template import Template
-from ..durations import parse_provider_wait
 from ..exits import UsageError
-from ..flags import PiFlags, RayFlags, Repeated, Runtime, TaskFlags, flag_for, split_names
+from ..flag_values import Repeated, flag_for, parse_provider_wait, split_names
+from ..flags import TaskFlags
 from ..prompt_file import read_prompt_file
+from ..runner_flags import PiFlags, RayFlags, Runtime
 
 # A schema must have one of these keywords. A user may give an example of an answer by mistake, and
 # that is a valid schema too, which every answer fits.

@@ -12,7 +12,7 @@ from ...batch._recipe import Recipe
 from ...batch._row import InputError, Row
 from ...batch._rows import Format, read_rows
 from ..exits import UsageError
-from ..flags import Repeated
+from ..flag_values import Repeated
 from ..terminal import Terminal
 from .homes import find_homes
 

@@ -1,6 +1,6 @@
 import pytest
 
-from nursery_agents.cli.durations import parse_provider_wait
+from nursery_agents.cli.flag_values import parse_provider_wait
 from tests.command_line import cli
 
 
