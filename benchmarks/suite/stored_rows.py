@@ -21,11 +21,10 @@ async def _against_release(lab, command, probe):
             await side.probe("stored.make", folder=str(folder), rows=rows)
         figures[side] = await side.probe(probe, folder=str(folder), rows=rows)
 
-    release = lab.release
     async with trio.open_nursery() as nursery:
         nursery.start_soon(measure, lab)
-        nursery.start_soon(measure, release)
-    ours, old = figures[lab], figures[release]
+        nursery.start_soon(measure, lab.release)
+    ours, old = figures[lab], figures[lab.release]
 
     def times(each):
         return f"{number(each['seconds'])} s, {number(each['cpu'])} s of CPU{failures(each)}"
