@@ -27,6 +27,7 @@ from . import (
     sdk_rows,
     stand_in_rows,
     startup_rows,
+    stored_rows,
 )
 from .lab import PEERS, Lab
 from .table import HEADER
@@ -49,6 +50,8 @@ ROWS = {
     "line": stand_in_rows.line,
     "crowd": stand_in_rows.crowd,
     "map": stand_in_rows.fan_out,
+    "resume": stored_rows.resume,
+    "report": stored_rows.report,
     "front-children": front_rows.children,
     "front-deltas": front_rows.deltas,
     "curves": curves.curves,
