@@ -6,8 +6,8 @@ the wrong task is a failure.
     short    five deltas
     bash     a bash call, then 500 paced deltas that begin with what the call printed
     echo     the same bash call, then five deltas that begin in the same way
-    long     20 turns of 60 paced deltas and a call that gives 4 KB, by turns bash and read, and then
-             five deltas that say how many of the calls gave the right text
+    long     20 turns of 60 paced deltas and a call that gives 4 KB, by turns bash and read;
+             then five deltas that say how many of the calls gave the right text
     replay   as many deltas as the number says, from the stand-in
 """
 

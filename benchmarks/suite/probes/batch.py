@@ -1,4 +1,4 @@
-"""The probe of the command `batch`, with shared hosts and a new store, from its start to its exit."""
+"""The probe of the whole command `batch`, with shared hosts and a new store."""
 
 import json
 import os

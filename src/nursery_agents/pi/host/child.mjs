@@ -85,6 +85,11 @@ export class Child {
   }
 
   #observe(event) {
+    if (event.type === "message_update") {
+      const { type, delta } = event.assistantMessageEvent;
+      this.#outlet.update(type, type === "toolcall_delta" ? "" : delta);
+      return;
+    }
     if (event.type === "tool_execution_end") this.#pendingReads.delete(event.toolCallId);
     if (event.type === "tool_execution_start" && ["read", "ls"].includes(event.toolName)) {
       this.#pendingReads.add(event.toolCallId);
@@ -111,8 +116,10 @@ export class Child {
     this.#unsubscribe = session.subscribe((event) => this.#observe(event));
     // Pi loses an abort that comes before the run has begun, so it is repeated on each event. This
     // listener outlasts `dispose`.
-    session.agent.subscribe(() => (this.#halted ? session.agent.abort() : undefined));
-    session.agent.subscribe(() => this.#outlet.waitForRoom());
+    session.agent.subscribe(() => {
+      if (this.#halted) session.agent.abort();
+      return this.#outlet.waitForRoom();
+    });
     await session.bindExtensions(this.#bindings(session, notify));
     this.#sessions.check(session);
   }

@@ -7,11 +7,6 @@ const PREVIEW_UNITS = 4002;
 export function slimEvent(event) {
   const { type, toolCallId } = event;
   switch (type) {
-    case "message_update": {
-      const update = event.assistantMessageEvent;
-      const delta = update.type === "toolcall_delta" ? undefined : update.delta;
-      return { type, assistantMessageEvent: { type: update.type, delta } };
-    }
     case "message_end":
       return event.message.role === "system" ? undefined : event;
     case "tool_execution_update":

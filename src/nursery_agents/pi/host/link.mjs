@@ -1,5 +1,6 @@
 // The host's connection to the supervisor, which carries the frames that `frames.py` describes.
-// Output is written in rounds, and each round takes what every child has ready.
+// Output is written in rounds, and each round takes what every child has ready. The progress of a
+// model's reply starts no round at once, so that its many small deltas cross as a few larger ones.
 import { Socket } from "node:net";
 
 const RPC = 0;
@@ -8,6 +9,7 @@ export const OUTPUT = 2;
 const HEADER_BYTES = 9;
 // A child with this much unsent waits for the next round, so none can crowd out its siblings.
 const MAX_UNSENT_CHARS = 32 * 1024;
+const PROGRESS_DELAY_MS = 50;
 
 export class Link {
   #socket = new Socket({ fd: 0, readable: true, writable: true, allowHalfOpen: true });
@@ -15,6 +17,7 @@ export class Link {
   #unreadBytes = 0;
   #neededBytes = HEADER_BYTES;
   #nextRound = new Set();
+  #delayed = new Set();
   isIdle = true;
 
   constructor(onFrame, onEnd) {
@@ -23,10 +26,23 @@ export class Link {
   }
 
   outlet(number) {
-    return new Outlet(number, (outlet) => {
-      this.#nextRound.add(outlet);
-      if (this.isIdle) this.#schedule();
-    });
+    return new Outlet(number, this);
+  }
+
+  sendNow(outlet) {
+    this.#nextRound.add(outlet);
+    if (this.isIdle) this.#schedule();
+  }
+
+  // One timer serves all children, so that their progress wakes the supervisor only once.
+  sendSoon(outlet) {
+    if (this.#delayed.size === 0) setTimeout(() => this.#sendDelayed(), PROGRESS_DELAY_MS);
+    this.#delayed.add(outlet);
+  }
+
+  #sendDelayed() {
+    for (const outlet of this.#delayed) this.sendNow(outlet);
+    this.#delayed.clear();
   }
 
   #schedule() {
@@ -62,28 +78,40 @@ export class Link {
 // One child's output. A record is serialised at once, because Pi goes on to change the object.
 class Outlet {
   #number;
-  #askForRound;
+  #link;
   #frames = [];
   #lines = "";
+  #update; // The latest step of the model's reply, if nothing else has followed that step.
   #unsentChars = 0;
   #room;
 
-  constructor(number, askForRound) {
+  constructor(number, link) {
     this.#number = number;
-    this.#askForRound = askForRound;
+    this.#link = link;
   }
 
   rpc(record) {
-    const line = `${JSON.stringify(record)}\n`;
-    this.#lines += line;
-    this.#unsentChars += line.length;
-    this.#askForRound(this);
+    this.#endUpdate();
+    this.#addLine(record);
+    this.#link.sendNow(this);
+  }
+
+  // Add a step of the model's reply. Steps of one type that follow each other become one step.
+  update(type, delta = "") {
+    if (this.#update?.type !== type) {
+      this.#endUpdate();
+      this.#update = { type, delta: "" };
+    }
+    this.#update.delta += delta;
+    this.#unsentChars += delta.length;
+    if (this.#unsentChars < MAX_UNSENT_CHARS) this.#link.sendSoon(this);
+    else this.#link.sendNow(this);
   }
 
   control(message) {
     this.#frameLines();
     this.#frames.push(frame(this.#number, CONTROL, JSON.stringify(message)));
-    this.#askForRound(this);
+    this.#link.sendNow(this);
   }
 
   waitForRoom() {
@@ -100,7 +128,19 @@ class Outlet {
     return this.#frames.splice(0);
   }
 
+  #endUpdate() {
+    if (this.#update) this.#addLine({ type: "message_update", assistantMessageEvent: this.#update });
+    this.#update = undefined;
+  }
+
+  #addLine(record) {
+    const line = `${JSON.stringify(record)}\n`;
+    this.#lines += line;
+    this.#unsentChars += line.length;
+  }
+
   #frameLines() {
+    this.#endUpdate();
     if (this.#lines) this.#frames.push(frame(this.#number, RPC, this.#lines));
     this.#lines = "";
   }

@@ -17,8 +17,9 @@ from ...process.limits import highest_descriptor_limit
 from .._capacity import cores
 from .shared_host import HostOptions, SharedHost
 
-# With fewer children than this, a host has too little to do for another core to be worth 100 MB.
-_CHILDREN_PER_CORE: Final = 32
+# With fewer children than this, a host has too little to do for another core to be worth a second
+# host, which takes 100 MB and seconds of CPU until Node has compiled Pi's code.
+_CHILDREN_PER_CORE: Final = 128
 # Opening a session takes milliseconds, during which the host serves none of its other children.
 _STARTS_PER_CORE: Final = 16
 _HOSTS_OWN_DESCRIPTORS: Final = 64
