@@ -61,7 +61,7 @@ class PiFlags:
     Args:
         approve: Trust the project's .pi folder, with its agents, for this run.
         no_extensions: Turn your Pi extensions off.
-        share_extensions: Let your Pi extensions load into a host.
+        share_extensions: Let your Pi extensions load into a host. --runtime subprocess has no host.
         allow_stray_lines: Tolerate other output on the agent's stdout, as from an extension.
     """
 
