@@ -90,8 +90,9 @@ $(REAL_MODEL)/smol.gguf: tests/real_model/convert.py | .venv/ready
 $(REAL_MODEL)/llama/bin/llama-server: | .venv/ready
 	$(BIN)/python -P src/nursery_agents/process/installing/conda_forge.py "$(CURDIR)/$(REAL_MODEL)/llama" 'llama.cpp * cpu*'
 
-# ARGS may name rows, and `--quick` makes it a smoke test.
-bench: .venv/group-bench
+# This rewrites the figures in docs/performance.md, unless ARGS names rows or has `--quick`. The
+# Ray cluster is that of the tests.
+bench: .venv/group-test .venv/group-bench
 	$(BIN)/nursery-agents install-pi
 	$(BIN)/python -m benchmarks.suite $(ARGS)
 

@@ -1,5 +1,5 @@
-"""The suite that `make bench` runs, which compares this library with two other clients of Pi.
+"""The suite that `make bench` runs, which measures all figures in docs/performance.md.
 
-The other clients are called the peers. Each function in a `*_rows.py` module or in `curves.py`
-yields rows of the table, and gets its figures from a probe that `lab.py` runs.
+Each public function in a `*_rows.py` module or in `curves.py` gives lines of the table, and gets
+its figures from a probe that `lab.py` runs. Two other Python clients of Pi are called the peers.
 """

@@ -6,16 +6,14 @@ comes within 10% of its best. Clients with a process per task end at 64, which t
 run only 64 tasks there.
 """
 
-from pathlib import Path
-
-from .lab import PEERS, RUNNERS, SDK
-from .pi_rows import all_open
-from .table import Row, failures, number
+from .lab import RUNNERS, SDK
+from .pi_rows import some_peers
+from .table import Row, number
 
 LATENCY = 1.0
 _LEVELS = (1, 4, 16, 64)
-_SDK_LEVELS = (*_LEVELS, 256, 1024, 4096, 8192)
-_PLOT = Path(__file__).parents[2] / "docs" / "concurrency.svg"
+_SDK_LEVELS = (*_LEVELS, 256, 1024, 4096)
+PLOT = "concurrency.svg"
 
 
 async def _sweep(lab, client):
@@ -33,39 +31,15 @@ async def _sweep(lab, client):
 async def curves(lab):
     from .plot import draw  # Matplotlib is slow to import.
 
-    sweeps = {client: await _sweep(lab, client) for client in (*RUNNERS, *PEERS)}
+    clients = (*lab.size(RUNNERS, [SDK]), *some_peers(lab))
+    sweeps = {client: await _sweep(lab, client) for client in clients}
     for client, points in sweeps.items():
         best = max(point["rate"] for point in points.values())
         top = max(points)
         knee = next(level for level, point in points.items() if point["rate"] >= 0.9 * best)
         gain = f"still gains at {top:,}" if knee == top else f"stops gaining at {knee:,}"
-        failing = (f"fails at {n:,}{failures(p)}" for n, p in points.items() if p["failed"])
-        yield Row(
-            f"Concurrency, {client}",
-            f"{gain}; {next(failing, f'no failure up to {top:,}')}",
-            "; ".join(
-                f"{level:,}: {number(point['rate'])}/s, {number(point['peak'] / 1e6)} MB"
-                for level, point in points.items()
-            ),
-        )
-    draw(sweeps, LATENCY, lab.size(_PLOT, lab.folder / _PLOT.name))
-
-
-def _stall(figures):
-    wait, cpu = (number(figures[name] * 1000) for name in ("stall", "stall_cpu"))
-    return f"{wait} ms (at most {cpu} ms of its own CPU)"
-
-
-async def stalls(lab):
-    """Report the worst stall over each client's whole curve, and with all sessions open."""
-    worst = {}
-    for client in (*RUNNERS, *PEERS):
-        points = await _sweep(lab, client)
-        figures = {n: max(point[n] for point in points.values()) for n in ("stall", "stall_cpu")}
-        worst[client] = f"{_stall(figures)} up to {max(points):,} at once"
-    peers = ", ".join(f"{peer} {worst[peer]}" for peer in PEERS)
-    for runner in RUNNERS:
-        other = "" if runner == SDK else peers  # The peers do not reach the SDK runner's levels.
-        yield Row(f"Worst stall of the event loop, {runner}", worst[runner], other)
-    count, figures = await all_open(lab)
-    yield Row(f"The same with {count:,} sessions open", _stall(figures))
+        failing = (f"; {p['failed']:,} fail at {n:,}" for n, p in points.items() if p["failed"])
+        stall = max(point["stall"] for point in points.values())
+        text = f"{number(best)}/s, {gain}; stall {number(stall * 1000)} ms{next(failing, '')}"
+        yield Row(f"`{client}`", *((text, "") if client in RUNNERS else ("", text)))
+    draw(sweeps, LATENCY, lab.folder / PLOT)

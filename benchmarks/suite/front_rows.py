@@ -1,42 +1,29 @@
-"""The rows that compare `aio` and `sync` with trio. The three take turns."""
+"""The row that compares `aio` and `sync` with trio. The three take turns."""
 
 from statistics import median
 
-from . import stand_ins, work
+from . import stand_ins
 from .table import Row, number
 
 _FRONTS = ("aio", "sync")
 
 
-async def _median_cpu(lab, probe, **arguments):
-    seconds = {front: [] for front in ("trio", *_FRONTS)}
-    for _ in range(lab.size(9, 1)):
-        for front, so_far in seconds.items():
+async def _compare(lab, measure, scale, probe, **arguments):
+    """Return a row on CPU seconds times `scale`. The ratio is that of the dearer front."""
+    rounds = {front: [] for front in ("trio", *_FRONTS)}
+    for _ in range(lab.size(3, 1)):
+        for front, so_far in rounds.items():
             so_far.append((await lab.probe(probe, front=front, **arguments))["cpu"])
-    return {front: median(each) for front, each in seconds.items()}
+    costs = {front: median(each) * scale for front, each in rounds.items()}
+    direct = costs.pop("trio")
+    ours = ", ".join(f"`{front}` {number(cost)} ms" for front, cost in costs.items())
+    return Row(measure, ours, f"trio {number(direct)} ms", max(costs.values()) / direct)
 
 
-async def children(lab):
-    """Compare the supervisor's CPU for each child, with children that cost nothing themselves."""
+async def fronts(lab):
+    """Compare the program's own CPU, with children that cost nothing and with many deltas."""
     count = lab.size(1000, 20)
-    for way in lab.size(("map", "run"), ("map",)):
-        seconds = await _median_cpu(lab, "fronts.children", way=way, count=count)
-        each = {front: cpu / count * 1000 for front, cpu in seconds.items()}
-        for front in _FRONTS:
-            ours = f"{number(each[front])} ms, {each[front] - each['trio']:+.2f} ms"
-            other = f"trio {number(each['trio'])} ms"
-            yield Row(
-                f"`{front}`: CPU per child of `{way}`", ours, other, each[front] / each["trio"]
-            )
-
-
-async def deltas(lab):
-    """Read one answer of 200,000 deltas as fast as possible."""
-    count = lab.size(200_000, 2000)
-    prompt = f"replay {count}"
-    pieces = work.pieces(prompt)
-    command = stand_ins.replaying(lab.folder / "front-deltas", pieces, "".join(pieces))
-    seconds = await _median_cpu(lab, "fronts.deltas", command=command, prompt=prompt)
-    for front in _FRONTS:
-        cells = number(count / seconds[front]), f"trio {number(count / seconds['trio'])}"
-        yield Row(f"`{front}`: deltas per CPU second", *cells, seconds["trio"] / seconds[front])
+    yield await _compare(lab, "CPU per scripted task", 1000 / count, "fronts.children", count=count)
+    command, prompt = stand_ins.many_deltas(lab)
+    replay = {"command": command, "prompt": prompt}
+    yield await _compare(lab, "CPU of `deltas`", 1000, "fronts.deltas", **replay)

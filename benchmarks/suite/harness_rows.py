@@ -12,15 +12,9 @@ from nursery_agents.process.sandbox import Bubblewrap
 
 from .table import Row, failures, number
 
-_PARTS = ("supervisor", "keepers", "relay")
-
-
-def _share(figures):
-    return figures["ours"] / figures["agent"] if figures["agent"] else float("inf")
-
 
 async def harnesses(lab):
-    """In each of three rounds, one program runs a single task and another runs 10 tasks in turn.
+    """One program runs a single task, and another runs several tasks in turn.
 
     The difference leaves out what a program pays once: late imports, and the keeper server's start.
     """
@@ -32,37 +26,18 @@ async def harnesses(lab):
             yield Row(f"`{harness}`: our CPU per task", f"not measured: {reason}")
             continue
         for has_tool in lab.size((False, True), (True,)):
-            for row in await _measure(lab, harness, command, has_tool):
-                yield row
+            yield await _measure(lab, harness, command, has_tool)
 
 
 async def _measure(lab, harness, command, has_tool):
-    many = lab.size(10, 2)
-    sizes = [*lab.size([1], []), *[1, many] * lab.size(3, 1)]  # A full run first warms the caches.
+    sizes = lab.size([1, 1, 6], [1, 2])  # A full run first warms the caches.
     agent = {"harness": harness, "command": command, "has_tool": has_tool}
     runs = await lab.probe("harness_model.serve_offline", sizes=sizes, **agent)
-    name = f"`{harness}`{', with a Python tool' if has_tool else ''}: our CPU"
+    name = f"`{harness}`{', with a Python tool' if has_tool else ''}: CPU per task"
     worst = max(runs, key=itemgetter("failed"))
     if worst["failed"]:
-        return [Row(name, f"none{failures(worst)}")]
-    singles, wholes = runs[-2::-2], runs[:0:-2]
-    further = [
-        {part: whole[part] - single[part] for part in ("ours", "agent", *_PARTS)}
-        for single, whole in zip(singles, wholes, strict=True)
-    ]
-    return [
-        _row(f"{name} for a program's only task", singles, 1),
-        _row(f"{name} per task of {many}", wholes, many),
-        _row(f"{name} for each task after the first", further, many - 1),
-    ]
-
-
-def _row(measure, rounds, tasks):
-    figures = sorted(rounds, key=_share)[len(rounds) // 2]
-
-    def per_task(part):
-        return f"{number(figures[part] * 1000 / tasks)} ms"
-
-    parts = ", ".join(f"{part} {per_task(part)}" for part in _PARTS)
-    other = f"the agent's own {per_task('agent')}"
-    return Row(measure, f"{per_task('ours')}: {parts}", other, _share(figures))
+        return Row(name, f"none{failures(worst)}")
+    single, several = runs[-2:]
+    ours, agents = ((several[part] - single[part]) / (sizes[-1] - 1) for part in ("ours", "agent"))
+    cells = f"{number(ours * 1000)} ms", f"the agent {number(agents * 1000)} ms"
+    return Row(name, *cells, ours / agents)

@@ -35,11 +35,24 @@ _PROBES = {
     BARE_SDK: "bare_sdk.tasks",
     BATCH: "batch.tasks",
 }
-RELEASE = "15408e4"
+_RELEASE = "15408e4"
 _CHECKOUT = Path(__file__).parents[2]
 _SAMPLE_SECONDS = 0.5
 _SAMPLER_SHARE = 0.05  # Of a core, at most: reading PSS walks every page.
 _LONGEST_HOLD = 180
+
+
+async def together(*calls):
+    """Run async functions at the same time, and return their results in their order."""
+    results = [None] * len(calls)
+
+    async def run(index):
+        results[index] = await calls[index]()
+
+    async with trio.open_nursery() as nursery:
+        for index in range(len(calls)):
+            nursery.start_soon(run, index)
+    return results
 
 
 class Lab:
@@ -53,7 +66,7 @@ class Lab:
     def __init__(self, folder, quick, source=_CHECKOUT / "src"):
         self.folder = folder
         self.quick = quick
-        self._pi = managed_command() or sys.exit("Run `nursery-agents install-pi` first.")
+        self.pi = managed_command() or sys.exit("Run `nursery-agents install-pi` first.")
         self._results = {}
         self._warm = set()
         for name in ("agent", "home", "tmp", "work"):
@@ -62,7 +75,7 @@ class Lab:
         compileall.compile_dir(source, quiet=1)
         self._env = {
             "HOME": str(folder / "home"),
-            "PATH": f"{Path(self._pi[0]).parent}:{os.environ['PATH']}",
+            "PATH": f"{Path(self.pi[0]).parent}:{os.environ['PATH']}",
             "PI_CODING_AGENT_DIR": str(folder / "agent"),
             "PI_OFFLINE": "1",
             "PYTHONPATH": f"{source}:{_CHECKOUT}",
@@ -72,14 +85,16 @@ class Lab:
     @cached_property
     def release(self):
         """The lab of the last release, or of HEAD with `--quick`, since CI may have no history."""
-        return self.at_commit(self.size(RELEASE, "HEAD"))
-
-    def at_commit(self, commit):
-        """Return a lab whose probes use the library as it was at `commit`."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
+        commit = self.size(_RELEASE, "HEAD")
         archive = check_output(["git", "archive", commit, "src"], cwd=_CHECKOUT)
         check_output(["tar", "-x"], input=archive, cwd=folder)
         return Lab(folder, self.quick, folder / "src")
+
+    @cached_property
+    def twin(self):
+        """A second lab of this checkout, since a lab serves one run of the real Pi at a time."""
+        return Lab(Path(tempfile.mkdtemp(dir=self.folder)), self.quick)
 
     def size(self, full, quick):
         """Choose between the value for a real run and the value for `--quick`."""
@@ -131,16 +146,20 @@ class Lab:
             sandbox, repository, subscribe: As in the probe `ours.tasks`.
             repeat: Tells measurements apart that are otherwise the same.
         """
-        uses_sdk = client in (SDK, BATCH, BARE_SDK)
-        cache = "SDK" if uses_sdk else "Pi process"  # These load different files.
-        if cache not in self._warm:
-            self._warm.add(cache)
-            await self._real_pi(client, self.size("bash", "short"), 1, 1)
+        await self.warm_up(client)
         key = (client, kind, tasks, concurrency, *sorted(options.items()))
         if key not in self._results:
             options.pop("repeat", None)
             self._results[key] = await self._real_pi(client, kind, tasks, concurrency, **options)
         return self._results[key]
+
+    async def warm_up(self, client):
+        """Fill the compile cache for `client`, unless that is done or the figures mean nothing."""
+        uses_sdk = client in (SDK, BATCH, BARE_SDK)
+        cache = "SDK" if uses_sdk else "Pi process"  # These load different files.
+        if cache not in self._warm and not self.quick:
+            self._warm.add(cache)
+            await self._real_pi(client, "echo", 1, 1)
 
     async def _real_pi(
         self, client, kind, tasks, concurrency, *, latency=0, hold=False, watch=False, **more
@@ -170,7 +189,7 @@ class Lab:
             if hold:
                 watchers.append(measure_and_release)
             more |= {"watch_stalls": watch, "watchers": watchers}
-            return await self.client(client, self._pi, prompts, concurrency, **more) | memory
+            return await self.client(client, self.pi, prompts, concurrency, **more) | memory
 
     def _point_pi_at(self, port):
         provider = {

@@ -1,11 +1,10 @@
-"""The rows on what masking adds to `short` and `deltas`. Runs with and without it take turns."""
+"""The row on what masking adds to `short` and `deltas`. Both cases run at the same time."""
 
 import hashlib
-from operator import itemgetter
+from functools import partial
 
-from . import stand_ins, work
-from .lab import SDK, SUBPROCESS
-from .pi_rows import median_round
+from . import stand_ins
+from .lab import SDK, SUBPROCESS, together
 from .table import Row, failures, number
 
 _PREFIXES = {
@@ -21,13 +20,11 @@ _SECRETS = {
 
 
 async def _compare(lab, measure, rounds, run):
-    results = {"masked": [], "plain": []}
-    for repeat in range(rounds):
-        for case in ("plain", "masked") if repeat % 2 else ("masked", "plain"):
-            with lab.variables(_SECRETS if case == "masked" else {}):
-                results[case].append(await run((repeat, case)))
-    masked = median_round(results["masked"], itemgetter("cpu"))
-    plain = median_round(results["plain"], itemgetter("cpu"))
+    """Return a row on the round with the median ratio. The twin lab has the secrets."""
+    with lab.twin.variables(_SECRETS):
+        sides = (partial(run, lab.twin), partial(run, lab))
+        pairs = [await together(*sides) for _ in range(rounds)]
+    masked, plain = sorted(pairs, key=lambda pair: pair[0]["cpu"] / pair[1]["cpu"])[rounds // 2]
     return Row(
         measure,
         f"{number(masked['cpu'])} s{failures(masked)}",
@@ -37,18 +34,18 @@ async def _compare(lab, measure, rounds, run):
 
 
 async def masking(lab):
-    prompt = f"replay {lab.size(200_000, 2000)}"
-    pieces = work.pieces(prompt)
-    command = stand_ins.replaying(lab.folder / "masked", pieces, "".join(pieces))
+    if not lab.quick:
+        await together(*(partial(side.warm_up, SDK) for side in (lab, lab.twin)))
+        yield await _compare(
+            lab,
+            "CPU of `short` with five secrets",
+            1,
+            lambda side: side.real_pi(SDK, "short", 1000, 100, repeat="masking"),
+        )
+    command, prompt = stand_ins.many_deltas(lab)
     yield await _compare(
         lab,
-        "Short answers, SDK runner, with five secrets: CPU",
-        lab.size(5, 1),
-        lambda repeat: lab.real_pi(SDK, "short", lab.size(2000, 4), 100, repeat=repeat),
-    )
-    yield await _compare(
-        lab,
-        "The deltas, with five secrets: CPU",
-        lab.size(31, 1),
-        lambda _: lab.client(SUBPROCESS, command, [prompt], 1),
+        "CPU of `deltas` with five secrets",
+        lab.size(7, 1),
+        lambda side: side.client(SUBPROCESS, command, [prompt], 1),
     )

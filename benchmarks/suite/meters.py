@@ -4,13 +4,15 @@ import os
 import resource
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
 _TICK = 0.01
 
 
-def _cpu():
+def cpu_with_reaped():
+    """Return the CPU seconds of this process and of the descendants that have been reaped."""
     usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
@@ -24,13 +26,13 @@ def stopwatch():
     """
     figures = {}
     began = time.perf_counter()
-    cpu = _cpu()
+    cpu = cpu_with_reaped()
     own_cpu = time.process_time()
     yield figures
     with suppress(ChildProcessError):
         while True:
             os.wait()
-    figures.update(seconds=time.perf_counter() - began, cpu=_cpu() - cpu)
+    figures.update(seconds=time.perf_counter() - began, cpu=cpu_with_reaped() - cpu)
     figures["own_cpu"] = time.process_time() - own_cpu
 
 
@@ -49,6 +51,16 @@ def pss(processes):
         with suppress(psutil.NoSuchProcess):
             total += process.memory_full_info().pss
     return total
+
+
+def time_on_a_core(processes):
+    """Return CPU seconds from the scheduler's nanoseconds, since clock ticks would round to 0."""
+    total = 0
+    for process in processes:
+        for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat"):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                total += int(path.read_text().split()[0])
+    return total / 1e9
 
 
 class Stalls:

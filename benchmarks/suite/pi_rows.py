@@ -24,50 +24,89 @@ def against_best(measure, rate, ours, peers):
     return Row(measure, *cells, rate(ours) / best if best else None)
 
 
-async def _on_sdk(lab, kind):
-    return await lab.real_pi(SDK, kind, lab.size(2000, 4), 100)
+def median_round(rounds, key):
+    """Return the middle round's figures, with the failures of the worst round."""
+    worst = max(rounds, key=itemgetter("failed"))
+    return sorted(rounds, key=key)[len(rounds) // 2] | {n: worst[n] for n in ("failed", "error")}
+
+
+def some_peers(lab):
+    """Return the peers to run. With `--quick` that is one, since `short` runs both."""
+    return lab.size(PEERS, PEERS[1:])
+
+
+async def _short_in_host(lab):
+    return await lab.real_pi(SDK, "short", lab.size(2000, 4), 100)
+
+
+async def _short_in_processes(lab, rate):
+    """Return the median by `rate` of each client that starts a process for each task.
+
+    The clients take turns in three rounds of 12 tasks, 4 at a time.
+    """
+    rounds = {client: [] for client in (SUBPROCESS, *PEERS)}
+    for repeat in range(lab.size(3, 1)):
+        for client, so_far in rounds.items():
+            so_far.append(await lab.real_pi(client, "short", lab.size(12, 1), 4, repeat=repeat))
+    return {client: median_round(each, rate) for client, each in rounds.items()}
 
 
 async def short(lab):
-    """We run 2,000 tasks, 100 at a time, and each peer 50, 4 at a time. Answers come at once."""
-    tasks = lab.size(50, 1)
-    peers = {peer: await lab.real_pi(peer, "short", tasks, 4) for peer in PEERS}
-    measure = "Short answers, SDK runner: tasks per CPU second"
-    yield against_best(measure, _per_cpu_second, await _on_sdk(lab, "short"), peers)
+    """We run 2,000 tasks, 100 at a time. Answers come at once."""
+    medians = await _short_in_processes(lab, _per_cpu_second)
+    peers = {peer: medians[peer] for peer in PEERS}
+    measure = "Short answers, `SdkRunner`: tasks per CPU second"
+    yield against_best(measure, _per_cpu_second, await _short_in_host(lab), peers)
+
+
+async def subprocess(lab):
+    medians = await _short_in_processes(lab, _per_second)
+    measure = "Short answers, `SubprocessRunner`: tasks per second"
+    yield against_best(measure, _per_second, medians.pop(SUBPROCESS), medians)
 
 
 async def bash(lab):
-    """The counts are as in `short`, but a peer runs 16 tasks at a time. Deltas come 5 ms apart."""
-    tasks = lab.size(50, 1)
-    peers = {peer: await lab.real_pi(peer, "bash", tasks, 16) for peer in PEERS}
-    measure = "A bash call and 500 paced deltas, SDK runner: tasks per CPU second"
-    yield against_best(measure, _per_cpu_second, await _on_sdk(lab, "bash"), peers)
+    """We run 600 tasks, 100 at a time, and each peer 16 at once. Deltas come 5 ms apart."""
+    tasks = lab.size(16, 1)
+    peers = {peer: await lab.real_pi(peer, "bash", tasks, tasks) for peer in some_peers(lab)}
+    ours = await lab.real_pi(SDK, "bash", lab.size(600, 2), 100)
+    measure = "The same with a command and 500 paced deltas"
+    yield against_best(measure, _per_cpu_second, ours, peers)
 
 
 async def reused(lab):
     """Each peer runs 200 tasks on one process. Its tasks share a folder, tools and extensions."""
     tasks = lab.size(200, 2)
-    peers = {peer: await lab.real_pi(peer, "short", tasks, 1, reuse=True) for peer in PEERS}
-    measure = "Short answers, against one process reused with `new_session`: tasks per CPU second"
-    yield against_best(measure, _per_cpu_second, await _on_sdk(lab, "short"), peers)
+    peers = {
+        peer: await lab.real_pi(peer, "short", tasks, 1, reuse=True) for peer in some_peers(lab)
+    }
+    measure = "Short answers, against one reused process"
+    yield against_best(measure, _per_cpu_second, await _short_in_host(lab), peers)
+
+
+async def waiting(lab, client):
+    """Return the count and the figures of a run in which all children wait for the model."""
+    if lab.quick and client == SDK:
+        return await all_open(lab)  # This saves a run.
+    count = 1000 if client == SDK else lab.size(16, 1)
+    return count, await lab.real_pi(client, "short", count, count, hold=True)
 
 
 async def memory(lab):
     """Divide the whole tree's PSS, while every child's request is open, among the children."""
-    counts = {SDK: lab.size(1000, 4), **dict.fromkeys(PEERS, lab.size(16, 1))}
     megabytes = {}
     cells = {}
-    for client, count in counts.items():
-        figures = await lab.real_pi(client, "short", count, count, hold=True)
+    for client in (SDK, *some_peers(lab)):
+        count, figures = await waiting(lab, client)
         if "held" in figures and not figures["failed"]:
             megabytes[client] = figures["held"] / count / 1e6
         size = f"{number(megabytes[client])} MB" if client in megabytes else "none"
-        cells[client] = f"{size} at {count:,}{failures(figures)}"
+        cells[client] = f"{size}{failures(figures)}"
     ours = megabytes.pop(SDK, None)
     yield Row(
-        "Memory per waiting child, SDK runner: times less",
+        "Per waiting child, `SdkRunner`: times less",
         cells[SDK],
-        ", ".join(f"{peer} {cells[peer]}" for peer in PEERS),
+        ", ".join(f"{peer} {cells[peer]}" for peer in some_peers(lab)),
         min(megabytes.values()) / ours if ours and megabytes else None,
     )
 
@@ -85,20 +124,5 @@ async def sessions(lab):
     ours += f", peak {number(figures['peak'] / 1e9)} GB"
     ours += "" if "held" in figures else ", but never all open"
     yield Row(f"{count:,} sessions open at once", ours)
-
-
-async def subprocess(lab):
-    """The clients take turns in five rounds of 12 tasks, 4 at a time."""
-    rounds = {client: [] for client in (SUBPROCESS, *PEERS)}
-    for repeat in range(lab.size(5, 1)):
-        for client, so_far in rounds.items():
-            so_far.append(await lab.real_pi(client, "short", lab.size(12, 1), 4, repeat=repeat))
-    medians = {client: median_round(each, _per_second) for client, each in rounds.items()}
-    measure = "Short answers, subprocess runner: tasks per second"
-    yield against_best(measure, _per_second, medians.pop(SUBPROCESS), medians)
-
-
-def median_round(rounds, key):
-    """Return the middle round's figures, with the failures of the worst round."""
-    worst = max(rounds, key=itemgetter("failed"))
-    return sorted(rounds, key=key)[len(rounds) // 2] | {n: worst[n] for n in ("failed", "error")}
+    wait, cpu = (number(figures[name] * 1000) for name in ("stall", "stall_cpu"))
+    yield Row("Worst stall of the event loop", f"{wait} ms, at most {cpu} ms computing")

@@ -1,13 +1,12 @@
-"""The rows with a stand-in for Pi, which measure the client alone. A row's cases take turns."""
+"""The rows with a stand-in for Pi, which measure the client alone."""
 
+from functools import partial
 from statistics import median
 
-from . import stand_ins, work
-from .lab import PEERS, SUBPROCESS
+from . import stand_ins
+from .lab import PEERS, SUBPROCESS, together
 from .pi_rows import against_best, median_round
 from .table import Row, number
-
-_MIB = 1024 * 1024
 
 
 def _medians(rounds):
@@ -16,37 +15,28 @@ def _medians(rounds):
 
 async def deltas(lab):
     """Read one answer of 200,000 deltas as fast as possible. The CPU includes the spawn."""
-    count = lab.size(200_000, 2000)
-    prompt = f"replay {count}"
-    pieces = work.pieces(prompt)
-    command = stand_ins.replaying(lab.folder / "deltas", pieces, "".join(pieces))
+    command, prompt = stand_ins.many_deltas(lab)
+    count = int(prompt.split()[1])
 
     def rate(figures):
         return figures["done"] * count / figures["cpu"]
 
-    ours = []
-    floors = []
-    for _ in range(lab.size(3, 1)):
-        ours.append(await lab.client(SUBPROCESS, command, [prompt], 1))
-        floors.append(await lab.probe("floor.replay", command=command, prompt=prompt))
-    ours = median_round(ours, rate)
-    floor = median_round(floors, rate)
+    rounds = [await lab.client(SUBPROCESS, command, [prompt], 1) for _ in range(lab.size(3, 1))]
     peers = {peer: await lab.client(peer, command, [prompt], 1) for peer in PEERS}
-    yield against_best(f"{count:,} deltas: per CPU second", rate, ours, peers)
-    yield against_best("The same against the floor", rate, ours, {"floor": floor})
+    yield against_best("Deltas per CPU second", rate, median_round(rounds, rate), peers)
 
 
 async def line(lab):
     """Time a message that is one long line, from the prompt's acceptance to its event."""
     sizes = lab.size((20, 2), (2, 1))
-    commands = [stand_ins.replaying(lab.folder / f"line{n}", [], "x" * n * _MIB) for n in sizes]
+    lines = [stand_ins.one_line(lab, size) for size in sizes]
     rounds = [[], []]
-    for _ in range(lab.size(5, 1)):
-        for size, command, so_far in zip(sizes, commands, rounds, strict=True):
-            so_far.append(await lab.probe("scale.long_line", command=command, size=size * _MIB))
+    for _ in range(lab.size(3, 1)):
+        for arguments, so_far in zip(lines, rounds, strict=True):
+            so_far.append(await lab.probe("scale.long_line", **arguments))
     long, short = (_medians(each)["seconds"] * 1000 for each in rounds)
     cells = f"{number(long)} ms", f"{sizes[1]} MiB: {number(short)} ms"
-    yield Row(f"One line of {sizes[0]} MiB", *cells, long / short)
+    yield Row(f"Reading one line of {sizes[0]} MiB", *cells, long / short)
 
 
 async def crowd(lab):
@@ -58,27 +48,46 @@ async def crowd(lab):
         ours.append(await lab.probe("scale.crowd", count=count, quiet_seconds=quiet))
         floors.append(await lab.probe("floor.cancel", count=count))
     ours = _medians(ours)
-    floor = _medians(floors)["seconds"]
+    floor = _medians(floors)
     yield Row(
-        f"{count:,} live stand-ins: memory each",
-        f"{number(ours['own_bytes'] / 1e3)} KB in the supervisor",
-        f"{number(ours['other_bytes'] / 1e3)} KB more in its keeper and shell",
+        f"{count:,} waiting shells: supervisor's memory",
+        f"{number(ours['own_bytes'] / count / 1e3)} KB each",
     )
-    idle = ours["idle_share"]
-    yield Row("Their CPU while quiet", f"{idle:.2%} of a core")
-    cells = f"{number(ours['seconds'])} s", f"floor {number(floor)} s"
-    yield Row("Cancelling them, to the last reaped", *cells, ours["seconds"] / floor)
+    yield Row("CPU of the quiet tree", f"{ours['idle_share']:.2%} of a core")
+    keepers_cpu = ours["cpu"] - ours["own_cpu"] - floor["shells_cpu"]
+    yield Row(
+        "A keeper",
+        f"{number(keepers_cpu / count * 1e3)} ms of CPU, "
+        f"{number(ours['keeper_bytes'] / count / 1e6)} MB",
+    )
+    cells = f"{number(ours['cancel_seconds'])} s", f"no keepers {number(floor['seconds'])} s"
+    yield Row("Cancelling all", *cells, ours["cancel_seconds"] / floor["seconds"])
 
 
 async def fan_out(lab):
     """Compare two sizes of `map`. The small size is the mean of a run before and a run after."""
-    few = lab.size(10_000, 100)
+    few = lab.size(3000, 20)
     before = await lab.probe("scale.fan_out", count=few)
     large = await lab.probe("scale.fan_out", count=10 * few)
     small = _medians([before, await lab.probe("scale.fan_out", count=few)])
     for measure, name, scale, unit in (
-        (f"{10 * few:,} tasks through `map`: time", "seconds", 1, "s"),
-        ("Their peak memory", "peak", 1e6, "MB"),
+        (f"{10 * few:,} scripted tasks: time", "seconds", 1, "s"),
+        ("Peak memory", "peak", 1e6, "MB"),
     ):
         ours, other = (f"{number(each[name] / scale)} {unit}" for each in (large, small))
         yield Row(measure, ours, f"{few:,}: {other}", large[name] / small[name])
+
+
+async def store(lab):
+    """Run the same `map` with a store and without one, at the same time."""
+    count = lab.size(5000, 20)
+    file = lab.folder / "map.db"
+    run = partial(lab.probe, "scale.fan_out", count=count)
+    stored, plain = await together(partial(run, store=str(file)), run)
+    ours, other = (number(each["cpu"] / count * 1e3) for each in (stored, plain))
+    yield Row(
+        "CPU per scripted task with a store",
+        f"{ours} ms, {number(file.stat().st_size / count / 1e3)} KB on disk",
+        f"without {other} ms",
+        stored["cpu"] / plain["cpu"],
+    )

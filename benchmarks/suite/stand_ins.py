@@ -46,7 +46,7 @@ def _message(text):
     }
 
 
-def replaying(path, deltas, answer):
+def _replaying(path, deltas, answer):
     """Write a script that answers any prompt with these deltas and this message."""
     updates = ({"type": "text_delta", "contentIndex": 0, "delta": delta} for delta in deltas)
     records = [
@@ -62,3 +62,16 @@ def replaying(path, deltas, answer):
     path.write_text(_REPLAY.replace("RECORDING", shlex.quote(str(recording))))
     path.chmod(0o700)
     return [str(path)]
+
+
+def many_deltas(lab):
+    """Return the command of a script whose answer is very many deltas, and the prompt to give."""
+    prompt = f"replay {lab.size(200_000, 2000)}"
+    pieces = work.pieces(prompt)
+    return _replaying(lab.folder / "deltas", pieces, "".join(pieces)), prompt
+
+
+def one_line(lab, mebibytes):
+    """Return the `command` of a script whose answer is one long line, and that line's `size`."""
+    size = mebibytes * 2**20
+    return {"command": _replaying(lab.folder / f"line{mebibytes}", [], "x" * size), "size": size}

@@ -4,12 +4,10 @@ Every module has its bytecode, as after an installation. `status` shows a store 
 processes take turns, and each figure is the median of the rounds.
 """
 
-import compileall
 import sys
 from pathlib import Path
 from statistics import median
 
-import nursery_agents
 from nursery_agents import open_supervisor
 from nursery_agents.testing import ScriptedRunner
 
@@ -27,7 +25,6 @@ async def _fill_store(store):
 
 
 async def startup(lab):
-    compileall.compile_dir(Path(nursery_agents.__file__).parent, quiet=1)
     store = lab.folder / "startup.db"
     await _fill_store(store)
     program = str(Path(sys.executable).with_name("nursery-agents"))
@@ -35,11 +32,11 @@ async def startup(lab):
         "nursery-agents --version": [program, "--version"],
         "nursery-agents status": [program, "status", "--store", str(store)],
     }
-    for code in ("import nursery_agents", "from nursery_agents import open_supervisor", _BASELINE):
+    for code in ("from nursery_agents import open_supervisor", _BASELINE):
         commands[code] = [sys.executable, "-c", code]
-    rounds = await lab.probe("processes.cpu_seconds", commands=commands, rounds=lab.size(21, 1))
+    rounds = await lab.probe("processes.cpu_seconds", commands=commands, rounds=lab.size(11, 1))
     milliseconds = {name: 1000 * median(seconds) for name, seconds in rounds.items()}
     baseline = milliseconds.pop(_BASELINE)
     other = f"`{_BASELINE}` {number(baseline)} ms"
     for name, ours in milliseconds.items():
-        yield Row(f"Start-up, `{name}`: CPU", f"{number(ours)} ms", other, ours / baseline)
+        yield Row(f"CPU of `{name}`", f"{number(ours)} ms", other, ours / baseline)

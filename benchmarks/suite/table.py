@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-HEADER = "| Measure | Ours | Compared with | Ratio |\n|---|---|---|---|"
+HEADER = "| Row | Measure | Ours | Compared with | Ratio |\n|---|---|---|---|---|"
 
 
 class Row(NamedTuple):
@@ -13,9 +13,10 @@ class Row(NamedTuple):
     other: str = ""
     ratio: float | None = None
 
-    def __str__(self):
-        ratio = "" if self.ratio is None else f"{number(self.ratio)}x"
-        return f"| {self.measure} | {self.ours} | {self.other} | {ratio} |"
+    def markdown(self, name):
+        """Return the line, with `name` in its first column."""
+        ratio = "" if self.ratio is None else f"{number(self.ratio)}\N{MULTIPLICATION SIGN}"
+        return f"| {name} | {self.measure} | {self.ours} | {self.other} | {ratio} |"
 
 
 def number(value):

@@ -1,9 +1,9 @@
-"""The floor, which is the least that any client can cost: a blocking loop that uses `json`."""
+"""The floor, which is the least that cancelling can cost: a blocking loop with no keepers."""
 
 import json
+import resource
 import subprocess
 
-from .. import work
 from ..meters import stopwatch
 from ..stand_ins import QUIET
 
@@ -17,20 +17,6 @@ def _start(command, prompt):
 def _send(process, command):
     process.stdin.write(json.dumps(command).encode() + b"\n")
     process.stdin.flush()
-
-
-def replay(command, prompt):
-    deltas = []
-    with stopwatch() as figures, _start(command, prompt) as process:
-        for line in process.stdout:
-            record = json.loads(line.decode())
-            if record["type"] == "message_update":
-                deltas.append(record["assistantMessageEvent"]["delta"])
-            elif record["type"] == "message_end":
-                answer = record["message"]["content"][0]["text"]
-            elif record["type"] == "agent_settled":
-                break
-    return figures | work.judge([prompt], {prompt: (answer, "".join(deltas))})
 
 
 def cancel(count):
@@ -47,4 +33,4 @@ def cancel(count):
         for process in processes:
             assert process.wait() == 0
             process.stdout.close()
-    return figures
+    return figures | {"shells_cpu": sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])}

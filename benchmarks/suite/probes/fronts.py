@@ -32,29 +32,27 @@ def _cpu_of(front, run_async, run_blocking):
     return {"cpu": time.process_time() - began}
 
 
-def children(front, way, count):
-    """Run scripted children that answer at once: by `run` in turn, or by a map of a generator."""
+def children(front, count):
+    """Run scripted children that answer at once, by a map of a generator."""
     options = {"runner": ScriptedRunner({"task": "done"}), "max_concurrency": _AT_ONCE}
 
     def tasks(is_warm_up):
         return ("task" for _ in range(10 if is_warm_up else count))
 
     async def run_async(module, is_warm_up):
-        async with module.open_supervisor(**options) as supervisor:
-            if way == "run":
-                answers = [(await supervisor.run(task)).value for task in tasks(is_warm_up)]
-            else:
-                async with supervisor.map(tasks(is_warm_up)) as results:
-                    answers = [result.value async for result in results]
+        async with (
+            module.open_supervisor(**options) as supervisor,
+            supervisor.map(tasks(is_warm_up)) as results,
+        ):
+            answers = [result.value async for result in results]
         assert is_warm_up or answers == ["done"] * count
 
     def run_blocking(is_warm_up):
-        with sync.open_supervisor(**options) as supervisor:
-            if way == "run":
-                answers = [supervisor.run(task).value for task in tasks(is_warm_up)]
-            else:
-                with supervisor.map(tasks(is_warm_up)) as results:
-                    answers = [result.value for result in results]
+        with (
+            sync.open_supervisor(**options) as supervisor,
+            supervisor.map(tasks(is_warm_up)) as results,
+        ):
+            answers = [result.value for result in results]
         assert is_warm_up or answers == ["done"] * count
 
     return _cpu_of(front, run_async, run_blocking)

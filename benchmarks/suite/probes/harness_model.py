@@ -18,7 +18,7 @@ from nursery_agents.acp import relay
 from nursery_agents.testing import Call, open_scripted_model
 
 from .. import work
-from ..meters import tree
+from ..meters import time_on_a_core, tree
 
 _LOOPBACK_ONLY = Path(__file__).parents[3] / ".ci" / "loopback-only"
 
@@ -49,9 +49,7 @@ class _Script:
         for process in tree(os.getpid()):
             with suppress(psutil.NoSuchProcess):
                 if process.cmdline()[1:4] == ["-I", "-S", relay.__file__]:
-                    files = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
-                    nanoseconds = sum(int(file.read_text().split()[0]) for file in files)
-                    self.relays[process.pid] = nanoseconds / 1e9
+                    self.relays[process.pid] = time_on_a_core([process])
 
 
 async def _round(count, arguments):
@@ -70,7 +68,6 @@ async def _round(count, arguments):
     figures["relay"] = sum(script.relays.values())
     figures["agent"] = figures["below_keepers"] - figures["relay"]
     figures["ours"] = figures["cpu"] - figures["agent"]
-    figures["keepers"] = figures["cpu"] - figures["below_keepers"] - figures["supervisor"]
     return figures
 
 

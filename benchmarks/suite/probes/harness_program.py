@@ -1,7 +1,6 @@
 """The probe of a program whose tasks run on Claude Code or Codex. `harness_model.py` runs it."""
 
 import tempfile
-import time
 
 import trio
 
@@ -44,14 +43,12 @@ async def _run(harness, command, count, has_tool):
 
 
 def tasks(harness, command, count, has_tool):
-    """Run tasks in turn. Of the tree's `cpu`, tell the `supervisor`'s and that `below_keepers`."""
+    """Run tasks in turn. Of the tree's `cpu`, tell the part that is `below_keepers`."""
     become_subreaper()
     with tempfile.NamedTemporaryFile("r") as notes:
         prelude = _NOTE_CPU_AT_EXIT.format(file=notes.name)
         keeper_servers._BOOTSTRAP = f"{prelude}\n{keeper_servers._BOOTSTRAP}"
         with stopwatch() as figures:
-            began = time.process_time()
             errors = trio.run(_run, harness, command, count, has_tool)
-            figures["supervisor"] = time.process_time() - began
         figures["below_keepers"] = sum(map(float, notes.read().split()))
     return figures | {"failed": len(errors), "error": errors[0] if errors else None}

@@ -3,7 +3,6 @@
 import os
 import re
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -13,7 +12,7 @@ from nursery_agents import State, events, open_supervisor
 from nursery_agents.runners import SubprocessRunner
 from nursery_agents.testing import ScriptedRunner
 
-from ..meters import pss, stopwatch, tree
+from ..meters import cpu_with_reaped, pss, stopwatch, time_on_a_core, tree
 from ..stand_ins import QUIET
 
 
@@ -37,16 +36,6 @@ def long_line(command, size):
     return trio.run(main)
 
 
-def _time_on_a_core(processes):
-    """Return CPU seconds from the scheduler's nanoseconds, since clock ticks would round to 0."""
-    total = 0
-    for process in processes:
-        for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat"):
-            with suppress(FileNotFoundError, ProcessLookupError):
-                total += int(path.read_text().split()[0])
-    return total / 1e9
-
-
 async def _until_running(child):
     async with child.events() as stream:
         async for event in stream:
@@ -56,7 +45,7 @@ async def _until_running(child):
 
 
 def crowd(count, quiet_seconds):
-    """Keep quiet stand-ins alive, and then cancel them all."""
+    """Keep quiet stand-ins alive, and then cancel them all. Each figure is that of all together."""
 
     async def main():
         # This is the resident size, because PSS would fall as the keepers come to share pages.
@@ -66,39 +55,44 @@ def crowd(count, quiet_seconds):
             children = [supervisor.spawn("wait") for _ in range(count)]
             for child in children:
                 await _until_running(child)
-            figures = {"own_bytes": (psutil.Process().memory_info().rss - before) / count}
+            figures = {"own_bytes": psutil.Process().memory_info().rss - before}
             _, *below = tree(os.getpid())
-            figures["other_bytes"] = pss(below) / count
+            figures["keeper_bytes"] = pss(each for each in below if each.name() != "sh")
 
-            others = _time_on_a_core(below)
+            others_before = time_on_a_core(below)
             own = time.process_time()
             await trio.sleep(quiet_seconds)
             own = time.process_time() - own
-            others = _time_on_a_core(below) - others
-            figures["idle_share"] = (own + others) / quiet_seconds
+            others = time_on_a_core(below)
+            figures["idle_share"] = (own + others - others_before) / quiet_seconds
 
+            cpu_so_far = time.process_time() + others
             began = time.perf_counter()
             supervisor.shutdown()
-        figures["seconds"] = time.perf_counter() - began
+        figures["cancel_seconds"] = time.perf_counter() - began
+        figures["cancel_cpu"] = cpu_with_reaped() - cpu_so_far
         assert {(child.state, child.result.survivors) for child in children} == {("cancelled", ())}
         assert not psutil.Process().children()
         return figures
 
-    return trio.run(main)
+    with stopwatch() as whole:
+        figures = trio.run(main)
+    return figures | whole
 
 
-def fan_out(count):
+def fan_out(count, store=None):
     """Time the supervisor alone, with scripted children that answer at once, 64 at a time."""
 
     async def main():
         runner = ScriptedRunner(lambda request: f"did {request.prompt}")
         done = 0
         async with (
-            open_supervisor(runner=runner, max_concurrency=64) as supervisor,
+            open_supervisor(runner=runner, max_concurrency=64, store=store) as supervisor,
             supervisor.map(f"task {number}" for number in range(count)) as results,
         ):
             async for result in results:
                 assert result.value == f"did {result.task.prompt}"
+                assert result.stored == (store is not None)
                 done += 1
         assert done == count
 
