@@ -33,7 +33,7 @@ from .pydantic_support.recognition import (
     mentions_pydantic,
     refuse_version_1,
 )
-from .type_variables import bindings, substitute
+from .records import bindings, hints_of, substitute
 
 # This validates JSON data against a class's schema and makes an instance, or raises `ValueError`.
 ClassReader: TypeAlias = Callable[[type, Any], Any]
@@ -144,7 +144,7 @@ def _has_annotations_to_restore(kind: Any) -> bool:
 
 def _dataclass_hook(converter: cattrs.Converter, kind: Any) -> Any:
     origin = get_origin(kind) or kind
-    hints = get_type_hints(origin, localns={origin.__name__: origin}, include_extras=True)
+    hints = hints_of(origin)
     bound = bindings(origin, get_args(kind))
     overrides: dict[str, Any] = {
         name: cattrs.override(
@@ -185,7 +185,7 @@ def _is_unsupported_typed_dict(kind: Any) -> bool:
 def _typed_dict_hook(converter: cattrs.Converter, kind: Any) -> Any:
     if get_origin(kind) is Annotated:
         return lambda data, _: converter.structure(data, get_args(kind)[0])
-    marked = get_type_hints(kind, localns={kind.__name__: kind}, include_extras=True)
+    marked = hints_of(kind)
     plain = get_type_hints(kind, localns={kind.__name__: kind})
     hints = {
         name: _without_mark(hint) if mentions_pydantic(hint) else plain[name]

@@ -47,7 +47,7 @@ class _Reader:
     """Walks one answer beside its schema, and keeps the answer within the limits as it grows."""
 
     def __init__(self, schema: LinkedSchema, size: int) -> None:
-        self._outlook = _Outlook(schema)
+        self._possible = _Possibilities(schema)
         self._size = size
         self._decoder = json.JSONDecoder(parse_float=_finite_number, parse_constant=_finite_number)
 
@@ -64,14 +64,14 @@ class _Reader:
 
     def _read_member(self, key: str | int, value: Any, of_holder: _Choices, depth: int) -> Any:
         if isinstance(value, dict | list) or (isinstance(value, str) and _OPENING.match(value)):
-            return self.read(value, self._outlook.of_member(of_holder, key), depth + 1)
+            return self.read(value, self._possible.of_member(of_holder, key), depth + 1)
         return value
 
     def _read_string(self, text: str, choices: _Choices, depth: int) -> Any:
         opening = _OPENING.match(text)
-        if opening is None or self._outlook.allows(choices, "string"):
+        if opening is None or self._possible.allows(choices, "string"):
             return text
-        if not self._outlook.allows(choices, "array" if opening[0][-1] == "[" else "object"):
+        if not self._possible.allows(choices, "array" if opening[0][-1] == "[" else "object"):
             return text
         try:
             value = self._decoder.decode(text)
@@ -91,7 +91,7 @@ def _finite_number(text: str) -> float:
     return number
 
 
-class _Outlook:
+class _Possibilities:
     """Says what a schema may allow at a place. Where that is hard to tell, anything is allowed."""
 
     def __init__(self, schema: LinkedSchema) -> None:
@@ -136,10 +136,7 @@ class _Outlook:
         self._steps += 1
         if self._steps > _MAX_STEPS or nesting > _MAX_NESTING:
             return None
-        keywords = self._schema.keywords.intersection(part)
-        if "$ref" in keywords and self._schema.reference_hides_siblings:
-            keywords = frozenset({"$ref"})
-        active = {name: part[name] for name in keywords}
+        active = {name: part[name] for name in self._schema.keywords_in_force(part)}
         if _refuses(active, type_name):
             return frozenset()
         unions = [

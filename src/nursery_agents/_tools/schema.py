@@ -18,7 +18,7 @@ import typing_extensions
 
 from .json_limits import SCHEMA_LIMITS, OverLimitError
 from .pydantic_support.recognition import belongs_to_pydantic, refuse_version_1
-from .type_variables import bindings, is_record, substitute
+from .records import bindings, hints_of, is_record, substitute
 
 Schema = dict[str, Any]
 
@@ -216,10 +216,7 @@ class Describer:
         return dict(schema)
 
     def _describe_record(self, origin: Any, bound: dict[object, Any]) -> Schema:
-        hints = typing.get_type_hints(
-            origin, localns={origin.__name__: origin}, include_extras=True
-        )
-        fields = _fields(origin, hints)
+        fields = _fields(origin, hints_of(origin))
         schema = {
             "type": "object",
             "properties": {name: self._describe(kind, bound) for name, (kind, _) in fields.items()},

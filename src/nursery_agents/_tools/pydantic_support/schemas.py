@@ -6,9 +6,8 @@ from typing import Any, Final
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
+from ..schema import Schema
 from .adapters import adapter_for
-
-Schema = dict[str, Any]
 
 # This keyword stands for a class that Pydantic does not know. Its value is an index.
 OTHER_CLASS: Final = "x-other-class"

@@ -79,6 +79,12 @@ class LinkedSchema:
         """Return the subschema to which the reference under `keyword` in `part` leads."""
         return self._targets[id(part), keyword]
 
+    def keywords_in_force(self, part: Schema) -> frozenset[str]:
+        """Return the keywords of a subschema that a validation obeys."""
+        if "$ref" in part and self.reference_hides_siblings:
+            return frozenset({"$ref"})
+        return self.keywords.intersection(part)
+
     def _link(self, require_valid: Callable[[Any], None] | None) -> None:
         if require_valid is not None:
             require_valid(self.root)

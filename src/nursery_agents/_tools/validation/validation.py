@@ -114,9 +114,7 @@ class Validation:
 
     def _plan(self, part: Schema, kind: type) -> _Plan:
         if (id(part), kind) not in self._plans:
-            active = self._schema.keywords.intersection(part)
-            if "$ref" in part and self._schema.reference_hides_siblings:
-                active = frozenset({"$ref"})
+            active = self._schema.keywords_in_force(part)
             type_name = json_type(kind)
             assertions = ASSERTIONS[None] | ASSERTIONS.get(type_name, {})
             applicators = APPLICATORS[None] | APPLICATORS.get(type_name, {})

@@ -1,4 +1,4 @@
-"""Finding the values of a generic record's type variables."""
+"""Reading the types of a record's fields, and the values of its type variables."""
 
 import dataclasses
 import inspect
@@ -14,6 +14,11 @@ def is_record(kind: Any) -> bool:
     return inspect.isclass(kind) and (
         attrs.has(kind) or dataclasses.is_dataclass(kind) or typing_extensions.is_typeddict(kind)
     )
+
+
+def hints_of(record: Any) -> dict[str, Any]:
+    """Return a record's annotations, which may name the record itself. Raises `NameError`."""
+    return typing.get_type_hints(record, localns={record.__name__: record}, include_extras=True)
 
 
 def bindings(origin: Any, args: tuple[Any, ...]) -> dict[object, Any]:
