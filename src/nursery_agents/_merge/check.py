@@ -1,8 +1,7 @@
 """Running a merge's check on a commit, each time in a new worktree."""
 
-import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -24,9 +23,10 @@ from .._workspace.git import Repository, WorktreeError, find_repository
 from .._workspace.patterns import name_some
 from .._workspace.worktrees import find_files_to_copy
 from .._workspace.worktrees.making.copying import copy_files
-from .._workspace.worktrees.pool import confined_to, environment_in, open_scratch_worktree
+from .._workspace.worktrees.pool import open_scratch_worktree
 from .._workspace.worktrees.state.claims import Claim
 from .._workspace.worktrees.state.snapshot import take_snapshot
+from .._workspace.worktrees.working.processes import confined_to, environment_in
 from ..runners import ChildRunner
 from .agents_files import find_guarded_files
 
@@ -99,27 +99,30 @@ class Check:
     runs: int = 0
     rewritten_in_base: set[str] = attrs.field(factory=set)
 
+    def open_worktree(self, commit: str, *, has_setup: bool) -> AbstractAsyncContextManager[Claim]:
+        """Open a scratch worktree, in which git is confined as the check is."""
+        return open_scratch_worktree(
+            self.services,
+            self.repository,
+            commit,
+            self.masker,
+            has_setup=has_setup,
+            sandbox=self.sandbox,
+            private=self.private,
+        )
+
     async def run(self, commit: str) -> str | None:
         """Return the masked failure, if any. Raises `WorktreeError` or `OSError`."""
         self.runs += 1
-        has_setup = self.setting.setup is not None
         async with (
-            open_scratch_worktree(
-                self.services,
-                self.repository,
-                commit,
-                self.masker,
-                has_setup=has_setup,
-                sandbox=self.sandbox,
-                private=self.private,
-            ) as claim,
+            self.open_worktree(commit, has_setup=self.setting.setup is not None) as claim,
             open_commands(
                 self.services, self._as_task(claim), claim.lock.fd, lambda _: None
             ) as commands,
         ):
             copier = commands.for_git
             if self.repository.confinement is not None:  # The files are a sandboxed agent's.
-                copier = copier.within(claim.record.checkouts[0].confinement)
+                copier = copier.within(claim.top.confinement)
             for checkout, paths in self.setting.copies.items():
                 await copy_files(copier, checkout, claim.folder, sorted(set(paths)))
             failure: str | None = f"it did not end within {self.seconds:g} s"
@@ -138,7 +141,7 @@ class Check:
         for_task, for_git = commands
         task = self._as_task(claim)
         cwd = claim.folder / self.setting.subfolder
-        if not await in_thread(partial(_make_folder, cwd, claim.folder)):
+        if not await in_thread(partial(claim.make_subfolder, self.setting.subfolder)):
             return f"its folder, {self.setting.subfolder}, is now a link out of the repository"
         if self.sandbox:
             try:
@@ -162,11 +165,3 @@ class Check:
         if rewritten:
             return f"the check passed only after it had changed: {name_some(rewritten)}"
         return failure
-
-
-def _make_folder(folder: Path, worktree: Path) -> bool:
-    """Make a folder if need be. Return False if a link on its way leads out of the worktree."""
-    if not Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(worktree)):
-        return False
-    folder.mkdir(parents=True, exist_ok=True)
-    return True

@@ -1,6 +1,5 @@
 """Making a commit of one row's work on top of another commit, with no index or file involved."""
 
-import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple
@@ -12,8 +11,8 @@ from .._values.result import Result
 from .._values.task_record import label_of
 from .._workspace.branches.merge_notes import MergeNote, write_merge_message
 from .._workspace.commands import Commands
-from .._workspace.git import WorktreeError
-from .._workspace.worktrees.state.checkout import Checkout, find_differences
+from .._workspace.git import WorktreeError, find_differences, find_latest, has_more
+from .._workspace.worktrees.state.checkout import Checkout
 from .._workspace.worktrees.working.conflicts import find_added_markers, find_filtered
 
 OLDEST_GIT: Final = (2, 38)  # `git merge-tree --write-tree` came with this version.
@@ -116,7 +115,8 @@ class Combiner:
             if base is not None:
                 side = await self._with_parent(tip, base)
         if base is None:
-            base = await self._latest_of([line[1:] for line in lines if line.startswith("-")])
+            boundary = [line[1:] for line in lines if line.startswith("-")]
+            base = next(iter(await find_latest(self.git, boundary)), None)
         if base is None:
             base = result.changes.base
             side = await self._with_parent(tip, base)
@@ -128,7 +128,7 @@ class Combiner:
         """Return whether `commit` is in the history of `head`, as after a merge by hand."""
         if commit is None or not await self._exists(commit):
             return False
-        return not await self.git.line("rev-list", "-1", commit, "--not", head, "--")
+        return not await has_more(self.git, commit, [head])
 
     async def combine(self, entry: Entry, head: str) -> Combination:
         """Apply a row's work to `head`, as `git cherry-pick` would."""
@@ -190,13 +190,6 @@ class Combiner:
 
     async def _exists(self, commit: str) -> bool:
         return bool(await self._checkout.repository.existing_commits(self.git.commands, [commit]))
-
-    async def _latest_of(self, commits: Sequence[str]) -> str | None:
-        if len(commits) > 1:
-            commits = os.fsdecode(
-                await self.git.run("merge-base", "--independent", *commits)
-            ).split()
-        return next(iter(commits), None)
 
     async def _with_parent(self, commit: str, parent: str) -> str:
         """Return a commit with the files of `commit`. Before git 2.40, a merge takes no base."""

@@ -16,7 +16,7 @@ from .._values.sandbox import SandboxChoice
 from .._workspace.branches.merge_notes import MergeNote, read_merge_notes
 from .._workspace.branches.states import list_branches
 from .._workspace.commands import Commands
-from .._workspace.worktrees.pool import open_scratch_worktree
+from .._workspace.git import find_latest
 from ..process.sandbox import Bubblewrap
 from ..process.sandbox.trial import require_sandbox
 from ..store._files import files_to_hide
@@ -89,18 +89,10 @@ class RepositoryMerge:
         services = self.sender.core.services
         fates: dict[str, Result[Any] | LeftOut] = {}
         async with (
-            open_scratch_worktree(
-                services,
-                self.target.repository,
-                self.start,
-                self.check.masker,
-                has_setup=True,
-                sandbox=self.check.sandbox,
-                private=self.check.private,
-            ) as claim,
+            self.check.open_worktree(self.start, has_setup=True) as claim,
             Commands(services, claim.lock.fd, spared=True) as commands,
         ):
-            checkout = claim.record.checkouts[0]
+            checkout = claim.top
             await in_thread(checkout.prepare_objects)
             combiner = Combiner(commands, checkout, self.notes)
             entries, carriers = fold_continued(await self._make_entries(combiner, fates))
@@ -186,10 +178,8 @@ async def _prepare_sandbox(core: SupervisorCore, sandbox: SandboxChoice) -> Sequ
 async def _find_latest_base(commands: Commands, target: Target, bases: set[str]) -> str:
     """Return the base that has all the other bases in its history. Raises `RefusedError`."""
     repository = target.repository
-    latest = sorted(await repository.existing_commits(commands, bases))
-    if len(latest) > 1:
-        question = ("merge-base", "--independent", *latest)
-        latest = (await repository.git(commands).line(*question)).split()
+    existing = await repository.existing_commits(commands, bases)
+    latest = await find_latest(repository.git(commands), sorted(existing))
     if len(latest) != 1:
         raise RefusedError(
             f"the rows in {repository.top} have no one base from which to make {target.name!r}. "

@@ -22,7 +22,7 @@ from ..process.commands import CommandKeeper, Consume
 from ..process.environment import WITHHELD_VARIABLES, environment, find_own_program
 from ..process.keeper_servers import KeeperServers
 from ..process.limits import name_limit
-from ..process.sandbox import Bubblewrap, layout_for, sandbox_environment
+from ..process.sandbox import Bubblewrap, Layout, layout_for, sandbox_environment
 from ..process.sandbox.guarded_files import guard_files
 from ..process.support import require_posix
 from .no_links import open_plain_file, write_file
@@ -140,12 +140,19 @@ class Commands:
             )
             root = await keeper_servers.swept_root(None)
             folder = await self._keeper.open(root, (), self._lock)
-            if self._confinement is not None:
-                layout = await in_thread(partial(layout_for, self._confinement, folder, root))
-                await in_thread(partial(guard_files, layout, self._guarded))
+            real_folder, layout = await in_thread(partial(self._lay_out, folder, root))
+            if layout is not None:
                 await self._services.get(Bubblewrap).confine(self._keeper, layout)
-            self._folder = await in_thread(Path(folder).resolve)
+            self._folder = real_folder
         return self._folder
+
+    def _lay_out(self, folder: str, root: str) -> tuple[Path, Layout | None]:
+        """Return the real path of the keeper's folder, and the sandbox's layout. This blocks."""
+        layout = None
+        if self._confinement is not None:
+            layout = layout_for(self._confinement, folder, root)
+            guard_files(layout, self._guarded)
+        return Path(folder).resolve(), layout
 
     async def run(
         self,
@@ -223,27 +230,26 @@ class Commands:
         is_ours: bool,
     ) -> int:
         folder = str(await self.folder())
-        whole_env = environment({"TMPDIR": folder}, env, WITHHELD_VARIABLES)
-        sandbox = None if self._confinement is None else self._confinement.sandbox
         assert self._keeper is not None
+        inherited = environment({"TMPDIR": folder}, env, WITHHELD_VARIABLES)
 
-        def find_program() -> str | None:
-            nonlocal whole_env
-            of_worktree = worktree_variables(env, whole_env)
-            whole_env |= of_worktree
-            if sandbox is not None:
-                whole_env = sandbox_environment(sandbox, whole_env, {*env, *of_worktree}, folder)
-            if "/" in argv[0]:
-                return argv[0]
-            path = whole_env.get("PATH")
-            if is_ours and path:
-                return find_own_program(argv[0], path.split(os.pathsep))
-            return shutil.which(argv[0], path=path)
+        def prepare() -> tuple[str, dict[str, str]]:
+            whole = self._environment(inherited, env, folder)
+            return _find_program(argv[0], whole.get("PATH"), is_ours=is_ours), whole
 
-        program = await in_thread(find_program)
-        if program is None:
-            raise FileNotFoundError("it is not on PATH")
+        program, whole_env = await in_thread(prepare)
         return await self._keeper.run([*wrapper, program, *argv[1:]], str(cwd), whole_env, consume)
+
+    def _environment(
+        self, inherited: Mapping[str, str], given: Mapping[str, str | None], folder: str
+    ) -> dict[str, str]:
+        """Return a command's environment as its worktree and sandbox change it. This blocks."""
+        of_worktree = worktree_variables(given, inherited)
+        whole = {**inherited, **of_worktree}
+        sandbox = None if self._confinement is None else self._confinement.sandbox
+        if sandbox is None:
+            return whole
+        return sandbox_environment(sandbox, whole, {*given, *of_worktree}, folder)
 
     async def __aenter__(self) -> Self:
         return self
@@ -260,6 +266,19 @@ class Commands:
         if self._keeper is not None:
             with trio.CancelScope(shield=True):
                 await self._keeper.stop()
+
+
+def _find_program(name: str, path: str | None, *, is_ours: bool) -> str:
+    """Return the file to run for a command's first word. This blocks."""
+    if "/" in name:
+        return name
+    if is_ours and path:
+        program = find_own_program(name, path.split(os.pathsep))
+    else:
+        program = shutil.which(name, path=path)
+    if program is None:
+        raise FileNotFoundError("it is not on PATH")
+    return program
 
 
 @contextmanager

@@ -36,9 +36,8 @@ def _sync_one(path: Path, *, flushes_drive: bool = False) -> bool:
         fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
             os.fsync(fd)
-            if (
-                sys.platform == "darwin" and flushes_drive
-            ):  # macOS's `fsync` skips the drive's cache.
+            # macOS's `fsync` skips the drive's cache.
+            if sys.platform == "darwin" and flushes_drive:
                 fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
         except OSError as error:
             # These two errors mean that the file system has no such call.

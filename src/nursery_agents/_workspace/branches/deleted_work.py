@@ -1,7 +1,6 @@
 """Finding out which branches and folders of a stored result have been deleted since."""
 
 import os
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import attrs
 from ..._util.threads import in_thread
 from ..._values.result import Changes, Result
 from ..commands import Commands
-from ..git import Repository, RepositoryFinder, WorktreeError, resolve_base
+from ..git import Repository, RepositoryFinder, find_commit
 from .states import list_branches, read_users_merge_notes
 
 
@@ -83,7 +82,6 @@ class DeletedWorkFinder:
 
     async def _has_commit(self, cwd: Path, commit: str | None) -> bool:
         repository = await self._repositories.find(cwd)
-        with suppress(WorktreeError):
-            if commit is not None and repository is not None:
-                return bool(await resolve_base(self._commands, Path(repository.top), commit))
-        return False
+        if commit is None or repository is None:
+            return False
+        return await find_commit(self._commands, Path(repository.top), commit) is not None

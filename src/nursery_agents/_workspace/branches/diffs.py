@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-import attrs
 import trio
 
 from ...process.commands import Consume
@@ -75,8 +74,8 @@ async def stream_patch(
     with_binary: bool,
 ) -> None:
     """Pass a patch to `consume` piece by piece. Raises `WorktreeError`."""
-    git = repository.git(commands)
-    git = attrs.evolve(git, env={**git.env, "GIT_DIFF_OPTS": ""})  # This could drop the context.
+    # The user's value of this variable could drop the context.
+    git = repository.git(commands).with_variables(GIT_DIFF_OPTS="")
     await git.run(*_DIFF, "--binary" if with_binary else "--patch", *span, "--", consume=consume)
 
 

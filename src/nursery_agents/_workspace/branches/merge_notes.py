@@ -46,9 +46,9 @@ async def read_merge_notes(
     starts = [f"refs/heads/{branch}" for branch in branches]
     if not starts:
         return []
-    shared = await find_shared_ancestor(commands, repository, bases)
+    shared = await repository.exclude_shared_history(commands, bases)
     options = ("-z", "--no-show-signature", "--fixed-strings", f"--grep={_TRAILER}: ")
-    revisions = as_lines([*starts, *([f"^{shared}"] if shared else [])])
+    revisions = as_lines([*starts, *shared])
     log = await git.run("log", *options, "--format=%H %S%n%b", "--stdin", "--", stdin=revisions)
     notes = []
     for entry in os.fsdecode(log).split("\0"):
@@ -56,14 +56,3 @@ async def read_merge_notes(
         commit, _, branch = heading.partition(" refs/heads/")
         notes += [MergeNote(child_id, tip, commit, branch) for child_id, tip in _NOTE.findall(body)]
     return notes
-
-
-async def find_shared_ancestor(
-    commands: Commands, repository: Repository, commits: Collection[str]
-) -> str | None:
-    """Return the latest commit that all the `commits` which still exist have, if there is any."""
-    existing = await repository.existing_commits(commands, commits)
-    if not existing:
-        return None
-    question = ("merge-base", "--octopus", *existing)
-    return await repository.git(commands).line(*question, may_find_nothing=True) or None

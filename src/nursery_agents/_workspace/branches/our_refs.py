@@ -8,7 +8,6 @@ from typing import Final, NamedTuple
 
 from ..commands import Commands
 from ..git import PREFIX, Repository, as_lines
-from .merge_notes import find_shared_ancestor
 
 # A name has a label, the child's id, a retry's number and, for any ref but the branch, a suffix.
 _NAME: Final = re.compile(
@@ -61,8 +60,8 @@ async def read_parents(
     commands: Commands, repository: Repository, tips: Collection[str], bases: Collection[str]
 ) -> dict[str, list[str]]:
     """Return the parents of each commit of `tips`, without the history that `bases` share."""
-    shared = await find_shared_ancestor(commands, repository, bases)
-    starts = as_lines([*tips, *([f"^{shared}"] if shared else [])])
+    shared = await repository.exclude_shared_history(commands, bases)
+    starts = as_lines([*tips, *shared])
     listing = await repository.git(commands).run("rev-list", "--parents", "--stdin", stdin=starts)
     return {commit: parents for commit, *parents in map(str.split, listing.decode().splitlines())}
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..._values.result import Changes, Result
 from ..commands import Commands
 from ..git import PREFIX, Repository, RepositoryFinder, as_lines
-from .merge_notes import MergeNote, find_shared_ancestor, read_merge_notes
+from .merge_notes import MergeNote, read_merge_notes
 
 
 class StoredWork(NamedTuple):
@@ -132,8 +132,8 @@ async def find_merged(
         return {}
     bases = {work.changes.base for work in works}
     merged = {}
-    shared = await find_shared_ancestor(commands, repository, bases)
-    starts = [*(f"refs/heads/{name}" for name in users), *([f"^{shared}"] if shared else [])]
+    shared = await repository.exclude_shared_history(commands, bases)
+    starts = [*(f"refs/heads/{name}" for name in users), *shared]
     question = ("log", "--no-show-signature", "--format=%H %S", "--stdin", "--")
     history = await repository.git(commands).run(*question, stdin=as_lines(starts))
     for line in history.decode(errors="replace").splitlines():

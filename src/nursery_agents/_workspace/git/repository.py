@@ -16,6 +16,7 @@ from ...process.sandbox.reach import is_in_reach
 from ..commands import Commands
 from ..files import sync
 from ..no_links import copy_file, open_real_folder
+from .objects import list_new_objects, object_names
 from .running import Git, WorktreeError, as_lines
 from .sandbox_notes import find_noted_sandbox
 
@@ -44,6 +45,10 @@ class Repository:
     top: str
     confinement: Confinement | None = None
 
+    @property
+    def folders(self) -> tuple[str, ...]:
+        return self.top, self.git_dir, self.common
+
     def git(self, commands: Commands) -> Git:
         return Git(
             commands, Path(self.common), {"GIT_DIR": self.common}, (_SYNCED,), self.confinement
@@ -64,6 +69,17 @@ class Repository:
         answer = await self.git(commands).run(*question, stdin=as_lines(set(names)))
         lines = answer.decode().splitlines()
         return {line.removesuffix(" commit") for line in lines if line.endswith(" commit")}
+
+    async def exclude_shared_history(
+        self, commands: Commands, commits: Collection[str]
+    ) -> list[str]:
+        """Return the revisions that keep a log from the history that the `commits` share."""
+        existing = await self.existing_commits(commands, commits)
+        if not existing:
+            return []
+        question = ("merge-base", "--octopus", *existing)
+        shared = await self.git(commands).line(*question, may_find_nothing=True)
+        return [f"^{shared}"] if shared else []
 
     async def pin(self, commands: Commands, name: str, commit: str) -> None:
         """Keep `commit` from `git gc`, which knows nothing of a worktree's use of the commit."""
@@ -110,9 +126,8 @@ class Repository:
                 pack = copy
             await git.run(*command, stdin=pack)
         arrived = await list_new_objects(git, tips)  # This fails if any object is missing.
-        names = (line.partition(b" ")[0].decode() for line in arrived.splitlines())
         objects = Path(self.common, "objects")
-        loose = (objects / name[:2] / name[2:] for name in names)
+        loose = (objects / name[:2] / name[2:] for name in object_names(arrived))
         await in_thread(lambda: sync([objects / "pack", *loose], objects))
 
     async def set_refs(
@@ -132,11 +147,6 @@ class Repository:
         await self.git(commands).run("update-ref", "--stdin", stdin=orders)
         files = [Path(self.common, name) for name in new]
         await in_thread(partial(sync, files, Path(self.common)))
-
-
-async def list_new_objects(git: Git, tips: Iterable[str]) -> bytes:
-    """List the name and path of each object that `tips` need and no ref of the user's has."""
-    return await git.run("rev-list", "--objects", "--stdin", "--not", "--all", stdin=as_lines(tips))
 
 
 def parse_refs(listing: bytes) -> dict[str, str]:
@@ -200,6 +210,13 @@ async def resolve_base(commands: Commands, cwd: Path, base: str) -> str:
     if not commit:
         raise WorktreeError(f"{base!r} is no commit in the repository of {cwd}")
     return commit
+
+
+async def find_commit(commands: Commands, cwd: Path, name: str) -> str | None:
+    """Like `resolve_base`, but return None if git fails or has no such commit."""
+    with suppress(WorktreeError):
+        return await resolve_base(commands, cwd, name)
+    return None
 
 
 def require_free_prefix(repository: Repository, refs: Collection[str]) -> None:

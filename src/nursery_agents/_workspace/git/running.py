@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Final
+from typing import Final, Self
 
 import attrs
 
@@ -64,6 +64,12 @@ class Git:
     env: Mapping[str, str] = attrs.field(factory=dict)
     settings: tuple[str, ...] = ()
     confinement: Confinement | None = None
+
+    def with_variables(self, **variables: str) -> Self:
+        return attrs.evolve(self, env={**self.env, **variables})
+
+    def with_settings(self, *settings: str) -> Self:
+        return attrs.evolve(self, settings=(*self.settings, *settings))
 
     async def run(
         self,

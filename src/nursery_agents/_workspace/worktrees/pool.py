@@ -1,9 +1,8 @@
 """The life of a supervisor's worktrees, from the checkout to the commit."""
 
-import os
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,6 @@ import trio
 from ..._secrets.masker import Masker
 from ..._util.services import Services
 from ..._util.threads import in_thread
-from ..._values.policies import Worktree
 from ..._values.reports import Reaped
 from ..._values.result import Attempt, Changes
 from ..._values.sandbox import SandboxChoice, anchored_at
@@ -26,7 +24,6 @@ from ...process.sandbox.reach import find_hidden_in_worktree
 from ..commands import Commands
 from ..confinement import confined
 from ..git import (
-    LOCATING_VARIABLES,
     PREFIX,
     Repository,
     WorktreeError,
@@ -41,6 +38,7 @@ from .making.starting_point import StartingPoint, find_earlier_work, kept_folder
 from .state.claims import Claim, ClaimRecord, homes_of, in_shielded_thread
 from .working.check_history import CheckHistory
 from .working.open_worktree import OpenWorktree, explain_missing
+from .working.processes import confined_to, environment_in
 
 _AT_ONCE: Final = 4
 
@@ -66,6 +64,20 @@ class FolderUser(Protocol):
     @property
     def masker(self) -> Masker: ...
     def keep(self, changes: Changes, *, is_saved: bool) -> None: ...
+
+
+class _Source(NamedTuple):
+    """What an attempt's worktree is made from.
+
+    Attributes:
+        subfolder: The path of the task's `cwd` from the top of the user's checkout.
+        kept: The folder with the files that an earlier child left outside git, if any.
+    """
+
+    repository: Repository
+    subfolder: str
+    start: StartingPoint
+    kept: Path | None
 
 
 def open_folder(
@@ -103,8 +115,8 @@ def open_scratch_worktree(
     masker: Masker,
     *,
     has_setup: bool,
-    sandbox: SandboxChoice = None,
-    private: Sequence[Path] = (),
+    sandbox: SandboxChoice,
+    private: Sequence[Path],
 ) -> AbstractAsyncContextManager[Claim]:
     """Open a worktree for no agent, of which nothing is saved. Raises `WorktreeError` on entry.
 
@@ -113,24 +125,6 @@ def open_scratch_worktree(
     return _pool(services).open_scratch(
         repository, commit, masker, sandbox, private, has_setup=has_setup
     )
-
-
-def environment_in(
-    claim: Claim, repository: Repository, env: Mapping[str, str | None]
-) -> dict[str, str | None]:
-    """Return the overlay for the processes that work in a worktree, with `env` in it."""
-    checkout = _users_checkout(repository, Location.of(env))
-    unset = {each: None for each in LOCATING_VARIABLES if each in os.environ}
-    return {**unset, **env, **Location(str(claim.folder), checkout).variables}
-
-
-def confined_to(
-    claim: Claim, task: Task[object], asked_cwd: Path, private: Sequence[Path]
-) -> Task[object]:
-    """Return a task that works in a worktree, together with its `Confinement`."""
-    sources = [checkout.repository for checkout in claim.record.checkouts]
-    repositories = [path for each in sources for path in (each.top, each.git_dir, each.common)]
-    return confined(task, asked_cwd, repositories, [*private, claim.all_homes])
 
 
 async def forget_folders(services: Services, child_id: str) -> None:
@@ -170,33 +164,23 @@ class _Worktrees(trio.abc.AsyncResource):
         on_top_of: Changes | None,
         private: Sequence[Path],
     ) -> AsyncIterator[Folder]:
-        assert task.cwd is not None
-        claims: list[Claim] = []
+        name = f"{child_id}-{len(earlier) + 1}" if earlier else child_id
+        claim = None
         folder = None
         try:
             async with self._making():
-                folder = await self._make(
-                    task, child_id, earlier, on_top_of, attempt.masker, private, claims.append
-                )
-            yield folder._replace(task=confined_to(claims[0], folder.task, task.cwd, private))
+                masker = attempt.masker
+                source = await self._find_source(task, child_id, earlier, on_top_of)
+                record = new_record(task, name, masker)
+                claim = await self._claim(source.repository, name, record, masker)
+                folder = await self._fill(claim, source, task, private)
+            yield folder
         finally:
-            if on_top_of is not None and not claims:
+            if claim is not None:
+                worktree = None if folder is None else folder.worktree
+                await self._end_attempt(claim, worktree, child_id, attempt, on_top_of)
+            elif on_top_of is not None:
                 attempt.keep(on_top_of, is_saved=True)
-            for claim in claims:
-                history = folder.worktree.history if folder and folder.worktree else CheckHistory()
-                changes, is_saved = await self._close(
-                    claim, history, attempt.reaped, attempt.masker
-                )
-                reported = changes or on_top_of
-                if reported is None and folder is not None:
-                    reported = Changes(base=claim.record.checkouts[0].origin)
-                if reported is not None:
-                    attempt.keep(reported, is_saved=is_saved)
-                if changes is not None and changes.folder is not None:
-                    # Keep the claim, so that after a kill a later run reports the folder.
-                    self._unreported[child_id].append(claim)
-                else:
-                    await in_shielded_thread(claim.give_up)
 
     @asynccontextmanager
     async def open_scratch(
@@ -215,8 +199,7 @@ class _Worktrees(trio.abc.AsyncResource):
         claim = None
         try:
             async with self._making():
-                home = await self.rescue(repository, masker)
-                claim = await in_thread(partial(Claim.make, home / name, record))
+                claim = await self._claim(repository, name, record, masker)
                 async with Commands(self._services, claim.lock.fd, spared=True) as commands:
                     start = StartingPoint(commit)
                     confinement = confine_git(claim, repository, sandbox, private)
@@ -260,39 +243,41 @@ class _Worktrees(trio.abc.AsyncResource):
                 why = str(error) or f"it took over {PATIENCE:g} s"
                 raise WorktreeError(f"could not make a worktree: {why}") from None
 
-    async def _make(
+    async def _find_source(
         self,
         task: Task[object],
         child_id: str,
         earlier: Sequence[Attempt],
         on_top_of: Changes | None,
-        masker: Masker,
-        private: Sequence[Path],
-        on_claimed: Callable[[Claim], None],
-    ) -> Folder:
-        """Make a worktree. `on_claimed` gets the claim at once, to close even after a failure."""
-        options = task.worktree
+    ) -> _Source:
         assert task.cwd is not None
-        assert options is not None
         parent = parents_sandbox(task)
         async with Commands(self._services) as outside:
             repository, subfolder = await find_repository(outside, task.cwd, parent)
             commands = outside.within(parent)
             if on_top_of is None:
-                base = _choose_base(task, options, earlier)
-                start = StartingPoint(await resolve_base(commands, task.cwd, base))
-            else:
-                starts = self._starts[child_id]
-                if on_top_of not in starts:
-                    starts[on_top_of] = await find_earlier_work(commands, task.cwd, on_top_of)
-                start = starts[on_top_of]
-        name = f"{child_id}-{len(earlier) + 1}" if earlier else child_id
+                base = await resolve_base(commands, task.cwd, _choose_base(task, earlier))
+                return _Source(repository, subfolder, StartingPoint(base), None)
+            starts = self._starts[child_id]
+            if on_top_of not in starts:
+                starts[on_top_of] = await find_earlier_work(commands, task.cwd, on_top_of)
+            return _Source(repository, subfolder, starts[on_top_of], kept_folder_of(on_top_of))
+
+    async def _claim(
+        self, repository: Repository, name: str, record: ClaimRecord, masker: Masker
+    ) -> Claim:
+        """Claim a new worktree, which the caller must close even after a failure."""
         home = await self.rescue(repository, masker)
-        masked_key = None if task.key is None else masker.text(task.key)
-        record = new_record(attrs.evolve(task, key=masked_key), name)
-        claim = await in_thread(partial(Claim.make, home / name, record))
-        on_claimed(claim)
-        kept = None if on_top_of is None else kept_folder_of(on_top_of)
+        return await in_thread(partial(Claim.make, home / name, record))
+
+    async def _fill(
+        self, claim: Claim, source: _Source, task: Task[object], private: Sequence[Path]
+    ) -> Folder:
+        """Put the files of an attempt into its worktree."""
+        assert task.cwd is not None
+        assert task.worktree is not None
+        repository, subfolder, start, kept = source
+        parent = parents_sandbox(task)
         worktree = OpenWorktree(claim, task, subfolder, kept)
         sandbox = task.sandbox and anchored_at(task.sandbox, task.cwd)
         confine = partial(confine_git, claim, repository, sandbox, private, parent)
@@ -303,7 +288,7 @@ class _Worktrees(trio.abc.AsyncResource):
                 claim,
                 repository,
                 start,
-                has_setup=bool(options.setup),
+                has_setup=bool(task.worktree.setup),
                 confinement=confinement,
                 parent=parent,
             )
@@ -316,7 +301,30 @@ class _Worktrees(trio.abc.AsyncResource):
                 hidden = await in_thread(partial(find_hidden_in_worktree, sandbox, location))
                 for checkout in claim.record.checkouts:
                     await checkout.overlook(commands, hidden)
-        return Folder(attrs.evolve(task, cwd=worktree.cwd, env=env), claim.lock.fd, worktree)
+        moved = attrs.evolve(task, cwd=worktree.cwd, env=env)
+        return Folder(confined_to(claim, moved, task.cwd, private), claim.lock.fd, worktree)
+
+    async def _end_attempt(
+        self,
+        claim: Claim,
+        worktree: OpenWorktree | None,
+        child_id: str,
+        attempt: FolderUser,
+        on_top_of: Changes | None,
+    ) -> None:
+        """Close a worktree and report its changes. `worktree` is None if the making has failed."""
+        history = CheckHistory() if worktree is None else worktree.history
+        changes, is_saved = await self._close(claim, history, attempt.reaped, attempt.masker)
+        reported = changes or on_top_of
+        if reported is None and worktree is not None:
+            reported = Changes(base=claim.top.origin)
+        if reported is not None:
+            attempt.keep(reported, is_saved=is_saved)
+        if changes is not None and changes.folder is not None:
+            # Keep the claim, so that after a kill a later run reports the folder.
+            self._unreported[child_id].append(claim)
+        else:
+            await in_shielded_thread(claim.give_up)
 
     async def _close(
         self, claim: Claim, history: CheckHistory, reaped: Reaped | None, masker: Masker
@@ -336,22 +344,12 @@ class _Worktrees(trio.abc.AsyncResource):
         return closed.changes
 
 
-def _choose_base(task: Task[object], options: Worktree, earlier: Sequence[Attempt]) -> str:
+def _choose_base(task: Task[object], earlier: Sequence[Attempt]) -> str:
     """Return the base of a task that starts afresh. Raises `WorktreeError`."""
+    options = task.worktree
+    assert options is not None
     row = row_of(task)
     if row and row.path and row.base_lacks_path and not (options.setup or options.copy):
         raise WorktreeError(explain_missing(row.path))
     fixed = [attempt.changes.base for attempt in earlier if attempt.changes]
     return next(filter(None, [*fixed, row.commit if row else None, options.base]))
-
-
-def _users_checkout(repository: Repository, parents: Location | None) -> str:
-    """Return the user's checkout that a new worktree stands for.
-
-    A worktree of a parent's worktree stands for the same checkout as the parent's, and has the same
-    trust.
-    """
-    top = Path(repository.top)
-    if parents is None or not top.is_relative_to(parents.worktree):
-        return repository.top
-    return str(parents.checkout / top.relative_to(parents.worktree))

@@ -25,7 +25,6 @@ from ..state.claims import Claim, in_shielded_thread
 from ..state.snapshot import Snapshot, take_snapshot
 from ..state.untracked import Kind
 from ..working.check_history import CheckHistory
-from ..working.open_worktree import bring_back_hidden
 from .conversions import find_lossy_files
 from .editable import redirect_editable_installs
 from .saving import Saver
@@ -51,7 +50,7 @@ async def close_worktree(
     """
     is_saved = True
     if claim.record.checkouts:
-        checkout = Path(claim.record.checkouts[0].repository.top)
+        checkout = Path(claim.top.repository.top)
         with suppress(OSError):  # The work must be saved all the same.
             await in_thread(partial(redirect_editable_installs, claim.folder, checkout))
     if claim.record.stage == "working":
@@ -78,7 +77,7 @@ async def _save(
     if claim.record.is_linked:
         await linked.adopt(commands, claim)
     authorship = claim.record.authorship
-    await in_thread(partial(bring_back_hidden, claim))
+    await in_thread(claim.bring_back_hidden)
     final = await take_snapshot(commands, claim)
     outside = final.left_out
     if reaped is None or reaped.leftovers:
@@ -106,7 +105,7 @@ async def _find_reasons_to_stay(
     """Describe any work that neither a ref nor a moved file would keep if the folder went."""
     # `find` fails on a folder that cannot be read, while git only warns.
     search = ["find", ".", "-name", ".git", "-prune", "-print0"]
-    confined = commands.within(claim.record.checkouts[0].confinement)
+    confined = commands.within(claim.top.confinement)
     code, stdout, stderr = await confined.capture(search, claim.folder, {}, b"")
     if code:
         raise WorktreeError(f"not all of the worktree can be read: {stderr} (exit code {code})")
@@ -153,7 +152,7 @@ async def _commit(
         reasons_to_stay += saved.reasons_to_stay
         if not saved.is_whole:
             is_whole = False
-    top = record.checkouts[0]
+    top = claim.top
     changes = Changes(base=top.origin, refs=tuple(refs))
     commit = commits.get("", top.origin)
     if commit == top.origin:
@@ -200,7 +199,7 @@ def _unsaved(claim: Claim, error: Exception) -> Changes:
     if claim.kept.exists():
         why = f"some of its files are in {claim.kept}, and {why}"
     folder = next((str(each) for each in (claim.folder, claim.kept) if each.exists()), None)
-    return Changes(base=claim.record.checkouts[0].origin, folder=folder, error=why)
+    return Changes(base=claim.top.origin, folder=folder, error=why)
 
 
 def _also_stays(claim: Claim, changes: Changes, why: str) -> Changes:

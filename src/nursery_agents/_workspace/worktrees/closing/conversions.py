@@ -6,8 +6,6 @@ from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
-import attrs
-
 from ...._util.threads import in_thread
 from ...commands import Commands
 from ...files import have_same_bytes
@@ -27,7 +25,7 @@ async def find_lossy_files(commands: Commands, state: CheckoutState) -> list[str
     if not converted:
         return []
     restored = Path(checkout.private, "restored")
-    git = attrs.evolve(git, env={**git.env, "GIT_LFS_SKIP_SMUDGE": "0"})
+    git = git.with_variables(GIT_LFS_SKIP_SMUDGE="0")
     options = (f"--prefix={restored}/", "--force", "-z", "--stdin")
     await git.run("checkout-index", *options, stdin=as_records(converted))
     span = (checkout.origin, state.tree, "--")

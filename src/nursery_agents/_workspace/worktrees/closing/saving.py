@@ -10,11 +10,17 @@ from ...._secrets.masker import Masker
 from ...._util.threads import in_thread
 from ...commands import Commands
 from ...files import files_below, sync
-from ...git import WorktreeError, is_shared_ref, list_new_objects, parse_refs
+from ...git import (
+    WorktreeError,
+    find_differences,
+    has_more,
+    is_shared_ref,
+    list_new_objects,
+    parse_refs,
+)
 from ...no_links import copy_file, move, read_file
 from ...patterns import all_parents, is_below, name_some
 from ..state.agents_git import AgentsGit
-from ..state.checkout import find_differences
 from ..state.claims import ClaimRecord
 from ..state.set_up_note import read_note, write_message
 from ..state.snapshot import CheckoutState
@@ -145,14 +151,14 @@ class Saver:
         agents = state.agents_git
         parents = [agents.head or base, *agents.merging]
         for tip in (agents.refs.get(self._branch, base), earlier or base):
-            if tip != base and await self._has_more(tip, parents):
+            if tip != base and await has_more(git, tip, parents):
                 parents.insert(0, tip)
         if base not in parents and not await git.line(
             "merge-base", base, *parents, may_find_nothing=True
         ):
             parents.insert(0, base)  # The agent began a new history, which nobody could merge.
         first, *others = parents
-        if first == earlier and not any([await self._has_more(each, [first]) for each in others]):
+        if first == earlier and not any([await has_more(git, each, [first]) for each in others]):
             parents = [first]
         if (
             parents == [first]
@@ -162,12 +168,6 @@ class Saver:
             return first
         message = write_message(self._record.subject, origin, from_set_up)
         return await git.commit(tree, parents, message)
-
-    async def _has_more(self, tip: str, others: list[str]) -> bool:
-        """Whether `tip` has a commit that none of `others` has."""
-        return tip not in others and bool(
-            await self._git.line("rev-list", "-1", tip, "--not", *others)
-        )
 
     def _changed_refs(self) -> dict[str, str]:
         """Return the agent's stashes and its new or moved refs, by the names to save them under."""

@@ -40,12 +40,11 @@ def confine_git(
     sandbox = choice or above.sandbox  # git obeys the config of a sandboxed agent's repository.
     if sandbox is None:
         return None
-    own = (repository.top, repository.git_dir, repository.common)
     hide = [*sandbox.hide, *(above.sandbox or sandbox).hide, *_hidden_in_worktrees(parent)]
     return Confinement(
         sandbox=attrs.evolve(sandbox, write=[claim.git_files], hide=hide),
         cwd=str(claim.folder),
-        repositories=tuple(dict.fromkeys([*above.repositories, *own])),
+        repositories=tuple(dict.fromkeys([*above.repositories, *repository.folders])),
         private=tuple(dict.fromkeys([*above.private, *map(str, [*private, claim.all_homes])])),
     )
 

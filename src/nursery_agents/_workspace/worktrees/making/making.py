@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Final
@@ -10,6 +11,7 @@ from typing import Final
 import attrs
 import trio
 
+from ...._secrets.masker import Masker
 from ...._util.text import one_line
 from ...._util.threads import in_thread
 from ...._values.sandbox import Confinement
@@ -28,7 +30,7 @@ from ...git import (
 )
 from ...git.sandbox_notes import note_sandbox
 from ...no_links import write_file
-from ..state.checkout import Checkout, probe_file_system
+from ..state.checkout import Checkout
 from ..state.claims import Claim, ClaimRecord
 from .git_folder import UNSIGNED, make_git_folder, read_users_config
 from .starting_point import StartingPoint, find_start_of_submodule
@@ -40,15 +42,15 @@ _PATH_CHARS: Final = 200
 _PIN_PATIENCE: Final = 60.0
 
 
-def new_record(task: Task[object], name: str) -> ClaimRecord:
+def new_record(task: Task[object], name: str, masker: Masker) -> ClaimRecord:
     """Return a new claim's record, which names the branch after the task's key or row's file."""
     row = row_of(task)
-    path = None if task.key or row is None else row.path or row.name
-    words = "-".join(re.findall(r"[A-Za-z0-9_]+", task.key or path or ""))
+    key = masker.text(task.key or "")
+    path = None if key or row is None else row.path or row.name
+    words = "-".join(re.findall(r"[A-Za-z0-9_]+", key or path or ""))
     # Paths differ most at their ends.
     label = (words[-_LABEL_CHARS:] if path else words[:_LABEL_CHARS]).strip("-")
-    key = one_line((task.key or "").replace("\0", " "), _SUBJECT_CHARS)
-    purpose = key or one_line(path or "", _PATH_CHARS)
+    purpose = one_line(key.replace("\0", " "), _SUBJECT_CHARS) or one_line(path or "", _PATH_CHARS)
     subject = f"Work of agent {name} on {purpose}" if purpose else f"Work of agent {name}"
     return ClaimRecord(
         branch=f"{PREFIX}/{label}-{name}" if label else f"{PREFIX}/{name}",
@@ -80,7 +82,7 @@ async def fill_worktree(
         if confinement is not None:
             claim.folder.mkdir()
             note_sandbox(claim.folder, confinement)
-        return probe_file_system(claim.private)
+        return _probe_file_system(claim.private)
 
     settings = await in_thread(make_folders)
     pending = [("", repository, top)]
@@ -183,3 +185,18 @@ def _install_python_hook(worktree: Path, checkout: str) -> None:
     shutil.copyfile(_PYTHON_HOOK, folder / "sitecustomize.py")
     places = [str(worktree), checkout, *os.listdir(worktree)]
     (folder / "places").write_bytes(os.fsencode("\0".join(places)))
+
+
+def _probe_file_system(folder: Path) -> tuple[str, ...]:
+    """Return the git settings that describe the file system of `folder`.
+
+    The user's config describes the file system of the user's checkout, which may be another.
+    """
+    probe = folder / "probe"
+    probe.touch(0o600)
+    was_executable = probe.stat().st_mode & 0o100
+    with suppress(OSError):
+        probe.chmod(0o700)
+    has_modes = not was_executable and bool(probe.stat().st_mode & 0o100)
+    ignores_case = (folder / "PROBE").exists()
+    return f"core.fileMode={str(has_modes).lower()}", f"core.ignoreCase={str(ignores_case).lower()}"

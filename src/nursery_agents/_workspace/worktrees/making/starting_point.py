@@ -1,7 +1,6 @@
 """Where a worktree starts: at a base, or at the work of an earlier child."""
 
 import os
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -9,8 +8,8 @@ from typing import NamedTuple
 from ...._util.threads import in_thread
 from ...._values.result import Changes
 from ...commands import Commands
-from ...git import Repository, WorktreeError, resolve_base
-from ..state.checkout import EarlierWork, find_differences
+from ...git import Repository, WorktreeError, find_commit, find_differences, resolve_base
+from ..state.checkout import EarlierWork
 from ..state.claims import KEPT_SUFFIX
 
 
@@ -64,8 +63,8 @@ async def find_earlier_work(commands: Commands, cwd: Path, changes: Changes) -> 
         raise WorktreeError(f"the earlier work is gone: {why or changes.error}")
     if changes.commit is None:
         return StartingPoint(await resolve_base(commands, cwd, changes.base))
-    commit = await _find_commit(commands, cwd, changes.commit)
-    tip = changes.branch and await _find_commit(commands, cwd, f"refs/heads/{changes.branch}")
+    commit = await find_commit(commands, cwd, changes.commit)
+    tip = changes.branch and await find_commit(commands, cwd, f"refs/heads/{changes.branch}")
     start = tip or commit
     if start is None:
         branch = f" or the branch {changes.branch}" if changes.branch else ""
@@ -91,16 +90,10 @@ async def find_start_of_submodule(
         mode, _, name = (differences[path] or "").partition(" ")
         if mode != "160000":
             return None
-        return await _find_commit(commands, Path(parent.top, path), name)
+        return await find_commit(commands, Path(parent.top, path), name)
 
     base = await find_commit_in(parents_start.earlier.base)
     if base is None or base == commit:
         return StartingPoint(commit)
     last = await find_commit_in(parents_start.earlier.commit)
     return StartingPoint(commit, EarlierWork(base, last or commit))
-
-
-async def _find_commit(commands: Commands, cwd: Path, name: str) -> str | None:
-    with suppress(WorktreeError):
-        return await resolve_base(commands, cwd, name)
-    return None

@@ -14,7 +14,7 @@ import attrs
 from ...._util.threads import in_thread
 from ...._values.sandbox import Confinement
 from ...commands import Commands
-from ...git import PREFIX, Git, Repository, WorktreeError, as_records
+from ...git import PREFIX, Git, Repository, WorktreeError, as_records, read_changes
 from ...no_links import (
     copy_file,
     has_no_link,
@@ -104,12 +104,9 @@ class Checkout:
 
     def git(self, commands: Commands, index: str = "working-index") -> Git:
         git = self._git_with_users_objects(commands, index)
+        git = git.with_variables(GIT_OBJECT_DIRECTORY=f"{self.private}/objects")
         settings = ("core.sparseCheckout=false", "core.commitGraph=false", "core.fsync=none")
-        return attrs.evolve(
-            git,
-            env={**git.env, "GIT_OBJECT_DIRECTORY": f"{self.private}/objects"},
-            settings=(*git.settings, *settings, f"lfs.storage={self.private}/lfs"),
-        )
+        return git.with_settings(*settings, f"lfs.storage={self.private}/lfs")
 
     def _git_with_users_objects(self, commands: Commands, index: str) -> Git:
         places = {"GIT_DIR": self.repository.git_dir, "GIT_WORK_TREE": self.folder}
@@ -147,7 +144,7 @@ class Checkout:
         if not own:
             return
         git = self._git_with_users_objects(commands, "base-index")
-        git = attrs.evolve(git, env={**git.env, "GIT_INDEX_FILE": f"{self.folder}/.git/index"})
+        git = git.with_variables(GIT_INDEX_FILE=f"{self.folder}/.git/index")
         tracked = await git.run("ls-files", "-z", "--", *(f":(literal){path}" for path in own))
         await git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=tracked)
 
@@ -230,8 +227,7 @@ class Checkout:
         git = self.git(commands)
         if self.confinement is not None:
             # git would store the plain text if a filter failed, as for want of a hidden key.
-            required = (f"filter.{name}.required=true" for name in self.filters)
-            git = attrs.evolve(git, settings=(*git.settings, *required))
+            git = git.with_settings(*(f"filter.{name}.required=true" for name in self.filters))
         options = ("--add", "--remove", "--replace", "-z", "--stdin")
         await git.run("update-index", *options, stdin=as_records(paths))
         # git skips a name that it refuses, and still exits with 0.
@@ -290,9 +286,8 @@ class Checkout:
         now = await in_thread(begin)
         if now is None:
             return
-        fields = await git.records("diff-files", "-z", "--raw", "--ignore-submodules=all")
-        entries = (raw.removeprefix(":").split() for raw in fields[::2])
-        touched = {path: f"{e[0]} {e[2]}" for path, e in zip(fields[1::2], entries, strict=True)}
+        changes = await read_changes(git, "diff-files", "--ignore-submodules=all")
+        touched = {path: change.old_entry for path, change in changes.items()}
         await in_thread(partial(set_time, now))
         await self._set_entries(git, touched, ())  # An entry that is set anew is always read.
         await in_thread(partial(move, aged, base))
@@ -310,8 +305,7 @@ class Checkout:
         """List the agent's index. Return None if the agent has deleted, emptied or damaged it."""
         if await in_thread(lambda: has_no_link(index) and index.is_file()):
             with suppress(WorktreeError):
-                env = {**git.env, "GIT_INDEX_FILE": str(index)}
-                return await attrs.evolve(git, env=env).run(*_LIST_INDEX) or None
+                return await git.with_variables(GIT_INDEX_FILE=str(index)).run(*_LIST_INDEX) or None
         return None
 
     async def _set_entries(
@@ -323,22 +317,6 @@ class Checkout:
             await git.run(
                 "update-index", "--replace", "-z", "--index-info", stdin=as_records(entries)
             )
-
-
-async def find_differences(git: Git, old: str, new: str) -> dict[str, str | None]:
-    """Return the mode and object that `old` has at each path where the two trees differ.
-
-    The value is None for a path that `old` lacks.
-    """
-    if old == new:
-        return {}
-    options = ("-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
-    fields = await git.records("diff-tree", *options, old, new, "--")
-    differences: dict[str, str | None] = {}
-    for raw, path in zip(fields[::2], fields[1::2], strict=True):
-        mode, _, name, _, status = raw.removeprefix(":").split()
-        differences[path] = None if status == "A" else f"{mode} {name}"
-    return differences
 
 
 def _difference(base: bytes, listing: bytes) -> tuple[dict[str, str], set[str]]:
@@ -362,18 +340,3 @@ def _gitlinks(listing: bytes) -> dict[str, str]:
 
 def _skipped(listing: bytes) -> set[str]:
     return set(map(os.fsdecode, _SKIPPED.findall(b"\0" + listing)))
-
-
-def probe_file_system(folder: Path) -> tuple[str, ...]:
-    """Return the git settings that describe the file system of `folder`.
-
-    The user's config describes the file system of the user's checkout, which may be another.
-    """
-    probe = folder / "probe"
-    probe.touch(0o600)
-    was_executable = probe.stat().st_mode & 0o100
-    with suppress(OSError):
-        probe.chmod(0o700)
-    has_modes = not was_executable and bool(probe.stat().st_mode & 0o100)
-    ignores_case = (folder / "PROBE").exists()
-    return f"core.fileMode={str(has_modes).lower()}", f"core.ignoreCase={str(ignores_case).lower()}"

@@ -28,7 +28,7 @@ from ...._values.context import state_folder
 from ...._values.result import Changes
 from ...._values.worktree_env import private_folder
 from ....process.locks import LockedError, WriterLock, lock_file_of
-from ...files import sync
+from ...files import move_files, remove_empty_folders, sync
 from ...git import Repository
 from ...git.sandbox_notes import CONVERTER
 from .checkout import Checkout
@@ -123,6 +123,24 @@ class Claim:
                     lock_file_of(folder).unlink()
         lock.release()
         return None
+
+    @property
+    def top(self) -> Checkout:
+        """The checkout of the top repository. A worktree that is being made may not have it yet."""
+        return self.record.checkouts[0]
+
+    def make_subfolder(self, subfolder: str) -> bool:
+        """Make a folder in the worktree. Return False if a link on its way leads out of there."""
+        folder = self.folder / subfolder
+        if not Path(os.path.realpath(folder)).is_relative_to(self.folder):
+            return False
+        folder.mkdir(parents=True, exist_ok=True)
+        return True
+
+    def bring_back_hidden(self) -> None:
+        """Move the agent's hidden files back, over any files that a check has made."""
+        move_files(self.record.authorship.hidden, self.kept, self.folder)
+        remove_empty_folders(self.kept)
 
     def update(self, **fields: Any) -> None:
         """Store the record durably. After a power cut, a stale record would throw work away."""

@@ -14,8 +14,7 @@ from .claims import Claim
 
 def git_folder_of(claim: Claim) -> Path:
     """Return the folder in the user's repository that has a linked worktree's HEAD and index."""
-    [checkout] = claim.record.checkouts
-    return Path(checkout.repository.common, "worktrees", claim.folder.name)
+    return Path(claim.top.repository.common, "worktrees", claim.folder.name)
 
 
 async def adopt(commands: Commands, claim: Claim) -> None:

@@ -105,7 +105,7 @@ async def take_snapshot(commands: Commands, claim: Claim, *, adds_files: bool = 
     authorship = claim.record.authorship
     copied = set(authorship.copied)
     filled = {checkout.prefix for checkout in claim.record.checkouts}
-    confinement = claim.record.checkouts[0].confinement
+    confinement = claim.top.confinement
     if confinement is not None:
         await commands.within(confinement).run(_DELETE_FIFOS, claim.folder, {})
     for checkout in claim.record.checkouts:

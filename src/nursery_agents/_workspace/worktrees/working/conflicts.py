@@ -6,7 +6,7 @@ from typing import Final
 
 from ...._values.resolution import Resolution, Separators
 from ...commands import Commands
-from ...git import Git, as_records
+from ...git import Git, as_records, has_more
 from ...patterns import all_parents, name_some
 from ..state.snapshot import Snapshot
 
@@ -59,7 +59,7 @@ async def explain_unresolved(
     top = snapshot.states[""]
     git = top.checkout.git(commands)
     head = top.agents_git.head or resolution.commit
-    if await git.line("rev-list", "-1", resolution.base, "--not", head, "--"):
+    if await has_more(git, resolution.base, [head]):
         return (
             "Your HEAD no longer has the others' work. Go back to where you began, with "
             f"`git reset --hard {resolution.commit}`, and make your work fit there."

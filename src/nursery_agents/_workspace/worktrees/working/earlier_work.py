@@ -8,9 +8,10 @@ from pathlib import Path
 from ...._util.threads import in_thread
 from ...commands import Commands
 from ...files import is_real_folder, move_files
+from ...git import find_differences
 from ...patterns import all_parents
 from ..making.copying import copy_files
-from ..state.checkout import Checkout, find_differences
+from ..state.checkout import Checkout
 from ..state.claims import Claim
 from ..state.set_up_note import read_note
 from ..state.snapshot import Snapshot

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from ...._secrets.masker import Masker
 from ...._util.threads import in_thread
 from ...commands import Commands
-from ...git import Git, as_lines, list_new_objects
+from ...git import Git, as_lines, list_new_objects, object_names, read_changes
 from ...no_links import has_no_link, open_plain_file
 from ..state.snapshot import CheckoutState
 
@@ -51,16 +51,6 @@ class _Findings(NamedTuple):
 
     secrets: list[set[str]]
     is_final: bool
-
-
-class _Change(NamedTuple):
-    """The fields of one file in the output of `git diff-tree --raw`."""
-
-    old_mode: str
-    new_mode: str
-    old_object: str
-    new_object: str
-    status: str
 
 
 def _by_bytes(masker: Masker) -> dict[bytes, str]:
@@ -153,13 +143,11 @@ async def find_leaking_files(
     """
     if not masker.secrets or clean_trees.covers(state, masker):
         return {}
-    options = ("-r", "-z", "--raw", "--no-renames", "--diff-filter=d", "--ignore-submodules=all")
+    options = ("-r", "--diff-filter=d", "--ignore-submodules=all")
     git = state.checkout.git(commands)
-    fields = await git.records("diff-tree", *options, state.checkout.origin, state.tree, "--")
-    changes = {
-        path: _Change(*raw.removeprefix(":").split())
-        for raw, path in zip(fields[::2], fields[1::2], strict=True)
-    }
+    changes = await read_changes(
+        git, "diff-tree", *options, state.checkout.origin, state.tree, "--"
+    )
     objects = [change.new_object for change in changes.values()]
     new_paths = [path if change.status == "A" else "" for path, change in changes.items()]
     found = await _find_new_secrets(commands, state, masker, objects, new_paths)
@@ -180,7 +168,7 @@ async def history_leaks(
     if not masker.secrets or not set(tips) - {base}:
         return False
     listing = await list_new_objects(state.checkout.git(commands), [*tips, f"^{base}^{{tree}}"])
-    found = await _find_new_secrets(commands, state, masker, _object_names(listing))
+    found = await _find_new_secrets(commands, state, masker, object_names(listing))
     return any(found.secrets)
 
 
@@ -203,7 +191,7 @@ async def _find_new_secrets(
         secrets.update(value for value in masker.secrets if value in path)
     if any(found):
         listing = await git.run("rev-list", "--objects", f"{state.checkout.origin}^{{tree}}", "--")
-        in_base = await _search_objects(git, masker, _object_names(listing))
+        in_base = await _search_objects(git, masker, object_names(listing))
         known = {value for value in masker.secrets if os.fsencode(value) in listing}
         known.update(*in_base.found)
         found = [secrets - known for secrets in found]
@@ -226,7 +214,3 @@ async def _search_objects(git: Git, masker: Masker, objects: Sequence[str]) -> _
     if objects:
         await git.run("cat-file", "--batch", stdin=as_lines(objects), consume=reader.consume)
     return reader
-
-
-def _object_names(listing: bytes) -> list[str]:
-    return [line.partition(b" ")[0].decode() for line in listing.split(b"\n") if line]

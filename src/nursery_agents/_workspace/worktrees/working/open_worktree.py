@@ -14,7 +14,7 @@ from ...._util.threads import in_thread
 from ...._values.policies import Worktree, argv_of
 from ...._values.task import Task, has_verify, resolution_of, row_of
 from ...commands import Commands
-from ...files import move_files, remove_empty_folders
+from ...files import move_files
 from ...git import WorktreeError
 from ...patterns import is_below, matches, name_some
 from ..making.copying import copy_files, differs_from_original, find_files_to_copy
@@ -58,7 +58,10 @@ class OpenWorktree:
     async def copy_from(self, commands: Commands, checkout: Path) -> None:
         """Copy in the files that the task names, from the user's checkout. May raise `OSError`."""
         # The base lacks the task's folder if git tracks nothing in that folder.
-        await in_thread(self._make_cwd)
+        if not await in_thread(partial(self._claim.make_subfolder, self._subfolder)):
+            raise WorktreeError(
+                f"the task's folder, {self._subfolder}, is a link out of the worktree"
+            )
         if self._options.copy:
             find = partial(find_files_to_copy, checkout, self._subfolder, self._options.copy)
             paths = await in_thread(find)
@@ -66,18 +69,11 @@ class OpenWorktree:
             self._authorship.add_copies(copied)
             await in_thread(partial(self._exclude, self._authorship.copied))
 
-    def _make_cwd(self) -> None:
-        if not Path(os.path.realpath(self.cwd)).is_relative_to(self._claim.folder):
-            raise WorktreeError(
-                f"the task's folder, {self._subfolder}, is a link out of the worktree"
-            )
-        self.cwd.mkdir(parents=True, exist_ok=True)
-
     async def end_set_up(self, commands: Commands) -> None:
         """Mark the end of the set-up. Any later change outside a check is the agent's work."""
         row = row_of(self._task)
         needed = row.path if row is not None and row.needs_path else None
-        top = self._claim.record.checkouts[0]
+        top = self._claim.top
         goes_on = top.earlier is not None
         with _explained():
             if top.confinement is not None:  # Nothing is spent on work that git could not save.
@@ -107,7 +103,7 @@ class OpenWorktree:
             folder = self._claim.folder
             marked = resolution.separators
             missing = await in_thread(lambda: [p for p in marked if not (folder / p).exists()])
-            await self._claim.record.checkouts[0].restore(commands, missing)
+            await self._claim.top.restore(commands, missing)
 
     async def _restore_kept_files(self, commands: Commands, kept: Path) -> None:
         """Bring in an earlier child's files as the agent's own, so that no check relies on them."""
@@ -155,7 +151,7 @@ class OpenWorktree:
             hidden = await in_thread(partial(self._hide_uncommitted, before))
         failure = await verify()
         with _explained():
-            await in_thread(partial(bring_back_hidden, self._claim))
+            await in_thread(self._claim.bring_back_hidden)
             after = await take_snapshot(commands, self._claim)
             await in_thread(partial(self._end_check, after))
             still_changed = changed
@@ -231,7 +227,7 @@ class OpenWorktree:
 
         A copied file is never committed, but the check may depend on the file.
         """
-        checkout = Path(self._claim.record.checkouts[0].repository.top)
+        checkout = Path(self._claim.top.repository.top)
         return [
             path
             for path in self._guarded_copies
@@ -280,12 +276,6 @@ class OpenWorktree:
             self._excluded.add(path)
         for checkout, own_paths in by_checkout.items():
             exclude_from_git(checkout.locate_git_folder(), own_paths)
-
-
-def bring_back_hidden(claim: Claim) -> None:
-    """Move the agent's hidden files back, over any files that the check made. This blocks."""
-    move_files(claim.record.authorship.hidden, claim.kept, claim.folder)
-    remove_empty_folders(claim.kept)
 
 
 def explain_missing(path: str) -> str:
