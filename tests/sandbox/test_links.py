@@ -7,9 +7,12 @@ from pathlib import Path
 import pytest
 import trio
 
-from nursery_agents import Sandbox, Task, merge, open_supervisor
+from nursery_agents import Persistent, Sandbox, Task, merge, open_supervisor
 from nursery_agents._values.context import state_folder
+from nursery_agents._values.sandbox import Confinement
+from nursery_agents._values.start_errors import CannotStartError
 from nursery_agents._workspace.confinement import confined
+from nursery_agents.process.sandbox.inputs import refuse_links_to_session
 from nursery_agents.runners import Launch
 from nursery_agents.runners._ray import packed_launch
 from tests.sandbox.pi_support import quoted
@@ -244,6 +247,17 @@ def test_an_image_for_another_machine_is_not_read_through_a_link_of_an_agents(ou
     assert PIXEL in pack("near.gif", Sandbox())
     with pytest.raises(OSError, match="out of its agent's folder"):
         pack("far.gif", Sandbox())
+
+
+def test_a_subagents_session_is_not_reached_through_a_link_of_its_parents(outside, tmp_path):
+    Path("sessions").symlink_to(outside)
+    context = Persistent("sessions/chat.jsonl")
+    own = {"sandbox": Sandbox(), "cwd": str(tmp_path / "worktree")}
+    parent = Confinement(sandbox=Sandbox(), cwd=str(Path.cwd()))
+
+    refuse_links_to_session(Confinement(**own), context)
+    with pytest.raises(CannotStartError, match="reached through the link"):
+        refuse_links_to_session(Confinement(**own, parent=parent), context)
 
 
 # The rest holds for every worktree, with or without a sandbox.

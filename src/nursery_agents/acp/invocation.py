@@ -14,10 +14,9 @@ from .._values.task import CHILD_VARIABLE, confinement_of
 from .._values.worktree_env import worktree_variables
 from ..process.environment import WITHHELD_VARIABLES, environment, require_folder
 from ..process.sandbox import Layout, layout_for, sandbox_environment
-from ..process.sandbox.guarded_files import guard_files
-from ..process.sandbox.inputs import refuse_links_out_of_sight
+from ..process.sandbox.guarded_files import guard_files, session_files
+from ..process.sandbox.inputs import refuse_links_out_of_sight, refuse_links_to_session
 from ..process.sandbox.reach import writable_folders
-from ..process.sandbox.session_files import require_no_link_in_reach, session_files
 from .locate import find_harness
 from .options import AcpOptions
 from .profile import Profile
@@ -42,7 +41,7 @@ def guarded_files(profile: Profile, options: AcpOptions) -> GuardedFiles:
     confinement = confinement_of(task)
     assert confinement is not None
     writable = writable_folders(confinement)
-    require_no_link_in_reach(task.context, writable)
+    refuse_links_to_session(confinement, task.context)
     sessions = map(str, session_files(task.context, writable))
     return attrs.evolve(own, protected=(*own.protected, *sessions))
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from ..._values.sandbox import GuardedFiles
 from ..._values.start_errors import CannotStartError
 from ..._values.task import Task, confinement_of
+from ...process.sandbox.guarded_files import session_files
 from ...process.sandbox.reach import writable_folders
 from ...process.sandbox.resolver import Resolver
-from ...process.sandbox.session_files import session_files
 from ..settings import LockedError, Settings
 from .agent_folder import entries_of, secret_places
 from .caches import users_compile_cache

@@ -1,10 +1,16 @@
-"""The files that the supervisor reads for a sandboxed agent, such as images. This may block."""
+"""Refusing an agent's links among the files that the supervisor opens for a sandboxed agent.
+
+Those files are images, agent files and sessions. All of this may block.
+"""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from ..._values.context import Context, Forked, Persistent
+from ..._values.lifecycle import StopReason
 from ..._values.sandbox import Confinement
+from ..._values.start_errors import CannotStartError
 from .layout import Layout, SandboxError
 from .reach import is_in_reach
 
@@ -30,6 +36,19 @@ def refuse_links_out_of_reach(confinement: Confinement, files: Iterable[Path]) -
         link = _link_in_writable_folder(confinement, file)
         if link is not None and not is_in_reach(confinement, file.resolve()):
             raise SandboxError(f"the link {link} leads {file} out of its agent's folder")
+
+
+def refuse_links_to_session(confinement: Confinement, context: Context) -> None:
+    """Raise `CannotStartError` if the way to a session has a link that an agent may have made."""
+    if not isinstance(context, Forked | Persistent):
+        return
+    link = _link_in_writable_folder(confinement, context.session_file)
+    if link is not None:
+        raise CannotStartError(
+            f"the session is reached through the link {link}, which an agent in this sandbox "
+            "could point anywhere. Name the link's target",
+            StopReason.SESSION_ERROR,
+        )
 
 
 def _link_in_writable_folder(confinement: Confinement, file: Path) -> Path | None:

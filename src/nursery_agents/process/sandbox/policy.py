@@ -11,14 +11,14 @@ from typing import Final
 from ..._values.context import state_folder
 from ..._values.sandbox import Confinement
 from ..._values.worktree_env import git_config_folder, python_hook_folder
-from .agent_settings import protect_agent_settings
 from .caches import make_caches
 from .credentials import hide_credentials
 from .git_files import protect_git_files
+from .guarded_files import protect_agent_settings
 from .hidden_from_git import keep_hidden_paths_from_git
 from .layout import Access, Layout, SandboxError
 from .owners import require_permissions
-from .reach import find_hidden_in_worktree
+from .reach import find_hidden_in_worktree, real_path_of
 from .settings_files import cut_secrets_from_settings
 from .ssh_config import give_ssh_its_config
 from .toolchains import show_toolchains
@@ -158,7 +158,7 @@ def _refuse_wide_writes(layout: Layout, confinement: Confinement, temp_root: str
             "temporary folders. Use a subfolder"
         )
     home = Path.home().resolve()
-    named = (Path(os.path.expanduser(path)).resolve() for path in confinement.sandbox.write)
+    named = map(real_path_of, confinement.sandbox.write)
     if layout.access(home) is Access.WRITE and not any(map(home.is_relative_to, named)):
         raise SandboxError(
             f"the agent's folder, {confinement.cwd}, would open your whole home folder and "
@@ -178,7 +178,7 @@ def _hide_more(layout: Layout, confinement: Confinement) -> None:
     """Hide what the task names. A path in the user's checkout is hidden in worktrees too."""
     assert confinement.sandbox is not None
     for written in confinement.sandbox.hide:
-        path = Path(os.path.realpath(os.path.expanduser(written)))
+        path = real_path_of(written)
         missing = (each.name for each in (path, *path.parents) if not os.path.exists(each))
         if not _PATTERN_SIGNS.isdisjoint("".join(missing)):
             raise SandboxError(

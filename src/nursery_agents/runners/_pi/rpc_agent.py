@@ -25,8 +25,7 @@ from ...process.keeper_servers import KeeperServers
 from ...process.limits import name_limit
 from ...process.pipes import Pipes
 from ...process.sandbox import Bubblewrap
-from ...process.sandbox.reach import writable_folders
-from ...process.sandbox.session_files import require_no_link_in_reach
+from ...process.sandbox.inputs import refuse_links_to_session
 from .._contained_process import ContainedProcess, TempFolders
 from .._contract import Launch
 from .._failures import sandbox_refusal
@@ -186,7 +185,7 @@ class RpcAgent(ProtocolAgent):
         assert task.cwd is not None
         confinement = confinement_of(task)
         assert confinement is not None
-        require_no_link_in_reach(task.context, writable_folders(confinement))
+        refuse_links_to_session(confinement, task.context)
         if not has_verify(task) and (task.worktree is None or task.worktree.setup is None):
             return GuardedFiles()
         command = find_pi(self._options.command).command
