@@ -16,7 +16,7 @@ from .._child.observers import serving
 from .._child.record import ChildRecord
 from .._limits.admission import AdmissionTicket
 from .._tools.answers import answer_format
-from .._tools.questions import Dialog, ToolRequest, is_async_function
+from .._tools.questions import Dialog, ToolRequest
 from .._tools.subagent_tool import SubagentCall
 from .._tools.tools import (
     MAX_OUTPUT_CHARS,
@@ -27,6 +27,7 @@ from .._tools.tools import (
     read_arguments,
     unpack_arguments,
 )
+from .._tools.user_functions import is_async_function
 from .._util.logging import TEXT_LOG
 from .._util.scopes import open_transparent_nursery, protected_context
 from .._util.services import Services

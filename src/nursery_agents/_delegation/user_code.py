@@ -6,7 +6,7 @@ from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import Any, Final, TypeAlias, TypeVar
 
-from .._tools.questions import is_async_function
+from .._tools.user_functions import is_async_function
 from .._util.scopes import unprotected
 from .._util.text import explain_error
 from .._util.threads import in_thread

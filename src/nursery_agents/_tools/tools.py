@@ -10,7 +10,8 @@ from .._util.errors import require_text
 from .._util.text import explain_error
 from .answers import ANSWER_TOOL, AnswerFormat
 from .json_forms import result_as_text
-from .questions import ToolRequest, require_callback
+from .questions import ToolRequest
+from .user_functions import require_callback
 
 # Every supported version of Pi has these tools. Any other name has to be looked up inside Pi.
 CORE_TOOLS: Final = ("read", "bash", "edit", "write", "grep", "find", "ls")

@@ -9,8 +9,9 @@ import attrs
 from typing_extensions import TypeForm, TypeVar
 
 from .._tools.answers import answer_format
-from .._tools.questions import Approver, DialogHandler, require_one_argument
+from .._tools.questions import Approver, DialogHandler
 from .._tools.tools import USUAL_TOOLS, checked_tools, declarations
+from .._tools.user_functions import require_one_argument
 from .._util.errors import require_size
 from .._util.public import public_in
 from . import task_checks

@@ -8,7 +8,7 @@ from typing import Any, Final, TypeAlias
 
 import attrs
 
-from .._tools.questions import require_one_argument
+from .._tools.user_functions import require_one_argument
 from .._util.errors import require_count, require_optional, require_switch, require_text
 from .context import Context
 from .model import Model

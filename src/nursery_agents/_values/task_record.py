@@ -8,8 +8,8 @@ from typing import Any, Final
 import attrs
 
 from .._tools.answers import answer_format
-from .._tools.questions import name_of_function
 from .._tools.tools import python_tools
+from .._tools.user_functions import name_of_function
 from .._util.public import public_in
 from .context import Context, Continued, Forked, Independent, Persistent
 from .images import name_of

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Final, NoReturn, TypeVar
 
-from .._tools.questions import is_async_function
 from .._tools.tools import python_tools
+from .._tools.user_functions import is_async_function
 from .._values.task import Task
 
 _T = TypeVar("_T")
