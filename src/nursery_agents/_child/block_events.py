@@ -1,7 +1,10 @@
 """The events of all children in one block, such as a supervisor's or a group's."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import chain
 
+from .._values.events import Event
 from .record import ChildRecord
 from .streams import Broadcast, EventStream
 
@@ -12,6 +15,11 @@ class BlockEvents:
     def __init__(self) -> None:
         self._broadcast = Broadcast()
         self._live: dict[ChildRecord, None] = {}
+        self._listeners: list[Callable[[ChildRecord, Event], None]] = []
+
+    def add_listener(self, listener: Callable[[ChildRecord, Event], None]) -> None:
+        """Have `listener` called with each event of each later child. It must not raise."""
+        self._listeners.append(listener)
 
     def follow(self, child: ChildRecord) -> None:
         """Pass on a new child's events, from its first."""
@@ -20,6 +28,9 @@ class BlockEvents:
         for event in child.timeline.history():
             self._broadcast.publish(event)
         child.timeline.add_listener(self._broadcast.publish)
+        for listener in self._listeners:
+            listener(child, child.timeline.last_event)
+            child.timeline.add_listener(partial(listener, child))
 
     def subscribe(self, buffer_bytes: int) -> EventStream:
         """Return a stream that begins with a replay of the live children's state changes."""
