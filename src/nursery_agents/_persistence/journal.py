@@ -13,26 +13,21 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._child.record import ChildRecord
-from .._child.results import build_task_record, session_path
+from .._child.results import build_task_record
 from .._tools.json_forms import answer_as_data
 from .._util.scopes import open_transparent_nursery, protected_context
-from .._util.text import one_line
 from .._util.threads import in_thread
 from .._values import events
-from .._values.harness import PI
-from .._values.model import full_name
-from .._values.refusals import SUMMARY_CHARS
 from .._values.result import Result
-from .._values.task import CHILD_VARIABLE, row_name_of
-from ..store import ChildStatus, Store, StoreError
+from .._values.task import CHILD_VARIABLE
+from ..store import Store, StoreError
 from ..store._batches import Run
 from ..store._control import CommandHandler, serve
 from ..store._database import explained, finish_migration, locate, open_for_writing
-from ..store._log import Log
 from ..store._rows import Update
 from ..store._sockets import Sockets
 from ..store._writer import Writer
-from .mirror import RemoteRecord
+from .tracked_child import TrackedChild
 
 # Events wait this long, to be written together. States and results do not wait.
 _GATHERING_SECONDS: Final = 0.1
@@ -44,7 +39,7 @@ class Journal:
     def __init__(self, store: Store, writer: Writer) -> None:
         self.store = store
         self._writer = writer
-        self._logs: dict[ChildRecord, Log] = {}
+        self._tracked: dict[ChildRecord, TrackedChild] = {}
         self._unwritten: dict[ChildRecord, None] = {}
         self._has_unwritten = trio.Event()
         self._parent = os.environ.get(CHILD_VARIABLE) or None
@@ -71,9 +66,7 @@ class Journal:
 
     def track(self, child: ChildRecord) -> None:
         """Write a new child, and from now on each change of that child."""
-        self._logs[child] = Log()
-        for event in child.timeline.history():
-            self._logs[child].add(event)
+        self._tracked[child] = TrackedChild(child, self._parent)
         child.timeline.set_watcher(partial(self._observe, child))
         update = attrs.evolve(
             self._update(child),
@@ -102,10 +95,9 @@ class Journal:
         if result.answer is not None:
             data = answer_as_data(result.answer, result.output)
             plain = attrs.evolve(result, answer=child.masking.masker.data(data))
-        status = self._status_of(child, plain)
-        log = self._logs[child]
-        log.add(child.timeline.state_change(result.transitions[-1], result.stop_reason))
-        update = Update(status, log.take(), result=plain)
+        tracked = self._tracked[child]
+        tracked.log.add(child.timeline.state_change(result.transitions[-1], result.stop_reason))
+        update = tracked.take_update(plain)
         self.forget(child)
         error = await self._writer.commit(update)
         if error is None:
@@ -115,7 +107,7 @@ class Journal:
     def forget(self, child: ChildRecord) -> None:
         """Write no more of a child."""
         child.timeline.set_watcher(None)
-        del self._logs[child]
+        del self._tracked[child]
         self._unwritten.pop(child, None)
 
     @enable_ki_protection
@@ -130,7 +122,7 @@ class Journal:
 
     def _observe(self, child: ChildRecord, event: events.Event | None) -> None:
         if event is not None:
-            self._logs[child].add(event)
+            self._tracked[child].log.add(event)
         if event is None or isinstance(event, events.StateChanged):
             self._writer.submit(self._update(child))
         else:
@@ -140,46 +132,7 @@ class Journal:
     def _update(self, child: ChildRecord) -> Update:
         """Return the child's present status, with the events that have not been written yet."""
         self._unwritten.pop(child, None)
-        return Update(self._status_of(child, None), self._logs[child].take())
-
-    def _status_of(self, child: ChildRecord, result: Result[Any] | None) -> ChildStatus:
-        transitions = (result or child.timeline).transitions
-        summary = (result.error or result.output) if result else child.status
-        masker = child.masking.masker
-        placement = child.placement
-        membership = child.origin.membership
-        row_name = row_name_of(child.task)
-        model = child.output.transcript.model or full_name(child.task.model)
-        return ChildStatus(
-            id=child.id,
-            parent=child.parent.id if child.parent else self._parent,
-            depth=child.origin.ancestry.depth,
-            supervisor_pid=os.getpid(),
-            state=transitions[-1].state,
-            stop_reason=result.stop_reason if result else None,
-            summary=one_line(summary, SUMMARY_CHARS),
-            prompt=masker.excerpt(one_line(child.task.prompt, SUMMARY_CHARS)),
-            key=None if child.task.key is None else masker.text(child.task.key),
-            row_name=None if row_name is None else masker.text(row_name),
-            agent=child.task.agent,
-            agent_file=None if placement.agent_file is None else str(placement.agent_file),
-            context=child.task.context.mode,
-            session=session_path(child),
-            cwd=str(placement.cwd),
-            runtime=placement.runtime,
-            pid=placement.pid,
-            pid_start=placement.pid_start,
-            detached=child.task.on_shutdown == "detach" and not isinstance(child, RemoteRecord),
-            transitions=transitions,
-            last_event_at=max(child.timeline.last_event.at, transitions[-1].at),
-            usage=child.spending.usage,
-            subagent_usage=child.spending.subagent_usage,
-            batch=membership.batch,
-            fingerprint=membership.fingerprint,
-            replaces=membership.replaces,
-            model=None if model is None else masker.text(model),
-            harness=child.task.harness or PI,
-        )
+        return self._tracked[child].take_update()
 
 
 def require_journal(journal: Journal | None, needed_by: str) -> Journal:

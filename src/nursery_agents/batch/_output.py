@@ -7,9 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
-import attrs
-
 from .._values.result import Result
+from ..store._database import fields_of
 from ._row import Row, as_text
 
 _RESULT_COLUMNS: Final = (
@@ -32,8 +31,8 @@ class JsonLines:
 
     def line(self, result: Result[Any], row: Row) -> str:
         """Return the line for one result."""
-        fields = {**_fields(result), "input": row.fields}
-        return json.dumps(fields, default=_fields) + "\n"
+        fields = {**fields_of(result), "input": row.fields}
+        return json.dumps(fields, default=fields_of) + "\n"
 
 
 class Csv:
@@ -87,10 +86,6 @@ def is_our_output(start: bytes) -> bool:
     """Whether a file that starts with these bytes looks like a batch's output, in either layout."""
     header = _FIRST_RECORD.match(start)
     return bool(_OUR_JSON.match(start) or (header and _OUR_COLUMNS.search(header[0])))
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    return attrs.asdict(value, recurse=False)
 
 
 def _cells(values: Sequence[object]) -> list[str]:

@@ -12,7 +12,7 @@ from .._values.model import Model
 from .._values.policies import Worktree
 from .._values.row_origin import RowOrigin
 from .._values.task import Task
-from ._row import InputError, Row, as_text, normal_name
+from ._row import InputError, Row, normal_name
 from ._task_fields import as_task_field
 from ._template import Template
 
@@ -179,7 +179,7 @@ class Recipe:
         `in_worktree` is the same row, with paths that lead to its files from the agent's folder.
         """
         values: dict[str, Any] = {
-            name: row[name] for name in self._columns if name in row and as_text(row[name]).strip()
+            name: row[name] for name in self._columns if row.text(name).strip()
         }
         for name, template in self.templates.items():
             if name not in values:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Final, NamedTuple
@@ -25,6 +26,7 @@ class MissingFieldError(InputError):
     """A task file has no column for a field that every row needs."""
 
 
+@lru_cache(maxsize=1024)  # All rows have the same few names.
 def normal_name(name: str) -> str:
     """Return a field's name in lower case, with one underscore between its words."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())

@@ -6,6 +6,7 @@ import sqlite3
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Final
 
@@ -216,13 +217,21 @@ def checkpoint(connection: sqlite3.Connection, path: Path) -> None:
                 connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
-def encode(value: object) -> str:
-    return json.dumps(value, default=_fields, separators=(",", ":"))
+def fields_of(value: object) -> dict[str, Any]:
+    """Return an attrs object's fields, as the `default` of `json`.
+
+    This goes one level at a time: cattrs would recurse in Python through arguments of any depth.
+    """
+    kind: type = type(value)
+    return {name: getattr(value, name) for name in _field_names(kind)}
 
 
-def _fields(value: Any) -> dict[str, Any]:
-    # One level at a time: cattrs would recurse in Python through arguments of any depth.
-    return attrs.asdict(value, recurse=False)
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(attrs.fields_dict(kind))
+
+
+encode: Final = json.JSONEncoder(default=fields_of, separators=(",", ":")).encode
 
 
 @contextmanager

@@ -206,6 +206,7 @@ def batch(
                 terminal=terminal,
                 progress=progress,
                 prints_every_result=not quiet and not console.is_terminal,
+                has_live_view=not quiet and console.is_terminal,
                 interrupts=interrupts,
                 spill=spill_file(output.absolute()) if output else None,
                 masker=masker,

@@ -3,14 +3,15 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import takewhile
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
 import attrs
 import trio
 
-from ... import Child, EventStream, Result, State, Stop, Supervisor, Task
+from ... import Result, State, Stop, Supervisor, Task
+from ..._child.record import ChildRecord
 from ..._persistence.journal import require_journal
 from ..._secrets.masker import Masker
 from ..._supervisor.core import SupervisorCore, open_core
@@ -29,7 +30,7 @@ from ..terminal import Terminal
 from .flags import LimitFlags
 from .progress import BatchProgress
 
-_WAITING_NOTES: Final = 100
+_WAITING_NOTES: Final = 200
 _DISTINCT_NOTES: Final = 100
 _LOCK_PATIENCE: Final = 600.0  # Seconds for which to wait for a store that is locked.
 _STOPPING: Final = "Stopping; --resume will go on from here. Ctrl-C again kills at once."
@@ -44,6 +45,7 @@ class Execution:
     Attributes:
         write: Writes one result to the output. It may block.
         prints_every_result: Whether to print a line even for a row that went well.
+        has_live_view: Whether `progress` is drawn.
         spill: The file for results that the store refuses.
         repositories: The repositories in which the rows have worktrees.
         record_launch: Stores what a resume needs to know of this launch.
@@ -58,6 +60,7 @@ class Execution:
     terminal: Terminal
     progress: BatchProgress
     prints_every_result: bool
+    has_live_view: bool
     interrupts: Interrupts
     spill: Path | None
     masker: Masker
@@ -83,8 +86,9 @@ class Execution:
                     budget=limits.budget,
                     provider_wait=parse_provider_wait(limits.provider_wait),
                 ) as core:
-                    supervisor = Supervisor(core)
-                    nursery.start_soon(self._watch, supervisor, supervisor.events(), notes.clone())
+                    core.all_events.add_listener(partial(self._note_diagnostic, note, set()))
+                    if self.has_live_view:
+                        core.all_events.add_listener(self._update_view)
                     stopped = await self._map(core, tasks, note)
         return stopped
 
@@ -118,46 +122,47 @@ class Execution:
         )
         async with open_map(core, tasks, options, self.batch) as results:
             self.interrupts.forward_to(Supervisor(core), on_first_signal)
-            async for result in results:
-                line = self.progress.count(result)
-                await trio.to_thread.run_sync(self._print_result, result, line)
+            async for first in results:
+                # One turn of a thread prints all the results that are ready.
+                ready = [first, *iter(results._queue.take_ready, None)]
+                counted = [(result, self.progress.count(result)) for result in ready]
+                await trio.to_thread.run_sync(self._print_results, counted)
         return results.stopped
 
-    def _print_result(self, result: Result[Any], line: str | None) -> None:
-        self.write(result)
-        is_news = result.state not in (State.COMPLETED, State.CANCELLED) or not result.stored
-        has_worktree_error = result.changes is not None and bool(result.changes.error)
-        if line and (self.prints_every_result or is_news or has_worktree_error):
-            self.terminal.say(line)
+    def _print_results(self, counted: list[tuple[Result[Any], str | None]]) -> None:
+        for result, line in counted:
+            self.write(result)
+            if line and (self.prints_every_result or _is_news(result)):
+                self.terminal.say(line)
 
     async def _print_notes(self, notes: trio.MemoryReceiveChannel[str]) -> None:
         async for note in notes:
             await trio.to_thread.run_sync(self.terminal.say, note)
 
-    async def _watch(
-        self, supervisor: Supervisor, stream: EventStream, notes: trio.MemorySendChannel[str]
+    def _update_view(self, child: ChildRecord, _: events.Event) -> None:
+        self.progress.update(_top_level(child))
+
+    def _note_diagnostic(
+        self, note: Callable[[str], None], said: set[str], child: ChildRecord, event: events.Event
     ) -> None:
-        """Keep the live view up to date, and send each distinct diagnostic to `notes` once."""
-        children: dict[str, Child[Any]] = {}
-        said: set[str] = set()
-        async with stream, notes:
-            async for event in stream:
-                if event.child_id not in children:
-                    new = takewhile(lambda each: each.id not in children, supervisor.children[::-1])
-                    children.update([(child.id, child) for child in new])
-                child = children.get(event.child_id)
-                if child is None:
-                    continue
-                root = child
-                while root.parent is not None:  # A subagent is shown as its top-level child's row.
-                    root = children[root.parent]
-                self.progress.update(root)
-                if isinstance(event, events.Diagnostic) and len(said) < _DISTINCT_NOTES:
-                    if event.text not in said:
-                        said.add(event.text)
-                        await notes.send(f"note: {self.progress.label(root.task)}: {event.text}")
-                elif event.type == "state_changed" and event.state.is_terminal:
-                    del children[child.id]
+        """Pass each distinct diagnostic to `note` once."""
+        if not isinstance(event, events.Diagnostic):
+            return
+        if event.text not in said and len(said) < _DISTINCT_NOTES:
+            said.add(event.text)
+            note(f"note: {self.progress.label(_top_level(child).task)}: {event.text}")
+
+
+def _top_level(child: ChildRecord) -> ChildRecord:
+    """Return the child of the row to which `child`, which may be a subagent, belongs."""
+    return child if child.parent is None else _top_level(child.parent)
+
+
+def _is_news(result: Result[Any]) -> bool:
+    """Return whether something has gone wrong, so that even `--quiet` prints the row's line."""
+    if result.changes is not None and result.changes.error:
+        return True
+    return result.state not in (State.COMPLETED, State.CANCELLED) or not result.stored
 
 
 @contextmanager

@@ -9,7 +9,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ... import Budget, Child, Result, State, Task, TaskRecord, Usage
+from ... import Budget, Result, State, Task, TaskRecord, Usage
+from ..._child.record import ChildRecord
 from ..._secrets.masker import Masker
 from ..._util.text import one_line
 from ...batch._forecast import ResumeForecast
@@ -39,7 +40,7 @@ class _LiveRow(NamedTuple):
 class BatchProgress:
     """The counts and costs of a running batch, as lines to print and as a live view.
 
-    The display calls `view` from its own thread, so this class holds copies and no `Child`.
+    The display calls `view` from its own thread, so this class holds copies and no child.
 
     Attributes:
         states: How many results so far have each state.
@@ -80,18 +81,19 @@ class BatchProgress:
         name = task.key or next(filter(None, map(as_text, row.fields.values())), "")
         return f"row {row.number} {printable(one_line(self._masker.text(name), _LABEL_CHARS))}"
 
-    def update(self, child: Child[Any]) -> None:
+    def update(self, child: ChildRecord) -> None:
         """Copy a top-level child's status for the live view."""
         if child.result is not None:
             self._live.pop(child.id, None)
             return
         known = self._live.get(child.id)
-        starts = [each.at for each in child.transitions if each.state is State.STARTING]
+        transitions = child.timeline.transitions
+        starts = [each.at for each in transitions if each.state is State.STARTING]
         self._live[child.id] = _LiveRow(
             known.label if known else self.label(child.task),
             child.status,
             starts[-1] if starts and child.state is not State.QUEUED else None,
-            child.usage.cost,
+            child.spending.usage.cost,
         )
 
     def count(self, result: Result[Any]) -> str | None:
