@@ -15,13 +15,13 @@ PAGE = Path(__file__).parents[2] / "docs/api.md"
 MODULES = {
     nursery_agents: "[The library](library.md) shows how to use these names.",
     events: "Each event has its `type`, a `child_id`, and the time `at` in seconds since the "
-    "epoch. See [events](library.md#events).",
+    "epoch. See [events](library.md#events-and-logs).",
     runners: "See [runners](runners.md) and [writing a runner](runners.md#writing-a-runner).",
-    store: "See [the store](store.md).",
+    store: "See [the store](services.md#the-store).",
     batch: "See [the report](cli.md#the-report).",
     testing: "See [testing](testing.md).",
     otel: "See [tracing](services.md#tracing).",
-    aio: "See [asyncio and blocking code](asyncio.md). These names have the signatures of their "
+    aio: "See [asyncio](library.md#asyncio). These names have the signatures of their "
     "namesakes above, and run under asyncio:",
     sync: "The same names block, and take `with` and `for` in place of `async with` and "
     "`async for`:",

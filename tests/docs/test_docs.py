@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = {
     page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
-AGENT_FILE = re.search(r"```markdown\n(.*?)```", PAGES["conversations.md"], re.S)[1]
+AGENT_FILE = re.search(r"```markdown\n(.*?)```", PAGES["tasks.md"], re.S)[1]
 # `make test` runs the examples that contain one of these texts, and `make test-all` runs them all.
 SAMPLE = ("Review {path}", "Add type hints", "class EchoRunner", "ScriptedRunner")
 # Most examples print a failed child's result and exit with 0, so the library's log is the evidence.

@@ -6,7 +6,7 @@ import pytest
 
 from tests.harnesses.support import REAL_AGENT, STAND_IN
 
-PAGE = Path(__file__).parents[2] / "docs" / "harnesses.md"
+PAGE = Path(__file__).parents[2] / "docs" / "models.md"
 COLUMNS = {"Pi": "pi", "Claude Code": "claude", "Codex": "codex", "Any other": STAND_IN}
 MARKS = {"pi": pytest.mark.extended, "claude": REAL_AGENT, "codex": REAL_AGENT, STAND_IN: ()}
 covered = set()
