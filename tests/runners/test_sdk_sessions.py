@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,16 @@ async def test_events_and_messages_are_those_of_a_subprocess(pi):
         seen.append((rest, updates[-1], contents, model.requests[-1].tools, counts))
     assert seen[1] == seen[0]
     assert seen[1][-1] == [1, 1, 1]
+
+
+async def test_a_host_joins_deltas_and_keeps_their_place_among_events(pi):
+    words = [f"word{number} " for number in range(300)]
+    script = {"task": [Reply(words, calls=[Call("read", {"path": "."})]), Reply(["Do", "ne."])]}
+    async with pi.open(script, kind=SdkRunner) as (supervisor, _):
+        stream = await collect(supervisor.spawn("task").events())
+    runs = [list(run) for kind, run in groupby(stream, type) if kind is events.TextDelta]
+    assert ["".join(each.text for each in run) for run in runs] == ["".join(words), "Done."]
+    assert len(runs[0]) < len(words)
 
 
 async def test_a_project_is_trusted_only_on_the_users_word(pi):

@@ -6,8 +6,8 @@
 - Preparing a child's start: `invocation`, `task_arguments`, `model_config`, `mcp_config`,
   `task_skills`, `delegation`, `preflight` and `expected`.
 - Speaking Pi's RPC, without I/O: `rpc`, `translate`, `deltas`, `dialogs` and `explain`.
-- Running inside Pi: `extension.mjs` in a child, and `interactive.mjs`, which `loader` installs, in
-  the user's own Pi. The other `.mjs` files are their parts.
+- Running inside Pi: the folder `extension` in a child, and `interactive.mjs`, which `loader`
+  installs, in the user's own Pi.
 - Running a child's Pi in a sandbox: `sandbox`.
 - Running many sessions in one Node process: `host`.
 

@@ -1,4 +1,8 @@
-"""Merges adjacent text deltas into one event, when the supervisor has fallen behind Pi."""
+"""Merges adjacent text deltas into one event, when the supervisor has fallen behind a Pi process.
+
+A shared host joins its deltas itself. A Pi process writes a line for each delta, and the supervisor
+may have hundreds of such processes to read.
+"""
 
 import json
 import re

@@ -3,7 +3,7 @@
 import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 
-import { Tools } from "./tools.mjs";
+import { Tools } from "./extension/tools.mjs";
 
 const NAME = "nursery-agents";
 const STDERR_CHARS = 2000;

@@ -32,8 +32,8 @@ from .sessions import open_session
 from .settings import Settings
 from .task_arguments import extension_config, task_flags
 
-_EXTENSION: Final = Path(__file__).with_name("extension.mjs")
-SDK_EXTENSION: Final = Path(__file__).with_name("sdk.ts")
+_EXTENSION: Final = Path(__file__).parent / "extension" / "main.mjs"
+SDK_EXTENSION: Final = _EXTENSION.with_name("sdk.ts")
 # Pi keeps these caches in TMPDIR, and boots markedly slower without them.
 _CACHES: Final = ("node-compile-cache", "jiti")
 

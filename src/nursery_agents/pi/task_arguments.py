@@ -73,7 +73,7 @@ def _instruction_flags(task: Task[object], settings: Settings) -> list[str]:
 def extension_config(
     task: Task[object], max_line_bytes: int, *, saves_before_tools: bool
 ) -> dict[str, Any]:
-    """Return the parts of a task that no flag of Pi's can express, for `extension.mjs`.
+    """Return the parts of a task that no flag of Pi's can express, for `extension/main.mjs`.
 
     The task's named agent must have filled the task in already.
     """

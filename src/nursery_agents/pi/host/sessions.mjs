@@ -3,11 +3,11 @@
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 
-import { answerTool } from "../answer.mjs";
-import { openChannel } from "../channel.mjs";
-import { guardCheckout } from "../checkout.mjs";
-import { checkStart } from "../checks.mjs";
-import { applyModel, registerServer } from "../model.mjs";
+import { answerTool } from "../extension/answer.mjs";
+import { openChannel } from "../extension/channel.mjs";
+import { guardCheckout } from "../extension/checkout.mjs";
+import { checkStart } from "../extension/checks.mjs";
+import { applyModel, registerServer } from "../extension/model.mjs";
 import { report } from "./diagnostics.mjs";
 import { Models } from "./models.mjs";
 

@@ -10,7 +10,7 @@ export default function (pi) {
   pi.registerProvider(PROVIDER, { baseUrl: "http://unused.invalid", apiKey: "none", models });
 
   pi.on("session_start", async (_event, ctx) => {
-    await import("../extension.mjs");
+    await import("../extension/main.mjs");
     const { runtime } = ctx.modelRegistry;
     const context = { messages: [{ role: "user", content: "", timestamp: 0 }] };
     const onPayload = () => {

@@ -1,8 +1,7 @@
 """Running the shell commands of a child in a shared host, outside that host."""
 
-import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any, Final
 
@@ -96,8 +95,9 @@ class Shell:
         env = {name: value for name, value in layers.items() if value is not None}
         reply: dict[str, Any] = {"type": "ran", "command": order["command"]}
         consume = partial(self._pass_on, order["command"])
+        time_limit = _time_limit(order["timeout"]) if "timeout" in order else nullcontext()
         try:
-            async with self._turn(), _time_limit(order.get("timeout", math.inf)):
+            async with self._turn(), time_limit:
                 reply["code"] = await keeper.run(order["argv"], order["cwd"], env, consume)
         except (OSError, ValueError) as error:
             reply["error"] = name_limit(f"The command could not be run: {error}")

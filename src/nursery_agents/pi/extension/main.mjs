@@ -8,8 +8,8 @@ import { guardCheckout } from "./checkout.mjs";
 import { checkStart } from "./checks.mjs";
 import { connectServers } from "./mcp.mjs";
 import { applyModel, registerServer } from "./model.mjs";
-import { keepLoginFresh } from "./sandbox/login.mjs";
-import { sealWhileToolsRun } from "./sandbox/project_folder.mjs";
+import { keepLoginFresh } from "../sandbox/login.mjs";
+import { sealWhileToolsRun } from "../sandbox/project_folder.mjs";
 
 const FLAG = "nursery-agents-task";
 

@@ -1,4 +1,4 @@
-// Hands Pi's own package to `extension.mjs`. Pi resolves this import only in a file that it
+// Hands Pi's own package to `main.mjs`. Pi resolves this import only in a file that it
 // compiles, which takes time, so only a child with packages or MCP servers loads this file.
 import * as sdk from "@earendil-works/pi-coding-agent";
 
