@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Final, Protocol
 
 import attrs
 import trio
@@ -13,14 +13,24 @@ from .._tools.answers import answer_format
 from .._values.lifecycle import State, StopReason
 from .._values.permissions import Permissions
 from .._values.repeats import RepeatedFailures
-from .._values.reports import Asked, Reaped, Resolved, RunCommand, Withdrawn, add_reaped
+from .._values.reports import (
+    NOTHING_REAPED,
+    Asked,
+    Reaped,
+    Resolved,
+    RunCommand,
+    Withdrawn,
+    add_reaped,
+)
 from .._values.result import Attempt, Changes
 from .._values.timeouts import Limits
-from .._values.usage import Usage
+from .._values.usage import NO_USAGE, Usage
 from .cause import Cause
 from .deadlines import Deadlines
 from .masking import ChildMasker
 from .submissions import Submissions
+
+_FINISHED: Final = Cause(StopReason.FINISHED, None)
 
 
 class AgentInbox(Protocol):
@@ -50,7 +60,7 @@ class AttemptRecord:
         self.cause: Cause | None = None
         self.interruption: Cause | None = None
         self.repeats = RepeatedFailures()
-        self.verdict = Cause(StopReason.FINISHED, None)
+        self.verdict = _FINISHED
         self.past_start = trio.Event()
         self.at_rest = trio.Event()
         self.deadlines = Deadlines(limits)
@@ -60,13 +70,13 @@ class AttemptRecord:
         self.folder_lock: int | None = None
         self.permissions: Permissions | None = None
         self.submissions: Submissions | None = None
-        self.reaped = Reaped(0)
+        self.reaped = NOTHING_REAPED
         self._masking = masking
         self._changes: Changes | None = None
-        self._usage = Usage()
+        self._usage = NO_USAGE
         self._model: str | None = None
         self._started_at: float | None = None
-        self._on_decide: list[Callable[[], None]] = []
+        self._on_decide: tuple[Callable[[], None], ...] = ()
         self._on_question: Callable[[Asked | Withdrawn], None] | None = None
 
     @property
@@ -109,8 +119,10 @@ class AttemptRecord:
             self.cause = cause
             self.past_start.set()
             self.at_rest.set()
-            while self._on_decide:
-                self._on_decide.pop()()
+            callbacks = self._on_decide
+            self._on_decide = ()
+            for callback in reversed(callbacks):
+                callback()
 
     def interrupt(self, cause: Cause) -> None:
         """Have the agent ended, so that the attempt can wait for the provider with no process."""
@@ -125,18 +137,22 @@ class AttemptRecord:
             self.at_rest = trio.Event()
 
     def on_decide(self, callback: Callable[[], None]) -> None:
-        self._on_decide.append(callback)
+        self._on_decide += (callback,)
 
     @contextmanager
     def until_decided(self) -> Iterator[None]:
         """Open a cancel scope that the decision of the cause cancels."""
-        with trio.CancelScope() as scope:
-            self._on_decide.append(scope.cancel)
-            try:
-                yield
-            finally:
-                if self.cause is None:
-                    self._on_decide.remove(scope.cancel)
+        with trio.CancelScope() as scope, self.cancelling_once_decided(scope):
+            yield
+
+    @contextmanager
+    def cancelling_once_decided(self, scope: trio.CancelScope) -> Iterator[None]:
+        """Cancel `scope` if the cause is decided during a block."""
+        self.on_decide(scope.cancel)
+        try:
+            yield
+        finally:
+            self._on_decide = tuple(each for each in self._on_decide if each != scope.cancel)
 
     def wait_for_checks(self, verdict: Cause) -> None:
         """Note that the agent has settled, and that its work is still to be checked."""

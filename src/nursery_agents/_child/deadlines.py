@@ -1,15 +1,13 @@
 """The start, idle and run deadlines of one attempt."""
 
 import math
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import trio
 
 from .._util.deadline import Deadline
 from .._values.timeouts import Limits
-
-CatchUp = Callable[[float], Awaitable[None]]
 
 
 class Deadlines:
@@ -22,11 +20,12 @@ class Deadlines:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.paused_for: str | None = None
-        self._start = Deadline()
-        self._idle = Deadline()
-        self._run = Deadline()
+        self.start = Deadline()
+        self.idle = Deadline()
+        self.run = Deadline()
         self._has_run = False
-        self._run_pauses = 1  # The run timeout counts only within `counting_run`.
+        self._has_begun_start = False
+        self._run_pauses = 1  # The run timeout counts only from `begin_run` to `end_run`.
         self._silent_until = -math.inf
 
     def set_limits(self, limits: Limits) -> None:
@@ -40,23 +39,29 @@ class Deadlines:
     def pause_for(self, why: str | None) -> None:
         """Pause the start and idle timeouts or, with None, count them afresh."""
         self.paused_for = why
-        self.restart_start()
+        if self._has_begun_start:
+            self.restart_start()
 
     def expect_silence(self, seconds: float) -> None:
         """Do not count a pause that the agent has announced."""
         self._silent_until = trio.current_time() + seconds
 
-    @contextmanager
-    def counting_run(self) -> Iterator[None]:
-        """Count the run timeout during a block. A later block gets the time that is left."""
+    def begin_run(self, on_move: Callable[[float], None]) -> None:
+        """Count the run timeout, and pass each new time of a deadline to `on_move`.
+
+        A later run gets the time that is left.
+        """
         if not self._has_run:
             self._has_run = True
-            self._run.move_to(trio.current_time() + self.limits.run)
+            self.run.move_to(trio.current_time() + self.limits.run)
+        self._watch(on_move)
         self._change_run_pauses(-1)
-        try:
-            yield
-        finally:
-            self._change_run_pauses(+1)
+
+    def end_run(self) -> None:
+        self._watch(None)
+        self._change_run_pauses(+1)
+        self._has_begun_start = False
+        self.start.move_to(math.inf)
 
     @contextmanager
     def run_paused(self) -> Iterator[None]:
@@ -70,33 +75,29 @@ class Deadlines:
     @contextmanager
     def all_paused(self) -> Iterator[None]:
         """Pause every timeout during a block, in which the agent's model call is held back."""
-        self._idle.pause()
+        self.idle.pause()
         try:
             with self.run_paused():
                 yield
         finally:
-            self._idle.resume()
+            self.idle.resume()
+
+    def _watch(self, on_move: Callable[[float], None] | None) -> None:
+        for deadline in (self.start, self.idle, self.run):
+            deadline.watch(on_move)
 
     def _change_run_pauses(self, change: int) -> None:
         self._run_pauses += change
         if self._run_pauses:
-            self._run.pause()
+            self.run.pause()
         else:
-            self._run.resume()
+            self.run.resume()
 
     def restart_start(self) -> None:
+        self._has_begun_start = True
         seconds = math.inf if self.paused_for else self.limits.start
-        self._start.move_to(trio.current_time() + seconds)
+        self.start.move_to(trio.current_time() + seconds)
 
     def restart_idle(self, *, in_tool: bool) -> None:
         silent_from = math.inf if self.paused_for else max(trio.current_time(), self._silent_until)
-        self._idle.move_to(silent_from + self.idle_limit(in_tool=in_tool))
-
-    async def start_passes_before(self, event: trio.Event, catch_up: CatchUp) -> bool:
-        return await self._start.passes_before(event, catch_up)
-
-    async def idle_passes_before(self, event: trio.Event, catch_up: CatchUp) -> bool:
-        return await self._idle.passes_before(event, catch_up)
-
-    async def run_passes(self, catch_up: CatchUp) -> None:
-        await self._run.passes_before(trio.Event(), catch_up)
+        self.idle.move_to(silent_from + self.idle_limit(in_tool=in_tool))

@@ -1,8 +1,11 @@
 """Where a child runs, and how its processes ended."""
 
 from pathlib import Path
+from typing import Final
 
-from .._values.reports import Exited, Reaped, Routed, Spawned, add_reaped
+from .._values.reports import NOTHING_REAPED, Exited, Reaped, Routed, Spawned, add_reaped
+
+_NOT_EXITED: Final = Exited(None)
 
 
 class Placement:
@@ -22,8 +25,8 @@ class Placement:
         self.agent_file: Path | None = None
         self.pid: int | None = None
         self.pid_start: int | None = None
-        self.exited = Exited(None)
-        self.reaped = Reaped(0)
+        self.exited = _NOT_EXITED
+        self.reaped = NOTHING_REAPED
 
     def note_routed(self, routed: Routed) -> None:
         self.runtime = routed.runtime

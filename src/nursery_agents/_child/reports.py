@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from typing import Self
 
 import attrs
 from trio.lowlevel import enable_ki_protection
@@ -33,7 +34,7 @@ from .record import ChildRecord
 
 
 class ReportTaker:
-    """Takes the reports of one run of an agent, and ignores any that come after the run's end.
+    """Takes the reports of one run of an agent, and ignores any that come after its block.
 
     Reports that are made during teardown still add output and usage.
     """
@@ -48,7 +49,10 @@ class ReportTaker:
         """Have `handler` let the agent go on. With None, a paused agent waits for its abort."""
         self._on_pause = handler
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
         self._is_closed = True
 
     @enable_ki_protection

@@ -130,7 +130,8 @@ class AdmissionTicket:
         self._skips_limits = False
         self._tickets: list[Ticket] = []  # The child has a ticket for each limit it has reached.
         self._slot: Ticket | None = None
-        self._has_session = trio.Event()
+        self._has_session = False
+        self._turn_on_session = None if session is None else trio.Event()
         self._held_by_drain: trio.Event | None = None
 
     async def wait(self) -> None:
@@ -148,8 +149,8 @@ class AdmissionTicket:
     async def pass_queues(self) -> None:
         """Wait for the session, for each limit in turn, and for a slot."""
         self._is_ready = True
-        if not self._has_session.is_set():
-            await self._has_session.wait()
+        if not self._has_session and self._turn_on_session is not None:
+            await self._turn_on_session.wait()
         for number in range(1 if self._extra_limit is None else 2):
             if number == len(self._tickets):
                 self._join_next_limit()
@@ -188,10 +189,12 @@ class AdmissionTicket:
 
     def grant_session(self) -> None:
         """Note that no child is ahead on the session, and join the line for the first limit."""
-        if not self._has_session.is_set():
+        if not self._has_session:
             if self._is_ready:
                 self._join_next_limit()
-            self._has_session.set()
+            self._has_session = True
+            if self._turn_on_session is not None:
+                self._turn_on_session.set()
 
     def skip_limits(self, lender: "AdmissionTicket") -> None:
         """Let this child pass the limits, because a subagent of `lender` waits for its session.

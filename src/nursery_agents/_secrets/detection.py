@@ -70,7 +70,7 @@ def find_secrets(env: Mapping[str, str | None]) -> Iterator[tuple[str, str]]:
                 yield secret, name
 
 
-@lru_cache(maxsize=1024)  # The same environment is searched for every child.
+@lru_cache(maxsize=1024)  # The same overlay is searched for every child.
 def _secrets_in(name: str, value: str) -> tuple[str, ...]:
     found = [*_secrets_in_urls(name, value), *_with_parts(name, value.strip())]
     for setting in _ASSIGNMENT.finditer(value):

@@ -1,21 +1,24 @@
 """Replacing secrets in text and in JSON data. Every method takes linear time."""
 
 import json
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, Final, NamedTuple, TypeVar
 
+from .._util.environ import current_environment
 from .detection import find_secrets
 
 _DataT = TypeVar("_DataT")
+_Secrets = tuple[tuple[str, str], ...]  # Each secret comes with the name of its variable.
 
 # An excerpt may have lost one end of a secret. The remaining piece is masked if it has this many
 # characters. A shorter piece is masked where the excerpt itself begins or ends.
 _SHORTEST_PIECE: Final = 12
 _SHORTEST_PIECE_AT_EDGE: Final = 6
 _OPENING_CHARS: Final = 4
+
+_searched: tuple[object, _Secrets] = (None, ())  # The latest environment, with its secrets.
 
 
 class _Span(NamedTuple):
@@ -128,16 +131,26 @@ class Masker:
 
 def masker_for(*overlays: Mapping[str, str | None]) -> Masker:
     """Return the masker of the secrets in this process's environment and in `overlays`."""
-    return masker_of(os.environ, *overlays)
+    global _searched
+    environment = current_environment()
+    searched, secrets = _searched
+    if environment is not searched:
+        secrets = tuple(find_secrets(environment))
+        _searched = (environment, secrets)
+    return _shared_masker(secrets + _secrets_in(overlays))
 
 
 def masker_of(*environments: Mapping[str, str | None]) -> Masker:
     """Return the masker of the secrets in `environments` alone."""
-    return _shared_masker(tuple(pair for env in environments for pair in find_secrets(env)))
+    return _shared_masker(_secrets_in(environments))
+
+
+def _secrets_in(environments: Iterable[Mapping[str, str | None]]) -> _Secrets:
+    return tuple(pair for env in environments if env for pair in find_secrets(env))
 
 
 @lru_cache(maxsize=64)
-def _shared_masker(secrets: tuple[tuple[str, str], ...]) -> Masker:
+def _shared_masker(secrets: _Secrets) -> Masker:
     return Masker({each: name for value, name in secrets for each in _spellings(value)})
 
 

@@ -20,7 +20,7 @@ from .._values.reports import guarded_files_of
 from .._values.sizes import PREVIEW_CHARS
 from .._values.task import CHILD_VARIABLE, Work, is_verified, resolution_of
 from .._values.worktree_env import Location
-from .._workspace.commands import AttemptCommands, Outcome
+from .._workspace.commands import AttemptCommands, Commands, Outcome
 from .._workspace.git import WorktreeError
 from .._workspace.worktrees import Folder, note_secrets
 
@@ -38,15 +38,14 @@ class Checks:
         self,
         child: ChildRecord,
         folder: Folder,
-        commands: AttemptCommands,
+        commands: AttemptCommands | None,
         callbacks: Callbacks | None,
     ) -> None:
         self._child = child
         self._attempt = child.attempt
         self.task = folder.task
         self._worktree = folder.worktree
-        self._git = commands.for_git
-        self._commands = commands.for_task
+        self._commands = commands
         self._callbacks = callbacks
         self._failures = 0
         self._is_set_up = False
@@ -59,6 +58,11 @@ class Checks:
         return self._attempt.permissions
 
     @property
+    def _git(self) -> Commands:
+        assert self._commands is not None
+        return self._commands.for_git
+
+    @property
     def _note_on_sandbox(self) -> str:
         """What the user is told of a failed command, which may work outside the sandbox."""
         return _IN_SANDBOX if self.task.sandbox else ""
@@ -68,8 +72,8 @@ class Checks:
         if self._is_set_up:  # The agent goes on after a wait.
             return
         self._is_set_up = True
-        if self._attempt.resolved is not None:
-            self._commands.guard(guarded_files_of(self._attempt.resolved))
+        if self._commands is not None and self._attempt.resolved is not None:
+            self._commands.for_task.guard(guarded_files_of(self._attempt.resolved))
         error = await self._note_secrets()
         if error is None and self._child.cause is None:
             error = await self._set_up_worktree()
@@ -223,7 +227,8 @@ class Checks:
     ) -> str | None:
         env = self._permissions.command_env
         env[CHILD_VARIABLE] = self._child.id
-        run = self._attempt.run_command or self._commands.run
+        assert self._commands is not None
+        run = self._attempt.run_command or self._commands.for_task.run
         outcome = await run(argv_of(command), cwd or self._permissions.cwd, env, answer)
         failure = Outcome(*outcome).failure
         self._has_command_failed = failure is not None

@@ -3,7 +3,6 @@
 Completion, failure, a timeout, a cancellation and Ctrl-C all leave through the same exits.
 """
 
-from contextlib import closing
 from typing import Any
 
 import trio
@@ -14,10 +13,10 @@ from .._child.record import ChildRecord
 from .._child.reports import ReportTaker
 from .._child.results import build_bare_result, build_result
 from .._limits.admission import AdmissionTicket
+from .._util.alarms import Alarms
 from .._util.scopes import open_transparent_nursery
 from .._values.lifecycle import StopReason
 from .._values.result import Result
-from .._workspace.commands import open_commands
 from .._workspace.git import WorktreeError
 from .._workspace.worktrees import forget_folders
 from ..runners import Agent, Launch
@@ -25,7 +24,7 @@ from .checks import Checks
 from .shared import Shared
 from .starting import permissions_of, refuse_unless_honoured, start_agent
 from .tasks_of_results import TasksOfResults
-from .timeouts import idle_timeout, keep_run_timeout
+from .timeouts import RunTimeouts
 from .waiting import PausedAgent, wait_for_provider
 
 
@@ -62,20 +61,19 @@ async def supervise(child: ChildRecord, ticket: AdmissionTicket, shared: Shared)
 
 async def _attempt(child: ChildRecord, ticket: AdmissionTicket, shared: Shared) -> None:
     private = await shared.files_to_hide_from(child)
-    report = ReportTaker(child).take
     async with (
         shared.folder(child, private) as folder,  # This exit commits a worktree.
-        open_commands(shared.services, folder.task, folder.lock, report) as commands,
+        shared.commands(child, folder) as commands,
         shared.callbacks(child, folder.task, ticket) as callbacks,  # Subagents live in here.
     ):
         checks = Checks(child, folder, commands, callbacks)
         while True:
-            with closing(ReportTaker(child)) as reports:
+            with ReportTaker(child) as reports:
                 launch = await shared.launch(child, folder, reports.take)
                 if launch is not None:
                     async with shared.runner.open(launch) as agent:  # This exit is the ladder.
                         refuse_unless_honoured(child, launch.task, shared.runner)
-                        await _run(child, agent, launch, checks, reports)
+                        await _run(child, agent, launch, checks, reports, shared.alarms)
             child.calls.end_call()
             await wait_for_provider(child, ticket)  # A wait keeps the folder, and no process.
             if child.cause is not None:
@@ -83,7 +81,12 @@ async def _attempt(child: ChildRecord, ticket: AdmissionTicket, shared: Shared) 
 
 
 async def _run(
-    child: ChildRecord, agent: Agent, launch: Launch, checks: Checks, reports: ReportTaker
+    child: ChildRecord,
+    agent: Agent,
+    launch: Launch,
+    checks: Checks,
+    reports: ReportTaker,
+    alarms: Alarms,
 ) -> None:
     attempt = child.attempt
     async with open_transparent_nursery() as nursery:
@@ -95,15 +98,13 @@ async def _run(
             reports.send_pauses_to(
                 PausedAgent(child, nursery, saves=launch.saves_before_tools).take
             )
-            with attempt.deadlines.counting_run():
-                nursery.start_soon(keep_run_timeout, attempt, agent, nursery.cancel_scope)
+            with RunTimeouts(child, agent, nursery, alarms):
                 await checks.set_up()
                 if child.cause is None:
-                    await start_agent(child, agent, launch.task.prompt)  # The start timeout.
+                    await start_agent(child, agent, launch.task.prompt, nursery.cancel_scope)
                 while attempt.is_agent_wanted:
-                    if await attempt.deadlines.idle_passes_before(attempt.at_rest, agent.catch_up):
-                        attempt.decide(idle_timeout(child))
-                    elif attempt.is_agent_wanted:
+                    await attempt.at_rest.wait()
+                    if attempt.is_agent_wanted:
                         complaint = await checks.judge()
                         if complaint is not None and child.reopen(complaint):
                             agent.prompt(complaint)

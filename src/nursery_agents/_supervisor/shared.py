@@ -4,11 +4,13 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from pathlib import Path
+from typing import Final
 
 import attrs
 
 from .._child.cause import Cause
 from .._child.record import ChildRecord
+from .._child.reports import ReportTaker
 from .._delegation.callbacks import Callbacks, open_callbacks
 from .._delegation.subagent_group import CurrentCall
 from .._delegation.subagents import Spawn
@@ -16,15 +18,19 @@ from .._delegation.user_code import AsyncCaller
 from .._limits.admission import AdmissionTicket
 from .._persistence.journal import Journal
 from .._persistence.sessions import KeptSessions
+from .._util.alarms import Alarms
 from .._util.services import Services
 from .._util.threads import in_thread
 from .._values.lifecycle import StopReason
 from .._values.reports import Report
-from .._values.task import Task, calls_back
+from .._values.task import Task, calls_back, has_verify
 from .._values.worktree_env import Location
+from .._workspace.commands import AttemptCommands, open_commands
 from .._workspace.worktrees import Folder, open_folder
 from ..runners import ChildRunner, Launch
 from ..store._files import files_to_hide
+
+_NOTHING_TO_OPEN: Final = nullcontext()
 
 
 @attrs.frozen
@@ -33,6 +39,7 @@ class Shared:
 
     runner: ChildRunner
     services: Services
+    alarms: Alarms
     journal: Journal | None
     sessions: KeptSessions
     current_call: CurrentCall
@@ -73,11 +80,19 @@ class Shared:
             task, child.id, earlier, self.services, child.attempt, on_top_of, private
         )
 
+    def commands(
+        self, child: ChildRecord, folder: Folder
+    ) -> AbstractAsyncContextManager[AttemptCommands | None]:
+        task = folder.task
+        if task.worktree is None and not task.sandbox and not has_verify(task):
+            return _NOTHING_TO_OPEN
+        return open_commands(self.services, task, folder.lock, ReportTaker(child).take)
+
     def callbacks(
         self, child: ChildRecord, task: Task[object], ticket: AdmissionTicket
     ) -> AbstractAsyncContextManager[Callbacks | None]:
         if not calls_back(task) and not callable(task.verify):
-            return nullcontext()
+            return _NOTHING_TO_OPEN
         return open_callbacks(
             child, task, ticket, self.services, self.spawn, self.current_call, self.call_async
         )

@@ -22,6 +22,7 @@ from .._persistence.detach import DetachOrder, Handover, runner_to_hand_over, su
 from .._persistence.journal import Journal, require_journal
 from .._persistence.mirror import RemoteRecord, supervise_attached
 from .._persistence.sessions import KeptSessions
+from .._util.alarms import alarms_of
 from .._util.services import Services
 from .._util.slots import Slots
 from .._util.trio_run import require_trio
@@ -89,6 +90,7 @@ class Spawner:
         self._shared = Shared(
             options.runner,
             services,
+            alarms_of(services),
             journal,
             sessions,
             current_call,

@@ -5,13 +5,11 @@ import trio
 
 from .._child.cause import Cause
 from .._child.record import ChildRecord
-from .._util.scopes import open_transparent_nursery
 from .._values.lifecycle import StopReason
 from .._values.permissions import Permissions
 from .._values.task import Task
 from ..runners import Agent, ChildRunner
 from ..runners._contract import HONOURED_BY_RESOLVING, HONOURED_ON_TRUST, explain_unmet_need
-from .timeouts import keep_start_timeout
 
 
 def refuse_unless_honoured(child: ChildRecord, task: Task[object], runner: ChildRunner) -> None:
@@ -40,21 +38,13 @@ def permissions_of(child: ChildRecord, attempts_task: Task[object]) -> Permissio
     return Permissions.of(attempts_task, cwd, child.attempt.resolved)
 
 
-async def start_agent(child: ChildRecord, agent: Agent, prompt: str) -> None:
-    """Start and prompt the agent. Return once it runs, or once the attempt has a cause to end."""
+async def start_agent(
+    child: ChildRecord, agent: Agent, prompt: str, scope: trio.CancelScope
+) -> None:
+    """Start and prompt the agent, and return once it runs. A cause to end cancels `scope`."""
     child.attempt.deadlines.restart_start()
-    async with open_transparent_nursery() as nursery:
-        nursery.start_soon(keep_start_timeout, child.attempt, agent, nursery.cancel_scope)
-        # Leaving the nursery takes a turn of the event loop, so the cause is fixed in here.
-        try:
-            await agent.start()
-            if child.cause is None:
-                agent.prompt(prompt)
-            await child.attempt.past_start.wait()
-        except trio.Cancelled:
-            if child.cause is None:
-                child.cancel("parent")
-            raise
-        except Exception as error:
-            child.attempt.decide(Cause.runner_raised(error))
-            raise
+    with child.attempt.cancelling_once_decided(scope):
+        await agent.start()
+    if child.cause is None:
+        agent.prompt(prompt)
+    await child.attempt.past_start.wait()

@@ -54,7 +54,7 @@ def require_size(cpus: object, memory: object) -> None:
 
 def require_optional(name: str, value: object, kind: type) -> None:
     """Check that `value` is None or an instance of `kind`."""
-    if not isinstance(value, kind | None):
+    if value is not None and not isinstance(value, kind):
         raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
 
 

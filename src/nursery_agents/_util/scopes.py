@@ -21,11 +21,18 @@ class _BoundByClosure:
         self._method = method
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Awaitable[Any]]:
-        @enable_ki_protection
-        async def leave(*exc_info: object) -> Any:
-            return await self._method(instance, *exc_info)
+        return self._method if instance is None else _as_function(self._method.__get__(instance))
 
-        return self._method if instance is None else leave
+
+def _as_function(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    async def leave(*exc_info: object) -> object:
+        return await method(*exc_info)
+
+    return leave
+
+
+# trio protects a function's code, which all of these closures share. That is slow, so is done once.
+enable_ki_protection(_as_function(trio.sleep))
 
 
 def protected_exit(method: _ExitT) -> _ExitT:
@@ -78,32 +85,44 @@ def protected_context(
     return open_context
 
 
-@protected_context
-async def open_transparent_nursery() -> AsyncIterator[trio.Nursery]:
-    """Open a nursery from which a lone exception comes out as itself, and not in a group."""
-    group_from_body = None
-    try:
-        async with trio.open_nursery() as nursery:
-            try:
-                yield nursery
-            except ExceptionGroup as group:
-                group_from_body = group  # The nursery's cancel scope passes on only a copy.
+class _TransparentNursery:
+    """The block of a nursery from which a lone exception comes out as itself."""
+
+    @enable_ki_protection
+    async def __aenter__(self) -> trio.Nursery:
+        self._manager = trio.open_nursery()
+        return await self._manager.__aenter__()
+
+    @protected_exit
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool | None:
+        try:
+            return await self._manager.__aexit__(kind, error, traceback)
+        except BaseExceptionGroup as group:
+            # As in a `finally` block, an error replaces a cancellation, and the scope
+            # that is still cancelled raises again at its next checkpoint.
+            errors = [e for e in group.exceptions if not isinstance(e, trio.Cancelled)]
+            if len(errors) > 1 and not all(isinstance(e, KeyboardInterrupt) for e in errors):
                 raise
-    except BaseExceptionGroup as group:
-        # As in a `finally` block, an error replaces a cancellation, and the scope
-        # that is still cancelled raises again at its next checkpoint.
-        errors = [e for e in group.exceptions if not isinstance(e, trio.Cancelled)]
-        if len(errors) > 1 and not all(isinstance(e, KeyboardInterrupt) for e in errors):
-            raise
-        lone = group_from_body or (errors or group.exceptions)[0]
-    else:
-        return
-    context = lone.__context__
-    try:
-        raise lone
-    finally:
-        lone.__context__ = context  # Raising an exception again may overwrite its context.
-        del lone, context, errors, group_from_body  # Each is a reference cycle through this frame.
+            lone = (errors or group.exceptions)[0]
+        context = lone.__context__
+        try:
+            # Of a group that the body has raised, the nursery passes on only a copy.
+            if lone is error or isinstance(error, ExceptionGroup):
+                return False
+            raise lone
+        finally:
+            lone.__context__ = context  # Raising an exception again may overwrite its context.
+            del lone, context, errors, error  # Each is a reference cycle through this frame.
+
+
+def open_transparent_nursery() -> AbstractAsyncContextManager[trio.Nursery]:
+    """Open a nursery from which a lone exception comes out as itself, and not in a group."""
+    return _TransparentNursery()
 
 
 @disable_ki_protection

@@ -98,18 +98,24 @@ class Ticket:
     def __init__(self, slots: Slots, count: int) -> None:
         self.count = count
         self._slots = slots
-        self._admitted = trio.Event()
+        self._is_admitted = False
+        self._admission: trio.Event | None = None  # Most tickets are admitted before any wait.
         self._is_released = False
 
     @property
     def is_admitted(self) -> bool:
         """Whether the wait is over, because the ticket was admitted or released."""
-        return self._admitted.is_set()
+        return self._is_admitted
 
     async def wait(self) -> None:
         """Wait until the ticket is admitted or released."""
         try:
-            await self._admitted.wait()
+            if self._is_admitted:
+                await trio.lowlevel.checkpoint()
+            else:
+                if self._admission is None:
+                    self._admission = trio.Event()
+                await self._admission.wait()
         finally:
             self._slots.note_awake(self)
 
@@ -119,7 +125,10 @@ class Ticket:
 
     def mark_admitted(self) -> None:
         """End the wait. Only `Slots` calls this, once the slots are counted as taken."""
-        self._admitted.set()
+        self._is_admitted = True
+        if self._admission is not None:
+            self._admission.set()
+            self._admission = None
 
     def __enter__(self) -> "Ticket":
         return self
@@ -127,7 +136,7 @@ class Ticket:
     def __exit__(self, *exc_info: object) -> None:
         if not self._is_released:
             self._is_released = True
-            self._admitted.set()  # Another task may still be waiting on this ticket.
+            self.mark_admitted()  # Another task may still be waiting on this ticket.
             self._slots.release(self)
 
 

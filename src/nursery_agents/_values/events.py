@@ -10,7 +10,7 @@ from .._util.public import public_in
 from .._util.text import one_line
 from .lifecycle import State, StopReason
 from .provider_errors import ProviderError
-from .usage import Usage
+from .usage import NO_USAGE, Usage
 
 CORRECTION: Final = "correction"  # This is a purpose of `Spent`.
 
@@ -102,7 +102,7 @@ class MessageEnded(_Event):
     role: str
     text: str
     message: dict[str, Any]
-    usage: Usage = attrs.field(factory=Usage)
+    usage: Usage = NO_USAGE
     is_cost_billed: bool = False
     model: str | None = None
     outcome: Literal["complete", "cut_off", "error", "aborted"] = "complete"

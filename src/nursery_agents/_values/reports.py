@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Final, Literal, TypeAlias
 
 import attrs
 
@@ -250,6 +250,9 @@ class Reaped:
 
     leftovers: int
     survivors: tuple[int, ...] = attrs.field(default=(), converter=_as_pids)
+
+
+NOTHING_REAPED: Final = Reaped(0)
 
 
 def add_reaped(one: Reaped, other: Reaped) -> Reaped:

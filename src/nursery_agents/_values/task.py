@@ -1,7 +1,9 @@
 """The task, which says what a child is to do, and the questions that the core asks about a task."""
 
+import copy
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Final, Generic, Literal, TypeAlias
 
@@ -558,7 +560,20 @@ def is_put_off(task: Task[object]) -> bool:
 
 
 def absolute_cwd(task: Task[object]) -> Path:
-    return (task.cwd or Path()).absolute()
+    return _as_shared_path(os.getcwd()) if task.cwd is None else task.cwd.absolute()
+
+
+@lru_cache(maxsize=1)
+def _as_shared_path(folder: str) -> Path:
+    """Give all children in one folder the same `Path`, which is slow to make and to hash."""
+    return Path(folder)
+
+
+def in_folder(task: Task[AnswerT], cwd: Path) -> Task[AnswerT]:
+    """Return the task with another `cwd`. `attrs.evolve` would check every field again."""
+    moved = copy.copy(task)
+    object.__setattr__(moved, "cwd", cwd)
+    return moved
 
 
 def session_file(task: Task[object]) -> Path | None:

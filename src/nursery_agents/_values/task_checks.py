@@ -44,7 +44,7 @@ def as_path(cwd: str | os.PathLike[str] | None) -> Path | None:
 
 def as_plain_json(metadata: Mapping[str, Any] | None) -> Mapping[str, Any]:
     """Return a copy of `metadata` as it would come back from the store."""
-    if metadata is None:
+    if metadata is None or metadata == {}:
         return {}
     if not isinstance(metadata, Mapping):
         raise TypeError(f"metadata must be a mapping, not {type(metadata).__name__}")

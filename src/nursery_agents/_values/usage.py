@@ -1,6 +1,7 @@
 """The count of the tokens, dollars and turns that model calls have used."""
 
 from collections.abc import Mapping
+from typing import Final
 
 import attrs
 
@@ -38,6 +39,8 @@ class Usage:
         )
 
     def __add__(self, other: "Usage") -> "Usage":
+        if other is NO_USAGE:
+            return self
         return Usage(
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
@@ -46,6 +49,9 @@ class Usage:
             cost=self.cost + other.cost,
             turns=self.turns + other.turns,
         )
+
+
+NO_USAGE: Final = Usage()
 
 
 def difference(whole: Usage, part: Usage) -> Usage:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Final
 
+from .._util.environ import current_environment
 from .._values.start_errors import CannotStartError
 
 # With this token a command could have the user's terminal run a program. Only newer versions of
@@ -16,7 +17,7 @@ WITHHELD_VARIABLES: Final[Mapping[str, None]] = {"OSC7577_TOKEN": None}
 
 def environment(*overlays: Mapping[str, str | None]) -> dict[str, str]:
     """Return this process's environment with `overlays` applied. None removes a variable."""
-    layers: dict[str, str | None] = dict(os.environ)
+    layers: dict[str, str | None] = {**current_environment()}
     for overlay in overlays:
         layers.update(overlay)
     return {name: value for name, value in layers.items() if value is not None}

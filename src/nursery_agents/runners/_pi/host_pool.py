@@ -1,13 +1,13 @@
 """Spreading children over shared hosts, and starting a host when the others are full."""
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Final
 
 import trio
 
+from ..._util.environ import current_environment
 from ..._util.services import Services
 from ..._util.slots import Slots
 from ...process.environment import WITHHELD_VARIABLES, environment
@@ -123,7 +123,7 @@ class HostPool(trio.abc.AsyncResource):
 
     def _retire_outdated_hosts(self) -> None:
         """Make sure that a child gets the present environment and limits, as a process would."""
-        inherited_state = (dict(os.environ), current_inherited_state())
+        inherited_state = (current_environment(), current_inherited_state())
         if inherited_state != self._inherited_state:
             self._inherited_state = inherited_state
             for host in self._hosts:
