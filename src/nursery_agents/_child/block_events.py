@@ -25,8 +25,9 @@ class BlockEvents:
         """Pass on a new child's events, from its first."""
         self._live[child] = None
         child.on_finish(self._live.pop)
-        for event in child.timeline.history():
-            self._broadcast.publish(event)
+        if self._broadcast.has_subscribers:
+            for event in child.timeline.history():
+                self._broadcast.publish(event)
         child.timeline.add_listener(self._broadcast.publish)
         for listener in self._listeners:
             listener(child, child.timeline.last_event)

@@ -51,10 +51,10 @@ class Deadlines:
 
         A later run gets the time that is left.
         """
+        self._watch(on_move)
         if not self._has_run:
             self._has_run = True
             self.run.move_to(trio.current_time() + self.limits.run)
-        self._watch(on_move)
         self._change_run_pauses(-1)
 
     def end_run(self) -> None:

@@ -162,7 +162,7 @@ class Child(Generic[AnswerT]):
                         f"child {self.id} takes no more messages ({self.status})"
                     )
                 if attempt.at_rest is rest:
-                    await record.reprompted.park()
+                    await record.reprompted.wait()
 
     async def __aenter__(self) -> Self:
         return self

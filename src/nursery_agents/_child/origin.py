@@ -7,12 +7,12 @@ from pathlib import Path
 
 import attrs
 
+from .._limits.ledger import Ledger
 from .._limits.providers import Providers
 from .._values.ancestry import Ancestry
 from .._values.identity import Membership
 from .._values.policies import Retries
 from .._values.timeouts import Limits
-from .._values.usage import Usage
 
 
 @attrs.frozen
@@ -41,19 +41,15 @@ class Supervision:
         limits: The timeouts for a task that sets none.
         runtime: The name of the runner.
         runner_env: The runner's overlay, whose secrets are masked.
-        needs_price: The supervisor, or a group of the child's, has a budget of cost.
-        needs_tokens: One of them has a budget of tokens.
-        count_usage: Counts usage against the budgets of the supervisor and the child's groups. None
-            for a child that is only attached, since another program pays for that child.
-        providers: Is told how each model call goes. None for a child that another process runs.
+        ledgers: The budgets of the supervisor and of the child's groups. A child that is only
+            attached has none, since another program pays for that child.
+        providers: Is told how each model call goes.
         choose_session_file: Gives the file for the conversation of the child with some id.
     """
 
     limits: Limits
     runtime: str
     runner_env: Mapping[str, str | None] = attrs.field(factory=dict, repr=False)
-    needs_price: bool = False
-    needs_tokens: bool = False
-    count_usage: Callable[[Usage], None] | None = None
-    providers: Providers | None = None
+    ledgers: tuple[Ledger, ...] = ()
+    providers: Providers
     choose_session_file: Callable[[str], Awaitable[Path]]

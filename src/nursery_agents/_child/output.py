@@ -1,6 +1,6 @@
 """The way of each event from a child's runner to all that keeps or counts the event."""
 
-from collections.abc import Callable
+from typing import Final
 
 from .._tools.answers import ANSWER_TOOL
 from .._values import events
@@ -9,9 +9,12 @@ from .attempt import AttemptRecord
 from .cause import Cause
 from .masking import ChildMasker
 from .progress import Progress
+from .provider_use import ProviderUse
 from .spending import Spending
 from .timeline import Timeline
 from .transcript import Transcript
+
+_NO_PROGRESS: Final = (events.Diagnostic, events.Spent)
 
 
 class Output:
@@ -24,20 +27,13 @@ class Output:
         has_run_tool: The agent has run a tool, other than the tool for its answer.
     """
 
-    def __init__(
-        self,
-        timeline: Timeline,
-        masking: ChildMasker,
-        spending: Spending,
-        tell_provider: Callable[[events.Event], None],
-    ) -> None:
+    def __init__(self, timeline: Timeline, masking: ChildMasker, spending: Spending) -> None:
         self.has_run_tool = False
         self.progress = Progress()
         self.transcript = Transcript()
         self._timeline = timeline
         self._masking = masking
         self._spending = spending
-        self._tell_provider = tell_provider
 
     def start_afresh(self) -> None:
         """Forget the output of an earlier run, whose conversation does not go on."""
@@ -53,12 +49,15 @@ class Output:
         """Keep the output of an earlier run, none of whose tool calls is still running."""
         self.progress.end_run()
 
-    def observe(self, event: events.Event, attempt: AttemptRecord) -> None:
+    def observe(
+        self, event: events.Event, attempt: AttemptRecord, calls: ProviderUse | None
+    ) -> None:
+        """Take an event. `calls` is None if another process deals with the child's provider."""
         if isinstance(event, events.MessageEnded) and event.role == "assistant":
             self._masking.note_reply(event)
         masked = self._masking.take(event)
         for each in masked:
-            self._keep(each, attempt)
+            self._keep(each, attempt, calls)
         if not masked:  # A delta that is held back is a sign of progress too.
             self.restart_idle_timeout(attempt)
         if attempt.submissions is not None:
@@ -66,7 +65,7 @@ class Output:
             if attempt.submissions.exhausted is not None:
                 attempt.decide(attempt.submissions.exhausted)
         attempt.repeats.observe(event)
-        if attempt.repeats.error is not None and isinstance(event, events.ToolEnded):
+        if isinstance(event, events.ToolEnded) and attempt.repeats.error is not None:
             error = f"{attempt.repeats.error}: {attempt.masker.excerpt(event.preview)}"
             attempt.decide(Cause(StopReason.REPEATED_FAILURE, error))
         self._spending.enforce(event)
@@ -74,15 +73,19 @@ class Output:
     def flush(self, attempt: AttemptRecord) -> None:
         """Pass on the text that was held back because it might have begun a secret."""
         for held_back in self._masking.flush():
-            self._keep(held_back, attempt)
+            self._keep(held_back, attempt, None)
 
     def restart_idle_timeout(self, attempt: AttemptRecord) -> None:
         attempt.deadlines.restart_idle(in_tool=self.progress.is_in_tool)
 
-    def _keep(self, event: events.Event, attempt: AttemptRecord) -> None:
+    def _keep(self, event: events.Event, attempt: AttemptRecord, calls: ProviderUse | None) -> None:
         self.progress.observe(event)
-        self.transcript.observe(event)
-        self._tell_provider(event)
+        if isinstance(event, events.TextDelta):
+            self.transcript.add_text(event.text)
+        elif isinstance(event, events.MessageEnded):
+            self.transcript.add_message(event)
+        if calls is not None:
+            calls.observe(event)
         if isinstance(event, events.WithUsage):
             self._spending.count(event.usage)
             attempt.count_usage(event.usage, self.transcript.model)
@@ -90,6 +93,6 @@ class Output:
             self.has_run_tool |= event.name != ANSWER_TOOL
         elif isinstance(event, events.Retrying):
             attempt.deadlines.expect_silence(event.delay)
-        if not isinstance(event, events.Diagnostic | events.Spent):
+        if not isinstance(event, _NO_PROGRESS):
             self.restart_idle_timeout(attempt)
         self._timeline.publish(event)

@@ -3,26 +3,27 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import trio
 
 from .._limits.provider import Trouble
-from .._limits.providers import Providers, route_of
+from .._limits.providers import route_of
 from .._util.logging import LOG, TEXT_LOG
+from .._util.waiters import Waiters
 from .._values import events
 from .._values.harness import is_pi
 from .._values.identity import Membership
 from .._values.lifecycle import State, StopReason
 from .._values.model import in_place_of
 from .._values.permissions import Permissions
-from .._values.policies import Budget, Worktree
+from .._values.policies import Worktree
 from .._values.provider_errors import PASSING
 from .._values.reports import Exited
 from .._values.result import Result
 from .._values.sizes import short_diagnostic
-from .._values.task import Task, calls_back, is_verified, secret_sources
+from .._values.task import Task, calls_back, in_folder, is_verified, secret_sources
 from .._values.usage import Usage
 from .._workspace.worktrees import can_go_on_from
 from .attempt import AgentInbox, AttemptRecord
@@ -46,9 +47,12 @@ class ChildRecord:
     result from them.
 
     Attributes:
+        is_remote: Another supervisor runs the child.
         scope: Cancelling this scope stops the child, wherever the child is in the scope tree.
         reprompted: Woken when the agent gets a new prompt, and when the child has its result.
     """
+
+    is_remote: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -62,7 +66,7 @@ class ChildRecord:
         self.origin = origin
         self.parent = parent
         self.scope = trio.CancelScope()
-        self.reprompted = trio.lowlevel.ParkingLot()
+        self.reprompted = Waiters()
         self.masking: ChildMasker = ChildMasker(
             supervision.runner_env,
             secret_sources(task, task.retries or origin.retries),
@@ -73,12 +77,16 @@ class ChildRecord:
         self.timeline = Timeline(self.id, origin.queued_at, events.Labels(key, origin.group))
         self.placement = Placement(origin.cwd, supervision.runtime)
         self.spending: Spending = Spending(
-            self._budget_to_keep(), supervision, parent.spending if parent else None, self.stop
+            None if self.is_remote else task.budget,
+            supervision.ledgers,
+            parent.spending if parent else None,
+            self.stop,
         )
-        self.output = Output(self.timeline, self.masking, self.spending, self._tell_provider)
+        self.output = Output(self.timeline, self.masking, self.spending)
         self._providers = supervision.providers
         self._on_wait: Callable[[ChildRecord], None] | None = None
-        self.calls = ProviderUse(self._providers or Providers(0), route_of(task, origin.cwd))
+        self._on_finish: list[Callable[[ChildRecord], object]] = []
+        self.calls = ProviderUse(self._providers, route_of(task, origin.cwd))
         session = KeptSession(partial(supervision.choose_session_file, self.id))
         self.continuation = Continuation(task, session)
         self.retries = RetryPlan(task.retries or origin.retries)
@@ -155,6 +163,8 @@ class ChildRecord:
     def task_for_attempt(self) -> Task[object]:
         """Return the task with absolute paths, and with the model for the next attempt."""
         cwd = self.placement.cwd
+        if self.retries.fallback_model is None and not self.task.images:
+            return in_folder(self.task, cwd)
         return attrs.evolve(
             self.task,
             cwd=cwd,
@@ -266,17 +276,13 @@ class ChildRecord:
     def _choose_route(self) -> None:
         route = route_of(self.task, self.origin.cwd, self.retries.fallback_model)
         if route != self.calls.route:
-            self.calls = ProviderUse(self._providers or Providers(0), route)
-
-    def _tell_provider(self, event: events.Event) -> None:
-        if self._providers is not None:
-            self.calls.observe(event)
+            self.calls = ProviderUse(self._providers, route)
 
     def move(self, state: State) -> None:
         self.timeline.move(state)
         if state is State.RUNNING:
             self.attempt.past_start.set()
-            self.reprompted.unpark_all()
+            self.reprompted.wake_all()
 
     def settle(self, cause: Cause) -> None:
         """End the attempt with the agent's own outcome, unless another cause came first."""
@@ -305,7 +311,7 @@ class ChildRecord:
             self.continuation.unread.add(complaint, "complaint")
             self.attempt.resume()
             self.output.restart_idle_timeout(self.attempt)
-            self.reprompted.unpark_all()
+            self.reprompted.wake_all()
         return self.cause is None
 
     def pause_timeouts_for(self, why: str | None) -> None:
@@ -318,7 +324,7 @@ class ChildRecord:
     def observe(self, event: events.Event) -> None:
         if isinstance(event, events.MessageEnded):
             self.continuation.observe(event, self.masking.masker.text)
-        self.output.observe(event, self.attempt)
+        self.output.observe(event, self.attempt, None if self.is_remote else self.calls)
         if isinstance(event, events.MessageEnded) and not is_pi(self.task.harness):
             self.spending.require_tokens(event)
         if self.parent is not None and isinstance(event, events.WithUsage):
@@ -356,30 +362,31 @@ class ChildRecord:
         """Apply the task's shutdown policy, because its caller or supervisor is leaving."""
         self.cancel(initiator)
 
-    def on_finish(self, callback: Callable[["ChildRecord"], None]) -> None:
-        self.timeline.on_finish(partial(callback, self))
+    def on_finish(self, callback: Callable[["ChildRecord"], object]) -> None:
+        """Have `callback` called once the child has its result. The latest callback is first."""
+        self._on_finish.append(callback)
 
     def finish(self, result: Result[Any]) -> None:
         """Publish the child's one result."""
         self.attempt.release()
-        self.reprompted.unpark_all()
-        if self.parent is not None:
-            self.parent.spending.remove_subagent(self.spending)
+        self.reprompted.wake_all()
         tokens = result.usage.total_tokens
         cost = result.usage.cost
         LOG.info("child %s: %s, %d tokens, $%.4f", self.id, result.stop_reason, tokens, cost)
         TEXT_LOG.debug("child %s ends with %r", self.id, result.error or result.output)
-        self.timeline.finish(result)
+        self._publish(result)
 
     def finish_as_stored(self, result: Result[Any]) -> None:
         """Publish the result that an earlier run has stored for the task of a queued child."""
         self.cancel("parent")  # This wakes all that wait for the child to start.
-        if self.parent is not None:
-            self.parent.spending.remove_subagent(self.spending)
+        self._publish(result)
+
+    def _publish(self, result: Result[Any]) -> None:
+        self.spending.end()
+        self._on_wait = None
         self.timeline.finish(result)
+        while self._on_finish:
+            self._on_finish.pop()(self)
 
     async def note_result_taken(self) -> None:
         """Take note that the program has had the result, which only a detached child needs."""
-
-    def _budget_to_keep(self) -> Budget | None:
-        return self.task.budget

@@ -28,6 +28,7 @@ from .._values.reports import (
     variables_to_mask,
 )
 from .._values.sizes import short_diagnostic
+from .._values.usage import NO_USAGE
 from .attempt import AttemptRecord
 from .cause import Answer, Cause
 from .record import ChildRecord
@@ -61,7 +62,7 @@ class ReportTaker:
             return
         child = self._child
         if isinstance(report, events.Event):  # Events come first, since most reports are events.
-            if isinstance(report, events.WithUsage):
+            if isinstance(report, events.WithUsage) and report.usage is not NO_USAGE:
                 _require_amounts(report)
             child.observe(report)
             return

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Final
 
@@ -38,7 +38,10 @@ class KeptSession:
         self._unwritten_bytes = 0
         self._version = 0  # This grows whenever the conversation is replaced as a whole.
         self._has_warned = False
-        self._one_at_a_time = trio.Lock()
+
+    @cached_property
+    def _one_at_a_time(self) -> trio.Lock:
+        return trio.Lock()
 
     @property
     def has_unwritten(self) -> bool:

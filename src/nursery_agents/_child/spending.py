@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from functools import reduce
+from typing import Final
 
 import attrs
 
+from .._limits.ledger import Ledger
 from .._tools.answers import ANSWER_TOOL
 from .._values import events
 from .._values.allowance import Allowance
 from .._values.lifecycle import StopReason
 from .._values.policies import Budget, limits_cost, limits_tokens, used_up
 from .._values.refusals import explain_no_price, is_reply
-from .._values.usage import Usage, difference
+from .._values.usage import NO_USAGE, Usage, difference
 from .cause import Cause
-from .origin import Supervision
+
+_PART_OF_A_CALL: Final = (events.TextDelta, events.ThinkingDelta, events.Retrying)
 
 
 class Spending:
@@ -29,20 +32,19 @@ class Spending:
     def __init__(
         self,
         budget: Budget | None,
-        supervision: Supervision,
+        ledgers: tuple[Ledger, ...],
         parent: "Spending | None",
         stop: Callable[[Cause], None],
     ) -> None:
-        self.needs_price: bool = limits_cost(budget) or supervision.needs_price
-        self._needs_tokens = supervision.needs_tokens
-        self.subagent_usage = Usage()
-        self._own_usage = Usage()
+        self.needs_price: bool = limits_cost(budget) or any(each.needs_price for each in ledgers)
+        self.subagent_usage = NO_USAGE
+        self._own_usage = NO_USAGE
         self._budget = budget
-        self._count_for_supervisor = supervision.count_usage
+        self._ledgers = ledgers
         self._parent = parent
-        self._subagents: set[Spending] = set()
-        self._stop = stop
-        self._set_aside = Usage()  # This is for the detached children that the child has started.
+        self._subagents: set[Spending] | None = None
+        self._stop_child: Callable[[Cause], None] | None = stop
+        self._set_aside = NO_USAGE  # This is for the detached children that the child has started.
         self._may_be_done = False
         self._refusal: str | None = None
         if parent is not None:
@@ -56,7 +58,7 @@ class Spending:
 
     @property
     def counts_for_supervisor(self) -> bool:
-        return self._count_for_supervisor is not None
+        return bool(self._ledgers)
 
     @property
     def is_forbidden(self) -> bool:
@@ -64,10 +66,19 @@ class Spending:
         return self._refusal is not None
 
     def add_subagent(self, subagent: "Spending") -> None:
+        if self._subagents is None:
+            self._subagents = set()
         self._subagents.add(subagent)
 
     def remove_subagent(self, subagent: "Spending") -> None:
+        assert self._subagents is not None
         self._subagents.remove(subagent)
+
+    def end(self) -> None:
+        """Note that the child has its result, and so has nothing left to stop."""
+        self._stop_child = None
+        if self._parent is not None:
+            self._parent.remove_subagent(self)
 
     def complete_budget(self, default: Budget | None) -> None:
         """Take from `default` the parts that the task's own budget leaves open."""
@@ -88,8 +99,7 @@ class Spending:
         """Take the subagents' total from the other supervisor that runs the child."""
         more = difference(total, self.subagent_usage)
         self.subagent_usage = total
-        if self._count_for_supervisor is not None:
-            self._count_for_supervisor(more)
+        self._count_in_ledgers(more)
 
     def enforce(self, event: events.Event) -> None:
         """Stop the child if the event shows that it goes on past a budget, or with no price."""
@@ -103,24 +113,22 @@ class Spending:
             if self.needs_price and is_reply(event) and not has_price:
                 self._stop(Cause(StopReason.NO_PRICE, explain_no_price(event.model)))
         self._check_budget()
-        if self._count_for_supervisor is not None:
-            self._count_for_supervisor(event.usage)
+        self._count_in_ledgers(event.usage)
 
     def require_tokens(self, message: events.MessageEnded) -> None:
         """Stop a child whose agent has replied and reported no tokens, if a budget counts them."""
         # A message before the last of its turn passes for billed, since the count may come later.
         if not is_reply(message) or message.is_cost_billed or self._own_usage.total_tokens:
             return
-        if self._needs_tokens or any(
-            limits_tokens(each._budget) for each in self._with_ancestors()
-        ):
+        budgets = (each._budget for each in self._with_ancestors())
+        if any(each.needs_tokens for each in self._ledgers) or any(map(limits_tokens, budgets)):
             error = "the agent reports no tokens, so only a budget of turns can be kept"
             self._stop(Cause(StopReason.NO_PRICE, error))
 
     def forbid(self, why: str) -> None:
         """Allow the child and its subagents no further call of the model."""
         self._refusal = self._refusal or why
-        for subagent in self._subagents:
+        for subagent in self._subagents or ():
             subagent.forbid(why)
         if not self._may_be_done:
             self.go_on()
@@ -146,6 +154,14 @@ class Spending:
     def set_aside(self, share: Allowance) -> None:
         self._set_aside += share.as_usage()
 
+    def _count_in_ledgers(self, usage: Usage) -> None:
+        for ledger in self._ledgers:
+            ledger.add(usage)
+
+    def _stop(self, cause: Cause) -> None:
+        if self._stop_child is not None:
+            self._stop_child(cause)
+
     def _with_ancestors(self) -> Iterator["Spending"]:
         yield self
         if self._parent is not None:
@@ -166,4 +182,4 @@ def _leads_to_a_call(event: events.Event) -> bool:
             return event.is_error
         case events.MessageEnded():
             return event.role in ("user", "assistant")
-    return isinstance(event, events.TextDelta | events.ThinkingDelta | events.Retrying)
+    return isinstance(event, _PART_OF_A_CALL)

@@ -149,6 +149,10 @@ class Broadcast:
         self._buffers: set[weakref.ref[_Buffer]] = set()
         self._ended = False
 
+    @property
+    def has_subscribers(self) -> bool:
+        return bool(self._buffers)
+
     def subscribe(self, buffer_bytes: int, history: Iterable[events.Event]) -> EventStream:
         buffer = _Buffer(buffer_bytes, history)
         if self._ended:

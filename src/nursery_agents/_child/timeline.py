@@ -1,7 +1,6 @@
 """A child's states and events in order, up to its result, and who is told of them."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -29,11 +28,10 @@ class Timeline:
         self.finished = trio.Event()
         self._child_id = child_id
         self._labels = labels
-        self._broadcast = Broadcast()
-        self._published: Counter[str] = Counter()
+        self._broadcast: Broadcast | None = None  # Few children have subscribers of their own.
+        self._published: dict[str, int] = {}
         self._watcher: Watcher | None = None
         self._listeners: tuple[Callable[[events.Event], None], ...] = ()
-        self._on_finish: list[Callable[[], None]] = []
         self._announce_state()
 
     @property
@@ -51,25 +49,25 @@ class Timeline:
 
     def publish(self, event: events.Event) -> None:
         """Pass on any event but a change of state."""
-        self._published[event.type] += 1
+        self._published[event.type] = self._published.get(event.type, 0) + 1
         self._labels.put_on(event)
         self._send(event)
 
     def finish(self, result: Result[Any]) -> None:
-        """Enter the terminal state, end the streams, and call the callbacks, last first."""
+        """Enter the terminal state, and end the streams."""
         self.result = result
         self._child_id = result.id
         self.transitions = result.transitions
         self._announce_state()
-        self._broadcast.end()
+        if self._broadcast is not None:
+            self._broadcast.end()
         self.finished.set()
-        while self._on_finish:
-            self._on_finish.pop()()
-
-    def on_finish(self, callback: Callable[[], None]) -> None:
-        self._on_finish.append(callback)
 
     def subscribe(self, buffer_bytes: int) -> EventStream:
+        if self._broadcast is None:
+            self._broadcast = Broadcast()
+            if self.result is not None:
+                self._broadcast.end()
         return self._broadcast.subscribe(buffer_bytes, self.history())
 
     def set_watcher(self, watcher: Watcher | None) -> None:
@@ -119,7 +117,8 @@ class Timeline:
 
     def _send(self, event: events.Event) -> None:
         self.last_event = event
-        self._broadcast.publish(event)
+        if self._broadcast is not None:
+            self._broadcast.publish(event)
         if self._watcher is not None:
             self._watcher(event)
         for listener in self._listeners:

@@ -23,7 +23,7 @@ class Transcript:
         self.answer = ""
         self.dropped = 0
         self._latest_text = ""
-        self._unfinished = io.StringIO(newline="")
+        self._unfinished: io.StringIO | None = None
         self._messages: deque[tuple[dict[str, Any], int]] = deque()
         self._bytes = 0
 
@@ -34,20 +34,23 @@ class Transcript:
     @property
     def partial_output(self) -> str:
         """The latest text. An abort ends with an empty message, which must not hide that text."""
-        return self._unfinished.getvalue() or self._latest_text
+        unfinished = "" if self._unfinished is None else self._unfinished.getvalue()
+        return unfinished or self._latest_text
 
-    def observe(self, event: events.Event) -> None:
-        match event:
-            case events.TextDelta():
-                if self._unfinished.tell() < MAX_BYTES:
-                    self._unfinished.write(event.text)
-            case events.MessageEnded():
-                self._keep(event.message)
-                if event.role == "assistant":
-                    self.model = event.model
-                    self.answer = event.text
-                    self._latest_text = event.text or self.partial_output
-                    self._unfinished = io.StringIO(newline="")
+    def add_text(self, text: str) -> None:
+        """Take the next piece of the message that the model is writing."""
+        if self._unfinished is None:
+            self._unfinished = io.StringIO(newline="")
+        if self._unfinished.tell() < MAX_BYTES:
+            self._unfinished.write(text)
+
+    def add_message(self, event: events.MessageEnded) -> None:
+        self._keep(event.message)
+        if event.role == "assistant":
+            self.model = event.model
+            self.answer = event.text
+            self._latest_text = event.text or self.partial_output
+            self._unfinished = None
 
     def _keep(self, message: dict[str, Any]) -> None:
         size = weigh(message)

@@ -1,8 +1,7 @@
 """The messages that an agent has been sent, and that no model has answered yet."""
 
-from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from itertools import filterfalse
 from typing import Final, Literal
 
 import attrs
@@ -29,16 +28,15 @@ class UnreadMessages:
     """Keeps the messages that would be lost if the agent's process ended for a wait or a retry."""
 
     def __init__(self) -> None:
-        self._messages: deque[Message] = deque(maxlen=_MOST_MESSAGES)
+        self._messages: tuple[Message, ...] = ()
 
     def add(self, text: str, kind: Kind) -> Message:
         """Note a message that is about to be sent."""
-        self._messages.append(Message(text, kind))
+        self._messages = (*self._messages, Message(text, kind))[-_MOST_MESSAGES:]
         return self._messages[-1]
 
     def withdraw(self, message: Message) -> None:
-        with suppress(ValueError):
-            self._messages.remove(message)
+        self._drop(lambda each: each is message)
 
     def put_into_prompt(self) -> list[str]:
         """Return what to add to the next run's prompt, since its conversation lacks that."""
@@ -56,7 +54,7 @@ class UnreadMessages:
 
     def note_taken(self, text: str, mask: Callable[[str], str]) -> None:
         """Note that the conversation has gained a user's message, which may have been masked."""
-        if self._move("in_prompt", "taken"):
+        if not self._messages or self._move("in_prompt", "taken"):
             return
         sent = [each for each in self._messages if each.stage == "sent"]
         wanted = mask(text).strip() if sent else ""
@@ -87,5 +85,4 @@ class UnreadMessages:
         return bool(found)
 
     def _drop(self, is_dropped: Callable[[Message], bool]) -> None:
-        for message in [*filter(is_dropped, self._messages)]:
-            self._messages.remove(message)
+        self._messages = tuple(filterfalse(is_dropped, self._messages))

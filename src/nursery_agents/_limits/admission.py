@@ -253,7 +253,7 @@ class AdmissionTicket:
 
     def _drop_slot(self) -> None:
         if self._slot is not None:
-            self._slot.__exit__()
+            self._slot.release()
             self._slot = None
 
     def _release(self) -> None:
@@ -263,7 +263,7 @@ class AdmissionTicket:
         self.has_lent = False
         self._drop_slot()
         while self._tickets:
-            self._tickets.pop().__exit__()
+            self._tickets.pop().release()
         self.end_work()
 
     def __enter__(self) -> Self:

@@ -35,6 +35,8 @@ class RemoteRecord(ChildRecord):
         left_by: The initiator that has let go of the child, if any has.
     """
 
+    is_remote = True
+
     def __init__(
         self, task: Task[object], origin: Origin, supervision: Supervision, store: Store
     ) -> None:
@@ -73,9 +75,6 @@ class RemoteRecord(ChildRecord):
     async def note_result_taken(self) -> None:
         if self._has_unread_result:
             await self._store._mark_read(self.id)
-
-    def _budget_to_keep(self) -> None:
-        """Return no budget, since the supervisor that runs the child keeps the task's budget."""
 
 
 @enable_ki_protection

@@ -1,13 +1,13 @@
 """Starting no more of the tasks that share a broken account, model, repository or check."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Final, NamedTuple, TypeAlias
 
 from .._child.record import ChildRecord
 from .._util.text import one_line
 from .._values.identity import Identity
 from .._values.lifecycle import FAILED_STATES, StopReason
-from .._values.outside_faults import Culprit, find_outside_fault
+from .._values.outside_faults import find_outside_fault
 from .._values.provider_errors import LASTING
 from .._values.refusals import provider_error_in
 from .._values.result import Attempt, Result
@@ -15,7 +15,8 @@ from .map_needs import Key, Needs, NeedsFinder
 from .map_results import Stop
 from .map_streaks import STREAK, Streaks, Turn
 
-Turns: TypeAlias = Mapping[Culprit, list[Turn]]
+# These are a task's numbers among the tasks that share each of its keys, in the keys' order.
+Turns: TypeAlias = tuple[int, ...]
 
 _QUOTED_CHARS: Final = 400
 _BEFORE_QUOTE: Final = ". The error was: "
@@ -69,7 +70,7 @@ class Blocks:
 
     def take_turns(self, needs: Needs) -> Turns:
         """Note that a task begins, whose failure may count towards a streak."""
-        return {kind: [*map(self._streaks.take_turn, keys)] for kind, keys in needs.keys.items()}
+        return tuple(self._streaks.take_turn(key) for keys in needs.keys.values() for key in keys)
 
     def note_result(self, child: ChildRecord, needs: Needs, turns: Turns) -> None:
         result = child.result
@@ -110,7 +111,11 @@ class Blocks:
         if fault is None:
             return
         failure = _Failure(child.id, child.origin.membership.identity)
-        for turn in turns.get(fault.culprit, ()):
+        all_keys = [(kind, key) for kind, keys in needs.keys.items() for key in keys]
+        for (kind, key), number in zip(all_keys, turns, strict=False):
+            if kind != fault.culprit:
+                continue
+            turn = Turn(key, number)
             streak = self._streaks.note_failure(turn, fault.way, failure)
             if not streak:
                 continue

@@ -105,7 +105,7 @@ class MapChildren:
         promise = self._queue.promise(window)
         self._live[child] = needs
         stop = self.reason_not_to_run(pending)
-        turns = self._blocks.take_turns(needs) if may_start_streak else {}
+        turns = self._blocks.take_turns(needs) if may_start_streak else ()
         child.on_finish(partial(self._collect, promise, turns))
         if self._uses_backlogs:
             child.on_wait(partial(self._move_to_backlog, promise))

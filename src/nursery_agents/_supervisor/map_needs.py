@@ -50,6 +50,7 @@ class NeedsFinder:
         self._providers = providers
         self._retries = retries
         self._repositories: dict[Path, str] = {}
+        self._latest: Needs | None = None
 
     async def needs_of(self, task: Task[Any]) -> Needs:
         cwd = absolute_cwd(task)
@@ -69,7 +70,10 @@ class NeedsFinder:
             # The checks of a batch often differ in their arguments alone.
             words = task.verify.split(maxsplit=1) if isinstance(task.verify, str) else task.verify
             keys["check"] = (("check", task.verify), ("check's program", words[0]))
-        return Needs(route, fallbacks, keys)
+        needs = Needs(route, fallbacks, keys)
+        if needs != self._latest:  # Most tasks need the same, and then keep one value between them.
+            self._latest = needs
+        return self._latest
 
     def account_key(self, needs: Needs) -> Key:
         """Return the key of a task's account, as far as earlier children have shown it."""

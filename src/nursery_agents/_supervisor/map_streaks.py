@@ -31,14 +31,15 @@ class Streaks(Generic[_T]):
         self._found: set[tuple[Key, str]] = set()
         self._turns_taken = 0
 
-    def take_turn(self, key: Key) -> Turn:
+    def take_turn(self, key: Key) -> int:
+        """Return the number of the next `Turn` for a key."""
         self._turns_taken += 1
         # A key that has been forgotten goes on from a number that is beyond all its old turns.
         number = self._latest.pop(key, self._turns_taken) + 1
         self._latest[key] = number
         if len(self._latest) > _MEMORY:
             self._latest.popitem(last=False)
-        return Turn(key, number)
+        return number
 
     def note_failure(self, turn: Turn, way: str, item: _T) -> list[_T]:
         """Note a failure. If a streak has shown its cause to be shared, return the items at fault.

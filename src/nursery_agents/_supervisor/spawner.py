@@ -3,7 +3,7 @@
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import attrs
 import trio
@@ -35,7 +35,6 @@ from .._values.sandbox import SandboxChoice
 from .._values.task import Task, absolute_cwd, as_task, session_file
 from .._values.task_record import revive_task
 from .._values.timeouts import Limits
-from .._values.usage import Usage
 from ..runners import ChildRunner
 from .group_accounts import GroupAccounts
 from .grouping import NO_GROUP, Grouping
@@ -44,6 +43,8 @@ from .scope_tree import supervise
 from .shared import Shared
 from .steps import StepLookUp, supervise_step
 from .stopping import Stopping
+
+_TOP_LEVEL: Final = Ancestry()
 
 
 @attrs.frozen(kw_only=True)
@@ -177,6 +178,7 @@ class Spawner:
         supervision = Supervision(
             limits=self._options.limits,
             runtime=status.runtime,
+            providers=self.providers,
             choose_session_file=self._shared.sessions.choose_file,
         )
         child = RemoteRecord(revive_task(stored_task, status.session), origin, supervision, store)
@@ -212,11 +214,14 @@ class Spawner:
             is_ready=look_up is None,
         )
         announce = partial(self._announce, child, grouping)
-        main = partial(supervise, child, ticket, self._shared)
-        if look_up is not None:
-            turn = look_up.turns.join()
-            main = partial(supervise_step, child, ticket, self._shared, look_up, turn, announce)
-        (self._nursery if above is None else above.nursery).start_soon(main, name=_name(child))
+        nursery = self._nursery if above is None else above.nursery
+        if look_up is None:
+            nursery.start_soon(supervise, child, ticket, self._shared, name=_name(child))
+        else:
+            step = (look_up, look_up.turns.join(), announce)
+            nursery.start_soon(
+                supervise_step, child, ticket, self._shared, *step, name=_name(child)
+            )
         self._children.add(child, grouping)
         if look_up is None or not look_up.run.resumes:
             announce()
@@ -254,7 +259,7 @@ class Spawner:
         handover = Handover(
             order, journal, has_room, self._children.note_remote, budget_left, self._take_share
         )
-        supervision = attrs.evolve(self._supervision(options.limits, grouping), providers=None)
+        supervision = self._supervision(options.limits, grouping)
         child = RemoteRecord(task, origin, supervision, store)
         ticket = self._admission.join(session, None, grouping.lane, extra_limit)
         self._nursery.start_soon(supervise_detached, child, ticket, handover, name=_name(child))
@@ -266,14 +271,11 @@ class Spawner:
 
     def _supervision(self, limits: Limits, grouping: Grouping) -> Supervision:
         runner = self._options.runner
-        ledgers = [self._ledger, *grouping.ledgers]
         return Supervision(
             limits=limits,
             runtime=runner.name,
             runner_env=runner.base_environment(),
-            needs_price=any(ledger.needs_price for ledger in ledgers),
-            needs_tokens=any(ledger.needs_tokens for ledger in ledgers),
-            count_usage=partial(_count_in_all, ledgers),
+            ledgers=(self._ledger, *grouping.ledgers),
             providers=self.providers,
             choose_session_file=self._shared.sessions.choose_file,
         )
@@ -315,14 +317,9 @@ class Spawner:
         return self._ledger.set_aside(sharers)
 
 
-def _count_in_all(ledgers: list[Ledger], usage: Usage) -> None:
-    for ledger in ledgers:
-        ledger.add(usage)
-
-
 def _ancestry_below(call: CallOrigin | None, caller: Caller | None) -> Ancestry:
     if call is None:
-        return Ancestry(caller=caller)
+        return _TOP_LEVEL if caller is None else Ancestry(caller=caller)
     parent = call.group.parent
     # A check may have its work reviewed by the same named agent, which is no cycle.
     name = None if call.is_check else parent.task.agent

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -62,7 +63,6 @@ class PausedAgent:
         self._child = child
         self._nursery = nursery
         self._saves = saves
-        self._one_call_at_a_time = trio.StrictFIFOLock()
 
     def take(self, paused: Paused) -> None:
         child = self._child
@@ -79,6 +79,10 @@ class PausedAgent:
             self._nursery.start_soon(self._proceed_later, paused)
         else:
             self._proceed(paused)
+
+    @cached_property
+    def _one_call_at_a_time(self) -> trio.StrictFIFOLock:
+        return trio.StrictFIFOLock()
 
     @property
     def _must_write(self) -> bool:

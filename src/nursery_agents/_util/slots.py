@@ -130,14 +130,18 @@ class Ticket:
             self._admission.set()
             self._admission = None
 
-    def __enter__(self) -> "Ticket":
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
+    def release(self) -> None:
+        """Leave the line, or free the slots. Only the first call counts."""
         if not self._is_released:
             self._is_released = True
             self.mark_admitted()  # Another task may still be waiting on this ticket.
             self._slots.release(self)
+
+    def __enter__(self) -> "Ticket":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.release()
 
 
 def slots_by_depth(total: int) -> dict[int, Slots]:

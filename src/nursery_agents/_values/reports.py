@@ -87,7 +87,7 @@ class Resolved:
     env: Mapping[str, str | None] = attrs.field(factory=dict, repr=False, eq=False, kw_only=True)
     budget: Budget | None = attrs.field(default=None, kw_only=True)
     chosen: ToolsAndModel | None = attrs.field(default=None, repr=False, kw_only=True)
-    _guarded: GuardedFiles = attrs.field(factory=GuardedFiles, repr=False, kw_only=True)
+    _guarded: GuardedFiles = attrs.field(default=GuardedFiles(), repr=False, kw_only=True)
     _in_settings: Sequence[Mapping[str, str]] = attrs.field(
         default=(), repr=False, eq=False, kw_only=True
     )

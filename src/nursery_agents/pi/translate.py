@@ -14,7 +14,7 @@ from .._values.lifecycle import StopReason
 from .._values.provider_wording import read_provider_error
 from .._values.reports import Settled
 from .._values.sizes import PREVIEW_CHARS, short_diagnostic
-from .._values.usage import Usage
+from .._values.usage import NO_USAGE, Usage
 
 _OUTCOMES: Final[dict[str, Literal["cut_off", "error", "aborted"]]] = {
     "length": "cut_off",
@@ -158,6 +158,8 @@ def _cost(holder: Record) -> Record:
 
 def _usage(holder: Record, turns: int = 0) -> Usage:
     usage: Record = field(holder, "usage", {})
+    if not usage and not turns:
+        return NO_USAGE
     cost = _cost(holder)
     total = cost.get("total")
     return Usage(

@@ -1,11 +1,14 @@
 """The cores and file descriptors that a child waits for, besides the supervisor's slot."""
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Final
 
 import trio
 
+from .._util.alarms import Alarms, alarms_of
+from .._util.services import Services
 from .._values.context import Persistent
 from .._values.events import Diagnostic
 from .._values.task import Task, confinement_of
@@ -54,8 +57,19 @@ async def reserve_descriptors(launch: Launch, *claims: tuple[int, ExitStack]) ->
         await ticket.wait()
 
 
-@trio.lowlevel.enable_ki_protection
-async def release_when_booted(held_for_boot: ExitStack, booted: trio.Event) -> None:
-    """Release what a child holds only for its boot, once the boot has ended or seems stuck."""
-    with held_for_boot, trio.move_on_after(_LONGEST_BOOT):
-        await booted.wait()
+class Boot:
+    """Releases what a child holds only for its boot, once the boot has ended or seems stuck."""
+
+    def __init__(self) -> None:
+        self._held: tuple[Callable[[], None], Alarms, int] | None = None
+
+    def begin(self, release: Callable[[], None], services: Services) -> None:
+        alarms = alarms_of(services)
+        self._held = (release, alarms, alarms.set(trio.current_time() + _LONGEST_BOOT, self.end))
+
+    def end(self) -> None:
+        if self._held is not None:
+            release, alarms, alarm = self._held
+            self._held = None
+            alarms.cancel(alarm)
+            release()

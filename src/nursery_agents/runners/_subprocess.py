@@ -17,7 +17,6 @@ from .._values.task import Task
 from ._capacity import (
     cores,
     descriptors_besides_agent,
-    release_when_booted,
     reserve_descriptors,
 )
 from ._contract import Agent, ChildRunner, Launch
@@ -127,7 +126,7 @@ class SubprocessRunner(ChildRunner):
             )
             async with open_transparent_nursery() as nursery:
                 agent = await self._new_agent(launch, nursery)
-                nursery.start_soon(release_when_booted, held_for_boot, agent.booted)
+                agent.boot.begin(held_for_boot.close, launch.services)
                 try:
                     await agent.resolve()
                     yield agent

@@ -3,17 +3,18 @@
 import json
 import os
 from collections.abc import Mapping
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import attrs
 
 from ..._secrets.model_key import variables_with_key
 from ..._values.ancestry import Ancestry
-from ..._values.context import Forked
+from ..._values.context import Forked, Independent
 from ..._values.nesting import variables_for_child
 from ..._values.start_errors import CannotStartError
-from ..._values.task import CHILD_VARIABLE, Task
+from ..._values.task import Task, calls_back
 from ..._values.worktree_env import Location, worktree_variables
 from ...process.environment import require_folder
 from ..agent_file import NamedAgent
@@ -24,6 +25,11 @@ from ..settings import Settings
 from ..task_arguments import extension_config, task_flags
 from . import needs
 
+_UNREAD_FIELDS: Final = ("prompt", "key", "metadata", "_row")
+_read_fields: Final = attrgetter(
+    *(field.name for field in attrs.fields(Task) if field.name not in _UNREAD_FIELDS)
+)
+
 
 @attrs.frozen
 class Opening:
@@ -31,8 +37,8 @@ class Opening:
 
     Attributes:
         message: The control message for the host.
-        variables: The environment variables that only this child's shell commands get. None
-            removes a variable.
+        variables: The environment variables that the child's shell commands get, besides the
+            child's id. None removes a variable.
         warnings: Diagnostics for the user.
         expected: What the session's state must show before it gets a prompt.
     """
@@ -47,6 +53,15 @@ def in_worktree_of(task: Task[object], env: Mapping[str, str]) -> Mapping[str, s
     """Return a host's variables, with the two that name the task's worktree if it has one."""
     location = Location.of(task.env)
     return env if location is None else {**env, **location.variables}
+
+
+def opening_key(task: Task[object], ancestry: Ancestry) -> object:
+    """Return a value that is equal for children that get the same `Opening` from one host."""
+    # Equal names do not make two Python tools, or two agent files, the same.
+    has_own_parts = task.allow_commands or task.agent or calls_back(task) or ancestry != Ancestry()
+    if has_own_parts or not isinstance(task.context, Independent):
+        return object()
+    return (_read_fields(task), id(task.output_type))  # Equal schemas may differ in their order.
 
 
 def prepare_child(
@@ -71,7 +86,7 @@ def prepare_child(
     if why:
         raise CannotStartError(needs.refusal(why))
     variables = variables_for_child(settings.env, agent.name if agent else None, ancestry.agents)
-    variables |= {CHILD_VARIABLE: child_id, **worktree_variables(task.env, settings.env)}
+    variables |= worktree_variables(task.env, settings.env)
     session = open_session(task.context, settings, Path(scratch, f"fork-{child_id}.jsonl"))
     temporary_files = [str(session.file)] if isinstance(task.context, Forked) else []
     try:

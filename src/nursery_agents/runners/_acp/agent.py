@@ -35,6 +35,7 @@ from ...process.keeper_servers import KeeperServers
 from ...process.limits import name_limit
 from ...process.pipes import Pipes
 from ...process.sandbox import Bubblewrap
+from .._capacity import Boot
 from .._contained_process import ContainedProcess, TempFolders
 from .._contract import Agent, Launch
 from .._failures import failed_start, lost_keeper, report_end_of_keeper
@@ -54,13 +55,13 @@ class AcpAgent(Agent):
     in every case.
 
     Attributes:
-        booted: Set once the agent has its prompt, or never will.
+        boot: Ends once the agent has its prompt, or never will.
     """
 
     def __init__(
         self, launch: Launch, options: AcpOptions, graces: Graces, nursery: trio.Nursery
     ) -> None:
-        self.booted = trio.Event()
+        self.boot = Boot()
         self._launch = launch
         self._options = options
         self._graces = graces
@@ -170,7 +171,7 @@ class AcpAgent(Agent):
                 unlock_session(self._conversation.lock, None if process is None else process.keeper)
             if self._tools is not None:
                 self._tools.close()
-        self.booted.set()
+        self.boot.end()
         if process is not None:
             report_end_of_keeper(process.keeper, self._launch.child_id, self._report)
 
@@ -230,7 +231,7 @@ class AcpAgent(Agent):
 
     def _report(self, report: Report) -> None:
         if isinstance(report, Accepted | Settled | Failed | Exited):
-            self.booted.set()
+            self.boot.end()
         self._conversation.observe(report)
         self._launch.report(report)
 

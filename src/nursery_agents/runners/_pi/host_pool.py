@@ -9,7 +9,9 @@ import trio
 
 from ..._util.environ import current_environment
 from ..._util.services import Services
+from ..._util.shared_calls import SharedCalls
 from ..._util.slots import Slots
+from ...pi.host.opening import Opening
 from ...process.environment import WITHHELD_VARIABLES, environment
 from ...process.inherited_state import current_inherited_state
 from ...process.keeper_servers import KeeperServers
@@ -31,12 +33,14 @@ class HostPool(trio.abc.AsyncResource):
 
     Attributes:
         starts: Limits how many children may be opening their sessions at once.
+        openings: Lets like children that start together share one reading of Pi's files.
     """
 
     def __init__(self, options: HostOptions, services: Services) -> None:
         self.keeper_servers = services.get(KeeperServers)
         self._cores = cores()
         self.starts = Slots(_STARTS_PER_CORE * self._cores)
+        self.openings = SharedCalls[Opening]()
         self._options = options
         self._nursery = services.nursery
         self._hosts: list[SharedHost] = []

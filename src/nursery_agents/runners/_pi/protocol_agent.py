@@ -1,14 +1,15 @@
 """The part of an agent that speaks Pi's RPC protocol, to a process or to a shared host."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Awaitable, Callable
+from functools import cached_property, partial
 from typing import Final, TypeVar
 
 import trio
 
 from ..._util.json_fields import Record
 from ..._util.threads import in_thread
+from ..._util.waiters import Waiters
 from ..._values import images
 from ..._values.context import Persistent
 from ..._values.events import Diagnostic
@@ -25,6 +26,7 @@ from ...pi.rpc import RpcClient
 from ...pi.settings import LockedError
 from ...process.keeper_client import KeeperClient
 from ...process.locks import WriterLock
+from .._capacity import Boot
 from .._contract import Agent, Launch
 from .._failures import failed_start, lost_keeper, report_end_of_keeper
 from .._session_lock import lock_session, unlock_session
@@ -44,11 +46,11 @@ class ProtocolAgent(Agent):
     in every case.
 
     Attributes:
-        booted: Set once Pi has accepted its prompt, or never will.
+        boot: Ends once Pi has accepted its prompt, or never will.
     """
 
     def __init__(self, launch: Launch, options: PiOptions) -> None:
-        self.booted = trio.Event()
+        self.boot = Boot()
         self._launch = launch
         self._options = options
         self._task: Task[object] = launch.task
@@ -59,8 +61,7 @@ class ProtocolAgent(Agent):
         self._expected: Expected | None = None
         self._lock_waits = iter(_LOCK_WAITS)
         self._unsent_images: list[tuple[str, str]] = []
-        self._changes = trio.lowlevel.ParkingLot()
-        self._one_message_at_a_time = trio.StrictFIFOLock()
+        self._changes = Waiters()
         self._has_settled = False
         self._is_gone = False
 
@@ -73,7 +74,8 @@ class ProtocolAgent(Agent):
             reads_sessions=True,
             guard=partial(self._when_unlocked, partial(self._guard_files, self._task)),
         )
-        if _secrets_for_pi(self._task) != _secrets_for_pi(self._launch.task):
+        is_changed = self._task is not self._launch.task
+        if is_changed and _secrets_for_pi(self._task) != _secrets_for_pi(self._launch.task):
             self._rpc = self._new_client()  # What a subagent inherits is known only now.
 
     @abstractmethod
@@ -101,13 +103,17 @@ class ProtocolAgent(Agent):
     async def follow_up(self, text: str) -> bool:
         return await self._queue("follow_up", text)
 
+    @cached_property
+    def _one_message_at_a_time(self) -> trio.StrictFIFOLock:
+        return trio.StrictFIFOLock()
+
     async def _queue(self, command: str, text: str) -> bool:
         async with self._one_message_at_a_time:
             if not self._is_busy:
                 return False
             receipt = self._rpc.queue(command, text)
             while not receipt.answered and self._is_busy:
-                await self._changes.park()
+                await self._changes.wait()
         if receipt.error is not None:
             raise ValueError(f"Pi refused the message: {receipt.error}")
         return receipt.in_time
@@ -117,17 +123,16 @@ class ProtocolAgent(Agent):
         if self._is_busy:
             self._rpc.abort()
         while self._is_busy:
-            await self._changes.park()
+            await self._changes.wait()
 
     def receive(self, data: bytes) -> None:
         """Take the next piece of Pi's output."""
         self._rpc.receive(data)
-        if self._changes:
-            self._changes.unpark_all()
+        self._changes.wake_all()
 
     @property
     def _is_busy(self) -> bool:
-        return self._rpc.busy and not self._is_gone
+        return not self._is_gone and self._rpc.busy
 
     @abstractmethod
     def _send(self, line: bytes) -> None:
@@ -178,9 +183,12 @@ class ProtocolAgent(Agent):
 
     async def _when_unlocked(self, prepare: Callable[[], _T]) -> _T:
         """Call `prepare` in a thread, and try again later if one of Pi's files is locked."""
+        return await self._retry_if_locked(partial(in_thread, prepare))
+
+    async def _retry_if_locked(self, prepare: Callable[[], Awaitable[_T]]) -> _T:
         while True:
             try:
-                return await in_thread(prepare)
+                return await prepare()
             except LockedError:
                 seconds = next(self._lock_waits, None)
                 if seconds is None:
@@ -190,7 +198,7 @@ class ProtocolAgent(Agent):
     def _note_gone(self) -> None:
         """Note that Pi will send nothing more, and wake every task that waits for Pi."""
         self._is_gone = True
-        self._changes.unpark_all()
+        self._changes.wake_all()
 
     @property
     def _lock_for_keepers(self) -> int | None:
@@ -212,7 +220,7 @@ class ProtocolAgent(Agent):
 
     def _finish_teardown(self, keeper: KeeperClient | None) -> None:
         """Unlock the session, and report what the keeper ended. Call this once it has closed."""
-        self.booted.set()
+        self.boot.end()
         if self._session_lock is not None:
             unlock_session(self._session_lock, keeper)
         if keeper is not None:
@@ -229,7 +237,7 @@ class ProtocolAgent(Agent):
 
     def _report(self, report: Report) -> None:
         if isinstance(report, _REPORTS_AFTER_BOOT):
-            self.booted.set()
+            self.boot.end()
             if isinstance(report, Settled):
                 self._has_settled = True
         self._launch.report(report)

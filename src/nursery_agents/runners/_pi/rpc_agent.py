@@ -91,7 +91,7 @@ class RpcAgent(ProtocolAgent):
         if self._process is not None and self._process.has_spawned:
             self._rpc.prompt("", allows=keep_state_and_send_no_prompt)
         while self._is_busy:
-            await self._changes.park()
+            await self._changes.wait()
         return ChosenModel.of(states[0]) if states else None
 
     async def flush(self) -> None:

@@ -10,11 +10,10 @@ import attrs
 from ..._util.errors import require_count, require_seconds, require_switch
 from ..._util.framing import DEFAULT_MAX_LINE_BYTES
 from ..._util.public import public_in
-from ..._util.scopes import open_transparent_nursery, protected_context
+from ..._util.scopes import protected_context
 from ..._util.services import Services
 from ..._values.task import Task
 from ...pi.host import needs
-from .._capacity import release_when_booted
 from .._contract import Agent, ChildRunner, Launch
 from .._graces import Graces
 from .defaults import describe_pi
@@ -105,12 +104,12 @@ class SdkRunner(ChildRunner):
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
         pool = self._pool(launch.services)
-        with ExitStack() as held_for_life, ExitStack() as held_for_boot:
-            async with open_transparent_nursery() as nursery:
-                agent = SdkAgent(launch, self._options, pool, nursery, held_for_life)
-                await agent.reserve_descriptors()
-                await held_for_boot.enter_context(pool.starts.join()).wait()
-                nursery.start_soon(release_when_booted, held_for_boot, agent.booted)
+        with ExitStack() as held_for_life:
+            agent = SdkAgent(launch, self._options, pool, held_for_life)
+            await agent.reserve_descriptors()
+            with pool.starts.join() as turn:
+                await turn.wait()
+                agent.boot.begin(turn.release, launch.services)
                 try:
                     await agent.resolve()
                     yield agent

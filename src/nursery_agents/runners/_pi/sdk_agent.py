@@ -11,9 +11,9 @@ from ..._util.threads import in_thread
 from ..._values.lifecycle import StopReason
 from ..._values.reports import Exited, Failed
 from ..._values.start_errors import CannotStartError
-from ..._values.task import confinement_of
+from ..._values.task import CHILD_VARIABLE, confinement_of
 from ...pi.host import frames, needs
-from ...pi.host.opening import Opening, in_worktree_of, prepare_child
+from ...pi.host.opening import Opening, in_worktree_of, opening_key, prepare_child
 from ...pi.settings import Settings
 from ...process.commands import CommandKeeper
 from ...process.limits import name_limit
@@ -42,21 +42,21 @@ class SdkAgent(ProtocolAgent):
         launch: Launch,
         options: HostOptions,
         pool: HostPool,
-        nursery: trio.Nursery,
         held_for_life: ExitStack,
     ) -> None:
         super().__init__(launch, options.pi)
         self._shares_extensions = options.shares_extensions
         self._graces = options.graces
         self._pool = pool
-        self._nursery = nursery
         self._held_for_life = held_for_life
         self._host: SharedHost | None = None
         self._number = 0  # The child's number in its host.
-        self._shell: Shell | None = None  # None until the host has been told to open the session.
+        self._opening: Opening | None = None  # None until the host has been sent this.
+        self._shell: Shell | None = None  # None until the agent's first command.
         self._shell_keeper: CommandKeeper | None = None
         self._closed = trio.Event()
         self._host_is_lost = False
+        self._has_stopped_shell = False
 
     async def reserve_descriptors(self) -> None:
         """Reserve the descriptors for a task with a lock or commands, and for its shell with them.
@@ -101,29 +101,36 @@ class SdkAgent(ProtocolAgent):
                 saves_before_tools=self._launch.saves_before_tools,
             )
 
+        key = (
+            host,
+            self._launch.saves_before_tools,
+            opening_key(self._task, self._launch.ancestry),
+        )
+        read_files = partial(self._pool.openings.call, key, partial(in_thread, prepare))
         try:
             await self._load_images_and_lock_session()
             if self._lock_for_keepers is not None:
                 # If the supervisor's process dies, the host may still write for a moment.
                 await started.keeper.hold(self._lock_for_keepers)
-            opening = await self._when_unlocked(prepare)
+            opening = await self._retry_if_locked(read_files)
         except (CannotStartError, OSError, ValueError) as error:
             self._report_failed_start(error)
             return
         self._expected = opening.expected
         for warning in opening.warnings:
             self._remark(warning)
-        open_keeper = partial(self._open_shell_keeper, started.folders.root)
-        self._shell = Shell(host, self._number, opening.variables, open_keeper, self._nursery)
+        self._opening = opening
         host.send(frames.control(self._number, opening.message))
         self._report(started.spawned)
 
     def receive_control(self, message: frames.Control) -> None:
         assert self._host is not None
-        assert self._shell is not None
         match message["type"]:
             case "run" | "stop":
-                self._shell.handle_order(message)
+                if self._shell is None and not self._has_stopped_shell:
+                    self._shell = self._new_shell(self._host)
+                if self._shell is not None:
+                    self._shell.handle_order(message)
             case "failed":
                 self._note_gone()
                 self._report(Failed(StopReason(message["reason"]), name_limit(message["error"])))
@@ -158,12 +165,15 @@ class SdkAgent(ProtocolAgent):
     async def tear_down(self) -> None:
         if self._host is not None:
             with trio.CancelScope(shield=True):
-                if self._shell is not None:
-                    await self._close_session(self._host, self._shell)
+                if self._opening is not None:
+                    await self._close_session(self._host)
                 await self._leave(self._host)
         self._finish_teardown(self._shell_keeper)
+        self._note_gone()
+        # These refer back to this agent, and would keep the whole child until a garbage collection.
+        del self._rpc, self._shell, self._shell_keeper
 
-    async def _close_session(self, host: SharedHost, shell: Shell) -> None:
+    async def _close_session(self, host: SharedHost) -> None:
         """Close the session, and end the shell's processes. The host's deadline bounds this."""
         host.note_closing(self._number)
         self._ask_to_close(self._graces.exit)
@@ -172,10 +182,13 @@ class SdkAgent(ProtocolAgent):
         else:  # The end of the shell's processes must not wait for a host that hangs.
             with trio.move_on_after(self._graces.abort + self._graces.exit):
                 await self._closed.wait()
-        await shell.stop()
+        self._has_stopped_shell = True
+        if self._shell is not None:
+            await self._shell.stop()
         if self._shell_keeper is not None:
             await self._shell_keeper.stop()
-        await self._closed.wait()
+        if not self._closed.is_set():
+            await self._closed.wait()
 
     async def _leave(self, host: SharedHost) -> None:
         """Leave the host. If the host is now ending, wait until its processes have ended."""
@@ -196,11 +209,18 @@ class SdkAgent(ProtocolAgent):
             order = {name: min(seconds, _LONGEST_GRACE) for name, seconds in graces.items()}
             self._host.send(frames.control(self._number, {"type": "close", **order}))
 
+    def _new_shell(self, host: SharedHost) -> Shell:
+        assert host.started is not None
+        assert self._opening is not None
+        variables = {**self._opening.variables, CHILD_VARIABLE: self._launch.child_id}
+        open_keeper = partial(self._open_shell_keeper, host.started.folders.root)
+        return Shell(host, self._number, variables, open_keeper, self._launch.services.nursery)
+
     async def _open_shell_keeper(self, temp_root: str) -> tuple[CommandKeeper, str] | None:
         """Start the keeper, and return it with its temporary folder. None if that has failed."""
         keeper = self._shell_keeper = CommandKeeper(
             self._pool.keeper_servers,
-            self._nursery,
+            self._launch.services.nursery,
             terminate_grace=self._graces.terminate,
             kill_grace=self._graces.kill,
             on_lost=self._report_lost_keeper,
