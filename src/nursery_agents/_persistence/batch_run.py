@@ -33,6 +33,7 @@ from ..store._reader import Reader
 from .fingerprints import Question, Questions
 from .journal import Journal
 from .resume import Changed, History, Match
+from .stored_results import StoredResults
 
 
 @attrs.frozen(kw_only=True)
@@ -79,6 +80,7 @@ class BatchRun:
         self._questions = Questions(runner)
         self._round = time.time()
         self._history: History | None = None
+        self._results = StoredResults(journal.store)
         self._overlap: _batches.RunOverlap | None = None
         self._asking = trio.Lock()  # Threads use the questions' caches and the history.
         self._commands = Commands(services)
@@ -135,6 +137,7 @@ class BatchRun:
 
         async with self._asking:
             planned = await in_thread(match)
+        self._results.expect(each.child.status.id for _, each in planned if each and each.is_reused)
         await self._claim(
             [
                 question
@@ -233,6 +236,7 @@ class BatchRun:
 
         self._history, spent = await self._store._read(read)
         self._round = self._history.round
+        self._results.expect(self._history.child_ids)
         if resume.count_earlier is not None:
             resume.count_earlier(spent)
 
@@ -276,7 +280,7 @@ class BatchRun:
     async def _restore(self, found: Match, task: Task[Any]) -> Result[Any] | None:
         """Return the stored result, or None if it is missing or lacks the type now wanted."""
         child_id = found.child.status.id
-        result: Result[Any] | None = await self._store._read(lambda reader: reader.result(child_id))
+        result = await self._results.take(child_id)
         result = None if result is None else await as_resumed(result, task)
         if result is None:
             return None

@@ -4,7 +4,7 @@ Each stored child is filed under several labels. A task's question is looked up 
 label first, and then under labels that also find a task that has changed.
 """
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final, Literal, NamedTuple, TypeAlias
 
@@ -56,6 +56,7 @@ class History:
 
     Attributes:
         round: The `Identity.round` of the latest children.
+        child_ids: The ids of the children that a task may match, with the best first.
     """
 
     def __init__(
@@ -84,12 +85,14 @@ class History:
         self._cell_names = list(dict.fromkeys(used_names))  # The latest names come first.
         self._claimed: set[str] = set()
         self._by_id = {child.status.id: child for child in children}
-        self._by_label: dict[_Label, deque[BatchChild]] = defaultdict(deque)
+        self._by_label: dict[_Label, list[BatchChild]] = defaultdict(list)  # The best come last.
         # This maps the id of each child that was replaced to the id of its last replacement.
         self._latest: dict[str | None, str] = {}
         for status in (child.status for child in reversed(children) if child.status.replaces):
             self._latest.setdefault(status.replaces, self._latest.get(status.id, status.id))
-        for child in self._best_first(children):
+        children = self._best_first(children)
+        self.child_ids = [child.status.id for child in children]
+        for child in reversed(children):
             for label in _labels_of(child, is_replaced=child.status.id in self._latest):
                 self._by_label[label].append(child)
 
@@ -129,7 +132,7 @@ class History:
         for label in lookup(question):
             candidates = self._by_label.get(label)
             while candidates:
-                child = candidates.popleft()
+                child = candidates.pop()
                 if child.status.id in self._claimed:
                     continue
                 stands_for_task = (is_same or self._keeps_changed) and _may_answer(child, question)

@@ -4,7 +4,8 @@ import hashlib
 import re
 import secrets
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Final
 
@@ -15,14 +16,15 @@ from .._persistence.resume import require_ended
 from .._values.task import Task, row_of
 from .._values.usage import Usage
 from ..store import StoreError
+from ..store._batch_rows import read_batch_names
 from ..store._batches import (
     BatchChild,
     explain_taken_batch,
     live_runs,
-    read_batch_to_resume,
     read_children,
     read_launches,
     read_program_spend,
+    require_known_endings,
 )
 from ..store._reader import Reader
 
@@ -73,10 +75,13 @@ def find_batch(
         StoreError: If the batch is still running.
     """
     launches = read_launches(reader)
-    name = name or _choose(reader, launches, tasks, prefix)
+    children_of = cache(partial(read_children, reader))
+    name = name or _choose(_with_prefix(reader, launches, prefix), children_of, tasks)
     if name is None:
+        _require_no_batch_with_same_tasks(reader, launches, tasks)
         return new_batch(prefix)
-    children = read_batch_to_resume(reader, name)
+    children = children_of(name)
+    require_known_endings(children)
     spent = read_program_spend(reader, name, children)
     for child in children:
         require_ended(child.status)
@@ -92,32 +97,43 @@ def find_batch(
     )
 
 
-def _choose(
-    reader: Reader,
-    launches: Mapping[str, Mapping[str, Any]],
-    tasks: Sequence[Task[Any]],
-    prefix: str,
-) -> str | None:
-    """Name the latest batch with this prefix that has any of the tasks, or else any of their rows.
+def _with_prefix(
+    reader: Reader, launches: Mapping[str, Mapping[str, Any]], prefix: str
+) -> list[str]:
+    """Return the names of the batches with this prefix, with the latest first.
 
     A batch that the user named has its prefix in the note of its launch, under the key "family".
     """
+    return [
+        name
+        for name in dict.fromkeys([*reversed(list(launches)), *read_batch_names(reader)])
+        if name.startswith(prefix) or launches.get(name, {}).get("family") == prefix
+    ]
+
+
+def _choose(
+    names: Sequence[str],
+    children_of: Callable[[str], Sequence[BatchChild]],
+    tasks: Sequence[Task[Any]],
+) -> str | None:
+    """Name the first of these batches that has any of the tasks, or else any of their rows."""
+    fingerprint_at = cache(lambda index: fingerprint(tasks[index]))
+    for name in names:
+        stored = {child.status.fingerprint for child in children_of(name)}
+        # A batch with no child was killed as it began, and fits any tasks.
+        if not stored or not stored.isdisjoint(map(fingerprint_at, range(len(tasks)))):
+            return name
+    return next((name for name in names if _may_have_rows(children_of(name), tasks)), None)
+
+
+def _require_no_batch_with_same_tasks(
+    reader: Reader, launches: Mapping[str, object], tasks: Sequence[Task[Any]]
+) -> None:
     batches: dict[str, list[BatchChild]] = defaultdict(list)
     for child in read_children(reader, None):
         batches[child.status.batch or ""].append(child)
-    latest_first = list(dict.fromkeys([*reversed(list(launches)), *reversed(batches)]))
-    with_prefix = [
-        name
-        for name in latest_first
-        if name.startswith(prefix) or launches.get(name, {}).get("family") == prefix
-    ]
     digests = set(map(fingerprint, tasks))
-    for name in with_prefix:  # A batch with no child was killed as it began, and fits any tasks.
-        if not batches[name] or any(each.status.fingerprint in digests for each in batches[name]):
-            return name
-    for name in with_prefix:
-        if _may_have_rows(batches[name], tasks):
-            return name
+    latest_first = dict.fromkeys([*reversed(list(launches)), *reversed(batches)])
     candidates = [name for name in latest_first if _has_most(batches[name], digests)]
     if candidates:
         lines = [f"  {name}: {_describe(batches[name])}" for name in candidates[:_NAMED_CANDIDATES]]
@@ -126,7 +142,6 @@ def _choose(
             "these, which have the same tasks, give its --name. To start anew, leave out --resume\n"
             + "\n".join(lines)
         )
-    return None
 
 
 def _may_have_rows(children: Sequence[BatchChild], tasks: Sequence[Task[Any]]) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final
 
-from .._values.result import Result
+from ..store._decoding import decode_result
 from ..store._reader import Reader
 from ._output import LOCATION_COLUMNS, Csv, JsonLines
 from ._row import Row
@@ -41,9 +41,10 @@ def _csv_is_reproducible(
     for record in records:
         if len(record) != len(header) or tuple(record[:width]) not in inputs:
             return False
-        result = _stored_result(reader, record[header.index("id")])
-        if result is None:
+        text = _stored_text(reader, record[header.index("id")])
+        if text is None:
             return False
+        result = reader.decode(text, decode_result)
         cells = zip(header[width:], record[width:], layout.result_cells(result), strict=False)
         if any(old != new and name not in LOCATION_COLUMNS for name, old, new in cells):
             return False
@@ -55,15 +56,25 @@ def _json_is_reproducible(records: Iterator[Any], rows: Sequence[Row], reader: R
     for record in records:
         if not isinstance(record, dict) or json.dumps(record.pop("input", None)) not in inputs:
             return False
-        result = _stored_result(reader, record.get("id"))
-        if result is None:
+        text = _stored_text(reader, record.get("id"))
+        if text is None:
             return False
-        stored: Mapping[str, Any] = json.loads(JsonLines().line(result, rows[0]))
-        for name, value in record.items():
-            if name not in _REWRITTEN_FIELDS and (name not in stored or stored[name] != value):
+        # A record that another version wrote may have fields that only decoding adds to a result.
+        if not _has_all(reader.decode(text, dict), record):
+            line = JsonLines().line(reader.decode(text, decode_result), rows[0])
+            if not _has_all(json.loads(line), record):
                 return False
     return True
 
 
-def _stored_result(reader: Reader, child_id: object) -> Result[Any] | None:
-    return reader.result(child_id) if isinstance(child_id, str) and child_id.isascii() else None
+def _has_all(stored: Mapping[str, Any], record: Mapping[str, Any]) -> bool:
+    return all(
+        name in stored and stored[name] == value
+        for name, value in record.items()
+        if name not in _REWRITTEN_FIELDS
+    )
+
+
+def _stored_text(reader: Reader, child_id: Any) -> str | None:
+    is_id = isinstance(child_id, str) and child_id.isascii()
+    return reader.result_text(child_id) if is_id else None

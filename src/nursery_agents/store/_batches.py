@@ -18,7 +18,7 @@ from .._values.usage import Usage
 from .._values.verdicts import is_verdict
 from ._database import BATCH_PREFIX, BATCH_PREFIX_CHARS, StoreError, encode
 from ._decoding import decode_identity
-from ._reader import Reader
+from ._reader import Reader, Row
 from ._status import ChildStatus, total_usage
 
 RunState: TypeAlias = Literal["open", "stopped", "finished"]
@@ -30,6 +30,9 @@ RUN_STATEMENT: Final = (
 IN_BATCH: Final = (
     f"{BATCH_PREFIX} BETWEEN substr(?1, 1, {BATCH_PREFIX_CHARS}) "
     f"AND substr(?1, 1, {BATCH_PREFIX_CHARS}) || char(128) AND instr(status, ?1)"
+)
+_OF_CHILD: Final = (
+    "identity, id IN (SELECT child FROM results) FROM children LEFT JOIN identities ON child = id"
 )
 
 
@@ -101,25 +104,28 @@ class BatchChild(NamedTuple):
 
 def read_children(reader: Reader, name: str | None) -> list[BatchChild]:
     """Return the children of the batch `name`, or with None of every batch, oldest first."""
-    query = (
-        "SELECT owner, status, identity, id IN (SELECT child FROM results) FROM children "
-        f"LEFT JOIN identities ON child = id WHERE {IN_BATCH} ORDER BY number"
-    )
-    rows = reader.execute(query, [batch_field(name)]).fetchall()
-    children = []
-    for owner, status_text, identity_text, has_result in rows:
-        status = reader.make_row(owner, status_text).status
-        identity = None if identity_text is None else reader.decode(identity_text, decode_identity)
-        has_failed = status.state in FAILED_STATES
-        failure = reader.result(status.id) if has_failed else None
-        has_outside_fault = failure is not None and find_outside_fault(failure) is not None
-        is_excused = has_outside_fault and identity is not None and identity.is_in_streak
-        has_verdict = not is_excused and _has_verdict(status, failure)
-        may_go_on = has_outside_fault or not has_verdict
-        children.append(
-            BatchChild(owner, status, identity, bool(has_result), has_verdict, may_go_on)
-        )
-    return children
+    query = f"SELECT owner, status, {_OF_CHILD} WHERE {IN_BATCH} ORDER BY number"
+    return [
+        _make_child(reader, reader.make_row(owner, status), *more)
+        for owner, status, *more in reader.execute(query, [batch_field(name)])
+    ]
+
+
+def read_batch_child(reader: Reader, row: Row) -> BatchChild:
+    """Return the child of a batch whose status has been read already."""
+    more = reader.execute(f"SELECT {_OF_CHILD} WHERE id = ?", [row.status.id]).fetchone()
+    return _make_child(reader, row, *more)
+
+
+def _make_child(reader: Reader, row: Row, identity_text: str | None, has_result: int) -> BatchChild:
+    status = row.status
+    identity = None if identity_text is None else reader.decode(identity_text, decode_identity)
+    failure = reader.result(status.id) if status.state in FAILED_STATES else None
+    has_outside_fault = failure is not None and find_outside_fault(failure) is not None
+    is_excused = has_outside_fault and identity is not None and identity.is_in_streak
+    has_verdict = not is_excused and _has_verdict(status, failure)
+    may_go_on = has_outside_fault or not has_verdict
+    return BatchChild(row.owner, status, identity, bool(has_result), has_verdict, may_go_on)
 
 
 def _has_verdict(status: ChildStatus, failure: Result[Any] | None) -> bool:
@@ -185,7 +191,7 @@ def read_batch_to_resume(reader: Reader, name: str) -> list[BatchChild]:
     Raises `StoreError` if a child ended in a state that this version does not know.
     """
     children = read_children(reader, name)
-    _require_known_endings(children)
+    require_known_endings(children)
     return children
 
 
@@ -203,7 +209,7 @@ def read_program_spend(
     return {owner: total_usage(each, reader.status) for owner, each in by_owner.items()}
 
 
-def _require_known_endings(children: Collection[BatchChild]) -> None:
+def require_known_endings(children: Collection[BatchChild]) -> None:
     """Refuse to guess. A rerun might pay twice, and keeping the result might leave work undone."""
     replaced = {child.status.replaces for child in children}
     for status in (child.status for child in children):

@@ -12,7 +12,9 @@ A later version may add names and fields without a new schema version. They are 
 The stored text is never changed, so the later version still reads what it wrote.
 """
 
-from typing import Any, Final, cast, get_args
+from collections.abc import Callable
+from types import NoneType, UnionType
+from typing import Any, Final, TypeAlias, cast, get_args, get_origin
 
 import attrs
 import cattrs
@@ -29,7 +31,8 @@ from .._values.timeouts import Timeouts
 from .._values.usage import Usage
 from ._status import ChildStatus
 
-_STATES: Final = frozenset(State)
+_Hook: TypeAlias = Callable[[Any, Any], Any]
+_STATES: Final = {state.value: state for state in State}
 _STOP_REASONS: Final = {reason.value: reason for reason in StopReason}
 _EVENT_CLASSES: Final = {attrs.fields(kind).type.default: kind for kind in get_args(events.Event)}
 _TIMEOUT_NAMES: Final = frozenset(attrs.fields_dict(Timeouts))
@@ -41,6 +44,34 @@ _CONVERTER.register_structure_hook(
 _CONVERTER.register_structure_hook_func(
     lambda hint: hint is Kind, lambda name, _: name if name in get_args(Kind) else "other"
 )
+# The hooks below do what cattrs's own hooks do. Those look up the hook of each item anew, which
+# takes half of the time to read a large batch.
+_CONVERTER.register_structure_hook(State, lambda name, _: _STATES[name])
+_CONVERTER.register_structure_hook_func(
+    lambda hint: hint == dict[str, Any], lambda fields, _: dict(fields.items())
+)
+
+
+def _is_optional(hint: Any) -> bool:
+    return get_origin(hint) is UnionType and get_args(hint)[1:] == (NoneType,)
+
+
+def _is_tuple_of_any_length(hint: Any) -> bool:
+    return get_origin(hint) is tuple and get_args(hint)[1:] == (...,)
+
+
+@_CONVERTER.register_structure_hook_factory(_is_optional)
+def _optional_hook(hint: Any) -> _Hook:
+    kind = get_args(hint)[0]
+    hook = _CONVERTER.get_structure_hook(kind)
+    return lambda value, _: None if value is None else hook(value, kind)
+
+
+@_CONVERTER.register_structure_hook_factory(_is_tuple_of_any_length)
+def _tuple_hook(hint: Any) -> _Hook:
+    kind = get_args(hint)[0]
+    hook = _CONVERTER.get_structure_hook(kind)
+    return lambda items, _: tuple([hook(item, kind) for item in items])
 
 
 def decode_status(fields: dict[str, Any]) -> ChildStatus:

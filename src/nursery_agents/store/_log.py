@@ -17,7 +17,7 @@ from .._values.sizes import PREVIEW_CHARS, weigh, weigh_event
 MAX_LOG_BYTES: Final = 4 * 1024 * 1024
 _MAX_ENTRY_BYTES: Final = 64 * 1024
 _DELTA_CHARS: Final = 4096  # An entry that is still growing is written again and again.
-_MISSED_SLOT: Final = -1
+MISSED_SLOT: Final = -1
 
 
 class Entry(NamedTuple):
@@ -84,7 +84,7 @@ class Log:
                     self._text = io.StringIO(newline="")
                 self._text.write(event.text[:MAX_LOG_BYTES])
             case events.StateChanged():  # A negative slot is never dropped.
-                self._changes.put(_MISSED_SLOT - self._count, Entry(self._count, event))
+                self._changes.put(MISSED_SLOT - self._count, Entry(self._count, event))
             case events.ToolUpdated():
                 self._put(self._preview_slot(event.call_id), event)
             case events.ToolEnded():
@@ -124,7 +124,7 @@ class Log:
             self._changes.drop_oldest(oldest)
             missed = events.Missed(child_id=event.child_id, counts=dict(self._dropped))
             events.Labels(event.key, event.group).put_on(missed)
-            self._changes.put(_MISSED_SLOT, Entry(oldest, missed))
+            self._changes.put(MISSED_SLOT, Entry(oldest, missed))
 
 
 def _clip(event: events.Event) -> events.Event:

@@ -44,7 +44,7 @@ class Pruning:
 
 def plan_pruning(reader: Reader, before: float, batch: str | None, everything: bool) -> Pruning:
     """Choose among the children that ended by `before`. An unknown batch raises `StoreError`."""
-    rows = reader.rows(None)
+    rows = reader.all_rows()
     if batch is not None:
         rows = _rows_of_batch(rows, batch)
         if not rows:
@@ -130,7 +130,7 @@ def delete(reader: Reader, child_ids: Sequence[str]) -> None:
     runs = read_runs(reader)
     open_runs = (run for run in runs if run.state == "open")
     in_use = {run.batch for run in open_runs if reader.sockets.is_alive(run.owner)}
-    statuses = [row.status for row in reader.rows(None)]
+    statuses = [row.status for row in reader.all_rows()]
     in_use |= {status.batch or "" for status in statuses}
     delete_sessions(sessions, {status.id for status in statuses})
     for batch in {*(run.batch for run in runs), *read_launches(reader)} - in_use:

@@ -12,12 +12,13 @@ from typing import Any, Final, NamedTuple, TypeVar
 import attrs
 
 from .._util.text import escape_surrogates
+from .._values.events import Event
 from .._values.lifecycle import State, StopReason
 from .._values.result import Result
 from .._values.task_record import TaskRecord
 from ._database import StoreError, checkpoint, encode, locate, open_existing, transaction
 from ._decoding import decode_event, decode_result, decode_status, decode_task
-from ._log import Entry
+from ._log import MISSED_SLOT, Entry
 from ._sockets import Sockets
 from ._status import ChildStatus, has_label
 
@@ -71,10 +72,14 @@ class Reader:
             -1 if recent is None else recent,
         )
 
+    def all_rows(self) -> list[Row]:
+        """Return every child, oldest first, without its metadata."""
+        return self._select("1", metadata="NULL")
+
     def rows_of(self, owners: Container[str], *, without: str) -> list[Row]:
-        """Return the children of `owners` whose stored status lacks the text `without`."""
+        """Return the children of `owners` whose status lacks the text `without`, as `all_rows`."""
         self._connection.create_function("is_wanted", 1, owners.__contains__)
-        return self._select("is_wanted(owner) AND NOT instr(status, ?)", without)
+        return self._select("NOT instr(status, ?) AND is_wanted(owner)", without, metadata="NULL")
 
     def row(self, child_id: str) -> Row:
         rows = self._select("id = ?", child_id)
@@ -83,7 +88,9 @@ class Reader:
         return rows[0]
 
     def status(self, child_id: str) -> ChildStatus | None:
-        return next((row.status for row in self._select("id = ?", child_id)), None)
+        """Return a child's status without its metadata, or None if there is no such child."""
+        rows = self._select("id = ?", child_id, metadata="NULL")
+        return rows[0].status if rows else None
 
     def with_id(self, name: str) -> list[Row]:
         """Return the child whose whole id is `name`, if there is such a child."""
@@ -122,13 +129,23 @@ class Reader:
         rows = self.execute(query, (child_id, from_number))
         return [Entry(number, self.decode(text, decode_event)) for number, text in rows]
 
+    def doings(self, child_id: str) -> list[Event]:
+        """Return the events in a child's log but for its changes of state, which a status has."""
+        query = "SELECT event FROM events WHERE child = ? AND slot >= ? ORDER BY number"
+        rows = self.execute(query, (child_id, MISSED_SLOT))
+        return [self.decode(text, decode_event) for (text,) in rows]
+
     def task(self, child_id: str) -> TaskRecord | None:
         row = self.execute("SELECT task FROM tasks WHERE child = ?", [child_id]).fetchone()
         return self.decode(row[0], decode_task) if row else None
 
     def result(self, child_id: str) -> Result[Any] | None:
+        text = self.result_text(child_id)
+        return None if text is None else self.decode(text, decode_result)
+
+    def result_text(self, child_id: str) -> str | None:
         row = self.execute("SELECT result FROM results WHERE child = ?", [child_id]).fetchone()
-        return self.decode(row[0], decode_result) if row else None
+        return row[0] if row else None
 
     def mark_read(self, child_id: str) -> None:
         """Note that somebody has read the child's result, so that the child may be pruned."""
@@ -143,8 +160,9 @@ class Reader:
         self._connection.executescript("PRAGMA incremental_vacuum")
         checkpoint(self._connection, self.path)
 
-    def _select(self, condition: str, *parameters: object) -> list[Row]:
-        query = f"SELECT owner, status, {_METADATA} FROM children WHERE {condition} ORDER BY number"
+    def _select(self, condition: str, *parameters: object, metadata: str = _METADATA) -> list[Row]:
+        """Return the children that meet a condition. `metadata` is the SQL for their metadata."""
+        query = f"SELECT owner, status, {metadata} FROM children WHERE {condition} ORDER BY number"
         return [self.make_row(*row) for row in self.execute(query, parameters)]
 
     def make_row(self, owner: str, text: str, metadata: str | None = None) -> Row:

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from ...store import ChildStatus, StoreError
 from ...store._batch_rows import BatchRow, find_batch_name, group_into_rows
-from ...store._batches import BatchChild, read_children, read_launches
-from ...store._reader import Reader
+from ...store._batches import BatchChild, read_batch_child, read_launches
+from ...store._reader import Reader, Row
 
 Role: TypeAlias = Literal["task", "subagent", "superseded", "sent_back", "dropped"]
 
@@ -43,7 +43,8 @@ class Selection(NamedTuple):
 
 def select(reader: Reader, name: str | None, everything: bool) -> Selection:
     """Choose a batch's children and their subagents, or every child. This blocks."""
-    statuses = sorted((row.status for row in reader.rows(None)), key=_queued_at)
+    stored = reader.all_rows()
+    statuses = sorted((row.status for row in stored), key=_queued_at)
     if not statuses:
         raise StoreError(f"the store {reader.path} has no children, so there is nothing to report")
     batch = None
@@ -57,7 +58,7 @@ def select(reader: Reader, name: str | None, everything: bool) -> Selection:
             chosen[status.id] = status
     if not chosen:
         raise StoreError(f"the batch {batch!r} has no children, so there is nothing to report")
-    standings, not_started = _read_standings(reader, batch, statuses)
+    standings, not_started = _read_standings(reader, batch, stored)
     for status in chosen.values():
         if status.depth and status.parent in chosen:
             standings[status.id] = Standing("subagent")
@@ -77,17 +78,13 @@ def _latest_batch(statuses: Sequence[ChildStatus]) -> str | None:
 
 
 def _read_standings(
-    reader: Reader, batch: str | None, statuses: Sequence[ChildStatus]
+    reader: Reader, batch: str | None, stored: Sequence[Row]
 ) -> tuple[dict[str, Standing], int]:
     """Return the standing of each child in `batch` or in any batch, and the rows with no child."""
-    try:
-        children = read_children(reader, batch)
-    except StoreError:  # One bad record must not prevent the report, and statuses link rows too.
-        in_batch = (each for each in statuses if each.batch and batch in (None, each.batch))
-        children = [BatchChild("", each, None, False, False, False) for each in in_batch]
     by_batch = defaultdict(list)
-    for child in children:
-        by_batch[child.status.batch or ""].append(child)
+    for each in stored:
+        if each.status.batch is not None and batch in (None, each.status.batch):
+            by_batch[each.status.batch].append(_read_member(reader, each))
     launches = read_launches(reader)
     standings: dict[str, Standing] = {}
     not_started = 0
@@ -97,6 +94,13 @@ def _read_standings(
         standings.update(pair for row in rows for pair in _standings_in(row))
         not_started += max(launch.get("rows", 0) - sum(not row.is_dropped for row in rows), 0)
     return standings, not_started
+
+
+def _read_member(reader: Reader, stored: Row) -> BatchChild:
+    try:
+        return read_batch_child(reader, stored)
+    except StoreError:  # One bad record must not prevent the report, and statuses link rows too.
+        return BatchChild(stored.owner, stored.status, None, False, False, False)
 
 
 def _standings_in(row: BatchRow) -> Iterator[tuple[str, Standing]]:
