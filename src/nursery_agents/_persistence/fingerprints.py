@@ -6,8 +6,7 @@ and skills, and bound values.
 """
 
 import hashlib
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final, NamedTuple
@@ -18,7 +17,7 @@ from .._secrets.detection import without_secret
 from .._secrets.masker import Masker, masker_for
 from .._secrets.mcp_servers import describe_servers
 from .._tools.tools import python_tools
-from .._values.harness import is_pi
+from .._values.harness import FOLDER_VARIABLES, is_pi
 from .._values.identity import Identity, digest
 from .._values.model import full_name
 from .._values.skills import digest_files
@@ -47,10 +46,7 @@ _ASKED: Final = {
 }
 # These variables say where files go and how the network is reached, and do not bear on an answer.
 _IGNORED_VARIABLES: Final = frozenset(
-    {
-        *("TMPDIR", "PI_CODING_AGENT_DIR", "CLAUDE_CONFIG_DIR", "CODEX_HOME"),
-        *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
-    }
+    {"TMPDIR", *FOLDER_VARIABLES, "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
 )
 _KEPT_DEFAULTS: Final = 256
 _FINGERPRINT_DIGITS: Final = 32
@@ -112,7 +108,7 @@ class Questions:
     def __init__(self, runner: ChildRunner) -> None:
         self._runner = runner
         self._bound = BoundValues()
-        self._defaults: dict[str, Mapping[str, Any]] = {}
+        self._defaults: dict[Hashable, Mapping[str, Any]] = {}
         self._skills: dict[Path, str] = {}
         self._masker: Masker | None = None
         self._sources_of_masker: list[Mapping[str, str | None]] = []
@@ -133,17 +129,8 @@ class Questions:
         parts["skills"] = self._digests_of_skills(task) or None
         parts["mcp"] = describe_servers(task.mcp) or None
         parts.pop("mcp_names", None)
-        functions = sorted(python_tools(task.tools).items())
-        tools = self._bound.read((name, tool.function) for name, tool in functions)
-        check = self._bound.read([("verify", task.verify)] if callable(task.verify) else [])
-        if functions:
-            parts["tools"] = [parts["tools"], tools.fixed]
-        if callable(task.verify):
-            parts["verify"] = [parts["verify"], check.fixed]
-        if tools.contents or check.contents:
-            parts[CONTENTS] = [tools.contents, check.contents]
+        has_hidden_state = self._add_bound_values(task, parts)
         # If a bound object cannot be read, only the metadata can tell two such tasks apart.
-        has_hidden_state = tools.has_hidden_state or check.has_hidden_state
         parts["metadata"] = task.metadata if has_hidden_state else None
         identity = Identity(
             parts={name: digest(value) for name, value in parts.items() if value is not None},
@@ -156,6 +143,21 @@ class Questions:
         cell = row.cell if row else None
         key = self._masked_key(task)
         return Question(key, as_typed, identity, cell, frozenset(asked), is_put_off(task))
+
+    def _add_bound_values(self, task: Task[object], parts: dict[str, Any]) -> bool:
+        """Add what the task's functions are bound to, and return whether any of that is hidden."""
+        functions = sorted(python_tools(task.tools).items())
+        if not functions and not callable(task.verify):
+            return False
+        tools = self._bound.read((name, tool.function) for name, tool in functions)
+        check = self._bound.read([("verify", task.verify)] if callable(task.verify) else [])
+        if functions:
+            parts["tools"] = [parts["tools"], tools.fixed]
+        if callable(task.verify):
+            parts["verify"] = [parts["verify"], check.fixed]
+        if tools.contents or check.contents:
+            parts[CONTENTS] = [tools.contents, check.contents]
+        return tools.has_hidden_state or check.has_hidden_state
 
     def _masked_key(self, task: Task[object]) -> str | None:
         if task.key is None:
@@ -184,17 +186,9 @@ class Questions:
         return self._defaults[key]
 
 
-def _defaults_key(task: Task[object]) -> str:
-    return json.dumps(
-        [
-            str(absolute_cwd(task)),
-            task.harness,
-            task.agent,
-            full_name(task.model),
-            task.thinking,
-            task.env,
-        ]
-    )
+def _defaults_key(task: Task[object]) -> Hashable:
+    model = full_name(task.model)
+    return str(absolute_cwd(task)), task.harness, task.agent, model, task.thinking, *task.env.items()
 
 
 def _without_secrets(env: Mapping[str, str | None]) -> dict[str, str | None]:

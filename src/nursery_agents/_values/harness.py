@@ -7,6 +7,8 @@ from .._util.errors import require_text
 
 PI: Final = "pi"
 _NAME: Final = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+# With each of these variables, a user names the folder of one harness's settings and logins.
+FOLDER_VARIABLES: Final = ("PI_CODING_AGENT_DIR", "CLAUDE_CONFIG_DIR", "CODEX_HOME")
 SESSION_HEADER_TYPE: Final = "acp_session"  # This begins a saved session of any harness but Pi.
 
 
