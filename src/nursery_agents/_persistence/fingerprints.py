@@ -188,7 +188,14 @@ class Questions:
 
 def _defaults_key(task: Task[object]) -> Hashable:
     model = full_name(task.model)
-    return str(absolute_cwd(task)), task.harness, task.agent, model, task.thinking, *task.env.items()
+    return (
+        str(absolute_cwd(task)),
+        task.harness,
+        task.agent,
+        model,
+        task.thinking,
+        *task.env.items(),
+    )
 
 
 def _without_secrets(env: Mapping[str, str | None]) -> dict[str, str | None]:

@@ -129,7 +129,7 @@ class Reader:
         rows = self.execute(query, (child_id, from_number))
         return [Entry(number, self.decode(text, decode_event)) for number, text in rows]
 
-    def doings(self, child_id: str) -> list[Event]:
+    def log_without_states(self, child_id: str) -> list[Event]:
         """Return the events in a child's log but for its changes of state, which a status has."""
         query = "SELECT event FROM events WHERE child = ? AND slot >= ? ORDER BY number"
         rows = self.execute(query, (child_id, MISSED_SLOT))

@@ -110,7 +110,7 @@ def read_child(
 
     result = read("result", reader.result)
     task = result.task if result else read("task", reader.task)
-    log = read("log", reader.doings) or []
+    log = read("log", reader.log_without_states) or []
     has_ended = status.state.is_terminal
     if has_ended and result is None and status.state is not State.ORPHANED:
         gaps.append("Without its result, only the start of its answer or error is known.")
