@@ -32,8 +32,8 @@ class Match(NamedTuple):
             if the task has changed since, and has now changed back.
         is_reused: The child's stored result stands for the task, which does not run.
         changes: The parts of the question that differ, as far as the store can tell.
-        has_same_cells: The child and the task were made from the same cells of a task file, so the
-            row is not what changed.
+        has_same_cells: The task has `changes`, although the child was made from the same cells of a
+            task file. So the row is not what changed.
         unfinished: As in `Membership`.
     """
 
@@ -147,7 +147,7 @@ class History:
                 is_reused = stands_for_task and is_final
                 changes = _changes(child, question, is_same=is_same)
                 latest = self._latest.get(child.status.id, child.status.id)
-                has_same_cells = _has_same_cells(child.identity, question)
+                has_same_cells = bool(changes) and _has_same_cells(child.identity, question)
                 unfinished = () if is_reused else self._unfinished(child, question)
                 return Match(child, latest, is_reused, changes, has_same_cells, unfinished)
         return None

@@ -8,9 +8,8 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any, Final
 
-import attrs
-
 from ..._util.text import escape_surrogates
+from ...store._database import fields_of
 from ._child import TEXT_CHARS
 from ._figures import Figures
 from ._file import SIGNATURE
@@ -78,6 +77,7 @@ def _inert_json(data: object) -> str:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    return attrs.asdict(
-        value, recurse=False, filter=lambda field, _: field.name not in _NOT_FOR_SCRIPTS
-    )
+    fields = fields_of(value)
+    for name in _NOT_FOR_SCRIPTS:
+        fields.pop(name, None)
+    return fields
