@@ -46,7 +46,7 @@ def _message(text):
     }
 
 
-def _replaying(path, deltas, answer):
+def replaying(path, deltas, answer):
     """Write a script that answers any prompt with these deltas and this message."""
     updates = ({"type": "text_delta", "contentIndex": 0, "delta": delta} for delta in deltas)
     records = [
@@ -68,10 +68,10 @@ def many_deltas(lab):
     """Return the command of a script whose answer is very many deltas, and the prompt to give."""
     prompt = f"replay {lab.size(200_000, 2000)}"
     pieces = work.pieces(prompt)
-    return _replaying(lab.folder / "deltas", pieces, "".join(pieces)), prompt
+    return replaying(lab.folder / "deltas", pieces, "".join(pieces)), prompt
 
 
 def one_line(lab, mebibytes):
     """Return the `command` of a script whose answer is one long line, and that line's `size`."""
     size = mebibytes * 2**20
-    return {"command": _replaying(lab.folder / f"line{mebibytes}", [], "x" * size), "size": size}
+    return {"command": replaying(lab.folder / f"line{mebibytes}", [], "x" * size), "size": size}
