@@ -125,9 +125,7 @@ def remove_file(file: Path) -> None:
 def _write(file: Path, position: int, pieces: list[bytes]) -> None:
     """Write at `position`. A new conversation replaces the old in one step, safe from a kill."""
     if position:
-        with open(file, "r+b") as stream:
-            stream.seek(position)
-            stream.writelines(pieces)
+        _write_into(file, position, b"".join(pieces))
         return
     new = file.with_suffix(".new")
     try:
@@ -137,6 +135,17 @@ def _write(file: Path, position: int, pieces: list[bytes]) -> None:
     except OSError:
         remove_file(new)
         raise
+
+
+def _write_into(file: Path, position: int, data: bytes) -> None:
+    """Write with few system calls, since this thread waits for the GIL after each call."""
+    fd = os.open(file, os.O_WRONLY)
+    try:
+        written = 0
+        while written < len(data):
+            written += os.pwrite(fd, data[written:], position + written)
+    finally:
+        os.close(fd)
 
 
 def _copy(file: Path | None, written: int, pieces: list[bytes], copy: Path) -> None:
