@@ -185,6 +185,16 @@ async def test_a_folder_that_others_can_enter_is_refused():
                 pass
 
 
+async def test_results_are_stored_after_the_folder_is_opened_to_others_under_a_watcher():
+    async with (
+        open_supervisor(runner=ScriptedRunner({"task": "done"}), store=".") as supervisor,
+        Store(".").watch() as changes,
+    ):
+        assert await anext(changes) == []
+        os.chmod("store.db-live", 0o755)
+        assert (await supervisor.run("task")).stored
+
+
 async def test_nonsense_on_the_socket_harms_nobody():
     async with another_owner() as (_, child_id):
         unknown = b'{"command": "wait", "child": "%s", "text": ""}\n' % child_id.encode()

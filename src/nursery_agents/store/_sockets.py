@@ -63,8 +63,9 @@ class Sockets:
         topics = {"", *(child_id[:_TOPIC_CHARS] for child_id in child_ids)}
         for match in self._names():
             if match["topic"] in topics:
-                # A watcher whose queue is full has been notified already.
-                with suppress(OSError), self.connect(match[0]) as watcher:
+                # A watcher whose queue is full has been notified already. If the folder is no
+                # longer private, no watcher is notified, and the write still counts.
+                with suppress(OSError, StoreError), self.connect(match[0]) as watcher:
                     watcher.send(b".")
 
     def connect(self, name: str) -> socket.socket:
