@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nursery_agents.batch import _rows
-from nursery_agents.batch._glob import glob_rows
+from nursery_agents.batch._glob import Exclusions, glob_rows
 from nursery_agents.batch._row import InputError, Row
 from nursery_agents.batch._rows import read_rows
 from nursery_agents.batch._template import Template
@@ -109,7 +109,10 @@ def test_a_glob_gives_each_file_once(tmp_path):
     (tmp_path / "d.py").mkdir()
     for name in ("b.py", "-a.py", "d.py/c.py"):
         (tmp_path / name).touch()
-    paths = [row["path"] for row in glob_rows(["**/*.py", "b.*"], tmp_path)]
+    paths = [
+        row["path"]
+        for row in glob_rows(["**/*.py", "b.*"], tmp_path, Exclusions((), tmp_path, None))
+    ]
     assert paths == ["./-a.py", "b.py", "d.py/c.py"]
 
 

@@ -117,8 +117,7 @@ class Journal:
             await self._has_unwritten.wait()
             await trio.sleep(_GATHERING_SECONDS)
             self._has_unwritten = trio.Event()
-            for child in list(self._unwritten):
-                self._writer.submit(self._update(child))
+            self._writer.submit(*map(self._update, list(self._unwritten)))
 
     def _observe(self, child: ChildRecord, event: events.Event | None) -> None:
         if event is not None:
@@ -180,7 +179,6 @@ def _open(path: Path) -> tuple[Sockets, str, socket.socket, Writer]:
         _require_not_deleted(path, sockets)
         connection = open_for_writing(path)
         unless_open.callback(connection.close)
-        connection.execute("PRAGMA synchronous = FULL")  # A result outlasts a power cut too.
         sockets.sweep()
         finish_migration(connection, path, sockets.has_users)
         owner, listener = sockets.listen()

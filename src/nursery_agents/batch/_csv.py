@@ -5,6 +5,7 @@ import io
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, count, islice
 from typing import Final, NamedTuple
 
@@ -125,13 +126,11 @@ def _records(
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = io.StringIO(text)
     number = 0
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    read = partial(csv.reader, lines, delimiter=separator, skipinitialspace=True)
     try:
-        while (cells := next(reader, None)) is not None:
+        for cells in chain(islice(read(), strict_after), read(strict=True)):
             number += 1
             yield number, [cell.lstrip("\ufeff").strip() for cell in cells]
-            if number == strict_after:
-                reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     except csv.Error:
         raise InputError(
             f"row {number + 1} has a double quote that does not close at the end of its cell. "

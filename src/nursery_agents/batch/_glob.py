@@ -10,7 +10,7 @@ from typing import Final
 
 from .._workspace.patterns import matches, name_some
 from ._row import InputError, Row
-from ._rows import MAX_ROWS
+from ._rows import MAX_ROWS, list_within_limit
 
 _UNDECODED_BYTE: Final = re.compile("[\udc80-\udcff]")
 
@@ -22,7 +22,7 @@ class Exclusions:
     other pattern starts from the glob's folder. A folder covers all that is in the folder.
     """
 
-    def __init__(self, patterns: Sequence[str], folder: Path, output: Path | None = None) -> None:
+    def __init__(self, patterns: Sequence[str], folder: Path, output: Path | None) -> None:
         """`output` is the batch's own output, which a resume must not take for a new row."""
         self._folder = os.path.normpath(folder)
         self._patterns = {pattern: _as_path_pattern(pattern) for pattern in patterns}
@@ -62,17 +62,13 @@ def _own_files(output: Path) -> re.Pattern[str]:
     return re.compile(rf"{stem}(\.old-\d+)?{re.escape(output.suffix)}(\.unstored)?")
 
 
-def glob_rows(
-    patterns: Sequence[str], folder: Path, exclusions: Exclusions | None = None
-) -> list[Row]:
+def glob_rows(patterns: Sequence[str], folder: Path, exclusions: Exclusions) -> list[Row]:
     """Return a row with the field `path` for each file that matches any of the patterns."""
-    exclusions = exclusions or Exclusions((), folder)
-    paths: dict[str, None] = {}
-    for pattern in patterns:
-        found = _find_files(pattern, folder, exclusions)
-        paths |= dict.fromkeys(map(as_argument, sorted(found)))
-        if len(paths) > MAX_ROWS:
-            raise InputError(f"it has over {MAX_ROWS:,} rows; split it")
+    found = (sorted(_find_files(pattern, folder, exclusions)) for pattern in patterns)
+    paths = dict.fromkeys(map(as_argument, chain.from_iterable(found)))
+    rows = list_within_limit(
+        Row(number, {"path": path}, name=path) for number, path in enumerate(paths, 1)
+    )
     if not paths:
         raise InputError("every file that it matches is left out by --exclude, or is the output")
     undecoded = [path for path in paths if _UNDECODED_BYTE.search(path)]
@@ -82,7 +78,7 @@ def glob_rows(
             f"an agent cannot be given a name that is not UTF-8: {name_some(names)}. "
             "Rename such a file, or leave it out with --exclude"
         )
-    return [Row(number, {"path": path}, name=path) for number, path in enumerate(paths, 1)]
+    return rows
 
 
 def as_argument(path: str) -> str:

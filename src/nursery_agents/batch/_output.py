@@ -48,7 +48,7 @@ class Csv:
         schema: Mapping[str, Any] | None,
         *,
         has_worktrees: bool,
-        has_harnesses: bool = False,
+        has_harnesses: bool,
     ) -> None:
         self._inputs = list(dict.fromkeys(name for row in rows for name in row.fields))
         self._answers = list((schema or {}).get("properties", ()))

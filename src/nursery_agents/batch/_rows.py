@@ -6,7 +6,7 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, Final, Literal
@@ -35,7 +35,7 @@ _STARTS_AS_ARRAY: Final = re.compile(r"\s*\[")
 
 def read_rows(
     source: str | os.PathLike[str] | BinaryIO,
-    fields: Collection[str] = ("prompt",),
+    fields: Collection[str],
     *,
     format: Format | None = None,
 ) -> list[Row]:
@@ -62,10 +62,10 @@ def read_rows(
             raise InputError(error.strerror or str(error)) from None
     text = _without_fence(_decode(_unpack(source.read(MAX_BYTES + 1))))
     if format == "jsonl" or (format is None and _STARTS_AS_JSON.match(text)):
-        return _list_within_limit(_json_rows(text, fields))
+        return list_within_limit(_json_rows(text, fields))
     if format == "csv" or (format is None and _csv.has_header(text, fields)):
-        return _list_within_limit(_csv.rows(text, fields))
-    return _list_within_limit(_plain_rows(text, fields))
+        return list_within_limit(_csv.rows(text, fields))
+    return list_within_limit(_plain_rows(text, fields))
 
 
 def _unpack(data: bytes) -> bytes:
@@ -103,7 +103,8 @@ def _decode(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _list_within_limit(rows: Iterator[Row]) -> list[Row]:
+def list_within_limit(rows: Iterable[Row]) -> list[Row]:
+    """Return the rows as a list, or raise `InputError` if a batch may not have so many."""
     listed = list(islice(rows, MAX_ROWS + 1))
     if len(listed) > MAX_ROWS:
         raise InputError(f"it has over {MAX_ROWS:,} rows; split it")

@@ -87,8 +87,8 @@ def _value(row: Row, match: re.Match[str]) -> str:
 def _open_quote(shell: str) -> str:
     """Return the mark that would close the innermost open quote or bracket of `shell`, or ""."""
     opened = [""]
-    position = 0
-    while match := _SHELL_SYNTAX.search(shell, position):
+    match = _SHELL_SYNTAX.search(shell)
+    while match is not None:
         mark = match[0]
         position = match.end()
         if mark == "'" and opened[-1] != '"':
@@ -102,4 +102,5 @@ def _open_quote(shell: str) -> str:
             opened.append(mark)
         elif mark == "$(" or (mark == "(" and opened[-1] != '"'):
             opened.append(")")
+        match = _SHELL_SYNTAX.search(shell, position)
     return opened[-1]

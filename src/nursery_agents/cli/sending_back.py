@@ -20,7 +20,6 @@ from .._values.mcp_values import possible_secrets
 from ..store import Store, StoreError
 from ..store._batches import (
     read_batch_to_resume,
-    read_launches,
     read_program_spend,
     require_sole_supervisor,
 )
@@ -103,7 +102,7 @@ class BatchLaunch(NamedTuple):
 
 def read_launch(reader: Reader, batch: str, given: SendingFlags) -> BatchLaunch:
     """Return the flags of the batch's last launch, or the usual flags if a program ran it."""
-    stored = SupervisorFlags.from_json(read_launches(reader).get(batch, {}).get("flags", {}))
+    stored = SupervisorFlags.read(reader, batch)
     budget = read_group_budget(reader, batch)
     if budget is None:
         spent = read_program_spend(reader, batch, read_batch_to_resume(reader, batch))

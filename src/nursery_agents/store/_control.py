@@ -27,9 +27,8 @@ _MAX_LINE_BYTES: Final = 64 * 1024 * 1024
 _OUT_OF_DESCRIPTORS_PAUSE: Final = 0.1
 
 Message = dict[str, Any]
-CommandHandler = Callable[
-    [str, str, str], Awaitable[None]
-]  # Takes a command, a child's id and a text.
+# A handler takes a command, a child's id and a text.
+CommandHandler = Callable[[str, str, str], Awaitable[None]]
 
 
 @enable_ki_protection

@@ -136,6 +136,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
         connection = unless_ready.enter_context(closing(_connect(path)))
         if _version(connection, path) < SCHEMA_VERSION:
             _add_tables(connection)
+        connection.execute("PRAGMA synchronous = FULL")  # A result outlasts a power cut too.
         unless_ready.pop_all()
     return connection
 

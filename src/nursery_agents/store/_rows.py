@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, Final, TypeAlias
 
@@ -84,12 +84,15 @@ def rows_of(updates: Iterable[Update], owner: str, errors: dict[str, str]) -> Ro
         rows["children"].append((status.id, owner, *columns))
         if log.floor:
             rows["floors"].append((status.id, log.floor))
-        for table, keys, value in [
-            *(("events", (e.number, slot), e.event) for slot, e in log.entries.items()),
+        values: list[tuple[str, tuple[int, ...], object]] = [
+            ("events", (entry.number, slot), entry.event) for slot, entry in log.entries.items()
+        ]
+        values += [
             ("tasks", (), update.task),
             ("identities", (), update.identity),
             ("results", (), update.result),
-        ]:
+        ]
+        for table, keys, value in values:
             try:
                 if value is not None:
                     rows[table].append((status.id, *keys, encode(value)))
@@ -105,7 +108,8 @@ def insert(connection: sqlite3.Connection, rows: Rows) -> None:
     After each statement, this thread waits for the GIL while it has the store locked.
     """
     for table, statement in _STATEMENTS.items():
-        remaining = iter(rows.get(table, ()))
-        while chunk := list(islice(remaining, _ROWS_PER_STATEMENT)):
+        of_table = rows.get(table, [])
+        for start in range(0, len(of_table), _ROWS_PER_STATEMENT):
+            chunk = of_table[start : start + _ROWS_PER_STATEMENT]
             marks = ",".join([f"({','.join('?' * len(chunk[0]))})"] * len(chunk))
             connection.execute(statement.format(marks), list(chain(*chunk)))

@@ -64,7 +64,6 @@ def write_spill(file: Path, children: Iterable[Rows]) -> None:
 def store_spill(file: Path, store: Path) -> None:
     """Move all rows of `file` into the store, and delete the file. Raises `StoreError`."""
     with explained(store), closing(open_for_writing(store)) as connection:
-        connection.execute("PRAGMA synchronous = FULL")
         with file.open("rb") as lines, transaction(connection, writes=True):
             for line in lines:
                 try:

@@ -89,12 +89,12 @@ class Writer:
         """Name the file that gets whatever is still unwritten when the writer closes."""
         self._spill = file
 
-    def submit(self, update: Update) -> None:
-        """Queue an update, without waiting for the write."""
+    def submit(self, *updates: Update) -> None:
+        """Queue updates for one transaction, without waiting for the write."""
         with self._changed:
-            self._merge(self._pending, update)
-            if update.is_awaited:
-                self._awaited = True
+            for update in updates:
+                self._merge(self._pending, update)
+                self._awaited |= update.is_awaited
             self._changed.notify()
 
     def submit_run(self, run: Run) -> None:

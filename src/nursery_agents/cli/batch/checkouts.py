@@ -27,6 +27,7 @@ from ..._workspace.git import (
     resolve_base,
 )
 from ..._workspace.worktrees import find_files_to_copy
+from ...batch._glob import as_argument
 from ...batch._history import BatchHistory
 from ...batch._recipe import Recipe
 from ...batch._row import InputError, Row
@@ -182,8 +183,7 @@ class _Survey:
             elif any(map(str.isspace, text)) and os.path.normpath(text) != text.rstrip("/"):
                 continue  # The cell is a sentence, which would be garbled as a path.
             if relative != os.path.normpath(text):
-                start = "./" if relative.startswith("-") else ""
-                cells[name] = start + relative + ("/" if text.endswith("/") else "")
+                cells[name] = as_argument(relative) + ("/" if text.endswith("/") else "")
         return {name: text for name, text in cells.items() if text != row.text(name)}, own_path
 
     def _is_first(self, what: object) -> bool:

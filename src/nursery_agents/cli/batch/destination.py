@@ -47,6 +47,11 @@ def has_contents(output: Path | None) -> bool:
     return output is not None and output.is_file() and output.stat().st_size > 0
 
 
+def is_regular(output: Path) -> bool:
+    """Whether the output is or will be a regular file, and not a pipe or a device."""
+    return output.is_file() or not output.exists()
+
+
 def spill_file(output: Path) -> Path:
     """Return the file in which results wait if the store has refused them."""
     return redirected(output.with_name(f"{output.name}.unstored"))
@@ -130,7 +135,7 @@ class _OutputFile:
     ) -> None:
         self._terminal = terminal
         self._name = output
-        self._is_regular = output.is_file() or not output.exists()  # The output may be a pipe.
+        self._is_regular = is_regular(output)
         self._path = output.resolve() if self._is_regular else output
         self._draft = draft_file(self._path)
         self._old = old

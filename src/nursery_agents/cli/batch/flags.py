@@ -13,6 +13,8 @@ from ..._tools.json_limits import MAX_SCHEMA_CHARS, SCHEMA_LIMITS, OverLimitErro
 from ..._values.sandbox import Sandbox, SandboxChoice
 from ...batch._recipe import TEMPLATES, Recipe, WorktreeRecipe
 from ...batch._template import Template
+from ...store._batches import read_launches
+from ...store._reader import Reader
 from ..exits import UsageError
 from ..flag_values import Repeated, flag_for, parse_provider_wait, split_names
 from ..flags import TaskFlags
@@ -102,12 +104,13 @@ class SupervisorFlags:
     harness: str | None = None
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Self:
+    def read(cls, reader: Reader, batch: str) -> Self:
+        """Return the flags of a batch's last launch, or the defaults if there was no launch."""
         converter = cattrs.Converter()
         converter.register_structure_hook(
             SandboxChoice, lambda sandbox, _: sandbox and converter.structure(sandbox, Sandbox)
         )
-        return converter.structure(fields, cls)
+        return converter.structure(read_launches(reader).get(batch, {}).get("flags", {}), cls)
 
     def to_json(self) -> dict[str, Any]:
         return attrs.asdict(self)
@@ -151,12 +154,15 @@ class RowFlags:
         for name in ("base", "setup", "copy", "require_changes", "allow_path"):
             if not self.worktree and getattr(self, name) not in (None, False):
                 raise UsageError(f"{flag_for(name)} goes with --worktree")
-        for name in ("prompt", "verify", "setup"):
-            text = getattr(self, name)
+        texts = {
+            "prompt": self.prompt,
+            "verify": self.verify,
+            "setup": self.setup,
+            "harness": harness,
+        }
+        for name, text in texts.items():
             if text is not None and not text.strip():
                 raise UsageError(f"--{name} is empty")
-        if harness is not None and not harness.strip():
-            raise UsageError("--harness is empty")
         # A flag for one of the `TEMPLATES` is a template, which each row fills in. Every other flag
         # is the same for all rows, and so goes into the base task.
         flags = {"prompt": self._prompt(), **attrs.asdict(task_flags), "harness": harness}

@@ -26,8 +26,7 @@ def read_earlier_flag(reader: Reader, prefix: str, name: str | None) -> str | No
     """Return the `--harness` of the batch `name`, or else of the latest batch with the prefix."""
     launches = read_launches(reader)
     alike = (each for each in reversed(launches) if launches[each].get("family") == prefix)
-    launch = launches.get(name or next(alike, ""), {})
-    return SupervisorFlags.from_json(launch.get("flags", {})).harness
+    return SupervisorFlags.read(reader, name or next(alike, "")).harness
 
 
 def require_no_refusal(

@@ -16,16 +16,14 @@ from ..._values.sandbox_text import describe_sandbox
 from ..._values.task import absolute_cwd
 from ...batch._sandboxes import Reach, read_sandbox_of_batch, require_no_agents_link
 from ...process.sandbox import Bubblewrap
-from ...store._batches import read_launches
 from ...store._reader import Reader
-from .destination import draft_file, spill_file
+from .destination import draft_file, is_regular, spill_file
 from .flags import SupervisorFlags
 
 
 def read_earlier_sandbox(reader: Reader, batch: str) -> SandboxChoice:
     """Return the sandbox that a resume keeps: that of the last launch, or else of any child."""
-    launch = SupervisorFlags.from_json(read_launches(reader).get(batch, {}).get("flags", {}))
-    return launch.sandbox or read_sandbox_of_batch(reader, batch)
+    return SupervisorFlags.read(reader, batch).sandbox or read_sandbox_of_batch(reader, batch)
 
 
 def folder_of(task: Task[Any]) -> Path | None:
@@ -49,7 +47,7 @@ def hiding_own_files(
     if not sandbox:
         return sandbox
     files = [*logs]
-    if output is not None and (output.is_file() or not output.exists()):  # It may be a pipe.
+    if output is not None and is_regular(output):
         files += [output.resolve(), draft_file(output.resolve()), spill_file(output.absolute())]
     return attrs.evolve(sandbox, hide=[*sandbox.hide, *map(str, files)])
 
