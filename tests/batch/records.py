@@ -15,7 +15,8 @@ from nursery_agents._values.task_record import record_task
 from nursery_agents._values.timeouts import Limits
 from nursery_agents._workspace.branches.merge_notes import write_merge_message
 from nursery_agents.store import ChildStatus
-from nursery_agents.store._database import encode, open_for_writing, transaction
+from nursery_agents.store._database import open_for_writing, transaction
+from nursery_agents.store._encoding import encode
 
 EPOCH = 1_772_488_800  # Monday 2 March 2026, 22:00 UTC.
 GONE = "99999999-1-00000000"  # An owner with no socket, and a pid above the highest.

@@ -10,7 +10,7 @@ from nursery_agents import Retries, Task, Worktree, open_supervisor
 from nursery_agents.batch._cleaning import _cleaner
 from nursery_agents.cli.runner_flags import PiFlags
 from nursery_agents.store import Store
-from nursery_agents.store._sessions import session_files
+from nursery_agents.store._files import session_files
 from tests.cli.reviewing import branch_of, commit_on, note_as_merged, our_branches, run_batch
 from tests.command_line import cli
 from tests.support import bash, git, obey

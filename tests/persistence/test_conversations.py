@@ -140,7 +140,7 @@ async def test_each_child_that_cannot_be_continued_is_refused_with_the_reason(st
 
 
 async def test_without_a_store_only_the_latest_conversations_are_kept(monkeypatch, temp_root):
-    monkeypatch.setattr(sessions, "_RECENT_CHILDREN", 2)
+    monkeypatch.setattr(sessions, "RECENT_CHILDREN", 2)
     async with open_supervisor(runner=ScriptedRunner(recall)) as supervisor:
         first, _, third = [await supervisor.run(letter * 40_000) for letter in "abc"]
         assert len([*temp_root.rglob("*.jsonl")]) == 2

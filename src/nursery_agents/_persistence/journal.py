@@ -23,7 +23,8 @@ from .._values.task import CHILD_VARIABLE
 from ..store import Store, StoreError
 from ..store._batches import Run
 from ..store._control import CommandHandler, serve
-from ..store._database import explained, finish_migration, locate, open_for_writing
+from ..store._database import explained, finish_migration, open_for_writing
+from ..store._files import locate
 from ..store._rows import Update
 from ..store._sockets import Sockets
 from ..store._writer import Writer

@@ -16,6 +16,7 @@ from .._delegation.subagent_group import CurrentCall
 from .._delegation.subagents import Spawn
 from .._delegation.user_code import AsyncCaller
 from .._limits.admission import AdmissionTicket
+from .._persistence import earlier_work
 from .._persistence.journal import Journal
 from .._persistence.sessions import KeptSessions
 from .._util.alarms import Alarms
@@ -49,7 +50,7 @@ class Shared:
     async def take_over(self, child: ChildRecord) -> None:
         """Give a child the earlier work that it goes on from, whose harness may be new to it."""
         harness = child.task.harness
-        await self.sessions.take_over(child)
+        await earlier_work.take_over(child, self.sessions)
         if child.task.harness == harness:
             return
         if self.journal is not None:  # After a kill, nothing else would have the harness.

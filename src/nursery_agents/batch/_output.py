@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
 from .._values.result import Result
-from ..store._database import fields_of
+from ..store._encoding import fields_of
 from ._row import Row, as_text
 
 _RESULT_COLUMNS: Final = (

@@ -11,9 +11,8 @@ from .. import Result, State, Supervisor
 from .._merge.sending_back import CannotSendBackError
 from ..store import Store, StoreError
 from ..store._batch_rows import BatchRow, find_row
-from ..store._database import locate
+from ..store._files import locate, session_name, sessions_folder
 from ..store._reader import Reader, open_reader
-from ..store._sessions import session_name, sessions_folder
 from .ending import report_result
 from .exits import UsageError, checking_arguments
 from .interrupts import Interrupts

@@ -6,7 +6,8 @@ from pathlib import Path
 from .._util.threads import in_thread
 from ._batches import live_children, live_runs
 from ._control import send_batch_cancellation
-from ._database import StoreError, locate
+from ._database import StoreError
+from ._files import locate
 from ._reader import open_reader
 from ._watch import Watch
 from ._writer import await_own_writes

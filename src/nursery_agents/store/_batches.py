@@ -16,8 +16,9 @@ from .._values.outside_faults import find_outside_fault
 from .._values.result import Result
 from .._values.usage import Usage
 from .._values.verdicts import is_verdict
-from ._database import BATCH_PREFIX, BATCH_PREFIX_CHARS, StoreError, encode
+from ._database import BATCH_PREFIX, BATCH_PREFIX_CHARS, StoreError
 from ._decoding import decode_identity
+from ._encoding import encode
 from ._reader import Reader, Row
 from ._status import ChildStatus, total_usage
 

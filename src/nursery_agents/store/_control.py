@@ -17,7 +17,8 @@ from trio.lowlevel import enable_ki_protection
 from .._util.errors import ChildFinishedError
 from .._util.scopes import open_transparent_nursery
 from .._util.threads import in_thread
-from ._database import StoreError, locate
+from ._database import StoreError
+from ._files import locate
 from ._reader import Row
 from ._sockets import Sockets, keep_from_forks
 

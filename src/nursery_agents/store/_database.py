@@ -1,18 +1,15 @@
 """A store's SQLite file: its schema, and how it is made and opened. Everything here may block."""
 
-import json
 import os
 import sqlite3
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import cache
 from pathlib import Path
-from typing import Any, Final
-
-import attrs
+from typing import Final
 
 from .._util.public import public_in
+from ._files import make_live_folder
 
 if sys.platform != "win32":
     import fcntl
@@ -88,11 +85,6 @@ class UnwritableError(StoreError):
     """SQLite or the system has refused an operation, as when the store is locked or full."""
 
 
-def locate(path: Path) -> Path:
-    """Return the real path of the store's file, so that all users agree on the files beside it."""
-    return Path(os.path.realpath(path / "store.db" if os.path.isdir(path) else path))
-
-
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
     """Turn errors of SQLite and of the system into an `UnwritableError` that names the store."""
@@ -164,17 +156,6 @@ def _add_tables(connection: sqlite3.Connection) -> None:
         connection.executescript(f"BEGIN IMMEDIATE; {_ADDITIONS} COMMIT;")
 
 
-def live_folder(path: Path) -> Path:
-    """Return the folder beside the store that holds the sockets of its users."""
-    return path.with_name(path.name + "-live")
-
-
-def make_live_folder(path: Path) -> Path:
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    live_folder(path).mkdir(0o700, exist_ok=True)
-    return live_folder(path)
-
-
 def _is_made(path: Path) -> bool:
     if not path.exists():
         return False
@@ -216,23 +197,6 @@ def checkpoint(connection: sqlite3.Connection, path: Path) -> None:
             with closing(_connect(path, waits=False)) as guard:
                 guard.execute("BEGIN IMMEDIATE")
                 connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-
-
-def fields_of(value: object) -> dict[str, Any]:
-    """Return an attrs object's fields, as the `default` of `json`.
-
-    This goes one level at a time: cattrs would recurse in Python through arguments of any depth.
-    """
-    kind: type = type(value)
-    return {name: getattr(value, name) for name in _field_names(kind)}
-
-
-@cache
-def _field_names(kind: type) -> tuple[str, ...]:
-    return tuple(attrs.fields_dict(kind))
-
-
-encode: Final = json.JSONEncoder(default=fields_of, separators=(",", ":")).encode
 
 
 @contextmanager

@@ -8,8 +8,8 @@ import attrs
 from .._values.policies import Budget
 from .._values.usage import Usage
 from ._batches import IN_BATCH, batch_field
-from ._database import encode
 from ._decoding import decode_budget, decode_usage
+from ._encoding import encode
 from ._reader import Reader
 from ._status import ChildStatus
 

@@ -8,10 +8,11 @@ import attrs
 
 from .._values.lifecycle import State
 from ._batches import BatchChild, Run, program_of, read_children, read_launches, read_runs
-from ._database import StoreError, encode
+from ._database import StoreError
+from ._encoding import encode
+from ._files import delete_sessions, session_files
 from ._group_budgets import note_pruned
 from ._reader import Reader, Row
-from ._sessions import delete_sessions, session_files
 from ._status import ChildStatus
 
 _DELETIONS_PER_TRANSACTION: Final = 100  # Running supervisors wait for each transaction.

@@ -16,8 +16,10 @@ from .._values.events import Event
 from .._values.lifecycle import State, StopReason
 from .._values.result import Result
 from .._values.task_record import TaskRecord
-from ._database import StoreError, checkpoint, encode, locate, open_existing, transaction
+from ._database import StoreError, checkpoint, open_existing, transaction
 from ._decoding import decode_event, decode_result, decode_status, decode_task
+from ._encoding import encode
+from ._files import locate
 from ._log import MISSED_SLOT, Entry
 from ._sockets import Sockets
 from ._status import ChildStatus, has_label

@@ -14,7 +14,7 @@ from .._values.identity import Identity
 from .._values.result import Result
 from .._values.task_record import TaskRecord
 from ._batches import RUN_STATEMENT
-from ._database import encode
+from ._encoding import encode
 from ._log import LogChanges
 from ._status import ChildStatus
 

@@ -27,7 +27,8 @@ import psutil
 import trio
 
 from ..process.sockets import bind_privately, short_address
-from ._database import StoreError, live_folder, make_live_folder
+from ._database import StoreError
+from ._files import live_folder, make_live_folder
 
 _NAME: Final = re.compile(
     r"(?P<identity>(?P<pid>\d{1,9})-[0-9a-f]{6})[0-9a-f]{6}(?:\.(?P<topic>\w*))?"

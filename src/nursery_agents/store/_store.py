@@ -20,7 +20,8 @@ from .._values.task_record import TaskRecord
 from ..process.support import require_posix
 from . import _control
 from ._batch_rows import find_batch_name, find_child, read_batch_rows
-from ._database import StoreError, locate
+from ._database import StoreError
+from ._files import locate
 from ._pruning import Pruning, delete, plan_pruning
 from ._reader import Reader, Row, open_reader, open_transaction
 from ._redirection import redirected

@@ -18,7 +18,8 @@ from .._util.scopes import open_transparent_nursery
 from .._util.threads import in_thread
 from .._values import events
 from .._values.result import Result
-from ._database import explained, locate
+from ._database import explained
+from ._files import locate
 from ._log import Entry
 from ._reader import Row, open_reader
 from ._sockets import Sockets

@@ -24,7 +24,7 @@ from ..process.keepers.folders import Folder, sweep
 from ..process.support import require_posix
 from ..runners import ChildRunner
 from ..store import Store
-from ..store._database import locate
+from ..store._files import locate
 from ..store._redirection import set_redirection
 from ._agent import History
 from ._runner import ScriptedRunner

@@ -15,8 +15,7 @@ from ..._workspace.commands import Commands, open_git_commands
 from ..._workspace.git import Repository, WorktreeError
 from ...store import Store
 from ...store._batch_rows import find_batch_name
-from ...store._database import locate
-from ...store._sessions import delete_sessions, session_files
+from ...store._files import delete_sessions, locate, session_files
 from ._facts import gather_facts, read_batch
 from ._names import resolve_names
 from ._rules import Item, RowRules

@@ -19,7 +19,7 @@ from ..._util.public import public_in
 from ..._util.threads import in_thread
 from ..._values.lifecycle import State
 from ...store import Store
-from ...store._database import locate
+from ...store._files import locate
 from ...store._reader import open_reader
 from ...store._writer import await_own_writes
 from .._sandboxes import require_no_agents_link

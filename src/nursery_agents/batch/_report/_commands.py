@@ -12,7 +12,7 @@ import attrs
 from ..._values.context import state_folder
 from ..._values.lifecycle import State
 from ...store import Store
-from ...store._database import locate
+from ...store._files import locate
 from ._child import ChildEntry
 from ._work import WorkEntry
 

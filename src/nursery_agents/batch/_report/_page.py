@@ -9,7 +9,7 @@ from importlib.resources import files
 from typing import Any, Final
 
 from ..._util.text import escape_surrogates
-from ...store._database import fields_of
+from ...store._encoding import fields_of
 from ._child import TEXT_CHARS
 from ._figures import Figures
 from ._file import SIGNATURE

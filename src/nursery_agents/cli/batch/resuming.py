@@ -11,7 +11,7 @@ from ...batch._old_output import is_safe_to_overwrite
 from ...batch._output import Csv, JsonLines
 from ...store import Store
 from ...store._batches import write_launch
-from ...store._database import locate
+from ...store._files import locate
 from ...store._reader import Reader, open_reader
 from ...store._spill import store_spill
 from ..exits import UsageError
