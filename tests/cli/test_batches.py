@@ -57,6 +57,9 @@ async def test_a_key_names_the_rows_current_child_unless_it_is_ambiguous():
     assert [result.id for result in await store.results(batch="night")] == [r.id for r in night]
     with pytest.raises(StoreError, match="no batch 'ni'"):
         await store.results(batch="ni")
+    code, _, err = await cli("prune", "--batch", "ni")
+    assert (code, "Give the whole name, such as 'night'" in err) == (1, True)
+    assert len(await store.results(batch="night")) == len(night)
 
 
 async def test_a_file_names_its_row_and_a_dropped_row_has_no_result(scripted):

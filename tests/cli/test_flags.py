@@ -6,10 +6,12 @@ from pathlib import Path
 import attrs
 import pytest
 
-from nursery_agents import Model, Task, Timeouts
+from nursery_agents import Budget, Model, Retries, Task, Timeouts, Worktree
+from nursery_agents._values.policies import argv_of
 from nursery_agents.cli.flag_values import flag_for
 from nursery_agents.cli.flags import TaskFlags
 from nursery_agents.cli.prune import _parse_age
+from nursery_agents.cli.work_flags import WorkFlags
 from nursery_agents.testing import ScriptedRunner
 from tests.command_line import cli
 from tests.support import PIXEL
@@ -98,13 +100,36 @@ async def test_a_shared_flag_is_a_template_only_in_a_batch(scripted):
         assert json.loads(out)["task"]["key"] == "task"
 
 
-async def test_the_limits_of_a_batch_reach_each_task(scripted, tasks):
-    flags = ["--retries", "2", "--fallback-model", "a/b", "--task-max-turns", "3"]
+@pytest.mark.parametrize(
+    ("command", "budget"), [("run", "--max-turns"), ("batch", "--task-max-turns")]
+)
+async def test_the_limits_reach_each_task(scripted, tasks, command, budget):
+    flags = ["--retries", "2", "--fallback-model", "a/b", budget, "3"]
     async with scripted({"task": "ok"}):
-        await cli("batch", *flags, "--retry-on", "idle_timeout", stdin=b"task")
+        await cli(command, *flags, "--retry-on", "idle_timeout", stdin=b"task")
     [task] = tasks
-    assert (set(task.retries.on), task.retries.fallback_models) == ({"idle_timeout"}, ("a/b",))
-    assert task.budget.turns == 3
+    assert task.retries == Retries(2, on=["idle_timeout"], fallback_models=["a/b"])
+    assert task.budget == Budget(turns=3)
+
+
+@pytest.mark.usefixtures("repository")
+@pytest.mark.parametrize("command", ["run", "batch"])
+async def test_the_flags_for_checks_and_worktrees_reach_each_task(scripted, tasks, command):
+    flags = """
+    --schema {"type":"object"} --answer-tries 1 --verify true --verify-tries 2 --worktree
+    --base HEAD~0 --setup pwd --copy ignored --require-changes --allow-path sub
+    """.split()  # noqa: SIM905
+    assert set(map(flag_for, attrs.fields_dict(WorkFlags))) <= set(flags)
+    Path("ignored").touch()
+    async with scripted(lambda request: "no answer"):
+        await cli(command, *flags, stdin=b"task")
+    [task] = tasks
+    assert (task.output_type, task.answer_tries) == ({"type": "object"}, 1)
+    assert (argv_of(task.verify)[2], task.verify_tries) == ("true", 2)
+    assert argv_of(task.worktree.setup)[2] == "pwd"
+    assert attrs.evolve(task.worktree, setup=None) == Worktree(
+        "HEAD~0", copy=["ignored"], require_changes=True, allow_paths=["sub"]
+    )
 
 
 def test_the_ages_that_prune_takes():

@@ -110,6 +110,8 @@ async def test_rows_go_back_within_what_is_left_of_the_batchs_budget(scripted):
         assert (code, subjects(), "budget_exceeded" in out) == (1, ["x", "y"], True)
         code, _, err = await cli("revise", "x", "More")
         assert (code, "8 turns is used up" in err) == (2, True)
+        code, _, err = await cli(*MERGE, "true", "--max-turns", "10")
+        assert (code, "--max-turns goes with --resolve" in err) == (2, True)
         assert (await cli(*MERGE, "true", "--resolve", "--max-turns", "10"))[0] == 0
     assert text_of("a.txt") == "a\nx\ny\nz"
     assert (await current())["z"].task.continued_from is not None

@@ -1,8 +1,10 @@
 """How `run` and `attach` report the result of their one child."""
 
+import shlex
+from pathlib import Path
 from typing import Final
 
-from .. import Result, State
+from .. import Changes, Result, State
 from .._values.harness import PI, is_pi
 from .exits import CANCELLED, FAILED, OK, TIMED_OUT, OutputError
 from .terminal import Terminal
@@ -31,6 +33,40 @@ def report_result(
             code = FAILED
     _print_ending(terminal, result, quiet=quiet)
     return code
+
+
+def report_changes(terminal: Terminal, result: Result, *, cwd: Path | None, quiet: bool) -> None:
+    """Say where the work of a child with a worktree is, and how to take the work with git.
+
+    `cwd` is the folder that the user has named, if any. `quiet` leaves out all but the places.
+    """
+    changes = result.changes
+    if changes is None:
+        return
+    for number, attempt in enumerate(result.attempts, 1):
+        if attempt.changes is not None and attempt.changes != changes:
+            _print_places(terminal, attempt.changes, f"the work of attempt {number}")
+    is_completed = result.state is State.COMPLETED
+    _print_places(terminal, changes, "the work" if is_completed else "the unfinished work")
+    if quiet:
+        return
+    git = "git" if cwd is None else f"git -C {shlex.quote(str(cwd))}"
+    if changes.branch is not None:
+        terminal.say(f"To review: {git} diff {changes.base[:12]} {changes.branch}")
+        if is_completed:
+            terminal.say(f"To merge:  {git} merge {changes.branch}")
+        terminal.say(f"To delete: {git} branch -D {changes.branch}")
+    elif not changes.refs and changes.folder is None:
+        terminal.say("nothing was changed, so there is no branch")
+
+
+def _print_places(terminal: Terminal, changes: Changes, work: str) -> None:
+    if changes.branch is not None:
+        terminal.say(f"{work} is on the branch {changes.branch} ({changes.summary})")
+    if changes.refs:
+        terminal.say(f"{work} has refs of its own: {', '.join(changes.refs)}")
+    if changes.folder is not None:
+        terminal.say(f"{work} has files in {changes.folder}: {changes.error}")
 
 
 def _print_answer(terminal: Terminal, text: str) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Final
@@ -36,15 +37,24 @@ def parse_duration(text: str) -> float | None:
     return None
 
 
-def parse_provider_wait(text: str) -> float:
-    """Return the seconds in `--provider-wait`, where a bare number is seconds.
-
-    Raises `UsageError`.
-    """
-    seconds = parse_duration(f"{text}s" if re.fullmatch(r"[\d.]+", text) else text)
-    if seconds is None:
-        raise UsageError(f"--provider-wait takes a time such as 8h, 90m, 30s or 0, not {text!r}")
+def parse_seconds(text: str) -> float:
+    """Return the seconds in a number with a unit, or in a bare number. Raises `ValueError`."""
+    seconds: float | None
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = parse_duration(text)
+    if seconds is None or not seconds >= 0:  # Unlike `seconds < 0`, this also refuses NaN.
+        raise ValueError("it takes seconds, or a time such as 8h, 90m or 30s")
     return seconds
+
+
+def _convert_to_seconds(_type: object, tokens: Sequence[cyclopts.Token]) -> float:
+    return parse_seconds(tokens[0].value)
+
+
+# The annotation of a flag that takes a length of time.
+DURATION: Final = cyclopts.Parameter(converter=_convert_to_seconds, metavar="TIME")
 
 
 def parse_memory(text: str) -> float:

@@ -3,7 +3,7 @@
 import os
 import re
 from functools import cached_property
-from typing import Any, Final
+from typing import Annotated, Any, Final
 
 import attrs
 from cyclopts import Parameter
@@ -14,7 +14,7 @@ from .._secrets.masker import Masker, masker_for
 from .._values.mcp_servers import McpServers
 from .._values.mcp_values import possible_secrets
 from .exits import UsageError
-from .flag_values import Repeated, flag_for, parse_overlay, split_names
+from .flag_values import DURATION, Repeated, flag_for, parse_overlay, split_names
 from .mcp_file import read_mcp_file
 from .sandbox_flags import SandboxFlags
 
@@ -66,9 +66,10 @@ class TaskFlags:
         allow_commands: Let a leading "/" run one of the agent's commands, skills or templates.
         env: NAME=VALUE to set for the agent, or NAME to pass on your own value. May be repeated.
         unset_env: Variables to hide from the agent, separated by commas. May be repeated.
-        start_timeout: Seconds until the prompt is accepted (120). "inf" is no limit.
-        idle_timeout: Seconds without progress (600).
-        run_timeout: Seconds in all (7200).
+        start_timeout: The time until the prompt is accepted (2m). A bare number is seconds, and
+            "inf" is no limit.
+        idle_timeout: The time without progress (10m).
+        run_timeout: The time in all (2h).
         tool_timeout: Takes the place of the idle timeout while a tool runs.
     """
 
@@ -97,10 +98,10 @@ class TaskFlags:
     allow_commands: bool = False
     env: Repeated = None
     unset_env: Repeated = None
-    start_timeout: float | None = None
-    idle_timeout: float | None = None
-    run_timeout: float | None = None
-    tool_timeout: float | None = None
+    start_timeout: Annotated[float | None, DURATION] = None
+    idle_timeout: Annotated[float | None, DURATION] = None
+    run_timeout: Annotated[float | None, DURATION] = None
+    tool_timeout: Annotated[float | None, DURATION] = None
     sandbox: SandboxFlags = attrs.field(factory=SandboxFlags)
 
     @property

@@ -24,7 +24,7 @@ _FLAGS_BY_WORDS: Final = {
     "`context`": "--session, --fork or --detach",
     "instruction_files=False": "--no-instruction-files",
     "a Model, only a model's name": "--base-url or the other flags of a model, only --model",
-    "a budget of tokens": "--max-tokens or --task-max-tokens",
+    "a budget of tokens": "a budget of tokens, such as --max-tokens",
     "in the runner's `harnesses`, or ": "",
 }
 

@@ -19,6 +19,7 @@ from ..store._batch_rows import find_batch_name, read_batch_rows
 from ..store._batches import read_launches
 from ..store._reader import Reader, open_reader
 from .exits import CANCELLED, FAILED, OK, UsageError, checking_arguments
+from .flag_values import DURATION, flag_for
 from .interrupts import Interrupts
 from .sending_back import (
     SendingFlags,
@@ -56,7 +57,7 @@ def merge(
     into: str,
     verify: str,
     resolve: bool = False,
-    verify_timeout: float | None = None,
+    verify_timeout: Annotated[float | None, DURATION] = None,
     store: Path | None = None,
     quiet: Annotated[bool, Parameter(alias="-q")] = False,
     flags: SendingFlags | None = None,
@@ -73,20 +74,24 @@ def merge(
         into: The branch, which is made from the batch's base if need be.
         verify: A line for sh that must pass on the merged files, such as 'pytest -q'.
         resolve: Send a row that conflicts or fails back to its agent.
-        verify_timeout: Seconds after which a check counts as failed (7200).
+        verify_timeout: The time after which a check counts as failed (2h).
         store: Default: NURSERY_AGENTS_STORE, or your state folder.
         quiet: Print no progress.
     """
     for flag, text in (("--into", into), ("--verify", verify)):
         if not text.strip():
             raise UsageError(f"{flag} is empty")
+    flags = flags or SendingFlags()
+    if flags.given_budget and not resolve:
+        flag = flag_for(next(iter(flags.given_budget)))
+        raise UsageError(f"{flag} goes with --resolve, since without that no agent runs")
     with checking_arguments():
         records = Store(store)
         timeouts = Timeouts(run=verify_timeout)
     with open_reader(records.path) as reader:
         name = find_batch_name(reader, batch)
         rows = _read_rows(reader, name)
-        launch = read_launch(reader, name, flags or SendingFlags())
+        launch = read_launch(reader, name, flags)
     terminal.hide_secrets(launch.masker)
     if rows.results and all(result.task.worktree_base is None for result in rows.results):
         raise UsageError(f"the batch {name!r} ran without --worktree, so it has no branches")

@@ -27,7 +27,7 @@ def prune(
 
     Args:
         older_than: Only those whose last event is older than this, such as 7d, 12h or 30m.
-        batch: Only those of the batch with this name, even if it is unfinished.
+        batch: Only those of the batch with this whole name, even if it is unfinished.
         all: Spare nothing that has ended.
         dry_run: Say what would be deleted, and delete nothing.
         store: Default: NURSERY_AGENTS_STORE, or your state folder.

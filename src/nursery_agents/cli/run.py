@@ -15,15 +15,15 @@ from cyclopts import Parameter
 from .. import Child, Persistent, Result, State, Supervisor, Task, open_supervisor
 from .._util.framing import DEFAULT_MAX_LINE_BYTES
 from .._values import events
+from .._values.policies import limits_cost
 from .._values.sandbox_combining import sandbox_in
 from .._values.task import absolute_cwd
 from ..runners import ChildRunner
 from ..store import Store, StoreError
 from ..store._store import STORE_VARIABLE
 from .contexts import choose_context, find_sandboxed_predecessor, with_sessions_harness
-from .ending import report_result
+from .ending import report_changes, report_result
 from .exits import OK, UsageError
-from .flag_values import parse_provider_wait
 from .flags import TaskFlags
 from .harnesses import check_pi_flags, explain_refusal
 from .interrupts import Interrupts
@@ -31,8 +31,10 @@ from .progress import ChildProgress, showing_progress
 from .prompt_file import read_prompt_file
 from .runner_flags import PiFlags, RayFlags, Runtime
 from .sandbox_flags import SandboxFlags
+from .spending_flags import SpendingFlags
 from .terminal import Terminal
 from .text import json_line
+from .work_flags import WorkFlags
 
 # `--detach` waits this long for the child to start, so that an unknown agent or a missing key is
 # reported here, where the user is looking.
@@ -49,11 +51,12 @@ def run(
     detach: bool = False,
     store: Path | None = None,
     runtime: Runtime = "subprocess",
-    provider_wait: str = "0",
     metadata: str | None = None,
     json: bool = False,
     quiet: Annotated[bool, Parameter(alias="-q")] = False,
     task_flags: TaskFlags | None = None,
+    work: WorkFlags | None = None,
+    limits: SpendingFlags | None = None,
     pi: PiFlags | None = None,
     ray: RayFlags | None = None,
     terminal: Terminal,
@@ -71,7 +74,6 @@ def run(
         detach: Print the child's id and leave it running, in a saved session.
         store: Where to record it. Default: NURSERY_AGENTS_STORE, or your state folder.
         runtime: A process, a session in a host of Pi's, whichever the task needs, or that on Ray.
-        provider_wait: How long to wait out a rate limit, an outage or a usage limit, such as 8h.
         metadata: A JSON object, for the JSON result.
         json: Print the whole result as one line of JSON.
         quiet: Print no progress.
@@ -84,7 +86,13 @@ def run(
         prompt = read_prompt_file(prompt_file)
     task_flags = task_flags or TaskFlags()
     terminal.hide_secrets(task_flags.masker)
-    allowed_wait = parse_provider_wait(provider_wait)
+    work = work or WorkFlags()
+    limits = limits or SpendingFlags()
+    if work.worktree and (detach or session is not None):
+        raise UsageError(
+            "a saved session belongs to one folder, so --worktree goes with neither --session nor "
+            "--detach"
+        )
     try:
         Path(task_flags.cwd or "").absolute()  # This raises if the current folder has been deleted.
         records = Store(store)
@@ -95,13 +103,15 @@ def run(
             context=choose_context(session, fork, records, detach=detach),
             on_shutdown="detach" if detach else "cancel",
             **task_flags.task_fields(),
+            **work.task_fields(),
+            **limits.task_fields(),
         )
         task = _keep_sandbox(with_sessions_harness(task), task_flags.sandbox, records, terminal)
         ray = (ray or RayFlags()).forwarding(task_flags.sandbox, task.sandbox)
         pi = pi or PiFlags()
         check_pi_flags(pi, [task.harness])
         runner = pi.runner(runtime, ray)
-        refusal = explain_refusal(task, runner, runtime)
+        refusal = explain_refusal(task, runner, runtime, needs_price=limits_cost(task.budget))
         if refusal is not None:
             raise UsageError(refusal)
         if task.sandbox:
@@ -116,14 +126,20 @@ def run(
 
     # A home that is read-only, as in many containers, is no reason not to run.
     needs_store = detach or store is not None or bool(os.environ.get(STORE_VARIABLE))
-    opening = _open_supervisor(runner, allowed_wait, records, terminal, needs_store=needs_store)
+    opening = _open_supervisor(
+        runner, limits.provider_wait, records, terminal, needs_store=needs_store
+    )
     interrupts = Interrupts()
+    if task.worktree is not None and not quiet:
+        terminal.say(f"in a worktree of {task.worktree.base}, without your uncommitted changes")
     with showing_progress(terminal, quiet=quiet or detach) as progress:
         result = interrupts.run(partial(_supervise, task, opening, progress, interrupts))
     if detach and _has_begun(result):
         terminal.emit(json_line(result) if json else f"{result.id}\n")
         return OK
-    return report_result(terminal, result, as_json=json, quiet=quiet)
+    code = report_result(terminal, result, as_json=json, quiet=quiet)
+    report_changes(terminal, result, cwd=task.cwd, quiet=quiet)
+    return code
 
 
 def _keep_sandbox(task: Task, flags: SandboxFlags, store: Store, terminal: Terminal) -> Task:

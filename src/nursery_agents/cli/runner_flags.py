@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from .. import runners
 from .._values.sandbox import SandboxChoice
 from .exits import UsageError
-from .flag_values import flag_for, parse_memory
+from .flag_values import DURATION, flag_for, parse_memory
 from .sandbox_flags import SandboxFlags
 
 Runtime = Literal["subprocess", "sdk", "auto", "ray"]
@@ -24,14 +24,14 @@ class RayFlags:
         address: The cluster's HOST:PORT, or "auto". Default: a private Ray on this machine.
         cpus: The cores to reserve for each agent (1).
         memory: The memory to reserve for each agent, such as 2GB.
-        node_timeout: Seconds of silence after which a node counts as lost (30).
+        node_timeout: The silence after which a node counts as lost (30s).
     """
 
     address: str | None = None
     cpus: float | None = None
     memory: str | None = None
     forward_env: Annotated[list[str] | None, Parameter(parse=False)] = None  # See `forwarding`.
-    node_timeout: float | None = None
+    node_timeout: Annotated[float | None, DURATION] = None
 
     def given(self) -> dict[str, Any]:
         """Return the flags that the user gave."""

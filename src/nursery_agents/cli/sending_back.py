@@ -27,7 +27,7 @@ from ..store._group_budgets import read_group_budget, read_group_usage
 from ..store._reader import Reader
 from .batch.flags import SupervisorFlags
 from .exits import UsageError, checking_arguments
-from .flag_values import Repeated, parse_overlay, parse_provider_wait
+from .flag_values import Repeated, parse_overlay
 from .mcp_file import read_mcp_file
 from .runner_flags import RayFlags
 from .sandbox_flags import SandboxFlags
@@ -62,14 +62,18 @@ class SendingFlags:
         """The changes to the environment. Raises `UsageError`."""
         return parse_overlay(self.env, self.unset_env)
 
+    @property
+    def given_budget(self) -> dict[str, Any]:
+        """The flags of the budget that the user gave, by their fields' names."""
+        budget = {name: getattr(self, name) for name in ("max_cost", "max_tokens", "max_turns")}
+        return {name: value for name, value in budget.items() if value is not None}
+
     def laid_over(self, of_batch: SupervisorFlags) -> SupervisorFlags:
         """Return a batch's flags, with the key, the variables and the budget that these give."""
         self.sandbox.check(is_on_ray=of_batch.runtime == "ray")
-        budget = {name: getattr(self, name) for name in ("max_cost", "max_tokens", "max_turns")}
-        given = {name: value for name, value in budget.items() if value is not None}
         return attrs.evolve(
             of_batch,
-            limits=attrs.evolve(of_batch.limits, **given),
+            limits=attrs.evolve(of_batch.limits, **self.given_budget),
             ray=of_batch.ray.forwarding(self.sandbox, None),
             api_key_env=self.api_key_env or of_batch.api_key_env,
         )
@@ -147,8 +151,8 @@ async def open_sender(
         timeouts=timeouts,
         store=store,
         budget=budget,
-        retries=limits.task_fields()["retries"],
-        provider_wait=parse_provider_wait(limits.provider_wait),
+        retries=limits.retry_policy,
+        provider_wait=limits.provider_wait,
         sandbox=flags.sandbox or None,  # This is for the rows that ran before the batch had one.
     ) as core:
         core.ledger.add_earlier(launch.spent)

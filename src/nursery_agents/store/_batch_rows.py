@@ -87,7 +87,12 @@ def find_batch_name(reader: Reader, name: str, *, exactly: bool = False) -> str:
     batches = read_batch_names(reader)
     if name in batches:
         return name
-    fitting = [batch for batch in batches if name and not exactly and batch.startswith(name)]
+    fitting = [batch for batch in batches if name and batch.startswith(name)]
+    if exactly and fitting:
+        raise StoreError(
+            f"no batch {name!r} in the store {reader.path}. Give the whole name, such as "
+            f"{_name_some(fitting)}"
+        )
     if len(fitting) > 1:
         raise StoreError(f"{name!r} is ambiguous: it fits the batches {_name_some(fitting)}")
     if not fitting:

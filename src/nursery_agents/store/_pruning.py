@@ -7,8 +7,8 @@ from typing import Final, Self
 import attrs
 
 from .._values.lifecycle import State
+from ._batch_rows import find_batch_name
 from ._batches import BatchChild, Run, program_of, read_children, read_launches, read_runs
-from ._database import StoreError
 from ._encoding import encode
 from ._files import delete_sessions, session_files
 from ._group_budgets import note_pruned
@@ -47,9 +47,8 @@ def plan_pruning(reader: Reader, before: float, batch: str | None, everything: b
     """Choose among the children that ended by `before`. An unknown batch raises `StoreError`."""
     rows = reader.all_rows()
     if batch is not None:
-        rows = _rows_of_batch(rows, batch)
-        if not rows:
-            raise StoreError(f"no batch {batch!r} in the store {reader.path}")
+        # The start of a name is refused, since even an unfinished batch is deleted for good.
+        rows = _rows_of_batch(rows, find_batch_name(reader, batch, exactly=True))
     query = "SELECT id FROM children WHERE last_event_at <= ?"
     old_ids = {child for (child,) in reader.execute(query, [before])}
     old = [row for row in rows if row.status.state.is_terminal and row.status.id in old_ids]

@@ -144,9 +144,9 @@ def batch(
             sandboxing.hiding_own_files(sandbox, output, terminal.output_files())
         )
         guard = sandboxing.describe_guard(
-            sandbox, has_worktrees=row_flags.worktree, is_here=ray.address is None
+            sandbox, has_worktrees=row_flags.work.worktree, is_here=ray.address is None
         )
-        if row_flags.base is None and not history.exists:
+        if row_flags.work.base is None and not history.exists:
             plan.require_committed()
         rules: dict[str, Any] = {"retry_failed": retry_failed, "changed": changed}
         forecast = resuming.read(

@@ -24,7 +24,6 @@ from ..._workspace.git import Repository
 from ..._workspace.worktrees import rescue_worktrees
 from ...runners import ChildRunner
 from ...store import Store
-from ..flag_values import parse_provider_wait
 from ..interrupts import Interrupts
 from ..terminal import Terminal
 from .flags import LimitFlags
@@ -84,7 +83,7 @@ class Execution:
                     runner=self.runner,
                     store=self.store,
                     budget=limits.budget,
-                    provider_wait=parse_provider_wait(limits.provider_wait),
+                    provider_wait=limits.provider_wait,
                 ) as core:
                     core.all_events.add_listener(partial(self._note_diagnostic, note, set()))
                     if self.has_live_view:
