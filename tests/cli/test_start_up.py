@@ -23,6 +23,7 @@ RUNNERS = {f"nursery_agents.runners.{name}" for name in ("_subprocess", "_pi.sdk
     [
         (["--version"], set(), {"trio", "sqlite3", "markdown_it"}),
         (["status"], {"nursery_agents.cli.status"}, {"rich.console", "nursery_agents._supervisor"}),
+        (["run", "--help"], {"nursery_agents.cli.run"}, {"jinja2", "nursery_agents.batch"}),
         (
             ["batch", "--dry-run", "--runtime", "subprocess"],
             {"nursery_agents.cli.batch", "nursery_agents.runners._subprocess"},
