@@ -30,14 +30,15 @@ async def harnesses(lab):
 
 
 async def _measure(lab, harness, command, has_tool):
-    sizes = lab.size([1, 1, 6], [1, 2])  # A full run first warms the caches.
+    sizes = lab.size([1, 1, 6], [0, 1])  # A full run first warms the caches.
     agent = {"harness": harness, "command": command, "has_tool": has_tool}
     runs = await lab.probe("harness_model.serve_offline", sizes=sizes, **agent)
     name = f"`{harness}`{', with a Python tool' if has_tool else ''}: CPU per task"
     worst = max(runs, key=itemgetter("failed"))
     if worst["failed"]:
         return Row(name, f"none{failures(worst)}")
-    single, several = runs[-2:]
-    ours, agents = ((several[part] - single[part]) / (sizes[-1] - 1) for part in ("ours", "agent"))
+    few, many = runs[-2:]
+    further = sizes[-1] - sizes[-2]
+    ours, agents = ((many[part] - few[part]) / further for part in ("ours", "agent"))
     cells = f"{number(ours * 1000)} ms", f"the agent {number(agents * 1000)} ms"
     return Row(name, *cells, ours / agents)

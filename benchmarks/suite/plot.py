@@ -21,7 +21,7 @@ _LINES = (("#0072b2", "o"), ("#009e73", "s"), ("#d55e00", "^"), ("#cc79a7", "v")
 def draw(sweeps, latency, path):
     figure = Figure(figsize=(7, 4.4), layout="constrained")
     rates, failed = figure.subplots(2, sharex=True, height_ratios=(4, 1))
-    for (client, points), (colour, marker) in zip(sweeps.items(), _LINES, strict=True):
+    for (client, points), (colour, marker) in zip(sweeps.items(), _LINES, strict=False):
         style = {"color": colour, "marker": marker, "markersize": 5, "clip_on": False}
         working = {level: point["rate"] for level, point in points.items() if point["done"]}
         rates.plot(list(working), list(working.values()), label=client, **style)
