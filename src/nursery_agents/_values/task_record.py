@@ -33,7 +33,7 @@ def _add_stored_fields(
     return [*fields, *missing]
 
 
-def _sandbox_from_json(value: SandboxChoice | Mapping[str, Any]) -> SandboxChoice:
+def sandbox_from_json(value: SandboxChoice | Mapping[str, Any]) -> SandboxChoice:
     """Build a sandbox from its JSON. cattrs has no rule for this union, and leaves it to attrs."""
     if not isinstance(value, Mapping):
         return value
@@ -110,7 +110,7 @@ class TaskRecord:
     base_prompt: str | None = None
     instruction_files: bool = True
     harness: str | None = None
-    sandbox: SandboxChoice = attrs.field(default=None, converter=_sandbox_from_json)
+    sandbox: SandboxChoice = attrs.field(default=None, converter=sandbox_from_json)
 
 
 def label_of(key: str | None, row_name: str | None, child_id: str) -> str:

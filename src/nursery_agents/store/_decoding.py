@@ -14,7 +14,7 @@ The stored text is never changed, so the later version still reads what it wrote
 
 from collections.abc import Callable
 from types import NoneType, UnionType
-from typing import Any, Final, TypeAlias, cast, get_args, get_origin
+from typing import Any, Final, TypeAlias, TypeVar, cast, get_args, get_origin
 
 import attrs
 import cattrs
@@ -31,6 +31,7 @@ from .._values.timeouts import Timeouts
 from .._values.usage import Usage
 from ._status import ChildStatus
 
+_T = TypeVar("_T")
 _Hook: TypeAlias = Callable[[Any, Any], Any]
 _STATES: Final = {state.value: state for state in State}
 _STOP_REASONS: Final = {reason.value: reason for reason in StopReason}
@@ -72,6 +73,11 @@ def _tuple_hook(hint: Any) -> _Hook:
     kind = get_args(hint)[0]
     hook = _CONVERTER.get_structure_hook(kind)
     return lambda items, _: tuple([hook(item, kind) for item in items])
+
+
+def decode_as(kind: type[_T], fields: dict[str, Any]) -> _T:
+    """Decode a value that has no state and no timeouts in it."""
+    return _CONVERTER.structure(fields, kind)
 
 
 def decode_status(fields: dict[str, Any]) -> ChildStatus:

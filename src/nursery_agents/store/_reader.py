@@ -12,7 +12,6 @@ from typing import Any, Final, NamedTuple, TypeVar
 import attrs
 
 from .._util.text import escape_surrogates
-from .._values.events import Event
 from .._values.lifecycle import State, StopReason
 from .._values.result import Result
 from .._values.task_record import TaskRecord
@@ -20,7 +19,7 @@ from ._database import StoreError, checkpoint, open_existing, transaction
 from ._decoding import decode_event, decode_result, decode_status, decode_task
 from ._encoding import encode
 from ._files import locate
-from ._log import MISSED_SLOT, Entry
+from ._log import Entry
 from ._sockets import Sockets
 from ._status import ChildStatus, has_label
 
@@ -130,12 +129,6 @@ class Reader:
         query = "SELECT number, event FROM events WHERE child = ? AND number >= ? ORDER BY number"
         rows = self.execute(query, (child_id, from_number))
         return [Entry(number, self.decode(text, decode_event)) for number, text in rows]
-
-    def log_without_states(self, child_id: str) -> list[Event]:
-        """Return the events in a child's log but for its changes of state, which a status has."""
-        query = "SELECT event FROM events WHERE child = ? AND slot >= ? ORDER BY number"
-        rows = self.execute(query, (child_id, MISSED_SLOT))
-        return [self.decode(text, decode_event) for (text,) in rows]
 
     def task(self, child_id: str) -> TaskRecord | None:
         row = self.execute("SELECT task FROM tasks WHERE child = ?", [child_id]).fetchone()

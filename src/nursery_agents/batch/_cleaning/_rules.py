@@ -153,8 +153,7 @@ class RowRules:
         is_earlier = child.status.id in self._earlier or child.status.id == self._current.id
         if is_earlier and self._current.state is State.COMPLETED and self._has_current_work:
             return True
-        is_from_merge = child.identity is not None and child.identity.sent_back_by == "merge"
-        return is_from_merge and child.status.state is not State.COMPLETED and self._is_merged
+        return child.is_resolution and child.status.state is not State.COMPLETED and self._is_merged
 
     @property
     def _has_current_work(self) -> bool:

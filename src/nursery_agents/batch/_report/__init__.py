@@ -1,8 +1,9 @@
 """Making a report, which is one self-contained HTML page about the children in a store.
 
-`_selection` picks the children. `_child` and `_log` read each child, `_work` asks git about their
-branches, and `_figures` and `_causes` sum them up. `_commands` writes the commands to copy. `_page`
-joins that data with the scripts in `page/`, and `_file` saves the page.
+`_selection` picks the children, `_excerpts` reads their records, and `_child` and `_log` describe
+each child. `_work` asks git about their branches, and `_figures` and `_causes` sum them up.
+`_commands` writes the commands to copy. `_page` joins that data with the scripts in `page/`, and
+`_file` saves the page.
 """
 
 import os
@@ -133,12 +134,11 @@ def _render(store: Path, stored: _Stored, work: dict[str, WorkEntry]) -> Report:
     data = {
         "origin": stored.origin,
         "written_at": stored.now,
-        "children": stored.children,
         "work": work,
         "commands": write_commands(store, stored.batch, stored.children, work),
     }
     return Report(
-        html=render_page(stored.batch, figures, data),
+        html=render_page(stored.batch, figures, stored.children, data),
         batch=stored.batch,
         tasks=figures.tasks,
         completed=figures.outcomes.get(State.COMPLETED, 0),

@@ -4,7 +4,9 @@ import json
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Final, NamedTuple, TypeVar
+from itertools import pairwise
+from pathlib import Path
+from typing import Final, NamedTuple, TypeVar
 
 import attrs
 
@@ -12,12 +14,12 @@ from ..._values.harness import is_pi
 from ..._values.lifecycle import State, StopReason
 from ..._values.result import Attempt, Changes, Result
 from ..._values.sandbox_text import describe_sandbox
-from ..._values.task_record import TaskRecord
 from ..._values.usage import difference
-from ..._workspace.branches.states import StoredWork, work_of
+from ..._workspace.branches.states import StoredWork
 from ...store import ChildStatus, StoreError
 from ...store._reader import Reader
 from .._error_line import find_error_line
+from ._excerpts import ShownResult, ShownTask, read_events, read_result
 from ._log import Payment, Phase, Step, cost_of, find_payments, find_steps, since
 from ._selection import Role, Standing
 
@@ -101,16 +103,16 @@ def read_child(
     """Read a child's entry from the store. The entry's times are seconds since `origin`."""
     gaps: list[str] = []
 
-    def read(what: str, query: Callable[[str], _T]) -> _T | None:
+    def read(what: str, query: Callable[..., _T], *arguments: object) -> _T | None:
         try:
-            return query(status.id)
+            return query(*arguments)
         except StoreError:  # One bad record must not prevent the report on all the other children.
             gaps.append(f"This version cannot read its {what}.")
             return None
 
-    result = read("result", reader.result)
-    task = result.task if result else read("task", reader.task)
-    log = read("log", reader.log_without_states) or []
+    result = read("result", read_result, reader, status)
+    task = result.task if result else read("task", reader.task, status.id)
+    log = read("log", read_events, reader, status) or []
     has_ended = status.state.is_terminal
     if has_ended and result is None and status.state is not State.ORPHANED:
         gaps.append("Without its result, only the start of its answer or error is known.")
@@ -148,12 +150,18 @@ def read_child(
         changes=_changes(result.changes if result else None),
         facts=_facts(status, task, result),
         gaps=gaps,
-        work=work_of(result) if result else None,
+        work=_work(status, result),
         check=_check(task) if task and "verify" not in task.omitted else None,
     )
 
 
-def _check(task: TaskRecord) -> str | None:
+def _work(status: ChildStatus, result: ShownResult | None) -> StoredWork | None:
+    if result is None or result.changes is None:
+        return None
+    return StoredWork(status.id, Path(result.task.cwd), result.changes)
+
+
+def _check(task: ShownTask) -> str | None:
     """Return the task's check as it would be typed in a shell, or the name of its function."""
     match task.verify:
         case ("/bin/sh", "-c", command):
@@ -170,23 +178,23 @@ def _phases(status: ChildStatus, origin: float, now: float) -> list[Phase]:
     """
     moves = status.transitions
     last = max(moves[-1].at, status.last_event_at if status.state.is_terminal else now)
-    ends = [*(move.at for move in moves[1:]), last]
+    times = [since(origin, at) for at in [*(move.at for move in moves), last]]
     return [
-        Phase(since(origin, move.at), since(origin, end), move.state)
-        for move, end in zip(moves, ends, strict=True)
+        Phase(start, end, move.state)
+        for move, (start, end) in zip(moves, pairwise(times), strict=True)
         if not move.state.is_terminal
     ]
 
 
-def _reason(status: ChildStatus, result: Result[Any] | None) -> str | None:
+def _reason(status: ChildStatus, result: ShownResult | None) -> str | None:
     """Return the stop reason, with the kind of any provider's error that the child failed with."""
-    if result is None or result.provider_error is None or status.state is not State.FAILED:
+    if status.state is not State.FAILED or not isinstance(result, Result):
         return status.stop_reason
-    kind = result.provider_error.kind
+    kind = "other" if result.provider_error is None else result.provider_error.kind
     return status.stop_reason if kind == "other" else f"{status.stop_reason}: {kind}"
 
 
-def _answer_and_error(status: ChildStatus, result: Result[Any] | None) -> tuple[str, str]:
+def _answer_and_error(status: ChildStatus, result: ShownResult | None) -> tuple[str, str]:
     """Return the answer and the error, from the result or else from the status's summary."""
     if result is not None:
         return result.output, result.error or ""
@@ -238,7 +246,7 @@ def _changes(changes: Changes | None) -> dict[str, str]:
 
 
 def _facts(
-    status: ChildStatus, task: TaskRecord | None, result: Result[Any] | None
+    status: ChildStatus, task: ShownTask | None, result: ShownResult | None
 ) -> dict[str, str]:
     metadata = task.metadata if task else None
     return _labelled(

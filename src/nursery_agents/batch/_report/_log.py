@@ -140,7 +140,7 @@ def _lost_stretch(
     missed = next((event for event in log if isinstance(event, events.Missed)), None)
     if missed is None:
         return None
-    kept = (event.at for event in log if not isinstance(event, events.Missed))
+    kept = (event.at for event in log if not isinstance(event, events.Missed | events.StateChanged))
     end = next((since(origin, at) for at in kept), phases[-1].end)
     start = next((phase.start for phase in phases if phase.state is State.RUNNING), end)
     summary = f"the log has dropped {sum(missed.counts.values()):,} older events"

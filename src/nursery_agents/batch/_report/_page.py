@@ -4,13 +4,13 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, Final
 
 from ..._util.text import escape_surrogates
 from ...store._encoding import fields_of
-from ._child import TEXT_CHARS
+from ._child import TEXT_CHARS, ChildEntry
 from ._figures import Figures
 from ._file import SIGNATURE
 
@@ -35,11 +35,14 @@ _SCRIPTS: Final = (
     "main",
 )
 _NOT_FOR_SCRIPTS: Final = ("payments", "work", "check", "batch")
+_CHILDREN_PER_PIECE: Final = 20
 _IMPORT: Final = re.compile(r'^import \{[^}]*\} from "\./\w+\.mjs";\n', re.MULTILINE)
 
 
-def render_page(batch: str | None, figures: Figures, data: Mapping[str, object]) -> str:
-    """Return the page's HTML. The page's scripts get `data` and `figures`. This blocks."""
+def render_page(
+    batch: str | None, figures: Figures, children: Sequence[ChildEntry], data: Mapping[str, object]
+) -> str:
+    """Return the page's HTML. Its scripts get `figures`, `children` and `data`. This blocks."""
     import jinja2  # The import is slow, and the other commands should not wait for it.
 
     style = _asset("report.css")
@@ -53,7 +56,7 @@ def render_page(batch: str | None, figures: Figures, data: Mapping[str, object])
         style_hash=_hash(style),
         script=script,
         script_hash=_hash(script),
-        data=_inert_json({**data, "figures": figures, "text_limit": TEXT_CHARS}),
+        data=_json_pieces(children, {**data, "figures": figures, "text_limit": TEXT_CHARS}),
     )
 
 
@@ -64,6 +67,16 @@ def _asset(name: str) -> str:
 def _hash(source: str) -> str:
     """Return the hash by which the page's Content Security Policy allows a script or a style."""
     return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+def _json_pieces(children: Sequence[ChildEntry], data: Mapping[str, object]) -> Iterator[str]:
+    """Yield the JSON of `data` and "children" in pieces, since escaping copies a text thrice."""
+    yield '{"children":['
+    for start in range(0, len(children), _CHILDREN_PER_PIECE):
+        if start:
+            yield ","
+        yield _inert_json(children[start : start + _CHILDREN_PER_PIECE])[1:-1]
+    yield "]," + _inert_json(data).removeprefix("{")
 
 
 def _inert_json(data: object) -> str:

@@ -1,7 +1,8 @@
 """Choosing the children that a report is about, and telling which of them count as its tasks."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
 from ...store import ChildStatus, StoreError
@@ -82,9 +83,10 @@ def _read_standings(
 ) -> tuple[dict[str, Standing], int]:
     """Return the standing of each child in `batch` or in any batch, and the rows with no child."""
     by_batch = defaultdict(list)
+    replaced = {each.status.replaces for each in stored}
     for each in stored:
         if each.status.batch is not None and batch in (None, each.status.batch):
-            by_batch[each.status.batch].append(_read_member(reader, each))
+            by_batch[each.status.batch].append(_read_member(reader, each, replaced))
     launches = read_launches(reader)
     standings: dict[str, Standing] = {}
     not_started = 0
@@ -96,11 +98,13 @@ def _read_standings(
     return standings, not_started
 
 
-def _read_member(reader: Reader, stored: Row) -> BatchChild:
-    try:
-        return read_batch_child(reader, stored)
-    except StoreError:  # One bad record must not prevent the report, and statuses link rows too.
-        return BatchChild(stored.owner, stored.status, None, False, False, False)
+def _read_member(reader: Reader, stored: Row, replaced: Container[str | None]) -> BatchChild:
+    """Return a child of a batch. The status alone tells the standing of a row's only child."""
+    if stored.status.replaces is not None or stored.status.id in replaced:
+        # One bad record must not prevent the report, and statuses link a row's children too.
+        with suppress(StoreError):
+            return read_batch_child(reader, stored)
+    return BatchChild(stored.owner, stored.status, None, False, False, False)
 
 
 def _standings_in(row: BatchRow) -> Iterator[tuple[str, Standing]]:
