@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+from typing import Final
 
 import attrs
+
+_encode: Final = json.JSONEncoder(sort_keys=True).encode  # `dumps` would make one for each call.
 
 
 @attrs.frozen(kw_only=True)
@@ -63,4 +66,4 @@ class Membership:
 
 def digest(value: object, digits: int = 20) -> str:
     """Return the first hexadecimal digits of the SHA-256 of some JSON data."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:digits]
+    return hashlib.sha256(_encode(value).encode()).hexdigest()[:digits]
