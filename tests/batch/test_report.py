@@ -270,6 +270,20 @@ async def test_spend_reaches_the_true_total_when_the_log_has_dropped_events():
     assert data["figures"]["uses"] == [["running", "", 60], ["lost", "", 40]]
 
 
+async def test_a_delta_tells_where_a_log_that_has_dropped_events_begins():
+    log = [event(events.Missed, 99, counts={"tool_ended": 1}), event(events.TextDelta, 4, text="a")]
+    [child] = (await report_on(record(log=[*log, *call(6, 7)])))["children"]
+    assert [step[:3] for step in child["steps"]] == [[0, 4, "lost"], [6, 7, "tool"]]
+
+
+async def test_records_that_sqlite_cannot_parse_are_shown_like_the_others():
+    nan = float("nan")
+    odd = record(output="x" * 300, cost=nan, log=[reply(1, nan), *call(2, 3)])
+    first, *others = (await report_on(odd, *(record(str(n)) for n in range(45))))["children"]
+    assert (first["answer"][0], len(first["steps"]), first["gaps"]) == ("x" * 300, 1, [])
+    assert [child["label"] for child in others] == [str(n) for n in range(45)]
+
+
 async def test_typed_answers_attempts_and_changes():
     times = {"started_at": EPOCH + 1, "ended_at": EPOCH + 3}
     attempt = Attempt(

@@ -104,7 +104,7 @@ async def test_failed_rows_are_shown_with_what_is_left_of_their_work(scripted):
     assert branch_of(rows["good"]) in (await cli("status", "--batch", "night"))[1]
     git("branch", "-D", branch_of(bad))
     [row] = json.loads((await cli("status", "--batch", "night", "--failed", "--json"))[1])
-    assert (row["id"], row["branch"]) == (bad["id"], None)
+    assert (row["id"], row["branch"], row["metadata"]) == (bad["id"], None, {"index": 1})
     turns = sum(row["usage"]["turns"] for row in rows.values())
     assert (await summaries())["night"]["usage"]["turns"] == turns
 

@@ -56,6 +56,19 @@ async def test_editing_and_reordering_are_safe_and_duplicates_stay_distinct(form
     assert (await run(["a"], resume=True, batch="another"))[0] == ["a"]
 
 
+@pytest.mark.parametrize("form", [list, iter])
+async def test_results_that_are_read_ahead_reach_only_their_own_tasks(form):
+    prompts = list("abcdefghij")
+    _, first, _ = await run(prompts)
+    with closing(sqlite3.connect("s.db")) as connection, connection:
+        connection.execute("UPDATE results SET result = '{}' WHERE child = ?", [first[4].id])
+    wanted = list("abcdfjihg")
+    asked, second, _ = await run(form(wanted), resume=True)
+    assert (asked, [result.output for result in second]) == ([], wanted)
+    with pytest.raises(StoreError, match="cannot read"):
+        await run(form(prompts), resume=True)
+
+
 async def test_tasks_that_share_a_key_keep_their_own_results():
     await run([Task("old", key="k")])
     asked, results, _ = await run([Task("new", key="k"), Task("old", key="k")], resume=True)

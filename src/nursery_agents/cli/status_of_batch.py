@@ -78,6 +78,7 @@ def _read(reader: Reader, name: str, all: bool, failed: bool) -> tuple[BatchSumm
         has_failed = status.state.is_terminal and status.state is not State.COMPLETED
         is_dropped = row.is_dropped and row.live is None
         if (all or not is_dropped) and (has_failed or not failed):
+            status = reader.row(status.id).status  # This adds the task's metadata.
             result = reader.result(status.id) if failed else None
             error = None if result is None else result.error
             reason = find_error_line(error, status.stop_reason) if error else status.summary

@@ -13,7 +13,7 @@ from ._encoding import encode
 from ._files import delete_sessions, session_files
 from ._group_budgets import note_pruned
 from ._reader import Reader, Row
-from ._status import ChildStatus
+from ._status import ChildStatus, batch_with_subagents
 
 _DELETIONS_PER_TRANSACTION: Final = 100  # Running supervisors wait for each transaction.
 
@@ -48,7 +48,9 @@ def plan_pruning(reader: Reader, before: float, batch: str | None, everything: b
     rows = reader.all_rows()
     if batch is not None:
         # The start of a name is refused, since even an unfinished batch is deleted for good.
-        rows = _rows_of_batch(rows, find_batch_name(reader, batch, exactly=True))
+        name = find_batch_name(reader, batch, exactly=True)
+        ids = {child.id for child in batch_with_subagents((row.status for row in rows), name)}
+        rows = [row for row in rows if row.status.id in ids]
     query = "SELECT id FROM children WHERE last_event_at <= ?"
     old_ids = {child for (child,) in reader.execute(query, [before])}
     old = [row for row in rows if row.status.state.is_terminal and row.status.id in old_ids]
@@ -81,15 +83,6 @@ def _spare_what_is_needed(reader: Reader, old: Sequence[Row]) -> Pruning:
             to_delete.append(status)
     pruning = Pruning.deleting(to_delete)
     return attrs.evolve(pruning, unfinished=dict(spared), related=related, unread=unread)
-
-
-def _rows_of_batch(rows: Sequence[Row], batch: str) -> list[Row]:
-    """Return the rows of the batch's children, and of their subagents."""
-    chosen: dict[str | None, Row] = {}
-    for row in rows:
-        if row.status.batch == batch or (row.status.depth and row.status.parent in chosen):
-            chosen[row.status.id] = row
-    return [*chosen.values()]
 
 
 def unfinished_batches(runs: Sequence[Run], children: Collection[BatchChild]) -> set[str]:

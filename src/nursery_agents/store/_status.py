@@ -1,7 +1,7 @@
 """The status that a store keeps for each child."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import attrs
@@ -78,6 +78,15 @@ def has_label(child: ChildStatus, name: str) -> bool:
     if child.row_name is None or child.key == name:
         return child.key == name
     return os.path.normpath(child.row_name) == os.path.normpath(name)
+
+
+def batch_with_subagents(children: Iterable[ChildStatus], batch: str) -> list[ChildStatus]:
+    """Return the batch's children and their subagents. In `children`, parents must come first."""
+    chosen: dict[str | None, ChildStatus] = {}
+    for child in children:
+        if child.batch == batch or (child.depth and child.parent in chosen):
+            chosen[child.id] = child
+    return [*chosen.values()]
 
 
 def total_usage(

@@ -9,6 +9,7 @@ from ...store import ChildStatus, StoreError
 from ...store._batch_rows import BatchRow, find_batch_name, group_into_rows
 from ...store._batches import BatchChild, read_batch_child, read_launches
 from ...store._reader import Reader, Row
+from ...store._status import batch_with_subagents
 
 Role: TypeAlias = Literal["task", "subagent", "superseded", "sent_back", "dropped"]
 
@@ -53,10 +54,9 @@ def select(reader: Reader, name: str | None, everything: bool) -> Selection:
         batch = find_batch_name(reader, name)
     elif not everything:
         batch = _latest_batch(statuses)
-    chosen: dict[str | None, ChildStatus] = {}
-    for status in statuses:
-        if batch in (None, status.batch) or (status.depth and status.parent in chosen):
-            chosen[status.id] = status
+    if batch is not None:
+        statuses = batch_with_subagents(statuses, batch)
+    chosen = {status.id: status for status in statuses}
     if not chosen:
         raise StoreError(f"the batch {batch!r} has no children, so there is nothing to report")
     standings, not_started = _read_standings(reader, batch, stored)
