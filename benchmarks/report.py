@@ -1,8 +1,8 @@
-"""Measures a report: `python -m benchmarks.report [CHILDREN]`, after `make test-browser`.
+"""Measures a report's page: `python -m benchmarks.report [CHILDREN]`, after `make test-browser`.
 
-With `--screenshot` it makes docs/report.png instead. The children are those of `night.py`. The
-command is timed as a whole process, and each action in the page from its event until the next frame
-has been drawn. Each figure is the median of the rounds.
+With `--screenshot` it makes docs/report.png instead. The children are those of `night.py`. Each
+action in the page is timed from its event until the next frame has been drawn. Each figure is the
+median of the rounds. The row `report` of `make bench` measures the command.
 """
 
 import os
@@ -10,7 +10,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks.night import night
@@ -44,24 +43,14 @@ def write_night(store, count, at_once):
 
 
 def write_page(store):
-    """Return the page's file, the seconds that the command took, and its peak memory in MB."""
     file = store.with_suffix(".html")
-    began = time.perf_counter()
     argv = [sys.executable, "-m", "nursery_agents", "report", "--store", store, "--output", file]
-    with subprocess.Popen(argv, stderr=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return file, time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6
+    subprocess.run(argv, stderr=subprocess.DEVNULL, check=True)
+    return file
 
 
-def measure(browser, store):
-    file, seconds, memory = write_page(store)
-    figures = {
-        "MB of store": store.stat().st_size / 1e6,
-        "seconds to write the page": seconds,
-        "MB of memory for that, at the peak": memory,
-        "MB of page": file.stat().st_size / 1e6,
-    }
+def measure(browser, file):
+    figures = {"MB of page": file.stat().st_size / 1e6}
     page = browser.new_page(**WINDOW)
     page.goto(file.as_uri())
     figures["ms to load it"] = page.evaluate(f"async () => {{ {DRAWN}; return performance.now() }}")
@@ -77,7 +66,7 @@ def measure(browser, store):
 
 def take_screenshot(browser, store):
     page = browser.new_page(**WINDOW)
-    page.goto(write_page(store)[0].as_uri())
+    page.goto(write_page(store).as_uri())
     page.set_viewport_size({"width": 1200, "height": 500})  # The list then has 10 rows.
     page.evaluate(f"async () => {{ {DRAWN}; {DRAWN} }}")
     above_footer = {
@@ -97,6 +86,7 @@ if __name__ == "__main__":
             take_screenshot(browser, write_night(store, 240, at_once=8))
         else:
             write_night(store, int(sys.argv[1]) if sys.argv[1:] else 5000, at_once=48)
-            rounds = [measure(browser, store) for _ in range(ROUNDS)]
+            file = write_page(store)
+            rounds = [measure(browser, file) for _ in range(ROUNDS)]
             for name in rounds[0]:
                 print(f"{statistics.median(each[name] for each in rounds):10.1f}  {name}")
