@@ -2,7 +2,9 @@
 
 import os
 import time
+from contextlib import suppress
 
+import psutil
 import trio
 
 from nursery_agents import open_supervisor, runners
@@ -21,8 +23,12 @@ async def _seconds_each(supervisor, count, limit):
 
 
 def _relay():
-    living = (each for each in tree(os.getpid()) if each.status() != "zombie")
-    [relay] = (each for each in living if "_ray.relay" in " ".join(each.cmdline()))
+    found = []
+    for process in tree(os.getpid()):
+        with suppress(psutil.NoSuchProcess):
+            if "_ray.relay" in " ".join(process.cmdline()):
+                found.append(process)
+    [relay] = found
     return relay
 
 
