@@ -14,7 +14,7 @@ from ..._values.harness import is_pi
 from ..._values.lifecycle import State, StopReason
 from ..._values.result import Attempt, Changes, Result
 from ..._values.sandbox_text import describe_sandbox
-from ..._values.usage import difference
+from ..._values.usage import NO_USAGE, difference
 from ..._workspace.branches.states import StoredWork
 from ...store import ChildStatus, StoreError
 from ...store._reader import Reader
@@ -118,7 +118,9 @@ def read_child(
         gaps.append("Without its result, only the start of its answer or error is known.")
     answer, error = _answer_and_error(status, result)
     is_json = task is not None and task.output_schema is not None
-    own_usage = difference(status.usage, status.subagent_usage)
+    own_usage = status.usage
+    if status.subagent_usage != NO_USAGE:
+        own_usage = difference(own_usage, status.subagent_usage)
     cost = max(cost_of(own_usage), 0)
     phases = _phases(status, origin, now)
     return ChildEntry(

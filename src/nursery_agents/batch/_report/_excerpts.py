@@ -3,7 +3,7 @@
 SQLite leaves out the messages and the deltas, which are most of what a child has stored.
 """
 
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 
 import attrs
 
@@ -12,6 +12,7 @@ from ..._values.lifecycle import State
 from ..._values.result import Attempt, Changes, Result
 from ..._values.sandbox import SandboxChoice
 from ..._values.task_record import TaskRecord, sandbox_from_json
+from ..._values.usage import Usage
 from ...store import ChildStatus
 from ...store._decoding import decode_as, decode_event
 from ...store._log import MISSED_SLOT
@@ -46,6 +47,14 @@ class ResultExcerpt:
     changes: Changes | None = None
 
 
+class MessageExcerpt(NamedTuple):
+    """Some fields of a `MessageEnded` event."""
+
+    at: float
+    usage: Usage
+
+
+ShownEvent: TypeAlias = MessageExcerpt | events.Event
 ShownTask: TypeAlias = TaskExcerpt | TaskRecord
 ShownResult: TypeAlias = ResultExcerpt | Result[Any]
 
@@ -60,11 +69,14 @@ _RESULT: Final = (
     f"SELECT json_extract(result, {', '.join(_PATHS)}) FROM results "
     "WHERE child = ? AND json_valid(result)"
 )
-_EVENTS: Final = (
-    f"SELECT event FROM events WHERE child = ? AND slot >= {MISSED_SLOT} AND CASE "
-    "WHEN json_valid(event) THEN json_extract(event, '$.type') NOT GLOB '*_delta' ELSE 1 END "
-    "ORDER BY number"
+_EVENTS: Final = f"""
+SELECT CASE type WHEN 'message_ended' THEN json_extract(event, '$.at', '$.usage') ELSE event END
+FROM (
+    SELECT *, CASE WHEN json_valid(event) THEN json_extract(event, '$.type') END AS type
+    FROM events WHERE child = ? AND slot >= {MISSED_SLOT}
 )
+WHERE coalesce(type, '') NOT IN ('text_delta', 'thinking_delta') ORDER BY number
+"""
 
 
 def read_result(reader: Reader, status: ChildStatus) -> ShownResult | None:
@@ -85,12 +97,19 @@ def _present(names: list[str], values: list[Any]) -> dict[str, Any]:
     return {name: value for name, value in zip(names, values, strict=True) if value is not None}
 
 
-def read_events(reader: Reader, status: ChildStatus) -> list[events.Event]:
+def read_events(reader: Reader, status: ChildStatus) -> list[ShownEvent]:
     """Return a child's log without the changes of state, which the status has, and the deltas.
 
     A log that has dropped events is read whole, since its first delta may tell where it begins.
     """
-    log = [reader.decode(text, decode_event) for (text,) in reader.execute(_EVENTS, [status.id])]
+    log = [reader.decode(text, _decode_event) for (text,) in reader.execute(_EVENTS, [status.id])]
     if any(isinstance(event, events.Missed) for event in log):
         return [entry.event for entry in reader.log(status.id, 0)]
     return log
+
+
+def _decode_event(stored: Any) -> ShownEvent:
+    if not isinstance(stored, list):
+        return decode_event(stored)
+    at, usage = stored
+    return MessageExcerpt(float(at), decode_as(Usage, usage or {}))

@@ -13,6 +13,7 @@ from ..._values.events import subject_of
 from ..._values.lifecycle import State
 from ..._values.sizes import PREVIEW_CHARS
 from ..._values.usage import Usage
+from ._excerpts import MessageExcerpt, ShownEvent
 
 # What this tool returns is the text of a file, which would make up most of the page.
 _READ_TOOL: Final = "read"
@@ -61,7 +62,7 @@ def cost_of(usage: Usage) -> float:
     return usage.cost if math.isfinite(usage.cost) else 0.0
 
 
-def find_steps(log: Sequence[events.Event], phases: Sequence[Phase], origin: float) -> list[Step]:
+def find_steps(log: Sequence[ShownEvent], phases: Sequence[Phase], origin: float) -> list[Step]:
     """Return a child's tool calls, checks and waits to retry, in the order of their starts."""
     steps: list[Step] = []
     open_calls: dict[str, int] = {}  # The index in `steps` of each call that has not ended.
@@ -97,7 +98,7 @@ def find_steps(log: Sequence[events.Event], phases: Sequence[Phase], origin: flo
 
 
 def find_payments(
-    log: Sequence[events.Event], phases: Sequence[Phase], origin: float, total: float
+    log: Sequence[ShownEvent], phases: Sequence[Phase], origin: float, total: float
 ) -> list[Payment]:
     """Return a child's payments, which add up to `total`.
 
@@ -107,7 +108,7 @@ def find_payments(
     payments = [
         Payment(since(origin, event.at), cost_of(event.usage))
         for event in log
-        if isinstance(event, events.WithUsage) and cost_of(event.usage)
+        if isinstance(event, events.WithUsage | MessageExcerpt) and cost_of(event.usage)
     ]
     logged = sum(payment.cost for payment in payments)
     if not math.isclose(logged, total):
@@ -133,9 +134,7 @@ def _attempt_end(phases: Sequence[Phase], at: float) -> float:
     return next(requeued, max(at, phases[-1].end))
 
 
-def _lost_stretch(
-    log: Sequence[events.Event], phases: Sequence[Phase], origin: float
-) -> Step | None:
+def _lost_stretch(log: Sequence[ShownEvent], phases: Sequence[Phase], origin: float) -> Step | None:
     """Return a step for the time whose events the log has dropped, or None if the log is whole."""
     missed = next((event for event in log if isinstance(event, events.Missed)), None)
     if missed is None:
