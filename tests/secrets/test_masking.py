@@ -157,3 +157,14 @@ def test_text_that_was_held_back_comes_before_the_end_of_its_message():
     end = events.MessageEnded(child_id="c", role="assistant", text="two asks", message={})
     second, last = masking.take(end)
     assert (first.text, second.text, last) == ("two ask", "s", end)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "shown"), [("complete", "x sk-made"), ("aborted", f"x {MASK}")]
+)
+def test_the_deltas_and_their_message_agree_on_an_end_that_could_begin_a_secret(outcome, shown):
+    masking = EventMasker(MASKER)
+    fields = {"child_id": "c", "text": "x sk-made"}
+    end = events.MessageEnded(**fields, role="assistant", message={}, outcome=outcome)
+    *deltas, message = [*masking.take(events.TextDelta(**fields)), *masking.take(end)]
+    assert "".join(delta.text for delta in deltas) == message.text == shown

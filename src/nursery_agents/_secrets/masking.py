@@ -45,13 +45,19 @@ class EventMasker:
             return self._take_delta(event)
         masked = _mask_event(self.masker, event)
         # Only the end of a message shows that no more of its text will come.
-        return [*self.flush(), masked] if isinstance(event, events.MessageEnded) else [masked]
+        if not isinstance(event, events.MessageEnded):
+            return [masked]
+        return [*self.flush(is_whole=_is_whole(event)), masked]
 
-    def flush(self) -> list[events.Event]:
-        """Return the text that has been held back. Call this once no more text will follow."""
+    def flush(self, *, is_whole: bool = False) -> list[events.Event]:
+        """Return the text that has been held back. Call this once no more text will follow.
+
+        Unless the message `is_whole`, the text may have been cut in the middle of a secret.
+        """
         held = self._held
         self._held = None
-        return [] if held is None else [_with(held, text=self.masker.excerpt(held.text))]
+        mask = self.masker.text if is_whole else self.masker.excerpt
+        return [] if held is None else [_with(held, text=mask(held.text))]
 
     def _take_delta(self, delta: Delta) -> list[events.Event]:
         if self._held is not None and type(self._held) is not type(delta):
@@ -122,8 +128,7 @@ def _mask_changes(masker: Masker, changes: Changes | None) -> Changes | None:
 def _mask_event(masker: Masker, event: events.Event) -> events.Event:
     match event:
         case events.MessageEnded():
-            # An agent may cut the output of a tool, in the middle of a secret too.
-            is_whole = event.role == "assistant" and event.outcome == "complete"
+            is_whole = _is_whole(event)
             text = masker.text(event.text) if is_whole else masker.excerpt(event.text)
             message = masker.data(event.message, has_excerpts=not is_whole)
             error = _unless_none(masker.excerpt, event.error)
@@ -143,6 +148,11 @@ def _mask_event(masker: Masker, event: events.Event) -> events.Event:
         case events.Diagnostic():
             return _with(event, text=masker.excerpt(event.text))
     return event
+
+
+def _is_whole(message: events.MessageEnded) -> bool:
+    """Return whether a message cannot have been cut, as a tool's output or a stopped reply can."""
+    return message.role == "assistant" and message.outcome == "complete"
 
 
 def _unless_none(mask: Callable[[str], str], text: str | None) -> str | None:

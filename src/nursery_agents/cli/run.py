@@ -30,7 +30,7 @@ from .interrupts import Interrupts
 from .progress import ChildProgress, showing_progress
 from .prompt_file import read_prompt_file
 from .runner_flags import PiFlags, RayFlags, Runtime
-from .sandbox_flags import SandboxFlags
+from .sandbox_flags import SandboxFlags, describe_guard
 from .spending_flags import SpendingFlags
 from .terminal import Terminal
 from .text import json_line
@@ -131,7 +131,8 @@ def run(
     )
     interrupts = Interrupts()
     if task.worktree is not None and not quiet:
-        terminal.say(f"in a worktree of {task.worktree.base}, without your uncommitted changes")
+        guard = describe_guard(task.sandbox, has_worktrees=True, is_here=ray.address is None)
+        terminal.say(f"worktree: only what is committed in {task.worktree.base}. Sandbox: {guard}")
     with showing_progress(terminal, quiet=quiet or detach) as progress:
         result = interrupts.run(partial(_supervise, task, opening, progress, interrupts))
     if detach and _has_begun(result):

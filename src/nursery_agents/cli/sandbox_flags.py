@@ -5,12 +5,14 @@ from functools import partial
 from pathlib import Path
 
 import attrs
+import trio
 from cyclopts import Parameter
 
 from .._secrets.detection import looks_like_variable_name
 from .._supervisor.runner_choice import OVERRIDE_VARIABLE
 from .._util.threads import in_thread
 from .._values.sandbox import Sandbox, SandboxChoice, anchored_at
+from .._values.sandbox_text import describe_sandbox
 from ..process.sandbox import Bubblewrap
 from ..process.sandbox.trial import require_sandbox
 from .exits import UsageError
@@ -115,3 +117,22 @@ class SandboxFlags:
 
 def _exists(path: str) -> bool:
     return os.path.exists(os.path.expanduser(path))
+
+
+def describe_guard(sandbox: SandboxChoice, *, has_worktrees: bool, is_here: bool) -> str | None:
+    """Return words on what confines the agents, if there is anything to say. This may block."""
+    if sandbox:
+        on_nodes = "" if is_here else ". A node that cannot give this refuses its rows"
+        return f"{describe_sandbox(sandbox)}{on_nodes}"
+    if not has_worktrees:
+        return None
+    if sandbox is False:
+        return "off, so agents can write to your checkout"
+    if not is_here:
+        return "your checkout is read-only to commands on each node where bubblewrap works"
+    problem = trio.run(partial(Bubblewrap().problem, is_whole=False))
+    if problem is None:
+        return "your checkout is read-only to the agents' commands"
+    return (
+        f"none, so agents can write to your checkout: {problem}. `nursery-agents doctor` says more"
+    )

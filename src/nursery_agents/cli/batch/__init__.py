@@ -33,7 +33,7 @@ from ..flags import TaskFlags
 from ..harnesses import check_pi_flags
 from ..interrupts import Interrupts
 from ..runner_flags import PiFlags, RayFlags, Runtime
-from ..sandbox_flags import SandboxFlags
+from ..sandbox_flags import SandboxFlags, describe_guard
 from ..terminal import Terminal
 from . import harnesses, resuming, sandboxing
 from .destination import check_destination, open_destination, spill_file
@@ -143,7 +143,7 @@ def batch(
         plan = plan.in_sandbox(
             sandboxing.hiding_own_files(sandbox, output, terminal.output_files())
         )
-        guard = sandboxing.describe_guard(
+        guard = describe_guard(
             sandbox, has_worktrees=row_flags.work.worktree, is_here=ray.address is None
         )
         if row_flags.work.base is None and not history.exists:

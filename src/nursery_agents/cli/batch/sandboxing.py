@@ -3,19 +3,15 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import attrs
-import trio
 
 from ... import Task
 from ..._values.sandbox import SandboxChoice
-from ..._values.sandbox_text import describe_sandbox
 from ..._values.task import absolute_cwd
 from ...batch._sandboxes import Reach, read_sandbox_of_batch, require_no_agents_link
-from ...process.sandbox import Bubblewrap
 from ...store._reader import Reader
 from .destination import draft_file, is_regular, spill_file
 from .flags import SupervisorFlags
@@ -70,22 +66,3 @@ def reserving_spill_file(sandbox: SandboxChoice, output: Path | None) -> Iterato
         with suppress(OSError):
             if file.stat().st_size == 0:
                 file.unlink()
-
-
-def describe_guard(sandbox: SandboxChoice, *, has_worktrees: bool, is_here: bool) -> str | None:
-    """Return the plan's words on what confines the agents, if there is anything to say."""
-    if sandbox:
-        on_nodes = "" if is_here else ". A node that cannot give this refuses its rows"
-        return f"{describe_sandbox(sandbox)}{on_nodes}"
-    if not has_worktrees:
-        return None
-    if sandbox is False:
-        return "off, so agents can write to your checkout"
-    if not is_here:
-        return "your checkout is read-only to commands on each node where bubblewrap works"
-    problem = trio.run(partial(Bubblewrap().problem, is_whole=False))
-    if problem is None:
-        return "your checkout is read-only to the agents' commands"
-    return (
-        f"none, so agents can write to your checkout: {problem}. `nursery-agents doctor` says more"
-    )
