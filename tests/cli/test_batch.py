@@ -11,9 +11,11 @@ from pathlib import Path
 import pytest
 import trio
 
+from nursery_agents import events
 from nursery_agents.store import Store
 from nursery_agents.testing import HttpError
 from tests.command_line import CLI, cli, results
+from tests.shell_runner import RunnerWithShell
 from tests.support import (
     HANG,
     alive,
@@ -209,3 +211,15 @@ async def test_the_live_view_and_two_interrupts(model):
                 pass
         assert (await process.wait(), alive(pid)) == (130, False)
     assert {line["cancelled_by"] for line in results(Path("out").read_text())} == {"SIGINT"}
+
+
+async def test_a_diagnostic_that_all_rows_have_is_noted_once_with_its_row(scripted, monkeypatch):
+    def open_with_diagnostic(runner, launch, open_agent=RunnerWithShell.open):
+        launch.report(events.Diagnostic(child_id=launch.child_id, text="the disk is slow"))
+        return open_agent(runner, launch)
+
+    monkeypatch.setattr(RunnerWithShell, "open", open_with_diagnostic)
+    Path("tasks.txt").write_text("first\nsecond\n")
+    async with scripted(lambda request: "done"):
+        code, _, err = await cli("batch", "tasks.txt", "--quiet", "-j", "1")
+    assert (code, err) == (0, "note: row 1 first: the disk is slow\n")
