@@ -104,6 +104,7 @@ class _Feeder:
         self._services = core.services
         self._tasks = tasks
         self._block = block
+        self._membership = Membership(block.name)  # This is for a supervisor with no store.
         self._run = run
         self._planned: deque[Planned] = deque()
         self._is_ordered = options.ordered
@@ -185,7 +186,7 @@ class _Feeder:
             self._window.release()
             return
         task = self._spawner.restricted(item)
-        found: Result[Any] | Membership = Membership(self._block.name)
+        found: Result[Any] | Membership = self._membership
         if self._run is not None:
             planned = self._planned.popleft() if self._planned else None
             found = await self._run.look_up(task, planned, may_reuse=self._may_reuse)

@@ -20,8 +20,8 @@ class RepeatedFailures:
     """Counts the latest tool calls that have all failed, with the same name and arguments."""
 
     def __init__(self) -> None:
-        self._running: dict[str, tuple[str, bytes | None]] = {}
-        self._failing: tuple[str, bytes | None] | None = None
+        self._running: dict[str, events.ToolStarted] = {}
+        self._failing: tuple[str, bytes] | None = None
         self._count = 0
         self._has_read_warning = False
 
@@ -45,12 +45,13 @@ class RepeatedFailures:
                 # Pi gives a call that another tool makes the id of that tool's call, and a number.
                 is_nested = event.call_id.rpartition("/")[0] in self._running
                 if not is_nested and len(self._running) < _MAX_RUNNING:
-                    self._running[event.call_id] = (event.name, _digest(event.arguments))
+                    self._running[event.call_id] = event
             case events.ToolEnded() if event.call_id in self._running:
                 call = self._running.pop(event.call_id)
-                self._count_call(call if event.is_error and call[1] is not None else None)
+                digest = _digest(call.arguments) if event.is_error else None
+                self._count_call(None if digest is None else (call.name, digest))
 
-    def _count_call(self, failing: tuple[str, bytes | None] | None) -> None:
+    def _count_call(self, failing: tuple[str, bytes] | None) -> None:
         if failing != self._failing:
             self._failing = failing
             self._count = 0

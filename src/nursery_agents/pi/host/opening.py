@@ -58,7 +58,7 @@ def in_worktree_of(task: Task[object], env: Mapping[str, str]) -> Mapping[str, s
 def opening_key(task: Task[object], ancestry: Ancestry) -> object:
     """Return a value that is equal for children that get the same `Opening` from one host."""
     # Equal names do not make two Python tools, or two agent files, the same.
-    has_own_parts = task.allow_commands or task.agent or calls_back(task) or ancestry != Ancestry()
+    has_own_parts = task.allow_commands or task.agent or calls_back(task) or ancestry.depth > 0
     if has_own_parts or not isinstance(task.context, Independent):
         return object()
     return (_read_fields(task), id(task.output_type))  # Equal schemas may differ in their order.

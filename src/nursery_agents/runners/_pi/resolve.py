@@ -31,6 +31,8 @@ _HONOURS_TO_REPORT: Final = (
 )
 # What every runner that calls `resolve` declares as its `honours`.
 HONOURS: Final = (*HONOURED_ON_TRUST, *HONOURED_BY_RESOLVING, *_HONOURS_TO_REPORT)
+_NOTHING_GUARDED: Final = GuardedFiles()
+_NO_DEFAULTS: Final = ToolsAndModel()
 
 
 async def resolve(
@@ -51,7 +53,7 @@ async def resolve(
     task = launch.task
     caller = launch.ancestry.caller
     agent = None
-    guarded = GuardedFiles()
+    guarded = _NOTHING_GUARDED
 
     def read_catalogue() -> Catalogue:
         assert task.cwd is not None
@@ -68,7 +70,7 @@ async def resolve(
                 task = attrs.evolve(task, cwd=folder)
         if task.agent is not None:
             agent = (await in_thread(read_catalogue)).find(task.agent)
-        if task.parent_defaults != ToolsAndModel():
+        if task.parent_defaults != _NO_DEFAULTS:
             # The `subagent` tool's sessions are the caller's own, and follow the caller's model.
             keeps_model = False
             if caller is None and reads_sessions and not isinstance(session, Independent):
