@@ -28,10 +28,12 @@ class Cause:
     provider_error: ProviderError | None = None
 
     @classmethod
-    def reported(cls, stop_reason: StopReason, error: str | None) -> Self:
+    def reported(
+        cls, stop_reason: StopReason, error: str | None, answer: Answer | None = None
+    ) -> Self:
         """Return the cause that a runner has reported, with any provider's error in its text."""
         return cls(
-            stop_reason, error, None, None, provider_error_in(stop_reason, error, time.time())
+            stop_reason, error, None, answer, provider_error_in(stop_reason, error, time.time())
         )
 
     @classmethod

@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Self
+from operator import attrgetter
+from typing import Final, Self
 
 import attrs
 from trio.lowlevel import enable_ki_protection
@@ -28,10 +29,12 @@ from .._values.reports import (
     variables_to_mask,
 )
 from .._values.sizes import short_diagnostic
-from .._values.usage import NO_USAGE
+from .._values.usage import NO_USAGE, Usage
 from .attempt import AttemptRecord
 from .cause import Answer, Cause
 from .record import ChildRecord
+
+_amounts_of: Final = attrgetter(*attrs.fields_dict(Usage))
 
 
 class ReportTaker:
@@ -149,7 +152,7 @@ class ReportTaker:
             error = settled.error
             if error is None and reason.state is State.FAILED:
                 error = f"the agent ended with {reason}, and its runner gave no reason"
-            cause = attrs.evolve(Cause.reported(reason, error), answer=answer)
+            cause = Cause.reported(reason, error, answer)
             if reason is StopReason.MODEL_ERROR:
                 self._take_refusal(cause)
             else:
@@ -169,5 +172,5 @@ def _require_amounts(event: events.WithUsage) -> None:
     usage = event.usage
     if isinstance(event, events.Spent) and event.purpose == events.CORRECTION:
         usage = attrs.evolve(usage, input_tokens=usage.total_tokens)
-    if not all(0 <= amount < math.inf for amount in attrs.astuple(usage, recurse=False)):
+    if not all(0 <= amount < math.inf for amount in _amounts_of(usage)):
         raise ValueError(f"usage must be finite and not negative: {usage}")

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Final
 
@@ -38,10 +38,13 @@ class KeptSession:
         self._unwritten_bytes = 0
         self._version = 0  # This grows whenever the conversation is replaced as a whole.
         self._has_warned = False
+        self._lock: trio.Lock | None = None  # Most conversations never have a file.
 
-    @cached_property
+    @property
     def _one_at_a_time(self) -> trio.Lock:
-        return trio.Lock()
+        if self._lock is None:
+            self._lock = trio.Lock()
+        return self._lock
 
     @property
     def has_unwritten(self) -> bool:
@@ -101,6 +104,9 @@ class KeptSession:
 
     async def move(self, choose_file: Callable[[], Awaitable[Path]]) -> None:
         """Keep the conversation in another file from now on. Raises `OSError`."""
+        if self._lock is None:  # No write has ever begun.
+            self._choose_file = choose_file
+            return
         async with self._one_at_a_time:
             self._choose_file = choose_file
             if self.file is not None:

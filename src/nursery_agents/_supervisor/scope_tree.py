@@ -55,7 +55,8 @@ async def supervise(child: ChildRecord, ticket: AdmissionTicket, shared: Shared)
                 await trio.sleep(delay)
                 await ticket.wait()
     finally:
-        child.cancel("parent")  # This counts only if no cause came first, as in the queue.
+        if child.cause is None:  # The child was cancelled in the queue.
+            child.cancel("parent")
         await _finish(child, shared)
 
 
@@ -117,7 +118,8 @@ async def _run(
             raise
         finally:
             reports.send_pauses_to(None)
-            nursery.cancel_scope.cancel()
+            if nursery.child_tasks:
+                nursery.cancel_scope.cancel()
 
 
 async def _finish(child: ChildRecord, shared: Shared) -> None:

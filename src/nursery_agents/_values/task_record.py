@@ -166,7 +166,12 @@ def record_task(
 ) -> TaskRecord:
     """Return the record of a task that runs in `cwd` under `limits`."""
     env = {**runner_env, **task.env}
-    in_force = {**attrs.asdict(limits), "tool": limits.tool or limits.idle}
+    in_force = {
+        "start": limits.start,
+        "idle": limits.idle,
+        "run": limits.run,
+        "tool": limits.tool or limits.idle,
+    }
     fields: dict[str, Any] = {name: getattr(task, name) for name in _STORED_BY_OWN_NAME}
     # The task has these values in another form, or does not have them.
     fields |= {

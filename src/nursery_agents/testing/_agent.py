@@ -44,12 +44,13 @@ from ._script import (
 )
 
 _RETRY_DELAYS: Final = (2, 4, 8)  # Pi's defaults.
+_USUAL_OPTIONS: Final = Model(MODEL)
 _DEFAULT_TOOLS: Final = ("read", "bash", "edit", "write")
 # Even an instant reply takes some rounds of the scheduler, so that early steering is in time.
 _CHECKPOINTS_PER_REPLY: Final = 16
 
 
-@attrs.define
+@attrs.define(slots=False)
 class History:
     """The part of a conversation that a script gets to see. It stands in for a session.
 
@@ -71,7 +72,7 @@ class History:
         return cls()
 
     def as_line(self) -> str:
-        return json.dumps(attrs.asdict(self, recurse=False)) + "\n"
+        return json.dumps(vars(self)) + "\n"
 
     def add_user_message(self, text: str) -> None:
         self.user_messages.append(text)
@@ -120,6 +121,10 @@ class ScriptedAgent(Agent):
         self._repeats = RepeatedFailures()
         self._replies: dict[str, trio.MemorySendChannel[tuple[Any, str | None]]] = {}
 
+    @property
+    def is_running(self) -> bool:
+        return self._stopped is not None and not self._stopped.is_set()
+
     async def start(self) -> None:
         await trio.lowlevel.checkpoint()
         agents_above = self._launch.ancestry.agents
@@ -155,15 +160,15 @@ class ScriptedAgent(Agent):
 
     async def _queue(self, queue: deque[str], text: str) -> bool:
         await trio.lowlevel.checkpoint()
-        is_running = self._stopped is not None and not self._stopped.is_set()
-        if is_running:
+        if self.is_running:
             queue.append(text)
-        return is_running
+        return self.is_running
 
     async def abort(self) -> None:
         self._run_scope.cancel()
-        await trio.lowlevel.checkpoint()
-        if self._stopped is not None:
+        if self._stopped is None:
+            await trio.lowlevel.checkpoint()
+        else:
             await self._stopped.wait()
 
     async def catch_up(self, late: float) -> None:
@@ -200,9 +205,10 @@ class ScriptedAgent(Agent):
             if self._launch.saves_before_tools and calls:
                 await self._pause(None)
             allowed = [call_id for call_id in calls if await self._begin_call(calls, call_id)]
-            async with trio.open_nursery() as tools:
-                for call_id in allowed:
-                    tools.start_soon(self._act_out, calls, call_id)
+            if allowed:
+                async with trio.open_nursery() as tools:
+                    for call_id in allowed:
+                        tools.start_soon(self._act_out, calls, call_id)
             self._history.add_tool_results(call.output for call in calls.values())
             if self._steering:
                 self._add_user_message(self._steering.popleft())
@@ -263,7 +269,7 @@ class ScriptedAgent(Agent):
     def _request(self, turn: int, attempt: int) -> Request:
         task = self._task
         history = self._history
-        options = task.model if isinstance(task.model, Model) else Model(MODEL)
+        options = task.model if isinstance(task.model, Model) else _USUAL_OPTIONS
         return Request(
             prompt=history.user_messages[0],
             turn=turn,

@@ -64,16 +64,18 @@ class ScriptedRunner(ChildRunner):
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
         args = await self._arguments_for(launch.task)
         task, named = await resolve(launch, args, self.base_environment(), reads_sessions=False)
-        launch = attrs.evolve(launch, task=task)
+        if task is not launch.task:
+            launch = attrs.evolve(launch, task=task)
         history = await self._history(task.context)
         async with open_transparent_nursery() as nursery:
             agent = ScriptedAgent(launch, named, history, self._script, self._start_delay, nursery)
             try:
                 yield agent
             finally:
-                with trio.CancelScope(shield=True):
-                    await agent.abort()
-                    await trio.sleep(self._stop_delay)
+                if agent.is_running or self._stop_delay:
+                    with trio.CancelScope(shield=True):
+                        await agent.abort()
+                        await trio.sleep(self._stop_delay)
                 launch.report(Exited(0))
 
     async def _arguments_for(self, task: Task[object]) -> Sequence[str]:
