@@ -81,3 +81,12 @@ async def test_a_reply_that_costs_nothing_is_an_error_under_a_budget_of_cost():
 def test_a_bad_budget_raises(fields):
     with pytest.raises((TypeError, ValueError), match="a budget's"):
         Budget(**fields)
+
+
+async def test_a_budget_of_tokens_stops_an_agent_that_reports_none(autojump_clock):
+    silent = Reply(calls=[Call("bash")], input_tokens=0, output_tokens=0)
+    runner = ScriptedRunner({"task": [silent, "done"]})
+    result = await run_one(runner, Task("task", budget=Budget(tokens=1000)))
+    assert (result.stop_reason, result.usage.turns) == ("no_price", 1)
+    assert "reports no tokens" in result.error
+    assert (await run_one(runner, Task("task", budget=Budget(turns=5)))).output == "done"

@@ -1,7 +1,9 @@
 """Where Pi's SDK differs from its command line, and what sessions in one process could share."""
 
+import gc
 import json
 import re
+import weakref
 from itertools import groupby
 from pathlib import Path
 
@@ -352,3 +354,29 @@ async def test_a_model_that_cannot_do_the_task_is_never_asked(pi, kind):
     assert (free.result.stop_reason, model.requests) == ("no_price", [])
     assert blind.result.error == "the model scripted/scripted-1 takes no images"
     assert "text.png is not a PNG" in broken.result.error
+
+
+async def test_children_that_start_together_each_get_their_own_settings_and_id(pi):
+    script = {"task": [bash("echo $NURSERY_AGENTS_CHILD_ID"), "Done."]}
+    words = ["ALPHA", "ALPHA", "ALPHA", "ALPHA", "OMEGA"]
+    async with pi.open(script, kind=SdkRunner) as (supervisor, model):
+        children = [supervisor.spawn(Task("task", system_prompt=word)) for word in words]
+        results = [await child.wait() for child in children]
+    seen = {
+        each.tool_results[0].strip(): each.system_prompt for each in model.requests if each.turn
+    }
+    assert ["OMEGA" in seen[result.id] for result in results] == [False] * 4 + [True]
+
+
+async def test_a_child_that_has_ended_is_freed_without_a_garbage_collection(pi):
+    gc.disable()
+    try:
+        async with pi.open({"task": "Done."}, kind=SdkRunner) as (supervisor, _):
+            child = supervisor.spawn("task")
+            record = weakref.ref(child._record)
+            (await child.wait()).check()
+            del child
+            await supervisor.run("task")
+            assert record() is None
+    finally:
+        gc.enable()

@@ -1,4 +1,4 @@
-"""The events of all children in one block, such as a supervisor's or a group's."""
+"""The live children of one block, such as a supervisor's or a group's, and their events."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,17 +14,28 @@ class BlockEvents:
 
     def __init__(self) -> None:
         self._broadcast = Broadcast()
-        self._live: dict[ChildRecord, None] = {}
+        self._is_followed: dict[ChildRecord, bool] = {}
         self._listeners: list[Callable[[ChildRecord, Event], None]] = []
+
+    @property
+    def children(self) -> list[ChildRecord]:
+        """The block's live children and their subagents, oldest first."""
+        return list(self._is_followed)
 
     def add_listener(self, listener: Callable[[ChildRecord, Event], None]) -> None:
         """Have `listener` called with each event of each later child. It must not raise."""
         self._listeners.append(listener)
 
+    def add(self, child: ChildRecord) -> None:
+        """Take in a new child, of which subscribers hear nothing until `follow`."""
+        self._is_followed[child] = False
+
+    def remove(self, child: ChildRecord) -> None:
+        del self._is_followed[child]
+
     def follow(self, child: ChildRecord) -> None:
-        """Pass on a new child's events, from its first."""
-        self._live[child] = None
-        child.on_finish(self._live.pop)
+        """Pass on a child's events, from its first."""
+        self._is_followed[child] = True
         if self._broadcast.has_subscribers:
             for event in child.timeline.history():
                 self._broadcast.publish(event)
@@ -35,7 +46,8 @@ class BlockEvents:
 
     def subscribe(self, buffer_bytes: int) -> EventStream:
         """Return a stream that begins with a replay of the live children's state changes."""
-        history = chain.from_iterable(child.timeline.history() for child in self._live)
+        followed = (child for child, is_followed in self._is_followed.items() if is_followed)
+        history = chain.from_iterable(child.timeline.history() for child in followed)
         return self._broadcast.subscribe(buffer_bytes, history)
 
     def end(self) -> None:

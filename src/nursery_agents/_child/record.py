@@ -13,7 +13,6 @@ from .._limits.providers import route_of
 from .._util.logging import LOG, TEXT_LOG
 from .._util.waiters import Waiters
 from .._values import events
-from .._values.harness import is_pi
 from .._values.identity import Membership
 from .._values.lifecycle import State, StopReason
 from .._values.model import in_place_of
@@ -23,7 +22,7 @@ from .._values.provider_errors import PASSING
 from .._values.reports import Exited
 from .._values.result import Result
 from .._values.sizes import short_diagnostic
-from .._values.task import Task, calls_back, in_folder, is_verified, secret_sources
+from .._values.task import Task, calls_back, is_verified, secret_sources
 from .._values.usage import Usage
 from .._workspace.worktrees import can_go_on_from
 from .attempt import AgentInbox, AttemptRecord
@@ -163,8 +162,6 @@ class ChildRecord:
     def task_for_attempt(self) -> Task[object]:
         """Return the task with absolute paths, and with the model for the next attempt."""
         cwd = self.placement.cwd
-        if self.retries.fallback_model is None and not self.task.images:
-            return in_folder(self.task, cwd)
         return attrs.evolve(
             self.task,
             cwd=cwd,
@@ -325,8 +322,6 @@ class ChildRecord:
         if isinstance(event, events.MessageEnded):
             self.continuation.observe(event, self.masking.masker.text)
         self.output.observe(event, self.attempt, None if self.is_remote else self.calls)
-        if isinstance(event, events.MessageEnded) and not is_pi(self.task.harness):
-            self.spending.require_tokens(event)
         if self.parent is not None and isinstance(event, events.WithUsage):
             self.parent.count_subagent_usage(event.usage)
 

@@ -102,28 +102,18 @@ class Spending:
         self._count_in_ledgers(more)
 
     def enforce(self, event: events.Event) -> None:
-        """Stop the child if the event shows that it goes on past a budget, or with no price."""
+        """Stop the child if the event shows that it goes on past a budget, or with no count."""
         if self._may_be_done and _leads_to_a_call(event):
             self.go_on()
         if not isinstance(event, events.WithUsage):
             return
         if isinstance(event, events.MessageEnded) and event.role == "assistant":
             self._may_be_done = True
-            has_price = event.usage.cost > 0 or event.is_cost_billed
-            if self.needs_price and is_reply(event) and not has_price:
-                self._stop(Cause(StopReason.NO_PRICE, explain_no_price(event.model)))
+            # A message before the last of its turn passes for billed, as its count may come later.
+            if is_reply(event) and not event.is_cost_billed:
+                self._require_counts(event)
         self._check_budget()
         self._count_in_ledgers(event.usage)
-
-    def require_tokens(self, message: events.MessageEnded) -> None:
-        """Stop a child whose agent has replied and reported no tokens, if a budget counts them."""
-        # A message before the last of its turn passes for billed, since the count may come later.
-        if not is_reply(message) or message.is_cost_billed or self._own_usage.total_tokens:
-            return
-        budgets = (each._budget for each in self._with_ancestors())
-        if any(each.needs_tokens for each in self._ledgers) or any(map(limits_tokens, budgets)):
-            error = "the agent reports no tokens, so only a budget of turns can be kept"
-            self._stop(Cause(StopReason.NO_PRICE, error))
 
     def forbid(self, why: str) -> None:
         """Allow the child and its subagents no further call of the model."""
@@ -153,6 +143,19 @@ class Spending:
 
     def set_aside(self, share: Allowance) -> None:
         self._set_aside += share.as_usage()
+
+    def _require_counts(self, reply: events.MessageEnded) -> None:
+        """Stop the child if a budget counts a cost or tokens, and the reply has shown none."""
+        if self.needs_price and reply.usage.cost <= 0:
+            self._stop(Cause(StopReason.NO_PRICE, explain_no_price(reply.model)))
+        elif not self._own_usage.total_tokens and self._needs_tokens:
+            error = "the agent reports no tokens, so only a budget of turns can be kept"
+            self._stop(Cause(StopReason.NO_PRICE, error))
+
+    @property
+    def _needs_tokens(self) -> bool:
+        budgets = (each._budget for each in self._with_ancestors())
+        return any(each.needs_tokens for each in self._ledgers) or any(map(limits_tokens, budgets))
 
     def _count_in_ledgers(self, usage: Usage) -> None:
         for ledger in self._ledgers:

@@ -93,7 +93,7 @@ async def open_core(
         call_async=call_async,
     )
     all_events = BlockEvents()
-    children = LiveChildren()
+    children = LiveChildren(all_events)
     stopping = Stopping(children, choice.explain_refusal)
     ledger = Ledger(budget, stopping.forbid_spending)
     accounts = GroupAccounts(stopping.forbid_group, has_store=store is not None)
@@ -123,7 +123,6 @@ async def open_core(
                         nursery,
                         services,
                         journal,
-                        all_events,
                         children,
                         stopping,
                         ledger,

@@ -40,9 +40,7 @@ class Group:
     @property
     def children(self) -> tuple[Child[Any], ...]:
         """This block's children that have no result yet, subagents too, oldest first."""
-        live = self._block.core.children
-        inside = (each for each in live if self._block.events in live.grouping_of(each).blocks)
-        return tuple(map(live.handle_of, inside))
+        return tuple(map(self._block.core.children.handle_of, self._block.events.children))
 
     @property
     def usage(self) -> Usage:

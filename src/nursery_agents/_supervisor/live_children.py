@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from .._child.block_events import BlockEvents
 from .._child.handle import Child
 from .._child.record import ChildRecord
 from .._values.usage import Usage
@@ -16,8 +17,9 @@ class LiveChildren:
         has_body_ended: The body of the supervisor's block has ended.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, all_events: BlockEvents) -> None:
         self.has_body_ended = False
+        self._all_events = all_events
         self._records: dict[str, ChildRecord] = {}
         self._handles: dict[str, Child[Any]] = {}
         self._groupings: dict[ChildRecord, Grouping] = {}
@@ -55,7 +57,14 @@ class LiveChildren:
         self._records[child.id] = child
         self._handles[child.id] = Child(child)
         self._running_here.add(child)
+        for block in self._blocks_of(child):
+            block.add(child)
         child.on_finish(self._forget)
+
+    def announce(self, child: ChildRecord) -> None:
+        """Have the subscribers of the supervisor and of the child's groups told of the child."""
+        for block in self._blocks_of(child):
+            block.follow(child)
 
     def note_remote(self, child: ChildRecord) -> None:
         """Note that another supervisor runs the child, so that the block need not wait for it."""
@@ -67,7 +76,12 @@ class LiveChildren:
         self.has_body_ended = True
         self._let_go_if_all_are_remote()
 
+    def _blocks_of(self, child: ChildRecord) -> tuple[BlockEvents, ...]:
+        return (self._all_events, *self._groupings[child].blocks)
+
     def _forget(self, child: ChildRecord) -> None:
+        for block in self._blocks_of(child):
+            block.remove(child)
         del self._records[child.id], self._groupings[child]
         handle = self._handles.pop(child.id)
         if child.parent is None and not (child.result and child.result.resumed):

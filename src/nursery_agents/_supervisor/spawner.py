@@ -69,7 +69,6 @@ class Spawner:
         nursery: trio.Nursery,
         services: Services,
         journal: Journal | None,
-        all_events: BlockEvents,
         children: LiveChildren,
         stopping: Stopping,
         ledger: Ledger,
@@ -78,7 +77,6 @@ class Spawner:
     ) -> None:
         self._options = options
         self._nursery = nursery
-        self._all_events = all_events
         self._children = children
         self._stopping = stopping
         self._ledger = ledger
@@ -184,7 +182,7 @@ class Spawner:
         child = RemoteRecord(revive_task(stored_task, status.session), origin, supervision, store)
         self._nursery.start_soon(supervise_attached, child, child.start_mirror(), name=_name(child))
         self._children.add(child, NO_GROUP)
-        self._all_events.follow(child)
+        self._children.announce(child)
         self._children.note_remote(child)
         return child
 
@@ -213,7 +211,7 @@ class Spawner:
             extra_limit,
             is_ready=look_up is None,
         )
-        announce = partial(self._announce, child, grouping)
+        announce = partial(self._announce, child)
         nursery = self._nursery if above is None else above.nursery
         if look_up is None:
             nursery.start_soon(supervise, child, ticket, self._shared, name=_name(child))
@@ -264,7 +262,7 @@ class Spawner:
         ticket = self._admission.join(session, None, grouping.lane, extra_limit)
         self._nursery.start_soon(supervise_detached, child, ticket, handover, name=_name(child))
         self._children.add(child, grouping)
-        self._announce(child, grouping)
+        self._announce(child)
         self._owed_a_share.add(child)
         child.on_finish(self._owed_a_share.discard)
         return child
@@ -280,10 +278,9 @@ class Spawner:
             choose_session_file=self._shared.sessions.choose_file,
         )
 
-    def _announce(self, child: ChildRecord, grouping: Grouping) -> None:
+    def _announce(self, child: ChildRecord) -> None:
         """Show a new child to the subscribers, the store and the program's tracing."""
-        for block in (self._all_events, *grouping.blocks):
-            block.follow(child)
+        self._children.announce(child)
         if self._shared.journal is not None:
             self._shared.journal.track(child)
         announce_spawn(child)

@@ -1,6 +1,5 @@
 """The task, which says what a child is to do, and the questions that the core asks about a task."""
 
-import copy
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import lru_cache
@@ -567,13 +566,6 @@ def absolute_cwd(task: Task[object]) -> Path:
 def _as_shared_path(folder: str) -> Path:
     """Give all children in one folder the same `Path`, which is slow to make and to hash."""
     return Path(folder)
-
-
-def in_folder(task: Task[AnswerT], cwd: Path) -> Task[AnswerT]:
-    """Return the task with another `cwd`. `attrs.evolve` would check every field again."""
-    moved = copy.copy(task)
-    object.__setattr__(moved, "cwd", cwd)
-    return moved
 
 
 def session_file(task: Task[object]) -> Path | None:
