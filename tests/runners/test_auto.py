@@ -113,3 +113,28 @@ async def test_a_child_can_be_detached(pi, orphanage, kind, runtime):
     assert (result.value, result.runtime) == ("task", runtime)
     if kind is AutoRunner:
         assert result.runtime_reason == "a detached child has nobody to share a host with"
+
+
+async def test_children_share_a_choice_only_if_they_are_alike_and_wait_together(pi, monkeypatch):
+    monkeypatch.setenv("PI_CODING_AGENT_DIR", str(Path("user").absolute()))
+    runner = AutoRunner(pi.command, args=["--approve"])
+    for name in ("a/.pi/extensions/e.ts", "b/.pi/mcp.json"):
+        Path(name).parent.mkdir(parents=True)
+        Path(name).touch()
+    reasons = []
+
+    async def choose(folder):
+        reports = []
+        task = Task("task", cwd=Path(folder).absolute())
+        async with runner.open(Launch("c", task, reports.append, services=services)):
+            reasons.append((folder, reports[0].reason.split()[0]))
+
+    async with open_services() as services:
+        async with trio.open_nursery() as nursery:
+            for folder in "aaabbb":
+                nursery.start_soon(choose, folder)
+        assert sorted(reasons) == [("a", "extensions")] * 3 + [("b", "MCP")] * 3
+        await choose("a")
+        Path("a/.pi/extensions/e.ts").rename("a/.pi/mcp.json")
+        await choose("a")
+    assert reasons[-1] == ("a", "MCP")

@@ -119,6 +119,7 @@ def test_limits_hold_and_no_slot_is_idle(slots, limits, jobs):
             for child, (_, _, is_cancelled) in zip(children, jobs, strict=True):
                 if is_cancelled:
                     child.cancel()
+            await trio.sleep(0.25)  # No child starts or ends at the moments of the counts.
             for _ in range(sum(seconds for _, seconds, _ in jobs)):
                 await trio.sleep(1)
                 counts = [Counter(child.state for child in group.children) for group in groups]

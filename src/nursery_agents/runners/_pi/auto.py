@@ -1,6 +1,6 @@
 """The runner that gives a child a shared host where that will do, and otherwise a process."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack
 from functools import partial
 from typing import Any
@@ -114,9 +114,11 @@ class AutoRunner(ChildRunner):
     @protected_context
     async def _open(self, launch: Launch) -> AsyncIterator[Agent]:
         # Choosing for one child at a time keeps the children in order, and needs only one thread.
-        with _turns_to_choose().join() as turn:
+        choosing = _choosing()
+        readings_before = choosing.readings
+        with choosing.turns.join() as turn:
             await turn.wait()
-            why = self._why_always_a_process or await self._why_a_process(launch)
+            why = self._why_always_a_process or await self._why_a_process(launch, readings_before)
         with ExitStack() as held_for_life:
             why = why or await self._wait_for_hosts(launch, held_for_life)
             runner = self._subprocess if why else self._sdk
@@ -137,7 +139,7 @@ class AutoRunner(ChildRunner):
             launch.report(Diagnostic(child_id=launch.child_id, text=text))
         return why
 
-    async def _why_a_process(self, launch: Launch) -> str | None:
+    async def _why_a_process(self, launch: Launch, readings_before: int) -> str | None:
         """Say why the child cannot share a host, or return None."""
         if not is_pi(launch.task.harness):
             return "only Pi can share a host"
@@ -149,8 +151,10 @@ class AutoRunner(ChildRunner):
         task, agent = await resolve(quiet, options.words, options.env, reads_sessions=True)
         if agent is not None:
             task = agent.fill(task)
+        key = (self._sdk._pool_key, task.cwd, task.env, task.model, type(task.context))
+        read = partial(self._why_by_set_up, task)
         try:
-            return needs.of_task(task) or await in_thread(partial(self._why_by_set_up, task))
+            return needs.of_task(task) or await _choosing().read(key, read, readings_before)
         except (CannotStartError, OSError, ValueError, RuntimeError) as error:
             return str(error)
 
@@ -211,6 +215,29 @@ class _FixedChoice(ChildRunner):
         return self
 
 
+class _Choosing:
+    """The line in which children get their runners, and the latest reading of Pi's set-up.
+
+    Attributes:
+        readings: How many readings have begun.
+    """
+
+    def __init__(self) -> None:
+        self.turns = Slots(1)
+        self.readings = 0
+        self._latest: tuple[object, str | None] | None = None
+
+    async def read(
+        self, key: object, read: Callable[[], str | None], readings_before: int
+    ) -> str | None:
+        """Call `read` in a thread, unless a reading with this key began after the child joined."""
+        if self._latest is None or self._latest[0] != key or self.readings == readings_before:
+            self._latest = None
+            self.readings += 1
+            self._latest = (key, await in_thread(read))
+        return self._latest[1]
+
+
 @once_per_run
-def _turns_to_choose() -> Slots:
-    return Slots(1)
+def _choosing() -> _Choosing:
+    return _Choosing()
