@@ -11,8 +11,7 @@ from cyclopts import Parameter
 from .._secrets.detection import looks_like_variable_name
 from .._supervisor.runner_choice import OVERRIDE_VARIABLE
 from .._util.threads import in_thread
-from .._values.sandbox import Sandbox, SandboxChoice, anchored_at
-from .._values.sandbox_text import describe_sandbox
+from .._values.sandbox import Sandbox, SandboxChoice, anchored_at, describe_sandbox
 from ..process.sandbox import Bubblewrap
 from ..process.sandbox.trial import require_sandbox
 from .exits import UsageError

@@ -9,7 +9,7 @@ import trio
 
 from .. import Usage
 from .._util.text import one_line
-from .._values.sandbox_text import describe_sandbox
+from .._values.sandbox import describe_sandbox
 from ..store import ChildStatus, Store, StoreError
 from .exits import OK, UsageError, checking_arguments
 from .terminal import Terminal

@@ -13,7 +13,7 @@ import attrs
 from ..._values.harness import is_pi
 from ..._values.lifecycle import State, StopReason
 from ..._values.result import Attempt, Changes, Result
-from ..._values.sandbox_text import describe_sandbox
+from ..._values.sandbox import describe_sandbox
 from ..._values.usage import NO_USAGE, difference
 from ..._workspace.branches.states import StoredWork
 from ...store import ChildStatus, StoreError
