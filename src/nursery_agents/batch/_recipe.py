@@ -1,7 +1,8 @@
 """Turning the rows of a task file into tasks. Every function here may block."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
@@ -197,19 +198,32 @@ class Recipe:
         if self.worktree is not None:
             values["worktree"] = self.worktree
         origin = RowOrigin(cell=row.text, used_cells=self.used_cells, name=row.name)
-        task = attrs.evolve(self.base, metadata={"index": index}, row=origin)
+        task = self.base
+        fields = {}
         # Sorted, `cwd` is set before `images` and `worktree`, whose paths start from `cwd`.
         for name, value in sorted(values.items()):
-            try:
-                if value or name in ("prompt", "tools") or (name == "key" and type(value) is int):
-                    task = attrs.evolve(
-                        task, **{name: as_task_field(name, value, task, in_worktree)}
-                    )
-            except InputError:
-                raise
-            except (OSError, TypeError, ValueError) as error:
-                raise InputError(f"field {name!r}: {error}") from None
-        return task
+            if value or name in ("prompt", "tools") or (name == "key" and type(value) is int):
+                with _naming_field(name):
+                    fields[name] = as_task_field(name, value, task, in_worktree)
+                    if name == "cwd":
+                        task = attrs.evolve(task, cwd=fields[name])
+        try:
+            return attrs.evolve(task, **fields, metadata={"index": index}, row=origin)
+        except (OSError, TypeError, ValueError):
+            for name, value in fields.items():  # This finds the field that the task refuses.
+                with _naming_field(name):
+                    task = attrs.evolve(task, **{name: value})
+            raise
+
+
+@contextmanager
+def _naming_field(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"field {name!r}: {error}") from None
 
 
 def _patterns(templates: Sequence[Template], row: Row, cwd: Path) -> list[str]:
