@@ -118,6 +118,7 @@ class _Feeder:
         self._feeding = trio.CancelScope()
         self._reading = trio.CancelScope()
         self._has_read_all = False
+        self._is_reusing = False  # The last task had a stored result.
 
     def why_stopped(self) -> Stop | None:
         has_run_all = self._has_taken_all and not self.policy.has_cut_some
@@ -172,12 +173,20 @@ class _Feeder:
                 while not self._has_read_all and self._blocked_in_a_row < _MOST_BLOCKED_IN_A_ROW:
                     if not self._is_list:
                         await self._children.backlogs.wait_until_fewer_than(_MOST_HELD_BACK)
-                    await self._window.acquire()
+                    await self._take_place()
                     try:
                         await self._take(await anext(source, None), backlogs)
                     except BaseException:
                         self._window.release()
                         raise
+
+    async def _take_place(self) -> None:
+        """Take a place in the window. Stored results fill the window without a pause for each."""
+        if self._is_reusing and self._window.value:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            self._window.acquire_nowait()
+        else:
+            await self._window.acquire()
 
     async def _take(self, item: Task[Any] | None, backlogs: trio.Nursery) -> None:
         """Use or free the place that has been taken for the next task. None ends the input."""
@@ -190,6 +199,7 @@ class _Feeder:
         if self._run is not None:
             planned = self._planned.popleft() if self._planned else None
             found = await self._run.look_up(task, planned, may_reuse=self._may_reuse)
+        self._is_reusing = isinstance(found, Result)
         if isinstance(found, Result):
             if found.changes is not None:
                 self._services.get(TasksOfResults).remember(found, task)

@@ -153,6 +153,7 @@ def batch(
             records,
             lambda reader: forecast_resume(reader, history.children, plan.tasks, runner, **rules),
         )
+        history = attrs.evolve(history, children=())  # The run reads the children for itself.
         harnesses.require_no_refusal(plan, forecast, runner, flags)
         plan = attrs.evolve(plan, rows=[row.masked(masker) for row in plan.rows])
         layout = _choose_layout(recipe, plan, output, format)
