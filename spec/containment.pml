@@ -103,7 +103,7 @@ end:
   :: atomic { is_alive(Supervisor) && stage == OPENING && (SANDBOX -> confined : ready || !KEEPER) ->
        step(Supervisor, "orders the spawn"); stage = SPAWNING; spawn_ordered = true }
 
-  /* src/nursery_agents/_supervisor/starting.py start_agent:52 `agent.prompt(prompt)` */
+  /* src/nursery_agents/_supervisor/starting.py start_agent:49 `agent.prompt(prompt)` */
   :: atomic { is_alive(Supervisor) && stage == SPAWNING && spawned ->
        step(Supervisor, "writes the prompt"); stage = RUNNING; prompted = true }
 
@@ -390,7 +390,7 @@ end:
 active proctype caller() {
 end:
   do
-  /* src/nursery_agents/_child/record.py ChildRecord.stop:338 `self.scope.cancel()` */
+  /* src/nursery_agents/_child/record.py ChildRecord.stop:339 `self.scope.cancel()` */
   :: atomic { !optional_steps_stopped && !cancelled && stage >= OPENING && stage <= RUNNING ->
        step(Caller, "cancels the child, or times it out"); cancelled = true; run_was_killed = true }
   od

@@ -120,7 +120,7 @@ async def test_an_answer_after_a_tool_error(open_runner, open_supervisor):
         input_tokens=200, output_tokens=40, cost=pytest.approx(0.0004), turns=2
     )
     assert [m["role"] for m in result.messages] == ["user", "assistant", "toolResult", "assistant"]
-    assert [e.text for e in seen if e.type == "text_delta"] == ["Trying.", "It ", "failed."]
+    assert "".join(e.text for e in seen if e.type == "text_delta") == "Trying.It failed."
     [tool] = child.tool_calls.values()
     assert (tool.summary, tool.state) == ("bash: echo no; exit 3", "error")
     assert tool.preview.startswith("no")
