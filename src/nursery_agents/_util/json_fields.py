@@ -1,5 +1,6 @@
-"""Reading the fields of a JSON object that another program has sent."""
+"""Reading the fields of the JSON objects that other programs send, and encoding our own."""
 
+import json
 from typing import Any, TypeVar
 
 Record = dict[str, Any]
@@ -37,3 +38,10 @@ def amount(record: Record, name: str) -> float:
     if not isinstance(value, int | float) or not 0 <= value < 2**53:
         raise TypeError(f"{name!r} is not an amount")
     return float(value)
+
+
+def encode_line(record: Record) -> bytes:
+    """Return a record as one line of JSON."""
+    # backslashreplace writes a lone surrogate as the same escape that JSON uses.
+    text = json.dumps(record, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace") + b"\n"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Final, Protocol
 
 from .._util.framing import EXCERPT_BYTES, LineSplitter, Oversized
-from .._util.json_fields import Record, field
+from .._util.json_fields import Record, encode_line, field
 
 _METHOD_NOT_FOUND: Final = -32601
 RequestId = int | str
@@ -116,8 +116,7 @@ class Connection:
 
 
 def _encode(message: Record) -> bytes:
-    text = json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False, separators=(",", ":"))
-    return f"{text}\n".encode(errors="backslashreplace")  # This gives a lone surrogate's escape.
+    return encode_line({"jsonrpc": "2.0", **message})
 
 
 def _excerpt(line: bytes) -> str:

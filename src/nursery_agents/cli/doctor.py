@@ -25,7 +25,7 @@ from ..pi.settings import Settings
 from ..process.installing import node
 from ..process.keeper_client import probe
 from ..process.sandbox.cures import cure_for
-from ..runners._pi.auto import try_host
+from ..runners._auto import try_host
 from .exits import FAILED, OK
 from .sandbox_trial import try_sandboxes
 from .terminal import Terminal

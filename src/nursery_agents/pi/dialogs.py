@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Final, NamedTuple
 
-from .._util.json_fields import Record, field
+from .._util.json_fields import Record, encode_line, field
 from .._values.ancestry import Caller
 from .._values.lifecycle import StopReason
 from .._values.reports import Asked, Failed, Paused, Remembered, Report, Withdrawn
@@ -38,7 +38,7 @@ class Dialogs:
     def __init__(
         self,
         child_id: str,
-        send: Callable[[Record], None],
+        send: Callable[[bytes], None],
         *,
         are_answered: bool,
         secrets: Mapping[str, str | None] | None = None,
@@ -173,7 +173,7 @@ class Dialogs:
         )
 
     def _respond(self, dialog_id: object, **fields: object) -> None:
-        self._send({"type": "extension_ui_response", "id": dialog_id, **fields})
+        self._send(encode_line({"type": "extension_ui_response", "id": dialog_id, **fields}))
 
 
 def _decode(text: str) -> Record:

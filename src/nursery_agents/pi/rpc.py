@@ -3,7 +3,6 @@
 This module does no I/O. It takes Pi's bytes, and gives reports and bytes for Pi.
 """
 
-import itertools
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Final, NamedTuple
 import attrs
 
 from .._util.framing import LineSplitter, Oversized
-from .._util.json_fields import Record, field
+from .._util.json_fields import Record, encode_line, field
 from .._values import events
 from .._values.lifecycle import StopReason
 from .._values.refusals import explain_no_price
@@ -53,6 +52,7 @@ class _HeldPrompt(NamedTuple):
 
     line: bytes
     has_images: bool
+    allows: Callable[[Record], bool] | None
 
 
 class RpcClient:
@@ -81,7 +81,7 @@ class RpcClient:
         self.accepted = False
         self._dialogs = Dialogs(
             child_id,
-            lambda r: send(_encode(r)),
+            send,
             are_answered=answers_dialogs,
             secrets=secrets,
             on_login_question=on_login_question,
@@ -94,9 +94,8 @@ class RpcClient:
         self._allow_stray_lines = allow_stray_lines
         self._allow_commands = allow_commands
         self._needs_price = needs_price
-        self._ids = map(str, itertools.count(1))
+        self._command_count = 0
         self._held_back: _HeldPrompt | None = None
-        self._allows: Callable[[Record], bool] | None = None
         self._prompt_taken = False  # Unlike `accepted`, this is about the latest prompt.
         self._run_started = False
         self._asked_state = False
@@ -130,9 +129,8 @@ class RpcClient:
         self._asked_state = False
         self._last_answer = None
         self._state_query = None
-        self._allows = allows
         if allows or images or (self._needs_price and not self.accepted):
-            self._held_back = _HeldPrompt(line, has_images=bool(images))
+            self._held_back = _HeldPrompt(line, has_images=bool(images), allows=allows)
             self._state_query = self._send_command("get_state")
         else:
             self._send(line)
@@ -187,8 +185,8 @@ class RpcClient:
     def _encode_text(self, command: str, text: str, more: Record) -> tuple[str, bytes]:
         if text.startswith("/") and not self._allow_commands:
             text = " " + text  # Pi looks for commands in the first column only.
-        command_id = next(self._ids)
-        line = _encode({"id": command_id, "type": command, "message": text, **more})
+        command_id = self._next_id()
+        line = encode_line({"id": command_id, "type": command, "message": text, **more})
         if len(line) + _ECHO_OVERHEAD_BYTES > self._max_line_bytes:
             raise ValueError(
                 f"the text takes {len(line):,} bytes, too many for Pi to repeat "
@@ -196,9 +194,13 @@ class RpcClient:
             )
         return command_id, line
 
+    def _next_id(self) -> str:
+        self._command_count += 1
+        return str(self._command_count)
+
     def _send_command(self, command: str) -> str:
-        command_id = next(self._ids)
-        self._send(_encode({"id": command_id, "type": command}))
+        command_id = self._next_id()
+        self._send(encode_line({"id": command_id, "type": command}))
         return command_id
 
     def _read_line(self, line: bytes | Oversized) -> list[Report]:
@@ -291,7 +293,7 @@ class RpcClient:
         self.busy = False
         if self._aborting:
             return [verdict(None, aborted=True)]
-        if self._allows is not None and not self._allows(state):
+        if prompt.allows is not None and not prompt.allows(state):
             return []
         model: Record = field(state, "model", {})
         name = f"{model.get('provider')}/{model.get('id')}"
@@ -321,12 +323,6 @@ class RpcClient:
             lost = f"the agent settled with {self._undelivered} queued message(s) unread"
             return [short_diagnostic(self._child_id, lost), settled]
         return [settled]
-
-
-def _encode(command: Record) -> bytes:
-    # backslashreplace writes a lone surrogate as the same escape that JSON uses.
-    text = json.dumps(command, ensure_ascii=False, separators=(",", ":"))
-    return text.encode(errors="backslashreplace") + b"\n"
 
 
 def _decode(text: str) -> Record | None:

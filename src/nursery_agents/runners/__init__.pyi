@@ -1,3 +1,4 @@
+from ._auto import AutoRunner
 from ._contract import (
     Accepted,
     Agent,
@@ -22,7 +23,6 @@ from ._contract import (
     Withdrawn,
 )
 from ._graces import Graces
-from ._pi.auto import AutoRunner
 from ._pi.sdk import SdkRunner
 from ._ray import RayRunner
 from ._subprocess import SubprocessRunner

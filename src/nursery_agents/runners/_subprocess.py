@@ -21,8 +21,8 @@ from ._capacity import (
 )
 from ._contract import Agent, ChildRunner, Launch
 from ._graces import Graces
+from ._options import Words, acp_options, graces_or_default, pi_options
 from ._pi.defaults import describe_pi
-from ._pi.options import Words, acp_options, graces_or_default, pi_options
 from ._pi.resolve import HONOURS
 from ._pi.rpc_agent import RpcAgent
 

@@ -1,1 +1,1 @@
-"""Running Pi in a process of its own or in a shared host, and choosing between the two."""
+"""Running Pi, in a process of its own or in a shared host."""

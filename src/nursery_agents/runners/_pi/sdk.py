@@ -16,9 +16,9 @@ from ..._values.task import Task
 from ...pi.host import needs
 from .._contract import Agent, ChildRunner, Launch
 from .._graces import Graces
+from .._options import Words, graces_or_default, pi_options
 from .defaults import describe_pi
 from .host_pool import HostPool
-from .options import Words, graces_or_default, pi_options
 from .resolve import HONOURS
 from .sdk_agent import SdkAgent
 from .shared_host import HostOptions

@@ -7,30 +7,30 @@ from typing import Any
 
 import attrs
 
-from ..._util.framing import DEFAULT_MAX_LINE_BYTES
-from ..._util.public import public_in
-from ..._util.scopes import protected_context
-from ..._util.services import open_services
-from ..._util.slots import Slots
-from ..._util.threads import in_thread
-from ..._util.trio_run import once_per_run
-from ..._values.events import Diagnostic
-from ..._values.harness import is_pi
-from ..._values.lifecycle import StopReason
-from ..._values.reports import Routed
-from ..._values.start_errors import CannotStartError
-from ..._values.task import Task
-from ...pi.host import needs
-from ...pi.host.invocation import find_installation
-from ...pi.host.opening import in_worktree_of
-from ...pi.settings import Settings
-from ...process.environment import environment
-from .._contract import Agent, ChildRunner, Launch
-from .._graces import Graces
-from .._subprocess import SubprocessRunner
-from .options import Words, pi_options
-from .resolve import resolve
-from .sdk import SdkRunner
+from .._util.framing import DEFAULT_MAX_LINE_BYTES
+from .._util.public import public_in
+from .._util.scopes import protected_context
+from .._util.services import open_services
+from .._util.slots import Slots
+from .._util.threads import in_thread
+from .._util.trio_run import once_per_run
+from .._values.events import Diagnostic
+from .._values.harness import is_pi
+from .._values.lifecycle import StopReason
+from .._values.reports import Routed
+from .._values.start_errors import CannotStartError
+from .._values.task import Task
+from ..pi.host import needs
+from ..pi.host.invocation import find_installation
+from ..pi.host.opening import in_worktree_of
+from ..pi.settings import Settings
+from ..process.environment import environment
+from ._contract import Agent, ChildRunner, Launch
+from ._graces import Graces
+from ._options import Words, pi_options
+from ._pi.resolve import resolve
+from ._pi.sdk import SdkRunner
+from ._subprocess import SubprocessRunner
 
 
 @public_in("nursery_agents.runners")

@@ -1,15 +1,15 @@
-"""Checking the arguments that all of Pi's runners take."""
+"""Checking the arguments that all of our runners take."""
 
 import os
 from collections.abc import Mapping, Sequence
 
-from ..._util.errors import require_count, require_switch
-from ..._values.harness import checked_harness, is_pi
-from ..._values.task_checks import environment_overlay
-from ...acp.options import AcpOptions
-from ...pi.invocation import PiOptions
-from ...process.support import require_posix
-from .._graces import Graces
+from .._util.errors import require_count, require_switch
+from .._values.harness import checked_harness, is_pi
+from .._values.task_checks import environment_overlay
+from ..acp.options import AcpOptions
+from ..pi.invocation import PiOptions
+from ..process.support import require_posix
+from ._graces import Graces
 
 Words = Sequence[str | os.PathLike[str]]
 
