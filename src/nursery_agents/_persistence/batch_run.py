@@ -36,6 +36,13 @@ from .resume import Changed, History, Match
 from .stored_results import StoredResults
 
 
+class Preview(NamedTuple):
+    """What a caller has worked out to foresee a resume. The run uses what is still true of that."""
+
+    snapshot: _batches.BatchSnapshot
+    questions: Questions
+
+
 @attrs.frozen(kw_only=True)
 class ResumeOptions:
     """How a batch is resumed.
@@ -50,6 +57,7 @@ class ResumeOptions:
     changed: Changed
     is_workflow: bool
     count_earlier: Callable[[Mapping[str, Usage]], None] | None
+    preview: Preview | None
 
 
 class Planned(NamedTuple):
@@ -77,7 +85,9 @@ class BatchRun:
         self._store = journal.store
         self._resume = resume
         self._run = _batches.Run(secrets.token_hex(8), journal.owner, batch, resume is not None)
-        self._questions = Questions(runner)
+        preview = None if resume is None else resume.preview
+        is_for_runner = preview is not None and preview.questions.runner is runner
+        self._questions = preview.questions if preview and is_for_runner else Questions(runner)
         self._round = time.time()
         self._history: History | None = None
         self._results = StoredResults(journal.store)
@@ -132,7 +142,7 @@ class BatchRun:
 
         def match() -> deque[Planned]:
             assert self._history is not None
-            questions = [*map(self._questions.of, tasks)]
+            questions = self._questions.of_list(tasks)
             return deque(map(Planned, questions, self._history.claim(questions)))
 
         async with self._asking:
@@ -222,7 +232,8 @@ class BatchRun:
         run = self._run
 
         def read(reader: Reader) -> tuple[History, dict[str, Usage]]:
-            children = _batches.read_batch_to_resume(reader, run.batch)
+            earlier = None if resume.preview is None else resume.preview.snapshot
+            children = _batches.read_batch_to_resume(reader, run.batch, earlier)
             spent = {}
             if resume.count_earlier is not None:
                 spent = _batches.read_program_spend(reader, run.batch, children, but_for=run.owner)

@@ -6,7 +6,7 @@ and skills, and bound values.
 """
 
 import hashlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final, NamedTuple
@@ -106,7 +106,9 @@ class Questions:
     """Makes the `Question` of each task of one map, and caches what the tasks have in common."""
 
     def __init__(self, runner: ChildRunner) -> None:
-        self._runner = runner
+        self.runner = runner
+        # This is by the `id` of each task, which stays unique since the task is kept.
+        self._of_last_list: dict[int, tuple[Task[object], Question]] = {}
         self._bound = BoundValues()
         self._defaults: dict[Hashable, Mapping[str, Any]] = {}
         self._skills: dict[Path, str] = {}
@@ -117,6 +119,12 @@ class Questions:
         """Return whether `of` would block for this task."""
         has_new_skill = any(absolute_cwd(task) / each not in self._skills for each in task.skills)
         return bool(task.images) or has_new_skill or _defaults_key(task) not in self._defaults
+
+    def of_list(self, tasks: Sequence[Task[object]]) -> list[Question]:
+        """Return each task's question, and keep the questions for a later call. This may block."""
+        known = self._of_last_list
+        self._of_last_list = {id(each): known.get(id(each)) or (each, self.of(each)) for each in tasks}
+        return [self._of_last_list[id(each)][1] for each in tasks]
 
     def of(self, task: Task[object]) -> Question:
         """Return a task's question. This call may block, as `reads_files` tells."""
@@ -165,7 +173,7 @@ class Questions:
         # Making a masker scans the whole environment, and the tasks of a map mostly share an `env`.
         sources = secret_sources(task, task.retries)
         if self._masker is None or sources != self._sources_of_masker:
-            self._masker = masker_for(self._runner.base_environment(), *sources)
+            self._masker = masker_for(self.runner.base_environment(), *sources)
             self._sources_of_masker = sources
         return self._masker.text(task.key)
 
@@ -182,7 +190,7 @@ class Questions:
         if key not in self._defaults:
             if len(self._defaults) >= _KEPT_DEFAULTS:
                 self._defaults.clear()
-            self._defaults[key] = self._runner.describe_defaults(task)
+            self._defaults[key] = self.runner.describe_defaults(task)
         return self._defaults[key]
 
 

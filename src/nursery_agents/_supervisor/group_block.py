@@ -10,7 +10,7 @@ import trio
 from .._child.block_events import BlockEvents
 from .._child.handle import stop_and_wait
 from .._child.record import ChildRecord
-from .._persistence.batch_run import BatchRun, ResumeOptions
+from .._persistence.batch_run import BatchRun, Preview, ResumeOptions
 from .._persistence.journal import require_journal
 from .._persistence.resume import Changed
 from .._util.errors import SupervisorClosedError, require_text
@@ -33,6 +33,7 @@ class BatchOptions:
     resume: bool = False
     retry_failed: bool = False
     changed: Changed = "rerun"
+    preview: Preview | None = None
 
     def __attrs_post_init__(self) -> None:
         require_text("the name of a batch or group", self.name)
@@ -171,6 +172,7 @@ def open_group_block(
             changed=options.changed,
             is_workflow=limits is not None,
             count_earlier=core.ledger.add_earlier if core.ledger.has_budget else None,
+            preview=options.preview,
         )
     run = None
     if core.journal is not None:

@@ -6,11 +6,11 @@ from typing import Any, Final
 
 import attrs
 
-from .._persistence.fingerprints import Questions, asked_by, asked_fields
+from .._persistence.batch_run import Preview
+from .._persistence.fingerprints import asked_by, asked_fields
 from .._persistence.resume import Changed, History
 from .._values.lifecycle import State
 from .._values.task import Task, is_put_off
-from ..runners import ChildRunner
 from ..store._batches import BatchChild
 from ..store._reader import Reader
 
@@ -61,9 +61,8 @@ class ResumeForecast:
 
 def forecast_resume(
     reader: Reader,
-    children: Sequence[BatchChild],
+    preview: Preview | None,
     tasks: Sequence[Task[Any]],
-    runner: ChildRunner,
     *,
     retry_failed: bool,
     changed: Changed | None,
@@ -74,10 +73,11 @@ def forecast_resume(
         ChangedError: If a changed flag would have completed rows run again, and `changed` does
             not allow that.
     """
-    if not children:
+    if preview is None or not preview.snapshot.children:
         return ResumeForecast()
+    children = preview.snapshot.children
     history = History(children, retry_failed=retry_failed, changed=changed or "rerun")
-    found = history.claim([*map(Questions(runner).of, tasks)])
+    found = history.claim(preview.questions.of_list(tasks))
     matches = {index: match for index, match in enumerate(found) if match is not None}
     rerun = [
         match

@@ -19,11 +19,13 @@ from ..store import StoreError
 from ..store._batch_rows import read_batch_names
 from ..store._batches import (
     BatchChild,
+    BatchSnapshot,
     explain_taken_batch,
     live_runs,
     read_children,
     read_launches,
     read_program_spend,
+    read_version,
     require_known_endings,
 )
 from ..store._reader import Reader
@@ -47,7 +49,7 @@ class BatchHistory:
 
     name: str
     exists: bool = False
-    children: Sequence[BatchChild] = ()
+    snapshot: BatchSnapshot | None = None
     spent: Usage = attrs.field(factory=Usage)
     bases: Mapping[str, str] = attrs.field(factory=dict)
     old_bases: Mapping[tuple[str, str | None], str] = attrs.field(factory=dict)
@@ -90,7 +92,7 @@ def find_batch(
     return BatchHistory(
         name,
         exists=bool(children) or name in launches,
-        children=children,
+        snapshot=BatchSnapshot(children, read_version(reader, name)),
         spent=sum(spent.values(), Usage()),
         bases=launches.get(name, {}).get("bases", {}),
         old_bases={} if name in launches else _bases_in_results(reader, children),

@@ -5,7 +5,7 @@ Everything here may block.
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 import attrs
@@ -35,6 +35,7 @@ IN_BATCH: Final = (
 _OF_CHILD: Final = (
     "identity, id IN (SELECT child FROM results) FROM children LEFT JOIN identities ON child = id"
 )
+_CHILDREN: Final = f"SELECT owner, status, {_OF_CHILD} WHERE {IN_BATCH} ORDER BY number"
 
 
 @attrs.frozen
@@ -103,12 +104,23 @@ class BatchChild(NamedTuple):
         return not is_revision or (self.is_verdict and self.status.usage.turns > 0)
 
 
+class BatchSnapshot(NamedTuple):
+    """The children of a batch as they were read, all of which had ended, and `read_version` then."""
+
+    children: Sequence[BatchChild]
+    version: int
+
+
+def read_version(reader: Reader, name: str) -> int:
+    """Return a hash of the records of a batch's children, which is valid only in this process."""
+    return hash(tuple(map(hash, reader.execute(_CHILDREN, [batch_field(name)]))))
+
+
 def read_children(reader: Reader, name: str | None) -> list[BatchChild]:
     """Return the children of the batch `name`, or with None of every batch, oldest first."""
-    query = f"SELECT owner, status, {_OF_CHILD} WHERE {IN_BATCH} ORDER BY number"
     return [
         _make_child(reader, reader.make_row(owner, status), *more)
-        for owner, status, *more in reader.execute(query, [batch_field(name)])
+        for owner, status, *more in reader.execute(_CHILDREN, [batch_field(name)])
     ]
 
 
@@ -186,12 +198,17 @@ def program_of(runs: Collection[Run], batches: Iterable[str], owners: Iterable[s
     return found
 
 
-def read_batch_to_resume(reader: Reader, name: str) -> list[BatchChild]:
-    """Return the children of a batch to resume.
+def read_batch_to_resume(
+    reader: Reader, name: str, earlier: BatchSnapshot | None = None
+) -> Sequence[BatchChild]:
+    """Return the children of a batch to resume, which are `earlier`'s if nothing has changed.
 
     Raises `StoreError` if a child ended in a state that this version does not know.
     """
-    children = read_children(reader, name)
+    if earlier is not None and earlier.version == read_version(reader, name):
+        children = earlier.children
+    else:
+        children = read_children(reader, name)
     require_known_endings(children)
     return children
 
@@ -278,7 +295,7 @@ def explain_taken_batch(batch: str, owner: str) -> str:
 def read_launches(reader: Reader) -> dict[str, dict[str, Any]]:
     """Return what the `batch` command noted about each batch. The latest to run comes last."""
     rows = reader.execute("SELECT batch, launch FROM launches ORDER BY rowid")
-    return {json.loads(batch): json.loads(launch) for batch, launch in rows}
+    return {json.loads(batch): reader.decode(launch, dict) for batch, launch in rows}
 
 
 def write_launch(reader: Reader, batch: str, launch: dict[str, Any]) -> None:

@@ -19,6 +19,8 @@ import trio
 from cyclopts import Parameter
 
 from ... import Result
+from ..._persistence.batch_run import Preview
+from ..._persistence.fingerprints import Questions
 from ..._secrets.masker import Masker
 from ..._supervisor.group_block import BatchOptions
 from ..._values.sandbox import SandboxChoice
@@ -149,11 +151,10 @@ def batch(
         if row_flags.work.base is None and not history.exists:
             plan.require_committed()
         rules: dict[str, Any] = {"retry_failed": retry_failed, "changed": changed}
+        preview = Preview(history.snapshot, Questions(runner)) if history.snapshot else None
         forecast = resuming.read(
-            records,
-            lambda reader: forecast_resume(reader, history.children, plan.tasks, runner, **rules),
+            records, lambda reader: forecast_resume(reader, preview, plan.tasks, **rules)
         )
-        history = attrs.evolve(history, children=())  # The run reads the children for itself.
         harnesses.require_no_refusal(plan, forecast, runner, flags)
         plan = attrs.evolve(plan, rows=[row.masked(masker) for row in plan.rows])
         layout = _choose_layout(recipe, plan, output, format)
@@ -201,6 +202,7 @@ def batch(
                     resume=True,  # A new batch claims its tasks too.
                     retry_failed=retry_failed,
                     changed=changed or "rerun",
+                    preview=preview,
                 ),
                 ordered=ordered,
                 write=write_result,

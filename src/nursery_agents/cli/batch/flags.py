@@ -11,6 +11,7 @@ from ... import Budget, Model, Task, Worktree
 from ..._values.sandbox import Sandbox, SandboxChoice
 from ...batch._recipe import TEMPLATES, Recipe, WorktreeRecipe
 from ...batch._template import Template
+from ...store import StoreError
 from ...store._batches import read_launches
 from ...store._reader import Reader
 from ..exits import UsageError
@@ -74,12 +75,22 @@ class SupervisorFlags:
 
     @classmethod
     def read(cls, reader: Reader, batch: str) -> Self:
-        """Return the flags of a batch's last launch, or the defaults if there was no launch."""
+        """Return the flags of a batch's last launch, or the defaults if there was no launch.
+
+        Raises `StoreError` if the stored flags cannot be understood.
+        """
         converter = cattrs.Converter()
         converter.register_structure_hook(
             SandboxChoice, lambda sandbox, _: sandbox and converter.structure(sandbox, Sandbox)
         )
-        return converter.structure(read_launches(reader).get(batch, {}).get("flags", {}), cls)
+        flags = read_launches(reader).get(batch, {}).get("flags", {})
+        try:
+            return converter.structure(flags, cls)
+        except cattrs.BaseValidationError as error:
+            raise StoreError(
+                f"the store {reader.path} has flags for the batch {batch!r} that this version "
+                f"cannot read: {'; '.join(cattrs.transform_error(error, 'flags'))}"
+            ) from None
 
     def to_json(self) -> dict[str, Any]:
         return attrs.asdict(self)
