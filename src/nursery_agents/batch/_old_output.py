@@ -7,12 +7,21 @@ from pathlib import Path
 from typing import Any, Final
 
 from ..store._decoding import decode_result
+from ..store._encoding import encode
 from ..store._reader import Reader
 from ._output import LOCATION_COLUMNS, Csv, JsonLines
 from ._row import Row
 
 # A resume may write other values for these fields than the first run did.
 _REWRITTEN_FIELDS: Final = ("resumed", "stored", "store_error", "changes", "attempts", "task")
+_REWRITTEN_PATHS: Final = ", ".join(f"'$.{name}'" for name in _REWRITTEN_FIELDS)
+# This gives a line's input, if the rest of the line has the same text as its stored result.
+_INPUT_OF_UNCHANGED_LINE: Final = f"""
+SELECT json_extract(?1, '$.input') FROM results
+WHERE child = CASE WHEN json_valid(?1) THEN json_extract(?1, '$.id') END
+AND json_type(?1, '$.input') = 'object' AND json_valid(result)
+AND json_remove(?1, '$.input', {_REWRITTEN_PATHS}) = json_remove(result, {_REWRITTEN_PATHS})
+"""
 
 
 def is_safe_to_overwrite(
@@ -24,7 +33,7 @@ def is_safe_to_overwrite(
         with output.open(encoding="utf-8", newline="") as stream:
             if isinstance(layout, Csv):
                 return _csv_is_reproducible(csv.reader(stream, strict=True), layout, rows, reader)
-            return _json_is_reproducible(map(json.loads, stream), rows, reader)
+            return _json_is_reproducible(stream, rows, reader)
     except (ValueError, csv.Error, RecursionError):
         return False
 
@@ -51,20 +60,31 @@ def _csv_is_reproducible(
     return True
 
 
-def _json_is_reproducible(records: Iterator[Any], rows: Sequence[Row], reader: Reader) -> bool:
-    inputs = {json.dumps(row.fields) for row in rows}
-    for record in records:
-        if not isinstance(record, dict) or json.dumps(record.pop("input", None)) not in inputs:
+def _json_is_reproducible(lines: Iterator[str], rows: Sequence[Row], reader: Reader) -> bool:
+    inputs = {encode(row.fields) for row in rows}
+    for line in lines:
+        if _input_of_unchanged_line(reader, line) in inputs:
+            continue
+        record = json.loads(line)
+        if not isinstance(record, dict) or encode(record.pop("input", None)) not in inputs:
             return False
         text = _stored_text(reader, record.get("id"))
         if text is None:
             return False
         # A record that another version wrote may have fields that only decoding adds to a result.
         if not _has_all(reader.decode(text, dict), record):
-            line = JsonLines().line(reader.decode(text, decode_result), rows[0])
-            if not _has_all(json.loads(line), record):
+            written = JsonLines().line(reader.decode(text, decode_result), rows[0])
+            if not _has_all(json.loads(written), record):
                 return False
     return True
+
+
+def _input_of_unchanged_line(reader: Reader, line: str) -> str | None:
+    """Have SQLite recognise a line that nobody has touched, which is faster than to decode it."""
+    if "\0" in line:  # SQLite would ignore the rest of the line.
+        return None
+    found = reader.execute(_INPUT_OF_UNCHANGED_LINE, [line]).fetchone()
+    return found[0] if found else None
 
 
 def _has_all(stored: Mapping[str, Any], record: Mapping[str, Any]) -> bool:

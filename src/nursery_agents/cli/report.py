@@ -1,8 +1,5 @@
 """The `report` command, which writes an HTML page about a batch."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -12,18 +9,9 @@ from cyclopts import Parameter
 
 from ..batch import Report, render_report, write_report
 from ..store import Store
+from .collector import without_collector
 from .exits import FAILED, OK, UsageError, checking_arguments
 from .terminal import Terminal
-
-
-@contextmanager
-def _without_collector() -> Iterator[None]:
-    """Pause the garbage collector, since a report keeps very many objects and makes no cycles."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def report(
@@ -45,7 +33,7 @@ def report(
     if all and batch is not None:
         raise UsageError("give --batch or --all, not both")
     if output == "-":
-        with checking_arguments(), _without_collector():
+        with checking_arguments(), without_collector():
             made = trio.run(partial(render_report, Store(store), batch=batch, all=all))
         terminal.emit(made.html)
         terminal.say(f"wrote {_describe(made)} to stdout")
@@ -53,7 +41,7 @@ def report(
     if output.startswith("-"):
         raise UsageError(f"--output takes a file or -; for a file of that name, write ./{output}")
     try:
-        with checking_arguments(), _without_collector():
+        with checking_arguments(), without_collector():
             made = trio.run(partial(write_report, Store(store), output, batch=batch, all=all))
     except OSError as error:
         terminal.complain(f"cannot write {output}: {error.strerror}")

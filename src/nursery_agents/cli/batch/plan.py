@@ -22,6 +22,7 @@ from ...batch._row import InputError, MissingFieldError, Row, normal_name
 from ...pi.agents import Catalogue
 from ...pi.settings import Settings
 from ...process.environment import environment
+from ..collector import without_collector
 from ..exits import UsageError
 from .checkouts import Checkouts, survey_checkouts
 
@@ -230,8 +231,9 @@ def make_plan(
         tools[f"{listed}, and subagents" if task.delegate else listed] = None
 
     try:
-        rows = read()
-        tasks = recipe.tasks(rows, check)
+        with without_collector():
+            rows = read()
+            tasks = recipe.tasks(rows, check)
     except InputError as error:
         if not isinstance(error, MissingFieldError):
             hint = ""

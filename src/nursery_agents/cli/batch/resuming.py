@@ -14,6 +14,7 @@ from ...store._batches import write_launch
 from ...store._files import locate
 from ...store._reader import Reader, open_reader
 from ...store._spill import store_spill
+from ..collector import without_collector
 from ..exits import UsageError
 from .destination import OldOutput, has_contents, spill_file
 from .flags import SupervisorFlags
@@ -24,7 +25,7 @@ _T = TypeVar("_T")
 
 def read(store: Store, query: Callable[[Reader], _T]) -> _T:
     """Return the answer to a query of the store. This blocks."""
-    with open_reader(store.path) as reader:
+    with without_collector(), open_reader(store.path) as reader:
         return query(reader)
 
 
