@@ -259,6 +259,10 @@ class BatchRun:
         return question
 
     async def _match(self, task: Task[Any], *, is_step: bool) -> Planned:
+        if self._history is not None and not self._history.has_all_labels:
+            with trio.CancelScope(shield=True):  # The task is owed a result.
+                async with self._asking:
+                    await in_thread(self._history.add_other_labels)
         question = await self._ask(task)
         # The lock has just been freed with no checkpoint since, so no thread has the history.
         found = self._history.claim([question], is_step=is_step)[0] if self._history else None

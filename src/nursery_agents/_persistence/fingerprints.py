@@ -8,6 +8,7 @@ and skills, and bound values.
 import hashlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -49,6 +50,7 @@ _IGNORED_VARIABLES: Final = frozenset(
     {"TMPDIR", *FOLDER_VARIABLES, "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
 )
 _KEPT_DEFAULTS: Final = 256
+_KEPT_TEXTS: Final = 32
 _FINGERPRINT_DIGITS: Final = 32
 # This part of an identity stands for the contents of the containers that functions are bound to.
 CONTENTS: Final = "bound_contents"
@@ -68,7 +70,7 @@ class Question(NamedTuple):
     fingerprint: str
     identity: Identity
     cell: Callable[[str], str] | None
-    stated: frozenset[str]
+    stated: tuple[str, ...]
     is_put_off: bool
 
 
@@ -109,6 +111,7 @@ class Questions:
         self.runner = runner
         # This is by the `id` of each task, which stays unique since the task is kept.
         self._of_last_list: dict[int, tuple[Task[object], Question]] = {}
+        self._digest_text = lru_cache(_KEPT_TEXTS)(digest)
         self._bound = BoundValues()
         self._defaults: dict[Hashable, Mapping[str, Any]] = {}
         self._skills: dict[Path, str] = {}
@@ -141,7 +144,7 @@ class Questions:
         # If a bound object cannot be read, only the metadata can tell two such tasks apart.
         parts["metadata"] = task.metadata if has_hidden_state else None
         identity = Identity(
-            parts={name: digest(value) for name, value in parts.items() if value is not None},
+            parts={name: self._digest(value) for name, value in parts.items() if value is not None},
             metadata=digest(task.metadata),
             has_hidden_state=has_hidden_state,
             cell_names=row.used_cells if row else (),
@@ -150,7 +153,10 @@ class Questions:
         as_typed = (row.fingerprint if row else None) or digest(asked, _FINGERPRINT_DIGITS)
         cell = row.cell if row else None
         key = self._masked_key(task)
-        return Question(key, as_typed, identity, cell, frozenset(asked), is_put_off(task))
+        return Question(key, as_typed, identity, cell, tuple(asked), is_put_off(task))
+
+    def _digest(self, part: object) -> str:
+        return self._digest_text(part) if isinstance(part, str) else digest(part)
 
     def _add_bound_values(self, task: Task[object], parts: dict[str, Any]) -> bool:
         """Add what the task's functions are bound to, and return whether any of that is hidden."""

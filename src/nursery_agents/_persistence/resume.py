@@ -57,6 +57,7 @@ class History:
     Attributes:
         round: The `Identity.round` of the latest children.
         child_ids: The ids of the children that a task may match, with the best first.
+        has_all_labels: Whether `add_other_labels` has been done. Until then, `claim` may block.
     """
 
     def __init__(
@@ -92,9 +93,24 @@ class History:
             self._latest.setdefault(status.replaces, self._latest.get(status.id, status.id))
         children = self._best_first(children)
         self.child_ids = [child.status.id for child in children]
+        self.has_all_labels = not children
         for child in reversed(children):
-            for label in _labels_of(child, is_replaced=child.status.id in self._latest):
-                self._by_label[label].append(child)
+            if child.identity is not None:
+                self._by_label[_label_of_all(child.status.key, child.identity)].append(child)
+
+    def add_other_labels(self) -> None:
+        """File the unclaimed children under all labels but the most exact. This blocks.
+
+        Most tasks of a list find their children by the most exact label, and need no other.
+        """
+        if self.has_all_labels:
+            return
+        for child_id in reversed(self.child_ids):
+            if child_id not in self._claimed:
+                child = self._by_id[child_id]
+                for label in _other_labels(child, is_replaced=child_id in self._latest):
+                    self._by_label[label].append(child)
+        self.has_all_labels = True
 
     def claim(self, questions: Sequence[Question], *, is_step: bool = False) -> list[Match | None]:
         """Return the match of each question, or None where the batch has no such task.
@@ -113,6 +129,9 @@ class History:
             for index, question in enumerate(questions):
                 if found[index] is None:
                     found[index] = self._match(question, lookup, is_same=is_same, is_step=is_step)
+            if all(found):
+                break
+            self.add_other_labels()
         return found
 
     def go_back_to(self, reused: BatchChild) -> dict[str, Identity]:
@@ -268,15 +287,20 @@ def _were_asked_differently(one: BatchChild, other: BatchChild) -> bool:
     return (one.status.key, one.identity.parts) != (other.status.key, other.identity.parts)
 
 
-def _labels_of(child: BatchChild, *, is_replaced: bool) -> Iterator[_Label]:
-    """Yield each label under which a stored child can be found."""
+def _label_of_all(key: str | None, identity: Identity) -> _Label:
+    """Return the most exact label."""
+    return "all", key, digest(identity.parts), identity.metadata
+
+
+def _other_labels(child: BatchChild, *, is_replaced: bool) -> Iterator[_Label]:
+    """Yield each label under which a stored child can be found, but the most exact."""
     key = child.status.key
     identity = child.identity
     if identity is None:
         yield "old fingerprint", key, child.status.fingerprint
         yield "old key", key
         return
-    yield from _exact_labels(key, identity.parts, identity.metadata)
+    yield "question", key, digest(identity.parts)
     prefix = "replaced " if is_replaced else ""
     yield f"{prefix}row", *identity.cell_names, identity.cells
     yield f"{prefix}fingerprint", key, child.status.fingerprint
@@ -284,14 +308,8 @@ def _labels_of(child: BatchChild, *, is_replaced: bool) -> Iterator[_Label]:
         yield "key", key
 
 
-def _exact_labels(key: str | None, parts: dict[str, str], metadata: str) -> Iterator[_Label]:
-    asked = digest(parts)
-    yield "all", key, asked, metadata
-    yield "question", key, asked
-
-
 def _same_in_all(question: Question) -> Iterator[_Label]:
-    yield "all", question.key, digest(question.identity.parts), question.identity.metadata
+    yield _label_of_all(question.key, question.identity)
 
 
 def _same_question(question: Question) -> Iterator[_Label]:
@@ -302,7 +320,8 @@ def _same_but_for_contents(question: Question) -> Iterator[_Label]:
     """Find a child whose bound containers were empty, and have since been filled by functions."""
     if CONTENTS in question.identity.parts:
         parts = {name: each for name, each in question.identity.parts.items() if name != CONTENTS}
-        yield from _exact_labels(question.key, parts, question.identity.metadata)
+        yield _label_of_all(question.key, attrs.evolve(question.identity, parts=parts))
+        yield "question", question.key, digest(parts)
 
 
 def _by_old_fingerprint(question: Question) -> Iterator[_Label]:
@@ -350,7 +369,7 @@ def _is_same_work(child: BatchChild, question: Question) -> bool:
     if child.identity is None:
         return False
     # A conversation remembers its model and thinking level, unless the task itself names others.
-    may_differ = {"model_options", "verify", *question.stated & {"model", "thinking"}}
+    may_differ = {"model_options", "verify", *{"model", "thinking"} & {*question.stated}}
     return may_differ.issuperset(_changes(child, question, is_same=False))
 
 

@@ -24,6 +24,7 @@ _OUR_JSON: Final = re.compile(rb'\{"id": "\w+", "task": ')
 # A column's title may have a line break inside quotes, and a spreadsheet may change the separator.
 _FIRST_RECORD: Final = re.compile(rb'(?:[^"\n]+|"[^"]*"?)*+')
 _OUR_COLUMNS: Final = re.compile(rb'state"?."?stop_reason"?.')
+_encode: Final = json.JSONEncoder(default=fields_of, check_circular=False).encode
 
 
 class JsonLines:
@@ -31,8 +32,7 @@ class JsonLines:
 
     def line(self, result: Result[Any], row: Row) -> str:
         """Return the line for one result."""
-        fields = {**fields_of(result), "input": row.fields}
-        return json.dumps(fields, default=fields_of) + "\n"
+        return _encode({**fields_of(result), "input": row.fields}) + "\n"
 
 
 class Csv:

@@ -13,6 +13,7 @@ The stored text is never changed, so the later version still reads what it wrote
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from types import NoneType, UnionType
 from typing import Any, Final, TypeAlias, TypeVar, cast, get_args, get_origin
 
@@ -37,6 +38,8 @@ _STATES: Final = {state.value: state for state in State}
 _STOP_REASONS: Final = {reason.value: reason for reason in StopReason}
 _EVENT_CLASSES: Final = {attrs.fields(kind).type.default: kind for kind in get_args(events.Event)}
 _TIMEOUT_NAMES: Final = frozenset(attrs.fields_dict(Timeouts))
+# Most children of a batch have the same texts in these fields of their statuses.
+_OFTEN_ALIKE: Final = ("context", "cwd", "runtime", "batch", "model", "harness")
 
 _CONVERTER: Final = cattrs.Converter(detailed_validation=False)
 _CONVERTER.register_structure_hook(
@@ -75,6 +78,12 @@ def _tuple_hook(hint: Any) -> _Hook:
     return lambda items, _: tuple([hook(item, kind) for item in items])
 
 
+@lru_cache(maxsize=256)
+def _shared(text: str) -> str:
+    """Return an equal text that was decoded lately, so that a large batch holds the text once."""
+    return text
+
+
 def decode_as(kind: type[_T], fields: dict[str, Any]) -> _T:
     """Decode a value that has no state and no timeouts in it."""
     return _CONVERTER.structure(fields, kind)
@@ -82,6 +91,9 @@ def decode_as(kind: type[_T], fields: dict[str, Any]) -> _T:
 
 def decode_status(fields: dict[str, Any]) -> ChildStatus:
     _replace_unknown_states(fields)
+    for name in _OFTEN_ALIKE:
+        if name in fields:
+            fields[name] = _shared(fields[name])
     return _CONVERTER.structure(fields, ChildStatus)
 
 
@@ -102,6 +114,7 @@ def decode_task(fields: dict[str, Any]) -> TaskRecord:
 
 
 def decode_identity(fields: dict[str, Any]) -> Identity:
+    fields["parts"] = {_shared(name): _shared(each) for name, each in dict(fields["parts"]).items()}
     return _CONVERTER.structure(fields, Identity)
 
 
