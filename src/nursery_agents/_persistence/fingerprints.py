@@ -126,7 +126,9 @@ class Questions:
     def of_list(self, tasks: Sequence[Task[object]]) -> list[Question]:
         """Return each task's question, and keep the questions for a later call. This may block."""
         known = self._of_last_list
-        self._of_last_list = {id(each): known.get(id(each)) or (each, self.of(each)) for each in tasks}
+        self._of_last_list = {
+            id(each): known.get(id(each)) or (each, self.of(each)) for each in tasks
+        }
         return [self._of_last_list[id(each)][1] for each in tasks]
 
     def of(self, task: Task[object]) -> Question:

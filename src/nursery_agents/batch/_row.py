@@ -32,6 +32,11 @@ def normal_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
+@lru_cache(maxsize=16)  # Rows with the same fields share the answer.
+def _by_normal_name(*names: str) -> Mapping[str, str]:
+    return {normal_name(name): name for name in names}
+
+
 def as_text(value: object) -> str:
     """Return a cell's value as text: "" for None, and JSON for anything else but a str."""
     if value is None or isinstance(value, str):
@@ -70,11 +75,11 @@ class Row:
     name: str | None = None
     repeats: Mapping[str, Sequence[str]] = _NO_REPEATS
     home: Home | None = None
-    _names: dict[str, str] = attrs.field(init=False, repr=False, eq=False)
+    _names: Mapping[str, str] = attrs.field(init=False, repr=False, eq=False)
 
     @_names.default
-    def _index(self) -> dict[str, str]:
-        return {normal_name(name): name for name in self.fields}
+    def _index(self) -> Mapping[str, str]:
+        return _by_normal_name(*self.fields)
 
     def __contains__(self, name: str) -> bool:
         return normal_name(name) in self._names or normal_name(name) in self.repeats

@@ -105,7 +105,7 @@ class BatchChild(NamedTuple):
 
 
 class BatchSnapshot(NamedTuple):
-    """The children of a batch as they were read, all of which had ended, and `read_version` then."""
+    """The children of a batch, all of which had ended, and the batch's version at that time."""
 
     children: Sequence[BatchChild]
     version: int

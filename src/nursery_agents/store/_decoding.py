@@ -29,7 +29,7 @@ from .._values.refusals import provider_error_in
 from .._values.result import Result
 from .._values.task_record import TaskRecord
 from .._values.timeouts import Timeouts
-from .._values.usage import Usage
+from .._values.usage import NO_USAGE, Usage
 from ._status import ChildStatus
 
 _T = TypeVar("_T")
@@ -53,6 +53,15 @@ _CONVERTER.register_structure_hook_func(
 _CONVERTER.register_structure_hook(State, lambda name, _: _STATES[name])
 _CONVERTER.register_structure_hook_func(
     lambda hint: hint == dict[str, Any], lambda fields, _: dict(fields.items())
+)
+
+
+_structure_usage: Final = _CONVERTER.get_structure_hook(Usage)
+_NO_USAGE_FIELDS: Final = attrs.asdict(NO_USAGE)
+# Nearly every child has no usage of subagents, and one value serves for all such children.
+_CONVERTER.register_structure_hook(
+    Usage,
+    lambda fields, _: NO_USAGE if fields == _NO_USAGE_FIELDS else _structure_usage(fields, Usage),
 )
 
 
@@ -115,6 +124,7 @@ def decode_task(fields: dict[str, Any]) -> TaskRecord:
 
 def decode_identity(fields: dict[str, Any]) -> Identity:
     fields["parts"] = {_shared(name): _shared(each) for name, each in dict(fields["parts"]).items()}
+    fields["cell_names"] = map(_shared, fields.get("cell_names", ()))
     return _CONVERTER.structure(fields, Identity)
 
 

@@ -36,7 +36,7 @@ class Clipped(NamedTuple):
     omitted: int
 
 
-@attrs.frozen(kw_only=True)
+@attrs.define(kw_only=True)
 class AttemptEntry:
     """What a report shows about one attempt of a child."""
 
@@ -49,7 +49,7 @@ class AttemptEntry:
     changes: dict[str, str]
 
 
-@attrs.frozen(kw_only=True)
+@attrs.define(kw_only=True)
 class ChildEntry:
     """What a report shows about one child.
 

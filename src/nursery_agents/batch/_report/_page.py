@@ -85,7 +85,9 @@ def _inert_json(data: object) -> str:
     Each `<` is escaped, so that no text can end the element. So is each lone surrogate, which
     UTF-8 cannot encode.
     """
-    text = json.dumps(data, default=_fields, ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(
+        data, default=_fields, ensure_ascii=False, check_circular=False, separators=(",", ":")
+    )
     return escape_surrogates(text.replace("<", r"\u003c"))
 
 
