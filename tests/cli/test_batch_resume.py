@@ -13,6 +13,7 @@ import pytest
 import trio
 
 from nursery_agents._persistence import journal
+from nursery_agents.cli.batch import resuming
 from nursery_agents.store import Store, _database, _writer
 from tests.command_line import CLI, cli, cli_process
 from tests.support import fake_command, read_until, using, wait_for_orphans
@@ -197,6 +198,50 @@ async def test_an_edited_output_is_moved_aside(scripted, name):
         _, _, err = await cli(*BATCH, "-o", name, "--resume")
     aside = name.replace("out", "out.old-1")
     assert (answers(name), Path(aside).read_text(), aside in err) == (ALL, edited, True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"output": "Do 1"', '"output": "Mine"'),
+        ('"note": "x"', '"note": "y"'),
+        ("}\n", "}\0mine\n"),
+    ],
+)
+async def test_an_output_with_one_edited_line_is_moved_aside(scripted, old, new):
+    async with scripted(echo):
+        await cli(*BATCH, "-o", "out.jsonl", "--max-turns", "1")
+        edited = Path("out.jsonl").read_text().replace(old, new, 1)
+        Path("out.jsonl").write_text(edited)
+        await cli(*BATCH, "-o", "out.jsonl", "--max-turns", "1", "--resume")
+    assert Path("out.old-1.jsonl").read_text() == edited
+
+
+async def test_a_resume_sees_what_another_launch_did_after_the_forecast(scripted, monkeypatch):
+    resume = (*BATCH, "--name", "both", "--resume")
+    examine_output = resuming.examine_output
+
+    def launch_another_first(*arguments):
+        monkeypatch.setattr(resuming, "examine_output", examine_output)
+        assert trio.from_thread.run(cli, *resume)[0] == 0
+        return examine_output(*arguments)
+
+    async with scripted(echo) as served:
+        await cli(*resume, "--max-turns", "2")
+        monkeypatch.setattr(resuming, "examine_output", launch_another_first)
+        code, out, _ = await cli(*resume)
+    assert (code, len(out.splitlines()), prompts(served)) == (0, len(ALL), ALL)
+
+
+@pytest.mark.parametrize("launch", ['{"flags": {"runtime": "later"}}', '{"flags": 7}', "{"])
+async def test_a_launch_that_cannot_be_understood_is_a_clear_error(scripted, launch):
+    resume = (*BATCH, "--name", "odd", "--resume", "--max-turns", "1")
+    async with scripted(echo):
+        await cli(*resume)
+        with closing(sqlite3.connect(Store().path)) as store, store:
+            store.execute("UPDATE launches SET launch = ?", [launch])
+        code, _, err = await cli(*resume)
+    assert (code, "that this version cannot read" in err) == (1, True)
 
 
 async def test_the_old_output_stays_until_the_new_one_is_whole(orphanage):

@@ -7,7 +7,8 @@ from typing import Annotated
 import trio
 from cyclopts import Parameter
 
-from ..batch import Report, render_report, write_report
+from ..batch import Report, render_report
+from ..batch._report import Draft, stream_report
 from ..store import Store
 from .collector import without_collector
 from .exits import FAILED, OK, UsageError, checking_arguments
@@ -42,14 +43,14 @@ def report(
         raise UsageError(f"--output takes a file or -; for a file of that name, write ./{output}")
     try:
         with checking_arguments(), without_collector():
-            made = trio.run(partial(write_report, Store(store), output, batch=batch, all=all))
+            saved = trio.run(partial(stream_report, Store(store), output, batch=batch, all=all))
     except OSError as error:
         terminal.complain(f"cannot write {output}: {error.strerror}")
         return FAILED
-    terminal.say(f"wrote {_describe(made)} to {Path(output).expanduser().absolute()}")
+    terminal.say(f"wrote {_describe(saved)} to {Path(output).expanduser().absolute()}")
     return OK
 
 
-def _describe(made: Report) -> str:
+def _describe(made: Report | Draft) -> str:
     subject = "all children" if made.batch is None else f"batch {made.batch!r}"
     return f"the report on {subject} ({made.completed:,} of {made.tasks:,} completed)"

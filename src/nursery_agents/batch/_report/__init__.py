@@ -8,6 +8,7 @@ each child. `_work` asks git about their branches, and `_figures` and `_causes` 
 
 import os
 import time
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -51,6 +52,15 @@ class Report:
     completed: int
 
 
+class Draft(NamedTuple):
+    """A `Report` whose page is made piece by piece, as `pieces` is read. That blocks."""
+
+    pieces: Iterator[str]
+    batch: str | None
+    tasks: int
+    completed: int
+
+
 @public_in("nursery_agents.batch")
 async def render_report(
     store: str | os.PathLike[str], *, batch: str | None = None, all: bool = False
@@ -66,14 +76,9 @@ async def render_report(
     Raises:
         StoreError: If the store cannot be read, has no such batch, or has no child at all.
     """
-    if batch is not None:
-        require_text("the batch's name", batch)
-        if all:
-            raise ValueError("give batch or all, not both")
-    path = Store(store).path
-    stored = await in_thread(partial(_read, path, batch, all))
-    work = await read_work(stored.children)
-    return await in_thread(partial(_render, path, stored, work))
+    draft = await _make_draft(store, batch, all)
+    html = await in_thread(partial("".join, draft.pieces))
+    return Report(html=html, batch=draft.batch, tasks=draft.tasks, completed=draft.completed)
 
 
 @public_in("nursery_agents.batch")
@@ -93,17 +98,42 @@ async def write_report(
         OSError: If the file cannot be written.
         ValueError: If `path` leads through a link that a sandboxed agent could have made.
     """
-    file = await in_thread(Path(require_text("the report's path", os.fspath(path))).expanduser)
-    await in_thread(partial(require_replaceable, file))  # Refuse before the slow rendering.
+    file = await _find_file(path)
     report = await render_report(store, batch=batch, all=all)
-    await in_thread(partial(_save, Store(store).path, report.html, file))
+    await in_thread(partial(_save, Store(store).path, [report.html], file))
     return report
 
 
-def _save(store: Path, html: str, file: Path) -> None:
+async def stream_report(store: Store, path: str, *, batch: str | None, all: bool) -> Draft:
+    """Save a report as `write_report` does, but never hold the whole page in memory."""
+    file = await _find_file(path)
+    draft = await _make_draft(store, batch, all)
+    await in_thread(partial(_save, store.path, draft.pieces, file))
+    return draft
+
+
+async def _find_file(path: str | os.PathLike[str]) -> Path:
+    """Return the file for a report. A file that must stay is refused before the slow rendering."""
+    file = await in_thread(Path(require_text("the report's path", os.fspath(path))).expanduser)
+    await in_thread(partial(require_replaceable, file))
+    return file
+
+
+async def _make_draft(store: str | os.PathLike[str], batch: str | None, everything: bool) -> Draft:
+    if batch is not None:
+        require_text("the batch's name", batch)
+        if everything:
+            raise ValueError("give batch or all, not both")
+    path = Store(store).path
+    stored = await in_thread(partial(_read, path, batch, everything))
+    work = await read_work(stored.children)
+    return await in_thread(partial(_render, path, stored, work))
+
+
+def _save(store: Path, pieces: Iterable[str], file: Path) -> None:
     with open_reader(store) as reader:
         require_no_agents_link(file, reader)
-    save(html, file)
+    save(pieces, file)
 
 
 class _Stored(NamedTuple):
@@ -129,7 +159,7 @@ def _read(store: Path, name: str | None, everything: bool) -> _Stored:
     return _Stored(batch, children, not_started, origin, now)
 
 
-def _render(store: Path, stored: _Stored, work: dict[str, WorkEntry]) -> Report:
+def _render(store: Path, stored: _Stored, work: dict[str, WorkEntry]) -> Draft:
     figures = sum_up(stored.children, stored.not_started)
     data = {
         "origin": stored.origin,
@@ -137,8 +167,8 @@ def _render(store: Path, stored: _Stored, work: dict[str, WorkEntry]) -> Report:
         "work": work,
         "commands": write_commands(store, stored.batch, stored.children, work),
     }
-    return Report(
-        html=render_page(stored.batch, figures, stored.children, data),
+    return Draft(
+        pieces=render_page(stored.batch, figures, stored.children, data),
         batch=stored.batch,
         tasks=figures.tasks,
         completed=figures.outcomes.get(State.COMPLETED, 0),

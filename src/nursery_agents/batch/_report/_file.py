@@ -3,6 +3,7 @@
 import errno
 import os
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Final
 
@@ -17,13 +18,13 @@ def require_replaceable(path: Path) -> None:
         raise FileExistsError(errno.EEXIST, reason, str(path))
 
 
-def save(html: str, path: Path) -> None:
+def save(pieces: Iterable[str], path: Path) -> None:
     """Write the page to a temporary file with mode 600, and then move that file to `path`."""
     file = Path(os.path.realpath(path))  # A link to a report stays a link.
     fd, draft = tempfile.mkstemp(prefix=".report-", dir=file.parent)
     try:
         with open(fd, "wb") as stream:
-            stream.write(html.encode())
+            stream.writelines(piece.encode() for piece in pieces)
         require_replaceable(path)
         os.replace(draft, file)
     except BaseException:

@@ -41,14 +41,17 @@ _IMPORT: Final = re.compile(r'^import \{[^}]*\} from "\./\w+\.mjs";\n', re.MULTI
 
 def render_page(
     batch: str | None, figures: Figures, children: Sequence[ChildEntry], data: Mapping[str, object]
-) -> str:
-    """Return the page's HTML. Its scripts get `figures`, `children` and `data`. This blocks."""
+) -> Iterator[str]:
+    """Return the page's HTML in pieces, each of which is made when it is taken. This blocks.
+
+    The page's scripts get `figures`, `children` and `data`.
+    """
     import jinja2  # The import is slow, and the other commands should not wait for it.
 
     style = _asset("report.css")
     script = "\n".join(_IMPORT.sub("", _asset(f"{name}.mjs")) for name in _SCRIPTS)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    return environment.from_string(_asset("report.html.jinja")).render(
+    return environment.from_string(_asset("report.html.jinja")).generate(
         signature=SIGNATURE,
         batch=batch if batch is None or batch.isprintable() else repr(batch)[1:-1],
         figures=figures,

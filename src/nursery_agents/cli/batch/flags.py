@@ -86,7 +86,7 @@ class SupervisorFlags:
         flags = read_launches(reader).get(batch, {}).get("flags", {})
         try:
             return converter.structure(flags, cls)
-        except cattrs.BaseValidationError as error:
+        except (cattrs.BaseValidationError, TypeError) as error:
             raise StoreError(
                 f"the store {reader.path} has flags for the batch {batch!r} that this version "
                 f"cannot read: {'; '.join(cattrs.transform_error(error, 'flags'))}"
