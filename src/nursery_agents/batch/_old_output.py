@@ -16,11 +16,14 @@ from ._row import Row
 _REWRITTEN_FIELDS: Final = ("resumed", "stored", "store_error", "changes", "attempts", "task")
 _REWRITTEN_PATHS: Final = ", ".join(f"'$.{name}'" for name in _REWRITTEN_FIELDS)
 # This gives a line's input, if the rest of the line has the same text as its stored result.
+# SQLite cannot parse all that Python writes, such as NaN, and only `CASE` keeps tests in order.
 _INPUT_OF_UNCHANGED_LINE: Final = f"""
 SELECT json_extract(?1, '$.input') FROM results
 WHERE child = CASE WHEN json_valid(?1) THEN json_extract(?1, '$.id') END
-AND json_type(?1, '$.input') = 'object' AND json_valid(result)
-AND json_remove(?1, '$.input', {_REWRITTEN_PATHS}) = json_remove(result, {_REWRITTEN_PATHS})
+AND CASE WHEN json_valid(?1) AND json_valid(result) THEN
+    json_type(?1, '$.input') = 'object'
+    AND json_remove(?1, '$.input', {_REWRITTEN_PATHS}) = json_remove(result, {_REWRITTEN_PATHS})
+END
 """
 
 
