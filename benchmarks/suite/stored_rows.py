@@ -35,7 +35,7 @@ async def _against_release(lab, command, probe):
     work = f"`{command}`, {rows:,} finished rows"
     for name, cell, field in [("time", times, "seconds"), ("peak memory", memory, "memory")]:
         ratio = ours[field] / old[field]
-        yield Row(f"{work}: {name}", cell(ours), f"The release, {cell(old)}", ratio)
+        yield Row(f"{work}: {name}", cell(ours), f"The last release, {cell(old)}", ratio)
 
 
 def resume(lab):
