@@ -4,27 +4,26 @@ Each side has a store and an output that its own library wrote. The two sides ru
 so that a change in the machine's speed reaches both.
 """
 
-import trio
+from functools import partial
 
+from .lab import together
 from .table import Row, failures, number
 
 _ROWS = 20_000
 
 
+async def _measure(lab, probe, rows):
+    folder = lab.folder / f"finished-batch-{rows}"
+    if not folder.exists():
+        await lab.probe("stored.make", folder=str(folder), rows=rows)
+    return await lab.probe(probe, folder=str(folder), rows=rows)
+
+
 async def _against_release(lab, command, probe):
     rows = lab.size(_ROWS, 20)
-    figures = {}
-
-    async def measure(side):
-        folder = side.folder / "finished-batch"
-        if not folder.exists():
-            await side.probe("stored.make", folder=str(folder), rows=rows)
-        figures[side] = await side.probe(probe, folder=str(folder), rows=rows)
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(measure, lab)
-        nursery.start_soon(measure, lab.release)
-    ours, old = figures[lab], figures[lab.release]
+    ours, old = await together(
+        *(partial(_measure, side, probe, rows) for side in (lab, lab.release))
+    )
 
     def times(each):
         return f"{number(each['seconds'])} s, {number(each['cpu'])} s of CPU{failures(each)}"
@@ -36,6 +35,9 @@ async def _against_release(lab, command, probe):
     for name, cell, field in [("time", times, "seconds"), ("peak memory", memory, "memory")]:
         ratio = ours[field] / old[field]
         yield Row(f"{work}: {name}", cell(ours), f"The last release, {cell(old)}", ratio)
+    large = await _measure(lab, probe, 10 * rows)
+    cells = f"{times(large)}, {memory(large)}", f"Ours with {rows:,}"
+    yield Row(f"The same with {10 * rows:,} rows: CPU", *cells, large["cpu"] / ours["cpu"])
 
 
 def resume(lab):
