@@ -55,6 +55,8 @@ class Alarms(trio.abc.AsyncResource):
     @enable_ki_protection
     async def _make_calls(self) -> None:
         while not self._is_closed:
+            while self._heap and self._heap[0][1] not in self._calls:
+                heapq.heappop(self._heap)  # A cancelled alarm is no reason to wake up.
             self._sleep = trio.CancelScope(deadline=self._earliest, shield=True)
             with self._sleep:
                 await trio.sleep_forever()
