@@ -78,7 +78,9 @@ async def supervisor_on(pi, kind, script):
         async with open_supervisor(runner=ScriptedRunner(script)) as supervisor:
             yield supervisor
     else:
-        async with pi.open(script, kind=kind) as (supervisor, _):
+        # After a jump of the clock, a shared host would seem to have sent no heartbeat for days.
+        options = {"hang_timeout": math.inf} if kind is SdkRunner else {}
+        async with pi.open(script, kind=kind, **options) as (supervisor, _):
             yield supervisor
 
 
