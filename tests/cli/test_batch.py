@@ -13,7 +13,7 @@ import trio
 
 from nursery_agents import events
 from nursery_agents.store import Store
-from nursery_agents.testing import HttpError
+from nursery_agents.testing import HttpError, open_scripted_model
 from tests.command_line import CLI, cli, results
 from tests.shell_runner import RunnerWithShell
 from tests.support import (
@@ -223,3 +223,13 @@ async def test_a_diagnostic_that_all_rows_have_is_noted_once_with_its_row(script
     async with scripted(lambda request: "done"):
         code, _, err = await cli("batch", "tasks.txt", "--quiet", "-j", "1")
     assert (code, err) == (0, "note: row 1 first: the disk is slow\n")
+
+
+async def test_tokens_that_have_no_price_are_not_shown_as_free(model):
+    await trio.Path("t.txt").write_text("task\n")
+    async with model({}), open_scripted_model({"task": "done"}) as server:
+        flags = ["--model", "qwen", "--base-url", server.base_url, "--api-key-env", "QWEN"]
+        batch = ["batch", "t.txt", "-o", "out.jsonl", *flags]
+        for command in [batch, [*batch, "--resume"], ["batches"], ["status"]]:
+            code, out, err = await cli(*command, env={"QWEN": server.api_key})
+            assert (code, "no price" in out + err, "$0" in out + err) == (0, True, False), out + err

@@ -8,7 +8,7 @@ from ..store import Store
 from ..store._batch_summaries import BatchSummary, read_summaries
 from .exits import OK, checking_arguments
 from .terminal import Terminal
-from .text import columns, describe_age, describe_rows, json_line
+from .text import columns, describe_age, describe_cost, describe_rows, json_line
 
 
 def batches(*, json: bool = False, store: Path | None = None, terminal: Terminal) -> int:
@@ -33,5 +33,5 @@ def batches(*, json: bool = False, store: Path | None = None, terminal: Terminal
 
 def _row(batch: BatchSummary) -> tuple[str, ...]:
     age = "" if batch.last_event_at is None else describe_age(batch.last_event_at)
-    spend = (f"${batch.usage.cost:.4f}", f"{batch.usage.total_tokens:,}")
+    spend = (describe_cost(batch.usage), f"{batch.usage.total_tokens:,}")
     return (batch.name, batch.state, age, *spend, describe_rows(batch))

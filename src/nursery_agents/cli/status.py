@@ -13,7 +13,14 @@ from .._values.sandbox import describe_sandbox
 from ..store import ChildStatus, Store, StoreError
 from .exits import OK, UsageError, checking_arguments
 from .terminal import Terminal
-from .text import columns, describe_age, describe_usage, json_line, without_harness_if_pi
+from .text import (
+    columns,
+    describe_age,
+    describe_cost,
+    describe_usage,
+    json_line,
+    without_harness_if_pi,
+)
 from .tree import as_tree
 
 _RECENT: Final = 20
@@ -151,7 +158,7 @@ def _row(child: ChildStatus, indent: str, task_chars: int) -> tuple[str, ...]:
         child.state,
         child.harness,
         describe_age(child.last_event_at),
-        f"${child.usage.cost:.4f}",
+        describe_cost(child.usage),
         one_line(indent + task, task_chars),
         child.summary,
     )

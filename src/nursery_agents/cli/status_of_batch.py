@@ -19,7 +19,7 @@ from ..store._batch_summaries import BatchSummary, read_summaries
 from ..store._reader import Reader
 from .exits import FAILED, OK
 from .terminal import Terminal
-from .text import columns, describe_rows, json_line, without_harness_if_pi
+from .text import columns, describe_cost, describe_rows, json_line, without_harness_if_pi
 
 
 class _Line(NamedTuple):
@@ -104,7 +104,7 @@ def _as_table(lines: list[_Line], width: int | None) -> str:
         label = one_line(status.prompt, 30) if line.label == line.work.status.id else line.label
         state = f"{status.state}, dropped" if line.is_dropped else status.state
         branch = f"merged into {line.merged_into}" if line.merged_into else line.branch or ""
-        cost = f"${status.usage.cost:.4f}"
+        cost = describe_cost(status.usage)
         rows.append((label, status.id, state, status.harness, cost, branch, status.summary))
     return columns(without_harness_if_pi(rows), width)
 

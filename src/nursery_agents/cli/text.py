@@ -28,8 +28,13 @@ def json_line(value: object) -> str:
     return json.dumps(cattrs.unstructure(value)) + "\n"
 
 
+def describe_cost(usage: "Usage") -> str:
+    """Return the cost in dollars. Tokens that were counted without a price may not be free."""
+    return "no price" if usage.total_tokens and not usage.cost else f"${usage.cost:.4f}"
+
+
 def describe_usage(usage: "Usage") -> str:
-    return f"{usage.total_tokens:,} tokens, ${usage.cost:.4f}"
+    return f"{usage.total_tokens:,} tokens, {describe_cost(usage)}"
 
 
 def describe_age(moment: float) -> str:

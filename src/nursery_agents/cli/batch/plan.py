@@ -24,6 +24,7 @@ from ...pi.settings import Settings
 from ...process.environment import environment
 from ..collector import without_collector
 from ..exits import UsageError
+from ..text import describe_cost
 from .checkouts import Checkouts, survey_checkouts
 
 # A message lists this many values, or this many files, and counts the rest.
@@ -145,7 +146,8 @@ class Plan:
         yield f"tasks   {count}"
         each = f"; each task {_describe_budget(first.budget)}" if first.budget else ""
         yield f"budget  {_describe_budget(budget)}{each}"
-        so_far = f", resumed: {len(forecast.finished):,} finished, ${history.spent.cost:.4f} spent"
+        spent = describe_cost(history.spent) + (" spent" if history.spent.cost else "")
+        so_far = f", resumed: {len(forecast.finished):,} finished, {spent}"
         yield f"batch   {history.name}{so_far if history.exists else ''}"
         if self.unused_fields:
             yield f"note: only passed on to the output: {', '.join(self.unused_fields[:20])}"

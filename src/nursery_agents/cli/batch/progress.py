@@ -16,7 +16,7 @@ from ..._util.text import one_line
 from ...batch._forecast import ResumeForecast
 from ...batch._history import BatchHistory
 from ...batch._row import as_text
-from ..text import describe_usage, printable
+from ..text import describe_cost, describe_usage, printable
 from .plan import Plan
 
 _LABEL_CHARS: Final = 36
@@ -115,7 +115,7 @@ class BatchProgress:
         self._live.pop(result.id, None)
         self._ran += 1
         self._spent += result.usage
-        parts = [f"{result.stop_reason} after {result.seconds:.1f} s", f"${result.usage.cost:.4f}"]
+        parts = [f"{result.stop_reason} after {result.seconds:.1f} s", describe_cost(result.usage)]
         if changes is not None:
             if changes.commit:
                 parts.append(f"{changes.branch} ({changes.summary})")
@@ -152,13 +152,15 @@ class BatchProgress:
         done = states.total()
         total = self._expected
         cost = self._history.spent.cost + self._spent.cost + sum(row.cost for row in live)
+        is_unpriced = self._spent.total_tokens and not cost and not self._budget.cost
+        spent = describe_cost(self._spent) if is_unpriced else f"${cost:.2f}"
         limit = f" of ${self._budget.cost:g}" if self._budget.cost else ""
         top = Table.grid(padding=(0, 2), expand=True)
         top.add_column(ratio=1)
         top.add_column(no_wrap=True)
         top.add_row(
             ProgressBar(total, done, complete_style="green"),
-            Text(f"{done:,}/{total:,}  ETA {self._eta()}  ${cost:.2f}{limit}", "bold"),
+            Text(f"{done:,}/{total:,}  ETA {self._eta()}  {spent}{limit}", "bold"),
         )
         bad = done - states[State.COMPLETED]
         counts = Text.assemble(

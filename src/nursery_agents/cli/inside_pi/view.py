@@ -10,7 +10,8 @@ from ... import Child, EventStream, State, Supervisor
 from ..._delegation.subagent_registry import label_of
 from ..._util.scopes import open_transparent_nursery
 from ..._util.text import one_line
-from ..text import printable
+from ..._values.usage import Usage
+from ..text import describe_cost, printable
 from ..tree import as_tree
 from .connection import Connection
 from .entries import SessionEntries
@@ -32,7 +33,7 @@ async def keep_showing(
             await has_changed.wait()
             has_changed = trio.Event()
             live = supervisor.children
-            status = _status_line(live, entries.ended, supervisor.usage.cost)
+            status = _status_line(live, entries.ended, supervisor.usage)
             await connection.post("view", status=status, lines=_tree_lines(live)).wait()
             await trio.sleep(_FRAME_SECONDS)
 
@@ -43,11 +44,11 @@ async def keep_showing(
         nursery.cancel_scope.cancel()
 
 
-def _status_line(live: Sequence[Child[Any]], ended: Counter[State], cost: float) -> str:
+def _status_line(live: Sequence[Child[Any]], ended: Counter[State], usage: Usage) -> str:
     queued = len([child for child in live if child.state is State.QUEUED])
     counts = {State.RUNNING: len(live) - queued, State.QUEUED: queued, **ended}
     parts = [f"{count} {state.replace('_', ' ')}" for state, count in counts.items() if count]
-    return f"subagents: {', '.join(parts)} · ${cost:.4f}" if parts else ""
+    return f"subagents: {', '.join(parts)} · {describe_cost(usage)}" if parts else ""
 
 
 def _tree_lines(live: Sequence[Child[Any]]) -> list[str]:
